@@ -1,0 +1,30 @@
+"""Errors that tell the user what is wrong and what to do next."""
+
+from enum import IntEnum
+
+
+class Exit(IntEnum):
+    OK = 0
+    DISAGREES = 1
+    FAILED = 2
+    UNKNOWN = 3
+
+
+class SamerunError(Exception):
+    """The job could not be done. `problem` names the file and the cause."""
+
+    exit_status = Exit.FAILED
+
+    def __init__(self, problem: str, next_step: str) -> None:
+        super().__init__(problem, next_step)
+        self.problem = problem
+        self.next_step = next_step
+
+    def __str__(self) -> str:
+        return f"{self.problem}\n{self.next_step}"
+
+
+class Refused(SamerunError):
+    """A bundle is not what it claims to be."""
+
+    exit_status = Exit.DISAGREES

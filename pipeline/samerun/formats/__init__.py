@@ -1,0 +1,1 @@
+"""What samerun writes down. These modules do no I/O."""

@@ -1,0 +1,133 @@
+"""The rules that all our JSON documents share: one encoding, strict parsing, a format number."""
+
+import hashlib
+import json
+import re
+from typing import Annotated, Any, Literal, NoReturn, TypeVar
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError
+
+FORMAT = 1
+MAX_NESTING = 32
+
+_CONTROL = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
+
+
+def check_path(path: str) -> str:
+    """Accept only a path that stays inside its folder and has one spelling."""
+    if _CONTROL.search(path):
+        raise ValueError(f"{path!r} holds a control character or is not UTF-8")
+    if not {"", ".", ".."}.isdisjoint(path.split("/")):
+        raise ValueError(f"{path!r} is not a plain path inside its folder")
+    return path
+
+
+def check_name(name: str) -> str:
+    """Names become folders and files."""
+    if "/" in name or "\\" in name or len(name.encode(errors="replace")) > 200:
+        raise ValueError(f"{name!r} must be usable as a file name: no slash, at most 200 bytes")
+    return check_path(name)
+
+
+Sha256 = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Digest = Annotated[str, Field(pattern=r"^sha256:[0-9a-f]{64}$")]
+GitId = Annotated[str, Field(pattern=r"^[0-9a-f]{40}$")]
+RelativePath = Annotated[str, AfterValidator(check_path)]
+Name = Annotated[str, AfterValidator(check_name)]
+Size = Annotated[int, Field(ge=0)]
+Platform = Literal["linux-64", "linux-aarch64"]
+PythonVersion = Annotated[str, Field(pattern=r"^3\.[1-9][0-9](\.[0-9]+)?$")]
+Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed"]
+
+
+class Model(BaseModel):
+    """Fields that are None are not written, so a new optional field changes no old digest."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
+
+    def data(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def encode(self) -> bytes:
+        return canonical(self.data())
+
+    def digest(self) -> str:
+        return digest_of(self.encode())
+
+
+class Document(Model):
+    format: Literal[1] = 1
+
+
+def canonical(value: object) -> bytes:
+    return json.dumps(value, sort_keys=True, indent=2, allow_nan=False).encode() + b"\n"
+
+
+def digest_of(data: bytes) -> str:
+    return "sha256:" + hashlib.sha256(data).hexdigest()
+
+
+class Malformed(ValueError):
+    """The cause alone; the caller knows the file and the next step."""
+
+
+class NewerFormat(Malformed):
+    pass
+
+
+def check_format(value: object) -> None:
+    number = value.get("format") if isinstance(value, dict) else None
+    if isinstance(number, int) and number > FORMAT:
+        raise NewerFormat(f"it has format {number}, and this samerun reads format {FORMAT}")
+
+
+def parse_json(data: bytes) -> Any:
+    """Parse JSON that every other parser would read in the same way."""
+    too_deep = Malformed(f"it is nested more than {MAX_NESTING} deep")
+    try:
+        value = json.loads(
+            data.decode("utf-8-sig"), object_pairs_hook=_unique_keys, parse_constant=_not_a_number
+        )
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise Malformed(f"it is not valid JSON: {error}") from None
+    level = [value]
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return value
+    raise too_deep
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def parse(model: type[M], data: bytes) -> M:
+    value = parse_json(data)
+    check_format(value)
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "the document"
+        raise Malformed(f"{where}: {first['msg'].removeprefix('Value error, ')}") from None
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"the key {key!r} is repeated")
+        members[key] = value
+    return members
+
+
+def _not_a_number(word: str) -> NoReturn:
+    raise ValueError(f"{word} is not a number")

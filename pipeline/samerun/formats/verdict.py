@@ -1,0 +1,120 @@
+"""What a cell leaves behind: a verdict that repeats to the byte, and a record that need not."""
+
+from typing import Literal, NamedTuple
+
+from pydantic import Field
+
+from samerun.formats.document import (
+    Digest,
+    Document,
+    GitId,
+    Model,
+    Name,
+    Outcome,
+    Platform,
+    PythonVersion,
+    RelativePath,
+    Sha256,
+)
+from samerun.formats.locks import FileName
+
+Status = Literal["as-expected", "unexpected", "error"]
+
+
+class Cell(NamedTuple):
+    check: str
+    snapshot: str
+    python: str
+    platform: Platform
+
+    @property
+    def target(self) -> str:
+        return target_name(self.python, self.platform)
+
+    def __str__(self) -> str:
+        return f"{self.check}/{self.snapshot}/{self.target}"
+
+
+def target_name(python: str, platform: Platform) -> str:
+    return f"{python}-{platform}"
+
+
+class Limits(Model):
+    seconds: int
+    memory_mib: int
+    disk_mib: int
+    log_mib: int
+    processes: int
+
+
+class Expected(Model):
+    """A plan's expectation, as it applies to one cell."""
+
+    tests: list[str]
+    outcome: Outcome
+    match: str | None = None
+    reason: str
+
+
+class SourceIdentity(Model):
+    tree: Digest
+    archive: Digest | None = None
+    commit: GitId | None = None
+    version: str | None = None
+    build_image: Digest | None = None
+
+
+class Identity(Model):
+    """Everything that decides a cell's result."""
+
+    check: Name
+    snapshot: Name
+    python: PythonVersion
+    platform: Platform
+    image: Digest
+    source: SourceIdentity
+    inputs: Digest
+    kind: Literal["pytest", "command"]
+    arguments: list[str]
+    outputs: list[RelativePath]
+    environment: dict[str, str]
+    limits: Limits
+    expectations: list[Expected]
+    harness: Digest
+
+
+class Verdict(Document):
+    identity: Identity
+    status: Literal["as-expected", "unexpected"]
+    tests: dict[str, Outcome]
+    matches: dict[str, bool] = Field(description="For each test with a `match`: whether it held.")
+    outputs: dict[RelativePath, Digest]
+
+
+class RunRecord(Document):
+    identity: Digest
+    verdict: Digest | None = Field(None, description="Absent when the cell is in error.")
+    error: str | None = None
+    started: str = Field(description="RFC 3339, in UTC.")
+    seconds: float
+    runtime: str
+    kernel: str
+    samerun: str
+    exit_status: int | None = None
+    messages: dict[str, str] = Field(description="By test: why it did not pass.")
+    warnings: list[str]
+    asserted: list[str] = Field(description="Which of the snapshot's hashes the plan states.")
+    wheel: FileName | None = Field(
+        None, description="The wheel that was installed, if we built it."
+    )
+    wheel_sha256: Sha256 | None = None
+    snapshot_folders: list[str] = Field(description="Where in the cell the snapshot's code lay.")
+    imports: dict[str, str] = Field(description="Where pytest imported its top modules from.")
+
+
+class BuildRecord(Document):
+    """Distributions that samerun built from a source tree."""
+
+    tree: Digest
+    build_image: Digest
+    files: dict[FileName, Sha256]

@@ -1,0 +1,83 @@
+"""From outcomes and expectations to a cell's status. No I/O."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from samerun.formats.document import Outcome
+from samerun.formats.verdict import Expected, Status
+from samerun.patterns import matches_test
+
+FAILURES = ("failed", "error")
+
+
+@dataclass(frozen=True)
+class Judgement:
+    declared: dict[str, list[Expected]]  # by test: the expectations that name it
+    surprises: dict[str, str]  # by test: how it departs from them
+    error: str | None  # why these outcomes are no verdict at all
+
+    @property
+    def status(self) -> Status:
+        if self.error:
+            return "error"
+        return "unexpected" if self.surprises else "as-expected"
+
+
+def judge(
+    tests: Mapping[str, Outcome], matches: Mapping[str, bool], expectations: Sequence[Expected]
+) -> Judgement:
+    """Every expectation that names a test must hold. A test that none names may not fail."""
+    declared, idle_patterns = _assign(tests, expectations)
+    surprises = {
+        test: surprise
+        for test, outcome in tests.items()
+        if (surprise := _surprise(outcome, matches.get(test, False), declared.get(test, [])))
+    }
+    error = None
+    if not {"passed", "failed"}.intersection(tests.values()):
+        error = "no test passed or failed"
+    elif idle_patterns:
+        error = f"the expectation for {idle_patterns[0]!r} matches no test"
+    return Judgement(declared, surprises, error)
+
+
+def search_messages(
+    tests: Mapping[str, Outcome], messages: Mapping[str, str], expectations: Sequence[Expected]
+) -> dict[str, bool]:
+    """For each test that a `match` applies to, whether every such `match` holds."""
+    searching = [each for each in expectations if each.match is not None]
+    return {
+        test: all(re.search(each.match or "", messages.get(test, "")) for each in applying)
+        for test, applying in _assign(tests, searching)[0].items()
+    }
+
+
+def _assign(
+    tests: Mapping[str, Outcome], expectations: Sequence[Expected]
+) -> tuple[dict[str, list[Expected]], list[str]]:
+    declared: dict[str, list[Expected]] = {}
+    idle_patterns = []
+    for expectation in expectations:
+        named: set[str] = set()
+        for pattern in expectation.tests:
+            candidates = tests.keys() if "*" in pattern else tests.keys() & {pattern}
+            found = [test for test in candidates if matches_test(pattern, test)]
+            named.update(found)
+            if not found:
+                idle_patterns.append(pattern)
+        for test in sorted(named):
+            declared.setdefault(test, []).append(expectation)
+    return declared, idle_patterns
+
+
+def _surprise(outcome: Outcome, matched: bool, expectations: list[Expected]) -> str | None:
+    if not expectations:
+        return outcome if outcome in FAILURES else None
+    for each in expectations:
+        if each.outcome != outcome:
+            return f"{outcome}, but was declared {each.outcome}"
+    patterns = [repr(each.match) for each in expectations if each.match is not None]
+    if patterns and not matched:
+        return f"{outcome}, but its message does not match {' and '.join(patterns)}"
+    return None

@@ -1,0 +1,1 @@
+"""The plan, `samerun.toml`. These modules do no I/O."""
