@@ -12,7 +12,7 @@ ARCHITECTURES = {"linux-64": "amd64", "linux-aarch64": "arm64"}
 
 class LayerListing(Model):
     name: str
-    digest: Digest
+    blob: Digest
     size: Size
     # "<sha256>", "<sha256> executable" or "link to <target>": short, as there are thousands.
     files: dict[str, str]

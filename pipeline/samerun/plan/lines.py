@@ -18,7 +18,7 @@ def existing_part(document: Any, location: Location) -> list[str | int]:
             break
         if step not in (document if isinstance(document, dict) else range(len(document))):
             break
-        document = document[step]  # type: ignore[call-overload]
+        document = document[step]  # type: ignore[index]
         found.append(step)
     return found
 
