@@ -1,0 +1,1 @@
+"""Does splitting a streamed answer change the model calls that Google ADK's evaluation counts?"""
