@@ -1,0 +1,1 @@
+"""Keys, signatures, and the standard statements that they sign."""

@@ -1,0 +1,87 @@
+"""What a bundle's files say, once they are known to agree with each other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from samerun.experiment import Experiment
+from samerun.formats import layout
+from samerun.formats.document import Platform
+from samerun.formats.locks import ImageSpec, Package, Source
+from samerun.formats.verdict import BuildRecord, Cell, Identity, RunRecord, Status, Verdict
+from samerun.judge import Judgement
+
+
+@dataclass(frozen=True)
+class Image:
+    spec: ImageSpec
+    folder: str
+    digest: str
+
+
+@dataclass(frozen=True)
+class Build:
+    """Of a snapshot, or else of a dependency that has no wheel."""
+
+    folder: str
+    record: BuildRecord
+    builder: Image
+    archive: Package | None
+    snapshot: str | None
+
+
+@dataclass(frozen=True)
+class CellResult:
+    """A cell in error has a record, and neither verdict nor judgement."""
+
+    cell: Cell
+    identity: Identity
+    source: Source
+    image: Image
+    build: Build | None
+    record: RunRecord
+    verdict: Verdict | None
+    judgement: Judgement | None
+
+    @property
+    def status(self) -> Status:
+        return self.verdict.status if self.verdict else "error"
+
+    @property
+    def outputs(self) -> dict[str, str]:
+        return self.verdict.outputs if self.verdict else {}
+
+    def path(self, name: str) -> str:
+        """Where one of the cell's files lies in the bundle."""
+        return f"{layout.cell_folder(self.cell)}/{name}"
+
+    def output_path(self, output: str) -> str:
+        return self.path(f"{layout.OUTPUTS}/{output}")
+
+
+@dataclass(frozen=True)
+class Evidence:
+    experiment: Experiment
+    platform: Platform
+    built_images: Mapping[str, Image]  # by the digest of the spec
+    builds: Mapping[str, Build]  # by folder
+    cells: Mapping[Cell, CellResult]  # in the plan's order
+    full: bool
+    sums: Mapping[str, str]  # the SHA-256 of each file that all this was read from
+
+    @property
+    def as_expected(self) -> bool:
+        return all(result.status == "as-expected" for result in self.cells.values())
+
+    @property
+    def images(self) -> dict[str, str]:
+        """Image digests, by the digest of the spec."""
+        return {spec: image.digest for spec, image in self.built_images.items()}
+
+    @property
+    def plan_files(self) -> list[str]:
+        name = self.experiment.plan.name
+        return [layout.PLAN, layout.image_lock(name), layout.snapshot_lock(name)]
+
+    @property
+    def verdict_files(self) -> list[str]:
+        return [each.path(layout.VERDICT) for each in self.cells.values() if each.verdict]

@@ -1,0 +1,1 @@
+"""Bundles on disk: writing one, and reading a stranger's."""

@@ -1,0 +1,156 @@
+"""Open a ZIP or an unpacked folder as a bundle, within the limits."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from threading import Lock
+from typing import BinaryIO
+
+from samerun.bundle import strictzip
+from samerun.errors import Refused, SamerunError
+from samerun.formats import layout, sealing
+from samerun.formats.document import Malformed
+from samerun.text import printable
+from samerun.trust.files import DAMAGED, Bundle, refusal
+
+_CHUNK = 2**18
+# Should a file be swapped for a link or a pipe after it was listed, neither follow nor wait.
+_OPEN_FLAGS = sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
+
+
+@dataclass(frozen=True)
+class _Opened:
+    label: str
+    sizes: Mapping[str, int]
+    outside: Sequence[str]
+    stored_names: Mapping[str, str]
+    read: Callable[[str], Iterator[bytes]]
+
+    def chunks(self, name: str) -> Iterator[bytes]:
+        try:
+            yield from self.read(self.stored_names[name])
+        except Malformed as error:
+            raise refusal(self, name, str(error), DAMAGED) from None
+
+
+@contextmanager
+def open_bundle(path: Path) -> Iterator[Bundle]:
+    if path.is_dir():
+        yield _open_folder(path)
+    elif path.is_file():
+        with open(path, "rb") as stream:
+            yield open_zip(stream, str(path))
+    else:
+        cause = "is neither a file nor a folder" if path.exists() else "does not exist"
+        raise SamerunError(f"{path} {cause}.", "Name a bundle's ZIP file or its unpacked folder.")
+
+
+def open_zip(stream: BinaryIO, label: str) -> Bundle:
+    with _refusing(label):
+        entries, directory = strictzip.read_directory(stream)
+        for entry in entries:
+            sealing.check_entry_name(entry.name.removesuffix("/") or entry.name)
+        sizes = [(entry.name, entry.size) for entry in entries if not entry.name.endswith("/")]
+        check_limits(sizes)
+        located = {entry.name: entry for entry in strictzip.locate_data(stream, entries, directory)}
+    turn = Lock()  # All entries share the stream's position.
+
+    def read(name: str) -> Iterator[bytes]:
+        chunks = strictzip.entry_chunks(stream, located[name])
+        while True:
+            with turn:
+                chunk = next(chunks, None)
+            if chunk is None:
+                return
+            yield chunk
+
+    return _below_top_folder(label, dict(sizes), read)
+
+
+def check_limits(sizes: Sequence[tuple[str, int]]) -> None:
+    if sum(size for _, size in sizes) > sealing.MAX_UNPACKED_BYTES:
+        largest = max(sizes, key=lambda pair: pair[1])[0]
+        limit = sealing.MAX_UNPACKED_BYTES >> 30
+        raise Malformed(f"it unpacks to more than {limit} GiB; the largest file is {largest!r}")
+    sealing.check_distinct(name for name, _ in sizes)
+
+
+def _open_folder(path: Path) -> Bundle:
+    # Say so before walking through a folder that was named by mistake.
+    marks = (sealing.SUMS, sealing.SIGNATURE, layout.PLAN)
+    inside = [child for child in path.iterdir() if not _is_beside(child.name)]
+    top = inside[0] if len(inside) == 1 else path
+    if not any((folder / mark).exists() for folder in (path, top) for mark in marks):
+        raise Refused(
+            f"{path} is not a bundle: it has no {sealing.SUMS}.",
+            "Name a bundle's ZIP file or its unpacked folder.",
+        )
+    with _refusing(str(path)):
+        sizes = dict(_walk(path))
+        check_limits(list(sizes.items()))
+    return _below_top_folder(str(path), sizes, partial(_file_chunks, str(path), sizes))
+
+
+def _walk(root: Path) -> Iterator[tuple[str, int]]:
+    folders, count = [""], 0
+    while folders:
+        folder = folders.pop()
+        with os.scandir(root / folder) as children:
+            for child in children:
+                name = folder + child.name
+                sealing.check_entry_name(name)
+                if (count := count + 1) > sealing.MAX_ENTRIES:
+                    raise Malformed(f"it has more than {sealing.MAX_ENTRIES:,} entries")
+                if child.is_file(follow_symlinks=False):
+                    yield name, child.stat(follow_symlinks=False).st_size
+                elif child.is_dir(follow_symlinks=False):
+                    folders.append(f"{name}/")
+                else:
+                    raise Malformed(f"{name!r} is a link or another special file")
+
+
+def _file_chunks(root: str, sizes: Mapping[str, int], name: str) -> Iterator[bytes]:
+    descriptor = os.open(f"{root}/{name}", os.O_RDONLY | _OPEN_FLAGS)
+    try:
+        left = sizes[name]
+        while chunk := os.read(descriptor, min(left + 1, _CHUNK)):
+            left -= len(chunk)
+            if left < 0:
+                raise Malformed("it was changed while it was being read")
+            yield chunk
+    finally:
+        os.close(descriptor)
+
+
+def _below_top_folder(
+    label: str, sizes: Mapping[str, int], read: Callable[[str], Iterator[bytes]]
+) -> Bundle:
+    """The top folder may have any name, or none if the bundle was zipped again from inside."""
+    stored = {sealing.composed(name): name for name in sizes}
+    outside = []
+    if stored.keys().isdisjoint((sealing.SUMS, sealing.SIGNATURE)):
+        marks = (name.partition("/") for name in stored)
+        top = next((f"{a}/" for a, _, b in marks if b in (sealing.SUMS, sealing.SIGNATURE)), "")
+        outside = sorted(name for name in stored if not name.startswith(top))
+        for name in outside:
+            if not _is_beside(name):
+                problem = f"{label}: {name}: it was added: it lies outside the top folder, {top}"
+                raise Refused(printable(f"{problem}."), DAMAGED)
+        stored = {name[len(top) :]: stored[name] for name in stored if name.startswith(top)}
+    return _Opened(label, {name: sizes[stored[name]] for name in stored}, outside, stored, read)
+
+
+def _is_beside(name: str) -> bool:
+    """Whether macOS or Windows would put this beside a top folder."""
+    return name.partition("/")[0] == "__MACOSX" or name in sealing.CLUTTER
+
+
+@contextmanager
+def _refusing(label: str) -> Iterator[None]:
+    try:
+        yield
+    except Malformed as error:
+        raise Refused(printable(f"{label}: {error}."), DAMAGED) from None

@@ -1,0 +1,41 @@
+"""The README that tells a stranger what a bundle claims, and how to check it."""
+
+import re
+import shlex
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from samerun.attest import statements
+from samerun.attest.evidence import Evidence
+from samerun.attest.signatures import PublicKey
+from samerun.bundle.summary import describe_snapshot, summarise
+from samerun.formats import layout
+from samerun.text import printable
+
+# What Markdown reads as markup, or turns into a link, an image or an emoji.
+_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@!]|:(?=\S)|(?<=www)\.")
+
+
+def render_readme(evidence: Evidence, signer: PublicKey, rerun_of: str | None) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    environment.filters |= {"prose": _prose, "word": shlex.quote}
+    return environment.get_template("README.md.jinja").render(
+        evidence=evidence,
+        plan=evidence.experiment.plan,
+        signer=signer,
+        rerun_of=rerun_of,
+        example=next((result for result in evidence.cells.values() if result.verdict), None),
+        layout=layout,
+        statements=statements,
+        summarise=summarise,
+        describe_snapshot=describe_snapshot,
+    )
+
+
+def _prose(text: object) -> str:
+    return _MARKUP.sub(r"\\\g<0>", printable(" ".join(str(text).split())))

@@ -1,0 +1,126 @@
+"""report.html: one file, with no script, that makes no request."""
+
+from dataclasses import dataclass, field
+from urllib.parse import quote
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from samerun.attest import statements
+from samerun.attest.evidence import CellResult, Evidence
+from samerun.attest.signatures import PublicKey
+from samerun.bundle.summary import Look, describe_snapshot, look_of_test, summarise
+from samerun.formats import layout, sealing
+from samerun.formats.verdict import Cell, Expected
+from samerun.patterns import select_paths
+from samerun.text import printable
+from samerun.trust.files import PinnedFiles
+
+# The page stays small however large the run; the files that it links to hold the rest.
+MOST_ROWS = 200
+MOST_SHOWN_BYTES = 16 * 2**10
+MOST_MESSAGE_CHARACTERS = 2000
+
+
+@dataclass(frozen=True)
+class _Test:
+    name: str
+    outcome: str
+    look: Look
+    surprise: str | None
+    expectations: list[Expected]
+    message: str
+
+
+@dataclass(frozen=True)
+class _Shown:
+    """An output that the plan puts on the first screen, and the cells that wrote these bytes."""
+
+    check: str
+    name: str
+    path: str
+    text: str | None
+    pythons: dict[str, list[str]] = field(default_factory=dict)  # by snapshot
+
+
+def render_report(
+    evidence: Evidence, files: PinnedFiles, signer: PublicKey, rerun_of: str | None
+) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__),
+        undefined=StrictUndefined,
+        autoescape=True,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["href"] = quote
+    return environment.get_template("report.html.jinja").render(
+        evidence=evidence,
+        plan=evidence.experiment.plan,
+        signer=signer,
+        rerun_of=rerun_of,
+        rows=_matrix(evidence),
+        shown=_shown(evidence, files),
+        anchors={cell: f"cell-{number}" for number, cell in enumerate(evidence.cells, 1)},
+        summaries={cell: summarise(result) for cell, result in evidence.cells.items()},
+        tests_of=_tests,
+        describe_snapshot=describe_snapshot,
+        statement_of=statements.test_result_path,
+        layout=layout,
+        sealing=sealing,
+        most=MOST_ROWS,
+    )
+
+
+def _as_text(value: object) -> object:
+    """Markup is the template's own. Jinja escapes the rest after this."""
+    if isinstance(value, Markup):
+        return value
+    return printable(str(value).replace("\r\n", "\n"), keep="\n\t")
+
+
+def _matrix(evidence: Evidence) -> dict[str, dict[str, dict[str, Cell]]]:
+    """Cells by check, snapshot and Python."""
+    rows: dict[str, dict[str, dict[str, Cell]]] = {}
+    for cell in evidence.cells:
+        rows.setdefault(cell.check, {}).setdefault(cell.snapshot, {})[cell.python] = cell
+    return rows
+
+
+def _shown(evidence: Evidence, files: PinnedFiles) -> list[_Shown]:
+    shown: dict[tuple[str, str, str], _Shown] = {}
+    for cell, result in evidence.cells.items():
+        for wanted in evidence.experiment.plan.checks[cell.check].show:
+            for name in select_paths(wanted, result.outputs):
+                key, path = (cell.check, name, result.outputs[name]), result.output_path(name)
+                if key not in shown and len(shown) < MOST_ROWS:
+                    shown[key] = _Shown(cell.check, name, path, files.text(path, MOST_SHOWN_BYTES))
+                if key in shown:
+                    shown[key].pythons.setdefault(cell.snapshot, []).append(cell.python)
+    return list(shown.values())
+
+
+def _tests(result: CellResult) -> list[_Test]:
+    """Surprises first, then declared failures."""
+    if not (result.verdict and result.judgement):
+        return []
+    tests = [
+        _Test(
+            name,
+            outcome,
+            look_of_test(result, name),
+            result.judgement.surprises.get(name),
+            result.judgement.declared.get(name, []),
+            _shortened(result.record.messages.get(name, "")),
+        )
+        for name, outcome in result.verdict.tests.items()
+    ]
+    order = ("unexpected", "expected", "passed")
+    return sorted(tests, key=lambda test: (order.index(test.look), test.outcome == "passed"))
+
+
+def _shortened(message: str) -> str:
+    if len(message) <= MOST_MESSAGE_CHARACTERS:
+        return message
+    return f"{message[:MOST_MESSAGE_CHARACTERS]}\n[the rest is in {layout.RUN_RECORD}]"

@@ -1,0 +1,147 @@
+"""From an unsigned payload to a signed ZIP that verifies."""
+
+import hashlib
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from stat import S_IFREG
+
+from securesystemslib.signer import SSlibKey  # type: ignore[attr-defined]
+
+from samerun import __version__
+from samerun.atomic import replacing
+from samerun.attest import classic, dsse, statements
+from samerun.attest.evidence import Evidence
+from samerun.attest.sbom import bill_of_materials
+from samerun.attest.signatures import SigningKey
+from samerun.bundle.checksums import check_destination, record_checksum
+from samerun.bundle.reader import check_limits, open_zip
+from samerun.bundle.readme import render_readme
+from samerun.bundle.report import render_report
+from samerun.bundle.secrets import KeyWatch, refuse_passwords
+from samerun.errors import Refused, SamerunError
+from samerun.formats import layout, sealing
+from samerun.formats.document import Malformed, Platform, canonical
+from samerun.tree import File
+from samerun.trust.examine import examine
+from samerun.trust.files import PinnedFiles
+from samerun.trust.verify import verify
+
+_ALREADY_PACKED = (".conda", ".whl", ".gz", ".bz2", ".xz", ".zst", ".zip")
+
+
+def seal(
+    payload: Mapping[str, File],
+    key: SigningKey,
+    output: Path,
+    *,
+    platform: Platform,
+    rerun_of: str | None = None,
+) -> None:
+    """`rerun_of` is the digest of the original's SHA256SUMS. Only then may a cell be in error."""
+    check_destination(output)
+    try:
+        _check_names(payload)
+        sums = {path: file.sha256 for path, file in payload.items()}
+        files = PinnedFiles(_Payload(str(output), payload), sums)
+        evidence = examine(files, platform, is_rerun=rerun_of is not None)
+        refuse_passwords(evidence.experiment.plan, files.read(layout.PLAN))
+        with replacing(output) as stream:
+            with zipfile.ZipFile(stream, "w") as archive:
+                packer = _Packer(archive, evidence.experiment.plan.name, key)
+                for path in sorted(payload):
+                    packer.add_stream(path, payload[path].size, files.chunks(path))
+                _sign(packer, evidence, files, key, rerun_of)
+            verify(open_zip(stream, str(output)), [key.public])
+    except Refused as error:
+        raise SamerunError(
+            f"No bundle was written, since it would not verify. {error.problem}",
+            "If that is one of the limits in docs/formats.md, split the plan; else report it.",
+        ) from None
+    record_checksum(output)
+
+
+def _check_names(payload: Mapping[str, File]) -> None:
+    try:
+        for path in payload:
+            sealing.check_entry_name(path)
+        check_limits([(path, file.size) for path, file in payload.items()])
+    except Malformed as error:
+        raise SamerunError(
+            f"No bundle can hold these files: {error}.",
+            "Rename them, or leave them out of the plan's inputs, outputs and snapshots.",
+        ) from None
+
+
+class _Payload:
+    """The payload, seen as a bundle."""
+
+    outside = ()
+
+    def __init__(self, label: str, payload: Mapping[str, File]) -> None:
+        self.label = label
+        self._files = {sealing.composed(path): file for path, file in payload.items()}
+        self.sizes = {name: file.size for name, file in self._files.items()}
+
+    def chunks(self, name: str) -> Iterator[bytes]:
+        return self._files[name].chunks()
+
+
+class _Packer:
+    """Writes files into the top folder, and keeps their hashes."""
+
+    def __init__(self, archive: zipfile.ZipFile, top: str, key: SigningKey) -> None:
+        self.sums: dict[str, str] = {}
+        self._archive = archive
+        self._top = top
+        self._key = key
+        self._watch = KeyWatch(key)
+
+    def add_stream(self, path: str, size: int, chunks: Iterable[bytes]) -> None:
+        entry = zipfile.ZipInfo(f"{self._top}/{path}")
+        entry.file_size = size  # tells zipfile whether it needs ZIP64
+        entry.external_attr = (S_IFREG | 0o644) << 16
+        if not path.endswith(_ALREADY_PACKED):
+            entry.compress_type = zipfile.ZIP_DEFLATED
+        digest = hashlib.sha256()
+        with self._archive.open(entry, "w") as stream:
+            for chunk in self._watch.passing(path, chunks):
+                digest.update(chunk)
+                stream.write(chunk)
+        self.sums[path] = digest.hexdigest()
+
+    def add(self, path: str, content: bytes) -> None:
+        self.add_stream(path, len(content), [content])
+
+    def add_signed(self, path: str, document: object, keyid: str | None = None) -> None:
+        self.add(path, dsse.wrap(dsse.encode_payload(document), self._key, keyid))
+
+
+def _sign(
+    packer: _Packer, evidence: Evidence, files: PinnedFiles, key: SigningKey, rerun_of: str | None
+) -> None:
+    """Each step covers all that came before it."""
+    signer = key.public
+    for image in evidence.built_images.values():
+        packer.add(f"{image.folder}/{sealing.SBOM}", canonical(bill_of_materials(image)))
+    signed = {}
+    for path, statement in statements.statements(evidence):
+        packer.add_signed(path, statement)
+        signed[path] = packer.sums[path]
+    release = statements.release_statement(
+        evidence, signed, signer=signer.fingerprint, samerun=__version__, rerun_of=rerun_of
+    )
+    packer.add_signed(sealing.RELEASE, release)
+
+    packer.add(sealing.README, render_readme(evidence, signer, rerun_of).encode())
+    packer.add(sealing.REPORT, render_report(evidence, files, signer, rerun_of).encode())
+
+    for step, link in classic.links(evidence, packer.sums).items():
+        packer.add_signed(classic.link_path(step, signer), link)
+    # in-toto-verify looks for the layout's signature under an id of its own making.
+    keyid = SSlibKey.from_crypto(signer.material).keyid
+    packer.add_signed(sealing.LAYOUT, classic.root_layout(evidence, signer), keyid)
+
+    listing = sealing.encode_sums(packer.sums)
+    packer.add(sealing.SUMS, listing)
+    packer.add(sealing.SIGNATURE, key.sign(listing))

@@ -1,0 +1,54 @@
+"""A bundle is made to be published, so the signer's secrets stay out of it."""
+
+import base64
+import re
+from collections.abc import Iterable, Iterator
+
+from samerun.attest.signatures import SigningKey
+from samerun.errors import SamerunError
+from samerun.formats import layout
+from samerun.plan.model import Plan
+
+_PASSWORD_IN_URL = re.compile(r"""://[^\s/:@"']*:[^\s/@"]+@""")
+_USER_IN_URL = re.compile(r"https?://[^/]*@", re.IGNORECASE)
+_PIECE = 20  # characters of Base64: 120 bits, so never found by chance
+
+
+class KeyWatch:
+    """Spots the signing key as bytes, hex or Base64: in any key file's form, however wrapped."""
+
+    def __init__(self, key: SigningKey) -> None:
+        secret = key.secret
+        self._needles = [secret, secret.hex().encode()]
+        # Base64 depends on where in a file the secret starts. One line break spoils one piece.
+        for shift in range(3):
+            encoded = base64.b64encode(secret[shift : shift + 30])
+            self._needles += [encoded[:_PIECE], encoded[_PIECE:]]
+        body = [line for line in key.encrypted.split() if len(line) >= 2 * _PIECE]
+        self._needles += body[-1:]
+        self._overlap = max(map(len, self._needles)) - 1
+
+    def passing(self, path: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        window = b""
+        for chunk in chunks:
+            window = window[-self._overlap :] + chunk
+            if any(needle in window for needle in self._needles):
+                raise SamerunError(
+                    f"{path} holds the signing key, and a bundle would publish it.",
+                    "Keep the key outside the project and its inputs, then release again.",
+                )
+            yield chunk
+
+
+def refuse_passwords(plan: Plan, text: bytes) -> None:
+    """Comments are published too. The message must not repeat the secret."""
+    next_step = "Take it out, and let Git's credential helper or your pip settings supply it."
+    for number, line in enumerate(text.decode().split("\n"), 1):
+        if _PASSWORD_IN_URL.search(line):
+            problem = f"{layout.PLAN}, line {number}: a URL holds a password"
+            raise SamerunError(f"{problem}, and a bundle would publish it.", next_step)
+    for name, snapshot in plan.snapshots.items():
+        url = snapshot.git or ""
+        if _USER_IN_URL.match(url) or _PASSWORD_IN_URL.search(url):
+            problem = f"{layout.PLAN}: the URL of {name!r} holds a user name, token or password"
+            raise SamerunError(f"{problem}, and a bundle would publish it.", next_step)

@@ -1,0 +1,55 @@
+"""The words in which the README, the report and `verify` sum up a cell."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+from samerun.attest.evidence import CellResult
+from samerun.formats.locks import Source
+from samerun.judge import FAILURES
+from samerun.plan.model import Plan
+
+Look = Literal["passed", "expected", "unexpected", "error"]
+
+
+@dataclass(frozen=True)
+class Summary:
+    look: Look  # "expected": there are failures, and the plan declared them all
+    headline: str
+    rest: str
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, (self.headline, self.rest)))
+
+
+def look_of_test(result: CellResult, test: str) -> Look:
+    assert result.verdict and result.judgement
+    if test in result.judgement.surprises:
+        return "unexpected"
+    return "expected" if result.verdict.tests[test] in FAILURES else "passed"
+
+
+def summarise(result: CellResult) -> Summary:
+    if result.verdict is None:
+        return Summary("error", "in error", "no verdict")
+    words = {"unexpected": "unexpected", "expected": "failed as declared"}
+    counts = Counter(
+        words.get(look_of_test(result, test), outcome)
+        for test, outcome in result.verdict.tests.items()
+    )
+    order = (*words.values(), "passed", "xfailed", "xpassed", "skipped")
+    first, *rest = (f"{counts[word]:,} {word}" for word in order if counts[word])
+    if counts[words["unexpected"]]:
+        return Summary("unexpected", first, ", ".join(rest))
+    return Summary("expected" if counts[words["expected"]] else "passed", first, ", ".join(rest))
+
+
+def describe_snapshot(plan: Plan, name: str, source: Source) -> str:
+    snapshot = plan.snapshots[name]
+    if snapshot.base:
+        return f"{snapshot.base}, patched"
+    if snapshot.pypi:
+        return snapshot.pypi
+    if source.commit:
+        return f"commit {source.commit[:12]}"
+    return "local files"

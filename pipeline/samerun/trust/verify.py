@@ -1,0 +1,153 @@
+"""Decide whether a bundle is authentic.
+
+Invariants:
+- Trust comes from the caller's keys alone, and one key signed everything.
+- Nothing is accepted on the strength of bytes whose hash that key did not sign.
+- Every statement is worked out again from the files, and must be the one that was signed.
+- Nothing from the bundle is run, not even a regular expression.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from samerun.attest import classic, dsse, statements
+from samerun.attest.evidence import Evidence
+from samerun.attest.sbom import bill_of_materials
+from samerun.attest.signatures import PublicKey
+from samerun.formats import sealing
+from samerun.formats.attestation import Release
+from samerun.formats.document import Malformed, NewerFormat, canonical, digest_of, parse, parse_json
+from samerun.trust.differences import departure, shown
+from samerun.trust.examine import examine, expect_bytes
+from samerun.trust.files import DAMAGED, Bundle, PinnedFiles, read_document, refusal, sha256_of
+from samerun.trust.signer import find_signer
+
+
+@dataclass(frozen=True)
+class Verified(Evidence):
+    """An authentic bundle. Its files can be read for as long as the bundle is open."""
+
+    signer: PublicKey
+    release: Release
+    sums_digest: str
+    ignored: Sequence[str]  # clutter, which was never read
+    files: PinnedFiles
+
+    @property
+    def label(self) -> str:
+        return self.files.bundle.label
+
+    @property
+    def names(self) -> Sequence[str]:
+        return list(self.files.sums)
+
+    def chunks(self, path: str) -> Iterator[bytes]:
+        """Raises Refused after the last chunk if the file has changed since it was verified."""
+        return self.files.chunks(path)
+
+
+def verify(bundle: Bundle, trusted: Sequence[PublicKey]) -> Verified:
+    """Raises Refused unless the bundle is authentic. It may still not be `as_expected`."""
+    # 1. A trusted key signed SHA256SUMS.
+    listing = read_document(bundle, sealing.SUMS)
+    signer = find_signer(bundle, listing, trusted)
+    try:
+        files = PinnedFiles(bundle, sealing.parse_sums(listing))
+    except Malformed as error:
+        raise refusal(bundle, sealing.SUMS, str(error)) from None
+
+    # 2. The bundle holds exactly the files that it lists.
+    ignored = _check_files(files)
+
+    # 3. Those files agree with each other.
+    release = _read_release(files, signer)
+    evidence = examine(files, release.platform, is_rerun=release.rerun_of is not None)
+
+    # 4. The same key signed each statement that follows from them.
+    _check_statements(files, signer, evidence, release)
+
+    # 5. The export for in-toto-verify is ours, so it runs no stranger's command.
+    _check_export(files, signer, evidence)
+
+    # 6. There is nothing else.
+    for path in files.sums:
+        if path not in files.accounted:
+            raise files.refusal(path, "nothing in the plan, locks or verdicts accounts for it")
+
+    return Verified(
+        **vars(evidence),
+        signer=signer,
+        release=release,
+        sums_digest=digest_of(listing),
+        ignored=[*bundle.outside, *ignored],
+        files=files,
+    )
+
+
+def _check_files(files: PinnedFiles) -> list[str]:
+    """Returns the clutter."""
+    bundle = files.bundle
+    unlisted = bundle.sizes.keys() - {sealing.SUMS, sealing.SIGNATURE}
+    for path in files.sums:
+        name = sealing.composed(path)
+        if name not in unlisted:
+            raise refusal(bundle, path, f"it is missing, though {sealing.SUMS} lists it", DAMAGED)
+        unlisted.remove(name)
+    for name in sorted(unlisted):
+        if not sealing.is_clutter(name):
+            cause = f"it was added: {sealing.SUMS} does not list it"
+            raise refusal(bundle, name, cause, "If it is yours, move it out of the bundle.")
+    for path, sha256 in files.sums.items():
+        if sha256_of(bundle, path) != sha256:
+            raise files.changed(path)
+    return sorted(unlisted)
+
+
+def _read_release(files: PinnedFiles, signer: PublicKey) -> Release:
+    with files.blaming(sealing.RELEASE):
+        match parse_json(dsse.unwrap(files.read(sealing.RELEASE), signer)):
+            case {"predicateType": statements.RELEASE, "predicate": predicate}:
+                return parse(Release, dsse.encode_payload(predicate))
+            case {"predicateType": str(kind)} if kind.startswith("urn:samerun:release:"):
+                raise NewerFormat(f"it is a {shown(kind)}, and this samerun reads format 1")
+            case {"predicateType": kind}:
+                raise Malformed(f"predicateType is {shown(kind)}, not {statements.RELEASE}")
+        raise Malformed("it is not an in-toto statement")
+
+
+def _check_statements(
+    files: PinnedFiles, signer: PublicKey, evidence: Evidence, release: Release
+) -> None:
+    for image in evidence.built_images.values():
+        expect_bytes(files, f"{image.folder}/{sealing.SBOM}", canonical(bill_of_materials(image)))
+    sums = {}
+    for path, statement in statements.statements(evidence):
+        _expect_signed(files, signer, path, statement)
+        sums[path] = files.sums[path]
+    due = statements.release_statement(
+        evidence,
+        sums,
+        signer=signer.fingerprint,
+        samerun=release.samerun,
+        rerun_of=release.rerun_of,
+    )
+    _expect_signed(files, signer, sealing.RELEASE, due)
+
+
+def _check_export(files: PinnedFiles, signer: PublicKey, evidence: Evidence) -> None:
+    """Links matter too: in-toto-verify takes a layout in a link's place, and runs its commands."""
+    files.account_for(sealing.README)
+    files.account_for(sealing.REPORT)
+    links = classic.links(evidence, files.accounted)
+    _expect_signed(files, signer, sealing.LAYOUT, classic.root_layout(evidence, signer))
+    for step, link in links.items():
+        _expect_signed(files, signer, classic.link_path(step, signer), link)
+
+
+def _expect_signed(
+    files: PinnedFiles, signer: PublicKey, path: str, due: Mapping[str, object]
+) -> None:
+    with files.blaming(path):
+        payload = dsse.unwrap(files.read(path), signer)
+        if payload != dsse.encode_payload(due):
+            raise Malformed(departure(parse_json(payload), due))

@@ -1,0 +1,122 @@
+"""Follow a test's verdict back to all that produced it."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from samerun.attest.evidence import CellResult, Image
+from samerun.attest.statements import test_result_path
+from samerun.formats import layout
+from samerun.formats.manifest import LinkEntry, Manifest
+from samerun.patterns import matches_test
+from samerun.trust.verify import Verified
+
+
+@dataclass(frozen=True)
+class Step:
+    """One thing that a verdict rests on, and what that rests on in turn."""
+
+    kind: str
+    name: str
+    digest: str | None = None
+    note: str | None = None
+    steps: Sequence["Step"] = ()
+
+
+def trace_tests(bundle: Verified, pattern: str) -> list[Step]:
+    """One step for each cell with a test that `pattern` matches, or else that holds it."""
+    for attempt in (pattern, f"*{pattern}*"):
+        cells = [
+            _cell(bundle, result, tests)
+            for result in bundle.cells.values()
+            if result.verdict
+            and (tests := [test for test in result.verdict.tests if matches_test(attempt, test)])
+        ]
+        if cells:
+            return cells
+    return []
+
+
+def _cell(bundle: Verified, result: CellResult, tests: list[str]) -> Step:
+    identity, statement = result.identity, test_result_path(result)
+    inputs = bundle.experiment.inputs[result.cell.check]
+    steps = [
+        *(_test(result, test) for test in tests),
+        Step("verdict", result.path(layout.VERDICT), result.record.verdict),
+        Step("statement", statement, f"sha256:{bundle.files.sums[statement]}"),
+        *_outputs(result),
+        Step(identity.kind, shlex.join(identity.arguments)),
+        Step("inputs", result.cell.check, identity.inputs, steps=_files(inputs)),
+        Step(
+            "source", result.cell.snapshot, identity.source.tree, steps=[*_source(bundle, result)]
+        ),
+        _image("image", result.image),
+        Step("harness", layout.HARNESS, identity.harness, steps=_files(bundle.experiment.harness)),
+    ]
+    return Step("cell", str(result.cell), result.record.identity, result.status, steps)
+
+
+def _test(result: CellResult, test: str) -> Step:
+    assert result.verdict and result.judgement
+    steps = []
+    declared = result.judgement.declared.get(test, [])
+    for expected in declared:
+        steps.append(Step("expectation", expected.outcome, note=expected.reason or None))
+        if expected.match is not None:
+            held = "held" if result.verdict.matches.get(test) else "did not hold"
+            steps.append(Step("match", expected.match, note=held))
+    if not declared:
+        steps.append(Step("expectation", "none", note="so it may not fail"))
+    if message := result.record.messages.get(test):
+        steps.append(Step("message", message))
+    surprise = result.judgement.surprises.get(test)
+    note = f"unexpected: {surprise}" if surprise else result.verdict.tests[test]
+    return Step("test", test, note=note, steps=steps)
+
+
+def _outputs(result: CellResult) -> Iterator[Step]:
+    if result.outputs:
+        files = [Step("output", name, digest) for name, digest in result.outputs.items()]
+        yield Step("outputs", result.path(layout.OUTPUTS), steps=files)
+
+
+def _source(bundle: Verified, result: CellResult) -> Iterator[Step]:
+    source, snapshot = result.source, result.cell.snapshot
+    if source.archive:
+        origin = bundle.experiment.plan.origin(snapshot)
+        digest = f"sha256:{source.archive.sha256}"
+        yield Step("archive", source.archive.file, digest, _asserted(bool(origin.sha256)))
+    if source.commit:
+        yield Step("commit", source.commit)
+    patched = bundle.experiment.plan.lineage(snapshot)[1:]
+    for name, sha256 in zip(patched, source.patches, strict=True):
+        yield Step("patch", layout.patch(name), f"sha256:{sha256}")
+    if result.build:
+        for name, sha256 in result.build.record.files.items():
+            yield Step("built", name, f"sha256:{sha256}")
+        yield _image("build image", result.build.builder)
+    for name, blob in source.blobs.items():
+        note = f"Git blob {blob.git}, {_asserted(blob.asserted)}"
+        yield Step("blob", name, f"sha256:{blob.sha256}", note)
+    if local := bundle.experiment.local_sources.get(snapshot):
+        yield from _files(local.tree)
+
+
+def _asserted(is_asserted: bool) -> str:
+    return "asserted by the plan" if is_asserted else "observed"
+
+
+def _image(kind: str, image: Image) -> Step:
+    packages = [Step("package", p.file, f"sha256:{p.sha256}") for p in image.spec.packages()]
+    return Step(kind, image.folder, image.digest, steps=packages)
+
+
+def _files(manifest: Manifest) -> list[Step]:
+    return [
+        Step("link", name, note=f"to {entry.link}")
+        if isinstance(entry, LinkEntry)
+        else Step(
+            "file", name, f"sha256:{entry.sha256}", "executable" if entry.executable else None
+        )
+        for name, entry in manifest.files.items()
+    ]
