@@ -8,10 +8,10 @@ from pathlib import Path
 from live_trace.cases import CaseFileError, load_cases
 
 
-def main() -> int:
+def main(arguments: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="python -m live_trace", description=__doc__)
     parser.add_argument("cases", type=Path, metavar="CASES.json")
-    path = parser.parse_args().cases
+    path = parser.parse_args(arguments).cases
     try:
         cases = load_cases(path)
     except CaseFileError as error:

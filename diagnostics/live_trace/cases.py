@@ -266,6 +266,8 @@ def _cause(fault: ErrorDetails) -> str:
         return f"unknown key; use one of {', '.join(known)}"
     if fault["type"] == "missing":
         return "missing; add it"
+    if fault["type"] == "string_pattern_mismatch":
+        return "write two hex digits for each byte"
     if fault["type"] == "model_type":
         return "should be a JSON object"
     return fault["msg"].removeprefix("Value error, ")

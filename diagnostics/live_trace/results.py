@@ -68,7 +68,11 @@ def _row(reading: Reading) -> str:
 def _in_words(reading: Reading) -> str:
     if reading.case.limit:
         return reading.case.limit.why
-    wrong = {"requests": _wrong_requests(reading), "tokens": _wrong_tokens(reading)}
+    wrong = {
+        "requests": _wrong_requests(reading),
+        "tokens": _wrong_tokens(reading),
+        "answer": _wrong_answer(reading),
+    }
     names = [name for name, is_wrong in wrong.items() if is_wrong]
     return f"**wrong {' and '.join(names)}**" if names else "right"
 
@@ -79,6 +83,11 @@ def _wrong_requests(reading: Reading) -> bool:
 
 def _wrong_tokens(reading: Reading) -> bool:
     return reading.tokens.per_invocation != reading.case.expect.tokens
+
+
+def _wrong_answer(reading: Reading) -> bool:
+    graded = [counting.final_text(each) for each in reading.invocations]
+    return reading.case.expect.answer not in (None, graded)
 
 
 def _line(cells: Iterable[str]) -> str:

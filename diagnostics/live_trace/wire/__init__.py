@@ -1,0 +1,1 @@
+"""ADK's whole live stack, with the real google-genai client, against a server on loopback."""
