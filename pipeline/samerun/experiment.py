@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
 from pydantic import JsonValue
 
 from samerun.formats.document import Platform
@@ -24,6 +27,7 @@ def image_request(plan: Plan, snapshots: SnapshotLock) -> dict[str, JsonValue]:
         "platforms": [*sorted(plan.platforms)],
         "requirements": [*sorted(plan.requirements)],
         "programs": [*sorted(plan.programs)],
+        "from_source": [*sorted(plan.from_source)],
         "snapshots": snapshots.digest(),
     }
 
@@ -53,6 +57,9 @@ class Locks:
                 for python in plan.python:
                     if not self._covers(plan, name, python, platform):
                         return f"the snapshot {name!r} is not locked for {python} on {platform}"
+            for source in locked[name].sources:
+                if departure := _departure_from_plan(plan, name, source):
+                    return f"the snapshot {name!r} {departure}"
         return None
 
     def source(self, snapshot: str, target: str) -> Source:
@@ -149,6 +156,41 @@ class Experiment:
     @cached_property
     def _local_digests(self) -> dict[str, str]:
         return {name: local.tree.digest() for name, local in self.local_sources.items()}
+
+
+def _departure_from_plan(plan: Plan, name: str, source: Source) -> str | None:
+    """Readers believe the plan and runs obey the lock, so the two must name the same thing."""
+    origin, archive = plan.origin(name), source.archive
+    if len(source.patches) != len(plan.lineage(name)) - 1:
+        return "does not have the patches that the plan gives it"
+    if archive is None:
+        return None
+    if origin.pypi and not _is_release(archive, Requirement(origin.pypi), bool(origin.sdist)):
+        return f"is locked to {archive.file}, but the plan says {origin.pypi}"
+    if origin.git and not (archive.origin == "git" and source.commit):
+        return "is not locked to a commit"
+    if origin.sha256 and archive.sha256 not in origin.sha256:
+        return "is locked to an archive whose SHA-256 the plan does not give"
+    if origin.asserted_commit not in (None, source.commit):
+        return f"is locked to the commit {source.commit}, but the plan says {origin.rev}"
+    for path, blob_id in plan.snapshots[name].asserted_blobs.items():
+        if path not in source.blobs or source.blobs[path].git != blob_id:
+            return f"has another blob id for {path} than the plan gives"
+    return None
+
+
+def _is_release(archive: Package, pin: Requirement, sdist: bool) -> bool:
+    parse_name = parse_wheel_filename if archive.is_wheel else parse_sdist_filename
+    try:
+        name, version = parse_name(archive.file)[:2]
+        return (
+            (archive.origin, archive.is_wheel) == ("pypi", not sdist)
+            and name == archive.name == canonicalize_name(pin.name)
+            and version == Version(archive.version)
+            and pin.specifier.contains(version, prereleases=True)
+        )
+    except ValueError:
+        return False
 
 
 def _changed_key(new: Mapping[str, JsonValue], old: Mapping[str, JsonValue]) -> str | None:

@@ -25,3 +25,10 @@ def some(names: Iterable[str], most: int = 5) -> str:
     listed = list(names)
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
+
+
+def without_secrets(text: str) -> str:
+    """Blank out the parts of any address in `text` that can hold a password or a token."""
+    text = re.sub(r"(?<=://)[^/\s]*@", "***@", text)
+    text = re.sub(r"/t/[^/\s]+/", "/t/***/", text)
+    return re.sub(r"(://[^\s?]*)\?[^\s:]*", r"\1", text)

@@ -28,6 +28,10 @@ class File:
     holder: Path
     offset: int = 0
 
+    @property
+    def mode(self) -> int:
+        return 0o755 if self.executable else 0o644
+
     def chunks(self) -> Iterator[bytes]:
         with open(self.holder, "rb", buffering=0) as stream:
             stream.seek(self.offset)

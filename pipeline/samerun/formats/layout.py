@@ -6,6 +6,7 @@ from samerun.formats.verdict import Cell
 PLAN = "samerun.toml"
 INPUTS = "inputs"
 HARNESS = "harness"
+TOOLS = "packages/tools"
 
 # In a cell's folder. A cell in error has no verdict and no outputs.
 VERDICT = "verdict.json"
@@ -24,12 +25,12 @@ BUILD_RECORD = "build.json"
 
 def image_lock(plan_name: str) -> str:
     """Also its place beside the plan."""
-    return f"containers/{plan_name}.json"
+    return f"containers/{plan_name}.lock.json"
 
 
 def snapshot_lock(plan_name: str) -> str:
     """Also its place beside the plan."""
-    return f"snapshots/{plan_name}.json"
+    return f"snapshots/{plan_name}.lock.json"
 
 
 def inputs_manifest(check: str) -> str:
@@ -70,6 +71,11 @@ def cell_folder(cell: Cell) -> str:
 def package(archive: Package) -> str:
     """Only a full bundle has these."""
     return f"packages/{archive.subdir or archive.origin}/{archive.file}"
+
+
+def tool(archive: Package) -> str:
+    """A program for the host, in a full bundle. It is used only if samerun itself pins its hash."""
+    return f"{TOOLS}/{archive.file}"
 
 
 def _short(spec: ImageSpec) -> str:

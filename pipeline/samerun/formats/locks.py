@@ -35,6 +35,10 @@ class Package(Model):
     subdir: Platform | Literal["noarch"] | None = None
     license: str | None = None
 
+    @property
+    def is_wheel(self) -> bool:
+        return self.file.endswith(".whl")
+
 
 class Recipe(Model):
     """How packages become an image. As data, it lets any later samerun build the same one."""

@@ -18,6 +18,7 @@ from samerun.formats.document import (
     RelativePath,
     Sha256,
 )
+from samerun.formats.locks import PackageName
 from samerun.formats.verdict import Cell, Expected, Limits
 
 T = TypeVar("T")
@@ -95,10 +96,13 @@ OutputPath = Annotated[RelativePath, BeforeValidator(_under_out)]
 Argument = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
+Program = Annotated[str, BeforeValidator(_lowered), AfterValidator(_program)]
+
+_INHERITED_KEYS = {"dependencies", "extras", "build_programs"}
 _KEYS_OF_KIND = {
     "pypi": {"sdist", "sha256"},
-    "git": {"rev", "version"},
-    "path": {"include", "version"},
+    "git": {"rev", "exclude", "version"},
+    "path": {"include", "exclude", "version"},
     "base": {"patch"},
 }
 
@@ -109,8 +113,9 @@ class Snapshot(Model):
     sha256: OneOrMore[Annotated[Sha256, BeforeValidator(_lowered)]] | None = None
     git: Argument | None = None
     rev: Argument | None = None
-    path: InsidePath | None = None
+    path: Argument | None = None
     include: OneOrMore[InsidePath] | None = None
+    exclude: OneOrMore[InsidePath] | None = None
     version: Argument | None = None
     base: Name | None = None
     patch: InsidePath | None = None
@@ -119,6 +124,7 @@ class Snapshot(Model):
     ) = None
     dependencies: bool | None = None
     extras: OneOrMore[str] | None = None
+    build_programs: OneOrMore[Program] | None = None
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
@@ -126,7 +132,7 @@ class Snapshot(Model):
         kinds = [kind for kind in _KEYS_OF_KIND if kind in given]
         if len(kinds) != 1:
             raise ValueError("a snapshot needs exactly one of pypi, git, path and base")
-        foreign = given - _KEYS_OF_KIND[kinds[0]] - {kinds[0], "blobs", "dependencies", "extras"}
+        foreign = given - _KEYS_OF_KIND[kinds[0]] - _INHERITED_KEYS - {kinds[0], "blobs"}
         if foreign:
             raise ValueError(f"{min(foreign)} does not go with {kinds[0]}")
         if self.git is not None and not self.rev:
@@ -134,6 +140,14 @@ class Snapshot(Model):
         if self.base and not self.patch:
             raise ValueError("base needs a patch")
         return self
+
+    @property
+    def asserted_blobs(self) -> dict[str, str]:
+        return self.blobs if isinstance(self.blobs, dict) else {}
+
+    @property
+    def asserted_commit(self) -> str | None:
+        return self.rev.lower() if self.rev and re.fullmatch("[0-9a-fA-F]{40}", self.rev) else None
 
 
 class Expectation(Model):
@@ -204,9 +218,8 @@ class Plan(Document):
     python: OneOrMore[Python] = Field(min_length=1)
     platforms: OneOrMore[Platform] = Field(["linux-64"], min_length=1)
     requirements: OneOrMore[Annotated[str, AfterValidator(_requirement)]] = Field([])
-    programs: OneOrMore[Annotated[str, BeforeValidator(_lowered), AfterValidator(_program)]] = (
-        Field([])
-    )
+    programs: OneOrMore[Program] = Field([])
+    from_source: OneOrMore[PackageName] = Field([])
     snapshots: dict[Name, Snapshot] = Field(min_length=1)
     checks: dict[Name, Check] = Field(min_length=1)
 
@@ -225,13 +238,16 @@ class Plan(Document):
     def origin(self, snapshot: str) -> Snapshot:
         return self.snapshots[self.lineage(snapshot)[0]]
 
-    def wants_dependencies(self, snapshot: str) -> bool:
-        choices = (self.snapshots[name].dependencies for name in self._ancestors(snapshot))
-        return next((choice for choice in choices if choice is not None), True)
-
-    def extras(self, snapshot: str) -> list[str]:
-        choices = (self.snapshots[name].extras for name in self._ancestors(snapshot))
-        return next((choice for choice in choices if choice is not None), [])
+    def settings(self, snapshot: str) -> Snapshot:
+        """The snapshot that has a source, with whatever its patched descendants set anew."""
+        origin, *patched = (self.snapshots[name] for name in self.lineage(snapshot))
+        changes = {
+            key: value
+            for each in patched
+            for key, value in each.data().items()
+            if key in _INHERITED_KEYS
+        }
+        return origin.model_copy(update=changes)
 
     def _ancestors(self, snapshot: str | None) -> Iterator[str]:
         while snapshot is not None:

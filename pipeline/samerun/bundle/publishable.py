@@ -1,0 +1,48 @@
+"""What `release` refuses to pack, found before any cell runs."""
+
+import re
+from pathlib import Path
+
+from samerun.errors import SamerunError
+from samerun.project import Project
+from samerun.run.materials import Materials
+from samerun.text import some
+from samerun.tree import File, files_of
+
+# A key's header followed by its body. Code that only mentions the header is no key.
+_PRIVATE_KEY = re.compile(
+    rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----.{0,200}?[A-Za-z0-9+/]{40}|PuTTY-User-Key-File-\d:",
+    re.DOTALL,
+)
+_OVERLAP = 400
+
+
+def refuse_unpublishable(project: Project, materials: Materials, scratch: Path) -> None:
+    for name in materials.local_trees:
+        folder = project.files(project.plan.origin(name).path or ".", scratch)
+        tree = project.local_tree(name, scratch)
+        untracked = folder.untracked(tree)
+        if untracked and folder.in_git:
+            raise SamerunError(
+                f"The snapshot {name!r} holds files that Git does not track: "
+                f"{some(untracked, 10)}.",
+                "A bundle would publish them. `git add` them, or ignore or remove them.",
+            )
+        _refuse_keys(files_of({path: tree[path] for path in untracked}))
+    for tree in materials.inputs.values():
+        untracked = project.files(".", scratch).untracked(tree) if tree else []
+        _refuse_keys(files_of({path: tree[path] for path in untracked}))
+
+
+def _refuse_keys(files: dict[str, File]) -> None:
+    for path, file in files.items():
+        window = b""
+        for chunk in file.chunks():
+            window = window[-_OVERLAP:] + chunk
+            if _PRIVATE_KEY.search(window):
+                raise SamerunError(
+                    f"{path} holds a private key that Git does not track, and a bundle would "
+                    "publish it.",
+                    "Move it out of the inputs. If it is a test key and meant to be public, "
+                    "`git add` it.",
+                )

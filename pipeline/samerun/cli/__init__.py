@@ -1,0 +1,76 @@
+"""The command line. Each command imports what it needs only when it is called."""
+
+import errno
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+from samerun import __version__
+from samerun.cli import compare, keygen, pipeline, verify, why
+from samerun.errors import Exit, SamerunError
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    pipeline.lock,
+    pipeline.build,
+    pipeline.verify_sources,
+    pipeline.run,
+    keygen.keygen,
+    pipeline.release,
+    verify.verify,
+    pipeline.rerun,
+    compare.compare,
+    why.why,
+):
+    app.command()(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"samerun {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _samerun(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Turn "this fails on release A and passes on B" into evidence that a stranger can check."""
+
+
+def main() -> None:
+    # Containers are removed on the way out, also when CI cancels the job.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="samerun")
+    except SamerunError as error:
+        _fail(error)
+    except OSError as error:
+        _fail(_explained(error))
+
+
+def _explained(error: OSError) -> SamerunError:
+    problem = (
+        f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
+    )
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return SamerunError(problem, "Free some space, or move the cache with SAMERUN_CACHE.")
+    return SamerunError(problem, "Check the path and its permissions, and try again.")
+
+
+def _fail(error: SamerunError) -> None:
+    from samerun.cli.terminal import err, lines
+
+    word = "Refused" if error.exit_status == Exit.DISAGREES else "Error"
+    err.print(lines(f"{word}: ", "bold red") + lines(error.problem))
+    err.print(lines(error.next_step))
+    sys.exit(error.exit_status)

@@ -1,0 +1,1 @@
+"""Get archives by hash, through the user's own pip and conda settings."""

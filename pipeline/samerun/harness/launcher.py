@@ -1,0 +1,276 @@
+"""Process 1 of every container: take files, run one command under limits, send files back.
+
+Standard input and output carry frames: a line of JSON, then `size` bytes. Nothing of the host is
+mounted. When standard input closes, the host is gone, and so the container ends.
+"""
+
+import json
+import os
+import resource
+import signal
+import stat
+import sys
+import threading
+import time
+from typing import Any
+
+MIB = 2**20
+FILE_TIME = 946684800
+POLL_SECONDS = 0.05
+
+Frame = dict[str, Any]
+
+inbox = open(0, "rb", buffering=MIB, closefd=False)  # noqa: SIM115
+outbox = open(1, "wb", buffering=MIB, closefd=False)  # noqa: SIM115
+sending = threading.RLock()
+
+
+def receive() -> Frame:
+    line = inbox.readline()
+    if not line:
+        os._exit(1)
+    frame: Frame = json.loads(line)
+    return frame
+
+
+def send(frame: Frame, data: bytes = b"", flush: bool = True) -> None:
+    with sending:
+        outbox.write(json.dumps({"size": len(data), **frame}).encode() + b"\n" + data)
+        if flush:
+            outbox.flush()
+
+
+def copy(source: Any, target: Any, size: int) -> None:
+    while size:
+        chunk = source.read(min(size, MIB))
+        if not chunk:
+            os._exit(1)
+        target.write(chunk)
+        size -= len(chunk)
+
+
+def make_virtualenv(scripts: str) -> None:
+    """The snapshot goes in here, and sees the image's packages behind it."""
+    os.mkdir("/venv/bin")
+    with open("/venv/pyvenv.cfg", "w") as config:
+        config.write(f"home = {os.path.dirname(sys.executable)}\n")
+        config.write("include-system-site-packages = true\n")
+        config.write(f"version = {sys.version.split()[0]}\n")
+    links = {name: f"{scripts}/{name}" for name in os.listdir(scripts)}
+    links |= dict.fromkeys(["python", "python3", f"python3.{sys.version_info[1]}"], sys.executable)
+    for name, target in links.items():
+        os.symlink(target, f"/venv/bin/{name}")
+
+
+def take_files() -> Frame:
+    """Write files until the frame that says what to run."""
+    folders = set()
+    while (frame := receive())["kind"] != "start":
+        path = "/" + frame["path"]
+        if (folder := os.path.dirname(path)) not in folders:
+            os.makedirs(folder, exist_ok=True)
+            folders.add(folder)
+        if path.startswith("/venv/bin/") and os.path.lexists(path):
+            os.unlink(path)
+        if frame["kind"] == "link":
+            os.symlink(frame["target"], path)
+            continue
+        mode = 0o755 if frame["executable"] else 0o644
+        with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+            copy(inbox, file, frame["size"])
+        os.utime(path, (FILE_TIME, FILE_TIME))
+    return frame
+
+
+def cap(kind: int, most: int) -> None:
+    hard = resource.getrlimit(kind)[1]
+    most = most if hard == resource.RLIM_INFINITY else min(most, hard)
+    resource.setrlimit(kind, (most, most))
+
+
+def start(job: Frame, streams: tuple[int, int]) -> tuple[int, str]:
+    """The command's process id, and why it could not start, if it could not."""
+    complaints, complain = os.pipe()
+    if child := os.fork():
+        os.close(complain)
+        with open(complaints) as reader:
+            return child, reader.read()
+    try:
+        os.setsid()
+        os.chdir("/src")
+        for number, stream in enumerate((*streams, streams[1])):
+            os.dup2(stream, number)
+        if os.isatty(0):
+            os.close(os.open(os.ttyname(0), os.O_RDWR))  # makes it the controlling terminal
+        for ignorable in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+            signal.signal(ignorable, signal.SIG_DFL)
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        cap(resource.RLIMIT_CORE, 0)
+        cap(resource.RLIMIT_NOFILE, 4096)
+        if "--cap-processes" in sys.argv:
+            cap(resource.RLIMIT_NPROC, job["limits"]["processes"] + 64)
+        os.execvpe(job["command"][0], job["command"], job["environment"])
+    except OSError as error:
+        os.write(complain, f"could not start {job['command'][0]}: {error.strerror}".encode())
+    finally:
+        os._exit(127)
+
+
+def proc_sum(file: str, fields: tuple[str, ...], pids: list[str]) -> list[int]:
+    totals = dict.fromkeys(fields, 0)
+    for pid in pids:
+        try:
+            with open(f"/proc/{pid}/{file}", errors="replace") as lines:
+                for line in lines:
+                    if line.startswith(fields):
+                        field, amount = line.split()[:2]
+                        totals[field] += int(amount)
+        except OSError:
+            continue
+    return list(totals.values())
+
+
+def broken_limit(job: Frame) -> str | None:
+    """Watched here and not by the runtime, so that both runtimes stop a cell for the same reason."""
+    limits = job["limits"]
+    pids = [name for name in os.listdir("/proc") if name.isdigit() and name != "1"]
+    if len(pids) > limits["processes"]:
+        return "processes"
+    threads, *resident = proc_sum("status", ("Threads:", "RssAnon:", "RssShmem:"), pids)
+    if threads > limits["processes"]:
+        return "processes"
+    most = limits["memory_mib"] * 1024
+    # Forked processes share pages, which only the slower count divides among them.
+    if sum(resident) > most and sum(proc_sum("smaps_rollup", ("Pss:",), pids)) > most:
+        return "memory_mib"
+    used = sum(
+        (disk.f_blocks - disk.f_bfree) * disk.f_frsize + (disk.f_files - disk.f_ffree) * 1024
+        for disk in map(os.statvfs, job["writable"])
+    )
+    return "disk_mib" if used > limits["disk_mib"] * MIB else None
+
+
+class Run:
+    def __init__(self, job: Frame) -> None:
+        self.job = job
+        self.status: int | None = None
+        self.limit: str | None = None
+        self.ended = threading.Event()
+        self.channels: dict[int, int] = {}  # by number: where the host's bytes go
+
+    def reap(self, child: int) -> None:
+        while True:
+            try:
+                pid, status = os.wait()
+            except ChildProcessError:
+                return
+            if pid == child:
+                self.status = os.waitstatus_to_exitcode(status)
+                self.ended.set()
+
+    def forward_log(self, source: int) -> None:
+        room = self.job["limits"]["log_mib"] * MIB
+        while room >= 0:
+            try:
+                chunk = os.read(source, 65536)
+            except OSError:  # how a terminal ends
+                return
+            if not chunk:
+                return
+            send({"kind": "log"}, chunk[:room])
+            room -= len(chunk)
+        self.limit = "log_mib"
+        self.ended.set()
+
+    def obey_host(self) -> None:
+        while True:
+            frame = receive()
+            data = inbox.read(frame["size"])
+            try:
+                if data:
+                    with open(self.channels[frame["channel"]], "wb", closefd=False) as channel:
+                        channel.write(data)
+                else:
+                    os.close(self.channels.pop(frame["channel"]))
+            except (OSError, KeyError):  # the reader has gone
+                continue
+
+    def open_streams(self) -> tuple[int, tuple[int, int]]:
+        """Our end of the command's output, and its standard input and output."""
+        if size := self.job.get("terminal"):
+            import fcntl
+            import struct
+            import termios
+
+            ours, theirs = os.openpty()
+            fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", *size, 0, 0))
+            self.channels[0] = os.dup(ours)
+            return ours, (theirs, os.dup(theirs))
+        ours, theirs = os.pipe()
+        if not self.job.get("interactive"):
+            return ours, (os.open(os.devnull, os.O_RDONLY), theirs)
+        typed, self.channels[0] = os.pipe()
+        return ours, (typed, theirs)
+
+    def supervise(self) -> str:
+        """Run the command until it ends or breaks a limit. Returns why it could not start."""
+        log, streams = self.open_streams()
+        child, complaint = start(self.job, streams)
+        for stream in streams:
+            os.close(stream)
+        reaper = threading.Thread(target=self.reap, args=[child])
+        forwarder = threading.Thread(target=self.forward_log, args=[log])
+        for thread in (reaper, forwarder, threading.Thread(target=self.obey_host)):
+            thread.start()
+        deadline = time.monotonic() + self.job["limits"]["seconds"]
+        limit = None
+        while not limit and not self.ended.wait(POLL_SECONDS):
+            limit = "seconds" if time.monotonic() > deadline else broken_limit(self.job)
+        limit = limit or broken_limit(self.job)
+        try:  # noqa: SIM105
+            os.kill(-1, signal.SIGKILL)  # as process 1 of its own namespace: this container only
+        except ProcessLookupError:
+            pass
+        reaper.join()
+        forwarder.join()
+        self.limit = self.limit or limit
+        return complaint
+
+
+def send_files(folder: str, room: int) -> int:
+    """Returns the room that is left, which is negative if the files did not fit."""
+    for name in sorted(os.listdir(folder)):
+        path = f"{folder}/{name}"
+        status = os.lstat(path)
+        frame = {"path": path[1:]}
+        if stat.S_ISDIR(status.st_mode):
+            os.chmod(path, 0o700)
+            room = send_files(path, room)
+        elif stat.S_ISLNK(status.st_mode):
+            send({"kind": "link", "target": os.readlink(path), **frame}, flush=False)
+        elif stat.S_ISREG(status.st_mode) and (room := room - status.st_size) >= 0:
+            os.chmod(path, 0o600)
+            with open(path, "rb") as file, sending:
+                send({"kind": "file", "size": status.st_size, **frame}, flush=False)
+                copy(file, outbox, status.st_size)
+    return room
+
+
+def main() -> None:
+    if os.getpid() != 1:
+        sys.exit("the launcher runs only as process 1 of a container")
+    os.umask(0o022)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # the kernel shields process 1 from such signals
+    make_virtualenv(receive()["scripts"])
+    run = Run(take_files())
+    complaint = run.supervise()
+    room = run.job["limits"]["disk_mib"] * MIB
+    for folder in [] if run.limit else run.job["collect"]:
+        room = send_files(folder, room)
+    limit = "disk_mib" if room < 0 else run.limit
+    send({"kind": "end", "status": run.status, "limit": limit, "complaint": complaint or None})
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Build OCI images from locked packages, to the same digest on any host."""

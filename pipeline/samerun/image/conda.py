@@ -1,0 +1,86 @@
+"""Read a conda package into a tree, relocated as conda would install it. No script of it runs."""
+
+import json
+import re
+import tarfile
+import zipfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+from conda_package_streaming.package_streaming import stream_conda_component
+
+from samerun.errors import SamerunError
+from samerun.formats.locks import Package
+from samerun.sources.archives import tar_node
+from samerun.sources.shape import check_size
+from samerun.tree import File, Spool, Tree
+
+
+def unpack_conda(
+    package: Package,
+    archive: File,
+    prefix: str,
+    scratch: Path,
+    wanted: Callable[[str], bool] = lambda path: True,
+) -> Tree:
+    tree: Tree = {}
+    size = 0
+    try:
+        placeholders = _placeholders(package, archive)
+        with Spool(scratch) as spool:
+            for count, (tar, member) in enumerate(_members(package, archive, "pkg")):
+                size += member.size
+                check_size(package.file, count, size)
+                path = member.name
+                if member.isdir() or path.startswith("info/") or not wanted(path):
+                    continue
+                if (
+                    path in placeholders
+                    and member.isfile()
+                    and (content := tar.extractfile(member))
+                ):
+                    relocated = _relocate(content.read(), prefix.encode(), *placeholders[path])
+                    tree[path] = spool.add(relocated, bool(member.mode & 0o100))
+                else:
+                    tree[path] = tar_node(package.file, tar, member, spool, tree)
+    except (zipfile.BadZipFile, tarfile.TarError, LookupError, ValueError, EOFError) as error:
+        raise SamerunError(
+            f"{package.file} is not a usable conda package: {error}.",
+            "Run `samerun lock --update`.",
+        ) from None
+    return tree
+
+
+def _members(
+    package: Package, archive: File, component: str
+) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
+    with open(archive.holder, "rb") as stream:
+        yield from stream_conda_component(package.file, stream, component)
+
+
+def _placeholders(package: Package, archive: File) -> dict[str, tuple[bytes, bool]]:
+    """For each file that holds its build prefix: that prefix, and whether the file is binary."""
+    for tar, member in _members(package, archive, "info"):
+        if member.name == "info/paths.json" and (content := tar.extractfile(member)):
+            entries: list[dict[str, Any]] = json.load(content)["paths"]
+            return {
+                entry["_path"]: (
+                    entry["prefix_placeholder"].encode(),
+                    entry.get("file_mode") == "binary",
+                )
+                for entry in entries
+                if entry.get("prefix_placeholder")
+            }
+    raise ValueError("it has no info/paths.json")
+
+
+def _relocate(content: bytes, prefix: bytes, placeholder: bytes, binary: bool) -> bytes:
+    if not binary:
+        return content.replace(placeholder, prefix)
+    # A C string keeps its place, so it is padded to its old length.
+    return re.sub(
+        re.escape(placeholder) + rb"[^\0]*",
+        lambda found: found[0].replace(placeholder, prefix).ljust(len(found[0]), b"\0"),
+        content,
+    )

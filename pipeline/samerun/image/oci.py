@@ -1,0 +1,99 @@
+"""A built image, and the archive that Docker and other OCI tools load."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from samerun.formats.document import canonical, digest_of
+from samerun.formats.image import (
+    MANIFEST_TYPE,
+    ImageListing,
+    LayerListing,
+    oci_config,
+    oci_manifest,
+)
+from samerun.formats.locks import ImageSpec
+from samerun.image.layer import Layer, tar_chunks
+from samerun.sources.shape import check_names
+from samerun.tree import File, Link, Tree
+
+
+@dataclass(frozen=True)
+class Image:
+    spec: ImageSpec
+    layers: dict[str, Layer]  # by name, lowest first
+
+    @cached_property
+    def config(self) -> bytes:
+        return oci_config(self.spec, [layer.digest for layer in self.layers.values()])
+
+    @cached_property
+    def manifest(self) -> bytes:
+        return oci_manifest(
+            self.config, [(each.digest, each.tar.size) for each in self.layers.values()]
+        )
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.manifest)
+
+    @property
+    def config_digest(self) -> str:
+        return digest_of(self.config)
+
+    def tree(self) -> Tree:
+        merged = {path: node for layer in self.layers.values() for path, node in layer.tree.items()}
+        check_names("The image", merged, "Two of its packages clash. Leave one out.")
+        return merged
+
+    def listing(self) -> ImageListing:
+        return ImageListing(
+            layers=[
+                LayerListing(
+                    name=name,
+                    blob=layer.digest,
+                    size=layer.tar.size,
+                    files={path: _describe(node) for path, node in layer.tree.items()},
+                )
+                for name, layer in self.layers.items()
+            ]
+        )
+
+
+def _describe(node: File | Link) -> str:
+    if isinstance(node, Link):
+        return f"link to {node.target}"
+    return f"{node.sha256} executable" if node.executable else node.sha256
+
+
+def archive_chunks(image: Image) -> Iterator[bytes]:
+    """One tar that is an OCI layout and has Docker's manifest.json too."""
+
+    def blob(digest: str) -> str:
+        return f"blobs/{digest.replace(':', '/')}"
+
+    tag = f"{image.spec.python}-{image.digest.removeprefix('sha256:')[:12]}"
+    descriptor = {
+        "mediaType": MANIFEST_TYPE,
+        "digest": image.digest,
+        "size": len(image.manifest),
+        "annotations": {
+            "org.opencontainers.image.ref.name": tag,
+            "io.containerd.image.name": f"samerun:{tag}",
+        },
+    }
+    for_docker = {
+        "Config": blob(image.config_digest),
+        "RepoTags": [f"samerun:{tag}"],
+        "Layers": [blob(layer.digest) for layer in image.layers.values()],
+    }
+    return tar_chunks(
+        {
+            "oci-layout": canonical({"imageLayoutVersion": "1.0.0"}),
+            "index.json": canonical({"schemaVersion": 2, "manifests": [descriptor]}),
+            "manifest.json": canonical([for_docker]),
+            blob(image.digest): image.manifest,
+            blob(image.config_digest): image.config,
+            **{blob(layer.digest): layer.tar for layer in image.layers.values()},
+        }
+    )

@@ -1,0 +1,1 @@
+"""The only stage that solves. Every other one obeys the locks or stops."""

@@ -1,0 +1,139 @@
+"""Choose the conda-forge packages of an image."""
+
+import asyncio
+import os
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+import rattler
+from rattler import exceptions
+
+from samerun.errors import SamerunError
+from samerun.formats.document import Platform
+from samerun.formats.locks import Package
+from samerun.lock.recipe import GLIBC
+from samerun.text import without_secrets
+from samerun.workbench import Workbench
+
+_BASIC_PROGRAMS = ["bash", "coreutils", "grep", "less", "sed", "libstdcxx"]
+# Python and the sysroot ask for these, but need them only to compile, to embed or to open windows.
+_OPTIONAL = re.compile(r"tk|libpython|ld_impl_.*|kernel-headers_.*")
+_COMPILER = re.compile(r"gcc_impl_.*|clang")
+
+
+def has_compiler(packages: Sequence[Package]) -> bool:
+    return any(_COMPILER.fullmatch(package.name) for package in packages)
+
+
+def solve_conda(
+    bench: Workbench,
+    python: str,
+    platform: Platform,
+    programs: Sequence[str],
+    earlier: Sequence[Package],
+) -> list[Package]:
+    minor = python.split(".")[1]
+    build = "*_cpython" if int(minor) < 13 else f"*_cp3{minor}"  # and not the free-threaded one
+    glibc = ".".join(map(str, GLIBC))
+    specs = [
+        f"python {python}.* {build}",
+        f"sysroot_{platform} {glibc}.*",
+        *_BASIC_PROGRAMS,
+        *programs,
+    ]
+    mirror = bench.mirrors().conda().mirror
+    # rattler takes these from the environment only.
+    for variable, value in (("SSL_CERT_FILE", mirror.ca_bundle), ("HTTPS_PROXY", mirror.proxy)):
+        if value:
+            os.environ[variable] = value
+    pins: dict[str, str] = {}
+    for package in earlier:
+        if package.subdir in (platform, "noarch"):
+            pins.setdefault(package.name, package.file)
+    for url in mirror.urls:
+        try:
+            records = asyncio.run(_solve(bench, url, platform, specs, pins))
+            return [_package(record) for record in _needed(records, specs)]
+        except (exceptions.SolverError, exceptions.InvalidMatchSpecError) as error:
+            raise SamerunError(
+                without_secrets(
+                    f"conda-forge cannot supply Python {python} on {platform} as asked: {error}"
+                ),
+                "Check the plan's `python`, `programs` and `build_programs`.",
+            ) from None
+        except (exceptions.GatewayError, exceptions.InvalidChannelError) as error:
+            problem = without_secrets(f"Could not read the conda channel {url}: {error}")
+    raise SamerunError(problem, mirror.advice)
+
+
+async def _solve(
+    bench: Workbench, url: str, platform: Platform, specs: list[str], pins: dict[str, str]
+) -> list[rattler.RepoDataRecord]:
+    client = rattler.Client.default_client(timeout=int(bench.mirrors().conda().mirror.timeout))
+    gateway = rattler.Gateway(cache_dir=bench.cache.root / "repodata", client=client)
+    channels = [rattler.Channel(url)]
+    subdirs: list[Platform | Literal["noarch"]] = [platform, "noarch"]
+    known = await gateway.query(channels, subdirs, list(pins), recursive=False) if pins else []
+    system = {"__glibc": ".".join(map(str, GLIBC)), "__linux": "4.18", "__unix": "0"}
+    return await rattler.solve(
+        channels,
+        specs,
+        gateway=gateway,
+        platforms=subdirs,
+        locked_packages=[
+            r for found in known for r in found if pins.get(r.name.normalized) == r.file_name
+        ],
+        virtual_packages=[
+            rattler.GenericVirtualPackage(
+                rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+            )
+            for name, version in system.items()
+        ],
+    )
+
+
+def _needed(
+    records: list[rattler.RepoDataRecord], specs: list[str]
+) -> list[rattler.RepoDataRecord]:
+    by_name = {record.name.normalized: record for record in records}
+    needed: set[str] = set()
+    wanted = [_name(spec) for spec in specs]
+    compiles = any(map(_COMPILER.fullmatch, by_name))
+    while wanted:
+        name = wanted.pop()
+        if name in by_name and name not in needed:
+            needed.add(name)
+            frugal = not compiles and (name == "python" or name.startswith("sysroot_"))
+            names = map(_name, by_name[name].depends)
+            wanted += [each for each in names if not (frugal and _OPTIONAL.fullmatch(each))]
+    return [by_name[name] for name in sorted(needed)]
+
+
+def _name(spec: str) -> str:
+    return re.split(r"[ <>=!~\[]", spec)[0]
+
+
+def _package(record: rattler.RepoDataRecord) -> Package:
+    name = record.name.normalized
+    if record.noarch.python:
+        raise SamerunError(
+            f"The conda package {name} is a Python package, and those come from wheels.",
+            "Name it, or the program that needs it, in `requirements` and not in `programs`.",
+        )
+    if not record.sha256 or record.size is None:
+        raise SamerunError(
+            f"The mirror gives no SHA-256 for {record.file_name}.", "Use another mirror."
+        )
+    return Package.model_validate(
+        {
+            "origin": "conda",
+            "name": name,
+            "version": str(record.version),
+            "file": record.file_name,
+            "size": record.size,
+            "sha256": record.sha256.hex(),
+            "subdir": record.subdir,
+            "license": record.license or None,
+        }
+    )

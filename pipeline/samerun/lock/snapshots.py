@@ -1,0 +1,218 @@
+"""Pin one snapshot for one Python and platform."""
+
+import hashlib
+from email.message import Message
+from pathlib import Path
+from typing import NamedTuple
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from samerun.errors import SamerunError
+from samerun.formats.locks import Distribution, ImageSpec, Package, Source
+from samerun.formats.verdict import target_name
+from samerun.image.distributions import Kind, build_system, version_variables
+from samerun.image.wheels import distribution_of, wheel_metadata
+from samerun.lock.images import ImageSolver, Place
+from samerun.lock.pins import Pins
+from samerun.lock.releases import Releases
+from samerun.lock.resolver import missing_release_advice, parse_requirements
+from samerun.lock.target import Target
+from samerun.once import Memo
+from samerun.plan.model import Snapshot
+from samerun.project import Project
+from samerun.snapshot import archive_tree, commit_archive, licenses, named_blobs, patched
+from samerun.sources import git
+from samerun.sources.gitids import tree_id
+from samerun.text import nearest
+from samerun.tree import manifest_of
+from samerun.workbench import Workbench
+
+
+class _Commit(NamedTuple):
+    archive: Package
+    version: str
+
+
+class Pinned(NamedTuple):
+    source: Source
+    builder: ImageSpec | None
+    requirements: list[Requirement]  # the plan's and the snapshot's own
+
+
+class SnapshotLocker:
+    def __init__(
+        self,
+        bench: Workbench,
+        project: Project,
+        pins: Pins,
+        releases: Releases,
+        solver: ImageSolver,
+    ) -> None:
+        self._bench = bench
+        self._project = project
+        self._plan = project.plan
+        self._pins = pins
+        self._releases = releases
+        self._solver = solver
+        self._patches = project.read_patches()
+        self._clones = Memo[Path]()
+        self._commits = Memo[_Commit]()
+
+    def pin(self, place: Place) -> Pinned:
+        name, scratch = place.snapshot, self._bench.scratch
+        settings, target = self._plan.settings(name), self._solver.target(place)
+        lineage = self._plan.lineage(name)
+        commit = (
+            self._commits.get(lineage[0], lambda: self._commit(lineage[0]))
+            if settings.git
+            else None
+        )
+        archive = (
+            commit.archive if commit else self._release(name, target) if settings.pypi else None
+        )
+        unpatched = (
+            archive_tree(self._bench, archive)
+            if archive
+            else self._project.local_tree(name, scratch)
+        )
+        tree = patched(self._plan, name, unpatched, self._patches, scratch)
+        blobs = named_blobs(name, self._plan.snapshots[name], tree, unpatched)
+
+        def version(builder: ImageSpec) -> str | None:
+            if settings.pypi or not version_variables(builder):
+                return None
+            return commit.version if commit else self._project.local_version(name, scratch)
+
+        builder, metadata, system = None, None, None
+        if archive and archive.is_wheel:
+            metadata = wheel_metadata(archive.file, tree)
+        elif system := build_system(f"The snapshot {name!r}", tree):
+            kinds: list[Kind] = ["wheel"] if archive else ["wheel", "sdist"]
+            label = f"the snapshot {name!r}"
+            builder, metadata = self._solver.build(
+                place, label, tree, settings.build_programs, version, kinds
+            )
+        distribution = (
+            distribution_of(metadata, system.requires if system else None) if metadata else None
+        )
+        if metadata:
+            _check_fit(name, settings, metadata, target)
+
+        source = Source(
+            targets=[target_name(place.python, place.platform)],
+            patches=[hashlib.sha256(self._patches[step]).hexdigest() for step in lineage[1:]],
+            blobs={},
+            licenses={},
+            distribution=distribution,
+        )
+        if archive:
+            pinned = {
+                "archive": archive,
+                "archive_asserted": bool(settings.sha256 or settings.asserted_commit),
+                "commit": archive.version if commit else None,
+                "version": version(builder) if builder else None,
+                "git_tree": tree_id(tree),
+                "tree": manifest_of(tree).digest(),
+                "blobs": blobs,
+                "licenses": licenses(tree),
+            }
+            source = source.model_copy(update=pinned)
+        return Pinned(source, builder, self._requirements(name, distribution, target))
+
+    def _release(self, name: str, target: Target) -> Package:
+        settings = self._plan.origin(name)
+        pin = Requirement(settings.pypi or "")
+        every = self._releases.of(pin.name)
+        # `==1.0` also matches `1.0+local`, which must not win over the release itself.
+        matching = [each for each in reversed(every) if pin.specifier.contains(each.version, True)]
+        if not matching:
+            raise SamerunError(
+                f"No index has {pin}, the snapshot {name!r}.", missing_release_advice(every)
+            )
+        choose = self._releases.sdist if settings.sdist else self._releases.wheel
+        link = choose(matching[0], target)
+        if link is None:
+            kind, other = (
+                ("sdist", "its wheel, without `sdist`")
+                if settings.sdist
+                else ("wheel", "`sdist = true`")
+            )
+            raise SamerunError(
+                f"{pin}, the snapshot {name!r}, has no {kind} for {target}.",
+                f"Choose another release or Python, or use {other}.",
+            )
+        archive = self._releases.package(matching[0], link)
+        if settings.sha256 and archive.sha256 not in settings.sha256:
+            raise SamerunError(
+                f"{archive.file} has the SHA-256 {archive.sha256}, which is not the `sha256` "
+                "that the "
+                f"plan states for the snapshot {name!r}.",
+                "Do not trust this copy, or else correct the plan. A release with a wheel for each "
+                "Python needs a list of hashes.",
+            )
+        return archive
+
+    def _commit(self, name: str) -> _Commit:
+        snapshot = self._plan.snapshots[name]
+        url = snapshot.git or ""
+        repository = self._clones.get(
+            url, lambda: git.clone(url, self._project.folder, self._bench.scratch)
+        )
+        earlier = self._pins.source(name, snapshot.rev)
+        commit = git.find_commit(
+            repository, (earlier and earlier.commit) or snapshot.rev or "", url
+        )
+        tar = commit_archive(self._bench, repository, commit, name, snapshot)
+        file = f"{commit[:12]}-{tar.sha256[:12]}.tar"
+        archive = Package(
+            origin="git", name="commit", version=commit, file=file, size=tar.size, sha256=tar.sha256
+        )
+        version = (
+            snapshot.version or (earlier and earlier.version) or git.describe(repository, commit)
+        )
+        return _Commit(archive, version)
+
+    def _requirements(
+        self, name: str, distribution: Distribution | None, target: Target
+    ) -> list[Requirement]:
+        settings = self._plan.settings(name)
+        planned = [
+            each for each in map(Requirement, self._plan.requirements) if target.applies(each)
+        ]
+        if distribution is None:
+            return planned
+        declared = parse_requirements(f"The snapshot {name!r}", distribution.requires)
+        extras = set(settings.extras or [])
+        while True:
+            own = [each for each in declared if target.applies(each, extras)]
+            # An extra may ask for further extras of the same project.
+            itself = [
+                each for each in planned + own if canonicalize_name(each.name) == distribution.name
+            ]
+            if extras >= (more := {extra for each in itself for extra in each.extras}):
+                break
+            extras |= more
+        if settings.dependencies is False:
+            own = [each for each in own if not target.applies(each)]
+        for each in own:
+            each.marker = None
+        return planned + own
+
+
+def _check_fit(name: str, settings: Snapshot, metadata: Message, target: Target) -> None:
+    if not target.satisfies(metadata["Requires-Python"]):
+        raise SamerunError(
+            f"The snapshot {name!r} needs Python {metadata['Requires-Python']}, not "
+            f"{target.full_version}.",
+            "Take that Python out of the plan's `python`, or choose another release.",
+        )
+    offered = [canonicalize_name(extra) for extra in metadata.get_all("Provides-Extra", [])]
+    for extra in settings.extras or []:
+        if canonicalize_name(extra) not in offered:
+            raise SamerunError(
+                f"The snapshot {name!r} has no extra {extra!r}.",
+                f"Did you mean {nearest(extra, offered)!r}?"
+                if offered
+                else "It has none: remove `extras`.",
+            )

@@ -1,0 +1,74 @@
+"""An image's Python as packaging sees it, worked out without running it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from packaging import tags
+from packaging.requirements import Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+
+from samerun.formats.document import Platform
+from samerun.lock.recipe import GLIBC, MACHINES
+
+_MANYLINUX_ALIASES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+
+
+@dataclass(frozen=True)
+class Target:
+    python: str  # as the plan has it
+    platform: Platform
+    full_version: str
+
+    def __str__(self) -> str:
+        return f"Python {self.python} on {self.platform}"
+
+    def applies(self, requirement: Requirement, extras: Iterable[str] = ()) -> bool:
+        marker = requirement.marker
+        return not marker or any(
+            marker.evaluate(self._markers | {"extra": e}) for e in ("", *extras)
+        )
+
+    def satisfies(self, requires_python: str | None) -> bool:
+        try:
+            return SpecifierSet(requires_python or "").contains(self.full_version, prereleases=True)
+        except InvalidSpecifier:
+            return True  # as pip does
+
+    def rank(self, wheel_tags: Iterable[tags.Tag]) -> int | None:
+        """Lower fits better; None does not fit."""
+        return min((self._ranks[tag] for tag in wheel_tags if tag in self._ranks), default=None)
+
+    @cached_property
+    def _ranks(self) -> dict[tags.Tag, int]:
+        machine = MACHINES[self.platform]
+        policies = [
+            policy
+            for minor in range(GLIBC[1], 4, -1)
+            for policy in (f"manylinux_2_{minor}", _MANYLINUX_ALIASES.get(minor))
+            if policy
+        ]
+        platforms = [f"{policy}_{machine}" for policy in (*policies, "linux")]
+        version = (3, int(self.python.split(".")[1]))
+        abi = f"cp3{version[1]}"
+        ordered = [
+            *tags.cpython_tags(version, [abi], platforms),
+            *tags.compatible_tags(version, abi, platforms),
+        ]
+        return {tag: rank for rank, tag in enumerate(ordered)}
+
+    @cached_property
+    def _markers(self) -> dict[str, str]:
+        return {
+            "implementation_name": "cpython",
+            "implementation_version": self.full_version,
+            "os_name": "posix",
+            "platform_machine": MACHINES[self.platform],
+            "platform_python_implementation": "CPython",
+            "platform_release": "0",
+            "platform_system": "Linux",
+            "platform_version": "",
+            "python_full_version": self.full_version,
+            "python_version": ".".join(self.python.split(".")[:2]),
+            "sys_platform": "linux",
+        }

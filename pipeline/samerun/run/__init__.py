@@ -1,0 +1,1 @@
+"""Execute cells and turn what happened into verdicts."""

@@ -1,0 +1,123 @@
+"""Execute one cell."""
+
+import time
+from datetime import UTC, datetime
+
+from samerun import __version__, harness
+from samerun.formats.locks import Source
+from samerun.formats.verdict import Cell, Identity, RunRecord, Verdict
+from samerun.image.oci import Image
+from samerun.judge import judge, search_messages
+from samerun.run.reports import PYTEST_REPORT, Report, read_report
+from samerun.run.result import CellResult
+from samerun.run.subjects import VENV, Subject
+from samerun.run.workdir import Workdir
+from samerun.runtime.sandbox import Job, JobResult
+from samerun.tree import File, Tree, files_of, found_in, placed_in
+from samerun.workbench import Workbench
+
+
+def cell_job(
+    bench: Workbench, identity: Identity, image: Image, subject: Subject, workdir: Workdir
+) -> Job:
+    files = subject.installed | placed_in("src", workdir.tree)
+    command = identity.arguments
+    if identity.kind == "pytest":
+        files[f"{subject.site_packages}/{harness.PLUGIN}"] = bench.harness[harness.PLUGIN]
+        command = [
+            *(f"/{VENV}/bin/python", "-m", "pytest", "-p", harness.PLUGIN.removesuffix(".py")),
+            *("--rootdir=/src", f"--samerun-report=/{PYTEST_REPORT}"),
+            f"--samerun-modules={','.join(workdir.modules)}",
+            *identity.arguments,
+        ]
+    return Job(
+        image, files, command, identity.environment, identity.limits, collect=("/out", "/run")
+    )
+
+
+def execute(
+    bench: Workbench,
+    cell: Cell,
+    identity: Identity,
+    job: Job,
+    source: Source,
+    subject: Subject,
+    workdir: Workdir,
+) -> CellResult:
+    started, clock = datetime.now(UTC), time.monotonic()
+    result = bench.sandbox.run(job)
+    seconds = time.monotonic() - clock
+    report = read_report(identity.kind, result)
+    verdict = _conclude(identity, result, report, workdir)
+    record = RunRecord(
+        identity=identity.digest(),
+        verdict=verdict.digest() if isinstance(verdict, Verdict) else None,
+        error=verdict if isinstance(verdict, str) else None,
+        started=started.isoformat(timespec="seconds").replace("+00:00", "Z"),
+        seconds=round(seconds, 3),
+        runtime=bench.sandbox.runtime().description,
+        kernel=bench.sandbox.runtime().kernel,
+        samerun=__version__,
+        exit_status=result.status,
+        messages=report.messages,
+        warnings=[],
+        asserted=_asserted(source),
+        wheel=subject.wheel[0] if subject.wheel else None,
+        wheel_sha256=subject.wheel[1].sha256 if subject.wheel else None,
+        snapshot_folders=workdir.folders,
+        imports={
+            module: file
+            for module, file in report.imports.items()
+            if _is_top(module, report.imports)
+        },
+    )
+    files = files_of(found_in("out", result.files))
+    return CellResult(
+        cell, identity, verdict if isinstance(verdict, Verdict) else None, record, result.log, files
+    )
+
+
+def _conclude(
+    identity: Identity, result: JobResult, report: Report, workdir: Workdir
+) -> Verdict | str:
+    """The verdict, or why there is none."""
+    if report.error:
+        return report.error
+    for module, file in report.imports.items():
+        if workdir.impostor(module, file):
+            return f"{module} was imported from {file}, which is not the snapshot's"
+    matches = search_messages(report.tests, report.messages, identity.expectations)
+    judgement = judge(report.tests, matches, identity.expectations)
+    if judgement.error:
+        return judgement.error
+    outputs: dict[str, str] = {}
+    for declared in identity.outputs:
+        found = _under(declared, found_in("out", result.files))
+        if not found:
+            return f"it did not write the declared output /out/{declared}"
+        for path, node in found.items():
+            if not isinstance(node, File):
+                return f"the declared output /out/{path} is a link"
+            outputs[path] = f"sha256:{node.sha256}"
+    return Verdict(
+        identity=identity,
+        status="unexpected" if judgement.surprises else "as-expected",
+        tests=report.tests,
+        matches=matches,
+        outputs=outputs,
+    )
+
+
+def _under(declared: str, out: Tree) -> Tree:
+    return {path: node for path, node in out.items() if f"{path}/".startswith(f"{declared}/")}
+
+
+def _is_top(module: str, imports: dict[str, str]) -> bool:
+    """Not simply a name without a dot: a namespace package has no file."""
+    parts = module.split(".")
+    return not any(".".join(parts[:length]) in imports for length in range(1, len(parts)))
+
+
+def _asserted(source: Source) -> list[str]:
+    whole = ["commit" if source.commit else "archive"] if source.archive_asserted else []
+    return whole + [f"blob {path}" for path, blob in source.blobs.items() if blob.asserted]

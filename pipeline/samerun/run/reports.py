@@ -1,0 +1,133 @@
+"""Read each test's outcome from what a cell left. Anything short of a whole run is an error."""
+
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Literal
+from xml.etree.ElementTree import Element, ParseError
+
+from pydantic import ValidationError
+
+from samerun.formats.document import Model, Outcome
+from samerun.judge import FAILURES
+from samerun.runtime.sandbox import JobResult
+from samerun.text import some
+from samerun.tree import File
+
+PYTEST_REPORT = "run/pytest.jsonl"
+JUNIT_REPORT = "out/junit.xml"
+COMMAND_TEST = "command"
+MAX_REPORT_BYTES = 512 * 2**20
+
+_LONGEST_MESSAGE = 16_000
+_SEVERITY = ["passed", "xpassed", "skipped", "xfailed", "error", "failed"]
+_PYTEST_EXITS = {
+    2: "pytest was interrupted",
+    3: "pytest had an internal error",
+    4: "pytest could not use its arguments or settings",
+    5: "pytest collected no tests",
+}
+
+
+@dataclass
+class Report:
+    tests: dict[str, Outcome] = field(default_factory=dict)
+    messages: dict[str, str] = field(default_factory=dict)
+    imports: dict[str, str] = field(default_factory=dict)
+    error: str | None = None
+
+    def add(self, test: str, outcome: Outcome, message: str) -> None:
+        """Of two results under one id, the worse one counts."""
+        if test not in self.tests or _SEVERITY.index(outcome) > _SEVERITY.index(self.tests[test]):
+            self.tests[test] = outcome
+            if message:
+                self.messages[test] = message
+
+    def account_for_exit(self, result: JobResult) -> None:
+        if result.status and not set(FAILURES).intersection(self.tests.values()):
+            said = result.log_tail(_LONGEST_MESSAGE).rstrip()
+            self.add(COMMAND_TEST, "failed", f"{said}\nexit status {result.status}".lstrip())
+
+
+class _Event(Model):
+    event: Literal["collected", "collection-error", "test", "finished"]
+    id: str = ""
+    ids: list[str] | None = None
+    outcome: Outcome = "error"
+    message: str = ""
+    imports: dict[str, str] | None = None
+
+
+def read_report(kind: Literal["pytest", "command"], result: JobResult) -> Report:
+    file = result.files.get(PYTEST_REPORT if kind == "pytest" else JUNIT_REPORT)
+    if result.broke_down:
+        return Report(error=result.broke_down)
+    if isinstance(file, File) and file.size > MAX_REPORT_BYTES:
+        return Report(error="its report is larger than 512 MiB")
+    if kind == "pytest":
+        report = _from_pytest(file.read() if isinstance(file, File) else b"", result.status)
+    elif isinstance(file, File):
+        report = _from_junit(file.read())
+    elif file:
+        return Report(error=f"/{JUNIT_REPORT} is a link")
+    else:
+        report = Report({} if result.status else {COMMAND_TEST: "passed"})
+    if not report.error:
+        report.account_for_exit(result)
+    return report
+
+
+def _from_pytest(lines: bytes, status: int | None) -> Report:
+    report = Report()
+    collected: list[str] = []
+    broken: list[str] = []
+    finished = False
+    for line in io.BytesIO(lines):
+        try:
+            event = _Event.model_validate_json(line)
+        except ValidationError:
+            return Report(error="pytest's report is damaged")
+        if event.event == "test":
+            report.add(event.id, event.outcome, event.message)
+        elif event.event == "collection-error":
+            broken.append(event.id or ".")
+        collected += event.ids or []
+        report.imports |= event.imports or {}
+        finished |= event.event == "finished"
+    if broken:
+        report.error = f"pytest could not collect {some(broken)}"
+    elif silent := [test for test in dict.fromkeys(collected) if test not in report.tests]:
+        report.error = f"pytest ended without an outcome for {some(silent, 3)}"
+    elif status not in (0, 1):
+        report.error = _PYTEST_EXITS.get(status or 0, f"pytest ended with exit status {status}")
+    elif not finished:
+        report.error = "pytest did not run to its end"
+    return report
+
+
+def _from_junit(document: bytes) -> Report:
+    from defusedxml.ElementTree import fromstring
+
+    report = Report()
+    try:
+        cases = list(fromstring(document).iter("testcase"))
+    except (ParseError, ValueError, LookupError) as error:
+        return Report(error=f"/{JUNIT_REPORT} cannot be read: {error}")
+    if not cases:
+        return Report(error=f"/{JUNIT_REPORT} lists no test")
+    for case in cases:
+        test = "::".join(filter(None, (case.get("classname"), case.get("name"))))
+        report.add(test, "passed", "")
+        for outcome, message in _junit_results(case):
+            if (outcome, message) == ("error", "collection failure"):  # pytest's words
+                report.error = f"the command could not collect {test}"
+            report.add(test, outcome, message[:_LONGEST_MESSAGE])
+    return report
+
+
+def _junit_results(case: Element) -> Iterator[tuple[Outcome, str]]:
+    outcomes: dict[str, Outcome] = {"failure": "failed", "error": "error", "skipped": "skipped"}
+    for child in case:
+        if outcome := outcomes.get(child.tag):
+            expected = child.get("type") == "pytest.xfail"
+            yield "xfailed" if expected else outcome, child.get("message") or child.text or ""

@@ -1,0 +1,93 @@
+"""Lay out /src so that whichever copy of a module is imported, it is the snapshot's."""
+
+from dataclasses import dataclass
+
+from samerun.errors import SamerunError
+from samerun.formats.verdict import Cell
+from samerun.run.subjects import Subject
+from samerun.sources.shape import check_names
+from samerun.tree import File, Link, Tree, files_of, folders_of
+
+_MODULE_SUFFIXES = (".py", ".so")
+
+
+@dataclass(frozen=True)
+class Workdir:
+    tree: Tree  # by path from /src
+    modules: list[str]  # the snapshot's top-level modules
+    folders: list[str]  # from which the snapshot's code may be imported
+    _own: frozenset[str]
+
+    def impostor(self, module: str, file: str) -> bool:
+        """Whether a module that the snapshot provides was imported from another file in /src."""
+        stem = module.replace(".", "/")
+        provided = not self._own.isdisjoint((f"{stem}.py", f"{stem}/__init__.py"))
+        ours = any(file.removeprefix(f"{folder}/") in self._own for folder in self.folders)
+        return provided and file.startswith("/src/") and not ours
+
+
+def lay_out(cell: Cell, subject: Subject, inputs: Tree) -> Workdir:
+    importable = subject.importable
+    tree = dict(subject.source_tree)
+    folders = [f"/{subject.site_packages}"] if importable else ["/src"]
+    # The source tree comes before the installed copy on the import path, and lacks what the
+    # build made: extensions, generated modules. So the wheel's files are laid over their twins.
+    for root in _twin_roots(subject.source_tree, importable):
+        present = {
+            path.removeprefix(root).partition("/")[0] for path in tree if path.startswith(root)
+        }
+        tree |= {
+            root + path: node
+            for path, node in importable.items()
+            if (path.partition("/")[0] in present or "/" not in path)
+            and not isinstance(tree.get(root + path), Link)
+            and not _same_bytes(tree.get(root + path), node)
+        }
+        folders.append(f"/src/{root}".rstrip("/"))
+
+    for path, node in inputs.items():
+        theirs = subject.source_tree.get(path) or (
+            importable.get(path) if path.endswith(_MODULE_SUFFIXES) else None
+        )
+        if theirs and not _same_bytes(theirs, node):
+            raise SamerunError(
+                f"The input {path} of the check {cell.check!r} would replace a different file of "
+                f"the snapshot {cell.snapshot!r}.",
+                "Rename the input, or take it out of `inputs`.",
+            )
+    tree = inputs | tree
+    check_names(
+        f"The check {cell.check!r} on the snapshot {cell.snapshot!r}", tree, "Rename the input."
+    )
+    modules = {
+        path.partition("/")[0].partition(".")[0]
+        for path in importable
+        if path.endswith(_MODULE_SUFFIXES)
+    }
+    return Workdir(tree, sorted(filter(str.isidentifier, modules)), folders, frozenset(importable))
+
+
+def _twin_roots(source_tree: Tree, importable: Tree) -> list[str]:
+    """The folders, such as "" or "src/", in which the wheel's modules have their sources."""
+    modules = {path: file for path, file in files_of(importable).items() if path.endswith(".py")}
+    candidates = [
+        "",
+        *(f"{folder}/" for folder in sorted(folders_of(source_tree)) if "/" not in folder),
+    ]
+    return [
+        root
+        for root in candidates
+        if any(
+            root + path in source_tree
+            and (
+                root in ("", "src/") or (file.size and _same_bytes(source_tree[root + path], file))
+            )
+            for path, file in modules.items()
+        )
+    ]
+
+
+def _same_bytes(one: File | Link | None, other: File | Link) -> bool:
+    if isinstance(one, File) and isinstance(other, File):
+        return one.sha256 == other.sha256
+    return one == other

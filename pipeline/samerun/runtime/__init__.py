@@ -1,0 +1,1 @@
+"""Run one command in one image, on Docker or on bubblewrap."""

@@ -1,0 +1,149 @@
+"""Cells in Linux namespaces, with no daemon and no privileges."""
+
+import os
+import re
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+from samerun.cache import Cache
+from samerun.errors import SamerunError
+from samerun.formats.verdict import Limits
+from samerun.image.oci import Image
+from samerun.once import Memo
+from samerun.runtime.protocol import (
+    ERROR_BYTES,
+    HEADROOM_MIB,
+    HOST_NAME,
+    USER_ID,
+    WRITABLE,
+    Container,
+    RuntimeUnavailable,
+)
+from samerun.runtime.rootfs import unpacked
+from samerun.tree import CHUNK
+
+_NOBODY = 65534
+_BECOME_NOBODY = (
+    f"import os, sys; os.setgroups([]); os.setgid({_NOBODY}); os.setuid({_NOBODY});"
+    "os.execve(sys.argv[1], sys.argv[1:], {})"
+)
+_ISOLATION = [
+    *("--unshare-user", "--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts"),
+    *("--unshare-cgroup-try", "--disable-userns", "--cap-drop", "ALL", "--clearenv"),
+    *("--uid", str(USER_ID), "--gid", str(USER_ID), "--hostname", HOST_NAME),
+    *("--die-with-parent", "--new-session", "--as-pid-1", "--chdir", "/"),
+]
+
+
+class Bubblewrap:
+    def __init__(self, cache: Cache, program: Path, version: str) -> None:
+        self.description = f"bubblewrap {version}"
+        self.kernel = os.uname().release
+        self._cache = cache
+        self._program = program.resolve()
+        self._roots = Memo[Path]()
+        self._probe()
+
+    def start(self, image: Image, command: list[str], limits: Limits) -> Container:
+        root = self._roots.get(image.digest, lambda: self._unpack(image))
+        mounts = ["--proc", "/proc", "--dev", "/dev"]
+        for folder in WRITABLE:
+            room = (limits.disk_mib + HEADROOM_MIB) * 2**20
+            mounts += ["--size", str(room), "--tmpfs", folder]
+        # Only since Linux 5.14 does the limit on processes count each user namespace apart.
+        kernel = [int(number) for number in re.findall(r"\d+", self.kernel)[:2]]
+        cap = ["--cap-processes"] if kernel >= [5, 14] else []
+        return _Process(
+            self._command(root, [*mounts, "--remount-ro", "/dev", "--", *command, *cap])
+        )
+
+    def _command(self, root: Path, arguments: list[str]) -> list[str]:
+        if os.geteuid() != 0:
+            return [str(self._program), *_ISOLATION, "--ro-bind", str(root), "/", *arguments]
+        # A user namespace would only rename root, who would still own /dev/null and much of /proc.
+        # So an outer step shows the image where `nobody` can reach it, and becomes that user.
+        prefix = self._program.parent.parent
+        return [
+            *(str(self._program), "--die-with-parent", "--dev-bind", "/", "/"),
+            *("--tmpfs", "/dev/shm", "--ro-bind", str(root), "/dev/shm/root"),
+            *("--ro-bind", str(prefix), "/dev/shm/bwrap", "--"),
+            *(sys.executable, "-I", "-S", "-c", _BECOME_NOBODY),
+            f"/dev/shm/bwrap/{self._program.relative_to(prefix)}",
+            *(*_ISOLATION, "--ro-bind", "/dev/shm/root", "/", *arguments),
+        ]
+
+    def _unpack(self, image: Image) -> Path:
+        name = image.digest.removeprefix("sha256:")
+        root = unpacked(self._cache, name, image.tree, image.spec.recipe.folders)
+        for folder in {"/proc", "/dev", *WRITABLE} - {"/dev/shm"}:
+            # bubblewrap would follow a link here while it can still see the host.
+            if os.path.realpath(f"{root}{folder}") != f"{root.resolve()}{folder}":
+                raise SamerunError(
+                    f"The image has a link in place of {folder}.", "Run `samerun lock --update`."
+                )
+        return root
+
+    def _probe(self) -> None:
+        """Make the namespaces once around a program that does not exist."""
+        empty = self._cache.scratch / "probe"
+        (empty / "proc").mkdir(parents=True)
+        empty.chmod(0o755)
+        command = self._command(empty, ["--proc", "/proc", "--", "/samerun-probe"])
+        said = subprocess.run(command, capture_output=True, text=True, env={}).stderr.strip()
+        if "execvp /samerun-probe" not in said:
+            raise RuntimeUnavailable(
+                f"This system does not let bubblewrap make a user namespace: {said}",
+                "Start Docker, or allow user namespaces. On Ubuntu 24.04 and later: "
+                "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. Elsewhere: "
+                "`sudo sysctl user.max_user_namespaces=10000`, and on Debian also "
+                "`kernel.unprivileged_userns_clone=1`. Inside a container, run it privileged.",
+            )
+
+
+class _Process:
+    def __init__(self, command: list[str]) -> None:
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(
+            command,
+            bufsize=CHUNK,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=pipe,
+            env={},
+            start_new_session=True,
+        )
+        assert self._process.stdin and self._process.stdout
+        self._input = self._process.stdin
+        self.output: IO[bytes] = self._process.stdout
+        self._errors = b""
+        self._listener = threading.Thread(target=self._keep_errors, daemon=True)
+        self._listener.start()
+
+    def write(self, data: bytes) -> None:
+        try:
+            self._input.write(data)
+            self._input.flush()
+        except ValueError:
+            raise BrokenPipeError from None
+
+    def kill(self) -> None:
+        self._process.kill()
+
+    def close(self) -> str:
+        self.kill()
+        self._process.wait()
+        self.output.close()
+        with suppress(OSError):
+            self._input.close()
+        self._listener.join()
+        return self._errors.decode(errors="replace")
+
+    def _keep_errors(self) -> None:
+        assert self._process.stderr
+        with self._process.stderr as stream:
+            while chunk := stream.read(ERROR_BYTES):
+                self._errors = (self._errors + chunk)[-ERROR_BYTES:]

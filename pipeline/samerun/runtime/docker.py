@@ -1,0 +1,194 @@
+"""Cells on a Docker engine. Nothing is mounted, so the engine may be on another machine."""
+
+import io
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import IO, Any
+
+import docker
+from docker.errors import APIError, DockerException, NotFound
+from docker.types import LogConfig
+from docker.utils.socket import STDOUT, SocketError, frames_iter
+
+from samerun.formats.image import SPEC_LABEL
+from samerun.formats.verdict import Limits
+from samerun.image.oci import Image, archive_chunks
+from samerun.once import Memo
+from samerun.runtime.protocol import (
+    ERROR_BYTES,
+    HEADROOM_MIB,
+    HOST_NAME,
+    USER_ID,
+    WRITABLE,
+    Container,
+    RuntimeUnavailable,
+)
+from samerun.tree import CHUNK
+
+_API_SECONDS = 600
+_GREETING_SECONDS = 5
+
+
+@contextmanager
+def _engine_errors(doing: str) -> Iterator[None]:
+    try:
+        yield
+    except (DockerException, OSError) as error:
+        raise RuntimeUnavailable(
+            f"Docker could not {doing}: {error}",
+            "Check that `docker info` works, or use `--runtime bubblewrap`.",
+        ) from None
+
+
+class Docker:
+    def __init__(self) -> None:
+        with _engine_errors("be reached"):
+            self._api = docker.from_env(timeout=_GREETING_SECONDS, max_pool_size=64).api
+            engine = self._api.version()
+        if engine["Os"] != "linux":
+            raise RuntimeUnavailable(
+                "The Docker engine does not run Linux containers.", "Switch it to Linux containers."
+            )
+        self._api.timeout = _API_SECONDS
+        self.description = f"docker {engine['Version']}"
+        self.kernel: str = engine.get("KernelVersion", "unknown")
+        self._loaded = Memo[str]()
+
+    def start(self, image: Image, command: list[str], limits: Limits) -> Container:
+        image_id = self._loaded.get(image.digest, lambda: self._load(image))
+        room = f"size={limits.disk_mib + HEADROOM_MIB}m"
+        memory = f"{limits.memory_mib + limits.disk_mib + 2 * HEADROOM_MIB}m"
+        with _engine_errors("create a container"):
+            container = self._api.create_container(
+                image_id,
+                command,
+                hostname=HOST_NAME,
+                user=f"{USER_ID}:{USER_ID}",
+                stdin_open=True,  # which closes when we go away, and that ends the launcher
+                use_config_proxy=False,
+                host_config=self._api.create_host_config(
+                    auto_remove=True,
+                    init=False,
+                    network_mode="none",
+                    # Docker would otherwise copy the host's resolv.conf.
+                    dns=["127.0.0.1"],
+                    dns_search=["."],
+                    dns_opt=["ndots:1"],
+                    read_only=True,
+                    cap_drop=["ALL"],
+                    security_opt=["no-new-privileges"],
+                    tmpfs=dict.fromkeys(
+                        WRITABLE, f"rw,exec,mode=755,uid={USER_ID},gid={USER_ID},{room}"
+                    )
+                    | {"/sys": "ro"},
+                    mem_limit=memory,
+                    memswap_limit=memory,
+                    pids_limit=limits.processes + 64,
+                    log_config=LogConfig(type="none"),
+                ),
+            )["Id"]
+        with _engine_errors("start a container"):
+            try:
+                streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
+                attached = _Attached(
+                    self._api, container, self._api.attach_socket(container, streams)
+                )
+                self._api.start(container)
+            except BaseException:
+                _remove(self._api, container)
+                raise
+        return attached
+
+    def images(self) -> dict[str, int]:
+        """The size of each image that samerun loaded, by id."""
+        with _engine_errors("list images"):
+            listed = self._api.images(filters={"label": SPEC_LABEL, "reference": "samerun"})
+        return {image["Id"]: image["Size"] for image in listed}
+
+    def remove_image(self, image_id: str) -> bool:
+        """False if a container still uses it."""
+        with _engine_errors("remove an image"):
+            try:
+                self._api.remove_image(image_id)
+            except APIError as error:
+                if error.status_code not in (404, 409):
+                    raise
+                return error.status_code == 404
+        return True
+
+    def _load(self, image: Image) -> str:
+        with _engine_errors("load an image"):
+            if not self._find(image):
+                for event in self._api.load_image(archive_chunks(image)):
+                    if "error" in event:
+                        raise DockerException(event["error"])
+            if image_id := self._find(image):
+                return image_id
+            raise DockerException(f"it does not know {image.digest} after loading it")
+
+    def _find(self, image: Image) -> str | None:
+        # By digest, never by tag. The classic store goes by the config's, containerd's by the manifest's.
+        for image_id in (image.config_digest, image.digest):
+            with suppress(NotFound):
+                self._api.inspect_image(image_id)
+                return image_id
+        return None
+
+
+def _remove(api: docker.APIClient, container: str) -> None:
+    # The engine may be removing it already, or be gone itself.
+    with suppress(DockerException, OSError):
+        api.remove_container(container, force=True)
+
+
+class _Streams(io.RawIOBase):
+    """Standard output, picked from the one connection that carries standard error too."""
+
+    def __init__(self, connection: Any) -> None:
+        self._frames = frames_iter(connection, tty=False)
+        self._unread = b""
+        self.errors = b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        while not self._unread:
+            try:
+                stream, data = next(self._frames)
+            except (StopIteration, SocketError, OSError):
+                return 0
+            if stream == STDOUT:
+                self._unread = data
+            else:
+                self.errors = (self.errors + data)[-ERROR_BYTES:]
+        taken, self._unread = self._unread[: len(buffer)], self._unread[len(buffer) :]
+        buffer[: len(taken)] = taken
+        return len(taken)
+
+
+class _Attached:
+    def __init__(self, api: docker.APIClient, container: str, connection: Any) -> None:
+        self._api = api
+        self._container = container
+        self._connection = connection
+        self._socket: socket.socket = getattr(connection, "_sock", connection)
+        self._socket.settimeout(None)
+        self._streams = _Streams(connection)
+        self.output: IO[bytes] = io.BufferedReader(self._streams, CHUNK)
+
+    def write(self, data: bytes) -> None:
+        self._socket.sendall(data)
+
+    def kill(self) -> None:
+        with suppress(OSError):
+            self._socket.shutdown(socket.SHUT_RDWR)
+
+    def close(self) -> str:
+        self.kill()
+        _remove(self._api, self._container)
+        # The SDK hangs its HTTP response on the socket, and that must be closed first.
+        self._connection._response.close()
+        self._socket.close()
+        return self._streams.errors.decode(errors="replace")

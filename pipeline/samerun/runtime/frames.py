@@ -1,0 +1,49 @@
+"""The host's end of the launcher's protocol. What comes out of a container is not trusted."""
+
+import json
+from collections.abc import Iterator
+from typing import IO, Any, Literal
+
+from samerun.formats.document import Model, RelativePath, Size, parse
+from samerun.tree import CHUNK, Link, Tree
+
+_LONGEST_HEADER = 2**16
+
+
+class Frame(Model):
+    kind: Literal["file", "link", "log", "data", "end"]
+    size: Size
+    path: RelativePath | None = None
+    target: str | None = None
+    channel: int | None = None
+    status: int | None = None
+    limit: Literal["seconds", "memory_mib", "disk_mib", "log_mib", "processes"] | None = None
+    complaint: str | None = None
+
+
+def header(**fields: Any) -> bytes:
+    return json.dumps(fields).encode() + b"\n"
+
+
+def file_frames(tree: Tree) -> Iterator[bytes]:
+    """The tree in path order, in pieces large enough to send cheaply."""
+    pending = bytearray()
+    for path, node in sorted(tree.items()):
+        if isinstance(node, Link):
+            pending += header(kind="link", path=path, target=node.target)
+            continue
+        pending += header(kind="file", path=path, size=node.size, executable=node.executable)
+        for chunk in node.chunks():
+            pending += chunk
+            if len(pending) >= CHUNK:
+                yield bytes(pending)
+                pending.clear()
+    yield bytes(pending)
+
+
+def read_frame(stream: IO[bytes]) -> Frame:
+    """Raises EOFError or Malformed."""
+    line = stream.readline(_LONGEST_HEADER)
+    if not line.endswith(b"\n"):
+        raise EOFError
+    return parse(Frame, line)

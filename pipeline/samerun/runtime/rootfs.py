@@ -1,0 +1,81 @@
+"""An image as a folder in the cache, for bubblewrap to mount."""
+
+import hashlib
+import os
+import shutil
+import stat
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from samerun.cache import Cache, recall, remember, stamp
+from samerun.image.layer import FILE_TIME
+from samerun.tree import File, Link, Tree, folders_of
+
+
+def unpacked(
+    cache: Cache, name: str, read_tree: Callable[[], Tree], empty_folders: Sequence[str] = ()
+) -> Path:
+    """The folder `name`, holding exactly the tree. One that was changed is made again."""
+    root = cache.root / "roots" / name
+    stamp_file = root.with_suffix(".stamp")
+    with cache.lock(f"root-{name}"):
+        if not cache.rehash and root.is_dir() and recall(stamp_file) == _stamp(root):
+            return root
+        tree = read_tree()
+        folders = folders_of([*tree, *(f"{folder}/" for folder in empty_folders)])
+        if not (root.is_dir() and _holds(root, tree, folders)):
+            fresh = Path(tempfile.mkdtemp(dir=cache.scratch))
+            _write(fresh, tree, folders)
+            shutil.rmtree(root, ignore_errors=True)
+            root.parent.mkdir(exist_ok=True)
+            fresh.rename(root)
+        remember(stamp_file, _stamp(root))
+    return root
+
+
+def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
+    for entry in os.scandir(folder):
+        yield entry
+        if entry.is_dir(follow_symlinks=False):
+            yield from _entries(entry.path)
+
+
+def _stamp(root: Path) -> str:
+    stamps = [stamp(entry.stat(follow_symlinks=False)) for entry in _entries(str(root))]
+    return hashlib.sha256("\n".join([stamp(root.stat()), *sorted(stamps)]).encode()).hexdigest()
+
+
+def _holds(root: Path, tree: Tree, folders: set[str]) -> bool:
+    found = {entry.path[len(str(root)) + 1 :]: entry for entry in _entries(str(root))}
+    return found.keys() == tree.keys() | folders and all(
+        _is(entry, tree.get(path)) for path, entry in found.items()
+    )
+
+
+def _is(entry: os.DirEntry[str], node: File | Link | None) -> bool:
+    mode = entry.stat(follow_symlinks=False).st_mode
+    if node is None:
+        return mode == stat.S_IFDIR | 0o755
+    if isinstance(node, Link):
+        return entry.is_symlink() and os.readlink(entry) == node.target
+    if mode != stat.S_IFREG | node.mode:
+        return False
+    with open(entry, "rb", buffering=0) as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest() == node.sha256
+
+
+def _write(root: Path, tree: Tree, folders: set[str]) -> None:
+    """Folders come first and nothing is overwritten, so no link is ever followed."""
+    root.chmod(0o755)
+    for folder in sorted(folders):
+        os.mkdir(f"{root}/{folder}")
+        os.chmod(f"{root}/{folder}", 0o755)
+    for path, node in tree.items():
+        if isinstance(node, Link):
+            os.symlink(node.target, f"{root}/{path}")
+            continue
+        with open(f"{root}/{path}", "xb") as stream:
+            stream.writelines(node.chunks())
+            os.chmod(stream.fileno(), node.mode)
+        os.utime(f"{root}/{path}", (FILE_TIME, FILE_TIME))

@@ -1,0 +1,195 @@
+"""Run jobs in containers, a few at a time, and leave none behind."""
+
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from samerun.formats.document import Malformed
+from samerun.formats.verdict import Limits
+from samerun.image.oci import Image
+from samerun.runtime.frames import Frame, file_frames, header, read_frame
+from samerun.runtime.protocol import WRITABLE, Container, Runtime
+from samerun.sources.shape import MAX_FILES
+from samerun.tree import File, Link, Spool, Tree, read_exactly
+
+_MIB = 2**20
+# Time for files to go in and come out, after which a silent launcher counts as hung.
+_TRANSFER_SECONDS = 600
+_LIMIT_WORDS = {
+    "seconds": "it timed out after {} s (`timeout`)",
+    "memory_mib": "it used more than {} MiB of memory (`memory_mib`)",
+    "disk_mib": "its files grew past {} MiB (`disk_mib`)",
+    "log_mib": "it printed more than {} MiB (`log_mib`)",
+    "processes": "it ran more than {} processes and threads (`processes`)",
+}
+
+Send = Callable[[int, bytes], None]
+
+
+class Conversation(Protocol):
+    """Bytes to and from a running job, on numbered channels. Empty bytes close a channel."""
+
+    def begin(self, send: Send) -> None: ...
+
+    def hear(self, channel: int | None, data: bytes) -> None:
+        """`channel` is None for the job's log."""
+
+
+@dataclass(frozen=True)
+class Job:
+    image: Image
+    files: Tree  # by path from the container's root
+    command: list[str]
+    environment: dict[str, str]
+    limits: Limits
+    collect: tuple[str, ...] = ("/out",)
+    options: dict[str, Any] = field(default_factory=dict)  # more for the launcher's start frame
+    conversation: Conversation | None = None
+
+
+@dataclass(frozen=True)
+class JobResult:
+    files: Tree
+    log: File
+    status: int | None  # negative for a signal
+    broke_down: str | None  # why the command did not run to an end of its own
+
+    def log_tail(self, most: int) -> str:
+        skipped = max(self.log.size - most, 0)
+        with open(self.log.holder, "rb") as stream:
+            stream.seek(self.log.offset + skipped)
+            return stream.read(self.log.size - skipped).decode(errors="replace")
+
+
+class Stopped(Exception):
+    """The sandbox was closed while a thread still wanted it."""
+
+
+class Sandbox:
+    def __init__(
+        self, runtime: Callable[[], Runtime], launcher: File, scratch: Path, jobs: int
+    ) -> None:
+        self.runtime = runtime
+        self._launcher = launcher
+        self._scratch = scratch
+        self._jobs = jobs
+        self._slots = threading.Semaphore(jobs)
+        self._running: set[Container] = set()
+        self._stopped = False
+
+    def run(self, job: Job) -> JobResult:
+        with self._container(job) as container:
+            feeder = threading.Thread(target=_feed, args=(container, job), daemon=True)
+            watchdog = threading.Timer(job.limits.seconds + _TRANSFER_SECONDS, container.kill)
+            watchdog.daemon = True
+            feeder.start()
+            watchdog.start()
+            try:
+                files, log, ending = self._gather(container, job)
+            finally:
+                watchdog.cancel()
+                errors = container.close().strip()
+        if self._stopped:
+            raise Stopped
+        if isinstance(ending, str):
+            return JobResult({}, log, None, f"{ending}: {errors}" if errors else ending)
+        return JobResult(files, log, ending.status, _breakdown(ending, job.limits))
+
+    def stop(self) -> None:
+        """End every job, and wait until its container is gone."""
+        self._stopped = True
+        for container in list(self._running):
+            container.kill()
+        for _ in range(self._jobs):
+            self._slots.acquire()
+        self._slots.release(self._jobs)
+
+    @contextmanager
+    def _container(self, job: Job) -> Iterator[Container]:
+        python = f"/{job.image.spec.recipe.prefix}/bin/python3"
+        launcher = self._launcher.read().decode(errors="replace").replace("\0", "")
+        with self._slots:
+            if self._stopped:
+                raise Stopped
+            container = self.runtime().start(
+                job.image, [python, "-I", "-S", "-c", launcher], job.limits
+            )
+            self._running.add(container)
+            try:
+                if self._stopped:
+                    container.kill()
+                yield container
+            finally:
+                self._running.remove(container)
+
+    def _gather(self, container: Container, job: Job) -> tuple[Tree, File, Frame | str]:
+        files: Tree = {}
+        ending: Frame | str = "the container ended early"
+
+        def log_chunks(spool: Spool) -> Iterator[bytes]:
+            nonlocal ending
+            room = (job.limits.disk_mib + job.limits.log_mib) * _MIB
+            try:
+                while (frame := read_frame(container.output)).kind != "end":
+                    room -= 0 if frame.kind == "data" else frame.size
+                    if room < 0 or len(files) >= MAX_FILES:
+                        raise Malformed(f"more than {MAX_FILES:,} files, or too many bytes")
+                    content = read_exactly(container.output, frame.size)
+                    if frame.path:
+                        files[frame.path] = (
+                            Link(frame.target) if frame.target else spool.add(content)
+                        )
+                        continue
+                    for chunk in content if frame.size else [b""]:
+                        if job.conversation:
+                            job.conversation.hear(frame.channel, chunk)
+                        if frame.kind == "log":
+                            yield chunk
+                ending = frame
+            except EOFError:
+                pass
+            except Malformed as error:
+                ending = f"its files cannot be collected ({error})"
+
+        with Spool(self._scratch) as file_spool, Spool(self._scratch) as log_spool:
+            log = log_spool.add(log_chunks(file_spool))
+        return files, log, ending
+
+
+def _feed(container: Container, job: Job) -> None:
+    sending = threading.Lock()
+
+    def send(channel: int, data: bytes) -> None:
+        with sending, suppress(OSError):
+            container.write(header(kind="data", channel=channel, size=len(data)) + data)
+
+    start = {
+        "command": job.command,
+        "environment": dict(sorted(job.environment.items())),
+        "limits": job.limits.data(),
+        "writable": WRITABLE,
+        "collect": job.collect,
+    }
+    try:
+        container.write(header(kind="begin", scripts=f"/{job.image.spec.recipe.scripts}"))
+        for piece in file_frames(job.files):
+            container.write(piece)
+        with sending:
+            if job.conversation:
+                job.conversation.begin(send)
+            container.write(header(kind="start", **start, **job.options))
+    except (BrokenPipeError, ConnectionError):
+        pass  # the container has ended, and its output says why
+    except (OSError, EOFError):
+        container.kill()  # a file has gone from the cache, and the launcher would wait for it
+
+
+def _breakdown(ending: Frame, limits: Limits) -> str | None:
+    if ending.limit:
+        return _LIMIT_WORDS[ending.limit].format(getattr(limits, ending.limit))
+    if ending.status is not None and ending.status < 0:
+        return f"it crashed with signal {-ending.status}"
+    return ending.complaint

@@ -1,0 +1,1 @@
+"""Turn archives, commits, folders and patches into trees."""

@@ -1,0 +1,84 @@
+"""Read wheels, sdists and our own tars of Git commits."""
+
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+from samerun.errors import SamerunError
+from samerun.sources.shape import check_size, check_tree
+from samerun.tree import File, Link, Spool, Tree, found_in, read_chunks
+
+_NEXT_STEP = "samerun cannot use this archive. Choose another release."
+
+
+def unpack_wheel(name: str, archive: File, scratch: Path) -> Tree:
+    tree = _unpack(name, archive, scratch)
+    check_tree(name, tree, _NEXT_STEP)
+    return tree
+
+
+def unpack_source(name: str, archive: File, scratch: Path) -> Tree:
+    """The files below the archive's one top folder."""
+    tree = _unpack(name, archive, scratch)
+    check_tree(name, tree, _NEXT_STEP)
+    tops = {path.partition("/")[0] for path in tree}
+    if len(tops) != 1 or tops & tree.keys():
+        raise SamerunError(f"{name} does not have exactly one top folder.", _NEXT_STEP)
+    tree = found_in(tops.pop(), tree)
+    check_tree(name, tree, _NEXT_STEP)
+    return tree
+
+
+def _unpack(name: str, archive: File, scratch: Path) -> Tree:
+    """`archive` fills its holder, as the cache's entries do."""
+    tree: Tree = {}
+    read = _zip_members if name.endswith((".whl", ".zip")) else _tar_members
+    try:
+        with open(archive.holder, "rb") as stream, Spool(scratch) as spool:
+            for path, node in read(name, stream, spool, tree):
+                tree[path] = node
+    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
+        raise SamerunError(f"{name} cannot be unpacked: {error}.", _NEXT_STEP) from None
+    return tree
+
+
+def _zip_members(
+    name: str, stream: IO[bytes], spool: Spool, _: Tree
+) -> Iterator[tuple[str, File | Link]]:
+    with zipfile.ZipFile(stream) as archive:
+        members = [member for member in archive.infolist() if not member.is_dir()]
+        check_size(name, len(members), sum(member.file_size for member in members))
+        for member in members:
+            # Like pip, take a ZIP's links for plain files.
+            mode = member.external_attr >> 16
+            with archive.open(member) as content:
+                executable = stat.S_ISREG(mode) and bool(mode & 0o111)
+                yield member.filename, spool.add(read_chunks(content), executable)
+
+
+def _tar_members(
+    name: str, stream: IO[bytes], spool: Spool, so_far: Tree
+) -> Iterator[tuple[str, File | Link]]:
+    size = 0
+    with tarfile.open(fileobj=stream, mode="r|*", encoding="utf-8") as archive:
+        for count, member in enumerate(archive):
+            size += member.size
+            check_size(name, count, size)
+            if not member.isdir():
+                yield member.name.removeprefix("./"), tar_node(name, archive, member, spool, so_far)
+
+
+def tar_node(
+    name: str, archive: tarfile.TarFile, member: tarfile.TarInfo, spool: Spool, so_far: Tree
+) -> File | Link:
+    if member.issym() and member.linkname:
+        return Link(member.linkname)
+    if member.islnk() and (twin := so_far.get(member.linkname.removeprefix("./"))):
+        return twin
+    if member.isfile() and (content := archive.extractfile(member)):
+        return spool.add(read_chunks(content), bool(member.mode & 0o100))
+    raise SamerunError(f"{name}: {member.name} is no file, and no link to one in it.", _NEXT_STEP)

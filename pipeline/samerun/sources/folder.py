@@ -1,0 +1,122 @@
+"""Copy files out of the user's folders. What Git ignores is never read."""
+
+import os
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from samerun.errors import SamerunError
+from samerun.patterns import matches_path, select_paths
+from samerun.sources.git import git
+from samerun.sources.shape import check_size, check_tree, lfs_pointers
+from samerun.text import some
+from samerun.tree import Link, Spool, Tree, read_chunks
+
+
+def in_git(folder: Path) -> bool:
+    real = folder.resolve()
+    return any((above / ".git").exists() for above in (real, *real.parents))
+
+
+class Folder:
+    """Each file is read once, so that every check sees the same bytes of it."""
+
+    def __init__(self, root: Path, skip: Callable[[str], bool], scratch: Path) -> None:
+        self.root = root
+        self.in_git = in_git(root)
+        self._skip = skip
+        self._scratch = scratch
+        self._copied: Tree = {}
+        self._known_to_git = _ask_git(root) if self.in_git else {}
+
+    def untracked(self, tree: Tree) -> list[str]:
+        return [path for path in tree if not self._known_to_git.get(path)]
+
+    def copy(self, patterns: Sequence[str], origin: str, exclude: Sequence[str] = ()) -> Tree:
+        paths = sorted(
+            {
+                path
+                for pattern in patterns
+                for path in self._select(pattern, origin)
+                if not any(matches_path(unwanted, path) for unwanted in exclude)
+            }
+        )
+        fresh = {
+            path: os.lstat(f"{self.root}/{path}") for path in paths if path not in self._copied
+        }
+        check_size(origin, len(paths), sum(status.st_size for status in fresh.values()))
+        copied: Tree = {}
+        with Spool(self._scratch) as spool:
+            for path, status in fresh.items():
+                if stat.S_ISLNK(status.st_mode):
+                    copied[path] = Link(os.readlink(self.root / path))
+                elif stat.S_ISREG(status.st_mode):
+                    with open(f"{self.root}/{path}", "rb", buffering=0) as stream:
+                        copied[path] = spool.add(read_chunks(stream), bool(status.st_mode & 0o100))
+                elif stat.S_ISDIR(status.st_mode):
+                    raise SamerunError(
+                        f"{origin}: the submodule {path} is not checked out.",
+                        "Run `git submodule update --init --recursive`, or leave it out.",
+                    )
+                else:
+                    raise SamerunError(f"{origin}: {path} is not a plain file.", "Leave it out.")
+        if pointers := list(lfs_pointers(copied)):
+            raise SamerunError(
+                f"{origin} has a Git LFS pointer in place of a file: {some(pointers)}.",
+                "Run `git lfs pull`, or leave it out.",
+            )
+        self._copied |= copied
+        tree = {path: self._copied[path] for path in paths}
+        check_tree(origin, tree, "Rename or replace it, or leave it out.")
+        return tree
+
+    def _select(self, pattern: str, origin: str) -> list[str]:
+        candidates = self._known_to_git if self.in_git else _walk(self.root, pattern)
+        found = [path for path in select_paths(pattern, candidates) if not self._skip(path)]
+        if found:
+            return found
+        if self.in_git and os.path.lexists(self.root / pattern):
+            raise SamerunError(
+                f"{origin}: {pattern} holds only what Git ignores or samerun writes.",
+                "Such files never enter a cell. If one belongs there, `git add --force` it.",
+            )
+        raise SamerunError(
+            f"{origin}: {pattern} matches no file in {self.root}.",
+            "Check its spelling and letter case. Paths start at the plan's folder.",
+        )
+
+
+def _ask_git(root: Path) -> dict[str, bool]:
+    """Every file that exists and is not ignored, and whether Git tracks it."""
+    listing = git(root, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
+    files: dict[str, bool] = {}
+    for row in os.fsdecode(listing).split("\0")[:-1]:
+        tracked, path = row[0] != "?", row[2:].rstrip("/")
+        try:
+            is_folder = stat.S_ISDIR(os.lstat(f"{root}/{path}").st_mode)
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        if is_folder and (root / path / ".git").exists():
+            inner = _ask_git(root / path)
+            files |= {f"{path}/{name}": tracked and known for name, known in inner.items()}
+        elif not (is_folder and any((root / path).iterdir())):
+            files[path] = tracked
+    return files
+
+
+def _walk(root: Path, pattern: str, below: str = "") -> Iterator[str]:
+    """With no Git to say what is private, hidden files count only where `pattern` has the dot."""
+    wanted = [part for part in pattern.split("/") if part != "."]
+    depth = below.count("/")
+    fixed = depth < len(wanted) and "**" not in wanted[: depth + 1]
+    for entry in os.scandir(root / below):
+        if fixed and not matches_path(wanted[depth], entry.name):
+            continue
+        hidden = entry.name.startswith(".")
+        asked_for = any(part.startswith(".") and matches_path(part, entry.name) for part in wanted)
+        if entry.name == "__pycache__" or (hidden and not asked_for):
+            continue
+        if entry.is_dir(follow_symlinks=False):
+            yield from _walk(root, pattern, f"{below}{entry.name}/")
+        else:
+            yield below + entry.name

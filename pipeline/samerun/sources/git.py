@@ -1,0 +1,136 @@
+"""Ask Git for a commit's files and version, without checking anything out."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from packaging.version import InvalidVersion, Version
+
+from samerun.errors import SamerunError
+from samerun.patterns import matches_path
+from samerun.sources.shape import check_size, check_tree, lfs_pointers
+from samerun.text import some, without_secrets
+from samerun.tree import Link, Spool, Tree, read_exactly
+
+_LEAVE_OUT = "Name it in the snapshot's `exclude`, or use the project's sdist."
+# A hook that runs samerun has these set, and they would point Git at the hook's repository.
+_REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
+
+
+class GitFailed(SamerunError):
+    pass
+
+
+def git(folder: Path, *arguments: str) -> bytes:
+    try:
+        done = subprocess.run(
+            ["git", *arguments],
+            cwd=folder,
+            env=_environment(),
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+    except FileNotFoundError:
+        raise SamerunError("git is not installed.", "Install Git and try again.") from None
+    if done.returncode:
+        said = without_secrets(done.stderr.decode(errors="replace").strip())
+        raise GitFailed(
+            f"git {arguments[0]} failed: {said}", "Mend what Git reports, and try again."
+        )
+    return done.stdout
+
+
+def _environment() -> dict[str, str]:
+    kept = {key: value for key, value in os.environ.items() if key not in _REPOSITORY_VARIABLES}
+    return kept | {
+        "GIT_ALLOW_PROTOCOL": "file:git:http:https:ssh",
+        "GIT_TERMINAL_PROMPT": "0",
+        "GIT_OPTIONAL_LOCKS": "0",
+        "GIT_NO_REPLACE_OBJECTS": "1",
+    }
+
+
+def clone(url: str, relative_to: Path, scratch: Path) -> Path:
+    repository = Path(tempfile.mkdtemp(dir=scratch))
+    git(relative_to, "clone", "--bare", "--quiet", "--", url, str(repository))
+    return repository
+
+
+def find_commit(repository: Path, rev: str, url: str) -> str:
+    resolve = ("rev-parse", "--verify", "--quiet", "--end-of-options")
+    try:
+        return git(repository, *resolve, f"{rev}^{{commit}}").decode().strip()
+    except GitFailed:
+        pass
+    try:
+        # Not on any branch or tag: the head of a pull request, say.
+        git(repository, "fetch", "--quiet", "--", "origin", rev)
+        return git(repository, *resolve, "FETCH_HEAD^{commit}").decode().strip()
+    except GitFailed:
+        raise SamerunError(
+            f"{without_secrets(url)} has no tag, branch or commit {rev!r}.",
+            "Check the snapshot's `rev`.",
+        ) from None
+
+
+def describe(repository: Path, commit: str, edited: bool = False) -> str:
+    """The version that setuptools-scm would make, less the date that it adds for edits."""
+    try:
+        described = git(
+            repository, "describe", "--tags", "--long", "--abbrev=40", "--match=*[0-9]*", commit
+        )
+        tag, distance, full_id = described.decode(errors="replace").strip().rsplit("-", 2)
+        version = Version(re.sub(r"^\D*", "", tag))
+    except (GitFailed, InvalidVersion):
+        return "0.1.dev0"
+    if distance == "0" and not edited:
+        return str(version)
+    following = re.sub(r"\d+$", lambda last: str(int(last[0]) + 1), version.public.split(".dev")[0])
+    return f"{version.base_version if version.is_devrelease else following}.dev{distance}+{full_id[:10]}"
+
+
+def read_commit(
+    repository: Path, commit: str, exclude: Sequence[str], origin: str, scratch: Path
+) -> Tree:
+    """The files as committed: no export rule, filter or line ending setting touches them."""
+    listed = git(repository, "ls-tree", "-r", "-z", "--long", commit).split(b"\0")[:-1]
+    rows = (row.decode(errors="surrogateescape").split("\t", 1) for row in listed)
+    entries = {
+        path: fields.split()
+        for fields, path in rows
+        if not any(matches_path(pattern, path) for pattern in exclude)
+    }
+    if submodules := [path for path, fields in entries.items() if fields[1] == "commit"]:
+        raise SamerunError(f"{origin} has a submodule: {some(submodules)}.", _LEAVE_OUT)
+    check_size(origin, len(entries), sum(int(fields[3]) for fields in entries.values()))
+
+    tree: Tree = {}
+    command = ["git", "cat-file", "--batch"]
+    with (
+        subprocess.Popen(
+            command,
+            cwd=repository,
+            env=_environment(),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        ) as reader,
+        Spool(scratch) as spool,
+    ):
+        assert reader.stdin and reader.stdout
+        for path, (mode, _, blob, size) in entries.items():
+            reader.stdin.write(f"{blob}\n".encode())
+            reader.stdin.flush()
+            reader.stdout.readline()
+            content = read_exactly(reader.stdout, int(size))
+            if mode == "120000":
+                tree[path] = Link(b"".join(content).decode(errors="surrogateescape"))
+            else:
+                tree[path] = spool.add(content, mode == "100755")
+            reader.stdout.readline()
+    check_tree(origin, tree, _LEAVE_OUT)
+    if pointers := list(lfs_pointers(tree)):
+        raise SamerunError(f"{origin} has a Git LFS pointer: {some(pointers)}.", _LEAVE_OUT)
+    return tree

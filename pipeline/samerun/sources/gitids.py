@@ -1,0 +1,42 @@
+"""The ids that Git would give a tree's files, so that they can be held against a repository."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable
+
+from samerun.tree import File, Link, Tree, folders_of
+
+
+def blob_id(node: File | Link) -> str:
+    if isinstance(node, Link):
+        target = node.target.encode(errors="surrogateescape")
+        return _object_id("blob", len(target), [target])
+    return _object_id("blob", node.size, node.chunks())
+
+
+def tree_id(tree: Tree) -> str:
+    # Git sorts a folder as if its name ended in a slash.
+    listings: defaultdict[str, list[tuple[bytes, bytes]]] = defaultdict(list)
+
+    def enter(path: str, mode: str, object_id: str, suffix: str = "") -> None:
+        folder, _, name = path.rpartition("/")
+        entry = f"{mode} {name}\0".encode() + bytes.fromhex(object_id)
+        listings[folder].append(((name + suffix).encode(), entry))
+
+    def close(folder: str) -> str:
+        entries = b"".join(entry for _, entry in sorted(listings[folder]))
+        return _object_id("tree", len(entries), [entries])
+
+    for path, node in tree.items():
+        mode = "120000" if isinstance(node, Link) else "100755" if node.executable else "100644"
+        enter(path, mode, blob_id(node))
+    for folder in sorted(folders_of(tree), key=len, reverse=True):
+        enter(folder, "40000", close(folder), "/")
+    return close("")
+
+
+def _object_id(kind: str, size: int, chunks: Iterable[bytes]) -> str:
+    digest = hashlib.sha1(f"{kind} {size}\0".encode(), usedforsecurity=False)
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()
