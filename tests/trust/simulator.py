@@ -143,6 +143,8 @@ class Simulator:
             self._run(experiment, cell)
         for package in locks.packages(cells) if self.full else ():
             self._files[layout.package(package)] = self._archives[package.file]
+        if self.full:
+            self._files[f"{layout.TOOLS}/bubblewrap.conda"] = b"a program for the host"
         return self._files
 
     def _place(self, folder, files):
@@ -202,6 +204,8 @@ class Simulator:
                 "licenses": {"LICENSE": sha256(licence)},
                 "distribution": Distribution(name="tidy", requires=[]),
             }
+        if plan.origin(name).git:
+            fields |= {"archive": self._package("git", "tidy", "1", ".tar"), "commit": "1" * 40}
         targets = [target_name(python, self.platform) for python in plan.python]
         source = Source(targets=targets, patches=list(map(sha256, patches)), **fields)
         return LockedSnapshot(request=snapshot_request(plan, name), sources=[source])

@@ -31,11 +31,18 @@ def link_path(step: str, signer: PublicKey) -> str:
     return f"{sealing.ATTESTATIONS}/{step}.{signer.fingerprint[:8]}.link"
 
 
-def links(evidence: Evidence, sums: Mapping[str, str]) -> dict[str, dict[str, Any]]:
-    """By step. Between them, their products are the files in `sums`."""
+def export_paths(signer: PublicKey) -> list[str]:
+    return [sealing.LAYOUT, *(link_path(step, signer) for step in STEPS)]
+
+
+def links(
+    evidence: Evidence, sums: Mapping[str, str], signer: PublicKey
+) -> dict[str, dict[str, Any]]:
+    """By step. Between them, their products are the files in `sums` but for the export's own."""
     products: dict[str, dict[str, dict[str, str]]] = {step: {} for step in STEPS}
-    for path, sha256 in sums.items():
-        products[_STEP_OF_TOP_NAME.get(path.partition("/")[0], "pin")][path] = {"sha256": sha256}
+    for path in sums.keys() - export_paths(signer):
+        step = _STEP_OF_TOP_NAME.get(path.partition("/")[0], "pin")
+        products[step][path] = {"sha256": sums[path]}
     pinned = {path: products["pin"][path] for path in evidence.plan_files}
     return {
         step: {

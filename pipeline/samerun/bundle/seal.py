@@ -136,7 +136,7 @@ def _sign(
     packer.add(sealing.README, render_readme(evidence, signer, rerun_of).encode())
     packer.add(sealing.REPORT, render_report(evidence, files, signer, rerun_of).encode())
 
-    for step, link in classic.links(evidence, packer.sums).items():
+    for step, link in classic.links(evidence, packer.sums, signer).items():
         packer.add_signed(classic.link_path(step, signer), link)
     # in-toto-verify looks for the layout's signature under an id of its own making.
     keyid = SSlibKey.from_crypto(signer.material).keyid

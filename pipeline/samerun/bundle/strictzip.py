@@ -1,4 +1,4 @@
-"""Read a stranger's ZIP, if every unpacker would see the same files in it.
+"""Read a stranger's ZIP, and refuse one that unpackers could read in different ways.
 
 `zipfile` loads a directory of any size before it can be asked about limits, and does not
 compare local headers with central ones or notice bytes between entries. Hence this reader.

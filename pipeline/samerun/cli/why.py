@@ -53,13 +53,13 @@ def why(
     out.print(plain(f"{bundle} is authentic, signed by the {verified.signer}"))
     for warning in warnings:
         out.print(plain(warning, "yellow"))
-    seen: set[tuple[str, str]] = set()
+    seen: set[object] = set()
     for cell in cells:
         out.print("", *_lines([cell], "", seen), sep="\n")
 
 
-def _lines(steps: Sequence["Step"], indent: str, seen: set[tuple[str, str]]) -> Iterator["Text"]:
-    """What a digest stands for is spelled out once."""
+def _lines(steps: Sequence["Step"], indent: str, seen: set[object]) -> Iterator["Text"]:
+    """A listing that several cells share is spelled out once."""
     from samerun.cli.terminal import plain
 
     for number, step in enumerate(steps):
@@ -73,10 +73,11 @@ def _lines(steps: Sequence["Step"], indent: str, seen: set[tuple[str, str]]) -> 
             line += plain(f"  {step.note}", "bold" if step.kind in ("cell", "test") else "")
         if step.digest:
             line += plain(f"  {step.digest}", "dim")
-        if step.digest and step.steps and (step.kind, step.digest) in seen:
+        listing = (step.digest, *((inner.name, inner.digest) for inner in step.steps))
+        if step.digest and step.steps and listing in seen:
             yield line + plain("  (as above)")
             continue
         yield line
         yield from (plain(f"{indent}  | {text}") for text in rest)
         yield from _lines(step.steps, f"{indent}  ", seen)
-        seen.add((step.kind, step.digest or ""))
+        seen.add(listing)

@@ -39,10 +39,7 @@ def examine(files: PinnedFiles, platform: Platform, *, is_rerun: bool) -> Eviden
             raise files.refusal(path, "the cell is in error, which only a rerun may report")
     builds |= {build.folder: build for _, build in places.values() if build}
 
-    packages = locks.packages(cells)
-    full = any(layout.package(package) in files.sums for package in packages)
-    for package in packages if full else ():
-        files.expect(layout.package(package), package.sha256, "the lock")
+    full = _holds_packages(files, locks.packages(cells))
     return Evidence(experiment, platform, images, builds, results, full, dict(files.accounted))
 
 
@@ -51,6 +48,19 @@ def expect_bytes(files: PinnedFiles, path: str, due: bytes) -> None:
     if f"sha256:{files.account_for(path)}" != digest_of(due):
         with files.blaming(path):
             raise files.refusal(path, departure(parse_json(files.read(path)), parse_json(due)))
+
+
+def _holds_packages(files: PinnedFiles, packages: list[Package]) -> bool:
+    """A bundle holds all its packages, or none."""
+    if not any(layout.package(package) in files.sums for package in packages):
+        return False
+    for package in packages:
+        files.expect(layout.package(package), package.sha256, "the lock")
+    # No lock names these. A rerun uses one only if samerun itself pins its hash.
+    for path in files.sums:
+        if path.rpartition("/")[0] == layout.TOOLS:
+            files.account_for(path)
+    return True
 
 
 def _read_image(files: PinnedFiles, spec: ImageSpec, lock_path: str) -> Image:

@@ -27,7 +27,7 @@ def find_signer(bundle: Bundle, sums: bytes, trusted: Sequence[PublicKey]) -> Pu
 def _explain(bundle: Bundle, trusted: Sequence[PublicKey]) -> Refused:
     """The bundle is refused whatever this finds. It only chooses the words."""
     for key in trusted:
-        if any(_is_signed(bundle, path, key) for path in _export_paths(key)):
+        if any(_is_signed(bundle, path, key) for path in classic.export_paths(key)):
             cause = f"it is not what {key} signed, or {sealing.SIGNATURE} was changed"
             path, flaw = _first_flaw(bundle, key) or (sealing.SUMS, "")
             if flaw:
@@ -39,8 +39,8 @@ def _explain(bundle: Bundle, trusted: Sequence[PublicKey]) -> Refused:
 
 def _first_flaw(bundle: Bundle, key: PublicKey) -> tuple[str, str] | None:
     """The links list every file, so they can name one that a rewritten SHA256SUMS hides."""
-    known = {sealing.SUMS, sealing.SIGNATURE, *_export_paths(key)}
-    for path in _export_paths(key):
+    known = {sealing.SUMS, sealing.SIGNATURE, *classic.export_paths(key)}
+    for path in classic.export_paths(key):
         if not _is_signed(bundle, path, key):
             return path, "it was changed" if path in bundle.sizes else "it is missing"
     for step in classic.STEPS:
@@ -52,10 +52,6 @@ def _first_flaw(bundle: Bundle, key: PublicKey) -> tuple[str, str] | None:
                 return path, "it was changed"
     added = (name for name in bundle.sizes if name not in known and not sealing.is_clutter(name))
     return next(((name, "it was added") for name in added), None)
-
-
-def _export_paths(key: PublicKey) -> list[str]:
-    return [sealing.LAYOUT, *(classic.link_path(step, key) for step in classic.STEPS)]
 
 
 def _is_signed(bundle: Bundle, path: str, key: PublicKey) -> bool:

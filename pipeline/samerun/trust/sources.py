@@ -2,18 +2,14 @@
 
 import hashlib
 import re
-from contextlib import suppress
-
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
 
 from samerun.errors import SamerunError
 from samerun.experiment import Experiment, Locks
 from samerun.formats import layout
 from samerun.formats.document import Platform
-from samerun.formats.locks import ImageLock, Package, SnapshotLock, Source
+from samerun.formats.locks import ImageLock, SnapshotLock, Source
 from samerun.formats.manifest import FileEntry, LocalSource, Manifest
-from samerun.plan.model import Plan, Snapshot
+from samerun.plan.model import Plan
 from samerun.plan.parse import parse_plan
 from samerun.trust.files import PinnedFiles, refusal
 
@@ -39,8 +35,6 @@ def read_experiment(files: PinnedFiles, platform: Platform) -> Experiment:
     used = {(cell.snapshot, cell.target) for cell in plan.cells(platform)}
     for name, locked in locks.snapshots.snapshots.items():
         for source in locked.sources:
-            if cause := _departure_from_plan(plan, name, source):
-                raise files.refusal(lock_path, f"the snapshot {name!r} {cause}")
             if plan.snapshots[name].patch:
                 files.expect(layout.patch(name), source.patches[-1], lock_path)
             folder = layout.source_folder(name, locked, source)
@@ -103,41 +97,3 @@ def _git_blob_id(files: PinnedFiles, path: str) -> str:
     for chunk in files.chunks(path):
         digest.update(chunk)
     return digest.hexdigest()
-
-
-def _departure_from_plan(plan: Plan, name: str, source: Source) -> str | None:
-    """Readers believe the plan and reruns obey the lock, so the two must name the same thing."""
-    origin = plan.origin(name)
-    if len(source.patches) != len(plan.lineage(name)) - 1:
-        return "does not have the patches that the plan gives it"
-    if source.archive is None:
-        return None
-    if origin.pypi and not _is_release(source.archive, origin):
-        return f"is locked to {source.archive.file}, but the plan says {origin.pypi}"
-    if origin.sha256 and source.archive.sha256 not in origin.sha256:
-        return "is locked to an archive whose SHA-256 the plan does not give"
-    revision = (origin.rev or "").lower()
-    if re.fullmatch("[0-9a-f]{40}", revision) and source.commit != revision:
-        return f"is locked to the commit {source.commit}, but the plan says {revision}"
-    asserted = plan.snapshots[name].blobs
-    for path, blob_id in asserted.items() if isinstance(asserted, dict) else ():
-        if path in source.blobs and source.blobs[path].git != blob_id:
-            return f"has another blob id for {path} than the plan gives"
-    return None
-
-
-def _is_release(archive: Package, snapshot: Snapshot) -> bool:
-    pin = Requirement(snapshot.pypi or "")
-    claims = [(archive.name, archive.version)]
-    parse_name = parse_wheel_filename if archive.file.endswith(".whl") else parse_sdist_filename
-    with suppress(ValueError):  # Old source archives follow no rule of naming.
-        name, version = parse_name(archive.file)[:2]
-        claims.append((name, str(version)))
-    try:
-        return archive.origin == "pypi" and all(
-            canonicalize_name(name) == canonicalize_name(pin.name)
-            and pin.specifier.contains(version, prereleases=True)
-            for name, version in claims
-        )
-    except ValueError:
-        return False

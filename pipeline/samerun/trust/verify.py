@@ -7,6 +7,7 @@ Invariants:
 - Nothing from the bundle is run, not even a regular expression.
 """
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -66,13 +67,15 @@ def verify(bundle: Bundle, trusted: Sequence[PublicKey]) -> Verified:
     # 4. The same key signed each statement that follows from them.
     _check_statements(files, signer, evidence, release)
 
-    # 5. The export for in-toto-verify is ours, so it runs no stranger's command.
-    _check_export(files, signer, evidence)
-
-    # 6. There is nothing else.
+    # 5. There is nothing else, but for what people and in-toto-verify read.
+    for path in (sealing.README, sealing.REPORT, *classic.export_paths(signer)):
+        files.account_for(path)
     for path in files.sums:
         if path not in files.accounted:
             raise files.refusal(path, "nothing in the plan, locks or verdicts accounts for it")
+
+    # 6. The export for in-toto-verify is ours, so it runs no stranger's command.
+    _check_export(files, signer, evidence)
 
     return Verified(
         **vars(evidence),
@@ -107,7 +110,7 @@ def _read_release(files: PinnedFiles, signer: PublicKey) -> Release:
     with files.blaming(sealing.RELEASE):
         match parse_json(dsse.unwrap(files.read(sealing.RELEASE), signer)):
             case {"predicateType": statements.RELEASE, "predicate": predicate}:
-                return parse(Release, dsse.encode_payload(predicate))
+                return parse(Release, json.dumps(predicate).encode())
             case {"predicateType": str(kind)} if kind.startswith("urn:samerun:release:"):
                 raise NewerFormat(f"it is a {shown(kind)}, and this samerun reads format 1")
             case {"predicateType": kind}:
@@ -136,11 +139,8 @@ def _check_statements(
 
 def _check_export(files: PinnedFiles, signer: PublicKey, evidence: Evidence) -> None:
     """Links matter too: in-toto-verify takes a layout in a link's place, and runs its commands."""
-    files.account_for(sealing.README)
-    files.account_for(sealing.REPORT)
-    links = classic.links(evidence, files.accounted)
     _expect_signed(files, signer, sealing.LAYOUT, classic.root_layout(evidence, signer))
-    for step, link in links.items():
+    for step, link in classic.links(evidence, files.sums, signer).items():
         _expect_signed(files, signer, classic.link_path(step, signer), link)
 
 

@@ -1,0 +1,66 @@
+"""Write the JSON Schemas in this folder from the models: python attestations/generate.py"""
+
+from pathlib import Path
+from typing import Any
+
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import core_schema
+
+from samerun.formats.attestation import Envelope, Release
+from samerun.formats.document import Model, canonical
+from samerun.formats.image import ImageListing
+from samerun.formats.locks import ImageLock, SnapshotLock
+from samerun.formats.manifest import LocalSource, Manifest
+from samerun.formats.verdict import BuildRecord, RunRecord, Verdict
+from samerun.plan.model import Plan, _listed
+
+MODELS: dict[str, type[Model]] = {
+    "plan": Plan,
+    "image-lock": ImageLock,
+    "snapshot-lock": SnapshotLock,
+    "manifest": Manifest,
+    "local-source": LocalSource,
+    "image-listing": ImageListing,
+    "build-record": BuildRecord,
+    "verdict": Verdict,
+    "run-record": RunRecord,
+    "envelope": Envelope,
+    "release": Release,
+}
+
+
+class _AsWritten(GenerateJsonSchema):
+    """samerun never writes null, and a plan may give one value in place of a list."""
+
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        described = super().default_schema(schema)
+        return {key: value for key, value in described.items() if value is not None}
+
+    def function_before_schema(
+        self, schema: core_schema.BeforeValidatorFunctionSchema
+    ) -> JsonSchemaValue:
+        described = super().function_before_schema(schema)
+        if schema["function"]["function"] is _listed:
+            return {"anyOf": [described, described["items"]]}
+        return described
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+
+def schemas() -> dict[str, bytes]:
+    return {
+        f"{name}.schema.json": canonical(
+            model.model_json_schema(schema_generator=_AsWritten)
+            | {"$schema": _AsWritten.schema_dialect, "$id": f"urn:samerun:schema:{name}:1"}
+        )
+        for name, model in MODELS.items()
+    }
+
+
+if __name__ == "__main__":
+    for file, content in schemas().items():
+        Path(__file__).with_name(file).write_bytes(content)
