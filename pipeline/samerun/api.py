@@ -33,6 +33,7 @@ __all__ = [
     "release",
     "rerun",
     "run",
+    "shell",
     "verify_sources",
 ]
 
@@ -132,14 +133,34 @@ def verify_sources(
 
 
 def run(
-    plan: Path = DEFAULT_PLAN, *, selection: Selection = _EVERYTHING, options: Options = _DEFAULTS
+    plan: Path = DEFAULT_PLAN,
+    *,
+    selection: Selection = _EVERYTHING,
+    junit: Path | None = None,
+    options: Options = _DEFAULTS,
 ) -> Results:
-    project = Project(plan)
+    project = Project(plan, written=[junit] if junit else [])
     cells = selection.cells(project.plan, host_platform())
     shelf = Shelf(project.results)
     with open_workbench(options) as bench:
         matrix = Matrix(bench, gather(bench, project, _locks(bench, project), cells))
-        return Results.of(project.plan, matrix.run(cells, selection, shelf), shelf)
+        return _with_junit(
+            Results.of(project.plan, matrix.run(cells, selection, shelf), shelf), junit
+        )
+
+
+def shell(
+    plan: Path = DEFAULT_PLAN, *, selection: Selection = _EVERYTHING, options: Options = _DEFAULTS
+) -> int:
+    """Open bash in the first cell that `selection` fits, and return its exit status."""
+    from samerun.run.shell import open_shell
+
+    project = Project(plan)
+    cell = selection.cells(project.plan, host_platform())[0]
+    with open_workbench(options) as bench:
+        return open_shell(
+            Matrix(bench, gather(bench, project, _locks(bench, project), [cell])), cell
+        )
 
 
 def release(
@@ -148,6 +169,7 @@ def release(
     key: Path | None = None,
     output: Path | None = None,
     full: bool = False,
+    junit: Path | None = None,
     options: Options = _DEFAULTS,
 ) -> Results:
     """Execute every cell and sign the results. With a cell in error there is no bundle."""
@@ -156,7 +178,8 @@ def release(
     from samerun.bundle.publishable import refuse_unpublishable
     from samerun.bundle.secrets import refuse_passwords
 
-    project = Project(plan, written=[output, output.with_name("SHA256SUMS")] if output else [])
+    written = [output, output and output.parent / "SHA256SUMS", junit]
+    project = Project(plan, written=[path for path in written if path])
     output = output or project.default_bundle
     cells = _EVERYTHING.cells(project.plan, host_platform())
     check_destination(output)
@@ -167,7 +190,7 @@ def release(
         matrix = Matrix(bench, gather(bench, project, _locks(bench, project), cells))
         refuse_unpublishable(project, matrix.materials, bench.scratch)
         results = Results.of(project.plan, matrix.run(cells, _EVERYTHING, shelf), shelf)
-        if results.exit_status == Exit.FAILED:
+        if _with_junit(results, junit).exit_status == Exit.FAILED:
             return results
         return _seal(matrix, results, signing_key, output, full, rerun_of=None)
 
@@ -183,10 +206,10 @@ def rerun(
 ) -> Results:
     """Verify a bundle, execute its cells from its own contents, and sign what happened."""
     from samerun.attest.keys import load_signing_key, load_trusted_keys
+    from samerun.bundle.cautions import cautions
     from samerun.bundle.checksums import check_destination
     from samerun.bundle.reader import open_bundle
     from samerun.bundle.unpack import harness_of, materials_of
-    from samerun.cli.bundles import cautions
     from samerun.trust.verify import verify
 
     trusted = load_trusted_keys(trust)
@@ -231,6 +254,14 @@ def _seal(
         seal(payload, key, output, platform=matrix.bench.platform, rerun_of=rerun_of)
         advance(1)
     return replace(results, bundle=output, signer=key.public, public_key=key.public_path)
+
+
+def _with_junit(results: Results, path: Path | None) -> Results:
+    if path:
+        from samerun.run.junit import write_junit
+
+        write_junit(results.cells, path)
+    return results
 
 
 def _locks(bench: Workbench, project: Project) -> LockFiles:

@@ -47,6 +47,8 @@ class Cache:
                 if hashlib.file_digest(stream, "sha256").hexdigest() != sha256:
                     return None
             self._note_hashed(sha256, now)
+        elif not known:
+            mark_used(path.with_suffix(".stamp"))
         return File(sha256, status.st_size, False, path)
 
     def add(self, chunks: Iterable[bytes], accept: Callable[[str], None] | None = None) -> File:
@@ -81,6 +83,12 @@ class Cache:
 def remember(path: Path, text: str) -> None:
     with replacing(path) as stream:
         stream.write(text.encode())
+
+
+def mark_used(stamp_file: Path) -> None:
+    """Pruning goes by this time."""
+    stamp_file.parent.mkdir(exist_ok=True)
+    stamp_file.touch()
 
 
 def recall(path: Path) -> str | None:

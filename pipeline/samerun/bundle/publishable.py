@@ -11,7 +11,8 @@ from samerun.tree import File, files_of
 
 # A key's header followed by its body. Code that only mentions the header is no key.
 _PRIVATE_KEY = re.compile(
-    rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----.{0,200}?[A-Za-z0-9+/]{40}|PuTTY-User-Key-File-\d:",
+    rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----.{0,200}?[A-Za-z0-9+/]{40}"
+    rb"|PuTTY-User-Key-File-\d:",
     re.DOTALL,
 )
 _OVERLAP = 400

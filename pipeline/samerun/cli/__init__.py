@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from samerun import __version__
-from samerun.cli import compare, keygen, pipeline, verify, why
+from samerun.cli import cache, compare, keygen, pipeline, shell, verify, why
 from samerun.errors import Exit, SamerunError
 
 app = typer.Typer(
@@ -22,12 +22,14 @@ for command in (
     pipeline.build,
     pipeline.verify_sources,
     pipeline.run,
+    shell.shell,
     keygen.keygen,
     pipeline.release,
     verify.verify,
     pipeline.rerun,
     compare.compare,
     why.why,
+    cache.cache,
 ):
     app.command()(command)
 

@@ -31,6 +31,9 @@ Key = Annotated[
 Output = Annotated[
     Path | None, typer.Option(metavar="X.zip", help="Where the bundle goes; by default into dist/.")
 ]
+Junit = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Also write the results as JUnit XML.")
+]
 Pythons = Annotated[
     list[str] | None, typer.Option("--python", metavar="V", help="Only this Python. Repeatable.")
 ]

@@ -11,6 +11,7 @@ from samerun.cli.options import (
     DEFAULT_PLAN,
     Checks,
     Jobs,
+    Junit,
     Key,
     Output,
     PlanFile,
@@ -113,6 +114,7 @@ def run(
     no_expect: Annotated[
         bool, typer.Option("--no-expect", help="Let no test fail, whatever the plan declares.")
     ] = False,
+    junit: Junit = None,
     runtime: Runtime = None,
     jobs: Jobs = None,
     as_json: AsJson = False,
@@ -123,7 +125,7 @@ def run(
     selection = api.Selection(
         python or (), snapshot or (), check or (), no_expect, pytest_arguments or ()
     )
-    results = api.run(plan, selection=selection, options=options(runtime, jobs))
+    results = api.run(plan, selection=selection, junit=junit, options=options(runtime, jobs))
     _report(results, as_json)
     raise typer.Exit(results.exit_status)
 
@@ -135,6 +137,7 @@ def release(
     full: Annotated[
         bool, typer.Option("--full", help="Add every package, for reruns with no network.")
     ] = False,
+    junit: Junit = None,
     runtime: Runtime = None,
     jobs: Jobs = None,
     as_json: AsJson = False,
@@ -143,7 +146,9 @@ def release(
     from samerun import api
     from samerun.cli.terminal import err, out, plain
 
-    results = api.release(plan, key=key, output=output, full=full, options=options(runtime, jobs))
+    results = api.release(
+        plan, key=key, output=output, full=full, junit=junit, options=options(runtime, jobs)
+    )
     _report(results, as_json)
     if not results.bundle:
         raise SamerunError("No bundle was written, since a cell is in error.", "Its log says why.")

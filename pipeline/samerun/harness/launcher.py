@@ -4,6 +4,7 @@ Standard input and output carry frames: a line of JSON, then `size` bytes. Nothi
 mounted. When standard input closes, the host is gone, and so the container ends.
 """
 
+import itertools
 import json
 import os
 import resource
@@ -12,6 +13,8 @@ import stat
 import sys
 import threading
 import time
+from contextlib import suppress
+from queue import SimpleQueue
 from typing import Any
 
 MIB = 2**20
@@ -131,7 +134,7 @@ def proc_sum(file: str, fields: tuple[str, ...], pids: list[str]) -> list[int]:
 
 
 def broken_limit(job: Frame) -> str | None:
-    """Watched here and not by the runtime, so that both runtimes stop a cell for the same reason."""
+    """Watched here, so that both runtimes stop a cell for the same reason."""
     limits = job["limits"]
     pids = [name for name in os.listdir("/proc") if name.isdigit() and name != "1"]
     if len(pids) > limits["processes"]:
@@ -150,13 +153,27 @@ def broken_limit(job: Frame) -> str | None:
     return "disk_mib" if used > limits["disk_mib"] * MIB else None
 
 
+def in_background(work: Any, *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=work, args=arguments, daemon=True)
+    thread.start()
+    return thread
+
+
+def listen(port: int) -> Any:
+    import socket
+
+    listener = socket.create_server(("127.0.0.1", port), backlog=1024)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
+    return listener
+
+
 class Run:
     def __init__(self, job: Frame) -> None:
         self.job = job
         self.status: int | None = None
         self.limit: str | None = None
         self.ended = threading.Event()
-        self.channels: dict[int, int] = {}  # by number: where the host's bytes go
+        self.channels: dict[int, SimpleQueue[bytes]] = {}  # by number: the host's bytes
 
     def reap(self, child: int) -> None:
         while True:
@@ -186,17 +203,43 @@ class Run:
         while True:
             frame = receive()
             data = inbox.read(frame["size"])
-            try:
-                if data:
-                    with open(self.channels[frame["channel"]], "wb", closefd=False) as channel:
-                        channel.write(data)
-                else:
-                    os.close(self.channels.pop(frame["channel"]))
-            except (OSError, KeyError):  # the reader has gone
-                continue
+            if channel := self.channels.get(frame["channel"]):
+                channel.put(data)
 
-    def open_streams(self) -> tuple[int, tuple[int, int]]:
-        """Our end of the command's output, and its standard input and output."""
+    def open_channel(self, number: int) -> "SimpleQueue[bytes]":
+        self.channels[number] = SimpleQueue()
+        return self.channels[number]
+
+    def type_into(self, target: int, typed: "SimpleQueue[bytes]") -> None:
+        with suppress(OSError), open(target, "wb") as stream:
+            while data := typed.get():
+                stream.write(data)
+                stream.flush()
+
+    def serve(self, listener: Any) -> None:
+        """Carry each connection to the host, on a channel of its own."""
+        for number in itertools.count(1):
+            connection = listener.accept()[0]
+            in_background(self.carry, number, connection, self.open_channel(number))
+
+    def carry(self, number: int, connection: Any, answers: "SimpleQueue[bytes]") -> None:
+        def deliver() -> None:
+            with suppress(OSError):
+                while data := answers.get():
+                    connection.sendall(data)
+                connection.shutdown(2)  # both directions
+
+        with connection:
+            delivery = in_background(deliver)
+            with suppress(OSError):
+                while data := connection.recv(65536):
+                    send({"kind": "data", "channel": number}, data)
+            send({"kind": "data", "channel": number})
+            delivery.join()
+            del self.channels[number]
+
+    def open_streams(self) -> tuple[int, int | None, tuple[int, int]]:
+        """Our ends of the command's output and input, and its own input and output."""
         if size := self.job.get("terminal"):
             import fcntl
             import struct
@@ -204,33 +247,34 @@ class Run:
 
             ours, theirs = os.openpty()
             fcntl.ioctl(ours, termios.TIOCSWINSZ, struct.pack("4H", *size, 0, 0))
-            self.channels[0] = os.dup(ours)
-            return ours, (theirs, os.dup(theirs))
+            return ours, os.dup(ours), (theirs, os.dup(theirs))
         ours, theirs = os.pipe()
         if not self.job.get("interactive"):
-            return ours, (os.open(os.devnull, os.O_RDONLY), theirs)
-        typed, self.channels[0] = os.pipe()
-        return ours, (typed, theirs)
+            return ours, None, (os.open(os.devnull, os.O_RDONLY), theirs)
+        typed, keyboard = os.pipe()
+        return ours, keyboard, (typed, theirs)
 
     def supervise(self) -> str:
         """Run the command until it ends or breaks a limit. Returns why it could not start."""
-        log, streams = self.open_streams()
+        log, keyboard, streams = self.open_streams()
+        listener = listen(self.job["listen"]) if "listen" in self.job else None
         child, complaint = start(self.job, streams)
         for stream in streams:
             os.close(stream)
-        reaper = threading.Thread(target=self.reap, args=[child])
-        forwarder = threading.Thread(target=self.forward_log, args=[log])
-        for thread in (reaper, forwarder, threading.Thread(target=self.obey_host)):
-            thread.start()
+        if keyboard:
+            in_background(self.type_into, keyboard, self.open_channel(0))
+        if listener:
+            in_background(self.serve, listener)
+        in_background(self.obey_host)
+        reaper = in_background(self.reap, child)
+        forwarder = in_background(self.forward_log, log)
         deadline = time.monotonic() + self.job["limits"]["seconds"]
         limit = None
         while not limit and not self.ended.wait(POLL_SECONDS):
             limit = "seconds" if time.monotonic() > deadline else broken_limit(self.job)
         limit = limit or broken_limit(self.job)
-        try:  # noqa: SIM105
+        with suppress(ProcessLookupError):
             os.kill(-1, signal.SIGKILL)  # as process 1 of its own namespace: this container only
-        except ProcessLookupError:
-            pass
         reaper.join()
         forwarder.join()
         self.limit = self.limit or limit

@@ -19,8 +19,20 @@ _KEPT = [
     *(f"share/terminfo/?/{name}-256color" for name in ("screen", "tmux", "xterm")),
 ]
 _SERVICES = {
-    "echo": 7, "daytime": 13, "qotd": 17, "ftp": 21, "ssh": 22, "telnet": 23, "smtp": 25,
-    "domain": 53, "http": 80, "pop3": 110, "ntp": 123, "imap": 143, "ldap": 389, "https": 443,
+    "echo": 7,
+    "daytime": 13,
+    "qotd": 17,
+    "ftp": 21,
+    "ssh": 22,
+    "telnet": 23,
+    "smtp": 25,
+    "domain": 53,
+    "http": 80,
+    "pop3": 110,
+    "ntp": 123,
+    "imap": 143,
+    "ldap": 389,
+    "https": 443,
 }
 _PROTOCOLS = {"ip": 0, "icmp": 1, "tcp": 6, "udp": 17, "ipv6": 41, "ipv6-icmp": 58, "sctp": 132}
 # Docker lays its own hosts and resolv.conf over the image's. These say the same.
@@ -69,7 +81,8 @@ def recipe(platform: Platform, with_compiler: bool) -> Recipe:
         ],
         links=links,
         files={
-            "etc/passwd": f"root:x:0:0::/root:/bin/sh\ncell:x:{USER_ID}:{USER_ID}::/home/cell:/bin/bash\n"
+            "etc/passwd": "root:x:0:0::/root:/bin/sh\n"
+            f"cell:x:{USER_ID}:{USER_ID}::/home/cell:/bin/bash\n"
             "nobody:x:65534:65534::/:/bin/false\n",
             "etc/group": f"root:x:0:\ncell:x:{USER_ID}:\nnogroup:x:65534:\n",
             "etc/hostname": f"{HOST_NAME}\n",
@@ -86,7 +99,8 @@ def recipe(platform: Platform, with_compiler: bool) -> Recipe:
             "etc/protocols": "".join(
                 f"{name} {number} {name.upper()}\n" for name, number in _PROTOCOLS.items()
             ),
-            ".dockerenv": "",  # Docker makes one, and code that looks for it must not tell the runtimes apart
+            # Docker makes one, and code that looks for it must not tell the runtimes apart.
+            ".dockerenv": "",
         },
         scripts="usr/local/bin",
         shebang="#!/venv/bin/python",

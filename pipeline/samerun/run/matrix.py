@@ -37,7 +37,7 @@ class Matrix:
             return in_parallel(run_one, cells, self.bench.jobs)
 
     def prepare(self, cells: Sequence[Cell]) -> None:
-        """Whatever can go wrong with the plan, the locks or the sources does so before any cell runs."""
+        """A fault in the plan, the locks or the sources shows before any cell runs."""
         for cell in cells:
             self._require_pytest(cell)
         self.bench.sandbox.runtime()

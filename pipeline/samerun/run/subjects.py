@@ -132,7 +132,7 @@ class Subjects:
         )
 
     def _installed_wheel(self, cell: Cell, source: Source, tree: Tree) -> Tree:
-        """Patched snapshots share their base's bytecode, less that of the files which they change."""
+        """Patched snapshots share their base's bytecode, except for the files that they change."""
         bench, archive = self._bench, source.archive
         assert archive
         interpreter = self._images.interpreter(self._locks.image(cell))

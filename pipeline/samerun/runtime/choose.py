@@ -28,7 +28,7 @@ def choose_runtime(
         from samerun.runtime.docker import Docker
 
         try:
-            return Docker()
+            return Docker(cache.root)
         except RuntimeUnavailable:
             if name == RuntimeName.DOCKER:
                 raise

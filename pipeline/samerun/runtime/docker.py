@@ -4,6 +4,8 @@ import io
 import socket
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from http import HTTPStatus
+from pathlib import Path
 from typing import IO, Any
 
 import docker
@@ -11,7 +13,7 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.types import LogConfig
 from docker.utils.socket import STDOUT, SocketError, frames_iter
 
-from samerun.formats.image import SPEC_LABEL
+from samerun.cache import mark_used
 from samerun.formats.verdict import Limits
 from samerun.image.oci import Image, archive_chunks
 from samerun.once import Memo
@@ -42,7 +44,8 @@ def _engine_errors(doing: str) -> Iterator[None]:
 
 
 class Docker:
-    def __init__(self) -> None:
+    def __init__(self, cache_root: Path) -> None:
+        self._stamps = cache_root / "docker"
         with _engine_errors("be reached"):
             self._api = docker.from_env(timeout=_GREETING_SECONDS, max_pool_size=64).api
             engine = self._api.version()
@@ -101,21 +104,26 @@ class Docker:
         return attached
 
     def images(self) -> dict[str, int]:
-        """The size of each image that samerun loaded, by id."""
+        """The size of each image that was loaded for this cache and is still there, by id."""
+        ours = {f"sha256:{stamp.stem}" for stamp in self._stamps.glob("*.stamp")}
         with _engine_errors("list images"):
-            listed = self._api.images(filters={"label": SPEC_LABEL, "reference": "samerun"})
-        return {image["Id"]: image["Size"] for image in listed}
+            return {
+                image["Id"]: image["Size"] for image in self._api.images() if image["Id"] in ours
+            }
 
-    def remove_image(self, image_id: str) -> bool:
-        """False if a container still uses it."""
+    def stamp_of(self, image_id: str) -> Path:
+        return self._stamps / f"{image_id.removeprefix('sha256:')}.stamp"
+
+    def remove_image(self, image_id: str) -> None:
+        """One that a container still uses stays."""
         with _engine_errors("remove an image"):
             try:
                 self._api.remove_image(image_id)
             except APIError as error:
-                if error.status_code not in (404, 409):
-                    raise
-                return error.status_code == 404
-        return True
+                if error.status_code == HTTPStatus.CONFLICT:
+                    return
+                raise
+        self.stamp_of(image_id).unlink()
 
     def _load(self, image: Image) -> str:
         with _engine_errors("load an image"):
@@ -124,11 +132,12 @@ class Docker:
                     if "error" in event:
                         raise DockerException(event["error"])
             if image_id := self._find(image):
+                mark_used(self.stamp_of(image_id))
                 return image_id
             raise DockerException(f"it does not know {image.digest} after loading it")
 
     def _find(self, image: Image) -> str | None:
-        # By digest, never by tag. The classic store goes by the config's, containerd's by the manifest's.
+        # Never by tag. The classic store goes by the config's digest, containerd by the manifest's.
         for image_id in (image.config_digest, image.digest):
             with suppress(NotFound):
                 self._api.inspect_image(image_id)

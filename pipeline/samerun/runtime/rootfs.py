@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from samerun.cache import Cache, recall, remember, stamp
+from samerun.cache import Cache, mark_used, recall, remember, stamp
 from samerun.image.layer import FILE_TIME
 from samerun.tree import File, Link, Tree, folders_of
 
@@ -21,6 +21,7 @@ def unpacked(
     stamp_file = root.with_suffix(".stamp")
     with cache.lock(f"root-{name}"):
         if not cache.rehash and root.is_dir() and recall(stamp_file) == _stamp(root):
+            mark_used(stamp_file)
             return root
         tree = read_tree()
         folders = folders_of([*tree, *(f"{folder}/" for folder in empty_folders)])

@@ -143,7 +143,8 @@ class Sandbox:
                             Link(frame.target) if frame.target else spool.add(content)
                         )
                         continue
-                    for chunk in content if frame.size else [b""]:
+                    closes = frame.kind == "data" and not frame.size
+                    for chunk in [b""] if closes else content:
                         if job.conversation:
                             job.conversation.hear(frame.channel, chunk)
                         if frame.kind == "log":

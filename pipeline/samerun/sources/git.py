@@ -89,7 +89,8 @@ def describe(repository: Path, commit: str, edited: bool = False) -> str:
     if distance == "0" and not edited:
         return str(version)
     following = re.sub(r"\d+$", lambda last: str(int(last[0]) + 1), version.public.split(".dev")[0])
-    return f"{version.base_version if version.is_devrelease else following}.dev{distance}+{full_id[:10]}"
+    release = version.base_version if version.is_devrelease else following
+    return f"{release}.dev{distance}+{full_id[:10]}"
 
 
 def read_commit(
