@@ -6,7 +6,7 @@ from collections import Counter
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 FORMAT = 1
@@ -21,9 +21,15 @@ LIVE_ONLY_KEYS = ("transcript", "heard", "tool_cancel", "generated", "interrupte
 SHARED_KEYS = ("thought", "text", "audio", "audio_hex", "tool_call", "usage", "done")
 MESSAGE_KEYS = SHARED_KEYS + LIVE_ONLY_KEYS
 
+
+def _whole(value: object) -> object:
+    """ADK reports its scores as 15.0, and JSON does not tell that from 15."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
 Text = Annotated[str, Field(max_length=MAX_FILE_BYTES)]
 Name = Annotated[str, Field(min_length=1, max_length=200)]
-Count = Annotated[int, Field(ge=0, lt=2**31)]
+Count = Annotated[int, Field(ge=0, lt=2**31), BeforeValidator(_whole)]
 
 
 class CaseFileError(Exception):
@@ -73,7 +79,7 @@ class Step(Strict):
     generated: bool = False
     done: bool = False
     interrupted: bool = False
-    drop: Annotated[int, Field(ge=1000, le=4999)] | None = None
+    drop: Annotated[int, Field(ge=1000, le=4999), BeforeValidator(_whole)] | None = None
 
     author: Name = "agent"
     conn: Name = "a"

@@ -28,6 +28,12 @@ def test_a_case_needs_only_an_id_and_steps():
     assert case.steps[1].is_message
 
 
+def test_a_whole_number_may_have_a_point():
+    with_points = file_with({"usage": {"in": 10.0, "out": 5.0}}, expect={"tokens": [15.0]})
+    (case,) = parse_cases(with_points, "mine.json")
+    assert (case.steps[1].usage.tokens, case.expect.tokens) == (15, [15])
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_saved_on_windows_reads_the_same(encoding):
     clean = file_with({"text": "café"})
@@ -49,6 +55,7 @@ def test_a_file_saved_on_windows_reads_the_same(encoding):
         ({"usage": {"in": 1}}, "steps[1].usage: give both in and out, or only total"),
         ({"usage": {"in": 1, "out": 2, "total": 4}}, "steps[1].usage: total is not in + out"),
         ({"usage": {"total": -1}}, "steps[1].usage.total: Input should be greater"),
+        ({"usage": {"total": 1.5}}, "steps[1].usage.total: Input should be a valid integer"),
         ({"drop": True}, "steps[1].drop: Input should be a valid integer"),
         ({"audio_hex": "abc"}, "steps[1].audio_hex: write two hex digits for each byte"),
         ({"audio": "a", "audio_hex": "61"}, "steps[1]: give audio or audio_hex"),
