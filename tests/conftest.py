@@ -1,0 +1,81 @@
+import os
+import shutil
+
+import pytest
+from filelock import FileLock
+from hypothesis import settings
+from platformdirs import user_cache_path
+
+from support.index import LoopbackIndex
+from support.project import GREETERS, Project
+from support.wheels import make_greeters
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["bubblewrap", pytest.param("docker", marks=pytest.mark.docker)])
+def runtime(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def shared_folder(tmp_path_factory):
+    """One folder for the whole test run, also under pytest-xdist."""
+    base = tmp_path_factory.getbasetemp()
+    return base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
+
+
+@pytest.fixture(scope="session")
+def make_project(shared_folder):
+    """Projects share one cache, which outlives the test run so that images are built once."""
+    cache = os.environ.get("SAMERUN_TEST_CACHE") or user_cache_path("samerun-tests")
+
+    def make(folder):
+        environment = {
+            "SAMERUN_CACHE": str(cache),
+            "SAMERUN_RUNTIME": "bubblewrap",
+            "XDG_DATA_HOME": str(folder.parent / f"{folder.name}-data"),
+            "PIP_FIND_LINKS": str(shared_folder / "wheels"),
+        }
+        return Project(folder, environment)
+
+    with FileLock(shared_folder / "wheels.lock"):
+        if not (shared_folder / "wheels").exists():
+            make_greeters(shared_folder / "wheels")
+    return make
+
+
+@pytest.fixture
+def project(make_project, tmp_path):
+    """An empty folder. pip's settings lead to the greeter wheels, besides the usual index."""
+    return make_project(tmp_path / "project")
+
+
+@pytest.fixture(scope="session")
+def make_greeters_project(make_project, shared_folder):
+    template = shared_folder / "greeters"
+    with FileLock(shared_folder / "greeters.lock"):
+        if not (template / "containers").exists():
+            first = make_project(template)
+            first.plan(GREETERS, '[checks.any]\ncommand = ["true"]')
+            first.samerun("lock")
+    return lambda folder: make_project(shutil.copytree(template, folder))
+
+
+@pytest.fixture
+def greeters(make_greeters_project, tmp_path):
+    """A project with the locks of GREETERS. Write `greeters.plan(GREETERS, checks)`."""
+    return make_greeters_project(tmp_path / "project")
+
+
+@pytest.fixture
+def index(project, tmp_path):
+    """An empty index on loopback, which becomes the only one that `project` knows."""
+    with LoopbackIndex(tmp_path / "index") as served:
+        project.environment |= {
+            "PIP_INDEX_URL": served.url,
+            "PIP_EXTRA_INDEX_URL": "",
+            "PIP_FIND_LINKS": "",
+        }
+        yield served
