@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import json
-from typing import Protocol
+from typing import Any, Protocol
 
 from google.adk.models.gemini_llm_connection import GeminiLlmConnection
 from google.adk.models.llm_response import LlmResponse
@@ -53,7 +53,8 @@ class LiveStream:
 
     def __init__(self, model: str, session_id: str | None) -> None:
         self._socket = _Socket()
-        session = AsyncSession(_client()._api_client, self._socket, session_id=session_id)
+        socket: Any = self._socket  # A session that only receives needs nothing but recv().
+        session = AsyncSession(_client()._api_client, socket, session_id=session_id)
         self._connection = GeminiLlmConnection(session, model_version=model)
         self._responses: list[LlmResponse] = []
         self._reader: asyncio.Task[None] | None = None
