@@ -43,8 +43,7 @@ class Project:
         self.results = self.folder / RESULTS_FOLDER / self.plan.name
         self.default_bundle = self.folder / "dist" / f"{self.plan.name}.zip"
         self._lock_paths = layout.image_lock(self.plan.name), layout.snapshot_lock(self.plan.name)
-        self._own_files = [plan_file, *written, self.default_bundle]
-        self._own_files += [self.folder / path for path in (*self._lock_paths, "dist/SHA256SUMS")]
+        self._own_files = [plan_file, *written, self.folder / "dist" / "SHA256SUMS"]
         self._folders: dict[Path, Folder] = {}
 
     def read_locks(self) -> LockFiles | None:
@@ -126,15 +125,31 @@ class Project:
         folder = self.files(snapshot.path or ".", scratch)
         if snapshot.version or not folder.in_git:
             return snapshot.version
-        edited = bool(git.git(folder.root, "status", "--porcelain", "--untracked-files=no", "."))
-        return git.describe(folder.root, "HEAD", edited)
+        edited = not all(map(self._is_ours(folder.root), git.edited_files(folder.root)))
+        return git.version_of(folder.root, "HEAD", self.local_tree(name, scratch), edited)
 
     def _is_ours(self, root: Path) -> Callable[[str], bool]:
-        own = {os.path.relpath(path.parent.resolve() / path.name, root) for path in self._own_files}
-        reruns = os.path.relpath(self.folder.resolve() / "dist" / f"{self.plan.name}-rerun-", root)
+        def from_root(path: Path) -> str:
+            return os.path.relpath(path.parent.resolve() / path.name, root)
+
+        names = {self.plan.name, *self._locked_names()}
+        written = [
+            self.folder / path
+            for name in names
+            for path in (layout.image_lock(name), layout.snapshot_lock(name), f"dist/{name}.zip")
+        ]
+        own = set(map(from_root, self._own_files + written))
+        reruns = tuple(from_root(self.folder / "dist" / f"{name}-rerun-") for name in names)
         return lambda path: (
             path in own or path.startswith(reruns) or f"/{RESULTS_FOLDER}/" in f"/{path}"
         )
+
+    def _locked_names(self) -> list[str]:
+        """Of every plan in this folder that has its pair of locks."""
+        pattern = layout.image_lock("*")
+        suffix = pattern.partition("*")[2]
+        names = (path.name.removesuffix(suffix) for path in self.folder.glob(pattern))
+        return [name for name in names if (self.folder / layout.snapshot_lock(name)).is_file()]
 
     def _parse(self, model: type[M], path: str, contents: dict[str, bytes]) -> M:
         again = f"Restore it, or lock afresh with `{self.command('lock --update')}`."

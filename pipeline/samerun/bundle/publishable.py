@@ -4,10 +4,12 @@ import re
 from pathlib import Path
 
 from samerun.errors import SamerunError
+from samerun.formats.document import Malformed
+from samerun.formats.sealing import check_distinct, check_entry_name
 from samerun.project import Project
 from samerun.run.materials import Materials
 from samerun.text import some
-from samerun.tree import File, files_of
+from samerun.tree import File, Tree, files_of
 
 # A key's header followed by its body. Code that only mentions the header is no key.
 _PRIVATE_KEY = re.compile(
@@ -30,9 +32,20 @@ def refuse_unpublishable(project: Project, materials: Materials, scratch: Path) 
                 "A bundle would publish them. `git add` them, or ignore or remove them.",
             )
         _refuse_keys(files_of({path: tree[path] for path in untracked}))
-    for tree in materials.inputs.values():
+        _refuse_names(f"The snapshot {name!r}", tree, "Rename it, or name it in `exclude`.")
+    for check, tree in materials.inputs.items():
+        _refuse_names(f"The check {check!r}", tree, "Rename it, or take it out of `inputs`.")
         untracked = project.files(".", scratch).untracked(tree) if tree else []
         _refuse_keys(files_of({path: tree[path] for path in untracked}))
+
+
+def _refuse_names(origin: str, tree: Tree, next_step: str) -> None:
+    try:
+        check_distinct(files := files_of(tree))
+        for path in files:
+            check_entry_name(path)
+    except Malformed as error:
+        raise SamerunError(f"{origin} cannot go into a bundle: {error}.", next_step) from None
 
 
 def _refuse_keys(files: dict[str, File]) -> None:

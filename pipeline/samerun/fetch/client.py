@@ -23,6 +23,13 @@ class MirrorFailed(SamerunError):
     pass
 
 
+class _Credentials(MultiDomainBasicAuth):
+    def _get_url_and_credentials(self, original_url: str) -> tuple[str, str | None, str | None]:
+        """Like pip, send a lone token as a user name with an empty password."""
+        url, user, password = super()._get_url_and_credentials(original_url)
+        return url, user, None if user is None else password or ""
+
+
 class Client:
     def __init__(self, mirror: Mirror) -> None:
         self.mirror = mirror
@@ -32,7 +39,7 @@ class Client:
             proxy=mirror.proxy,
             timeout=mirror.timeout,
             follow_redirects=True,
-            auth=MultiDomainBasicAuth(False, [*mirror.urls, *mirror.find_links]),
+            auth=_Credentials(False, [*mirror.urls, *mirror.find_links]),
         )
 
     def get(self, url: str, read: Callable[[httpx2.Response], R], accept: str = "*/*") -> R | None:

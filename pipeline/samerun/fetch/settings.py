@@ -2,6 +2,7 @@
 
 import ast
 import os
+import re
 import subprocess
 import sys
 from dataclasses import dataclass, field
@@ -140,4 +141,10 @@ def _read_condarc(path: Path) -> dict[str, Any]:
 
 
 def _as_url(location: str) -> str:
+    # Such a password would be taken for a host and a path, and errors would then repeat it.
+    if re.match(r"https?://[^/@]*:[^@]*[/?#\s][^@]*@", location):
+        raise SamerunError(
+            "An address in pip's or conda's settings has a password with /, ?, # or a space.",
+            "Write these as %2F, %3F, %23 and %20, and an @ in the path as %40.",
+        )
     return location if "://" in location else Path(location).expanduser().absolute().as_uri()

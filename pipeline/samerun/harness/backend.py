@@ -1,9 +1,12 @@
 """Call one hook of the project's build back end (PEP 517) on /src, leaving the result in /out."""
 
+import gzip
 import importlib
 import json
 import os
 import sys
+import tarfile
+import tempfile
 from functools import reduce
 from typing import Any
 
@@ -14,7 +17,23 @@ def tracked_files(folder: str = "") -> list[str]:
     """A setuptools file finder, in place of the one that would have asked Git."""
     with open(TRACKED_FILES) as listing:
         paths: list[str] = json.load(listing)
-    return [path for path in paths if path.startswith(folder)]
+    start = "" if os.path.normpath(folder) == "." else f"{os.path.normpath(folder)}/"
+    return [path for path in paths if path.startswith(start)]
+
+
+def repack(sdist: str, target: str) -> None:
+    """setuptools stamps an sdist with the time and the user, whatever SOURCE_DATE_EPOCH says."""
+    time = int(os.environ["SOURCE_DATE_EPOCH"])
+    with (
+        tarfile.open(sdist) as old,
+        gzip.GzipFile(target, "wb", mtime=time) as packed,
+        tarfile.open(fileobj=packed, mode="w", format=tarfile.PAX_FORMAT) as new,
+    ):
+        for member in sorted(old, key=lambda member: (member.islnk(), member.name)):
+            content = old.extractfile(member) if member.isfile() else None
+            member.mtime, member.pax_headers = time, {}
+            member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
+            new.addfile(member, content)
 
 
 def main(hook: str, backend_name: str, *backend_paths: str) -> None:
@@ -23,12 +42,16 @@ def main(hook: str, backend_name: str, *backend_paths: str) -> None:
     backend: Any = reduce(
         getattr, filter(None, attributes.split(".")), importlib.import_module(module)
     )
-    if hook.startswith("build_"):
-        getattr(backend, hook)("/out")
-        return
-    requirements = getattr(backend, hook)() if hasattr(backend, hook) else []
-    with open("/out/requirements.json", "w") as output:
-        json.dump(list(requirements), output)
+    if hook == "build_wheel":
+        backend.build_wheel("/out")
+    elif hook == "build_sdist":
+        folder = tempfile.mkdtemp()
+        name = os.path.basename(backend.build_sdist(folder))
+        repack(f"{folder}/{name}", f"/out/{name}")
+    else:
+        requirements = getattr(backend, hook)() if hasattr(backend, hook) else []
+        with open("/out/requirements.json", "w") as output:
+            json.dump(list(requirements), output)
 
 
 if __name__ == "__main__":

@@ -1,32 +1,28 @@
 """Build a source tree's wheel or sdist with its own back end, in a container."""
 
 import json
+import re
 import tomllib
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from samerun import harness
 from samerun.errors import SamerunError
-from samerun.formats.locks import ImageSpec
 from samerun.image.layer import FILE_TIME, stored
 from samerun.image.oci import Image
 from samerun.image.tools import HARNESS_FOLDER, run_tool, tool_key
+from samerun.image.versions import lists_files_with_git, version_files, version_variables
 from samerun.tree import File, Spool, Tree, files_of, manifest_of, placed_in
 from samerun.workbench import Workbench
 
 Kind = Literal["wheel", "sdist"]
 
-# How each back end that would ask Git for the version can be told instead.
-_VERSION_VARIABLES = {
-    "setuptools-scm": "SETUPTOOLS_SCM_PRETEND_VERSION",
-    "vcs-versioning": "VCS_VERSIONING_PRETEND_VERSION",
-    "pdm-backend": "PDM_BUILD_SCM_VERSION",
-    "poetry-dynamic-versioning": "POETRY_DYNAMIC_VERSIONING_BYPASS",
-    "uv-dynamic-versioning": "UV_DYNAMIC_VERSIONING_BYPASS",
-    "pbr": "PBR_VERSION",
-}
+_NOT_BUILT = re.compile(r"(^|/)(tests?|testing|docs?|examples?|benchmarks?)/")
+# These compile code that they generate, so the tree need not hold any C.
+_GENERATES_C = re.compile(r"(cffi|cython|hatch-mypyc|mypy)(?![\w.-])", re.IGNORECASE)
 _NEXT_STEP = (
     "The build has no network. If it needs a program or library, name its conda-forge package in "
     "the snapshot's `build_programs`. If it needs a version, give the snapshot a `version`."
@@ -49,16 +45,35 @@ def build_system(name: str, tree: Tree) -> BuildSystem | None:
             files["pyproject.toml"].read().decode("utf-8-sig") if "pyproject.toml" in files else ""
         )
         settings = tomllib.loads(text)
-        if "setup.py" not in tree and not settings.keys() & {"build-system", "project"}:
+        if not is_installable(settings, tree):
             return None
         return BuildSystem.model_validate(settings.get("build-system", {}))
     except ValueError as error:
         raise SamerunError(f"{name}: pyproject.toml is not valid: {error}", "Mend it.") from None
 
 
-def version_variables(builder: ImageSpec) -> list[str]:
-    names = {package.name for package in builder.packages()}
-    return [variable for name, variable in _VERSION_VARIABLES.items() if name in names]
+def is_installable(pyproject: dict[str, Any], files: Collection[str]) -> bool:
+    """An application can tell Poetry, PDM or uv that it is no package."""
+    match pyproject.get("tool"):
+        case {"poetry": {"package-mode": False}} | {"pdm": {"distribution": False}}:
+            return False
+        case {"uv": {"package": bool(package)}}:
+            return package
+        case {"setuptools": _}:
+            return True
+    if "setup.py" in files or "build-system" in pyproject:
+        return True
+    return "project" in pyproject and "uv.lock" not in files
+
+
+def compilers(tree: Tree, system: BuildSystem) -> list[str]:
+    """Without a compiler, many back ends make a pure wheel and say nothing."""
+    suffixes = {
+        path.rpartition(".")[2] for path in tree if "." in path and not _NOT_BUILT.search(path)
+    }
+    if suffixes & {"cc", "cpp", "cxx", "pyx"}:
+        return ["gcc", "gxx"]
+    return ["gcc"] if "c" in suffixes or any(map(_GENERATES_C.match, system.requires)) else []
 
 
 @dataclass(frozen=True)
@@ -94,22 +109,27 @@ class Buildable:
         system = build_system(self.name, self.tree) or BuildSystem()
         environment = {"SOURCE_DATE_EPOCH": str(FILE_TIME)}
         if self.version:
-            environment |= dict.fromkeys(version_variables(self.builder.spec), self.version)
+            environment |= version_variables(self.builder.spec, self.version)
         arguments = [f"/{HARNESS_FOLDER}/{harness.BACKEND}", hook, system.backend, *system.paths]
 
         def make() -> Tree:
-            files = placed_in("src", self.tree) | self._file_finder(bench, environment)
+            files = placed_in("src", self.tree) | self._in_place_of_git(bench)
             return run_tool(bench, self.builder, arguments, files, purpose, _NEXT_STEP, environment)
 
-        inputs = [manifest_of(self.tree).digest(), self.builder.digest, environment, arguments]
+        inputs = [manifest_of(self.tree).digest(), self.builder.digest, self.version, arguments]
         return stored(
             bench.cache, ["backend", *inputs, tool_key(bench, harness.BACKEND)], make
         ).tree
 
-    def _file_finder(self, bench: Workbench, environment: dict[str, str]) -> Tree:
-        """setuptools-scm packs every tracked file, and without .git would silently pack none."""
-        if _VERSION_VARIABLES["setuptools-scm"] not in environment:
+    def _in_place_of_git(self, bench: Workbench) -> Tree:
+        if not self.version:
             return {}
+        spec = self.builder.spec
+        files = placed_in("src", version_files(spec, self.tree, self.version, bench.scratch))
+        return files | self._file_finder(bench) if lists_files_with_git(spec) else files
+
+    def _file_finder(self, bench: Workbench) -> Tree:
+        """setuptools-scm packs every tracked file, and without .git would silently pack none."""
         site_packages = f"venv/{self.builder.spec.site_packages}"
         info = f"{site_packages}/samerun_files-0.dist-info"
         with Spool(bench.scratch) as spool:

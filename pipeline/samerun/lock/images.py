@@ -1,6 +1,5 @@
 """Choose the packages of the images that cells run in and that wheels are built in."""
 
-import re
 from collections.abc import Callable, Sequence
 from email.message import Message
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from samerun.errors import SamerunError
 from samerun.formats.document import Platform
 from samerun.formats.locks import ImageSpec, Package, SdistDependency
 from samerun.image.build import ImageBuilder
-from samerun.image.distributions import Buildable, BuildSystem, Kind, build_system
+from samerun.image.distributions import Buildable, BuildSystem, Kind, build_system, compilers
 from samerun.image.wheels import wheel_metadata
 from samerun.lock.conda import has_compiler, solve_conda
 from samerun.lock.pins import Pins
@@ -26,8 +25,6 @@ from samerun.snapshot import archive_tree
 from samerun.sources.archives import unpack_wheel
 from samerun.tree import Tree
 from samerun.workbench import Workbench
-
-_NOT_BUILT = re.compile(r"(^|/)(tests?|testing|docs?|examples?|benchmarks?)/")
 
 
 class Place(NamedTuple):
@@ -98,10 +95,9 @@ class ImageSolver:
     ) -> Built:
         """Lock the image that builds `tree`, and build it once to learn what it is."""
         place = place._replace(purpose="build")
-        programs = _compilers(tree) if programs is None else programs
-        requirements = parse_requirements(
-            name, (build_system(name, tree) or BuildSystem()).requires
-        )
+        system = build_system(name, tree) or BuildSystem()
+        programs = compilers(tree, system) if programs is None else programs
+        requirements = parse_requirements(name, system.requires)
         # Only this machine's images can run, so its answers stand for other platforms too.
         here = place._replace(platform=self._bench.platform)
 
@@ -142,11 +138,3 @@ class ImageSolver:
 def _target(place: Place, conda: list[Package]) -> Target:
     version = next(package.version for package in conda if package.name == "python")
     return Target(place.python, place.platform, version)
-
-
-def _compilers(tree: Tree) -> list[str]:
-    """Without a compiler, many back ends make a pure wheel and say nothing."""
-    suffixes = {path.rpartition(".")[2] for path in tree if not _NOT_BUILT.search(path)}
-    if suffixes & {"cc", "cpp", "cxx", "pyx"}:
-        return ["gcc", "gxx"]
-    return ["gcc"] if "c" in suffixes else []

@@ -40,6 +40,10 @@ class Pins:
             else None
         )
 
+    def worked_out_version(self, snapshot: str) -> str | None:
+        locked = self._snapshots[snapshot]
+        return None if "version" in locked.request else locked.sources[0].version
+
     def has(self, file: str) -> bool:
         return (None, file) in self._hashes
 

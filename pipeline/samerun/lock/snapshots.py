@@ -11,7 +11,8 @@ from packaging.utils import canonicalize_name
 from samerun.errors import SamerunError
 from samerun.formats.locks import Distribution, ImageSpec, Package, Source
 from samerun.formats.verdict import target_name
-from samerun.image.distributions import Kind, build_system, version_variables
+from samerun.image.distributions import Kind, build_system
+from samerun.image.versions import asks_git
 from samerun.image.wheels import distribution_of, wheel_metadata
 from samerun.lock.images import ImageSolver, Place
 from samerun.lock.pins import Pins
@@ -80,7 +81,7 @@ class SnapshotLocker:
         blobs = named_blobs(name, self._plan.snapshots[name], tree, unpatched)
 
         def version(builder: ImageSpec) -> str | None:
-            if settings.pypi or not version_variables(builder):
+            if settings.pypi or not asks_git(builder, tree):
                 return None
             return commit.version if commit else self._project.local_version(name, scratch)
 
@@ -168,10 +169,12 @@ class SnapshotLocker:
         archive = Package(
             origin="git", name="commit", version=commit, file=file, size=tar.size, sha256=tar.sha256
         )
-        version = (
-            snapshot.version or (earlier and earlier.version) or git.describe(repository, commit)
+        # Tags come and go, so a version that was worked out from them is a pin too.
+        pinned = earlier and self._pins.worked_out_version(name)
+        tree = archive_tree(self._bench, archive)
+        return _Commit(
+            archive, snapshot.version or pinned or git.version_of(repository, commit, tree)
         )
-        return _Commit(archive, version)
 
     def _requirements(
         self, name: str, distribution: Distribution | None, target: Target

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from samerun.errors import SamerunError
 from samerun.experiment import Experiment, Locks
 from samerun.formats import layout
+from samerun.formats.locks import ImageSpec
 from samerun.formats.manifest import LocalSource
 from samerun.formats.verdict import Cell
-from samerun.image.distributions import version_variables
+from samerun.image.distributions import build_system, compilers
+from samerun.image.versions import asks_git
 from samerun.project import LockFiles, Project
 from samerun.snapshot import named_blobs, patched, supply_from_git
 from samerun.tree import Tree, manifest_of
@@ -51,11 +53,15 @@ def gather(
             unpatched = project.local_tree(name, scratch)
             tree = local_trees[name] = patched(plan, name, unpatched, patches, scratch)
             named_blobs(name, plan.snapshots[name], tree, unpatched)
-            builders = (
-                locks.builder(name, target) for source in sources for target in source.targets
-            )
-            asks_git = any(builder and version_variables(builder) for builder in builders)
-            version = project.local_version(name, scratch) if asks_git else None
+            builders = [
+                builder
+                for source in sources
+                for target in source.targets
+                if (builder := locks.builder(name, target))
+            ]
+            _require_compilers(project, name, tree, builders)
+            versioned = any(asks_git(builder, tree) for builder in builders)
+            version = project.local_version(name, scratch) if versioned else None
             local_sources[name] = LocalSource(tree=manifest_of(tree), version=version)
 
     experiment = Experiment(
@@ -67,6 +73,14 @@ def gather(
     )
     documents = {layout.PLAN: project.plan_bytes, **lock_files.contents}
     return Materials(experiment, documents, patches, inputs, local_trees, project.stale_lock)
+
+
+def _require_compilers(project: Project, name: str, tree: Tree, builders: list[ImageSpec]) -> None:
+    system = build_system(f"The snapshot {name!r}", tree)
+    if system and project.plan.settings(name).build_programs is None:
+        wanted = set(compilers(tree, system))
+        if any(wanted - {package.name for package in builder.conda} for builder in builders):
+            raise project.stale_lock(f"the snapshot {name!r} now has code to compile")
 
 
 def _changed_patch(project: Project, locks: Locks, patches: dict[str, bytes]) -> str | None:

@@ -6,7 +6,7 @@ from samerun.errors import SamerunError
 from samerun.formats.verdict import Cell
 from samerun.run.subjects import Subject
 from samerun.sources.shape import check_names
-from samerun.tree import File, Link, Tree, files_of, folders_of
+from samerun.tree import File, Link, Tree, files_of
 
 _MODULE_SUFFIXES = (".py", ".so")
 
@@ -70,21 +70,15 @@ def lay_out(cell: Cell, subject: Subject, inputs: Tree) -> Workdir:
 def _twin_roots(source_tree: Tree, importable: Tree) -> list[str]:
     """The folders, such as "" or "src/", in which the wheel's modules have their sources."""
     modules = {path: file for path, file in files_of(importable).items() if path.endswith(".py")}
-    candidates = [
-        "",
-        *(f"{folder}/" for folder in sorted(folders_of(source_tree)) if "/" not in folder),
-    ]
-    return [
-        root
-        for root in candidates
-        if any(
-            root + path in source_tree
-            and (
-                root in ("", "src/") or (file.size and _same_bytes(source_tree[root + path], file))
-            )
-            for path, file in modules.items()
-        )
-    ]
+    roots = {root for root in ("", "src/") if any(root + path in source_tree for path in modules)}
+    # Elsewhere a name says too little, and the bytes must agree as well.
+    for path, node in source_tree.items():
+        start = 0
+        while path.endswith(".py") and (start := path.find("/", start) + 1):
+            twin = modules.get(path[start:])
+            if twin and twin.size and _same_bytes(node, twin) and path not in modules:
+                roots.add(path[:start])
+    return sorted(roots)
 
 
 def _same_bytes(one: File | Link | None, other: File | Link) -> bool:

@@ -18,6 +18,16 @@ def in_git(folder: Path) -> bool:
     return any((above / ".git").exists() for above in (real, *real.parents))
 
 
+def visible_files(root: Path, patterns: Sequence[str]) -> list[str]:
+    """The names of the files that `patterns` would bring into a cell."""
+    known = _ask_git(root) if in_git(root) else None
+    return [
+        path
+        for pattern in patterns
+        for path in select_paths(pattern, _walk(root, pattern) if known is None else known)
+    ]
+
+
 class Folder:
     """Each file is read once, so that every check sees the same bytes of it."""
 
@@ -92,6 +102,8 @@ def _ask_git(root: Path) -> dict[str, bool]:
     files: dict[str, bool] = {}
     for row in os.fsdecode(listing).split("\0")[:-1]:
         tracked, path = row[0] != "?", row[2:].rstrip("/")
+        if not tracked and "__pycache__" in path.split("/"):
+            continue
         try:
             is_folder = stat.S_ISDIR(os.lstat(f"{root}/{path}").st_mode)
         except (FileNotFoundError, NotADirectoryError):

@@ -13,9 +13,11 @@ from samerun.errors import SamerunError
 from samerun.patterns import matches_path
 from samerun.sources.shape import check_size, check_tree, lfs_pointers
 from samerun.text import some, without_secrets
-from samerun.tree import Link, Spool, Tree, read_exactly
+from samerun.tree import File, Link, Spool, Tree, read_exactly
 
 _LEAVE_OUT = "Name it in the snapshot's `exclude`, or use the project's sdist."
+# As in "v1.2" and "py3lib-1.2", but not "1.2-1".
+_TAG_PREFIX = re.compile(r"^(?:\D[\w-]*[-_/](?=v?\d+\.))?\D*")
 # A hook that runs samerun has these set, and they would point Git at the hook's repository.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
 
@@ -56,6 +58,11 @@ def _environment() -> dict[str, str]:
 def clone(url: str, relative_to: Path, scratch: Path) -> Path:
     repository = Path(tempfile.mkdtemp(dir=scratch))
     git(relative_to, "clone", "--bare", "--quiet", "--", url, str(repository))
+    if git(repository, "rev-parse", "--show-object-format").strip() == b"sha256":
+        raise SamerunError(
+            f"{without_secrets(url)} names its commits by SHA-256, and locks hold SHA-1 ids.",
+            "Check the commit out, and name that folder as the snapshot's `path`.",
+        )
     return repository
 
 
@@ -76,21 +83,39 @@ def find_commit(repository: Path, rev: str, url: str) -> str:
         ) from None
 
 
-def describe(repository: Path, commit: str, edited: bool = False) -> str:
+def version_of(repository: Path, commit: str, tree: Tree, edited: bool = False) -> str:
     """The version that setuptools-scm would make, less the date that it adds for edits."""
     try:
         described = git(
             repository, "describe", "--tags", "--long", "--abbrev=40", "--match=*[0-9]*", commit
         )
         tag, distance, full_id = described.decode(errors="replace").strip().rsplit("-", 2)
-        version = Version(re.sub(r"^\D*", "", tag))
+        version = Version(_TAG_PREFIX.sub("", tag))
     except (GitFailed, InvalidVersion):
-        return "0.1.dev0"
+        return _version_of_sdist(tree) or "0.1.dev0"
     if distance == "0" and not edited:
         return str(version)
     following = re.sub(r"\d+$", lambda last: str(int(last[0]) + 1), version.public.split(".dev")[0])
-    release = version.base_version if version.is_devrelease else following
+    release = version.public.split(".dev")[0] if version.is_devrelease else following
     return f"{release}.dev{distance}+{full_id[:10]}"
+
+
+def _version_of_sdist(tree: Tree) -> str | None:
+    """An sdist that was put under Git has no tags, but still says what it is."""
+    file = tree.get("PKG-INFO")
+    found = isinstance(file, File) and re.search(rb"^Version: *([\w.!+-]+)", file.read(), re.M)
+    return found[1].decode() if found else None
+
+
+def edited_files(folder: Path) -> list[str]:
+    """Tracked files that differ from the last commit, by path from `folder`."""
+    try:
+        listed = git(
+            folder, "diff", "--name-only", "-z", "--relative", "--no-renames", "HEAD", "--"
+        )
+    except GitFailed:
+        return []  # nothing is committed yet
+    return os.fsdecode(listed).split("\0")[:-1]
 
 
 def read_commit(

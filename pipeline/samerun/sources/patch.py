@@ -3,9 +3,9 @@
 import io
 from pathlib import Path
 
+from unidiff.constants import DEV_NULL, LINE_TYPE_NO_NEWLINE
 from unidiff.errors import UnidiffParseError
 from unidiff.patch import PatchedFile, PatchSet
-from unidiff.constants import DEV_NULL, LINE_TYPE_NO_NEWLINE
 
 from samerun.errors import SamerunError
 from samerun.sources.shape import check_tree
