@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from samerun import __version__
-from samerun.cli import cache, compare, keygen, pipeline, shell, verify, why
+from samerun.cli import cache, compare, init, keygen, pipeline, shell, verify, why
 from samerun.errors import Exit, SamerunError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
+    init.init,
     pipeline.lock,
     pipeline.build,
     pipeline.verify_sources,

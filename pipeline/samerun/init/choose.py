@@ -1,0 +1,191 @@
+"""Decide what a first plan says."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from samerun.errors import SamerunError
+from samerun.init.declared import PYPROJECT, Declared
+from samerun.init.needs import Needs
+from samerun.sources.folder import in_git, visible_files
+from samerun.text import some
+
+# A later one counts only for a project that admits none of these.
+_RELEASED_MINORS = range(10, 15)
+_MINORS = range(10, 30)
+
+_FOR_TESTS = re.compile(r"(unit-?)?(tests?|testing)|pytest", re.IGNORECASE)
+_FOR_DEVELOPMENT = re.compile(r"dev|devel|develop|development", re.IGNORECASE)
+# A development set is mostly tools that no test imports, and they would triple the image.
+_TOOLS = re.compile(
+    r"(bandit|black|build|bump-?2?version|check-manifest|codespell|flake8|flit|furo|hatch|ipdb"
+    r"|ipython|isort|mkdocs|mkdocstrings|mypy|myst|nox|pip-tools|pre-commit|pycodestyle|pydocstyle"
+    r"|pyflakes|pylint|pyright|pyupgrade|ruff|sphinx|sphinxcontrib|towncrier|tox|twine|types|yapf)"
+    r"(-.*)?"
+)
+_TEST_FILE = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test)\.py")
+_LONE_TEST_FILE = re.compile(r"(.*/)?tests?\.py")
+_NOT_THE_SUITE = re.compile(r"(docs?|examples?|samples?|bench|benchmarks?|scripts|tools|vendor)/")
+_MADE_BY_TOOLS = re.compile(r"build|dist|htmlcov|node_modules|__pycache__|.*\.(egg-info|pyc)")
+_HIDDEN_SETTINGS = (".coveragerc", ".git_archival.txt", ".gitignore")
+
+
+@dataclass(frozen=True)
+class Draft:
+    name: str
+    python: list[str]
+    python_reason: str
+    requirements: list[str]
+    sources: list[str]  # of the requirements, in words
+    extras: list[str]
+    include: list[str] | None  # outside Git
+    pytest: list[str]
+    notes: list[str]
+
+
+def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
+    folder = plan_file.parent
+    declared = Declared(folder)
+    include = None if in_git(folder) else _top_level(folder, plan_file.name)
+    files = visible_files(folder, include or ["."])
+    if not any(path.endswith(".py") or path == PYPROJECT for path in files):
+        raise SamerunError(
+            f"{folder.resolve()} holds no Python project.",
+            "Run `samerun init` at the top of one. For a plan about published releases, see "
+            "docs/tutorial.md.",
+        )
+    needs = _needs(declared)
+    pythons, reason = (list(python), "As asked.") if python else _pythons(declared)
+    extras, requirements = _split(declared, needs)
+    arguments = [] if declared.has_testpaths else _test_paths(files, needs.notes)
+    return Draft(
+        name=declared.name,
+        python=pythons,
+        python_reason=reason,
+        requirements=requirements,
+        sources=needs.sources,
+        extras=extras,
+        include=include,
+        pytest=arguments,
+        notes=list(dict.fromkeys(needs.notes)),
+    )
+
+
+def _pythons(declared: Declared) -> tuple[list[str], str]:
+    stated = " or ".join(declared.requires_python)
+    try:
+        # pip ignores a bound like ">=3.6.*", which old projects have. Its meaning is plain.
+        alternatives = [
+            SpecifierSet(re.sub(r"([<>]=?[\s\d.]+)\.\*", r"\1", each))
+            for each in declared.requires_python
+        ]
+    except InvalidSpecifier:
+        raise SamerunError(
+            f"The project requires the Python {stated!r}, which is not a version range.",
+            "Mend it, or choose with `--python`.",
+        ) from None
+
+    def spelled(minor: int) -> str | None:
+        for patch in range(99, -1, -1):
+            if any(each.contains(f"3.{minor}.{patch}") for each in alternatives):
+                return f"3.{minor}" if patch == 99 else f"3.{minor}.{patch}"
+        return None
+
+    admitted = {minor: python for minor in _MINORS if (python := spelled(minor))}
+    if not admitted:
+        raise SamerunError(
+            f"The project requires Python {stated}, and samerun runs 3.10 and later.",
+            "Widen that range.",
+        )
+    released = {minor: admitted[minor] for minor in _RELEASED_MINORS if minor in admitted}
+    named = [
+        python
+        for minor, python in released.items()
+        if f"Programming Language :: Python :: 3.{minor}" in declared.classifiers
+    ]
+    if named:
+        return named, "From the project's classifiers."
+    reason = f"The project requires Python {stated}." if stated else "The project names no Python."
+    return list(released.values()) or [admitted[min(admitted)]], reason
+
+
+def _needs(declared: Declared) -> Needs:
+    """What is declared for tests; failing that, for development; failing that, for tox."""
+    extras = declared.extras()
+    for pattern in (_FOR_TESTS, _FOR_DEVELOPMENT):
+
+        def wanted(name: str, pattern: re.Pattern[str] = pattern) -> bool:
+            return bool(pattern.fullmatch(name))
+
+        needs = Needs(declared.folder)
+        for extra in filter(wanted, extras):
+            if declared.installable and (pattern is _FOR_TESTS or not extras[extra]):
+                needs.extras.append(extra)
+            else:
+                needs.add(f"the extra {extra}", PYPROJECT, extras[extra])
+        declared.add_groups(needs, wanted)
+        declared.add_files(needs, wanted)
+        if pattern is _FOR_DEVELOPMENT:
+            _drop_tools(needs)
+        if needs.requirements or needs.extras:
+            break
+    else:
+        needs = Needs(declared.folder, notes=needs.notes)
+        declared.add_tox(needs)
+    declared.add_dependencies(needs)
+    return needs
+
+
+def _drop_tools(needs: Needs) -> None:
+    tools = [each for each in needs.requirements if _TOOLS.fullmatch(canonicalize_name(each.name))]
+    if tools:
+        needs.requirements = [each for each in needs.requirements if each not in tools]
+        needs.notes.append(f"Left out as development tools: {some(t.name for t in tools)}.")
+
+
+def _split(declared: Declared, needs: Needs) -> tuple[list[str], list[str]]:
+    """The snapshot's extras, and the plan's requirements."""
+    extras, requirements = list(needs.extras), []
+    has_pytest = False
+    for each in needs.constrained():
+        name = canonicalize_name(each.name)
+        if name == declared.name and declared.installable:
+            extras += sorted(each.extras)
+        else:
+            requirements.append(str(each))
+            has_pytest |= name == "pytest" and not each.marker
+    extras = [*map(canonicalize_name, extras)] if declared.installable else []
+    requirements = requirements if has_pytest else ["pytest", *requirements]
+    return list(dict.fromkeys(extras)), list(dict.fromkeys(requirements))
+
+
+def _test_paths(files: Sequence[str], notes: list[str]) -> list[str]:
+    """None where pytest would by itself find the suite and nothing else."""
+    found = [path for path in files if _TEST_FILE.fullmatch(path)]
+    suite = [path for path in found if not _NOT_THE_SUITE.match(path)]
+    if suite:
+        return sorted({path.partition("/")[0] for path in suite}) if suite != found else []
+    lone = [p for p in files if _LONE_TEST_FILE.fullmatch(p) and not _NOT_THE_SUITE.match(p)]
+    if not (lone or found):
+        notes.append("No file is named like a test. Name yours in `pytest`, or use `command`.")
+    return lone
+
+
+def _top_level(folder: Path, plan_name: str) -> list[str]:
+    def belongs(entry: os.DirEntry[str]) -> bool:
+        if entry.name.startswith("."):
+            return entry.name in _HIDDEN_SETTINGS
+        is_environment = any(Path(entry, mark).exists() for mark in ("pyvenv.cfg", "conda-meta"))
+        return not (
+            is_environment
+            or entry.name == plan_name
+            or _MADE_BY_TOOLS.fullmatch(entry.name)
+            or not visible_files(folder, [entry.name])
+        )
+
+    return sorted(entry.name for entry in os.scandir(folder) if belongs(entry))

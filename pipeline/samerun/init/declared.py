@@ -1,0 +1,201 @@
+"""What a project says of itself, wherever its tools keep that."""
+
+import re
+from collections.abc import Callable, Iterator
+from email import message_from_string
+from pathlib import Path
+
+from packaging.dependency_groups import resolve_dependency_groups
+from packaging.utils import canonicalize_name
+
+from samerun.image.distributions import is_installable
+from samerun.init import poetry
+from samerun.init.files import (
+    Table,
+    at,
+    listed,
+    read_ini,
+    read_setup_call,
+    read_text,
+    read_toml,
+    table,
+    unusable,
+)
+from samerun.init.needs import Needs
+
+PYPROJECT = "pyproject.toml"
+
+_FILE_FOLDERS = ("", "requirements/", "tests/", "test/", "testing/")
+_FILE_FILLERS = {"requirements", "requirement", "reqs", "txt", "in", "pip"}
+
+
+class Declared:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._pyproject = read_toml(folder / PYPROJECT)
+        self._project = table(self._pyproject.get("project"))
+        self._tool = table(self._pyproject.get("tool"))
+        self._cfg = read_ini(folder / "setup.cfg")
+        self._setup = read_setup_call(folder / "setup.py")
+        self._pkg_info = message_from_string(read_text(folder / "PKG-INFO"))
+        self.installable = is_installable(self._pyproject, {e.name for e in folder.iterdir()})
+
+    @property
+    def name(self) -> str:
+        names = [
+            *self._metadata("name"),
+            *listed(self._pkg_info["Name"]),
+            self.folder.resolve().name,
+        ]
+        return canonicalize_name(re.sub(r"[^\w.-]+", "-", names[0])[:48]).strip("-") or "project"
+
+    @property
+    def requires_python(self) -> list[str]:
+        """Alternatives, of which one must hold."""
+        stated = [
+            *listed(self._project.get("requires-python")),
+            *listed(at(self._cfg, "options", "python_requires")),
+            *listed(self._setup.get("python_requires")),
+            *listed(self._pkg_info["Requires-Python"]),
+        ]
+        of_poetry = listed(at(self._tool, "poetry", "dependencies", "python"))
+        return stated[:1] or poetry.specifiers("".join(of_poetry))
+
+    @property
+    def classifiers(self) -> list[str]:
+        return self._metadata("classifiers")
+
+    @property
+    def has_testpaths(self) -> bool:
+        places = [
+            at(self._tool, "pytest", "ini_options"),
+            self._tool.get("pytest"),
+            self._cfg.get("tool:pytest"),
+            *(read_ini(self.folder / file).get("pytest") for file in ("pytest.ini", "tox.ini")),
+            read_toml(self.folder / "pytest.toml").get("pytest"),
+        ]
+        return any(at(place, "testpaths") for place in places)
+
+    def extras(self) -> dict[str, list[str]]:
+        """An extra whose requirements only a build would tell has none here."""
+        places = [
+            dict.fromkeys(self._pkg_info.get_all("Provides-Extra", [])),
+            dict.fromkeys(table(at(self._tool, "setuptools", "dynamic", "optional-dependencies"))),
+            dict.fromkeys(table(at(self._tool, "poetry", "extras"))),
+            self._setup.get("extras_require"),
+            self._cfg.get("options.extras_require"),
+            self._project.get("optional-dependencies"),
+        ]
+        return {
+            canonicalize_name(name): [
+                line for line in listed(lines) if not line.startswith("file:")
+            ]
+            for place in places
+            for name, lines in table(place).items()
+        }
+
+    def add_groups(self, needs: Needs, wanted: Callable[[str], bool]) -> None:
+        """Dependency groups, and what Poetry, PDM, uv and Hatch have in their place."""
+        groups = table(self._pyproject.get("dependency-groups"))
+        for name in filter(wanted, groups):
+            try:
+                lines = resolve_dependency_groups(groups, name)
+            except (ExceptionGroup, RecursionError, TypeError, AttributeError) as error:
+                cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
+                raise unusable(self.folder / PYPROJECT, str(cause).splitlines()[0]) from None
+            needs.add(f"the dependency group {name}", PYPROJECT, lines)
+        for source, name, found in self._tool_groups():
+            if wanted(name):
+                needs.add(source, PYPROJECT, found)
+        if wanted("test"):
+            lines_of = {
+                "setup.py": self._setup.get("tests_require"),
+                "setup.cfg": at(self._cfg, "options", "tests_require"),
+            }
+            for file, value in lines_of.items():
+                needs.add(f"tests_require in {file}", file, listed(value))
+
+    def add_files(self, needs: Needs, wanted: Callable[[str], bool]) -> None:
+        """Such as requirements/test.txt, test-requirements.txt and tests/requirements.txt."""
+        for folder in _FILE_FOLDERS:
+            for path in sorted((self.folder / folder).glob("*.txt")):
+                words = re.split(r"[-_./]", f"{folder}{path.name}".lower())
+                rest = {word for word in words if word not in _FILE_FILLERS}
+                if rest and all(map(wanted, rest)) and re.search("req", folder + path.name.lower()):
+                    needs.add_file(folder + path.name)
+
+    def add_tox(self, needs: Needs) -> None:
+        legacy = "\n".join(listed([at(self._tool, "tox", "legacy_tox_ini")]))
+        environments = {
+            "tox.ini": read_ini(self.folder / "tox.ini").get("testenv"),
+            "setup.cfg": self._cfg.get("testenv"),
+            "tox.toml": read_toml(self.folder / "tox.toml").get("env_run_base"),
+            PYPROJECT: at(self._tool, "tox", "env_run_base")
+            or read_ini(self.folder / PYPROJECT, legacy).get("testenv"),
+        }
+        for file, settings in environments.items():
+            needs.add(f"tox's deps in {file}", file, _tox_lines(at(settings, "deps")))
+            for line in _tox_lines(at(settings, "extras")):
+                needs.extras += re.findall(r"[\w.-]+", line.partition("#")[0])
+
+    def add_dependencies(self, needs: Needs) -> None:
+        """What the code itself needs, where no wheel will say so."""
+        of_poetry = table(at(self._tool, "poetry", "dependencies"))
+        own = [*listed(self._project.get("dependencies")), *poetry.requirements(of_poetry)]
+        if not self.installable:
+            needs.add("the project's dependencies", PYPROJECT, own)
+        elif (
+            own
+            or "dependencies" in listed(self._project.get("dynamic"))
+            or "install_requires" in self._setup | table(self._cfg.get("options"))
+        ):
+            return
+        if (self.folder / "requirements.txt").is_file():
+            needs.add_file("requirements.txt")
+
+    def _metadata(self, key: str) -> list[str]:
+        places = [self._project, self._tool.get("poetry"), self._cfg.get("metadata"), self._setup]
+        return [value for place in places for value in listed(at(place, key))]
+
+    def _tool_groups(self) -> Iterator[tuple[str, str, list[str]]]:
+        tool = self._tool
+        groups = table(at(tool, "poetry", "group"))
+        for name in groups:
+            yield f"Poetry's group {name}", name, _poetry_group(groups, name)
+        old_style = table(at(tool, "poetry", "dev-dependencies"))
+        yield "Poetry's dev-dependencies", "dev", [*poetry.requirements(old_style)]
+        yield "uv's dev-dependencies", "dev", listed(at(tool, "uv", "dev-dependencies"))
+        for name, lines in table(at(tool, "pdm", "dev-dependencies")).items():
+            yield f"PDM's group {name}", name, listed(lines)
+        for name, settings in table(at(tool, "hatch", "envs")).items():
+            lines = listed(at(settings, "dependencies")) + listed(
+                at(settings, "extra-dependencies")
+            )
+            lines = [line for line in lines if "{" not in line]
+            lines += [f".[{extra}]" for extra in listed(at(settings, "features"))]
+            role = {"hatch-test": "test", "default": "dev"}.get(name, name)
+            yield f"Hatch's environment {name}", role, lines
+
+
+def _poetry_group(groups: Table, name: str) -> list[str]:
+    names = [name]
+    for each in names:  # grows as it goes
+        names += sorted(set(listed(at(groups, each, "include-groups"))) - set(names))
+    return [
+        line
+        for each in names
+        for line in poetry.requirements(table(at(groups, each, "dependencies")))
+    ]
+
+
+def _tox_lines(value: object) -> Iterator[str]:
+    """Those for a plain test run, in which no factor is set but the one for tests."""
+    for line in listed(value):
+        if found := re.fullmatch(r"([\w!,{}.\s-]+):\s+(.*)", line):
+            factors = found[1].replace(" ", "").split(",")
+            if not any(re.fullmatch(r"tests?|![\w.]+(-![\w.]+)*", each) for each in factors):
+                continue
+            line = found[2]
+        line = re.sub(r"\{(toxinidir|tox_root)\}", ".", line).replace("{/}", "/")
+        if "{" not in line:
+            yield line

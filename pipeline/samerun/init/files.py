@@ -1,0 +1,122 @@
+"""Read a project's settings files, any of which may be absent."""
+
+import ast
+import tomllib
+from configparser import ConfigParser
+from configparser import Error as ConfigError
+from pathlib import Path
+from typing import Any
+
+from samerun.errors import SamerunError
+
+MAX_SETTINGS_BYTES = 4 * 2**20
+
+Table = dict[str, Any]
+
+
+def unusable(path: Path, cause: object) -> SamerunError:
+    return SamerunError(
+        f"{path} cannot be used: {cause}.", "Mend it, or write the plan by hand (docs/plan.md)."
+    )
+
+
+def read_text(path: Path) -> str:
+    try:
+        return _read(path).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise SamerunError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
+
+
+def read_toml(path: Path) -> Table:
+    try:
+        return tomllib.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise unusable(path, error) from None
+
+
+def read_ini(path: Path, text: str | None = None) -> Table:
+    """`text` is for settings that lie inside another file."""
+    parser = ConfigParser(interpolation=None, strict=False)
+    try:
+        parser.read_string(read_text(path) if text is None else text, path.name)
+    except ConfigError as error:
+        raise unusable(path, str(error).splitlines()[0].rstrip(".")) from None
+    return {section: dict(parser[section]) for section in parser.sections()}
+
+
+def read_setup_call(path: Path) -> Table:
+    """The arguments of `setup(...)`. One that only running the file would tell is None."""
+    try:
+        module = ast.parse(_read(path))
+    except (SyntaxError, ValueError, RecursionError) as error:
+        raise unusable(path, error) from None
+    names = {
+        target.id: node.value
+        for node in module.body
+        if isinstance(node, ast.Assign)
+        for target in node.targets
+        if isinstance(target, ast.Name)
+    }
+
+    def literal(node: ast.expr, depth: int = 0) -> Any:
+        match node:
+            case _ if depth > 6:
+                return None
+            case ast.Constant(value=str(text)):
+                return text
+            case ast.Name(id=name) if name in names:
+                return literal(names[name], depth + 1)
+            case ast.List(elts=items) | ast.Tuple(elts=items):
+                return [item.value for item in items if isinstance(item, ast.Constant)]
+            case ast.BinOp(left=left, op=ast.Add(), right=right):
+                return [*listed(literal(left, depth + 1)), *listed(literal(right, depth + 1))]
+            case ast.Dict(keys=keys, values=values):
+                return {
+                    key.value: literal(value, depth + 1)
+                    for key, value in zip(keys, values, strict=True)
+                    if isinstance(key, ast.Constant) and isinstance(key.value, str)
+                }
+            case ast.Call(func=ast.Name(id="dict"), keywords=keywords):
+                return arguments(keywords, depth + 1)
+        return None
+
+    def arguments(keywords: list[ast.keyword], depth: int) -> Table:
+        found: Table = {}
+        for keyword in keywords:
+            value = literal(keyword.value, depth)
+            found |= {keyword.arg: value} if keyword.arg else table(value)
+        return found
+
+    found: Table = {}
+    for node in ast.walk(module):
+        match node:
+            case ast.Call(func=ast.Name(id="setup") | ast.Attribute(attr="setup")):
+                found |= arguments(node.keywords, 0)
+    return found
+
+
+def at(settings: object, *keys: str) -> Any:
+    """What lies under `keys`, or None."""
+    for key in keys:
+        settings = table(settings).get(key)
+    return settings
+
+
+def table(value: object) -> Table:
+    return value if isinstance(value, dict) else {}
+
+
+def listed(value: object) -> list[str]:
+    """The strings of a list, or the lines of a string."""
+    items = value.splitlines() if isinstance(value, str) else value
+    if not isinstance(items, list):
+        return []
+    return [item.strip() for item in items if isinstance(item, str) and item.strip()]
+
+
+def _read(path: Path) -> bytes:
+    if not path.is_file():
+        return b""
+    if path.stat().st_size > MAX_SETTINGS_BYTES:
+        raise unusable(path, "it is larger than 4 MiB")
+    return path.read_bytes()

@@ -1,0 +1,84 @@
+"""What a project's tests need, gathered from lines in the format of pip's requirements files."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from samerun.init.files import read_text, unusable
+
+_MAX_FILES = 200
+_INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[\s=]*(.+)")
+_ITSELF = re.compile(r"(?:(?:-e|--editable)[\s=]*)?(?:file:)?[./]+(?:\[(.*)\])?")
+_ELSEWHERE = re.compile(r"-e|--editable|[./~]|[\w+]+:|[^\s;]*(/|\.whl$|\.tar\.gz$|\.zip$)")
+_MIRROR = re.compile(r"-i|-f|--index-url|--extra-index-url|--find-links")
+
+
+@dataclass
+class Needs:
+    folder: Path
+    requirements: list[Requirement] = field(default_factory=list)
+    extras: list[str] = field(default_factory=list)
+    sources: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    _constraints: list[Requirement] = field(default_factory=list)
+    _read: set[tuple[Path, bool]] = field(default_factory=set)
+
+    def add(self, source: str, file: str, lines: Iterable[str]) -> None:
+        """`source` says in words where in `file` the lines stand."""
+        if lines := list(lines):
+            self.sources.append(source)
+            self._take(self.folder / file, lines, constraining=False)
+
+    def add_file(self, file: str) -> None:
+        self.sources.append(file)
+        self._include(self.folder / file, constraining=False)
+
+    def constrained(self) -> list[Requirement]:
+        """A plan has no constraints, so they reach only the packages that it names."""
+        names = {canonicalize_name(each.name) for each in self.requirements}
+        bounds = [each for each in self._constraints if canonicalize_name(each.name) in names]
+        return self.requirements + bounds
+
+    def _include(self, path: Path, constraining: bool) -> None:
+        if (key := (path.resolve(), constraining)) not in self._read:
+            self._read.add(key)
+            if len(self._read) > _MAX_FILES:
+                raise unusable(path, f"more than {_MAX_FILES} requirements files lead to it")
+            self._take(path, re.sub(r"\\\r?\n", " ", read_text(path)).splitlines(), constraining)
+
+    def _take(self, path: Path, lines: Iterable[str], constraining: bool) -> None:
+        # A line may hold an address and so a password: no note or error repeats one.
+        name = path.name
+        for line in (re.split(r"(?:^|\s)#", line)[0].strip() for line in lines):
+            if (found := _INCLUDE.fullmatch(line)) and "://" not in line:
+                included = path.parent / found[2].strip("\"'")
+                if not included.is_file():
+                    raise unusable(path, f"it includes {found[2]}, which is not a file")
+                self._include(included, constraining or found[1] in ("-c", "--constraint"))
+            elif found := _ITSELF.fullmatch(line):
+                self.extras += re.findall(r"[\w.-]+", found[1] or "")
+            elif _MIRROR.match(line):
+                self.notes.append(f"{name} names an index. samerun uses those in pip's settings.")
+            elif found or _ELSEWHERE.match(line) or _INCLUDE.fullmatch(line):
+                egg = re.search(r"#egg=([\w.-]+)", line)
+                self._leave_out(egg[1] if egg else "a line", name)
+            elif line and not line.startswith("-"):
+                self._require(path, re.split(r"\s--", line)[0], constraining)
+
+    def _require(self, path: Path, text: str, constraining: bool) -> None:
+        try:
+            requirement = Requirement(text)
+        except InvalidRequirement:
+            shown = re.split(r"[@:]", text)[0][:80]
+            raise unusable(path, f"{shown!r} is not a requirement") from None
+        if requirement.url:
+            self._leave_out(requirement.name, path.name)
+        else:
+            (self._constraints if constraining else self.requirements).append(requirement)
+
+    def _leave_out(self, what: str, file: str) -> None:
+        self.notes.append(f"Left out: {what} of {file}, which is given by address or path.")

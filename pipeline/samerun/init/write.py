@@ -1,0 +1,81 @@
+"""Turn a draft into a short commented plan, and save it where there is none."""
+
+import json
+import os
+import textwrap
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from samerun.errors import SamerunError
+from samerun.init.choose import Draft, draft_plan
+from samerun.plan.parse import parse_plan
+from samerun.text import printable
+
+_WIDTH = 100
+
+
+def write_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
+    exists = SamerunError(
+        f"{plan_file} exists, and init never overwrites a plan.",
+        "Edit it, remove it, or name another file with `--plan FILE`.",
+    )
+    if os.path.lexists(plan_file):
+        raise exists
+    draft = draft_plan(plan_file, python)
+    content = "".join(f"{line}\n" for line in _lines(draft)).encode(errors="backslashreplace")
+    parse_plan(content, f"The plan that init would write to {plan_file}")
+    try:
+        stream = open(plan_file, "xb", buffering=0)  # noqa: SIM115
+    except FileExistsError:
+        raise exists from None
+    try:
+        with stream:
+            stream.write(content)
+    except OSError:
+        plan_file.unlink()
+        raise
+    return draft
+
+
+def _lines(draft: Draft) -> Iterator[str]:
+    yield "# `samerun run` runs this matrix; `samerun release` signs it into a bundle."
+    yield f"name = {_string(draft.name)}"
+    yield from _comment(draft.python_reason)
+    yield _array("python", draft.python)
+    if draft.sources:
+        yield from _comment(f"From {', '.join(draft.sources)}.")
+    for note in draft.notes:
+        yield from _comment(note)
+    yield _array("requirements", draft.requirements)
+    yield '# programs = ["git"]  # conda-forge packages that the tests call'
+    yield ""
+    yield "[snapshots.current]"
+    if draft.include is None:
+        yield 'path = "."  # as it is now, less what Git ignores'
+    else:
+        yield 'path = "."'
+        yield "# This is no Git repository. A bundle publishes all that is listed here."
+        yield _array("include", draft.include)
+    if draft.extras:
+        yield _array("extras", draft.extras)
+    yield ""
+    yield "[checks.tests]"
+    yield f"{_array('pytest', draft.pytest)}  # pytest's arguments; its own settings apply too"
+
+
+def _comment(text: str) -> list[str]:
+    return [f"# {line}" for line in textwrap.wrap(printable(text), _WIDTH - 2)]
+
+
+def _array(key: str, values: Sequence[str]) -> str:
+    items = [_string(value) for value in values]
+    line = f"{key} = [{', '.join(items)}]"
+    if len(line) <= _WIDTH:
+        return line
+    return "\n".join([f"{key} = [", *(f"  {item}," for item in items), "]"])
+
+
+def _string(text: str) -> str:
+    if '"' in text and "'" not in text and text.isprintable():
+        return f"'{text}'"
+    return json.dumps(text, ensure_ascii=False)
