@@ -7,12 +7,14 @@ coverage-guided run, install atheris, then from tests/:
 """
 
 import io
+import struct
 import sys
 import tempfile
 import zipfile
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 if __name__ == "__main__":
     import atheris
@@ -30,7 +32,7 @@ from samerun.errors import Refused
 from samerun.formats import sealing
 from samerun.formats.document import Malformed
 from samerun.trust.verify import verify
-from trust.simulator import PLAN, MemoryBundle, Simulator, forge, read_zip
+from trust.simulator import PLAN, MemoryBundle, Pipe, Simulator, forge, read_zip
 
 KEY = SigningKey(Ed25519PrivateKey.from_private_bytes(bytes(range(32))))
 
@@ -89,20 +91,27 @@ def verify_rewritten(path, document):
 
 
 def fuzz_signed(data):
-    """The links cover every file, so no single rewritten document can pass."""
-    documents = signed_documents()
-    path = list(documents)[data[0] % len(documents) if data else 0]
-    assert (verify_rewritten(path, data[1:]) is None) == (data[1:] != documents[path])
+    """`data` says which document to splice, where and how. The links let no change pass."""
+    which, place, length = struct.unpack("<BHB", data[:4].ljust(4))
+    path, before = list(signed_documents().items())[which % len(signed_documents())]
+    at = place % len(before)
+    after = before[:at] + data[4:] + before[at + length :]
+    assert (verify_rewritten(path, after) is None) == (after != before)
 
 
 def zip_seeds():
-    for method, wide in ((zipfile.ZIP_STORED, False), (zipfile.ZIP_DEFLATED, True)):
-        stream = io.BytesIO()
-        with zipfile.ZipFile(stream, "w", method) as archive:
+    for stream, method, zip64_from in (
+        (io.BytesIO(), zipfile.ZIP_STORED, 2**31),
+        (io.BytesIO(), zipfile.ZIP_DEFLATED, 1),
+        (Pipe(), zipfile.ZIP_DEFLATED, 2**31),
+    ):
+        with (
+            mock.patch.object(zipfile, "ZIP64_LIMIT", zip64_from),
+            zipfile.ZipFile(stream, "w", method) as archive,
+        ):
             archive.mkdir("top")
             for name in ("top/SHA256SUMS", "top/é/x"):
-                with archive.open(name, "w", force_zip64=wide) as file:
-                    file.write(b"abc" * 9)
+                archive.writestr(name, b"abc" * 9)
         yield stream.getvalue()
 
 
@@ -110,10 +119,7 @@ TARGETS = {
     "zip": (fuzz_zip, zip_seeds),
     "sums": (fuzz_sums, lambda: [honest()[sealing.SUMS][:400].rpartition(b"\n")[0] + b"\n"]),
     "envelope": (fuzz_envelope, lambda: [dsse.wrap(b"{}", KEY)]),
-    "signed": (
-        fuzz_signed,
-        lambda: [bytes([at]) + data for at, data in enumerate(signed_documents().values())],
-    ),
+    "signed": (fuzz_signed, lambda: [bytes([at, 99, 1, 0]) for at in range(64)]),
 }
 
 if __name__ == "__main__":

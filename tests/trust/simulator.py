@@ -5,6 +5,7 @@ result with `forge` to get a dishonest one.
 """
 
 import hashlib
+import io
 import tempfile
 import zipfile
 from dataclasses import dataclass, field
@@ -296,6 +297,13 @@ class MemoryBundle:
 
     def chunks(self, name):
         yield self._files[name]
+
+
+class Pipe(io.BytesIO):
+    """Makes zipfile write data descriptors, as macOS and Java do."""
+
+    def seek(self, *_):
+        raise OSError
 
 
 def read_zip(path):

@@ -72,3 +72,14 @@ def test_a_bundles_text_cannot_steer_the_terminal(command, honest_zip, key, tmp_
         shown = command(*words, "--trust", key.public_path, env=colourful).stdout
         assert "\\x1b]0;title\\x07[bold]:x:\\u202e" in shown
         assert "\x1b]" not in shown and "\u202e" not in shown
+
+
+def test_why_points_to_the_trace_of_one_test_among_many(command, key, tmp_path):
+    bundle = Simulator(
+        plan=PLAN.replace('outputs = ["table.txt"]', 'outputs = ["table.txt", "traces"]'),
+        tests={"candidate": {"t.py::test_case[case-9]": "passed"}},
+        outputs={"candidate": {f"traces/case-{n}.json": b"%d" % n for n in range(100)}},
+    ).release(key, tmp_path / "x.zip")
+    shown = command("why", bundle, "[case-9]", "--trust", key.public_path).stdout
+    assert f"out/traces/case-9.json  named after this test  sha256:{sha256(b'9')}" in shown
+    assert "case-90" not in shown and "90 more" in shown

@@ -35,6 +35,10 @@ def places(value):
             yield from places(value[key])
 
 
+def test_the_seeds_are_readable_zips():
+    assert [len(open_zip(io.BytesIO(seed), "x.zip").sizes) for seed in fuzz.zip_seeds()] == [2] * 3
+
+
 @pytest.mark.parametrize("name", fuzz.TARGETS)
 @seeded
 @given(data=st.data(), changes=edits)

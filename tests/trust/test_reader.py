@@ -14,16 +14,9 @@ from samerun.bundle.reader import open_bundle, open_zip
 from samerun.errors import Exit, Refused, SamerunError
 from samerun.formats import sealing
 from samerun.trust.verify import verify
-from trust.simulator import Simulator, read_zip, write_folder
+from trust.simulator import Pipe, Simulator, read_zip, write_folder
 
 ACCENTED = "inputs/café menu.txt"
-
-
-class Pipe(io.BytesIO):
-    """Makes zipfile write data descriptors, as macOS and Java do."""
-
-    def seek(self, *_):
-        raise OSError
 
 
 def zipped(files, *extra, top="hints/", stream=None, method=zipfile.ZIP_STORED):
@@ -110,6 +103,7 @@ def second_name(name):
         (["hints/README.md"], "'hints/README.md' are two entries of one name"),
         (["hints/readme.MD"], "'hints/readme.MD' are two entries of one name"),
         (["hints/é", "hints/e\u0301"], "two entries of one name"),
+        (["hints/README.md/"], "two entries of one name"),
         (["hints/README.md/x"], "two entries of one name"),
         (["hints/INPUTS/.DS_Store"], "'hints/INPUTS' are two entries of one name"),
         (["hints/a/../b"], "'hints/a/../b' is not a plain path"),

@@ -56,7 +56,7 @@ def generate_key(path: Path) -> SigningKey:
             target.unlink()
         if isinstance(error, FileExistsError):
             problem = f"{error.filename} exists, and samerun never overwrites a key."
-            raise SamerunError(problem, "Choose another name.") from None
+            raise SamerunError(problem, "Choose another name, or move that file away.") from None
         raise
     return key
 

@@ -10,7 +10,7 @@ from samerun.formats.locks import Package
 
 def package_url(package: Package) -> str:
     """A purl names a package without saying where to get it."""
-    name, version = quote(package.name.lower(), safe=""), quote(package.version, safe="")
+    name, version = quote(package.name.lower()), quote(package.version, safe="", errors="replace")
     if package.origin == "pypi":
         file = quote(package.file, safe="")
         return f"pkg:pypi/{name.replace('_', '-')}@{version}?file_name={file}"

@@ -53,8 +53,7 @@ def open_zip(stream: BinaryIO, label: str) -> Bundle:
         entries, directory = strictzip.read_directory(stream)
         for entry in entries:
             sealing.check_entry_name(entry.name.removesuffix("/") or entry.name)
-        sizes = [(entry.name, entry.size) for entry in entries if not entry.name.endswith("/")]
-        check_limits(sizes)
+        check_limits([(entry.name, entry.size) for entry in entries])
         located = {entry.name: entry for entry in strictzip.locate_data(stream, entries, directory)}
     turn = Lock()  # All entries share the stream's position.
 
@@ -67,7 +66,8 @@ def open_zip(stream: BinaryIO, label: str) -> Bundle:
                 return
             yield chunk
 
-    return _below_top_folder(label, dict(sizes), read)
+    sizes = {name: entry.size for name, entry in located.items() if not name.endswith("/")}
+    return _below_top_folder(label, sizes, read)
 
 
 def check_limits(sizes: Sequence[tuple[str, int]]) -> None:

@@ -81,9 +81,10 @@ def _as_text(value: object) -> object:
 
 
 def _matrix(evidence: Evidence) -> dict[str, dict[str, dict[str, Cell]]]:
-    """Cells by check, snapshot and Python."""
+    """Cells by check, snapshot and Python. Checks that have something to show come first."""
+    checks = evidence.experiment.plan.checks
     rows: dict[str, dict[str, dict[str, Cell]]] = {}
-    for cell in evidence.cells:
+    for cell in sorted(evidence.cells, key=lambda cell: not checks[cell.check].show):
         rows.setdefault(cell.check, {}).setdefault(cell.snapshot, {})[cell.python] = cell
     return rows
 

@@ -1,15 +1,25 @@
-"""The words in which the README, the report and `verify` sum up a cell."""
+"""The words in which the terminal, the README and the report sum up a cell."""
 
 from collections import Counter
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, Protocol
 
-from samerun.attest.evidence import CellResult
 from samerun.formats.locks import Source
-from samerun.judge import FAILURES
+from samerun.formats.verdict import Verdict
+from samerun.judge import FAILURES, Judgement
 from samerun.plan.model import Plan
 
 Look = Literal["passed", "expected", "unexpected", "error"]
+
+
+class Judged(Protocol):
+    """A cell, just run or read from a bundle."""
+
+    @property
+    def verdict(self) -> Verdict | None: ...
+
+    @property
+    def judgement(self) -> Judgement | None: ...
 
 
 @dataclass(frozen=True)
@@ -22,14 +32,14 @@ class Summary:
         return ", ".join(filter(None, (self.headline, self.rest)))
 
 
-def look_of_test(result: CellResult, test: str) -> Look:
+def look_of_test(result: Judged, test: str) -> Look:
     assert result.verdict and result.judgement
     if test in result.judgement.surprises:
         return "unexpected"
     return "expected" if result.verdict.tests[test] in FAILURES else "passed"
 
 
-def summarise(result: CellResult) -> Summary:
+def summarise(result: Judged) -> Summary:
     if result.verdict is None:
         return Summary("error", "in error", "no verdict")
     words = {"unexpected": "unexpected", "expected": "failed as declared"}

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from samerun.cli.bundles import AsJson, Trust, cautions
+from samerun.cli.bundles import AsJson, Trust
 from samerun.errors import Exit, Refused, SamerunError
 
 if TYPE_CHECKING:
@@ -85,6 +85,8 @@ def _compare(
 
 
 def _document(outcome: _Outcome) -> dict[str, object]:
+    from samerun.bundle.cautions import cautions
+
     comparison = outcome.comparison
     return {
         "format": 1,
@@ -114,6 +116,7 @@ def _document(outcome: _Outcome) -> dict[str, object]:
 
 
 def _show_bundles(outcome: _Outcome, console: "Console") -> None:
+    from samerun.bundle.cautions import cautions
     from samerun.cli.terminal import plain
 
     for number, bundle in enumerate(outcome.counted, 1):

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from samerun.cli.bundles import AsJson, BundlePath, Trust, cautions
+from samerun.cli.bundles import AsJson, BundlePath, Trust
 from samerun.errors import Exit, Refused
 
 if TYPE_CHECKING:
@@ -38,6 +38,8 @@ def verify(bundle: BundlePath, trust: Trust = None, as_json: AsJson = False) -> 
 
 
 def _document(verified: "Verified") -> dict[str, object]:
+    from samerun.bundle.cautions import cautions
+
     return {
         "format": 1,
         "authentic": True,
@@ -62,6 +64,7 @@ def _document(verified: "Verified") -> dict[str, object]:
 
 
 def _show(verified: "Verified") -> None:
+    from samerun.bundle.cautions import cautions
     from samerun.bundle.summary import describe_snapshot, summarise
     from samerun.cli.terminal import out, plain
     from samerun.text import some

@@ -1,12 +1,13 @@
 """samerun why"""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from samerun.cli.bundles import AsJson, BundlePath, Trust, cautions
+from samerun.cli.bundles import AsJson, BundlePath, Trust
 from samerun.errors import SamerunError
 
 if TYPE_CHECKING:
@@ -14,7 +15,7 @@ if TYPE_CHECKING:
 
     from samerun.trust.why import Step
 
-_MOST_STEPS = 200
+_MOST_OF_A_KIND = {"output": 10, "file": 100}
 
 
 def why(
@@ -25,6 +26,7 @@ def why(
 ) -> None:
     """Follow a test's verdict back to its inputs, source, image and packages."""
     from samerun.attest.keys import load_trusted_keys
+    from samerun.bundle.cautions import cautions
     from samerun.bundle.reader import open_bundle
     from samerun.cli.terminal import out, plain, print_json
     from samerun.text import some
@@ -62,10 +64,10 @@ def _lines(steps: Sequence["Step"], indent: str, seen: set[object]) -> Iterator[
     """A listing that several cells share is spelled out once."""
     from samerun.cli.terminal import plain
 
-    for number, step in enumerate(steps):
-        if number == _MOST_STEPS:
-            yield plain(f"{indent}... more of the kind, which --json lists")
-        if number >= _MOST_STEPS and step.kind == steps[number - 1].kind:
+    counts: Counter[str] = Counter()
+    for step in steps:
+        counts[step.kind] += 1
+        if counts[step.kind] > _MOST_OF_A_KIND.get(step.kind, len(steps)):
             continue
         first, *rest = step.name.split("\n") if step.kind == "message" else [step.name]
         line = plain(f"{indent}{step.kind} ", "cyan") + plain(first)
@@ -81,3 +83,6 @@ def _lines(steps: Sequence["Step"], indent: str, seen: set[object]) -> Iterator[
         yield from (plain(f"{indent}  | {text}") for text in rest)
         yield from _lines(step.steps, f"{indent}  ", seen)
         seen.add(listing)
+    for kind, most in _MOST_OF_A_KIND.items():
+        if counts[kind] > most:
+            yield plain(f"{indent}... and {counts[kind] - most:,} more, which --json lists")

@@ -66,11 +66,11 @@ def check_entry_name(name: str) -> None:
         raise Malformed(str(error)) from None
 
 
-def check_distinct(files: Iterable[str]) -> None:
-    """No file or folder may land on another, on any file system."""
+def check_distinct(names: Iterable[str]) -> None:
+    """No file or folder may land on another, on any file system. A folder's name ends in /."""
     taken: dict[str, tuple[str, bool]] = {}
-    for name in files:
-        is_folder = False
+    for given in names:
+        name, is_folder = given.removesuffix("/"), given.endswith("/")
         while name:
             entry = (composed(name), is_folder)
             folded = composed(entry[0].casefold())

@@ -1,8 +1,9 @@
 """Follow a test's verdict back to all that produced it."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePosixPath
 
 from samerun.attest.evidence import CellResult, Image
 from samerun.attest.statements import test_result_path
@@ -40,8 +41,11 @@ def trace_tests(bundle: Verified, pattern: str) -> list[Step]:
 def _cell(bundle: Verified, result: CellResult, tests: list[str]) -> Step:
     identity, statement = result.identity, test_result_path(result)
     inputs = bundle.experiment.inputs[result.cell.check]
+    by_stem: dict[str, list[str]] = {}
+    for name in result.outputs:
+        by_stem.setdefault(PurePosixPath(name).stem, []).append(name)
     steps = [
-        *(_test(result, test) for test in tests),
+        *(_test(result, test, by_stem) for test in tests),
         Step("verdict", result.path(layout.VERDICT), result.record.verdict),
         Step("statement", statement, f"sha256:{bundle.files.sums[statement]}"),
         *_outputs(result),
@@ -56,7 +60,8 @@ def _cell(bundle: Verified, result: CellResult, tests: list[str]) -> Step:
     return Step("cell", str(result.cell), result.record.identity, result.status, steps)
 
 
-def _test(result: CellResult, test: str) -> Step:
+def _test(result: CellResult, test: str, outputs: Mapping[str, list[str]]) -> Step:
+    """`outputs` are the cell's, by the stem of their name."""
     assert result.verdict and result.judgement
     steps = []
     declared = result.judgement.declared.get(test, [])
@@ -69,6 +74,11 @@ def _test(result: CellResult, test: str) -> Step:
         steps.append(Step("expectation", "none", note="so it may not fail"))
     if message := result.record.messages.get(test):
         steps.append(Step("message", message))
+    # Checks often write a trace for each test, named after its function or its parameters.
+    function, _, parameters = test.rpartition("::")[2].removesuffix("]").partition("[")
+    for name in (*outputs.get(function, ()), *outputs.get(parameters, ())):
+        path, digest = result.output_path(name), result.outputs[name]
+        steps.append(Step("output", path, digest, "named after this test"))
     surprise = result.judgement.surprises.get(test)
     note = f"unexpected: {surprise}" if surprise else result.verdict.tests[test]
     return Step("test", test, note=note, steps=steps)
