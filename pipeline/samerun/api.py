@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,11 +13,15 @@ from samerun.formats.verdict import Cell
 from samerun.image.build import ImageBuilder
 from samerun.image.oci import archive_chunks
 from samerun.project import RESULTS_FOLDER, LockFiles, Project
+from samerun.run.access import Consent, bind_given, bind_planned
+from samerun.run.history import History, ReusePolicy
 from samerun.run.materials import gather
 from samerun.run.matrix import Matrix
 from samerun.run.results import Results
 from samerun.run.selection import Selection
 from samerun.run.shelf import Shelf
+from samerun.run.store import ResultStore
+from samerun.run.watch import Watch
 from samerun.runtime.choose import host_platform
 from samerun.snapshot import HashCheck
 from samerun.workbench import Options, Workbench, open_workbench
@@ -25,8 +30,10 @@ if TYPE_CHECKING:
     from samerun.attest.signatures import SigningKey
 
 __all__ = [
+    "Consent",
     "Options",
     "Results",
+    "ReusePolicy",
     "Selection",
     "build",
     "lock",
@@ -40,6 +47,9 @@ __all__ = [
 DEFAULT_PLAN = Path(layout.PLAN)
 _DEFAULTS = Options()
 _EVERYTHING = Selection()
+_WHEN_EXACT = ReusePolicy()
+_NEVER = ReusePolicy(fresh=True)
+_ONLY_APPROVED = Consent()
 
 
 @dataclass(frozen=True)
@@ -136,17 +146,18 @@ def run(
     plan: Path = DEFAULT_PLAN,
     *,
     selection: Selection = _EVERYTHING,
+    reuse: ReusePolicy = _WHEN_EXACT,
+    consent: Consent = _ONLY_APPROVED,
     junit: Path | None = None,
     options: Options = _DEFAULTS,
 ) -> Results:
-    project = Project(plan, written=[junit] if junit else [])
+    """Execute the cells for which no earlier result counts."""
+    watch = Watch(partial(Project, plan, written=[junit] if junit else []))
+    project = watch.project
     cells = selection.cells(project.plan, host_platform())
-    shelf = Shelf(project.results)
     with open_workbench(options) as bench:
         matrix = Matrix(bench, gather(bench, project, _locks(bench, project), cells))
-        return _with_junit(
-            Results.of(project.plan, matrix.run(cells, selection, shelf), shelf), junit
-        )
+        return _with_junit(_run_project(matrix, watch, cells, selection, reuse, consent), junit)
 
 
 def shell(
@@ -169,6 +180,7 @@ def release(
     key: Path | None = None,
     output: Path | None = None,
     full: bool = False,
+    consent: Consent = _ONLY_APPROVED,
     junit: Path | None = None,
     options: Options = _DEFAULTS,
 ) -> Results:
@@ -179,17 +191,17 @@ def release(
     from samerun.bundle.secrets import refuse_passwords
 
     written = [output, output and output.parent / "SHA256SUMS", junit]
-    project = Project(plan, written=[path for path in written if path])
+    watch = Watch(partial(Project, plan, written=[path for path in written if path]))
+    project = watch.project
     output = output or project.default_bundle
     cells = _EVERYTHING.cells(project.plan, host_platform())
     check_destination(output)
     refuse_passwords(project.plan, project.plan_bytes)
     signing_key = load_signing_key(key)
-    shelf = Shelf(project.results)
     with open_workbench(options, rehash=True) as bench:
         matrix = Matrix(bench, gather(bench, project, _locks(bench, project), cells))
         refuse_unpublishable(project, matrix.materials, bench.scratch)
-        results = Results.of(project.plan, matrix.run(cells, _EVERYTHING, shelf), shelf)
+        results = _run_project(matrix, watch, cells, _EVERYTHING, _NEVER, consent)
         if _with_junit(results, junit).exit_status == Exit.FAILED:
             return results
         return _seal(matrix, results, signing_key, output, full, rerun_of=None)
@@ -202,9 +214,14 @@ def rerun(
     key: Path | None = None,
     output: Path | None = None,
     repositories: Mapping[str, str] | None = None,
+    routes: Mapping[str, str] | None = None,
+    route_keys: Mapping[str, str] | None = None,
     options: Options = _DEFAULTS,
 ) -> Results:
-    """Verify a bundle, execute its cells from its own contents, and sign what happened."""
+    """Verify a bundle, execute its cells from its own contents, and sign what happened.
+
+    `routes` gives each model route its URL, and `route_keys` the variable that holds its key.
+    """
     from samerun.attest.keys import load_signing_key, load_trusted_keys
     from samerun.bundle.cautions import cautions
     from samerun.bundle.checksums import check_destination
@@ -220,6 +237,8 @@ def rerun(
             raise SamerunError(
                 f"{bundle} was run on {original.platform}.", "Rerun it on such a machine."
             )
+        cells = list(original.cells)
+        bindings = bind_given(plan, routes or {}, route_keys or {}, cells)
         for caution in cautions(original):
             options.progress.note(caution)
         signing_key = load_signing_key(key)
@@ -234,8 +253,25 @@ def rerun(
         shelf = Shelf(output.parent / RESULTS_FOLDER / output.stem)
         with open_workbench(options, rehash=True, cell_code=harness_of(original)) as bench:
             matrix = Matrix(bench, materials_of(bench, original, repositories or {}))
-            results = Results.of(plan, matrix.run(list(original.cells), _EVERYTHING, shelf), shelf)
+            history = History(ResultStore(bench.cache, output), matrix.materials, None, _NEVER)
+            executed = matrix.run(cells, _EVERYTHING, history, lambda _: bindings, shelf)
+            results = Results.of(plan, executed, shelf)
             return _seal(matrix, results, signing_key, output, False, original.sums_digest)
+
+
+def _run_project(
+    matrix: Matrix,
+    watch: Watch,
+    cells: Sequence[Cell],
+    selection: Selection,
+    reuse: ReusePolicy,
+    consent: Consent,
+) -> Results:
+    project = watch.project
+    store, shelf = ResultStore(matrix.bench.cache, project.plan_file), Shelf(project.results)
+    history = History(store, matrix.materials, watch, reuse)
+    bind = partial(bind_planned, project.plan, project.plan_file, consent)
+    return Results.of(project.plan, matrix.run(cells, selection, history, bind, shelf), shelf)
 
 
 def _seal(

@@ -147,6 +147,7 @@ class Experiment:
             limits=check.limits(),
             expectations=check.expectations(cell),
             harness=self.harness.digest(),
+            routing=check.routing(cell),
         )
 
     @cached_property

@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from samerun.formats.document import Outcome
-from samerun.formats.verdict import Expected, Status
+from samerun.formats.routes import Attribution, Routing
+from samerun.formats.verdict import Expected, Identity, Status
 from samerun.patterns import matches_test
 
 FAILURES = ("failed", "error")
@@ -16,12 +17,13 @@ class Judgement:
     declared: dict[str, list[Expected]]  # by test: the expectations that name it
     surprises: dict[str, str]  # by test: how it departs from them
     error: str | None  # why these outcomes are no verdict at all
+    misattributed: str | None = None  # how the attribution departs from the declared one
 
     @property
     def status(self) -> Status:
         if self.error:
             return "error"
-        return "unexpected" if self.surprises else "as-expected"
+        return "unexpected" if self.surprises or self.misattributed else "as-expected"
 
 
 def judge(
@@ -40,6 +42,27 @@ def judge(
     elif idle_patterns:
         error = f"the expectation for {idle_patterns[0]!r} matches no test"
     return Judgement(declared, surprises, error)
+
+
+def judge_cell(
+    identity: Identity,
+    tests: Mapping[str, Outcome],
+    matches: Mapping[str, bool],
+    attribution: Attribution | None,
+) -> Judgement:
+    """`attribution` is None for a cell without routes."""
+    judgement = judge(tests, matches, identity.expectations)
+    if identity.routing is None or attribution is None:
+        return judgement
+    return replace(judgement, misattributed=_misattributed(identity.routing, attribution))
+
+
+def _misattributed(routing: Routing, attribution: Attribution) -> str | None:
+    if routing.attribution is None:
+        return "its attribution is contradicted" if attribution == "contradicted" else None
+    if routing.attribution != attribution:
+        return f"its attribution is {attribution}, but was declared {routing.attribution}"
+    return None
 
 
 def search_messages(

@@ -1,13 +1,17 @@
 """Options that the commands which read a plan or run cells share."""
 
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from samerun.errors import SamerunError
 from samerun.runtime.protocol import RuntimeName
 
 if TYPE_CHECKING:
+    from samerun.run.access import Consent, Destination
     from samerun.workbench import Options
 
 DEFAULT_PLAN = Path("samerun.toml")
@@ -44,6 +48,33 @@ Snapshots = Annotated[
 Checks = Annotated[
     list[str] | None, typer.Option("--check", metavar="C", help="Only this check. Repeatable.")
 ]
+AllowRoutes = Annotated[
+    bool,
+    typer.Option("--allow-routes", help="Use the plan's model addresses and keys without asking."),
+]
+
+
+def consent(allow_routes: bool) -> "Consent":
+    from samerun.run.access import Consent
+
+    at_a_terminal = sys.stdin is not None and sys.stdin.isatty()
+    return Consent(allow_routes, _ask if at_a_terminal else None)
+
+
+def _ask(destinations: Sequence["Destination"]) -> bool:
+    from samerun.cli.terminal import err, plain
+
+    err.print(plain("The plan's checks would send model requests, which may cost money, to:"))
+    for destination in destinations:
+        err.print(plain(f"  {destination}", "bold"))
+    err.print(plain("Allow that for this plan, now and from now on? [y/N] "), end="")
+    return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+
+def pairs(option: str, shape: str, given: Sequence[str] | None) -> dict[str, str]:
+    if any("=" not in each for each in given or ()):
+        raise SamerunError(f"{option} takes {shape}.", "Put the name and = before the value.")
+    return dict(each.split("=", 1) for each in given or ())
 
 
 def options(runtime: RuntimeName | None, jobs: int | None) -> "Options":

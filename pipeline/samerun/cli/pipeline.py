@@ -9,6 +9,7 @@ import typer
 from samerun.cli.bundles import AsJson, BundlePath, Trust
 from samerun.cli.options import (
     DEFAULT_PLAN,
+    AllowRoutes,
     Checks,
     Jobs,
     Junit,
@@ -18,7 +19,9 @@ from samerun.cli.options import (
     Pythons,
     Runtime,
     Snapshots,
+    consent,
     options,
+    pairs,
 )
 from samerun.errors import SamerunError
 
@@ -111,6 +114,13 @@ def run(
     snapshot: Snapshots = None,
     check: Checks = None,
     fresh: Annotated[bool, typer.Option("--fresh", help="Execute every cell.")] = False,
+    assume_unchanged: Annotated[
+        bool,
+        typer.Option(
+            "--assume-unchanged", help="Also reuse an unknown result that is under 48 hours old."
+        ),
+    ] = False,
+    allow_routes: AllowRoutes = False,
     no_expect: Annotated[
         bool, typer.Option("--no-expect", help="Let no test fail, whatever the plan declares.")
     ] = False,
@@ -119,13 +129,20 @@ def run(
     jobs: Jobs = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run the matrix."""
+    """Run the matrix. A cell whose earlier result still counts is not executed."""
     from samerun import api
 
     selection = api.Selection(
         python or (), snapshot or (), check or (), no_expect, pytest_arguments or ()
     )
-    results = api.run(plan, selection=selection, junit=junit, options=options(runtime, jobs))
+    results = api.run(
+        plan,
+        selection=selection,
+        reuse=api.ReusePolicy(fresh, assume_unchanged),
+        consent=consent(allow_routes),
+        junit=junit,
+        options=options(runtime, jobs),
+    )
     _report(results, as_json)
     raise typer.Exit(results.exit_status)
 
@@ -137,6 +154,7 @@ def release(
     full: Annotated[
         bool, typer.Option("--full", help="Add every package, for reruns with no network.")
     ] = False,
+    allow_routes: AllowRoutes = False,
     junit: Junit = None,
     runtime: Runtime = None,
     jobs: Jobs = None,
@@ -147,7 +165,13 @@ def release(
     from samerun.cli.terminal import err, out, plain
 
     results = api.release(
-        plan, key=key, output=output, full=full, junit=junit, options=options(runtime, jobs)
+        plan,
+        key=key,
+        output=output,
+        full=full,
+        consent=consent(allow_routes),
+        junit=junit,
+        options=options(runtime, jobs),
     )
     _report(results, as_json)
     if not results.bundle:
@@ -168,6 +192,13 @@ def rerun(
         list[str] | None,
         typer.Option(metavar="SNAPSHOT=URL", help="Where to clone a git snapshot from."),
     ] = None,
+    route: Annotated[
+        list[str] | None, typer.Option(metavar="ROUTE=URL", help="Where a model route leads.")
+    ] = None,
+    route_key: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ROUTE=VARIABLE", help="The variable that holds a route's key."),
+    ] = None,
     runtime: Runtime = None,
     jobs: Jobs = None,
     as_json: AsJson = False,
@@ -178,17 +209,14 @@ def rerun(
     from samerun.cli.compare import compare_bundles
     from samerun.cli.terminal import err, out, plain
 
-    if any("=" not in each for each in git or ()):
-        raise SamerunError(
-            "--git takes SNAPSHOT=URL.", "Put the snapshot's name before the address."
-        )
-    repositories = dict(each.split("=", 1) for each in git or ())
     results = api.rerun(
         bundle,
         trust or [],
         key=key,
         output=output,
-        repositories=repositories,
+        repositories=pairs("--git", "SNAPSHOT=URL", git),
+        routes=pairs("--route", "ROUTE=URL", route),
+        route_keys=pairs("--route-key", "ROUTE=VARIABLE", route_key),
         options=options(runtime, jobs),
     )
     assert results.bundle and results.signer

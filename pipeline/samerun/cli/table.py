@@ -1,5 +1,6 @@
 """A run's results for people: a table, what the checks show, then every surprise."""
 
+from collections import Counter
 from itertools import groupby
 
 from rich import box
@@ -7,11 +8,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from samerun.accounts import describe_account, describe_request
 from samerun.bundle.summary import summarise
 from samerun.cli.terminal import lines, plain
 from samerun.formats import layout
 from samerun.run.result import CellResult
 from samerun.run.results import Results
+from samerun.text import some
 
 _MARKS = {
     "passed": ("✓", "green"),
@@ -20,6 +23,7 @@ _MARKS = {
     "error": ("!", "bold yellow"),
 }
 _MOST_SURPRISES = 10
+_MOST_REASONS = 5
 _LONGEST_MESSAGE = 160
 _UNFOLDED_WIDTH = 200
 
@@ -29,18 +33,22 @@ def show_results(results: Results, console: Console) -> None:
     wide = console if console.is_terminal else Console(file=console.file, width=_UNFOLDED_WIDTH)
     wide.print(_table(results), soft_wrap=False)
     _show_outputs(results, console)
+    _show_decisions(results, console)
     for result in results.cells:
+        _show_requests(result, console)
         if result.status != "as-expected":
             _show_trouble(result, results, console)
-        for warning in result.record.warnings:
+        for warning in result.warnings:
             console.print(plain(f"{result.cell}: {warning}", "yellow"))
     held = sum(result.status == "as-expected" for result in results.cells)
     total = len(results.cells)
-    console.print(
-        plain(
-            f"{held} of {total} cells as expected.", "bold green" if held == total else "bold red"
-        )
-    )
+    reused = sum(result.reused for result in results.cells)
+    assumed = sum(map(_is_assumed, results.cells))
+    words = f"{held} of {total} cells as expected{', with warnings' * bool(assumed)}."
+    if reused:
+        words += f" {reused} reused" + f", {assumed} assumed-not-verified" * bool(assumed) + "."
+    style = "bold red" if held < total else "bold yellow" if assumed else "bold green"
+    console.print(plain(words, style))
 
 
 def _table(results: Results) -> Table:
@@ -71,9 +79,43 @@ def _entry(result: CellResult) -> Text:
     summary = summarise(result)
     mark, style = _MARKS[summary.look]
     rest = f", {summary.rest}" if summary.rest else ""
-    return plain(f"{mark} {summary.headline}", style) + plain(
-        rest + (" (reused)" if result.reused else "")
-    )
+    if _is_assumed(result):
+        style = "yellow" if result.status == "as-expected" else style
+        rest += " with warnings (assumed-not-verified)"
+    elif result.reused:
+        rest += " (reused)"
+    return plain(f"{mark} {summary.headline}", style) + plain(rest)
+
+
+def _is_assumed(result: CellResult) -> bool:
+    return bool(result.decision and result.decision.reuse == "assumed-not-verified")
+
+
+def _show_decisions(results: Results, console: Console) -> None:
+    """Cells that were executed again for the same reason share a line."""
+    cells: dict[str, list[str]] = {}
+    for result in results.cells:
+        if (decision := result.decision) and not decision.reuse:
+            why = f"reuse {decision.answer}: {'; '.join(decision.reasons[:_MOST_REASONS])}"
+            cells.setdefault(why, []).append(str(result.cell))
+    for why, names in cells.items():
+        console.print(plain(f"Executed {some(names, 3)} again, {why}"))
+
+
+def _show_requests(result: CellResult, console: Console) -> None:
+    attributed, traffic = result.attributed, result.record.traffic
+    if not (attributed and traffic):
+        return
+    console.print(plain(f"{result.cell}: attribution {attributed.attribution}", "bold"))
+    for why in attributed.contradictions[:_MOST_REASONS]:
+        console.print(plain(f"    {why}"))
+    for role, account in attributed.roles.items():
+        console.print(plain(f"    {role}: {describe_account(account)}"))
+    troubled = Counter(describe_request(each) for each in traffic.requests if each.problem)
+    for words, count in troubled.most_common(_MOST_REASONS):
+        console.print(plain(f"    {count:,} x {words}", "dim"))
+    if earlier := sum(len(each.requests) for each in traffic.interrupted):
+        console.print(plain(f"    requests of earlier executions without a verdict: {earlier:,}"))
 
 
 def _show_outputs(results: Results, console: Console) -> None:
@@ -93,9 +135,8 @@ def _show_outputs(results: Results, console: Console) -> None:
 
 def _show_trouble(result: CellResult, results: Results, console: Console) -> None:
     mark, style = _MARKS["error" if result.record.error else "unexpected"]
-    console.print(
-        plain(f"{mark} {result.cell}", style) + plain(f": {result.record.error or 'unexpected'}")
-    )
+    trouble = result.record.error or result.judgement.misattributed or "unexpected"
+    console.print(plain(f"{mark} {result.cell}", style) + plain(f": {trouble}"))
     surprises = list(result.judgement.surprises.items())
     for test, how in surprises[:_MOST_SURPRISES]:
         console.print(plain(f"    {test} {how}"))

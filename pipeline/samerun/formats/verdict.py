@@ -17,6 +17,7 @@ from samerun.formats.document import (
     Sha256,
 )
 from samerun.formats.locks import FileName
+from samerun.formats.routes import Attribution, Routing, Traffic
 
 Status = Literal["as-expected", "unexpected", "error"]
 
@@ -81,6 +82,7 @@ class Identity(Model):
     limits: Limits
     expectations: list[Expected]
     harness: Digest
+    routing: Routing | None = None
 
 
 class Verdict(Document):
@@ -89,6 +91,7 @@ class Verdict(Document):
     tests: dict[str, Outcome]
     matches: dict[str, bool] = Field(description="For each test with a `match`: whether it held.")
     outputs: dict[RelativePath, Digest]
+    attribution: Attribution | None = Field(None, description="Only for a cell with routes.")
 
 
 class RunRecord(Document):
@@ -110,6 +113,7 @@ class RunRecord(Document):
     wheel_sha256: Sha256 | None = None
     snapshot_folders: list[str] = Field(description="Where in the cell the snapshot's code lay.")
     imports: dict[str, str] = Field(description="Where pytest imported its top modules from.")
+    traffic: Traffic | None = Field(None, description="Only for a cell with routes.")
 
 
 class BuildRecord(Document):

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Annotated, Literal, Self, TypeVar
 
 from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
 from samerun.formats.document import (
     Document,
@@ -19,6 +19,16 @@ from samerun.formats.document import (
     Sha256,
 )
 from samerun.formats.locks import PackageName
+from samerun.formats.routes import (
+    VARIABLE_PREFIX,
+    Attribution,
+    PlannedRoute,
+    Role,
+    RouteName,
+    Routing,
+    check_address,
+    route_variable,
+)
 from samerun.formats.verdict import Cell, Expected, Limits
 
 T = TypeVar("T")
@@ -94,6 +104,7 @@ Python = Annotated[str, BeforeValidator(_python)]
 InsidePath = Annotated[str, AfterValidator(_inside)]
 OutputPath = Annotated[RelativePath, BeforeValidator(_under_out)]
 Argument = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Trimmed = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 Program = Annotated[str, BeforeValidator(_lowered), AfterValidator(_program)]
@@ -153,16 +164,46 @@ class Snapshot(Model):
 class Expectation(Model):
     snapshot: OneOrMore[Name] | None = Field(None, min_length=1)
     python: OneOrMore[Python] | None = Field(None, min_length=1)
-    tests: OneOrMore[str] = Field(min_length=1)
+    tests: OneOrMore[str] | None = Field(None, min_length=1)
     outcome: Annotated[Outcome, BeforeValidator(_lowered)] = "failed"
     match: Annotated[str, AfterValidator(_regular_expression)] | None = None
+    attribution: Annotated[Attribution, BeforeValidator(_lowered)] | None = None
     reason: str = ""
+
+    @model_validator(mode="after")
+    def _is_about_something(self) -> Self:
+        if not self.tests and (
+            not self.attribution or self.model_fields_set & {"outcome", "match"}
+        ):
+            raise ValueError("an expectation lacks the key 'tests'")
+        return self
 
     @model_validator(mode="after")
     def _has_a_message_to_match(self) -> Self:
         if self.match is not None and self.outcome in ("passed", "xpassed"):
             raise ValueError(f"a test that {self.outcome} has no message for match to search")
         return self
+
+    def applies_to(self, snapshot: str, python: str) -> bool:
+        return snapshot in (self.snapshot or [snapshot]) and python in (self.python or [python])
+
+
+class Route(Model):
+    role: Annotated[Role, BeforeValidator(_lowered)]
+    fallback: bool = False
+    url: Trimmed
+    model: Trimmed
+    version: Trimmed | None = None
+    max_output_tokens: int | None = Field(None, ge=1)
+    key_env: Variable | None = None
+
+    @model_validator(mode="after")
+    def _has_a_safe_address(self) -> Self:
+        check_address(self.url, has_key=self.key_env is not None)
+        return self
+
+    def planned(self) -> PlannedRoute:
+        return PlannedRoute(**self.model_dump(exclude={"key_env"}))
 
 
 class Check(Model):
@@ -179,6 +220,8 @@ class Check(Model):
     disk_mib: int = Field(4096, ge=1, le=2**20)
     log_mib: int = Field(32, ge=1, le=1024)
     processes: int = Field(1024, ge=1, le=2**15)
+    routes: dict[RouteName, Route] = Field(default_factory=dict)
+    max_requests: int | None = Field(None, ge=0)
     expect: list[Expectation] = Field(default_factory=list)
 
     @model_validator(mode="after")
@@ -188,6 +231,22 @@ class Check(Model):
         for shown in self.show:
             if not any(f"{shown}/".startswith(f"{output}/") for output in self.outputs):
                 raise ValueError(f"show names {shown}, which is not among the outputs")
+        return self
+
+    @model_validator(mode="after")
+    def _has_sound_routes(self) -> Self:
+        declares = self.max_requests is not None or any(each.attribution for each in self.expect)
+        if declares and not self.routes:
+            raise ValueError("max_requests and attribution are for a check that has routes")
+        variables: dict[str, str] = {}
+        for name, route in self.routes.items():
+            if (twin := variables.setdefault(route_variable(name), name)) != name:
+                raise ValueError(f"the routes {twin} and {name} would share {route_variable(name)}")
+            if all(each.fallback for each in self.routes.values() if each.role == route.role):
+                raise ValueError(f"{name} is a fallback, and {route.role} has no other route")
+        for variable in self.env if self.routes else ():
+            if variable.startswith(VARIABLE_PREFIX):
+                raise ValueError(f"env may not set {variable}, which is samerun's to set")
         return self
 
     @property
@@ -207,9 +266,22 @@ class Check(Model):
         return [
             Expected(tests=each.tests, outcome=each.outcome, match=each.match, reason=each.reason)
             for each in self.expect
-            if cell.snapshot in (each.snapshot or [cell.snapshot])
-            and cell.python in (each.python or [cell.python])
+            if each.tests and each.applies_to(cell.snapshot, cell.python)
         ]
+
+    def attributions(self, snapshot: str, python: str) -> set[Attribution]:
+        """What the expectations declare. A plan that parses declares at most one."""
+        applying = (each for each in self.expect if each.applies_to(snapshot, python))
+        return {each.attribution for each in applying if each.attribution}
+
+    def routing(self, cell: Cell) -> Routing | None:
+        if not self.routes:
+            return None
+        return Routing(
+            routes={name: route.planned() for name, route in self.routes.items()},
+            max_requests=self.max_requests,
+            attribution=min(self.attributions(cell.snapshot, cell.python), default=None),
+        )
 
 
 class Plan(Document):

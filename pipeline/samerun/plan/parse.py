@@ -3,6 +3,7 @@
 import tomllib
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
+from itertools import product
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -11,7 +12,7 @@ from pydantic_core import ErrorDetails
 from samerun.errors import SamerunError
 from samerun.formats.document import NewerFormat, check_format
 from samerun.plan.lines import Location, existing_part, line_of
-from samerun.plan.model import Check, Expectation, Plan, Snapshot
+from samerun.plan.model import Check, Expectation, Plan, Route, Snapshot
 from samerun.text import nearest
 
 MAX_PLAN_BYTES = 2**20
@@ -75,7 +76,9 @@ def _keys(location: Location) -> Iterable[str]:
         return Plan.model_fields
     if location[0] == "snapshots":
         return Snapshot.model_fields
-    return Check.model_fields if len(location) == 3 else Expectation.model_fields
+    if len(location) == 3:
+        return Check.model_fields
+    return Route.model_fields if location[2] == "routes" else Expectation.model_fields
 
 
 def _broken_references(plan: Plan) -> Iterator[_Fault]:
@@ -106,6 +109,12 @@ def _broken_references(plan: Plan) -> Iterator[_Fault]:
             yield from _unknown((*here, "python"), each.python, pythons, "check's Pythons")
     if cells > MAX_CELLS:
         yield _Fault((), f"it has more than {MAX_CELLS:,} cells", "Split it into several plans.")
+    for name, check in plan.checks.items():
+        if len({each.attribution for each in check.expect} - {None}) > 1:
+            for place in product(check.snapshots or plan.snapshots, check.python or plan.python):
+                if len(check.attributions(*place)) > 1:
+                    cause = f"two attributions are declared for {' on Python '.join(place)}"
+                    yield _Fault(("checks", name, "expect"), cause, "Keep one.")
 
 
 def _unknown(

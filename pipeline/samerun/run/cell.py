@@ -1,13 +1,16 @@
 """Execute one cell."""
 
 import time
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from samerun import __version__, harness
+from samerun.attribution import Attributed, attribute
 from samerun.formats.locks import Source
+from samerun.formats.routes import Attribution, Traffic
 from samerun.formats.verdict import Cell, Identity, RunRecord, Verdict
 from samerun.image.oci import Image
-from samerun.judge import judge, search_messages
+from samerun.judge import judge_cell, search_messages
 from samerun.run.reports import PYTEST_REPORT, Report, read_report
 from samerun.run.result import CellResult
 from samerun.run.subjects import VENV, Subject
@@ -15,6 +18,8 @@ from samerun.run.workdir import Workdir
 from samerun.runtime.sandbox import Job, JobResult
 from samerun.tree import File, Tree, files_of, found_in, placed_in
 from samerun.workbench import Workbench
+
+RoutedRun = Callable[[Job], tuple[JobResult, Traffic]]
 
 
 def cell_job(
@@ -43,12 +48,16 @@ def execute(
     source: Source,
     subject: Subject,
     workdir: Workdir,
+    routed: RoutedRun | None = None,
 ) -> CellResult:
     started, clock = datetime.now(UTC), time.monotonic()
-    result = bench.sandbox.run(job)
+    result, traffic = routed(job) if routed else (bench.sandbox.run(job), None)
     seconds = time.monotonic() - clock
     report = read_report(identity.kind, result)
-    verdict = _conclude(identity, result, report, workdir)
+    attributed = attribute(identity.routing, traffic) if identity.routing and traffic else None
+    verdict = _conclude(
+        identity, result, report, workdir, attributed.attribution if attributed else None
+    )
     record = RunRecord(
         identity=identity.digest(),
         verdict=verdict.digest() if isinstance(verdict, Verdict) else None,
@@ -60,7 +69,8 @@ def execute(
         samerun=__version__,
         exit_status=result.status,
         messages=report.messages,
-        warnings=[],
+        warnings=_warnings(attributed),
+        traffic=traffic,
         asserted=_asserted(source),
         wheel=subject.wheel[0] if subject.wheel else None,
         wheel_sha256=subject.wheel[1].sha256 if subject.wheel else None,
@@ -78,7 +88,11 @@ def execute(
 
 
 def _conclude(
-    identity: Identity, result: JobResult, report: Report, workdir: Workdir
+    identity: Identity,
+    result: JobResult,
+    report: Report,
+    workdir: Workdir,
+    attribution: Attribution | None,
 ) -> Verdict | str:
     """The verdict, or why there is none."""
     if report.error:
@@ -87,7 +101,7 @@ def _conclude(
         if workdir.impostor(module, file):
             return f"{module} was imported from {file}, which is not the snapshot's"
     matches = search_messages(report.tests, report.messages, identity.expectations)
-    judgement = judge(report.tests, matches, identity.expectations)
+    judgement = judge_cell(identity, report.tests, matches, attribution)
     if judgement.error:
         return judgement.error
     outputs: dict[str, str] = {}
@@ -101,11 +115,18 @@ def _conclude(
             outputs[path] = f"sha256:{node.sha256}"
     return Verdict(
         identity=identity,
-        status="unexpected" if judgement.surprises else "as-expected",
+        status="unexpected" if judgement.status == "unexpected" else "as-expected",
         tests=report.tests,
         matches=matches,
         outputs=outputs,
+        attribution=attribution,
     )
+
+
+def _warnings(attributed: Attributed | None) -> list[str]:
+    if attributed and attributed.attribution == "unknown":
+        return [f"its attribution is unknown: {'; '.join(attributed.gaps)}"]
+    return []
 
 
 def _under(declared: str, out: Tree) -> Tree:

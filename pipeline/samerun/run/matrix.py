@@ -1,12 +1,18 @@
 """Run many cells side by side."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 
 from samerun.errors import SamerunError
+from samerun.formats.routes import Binding
 from samerun.formats.verdict import Cell, Identity
 from samerun.image.build import ImageBuilder
 from samerun.progress import in_parallel
-from samerun.run.cell import cell_job, execute
+from samerun.reuse import Decision
+from samerun.run.access import Binder
+from samerun.run.cell import RoutedRun, cell_job, execute
+from samerun.run.history import History
 from samerun.run.materials import Materials
 from samerun.run.result import CellResult
 from samerun.run.selection import Selection
@@ -24,17 +30,48 @@ class Matrix:
         self.subjects = Subjects(bench, materials, self.images)
         self._locks = materials.experiment.locks
 
-    def run(self, cells: Sequence[Cell], selection: Selection, shelf: Shelf) -> list[CellResult]:
-        self.prepare(cells)
-        with self.bench.progress.stage("Cells", len(cells)) as advance:
+    def run(
+        self,
+        cells: Sequence[Cell],
+        selection: Selection,
+        history: History,
+        bind: Binder,
+        shelf: Shelf,
+    ) -> list[CellResult]:
+        """Each result is kept as soon as it exists, so a run that is cut short can go on."""
+        for cell in cells:
+            shelf.check(cell)
+        earlier = self._consult(cells, selection, history)
+        results = {cell: each for cell, each in earlier.items() if isinstance(each, CellResult)}
+        due = [cell for cell in cells if cell not in results]
+        bindings = bind(due)
 
-            def run_one(cell: Cell) -> CellResult:
-                result = self.execute(cell, selection.adjust(self.identity(cell)))
-                shelf.put(result)
-                advance(1)
-                return result
+        def keep(result: CellResult) -> CellResult:
+            history.keep(result, is_plans_own=result.identity == self.identity(result.cell))
+            shelf.put(result)
+            return result
 
-            return in_parallel(run_one, cells, self.bench.jobs)
+        def run_one(cell: Cell) -> CellResult:
+            identity, decision = selection.adjust(self.identity(cell)), earlier.get(cell)
+            assert not isinstance(decision, CellResult)
+            if identity.routing is None:
+                result = self.execute(cell, identity)
+                return keep(replace(result, source=history.look(cell).state, decision=decision))
+            # Another run would take this one's journal for that of an interrupted execution.
+            with self.bench.cache.lock(history.store.folder(cell).name):
+                result = self._execute_routed(cell, identity, bindings[cell.check], history)
+                return keep(replace(result, decision=decision))
+
+        for result in results.values():
+            keep(result)
+        if due:
+            self.prepare(due)
+            with self.bench.progress.stage("Cells", len(due)) as advance:
+                executed = in_parallel(
+                    lambda cell: (run_one(cell), advance(1))[0], due, self.bench.jobs
+                )
+            results |= zip(due, executed, strict=True)
+        return [results[cell] for cell in cells]
 
     def prepare(self, cells: Sequence[Cell]) -> None:
         """A fault in the plan, the locks or the sources shows before any cell runs."""
@@ -59,14 +96,39 @@ class Matrix:
             self.images.build(builder).digest if builder else None,
         )
 
-    def execute(self, cell: Cell, identity: Identity) -> CellResult:
+    def execute(
+        self, cell: Cell, identity: Identity, routed: RoutedRun | None = None
+    ) -> CellResult:
+        """For a cell without routes, this needs nothing but the materials."""
         subject = self.subjects.subject(cell)
         workdir = lay_out(cell, subject, self.materials.inputs[cell.check])
         job = cell_job(
             self.bench, identity, self.images.build(self._locks.image(cell)), subject, workdir
         )
         source = self._locks.source(cell.snapshot, cell.target)
-        return execute(self.bench, cell, identity, job, source, subject, workdir)
+        return execute(self.bench, cell, identity, job, source, subject, workdir, routed)
+
+    def _execute_routed(
+        self, cell: Cell, identity: Identity, bindings: Mapping[str, Binding], history: History
+    ) -> CellResult:
+        from samerun.run.routed import run_routed
+
+        journals, look = history.journals(cell), partial(history.look, cell)
+        routed = partial(run_routed, self.bench.sandbox, identity, bindings, journals, look)
+        result = self.execute(cell, identity, routed)
+        assert result.record.traffic
+        return replace(result, source=result.record.traffic.source)
+
+    def _consult(
+        self, cells: Sequence[Cell], selection: Selection, history: History
+    ) -> dict[Cell, CellResult | Decision | None]:
+        """Needs the images' digests, which the cache has, and neither runtime nor snapshot."""
+        known = [cell for cell in cells if history.may_know(cell)]
+        if known:
+            self.images.build_all(self._locks.specs(known))
+        return {
+            cell: history.consult(cell, selection.adjust(self.identity(cell))) for cell in known
+        }
 
     def _require_pytest(self, cell: Cell) -> None:
         own = self._locks.source(cell.snapshot, cell.target).distribution

@@ -46,8 +46,12 @@ class Selection:
 
     def adjust(self, identity: Identity) -> Identity:
         """A run that departs from the plan has another identity, so it stands in for no other."""
+        routing = identity.routing
+        if routing and self.no_expect:
+            routing = routing.model_copy(update={"attribution": None})
         return identity.model_copy(
             update={
+                "routing": routing,
                 "arguments": [*identity.arguments, *self.pytest_arguments],
                 "expectations": [] if self.no_expect else identity.expectations,
             }

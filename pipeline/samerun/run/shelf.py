@@ -1,10 +1,11 @@
-"""The last result of each cell, kept beside the plan for people to read."""
+"""The last result of each cell, kept beside the plan for people to read. samerun never does."""
 
 import shutil
 from pathlib import Path
 
 from filelock import FileLock
 
+from samerun.errors import SamerunError
 from samerun.formats import layout
 from samerun.formats.verdict import Cell
 from samerun.run.result import CellResult
@@ -16,6 +17,16 @@ class Shelf:
 
     def folder(self, cell: Cell) -> Path:
         return self._folder / layout.cell_folder(cell)
+
+    def check(self, cell: Cell) -> None:
+        """A repository can ship this folder, with links that would lead our writes elsewhere."""
+        folder = self.folder(cell)
+        ours = (path for path in folder.parents if path.is_relative_to(self._folder.parent))
+        for path in (folder, *ours, self._folder / ".gitignore", self._folder / "lock"):
+            if path.is_symlink():
+                raise SamerunError(
+                    f"{path} is a link, and samerun writes its results there.", "Remove it."
+                )
 
     def put(self, result: CellResult) -> None:
         folder = self.folder(result.cell)

@@ -1,0 +1,1 @@
+"""The recording gateway: a routed cell's only exit. Only `server` needs the `gateway` extra."""

@@ -1,0 +1,208 @@
+"""Read a model call as it will be sent: its protocol, model and behaviour. No I/O."""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from samerun.formats.document import Malformed, digest_of
+from samerun.formats.routes import Behaviour, WireProtocol
+
+Json = dict[str, Any]
+
+API_VERSION = r"/v[0-9]+(?:alpha|beta)?[0-9]*"
+# Headers that select features, and so are behaviour.
+FEATURE_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
+LONGEST_NAME = 200
+
+_PATHS: dict[WireProtocol, re.Pattern[str]] = {
+    "openai-chat": re.compile(f"({API_VERSION})?/chat/completions"),
+    "openai-responses": re.compile(f"({API_VERSION})?/responses"),
+    "anthropic-messages": re.compile(f"({API_VERSION})?/messages"),
+    "gemini-generate": re.compile(
+        rf"({API_VERSION})?(/publishers/google)?/models/(?P<model>[A-Za-z0-9][\w.@-]*)"
+        ":(?P<method>generateContent|streamGenerateContent)",
+        re.ASCII,
+    ),
+}
+# The conversation, its compaction, and labels of one attempt or run. Any other field is taken
+# for a generation parameter, so that a new one is compared rather than missed.
+_NOT_BEHAVIOUR = {
+    *("messages", "input", "contents", "prediction"),
+    *("previous_response_id", "conversation", "container", "cachedContent", "context_management"),
+    *("user", "metadata", "labels", "safety_identifier", "prompt_cache_key", "store"),
+    *("cache_control", "stream_options", "model"),
+}
+_LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
+_EFFORTS = (
+    ("reasoning_effort",),
+    ("reasoning", "effort"),
+    ("output_config", "effort"),
+    ("thinking", "budget_tokens"),
+    ("thinkingConfig", "thinkingLevel"),
+    ("thinkingConfig", "thinkingBudget"),
+)
+_MOST_FIELDS = 4096
+_WORD = re.compile(r"[\w.-]{1,40}", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Call:
+    protocol: WireProtocol
+    model: str
+    behaviour: Behaviour
+
+
+def read_call(path: str, headers: Mapping[str, str], body: bytes) -> Call:
+    """`path` starts after the route's name. Raises Malformed for all but the four calls."""
+    for protocol, pattern in _PATHS.items():
+        if found := pattern.fullmatch(path):
+            try:
+                return _read(protocol, found, headers, body)
+            except RecursionError:
+                raise Malformed("its body is nested too deeply") from None
+    raise Malformed("it is not chat completions, responses, messages or generateContent")
+
+
+def _read(
+    protocol: WireProtocol, path: re.Match[str], headers: Mapping[str, str], body: bytes
+) -> Call:
+    fields = _parse(body)
+    model = fields.get("model")
+    if protocol == "gemini-generate":
+        if model not in (None, path["model"], f"models/{path['model']}"):
+            raise Malformed("its path and its body name two models")
+        model, fields = path["model"], _flat_gemini(fields)
+        fields["stream"] = path["method"] == "streamGenerateContent"
+    if not isinstance(model, str) or not 0 < len(model) <= LONGEST_NAME or not model.isprintable():
+        raise Malformed("it names no model")
+
+    instructions = list(_take_instructions(fields))
+    tools = list(_take_tools(fields))
+    if isinstance(stored := fields.get("prompt"), dict):
+        fields["prompt"] = _without(stored, "variables")
+    fields |= {name: headers[name] for name in FEATURE_HEADERS if name in headers}
+    if len(fields) + len(tools) > _MOST_FIELDS:
+        raise Malformed(f"it has more than {_MOST_FIELDS:,} tools and parameters")
+    behaviour = Behaviour(
+        instructions=_digest(instructions) if instructions else None,
+        tools=[_digest(tool) for tool in tools],
+        effort=_effort(fields),
+        max_output_tokens=_take_limit(fields),
+        parameters={
+            _word(name): _parameter(value)
+            for name, value in fields.items()
+            if name not in _NOT_BEHAVIOUR and value is not None
+        },
+    )
+    return Call(protocol, model, behaviour)
+
+
+def _parse(body: bytes) -> Json:
+    try:
+        fields = json.loads(body.decode(), object_pairs_hook=_once_each)
+    except ValueError:
+        raise Malformed("its body is not JSON with each key once") from None
+    if not isinstance(fields, dict):
+        raise Malformed("its body is not a JSON object")
+    # Some servers ignore the case of keys, and would read another model than we do.
+    _once_each([(name.casefold(), None) for name in fields])
+    return fields
+
+
+def _once_each(pairs: list[tuple[str, Any]]) -> Json:
+    members = dict(pairs)
+    if len(members) != len(pairs):
+        raise Malformed("its body gives one field twice")
+    return members
+
+
+def _flat_gemini(fields: Json) -> Json:
+    """Gemini takes each field in camelCase or snake_case, and keeps the parameters a level down."""
+    fields = _camel(fields)
+    if not isinstance(config := fields.pop("generationConfig", None) or {}, dict):
+        raise Malformed("its generationConfig is not a JSON object")
+    fields = _once_each([*fields.items(), *_camel(config).items()])
+    if isinstance(thinking := fields.get("thinkingConfig"), dict):
+        fields["thinkingConfig"] = _camel(thinking)
+    return fields
+
+
+def _camel(fields: Json) -> Json:
+    return _once_each(
+        [(re.sub("_(.)", lambda m: m[1].upper(), name), value) for name, value in fields.items()]
+    )
+
+
+def _take_instructions(fields: Json) -> Iterator[object]:
+    for name in ("system", "instructions", "systemInstruction"):
+        yield from _blocks(fields.pop(name, None))
+    for name in ("messages", "input"):
+        for message in _listed(fields.get(name)):
+            if isinstance(message, dict) and message.get("role") in ("system", "developer"):
+                yield from _blocks(message.get("content"))
+
+
+def _blocks(content: object) -> Iterator[object]:
+    """Text is the same instruction whether it is sent bare or wrapped in a block."""
+    for block in _listed(content):
+        match block:
+            case {"parts": parts}:
+                yield from _blocks(parts)
+            case {"text": str(text)}:
+                yield text
+            case _:
+                yield block
+
+
+def _take_tools(fields: Json) -> Iterator[object]:
+    for tool in (*_listed(fields.pop("tools", None)), *_listed(fields.pop("functions", None))):
+        if not isinstance(tool, dict):
+            yield tool
+            continue
+        yield from _listed(tool.get("functionDeclarations"))
+        if rest := _without(tool, "functionDeclarations", "cache_control"):
+            yield rest
+
+
+def _take_limit(fields: Json) -> int | None:
+    """Limits that disagree are no limit that we can state, and stay among the parameters."""
+    given = [fields[name] for name in _LIMITS if fields.get(name) is not None]
+    if not given or any(type(each) is not int or each != given[0] for each in given):
+        return None
+    for name in _LIMITS:
+        fields.pop(name, None)
+    return int(given[0])
+
+
+def _effort(fields: Json) -> str | None:
+    for path in _EFFORTS:
+        value: Any = fields
+        for name in path:
+            value = value.get(name) if isinstance(value, dict) else None
+        if value is not None:
+            return _word(str(value))
+    return None
+
+
+def _parameter(value: object) -> str:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return _word(json.dumps(value)) if isinstance(value, int | float) else _digest(value)
+
+
+def _word(text: str) -> str:
+    return text if _WORD.fullmatch(text) else _digest(text)
+
+
+def _digest(value: object) -> str:
+    return digest_of(json.dumps(value, sort_keys=True, separators=(",", ":")).encode())
+
+
+def _listed(value: object) -> list[Any]:
+    return [] if value is None else value if isinstance(value, list) else [value]
+
+
+def _without(fields: Json, *names: str) -> Json:
+    return {name: value for name, value in fields.items() if name not in names}

@@ -1,0 +1,203 @@
+"""Carry one cell's model calls to their providers: each once, and each recorded before it goes."""
+
+import asyncio
+import logging
+import socket
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from urllib.parse import urlsplit
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+from aiohttp import web
+
+from samerun.formats.document import Malformed
+from samerun.formats.routes import Binding, Request, RequestOutcome, is_loopback, provider_of
+from samerun.gateway.answers import Answer
+from samerun.gateway.calls import read_call
+from samerun.gateway.ledger import Ledger
+from samerun.gateway.upstream import KeyMask, address, forwarded_headers, forwarded_query
+
+MAX_BODY_BYTES = 64 * 2**20
+# A request that meets a connection just as its server drops it is lost, and we never retry.
+# Many servers drop an idle one after 5 seconds.
+_KEEP_ALIVE_SECONDS = 4
+
+# aiohttp would log a cell's broken HTTP, bytes and all, to the user's terminal.
+_SILENT = logging.Logger(__name__, logging.CRITICAL + 1)
+
+
+class Gateway:
+    def __init__(
+        self, ledger: Ledger, bindings: Mapping[str, Binding], changed: Callable[[], str | None]
+    ) -> None:
+        """`changed` names what has changed on disk since the run began. It may block."""
+        self._ledger = ledger
+        self._bindings = bindings
+        self._changed = changed
+        self._proxies = {name: _proxy(each.url) for name, each in bindings.items()}
+
+    @contextmanager
+    def serving(self, listener: socket.socket) -> Iterator[None]:
+        """Serve from a thread of its own. Afterwards every request is settled in the journal."""
+        loop = asyncio.new_event_loop()
+        thread = threading.Thread(target=loop.run_forever, daemon=True)
+        thread.start()
+        stack = AsyncExitStack()
+        try:
+            opening = stack.enter_async_context(self._open(listener))
+            asyncio.run_coroutine_threadsafe(opening, loop).result()
+            yield
+        finally:
+            asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
+            loop.call_soon_threadsafe(loop.stop)
+            thread.join()
+            loop.run_until_complete(loop.shutdown_default_executor())
+            loop.close()
+            self._ledger.journal.close()
+
+    @asynccontextmanager
+    async def _open(self, listener: socket.socket) -> AsyncIterator[None]:
+        # The client's own time-out is the only one, as it would be without a gateway.
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
+            timeout=aiohttp.ClientTimeout(),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        ) as self._session:
+            app = web.Application(client_max_size=MAX_BODY_BYTES)
+            app.router.add_route("*", "/{path:.*}", self._handle)
+            runner = web.AppRunner(
+                app,
+                access_log=None,
+                logger=_SILENT,
+                handler_cancellation=True,
+                shutdown_timeout=0.1,
+            )
+            await runner.setup()
+            try:
+                await web.SockSite(runner, listener, backlog=1024).start()
+                yield
+            finally:
+                await runner.cleanup()
+
+    async def _handle(self, incoming: web.Request) -> web.StreamResponse:
+        ledger = self._ledger
+        route, _, rest = incoming.path[1:].partition("/")
+        path = f"/{rest.lstrip('/')}"
+        headers = {
+            name.lower(): ",".join(incoming.headers.getall(name)) for name in incoming.headers
+        }
+        try:
+            if route not in self._bindings or incoming.method != "POST":
+                raise Malformed("it is not a POST to one of the check's routes")
+            try:
+                body = await incoming.read()
+            except (web.HTTPRequestEntityTooLarge, web.RequestPayloadError):
+                raise Malformed("its body is damaged or larger than 64 MiB") from None
+            call = read_call(path, headers, body)
+        except Malformed as error:
+            ledger.turn_away(None)
+            return _refusal(str(error))
+
+        if not ledger.error and (change := await asyncio.to_thread(self._changed)):
+            ledger.fail(f"it was stopped, since {change} changed while it ran")
+        request = ledger.admit(route, provider_of(self._bindings[route].url), call, body)
+        if request.outcome == "refused":
+            return _refusal(request.problem or "")
+        if not await self._made_durable(request):
+            return _refusal(ledger.error or "")
+        return await self._relay(incoming, request, path, headers, body)
+
+    async def _made_durable(self, request: Request) -> bool:
+        ledger, problem = self._ledger, "the client left before it was sent"
+        try:
+            await asyncio.to_thread(ledger.journal.sync)
+        except OSError as error:
+            ledger.cannot_record(error)
+        except asyncio.CancelledError:
+            ledger.settle(request.model_copy(update={"outcome": "refused", "problem": problem}))
+            raise
+        if ledger.error:
+            ledger.settle(
+                request.model_copy(update={"outcome": "refused", "problem": ledger.error})
+            )
+        return not ledger.error
+
+    async def _relay(
+        self,
+        incoming: web.Request,
+        request: Request,
+        path: str,
+        headers: Mapping[str, str],
+        body: bytes,
+    ) -> web.StreamResponse:
+        binding = self._bindings[request.route]
+        mask, outgoing = KeyMask(binding.key), web.StreamResponse()
+        answer: Answer | None = None
+        ending: tuple[RequestOutcome, str | None] = ("unknown", "no response came")
+        whole = False
+        try:
+            async with self._session.post(
+                address(binding.url, path),
+                params=forwarded_query(incoming.query.items()),
+                headers=forwarded_headers(request, binding.key, headers.items()),
+                data=body,
+                proxy=self._proxies[request.route],
+                allow_redirects=False,
+            ) as response:
+                is_stream = response.content_type == "text/event-stream"
+                answer = Answer(request.protocol, response.status, is_stream)
+                request = request.model_copy(update={"status": response.status})
+                outgoing.set_status(response.status)
+                outgoing.headers.extend(mask.headers(response.headers.items()))
+                await outgoing.prepare(incoming)
+                async for received in response.content.iter_any():
+                    answer.feed(chunk := mask.passing(received))
+                    if answer.models != request.answered_by:
+                        request = request.model_copy(update={"answered_by": [*answer.models]})
+                        self._ledger.settle(request)
+                    await outgoing.write(chunk)
+                answer.feed(mask.rest())
+                whole = True
+        except (aiohttp.ClientConnectorError, aiohttp.ClientHttpProxyError) as error:
+            is_tls = isinstance(error, aiohttp.ClientSSLError)
+            ending = ("failed", "TLS failed" if is_tls else "the provider could not be reached")
+        except (aiohttp.ClientError, OSError):
+            pass
+        finally:
+            self._ledger.settle(_settled(request, answer, whole, ending))
+
+        # The client learns that a response has ended only after the ledger has.
+        if whole:
+            with suppress(OSError):
+                await outgoing.write_eof(mask.rest())
+        elif incoming.transport:
+            incoming.transport.close()  # as the provider's connection did
+        return outgoing
+
+
+def _settled(
+    request: Request,
+    answer: Answer | None,
+    whole: bool,
+    unanswered: tuple[RequestOutcome, str | None],
+) -> Request:
+    outcome, problem = answer.conclude(whole) if answer else unanswered
+    learned = {"answered_by": answer.models, "usage": answer.usage(outcome)} if answer else {}
+    return request.model_copy(update={"outcome": outcome, "problem": problem, **learned})
+
+
+def _refusal(why: str) -> web.Response:
+    """In a shape that all three SDKs show, with a status that none of them retries."""
+    message = f"samerun did not send this call: {why}."
+    error = {"type": "samerun_refused", "code": 403, "status": "REFUSED", "message": message}
+    return web.json_response({"type": "error", "error": error}, status=403)
+
+
+def _proxy(url: str) -> str | None:
+    """aiohttp's own `trust_env` would also send the passwords in ~/.netrc."""
+    host = provider_of(url)
+    if is_loopback(host) or proxy_bypass(host):
+        return None
+    return getproxies().get(urlsplit(url).scheme)

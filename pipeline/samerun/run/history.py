@@ -1,0 +1,98 @@
+"""What earlier runs left, and what this one leaves for the next."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from samerun import __version__
+from samerun.formats.manifest import Manifest
+from samerun.formats.verdict import Cell, Identity
+from samerun.once import Memo
+from samerun.reuse import Decision, Earlier, decide
+from samerun.run.journals import Journals
+from samerun.run.materials import Materials
+from samerun.run.result import CellResult
+from samerun.run.store import ResultStore
+from samerun.run.watch import Look, Watch
+from samerun.text import some
+
+
+@dataclass(frozen=True)
+class ReusePolicy:
+    fresh: bool = False  # execute every cell
+    assume_unchanged: bool = False
+    clock: Callable[[], datetime] = lambda: datetime.now(UTC)
+
+
+class History:
+    """Without a watch, as in a rerun, there is no source on disk and no result is kept."""
+
+    def __init__(
+        self, store: ResultStore, materials: Materials, watch: Watch | None, policy: ReusePolicy
+    ) -> None:
+        self.store = store
+        self._materials = materials
+        self._watch = watch
+        self._policy = policy
+        self._listed = Memo[object]()
+
+    def may_know(self, cell: Cell) -> bool:
+        return not self._policy.fresh and self.store.folder(cell).exists()
+
+    def consult(self, cell: Cell, identity: Identity) -> CellResult | Decision | None:
+        """The result to reuse, or why the earlier one does not count, or None if there is none."""
+        digest, policy = identity.digest(), self._policy
+        found = self.store.get(cell, digest) or self.store.latest(cell)
+        if found is None:
+            return None
+        superseded = bool(identity.routing and found.verdict and self.journals(cell).any_of(digest))
+        decision = decide(
+            identity,
+            Earlier(found.identity, found.record, found.source, superseded),
+            samerun=__version__,
+            now=policy.clock(),
+            assume_unchanged=policy.assume_unchanged,
+        )
+        if decision.reuse:
+            return replace(found, decision=decision)
+        return self._naming_files(decision, cell, found.identity)
+
+    def look(self, cell: Cell) -> Look:
+        if self._watch is None:
+            return Look("unobserved")
+        return self._watch.look(cell, self._materials.patches, self.store.cache.scratch)
+
+    def journals(self, cell: Cell) -> Journals:
+        return Journals(self.store.folder(cell))
+
+    def keep(self, result: CellResult, is_plans_own: bool) -> None:
+        """A reused result is left as it is, so that its time and its doubts stay with it."""
+        if self._watch and not result.reused:
+            self.store.put(result)
+            for manifest in self._manifests(result.cell).values():
+                self._list(manifest)
+        if self._watch and is_plans_own:
+            self.store.mark_latest(result)
+        if result.record.traffic and result.verdict and not result.reused:
+            self.journals(result.cell).clear()
+
+    def _manifests(self, cell: Cell) -> dict[str, Manifest]:
+        """By the field of the identity that holds their digest."""
+        experiment = self._materials.experiment
+        local = experiment.local_sources.get(cell.snapshot)
+        inputs = {"inputs": experiment.inputs[cell.check]}
+        return inputs | {"source.tree": local.tree} if local else inputs
+
+    def _list(self, manifest: Manifest) -> None:
+        self._listed.get(id(manifest), lambda: self.store.cache.add([manifest.encode()]))
+
+    def _naming_files(self, decision: Decision, cell: Cell, earlier: Identity) -> Decision:
+        digests = {"inputs": earlier.inputs, "source.tree": earlier.source.tree}
+        named = {}
+        for field, manifest in self._manifests(cell).items():
+            reason, sha256 = f"{field} changed", digests[field].removeprefix("sha256:")
+            if reason in decision.reasons and (before := self.store.document(Manifest, sha256)):
+                old, new = before.files, manifest.files
+                changed = sorted(path for path in old | new if old.get(path) != new.get(path))
+                named[reason] = f"{reason}: {some(changed, 3)}"
+        return replace(decision, reasons=[named.get(each, each) for each in decision.reasons])

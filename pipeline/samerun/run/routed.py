@@ -1,0 +1,52 @@
+"""Run a job whose only exit is the gateway."""
+
+import socket
+import tempfile
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from samerun.formats.routes import Binding, Traffic, route_variable
+from samerun.formats.verdict import Identity
+from samerun.gateway.journal import Journal, read_journal
+from samerun.gateway.ledger import Ledger
+from samerun.gateway.server import Gateway
+from samerun.run.journals import Journals
+from samerun.run.watch import Look
+from samerun.runtime.sandbox import Job, JobResult, Sandbox
+from samerun.runtime.tunnel import PORT, Tunnel
+
+
+def run_routed(
+    sandbox: Sandbox,
+    identity: Identity,
+    bindings: Mapping[str, Binding],
+    journals: Journals,
+    look: Callable[[], Look],
+    job: Job,
+) -> tuple[JobResult, Traffic]:
+    assert identity.routing
+    digest, interrupted = identity.digest(), journals.attempts()
+    ledger = Ledger(identity.routing, Journal(journals.new(digest)))
+    gateway = Gateway(ledger, bindings, lambda: look().changed)
+    base_urls = {route_variable(name): f"http://127.0.0.1:{PORT}/{name}" for name in bindings}
+
+    # Whoever can connect can spend the key, so the socket lies in a folder of our own. Its path
+    # may have about 100 bytes, which rules out the cache and TMPDIR.
+    with (
+        tempfile.TemporaryDirectory(prefix="samerun-", dir="/tmp") as folder,
+        socket.socket(socket.AF_UNIX) as listener,
+    ):
+        listener.bind(address := f"{folder}/gateway")
+        with gateway.serving(listener), Tunnel(Path(address)) as tunnel:
+            result = sandbox.run(
+                replace(
+                    job,
+                    environment=job.environment | base_urls,
+                    options=job.options | tunnel.options,
+                    conversation=tunnel,
+                )
+            )
+    attempt = read_journal(digest, ledger.journal.path)
+    traffic = Traffic(**dict(attempt), source=look().state, interrupted=interrupted)
+    return replace(result, broke_down=ledger.error or result.broke_down), traffic
