@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from samerun.formats import layout
 from samerun.formats.verdict import BuildRecord, Cell
-from samerun.image.distributions import Buildable, Kind
+from samerun.image.distributions import Buildable
+from samerun.image.tools import ToolFailed
 from samerun.run.matrix import Matrix
 from samerun.run.result import CellResult
 from samerun.runtime.bwrap_program import pinned
@@ -83,8 +84,12 @@ def _snapshot(matrix: Matrix, cell: Cell) -> Files:
 
 
 def _build(matrix: Matrix, buildable: Buildable, folder: str, publishable: bool) -> Files:
-    kinds: list[Kind] = ["wheel", "sdist"] if publishable else ["wheel"]
-    built = dict(buildable.build(matrix.bench, kind) for kind in kinds)
+    built = dict([buildable.build(matrix.bench, "wheel")])
+    try:
+        built |= [buildable.build(matrix.bench, "sdist")] if publishable else []
+    except ToolFailed as failure:
+        # No verdict rests on it.
+        matrix.bench.progress.note(f"The bundle has no sdist in {folder}. {failure.problem}")
     record = BuildRecord(
         tree=manifest_of(buildable.tree).digest(),
         build_image=buildable.builder.digest,
