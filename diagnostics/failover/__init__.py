@@ -1,0 +1,1 @@
+"""Whose result is an evaluation that fails over from one model to another?"""
