@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from samerun.attest.keys import generate_key
+from support.project import GREETERS
 from trust.simulator import Simulator, read_zip
 
 
@@ -27,6 +28,15 @@ def honest_zip(key, tmp_path_factory):
 def honest(honest_zip):
     """The files of a bundle that verifies."""
     return read_zip(honest_zip)
+
+
+@pytest.fixture(scope="session")
+def real(key, make_greeters_project, tmp_path_factory):
+    """The files of a bundle from the real pipeline."""
+    project = make_greeters_project(tmp_path_factory.mktemp("real") / "project")
+    project.plan(GREETERS, '[checks.greets]\ncommand = ["python", "-c", "import greeter"]')
+    project.samerun("release", "--key", key.public_path.with_suffix(""))
+    return read_zip(project.folder / "dist/greetings.zip")
 
 
 @pytest.fixture

@@ -52,7 +52,7 @@ def fuzz_zip(data):
     except Refused:
         return
     assert list(map(len, ours)) == list(bundle.sizes.values())
-    # zipfile also refuses versions, features and disk numbers that change nothing for us.
+    # zipfile also refuses versions and features that change nothing for us.
     with suppress(NotImplementedError), zipfile.ZipFile(io.BytesIO(data)) as archive:
         entries = [e for e in archive.infolist() if not e.filename.endswith(("/", "\\"))]
         assert len(entries) == len(ours) + len(bundle.outside)
@@ -119,7 +119,7 @@ TARGETS = {
     "zip": (fuzz_zip, zip_seeds),
     "sums": (fuzz_sums, lambda: [honest()[sealing.SUMS][:400].rpartition(b"\n")[0] + b"\n"]),
     "envelope": (fuzz_envelope, lambda: [dsse.wrap(b"{}", KEY)]),
-    "signed": (fuzz_signed, lambda: [bytes([at, 99, 1, 0]) for at in range(64)]),
+    "signed": (fuzz_signed, lambda: [bytes([at, 99, 1, 1]) + b"0" for at in range(64)]),
 }
 
 if __name__ == "__main__":
@@ -128,5 +128,5 @@ if __name__ == "__main__":
     corpus.mkdir(exist_ok=True)
     for number, seed in enumerate(seeds()):
         (corpus / f"seed-{number}").write_bytes(seed)
-    atheris.Setup([*sys.argv, f"-artifact_prefix={corpus}/"], target)
+    atheris.Setup([*sys.argv, "-len_control=0", f"-artifact_prefix={corpus}/"], target)
     atheris.Fuzz()

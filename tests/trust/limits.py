@@ -20,19 +20,21 @@ METER = """
 import resource, subprocess, sys, time
 start = time.perf_counter()
 done = subprocess.run(sys.argv[1:], capture_output=True, text=True)
-peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10
-print(time.perf_counter() - start, peak, done.returncode, done.stderr.partition("\\n")[0][-70:])
+wall, used = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN)
+print(wall, used.ru_utime + used.ru_stime, used.ru_maxrss >> 10, done.returncode, end=" ")
+print(done.stderr.partition("\\n")[0][-60:])
 """
 
 
 def measure(name, command, folder=None, runs=3):
     meter = [sys.executable, "-c", METER, *CAPS, *map(str, command)]
     rows = [
-        subprocess.check_output(meter, cwd=folder, text=True).split(" ", 3) for _ in range(runs)
+        subprocess.check_output(meter, cwd=folder, text=True).split(" ", 4) for _ in range(runs)
     ]
-    seconds = statistics.median(float(row[0]) for row in rows)
-    _, peak, status, message = rows[0]
-    print(f"{name:42} {seconds:5.2f} s {peak:>4} MiB  exit {status}  {message.strip()}", flush=True)
+    wall, cpu = (statistics.median(float(row[column]) for row in rows) for column in (0, 1))
+    peak, status, message = rows[0][2:]
+    figures = f"{wall:5.2f} s, {cpu:5.2f} s of CPU, {peak:>3} MiB, exit {status}"
+    print(f"{name:42} {figures}  {message.strip()}", flush=True)
 
 
 def hostile(honest, key):

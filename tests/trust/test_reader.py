@@ -171,6 +171,15 @@ def test_a_file_that_is_not_one_whole_zip(honest, key, spoil):
         verify_zip(spoil(zipped(honest)), key)
 
 
+@pytest.mark.parametrize("from_end", [18, 26, 38, 82], ids=["end", "disks", "locator", "end64"])
+def test_one_part_of_a_split_zip(honest, key, from_end, monkeypatch):
+    monkeypatch.setattr(zipfile, "ZIP_FILECOUNT_LIMIT", 1)
+    data = zipped(honest)
+    assert verify_zip(data, key).as_expected
+    with pytest.raises(Refused, match="end record"):
+        verify_zip(patched(data, len(data) - from_end, "B", 2), key)
+
+
 def claiming_size(size):
     """A ZIP whose SHA256SUMS unpacks to 1 MiB, whatever its headers say."""
     data = zipped({"SHA256SUMS": bytes(2**20)}, method=zipfile.ZIP_DEFLATED)

@@ -44,8 +44,9 @@ def test_the_schemas_are_current():
 
 
 @pytest.mark.parametrize(("name", "pattern"), PLACES.items())
-def test_the_documents_of_a_bundle_are_valid(honest, name, pattern):
-    documents = [json.loads(data) for path, data in honest.items() if fnmatchcase(path, pattern)]
+def test_the_documents_of_a_bundle_are_valid(honest, real, name, pattern):
+    files = [*honest.items(), *real.items()]
+    documents = [json.loads(data) for path, data in files if fnmatchcase(path, pattern)]
     assert documents
     check = validator(name)
     for document in documents:
@@ -69,11 +70,11 @@ def test_a_verdict_with_an_unknown_outcome_is_not_valid(honest):
     assert not validator("verdict").is_valid(verdict | {"tests": {"x": "fine"}})
 
 
-def test_each_sbom_is_valid_cyclonedx_and_lists_its_packages(honest):
+def test_each_sbom_is_valid_cyclonedx_and_lists_its_packages(honest, real):
     official = JsonStrictValidator(SchemaVersion.V1_6)
     assert official.validate_str('{"bomFormat": "other"}') is not None
     purls = set()
-    for data in sboms(honest).values():
+    for data in sboms(honest | real).values():
         assert official.validate_str(data.decode()) is None
         purls |= {component["purl"] for component in json.loads(data)["components"]}
     assert purls >= {

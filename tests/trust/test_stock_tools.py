@@ -4,7 +4,7 @@ import re
 import subprocess
 
 import pytest
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from samerun.attest import statements
 from samerun.attest.signatures import SigningKey
@@ -33,14 +33,13 @@ def unpack(files, key, folder):
     return write_folder(files, folder / "bundle")
 
 
-@pytest.fixture(scope="module", params=["Ed25519", "P-256"])
-def signed(request, tmp_path_factory):
-    if request.param == "Ed25519":
-        key, simulator = SigningKey(ed25519.Ed25519PrivateKey.generate()), Simulator()
-    else:
-        key = SigningKey(ec.generate_private_key(ec.SECP256R1()))
-        plan = PLAN.replace("checks.hints", f'checks."{AWKWARD}"').replace('"hints"', '"my.linker"')
-        simulator = Simulator(plan=plan, inputs={"test_hints.py": b"", "x.pyc": b"", "a b~": b""})
+@pytest.fixture(scope="module", params=["real, Ed25519", "awkward names, P-256"])
+def signed(request, key, tmp_path_factory):
+    if request.param.startswith("real"):
+        return key, request.getfixturevalue("real")
+    key = SigningKey(ec.generate_private_key(ec.SECP256R1()))
+    plan = PLAN.replace("checks.hints", f'checks."{AWKWARD}"').replace('"hints"', '"my.linker"')
+    simulator = Simulator(plan=plan, inputs={"test_hints.py": b"", "x.pyc": b"", "a b~": b""})
     return key, read_zip(simulator.release(key, tmp_path_factory.mktemp("stock") / "x.zip"))
 
 

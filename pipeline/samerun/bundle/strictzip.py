@@ -15,9 +15,9 @@ from typing import BinaryIO, NamedTuple
 from samerun.formats.document import Malformed
 from samerun.formats.sealing import MAX_DOCUMENT_BYTES, MAX_ENTRIES, MAX_NAME_BYTES
 
-_END = struct.Struct("<4s4xHHIIH")  # 4.3.16
-_END64 = struct.Struct("<4s20xQQQQ")  # 4.3.14
-_LOCATOR64 = struct.Struct("<4s4xQ4x")  # 4.3.15
+_END = struct.Struct("<4sIHHIIH")  # 4.3.16
+_END64 = struct.Struct("<4sQ4xQQQQQ")  # 4.3.14
+_LOCATOR64 = struct.Struct("<4sIQI")  # 4.3.15
 _CENTRAL = struct.Struct("<4s4xHH4xIIIHHH4xII")  # 4.3.12
 _LOCAL = struct.Struct("<4s2xHH4xIIIHH")  # 4.3.7
 
@@ -82,26 +82,28 @@ def _find_directory(stream: BinaryIO) -> tuple[int, int, int]:
     at = tail.rfind(b"PK\5\6")
     if at < 0 or len(tail) - at < _END.size:
         raise Malformed("it is not a ZIP file, or it was cut short")
-    _, count_here, count, length, start, comment = _END.unpack_from(tail, at)
+    _, disk, count_here, count, length, start, comment = _END.unpack_from(tail, at)
     if at + _END.size + comment != len(tail):
         raise Malformed("it was cut short, or has bytes after its end")
 
     end = tail_start + at
     stream.seek(max(0, end - _LOCATOR64.size))
-    mark, end64 = _LOCATOR64.unpack(_take(stream, _LOCATOR64.size))
+    mark, end64_disk, end64, disks = _LOCATOR64.unpack(_take(stream, _LOCATOR64.size))
     if mark == b"PK\6\7":
         end -= _LOCATOR64.size + _END64.size
-        if end64 != end:
+        if end64 != end or end64_disk or disks > 1:
             raise Malformed("its ZIP64 end record is out of place")
         stream.seek(end)
-        mark, *wide = _END64.unpack(_take(stream, _END64.size))
-        narrow = (count_here, count, length, start)
-        blanks = (0xFFFF, 0xFFFF, _IN_ZIP64, _IN_ZIP64)
+        mark, record_length, *wide = _END64.unpack(_take(stream, _END64.size))
+        narrow = (disk, count_here, count, length, start)
+        blanks = (_IN_ZIP64, 0xFFFF, 0xFFFF, _IN_ZIP64, _IN_ZIP64)
         agree = all(n in (w, blank) for n, w, blank in zip(narrow, wide, blanks, strict=True))
-        if mark != b"PK\6\6" or not agree:
+        if mark != b"PK\6\6" or record_length != _END64.size - 12 or not agree:
             raise Malformed("its two end records disagree")
-        count_here, count, length, start = wide
-    if count_here != count or start + length != end:
+        disk, count_here, count, length, start = wide
+    if disk or count_here != count:
+        raise Malformed("it is one part of a split ZIP")
+    if start + length != end:
         raise Malformed("its list of entries is not where it says")
     return count, start, length
 
