@@ -34,6 +34,7 @@ def make_project(shared_folder):
     def make(folder):
         environment = {
             "SAMERUN_CACHE": str(cache),
+            "PYTHONDONTWRITEBYTECODE": "",  # or every command would compile samerun again
             "SAMERUN_RUNTIME": "bubblewrap",
             "XDG_DATA_HOME": str(folder.parent / f"{folder.name}-data"),
             "PIP_FIND_LINKS": str(shared_folder / "wheels"),
@@ -60,7 +61,7 @@ def make_greeters_project(make_project, shared_folder):
             first = make_project(template)
             first.plan(GREETERS, '[checks.any]\ncommand = ["true"]')
             first.samerun("lock")
-    return lambda folder: make_project(shutil.copytree(template, folder))
+    return lambda folder: make_project(shutil.copytree(template, folder, dirs_exist_ok=True))
 
 
 @pytest.fixture

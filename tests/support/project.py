@@ -46,6 +46,7 @@ class Project:
     def __init__(self, folder, environment):
         self.folder = folder
         self.environment = dict(environment)
+        self.python = sys.executable
         folder.mkdir(parents=True, exist_ok=True)
 
     def write(self, path, content):
@@ -59,9 +60,10 @@ class Project:
     def plan(self, *parts):
         return self.write("samerun.toml", "\n".join(map(textwrap.dedent, parts)))
 
-    def start(self, *arguments, env=None, **options):
+    def start(self, *arguments, env=None, within=(), **options):
+        """`within` is a command that runs samerun's in other surroundings."""
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", "samerun", *map(str, arguments)],
+            [*map(str, [*within, self.python, "-P", "-m", "samerun", *arguments])],
             cwd=self.folder,
             env=os.environ
             | self.environment

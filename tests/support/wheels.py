@@ -5,10 +5,10 @@ def make_wheel(folder, name, version, files=None, *, requires=(), metadata="", t
     """Write a wheel whose bytes depend on the arguments alone. `files` maps paths to text."""
     module = name.replace("-", "_")
     info = f"{module}-{version}.dist-info"
-    needs = "".join(f"Requires-Dist: {each}\n" for each in requires)
+    metadata += "".join(f"Requires-Dist: {each}\n" for each in requires)
     contents = {
         **({f"{module}/__init__.py": f"VERSION = {version!r}\n"} if files is None else files),
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{needs}{metadata}",
+        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n{metadata}",
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
     contents[f"{info}/RECORD"] = "".join(f"{path},,\n" for path in [*contents, f"{info}/RECORD"])
@@ -26,7 +26,7 @@ def make_greeters(folder):
         info = f"greeter-{version}.dist-info"
         files = {
             "greeter/__init__.py": f"def greet(name):\n    return {greeting}\n",
-            "greeter/cli.py": "from greeter import greet\n\n\ndef main():\n    print(greet('you'))\n",
+            "greeter/cli.py": "from greeter import greet\ndef main(): print(greet('you'))\n",
             f"{info}/entry_points.txt": "[console_scripts]\ngreet = greeter.cli:main\n",
             f"{info}/licenses/LICENSE": "Anyone may greet.\n",
         }
