@@ -71,7 +71,9 @@ async def _solve(
     bench: Workbench, url: str, platform: Platform, specs: list[str], pins: dict[str, str]
 ) -> list[rattler.RepoDataRecord]:
     client = rattler.Client.default_client(timeout=int(bench.mirrors().conda().mirror.timeout))
-    gateway = rattler.Gateway(cache_dir=bench.cache.root / "repodata", client=client)
+    # rattler writes the address into its cache, and CI jobs share their caches.
+    kept_in = bench.cache.root if without_secrets(url) == url else bench.scratch
+    gateway = rattler.Gateway(cache_dir=kept_in / "repodata", client=client)
     channels = [rattler.Channel(url)]
     subdirs: list[Platform | Literal["noarch"]] = [platform, "noarch"]
     known = await gateway.query(channels, subdirs, list(pins), recursive=False) if pins else []

@@ -3,6 +3,7 @@
 import os
 import stat
 from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from samerun.errors import SamerunError
@@ -85,14 +86,20 @@ class Folder:
         found = [path for path in select_paths(pattern, candidates) if not self._skip(path)]
         if found:
             return found
-        if self.in_git and os.path.lexists(self.root / pattern):
+        path = self.root / pattern
+        if (
+            self.in_git
+            and os.path.lexists(path)
+            and os.path.realpath(path.parent) == str(path.parent)
+        ):
             raise SamerunError(
                 f"{origin}: {pattern} holds only what Git ignores or samerun writes.",
                 "Such files never enter a cell. If one belongs there, `git add --force` it.",
             )
         raise SamerunError(
             f"{origin}: {pattern} matches no file in {self.root}.",
-            "Check its spelling and letter case. Paths start at the plan's folder.",
+            "Check its spelling and letter case. Paths start at the plan's folder, and do not "
+            "lead through links.",
         )
 
 
@@ -100,9 +107,17 @@ def _ask_git(root: Path) -> dict[str, bool]:
     """Every file that exists and is not ignored, and whether Git tracks it."""
     listing = git(root, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
     files: dict[str, bool] = {}
+    real_root = root.resolve()
+
+    @cache
+    def behind_link(folder: str) -> bool:
+        """Git still lists the files of a folder that a link has replaced."""
+        return os.path.realpath(root / folder) != str(real_root / folder)
+
     for row in os.fsdecode(listing).split("\0")[:-1]:
         tracked, path = row[0] != "?", row[2:].rstrip("/")
-        if not tracked and "__pycache__" in path.split("/"):
+        is_bytecode = not tracked and "__pycache__" in path.split("/")
+        if is_bytecode or behind_link(path.rpartition("/")[0]):
             continue
         try:
             is_folder = stat.S_ISDIR(os.lstat(f"{root}/{path}").st_mode)
