@@ -89,7 +89,8 @@ def _build(matrix: Matrix, buildable: Buildable, folder: str, publishable: bool)
         built |= [buildable.build(matrix.bench, "sdist")] if publishable else []
     except ToolFailed as failure:
         # No verdict rests on it.
-        matrix.bench.progress.note(f"The bundle has no sdist in {folder}. {failure.problem}")
+        cause = failure.problem.splitlines()[-1]
+        matrix.bench.progress.note(f"The bundle has no sdist in {folder}, as it failed: {cause}")
     record = BuildRecord(
         tree=manifest_of(buildable.tree).digest(),
         build_image=buildable.builder.digest,

@@ -13,7 +13,7 @@ from samerun import harness
 from samerun.errors import SamerunError
 from samerun.image.layer import FILE_TIME, stored
 from samerun.image.oci import Image
-from samerun.image.tools import HARNESS_FOLDER, run_tool, tool_key
+from samerun.image.tools import HARNESS_FOLDER, ToolFailed, run_tool, tool_key
 from samerun.image.versions import lists_files_with_git, version_files, version_variables
 from samerun.tree import File, Spool, Tree, files_of, manifest_of, placed_in
 from samerun.workbench import Workbench
@@ -23,6 +23,10 @@ Kind = Literal["wheel", "sdist"]
 _NOT_BUILT = re.compile(r"(^|/)(tests?|testing|docs?|examples?|benchmarks?)/")
 # These compile code that they generate, so the tree need not hold any C.
 _GENERATES_C = re.compile(r"(cffi|cython|hatch-mypyc|mypy)(?![\w.-])", re.IGNORECASE)
+# Of a back end's traceback, only the project's own lines and the error help its user.
+_TOOLS_FRAMES = re.compile(
+    r'^(Traceback \(most .*\n|  File "(/usr|/run|<frozen).*\n(    .*\n)*)', re.M
+)
 _NEXT_STEP = (
     "The build has no network. If it needs a program or library, name its conda-forge package in "
     "the snapshot's `build_programs`. If it needs a version, give the snapshot a `version`."
@@ -114,7 +118,12 @@ class Buildable:
 
         def make() -> Tree:
             files = placed_in("src", self.tree) | self._in_place_of_git(bench)
-            return run_tool(bench, self.builder, arguments, files, purpose, _NEXT_STEP, environment)
+            try:
+                return run_tool(
+                    bench, self.builder, arguments, files, purpose, _NEXT_STEP, environment
+                )
+            except ToolFailed as failure:
+                raise ToolFailed(_TOOLS_FRAMES.sub("", failure.problem), _NEXT_STEP) from None
 
         inputs = [manifest_of(self.tree).digest(), self.builder.digest, self.version, arguments]
         return stored(
