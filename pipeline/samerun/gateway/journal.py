@@ -26,7 +26,8 @@ class Journal:
 
     def sync(self) -> None:
         """When this returns, all that was written survives a loss of power."""
-        os.fsync(self._open())
+        if self._descriptor is not None:
+            os.fsync(self._descriptor)
 
     def close(self) -> None:
         if self._descriptor is not None:

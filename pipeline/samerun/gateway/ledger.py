@@ -18,11 +18,22 @@ class Ledger:
     def __init__(self, routing: Routing, journal: Journal) -> None:
         self.routing = routing
         self.journal = journal
-        self.error: str | None = None  # why the cell can have no verdict
+        self._failure: str | None = None
+        self._over_cap: str | None = None
         self._contradiction: str | None = None
         self._sent = 0
         self._turned_away = 0
         self._tries: dict[tuple[str, bytes], str] = {}  # ids by route and body; never stored
+
+    @property
+    def error(self) -> str | None:
+        """Why the cell can have no verdict."""
+        return self._failure or self._over_cap
+
+    @property
+    def halt(self) -> str | None:
+        """Why nothing more may be sent, not even a request that is admitted already."""
+        return self._failure or self._contradiction
 
     def admit(self, route: str, provider: str, call: Call, body: bytes) -> Request:
         """The request as it was recorded: `refused`, or else `unknown` until it is settled."""
@@ -40,9 +51,9 @@ class Ledger:
             problem="samerun ended before the response did",
         )
         self.notice(request)
-        if self._sent == self.routing.max_requests and not self._contradiction:
-            self.fail(f"it asked for more than {self._sent:,} requests (`max_requests`)")
-        if why := self.error or self._contradiction:
+        if self._sent == self.routing.max_requests and not self.halt:
+            self._over_cap = f"it asked for more than {self._sent:,} requests (`max_requests`)"
+        if why := self.halt or self._over_cap:
             refused = request.model_copy(update={"outcome": "refused", "problem": why})
             self.turn_away(refused)
             return refused
@@ -60,6 +71,10 @@ class Ledger:
         self.notice(request)
         self._write(request)
 
+    def withdraw(self, request: Request, why: str) -> None:
+        """It was admitted, and is not sent after all."""
+        self._write(request.model_copy(update={"outcome": "refused", "problem": why}))
+
     def turn_away(self, request: Request | None) -> None:
         """None stands for a call that is no model request of this cell's routes."""
         self._turned_away += 1
@@ -69,7 +84,7 @@ class Ledger:
             self.fail(f"more than {MOST_TURNED_AWAY:,} of its calls were turned away")
 
     def fail(self, why: str) -> None:
-        self.error = self.error or why
+        self._failure = self._failure or why
 
     def cannot_record(self, error: OSError) -> None:
         self.fail(f"its requests could not be recorded ({error.strerror})")

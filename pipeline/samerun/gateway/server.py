@@ -100,29 +100,25 @@ class Gateway:
             ledger.turn_away(None)
             return _refusal(str(error))
 
-        if not ledger.error and (change := await asyncio.to_thread(self._changed)):
-            ledger.fail(f"it was stopped, since {change} changed while it ran")
         request = ledger.admit(route, provider_of(self._bindings[route].url), call, body)
         if request.outcome == "refused":
             return _refusal(request.problem or "")
-        if not await self._made_durable(request):
-            return _refusal(ledger.error or "")
-        return await self._relay(incoming, request, path, headers, body)
-
-    async def _made_durable(self, request: Request) -> bool:
-        ledger, problem = self._ledger, "the client left before it was sent"
         try:
-            await asyncio.to_thread(ledger.journal.sync)
+            if change := await asyncio.to_thread(self._sync_and_look):
+                ledger.fail(f"it was stopped, since {change} changed while it ran")
         except OSError as error:
             ledger.cannot_record(error)
         except asyncio.CancelledError:
-            ledger.settle(request.model_copy(update={"outcome": "refused", "problem": problem}))
+            ledger.withdraw(request, "the client left before it was sent")
             raise
-        if ledger.error:
-            ledger.settle(
-                request.model_copy(update={"outcome": "refused", "problem": ledger.error})
-            )
-        return not ledger.error
+        if why := ledger.halt:
+            ledger.withdraw(request, why)
+            return _refusal(why)
+        return await self._relay(incoming, request, path, headers, body)
+
+    def _sync_and_look(self) -> str | None:
+        self._ledger.journal.sync()
+        return self._changed()
 
     async def _relay(
         self,
