@@ -60,6 +60,12 @@ def test_it_opens_on_the_claim_the_warning_and_the_matrix(opened, width, height)
     assert page.evaluate("document.documentElement.scrollWidth") <= width
 
 
+def test_a_check_on_one_python_stands_in_that_column(opened):
+    page = opened(Simulator(plan=PLAN.replace("show =", 'python = "3.12"\nshow =')))
+    heading = page.get_by_role("columnheader", name="Python 3.12").bounding_box()
+    assert page.locator(".matrix a").first.bounding_box()["x"] == pytest.approx(heading["x"])
+
+
 def test_a_cell_leads_to_its_tests_digests_and_outputs(opened, tmp_path):
     page = opened(Simulator())
     page.locator(".matrix a").first.click()
