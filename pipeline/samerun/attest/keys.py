@@ -100,11 +100,16 @@ def load_public_half(path: Path) -> PublicKey:
     return PublicKey.of(_parse_public(path, data))
 
 
-def _personal_key() -> SigningKey:
-    from filelock import FileLock
+def personal_key_path() -> Path:
     from platformdirs import user_data_path
 
-    path = user_data_path("samerun") / "personal.key"
+    return user_data_path("samerun") / "personal.key"
+
+
+def _personal_key() -> SigningKey:
+    from filelock import FileLock
+
+    path = personal_key_path()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     with FileLock(path.with_suffix(".lock")):
         if not path.exists():
