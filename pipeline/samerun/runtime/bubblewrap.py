@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 import subprocess
 import sys
 import threading
@@ -119,6 +120,7 @@ class _Process:
         assert self._process.stdin and self._process.stdout
         self._input = self._process.stdin
         self.output: IO[bytes] = self._process.stdout
+        self._unreaped = threading.Lock()
         self._errors = b""
         self._listener = threading.Thread(target=self._keep_errors, daemon=True)
         self._listener.start()
@@ -131,11 +133,15 @@ class _Process:
             raise BrokenPipeError from None
 
     def kill(self) -> None:
-        self._process.kill()
+        # The whole group: under root, the outer step may not signal the one that became `nobody`.
+        with self._unreaped, suppress(ProcessLookupError):
+            if self._process.returncode is None:
+                os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> str:
         self.kill()
-        self._process.wait()
+        with self._unreaped:
+            self._process.wait()
         self.output.close()
         with suppress(OSError):
             self._input.close()
