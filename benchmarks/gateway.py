@@ -27,7 +27,7 @@ from samerun.gateway.journal import Journal, read_journal
 from samerun.gateway.ledger import Ledger
 from samerun.gateway.server import Gateway
 from samerun.project import Project
-from samerun.run.watch import Watch
+from samerun.run.watch import Copied, Watch
 
 GOAL_MS = 5
 STREAMS = 100
@@ -77,12 +77,13 @@ def provide(listener: socket.socket) -> None:
 
 def relay(listener: socket.socket, url: str, folder: Path, control: Connection) -> None:
     watch = Watch(lambda: Project(folder / "project" / "samerun.toml"))
+    copied = Copied({}, {CELL.snapshot: watch.project.local_tree(CELL.snapshot, folder)}, {})
     routing = watch.project.plan.checks[CELL.check].routing(CELL)
     assert routing
     gateway = Gateway(
         Ledger(routing, Journal(folder / "journal")),
         {"main": Binding(url, "sk-benchmark-0123456789")},
-        lambda: watch.look(CELL, {}, folder).changed,
+        lambda: watch.look(CELL, copied, folder).changed,
     )
     with gateway.serving(listener):
         control.recv()

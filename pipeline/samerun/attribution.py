@@ -4,6 +4,8 @@ Invariants:
 - Only records count. A route that the plan names proves no dispatch.
 - Roles are kept apart, and a record keeps the role that it was written with.
 - One contradiction outranks any number of gaps and agreements.
+
+The verifier asks here too, so what this concludes is part of format 1.
 """
 
 from collections import Counter
@@ -21,6 +23,7 @@ from samerun.formats.routes import (
     Routing,
     provider_of,
 )
+from samerun.formats.verdict import Identity, RunRecord
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,12 @@ class Account:
 @dataclass(frozen=True)
 class Attributed(Grounds):
     roles: dict[Role, Account]
+
+
+def attribute_cell(identity: Identity, record: RunRecord) -> Attributed | None:
+    """None for a cell without routes."""
+    routing, traffic = identity.routing, record.traffic
+    return attribute(routing, traffic) if routing and traffic else None
 
 
 def attribute(routing: Routing, attempt: Attempt) -> Attributed:

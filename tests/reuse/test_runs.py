@@ -14,7 +14,8 @@ from samerun.cache import open_cache
 from samerun.formats.verdict import Cell
 from samerun.project import Project
 from samerun.run.store import ResultStore
-from samerun.run.watch import Look, Watch
+from samerun.run.watch import Copied, Look, Watch
+from samerun.snapshot import patched
 from support.project import GREETERS
 
 CHECK = """
@@ -215,9 +216,32 @@ def test_a_damaged_or_edited_store_is_a_miss(probe, monkeypatch):
         (lambda p: p.plan(GREETERS, CHECK, "timeout = 5"), Look("different", "samerun.toml")),
     ],
 )
-def test_source_is_same_different_or_unobserved(probe, tmp_path, monkeypatch, act, due):
+@pytest.mark.parametrize("looked_before", [False, True])
+def test_source_is_same_different_or_unobserved(
+    probe, tmp_path, monkeypatch, act, due, looked_before
+):
     monkeypatch.chdir(probe.folder)
     watch = Watch(lambda: Project(Path("samerun.toml")))
-    assert watch.look(CELL, {}, tmp_path) == Look("same")
+    copied = Copied({"probe": watch.project.files(".", tmp_path).copy(["data"], "")}, {}, {})
+    if looked_before:
+        assert watch.look(CELL, copied, tmp_path) == Look("same")
     act(probe)
-    assert watch.look(CELL, {}, tmp_path) == due
+    assert watch.look(CELL, copied, tmp_path) == due
+
+
+@pytest.mark.parametrize("edited", ["code/a.txt", "add.diff"])
+def test_a_patched_path_snapshot_is_watched(project, tmp_path, edited):
+    plan = project.plan(
+        'name = "local"\npython = "3.11"\nchecks.probe.command = ["true"]',
+        'snapshots.old = { path = "code", include = "." }',
+        'snapshots.new = { base = "old", patch = "add.diff" }',
+    )
+    project.write("code/a.txt", "one")
+    project.write("add.diff", "--- /dev/null\n+++ b/b.txt\n@@ -0,0 +1 @@\n+one\n")
+    watch = Watch(lambda: Project(plan))
+    patches, unpatched = watch.project.read_patches(), watch.project.local_tree("new", tmp_path)
+    tree = patched(watch.project.plan, "new", unpatched, patches, tmp_path)
+    copied = Copied({}, {"new": tree}, patches)
+    assert watch.look(CELL, copied, tmp_path) == Look("same")
+    project.write(edited, (project.folder / edited).read_text().replace("one", "two"))
+    assert watch.look(CELL, copied, tmp_path) == Look("different", Path(edited).name)

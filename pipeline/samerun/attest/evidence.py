@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from samerun.attribution import Attributed
 from samerun.experiment import Experiment
 from samerun.formats import layout
 from samerun.formats.document import Platform
@@ -41,6 +42,7 @@ class CellResult:
     record: RunRecord
     verdict: Verdict | None
     judgement: Judgement | None
+    attributed: Attributed | None  # for a cell with routes
 
     @property
     def status(self) -> Status:

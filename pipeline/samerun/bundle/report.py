@@ -6,6 +6,7 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from samerun.accounts import describe_account, describe_request
 from samerun.attest import statements
 from samerun.attest.evidence import CellResult, Evidence
 from samerun.attest.signatures import PublicKey
@@ -66,6 +67,8 @@ def render_report(
         summaries={cell: summarise(result) for cell, result in evidence.cells.items()},
         tests_of=_tests,
         describe_snapshot=describe_snapshot,
+        describe_account=describe_account,
+        describe_request=describe_request,
         statement_of=statements.test_result_path,
         layout=layout,
         sealing=sealing,

@@ -49,6 +49,11 @@ def summarise(result: Judged) -> Summary:
     )
     order = (*words.values(), "passed", "xfailed", "xpassed", "skipped")
     first, *rest = (f"{counts[word]:,} {word}" for word in order if counts[word])
+    if result.verdict.attribution:
+        attribution = f"attribution {result.verdict.attribution}"
+        if result.judgement and result.judgement.misattributed:
+            return Summary("unexpected", attribution, ", ".join([first, *rest]))
+        rest.append(attribution)
     if counts[words["unexpected"]]:
         return Summary("unexpected", first, ", ".join(rest))
     return Summary("expected" if counts[words["expected"]] else "passed", first, ", ".join(rest))

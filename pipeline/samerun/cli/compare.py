@@ -151,6 +151,8 @@ def _show_conclusion(outcome: _Outcome, console: "Console") -> None:
     if counts.keys() == {"same"}:
         claim = "1 key claims" if comparison.keys == 1 else f"{comparison.keys} keys claim"
         words = f"{claim} the same verdict in every cell"
+        if any(each.attributed for each in outcome.counted[0].cells.values()):
+            words += " (with model routes: the same behaviour and outcomes)"
         if not outcome.counted[0].as_expected:
             words += ", though not every verdict is as the plan declares"
         if not comparison.threshold_met:

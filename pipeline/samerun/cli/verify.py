@@ -95,6 +95,8 @@ def _show(verified: "Verified") -> None:
     for cell, result in verified.cells.items():
         summary = summarise(result)
         out.print(plain(f"  {labels[cell]:{width}}  ") + plain(str(summary), _STYLES[summary.look]))
+        if result.judgement and result.judgement.misattributed:
+            out.print(plain(f"    {result.judgement.misattributed}"))
         if result.judgement and result.judgement.surprises:
             surprises = (f"{test} ({how})" for test, how in result.judgement.surprises.items())
             out.print(plain(f"    {some(surprises)}"))

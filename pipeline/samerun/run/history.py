@@ -13,7 +13,7 @@ from samerun.run.journals import Journals
 from samerun.run.materials import Materials
 from samerun.run.result import CellResult
 from samerun.run.store import ResultStore
-from samerun.run.watch import Look, Watch
+from samerun.run.watch import Copied, Look, Watch
 from samerun.text import some
 
 
@@ -33,6 +33,7 @@ class History:
         self.store = store
         self._materials = materials
         self._watch = watch
+        self._copied = Copied(materials.inputs, materials.local_trees, materials.patches)
         self._policy = policy
         self._listed = Memo[object]()
 
@@ -60,7 +61,7 @@ class History:
     def look(self, cell: Cell) -> Look:
         if self._watch is None:
             return Look("unobserved")
-        return self._watch.look(cell, self._materials.patches, self.store.cache.scratch)
+        return self._watch.look(cell, self._copied, self.store.cache.scratch)
 
     def journals(self, cell: Cell) -> Journals:
         return Journals(self.store.folder(cell))

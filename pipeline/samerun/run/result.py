@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from samerun.accounts import traffic_document
-from samerun.attribution import Attributed, attribute
+from samerun.attribution import Attributed, attribute_cell
 from samerun.formats.document import Outcome
 from samerun.formats.routes import SourceState
 from samerun.formats.verdict import Cell, Identity, RunRecord, Status, Verdict
@@ -31,8 +31,7 @@ class CellResult:
 
     @cached_property
     def attributed(self) -> Attributed | None:
-        routing, traffic = self.identity.routing, self.record.traffic
-        return attribute(routing, traffic) if routing and traffic else None
+        return attribute_cell(self.identity, self.record)
 
     @property
     def warnings(self) -> list[str]:

@@ -18,7 +18,9 @@ from samerun.errors import SamerunError
 from samerun.formats.routes import SourceState
 from samerun.formats.verdict import Cell
 from samerun.once import Memo
+from samerun.plan.model import Plan
 from samerun.project import Project
+from samerun.snapshot import patched
 from samerun.tree import Tree, folders_of, manifest_of
 
 # The coarsest file systems round a change time down by this much.
@@ -30,6 +32,14 @@ Stamp = tuple[int, int, int] | None
 class Look(NamedTuple):
     state: SourceState
     changed: str | None = None
+
+
+class Copied(NamedTuple):
+    """What the run took from the disk."""
+
+    inputs: dict[str, Tree]  # by check
+    local_trees: dict[str, Tree]  # by snapshot
+    patches: dict[str, bytes]  # by snapshot
 
 
 class _Scope:
@@ -67,20 +77,25 @@ class Watch:
         self.project = open_project()
         self._scopes = Memo[_Scope]()
 
-    def look(self, cell: Cell, patches: dict[str, bytes], scratch: Path) -> Look:
+    def look(self, cell: Cell, copied: Copied, scratch: Path) -> Look:
         """Only at what decides this cell: its part of the plan, its inputs and its snapshot."""
         plan, check, snapshot = self.project.plan, cell.check, cell.snapshot
+
+        def inputs(now: Project, spool: Path) -> Tree:
+            return now.files(".", spool).copy(plan.checks[check].inputs, check)
+
+        def source(now: Project, spool: Path) -> Tree:
+            return patched(plan, snapshot, now.local_tree(snapshot, spool), copied.patches, spool)
+
         makers: dict[object, Callable[[], _Scope]] = {
-            ("plan", check, snapshot): partial(self._plan, cell, patches)
+            ("plan", check, snapshot): partial(self._plan, cell, copied.patches)
         }
-        if inputs := plan.checks[check].inputs:
-            makers["inputs", check] = lambda: self._files(
-                ".", scratch, lambda project, spool: project.files(".", spool).copy(inputs, check)
-            )
+        if plan.checks[check].inputs:
+            before = copied.inputs[check]
+            makers["inputs", check] = partial(self._files, ".", before, inputs, scratch)
         if (path := plan.origin(snapshot).path) is not None:
-            makers["snapshot", plan.lineage(snapshot)[0]] = lambda: self._files(
-                path, scratch, lambda project, spool: project.local_tree(snapshot, spool)
-            )
+            before = copied.local_trees[snapshot]
+            makers["source", snapshot] = partial(self._files, path, before, source, scratch)
         looks = [self._scopes.get(key, make).look() for key, make in makers.items()]
         return min(looks, key=lambda each: ("different", "unobserved", "same").index(each.state))
 
@@ -89,17 +104,17 @@ class Watch:
         lineage = project.plan.lineage(cell.snapshot)
         patch_files = {name: project.plan.snapshots[name].patch or "" for name in lineage[1:]}
 
-        def deciding(each: Project) -> object:
-            kept = {
-                "checks": {cell.check},
-                "snapshots": set(lineage),
-                **dict.fromkeys(("requirements", "programs", "from_source"), True),
-            }
-            return each.plan.model_dump(include=kept, exclude={"checks": {cell.check: {"show"}}})  # type: ignore[arg-type]
+        def deciding(plan: Plan) -> object:
+            check = plan.checks.get(cell.check)
+            return (
+                check and check.model_dump(exclude={"show"}),
+                [plan.snapshots.get(name) for name in lineage],
+                (plan.requirements, plan.programs, plan.from_source),
+            )
 
         def compare() -> str | None:
             now = self._open_project()
-            if deciding(now) != deciding(project):
+            if deciding(now.plan) != deciding(project.plan):
                 return str(project.plan_file)
             current = now.read_patches()
             return next(
@@ -110,17 +125,21 @@ class Watch:
         paths = {str(form) for each in files for form in (each, each.resolve())}
         return _Scope(sorted(paths), self._since, compare)
 
-    def _files(self, below: str, scratch: Path, copy: Callable[[Project, Path], Tree]) -> _Scope:
+    def _files(
+        self, below: str, before: Tree, copy: Callable[[Project, Path], Tree], scratch: Path
+    ) -> _Scope:
         root = (self.project.folder / below).resolve()
-        before = copy(self.project, scratch)  # the run's own copy: a project reads a file once
 
         def compare() -> str | None:
-            if gone := _first(path for path in before if not os.path.lexists(root / path)):
-                return gone
-            now = self._open_project()
-            now.plan = self.project.plan
-            with tempfile.TemporaryDirectory(dir=scratch) as spool:
-                old, new = manifest_of(before).files, manifest_of(copy(now, Path(spool))).files
+            try:
+                now = self._open_project()
+                now.plan = self.project.plan
+                with tempfile.TemporaryDirectory(dir=scratch) as spool:
+                    old, new = manifest_of(before).files, manifest_of(copy(now, Path(spool))).files
+            except SamerunError:
+                if gone := _first(path for path in before if not os.path.lexists(root / path)):
+                    return gone
+                raise
             return _first(path for path in old | new if old.get(path) != new.get(path))
 
         # A folder's stamp changes when a file is added to it.

@@ -6,20 +6,27 @@ and one trusted dissent defeats any number of agreements.
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from itertools import combinations
+from typing import Literal, get_args
 
 from samerun.errors import Exit
+from samerun.formats.routes import Routing
 from samerun.formats.verdict import Cell
 from samerun.trust.explain import Finding, Side, identity_findings, verdict_findings
+from samerun.trust.routed import Run, routed_findings
 from samerun.trust.verify import Verified
 
 Result = Literal["incomparable", "different", "unknown", "same"]
+_WORST_FIRST: tuple[Result, ...] = get_args(Result)
 
 
 @dataclass(frozen=True)
 class Remark:
     bundles: tuple[int, ...]  # indexes: the one that it is about, or the two that differ
     finding: Finding
+
+
+_Weighed = tuple[Result | None, Remark]  # None: it decides nothing
 
 
 @dataclass(frozen=True)
@@ -64,26 +71,43 @@ def compare(bundles: Sequence[Verified], threshold: int | None) -> Comparison:
 
 
 def _compare_cell(sides: Mapping[int, Side], count: int) -> CellComparison:
-    by_identity: dict[str, dict[str | None, int]] = {}  # the first bundle to give each verdict
+    by_identity: dict[str, dict[int, Side]] = {}
     for index, side in sides.items():
-        record = side.result.record
-        by_identity.setdefault(record.identity, {}).setdefault(record.verdict, index)
+        by_identity.setdefault(side.result.record.identity, {})[index] = side
 
-    firsts = [min(verdicts.values()) for verdicts in by_identity.values()]
-    remarks = list(_against_the_first(firsts, sides, identity_findings))
-    is_different = False
-    for verdicts in by_identity.values():
-        voices = [index for verdict, index in verdicts.items() if verdict]
-        is_different |= len(voices) > 1
-        remarks += _against_the_first(voices, sides, verdict_findings)
-    gaps = list(_gaps(sides, count))
+    firsts = [min(alike) for alike in by_identity.values()]
+    weighed: list[_Weighed] = [
+        ("incomparable", remark) for remark in _against_the_first(firsts, sides, identity_findings)
+    ]
+    results: set[Result | None] = {"incomparable" if len(firsts) > 1 else "same"}
+    for first, alike in zip(firsts, by_identity.values(), strict=True):
+        if routing := sides[first].result.identity.routing:
+            weighed += _by_behaviour(routing, alike)
+            continue
+        voices: dict[str, int] = {}  # the first bundle to give each verdict
+        for index, side in alike.items():
+            if verdict := side.result.record.verdict:
+                voices.setdefault(verdict, index)
+        results.add("different" if len(voices) > 1 else "same")
+        remarks = _against_the_first([*voices.values()], sides, verdict_findings)
+        weighed += [("different", remark) for remark in remarks]
+    weighed += [("unknown", remark) for remark in _gaps(sides, count)]
 
-    result: Result = "unknown" if gaps else "same"
-    if len(by_identity) > 1:
-        result = "incomparable"
-    elif is_different:
-        result = "different"
-    return CellComparison(sides[firsts[0]].result.cell, result, remarks + gaps)
+    results.update(weight for weight, _ in weighed)
+    result = next(each for each in _WORST_FIRST if each in results)
+    return CellComparison(sides[firsts[0]].result.cell, result, [each for _, each in weighed])
+
+
+def _by_behaviour(routing: Routing, alike: Mapping[int, Side]) -> Iterator[_Weighed]:
+    """Every pair, since two runs can each agree with a third that shows less, and still clash."""
+    runs = {
+        index: Run(side.result.verdict, side.result.record.traffic)
+        for index, side in alike.items()
+        if side.result.verdict and side.result.record.traffic
+    }
+    for one, other in combinations(runs, 2):
+        for weight, finding in routed_findings(routing, runs[one], runs[other]):
+            yield weight, Remark((one, other), finding)
 
 
 def _against_the_first(

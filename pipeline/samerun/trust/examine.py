@@ -1,19 +1,21 @@
 """Work out, from a bundle's files alone, what they say. Refuse them if they disagree.
 
 Nothing that can be recomputed is believed: the cells come from the plan, each identity from the
-locks and inputs, and each status from the outcomes and expectations.
+locks and inputs, each attribution from the requests, and each status from those, the outcomes
+and the expectations.
 """
 
 from collections.abc import Iterator, Mapping
 
 from samerun.attest.evidence import Build, CellResult, Evidence, Image
+from samerun.attribution import Attributed, attribute_cell
 from samerun.experiment import Experiment
 from samerun.formats import layout
 from samerun.formats.document import Platform, digest_of, parse_json
 from samerun.formats.image import ImageListing, oci_config, oci_manifest
 from samerun.formats.locks import ImageSpec, Package
 from samerun.formats.verdict import BuildRecord, Cell, Identity, RunRecord, Verdict
-from samerun.judge import Judgement, judge
+from samerun.judge import Judgement, judge_cell
 from samerun.trust.differences import departure
 from samerun.trust.files import PinnedFiles
 from samerun.trust.sources import read_experiment
@@ -122,11 +124,15 @@ def _read_cell(
     record = files.parse(RunRecord, record_path)
     files.account_for(f"{folder}/{layout.LOG}")
 
+    if bool(identity.routing) != bool(record.traffic):
+        raise files.refusal(record_path, "a cell has traffic if, and only if, its check has routes")
+    attributed = attribute_cell(identity, record)
+
     verdict, judgement = None, None
     if record.verdict:
-        verdict, judgement = _read_verdict(files, folder, identity)
+        verdict, judgement = _read_verdict(files, folder, identity, attributed)
         files.expect(f"{folder}/{layout.VERDICT}", record.verdict, record_path)
-    if record.identity != identity.digest():
+    if {record.identity, (record.traffic or record).identity} != {identity.digest()}:
         raise files.refusal(record_path, "it is the record of another cell or experiment")
     if bool(record.verdict) == bool(record.error):
         raise files.refusal(record_path, "it must hold either a verdict's digest or an error")
@@ -134,16 +140,21 @@ def _read_cell(
     if record.wheel and built.get(record.wheel) != record.wheel_sha256:
         raise files.refusal(record_path, f"{record.wheel} is not the wheel that was built")
     source = experiment.locks.source(cell.snapshot, cell.target)
-    return CellResult(cell, identity, source, image, build, record, verdict, judgement)
+    return CellResult(cell, identity, source, image, build, record, verdict, judgement, attributed)
 
 
-def _read_verdict(files: PinnedFiles, folder: str, identity: Identity) -> tuple[Verdict, Judgement]:
+def _read_verdict(
+    files: PinnedFiles, folder: str, identity: Identity, attributed: Attributed | None
+) -> tuple[Verdict, Judgement]:
     path = f"{folder}/{layout.VERDICT}"
     verdict = files.parse(Verdict, path)
-    judgement = judge(verdict.tests, verdict.matches, identity.expectations)
+    attribution = attributed.attribution if attributed else None
+    judgement = judge_cell(identity, verdict.tests, verdict.matches, attribution)
     if verdict.identity == identity and judgement.error:
         raise files.refusal(path, f"it is no verdict: {judgement.error}")
-    due = verdict.model_copy(update={"identity": identity, "status": judgement.status})
+    due = verdict.model_copy(
+        update={"identity": identity, "attribution": attribution, "status": judgement.status}
+    )
     expect_bytes(files, path, due.encode())
     for output, digest in verdict.outputs.items():
         if not any(f"{output}/".startswith(f"{declared}/") for declared in identity.outputs):

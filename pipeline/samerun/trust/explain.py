@@ -11,6 +11,7 @@ from samerun.attest.evidence import CellResult, Image
 from samerun.formats import layout
 from samerun.formats.image import ImageListing, LayerListing
 from samerun.formats.manifest import LinkEntry, Manifest
+from samerun.formats.verdict import Verdict
 from samerun.trust.differences import differences, shown
 from samerun.trust.verify import Verified
 
@@ -22,7 +23,7 @@ _LINE_WIDTH = 120
 
 @dataclass(frozen=True)
 class Finding:
-    kind: Literal["field", "test", "output", "missing", "error"]
+    kind: Literal["field", "test", "output", "attribution", "requests", "missing", "error"]
     name: str
     summary: str
     detail: list[str] = field(default_factory=list)
@@ -47,6 +48,13 @@ def identity_findings(first: Side, second: Side) -> Iterator[Finding]:
 def verdict_findings(first: Side, second: Side) -> Iterator[Finding]:
     one, other = first.result.verdict, second.result.verdict
     assert one and other
+    yield from outcome_findings(one, other)
+    for name, change in _changes(one.outputs, other.outputs):
+        detail = _at_most(_output_diff(name, first, second)) if change == "changed" else []
+        yield Finding("output", name, change, detail)
+
+
+def outcome_findings(one: Verdict, other: Verdict) -> Iterator[Finding]:
     for test in sorted(one.tests | other.tests | one.matches | other.matches):
         outcomes = [verdict.tests.get(test, "absent") for verdict in (one, other)]
         if outcomes[0] != outcomes[1]:
@@ -55,9 +63,6 @@ def verdict_findings(first: Side, second: Side) -> Iterator[Finding]:
             held = (verdict.matches.get(test) for verdict in (one, other))
             summary = " -> ".join("match held" if each else "match failed" for each in held)
             yield Finding("test", test, summary)
-    for name, change in _changes(one.outputs, other.outputs):
-        detail = _at_most(_output_diff(name, first, second)) if change == "changed" else []
-        yield Finding("output", name, change, detail)
 
 
 def _behind_digest(name: str, first: Side, second: Side) -> Iterator[str]:

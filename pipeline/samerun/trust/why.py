@@ -5,10 +5,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from samerun.accounts import describe_account, describe_request
 from samerun.attest.evidence import CellResult, Image
 from samerun.attest.statements import test_result_path
 from samerun.formats import layout
 from samerun.formats.manifest import LinkEntry, Manifest
+from samerun.formats.routes import Request
 from samerun.patterns import matches_test
 from samerun.trust.verify import Verified
 
@@ -48,6 +50,7 @@ def _cell(bundle: Verified, result: CellResult, tests: list[str]) -> Step:
         *(_test(result, test, by_stem) for test in tests),
         Step("verdict", result.path(layout.VERDICT), result.record.verdict),
         Step("statement", statement, f"sha256:{bundle.files.sums[statement]}"),
+        *_attribution(result),
         *_outputs(result),
         Step(identity.kind, shlex.join(identity.arguments)),
         Step("inputs", result.cell.check, identity.inputs, steps=_files(inputs)),
@@ -82,6 +85,26 @@ def _test(result: CellResult, test: str, outputs: Mapping[str, list[str]]) -> St
     surprise = result.judgement.surprises.get(test)
     note = f"unexpected: {surprise}" if surprise else result.verdict.tests[test]
     return Step("test", test, note=note, steps=steps)
+
+
+def _attribution(result: CellResult) -> Iterator[Step]:
+    attributed, traffic = result.attributed, result.record.traffic
+    if not (attributed and traffic and result.judgement):
+        return
+    steps = [Step("reason", why) for why in attributed.reasons]
+    for role, account in attributed.roles.items():
+        requests = [_request(each) for each in traffic.requests if each.role == role]
+        steps.append(Step("role", role, note=describe_account(account), steps=requests))
+    for attempt in traffic.interrupted:
+        requests = [*map(_request, attempt.requests)]
+        steps.append(Step("interrupted", "an earlier execution", attempt.identity, steps=requests))
+    surprise = result.judgement.misattributed
+    note = f"unexpected: {surprise}" if surprise else None
+    yield Step("attribution", attributed.attribution, note=note, steps=steps)
+
+
+def _request(request: Request) -> Step:
+    return Step("request", request.id, request.behaviour.digest(), describe_request(request))
 
 
 def _outputs(result: CellResult) -> Iterator[Step]:
