@@ -24,6 +24,8 @@ from projects.helpers import (
     write_files,
 )
 
+pytestmark = pytest.mark.xdist_group("backends")
+
 SETUPTOOLS = "setuptools.build_meta"
 DYNAMIC = 'dynamic = ["version"]\n'
 EXTENSION = """\

@@ -4,8 +4,11 @@ import pytest
 
 from projects.helpers import WITH_PYTEST, digests, released_once, rerun, spec_of, versions
 
+pytestmark = pytest.mark.xdist_group("traps")
+
 SURROUNDINGS = """
-    import getpass, locale, os, pathlib, socket, subprocess, sys, time, zoneinfo
+    import datetime, getpass, locale, os, pathlib, socket, subprocess, sys, time, zoneinfo
+    import dateutil.tz
 
     def test_programs():
         piped = subprocess.check_output("echo abc | sed s/b/x/ | less | grep a", shell=True)
@@ -20,6 +23,10 @@ SURROUNDINGS = """
         with open("/etc/localtime", "rb") as file:
             zoneinfo.ZoneInfo.from_file(file)
         assert time.tzname[0] == "UTC"
+
+    def test_dateutil_can_read_the_time_zones():
+        summer = datetime.datetime(2024, 7, 1, tzinfo=dateutil.tz.gettz("Europe/London"))
+        assert summer.utcoffset() == datetime.timedelta(hours=1)
 
     def test_services_and_protocols():
         assert (socket.getservbyname("http"), socket.getprotobyname("tcp")) == (80, 6)
@@ -60,7 +67,7 @@ SUBTESTS = """
 PLAN = """
     name = "demo"
     python = "3.11"
-    requirements = ["pytest>=9", "hypothesis"]
+    requirements = ["pytest>=9", "hypothesis", "python-dateutil"]
 
     [snapshots.pluggy]
     pypi = "pluggy==1.5.0"
@@ -127,7 +134,7 @@ def outcomes(released, check):
 
 
 def test_a_cell_has_what_suites_take_for_granted_and_gives_no_warning(released):
-    assert outcomes(released, "surroundings") == ["passed"] * 7
+    assert outcomes(released, "surroundings") == ["passed"] * 8
 
 
 def test_a_failed_subtest_fails_its_test(released):

@@ -79,7 +79,8 @@ def find_commit(repository: Path, rev: str, url: str) -> str:
     except GitFailed:
         raise SamerunError(
             f"{without_secrets(url)} has no tag, branch or commit {rev!r}.",
-            "Check the snapshot's `rev`.",
+            "Check the address and the snapshot's `rev`. If a locked commit is gone for good, run "
+            "`samerun lock --update`.",
         ) from None
 
 
