@@ -49,6 +49,9 @@ class Recipe(Model):
     folders: list[RelativePath]
     links: dict[RelativePath, str]
     files: dict[RelativePath, str]
+    generate: str | None = Field(
+        None, description="Python code, run among the conda packages. /out is laid over the root."
+    )
     scripts: RelativePath = Field(description="Where wheels' scripts are installed.")
     shebang: str
     script_template: str = Field(description="An entry point's script: $module, $head, $attr.")

@@ -1,4 +1,4 @@
-"""From a locked spec to an image: the conda packages, their bytecode, then the wheels."""
+"""From a locked spec to an image: the conda packages, then the wheels with their bytecode."""
 
 import fnmatch
 import hashlib
@@ -11,7 +11,7 @@ from samerun.formats.locks import ImageSpec, Package, Recipe, SdistDependency
 from samerun.image.distributions import Buildable
 from samerun.image.layer import Layer, stored
 from samerun.image.oci import Image
-from samerun.image.tools import bytecode, tool_key
+from samerun.image.tools import bytecode, run_tool, tool_key
 from samerun.once import Memo
 from samerun.progress import in_parallel
 from samerun.snapshot import archive_tree
@@ -19,6 +19,8 @@ from samerun.sources.archives import unpack_wheel
 from samerun.sources.shape import check_names
 from samerun.tree import File, Link, Spool, Tree, placed_in
 from samerun.workbench import Workbench
+
+Member = Package | SdistDependency
 
 
 class ImageBuilder:
@@ -42,7 +44,7 @@ class ImageBuilder:
     def interpreter(self, spec: ImageSpec) -> Image:
         """The spec's conda packages alone: enough to compile bytecode in."""
         bare = spec.model_copy(update={"wheels": [], "sdists": []})
-        key = ["conda", bare.digest()]
+        key = ["interpreter", bare.digest()]
         make = partial(self._conda_tree, spec)
         return Image(bare, {"conda": stored(self._bench.cache, key, make, spec.recipe.folders)})
 
@@ -51,23 +53,30 @@ class ImageBuilder:
         return Buildable(dependency.sdist.file, tree, self.build(dependency.builder))
 
     def _assemble(self, spec: ImageSpec) -> Image:
-        bench = self._bench
-        base = self.interpreter(spec)
-        conda = base.layers["conda"]
-        recipes: dict[str, tuple[object, Callable[[], Tree]]] = {
-            "conda-bytecode": (None, lambda: bytecode(bench, base, conda.tree))
-        }
-        for number, members in sorted(_spread(spec).items()):
-            make = partial(self._wheels_tree, members, spec, base)
-            recipes[f"wheels-{number}"] = ([member.digest() for member in members], make)
+        base, spread = self.interpreter(spec), _spread(spec)
+        makers = {"generated": partial(self._generated_layer, base)} if spec.recipe.generate else {}
+        sizes = {}
+        for number, members in sorted(spread.items()):
+            makers[f"wheels-{number}"] = partial(self._wheels_layer, members, base)
+            sizes[f"wheels-{number}"] = sum(map(_size, members))
+        # The largest go first, so that no core is left with one of them at the end.
+        order = sorted(makers, key=lambda name: -sizes.get(name, 0))
+        built = in_parallel(lambda name: makers[name](), order, self._bench.jobs + 1)
+        return Image(spec, base.layers | {name: built[order.index(name)] for name in makers})
 
-        def layer(name: str) -> Layer:
-            contents, make = recipes[name]
-            tools = [tool_key(bench, tool) for tool in (harness.BYTECODE, harness.BACKEND)]
-            return stored(bench.cache, ["layer", base.digest, contents, tools], make)
+    def _generated_layer(self, base: Image) -> Layer:
+        bench, arguments = self._bench, ["-c", base.spec.recipe.generate or ""]
+        purpose = f"generate the files of the image for Python {base.spec.python}"
+        make = partial(
+            run_tool, bench, base, arguments, {}, purpose, "Run `samerun lock --update`."
+        )
+        return stored(bench.cache, ["generated", base.digest, tool_key(bench)], make)
 
-        layers = in_parallel(layer, list(recipes), bench.jobs + 1)
-        return Image(spec, {"conda": conda, **dict(zip(recipes, layers, strict=True))})
+    def _wheels_layer(self, members: list[Member], base: Image) -> Layer:
+        built = any(isinstance(member, SdistDependency) for member in members)
+        tools = tool_key(self._bench, harness.BYTECODE, *([harness.BACKEND] if built else []))
+        key = ["wheels", base.digest, [member.digest() for member in members], tools]
+        return stored(self._bench.cache, key, partial(self._wheels_tree, members, base))
 
     def _conda_tree(self, spec: ImageSpec) -> Tree:
         from samerun.image.conda import unpack_conda
@@ -80,27 +89,27 @@ class ImageBuilder:
             return unpack_conda(package, archive, f"/{recipe.prefix}", bench.scratch, wanted)
 
         tree: Tree = {}
-        for files in in_parallel(unpack, spec.conda, 4):
-            tree |= placed_in(recipe.prefix, files)
+        largest_first = sorted(spec.conda, key=lambda package: -package.size)
+        unpacked = dict(zip(largest_first, in_parallel(unpack, largest_first, 4), strict=True))
+        for package in spec.conda:
+            tree |= placed_in(recipe.prefix, unpacked[package])
         tree |= {path: Link(target) for path, target in recipe.links.items()}
         with Spool(bench.scratch) as spool:
             tree |= {path: spool.add(text.encode()) for path, text in recipe.files.items()}
         check_names("The image", tree, "Two of its programs clash. Leave one out of `programs`.")
         return tree
 
-    def _wheels_tree(
-        self, members: list[Package | SdistDependency], spec: ImageSpec, base: Image
-    ) -> Tree:
+    def _wheels_tree(self, members: list[Member], base: Image) -> Tree:
         from samerun.image.wheels import install_wheel
 
-        bench, recipe = self._bench, spec.recipe
+        bench, spec, recipe = self._bench, base.spec, base.spec.recipe
         tree: Tree = {}
         for name, archive in in_parallel(self._wheel, members, 4):
             wheel = unpack_wheel(name, archive, bench.scratch)
             tree |= install_wheel(name, wheel, spec, recipe.prefix, recipe.scripts, bench.scratch)
         return tree | bytecode(bench, base, tree)
 
-    def _wheel(self, member: Package | SdistDependency) -> tuple[str, File]:
+    def _wheel(self, member: Member) -> tuple[str, File]:
         if isinstance(member, Package):
             return member.file, self._bench.archive(member)
         return self.dependency(member).build(self._bench, "wheel")
@@ -114,13 +123,15 @@ def _wanted(recipe: Recipe) -> Callable[[str], bool]:
     return lambda path: not prune.match(path) or bool(keep.match(path))
 
 
-def _spread(spec: ImageSpec) -> dict[int, list[Package | SdistDependency]]:
+def _size(member: Member) -> int:
+    return member.size if isinstance(member, Package) else member.sdist.size
+
+
+def _spread(spec: ImageSpec) -> dict[int, list[Member]]:
     """A package's name decides its layer, so changing one package changes one layer."""
-    named: list[tuple[str, Package | SdistDependency]] = [
-        (wheel.name, wheel) for wheel in spec.wheels
-    ]
+    named: list[tuple[str, Member]] = [(wheel.name, wheel) for wheel in spec.wheels]
     named += [(dependency.sdist.name, dependency) for dependency in spec.sdists]
-    layers: dict[int, list[Package | SdistDependency]] = {}
+    layers: dict[int, list[Member]] = {}
     for name, member in named:
         number = hashlib.sha256(name.encode()).digest()[0] % spec.recipe.wheel_layers
         layers.setdefault(number, []).append(member)

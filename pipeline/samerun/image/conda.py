@@ -12,6 +12,7 @@ from conda_package_streaming.package_streaming import stream_conda_component
 
 from samerun.errors import SamerunError
 from samerun.formats.locks import Package
+from samerun.image.layer import FILE_TIME
 from samerun.sources.archives import tar_node
 from samerun.sources.shape import check_size
 from samerun.tree import File, Spool, Tree
@@ -42,6 +43,12 @@ def unpack_conda(
                 ):
                     relocated = _relocate(content.read(), prefix.encode(), *placeholders[path])
                     tree[path] = spool.add(relocated, bool(member.mode & 0o100))
+                elif (
+                    path.endswith(".pyc")
+                    and member.isfile()
+                    and (content := tar.extractfile(member))
+                ):
+                    tree[path] = spool.add(_retimed(content.read()))
                 else:
                     tree[path] = tar_node(package.file, tar, member, spool, tree)
     except (zipfile.BadZipFile, tarfile.TarError, LookupError, ValueError, EOFError) as error:
@@ -73,6 +80,13 @@ def _placeholders(package: Package, archive: File) -> dict[str, tuple[bytes, boo
                 if entry.get("prefix_placeholder")
             }
     raise ValueError("it has no info/paths.json")
+
+
+def _retimed(bytecode: bytes) -> bytes:
+    """Bytecode names its source's time (PEP 552), and in an image every file has the same one."""
+    if bytecode[4:8] != bytes(4):
+        return bytecode
+    return bytecode[:8] + FILE_TIME.to_bytes(4, "little") + bytecode[12:]
 
 
 def _relocate(content: bytes, prefix: bytes, placeholder: bytes, binary: bool) -> bytes:

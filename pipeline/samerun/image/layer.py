@@ -59,6 +59,10 @@ def stored(
         return layer
 
 
+def folder_mode(path: str) -> int:
+    return 0o1777 if path in ("tmp", "var/tmp") else 0o755
+
+
 def _pointer(name: str, tar: str, index: str) -> str:
     return f"{tar} {index} {hashlib.sha256(f'{name}{tar}{index}'.encode()).hexdigest()}"
 
@@ -83,7 +87,7 @@ def tar_chunks(
         member.mtime = FILE_TIME
         node = tree.get(path)
         if node is None:
-            member.type, member.mode = tarfile.DIRTYPE, 0o755
+            member.type, member.mode = tarfile.DIRTYPE, folder_mode(path)
         elif isinstance(node, Link):
             member.type, member.mode, member.linkname = tarfile.SYMTYPE, 0o777, node.target
         elif isinstance(node, File):

@@ -44,9 +44,9 @@ def run_tool(
     return found_in("out", result.files)
 
 
-def tool_key(bench: Workbench, tool: str) -> list[str]:
+def tool_key(bench: Workbench, *tools: str) -> list[str]:
     """What a tool made is cached under its code, so a bundle's harness cannot spoil ours."""
-    return [bench.harness[name].sha256 for name in (harness.LAUNCHER, tool)]
+    return [bench.harness[name].sha256 for name in (harness.LAUNCHER, *tools)]
 
 
 def bytecode(bench: Workbench, image: Image, tree: Tree) -> Tree:

@@ -16,7 +16,7 @@ from samerun.lock.recipe import GLIBC
 from samerun.text import without_secrets
 from samerun.workbench import Workbench
 
-_BASIC_PROGRAMS = ["bash", "coreutils", "grep", "less", "sed", "libstdcxx"]
+_BASIC_PROGRAMS = ["bash", "coreutils", "grep", "less", "sed", "libstdcxx", "tzcode"]
 # Python and the sysroot ask for these, but need them only to compile, to embed or to open windows.
 _OPTIONAL = re.compile(r"tk|libpython|ld_impl_.*|kernel-headers_.*")
 _COMPILER = re.compile(r"gcc_impl_.*|clang")

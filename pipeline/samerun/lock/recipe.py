@@ -8,7 +8,7 @@ GLIBC = (2, 28)
 MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
 
 _ALWAYS_PRUNED = [
-    *("*/__pycache__/*", "man/*", "share/man/*", "share/doc/*", "share/info/*", "share/locale/*"),
+    *("man/*", "share/man/*", "share/doc/*", "share/info/*", "share/locale/*"),
     *("share/terminfo/*", "lib/python3.*/idlelib/*", "lib/python3.*/lib2to3/tests/*"),
     "*/sysroot/usr/lib64/locale/*",
 ]
@@ -45,6 +45,13 @@ import sys
 from $module import $head
 if __name__ == "__main__":
     sys.exit($attr())
+"""
+# conda-forge's time zones lack the 32-bit data that Linux distributions keep. dateutil reads only
+# that, and would silently give wrong times.
+_TIME_ZONES = """\
+import subprocess
+zones = "/usr/share/zoneinfo"
+subprocess.check_call(["zic", "-b", "fat", "-d", "/out" + zones, zones + "/tzdata.zi"])
 """
 
 
@@ -102,6 +109,7 @@ def recipe(platform: Platform, with_compiler: bool) -> Recipe:
             # Docker makes one, and code that looks for it must not tell the runtimes apart.
             ".dockerenv": "",
         },
+        generate=_TIME_ZONES,
         scripts="usr/local/bin",
         shebang="#!/venv/bin/python",
         script_template=_SCRIPT,

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from samerun.cache import Cache, mark_used, recall, remember, stamp
-from samerun.image.layer import FILE_TIME
+from samerun.image.layer import FILE_TIME, folder_mode
 from samerun.tree import File, Link, Tree, folders_of
 
 
@@ -50,17 +50,19 @@ def _stamp(root: Path) -> str:
 def _holds(root: Path, tree: Tree, folders: set[str]) -> bool:
     found = {entry.path[len(str(root)) + 1 :]: entry for entry in _entries(str(root))}
     return found.keys() == tree.keys() | folders and all(
-        _is(entry, tree.get(path)) for path, entry in found.items()
+        _is(entry, path, tree.get(path)) for path, entry in found.items()
     )
 
 
-def _is(entry: os.DirEntry[str], node: File | Link | None) -> bool:
+def _is(entry: os.DirEntry[str], path: str, node: File | Link | None) -> bool:
     mode = entry.stat(follow_symlinks=False).st_mode
     if node is None:
-        return mode == stat.S_IFDIR | 0o755
+        return mode == stat.S_IFDIR | folder_mode(path)
     if isinstance(node, Link):
         return entry.is_symlink() and os.readlink(entry) == node.target
     if mode != stat.S_IFREG | node.mode:
+        return False
+    if entry.stat().st_mtime != FILE_TIME:  # the standard library's bytecode depends on it
         return False
     with open(entry, "rb", buffering=0) as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest() == node.sha256
@@ -71,7 +73,7 @@ def _write(root: Path, tree: Tree, folders: set[str]) -> None:
     root.chmod(0o755)
     for folder in sorted(folders):
         os.mkdir(f"{root}/{folder}")
-        os.chmod(f"{root}/{folder}", 0o755)
+        os.chmod(f"{root}/{folder}", folder_mode(folder))
     for path, node in tree.items():
         if isinstance(node, Link):
             os.symlink(node.target, f"{root}/{path}")
