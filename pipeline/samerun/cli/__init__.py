@@ -1,8 +1,11 @@
 """The command line. Each command imports what it needs only when it is called."""
 
 import errno
+import gc
+import os
 import signal
 import sys
+import threading
 from typing import Annotated
 
 import typer
@@ -51,8 +54,25 @@ def _samerun(
 
 
 def main() -> None:
+    # Nearly all that a command makes lives until it ends, so searches for garbage only cost.
+    gc.set_threshold(500_000)
+    # Or pydantic would look through every installed package for plugins, and run them.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Containers are removed on the way out, also when CI cancels the job.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        _run_command()
+    except SystemExit as leaving:
+        if isinstance(leaving.code, int) and leaving.code and threading.active_count() > 1:
+            # All is cleaned up, and Python would still wait for every download under way.
+            sys.stdout.flush()
+            os._exit(leaving.code)
+        raise
+    finally:
+        gc.freeze()  # spares Python a last search on its way out
+
+
+def _run_command() -> None:
     try:
         app(prog_name="samerun")
     except SamerunError as error:
@@ -66,7 +86,13 @@ def _explained(error: OSError) -> SamerunError:
         f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
     )
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return SamerunError(problem, "Free some space, or move the cache with SAMERUN_CACHE.")
+        from samerun.cache import cache_folder
+
+        return SamerunError(
+            problem,
+            f"Free some space. The cache is {cache_folder()}: `samerun cache --prune` empties it, "
+            "and SAMERUN_CACHE moves it.",
+        )
     return SamerunError(problem, "Check the path and its permissions, and try again.")
 
 

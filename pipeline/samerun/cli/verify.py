@@ -1,8 +1,5 @@
 """samerun verify"""
 
-import gc
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import typer
@@ -16,18 +13,6 @@ if TYPE_CHECKING:
 _STYLES = {"passed": "green", "expected": "magenta", "unexpected": "bold red", "error": "yellow"}
 
 
-@contextmanager
-def _no_cycle_collection() -> Iterator[None]:
-    """Nearly all that verify makes lives until it exits, so looking for garbage only costs time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
-@_no_cycle_collection()
 def verify(bundle: BundlePath, trust: Trust = None, as_json: AsJson = False) -> None:
     """Check, offline, that a bundle is authentic and that every cell is as declared."""
     from samerun.attest.keys import load_trusted_keys

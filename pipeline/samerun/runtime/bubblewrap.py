@@ -13,6 +13,7 @@ from typing import IO
 from samerun.cache import Cache
 from samerun.errors import SamerunError
 from samerun.formats.verdict import Limits
+from samerun.image.layer import folder_mode
 from samerun.image.oci import Image
 from samerun.once import Memo
 from samerun.runtime.protocol import (
@@ -27,6 +28,7 @@ from samerun.runtime.protocol import (
 from samerun.runtime.rootfs import unpacked
 from samerun.tree import CHUNK
 
+_GRACE_SECONDS = 1
 _NOBODY = 65534
 _BECOME_NOBODY = (
     f"import os, sys; os.setgroups([]); os.setgid({_NOBODY}); os.setuid({_NOBODY});"
@@ -54,7 +56,14 @@ class Bubblewrap:
         mounts = ["--proc", "/proc", "--dev", "/dev"]
         for folder in WRITABLE:
             room = (limits.disk_mib + HEADROOM_MIB) * 2**20
-            mounts += ["--size", str(room), "--tmpfs", folder]
+            mounts += [
+                "--perms",
+                f"{folder_mode(folder[1:]):o}",
+                "--size",
+                str(room),
+                "--tmpfs",
+                folder,
+            ]
         # Only since Linux 5.14 does the limit on processes count each user namespace apart.
         kernel = [int(number) for number in re.findall(r"\d+", self.kernel)[:2]]
         cap = ["--cap-processes"] if kernel >= [5, 14] else []
@@ -139,6 +148,8 @@ class _Process:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> str:
+        # Left to end by itself, each step reaps the next, and no zombie falls to process 1.
+        self._listener.join(_GRACE_SECONDS)
         self.kill()
         with self._unreaped:
             self._process.wait()

@@ -28,7 +28,7 @@ def choose_runtime(
         from samerun.runtime.docker import Docker
 
         try:
-            return Docker(cache.root)
+            return Docker(cache.root, cache.scratch)
         except RuntimeUnavailable:
             if name == RuntimeName.DOCKER:
                 raise

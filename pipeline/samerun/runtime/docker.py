@@ -15,6 +15,7 @@ from docker.utils.socket import STDOUT, SocketError, frames_iter
 
 from samerun.cache import mark_used
 from samerun.formats.verdict import Limits
+from samerun.image.layer import folder_mode
 from samerun.image.oci import Image, archive_chunks
 from samerun.once import Memo
 from samerun.runtime.protocol import (
@@ -30,6 +31,8 @@ from samerun.tree import CHUNK
 
 _API_SECONDS = 600
 _GREETING_SECONDS = 5
+_RUN_LABEL = "samerun.run"
+_HOST_LABEL = "samerun.host"
 
 
 @contextmanager
@@ -44,8 +47,9 @@ def _engine_errors(doing: str) -> Iterator[None]:
 
 
 class Docker:
-    def __init__(self, cache_root: Path) -> None:
+    def __init__(self, cache_root: Path, scratch: Path | None = None) -> None:
         self._stamps = cache_root / "docker"
+        self._scratch = scratch
         with _engine_errors("be reached"):
             self._api = docker.from_env(timeout=_GREETING_SECONDS, max_pool_size=64).api
             engine = self._api.version()
@@ -57,10 +61,13 @@ class Docker:
         self.description = f"docker {engine['Version']}"
         self.kernel: str = engine.get("KernelVersion", "unknown")
         self._loaded = Memo[str]()
+        if scratch:
+            self._remove_unstarted(scratch.parent)
 
     def start(self, image: Image, command: list[str], limits: Limits) -> Container:
         image_id = self._loaded.get(image.digest, lambda: self._load(image))
-        room = f"size={limits.disk_mib + HEADROOM_MIB}m"
+        mount = f"rw,exec,uid={USER_ID},gid={USER_ID},size={limits.disk_mib + HEADROOM_MIB}m"
+        writable = {folder: f"{mount},mode={folder_mode(folder[1:]):o}" for folder in WRITABLE}
         memory = f"{limits.memory_mib + limits.disk_mib + 2 * HEADROOM_MIB}m"
         with _engine_errors("create a container"):
             container = self._api.create_container(
@@ -70,6 +77,7 @@ class Docker:
                 user=f"{USER_ID}:{USER_ID}",
                 stdin_open=True,  # which closes when we go away, and that ends the launcher
                 use_config_proxy=False,
+                labels={_RUN_LABEL: str(self._scratch), _HOST_LABEL: socket.gethostname()},
                 host_config=self._api.create_host_config(
                     auto_remove=True,
                     init=False,
@@ -81,10 +89,7 @@ class Docker:
                     read_only=True,
                     cap_drop=["ALL"],
                     security_opt=["no-new-privileges"],
-                    tmpfs=dict.fromkeys(
-                        WRITABLE, f"rw,exec,mode=755,uid={USER_ID},gid={USER_ID},{room}"
-                    )
-                    | {"/sys": "ro"},
+                    tmpfs=writable | {"/sys": "ro"},  # which hides the host's devices
                     mem_limit=memory,
                     memswap_limit=memory,
                     pids_limit=limits.processes + 64,
@@ -125,6 +130,18 @@ class Docker:
                 raise
         self.stamp_of(image_id).unlink()
 
+    def _remove_unstarted(self, scratch_folders: Path) -> None:
+        """A run that was killed between creating a container and starting it has left it behind."""
+        ours: dict[str, Any] = {
+            "label": f"{_HOST_LABEL}={socket.gethostname()}",
+            "status": "created",
+        }
+        with _engine_errors("list containers"):
+            for container in self._api.containers(all=True, filters=ours):
+                run = Path(container["Labels"].get(_RUN_LABEL, ""))
+                if run.parent == scratch_folders and not run.exists():
+                    _remove(self._api, container["Id"])
+
     def _load(self, image: Image) -> str:
         with _engine_errors("load an image"):
             if not self._find(image):
@@ -145,10 +162,14 @@ class Docker:
         return None
 
 
-def _remove(api: docker.APIClient, container: str) -> None:
-    # The engine may be removing it already, or be gone itself.
-    with suppress(DockerException, OSError):
-        api.remove_container(container, force=True)
+def _remove(api: docker.APIClient, container: str) -> bool:
+    """False if the engine is gone."""
+    try:
+        with suppress(APIError):  # it is removing the container already
+            api.remove_container(container, force=True)
+    except (DockerException, OSError):
+        return False
+    return True
 
 
 class _Streams(io.RawIOBase):
@@ -196,8 +217,12 @@ class _Attached:
 
     def close(self) -> str:
         self.kill()
-        _remove(self._api, self._container)
+        answered = _remove(self._api, self._container)
         # The SDK hangs its HTTP response on the socket, and that must be closed first.
         self._connection._response.close()
         self._socket.close()
-        return self._streams.errors.decode(errors="replace")
+        return (
+            self._streams.errors.decode(errors="replace")
+            if answered
+            else "the Docker engine went away"
+        )

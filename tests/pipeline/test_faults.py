@@ -1,0 +1,227 @@
+"""Each fault ends in a clear error or a recovery, and the next run gives the same verdict bytes."""
+
+import os
+import signal
+import socket
+import subprocess
+import threading
+import uuid
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from support.processes import running, wait_until
+from support.surroundings import host_with
+from support.wheels import make_greeters, make_wheel
+
+PLAN = """
+name = "faults"
+python = "3.11"
+requirements = ["helper"]
+[snapshots.new]
+pypi = "greeter==2.0"
+[checks.c]
+command = [
+  "sh", "-c", "greet > /out/said; head -c 64M /dev/zero > /out/big; sleep {pause}; :", "{marker}",
+]
+outputs = ["said", "big"]
+"""
+
+
+class Story:
+    """A small project, whose verdict is known from an undisturbed run on the shared cache."""
+
+    def __init__(self, project, cache):
+        self.project = project
+        self.cache = cache
+        self.marker = uuid.uuid4().hex
+
+    def begin(self, pause=0, own_cache=True):
+        self.project.plan(PLAN.format(pause=pause, marker=self.marker))
+        self.verdict = self.digest()
+        if own_cache:
+            self.project.environment["SAMERUN_CACHE"] = str(self.cache)
+
+    def digest(self):
+        return self.project.samerun("run", "--json", "--fresh").cells["c/new/3.11"][
+            "verdict_digest"
+        ]
+
+    def recovers(self):
+        assert self.digest() == self.verdict
+
+    def cell_runs(self):
+        return running(self.marker)
+
+
+@pytest.fixture
+def story(project, index, tmp_path, monkeypatch):
+    monkeypatch.setenv("SAMERUN_CACHE", project.environment["SAMERUN_CACHE"])
+    make_greeters(index.folder)
+    make_wheel(index.folder, "helper", "1")
+    return Story(project, tmp_path / "cache")
+
+
+def test_sigkill_at_every_stage(story, index):
+    story.begin(pause=1)
+    project, held, released = story.project, threading.Event(), threading.Event()
+
+    def stall_a_download(handler):
+        if not handler.path.endswith(".whl") or released.is_set():
+            return False
+        handler.send_response(200)
+        handler.send_header("Content-Length", "500")
+        handler.end_headers()
+        handler.wfile.write(b"PK")
+        held.set()
+        return released.wait(120)
+
+    def writes_bundle(pid):
+        with suppress(OSError):
+            return any("/dist/" in os.readlink(file) for file in Path(f"/proc/{pid}/fd").iterdir())
+
+    index.interfere = stall_a_download
+    locks = {path: path.read_bytes() for path in project.folder.glob("*/*.lock.json")}
+    stages = [
+        (["lock", "--update"], lambda pid: held.is_set()),
+        (["release"], lambda pid: held.is_set()),
+        (
+            ["release"],
+            lambda pid: any(
+                f.stat().st_size > 2**24 for f in story.cache.glob("scratch/*/spool-*")
+            ),
+        ),
+        (["release"], lambda pid: list(story.cache.glob("scratch/*/tmp*/usr"))),
+        (["release"], lambda pid: story.cell_runs()),
+        (["release"], writes_bundle),
+    ]
+    for number, (command, reached) in enumerate(stages):
+        held.clear()
+        if number == 2:
+            released.set()
+        with project.start(*command) as process:
+            wait_until(lambda: reached(process.pid) or process.poll() is not None)  # noqa: B023
+            assert process.poll() is None, (number, process.communicate())
+            process.kill()
+        wait_until(lambda: not story.cell_runs())
+        assert {path: path.read_bytes() for path in locks} == locks
+        assert list(project.folder.glob("dist/*")) == []
+
+    released_now = project.samerun("release", "--json")
+    assert released_now.cells["c/new/3.11"]["verdict_digest"] == story.verdict
+    assert list(story.cache.glob("scratch/*")) == []
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_ending_samerun_leaves_no_container_or_process(story, runtime, ending):
+    story.project.plan(PLAN.format(pause=600, marker=story.marker))
+    default_signals = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+    with story.project.start("run", "--runtime", runtime, preexec_fn=default_signals) as process:
+        (pid, *_) = wait_until(story.cell_runs)
+        container = Path(f"/proc/{pid}/cgroup").read_text()
+        process.send_signal(ending)
+        said = process.communicate()[1]
+    assert process.returncode == (-ending if ending == signal.SIGKILL else 130)
+    assert "Traceback" not in said
+    wait_until(lambda: not story.cell_runs(), 30)
+    if runtime == "docker":
+        listing = ["docker", "ps", "--all", "--quiet", "--no-trunc"]
+        assert "docker" in container
+        wait_until(
+            lambda: (
+                not any(
+                    each in container
+                    for each in subprocess.check_output(listing, text=True).split()
+                )
+            ),
+            30,
+        )
+
+
+@pytest.mark.parametrize("full", ["cache", "dist"])
+def test_a_full_disk(story, full):
+    story.begin(own_cache=full == "cache")
+    folder = story.cache if full == "cache" else story.project.folder / "dist"
+    folder.mkdir()
+    tiny = host_with("--size", str(2**25 if full == "cache" else 2**16), "--tmpfs", folder)
+    listed = ["sh", "-c", f'"$@"; status=$?; ls -A {story.project.folder}/dist; exit $status', "sh"]
+    done = story.project.samerun("release", status=2, within=[*tiny, *listed])
+    assert "No space left on device" in done.err and "Free some space" in done.err
+    assert "partial" not in done.out and ".zip" not in done.out
+    story.recovers()
+
+
+def test_two_runs_share_an_empty_cache_and_damaged_entries_are_made_again(story):
+    story.begin()
+    both = [story.project.start("run", "--json", "--fresh") for _ in range(2)]
+    assert all(story.verdict in process.communicate()[0] for process in both)
+
+    def edit_unseen(file, old, new):
+        before = file.stat()
+        file.write_bytes(file.read_bytes().replace(old, new))
+        os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    blobs = [file for file in story.cache.glob("blobs/*") if not file.suffix]
+    greetings = [
+        file
+        for file in blobs
+        if file.stat().st_size < 2**20 and b"Hello {name}" in file.read_bytes()
+    ]
+    assert len(greetings) >= 3  # the wheel, its tree, and its installed files
+    for file in greetings:
+        edit_unseen(file, b"Hello", b"Hullo")
+    for file in story.cache.glob("roots/*/usr/lib/python3.11/__pycache__/os.*.pyc"):
+        edit_unseen(file, b"environ", b"unviron")
+    story.recovers()
+
+    for file in (max(blobs, key=os.path.getsize), *story.cache.glob("trees/*")):
+        os.truncate(file, file.stat().st_size // 2)
+    story.recovers()
+
+
+class EngineProxy:
+    """Stands between samerun and the Docker engine, until it is cut."""
+
+    def __init__(self, path):
+        self._sockets = [socket.create_server(str(path), family=socket.AF_UNIX)]
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def _accept(self):
+        with suppress(OSError):
+            while True:
+                client, engine = self._sockets[0].accept()[0], socket.socket(socket.AF_UNIX)
+                engine.connect(
+                    os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
+                )
+                self._sockets += [client, engine]
+                for ends in ((client, engine), (engine, client)):
+                    threading.Thread(target=self._copy, args=ends, daemon=True).start()
+
+    def _copy(self, source, target):
+        with suppress(OSError):
+            while data := source.recv(2**16):
+                target.sendall(data)
+            target.shutdown(socket.SHUT_WR)
+
+    def cut(self):
+        for each in self._sockets:
+            with suppress(OSError):
+                each.shutdown(socket.SHUT_RDWR)
+            each.close()
+
+
+@pytest.mark.docker
+def test_a_docker_engine_that_goes_away(story, tmp_path_factory):
+    story.project.environment["SAMERUN_RUNTIME"] = "docker"
+    story.begin(pause=2, own_cache=False)
+    address = tmp_path_factory.mktemp("p") / "s"
+    proxy = EngineProxy(address)
+    with story.project.start("run", "--fresh", env={"DOCKER_HOST": f"unix://{address}"}) as process:
+        wait_until(story.cell_runs)
+        proxy.cut()
+        said = "".join(process.communicate())
+    assert process.returncode == 2
+    assert "the Docker engine went away" in said and "Traceback" not in said
+    wait_until(lambda: not story.cell_runs(), 30)
+    story.recovers()
