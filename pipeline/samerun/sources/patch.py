@@ -1,6 +1,7 @@
 """Apply a unified diff exactly: no offset and no fuzz."""
 
 import io
+import re
 from pathlib import Path
 
 from unidiff.constants import DEV_NULL, LINE_TYPE_NO_NEWLINE
@@ -13,6 +14,8 @@ from samerun.tree import File, Link, Spool, Tree
 
 MAX_PATCH_BYTES = 16 * 2**20
 
+# Not a file's header, nor the line above the signature of a mailed patch.
+_CHANGED_LINE = re.compile(r"(?!--- |\+\+\+ |-- $)[+-]")
 _NEXT_STEP = "Make the patch again with `diff -u` or `git diff`, from the top of the base's tree."
 
 
@@ -32,6 +35,12 @@ def apply_patch(name: str, patch: bytes, tree: Tree, scratch: Path) -> Tree:
         changes = PatchSet(io.StringIO(patch.decode(), newline="\n"))
     except (UnidiffParseError, UnicodeDecodeError) as error:
         raise SamerunError(f"{name} is not a unified diff: {error}", _NEXT_STEP) from None
+    # The parser passes over lines that a hunk's header does not count, as after an edit by hand.
+    taken = {line.diff_line_no or 0 for change in changes for hunk in change for line in hunk}
+    first = min(taken - {0}, default=len(patch))
+    for number, line in enumerate(patch.decode().split("\n"), 1):
+        if number > first and number not in taken and _CHANGED_LINE.match(line):
+            raise SamerunError(f"{name}, line {number}: no hunk's header counts it.", _NEXT_STEP)
     patched = dict(tree)
     for change in changes:
         try:
