@@ -27,7 +27,10 @@ class Judgement:
 
 
 def judge(
-    tests: Mapping[str, Outcome], matches: Mapping[str, bool], expectations: Sequence[Expected]
+    tests: Mapping[str, Outcome],
+    matches: Mapping[str, bool],
+    expectations: Sequence[Expected],
+    partial: bool = False,
 ) -> Judgement:
     """Every expectation that names a test must hold. A test that none names may not fail."""
     declared, idle_patterns = _assign(tests, expectations)
@@ -39,7 +42,7 @@ def judge(
     error = None
     if not {"passed", "failed"}.intersection(tests.values()):
         error = "no test passed or failed"
-    elif idle_patterns:
+    elif idle_patterns and not partial:
         error = f"the expectation for {idle_patterns[0]!r} matches no test"
     return Judgement(declared, surprises, error)
 
@@ -51,7 +54,7 @@ def judge_cell(
     attribution: Attribution | None,
 ) -> Judgement:
     """`attribution` is None for a cell without routes."""
-    judgement = judge(tests, matches, identity.expectations)
+    judgement = judge(tests, matches, identity.expectations, bool(identity.partial))
     if identity.routing is None or attribution is None:
         return judgement
     return replace(judgement, misattributed=_misattributed(identity.routing, attribution))

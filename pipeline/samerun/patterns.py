@@ -7,7 +7,17 @@ from fnmatch import fnmatchcase
 
 def matches_test(pattern: str, test_id: str) -> bool:
     """Only `*` is special, since ids are full of brackets."""
-    return fnmatchcase(test_id, pattern.replace("[", "[[]").replace("?", "[?]"))
+    if "*" not in pattern:
+        return pattern == test_id
+    start, *middle, end = pattern.split("*")
+    position, limit = len(start), len(test_id) - len(end)
+    if position > limit or not (test_id.startswith(start) and test_id.endswith(end)):
+        return False
+    for piece in middle:
+        if (found := test_id.find(piece, position, limit)) < 0:
+            return False
+        position = found + len(piece)
+    return True
 
 
 def matches_path(pattern: str, path: str) -> bool:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from samerun import harness
 from samerun.cache import Cache, open_cache
+from samerun.cluster.address import check_scheduler
 from samerun.formats.locks import Package
 from samerun.once import Memo, once
 from samerun.progress import Progress, in_parallel
@@ -27,6 +28,7 @@ class Options:
     runtime: RuntimeName | None = None
     jobs: int | None = None
     progress: Progress = field(default_factory=Progress)
+    scheduler: str | None = None  # of a Dask cluster
 
 
 class Workbench:
@@ -35,6 +37,8 @@ class Workbench:
         self.scratch = cache.scratch
         self.progress = options.progress
         self.jobs = options.jobs or _usable_cores()
+        self.runtime_name = options.runtime
+        self.scheduler = options.scheduler
         self.platform = host_platform()
         self.harness = cell_code
         self.mirrors = once(self._mirrors)
@@ -68,6 +72,8 @@ def open_workbench(
     options: Options, rehash: bool = False, cell_code: Mapping[str, bytes] | None = None
 ) -> Iterator[Workbench]:
     """`cell_code` takes the place of this samerun's harness."""
+    if options.scheduler is not None:
+        check_scheduler(options.scheduler)
     with open_cache(rehash) as cache:
         bench = Workbench(
             cache, options, harness.spooled(cell_code or harness.current(), cache.scratch)

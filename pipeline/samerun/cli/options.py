@@ -35,6 +35,9 @@ Key = Annotated[
 Output = Annotated[
     Path | None, typer.Option(metavar="X.zip", help="Where the bundle goes; by default into dist/.")
 ]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Execute cells on this Dask cluster.")
+]
 Junit = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also write the results as JUnit XML.")
 ]
@@ -77,8 +80,10 @@ def pairs(option: str, shape: str, given: Sequence[str] | None) -> dict[str, str
     return dict(each.split("=", 1) for each in given or ())
 
 
-def options(runtime: RuntimeName | None, jobs: int | None) -> "Options":
+def options(
+    runtime: RuntimeName | None, jobs: int | None, scheduler: str | None = None
+) -> "Options":
     from samerun.cli.bars import Bars
     from samerun.workbench import Options
 
-    return Options(runtime, jobs, Bars())
+    return Options(runtime, jobs, Bars(), scheduler)

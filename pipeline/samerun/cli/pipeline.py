@@ -18,6 +18,7 @@ from samerun.cli.options import (
     PlanFile,
     Pythons,
     Runtime,
+    Scheduler,
     Snapshots,
     consent,
     options,
@@ -127,6 +128,7 @@ def run(
     junit: Junit = None,
     runtime: Runtime = None,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
     as_json: AsJson = False,
 ) -> None:
     """Run the matrix. A cell whose earlier result still counts is not executed."""
@@ -141,7 +143,7 @@ def run(
         reuse=api.ReusePolicy(fresh, assume_unchanged),
         consent=consent(allow_routes),
         junit=junit,
-        options=options(runtime, jobs),
+        options=options(runtime, jobs, scheduler),
     )
     _report(results, as_json)
     raise typer.Exit(results.exit_status)
@@ -158,6 +160,7 @@ def release(
     junit: Junit = None,
     runtime: Runtime = None,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
     as_json: AsJson = False,
 ) -> None:
     """Execute every cell, and sign and bundle the results."""
@@ -171,7 +174,7 @@ def release(
         full=full,
         consent=consent(allow_routes),
         junit=junit,
-        options=options(runtime, jobs),
+        options=options(runtime, jobs, scheduler),
     )
     _report(results, as_json)
     if not results.bundle:
@@ -201,6 +204,7 @@ def rerun(
     ] = None,
     runtime: Runtime = None,
     jobs: Jobs = None,
+    scheduler: Scheduler = None,
     as_json: AsJson = False,
 ) -> None:
     """Verify a bundle, run it again from its own contents, sign what happened, and compare."""
@@ -217,7 +221,7 @@ def rerun(
         repositories=pairs("--git", "SNAPSHOT=URL", git),
         routes=pairs("--route", "ROUTE=URL", route),
         route_keys=pairs("--route-key", "ROUTE=VARIABLE", route_key),
-        options=options(runtime, jobs),
+        options=options(runtime, jobs, scheduler),
     )
     assert results.bundle and results.signer
     _report(results, as_json)

@@ -82,6 +82,7 @@ class Identity(Model):
     limits: Limits
     expectations: list[Expected]
     harness: Digest
+    partial: Literal[True] | None = Field(None, description="A local run of some of the tests.")
     routing: Routing | None = None
 
 
@@ -102,6 +103,7 @@ class RunRecord(Document):
     seconds: float
     runtime: str
     kernel: str
+    worker: str | None = Field(None, description="The Dask worker, unless the signer ran it.")
     samerun: str
     exit_status: int | None = None
     messages: dict[str, str] = Field(description="By test: why it did not pass.")

@@ -41,11 +41,13 @@ def _suite(result: CellResult) -> Element:
             case(test, "skipped", outcome, said)
     if record.error:
         case("cell", "error", record.error)
-    elif result.status == "unexpected" and not judgement.surprises:
-        case("cell", "failure", "the cell is not as declared")
+    elif judgement.misattributed:
+        case("cell", "failure", judgement.misattributed)
     suite.set("tests", str(len(suite)))
     for attribute, tag in _COUNTED.items():
         suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+    if result.warnings:
+        SubElement(suite, "system-err").text = _xml("\n".join(result.warnings))
     return suite
 
 

@@ -1,6 +1,7 @@
 """Run many cells side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 
@@ -20,6 +21,8 @@ from samerun.run.shelf import Shelf
 from samerun.run.subjects import Subjects
 from samerun.run.workdir import lay_out
 from samerun.workbench import Workbench
+
+Execute = Callable[[Cell, Identity], CellResult]
 
 
 class Matrix:
@@ -51,11 +54,11 @@ class Matrix:
             shelf.put(result)
             return result
 
-        def run_one(cell: Cell) -> CellResult:
+        def run_one(cell: Cell, execute_unrouted: Execute) -> CellResult:
             identity, decision = selection.adjust(self.identity(cell)), earlier.get(cell)
             assert not isinstance(decision, CellResult)
             if identity.routing is None:
-                result = self.execute(cell, identity)
+                result = execute_unrouted(cell, identity)
                 return keep(replace(result, source=history.look(cell).state, decision=decision))
             # Another run would take this one's journal for that of an interrupted execution.
             with self.bench.cache.lock(history.store.folder(cell).name):
@@ -66,9 +69,12 @@ class Matrix:
             keep(result)
         if due:
             self.prepare(due)
-            with self.bench.progress.stage("Cells", len(due)) as advance:
+            with (
+                self._executor(due) as (executor, at_once),
+                self.bench.progress.stage("Cells", len(due)) as advance,
+            ):
                 executed = in_parallel(
-                    lambda cell: (run_one(cell), advance(1))[0], due, self.bench.jobs
+                    lambda cell: (run_one(cell, executor), advance(1))[0], due, at_once
                 )
             results |= zip(due, executed, strict=True)
         return [results[cell] for cell in cells]
@@ -107,6 +113,17 @@ class Matrix:
         )
         source = self._locks.source(cell.snapshot, cell.target)
         return execute(self.bench, cell, identity, job, source, subject, workdir, routed)
+
+    @contextmanager
+    def _executor(self, cells: Sequence[Cell]) -> Iterator[tuple[Execute, int]]:
+        """What executes cells without routes, and how many at once."""
+        if self.bench.scheduler is None:
+            yield self.execute, self.bench.jobs
+            return
+        from samerun.cluster.client import connect
+
+        with connect(self.bench.scheduler, self, cells) as cluster:
+            yield cluster.execute, cluster.cells_at_once
 
     def _execute_routed(
         self, cell: Cell, identity: Identity, bindings: Mapping[str, Binding], history: History

@@ -53,6 +53,7 @@ class Selection:
             update={
                 "routing": routing,
                 "arguments": [*identity.arguments, *self.pytest_arguments],
+                "partial": True if self.pytest_arguments else None,
                 "expectations": [] if self.no_expect else identity.expectations,
             }
         )

@@ -12,7 +12,8 @@ _LONGEST_HEADER = 2**16
 
 class Frame(Model):
     kind: Literal["file", "link", "log", "data", "end"]
-    size: Size
+    size: Size = 0
+    executable: bool = False
     path: RelativePath | None = None
     target: str | None = None
     channel: int | None = None

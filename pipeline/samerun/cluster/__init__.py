@@ -1,0 +1,1 @@
+"""Execute cells on Dask workers, which share no disk with the client."""

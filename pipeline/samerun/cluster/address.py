@@ -1,0 +1,39 @@
+"""Dask runs whatever it is sent, so off loopback every connection must be mutual TLS."""
+
+from importlib.util import find_spec
+from ipaddress import ip_address
+from urllib.parse import urlsplit
+
+from samerun.errors import SamerunError
+
+
+def check_scheduler(address: str) -> None:
+    require_tls_off_loopback(address, "scheduler")
+    if find_spec("distributed") is None:
+        raise SamerunError(
+            "--scheduler needs Dask.", "Install samerun with its extra: samerun[cluster]."
+        )
+
+
+def require_tls_off_loopback(address: str, role: str) -> None:
+    try:
+        parts = urlsplit(address if "://" in address else f"tcp://{address}")
+        if not (parts.hostname and parts.port and parts.scheme in ("tcp", "tls")):
+            raise ValueError
+    except ValueError:
+        raise SamerunError(
+            f"{address} is not the address of a Dask {role}.", "Write it like tls://HOST:8786."
+        ) from None
+    if parts.scheme != "tls" and not _is_loopback(parts.hostname):
+        raise SamerunError(
+            f"The {role} {address} is not on loopback, and does not use TLS.",
+            "Start the cluster with --protocol tls, and give this client Dask's "
+            "distributed.comm.tls settings: docs/cluster.md shows how.",
+        )
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

@@ -1,0 +1,145 @@
+"""What runs inside a Dask worker. It builds images from the lock, through its own mirrors."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from distributed import get_worker
+
+from samerun import __version__
+from samerun.cache import Cache, open_cache
+from samerun.cluster import messages, parcel
+from samerun.cluster.messages import Executed, Lacking, Order
+from samerun.errors import SamerunError
+from samerun.formats import layout
+from samerun.formats.document import parse
+from samerun.formats.verdict import Identity
+from samerun.run.matrix import Matrix
+from samerun.tree import File, files_of, found_in
+from samerun.workbench import Options, open_workbench
+
+_INLINE_BYTES = 2**20
+_ABANDONED_SECONDS = 600
+
+
+class _Run:
+    """One client's run. Its cache entries are re-hashed once, and not for every cell."""
+
+    def __init__(self) -> None:
+        self.resources = ExitStack()
+        self.cache: Cache = self.resources.enter_context(open_cache(rehash=True))
+        self.matrix: Matrix | None = None
+        self.opening = threading.Lock()
+        self.outgoing: dict[str, File] = {}
+        self.users = 0
+        self.last_used = time.monotonic()
+
+    def open(self, order: Order, threads: int) -> list[str]:
+        """Returns the pieces of the materials that this worker lacks."""
+        with self.opening:
+            if self.matrix:
+                return []
+            found = {sha256: self.cache.find(sha256) for sha256 in order.materials}
+            if lacking := [sha256 for sha256, piece in found.items() if piece is None]:
+                return lacking
+            pieces = (piece.read() for sha256 in order.materials if (piece := found[sha256]))
+            tree = parcel.unpack(pieces, self.cache.scratch)
+            options, cell_code = (
+                Options(order.runtime, threads),
+                messages.contents(tree, layout.HARNESS),
+            )
+            bench = self.resources.enter_context(open_workbench(options, True, cell_code))
+            for sha256, archive in files_of(found_in(messages.ARCHIVES, tree)).items():
+                bench.suppliers[sha256] = partial(bench.cache.add, archive.chunks())
+            self.matrix = Matrix(bench, messages.read_materials(tree))
+            return []
+
+
+_runs: dict[str, _Run] = {}
+_registry = threading.Lock()
+
+
+@contextmanager
+def _using(name: str) -> Iterator[_Run]:
+    with _registry:
+        # A client that was killed never says that it has finished.
+        for other, run in list(_runs.items()):
+            if (
+                not run.users
+                and other != name
+                and time.monotonic() - run.last_used > _ABANDONED_SECONDS
+            ):
+                _runs.pop(other).resources.close()
+        run = _runs[name] = _runs.get(name) or _Run()
+        run.users += 1
+    try:
+        yield run
+    finally:
+        with _registry:
+            run.users -= 1
+            run.last_used = time.monotonic()
+
+
+def execute(order: Order) -> Lacking | Executed:
+    worker = get_worker()
+    if order.samerun != __version__:
+        raise SamerunError(
+            f"The worker {worker.address} has samerun {__version__}, and the client "
+            f"{order.samerun}.",
+            "Install the same release on both.",
+        )
+    with _using(order.run) as run:
+        if lacking := run.open(order, worker.state.nthreads):
+            return Lacking(worker.address, lacking)
+        assert run.matrix
+        identity, scratch = parse(Identity, order.identity), run.cache.scratch
+        _check_images(run.matrix, order, identity, worker.address)
+        result = run.matrix.execute(order.cell, identity)
+        pieces = parcel.pack(messages.result_tree(result, scratch), scratch)
+        if sum(piece.size for piece in pieces) <= _INLINE_BYTES:
+            return Executed(worker.address, [piece.read() for piece in pieces])
+        run.outgoing |= {piece.sha256: piece for piece in pieces}
+        return Executed(worker.address, [piece.sha256 for piece in pieces])
+
+
+def _check_images(matrix: Matrix, order: Order, wanted: Identity, address: str) -> None:
+    next_step = "Take that worker out of the cluster, and run `samerun build` there to see why."
+    if matrix.bench.platform != order.cell.platform:
+        raise SamerunError(f"The worker {address} runs {matrix.bench.platform}.", next_step)
+    own = matrix.identity(order.cell)
+    if (own.image, own.source, own.inputs) != (wanted.image, wanted.source, wanted.inputs):
+        raise SamerunError(
+            f"For {order.cell} the worker {address} built the image {own.image} from the source "
+            f"{own.source.digest()}, and the client {wanted.image} from {wanted.source.digest()}.",
+            next_step,
+        )
+
+
+# The client calls these outside the task queue, on the worker's event loop, which must not block.
+
+
+async def store(name: str, piece: bytes) -> None:
+    def add() -> None:
+        with _using(name) as run:
+            run.cache.add([piece])
+
+    await asyncio.to_thread(add)
+
+
+async def fetch(name: str, sha256: str) -> bytes | None:
+    """None if this worker was restarted since it made the piece."""
+
+    def read() -> bytes | None:
+        with _using(name) as run:
+            return run.outgoing[sha256].read() if sha256 in run.outgoing else None
+
+    return await asyncio.to_thread(read)
+
+
+async def finish(name: str) -> None:
+    """Also ends the run's containers, if the client was interrupted."""
+    if run := _runs.pop(name, None):
+        await asyncio.to_thread(run.resources.close)
