@@ -15,9 +15,28 @@ import samerun.sessions
 
 samerun.sessions.register()
 
+# With this set, an editable samerun would be compiled anew for every command.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 
 def install_for_development(session: nox.Session) -> None:
     session.install("--quiet", "--editable", ".[dev]")
+
+
+@nox.session(default=False, reuse_venv=True)
+def failover(session: nox.Session) -> None:
+    """Show what a model failover does to a result. It needs no account."""
+    session.install("--quiet", "--editable", ".[gateway]")
+    session.run("python", "-m", "failover", *session.posargs, env={"PYTHONPATH": "diagnostics"})
+
+
+@nox.session(default=False, reuse_venv=True)
+def benchmark(session: nox.Session) -> None:
+    """Measure samerun beside its peers, and draw the chart. It needs Docker and GNU time."""
+    session.install("--quiet", "--editable", ".[benchmark]")
+    session.run(
+        "python", "benchmarks/peers.py", *(session.posargs or ["--chart", "docs/performance.png"])
+    )
 
 
 @nox.session(default=False, reuse_venv=True)

@@ -1,0 +1,186 @@
+"""The two projects that are measured, set up for samerun and for its peers from the same lock."""
+
+import json
+import shlex
+import shutil
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from measure import SAMERUN, Command
+
+from samerun.formats.locks import ImageSpec, Package
+from samerun.formats.verdict import Cell
+from samerun.image.conda import unpack_conda
+from samerun.project import Project
+from samerun.run.materials import gather
+from samerun.run.matrix import Matrix
+from samerun.snapshot import archive_tree
+from samerun.tree import File, Link, Tree
+from samerun.workbench import Options, Workbench, open_workbench
+
+REPOSITORY = Path(__file__).parent.parent
+SMALL_PLAN = """\
+name = "small"
+python = ["3.11", "3.12"]
+requirements = ["pytest==8.3.5"]
+[snapshots.here]
+{source}
+[checks.tests]
+pytest = ["tests"]
+"""
+NOXFILE = """\
+import json, nox
+
+for name, job in json.load(open("jobs.json")).items():
+    @nox.session(name=name, python=job["python"])
+    def run(session, job=job):
+        session.install("--no-index", "--no-deps", *job["wheels"])
+        session.chdir(job["folder"])
+        for arguments, env in job["checks"]:
+            session.run("python", "-m", "pytest", *arguments, env=env, success_codes=[0, 1])
+"""
+BARE = """\
+import json, os, subprocess
+from concurrent.futures import ThreadPoolExecutor
+
+calls = [
+    dict(args=[os.path.abspath(f".nox/{name}/bin/python"), "-m", "pytest", *arguments],
+         cwd=job["folder"], env=os.environ | env)
+    for name, job in json.load(open("jobs.json")).items() for arguments, env in job["checks"]
+]
+with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    assert set(pool.map(lambda call: subprocess.call(**call), calls)) <= {0, 1}
+"""
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    folder: Path
+    snapshots: list[str]
+
+    def samerun(self, *arguments: str) -> Command:
+        chosen = [word for snapshot in self.snapshots for word in ("--snapshot", snapshot)]
+        return Command([*SAMERUN, "run", *chosen, *arguments], self.folder)
+
+    def spec(self, python: str) -> ImageSpec:
+        locks = Project(self.folder / "samerun.toml").read_locks()
+        assert locks
+        return locks.locks.image(Cell("", self.snapshots[0], python, "linux-64"))
+
+
+def adk(scratch: Path) -> Workload:
+    """This repository's plan, less the mutants and old readers, which the peers cannot express."""
+    folder = scratch / "adk"
+    for part in ("diagnostics", "docs", "containers", "snapshots"):
+        shutil.copytree(REPOSITORY / part, folder / part)
+    shutil.copy(REPOSITORY / "samerun.toml", folder)
+    return Workload("ADK", folder, ["baseline", "candidate"])
+
+
+def small(scratch: Path) -> Workload:
+    """sqlparse 0.5.3 as its maintainer would have it: a Git checkout with its own 464 tests."""
+    folder = scratch / "small"
+    folder.mkdir()
+    plan = folder / "samerun.toml"
+    plan.write_text(SMALL_PLAN.format(source='pypi = "sqlparse==0.5.3"\nsdist = true'))
+    Command([*SAMERUN, "lock"], folder).run()
+    locks = Project(plan).read_locks()
+    sdist = locks and locks.locks.source("here", "3.12-linux-64").archive
+    assert sdist
+    with open_workbench(Options()) as bench:
+        write_tree(archive_tree(bench, sdist), folder)
+    plan.write_text(SMALL_PLAN.format(source='path = "."'))
+    for words in (["git", "init"], ["git", "add", "."], [*SAMERUN, "lock"]):
+        Command(words, folder).run()
+    return Workload("small", folder, ["here"])
+
+
+def peers(workload: Workload, scratch: Path) -> dict[str, Command]:
+    """nox, tox and bare pytest, with the image's own builds of Python and the same wheels."""
+    folder = scratch / f"{workload.name}-peers"
+    project = Project(workload.folder / "samerun.toml")
+    cells = [cell for cell in project.plan.cells("linux-64") if cell.snapshot in workload.snapshots]
+    jobs = {}
+    with open_workbench(Options()) as bench:
+        locks = project.read_locks()
+        assert locks
+        matrix = Matrix(bench, gather(bench, project, locks, cells))
+        for cell in cells:
+            name, spec = f"{cell.snapshot}{cell.python.replace('.', '')}", locks.locks.image(cell)
+            if name not in jobs:
+                archive = locks.locks.source(cell.snapshot, cell.target).archive
+                wheels = {
+                    each.file: bench.archive(each) for each in (*spec.wheels, archive) if each
+                }
+                wheels |= dict(filter(None, [matrix.subjects.subject(cell).wheel]))
+                write_tree({**wheels}, folder / "wheels")
+                shutil.copytree(workload.folder, folder / name, ignore=shutil.ignore_patterns(".*"))
+                jobs[name] = {
+                    "python": str(_python(bench, spec.conda, scratch / f"python{cell.python}")),
+                    "wheels": [str(folder / "wheels" / file) for file in wheels],
+                    "folder": str(folder / name),
+                    "checks": [],
+                }
+            check, out = project.plan.checks[cell.check], folder / "out" / str(cell)
+            out.mkdir(parents=True)
+            variables = {"CI": "true", "PYTHONHASHSEED": "0", "LIVE_TRACE_OUT": str(out)}
+            jobs[name]["checks"].append([check.pytest, variables | check.env])
+    for name, text in (("jobs.json", json.dumps(jobs)), ("noxfile.py", NOXFILE), ("bare.py", BARE)):
+        (folder / name).write_text(text)
+    (folder / "tox.ini").write_text(_tox_ini(jobs))
+    commands = {
+        "nox -R": Command([sys.executable, "-m", "nox", "-R"], folder),
+        "tox -p": Command([sys.executable, "-m", "tox", "-p"], folder),
+        "bare pytest": Command([sys.executable, "bare.py"], folder),
+    }
+    for command in commands.values():
+        command.run()  # makes the virtualenvs, and their bytecode
+    return commands
+
+
+def _tox_ini(jobs: dict) -> str:
+    lines = ["[tox]", f"env_list = {','.join(jobs)}", "no_package = true"]
+    for name, job in jobs.items():
+        lines += [
+            f"[testenv:{name}]",
+            f"base_python = {job['python']}",
+            f"change_dir = {job['folder']}",
+        ]
+        lines += [
+            "allowlist_externals = env",
+            "deps =",
+            "  --no-deps",
+            *(f"  {each}" for each in job["wheels"]),
+        ]
+        lines.append("commands =")
+        for arguments, variables in job["checks"]:
+            assignments = [f"{key}={value}" for key, value in variables.items()]
+            lines.append(
+                f"  - env {shlex.join([*assignments, 'python', '-m', 'pytest', *arguments])}"
+            )
+    return "\n".join(lines) + "\n"
+
+
+def _python(bench: Workbench, packages: list[Package], prefix: Path) -> Path:
+    if not prefix.exists():
+        for package in packages:
+            if not package.name.startswith("sysroot"):
+                write_tree(
+                    unpack_conda(package, bench.archive(package), str(prefix), bench.scratch),
+                    prefix,
+                )
+    return prefix / "bin/python3"
+
+
+def write_tree(tree: Tree, folder: Path) -> None:
+    for path, node in tree.items():
+        target = folder / path
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.unlink(missing_ok=True)
+        if isinstance(node, Link):
+            target.symlink_to(node.target)
+        elif isinstance(node, File):
+            target.write_bytes(node.read())
+            target.chmod(node.mode)
