@@ -1,5 +1,8 @@
+import functools
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 from filelock import FileLock
@@ -12,6 +15,25 @@ from support.wheels import make_greeters
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+
+
+@functools.cache
+def _has(tool):
+    if tool == "a Docker engine":
+        return (
+            _has("docker")
+            and not subprocess.run(["docker", "info"], capture_output=True).returncode
+        )
+    return bool(shutil.which(tool))
+
+
+def pytest_runtest_setup(item):
+    """A missing tool skips its tests on a developer's machine, and fails them in CI."""
+    tools = [tool for marker in item.iter_markers("needs") for tool in marker.args]
+    for tool in tools + ["a Docker engine"] * bool(item.get_closest_marker("docker")):
+        if not _has(tool):
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {tool}")
 
 
 @pytest.fixture(params=["bubblewrap", pytest.param("docker", marks=pytest.mark.docker)])

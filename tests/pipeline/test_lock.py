@@ -1,6 +1,6 @@
 import hashlib
 import json
-import subprocess
+import shutil
 
 import pytest
 
@@ -42,7 +42,7 @@ def test_a_lock_holds_hashes_and_no_address(project, index):
     assert source["archive"]["sha256"] == hashlib.sha256(wheel.read_bytes()).hexdigest()
     assert "://" not in "".join(locks(project).values())
 
-    subprocess.run(["unzip", "-q", wheel, "-d", project.folder / "unpacked"], check=True)
+    shutil.unpack_archive(wheel, project.folder / "unpacked", "zip")
     for arguments in (["init"], ["add", "."]):
         project.git("-C", "unpacked", *arguments)
     assert source["git_tree"] == project.git("-C", "unpacked", "write-tree").strip()

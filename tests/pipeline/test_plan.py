@@ -1,3 +1,5 @@
+from fnmatch import fnmatchcase
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -132,6 +134,11 @@ def test_any_slip_of_the_hand_gives_a_plan_or_a_plain_error(start, length, typed
 def test_only_the_star_is_special_in_test_patterns(one, other):
     assert matches_test(one, other) == (one == other)
     assert matches_test(f"{one}*{other}", f"{one}x/[y]{other}")
+
+
+@given(st.text("ab*", max_size=6), st.text("ab", max_size=6))
+def test_the_star_means_what_it_does_in_a_shell(pattern, test_id):
+    assert matches_test(pattern, test_id) == fnmatchcase(test_id, pattern)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ from samerun.attest.keys import generate_key, load_public_half, load_signing_key
 from samerun.errors import Exit, SamerunError
 from trust.simulator import Simulator
 
+pytestmark = pytest.mark.needs("openssl", "ssh-keygen")
+
 PASSPHRASE = "correct hörse"
 PUBLIC = " && openssl pkey -in key -passin env:P -pubout -out key.pub"
 P256 = "openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-256 -out key"

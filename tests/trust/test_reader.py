@@ -46,6 +46,7 @@ def accented_zip(key, tmp_path_factory):
     return simulator.release(key, tmp_path_factory.mktemp("accented") / "x.zip")
 
 
+@pytest.mark.needs("zip", "unzip")
 @pytest.mark.parametrize(
     "again",
     [

@@ -1,7 +1,6 @@
 """report.html in Chromium, which has no network here."""
 
 import json
-import shutil
 
 import pytest
 from markdown_it import MarkdownIt
@@ -10,12 +9,13 @@ from playwright.sync_api import sync_playwright
 from samerun.formats.document import digest_of
 from trust.simulator import BASELINE, HINT, OTHER, PLAN, Simulator, read_zip, sha256, write_folder
 
+pytestmark = pytest.mark.needs("chromium", "unshare")
+
 MARKUP = "<img src=x onerror=alert(1)><script>alert(1)<\\script> ![a](http://x) \"' \x1b[31m"
 
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
-    assert shutil.which("chromium"), "Install Debian's chromium."
     offline = tmp_path_factory.mktemp("browser") / "chromium"
     offline.write_text('#!/bin/sh\nexec unshare --map-root-user --net chromium "$@"\n')
     offline.chmod(0o755)

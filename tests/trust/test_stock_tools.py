@@ -10,6 +10,8 @@ from samerun.attest import statements
 from samerun.attest.signatures import SigningKey
 from trust.simulator import PLAN, Simulator, payload_of, read_zip, relisted, write_folder
 
+pytestmark = pytest.mark.needs("cosign", "openssl", "unshare")
+
 TOOLS = ["samerun verify", "openssl", "sha256sum", "cosign", "cosign", "in-toto-verify"]
 AWKWARD = "it's $(touch pwned) `x` [é]"
 
