@@ -14,7 +14,7 @@ def describe_account(account: Account) -> str:
     return (
         f"{count:,} request{'s' * (count != 1)} ({outcomes}); "
         f"tokens in {describe_tokens(account.input_tokens)}, "
-        f"out {describe_tokens(account.output_tokens)}"
+        f"out {describe_tokens(account.output_tokens)}; {account.grounds.attribution}"
     )
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 from gateway.provider import Provider, answer, fail, hang, hang_up, parts
+from live_trace.wire.certificate import trusted_server_context
 from samerun.gateway import ledger
 
 
@@ -63,6 +64,20 @@ def test_an_unreachable_provider_is_recorded(serve):
             gateway.post()
     (request,) = gateway.record().requests
     assert (request.outcome, request.problem) == ("failed", "the provider could not be reached")
+
+
+def test_the_key_goes_to_no_server_whose_certificate_is_not_trusted(serve):
+    impostor = Provider()
+    with trusted_server_context() as context:  # trusted inside this block alone
+        impostor.socket = context.wrap_socket(impostor.socket, server_side=True)
+    with impostor:
+        gateway = serve(url=impostor.url.replace("http", "https"))
+        with pytest.raises(ConnectionError):
+            gateway.post()
+    assert ([each.problem for each in gateway.record().requests], impostor.log) == (
+        ["TLS failed"],
+        [],
+    )
 
 
 def test_a_request_is_on_disk_before_it_is_sent(gateway, provider, monkeypatch):

@@ -24,7 +24,7 @@ class Judged(Protocol):
 
 @dataclass(frozen=True)
 class Summary:
-    look: Look  # "expected": there are failures, and the plan declared them all
+    look: Look  # "expected": there are failures or contradictions, all declared by the plan
     headline: str
     rest: str
 
@@ -53,6 +53,8 @@ def summarise(result: Judged) -> Summary:
         attribution = f"attribution {result.verdict.attribution}"
         if result.judgement and result.judgement.misattributed:
             return Summary("unexpected", attribution, ", ".join([first, *rest]))
+        if result.verdict.attribution == "contradicted" and not counts[words["unexpected"]]:
+            return Summary("expected", f"{attribution} as declared", ", ".join([first, *rest]))
         rest.append(attribution)
     if counts[words["unexpected"]]:
         return Summary("unexpected", first, ", ".join(rest))

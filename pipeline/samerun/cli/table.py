@@ -81,7 +81,7 @@ def _entry(result: CellResult) -> Text:
     rest = f", {summary.rest}" if summary.rest else ""
     if _is_assumed(result):
         style = "yellow" if result.status == "as-expected" else style
-        rest += " with warnings (assumed-not-verified)"
+        rest = f" with warnings (assumed-not-verified){rest}"
     elif result.reused:
         rest += " (reused)"
     return plain(f"{mark} {summary.headline}", style) + plain(rest)
