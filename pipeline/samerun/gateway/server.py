@@ -36,6 +36,7 @@ class Gateway:
         self._ledger = ledger
         self._bindings = bindings
         self._changed = changed
+        self._under_way = 0
         self._proxies = {name: _proxy(each.url) for name, each in bindings.items()}
 
     @contextmanager
@@ -103,8 +104,20 @@ class Gateway:
         request = ledger.admit(route, provider_of(self._bindings[route].url), call, body)
         if request.outcome == "refused":
             return _refusal(request.problem or "")
+        self._under_way += 1
         try:
-            if change := await asyncio.to_thread(self._sync_and_look):
+            if why := await self._last_objection(request):
+                return _refusal(why)
+            return await self._relay(incoming, request, path, headers, body)
+        finally:
+            self._under_way -= 1
+
+    async def _last_objection(self, request: Request) -> str | None:
+        """Without one, the request is on disk and may be sent."""
+        ledger, work = self._ledger, self._sync_and_look
+        try:
+            # A thread costs more than this work, and is needed only if it would hold up a stream.
+            if change := work() if self._under_way == 1 else await asyncio.to_thread(work):
                 ledger.fail(f"it was stopped, since {change} changed while it ran")
         except OSError as error:
             ledger.cannot_record(error)
@@ -113,8 +126,7 @@ class Gateway:
             raise
         if why := ledger.halt:
             ledger.withdraw(request, why)
-            return _refusal(why)
-        return await self._relay(incoming, request, path, headers, body)
+        return why
 
     def _sync_and_look(self) -> str | None:
         self._ledger.journal.sync()
