@@ -12,7 +12,9 @@ PLUGIN = "samerun_pytest.py"
 FILES = (BACKEND, BYTECODE, LAUNCHER, PLUGIN)
 
 # The digest of each harness that samerun has shipped. Entries are added, never removed.
-SHIPPED: frozenset[str] = frozenset()
+SHIPPED: frozenset[str] = frozenset(
+    {"sha256:ee7fac3014d1debdc397a0ec07897f1af04802ce0a08084b79801c306a88cbd7"}
+)
 
 Harness = dict[str, File]
 
