@@ -103,6 +103,7 @@ SAMPLES = [
         "1.17.0",
         "setup.py, one module",
         "ff70335d468e7eb6ec65b95b99d3a2836546063f63acc5171de367e834932a81",
+        edits=(('# programs = ["git"]', 'programs = ["tk", "xorg-libx11"]'),),
     ),
     Sample(
         "python-dateutil",
@@ -115,6 +116,7 @@ SAMPLES = [
         "0.4.10",
         "pdm-backend",
         "d2fe0626ae5700c5d3788f7105015a291bd1f4e4ae83287e7094e2feb503f859",
+        edits=(('"pytest>=7.4.3"', '"pytest>=7.4.3", "packaging<25"'),),
     ),
 ]
 
