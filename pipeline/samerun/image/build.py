@@ -3,13 +3,15 @@
 import fnmatch
 import hashlib
 import re
+from collections import ChainMap
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import or_
 
 from samerun import harness
 from samerun.formats.locks import ImageSpec, Package, Recipe, SdistDependency
 from samerun.image.distributions import Buildable
-from samerun.image.layer import Layer, stored
+from samerun.image.layer import Layer, find_stored, stored
 from samerun.image.oci import Image
 from samerun.image.tools import bytecode, run_tool, tool_key
 from samerun.once import Memo
@@ -27,6 +29,7 @@ class ImageBuilder:
     def __init__(self, bench: Workbench) -> None:
         self._bench = bench
         self._images = Memo[Image]()
+        self._interpreters = Memo[Image]()
 
     def build_all(self, specs: Sequence[ImageSpec]) -> list[Image]:
         with self._bench.progress.stage("Images", len(specs)) as advance:
@@ -43,40 +46,62 @@ class ImageBuilder:
 
     def interpreter(self, spec: ImageSpec) -> Image:
         """The spec's conda packages alone: enough to compile bytecode in."""
-        bare = spec.model_copy(update={"wheels": [], "sdists": []})
-        key = ["interpreter", bare.digest()]
-        make = partial(self._conda_tree, spec)
-        return Image(bare, {"conda": stored(self._bench.cache, key, make, spec.recipe.folders)})
+        bare = _bare(spec)
+        key, make = ["interpreter", bare.digest()], partial(self._conda_tree, spec)
+        return self._interpreters.get(
+            key[1],
+            lambda: Image(
+                bare, {"conda": stored(self._bench.cache, key, make, spec.recipe.folders)}
+            ),
+        )
 
     def dependency(self, dependency: SdistDependency) -> Buildable:
         tree = archive_tree(self._bench, dependency.sdist)
         return Buildable(dependency.sdist.file, tree, self.build(dependency.builder))
 
     def _assemble(self, spec: ImageSpec) -> Image:
-        base, spread = self.interpreter(spec), _spread(spec)
-        makers = {"generated": partial(self._generated_layer, base)} if spec.recipe.generate else {}
-        sizes = {}
-        for number, members in sorted(spread.items()):
-            makers[f"wheels-{number}"] = partial(self._wheels_layer, members, base)
-            sizes[f"wheels-{number}"] = sum(map(_size, members))
-        # The largest go first, so that no core is left with one of them at the end.
-        order = sorted(makers, key=lambda name: -sizes.get(name, 0))
-        built = in_parallel(lambda name: makers[name](), order, self._bench.jobs + 1)
-        return Image(spec, base.layers | {name: built[order.index(name)] for name in makers})
+        bench, spread, bare = self._bench, _spread(spec), _bare(spec).digest()
+        keys = {name: self._wheels_key(bare, members) for name, members in spread.items()}
+        found = {
+            name: layer for name, key in keys.items() if (layer := find_stored(bench.cache, key))
+        }
 
-    def _generated_layer(self, base: Image) -> Layer:
+        def base_layers() -> dict[str, Layer]:
+            base = self.interpreter(spec)
+            return base.layers | (
+                {"generated": self._generated(base)} if spec.recipe.generate else {}
+            )
+
+        def wheel_layers(names: list[str]) -> dict[str, Layer]:
+            """One container compiles them all, since starting one costs more than a small layer."""
+            trees = [self._installed(spread[name], spec) for name in names]
+            compiled = bytecode(bench, self.interpreter(spec), trees)
+            return {
+                name: stored(bench.cache, keys[name], partial(or_, tree, extra))
+                for name, tree, extra in zip(names, trees, compiled, strict=True)
+            }
+
+        missing = {name: sum(map(_size, spread[name])) for name in spread if name not in found}
+        parts: list[Callable[[], dict[str, Layer]]] = [
+            base_layers,
+            *(partial(wheel_layers, names) for names in _shares(missing, bench.jobs)),
+        ]
+        base, *built = in_parallel(lambda part: part(), parts, len(parts))
+        layers = ChainMap(found, *built)
+        return Image(spec, base | {name: layers[name] for name in spread})
+
+    def _wheels_key(self, interpreter: str, members: list[Member]) -> object:
+        built = any(isinstance(member, SdistDependency) for member in members)
+        tools = tool_key(self._bench, harness.BYTECODE, *([harness.BACKEND] if built else []))
+        return ["wheels", interpreter, [member.digest() for member in members], tools]
+
+    def _generated(self, base: Image) -> Layer:
         bench, arguments = self._bench, ["-c", base.spec.recipe.generate or ""]
         purpose = f"generate the files of the image for Python {base.spec.python}"
         make = partial(
             run_tool, bench, base, arguments, {}, purpose, "Run `samerun lock --update`."
         )
         return stored(bench.cache, ["generated", base.digest, tool_key(bench)], make)
-
-    def _wheels_layer(self, members: list[Member], base: Image) -> Layer:
-        built = any(isinstance(member, SdistDependency) for member in members)
-        tools = tool_key(self._bench, harness.BYTECODE, *([harness.BACKEND] if built else []))
-        key = ["wheels", base.digest, [member.digest() for member in members], tools]
-        return stored(self._bench.cache, key, partial(self._wheels_tree, members, base))
 
     def _conda_tree(self, spec: ImageSpec) -> Tree:
         from samerun.image.conda import unpack_conda
@@ -99,15 +124,15 @@ class ImageBuilder:
         check_names("The image", tree, "Two of its programs clash. Leave one out of `programs`.")
         return tree
 
-    def _wheels_tree(self, members: list[Member], base: Image) -> Tree:
+    def _installed(self, members: list[Member], spec: ImageSpec) -> Tree:
         from samerun.image.wheels import install_wheel
 
-        bench, spec, recipe = self._bench, base.spec, base.spec.recipe
+        bench, recipe = self._bench, spec.recipe
         tree: Tree = {}
         for name, archive in in_parallel(self._wheel, members, 4):
             wheel = unpack_wheel(name, archive, bench.scratch)
             tree |= install_wheel(name, wheel, spec, recipe.prefix, recipe.scripts, bench.scratch)
-        return tree | bytecode(bench, base, tree)
+        return tree
 
     def _wheel(self, member: Member) -> tuple[str, File]:
         if isinstance(member, Package):
@@ -127,7 +152,11 @@ def _size(member: Member) -> int:
     return member.size if isinstance(member, Package) else member.sdist.size
 
 
-def _spread(spec: ImageSpec) -> dict[int, list[Member]]:
+def _bare(spec: ImageSpec) -> ImageSpec:
+    return spec.model_copy(update={"wheels": [], "sdists": []})
+
+
+def _spread(spec: ImageSpec) -> dict[str, list[Member]]:
     """A package's name decides its layer, so changing one package changes one layer."""
     named: list[tuple[str, Member]] = [(wheel.name, wheel) for wheel in spec.wheels]
     named += [(dependency.sdist.name, dependency) for dependency in spec.sdists]
@@ -135,4 +164,12 @@ def _spread(spec: ImageSpec) -> dict[int, list[Member]]:
     for name, member in named:
         number = hashlib.sha256(name.encode()).digest()[0] % spec.recipe.wheel_layers
         layers.setdefault(number, []).append(member)
-    return layers
+    return {f"wheels-{number}": layers[number] for number in sorted(layers)}
+
+
+def _shares(sizes: dict[str, int], count: int) -> list[list[str]]:
+    """At most `count` groups of about equal size."""
+    shares: list[list[str]] = [[] for _ in range(min(count, len(sizes)))]
+    for name in sorted(sizes, key=lambda name: -sizes[name]):
+        min(shares, key=lambda share: (sum(sizes[each] for each in share), len(share))).append(name)
+    return shares

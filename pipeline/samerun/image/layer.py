@@ -38,12 +38,11 @@ def stored(
     cache: Cache, key: object, make: Callable[[], Tree], folders: Sequence[str] = ()
 ) -> Layer:
     """The tree that `make` returns, made only if the cache lacks it. `key` names all its inputs."""
-    name = hashlib.sha256(canonical(key)).hexdigest()
-    pointer = cache.root / "trees" / name
-    if layer := _follow(cache, name, recall(pointer)):
+    if layer := find_stored(cache, key):
         return layer
+    name = _name(key)
     with cache.lock(name):
-        if layer := _follow(cache, name, recall(pointer)):
+        if layer := find_stored(cache, key):
             return layer
         tree = make()
         offsets: dict[str, int] = {}
@@ -55,7 +54,7 @@ def stored(
             for path, node in sorted(tree.items())
         }
         layer = Layer(tar, cache.add([json.dumps(index).encode()]))
-        remember(pointer, _pointer(name, layer.tar.sha256, layer.index.sha256))
+        remember(cache.root / "trees" / name, _pointer(name, layer.tar.sha256, layer.index.sha256))
         return layer
 
 
@@ -67,7 +66,13 @@ def _pointer(name: str, tar: str, index: str) -> str:
     return f"{tar} {index} {hashlib.sha256(f'{name}{tar}{index}'.encode()).hexdigest()}"
 
 
-def _follow(cache: Cache, name: str, pointer: str | None) -> Layer | None:
+def _name(key: object) -> str:
+    return hashlib.sha256(canonical(key)).hexdigest()
+
+
+def find_stored(cache: Cache, key: object) -> Layer | None:
+    name = _name(key)
+    pointer = recall(cache.root / "trees" / name)
     match (pointer or "").split():
         case [tar, index, _] if pointer == _pointer(name, tar, index):
             tar_file, index_file = cache.find(tar), cache.find(index)

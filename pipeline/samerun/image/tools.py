@@ -1,5 +1,7 @@
 """Run one of the harness's build tools in an image."""
 
+from collections.abc import Sequence
+
 from samerun import harness
 from samerun.errors import SamerunError
 from samerun.formats.verdict import Limits
@@ -49,18 +51,16 @@ def tool_key(bench: Workbench, *tools: str) -> list[str]:
     return [bench.harness[name].sha256 for name in (harness.LAUNCHER, *tools)]
 
 
-def bytecode(bench: Workbench, image: Image, tree: Tree) -> Tree:
-    """Bytecode for the tree's Python files, made by the image's own interpreter."""
-    sources = {
-        path: node for path, node in tree.items() if path.endswith(".py") and isinstance(node, File)
+def bytecode(bench: Workbench, image: Image, trees: Sequence[Tree]) -> list[Tree]:
+    """Bytecode for each tree's Python files, made by the image's own interpreter."""
+    sources: Tree = {
+        f"src/{number}/{path}": node
+        for number, tree in enumerate(trees)
+        for path, node in tree.items()
+        if path.endswith(".py") and isinstance(node, File)
     }
-    if not sources:
-        return {}
-    return run_tool(
-        bench,
-        image,
-        ["-S", f"/{HARNESS_FOLDER}/{harness.BYTECODE}"],
-        placed_in("src", sources),
-        f"compile bytecode for Python {image.spec.python}",
-        "Try again, or try the other `--runtime`.",
-    )
+    arguments = ["-S", f"/{HARNESS_FOLDER}/{harness.BYTECODE}"]
+    purpose = f"compile bytecode for Python {image.spec.python}"
+    next_step = "Try again, or try the other `--runtime`."
+    made = run_tool(bench, image, arguments, sources, purpose, next_step) if sources else {}
+    return [found_in(str(number), made) for number in range(len(trees))]

@@ -139,7 +139,7 @@ class Subjects:
 
         def install_and_compile() -> Tree:
             installed = self._install(cell, archive.file, archive_tree(bench, archive))
-            return installed | bytecode(bench, interpreter, installed)
+            return installed | bytecode(bench, interpreter, [installed])[0]
 
         key = ["installed", archive.sha256, interpreter.digest, tool_key(bench, harness.BYTECODE)]
         base = stored(bench.cache, key, install_and_compile).tree
