@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from samerun.atomic import replacing
+from samerun.destinations import check_bundle_destination, check_junit_destination
 from samerun.errors import Exit, SamerunError
-from samerun.formats import layout
+from samerun.formats import layout, sealing
 from samerun.formats.verdict import Cell
 from samerun.image.build import ImageBuilder
 from samerun.image.oci import archive_chunks
@@ -102,6 +103,7 @@ def build(
                 archive = output / f"{Path(layout.image_folder(spec)).name}.tar"
                 with replacing(archive) as stream:
                     stream.writelines(archive_chunks(image))
+                project.written.add([archive])
             built.append(
                 BuiltImage(spec.python, spec.platform, image.digest, locked.snapshots, archive)
             )
@@ -157,7 +159,7 @@ def run(
     cells = selection.cells(project.plan, host_platform())
     with open_workbench(options) as bench:
         matrix = Matrix(bench, gather(bench, project, _locks(bench, project), cells))
-        return _with_junit(_run_project(matrix, watch, cells, selection, reuse, consent), junit)
+        return _run_project(matrix, watch, cells, selection, reuse, consent, junit)
 
 
 def shell(
@@ -186,25 +188,26 @@ def release(
 ) -> Results:
     """Execute every cell and sign the results. With a cell in error there is no bundle."""
     from samerun.attest.keys import load_signing_key
-    from samerun.bundle.checksums import check_destination
     from samerun.bundle.publishable import refuse_unpublishable
     from samerun.bundle.secrets import refuse_passwords
 
-    written = [output, output and output.parent / "SHA256SUMS", junit]
+    written = [output, output and output.parent / sealing.SUMS, junit]
     watch = Watch(partial(Project, plan, written=[path for path in written if path]))
     project = watch.project
     output = output or project.default_bundle
     cells = _EVERYTHING.cells(project.plan, host_platform())
-    check_destination(output)
+    check_bundle_destination(output)
     refuse_passwords(project.plan, project.plan_bytes)
     signing_key = load_signing_key(key)
     with open_workbench(options, rehash=True) as bench:
         matrix = Matrix(bench, gather(bench, project, _locks(bench, project), cells))
         refuse_unpublishable(project, matrix.materials, bench.scratch)
-        results = _run_project(matrix, watch, cells, _EVERYTHING, _NEVER, consent)
-        if _with_junit(results, junit).exit_status == Exit.FAILED:
+        results = _run_project(matrix, watch, cells, _EVERYTHING, _NEVER, consent, junit)
+        if results.exit_status == Exit.FAILED:
             return results
-        return _seal(matrix, results, signing_key, output, full, rerun_of=None)
+        results = _seal(matrix, results, signing_key, output, full, rerun_of=None)
+        project.written.add([output, output.parent / sealing.SUMS])
+        return results
 
 
 def rerun(
@@ -223,8 +226,7 @@ def rerun(
     `routes` gives each model route its URL, and `route_keys` the variable that holds its key.
     """
     from samerun.attest.keys import load_signing_key, load_trusted_keys
-    from samerun.bundle.cautions import cautions
-    from samerun.bundle.checksums import check_destination
+    from samerun.bundle.cautions import cautions, large_limits
     from samerun.bundle.reader import open_bundle
     from samerun.bundle.unpack import harness_of, materials_of
     from samerun.trust.verify import verify
@@ -239,7 +241,7 @@ def rerun(
             )
         cells = list(original.cells)
         bindings = bind_given(plan, routes or {}, route_keys or {}, cells)
-        for caution in cautions(original):
+        for caution in [*cautions(original), *large_limits(plan)]:
             options.progress.note(caution)
         signing_key = load_signing_key(key)
         output = output or Path(
@@ -249,7 +251,7 @@ def rerun(
             raise SamerunError(
                 f"{output} is the bundle that is being rerun.", "Choose another --output."
             )
-        check_destination(output)
+        check_bundle_destination(output)
         shelf = Shelf(output.parent / RESULTS_FOLDER / output.stem)
         with open_workbench(options, rehash=True, cell_code=harness_of(original)) as bench:
             matrix = Matrix(bench, materials_of(bench, original, repositories or {}))
@@ -266,12 +268,21 @@ def _run_project(
     selection: Selection,
     reuse: ReusePolicy,
     consent: Consent,
+    junit: Path | None,
 ) -> Results:
     project = watch.project
+    if junit:
+        check_junit_destination(junit)
     store, shelf = ResultStore(matrix.bench.cache, project.plan_file), Shelf(project.results)
     history = History(store, matrix.materials, watch, reuse)
     bind = partial(bind_planned, project.plan, project.plan_file, consent)
-    return Results.of(project.plan, matrix.run(cells, selection, history, bind, shelf), shelf)
+    results = matrix.run(cells, selection, history, bind, shelf)
+    if junit:
+        from samerun.run.junit import write_junit
+
+        write_junit(results, junit)
+        project.written.add([junit])
+    return Results.of(project.plan, results, shelf)
 
 
 def _seal(
@@ -290,14 +301,6 @@ def _seal(
         seal(payload, key, output, platform=matrix.bench.platform, rerun_of=rerun_of)
         advance(1)
     return replace(results, bundle=output, signer=key.public, public_key=key.public_path)
-
-
-def _with_junit(results: Results, path: Path | None) -> Results:
-    if path:
-        from samerun.run.junit import write_junit
-
-        write_junit(results.cells, path)
-    return results
 
 
 def _locks(bench: Workbench, project: Project) -> LockFiles:

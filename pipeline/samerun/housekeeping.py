@@ -22,7 +22,7 @@ _PARTS = {
     "repodata": "conda indexes",
     "results": "results for reuse",
 }
-_BOOKKEEPING = ("trees", "locks")
+_BOOKKEEPING = ("trees", "locks", "written")
 _DAY = 24 * 3600
 
 

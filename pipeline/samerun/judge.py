@@ -1,6 +1,5 @@
 """From outcomes and expectations to a cell's status. No I/O."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -10,6 +9,7 @@ from samerun.formats.verdict import Expected, Identity, Status
 from samerun.patterns import matches_test
 
 FAILURES = ("failed", "error")
+MAX_SEARCH_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,25 @@ def _misattributed(routing: Routing, attribution: Attribution) -> str | None:
 
 
 def search_messages(
-    tests: Mapping[str, Outcome], messages: Mapping[str, str], expectations: Sequence[Expected]
+    tests: Mapping[str, Outcome],
+    messages: Mapping[str, list[str]],
+    expectations: Sequence[Expected],
 ) -> dict[str, bool]:
-    """For each test that a `match` applies to, whether every such `match` holds."""
+    """For each test that a `match` applies to, whether each such `match` holds for each message.
+
+    Raises TimeoutError, since a pattern may be a stranger's and `re` could not be stopped.
+    """
     searching = [each for each in expectations if each.match is not None]
+    if not searching:
+        return {}
+    import regex
+
     return {
-        test: all(re.search(each.match or "", messages.get(test, "")) for each in applying)
+        test: all(
+            regex.search(each.match or "", message, timeout=MAX_SEARCH_SECONDS)
+            for each in applying
+            for message in messages.get(test, [""])
+        )
         for test, applying in _assign(tests, searching)[0].items()
     }
 
@@ -105,5 +118,5 @@ def _surprise(outcome: Outcome, matched: bool, expectations: list[Expected]) -> 
             return f"{outcome}, but was declared {each.outcome}"
     patterns = [repr(each.match) for each in expectations if each.match is not None]
     if patterns and not matched:
-        return f"{outcome}, but its message does not match {' and '.join(patterns)}"
+        return f"{outcome}, but a message of it does not match {' and '.join(patterns)}"
     return None

@@ -1,6 +1,7 @@
 """A plan on disk, and the files beside it."""
 
 import os
+import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from samerun.atomic import replacing
 from samerun.errors import SamerunError
 from samerun.experiment import Locks
-from samerun.formats import layout
+from samerun.formats import layout, sealing
 from samerun.formats.document import M, Malformed, NewerFormat, parse
 from samerun.formats.locks import ImageLock, SnapshotLock
 from samerun.plan.model import Plan
@@ -16,6 +17,7 @@ from samerun.plan.parse import MAX_PLAN_BYTES, parse_plan
 from samerun.sources import git
 from samerun.sources.folder import Folder
 from samerun.tree import Tree
+from samerun.written import Written
 
 RESULTS_FOLDER = ".samerun"
 MAX_LOCK_BYTES = 64 * 2**20
@@ -43,7 +45,8 @@ class Project:
         self.results = self.folder / RESULTS_FOLDER / self.plan.name
         self.default_bundle = self.folder / "dist" / f"{self.plan.name}.zip"
         self._lock_paths = layout.image_lock(self.plan.name), layout.snapshot_lock(self.plan.name)
-        self._own_files = [plan_file, *written, self.folder / "dist" / "SHA256SUMS"]
+        self.written = Written(self.folder)
+        self._own_files = [plan_file, *written, self.folder / "dist" / sealing.SUMS]
         self._folders: dict[Path, Folder] = {}
 
     def read_locks(self) -> LockFiles | None:
@@ -77,7 +80,11 @@ class Project:
 
     def command(self, words: str) -> str:
         default = self.plan_file == Path(layout.PLAN)
-        return f"samerun {words}" if default else f"samerun {words} --plan {self.plan_file}"
+        return (
+            f"samerun {words}"
+            if default
+            else f"samerun {words} --plan {shlex.quote(str(self.plan_file))}"
+        )
 
     def read_patches(self) -> dict[str, bytes]:
         patches = {name: each.patch for name, each in self.plan.snapshots.items() if each.patch}
@@ -138,7 +145,7 @@ class Project:
             for name in names
             for path in (layout.image_lock(name), layout.snapshot_lock(name), f"dist/{name}.zip")
         ]
-        own = set(map(from_root, self._own_files + written))
+        own = set(map(from_root, self._own_files + written + self.written.paths()))
         reruns = tuple(from_root(self.folder / "dist" / f"{name}-rerun-") for name in names)
         return lambda path: (
             path in own or path.startswith(reruns) or f"/{RESULTS_FOLDER}/" in f"/{path}"

@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from samerun.attest.keys import generate_key
 from support.project import GREETERS
 
 TESTS = """
@@ -168,3 +169,25 @@ def test_another_projects_noxfile_gets_the_sessions(user):
     shown = nox("-s", "matrix", "-p", "3.12")
     assert "Python 3.12" in shown and "Python 3.11" not in shown
     assert "Authentic: yes" in nox("-s", "release", "verify")
+
+
+@pytest.mark.parametrize("target", ["samerun.toml", "key", ".", "/dev/null", "key/below"])
+@pytest.mark.parametrize("option", ["--output", "--junit"])
+def test_an_output_never_replaces_another_kind_of_file(user, option, target):
+    generate_key(user.folder / "key")
+    before = {path: path.read_bytes() for path in user.folder.iterdir() if path.is_file()}
+    assert option in user.samerun("release", "--key", "key", option, target, status=2).err
+    assert {path: path.read_bytes() for path in before} == before
+    assert not list(user.folder.rglob("run.json"))
+
+
+def test_what_samerun_wrote_elsewhere_is_no_input_of_the_next_run(user):
+    user.plan(GREETERS, '[checks.c]\nsnapshots = ["new"]\ninputs = ["."]\ncommand = ["true"]')
+    user.samerun("release", "--output", "out/a.zip", "--junit", "j.xml")
+    assert user.samerun("run", "--json").cells["c/new/3.11"]["reused"]
+
+
+def test_a_link_among_the_inputs_needs_its_target(user):
+    (user.folder / "link").symlink_to("test_names.py")
+    user.plan(GREETERS, '[checks.c]\ninputs = ["link"]\ncommand = ["cat", "link"]')
+    assert "leads to test_names.py, which is not among" in user.samerun("run", status=2).err

@@ -45,6 +45,6 @@ def test_a_run_in_which_nothing_passed_or_failed_is_an_error(tests):
 def test_every_match_that_names_a_test_must_hold():
     tests = {"a": "failed", "b": "failed"}
     expectations = [expected("*", "failed", "count"), expected("a", "failed", "is 3$")]
-    matches = search_messages(tests, {"a": "count is 4", "b": "count is 4"}, expectations)
+    matches = search_messages(tests, {"a": ["count is 4"], "b": ["count is 4"]}, expectations)
     assert matches == {"a": False, "b": True}
     assert list(judge(tests, matches, expectations).surprises) == ["a"]

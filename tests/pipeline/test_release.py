@@ -98,6 +98,7 @@ def test_a_stranger_with_no_network_and_no_cache_gets_the_same_bytes(
         for done in (first, second)
     ]
     assert digests[0] == digests[1]
+    assert second.json["comparison"]["result"] == "same"
     both = ("greetings.zip", second.json["bundle"], "--trust", "a.pub", "--trust", "b.pub")
     assert "2 keys claim" in stranger.samerun("compare", *both, "--threshold", "2").out
 

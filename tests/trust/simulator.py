@@ -252,7 +252,9 @@ class Simulator:
         outputs = self.outputs.get(cell.snapshot, {"table.txt": f"hint\n{hint}\nend\n".encode()})
         folder, verdict = layout.cell_folder(cell), None
         if cell.snapshot not in self.errors:
-            matches = search_messages(tests, messages, identity.expectations)
+            matches = search_messages(
+                tests, {test: [said] for test, said in messages.items()}, identity.expectations
+            )
             verdict = Verdict(
                 identity=identity,
                 status=judge(tests, matches, identity.expectations).status,

@@ -13,7 +13,7 @@ from samerun.judge import Judgement
 
 
 @dataclass(frozen=True)
-class Image:
+class ImageEvidence:
     spec: ImageSpec
     folder: str
     digest: str
@@ -25,19 +25,19 @@ class Build:
 
     folder: str
     record: BuildRecord
-    builder: Image
+    builder: ImageEvidence
     archive: Package | None
     snapshot: str | None
 
 
 @dataclass(frozen=True)
-class CellResult:
+class CellEvidence:
     """A cell in error has a record, and neither verdict nor judgement."""
 
     cell: Cell
     identity: Identity
     source: Source
-    image: Image
+    image: ImageEvidence
     build: Build | None
     record: RunRecord
     verdict: Verdict | None
@@ -64,9 +64,9 @@ class CellResult:
 class Evidence:
     experiment: Experiment
     platform: Platform
-    built_images: Mapping[str, Image]  # by the digest of the spec
+    built_images: Mapping[str, ImageEvidence]  # by the digest of the spec
     builds: Mapping[str, Build]  # by folder
-    cells: Mapping[Cell, CellResult]  # in the plan's order
+    cells: Mapping[Cell, CellEvidence]  # in the plan's order
     full: bool
     sums: Mapping[str, str]  # the SHA-256 of each file that all this was read from
 
@@ -76,7 +76,7 @@ class Evidence:
 
     @property
     def images(self) -> dict[str, str]:
-        """Image digests, by the digest of the spec."""
+        """ImageEvidence digests, by the digest of the spec."""
         return {spec: image.digest for spec, image in self.built_images.items()}
 
     @property

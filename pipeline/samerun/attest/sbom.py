@@ -4,7 +4,7 @@ import uuid
 from typing import Any
 from urllib.parse import quote
 
-from samerun.attest.evidence import Image
+from samerun.attest.evidence import ImageEvidence
 from samerun.formats.locks import Package
 
 
@@ -22,7 +22,7 @@ def package_url(package: Package) -> str:
     return f"pkg:generic/{name}@{version}"
 
 
-def bill_of_materials(image: Image) -> dict[str, Any]:
+def bill_of_materials(image: ImageEvidence) -> dict[str, Any]:
     components = {package_url(package): _component(package) for package in image.spec.packages()}
     return {
         "bomFormat": "CycloneDX",

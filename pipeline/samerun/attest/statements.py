@@ -7,7 +7,7 @@ a change needs a new format number, or bundles that exist stop verifying.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from samerun.attest.evidence import Build, CellResult, Evidence, Image
+from samerun.attest.evidence import Build, CellEvidence, Evidence, ImageEvidence
 from samerun.attest.sbom import bill_of_materials, package_url
 from samerun.formats import layout, sealing
 from samerun.formats.attestation import Release, ReleasedCell
@@ -37,7 +37,7 @@ def statements(evidence: Evidence) -> Iterator[tuple[str, Json]]:
             yield test_result_path(result), _test_result(evidence, result, result.verdict)
 
 
-def test_result_path(result: CellResult) -> str:
+def test_result_path(result: CellEvidence) -> str:
     return sealing.statement_path("test-result", layout.cell_folder(result.cell))
 
 
@@ -72,7 +72,7 @@ def release_statement(
     return _statement([_file(evidence, path) for path in paths], RELEASE, release.data())
 
 
-def _image_provenance(evidence: Evidence, image: Image) -> Json:
+def _image_provenance(evidence: Evidence, image: ImageEvidence) -> Json:
     spec = image.spec
     builders = [evidence.built_images[each.builder.digest()] for each in spec.sdists]
     return _provenance(
@@ -109,7 +109,7 @@ def _provenance(subjects: list[Json], kind: str, parameters: Json, needs: list[J
     return _statement(subjects, PROVENANCE, predicate)
 
 
-def _test_result(evidence: Evidence, result: CellResult, verdict: Verdict) -> Json:
+def _test_result(evidence: Evidence, result: CellEvidence, verdict: Verdict) -> Json:
     def tests(*outcomes: str) -> list[str]:
         return sorted(test for test, outcome in verdict.tests.items() if outcome in outcomes)
 
@@ -152,7 +152,7 @@ def _file(evidence: Evidence, path: str) -> Json:
     return _resource(path, evidence.sums[path])
 
 
-def _image(image: Image) -> Json:
+def _image(image: ImageEvidence) -> Json:
     return _resource(f"{image.folder}/{layout.IMAGE_MANIFEST}", image.digest)
 
 

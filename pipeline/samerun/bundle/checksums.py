@@ -6,19 +6,7 @@ import os
 from pathlib import Path
 
 from samerun.atomic import replacing
-from samerun.errors import SamerunError
 from samerun.formats import sealing
-
-
-def check_destination(output: Path) -> None:
-    next_step = "Choose another --output."
-    if output.is_dir():
-        raise SamerunError(f"{output} is a folder.", next_step)
-    if output.name.upper() == sealing.SUMS:
-        raise SamerunError(f"{output} is where the bundle's checksum goes.", next_step)
-    for folder in output.resolve().parents:
-        if (folder / sealing.SIGNATURE).exists() and (folder / sealing.RELEASE).exists():
-            raise SamerunError(f"{output} would change the unpacked bundle {folder}.", next_step)
 
 
 def record_checksum(bundle: Path) -> None:

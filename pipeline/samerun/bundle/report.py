@@ -8,7 +8,7 @@ from markupsafe import Markup
 
 from samerun.accounts import describe_account, describe_request
 from samerun.attest import statements
-from samerun.attest.evidence import CellResult, Evidence
+from samerun.attest.evidence import CellEvidence, Evidence
 from samerun.attest.signatures import PublicKey
 from samerun.bundle.summary import Look, describe_snapshot, look_of_test, summarise
 from samerun.formats import layout, sealing
@@ -105,7 +105,7 @@ def _shown(evidence: Evidence, files: PinnedFiles) -> list[_Shown]:
     return list(shown.values())
 
 
-def _tests(result: CellResult) -> list[_Test]:
+def _tests(result: CellEvidence) -> list[_Test]:
     """Surprises first, then declared failures."""
     if not (result.verdict and result.judgement):
         return []

@@ -14,11 +14,12 @@ from samerun.attest import classic, dsse, statements
 from samerun.attest.evidence import Evidence
 from samerun.attest.sbom import bill_of_materials
 from samerun.attest.signatures import SigningKey
-from samerun.bundle.checksums import check_destination, record_checksum
+from samerun.bundle.checksums import record_checksum
 from samerun.bundle.reader import check_limits, open_zip
 from samerun.bundle.readme import render_readme
 from samerun.bundle.report import render_report
 from samerun.bundle.secrets import KeyWatch, refuse_passwords
+from samerun.destinations import check_bundle_destination
 from samerun.errors import Refused, SamerunError
 from samerun.formats import layout, sealing
 from samerun.formats.document import Malformed, Platform, canonical
@@ -39,7 +40,7 @@ def seal(
     rerun_of: str | None = None,
 ) -> None:
     """`rerun_of` is the digest of the original's SHA256SUMS. Only then may a cell be in error."""
-    check_destination(output)
+    check_bundle_destination(output)
     try:
         _check_names(payload)
         sums = {path: file.sha256 for path, file in payload.items()}

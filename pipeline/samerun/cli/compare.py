@@ -41,7 +41,7 @@ def compare(
         raise SamerunError("compare needs two bundles or more.", "samerun rerun makes a second.")
     trusted = load_trusted_keys(trust or [])
     if not as_json:
-        raise typer.Exit(compare_bundles(bundles, trusted, threshold, out))
+        raise typer.Exit(compare_bundles(bundles, trusted, threshold, out)[0])
     outcome = _compare(bundles, trusted, threshold)
     print_json(_document(outcome))
     raise typer.Exit(outcome.comparison.exit_status)
@@ -49,13 +49,13 @@ def compare(
 
 def compare_bundles(
     paths: Sequence[Path], trusted: Sequence["PublicKey"], threshold: int | None, console: "Console"
-) -> Exit:
-    """With no threshold, as after a rerun, every bundle must be authentic."""
+) -> tuple[Exit, dict[str, object]]:
+    """Also returns the JSON form. With no threshold, every bundle must be authentic."""
     outcome = _compare(paths, trusted, threshold)
     _show_bundles(outcome, console)
     _show_cells(outcome.comparison, console)
     _show_conclusion(outcome, console)
-    return outcome.comparison.exit_status
+    return outcome.comparison.exit_status, _document(outcome)
 
 
 @dataclass(frozen=True)

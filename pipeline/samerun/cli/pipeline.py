@@ -211,7 +211,8 @@ def rerun(
     from samerun import api
     from samerun.attest.keys import load_trusted_keys
     from samerun.cli.compare import compare_bundles
-    from samerun.cli.terminal import err, out, plain
+    from samerun.cli.table import show_results
+    from samerun.cli.terminal import err, out, plain, print_json
 
     results = api.rerun(
         bundle,
@@ -224,11 +225,14 @@ def rerun(
         options=options(runtime, jobs, scheduler),
     )
     assert results.bundle and results.signer
-    _report(results, as_json)
     console = err if as_json else out
+    show_results(results, console)
     console.print(plain(f"Wrote {results.bundle}."))
     keys = [*load_trusted_keys(trust or []), results.signer]
-    raise typer.Exit(compare_bundles([bundle, results.bundle], keys, None, console))
+    status, comparison = compare_bundles([bundle, results.bundle], keys, None, console)
+    if as_json:
+        print_json(results.document() | {"comparison": comparison})
+    raise typer.Exit(status)
 
 
 def _report(results: "Results", as_json: bool) -> None:

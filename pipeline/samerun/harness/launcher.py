@@ -113,8 +113,9 @@ def start(job: Frame, streams: tuple[int, int]) -> tuple[int, str]:
         if "--cap-processes" in sys.argv:
             cap(resource.RLIMIT_NPROC, job["limits"]["processes"] + 64)
         os.execvpe(job["command"][0], job["command"], job["environment"])
-    except OSError as error:
-        os.write(complain, f"could not start {job['command'][0]}: {error.strerror}".encode())
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", error)
+        os.write(complain, f"could not start {job['command'][0]!r}: {cause}".encode())
     finally:
         os._exit(127)
 
@@ -281,17 +282,22 @@ class Run:
         return complaint
 
 
+def spelled(name: str) -> str:
+    """Bytes that are not UTF-8 become a control character, for which the host leaves a file out."""
+    return "".join("\x1a" if "\ud800" <= each <= "\udfff" else each for each in name)
+
+
 def send_files(folder: str, room: int) -> int:
     """Returns the room that is left, which is negative if the files did not fit."""
+    os.chmod(folder, 0o700)
     for name in sorted(os.listdir(folder)):
         path = f"{folder}/{name}"
         status = os.lstat(path)
-        frame = {"path": path[1:]}
+        frame = {"path": spelled(path[1:])}
         if stat.S_ISDIR(status.st_mode):
-            os.chmod(path, 0o700)
             room = send_files(path, room)
         elif stat.S_ISLNK(status.st_mode):
-            send({"kind": "link", "target": os.readlink(path), **frame}, flush=False)
+            send({"kind": "link", "target": spelled(os.readlink(path)), **frame}, flush=False)
         elif stat.S_ISREG(status.st_mode) and (room := room - status.st_size) >= 0:
             os.chmod(path, 0o600)
             with open(path, "rb") as file, sending:

@@ -4,7 +4,9 @@ If the process dies, the lines so far show which tests never got an outcome.
 """
 
 import os
+import re
 import sys
+import traceback
 from json import dumps
 from os import close, getpid, write
 from typing import Any
@@ -12,8 +14,8 @@ from typing import Any
 import pytest
 
 LONGEST_MESSAGE = 16_000
-# A test has several reports (set-up, subtests, tear-down), and the worst one counts.
-SEVERITY = ["passed", "xpassed", "skipped", "xfailed", "error", "failed"]
+# What pytest says of a test whose subtests failed, besides their own reports.
+SUBTEST_SUMMARY = re.compile(r"contains \d+ failed subtests?")
 
 
 def pytest_addoption(parser: Any) -> None:
@@ -22,9 +24,25 @@ def pytest_addoption(parser: Any) -> None:
 
 
 def pytest_configure(config: Any) -> None:
-    # Under pytest-xdist the controller receives every worker's reports.
-    if config.getoption("samerun_report") and not hasattr(config, "workerinput"):
+    if config.getoption("samerun_report"):
         config.pluginmanager.register(Reporter(config), "samerun-reporter")
+
+
+@pytest.hookimpl(hookwrapper=True)
+def pytest_runtest_makereport(call: Any) -> Any:
+    """Two kinds of failure are shown with their source and have no message of their own."""
+    report = (yield).get_result()
+    if hasattr(report.longrepr, "errorstring"):  # a fixture that was not found
+        report.samerun_message = str(report.longrepr.errorstring)
+    elif hasattr(report.longrepr, "reprlocation_lines") and call.excinfo:
+        failures = getattr(call.excinfo.value, "failures", [call.excinfo.value])
+        report.samerun_message = "\n".join(map(doctest_message, failures))
+
+
+def doctest_message(failure: Any) -> str:
+    if hasattr(failure, "got"):
+        return f"Got:\n{failure.got}"
+    return "".join(traceback.format_exception_only(failure.exc_info[1]))
 
 
 def readable(text: str) -> str:
@@ -33,6 +51,8 @@ def readable(text: str) -> str:
 
 def message_of(report: Any) -> str:
     """The exception's own words: a traceback quotes source, which a `match` must not see."""
+    if hasattr(report, "samerun_message"):
+        return str(report.samerun_message)
     if hasattr(report, "wasxfail") and not report.longrepr:
         return str(report.wasxfail)
     if isinstance(report.longrepr, tuple):
@@ -61,21 +81,24 @@ class Reporter:
             config.getoption("samerun_report"), os.O_WRONLY | os.O_CREAT | os.O_APPEND
         )
         self.modules = set(config.getoption("samerun_modules").split(","))
-        self.worst: dict[str, tuple[str, str]] = {}
+        # Under pytest-xdist the controller gets every report, and the workers do the importing.
+        self.is_worker = hasattr(config, "workerinput")
+        self.reports: dict[str, list[tuple[str, str]]] = {}
 
     def say(self, **event: object) -> None:
-        if getpid() == self.process:  # not a copy that a test forked
+        # Not from a copy that a test forked.
+        if getpid() == self.process and (not self.is_worker or event["event"] == "imports"):
             write(self.file, dumps(event).encode() + b"\n")
 
     def note(self, test: str, outcome: str | None, message: str) -> None:
-        earlier = self.worst.get(test)
-        if outcome and (not earlier or SEVERITY.index(outcome) > SEVERITY.index(earlier[0])):
-            self.worst[test] = outcome, readable(message[:LONGEST_MESSAGE])
+        """A test has several reports: set-up, subtests, the call, tear-down."""
+        earlier = self.reports.setdefault(test, [])
+        if outcome and not (earlier and SUBTEST_SUMMARY.fullmatch(message)):
+            earlier.append((outcome, readable(message[:LONGEST_MESSAGE])))
 
     def conclude(self, test: str) -> None:
-        if test in self.worst:
-            outcome, message = self.worst[test]
-            self.say(event="test", id=readable(test), outcome=outcome, message=message)
+        if reports := self.reports.pop(test, None):
+            self.say(event="test", id=readable(test), reports=reports)
 
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
@@ -93,7 +116,9 @@ class Reporter:
 
     def pytest_runtest_logreport(self, report: Any) -> None:
         self.note(report.nodeid, outcome_of(report), "" if report.passed else message_of(report))
-        if report.when == "teardown":
+        if report.outcome == "rerun":  # pytest-rerunfailures: only the last attempt counts
+            del self.reports[report.nodeid]
+        elif report.when == "teardown":
             self.conclude(report.nodeid)
 
     def pytest_unconfigure(self) -> None:
@@ -105,5 +130,6 @@ class Reporter:
             and isinstance(module, type(sys))
             and isinstance(file := object.__getattribute__(module, "__dict__").get("__file__"), str)
         }
-        self.say(event="finished", imports=imports)
+        self.say(event="imports", imports=imports)
+        self.say(event="finished")
         close(self.file)

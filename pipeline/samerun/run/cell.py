@@ -6,17 +6,20 @@ from datetime import UTC, datetime
 
 from samerun import __version__, harness
 from samerun.attribution import Attributed, attribute
+from samerun.formats.document import Malformed
 from samerun.formats.locks import Source
 from samerun.formats.routes import Attribution, Traffic
 from samerun.formats.verdict import Cell, Identity, RunRecord, Verdict
 from samerun.image.oci import Image
-from samerun.judge import judge_cell, search_messages
+from samerun.judge import MAX_SEARCH_SECONDS, judge_cell, search_messages
+from samerun.run.outputs import declared_outputs
 from samerun.run.reports import PYTEST_REPORT, Report, read_report
 from samerun.run.result import CellResult
 from samerun.run.subjects import VENV, Subject
 from samerun.run.workdir import Workdir
 from samerun.runtime.sandbox import Job, JobResult
-from samerun.tree import File, Tree, files_of, found_in, placed_in
+from samerun.text import some
+from samerun.tree import files_of, found_in, placed_in
 from samerun.workbench import Workbench
 
 RoutedRun = Callable[[Job], tuple[JobResult, Traffic]]
@@ -68,8 +71,8 @@ def execute(
         kernel=bench.sandbox.runtime().kernel,
         samerun=__version__,
         exit_status=result.status,
-        messages=report.messages,
-        warnings=_warnings(attributed),
+        messages={test: "\n\n".join(said) for test, said in report.messages.items()},
+        warnings=_warnings(attributed, result),
         traffic=traffic,
         asserted=_asserted(source),
         wheel=subject.wheel[0] if subject.wheel else None,
@@ -100,19 +103,17 @@ def _conclude(
     for module, file in report.imports.items():
         if workdir.impostor(module, file):
             return f"{module} was imported from {file}, which is not the snapshot's"
-    matches = search_messages(report.tests, report.messages, identity.expectations)
+    try:
+        matches = search_messages(report.tests, report.messages, identity.expectations)
+    except TimeoutError:
+        return f"a `match` took more than {MAX_SEARCH_SECONDS} s on one message; simplify it"
     judgement = judge_cell(identity, report.tests, matches, attribution)
     if judgement.error:
         return judgement.error
-    outputs: dict[str, str] = {}
-    for declared in identity.outputs:
-        found = _under(declared, found_in("out", result.files))
-        if not found:
-            return f"it did not write the declared output /out/{declared}"
-        for path, node in found.items():
-            if not isinstance(node, File):
-                return f"the declared output /out/{path} is a link"
-            outputs[path] = f"sha256:{node.sha256}"
+    try:
+        outputs = declared_outputs(identity.outputs, result)
+    except Malformed as error:
+        return str(error)
     return Verdict(
         identity=identity,
         status="unexpected" if judgement.status == "unexpected" else "as-expected",
@@ -123,14 +124,13 @@ def _conclude(
     )
 
 
-def _warnings(attributed: Attributed | None) -> list[str]:
+def _warnings(attributed: Attributed | None, result: JobResult) -> list[str]:
+    warnings = []
     if attributed and attributed.attribution == "unknown":
-        return [f"its attribution is unknown: {'; '.join(attributed.gaps)}"]
-    return []
-
-
-def _under(declared: str, out: Tree) -> Tree:
-    return {path: node for path, node in out.items() if f"{path}/".startswith(f"{declared}/")}
+        warnings.append(f"its attribution is unknown: {'; '.join(attributed.gaps)}")
+    if names := some(ascii(path[:80]) for path in result.unnameable):
+        warnings.append(f"not collected, for their names: {names}")
+    return warnings
 
 
 def _is_top(module: str, imports: dict[str, str]) -> bool:

@@ -1,8 +1,10 @@
 """All that a run takes from the user or from a bundle, copied and hashed before anything runs."""
 
 import hashlib
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from pathlib import Path
 
 from samerun.errors import SamerunError
 from samerun.experiment import Experiment, Locks
@@ -14,7 +16,7 @@ from samerun.image.distributions import build_system, compilers
 from samerun.image.versions import asks_git
 from samerun.project import LockFiles, Project
 from samerun.snapshot import named_blobs, patched, supply_from_git
-from samerun.tree import Tree, manifest_of
+from samerun.tree import Link, Tree, folders_of, manifest_of
 from samerun.workbench import Workbench
 
 
@@ -37,11 +39,8 @@ def gather(
         raise project.stale_lock(why)
 
     inputs = {
-        check: project.files(".", scratch).copy(patterns, f"The check {check!r}")
-        if patterns
-        else {}
+        check: _inputs(project, check, scratch)
         for check in dict.fromkeys(cell.check for cell in cells)
-        for patterns in [plan.checks[check].inputs]
     }
     local_trees: dict[str, Tree] = {}
     local_sources: dict[str, LocalSource] = {}
@@ -81,6 +80,24 @@ def _require_compilers(project: Project, name: str, tree: Tree, builders: list[I
         wanted = set(compilers(tree, system))
         if any(wanted - {package.name for package in builder.conda} for builder in builders):
             raise project.stale_lock(f"the snapshot {name!r} now has code to compile")
+
+
+def _inputs(project: Project, check: str, scratch: Path) -> Tree:
+    patterns, origin = project.plan.checks[check].inputs, f"The check {check!r}"
+    if not patterns:
+        return {}
+    folder = project.files(".", scratch)
+    tree = folder.copy(patterns, origin)
+    links = [path for path, node in tree.items() if isinstance(node, Link)]
+    present = {".", *tree, *folders_of(tree)} if links else set()
+    for path in links:
+        target = os.path.relpath(os.path.realpath(folder.root / path), folder.root)
+        if target not in present and (folder.root / path).exists():
+            raise SamerunError(
+                f"{origin}: the link {path} leads to {target}, which is not among its inputs.",
+                "Add that to `inputs`.",
+            )
+    return tree
 
 
 def _changed_patch(project: Project, locks: Locks, patches: dict[str, bytes]) -> str | None:

@@ -20,7 +20,12 @@ COMMAND_TEST = "command"
 MAX_REPORT_BYTES = 512 * 2**20
 
 _LONGEST_MESSAGE = 16_000
-_SEVERITY = ["passed", "xpassed", "skipped", "xfailed", "error", "failed"]
+_SEVERITY = ["passed", "xpassed", "skipped", "xfailed", "failed", "error"]
+_SHELL_EXITS = {
+    126: "a program could not be run",
+    127: "a program was not found",
+    **{128 + number: f"a program crashed with signal {number}" for number in range(1, 32)},
+}
 _PYTEST_EXITS = {
     2: "pytest was interrupted",
     3: "pytest had an internal error",
@@ -32,29 +37,34 @@ _PYTEST_EXITS = {
 @dataclass
 class Report:
     tests: dict[str, Outcome] = field(default_factory=dict)
-    messages: dict[str, str] = field(default_factory=dict)
+    messages: dict[str, list[str]] = field(default_factory=dict)
     imports: dict[str, str] = field(default_factory=dict)
     error: str | None = None
 
     def add(self, test: str, outcome: Outcome, message: str) -> None:
-        """Of two results under one id, the worse one counts."""
-        if test not in self.tests or _SEVERITY.index(outcome) > _SEVERITY.index(self.tests[test]):
-            self.tests[test] = outcome
-            if message:
-                self.messages[test] = message
+        """The worst outcome counts. Every failure keeps its message, so that none hides another."""
+        earlier = self.tests.get(test, "passed")
+        self.tests[test] = max(earlier, outcome, key=_SEVERITY.index)
+        if outcome in FAILURES and earlier in FAILURES:
+            self.messages[test].append(message)
+        elif outcome in FAILURES or (message and outcome == self.tests[test]):
+            self.messages[test] = [message]
 
     def account_for_exit(self, result: JobResult) -> None:
-        if result.status and not set(FAILURES).intersection(self.tests.values()):
+        """Reported failures explain the status 1, and no other."""
+        status = result.status or 0
+        if status in _SHELL_EXITS:
+            self.error = f"it exited {status}, by which a shell means that {_SHELL_EXITS[status]}"
+        elif status > 1 or (status and not set(FAILURES).intersection(self.tests.values())):
             said = result.log_tail(_LONGEST_MESSAGE).rstrip()
-            self.add(COMMAND_TEST, "failed", f"{said}\nexit status {result.status}".lstrip())
+            self.add(COMMAND_TEST, "failed", f"{said}\nexit status {status}".lstrip())
 
 
 class _Event(Model):
-    event: Literal["collected", "collection-error", "test", "finished"]
+    event: Literal["collected", "collection-error", "test", "imports", "finished"]
     id: str = ""
     ids: list[str] | None = None
-    outcome: Outcome = "error"
-    message: str = ""
+    reports: list[tuple[Outcome, str]] | None = None
     imports: dict[str, str] | None = None
 
 
@@ -87,9 +97,9 @@ def _from_pytest(lines: bytes, status: int | None) -> Report:
             event = _Event.model_validate_json(line)
         except ValidationError:
             return Report(error="pytest's report is damaged")
-        if event.event == "test":
-            report.add(event.id, event.outcome, event.message)
-        elif event.event == "collection-error":
+        for outcome, message in event.reports or []:
+            report.add(event.id, outcome, message)
+        if event.event == "collection-error":
             broken.append(event.id or ".")
         collected += event.ids or []
         report.imports |= event.imports or {}
@@ -110,13 +120,19 @@ def _from_junit(document: bytes) -> Report:
 
     report = Report()
     try:
-        cases = list(fromstring(document).iter("testcase"))
+        root = fromstring(document)
     except (ParseError, ValueError, LookupError) as error:
         return Report(error=f"/{JUNIT_REPORT} cannot be read: {error}")
-    if not cases:
+    if any(
+        child.tag in ("error", "failure") for suite in root.iter("testsuite") for child in suite
+    ):
+        return Report(error=f"/{JUNIT_REPORT} has an error outside any test")
+    if not (cases := list(root.iter("testcase"))):
         return Report(error=f"/{JUNIT_REPORT} lists no test")
     for case in cases:
         test = "::".join(filter(None, (case.get("classname"), case.get("name"))))
+        if not test:  # what pytest writes for a test that it left half-way
+            return Report(error=f"/{JUNIT_REPORT} has a test without a name or an outcome")
         report.add(test, "passed", "")
         for outcome, message in _junit_results(case):
             if (outcome, message) == ("error", "collection failure"):  # pytest's words

@@ -45,13 +45,21 @@ def lay_out(cell: Cell, subject: Subject, inputs: Tree) -> Workdir:
         }
         folders.append(f"/src/{root}".rstrip("/"))
 
+    modules = {
+        path.partition("/")[0].partition(".")[0]
+        for path in importable
+        if path.endswith(_MODULE_SUFFIXES)
+    }
     for path, node in inputs.items():
         theirs = subject.source_tree.get(path) or (
             importable.get(path) if path.endswith(_MODULE_SUFFIXES) else None
         )
-        if theirs and not _same_bytes(theirs, node):
+        hides = path.removesuffix("/__init__.py").partition(".")[0] in modules and path.endswith(
+            _MODULE_SUFFIXES
+        )
+        if (theirs and not _same_bytes(theirs, node)) or (hides and not theirs):
             raise SamerunError(
-                f"The input {path} of the check {cell.check!r} would replace a different file of "
+                f"The input {path} of the check {cell.check!r} would replace or hide a file of "
                 f"the snapshot {cell.snapshot!r}.",
                 "Rename the input, or take it out of `inputs`.",
             )
@@ -59,11 +67,6 @@ def lay_out(cell: Cell, subject: Subject, inputs: Tree) -> Workdir:
     check_names(
         f"The check {cell.check!r} on the snapshot {cell.snapshot!r}", tree, "Rename the input."
     )
-    modules = {
-        path.partition("/")[0].partition(".")[0]
-        for path in importable
-        if path.endswith(_MODULE_SUFFIXES)
-    }
     return Workdir(tree, sorted(filter(str.isidentifier, modules)), folders, frozenset(importable))
 
 

@@ -4,22 +4,30 @@ import json
 from collections.abc import Iterator
 from typing import IO, Any, Literal
 
-from samerun.formats.document import Model, RelativePath, Size, parse
+from samerun.formats.document import Model, Size, check_path, parse
 from samerun.tree import CHUNK, Link, Tree
 
 _LONGEST_HEADER = 2**16
+_LONGEST_PATH = 1024
 
 
 class Frame(Model):
     kind: Literal["file", "link", "log", "data", "end"]
     size: Size = 0
     executable: bool = False
-    path: RelativePath | None = None
+    path: str | None = None
     target: str | None = None
     channel: int | None = None
     status: int | None = None
     limit: Literal["seconds", "memory_mib", "disk_mib", "log_mib", "processes"] | None = None
     complaint: str | None = None
+
+    @property
+    def has_usable_path(self) -> bool:
+        try:
+            return len(check_path(self.path or "").encode()) <= _LONGEST_PATH
+        except ValueError:
+            return False
 
 
 def header(**fields: Any) -> bytes:

@@ -1,9 +1,9 @@
 """Run jobs in containers, a few at a time, and leave none behind."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -56,6 +56,7 @@ class JobResult:
     log: File
     status: int | None  # negative for a signal
     broke_down: str | None  # why the command did not run to an end of its own
+    unnameable: Sequence[str] = ()  # files that were left out for their names
 
     def log_tail(self, most: int) -> str:
         skipped = max(self.log.size - most, 0)
@@ -78,6 +79,7 @@ class Sandbox:
         self._jobs = jobs
         self._slots = threading.Semaphore(jobs)
         self._running: set[Container] = set()
+        self._removals: list[threading.Thread] = []
         self._stopped = False
 
     def run(self, job: Job) -> JobResult:
@@ -88,15 +90,25 @@ class Sandbox:
             feeder.start()
             watchdog.start()
             try:
-                files, log, ending = self._gather(container, job)
+                result = self._gather(container, job)
+            except BaseException:
+                container.kill()
+                container.close()
+                raise
             finally:
                 watchdog.cancel()
+            if result.status is None:
                 errors = container.close().strip()
+                result = replace(
+                    result, broke_down=": ".join(filter(None, (result.broke_down, errors)))
+                )
+            else:
+                # Docker takes as long to remove a container as to start the next.
+                self._removals.append(removal := threading.Thread(target=container.close))
+                removal.start()
         if self._stopped:
             raise Stopped
-        if isinstance(ending, str):
-            return JobResult({}, log, None, f"{ending}: {errors}" if errors else ending)
-        return JobResult(files, log, ending.status, _breakdown(ending, job.limits))
+        return result
 
     def stop(self) -> None:
         """End every job, and wait until its container is gone."""
@@ -106,6 +118,8 @@ class Sandbox:
         for _ in range(self._jobs):
             self._slots.acquire()
         self._slots.release(self._jobs)
+        for removal in self._removals:
+            removal.join()
 
     @contextmanager
     def _container(self, job: Job) -> Iterator[Container]:
@@ -125,8 +139,9 @@ class Sandbox:
             finally:
                 self._running.remove(container)
 
-    def _gather(self, container: Container, job: Job) -> tuple[Tree, File, Frame | str]:
+    def _gather(self, container: Container, job: Job) -> JobResult:
         files: Tree = {}
+        unnameable: list[str] = []
         ending: Frame | str = "the container ended early"
 
         def log_chunks(spool: Spool) -> Iterator[bytes]:
@@ -135,13 +150,15 @@ class Sandbox:
             try:
                 while (frame := read_frame(container.output)).kind != "end":
                     room -= 0 if frame.kind == "data" else frame.size
-                    if room < 0 or len(files) >= MAX_FILES:
+                    if room < 0 or len(files) + len(unnameable) >= MAX_FILES:
                         raise Malformed(f"more than {MAX_FILES:,} files, or too many bytes")
                     content = read_exactly(container.output, frame.size)
-                    if frame.path:
-                        files[frame.path] = (
-                            Link(frame.target) if frame.target else spool.add(content)
-                        )
+                    if frame.path is not None:
+                        node = Link(frame.target) if frame.target else spool.add(content)
+                        if frame.has_usable_path:
+                            files[frame.path] = node
+                        else:
+                            unnameable.append(frame.path[:2048])
                         continue
                     closes = frame.kind == "data" and not frame.size
                     for chunk in [b""] if closes else content:
@@ -157,7 +174,9 @@ class Sandbox:
 
         with Spool(self._scratch) as file_spool, Spool(self._scratch) as log_spool:
             log = log_spool.add(log_chunks(file_spool))
-        return files, log, ending
+        if isinstance(ending, str):
+            return JobResult({}, log, None, ending)
+        return JobResult(files, log, ending.status, _breakdown(ending, job.limits), unnameable)
 
 
 def _feed(container: Container, job: Job) -> None:

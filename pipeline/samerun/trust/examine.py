@@ -7,7 +7,7 @@ and the expectations.
 
 from collections.abc import Iterator, Mapping
 
-from samerun.attest.evidence import Build, CellResult, Evidence, Image
+from samerun.attest.evidence import Build, CellEvidence, Evidence, ImageEvidence
 from samerun.attribution import Attributed, attribute_cell
 from samerun.experiment import Experiment
 from samerun.formats import layout
@@ -29,7 +29,7 @@ def examine(files: PinnedFiles, platform: Platform, *, is_rerun: bool) -> Eviden
     builds = {build.folder: build for build in _dependency_builds(files, images)}
 
     results = {}
-    places: dict[tuple[str, str], tuple[Image, Build | None]] = {}
+    places: dict[tuple[str, str], tuple[ImageEvidence, Build | None]] = {}
     for cell in cells:
         place = (cell.snapshot, cell.target)
         if place not in places:
@@ -65,7 +65,7 @@ def _holds_packages(files: PinnedFiles, packages: list[Package]) -> bool:
     return True
 
 
-def _read_image(files: PinnedFiles, spec: ImageSpec, lock_path: str) -> Image:
+def _read_image(files: PinnedFiles, spec: ImageSpec, lock_path: str) -> ImageEvidence:
     versions = [package.version for package in spec.conda if package.name == "python"]
     if len(versions) != 1 or not f"{versions[0]}.".startswith(f"{spec.python}."):
         raise files.refusal(lock_path, f"its image for Python {spec.python} holds another Python")
@@ -75,10 +75,10 @@ def _read_image(files: PinnedFiles, spec: ImageSpec, lock_path: str) -> Image:
     manifest = oci_manifest(config, [(layer.blob, layer.size) for layer in layers])
     expect_bytes(files, f"{folder}/{layout.IMAGE_CONFIG}", config)
     expect_bytes(files, f"{folder}/{layout.IMAGE_MANIFEST}", manifest)
-    return Image(spec, folder, digest_of(manifest))
+    return ImageEvidence(spec, folder, digest_of(manifest))
 
 
-def _dependency_builds(files: PinnedFiles, images: Mapping[str, Image]) -> Iterator[Build]:
+def _dependency_builds(files: PinnedFiles, images: Mapping[str, ImageEvidence]) -> Iterator[Build]:
     for image in images.values():
         for each in image.spec.sdists:
             folder = layout.dependency_build_folder(each.sdist, each.builder)
@@ -86,7 +86,7 @@ def _dependency_builds(files: PinnedFiles, images: Mapping[str, Image]) -> Itera
 
 
 def _snapshot_build(
-    files: PinnedFiles, experiment: Experiment, cell: Cell, images: Mapping[str, Image]
+    files: PinnedFiles, experiment: Experiment, cell: Cell, images: Mapping[str, ImageEvidence]
 ) -> Build | None:
     spec = experiment.locks.builder(cell.snapshot, cell.target)
     if spec is None:
@@ -104,7 +104,11 @@ def _snapshot_build(
 
 
 def _read_build(
-    files: PinnedFiles, folder: str, builder: Image, archive: Package | None, snapshot: str | None
+    files: PinnedFiles,
+    folder: str,
+    builder: ImageEvidence,
+    archive: Package | None,
+    snapshot: str | None,
 ) -> Build:
     path = f"{folder}/{layout.BUILD_RECORD}"
     record = files.parse(BuildRecord, path)
@@ -116,8 +120,12 @@ def _read_build(
 
 
 def _read_cell(
-    files: PinnedFiles, experiment: Experiment, cell: Cell, image: Image, build: Build | None
-) -> CellResult:
+    files: PinnedFiles,
+    experiment: Experiment,
+    cell: Cell,
+    image: ImageEvidence,
+    build: Build | None,
+) -> CellEvidence:
     folder = layout.cell_folder(cell)
     identity = experiment.identity(cell, image.digest, build.builder.digest if build else None)
     record_path = f"{folder}/{layout.RUN_RECORD}"
@@ -140,7 +148,9 @@ def _read_cell(
     if record.wheel and built.get(record.wheel) != record.wheel_sha256:
         raise files.refusal(record_path, f"{record.wheel} is not the wheel that was built")
     source = experiment.locks.source(cell.snapshot, cell.target)
-    return CellResult(cell, identity, source, image, build, record, verdict, judgement, attributed)
+    return CellEvidence(
+        cell, identity, source, image, build, record, verdict, judgement, attributed
+    )
 
 
 def _read_verdict(

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Literal
 
-from samerun.attest.evidence import CellResult, Image
+from samerun.attest.evidence import CellEvidence, ImageEvidence
 from samerun.formats import layout
 from samerun.formats.image import ImageListing, LayerListing
 from samerun.formats.manifest import LinkEntry, Manifest
@@ -34,7 +34,7 @@ class Side:
     """One bundle's run of the cell."""
 
     bundle: Verified
-    result: CellResult
+    result: CellEvidence
 
 
 def identity_findings(first: Side, second: Side) -> Iterator[Finding]:
@@ -88,7 +88,9 @@ def _behind_digest(name: str, first: Side, second: Side) -> Iterator[str]:
             yield from _lines("file", one, other)
 
 
-def _image_lines(first: Side, one: Image, second: Side, other: Image) -> Iterator[str]:
+def _image_lines(
+    first: Side, one: ImageEvidence, second: Side, other: ImageEvidence
+) -> Iterator[str]:
     old, new = ({p.file: p.sha256 for p in image.spec.packages()} for image in (one, other))
     yield from _at_most(_lines("package", old, new), MOST_LINES // 3)
     recipes = differences(one.spec.recipe.data(), other.spec.recipe.data(), "recipe")
@@ -102,7 +104,7 @@ def _image_lines(first: Side, one: Image, second: Side, other: Image) -> Iterato
             yield from files or ["  its files are the same, but are not packed in the same way"]
 
 
-def _layers(side: Side, image: Image) -> dict[str, LayerListing]:
+def _layers(side: Side, image: ImageEvidence) -> dict[str, LayerListing]:
     listing = side.bundle.files.parse(ImageListing, f"{image.folder}/{layout.IMAGE_LISTING}")
     return {layer.name: layer for layer in listing.layers}
 

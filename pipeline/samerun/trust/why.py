@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from samerun.accounts import describe_account, describe_request
-from samerun.attest.evidence import CellResult, Image
+from samerun.attest.evidence import CellEvidence, ImageEvidence
 from samerun.attest.statements import test_result_path
 from samerun.formats import layout
 from samerun.formats.manifest import LinkEntry, Manifest
@@ -40,7 +40,7 @@ def trace_tests(bundle: Verified, pattern: str) -> list[Step]:
     return []
 
 
-def _cell(bundle: Verified, result: CellResult, tests: list[str]) -> Step:
+def _cell(bundle: Verified, result: CellEvidence, tests: list[str]) -> Step:
     identity, statement = result.identity, test_result_path(result)
     inputs = bundle.experiment.inputs[result.cell.check]
     by_stem: dict[str, list[str]] = {}
@@ -63,7 +63,7 @@ def _cell(bundle: Verified, result: CellResult, tests: list[str]) -> Step:
     return Step("cell", str(result.cell), result.record.identity, result.status, steps)
 
 
-def _test(result: CellResult, test: str, outputs: Mapping[str, list[str]]) -> Step:
+def _test(result: CellEvidence, test: str, outputs: Mapping[str, list[str]]) -> Step:
     """`outputs` are the cell's, by the stem of their name."""
     assert result.verdict and result.judgement
     steps = []
@@ -87,7 +87,7 @@ def _test(result: CellResult, test: str, outputs: Mapping[str, list[str]]) -> St
     return Step("test", test, note=note, steps=steps)
 
 
-def _attribution(result: CellResult) -> Iterator[Step]:
+def _attribution(result: CellEvidence) -> Iterator[Step]:
     attributed, traffic = result.attributed, result.record.traffic
     if not (attributed and traffic and result.judgement):
         return
@@ -107,13 +107,13 @@ def _request(request: Request) -> Step:
     return Step("request", request.id, request.behaviour.digest(), describe_request(request))
 
 
-def _outputs(result: CellResult) -> Iterator[Step]:
+def _outputs(result: CellEvidence) -> Iterator[Step]:
     if result.outputs:
         files = [Step("output", name, digest) for name, digest in result.outputs.items()]
         yield Step("outputs", result.path(layout.OUTPUTS), steps=files)
 
 
-def _source(bundle: Verified, result: CellResult) -> Iterator[Step]:
+def _source(bundle: Verified, result: CellEvidence) -> Iterator[Step]:
     source, snapshot = result.source, result.cell.snapshot
     if source.archive:
         origin = bundle.experiment.plan.origin(snapshot)
@@ -139,7 +139,7 @@ def _asserted(is_asserted: bool) -> str:
     return "asserted by the plan" if is_asserted else "observed"
 
 
-def _image(kind: str, image: Image) -> Step:
+def _image(kind: str, image: ImageEvidence) -> Step:
     packages = [Step("package", p.file, f"sha256:{p.sha256}") for p in image.spec.packages()]
     return Step(kind, image.folder, image.digest, steps=packages)
 

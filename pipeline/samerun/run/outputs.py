@@ -1,0 +1,39 @@
+"""Pick a check's declared outputs from what its cell left in /out."""
+
+from collections.abc import Sequence
+
+from samerun.formats import sealing
+from samerun.formats.document import Malformed
+from samerun.runtime.sandbox import JobResult
+from samerun.tree import File, found_in
+
+
+def declared_outputs(declared: Sequence[str], result: JobResult) -> dict[str, str]:
+    """Their digests, by path. Raises Malformed unless a bundle could hold them all."""
+    written = found_in("out", result.files)
+    outputs: dict[str, str] = {}
+    for name in declared:
+        for path in result.unnameable:
+            if f"{path}/".startswith(f"out/{name}/"):
+                raise Malformed(f"the declared output {path[:80]!a} has a name that cannot be kept")
+        found = {path: node for path, node in written.items() if f"{path}/".startswith(f"{name}/")}
+        if not found:
+            wanted = sealing.composed(f"{name}/").casefold()
+            alike = (
+                path
+                for path in written
+                if sealing.composed(f"{path}/").casefold().startswith(wanted)
+            )
+            spelling = next((f", spelled {name!a}; it wrote {path!a}" for path in alike), "")
+            raise Malformed(f"it did not write the declared output /out/{name}{spelling}")
+        for path, node in found.items():
+            if not isinstance(node, File):
+                raise Malformed(f"the declared output /out/{path} is a link")
+            outputs[path] = f"sha256:{node.sha256}"
+    try:
+        for path in outputs:
+            sealing.check_entry_name(path)
+        sealing.check_distinct(outputs)
+    except Malformed as error:
+        raise Malformed(f"no bundle could hold its declared outputs: {error}") from None
+    return outputs
