@@ -3,6 +3,7 @@
 The runner and the verifier both ask here, so they cannot disagree.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +14,7 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from packaging.version import Version
 from pydantic import JsonValue
 
-from samerun.formats.document import Platform
+from samerun.formats.document import Platform, digest_of
 from samerun.formats.locks import ImageLock, ImageSpec, Package, SnapshotLock, Source
 from samerun.formats.manifest import LocalSource, Manifest
 from samerun.formats.verdict import Cell, Identity, SourceIdentity, target_name
@@ -33,8 +34,14 @@ def image_request(plan: Plan, snapshots: SnapshotLock) -> dict[str, JsonValue]:
 
 
 def snapshot_request(plan: Plan, name: str) -> dict[str, JsonValue]:
-    request = plan.snapshots[name].data()
-    return request | {"git": True} if "git" in request else request
+    snapshot = plan.snapshots[name]
+    if snapshot.git is None:
+        return snapshot.data()
+    # A commit is the same wherever it lies. A tag or branch means something in one repository.
+    address = re.sub(r"(?<=://)[^/]*@", "", snapshot.git)
+    return snapshot.data() | {
+        "git": True if snapshot.asserted_commit else digest_of(address.encode())
+    }
 
 
 @dataclass(frozen=True)

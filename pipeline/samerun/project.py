@@ -1,5 +1,6 @@
 """A plan on disk, and the files beside it."""
 
+import copy
 import os
 import shlex
 from collections.abc import Callable, Sequence
@@ -15,7 +16,7 @@ from samerun.formats.locks import ImageLock, SnapshotLock
 from samerun.plan.model import Plan
 from samerun.plan.parse import MAX_PLAN_BYTES, parse_plan
 from samerun.sources import git
-from samerun.sources.folder import Folder
+from samerun.sources.folder import Folder, visible_files
 from samerun.tree import Tree
 from samerun.written import Written
 
@@ -48,6 +49,12 @@ class Project:
         self.written = Written(self.folder)
         self._own_files = [plan_file, *written, self.folder / "dist" / sealing.SUMS]
         self._folders: dict[Path, Folder] = {}
+
+    def looked_at_again(self) -> "Project":
+        """The same plan, with the files beside it not yet read."""
+        again = copy.copy(self)
+        again._folders = {}
+        return again
 
     def read_locks(self) -> LockFiles | None:
         images, snapshots = self._lock_paths
@@ -100,6 +107,11 @@ class Project:
                     f"{self.folder.resolve()}.",
                     "Check its spelling. Paths start at the plan's folder.",
                 )
+        if ignored := set(patches.values()) - set(visible_files(self.folder, [*patches.values()])):
+            raise SamerunError(
+                f"Git ignores the patch {min(ignored)}, and such files never enter a cell.",
+                "Stop ignoring it.",
+            )
         return {
             name: normalise_patch(path, _read(self.folder / path, MAX_PATCH_BYTES))
             for name, path in patches.items()

@@ -126,3 +126,18 @@ def test_the_version_follows_the_last_tag(project, tag, at_tag, after):
     assert version_of(project.folder, "HEAD", {}) == at_tag
     later = commit(project)
     assert version_of(project.folder, "HEAD", {}) == f"{after}+g{later[:9]}"
+
+
+def test_a_branch_of_another_repository_is_another_snapshot(
+    project, upstream, make_project, tmp_path
+):
+    upstream.git("branch", "work")
+    project.plan(HEAD, snapshot(upstream, "work"), SHOW)
+    project.samerun("lock")
+    fork = make_project(shutil.copytree(upstream.folder, tmp_path / "fork", symlinks=True))
+    fork.git("switch", "work")
+    commit(fork, {"docs/é.txt": "two"})
+    project.plan(HEAD, snapshot(fork, "work"), SHOW)
+    assert "git of the snapshot 'up' changed" in project.samerun("run", status=2).err
+    project.samerun("lock")
+    assert source(project)["commit"] == fork.git("rev-parse", "HEAD").strip()

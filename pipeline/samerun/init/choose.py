@@ -53,6 +53,11 @@ def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
     declared = Declared(folder)
     include = None if in_git(folder) else _top_level(folder, plan_file.name)
     files = visible_files(folder, include or ["."])
+    if not files and include is None and any(folder.glob("*.*")):
+        raise SamerunError(
+            f"A Git repository at or above {folder.resolve()} ignores all the files there.",
+            "Run `git init` in the project, or stop ignoring them.",
+        )
     if not any(path.endswith(".py") or path == PYPROJECT for path in files):
         raise SamerunError(
             f"{folder.resolve()} holds no Python project.",

@@ -1,6 +1,6 @@
 """What earlier locks chose. A new lock keeps those choices where it can."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from samerun.errors import SamerunError
 from samerun.experiment import Locks
@@ -31,14 +31,12 @@ class Pins:
     def specs(self) -> list[ImageSpec]:
         return [spec for image in self._images for spec in image.spec.with_builders()]
 
-    def source(self, snapshot: str, rev: str | None) -> Source | None:
-        """What the snapshot was locked to, if it still names the same rev."""
+    def source(self, snapshot: str, request: Mapping[str, object]) -> Source | None:
+        """What the snapshot was locked to, if it still names the same repository and rev."""
         locked = self._snapshots.get(snapshot)
-        return (
-            locked.sources[0]
-            if locked and locked.sources and locked.request.get("rev") == rev
-            else None
-        )
+        if locked and all(locked.request.get(key) == request[key] for key in ("git", "rev")):
+            return next(iter(locked.sources), None)
+        return None
 
     def worked_out_version(self, snapshot: str) -> str | None:
         locked = self._snapshots[snapshot]

@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from samerun.errors import SamerunError
+from samerun.experiment import snapshot_request
 from samerun.formats.locks import Distribution, ImageSpec, Package, Source
 from samerun.formats.verdict import target_name
 from samerun.image.distributions import Kind, build_system
@@ -160,7 +161,7 @@ class SnapshotLocker:
         repository = self._clones.get(
             url, lambda: git.clone(url, self._project.folder, self._bench.scratch)
         )
-        earlier = self._pins.source(name, snapshot.rev)
+        earlier = self._pins.source(name, snapshot_request(self._plan, name))
         commit = git.find_commit(
             repository, (earlier and earlier.commit) or snapshot.rev or "", url
         )

@@ -1,10 +1,12 @@
 """Copy files out of the user's folders. What Git ignores is never read."""
 
 import os
+import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from samerun.errors import SamerunError
 from samerun.patterns import matches_path, select_paths
@@ -12,6 +14,12 @@ from samerun.sources.git import git
 from samerun.sources.shape import check_size, check_tree, lfs_pointers
 from samerun.text import some
 from samerun.tree import Link, Spool, Tree, read_chunks
+
+if TYPE_CHECKING:
+    from pathspec import GitIgnoreSpec
+
+_LITTER = re.compile(r"(^|/)(__pycache__/|\.#)")  # bytecode, and Emacs's lock links
+_Rules = tuple[str, "GitIgnoreSpec"]  # a .gitignore, and the folder that it lies in
 
 
 def in_git(folder: Path) -> bool:
@@ -87,14 +95,10 @@ class Folder:
         if found:
             return found
         path = self.root / pattern
-        if (
-            self.in_git
-            and os.path.lexists(path)
-            and os.path.realpath(path.parent) == str(path.parent)
-        ):
+        if os.path.lexists(path) and os.path.realpath(path.parent) == str(path.parent):
             raise SamerunError(
                 f"{origin}: {pattern} holds only what Git ignores or samerun writes.",
-                "Such files never enter a cell. If one belongs there, `git add --force` it.",
+                "Such files never enter a cell. If one belongs there, stop ignoring it.",
             )
         raise SamerunError(
             f"{origin}: {pattern} matches no file in {self.root}.",
@@ -114,10 +118,16 @@ def _ask_git(root: Path) -> dict[str, bool]:
         """Git still lists the files of a folder that a link has replaced."""
         return os.path.realpath(root / folder) != str(real_root / folder)
 
-    for row in os.fsdecode(listing).split("\0")[:-1]:
+    rows = os.fsdecode(listing).split("\0")[:-1]
+    virtualenvs = tuple(
+        row[2:].removesuffix("pyvenv.cfg")
+        for row in rows
+        if row[0] == "?" and row.endswith("/pyvenv.cfg")
+    )
+    for row in rows:
         tracked, path = row[0] != "?", row[2:].rstrip("/")
-        is_bytecode = not tracked and "__pycache__" in path.split("/")
-        if is_bytecode or behind_link(path.rpartition("/")[0]):
+        is_litter = not tracked and (path.startswith(virtualenvs) or _LITTER.search(path))
+        if is_litter or behind_link(path.rpartition("/")[0]):
             continue
         try:
             is_folder = stat.S_ISDIR(os.lstat(f"{root}/{path}").st_mode)
@@ -131,8 +141,13 @@ def _ask_git(root: Path) -> dict[str, bool]:
     return files
 
 
-def _walk(root: Path, pattern: str, below: str = "") -> Iterator[str]:
-    """With no Git to say what is private, hidden files count only where `pattern` has the dot."""
+def _walk(root: Path, pattern: str, below: str = "", rules: Sequence[_Rules] = ()) -> Iterator[str]:
+    """Outside Git, .gitignore still counts, and hidden files only where `pattern` has the dot."""
+    if (root / below / ".gitignore").is_file():
+        from pathspec import GitIgnoreSpec
+
+        lines = (root / below / ".gitignore").read_text("utf-8-sig", "replace").splitlines()
+        rules = [(below, GitIgnoreSpec.from_lines(lines)), *rules]
     wanted = [part for part in pattern.split("/") if part != "."]
     depth = below.count("/")
     fixed = depth < len(wanted) and "**" not in wanted[: depth + 1]
@@ -141,9 +156,14 @@ def _walk(root: Path, pattern: str, below: str = "") -> Iterator[str]:
             continue
         hidden = entry.name.startswith(".")
         asked_for = any(part.startswith(".") and matches_path(part, entry.name) for part in wanted)
-        if entry.name == "__pycache__" or (hidden and not asked_for):
+        is_folder = entry.is_dir(follow_symlinks=False)
+        path = below + entry.name + ("/" if is_folder else "")
+        if entry.name == "__pycache__" or (hidden and not asked_for) or _ignored(path, rules):
             continue
-        if entry.is_dir(follow_symlinks=False):
-            yield from _walk(root, pattern, f"{below}{entry.name}/")
-        else:
-            yield below + entry.name
+        yield from _walk(root, pattern, path, rules) if is_folder else [path]
+
+
+def _ignored(path: str, rules: Sequence[_Rules]) -> bool:
+    """The deepest .gitignore that has a word to say decides."""
+    verdicts = (spec.check_file(path.removeprefix(folder)).include for folder, spec in rules)
+    return next((verdict for verdict in verdicts if verdict is not None), False)
