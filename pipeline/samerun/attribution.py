@@ -8,6 +8,7 @@ Invariants:
 The verifier asks here too, so what this concludes is part of format 1.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ from samerun.formats.routes import (
     provider_of,
 )
 from samerun.formats.verdict import Identity, RunRecord
+
+_ALIAS = r"(models/)?{}([-@]\d\d\d+(-\d\d)*)?"
 
 
 @dataclass(frozen=True)
@@ -153,9 +156,11 @@ def _gaps(role: Role, routing: Routing, sent: Sequence[Request]) -> Iterator[str
             yield f"the outcome of a request on routes.{each.route} is unknown"
         elif each.outcome == "completed" and route.version and not each.answered_by:
             yield f"a response on routes.{each.route} named no version"
-        # An alias and another model look alike, unless the name is the planned one made longer.
+        # An alias and another model look alike, unless all that is added is a date or revision.
         for named in [] if route.version else each.answered_by:
-            if route.model not in named:
+            if not re.fullmatch(
+                _ALIAS.format(re.escape(route.model.removeprefix("models/"))), named
+            ):
                 yield f"routes.{each.route} asks for {route.model!r}, and {named!r} answered"
 
 

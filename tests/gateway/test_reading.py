@@ -227,3 +227,13 @@ def test_a_line_cut_short_by_a_crash_leaves_unknown_and_not_a_gap(cut):
     lines = [begun.model_dump_json().encode(), settled.model_dump_json().encode()[:cut]]
     attempt = replay("sha256:" + "0" * 64, lines)
     assert (attempt.requests, attempt.unidentified) == ([begun], 1)
+
+
+@pytest.mark.parametrize(
+    "quoted", [rb"se\/cr+et==", rb"se\\/cr\u002Bet\u003d\u003d", b"se%2Fcr%2bet%3D%3D"]
+)
+@given(cuts=st.lists(st.integers(0, 40)))
+def test_the_key_is_masked_however_it_is_escaped(quoted, cuts):
+    mask = KeyMask("se/cr+et==")
+    passed = b"".join(map(mask.passing, pieces(b"<" + quoted + b">", cuts))) + mask.rest()
+    assert passed == b"<" + b"*" * len(quoted) + b">"

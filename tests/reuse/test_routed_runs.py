@@ -240,3 +240,48 @@ def test_a_missing_extra_is_named_before_any_cell_starts(greeters, provider, mon
     monkeypatch.setitem(sys.modules, "aiohttp", None)
     with pytest.raises(SamerunError, match=r"samerun\[gateway\]"):
         api.run(greeters.folder / "samerun.toml", consent=api.Consent(allow_all=True))
+
+
+@pytest.mark.parametrize(
+    ("named", "attribution"),
+    [("a-2026-06-01", "as-planned"), ("a-mini", "unknown"), ("a-5", "unknown")],
+)
+def test_only_a_date_or_revision_makes_an_alias(greeters, provider, named, attribution):
+    write_agent(greeters, provider.url, "primary:a", pinned=False)
+    provider.default = answer(version=named)
+    assert run(greeters)["attribution"] == attribution
+
+
+def test_what_one_cell_learns_of_a_route_stops_the_others(greeters, provider):
+    write_agent(greeters, provider.url, "primary:a")
+    plan = greeters.folder / "samerun.toml"
+    plan.write_text(plan.read_text().replace('snapshots = "new"', ""))
+    provider.default = answer(version="a-002")
+    assert "in another cell" in run(greeters, "--jobs", "1", status=2)["error"]
+    assert len(provider.log) == 1
+
+
+def test_a_plan_that_can_no_longer_be_read_has_changed(greeters, provider):
+    write_agent(greeters, provider.url, "primary:a", "primary:a")
+    provider.script = [answer(first=lambda: greeters.write("samerun.toml", "timeout ="))]
+    assert "samerun.toml changed while it ran" in run(greeters, status=2)["error"]
+    assert len(provider.log) == 1
+
+
+def test_two_runs_at_once_pay_once(greeters, provider):
+    write_agent(greeters, provider.url, "primary:a")
+    both = [greeters.start("run", "--allow-routes") for _ in range(2)]
+    assert all("1 of 1 cells as expected" in process.communicate()[0] for process in both)
+    assert len(provider.log) == 1
+
+
+def test_another_experiment_does_not_revive_a_superseded_result(greeters, provider):
+    declared = 'expect = [{ tests = "command", outcome = "passed" }]'
+    write_agent(greeters, provider.url, "primary:a", check=declared)
+    provider.script = [answer(), hang]
+    run(greeters)
+    with greeters.start("run", "--allow-routes", "--fresh") as process:
+        provider.wait_for(2)
+        process.kill()
+    run(greeters, "--no-expect")
+    assert not run(greeters)["reused"]

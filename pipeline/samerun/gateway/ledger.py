@@ -11,11 +11,18 @@ from samerun.gateway.journal import Journal
 # Calls that are not sent cost nothing, so a cell could fill the disk with them.
 MOST_TURNED_AWAY = 1000
 
+# By address, model and version: how a response showed that another version answers there.
+Replaced = dict[tuple[str, str, str | None], str]
+
 
 class Ledger:
     """Once a difference is known, no further request is admitted. For use by one thread."""
 
-    def __init__(self, routing: Routing, journal: Journal) -> None:
+    def __init__(
+        self, routing: Routing, journal: Journal, replaced: Replaced | None = None
+    ) -> None:
+        """`replaced` is shared by the cells of a run, so that only one of them pays to learn it."""
+        self._replaced = {} if replaced is None else replaced
         self.routing = routing
         self.journal = journal
         self._failure: str | None = None
@@ -51,6 +58,9 @@ class Ledger:
             problem="samerun ended before the response did",
         )
         self.notice(request)
+        known = self._replaced.get((planned.url, planned.model, planned.version))
+        if known and not self.halt and self.routing.attribution != "contradicted":
+            self.fail(f"its request was not sent, since in another cell {known}")
         if self._sent == self.routing.max_requests and not self.halt:
             self._over_cap = f"it asked for more than {self._sent:,} requests (`max_requests`)"
         if why := self.halt or self._over_cap:
@@ -64,7 +74,10 @@ class Ledger:
 
     def notice(self, request: Request) -> None:
         """Hold a request, and what is known of its response, against its route."""
-        found = departure(request, self.routing.routes[request.route])
+        planned = self.routing.routes[request.route]
+        found = departure(request, planned)
+        if found and request.answered_by:
+            self._replaced[planned.url, planned.model, planned.version] = found
         self._contradiction = self._contradiction or found
 
     def settle(self, request: Request) -> None:

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+import regex
+
 from samerun.formats.routes import Request
 from samerun.gateway.calls import API_VERSION, FEATURE_HEADERS
 
@@ -57,7 +59,8 @@ class KeyMask:
     """Providers quote a rejected key, and what a cell hears can end up in a bundle."""
 
     def __init__(self, key: str | None) -> None:
-        self._key = key.encode() if key and len(key) >= _SHORTEST_SECRET else b""
+        is_secret = key and len(key) >= _SHORTEST_SECRET
+        self._key = regex.compile(b"".join(map(_spellings, key or ""))) if is_secret else None
         self._held = b""
 
     def headers(self, given: Pairs) -> list[tuple[str, str]]:
@@ -70,8 +73,8 @@ class KeyMask:
     def passing(self, chunk: bytes) -> bytes:
         """Holds back only an ending that may be the start of the key."""
         text = self._masked(self._held + chunk)
-        starts = range(max(len(text) - len(self._key) + 1, 0), len(text))
-        cut = next((at for at in starts if self._key.startswith(text[at:])), len(text))
+        begun = self._key.search(text, partial=True) if self._key else None
+        cut = begun.start() if begun and begun.partial else len(text)
         self._held = text[cut:]
         return text[:cut]
 
@@ -79,4 +82,12 @@ class KeyMask:
         return self._held
 
     def _masked(self, text: bytes) -> bytes:
-        return text.replace(self._key, b"*" * len(self._key)) if self._key else text
+        return self._key.sub(lambda found: b"*" * len(found[0]), text) if self._key else text
+
+
+def _spellings(character: str) -> bytes:
+    """As it is, or escaped for JSON (even JSON inside JSON) or for a URL."""
+    plain = regex.escape(character.encode())
+    if character.isalnum():
+        return plain
+    return rb"(?:\\{0,3}%b|(?i:\\{1,3}u%04x|%%%02x))" % (plain, ord(character), ord(character))

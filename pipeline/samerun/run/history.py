@@ -46,7 +46,9 @@ class History:
         found = self.store.get(cell, digest) or self.store.latest(cell)
         if found is None:
             return None
-        superseded = bool(identity.routing and found.verdict and self.journals(cell).any_of(digest))
+        superseded = bool(
+            identity.routing and found.verdict and digest in self.journals(cell).identities()
+        )
         decision = decide(
             identity,
             Earlier(found.identity, found.record, found.source, superseded),
@@ -75,7 +77,11 @@ class History:
         if self._watch and is_plans_own:
             self.store.mark_latest(result)
         if result.record.traffic and result.verdict and not result.reused:
-            self.journals(result.cell).clear()
+            journals = self.journals(result.cell)
+            # Those journals were all that kept their identities' older results from being reused.
+            for identity in journals.identities() - {result.record.identity}:
+                self.store.forget(result.cell, identity)
+            journals.clear()
 
     def _manifests(self, cell: Cell) -> dict[str, Manifest]:
         """By the field of the identity that holds their digest."""

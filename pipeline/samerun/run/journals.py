@@ -19,10 +19,10 @@ class Journals:
         """Each under the identity that it was written with."""
         from samerun.gateway.journal import read_journal
 
-        return [read_journal(f"sha256:{path.name.split('.')[1]}", path) for path in self._paths()]
+        return [read_journal(_identity(path), path) for path in self._paths()]
 
-    def any_of(self, identity: str) -> bool:
-        return any(identity == f"sha256:{path.name.split('.')[1]}" for path in self._paths())
+    def identities(self) -> set[str]:
+        return set(map(_identity, self._paths()))
 
     def clear(self) -> None:
         for path in self._paths():
@@ -30,3 +30,7 @@ class Journals:
 
     def _paths(self) -> list[Path]:
         return sorted(self._folder.glob(f"{'[0-9]' * 9}.{'[0-9a-f]' * 64}.journal"))
+
+
+def _identity(journal: Path) -> str:
+    return f"sha256:{journal.name.split('.')[1]}"

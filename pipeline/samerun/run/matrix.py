@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from samerun.errors import SamerunError
 from samerun.formats.routes import Binding
@@ -22,6 +23,9 @@ from samerun.run.subjects import Subjects
 from samerun.run.workdir import lay_out
 from samerun.workbench import Workbench
 
+if TYPE_CHECKING:
+    from samerun.gateway.ledger import Replaced
+
 Execute = Callable[[Cell, Identity], CellResult]
 
 
@@ -32,6 +36,7 @@ class Matrix:
         self.images = ImageBuilder(bench)
         self.subjects = Subjects(bench, materials, self.images)
         self._locks = materials.experiment.locks
+        self._replaced: Replaced = {}
 
     def run(
         self,
@@ -62,6 +67,11 @@ class Matrix:
                 return keep(replace(result, source=history.look(cell).state, decision=decision))
             # Another run would take this one's journal for that of an interrupted execution.
             with self.bench.cache.lock(history.store.folder(cell).name):
+                # The run that held the lock may just have paid for this very result.
+                if history.may_know(cell) and isinstance(
+                    new := history.consult(cell, identity), CellResult
+                ):
+                    return keep(new)
                 result = self._execute_routed(cell, identity, bindings[cell.check], history)
                 return keep(replace(result, decision=decision))
 
@@ -117,7 +127,8 @@ class Matrix:
     @contextmanager
     def _executor(self, cells: Sequence[Cell]) -> Iterator[tuple[Execute, int]]:
         """What executes cells without routes, and how many at once."""
-        if self.bench.scheduler is None:
+        checks = self.materials.experiment.plan.checks
+        if self.bench.scheduler is None or all(checks[cell.check].routes for cell in cells):
             yield self.execute, self.bench.jobs
             return
         from samerun.cluster.client import connect
@@ -131,7 +142,9 @@ class Matrix:
         from samerun.run.routed import run_routed
 
         journals, look = history.journals(cell), partial(history.look, cell)
-        routed = partial(run_routed, self.bench.sandbox, identity, bindings, journals, look)
+        routed = partial(
+            run_routed, self.bench.sandbox, identity, bindings, journals, look, self._replaced
+        )
         result = self.execute(cell, identity, routed)
         assert result.record.traffic
         return replace(result, source=result.record.traffic.source)

@@ -9,7 +9,7 @@ from pathlib import Path
 from samerun.formats.routes import Binding, Traffic, route_variable
 from samerun.formats.verdict import Identity
 from samerun.gateway.journal import Journal, read_journal
-from samerun.gateway.ledger import Ledger
+from samerun.gateway.ledger import Ledger, Replaced
 from samerun.gateway.server import Gateway
 from samerun.run.journals import Journals
 from samerun.run.watch import Look
@@ -23,11 +23,12 @@ def run_routed(
     bindings: Mapping[str, Binding],
     journals: Journals,
     look: Callable[[], Look],
+    replaced: Replaced,
     job: Job,
 ) -> tuple[JobResult, Traffic]:
     assert identity.routing
     digest, interrupted = identity.digest(), journals.attempts()
-    ledger = Ledger(identity.routing, Journal(journals.new(digest)))
+    ledger = Ledger(identity.routing, Journal(journals.new(digest)), replaced)
     gateway = Gateway(ledger, bindings, lambda: look().changed)
     base_urls = {route_variable(name): f"http://127.0.0.1:{PORT}/{name}" for name in bindings}
 

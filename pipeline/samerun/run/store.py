@@ -98,6 +98,9 @@ class ResultStore:
         pointer = self._pointer(result.cell, result.record.identity)
         remember(pointer, f"{sha256} {_seal(pointer, sha256)}")
 
+    def forget(self, cell: Cell, identity: Digest) -> None:
+        self._pointer(cell, identity).unlink(missing_ok=True)
+
     def latest(self, cell: Cell) -> CellResult | None:
         """What the plan itself last gave. It serves to say what has changed since."""
         sha256 = recall(self.folder(cell) / "latest") or ""

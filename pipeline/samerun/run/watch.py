@@ -113,10 +113,13 @@ class Watch:
             )
 
         def compare() -> str | None:
-            now = self._open_project()
+            try:
+                now = self._open_project()
+                current = now.read_patches()
+            except SamerunError:  # it could be read when the run began
+                return str(project.plan_file)
             if deciding(now.plan) != deciding(project.plan):
                 return str(project.plan_file)
-            current = now.read_patches()
             return next(
                 (f for name, f in patch_files.items() if current[name] != patches[name]), None
             )
@@ -132,8 +135,7 @@ class Watch:
 
         def compare() -> str | None:
             try:
-                now = self._open_project()
-                now.plan = self.project.plan
+                now = self.project.looked_at_again()
                 with tempfile.TemporaryDirectory(dir=scratch) as spool:
                     old, new = manifest_of(before).files, manifest_of(copy(now, Path(spool))).files
             except SamerunError:
