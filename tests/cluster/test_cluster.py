@@ -1,10 +1,13 @@
 import json
+import signal
 import socket
 import subprocess
 import uuid
 
 import pytest
 
+from gateway.provider import Provider
+from reuse.agents import write_agent
 from samerun.cluster.address import require_tls_off_loopback
 from samerun.errors import SamerunError
 from support.cluster import cluster
@@ -107,3 +110,47 @@ def test_off_loopback_an_address_must_be_tls(address, refusal):
     else:
         with pytest.raises(SamerunError, match=refusal):
             require_tls_off_loopback(address, "scheduler")
+
+
+@pytest.fixture
+def one_worker(greeters, tmp_path):
+    with cluster(
+        tmp_path, greeters.environment, [greeters.environment["SAMERUN_CACHE"]]
+    ) as started:
+        yield started
+
+
+def test_a_routed_cell_never_leaves_the_client(greeters, one_worker):
+    with Provider() as provider:
+        write_agent(greeters, provider.url, "primary:a")
+        with open(greeters.folder / "samerun.toml", "a") as plan:
+            plan.write('\n[checks.plain]\ncommand = ["true"]')
+        cells = greeters.samerun(
+            "run", "--json", "--allow-routes", "--scheduler", one_worker[0]
+        ).cells
+    remote = {
+        name
+        for name, cell in cells.items()
+        if '"worker"' in greeters.result(cell, "run.json").read_text()
+    }
+    assert remote == {"plain/old/3.11", "plain/new/3.11"}
+    assert len(provider.log) == 1
+
+
+@pytest.mark.parametrize("fault", ["Ctrl-C", "Ctrl-C while the worker hangs", "scheduler lost"])
+def test_a_run_on_a_cluster_can_end_early(greeters, one_worker, fault):
+    address, (worker, scheduler), marker = *one_worker, uuid.uuid4().hex
+    greeters.plan(GREETERS, f'[checks.c]\ncommand = ["sh", "-c", "sleep 600; :", "{marker}"]')
+    with greeters.start("run", "--scheduler", address) as client:
+        wait_until(lambda: running(marker))
+        if "hangs" in fault:
+            worker.send_signal(signal.SIGSTOP)
+        scheduler.kill() if fault == "scheduler lost" else client.terminate()
+        said = client.communicate(timeout=120)[1]
+    assert "Traceback" not in said
+    if fault == "scheduler lost":
+        assert (client.returncode, "scheduler was lost" in said) == (2, True), said
+    else:
+        assert client.returncode == 130
+    if fault == "Ctrl-C":
+        wait_until(lambda: not running(marker), 30)

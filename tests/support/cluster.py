@@ -28,7 +28,7 @@ def _process(arguments, environment, log):
 
 @contextmanager
 def cluster(folder, environment, caches, protocol="tcp"):
-    """Yields the scheduler's address, and one worker process for each cache."""
+    """Yields the address and the processes: a worker for each cache, then the scheduler."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     address = f"{protocol}://127.0.0.1:{port}"
@@ -44,7 +44,7 @@ def cluster(folder, environment, caches, protocol="tcp"):
     ]
     logs = [folder / f"worker-{number}.log" for number in range(len(caches))]
     with ExitStack() as stack:
-        stack.enter_context(
+        scheduler = stack.enter_context(
             _process(
                 ["scheduler", "--port", port, *loopback], environment, folder / "scheduler.log"
             )
@@ -64,4 +64,4 @@ def cluster(folder, environment, caches, protocol="tcp"):
             for cache, log in zip(caches, logs, strict=True)
         ]
         wait_until(lambda: all("Registered to" in log.read_text() for log in logs))
-        yield address, workers
+        yield address, [*workers, scheduler]

@@ -1,10 +1,10 @@
 """Dask runs whatever it is sent, so off loopback every connection must be mutual TLS."""
 
 from importlib.util import find_spec
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from samerun.errors import SamerunError
+from samerun.formats.routes import is_loopback
 
 
 def check_scheduler(address: str) -> None:
@@ -24,16 +24,9 @@ def require_tls_off_loopback(address: str, role: str) -> None:
         raise SamerunError(
             f"{address} is not the address of a Dask {role}.", "Write it like tls://HOST:8786."
         ) from None
-    if parts.scheme != "tls" and not _is_loopback(parts.hostname):
+    if parts.scheme != "tls" and not is_loopback(parts.hostname):
         raise SamerunError(
             f"The {role} {address} is not on loopback, and does not use TLS.",
             "Start the cluster with --protocol tls, and give this client Dask's "
             "distributed.comm.tls settings: docs/cluster.md shows how.",
         )
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"

@@ -3,12 +3,13 @@
 import logging
 import secrets
 import ssl
+import threading
 import time
-from collections.abc import Iterator, Sequence
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, Future, wait
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from dask import config
 from distributed import Client, KilledWorker, Security
@@ -23,7 +24,10 @@ from samerun.once import Memo
 from samerun.run.matrix import Matrix
 from samerun.run.result import CellResult
 
+R = TypeVar("R")
+
 _CONNECT_SECONDS = 10
+_FAREWELL_SECONDS = 3
 _WAIT_FOR_WORKERS_SECONDS = 30
 _POLL_SECONDS = 5
 _LOST_WORKERS_PER_CELL = 3
@@ -34,9 +38,16 @@ class _WorkerLost(Exception):
     pass
 
 
+def _scheduler_lost() -> SamerunError:
+    return SamerunError("The connection to the scheduler was lost.", _CHECK_CLUSTER)
+
+
 @contextmanager
 def connect(address: str, matrix: Matrix, cells: Sequence[Cell]) -> Iterator["Cluster"]:
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # it would print tracebacks
+    # Dask logs tracebacks for what is reported here in a sentence.
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith(("distributed", "tornado")):
+            logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
         client = Client(
             address,
@@ -49,24 +60,48 @@ def connect(address: str, matrix: Matrix, cells: Sequence[Cell]) -> Iterator["Cl
         raise SamerunError(
             f"The scheduler {address} cannot be reached: {error}", _CHECK_CLUSTER
         ) from None
-    with client:
-        cluster = Cluster(client, matrix, cells)
-        try:
-            yield cluster
-        finally:
-            cluster.finish()
+    cluster = None
+    try:
+        yield (cluster := Cluster(client, matrix, cells))
+    finally:
+        # A worker that hangs must not hold up a run that has its results.
+        for farewell in (cluster.finish if cluster else lambda: None, client.close):
+            with suppress(Exception):
+                _in_background(farewell).result(_FAREWELL_SECONDS)
 
 
 def _security(address: str) -> Security:
-    encrypted = address.startswith("tls://")
-    settings = (config.get(f"distributed.comm.tls.{key}") for key in ("ca-file", "client.cert"))
-    if encrypted and not all(settings):
+    if not address.startswith("tls://"):
+        return Security()
+    files = {
+        key: config.get(f"distributed.comm.tls.{key}")
+        for key in ("ca-file", "client.cert", "client.key")
+    }
+    security = Security(require_encryption=True)
+    try:
+        if not (files["ca-file"] and files["client.cert"]):
+            raise OSError("one is not set")
+        security.get_connection_args("client")
+    except OSError as error:
         raise SamerunError(
-            f"{address} needs TLS, and Dask's settings name no authority or no client certificate.",
-            "Set distributed.comm.tls.ca-file, client.cert and client.key: docs/cluster.md "
-            "shows how.",
-        )
-    return Security(require_encryption=encrypted)
+            f"{address} needs TLS, and Dask's settings {files} cannot be used: {error}",
+            "Set distributed.comm.tls.ca-file, client.cert and client.key, as in docs/cluster.md.",
+        ) from None
+    return security
+
+
+def _in_background(work: Callable[[], R]) -> Future[R]:
+    """Dask's calls have no time limit, so they get a thread that can be left behind."""
+    future: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
 
 
 class Cluster:
@@ -89,7 +124,8 @@ class Cluster:
 
     def execute(self, cell: Cell, identity: Identity) -> CellResult:
         """Dask runs a task again when its worker dies, which is harmless only without routes."""
-        assert identity.routing is None
+        if identity.routing:
+            raise ValueError(f"{cell} has model routes, and must not be sent to a cluster")
         runtime = self._matrix.bench.runtime_name
         order = Order(self._run, __version__, runtime, self._materials, cell, identity.encode())
         for _ in range(_LOST_WORKERS_PER_CELL):
@@ -98,9 +134,8 @@ class Cluster:
         raise SamerunError(f"Every worker that took {cell} was lost.", _CHECK_CLUSTER)
 
     def finish(self) -> None:
-        with suppress(Exception):  # the cluster may be gone, and that has been reported
-            self._client.cancel(list(self._futures))
-            self._client.run(worker.finish, self._run, on_error="ignore")
+        self._client.cancel(list(self._futures))
+        self._client.run(worker.finish, self._run, on_error="ignore")
 
     def _have_executed(self, order: Order) -> Executed:
         supplied = set()
@@ -132,7 +167,9 @@ class Cluster:
             raise
         except KilledWorker:
             raise _WorkerLost from None
-        except (Exception, CancelledError) as error:  # whatever a worker raised comes out here
+        except CancelledError:
+            raise _scheduler_lost() from None
+        except Exception as error:  # whatever a worker raised comes out here
             raise SamerunError(
                 f"The cluster could not execute {order.cell}: {error!r}",
                 "Check that scheduler and workers are running, and have samerun[cluster] "
@@ -148,6 +185,8 @@ class Cluster:
             self._supplied.get((lacking.worker, sha256), partial(send, sha256))
 
     def _receive(self, reply: Executed, cell: Cell, identity: Identity) -> CellResult:
+        require_tls_off_loopback(reply.worker, "worker")
+
         def pieces() -> Iterator[bytes]:
             for piece in reply.pieces:
                 content = (
@@ -171,19 +210,28 @@ class Cluster:
 
     def _call(self, address: str, function: Any, argument: object) -> Any:
         require_tls_off_loopback(address, "worker")
-        try:
-            return self._client.run(function, self._run, argument, workers=[address])[address]
-        except (OSError, KeyError) as error:
-            if address in self._workers():
-                raise SamerunError(
-                    f"The worker {address} failed: {error}", _CHECK_CLUSTER
-                ) from None
-            raise _WorkerLost from None
+        call = _in_background(
+            partial(self._client.run, function, self._run, argument, workers=[address])
+        )
+        while not wait([call], _POLL_SECONDS).done and address in self._workers():
+            pass
+        if call.done() and not call.exception():
+            return call.result()[address]
+        if address in self._workers():
+            raise SamerunError(f"The worker {address} failed: {call.exception()}", _CHECK_CLUSTER)
+        raise _WorkerLost
 
     def _workers(self) -> dict[str, int]:
         """Their threads, by address. Waits a while when there are none."""
         deadline = time.monotonic() + _WAIT_FOR_WORKERS_SECONDS
-        while not (workers := self._client.nthreads()):
+        while True:
+            try:
+                if workers := _in_background(self._client.nthreads).result(
+                    _WAIT_FOR_WORKERS_SECONDS
+                ):
+                    break
+            except Exception:
+                raise _scheduler_lost() from None
             if time.monotonic() > deadline:
                 raise SamerunError(
                     "The scheduler has no workers.", "Start some with `dask worker`."
