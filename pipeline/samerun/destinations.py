@@ -38,7 +38,7 @@ def _check(
         )
     if output.exists():
         kind = "a folder" if output.is_dir() else "not a plain file"
-        raise SamerunError(f"{output} is {kind}.", f"Give {option} a file's name.")
+        raise SamerunError(f"{output} is {kind}.", f"Choose another {option}.")
     if blocker := next((above for above in output.parents if above.is_file()), None):
         raise SamerunError(
             f"{blocker} is a file, so {output} cannot be written.", f"Choose another {option}."

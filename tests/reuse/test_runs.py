@@ -206,7 +206,8 @@ def test_a_damaged_or_edited_store_is_a_miss(probe, monkeypatch):
         (lambda p: (p.folder / "data/case.txt").touch(), Look("same")),
         (lambda p: p.write("notes.txt", "outside its scope"), Look("same")),
         (lambda p: p.plan("# Why.", GREETERS, CHECK, '[checks.b]\ncommand = ["b"]'), Look("same")),
-        (lambda p: p.plan("half saved ["), Look("unobserved")),
+        (lambda p: p.plan("half saved ["), Look("different", "samerun.toml")),
+        (lambda p: (p.folder / "data/out").symlink_to("/"), Look("unobserved")),
         (lambda p: p.write("data/more.txt", ""), Look("different", "data/more.txt")),
         (lambda p: shutil.rmtree(p.folder / "data"), Look("different", "data/case.txt")),
         (

@@ -28,7 +28,7 @@ def compared(keys, tmp_path):
             for number, (simulator, signer) in enumerate(zip(simulators, signers, strict=False))
         ]
         console = Console(file=io.StringIO(), soft_wrap=True)
-        status = compare_bundles(paths, [keys[n].public for n in trusted], threshold, console)
+        status, _ = compare_bundles(paths, [keys[n].public for n in trusted], threshold, console)
         return status, console.file.getvalue()
 
     return run

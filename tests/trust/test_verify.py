@@ -350,5 +350,5 @@ def test_the_code_that_decides_imports_nothing_that_builds_runs_or_connects():
     modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     stages = {name.split(".")[1] for name in modules if name.startswith("samerun.")}
     pure = {"trust", "attest", "formats", "plan", "experiment", "judge", "patterns"}
-    assert stages == pure | {"errors", "text"}
+    assert stages == pure | {"accounts", "attribution", "errors", "text"}
     assert {"samerun.attest.keys", "docker", "rattler", "http.client"}.isdisjoint(modules)
