@@ -3,6 +3,7 @@
 import argparse
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from measure import SAMERUN, Command
@@ -42,7 +43,7 @@ def output_mib(folder: Path, size: int) -> str:
 SIZES = {input_files: 100_000, tests_in_a_cell: 100_000, cells: 500, output_mib: 2048}
 
 
-def measure(make, size: int, runtime: str) -> list[str]:
+def measure(make: Callable[[Path, int], str], size: int, runtime: str) -> list[str]:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "samerun.toml").write_text(HEAD + make(folder, size))

@@ -1,10 +1,11 @@
 """Building one image, by samerun and by `docker build` with pip. Every package is local."""
 
+import itertools
 import json
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -36,7 +37,7 @@ class ImageRace:
         self._pins = [f"{each.name}=={each.version}" for each in wheels if each.name != "idna"]
         self._scratch = scratch / f"{workload.name}-images"
         self._variants = [self._lock(f"v{n}", [*self._pins, pin]) for n, pin in enumerate(CHANGING)]
-        self._built_by_docker: set[str] = set()
+        self._tags = (f"{TAG}:{number}" for number in itertools.count())
 
     @contextmanager
     def base_image(self) -> Iterator[None]:
@@ -99,13 +100,13 @@ class ImageRace:
     def _environment(self, runtime: str) -> dict[str, object]:
         return {"SAMERUN_CACHE": self._scratch / runtime, "SAMERUN_RUNTIME": runtime}
 
-    def _build(self, folder: Path, runtime: str, before=lambda: None) -> Command:
+    def _build(
+        self, folder: Path, runtime: str, before: Callable[[], None] = lambda: None
+    ) -> Command:
         return Command([*SAMERUN, "build"], folder, self._environment(runtime), before)
 
     def _docker_build(self, folder: Path, *options: str) -> Command:
-        number = len(self._built_by_docker)
-        self._built_by_docker.add(tag := f"{TAG}:{number}")
-        words = ["docker", "build", "--network=none", "--tag", tag, *options, "."]
+        words = ["docker", "build", "--network=none", "--tag", next(self._tags), *options, "."]
         return Command(words, folder, {"DOCKER_BUILDKIT": 0})
 
 

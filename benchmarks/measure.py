@@ -26,6 +26,7 @@ class Command:
     folder: Path
     environment: Mapping[str, object] = field(default_factory=dict)
     before: Callable[[], object] = lambda: None  # not timed
+    status: int = 0
 
     def run(self) -> Run:
         self.before()
@@ -45,7 +46,7 @@ class Command:
                     stderr=output,
                 )
                 seconds = time.perf_counter() - started
-            if status:
+            if status != self.status:
                 sys.exit(f"{words[3:]} exited {status}:\n{log.read_text()[-4000:]}")
             return Run(seconds, int(usage.read_text().split()[-1]) / 1024, log.read_text())
 

@@ -6,6 +6,7 @@ import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from measure import SAMERUN, Command
 
@@ -140,7 +141,7 @@ def peers(workload: Workload, scratch: Path) -> dict[str, Command]:
     return commands
 
 
-def _tox_ini(jobs: dict) -> str:
+def _tox_ini(jobs: dict[str, Any]) -> str:
     lines = ["[tox]", f"env_list = {','.join(jobs)}", "no_package = true"]
     for name, job in jobs.items():
         lines += [

@@ -66,6 +66,8 @@ def make_project(shared_folder):
     with FileLock(shared_folder / "wheels.lock"):
         if not (shared_folder / "wheels").exists():
             make_greeters(shared_folder / "wheels")
+            # Results are kept by path, and pytest's temporary paths can come round again.
+            shutil.rmtree(f"{cache}/results", ignore_errors=True)
     return make
 
 

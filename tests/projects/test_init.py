@@ -148,9 +148,9 @@ def test_where_the_suite_is(init, files, expected):
 
 def test_addresses_stay_out_of_the_plan(init, project):
     lines = [
-        "--index-url https://me:hunter2@mirror.example/simple",
+        "--index-url https://me:hunter2@mirror.example/index",
         "-e git+https://me:hunter2@code.example/a#egg=private",
-        "other @ https://me:hunter2@code.example/other.whl",
+        "other @ https://me:hunter2@code.example/other",
         "-r https://me:hunter2@code.example/more.txt",
     ]
     assert init({"test-requirements.txt": "\n".join([*lines, "a"])}).requirements == ["pytest", "a"]

@@ -162,13 +162,9 @@ class Matrix:
 
     def _require_pytest(self, cell: Cell) -> None:
         own = self._locks.source(cell.snapshot, cell.target).distribution
-        names = [package.name for package in self._locks.image(cell).packages()] + [
-            own and own.name
-        ]
-        if (
-            self.materials.experiment.plan.checks[cell.check].kind == "pytest"
-            and "pytest" not in names
-        ):
+        names = {package.name for package in self._locks.image(cell).packages()}
+        has_pytest = "pytest" in names or (own and own.name == "pytest")
+        if self.materials.experiment.plan.checks[cell.check].kind == "pytest" and not has_pytest:
             raise SamerunError(
                 f"The check {cell.check!r} runs pytest, which the image does not have.",
                 'Add "pytest" to the plan\'s `requirements`, and run `samerun lock`.',
