@@ -26,7 +26,7 @@ def main(folder: Path) -> None:
         (folder / "data").write_bytes(os.urandom(MIB * 2**20))
 
     with cluster(folder, {"SAMERUN_RUNTIME": "bubblewrap"}, [folder / "cache"]) as (address, _):
-        added = {}
+        added, client_cpu = {}, {}
         for name, checks in CHECKS.items():
             (folder / "samerun.toml").write_text(PLAN + checks)
             run = [*SAMERUN, "run", "--fresh", "--jobs", "1", "--runtime", "bubblewrap"]
@@ -38,12 +38,11 @@ def main(folder: Path) -> None:
                 print(f"The first run, in which the worker builds its image: {cold.seconds:.1f} s")
             figures = race(contenders, 3)
             added[name] = figures["cluster"].seconds - figures["local"].seconds
-            if name == "many":
-                print(
-                    f"An empty cell, all told: {1000 * figures['cluster'].seconds / CELLS:.0f} ms"
-                )
+            client_cpu[name] = min(run.cpu_seconds for run in figures["cluster"].runs)
     print(f"Added to a run: {added['one']:.2f} s")
     print(f"Added to a cell: {1000 * (added['many'] - added['one']) / CELLS:.1f} ms")
+    cpu_for_cells = client_cpu["many"] - client_cpu["one"]
+    print(f"The client's CPU for a cell: {1000 * cpu_for_cells / CELLS:.1f} ms")
     for way in ("up", "down"):
         print(f"Files {way}: {MIB / (added[way] - added['one']):.0f} MiB/s")
 

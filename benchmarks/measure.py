@@ -16,6 +16,7 @@ SAMERUN = [str(Path(sys.executable).with_name("samerun"))]
 @dataclass(frozen=True)
 class Run:
     seconds: float
+    cpu_seconds: float
     peak_mib: float  # of the largest single process; a Docker engine's are not among them
     output: str
 
@@ -34,7 +35,7 @@ class Command:
         with tempfile.TemporaryDirectory() as scratch:
             log, usage = Path(scratch, "log"), Path(scratch, "usage")
             # GNU time, since a child of this process would start out with this process's peak.
-            words = ["time", "--format=%M", f"--output={usage}", *map(str, self.words)]
+            words = ["time", "--format=%U %S %M", f"--output={usage}", *map(str, self.words)]
             with open(log, "w") as output:
                 started = time.perf_counter()
                 status = subprocess.call(
@@ -48,7 +49,8 @@ class Command:
                 seconds = time.perf_counter() - started
             if status != self.status:
                 sys.exit(f"{words[3:]} exited {status}:\n{log.read_text()[-4000:]}")
-            return Run(seconds, int(usage.read_text().split()[-1]) / 1024, log.read_text())
+            user, system, peak_kib = map(float, usage.read_text().split()[-3:])
+            return Run(seconds, user + system, peak_kib / 1024, log.read_text())
 
 
 @dataclass(frozen=True)
