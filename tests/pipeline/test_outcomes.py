@@ -85,6 +85,12 @@ STORIES = {
         "error",
         "could not collect",
     ),
+    "internal error": (
+        FINE + "import _pytest.runner\n_pytest.runner.runtestprotocol = None",
+        {},
+        "error",
+        "internal error",
+    ),
     "no tests": ("", {}, "error", "collected no tests"),
     "all skipped": (
         "import pytest\ndef test_it(): pytest.skip()",

@@ -26,9 +26,10 @@ _SHELL_EXITS = {
     127: "a program was not found",
     **{128 + number: f"a program crashed with signal {number}" for number in range(1, 32)},
 }
+_INTERNAL_ERROR = 3
 _PYTEST_EXITS = {
     2: "pytest was interrupted",
-    3: "pytest had an internal error",
+    _INTERNAL_ERROR: "pytest had an internal error",
     4: "pytest could not use its arguments or settings",
     5: "pytest collected no tests",
 }
@@ -106,6 +107,8 @@ def _from_pytest(lines: bytes, status: int | None) -> Report:
         finished |= event.event == "finished"
     if broken:
         report.error = f"pytest could not collect {some(broken)}"
+    elif status == _INTERNAL_ERROR:  # the cause of any missing outcome
+        report.error = _PYTEST_EXITS[status]
     elif silent := [test for test in dict.fromkeys(collected) if test not in report.tests]:
         report.error = f"pytest ended without an outcome for {some(silent, 3)}"
     elif status not in (0, 1):
