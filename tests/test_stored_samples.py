@@ -1,0 +1,116 @@
+"""What users stored must open in every later release. The samples are never made again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from gateway.provider import Provider
+
+SAMPLES = Path(__file__).parents[1] / "attestations/samples/format-1"
+ROUTED = {
+    "pinned": "same",
+    "alias": "same",
+    "fallback": "same",
+    "child-fallback": "same",
+    "other-model": "same",
+    "other-limit": "same",
+    "other-version": "same",
+    # Two runs whose attribution is unknown are never known to agree.
+    "silent": "unknown",
+    "stray-call": "unknown",
+}
+STATUSES = {
+    "path": ["as-expected"] * 4,
+    "releases": ["as-expected"] * 4,
+    "git": ["as-expected"] * 2,
+    "routes": ["as-expected"] * 9,
+    "rerun": ["unexpected", "error", *["as-expected"] * 7],
+}
+
+pytestmark = pytest.mark.xdist_group("stored samples")
+
+
+def sample(name):
+    return SAMPLES / f"{name}.zip", "--trust", SAMPLES / f"{name}.pub"
+
+
+@pytest.fixture(scope="module")
+def empty_cache(tmp_path_factory):
+    """In the tests' usual cache, the layers would be those that an earlier samerun built."""
+    yield (folder := tmp_path_factory.mktemp("cache"))
+    shutil.rmtree(folder)
+
+
+@pytest.fixture
+def stranger(project, empty_cache):
+    project.environment |= {
+        "SAMERUN_CACHE": str(empty_cache),
+        "PIP_FIND_LINKS": str(SAMPLES / "index"),
+    }
+    return project
+
+
+def test_no_sample_is_left_out():
+    assert {path.stem for path in SAMPLES.parent.rglob("*.zip")} == STATUSES.keys()
+
+
+@pytest.mark.parametrize("name", STATUSES)
+def test_it_verifies(name, project):
+    verified = project.samerun("verify", *sample(name), "--json", status=None).json
+    assert verified["authentic"], verified["problem"]
+    assert [cell["status"] for cell in verified["cells"]] == STATUSES[name]
+    assert verified["warnings"] == []
+
+
+@pytest.mark.parametrize("name", ["path", "releases", "git"])
+def test_it_reruns_to_the_same_images_and_verdicts(name, stranger):
+    repository = SAMPLES / "halves.git-bundle"
+    clones = [f"--git={each}={repository}" for each in ("tag", "commit") if name == "git"]
+    cells = stranger.samerun("rerun", *sample(name), *clones, "--json").json["comparison"]["cells"]
+    assert [cell["result"] for cell in cells] == ["same"] * len(STATUSES[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "departures"),
+    [("routes", {}), ("rerun", {"pinned": "incomparable", "alias": "unknown"})],
+)
+def test_it_reruns_to_the_same_model_requests(name, departures, stranger):
+    with Provider() as provider:
+        routes = [f"--route={each}={provider.url}" for each in ("main", "backup", "child", "spare")]
+        rerun = stranger.samerun("rerun", *sample(name), *routes, "--json", status=None)
+    results = {cell["check"]: cell["result"] for cell in rerun.json["comparison"]["cells"]}
+    assert results == ROUTED | departures
+
+
+def test_a_stored_rerun_still_names_its_original(project):
+    original = project.samerun("verify", *sample("routes"), "--json").json
+    rerun = project.samerun("verify", *sample("rerun"), "--json", status=1).json
+    assert rerun["rerun_of"] == original["sums_digest"]
+
+
+def test_a_stored_plan_runs_from_its_stored_locks(stranger):
+    shutil.copytree(SAMPLES / "releases", stranger.folder, dirs_exist_ok=True)
+    signed = stranger.samerun("verify", *sample("releases"), "--json").cells
+    cells = stranger.samerun("run", "--json").cells
+    assert {name: (cell["image"], cell["status"]) for name, cell in cells.items()} == {
+        name: (cell["image"], cell["status"]) for name, cell in signed.items()
+    }
+    for lock in ("containers/releases.lock.json", "snapshots/releases.lock.json"):
+        assert (stranger.folder / lock).read_bytes() == (SAMPLES / "releases" / lock).read_bytes()
+
+
+def test_locking_a_stored_plan_again_keeps_its_packages(stranger):
+    shutil.copytree(SAMPLES / "releases", stranger.folder, dirs_exist_ok=True)
+    stranger.samerun("lock")
+    old, new = (
+        json.loads((folder / "containers/releases.lock.json").read_bytes())
+        for folder in (SAMPLES / "releases", stranger.folder)
+    )
+    assert new["images"] == old["images"]
+    assert new["request"]["requirements"] == [
+        "Sample_Numbers<2,>=1.0",
+        "pytest==8.3.5",
+        'tomli; os_name == "posix" and (python_version < "3.11" or os_name == "nt")',
+    ]
