@@ -19,6 +19,7 @@ from samerun.formats.locks import ImageLock, ImageSpec, Package, SnapshotLock, S
 from samerun.formats.manifest import LocalSource, Manifest
 from samerun.formats.verdict import Cell, Identity, SourceIdentity, target_name
 from samerun.plan.model import Plan
+from samerun.plan.requirements import same_requirements, standard_spelling
 
 
 def image_request(plan: Plan, snapshots: SnapshotLock) -> dict[str, JsonValue]:
@@ -26,7 +27,7 @@ def image_request(plan: Plan, snapshots: SnapshotLock) -> dict[str, JsonValue]:
     return {
         "python": [*sorted(plan.python)],
         "platforms": [*sorted(plan.platforms)],
-        "requirements": [*sorted(plan.requirements)],
+        "requirements": [*sorted({standard_spelling(each) for each in plan.requirements})],
         "programs": [*sorted(plan.programs)],
         "from_source": [*sorted(plan.from_source)],
         "snapshots": snapshots.digest(),
@@ -57,7 +58,10 @@ class Locks:
         for name in plan.snapshots:
             if key := _changed_key(snapshot_request(plan, name), locked[name].request):
                 return f"{key} of the snapshot {name!r} changed"
-        if key := _changed_key(image_request(plan, self.snapshots), self.images.request):
+        request, recorded = image_request(plan, self.snapshots), self.images.request
+        if same_requirements(plan.requirements, recorded.get("requirements")):
+            request["requirements"] = recorded["requirements"]
+        if key := _changed_key(request, recorded):
             return "the two locks are not a pair" if key == "snapshots" else f"{key} changed"
         for name in plan.snapshots:
             for platform in plan.platforms:

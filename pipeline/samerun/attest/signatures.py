@@ -1,6 +1,8 @@
 """Ed25519 and ECDSA P-256 keys. A key is its public bytes, never an id that someone gave it."""
 
+import base64
 import hashlib
+import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -30,7 +32,10 @@ class PublicKey:
 
     @property
     def pem(self) -> str:
-        return self.material.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo).decode()
+        """The key as RFC 7468 text. A signed layout holds it, so its line breaks are fixed here."""
+        der = self.material.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+        body = "\n".join(textwrap.wrap(base64.b64encode(der).decode(), 64))
+        return f"-----BEGIN PUBLIC KEY-----\n{body}\n-----END PUBLIC KEY-----\n"
 
     def signed(self, message: bytes, signature: bytes) -> bool:
         try:

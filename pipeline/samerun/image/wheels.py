@@ -1,6 +1,7 @@
 """Install a wheel's tree into a tree, with `installer` deciding where each file goes."""
 
 import base64
+import csv
 import io
 import os
 import posixpath
@@ -17,7 +18,7 @@ from installer.destinations import WheelDestination
 from installer.exceptions import InstallerError
 from installer.records import Hash, RecordEntry
 from installer.sources import WheelContentElement, WheelSource
-from installer.utils import Scheme, construct_record_file, parse_metadata_file
+from installer.utils import Scheme, parse_metadata_file
 from packaging.utils import canonicalize_name
 
 from samerun.errors import SamerunError
@@ -130,12 +131,14 @@ class _Destination(WheelDestination):
     def finalize_installation(
         self, scheme: Scheme, record_file_path: str, records: Iterable[tuple[Scheme, RecordEntry]]
     ) -> None:
-        def way_to(other: Scheme) -> str | None:
+        """Write RECORD. Its bytes enter the image's digest, so their order and form are ours."""
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        for other, record in sorted(records, key=lambda pair: pair[1].path):
             way = posixpath.relpath(f"/{self._folders[other]}", f"/{self._folders[scheme]}")
-            return None if way == "." else f"{way}/"
-
-        with construct_record_file(records, way_to) as record:
-            self._place(scheme, record_file_path, self._spool.add(record.read()))
+            path = record.path if way == "." else f"{way}/{record.path}"
+            writer.writerow([path, record.hash_ and f"sha256={record.hash_.value}", record.size])
+        self._place(scheme, record_file_path, self._spool.add(text.getvalue().encode()))
 
     def _place(self, scheme: str, path: str, file: File) -> RecordEntry:
         self.tree[f"{self._folders[scheme]}/{path}"] = file

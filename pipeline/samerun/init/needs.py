@@ -9,6 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from samerun.init.files import read_text, unusable
+from samerun.plan.requirements import standard_spelling
 
 _MAX_FILES = 200
 _INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[\s=]*(.+)")
@@ -78,6 +79,8 @@ class Needs:
         if requirement.url:
             self._leave_out(requirement.name, path.name)
         else:
+            # Some releases of packaging lose doubled parentheses when they write a marker.
+            requirement = Requirement(standard_spelling(text))
             (self._constraints if constraining else self.requirements).append(requirement)
 
     def _leave_out(self, what: str, file: str) -> None:

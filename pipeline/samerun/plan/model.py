@@ -30,6 +30,7 @@ from samerun.formats.routes import (
     route_variable,
 )
 from samerun.formats.verdict import Cell, Expected, Limits
+from samerun.plan.requirements import standard_spelling
 
 T = TypeVar("T")
 
@@ -59,11 +60,11 @@ def _python(value: object) -> object:
 def _requirement(text: str) -> str:
     try:
         requirement = Requirement(text)
-    except InvalidRequirement as error:
+    except (InvalidRequirement, RecursionError) as error:
         raise ValueError(f"not a requirement: {str(error).splitlines()[0]}") from None
     if requirement.url:
         raise ValueError(f"{requirement.name} is given by address, and locks hold no addresses")
-    return str(requirement)
+    return text.strip()
 
 
 def _pin(text: str) -> str:
@@ -71,7 +72,7 @@ def _pin(text: str) -> str:
     exact = [each.operator == "==" and "*" not in each.version for each in requirement.specifier]
     if exact != [True] or requirement.marker or requirement.extras:
         raise ValueError(f'{text!r} must name one release, like "{requirement.name}==1.2.3"')
-    return str(requirement)
+    return standard_spelling(text)
 
 
 def _program(text: str) -> str:

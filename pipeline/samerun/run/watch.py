@@ -19,6 +19,7 @@ from samerun.formats.routes import SourceState
 from samerun.formats.verdict import Cell
 from samerun.once import Memo
 from samerun.plan.model import Plan
+from samerun.plan.requirements import standard_spelling
 from samerun.project import Project
 from samerun.snapshot import patched
 from samerun.tree import Tree, folders_of, manifest_of
@@ -109,7 +110,8 @@ class Watch:
             return (
                 check and check.model_dump(exclude={"show"}),
                 [plan.snapshots.get(name) for name in lineage],
-                (plan.requirements, plan.programs, plan.from_source),
+                {standard_spelling(each) for each in plan.requirements},
+                (plan.programs, plan.from_source),
             )
 
         def compare() -> str | None:
