@@ -1,18 +1,19 @@
 """Write the JSON Schemas in this folder from the models: python attestations/generate.py"""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from samerun.formats.attestation import Envelope, Release
-from samerun.formats.document import Model, canonical
-from samerun.formats.image import ImageListing
-from samerun.formats.locks import ImageLock, SnapshotLock
-from samerun.formats.manifest import LocalSource, Manifest
-from samerun.formats.verdict import BuildRecord, RunRecord, Verdict
-from samerun.plan.model import Plan, _listed
+from samerun.core.formats.attestation import Envelope, ReleasePredicate
+from samerun.core.formats.document import Model, canonical
+from samerun.core.formats.harness import HarnessInterface
+from samerun.core.formats.image import ImageListing
+from samerun.core.formats.locks import ImageLock, SnapshotLock
+from samerun.core.formats.manifest import LocalSource, Manifest
+from samerun.core.formats.verdict import BuildRecord, RunRecord, Verdict
+from samerun.core.plan.model import Plan, _listed
 
 MODELS: dict[str, type[Model]] = {
     "plan": Plan,
@@ -25,7 +26,8 @@ MODELS: dict[str, type[Model]] = {
     "verdict": Verdict,
     "run-record": RunRecord,
     "envelope": Envelope,
-    "release": Release,
+    "harness-interface": HarnessInterface,
+    "release": ReleasePredicate,
 }
 
 
@@ -51,11 +53,20 @@ class _AsWritten(GenerateJsonSchema):
         return False
 
 
+def _format(model: type[Model]) -> int:
+    """The newest format of a type. An envelope's is DSSE's, version 1."""
+    field = model.model_fields.get("format")
+    return max(get_args(field.annotation)) if field else 1
+
+
 def schemas() -> dict[str, bytes]:
     return {
         f"{name}.schema.json": canonical(
             model.model_json_schema(schema_generator=_AsWritten)
-            | {"$schema": _AsWritten.schema_dialect, "$id": f"urn:samerun:schema:{name}:1"}
+            | {
+                "$schema": _AsWritten.schema_dialect,
+                "$id": f"urn:samerun:schema:{name}:{_format(model)}",
+            }
         )
         for name, model in MODELS.items()
     }

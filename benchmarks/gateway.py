@@ -20,14 +20,15 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
-from samerun.cache import cache_folder
-from samerun.formats.routes import Binding
-from samerun.formats.verdict import Cell
+from samerun.core.formats.cells import Cell
+from samerun.gateway.consent import Binding
 from samerun.gateway.journal import Journal, read_journal
 from samerun.gateway.ledger import Ledger
 from samerun.gateway.server import Gateway
-from samerun.project import Project
-from samerun.run.watch import Copied, Watch
+from samerun.project.files import ProjectFiles
+from samerun.project.plan import Project
+from samerun.project.watch import CopiedFiles, Watch
+from samerun.store.cache import cache_folder
 
 GOAL_MS = 5
 STREAMS = 100
@@ -76,14 +77,14 @@ def provide(listener: socket.socket) -> None:
 
 
 def relay(listener: socket.socket, url: str, folder: Path, control: Connection) -> None:
-    watch = Watch(lambda: Project(folder / "project" / "samerun.toml"))
-    copied = Copied({}, {CELL.snapshot: watch.project.local_tree(CELL.snapshot, folder)}, {})
-    routing = watch.project.plan.checks[CELL.check].routing(CELL)
+    files = ProjectFiles(Project(folder / "project" / "samerun.toml"), folder)
+    watch = Watch(files, CopiedFiles({}, {CELL.snapshot: files.snapshot_tree(CELL.snapshot)}, {}))
+    routing = files.project.plan.checks[CELL.check].routing(CELL)
     assert routing
     gateway = Gateway(
         Ledger(routing, Journal(folder / "journal")),
         {"main": Binding(url, "sk-benchmark-0123456789")},
-        lambda: watch.look(CELL, copied, folder).changed,
+        lambda: watch.check(CELL).changed,
     )
     with gateway.serving(listener):
         control.recv()

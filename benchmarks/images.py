@@ -12,10 +12,12 @@ from pathlib import Path
 from measure import SAMERUN, Command
 from workloads import Workload, write_tree
 
-from samerun.cache import cache_folder
-from samerun.formats.locks import ImageSpec
+from samerun.api.options import Options
+from samerun.api.steps import open_stages
+from samerun.core.formats.locks import ImageSpec
 from samerun.runtime.bwrap_program import pinned
-from samerun.workbench import Options, open_workbench
+from samerun.runtime.choose import host_platform
+from samerun.store.cache import cache_folder
 
 # The package that changes: one release for each round, and one to start from.
 CHANGING = [
@@ -81,10 +83,12 @@ class ImageRace:
         )
         Command([*SAMERUN, "lock"], folder).run()
         variant = Workload(name, folder, ["any"])
-        with open_workbench(Options()) as bench:
+        with open_stages(Options()) as stages:
             spec: ImageSpec = variant.spec("3.12")
-            bench.archives(spec.conda + pinned(bench.platform))
-            write_tree({each.file: bench.archive(each) for each in spec.wheels}, folder / "wheels")
+            stages.archives.files(spec.conda + pinned(host_platform()))
+            write_tree(
+                {each.file: stages.archives.file(each) for each in spec.wheels}, folder / "wheels"
+            )
         (folder / "Dockerfile").write_text(DOCKERFILE)
         return variant
 

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from measure import SAMERUN, Command
 
-from samerun.attest.keys import generate_key
-from samerun.attest.signatures import SigningKey
-from samerun.formats import sealing
+from samerun.bundle.keys import generate_key
+from samerun.core.attest.signatures import SigningKey
+from samerun.core.formats import sealing
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
-from trust.simulator import BASELINE, Simulator, forge, read_zip
+from support.simulator import BASELINE, Simulator, forge, read_zip
 
 CAPS = ["prlimit", f"--as={2**30}", "--cpu=60"]
 

@@ -18,9 +18,10 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from samerun.lock.pins import Pins
+from samerun.api.options import Options
+from samerun.api.steps import open_stages
+from samerun.lock.earlier import EarlierLocks
 from samerun.lock.releases import Releases
-from samerun.workbench import Options, open_workbench
 
 Outcomes = dict[str, str]  # by test
 
@@ -147,13 +148,13 @@ def samerun(folder: Path, *arguments: str | Path, allow: tuple[int, ...] = (0,))
 
 def check_out(sample: Sample, folder: Path) -> Path:
     """The sdist as a maintainer's repository: committed and tagged, without its PKG-INFO."""
-    with open_workbench(Options()) as bench:
-        releases = Releases(bench, Pins(None))
+    with open_stages(Options()) as stages:
+        releases = Releases(stages.archives, EarlierLocks(None))
         (release,) = (r for r in releases.of(sample.name) if str(r.version) == sample.version)
         package = releases.package(release, release.sdists[0])
         if package.sha256 != sample.sha256:
             raise RuntimeError(f"{package.file} has the SHA-256 {package.sha256}")
-        with tarfile.open(bench.archive(package).holder) as archive:
+        with tarfile.open(stages.archives.file(package).holder) as archive:
             sources = [
                 member
                 for member in archive

@@ -10,15 +10,16 @@ from typing import Any
 
 from measure import SAMERUN, Command
 
-from samerun.formats.locks import ImageSpec, Package
-from samerun.formats.verdict import Cell
+from samerun.api.options import Options
+from samerun.api.steps import open_stages, project_executor
+from samerun.core.formats.cells import Variant
+from samerun.core.formats.locks import ImageSpec, Package
 from samerun.image.conda import unpack_conda
-from samerun.project import Project
-from samerun.run.materials import gather
-from samerun.run.matrix import Matrix
-from samerun.snapshot import archive_tree
-from samerun.tree import File, Link, Tree
-from samerun.workbench import Options, Workbench, open_workbench
+from samerun.project.files import ProjectFiles
+from samerun.project.locks import read_locks
+from samerun.project.plan import Project
+from samerun.run.stages import Stages
+from samerun.store.tree import File, Link, Tree
 
 REPOSITORY = Path(__file__).parent.parent
 SMALL_PLAN = """\
@@ -66,9 +67,9 @@ class Workload:
         return Command([*SAMERUN, "run", *chosen, *arguments], self.folder)
 
     def spec(self, python: str) -> ImageSpec:
-        locks = Project(self.folder / "samerun.toml").read_locks()
+        locks = read_locks(Project(self.folder / "samerun.toml"))
         assert locks
-        return locks.locks.image(Cell("", self.snapshots[0], python, "linux-64"))
+        return locks.locks.image(Variant(self.snapshots[0], python, "linux-64"))
 
 
 def adk(scratch: Path) -> Workload:
@@ -87,11 +88,11 @@ def small(scratch: Path) -> Workload:
     plan = folder / "samerun.toml"
     plan.write_text(SMALL_PLAN.format(source='pypi = "sqlparse==0.5.3"\nsdist = true'))
     Command([*SAMERUN, "lock"], folder).run()
-    locks = Project(plan).read_locks()
-    sdist = locks and locks.locks.source("here", "3.12-linux-64").archive
+    locks = read_locks(Project(plan))
+    sdist = locks and locks.locks.source(Variant("here", "3.12", "linux-64")).archive
     assert sdist
-    with open_workbench(Options()) as bench:
-        write_tree(archive_tree(bench, sdist), folder)
+    with open_stages(Options()) as stages:
+        write_tree(stages.archives.tree(sdist), folder)
     plan.write_text(SMALL_PLAN.format(source='path = "."'))
     for words in (["git", "init"], ["git", "add", "."], [*SAMERUN, "lock"]):
         Command(words, folder).run()
@@ -104,22 +105,27 @@ def peers(workload: Workload, scratch: Path) -> dict[str, Command]:
     project = Project(workload.folder / "samerun.toml")
     cells = [cell for cell in project.plan.cells("linux-64") if cell.snapshot in workload.snapshots]
     jobs = {}
-    with open_workbench(Options()) as bench:
-        locks = project.read_locks()
+    with open_stages(Options()) as stages:
+        locks = read_locks(project)
         assert locks
-        matrix = Matrix(bench, gather(bench, project, locks, cells))
+        executor = project_executor(stages, ProjectFiles(project, stages.cache.scratch), cells)
         for cell in cells:
-            name, spec = f"{cell.snapshot}{cell.python.replace('.', '')}", locks.locks.image(cell)
+            name, spec = (
+                f"{cell.snapshot}{cell.python.replace('.', '')}",
+                locks.locks.image(cell.variant),
+            )
             if name not in jobs:
-                archive = locks.locks.source(cell.snapshot, cell.target).archive
+                archive = locks.locks.source(cell.variant).archive
                 wheels = {
-                    each.file: bench.archive(each) for each in (*spec.wheels, archive) if each
+                    each.file: stages.archives.file(each)
+                    for each in (*spec.wheels, archive)
+                    if each
                 }
-                wheels |= dict(filter(None, [matrix.subjects.subject(cell).wheel]))
+                wheels |= dict(filter(None, [executor.snapshots.install(cell.variant).wheel]))
                 write_tree({**wheels}, folder / "wheels")
                 shutil.copytree(workload.folder, folder / name, ignore=shutil.ignore_patterns(".*"))
                 jobs[name] = {
-                    "python": str(_python(bench, spec.conda, scratch / f"python{cell.python}")),
+                    "python": str(_python(stages, spec.conda, scratch / f"python{cell.python}")),
                     "wheels": [str(folder / "wheels" / file) for file in wheels],
                     "folder": str(folder / name),
                     "checks": [],
@@ -164,12 +170,14 @@ def _tox_ini(jobs: dict[str, Any]) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _python(bench: Workbench, packages: list[Package], prefix: Path) -> Path:
+def _python(stages: Stages, packages: list[Package], prefix: Path) -> Path:
     if not prefix.exists():
         for package in packages:
             if not package.name.startswith("sysroot"):
                 write_tree(
-                    unpack_conda(package, bench.archive(package), str(prefix), bench.scratch),
+                    unpack_conda(
+                        package, stages.archives.file(package), str(prefix), stages.cache.scratch
+                    ),
                     prefix,
                 )
     return prefix / "bin/python3"

@@ -11,7 +11,10 @@ from platformdirs import user_cache_path
 
 from support.index import LoopbackIndex
 from support.project import GREETERS, Project
+from support.provider import Provider
 from support.wheels import make_greeters
+
+pytest_plugins = ["support.bundles", "support.channel"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -104,3 +107,9 @@ def index(project, tmp_path):
             "PIP_FIND_LINKS": "",
         }
         yield served
+
+
+@pytest.fixture
+def provider():
+    with Provider() as serving:
+        yield serving

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway.provider import Provider
+from support.provider import Provider
 
 SAMPLES = Path(__file__).parents[1] / "attestations/samples/format-1"
 ROUTED = {

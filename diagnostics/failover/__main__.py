@@ -13,11 +13,11 @@ from pathlib import Path
 
 from failover.provider import Logged, serving
 from samerun import api
-from samerun.accounts import describe_account, describe_request
+from samerun.core.formats import bundle_paths
+from samerun.core.formats.routes import Request
+from samerun.core.rules.usage import describe_account, describe_request
 from samerun.errors import Exit, SamerunError
-from samerun.formats import layout
-from samerun.formats.routes import Request
-from samerun.run.result import CellResult
+from samerun.run.results import CellResult
 from samerun.runtime.protocol import RuntimeName
 
 PLANNED_PORT = 8741
@@ -52,7 +52,7 @@ def main() -> int:
 def _copy_of_plan(folder: Path, port: int) -> Path:
     """A new folder has no yesterday, and a free port disturbs nobody."""
     shutil.copytree(Path(__file__).parent, folder / "diagnostics" / "failover")
-    for lock in (layout.image_lock("failover"), layout.snapshot_lock("failover")):
+    for lock in (bundle_paths.image_lock("failover"), layout.snapshot_lock("failover")):
         (folder / lock).parent.mkdir()
         shutil.copy(_ROOT / lock, folder / lock)
     text = (_ROOT / "failover.toml").read_text("utf-8")

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import nox
 
+from samerun.bundle.keys import personal_key_path
 from samerun.errors import SamerunError
-from samerun.project import Project
+from samerun.project.plan import Project
 
 
 def register(plan: str | Path = "samerun.toml", *, prefix: str = "") -> None:
@@ -22,8 +23,6 @@ def register(plan: str | Path = "samerun.toml", *, prefix: str = "") -> None:
 
     def last_bundle(session: nox.Session) -> list[str]:
         """With no arguments: the plan's own bundle, under the key that `release` uses by itself."""
-        from samerun.attest.keys import personal_key_path
-
         return session.posargs or [
             str(project.default_bundle),
             "--trust",
@@ -54,8 +53,8 @@ def register(plan: str | Path = "samerun.toml", *, prefix: str = "") -> None:
 
     @nox.session(name=f"{prefix}verify", venv_backend="none", default=False)
     def verify(session: nox.Session) -> None:
-        """Verify a bundle: by default the one that `release` wrote."""
-        samerun(session, "verify", *last_bundle(session))
+        """Verify a bundle, then ask in-toto too. By default the one that `release` wrote."""
+        samerun(session, "verify", "--in-toto", *last_bundle(session))
 
     @nox.session(name=f"{prefix}rerun", venv_backend="none", default=False)
     def rerun(session: nox.Session) -> None:

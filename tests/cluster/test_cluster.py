@@ -6,13 +6,13 @@ import uuid
 
 import pytest
 
-from gateway.provider import Provider
-from reuse.agents import write_agent
 from samerun.cluster.address import require_tls_off_loopback
 from samerun.errors import SamerunError
+from support.agents import write_agent
 from support.cluster import cluster
 from support.processes import descends_from, running, wait_until
 from support.project import GREETERS
+from support.provider import Provider
 
 
 def test_three_workers_give_a_local_runs_bundle_although_one_is_killed(greeters, tmp_path):

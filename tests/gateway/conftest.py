@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from gateway.provider import Provider
-from samerun.formats.routes import Binding, PlannedRoute, Routing
+from samerun.core.formats.routes import PlannedRoute, Routing
+from samerun.gateway.consent import Binding
 from samerun.gateway.journal import Journal, read_journal
 from samerun.gateway.ledger import Ledger
 from samerun.gateway.server import Gateway
@@ -48,12 +48,6 @@ class Served:
 
     def outcomes(self):
         return [each.outcome for each in self.record().requests]
-
-
-@pytest.fixture
-def provider():
-    with Provider() as served:
-        yield served
 
 
 @pytest.fixture

@@ -4,16 +4,15 @@ import json
 from itertools import pairwise
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+from hypothesis import given, strategies as st
 
-from gateway.provider import Received, parts
-from samerun.formats.document import Malformed
-from samerun.formats.routes import Request, Usage
+from samerun.core.formats.document import Malformed
+from samerun.core.formats.routes import Request, Usage
 from samerun.gateway.answers import Answer
 from samerun.gateway.calls import read_call
 from samerun.gateway.journal import replay
 from samerun.gateway.upstream import KeyMask, address
+from support.provider import Received, parts
 
 PATHS = {
     "openai-chat": "/chat/completions",

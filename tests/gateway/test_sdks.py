@@ -6,8 +6,8 @@ import pytest
 from google import genai
 from google.genai import errors, types
 
-from gateway.provider import answer, break_off, fail
-from samerun.formats.routes import Usage
+from samerun.core.formats.routes import Usage
+from support.provider import answer, break_off, fail
 
 RULES, QUESTION = "Be very brief.", "Who goes there?"
 

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from gateway.provider import Provider, answer, fail, hang, hang_up, parts
 from live_trace.wire.certificate import trusted_server_context
 from samerun.gateway import ledger
+from support.provider import Provider, answer, fail, hang, hang_up, parts
 
 
 @pytest.mark.parametrize(

@@ -5,16 +5,18 @@ import sys
 from pathlib import Path
 
 import samerun
+from samerun.fetch.archives import Archives
 from samerun.runtime.bwrap_program import find_bwrap
-from samerun.workbench import Options, open_workbench
+from samerun.runtime.choose import host_platform
+from samerun.store.cache import open_cache
 
 NOBODY = 65534
 
 
 def host_with(*changes):
     """The host as it is, but for `changes`, which are bubblewrap's options."""
-    with open_workbench(Options()) as bench:
-        program, _ = find_bwrap(bench.cache, bench.platform, bench.archive)
+    with open_cache(rehash=False) as cache:
+        program, _ = find_bwrap(cache, host_platform(), Archives(cache).file)
     return [program, "--die-with-parent", "--dev-bind", "/", "/", *changes]
 
 

@@ -1,8 +1,8 @@
 """What a reader should know about a bundle, though it is authentic."""
 
+from samerun.core.plan.model import Plan
+from samerun.core.trust.verify import Verified
 from samerun.harness import SHIPPED
-from samerun.plan.model import Check, Plan
-from samerun.trust.verify import Verified
 
 
 def cautions(bundle: Verified) -> list[str]:
@@ -16,11 +16,11 @@ def cautions(bundle: Verified) -> list[str]:
 
 
 def large_limits(plan: Plan) -> list[str]:
-    """A rerun obeys the signer's limits, so its user hears of any that are above the defaults."""
-    usual = Check(command=["true"]).limits().data()
+    """A warning for each limit above its default, since a rerun obeys the signer's limits."""
     return [
         f"The check {name!r} may use up to {amount:,} {limit}; the default is {usual[limit]:,}."
         for name, check in plan.checks.items()
+        for usual in [type(check)(command=["true"]).limits().data()]
         for limit, amount in check.limits().data().items()
         if amount > usual[limit]
     ]

@@ -5,8 +5,8 @@ import hashlib
 import os
 from pathlib import Path
 
-from samerun.atomic import replacing
-from samerun.formats import sealing
+from samerun.core.formats import sealing
+from samerun.store.atomic import replacing
 
 
 def record_checksum(bundle: Path) -> None:

@@ -1,108 +1,125 @@
 """Collect the files of a bundle, before anything is signed."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import chain
 
-from samerun.formats import layout
-from samerun.formats.verdict import BuildRecord, Cell
-from samerun.image.distributions import Buildable
-from samerun.image.tools import ToolFailed
-from samerun.run.matrix import Matrix
-from samerun.run.result import CellResult
+from samerun.build.distributions import SourceBuild
+from samerun.build.images import ImageBuilder
+from samerun.build.snapshots import SnapshotInstaller
+from samerun.build.tools import ToolFailed
+from samerun.core.formats import bundle_paths
+from samerun.core.formats.cells import Cell, Variant, variants_of
+from samerun.core.formats.locks import Package
+from samerun.core.formats.verdict import BuildRecord
+from samerun.core.rules.locks import Locks
+from samerun.fetch.archives import Archives
+from samerun.project.inputs import RunInputs
+from samerun.run.results import CellResult
 from samerun.runtime.bwrap_program import pinned
-from samerun.tree import File, Spool, files_of, manifest_of
+from samerun.runtime.choose import host_platform
+from samerun.store.progress import Progress
+from samerun.store.tree import File, Spool, files_of, manifest_of
 
 Files = dict[str, File | bytes]
 
 
-def collect_payload(matrix: Matrix, results: Sequence[CellResult], full: bool) -> dict[str, File]:
-    materials, bench = matrix.materials, matrix.bench
-    cells = [result.cell for result in results]
-    files: Files = {**materials.documents, **_inputs(matrix), **_images(matrix, cells)}
-    files |= {f"{layout.HARNESS}/{name}": file for name, file in bench.harness.items()}
-    files |= {layout.patch(name): patch for name, patch in materials.patches.items()}
-    for cell in {(cell.snapshot, cell.target): cell for cell in cells}.values():
-        files |= _snapshot(matrix, cell)
-    if full:
-        packages = {
-            layout.package(each): each for each in materials.experiment.locks.packages(cells)
-        }
-        packages |= {layout.tool(each): each for each in pinned(bench.platform)}
-        files |= zip(packages, bench.archives(list(packages.values())), strict=True)
-    with Spool(bench.scratch) as spool:
+@dataclass(frozen=True)
+class PayloadCollector:
+    """Gathers a finished run's plan, locks, sources, builds and results, by path in a bundle."""
 
-        def spooled(contents: Files) -> dict[str, File]:
+    inputs: RunInputs
+    snapshots: SnapshotInstaller
+    images: ImageBuilder
+    archives: Archives
+    progress: Progress
+
+    def collect(self, results: Sequence[CellResult], full: bool) -> dict[str, File]:
+        """With `full`, also every package's archive."""
+        inputs, cells = self.inputs, [result.cell for result in results]
+        files: Files = {**inputs.documents, **self._check_inputs(), **self._images(cells)}
+        files |= {f"{bundle_paths.HARNESS}/{name}": f for name, f in inputs.harness.files.items()}
+        files |= {bundle_paths.patch(name): patch for name, patch in inputs.patches.items()}
+        for variant in variants_of(cells):
+            files |= self._snapshot(variant)
+        if full:
+            packages = packages_by_path(inputs.experiment.locks, cells)
+            files |= zip(packages, self.archives.files(list(packages.values())), strict=True)
+
+        # One cell at a time, so that the documents of all cells are never in memory together.
+        with Spool(self.archives.cache.scratch) as spool:
             return {
                 path: spool.add(each) if isinstance(each, bytes) else each
+                for contents in chain([files], map(_cell, results))
                 for path, each in contents.items()
             }
 
-        payload = spooled(files)
-        for result in results:
-            payload |= spooled(_cell(result))
-    return payload
+    def _check_inputs(self) -> Files:
+        files: Files = {}
+        for check, tree in self.inputs.check_inputs.items():
+            manifest = self.inputs.experiment.inputs[check]
+            files[bundle_paths.inputs_manifest(check)] = manifest.encode()
+            files |= {f"{bundle_paths.INPUTS}/{path}": f for path, f in files_of(tree).items()}
+        return files
+
+    def _images(self, cells: list[Cell]) -> Files:
+        files: Files = {}
+        for spec in self.inputs.experiment.locks.specs(cells):
+            image, folder = self.images.build(spec), bundle_paths.image_folder(spec)
+            files[f"{folder}/{bundle_paths.IMAGE_MANIFEST}"] = image.manifest
+            files[f"{folder}/{bundle_paths.IMAGE_CONFIG}"] = image.config
+            files[f"{folder}/{bundle_paths.IMAGE_LISTING}"] = image.listing().encode()
+            for dependency in spec.sdists:
+                folder = bundle_paths.dependency_build_folder(dependency.sdist, dependency.builder)
+                files |= self._build(self.images.dependency(dependency), folder, publishable=False)
+        return files
+
+    def _snapshot(self, variant: Variant) -> Files:
+        experiment, name = self.inputs.experiment, variant.snapshot
+        source, local = experiment.locks.source(variant), experiment.local_sources.get(name)
+        folder = bundle_paths.source_folder(
+            name, experiment.locks.snapshots.snapshots[name], source
+        )
+        files: Files = {
+            f"{folder}/{path}": file
+            for path, file in files_of(self.snapshots.tree(variant)).items()
+            if local or path in source.blobs or path in source.licenses
+        }
+        if local:
+            files[bundle_paths.local_source(name)] = local.encode()
+        if source_build := self.snapshots.source_build(variant):
+            folder = bundle_paths.snapshot_build_folder(variant)
+            files |= self._build(source_build, folder, publishable=bool(local))
+        return files
+
+    def _build(self, source: SourceBuild, folder: str, publishable: bool) -> Files:
+        built = dict([source.build("wheel")])
+        try:
+            built |= [source.build("sdist")] if publishable else []
+        except ToolFailed as failure:
+            # No verdict depends on the sdist, so the release goes on without it.
+            cause = failure.problem.splitlines()[-1]
+            self.progress.note(f"The bundle has no sdist in {folder}, as it failed: {cause}")
+        record = BuildRecord(
+            tree=manifest_of(source.tree).digest(),
+            build_image=source.builder.digest,
+            files={name: file.sha256 for name, file in built.items()},
+        )
+        files: Files = {f"{folder}/{name}": file for name, file in built.items() if publishable}
+        return files | {f"{folder}/{bundle_paths.BUILD_RECORD}": record.encode()}
 
 
-def _inputs(matrix: Matrix) -> Files:
-    files: Files = {}
-    for check, tree in matrix.materials.inputs.items():
-        files[layout.inputs_manifest(check)] = matrix.materials.experiment.inputs[check].encode()
-        files |= {f"{layout.INPUTS}/{path}": file for path, file in files_of(tree).items()}
-    return files
-
-
-def _images(matrix: Matrix, cells: list[Cell]) -> Files:
-    files: Files = {}
-    for spec in matrix.materials.experiment.locks.specs(cells):
-        image, folder = matrix.images.build(spec), layout.image_folder(spec)
-        files[f"{folder}/{layout.IMAGE_MANIFEST}"] = image.manifest
-        files[f"{folder}/{layout.IMAGE_CONFIG}"] = image.config
-        files[f"{folder}/{layout.IMAGE_LISTING}"] = image.listing().encode()
-        for dependency in spec.sdists:
-            folder = layout.dependency_build_folder(dependency.sdist, dependency.builder)
-            files |= _build(matrix, matrix.images.dependency(dependency), folder, publishable=False)
-    return files
-
-
-def _snapshot(matrix: Matrix, cell: Cell) -> Files:
-    experiment = matrix.materials.experiment
-    source = experiment.locks.source(cell.snapshot, cell.target)
-    folder = layout.source_folder(
-        cell.snapshot, experiment.locks.snapshots.snapshots[cell.snapshot], source
-    )
-    local = experiment.local_sources.get(cell.snapshot)
-    files: Files = {
-        f"{folder}/{path}": file
-        for path, file in files_of(matrix.subjects.tree(cell)).items()
-        if local or path in source.blobs or path in source.licenses
-    }
-    if local:
-        files[layout.local_source(cell.snapshot)] = local.encode()
-    if buildable := matrix.subjects.buildable(cell):
-        folder = layout.snapshot_build_folder(cell.snapshot, cell.target)
-        files |= _build(matrix, buildable, folder, publishable=bool(local))
-    return files
-
-
-def _build(matrix: Matrix, buildable: Buildable, folder: str, publishable: bool) -> Files:
-    built = dict([buildable.build(matrix.bench, "wheel")])
-    try:
-        built |= [buildable.build(matrix.bench, "sdist")] if publishable else []
-    except ToolFailed as failure:
-        # No verdict rests on it.
-        cause = failure.problem.splitlines()[-1]
-        matrix.bench.progress.note(f"The bundle has no sdist in {folder}, as it failed: {cause}")
-    record = BuildRecord(
-        tree=manifest_of(buildable.tree).digest(),
-        build_image=buildable.builder.digest,
-        files={name: file.sha256 for name, file in built.items()},
-    )
-    files: Files = {f"{folder}/{name}": file for name, file in built.items() if publishable}
-    return files | {f"{folder}/{layout.BUILD_RECORD}": record.encode()}
+def packages_by_path(locks: Locks, cells: Sequence[Cell]) -> dict[str, Package]:
+    """The archives that a full bundle holds: all that `cells` need, and bubblewrap's."""
+    packages = {bundle_paths.package(each): each for each in locks.packages(cells)}
+    return packages | {bundle_paths.tool(each): each for each in pinned(host_platform())}
 
 
 def _cell(result: CellResult) -> Files:
-    files: Files = {layout.RUN_RECORD: result.record.encode(), layout.LOG: result.log}
+    files: Files = {bundle_paths.RUN_RECORD: result.record.encode(), bundle_paths.LOG: result.log}
     if result.verdict:
-        files[layout.VERDICT] = result.verdict.encode()
-        files |= {f"{layout.OUTPUTS}/{path}": result.files[path] for path in result.verdict.outputs}
-    return {f"{layout.cell_folder(result.cell)}/{path}": file for path, file in files.items()}
+        files[bundle_paths.VERDICT] = result.verdict.encode()
+        files |= {
+            f"{bundle_paths.OUTPUTS}/{path}": result.files[path] for path in result.verdict.outputs
+        }
+    return {f"{bundle_paths.cell_folder(result.cell)}/{path}": file for path, file in files.items()}

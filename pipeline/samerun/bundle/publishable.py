@@ -1,15 +1,14 @@
 """What `release` refuses to pack, found before any cell runs."""
 
 import re
-from pathlib import Path
 
+from samerun.core.formats.document import Malformed
+from samerun.core.formats.sealing import check_distinct, check_entry_name
+from samerun.core.text import some
 from samerun.errors import SamerunError
-from samerun.formats.document import Malformed
-from samerun.formats.sealing import check_distinct, check_entry_name
-from samerun.project import Project
-from samerun.run.materials import Materials
-from samerun.text import some
-from samerun.tree import File, Tree, files_of
+from samerun.project.files import ProjectFiles
+from samerun.project.inputs import RunInputs
+from samerun.store.tree import File, Tree, files_of, sliding_windows
 
 # A key's header followed by its body. Code that only mentions the header is no key.
 _PRIVATE_KEY = re.compile(
@@ -20,10 +19,10 @@ _PRIVATE_KEY = re.compile(
 _OVERLAP = 400
 
 
-def refuse_unpublishable(project: Project, materials: Materials, scratch: Path) -> None:
-    for name in materials.local_trees:
-        folder = project.files(project.plan.origin(name).path or ".", scratch)
-        tree = project.local_tree(name, scratch)
+def refuse_unpublishable(files: ProjectFiles, inputs: RunInputs) -> None:
+    for name in inputs.local_trees:
+        folder = files.folder(files.project.plan.origin(name).path or ".")
+        tree = files.snapshot_tree(name)
         untracked = folder.untracked(tree)
         if untracked and folder.in_git:
             raise SamerunError(
@@ -33,9 +32,9 @@ def refuse_unpublishable(project: Project, materials: Materials, scratch: Path) 
             )
         _refuse_keys(files_of({path: tree[path] for path in untracked}))
         _refuse_names(f"The snapshot {name!r}", tree, "Rename it, or name it in `exclude`.")
-    for check, tree in materials.inputs.items():
+    for check, tree in inputs.check_inputs.items():
         _refuse_names(f"The check {check!r}", tree, "Rename it, or take it out of `inputs`.")
-        untracked = project.files(".", scratch).untracked(tree) if tree else []
+        untracked = files.folder(".").untracked(tree) if tree else []
         _refuse_keys(files_of({path: tree[path] for path in untracked}))
 
 
@@ -50,9 +49,7 @@ def _refuse_names(origin: str, tree: Tree, next_step: str) -> None:
 
 def _refuse_keys(files: dict[str, File]) -> None:
     for path, file in files.items():
-        window = b""
-        for chunk in file.chunks():
-            window = window[-_OVERLAP:] + chunk
+        for _, window in sliding_windows(file.chunks(), _OVERLAP):
             if _PRIVATE_KEY.search(window):
                 raise SamerunError(
                     f"{path} holds a private key that Git does not track, and a bundle would "

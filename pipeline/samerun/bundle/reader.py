@@ -10,11 +10,11 @@ from threading import Lock
 from typing import BinaryIO
 
 from samerun.bundle import strictzip
+from samerun.core.formats import bundle_paths, sealing
+from samerun.core.formats.document import Malformed
+from samerun.core.text import printable
+from samerun.core.trust.files import DAMAGED, Bundle, refusal
 from samerun.errors import Refused, SamerunError
-from samerun.formats import layout, sealing
-from samerun.formats.document import Malformed
-from samerun.text import printable
-from samerun.trust.files import DAMAGED, Bundle, refusal
 
 _CHUNK = 2**18
 # Should a file be swapped for a link or a pipe after it was listed, neither follow nor wait.
@@ -80,7 +80,7 @@ def check_limits(sizes: Sequence[tuple[str, int]]) -> None:
 
 def _open_folder(path: Path) -> Bundle:
     # Say so before walking through a folder that was named by mistake.
-    marks = (sealing.SUMS, sealing.SIGNATURE, layout.PLAN)
+    marks = (sealing.SUMS, sealing.SIGNATURE, bundle_paths.PLAN)
     inside = [child for child in path.iterdir() if not _is_beside(child.name)]
     top = inside[0] if len(inside) == 1 else path
     if not any((folder / mark).exists() for folder in (path, top) for mark in marks):
@@ -129,7 +129,7 @@ def _below_top_folder(
     label: str, sizes: Mapping[str, int], read: Callable[[str], Iterator[bytes]]
 ) -> Bundle:
     """The top folder may have any name, or none if the bundle was zipped again from inside."""
-    stored = {sealing.composed(name): name for name in sizes}
+    stored = {sealing.nfc(name): name for name in sizes}
     outside = []
     if stored.keys().isdisjoint((sealing.SUMS, sealing.SIGNATURE)):
         marks = (name.partition("/") for name in stored)

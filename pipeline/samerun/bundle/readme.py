@@ -5,12 +5,12 @@ import shlex
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from samerun.attest import statements
-from samerun.attest.evidence import Evidence
-from samerun.attest.signatures import PublicKey
-from samerun.bundle.summary import describe_snapshot, summarise
-from samerun.formats import layout
-from samerun.text import printable
+from samerun.core.attest import statements
+from samerun.core.attest.evidence import Evidence
+from samerun.core.attest.signatures import PublicKey
+from samerun.core.formats import bundle_paths
+from samerun.core.rules.summary import describe_snapshot, summarise
+from samerun.core.text import printable
 
 # What Markdown reads as markup, or turns into a link, an image or an emoji.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@!]|:(?=\S)|(?<=www)\.")
@@ -30,7 +30,7 @@ def render_readme(evidence: Evidence, signer: PublicKey, rerun_of: str | None) -
         signer=signer,
         rerun_of=rerun_of,
         example=next((result for result in evidence.cells.values() if result.verdict), None),
-        layout=layout,
+        bundle_paths=bundle_paths,
         statements=statements,
         summarise=summarise,
         describe_snapshot=describe_snapshot,

@@ -6,16 +6,17 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from samerun.accounts import describe_account, describe_request
-from samerun.attest import statements
-from samerun.attest.evidence import CellEvidence, Evidence
-from samerun.attest.signatures import PublicKey
-from samerun.bundle.summary import Look, describe_snapshot, look_of_test, summarise
-from samerun.formats import layout, sealing
-from samerun.formats.verdict import Cell, Expected
-from samerun.patterns import select_paths
-from samerun.text import printable
-from samerun.trust.files import PinnedFiles
+from samerun.core.attest import statements
+from samerun.core.attest.evidence import CellEvidence, Evidence
+from samerun.core.attest.signatures import PublicKey
+from samerun.core.formats import bundle_paths, sealing
+from samerun.core.formats.cells import Cell
+from samerun.core.formats.verdict import Expected
+from samerun.core.patterns import select_paths
+from samerun.core.rules.summary import Tone, describe_snapshot, summarise, tone_of_test
+from samerun.core.rules.usage import describe_account, describe_request
+from samerun.core.text import printable
+from samerun.core.trust.files import PinnedFiles
 
 # The page stays small however large the run; the files that it links to hold the rest.
 MOST_ROWS = 200
@@ -27,7 +28,7 @@ MOST_MESSAGE_CHARACTERS = 2000
 class _Test:
     name: str
     outcome: str
-    look: Look
+    tone: Tone
     surprise: str | None
     expectations: list[Expected]
     message: str
@@ -70,7 +71,7 @@ def render_report(
         describe_account=describe_account,
         describe_request=describe_request,
         statement_of=statements.test_result_path,
-        layout=layout,
+        bundle_paths=bundle_paths,
         sealing=sealing,
         most=MOST_ROWS,
     )
@@ -113,7 +114,7 @@ def _tests(result: CellEvidence) -> list[_Test]:
         _Test(
             name,
             outcome,
-            look_of_test(result, name),
+            tone_of_test(result, name),
             result.judgement.surprises.get(name),
             result.judgement.declared.get(name, []),
             _shortened(result.record.messages.get(name, "")),
@@ -121,10 +122,10 @@ def _tests(result: CellEvidence) -> list[_Test]:
         for name, outcome in result.verdict.tests.items()
     ]
     order = ("unexpected", "expected", "passed")
-    return sorted(tests, key=lambda test: (order.index(test.look), test.outcome == "passed"))
+    return sorted(tests, key=lambda test: (order.index(test.tone), test.outcome == "passed"))
 
 
 def _shortened(message: str) -> str:
     if len(message) <= MOST_MESSAGE_CHARACTERS:
         return message
-    return f"{message[:MOST_MESSAGE_CHARACTERS]}\n[the rest is in {layout.RUN_RECORD}]"
+    return f"{message[:MOST_MESSAGE_CHARACTERS]}\n[the rest is in {bundle_paths.RUN_RECORD}]"

@@ -9,24 +9,24 @@ from stat import S_IFREG
 from securesystemslib.signer import SSlibKey  # type: ignore[attr-defined]
 
 from samerun import __version__
-from samerun.atomic import replacing
-from samerun.attest import classic, dsse, statements
-from samerun.attest.evidence import Evidence
-from samerun.attest.sbom import bill_of_materials
-from samerun.attest.signatures import SigningKey
 from samerun.bundle.checksums import record_checksum
 from samerun.bundle.reader import check_limits, open_zip
 from samerun.bundle.readme import render_readme
 from samerun.bundle.report import render_report
 from samerun.bundle.secrets import KeyWatch, refuse_passwords
-from samerun.destinations import check_bundle_destination
+from samerun.core.attest import dsse, intoto_layout, statements
+from samerun.core.attest.evidence import Evidence
+from samerun.core.attest.sbom import bill_of_materials
+from samerun.core.attest.signatures import SigningKey
+from samerun.core.formats import bundle_paths, sealing
+from samerun.core.formats.document import Malformed, Platform, canonical
+from samerun.core.trust.examine import examine
+from samerun.core.trust.files import PinnedFiles
+from samerun.core.trust.verify import verify_bundle
 from samerun.errors import Refused, SamerunError
-from samerun.formats import layout, sealing
-from samerun.formats.document import Malformed, Platform, canonical
-from samerun.tree import File
-from samerun.trust.examine import examine
-from samerun.trust.files import PinnedFiles
-from samerun.trust.verify import verify
+from samerun.project.destinations import check_bundle_destination
+from samerun.store.atomic import replacing
+from samerun.store.tree import File
 
 _ALREADY_PACKED = (".conda", ".whl", ".gz", ".bz2", ".xz", ".zst", ".zip")
 
@@ -46,14 +46,14 @@ def seal(
         sums = {path: file.sha256 for path, file in payload.items()}
         files = PinnedFiles(_Payload(str(output), payload), sums)
         evidence = examine(files, platform, is_rerun=rerun_of is not None)
-        refuse_passwords(evidence.experiment.plan, files.read(layout.PLAN))
+        refuse_passwords(evidence.experiment.plan, files.read(bundle_paths.PLAN))
         with replacing(output) as stream:
             with zipfile.ZipFile(stream, "w") as archive:
                 packer = _Packer(archive, evidence.experiment.plan.name, key)
                 for path in sorted(payload):
                     packer.add_stream(path, payload[path].size, files.chunks(path))
                 _sign(packer, evidence, files, key, rerun_of)
-            verify(open_zip(stream, str(output)), [key.public])
+            verify_bundle(open_zip(stream, str(output)), [key.public])
     except Refused as error:
         raise SamerunError(
             f"No bundle was written, since it would not verify. {error.problem}",
@@ -81,7 +81,7 @@ class _Payload:
 
     def __init__(self, label: str, payload: Mapping[str, File]) -> None:
         self.label = label
-        self._files = {sealing.composed(path): file for path, file in payload.items()}
+        self._files = {sealing.nfc(path): file for path, file in payload.items()}
         self.sizes = {name: file.size for name, file in self._files.items()}
 
     def chunks(self, name: str) -> Iterator[bytes]:
@@ -137,11 +137,11 @@ def _sign(
     packer.add(sealing.README, render_readme(evidence, signer, rerun_of).encode())
     packer.add(sealing.REPORT, render_report(evidence, files, signer, rerun_of).encode())
 
-    for step, link in classic.links(evidence, packer.sums, signer).items():
-        packer.add_signed(classic.link_path(step, signer), link)
+    for step, link in intoto_layout.links(evidence, packer.sums, signer).items():
+        packer.add_signed(intoto_layout.link_path(step, signer), link)
     # in-toto-verify looks for the layout's signature under an id of its own making.
     keyid = SSlibKey.from_crypto(signer.material).keyid
-    packer.add_signed(sealing.LAYOUT, classic.root_layout(evidence, signer), keyid)
+    packer.add_signed(sealing.LAYOUT, intoto_layout.root_layout(evidence, signer), keyid)
 
     listing = sealing.encode_sums(packer.sums)
     packer.add(sealing.SUMS, listing)

@@ -4,10 +4,11 @@ import base64
 import re
 from collections.abc import Iterable, Iterator
 
-from samerun.attest.signatures import SigningKey
+from samerun.core.attest.signatures import SigningKey
+from samerun.core.formats import bundle_paths
+from samerun.core.plan.model import Plan
 from samerun.errors import SamerunError
-from samerun.formats import layout
-from samerun.plan.model import Plan
+from samerun.store.tree import sliding_windows
 
 _PASSWORD_IN_URL = re.compile(r"""://[^\s/:@"']*:[^\s/@"]+@""")
 _USER_IN_URL = re.compile(r"https?://[^/]*@", re.IGNORECASE)
@@ -29,9 +30,7 @@ class KeyWatch:
         self._overlap = max(map(len, self._needles)) - 1
 
     def passing(self, path: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
-        window = b""
-        for chunk in chunks:
-            window = window[-self._overlap :] + chunk
+        for chunk, window in sliding_windows(chunks, self._overlap):
             if any(needle in window for needle in self._needles):
                 raise SamerunError(
                     f"{path} holds the signing key, and a bundle would publish it.",
@@ -45,10 +44,12 @@ def refuse_passwords(plan: Plan, text: bytes) -> None:
     next_step = "Take it out, and let Git's credential helper or your pip settings supply it."
     for number, line in enumerate(text.decode().split("\n"), 1):
         if _PASSWORD_IN_URL.search(line):
-            problem = f"{layout.PLAN}, line {number}: a URL holds a password"
+            problem = f"{bundle_paths.PLAN}, line {number}: a URL holds a password"
             raise SamerunError(f"{problem}, and a bundle would publish it.", next_step)
     for name, snapshot in plan.snapshots.items():
         url = snapshot.git or ""
         if _USER_IN_URL.match(url) or _PASSWORD_IN_URL.search(url):
-            problem = f"{layout.PLAN}: the URL of {name!r} holds a user name, token or password"
+            problem = (
+                f"{bundle_paths.PLAN}: the URL of {name!r} holds a user name, token or password"
+            )
             raise SamerunError(f"{problem}, and a bundle would publish it.", next_step)

@@ -12,8 +12,8 @@ from collections.abc import Iterator
 from stat import S_IFDIR, S_IFMT, S_IFREG
 from typing import BinaryIO, NamedTuple
 
-from samerun.formats.document import Malformed
-from samerun.formats.sealing import MAX_DOCUMENT_BYTES, MAX_ENTRIES, MAX_NAME_BYTES
+from samerun.core.formats.document import Malformed
+from samerun.core.formats.sealing import MAX_DOCUMENT_BYTES, MAX_ENTRIES, MAX_NAME_BYTES
 
 _END = struct.Struct("<4sIHHIIH")  # 4.3.16
 _END64 = struct.Struct("<4sQ4xQQQQQ")  # 4.3.14

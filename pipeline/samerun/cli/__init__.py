@@ -1,4 +1,4 @@
-"""The command line. Each command imports what it needs only when it is called."""
+"""The command line. It parses arguments, calls `samerun.api`, and prints what comes back."""
 
 import errno
 import gc
@@ -6,36 +6,36 @@ import os
 import signal
 import sys
 import threading
+from collections.abc import Sequence
+from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from samerun import __version__
-from samerun.cli import cache, compare, init, keygen, pipeline, shell, verify, why
+from samerun import __version__, api
+from samerun.cli.help import COMMANDS_BY_JOB, CommandWithExamples, GroupedCommands
+from samerun.cli.terminal import err, lines
 from samerun.errors import Exit, SamerunError
 
-app = typer.Typer(
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for command in (
-    init.init,
-    pipeline.lock,
-    pipeline.build,
-    pipeline.verify_sources,
-    pipeline.run,
-    shell.shell,
-    keygen.keygen,
-    pipeline.release,
-    verify.verify,
-    pipeline.rerun,
-    compare.compare,
-    why.why,
-    cache.cache,
-):
-    app.command()(command)
+
+def make_app(arguments: Sequence[str]) -> typer.Typer:
+    """The application, with only the command that `arguments` name loaded, or else with all."""
+    app = typer.Typer(
+        cls=GroupedCommands,
+        epilog="`samerun COMMAND --help` shows a command's options, with examples.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+    app.callback()(_samerun)
+    names = [name for job in COMMANDS_BY_JOB.values() for name in job]
+    for name in [name for name in names if name in arguments[:1]] or names:
+        function = name.replace("-", "_")
+        module = import_module(f"samerun.cli.commands.{function}")
+        register = app.command(name, cls=CommandWithExamples, epilog=module.EXAMPLES)
+        register(getattr(module, function))
+    return app
 
 
 def _print_version(asked: bool) -> None:
@@ -44,7 +44,6 @@ def _print_version(asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _samerun(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
@@ -74,7 +73,7 @@ def main() -> None:
 
 def _run_command() -> None:
     try:
-        app(prog_name="samerun")
+        make_app(sys.argv[1:])(prog_name="samerun")
     except SamerunError as error:
         _fail(error)
     except OSError as error:
@@ -86,19 +85,15 @@ def _explained(error: OSError) -> SamerunError:
         f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
     )
     if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        from samerun.cache import cache_folder
-
         return SamerunError(
             problem,
-            f"Free some space. The cache is {cache_folder()}: `samerun cache --prune` empties it, "
-            "and SAMERUN_CACHE moves it.",
+            f"Free some space. The cache is {api.cache_folder()}: `samerun cache --prune` "
+            "empties it, and SAMERUN_CACHE moves it.",
         )
     return SamerunError(problem, "Check the path and its permissions, and try again.")
 
 
 def _fail(error: SamerunError) -> None:
-    from samerun.cli.terminal import err, lines
-
     word = "Refused" if error.exit_status == Exit.DISAGREES else "Error"
     err.print(lines(f"{word}: ", "bold red") + lines(error.problem))
     err.print(lines(error.next_step))

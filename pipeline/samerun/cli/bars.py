@@ -1,22 +1,22 @@
 """Progress bars on a terminal, and plain lines in a log."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from rich import progress
+
+from samerun import api
 from samerun.cli.terminal import err, plain
-from samerun.progress import Advance, Progress
 
 _WORTH_MENTIONING_SECONDS = 0.5
 
 
-class Bars(Progress):
+class Bars(api.Progress):
     @contextmanager
-    def stage(self, title: str, total: int) -> Iterator[Advance]:
+    def stage(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
         started = time.monotonic()
         if err.is_terminal:
-            from rich import progress
-
             with progress.Progress(
                 progress.TextColumn(f"{title:10}"),
                 progress.BarColumn(),

@@ -1,72 +1,79 @@
-"""Options that the commands which read a plan or run cells share."""
+"""The options that several commands share."""
 
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from samerun import api
+from samerun.cli.bars import Bars
+from samerun.cli.terminal import err, plain
 from samerun.errors import SamerunError
-from samerun.runtime.protocol import RuntimeName
 
-if TYPE_CHECKING:
-    from samerun.run.access import Consent, Destination
-    from samerun.workbench import Options
-
-DEFAULT_PLAN = Path("samerun.toml")
-
-PlanFile = Annotated[Path, typer.Option("--plan", metavar="FILE", help="The plan.")]
-Runtime = Annotated[
-    RuntimeName | None,
+PlanFile = Annotated[
+    Path, typer.Option("--plan", metavar="FILE", help="The plan; by default samerun.toml.")
+]
+RuntimeChoice = Annotated[
+    api.RuntimeName | None,
     typer.Option(
+        metavar="docker|bubblewrap",
         envvar="SAMERUN_RUNTIME",
         case_sensitive=False,
-        help="By default Docker if an engine answers, else bubblewrap.",
+        help="What runs the containers. By default SAMERUN_RUNTIME; without that, Docker if an "
+        "engine answers, and otherwise bubblewrap.",
     ),
 ]
 Jobs = Annotated[
     int | None,
-    typer.Option(min=1, metavar="N", help="Containers at once; by default one for each core."),
+    typer.Option(
+        min=1, metavar="N", help="Run N containers at once; by default one for each core."
+    ),
 ]
-Key = Annotated[
-    Path | None, typer.Option(metavar="PATH", help="The signing key; by default your personal one.")
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Execute the cells on this Dask cluster.")
+]
+KeyFile = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="The signing key; by default your personal one.")
 ]
 Output = Annotated[
     Path | None, typer.Option(metavar="X.zip", help="Where the bundle goes; by default into dist/.")
 ]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Execute cells on this Dask cluster.")
-]
 Junit = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also write the results as JUnit XML.")
 ]
-Pythons = Annotated[
-    list[str] | None, typer.Option("--python", metavar="V", help="Only this Python. Repeatable.")
-]
-Snapshots = Annotated[
-    list[str] | None,
-    typer.Option("--snapshot", metavar="S", help="Only this snapshot. Repeatable."),
-]
-Checks = Annotated[
-    list[str] | None, typer.Option("--check", metavar="C", help="Only this check. Repeatable.")
-]
 AllowRoutes = Annotated[
     bool,
-    typer.Option("--allow-routes", help="Use the plan's model addresses and keys without asking."),
+    typer.Option(
+        "--allow-routes", help="Send model requests to the plan's addresses without asking first."
+    ),
+]
+BundlePath = Annotated[
+    Path, typer.Argument(metavar="BUNDLE", help="A bundle's ZIP file, or its unpacked folder.")
+]
+Trust = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="KEY.pub", help="The public key of a signer whom you trust. Repeatable."),
+]
+AsJson = Annotated[
+    bool, typer.Option("--json", help="Print the result as one JSON document on standard output.")
 ]
 
 
-def consent(allow_routes: bool) -> "Consent":
-    from samerun.run.access import Consent
+def api_options(
+    runtime: api.RuntimeName | None, jobs: int | None = None, scheduler: str | None = None
+) -> api.Options:
+    return api.Options(runtime, jobs, Bars(), scheduler)
 
+
+def consent(allow_routes: bool) -> "api.Consent":
+    """Consent to model routes: given by the option, or else asked for if there is a terminal."""
     at_a_terminal = sys.stdin is not None and sys.stdin.isatty()
-    return Consent(allow_routes, _ask if at_a_terminal else None)
+    return api.Consent(allow_routes, _ask if at_a_terminal else None)
 
 
-def _ask(destinations: Sequence["Destination"]) -> bool:
-    from samerun.cli.terminal import err, plain
-
+def _ask(destinations: Sequence["api.Destination"]) -> bool:
     err.print(plain("The plan's checks would send model requests, which may cost money, to:"))
     for destination in destinations:
         err.print(plain(f"  {destination}", "bold"))
@@ -78,12 +85,3 @@ def pairs(option: str, shape: str, given: Sequence[str] | None) -> dict[str, str
     if any("=" not in each for each in given or ()):
         raise SamerunError(f"{option} takes {shape}.", "Put the name and = before the value.")
     return dict(each.split("=", 1) for each in given or ())
-
-
-def options(
-    runtime: RuntimeName | None, jobs: int | None, scheduler: str | None = None
-) -> "Options":
-    from samerun.cli.bars import Bars
-    from samerun.workbench import Options
-
-    return Options(runtime, jobs, Bars(), scheduler)

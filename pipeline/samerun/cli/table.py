@@ -8,13 +8,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from samerun.accounts import describe_account, describe_request
-from samerun.bundle.summary import summarise
-from samerun.cli.terminal import lines, plain
-from samerun.formats import layout
-from samerun.run.result import CellResult
-from samerun.run.results import Results
-from samerun.text import some
+from samerun import api
+from samerun.cli.terminal import err, lines, out, plain, print_json
+from samerun.core.formats import bundle_paths
+from samerun.core.rules.summary import summarise
+from samerun.core.rules.usage import describe_account, describe_request
+from samerun.core.text import some
 
 _MARKS = {
     "passed": ("✓", "green"),
@@ -28,7 +27,14 @@ _LONGEST_MESSAGE = 160
 _UNFOLDED_WIDTH = 200
 
 
-def show_results(results: Results, console: Console) -> None:
+def report_results(results: "api.Results", as_json: bool) -> None:
+    """Show the results. With `as_json`, that goes to standard error and JSON to standard output."""
+    show_results(results, err if as_json else out)
+    if as_json:
+        print_json(results.document())
+
+
+def show_results(results: "api.Results", console: Console) -> None:
     # A log has no width of its own, and rows that are not folded can be searched.
     wide = console if console.is_terminal else Console(file=console.file, width=_UNFOLDED_WIDTH)
     wide.print(_table(results), soft_wrap=False)
@@ -51,7 +57,7 @@ def show_results(results: Results, console: Console) -> None:
     console.print(plain(words, style))
 
 
-def _table(results: Results) -> Table:
+def _table(results: "api.Results") -> Table:
     pythons = [
         each for each in results.plan.python if any(r.cell.python == each for r in results.cells)
     ]
@@ -75,9 +81,9 @@ def _table(results: Results) -> Table:
     return table
 
 
-def _entry(result: CellResult) -> Text:
+def _entry(result: "api.CellResult") -> Text:
     summary = summarise(result)
-    mark, style = _MARKS[summary.look]
+    mark, style = _MARKS[summary.tone]
     rest = f", {summary.rest}" if summary.rest else ""
     if _is_assumed(result):
         style = "yellow" if result.status == "as-expected" else style
@@ -87,11 +93,11 @@ def _entry(result: CellResult) -> Text:
     return plain(f"{mark} {summary.headline}", style) + plain(rest)
 
 
-def _is_assumed(result: CellResult) -> bool:
+def _is_assumed(result: "api.CellResult") -> bool:
     return bool(result.decision and result.decision.reuse == "assumed-not-verified")
 
 
-def _show_decisions(results: Results, console: Console) -> None:
+def _show_decisions(results: "api.Results", console: Console) -> None:
     """Cells that were executed again for the same reason share a line."""
     cells: dict[str, list[str]] = {}
     for result in results.cells:
@@ -102,7 +108,7 @@ def _show_decisions(results: Results, console: Console) -> None:
         console.print(plain(f"Executed {some(names, 3)} again, {why}"))
 
 
-def _show_requests(result: CellResult, console: Console) -> None:
+def _show_requests(result: "api.CellResult", console: Console) -> None:
     attributed, traffic = result.attributed, result.record.traffic
     if not (attributed and traffic):
         return
@@ -118,7 +124,7 @@ def _show_requests(result: CellResult, console: Console) -> None:
         console.print(plain(f"    requests of earlier executions without a verdict: {earlier:,}"))
 
 
-def _show_outputs(results: Results, console: Console) -> None:
+def _show_outputs(results: "api.Results", console: Console) -> None:
     rows = [
         (f"{cell.check}, {cell.snapshot}, Python {cell.python}:", text.rstrip())
         for cell, texts in results.shown.items()
@@ -133,7 +139,7 @@ def _show_outputs(results: Results, console: Console) -> None:
         console.print()
 
 
-def _show_trouble(result: CellResult, results: Results, console: Console) -> None:
+def _show_trouble(result: "api.CellResult", results: "api.Results", console: Console) -> None:
     mark, style = _MARKS["error" if result.record.error else "unexpected"]
     trouble = result.record.error or result.judgement.misattributed or "unexpected"
     console.print(plain(f"{mark} {result.cell}", style) + plain(f": {trouble}"))
@@ -146,4 +152,4 @@ def _show_trouble(result: CellResult, results: Results, console: Console) -> Non
             console.print(plain(f"      {gist[:_LONGEST_MESSAGE]}", "dim"))
     if len(surprises) > _MOST_SURPRISES:
         console.print(plain(f"    and {len(surprises) - _MOST_SURPRISES:,} more"))
-    console.print(plain(f"    log: {results.folders[result.cell] / layout.LOG}"))
+    console.print(plain(f"    log: {results.folders[result.cell] / bundle_paths.LOG}"))

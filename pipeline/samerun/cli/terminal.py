@@ -5,8 +5,8 @@ import sys
 from rich.console import Console
 from rich.text import Text
 
-from samerun.formats.document import canonical
-from samerun.text import printable
+from samerun.core.formats.document import canonical
+from samerun.core.text import printable
 
 # Without markup or emoji codes, a name like "[red]" or ":x:" stays what it is.
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)

@@ -3,8 +3,8 @@
 from importlib.util import find_spec
 from urllib.parse import urlsplit
 
+from samerun.core.formats.routes import is_loopback
 from samerun.errors import SamerunError
-from samerun.formats.routes import is_loopback
 
 
 def check_scheduler(address: str) -> None:

@@ -18,11 +18,14 @@ from samerun import __version__
 from samerun.cluster import messages, parcel, worker
 from samerun.cluster.address import require_tls_off_loopback
 from samerun.cluster.messages import Executed, Lacking, Order
+from samerun.core.formats.cells import Cell
+from samerun.core.formats.verdict import Identity
 from samerun.errors import SamerunError
-from samerun.formats.verdict import Cell, Identity
-from samerun.once import Memo
-from samerun.run.matrix import Matrix
-from samerun.run.result import CellResult
+from samerun.fetch.archives import Archives
+from samerun.run.executor import CellExecutor
+from samerun.run.results import CellResult
+from samerun.runtime.protocol import RuntimeName
+from samerun.store.threads import Memo
 
 R = TypeVar("R")
 
@@ -43,7 +46,13 @@ def _scheduler_lost() -> SamerunError:
 
 
 @contextmanager
-def connect(address: str, matrix: Matrix, cells: Sequence[Cell]) -> Iterator["Cluster"]:
+def connect(
+    address: str,
+    local: CellExecutor,
+    archives: Archives,
+    runtime: RuntimeName | None,
+    cells: Sequence[Cell],
+) -> Iterator["Cluster"]:
     # Dask logs tracebacks for what is reported here in a sentence.
     for name in list(logging.root.manager.loggerDict):
         if name.startswith(("distributed", "tornado")):
@@ -62,7 +71,7 @@ def connect(address: str, matrix: Matrix, cells: Sequence[Cell]) -> Iterator["Cl
         ) from None
     cluster = None
     try:
-        yield (cluster := Cluster(client, matrix, cells))
+        yield (cluster := Cluster(client, local, archives, runtime, cells))
     finally:
         # A worker that hangs must not hold up a run that has its results.
         for farewell in (cluster.finish if cluster else lambda: None, client.close):
@@ -105,29 +114,34 @@ def _in_background(work: Callable[[], R]) -> Future[R]:
 
 
 class Cluster:
-    def __init__(self, client: Client, matrix: Matrix, cells: Sequence[Cell]) -> None:
+    def __init__(
+        self,
+        client: Client,
+        local: CellExecutor,
+        archives: Archives,
+        runtime: RuntimeName | None,
+        cells: Sequence[Cell],
+    ) -> None:
         self._client = client
-        self._matrix = matrix
+        self._local = local
+        self._runtime = runtime
+        self._scratch = archives.cache.scratch
         self._run = secrets.token_hex(16)
         self._supplied = Memo[None]()
         self._futures: set[Any] = set()
         # Twice what the workers can take, so that none waits for the client between cells.
         self.cells_at_once = 2 * sum(self._workers().values())
-        bench, locks = matrix.bench, matrix.materials.experiment.locks
-        own = [each for each in locks.packages(list(cells)) if each.sha256 in bench.suppliers]
-        tree = messages.materials_tree(
-            matrix.materials, bench.harness, bench.archives(own), bench.scratch
-        )
-        pieces = parcel.pack(tree, bench.scratch)
-        self._materials = [piece.sha256 for piece in pieces]
+        packages = local.inputs.experiment.locks.packages(cells)
+        own = archives.files([each for each in packages if each.sha256 in archives.suppliers])
+        pieces = parcel.pack(messages.inputs_tree(local.inputs, own, self._scratch), self._scratch)
+        self._inputs = [piece.sha256 for piece in pieces]
         self._pieces = {piece.sha256: piece for piece in pieces}
 
     def execute(self, cell: Cell, identity: Identity) -> CellResult:
         """Dask runs a task again when its worker dies, which is harmless only without routes."""
         if identity.routing:
             raise ValueError(f"{cell} has model routes, and must not be sent to a cluster")
-        runtime = self._matrix.bench.runtime_name
-        order = Order(self._run, __version__, runtime, self._materials, cell, identity.encode())
+        order = Order(self._run, __version__, self._runtime, self._inputs, cell, identity.encode())
         for _ in range(_LOST_WORKERS_PER_CELL):
             with suppress(_WorkerLost):
                 return self._receive(self._have_executed(order), cell, identity)
@@ -198,9 +212,9 @@ class Cluster:
                     raise _WorkerLost
                 yield content
 
-        tree = parcel.unpack(pieces(), self._matrix.bench.scratch)
+        tree = parcel.unpack(pieces(), self._scratch)
         result = messages.read_result(tree, cell, identity, reply.worker)
-        wheel = self._matrix.subjects.subject(cell).wheel
+        wheel = self._local.snapshots.install(cell.variant).wheel
         if wheel and wheel[1].sha256 != result.record.wheel_sha256:
             raise SamerunError(
                 f"The worker {reply.worker} built another {wheel[0]} than this machine.",

@@ -4,19 +4,22 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from samerun.core.formats import bundle_paths
+from samerun.core.formats.cells import Cell
+from samerun.core.formats.digests import as_digest
+from samerun.core.formats.document import parse
+from samerun.core.formats.locks import ImageLock, SnapshotLock
+from samerun.core.formats.manifest import LocalSource
+from samerun.core.formats.verdict import Identity, RunRecord, Verdict
+from samerun.core.plan.parse import parse_plan
+from samerun.core.rules.identity import Experiment
+from samerun.core.rules.locks import Locks
 from samerun.errors import SamerunError
-from samerun.experiment import Experiment, Locks
-from samerun.formats import layout
-from samerun.formats.document import parse
-from samerun.formats.locks import ImageLock, SnapshotLock
-from samerun.formats.manifest import LocalSource
-from samerun.formats.verdict import Cell, Identity, RunRecord, Verdict
 from samerun.harness import Harness
-from samerun.plan.parse import parse_plan
-from samerun.run.materials import Materials
-from samerun.run.result import CellResult
+from samerun.project.inputs import RunInputs
+from samerun.run.results import CellResult
 from samerun.runtime.protocol import RuntimeName
-from samerun.tree import File, Spool, Tree, files_of, found_in, manifest_of, placed_in
+from samerun.store.tree import File, Spool, Tree, files_of, found_in, manifest_of, placed_in
 
 ARCHIVES = "archives"
 
@@ -26,7 +29,7 @@ class Order:
     run: str
     samerun: str
     runtime: RuntimeName | None
-    materials: list[str]  # the hashes of a parcel's pieces
+    inputs: list[str]  # the hashes of a parcel's pieces
     cell: Cell
     identity: bytes
 
@@ -43,57 +46,54 @@ class Executed:
     pieces: list[bytes | str]  # a small result itself, or else the hashes to fetch it by
 
 
-def materials_tree(
-    materials: Materials, cell_code: Harness, archives: list[File], scratch: Path
-) -> Tree:
+def inputs_tree(inputs: RunInputs, archives: list[File], scratch: Path) -> Tree:
     """`archives` are those that no mirror has."""
     index = {
-        "checks": list(materials.inputs),
-        "versions": {
-            name: each.version for name, each in materials.experiment.local_sources.items()
-        },
+        "checks": list(inputs.check_inputs),
+        "versions": {name: each.version for name, each in inputs.experiment.local_sources.items()},
     }
     documents = {
         "index.json": json.dumps(index).encode(),
-        **{f"documents/{path}": content for path, content in materials.documents.items()},
-        **{f"patches/{name}": patch for name, patch in materials.patches.items()},
+        **{f"documents/{path}": content for path, content in inputs.documents.items()},
+        **{f"patches/{name}": patch for name, patch in inputs.patches.items()},
     }
     with Spool(scratch) as spool:
         tree: Tree = {path: spool.add(content) for path, content in documents.items()}
-    tree |= placed_in(layout.HARNESS, cell_code)
+    tree |= placed_in(bundle_paths.HARNESS, inputs.harness.files)
     tree |= placed_in(ARCHIVES, {archive.sha256: archive for archive in archives})
-    for check, inputs in materials.inputs.items():
-        tree |= placed_in(f"inputs/{check}", inputs)
-    for snapshot, local in materials.local_trees.items():
+    for check, files in inputs.check_inputs.items():
+        tree |= placed_in(f"inputs/{check}", files)
+    for snapshot, local in inputs.local_trees.items():
         tree |= placed_in(f"local/{snapshot}", local)
     return tree
 
 
-def read_materials(tree: Tree) -> Materials:
+def read_inputs(tree: Tree, harness: Harness) -> RunInputs:
     index = json.loads(files_of(tree)["index.json"].read())
     documents = contents(tree, "documents")
-    plan = parse_plan(documents[layout.PLAN], layout.PLAN)
+    plan = parse_plan(documents[bundle_paths.PLAN], bundle_paths.PLAN)
     inputs = {check: found_in(f"inputs/{check}", tree) for check in index["checks"]}
     local_trees = {name: found_in(f"local/{name}", tree) for name in index["versions"]}
     experiment = Experiment(
         plan=plan,
         locks=Locks(
-            parse(ImageLock, documents[layout.image_lock(plan.name)]),
-            parse(SnapshotLock, documents[layout.snapshot_lock(plan.name)]),
+            parse(ImageLock, documents[bundle_paths.image_lock(plan.name)]),
+            parse(SnapshotLock, documents[bundle_paths.snapshot_lock(plan.name)]),
         ),
         inputs={check: manifest_of(files) for check, files in inputs.items()},
         local_sources={
             name: LocalSource(tree=manifest_of(files), version=index["versions"][name])
             for name, files in local_trees.items()
         },
-        harness=manifest_of(found_in(layout.HARNESS, tree)),
+        harness=harness.manifest,
     )
-    return Materials(
+    return RunInputs(
         experiment,
         documents,
         contents(tree, "patches"),
         inputs,
         local_trees,
+        harness,
         stale_lock=lambda why: SamerunError(f"The locks are stale: {why}.", "Run `samerun lock`."),
     )
 
@@ -104,17 +104,22 @@ def contents(tree: Tree, folder: str) -> dict[str, bytes]:
 
 def result_tree(result: CellResult, scratch: Path) -> Tree:
     with Spool(scratch) as spool:
-        tree: Tree = {layout.RUN_RECORD: spool.add(result.record.encode()), layout.LOG: result.log}
+        tree: Tree = {
+            bundle_paths.RUN_RECORD: spool.add(result.record.encode()),
+            bundle_paths.LOG: result.log,
+        }
         if result.verdict:
-            tree[layout.VERDICT] = spool.add(result.verdict.encode())
-    return tree | placed_in(layout.OUTPUTS, result.files)
+            tree[bundle_paths.VERDICT] = spool.add(result.verdict.encode())
+    return tree | placed_in(bundle_paths.OUTPUTS, result.files)
 
 
 def read_result(tree: Tree, cell: Cell, identity: Identity, worker: str) -> CellResult:
-    files, outputs = files_of(tree), files_of(found_in(layout.OUTPUTS, tree))
-    record = parse(RunRecord, files[layout.RUN_RECORD].read()).model_copy(update={"worker": worker})
-    verdict = parse(Verdict, files[layout.VERDICT].read()) if record.verdict else None
-    hashed = {path: f"sha256:{file.sha256}" for path, file in outputs.items()}
+    files, outputs = files_of(tree), files_of(found_in(bundle_paths.OUTPUTS, tree))
+    record = parse(RunRecord, files[bundle_paths.RUN_RECORD].read()).model_copy(
+        update={"worker": worker}
+    )
+    verdict = parse(Verdict, files[bundle_paths.VERDICT].read()) if record.verdict else None
+    hashed = {path: as_digest(file.sha256) for path, file in outputs.items()}
     if verdict and not (verdict.identity == identity and verdict.outputs.items() <= hashed.items()):
         raise SamerunError(f"The worker {worker} sent a damaged result for {cell}.", "Run again.")
-    return CellResult(cell, identity, verdict, record, files[layout.LOG], outputs)
+    return CellResult(cell, identity, verdict, record, files[bundle_paths.LOG], outputs)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from samerun.runtime.frames import file_frames, header, read_frame
-from samerun.tree import File, Link, Spool, Tree, read_exactly
+from samerun.store.tree import File, Link, Spool, Tree, read_exactly
 
 
 def pack(tree: Tree, scratch: Path) -> list[File]:

@@ -10,16 +10,18 @@ from functools import partial
 from distributed import get_worker
 
 from samerun import __version__
-from samerun.cache import Cache, open_cache
 from samerun.cluster import messages, parcel
 from samerun.cluster.messages import Executed, Lacking, Order
+from samerun.core.formats import bundle_paths
+from samerun.core.formats.document import parse
+from samerun.core.formats.verdict import Identity
 from samerun.errors import SamerunError
-from samerun.formats import layout
-from samerun.formats.document import parse
-from samerun.formats.verdict import Identity
-from samerun.run.matrix import Matrix
-from samerun.tree import File, files_of, found_in
-from samerun.workbench import Options, open_workbench
+from samerun.run.executor import CellExecutor
+from samerun.run.stages import connect_stages
+from samerun.runtime.choose import host_platform
+from samerun.store.cache import Cache, open_cache
+from samerun.store.progress import Progress
+from samerun.store.tree import File, files_of, found_in
 
 _INLINE_BYTES = 2**20
 _ABANDONED_SECONDS = 600
@@ -31,30 +33,29 @@ class _Run:
     def __init__(self) -> None:
         self.resources = ExitStack()
         self.cache: Cache = self.resources.enter_context(open_cache(rehash=True))
-        self.matrix: Matrix | None = None
+        self.executor: CellExecutor | None = None
         self.opening = threading.Lock()
         self.outgoing: dict[str, File] = {}
         self.users = 0
         self.last_used = time.monotonic()
 
     def open(self, order: Order, threads: int) -> list[str]:
-        """Returns the pieces of the materials that this worker lacks."""
+        """Returns the pieces of the run's inputs that this worker lacks."""
         with self.opening:
-            if self.matrix:
+            if self.executor:
                 return []
-            found = {sha256: self.cache.find(sha256) for sha256 in order.materials}
+            found = {sha256: self.cache.find(sha256) for sha256 in order.inputs}
             if lacking := [sha256 for sha256, piece in found.items() if piece is None]:
                 return lacking
-            pieces = (piece.read() for sha256 in order.materials if (piece := found[sha256]))
+            pieces = (piece.read() for sha256 in order.inputs if (piece := found[sha256]))
             tree = parcel.unpack(pieces, self.cache.scratch)
-            options, cell_code = (
-                Options(order.runtime, threads),
-                messages.contents(tree, layout.HARNESS),
+            code = messages.contents(tree, bundle_paths.HARNESS)
+            stages = self.resources.enter_context(
+                connect_stages(self.cache, code, order.runtime, threads, Progress())
             )
-            bench = self.resources.enter_context(open_workbench(options, True, cell_code))
             for sha256, archive in files_of(found_in(messages.ARCHIVES, tree)).items():
-                bench.suppliers[sha256] = partial(bench.cache.add, archive.chunks())
-            self.matrix = Matrix(bench, messages.read_materials(tree))
+                stages.archives.suppliers[sha256] = partial(self.cache.add, archive.chunks())
+            self.executor = stages.executor(messages.read_inputs(tree, stages.tools.harness))
             return []
 
 
@@ -94,10 +95,10 @@ def execute(order: Order) -> Lacking | Executed:
     with _using(order.run) as run:
         if lacking := run.open(order, worker.state.nthreads):
             return Lacking(worker.address, lacking)
-        assert run.matrix
+        assert run.executor
         identity, scratch = parse(Identity, order.identity), run.cache.scratch
-        _check_images(run.matrix, order, identity, worker.address)
-        result = run.matrix.execute(order.cell, identity)
+        _check_images(run.executor, order, identity, worker.address)
+        result = run.executor.execute(order.cell, identity)
         pieces = parcel.pack(messages.result_tree(result, scratch), scratch)
         if sum(piece.size for piece in pieces) <= _INLINE_BYTES:
             return Executed(worker.address, [piece.read() for piece in pieces])
@@ -105,11 +106,11 @@ def execute(order: Order) -> Lacking | Executed:
         return Executed(worker.address, [piece.sha256 for piece in pieces])
 
 
-def _check_images(matrix: Matrix, order: Order, wanted: Identity, address: str) -> None:
+def _check_images(executor: CellExecutor, order: Order, wanted: Identity, address: str) -> None:
     next_step = "Take that worker out of the cluster, and run `samerun build` there to see why."
-    if matrix.bench.platform != order.cell.platform:
-        raise SamerunError(f"The worker {address} runs {matrix.bench.platform}.", next_step)
-    own = matrix.identity(order.cell)
+    if (platform := host_platform()) != order.cell.platform:
+        raise SamerunError(f"The worker {address} runs {platform}.", next_step)
+    own = executor.identity(order.cell)
     if (own.image, own.source, own.inputs) != (wanted.image, wanted.source, wanted.inputs):
         raise SamerunError(
             f"For {order.cell} the worker {address} built the image {own.image} from the source "

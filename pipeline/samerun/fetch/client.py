@@ -9,9 +9,9 @@ import httpx2
 from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import PyPIClient
 
+from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
 from samerun.fetch.settings import Mirror
-from samerun.text import without_secrets
 
 R = TypeVar("R")
 

@@ -7,9 +7,9 @@ from packaging.utils import canonicalize_name
 from unearth import Link
 from unearth.collector import IndexPage, parse_html_page, parse_json_response
 
+from samerun.core.text import without_secrets
 from samerun.fetch.client import Client, MirrorFailed
-from samerun.once import Memo
-from samerun.text import without_secrets
+from samerun.store.threads import Memo
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _ACCEPT = f"{_JSON}, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01"

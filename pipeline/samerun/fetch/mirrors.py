@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 import httpx2
 
-from samerun.cache import Cache
+from samerun.core.formats.locks import Package
+from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
 from samerun.fetch.client import Client, MirrorFailed
 from samerun.fetch.index import Index
 from samerun.fetch.settings import conda_mirror, pip_mirror
-from samerun.formats.locks import Package
-from samerun.once import once
-from samerun.text import without_secrets
-from samerun.tree import CHUNK, File
+from samerun.store.cache import Cache
+from samerun.store.threads import lazily
+from samerun.store.tree import CHUNK, File
 
 MAX_ARCHIVE_BYTES = 8 * 2**30
 
@@ -24,8 +24,8 @@ class WrongBytes(SamerunError):
 class Mirrors:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self.conda = once(lambda: Client(conda_mirror()))
-        self.index = once(lambda: Index(Client(pip_mirror())))
+        self.conda = lazily(lambda: Client(conda_mirror()))
+        self.index = lazily(lambda: Index(Client(pip_mirror())))
 
     def fetch(self, package: Package) -> File:
         """A locked archive, from the first place that has its very bytes."""

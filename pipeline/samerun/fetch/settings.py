@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from pydantic import TypeAdapter, ValidationError
 from unearth import PackageFinder
 
 from samerun.errors import SamerunError
@@ -90,7 +91,7 @@ def conda_mirror() -> Mirror:
 
 
 def _default_channel() -> str:
-    from rattler import Channel
+    from rattler import Channel  # noqa: PLC0415 (slow to import, and rarely needed here)
 
     return Channel(CHANNEL).base_url
 
@@ -114,8 +115,6 @@ def _conda_settings() -> dict[str, Any]:
 
 
 def _read_condarc(path: Path) -> dict[str, Any]:
-    from pydantic import TypeAdapter, ValidationError
-
     shapes: dict[str, Any] = {
         "channels": list[str],
         "channel_alias": str,

@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from samerun.formats.routes import RequestOutcome, Usage, WireProtocol
+from samerun.core.formats.routes import RequestOutcome, Usage, WireProtocol
 from samerun.gateway.calls import LONGEST_NAME
 
 # Of one body, or of one event in a stream. A larger one is passed on unread.

@@ -6,8 +6,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from samerun.formats.document import Malformed, digest_of
-from samerun.formats.routes import Behaviour, WireProtocol
+from samerun.core.formats.digests import digest_of
+from samerun.core.formats.document import Malformed
+from samerun.core.formats.routes import Behaviour, WireProtocol
 
 Json = dict[str, Any]
 

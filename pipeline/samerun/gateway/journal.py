@@ -4,8 +4,9 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from samerun.formats.document import Malformed, parse
-from samerun.formats.routes import Attempt, Request
+from samerun.core.formats.digests import as_digest, as_sha256
+from samerun.core.formats.document import Malformed, parse
+from samerun.core.formats.routes import Attempt, Request
 
 _UNIDENTIFIED = b'"unidentified"'
 
@@ -72,3 +73,32 @@ def read_journal(identity: str, path: Path) -> Attempt:
             return replay(identity, lines)
     except FileNotFoundError:
         return replay(identity, [])
+
+
+class Journals:
+    """Whoever adds or clears one holds the cell's lock."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def new(self, identity: str) -> Path:
+        number = max((int(path.name.split(".")[0]) for path in self._paths()), default=0) + 1
+        return self._folder / f"{number:09}.{as_sha256(identity)}.journal"
+
+    def attempts(self) -> list[Attempt]:
+        """Each under the identity that it was written with."""
+        return [read_journal(_identity(path), path) for path in self._paths()]
+
+    def identities(self) -> set[str]:
+        return set(map(_identity, self._paths()))
+
+    def clear(self) -> None:
+        for path in self._paths():
+            path.unlink()
+
+    def _paths(self) -> list[Path]:
+        return sorted(self._folder.glob(f"{'[0-9]' * 9}.{'[0-9a-f]' * 64}.journal"))
+
+
+def _identity(journal: Path) -> str:
+    return as_digest(journal.name.split(".")[1])

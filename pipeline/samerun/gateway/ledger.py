@@ -3,8 +3,8 @@
 import hashlib
 import uuid
 
-from samerun.attribution import departure
-from samerun.formats.routes import Request, Routing
+from samerun.core.formats.routes import Request, Routing
+from samerun.core.rules.attribution import departure
 from samerun.gateway.calls import Call
 from samerun.gateway.journal import Journal
 

@@ -12,10 +12,11 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from aiohttp import web
 
-from samerun.formats.document import Malformed
-from samerun.formats.routes import Binding, Request, RequestOutcome, is_loopback, provider_of
+from samerun.core.formats.document import Malformed
+from samerun.core.formats.routes import Request, RequestOutcome, is_loopback, provider_of
 from samerun.gateway.answers import Answer
 from samerun.gateway.calls import read_call
+from samerun.gateway.consent import Binding
 from samerun.gateway.ledger import Ledger
 from samerun.gateway.upstream import KeyMask, address, forwarded_headers, forwarded_query
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import regex
 
-from samerun.formats.routes import Request
+from samerun.core.formats.routes import Request
 from samerun.gateway.calls import API_VERSION, FEATURE_HEADERS
 
 # Other headers and query fields could choose another account, method or model behind our back.

@@ -1,29 +1,61 @@
-"""The code that runs inside cells. It travels in every bundle, and a rerun uses that copy."""
+"""The harness: the code that runs inside containers. This file alone runs on the host.
 
-from collections.abc import Mapping
+Every bundle carries the harness that ran its cells, and a rerun uses that copy. So the host may
+rely only on what every harness has: the three programs named below, and a `HarnessInterface`.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Self
 
-from samerun.tree import File, Spool
+from samerun.core.formats.document import parse
+from samerun.core.formats.harness import INTERFACE_FILE, HarnessInterface
+from samerun.core.formats.manifest import Manifest
+from samerun.store.tree import File, Spool, manifest_of
 
 LAUNCHER = "launcher.py"
 BYTECODE = "bytecode.py"
 BACKEND = "backend.py"
-PLUGIN = "samerun_pytest.py"
-FILES = (BACKEND, BYTECODE, LAUNCHER, PLUGIN)
+PROGRAMS = (LAUNCHER, BYTECODE, BACKEND)
+
+# The files of this samerun's harness. A bundle's harness may have others.
+OWN_FILES = (*PROGRAMS, "samerun_pytest.py")
 
 # The digest of each harness that samerun has shipped. Entries are added, never removed.
 SHIPPED: frozenset[str] = frozenset(
     {"sha256:0e5d318648f99105d81f43e0b050e38dffe58905e13702aa38abfbd970baae50"}
 )
 
-Harness = dict[str, File]
+HarnessCode = Mapping[str, bytes | Iterable[bytes]]  # by file name
 
 
-def current() -> dict[str, bytes]:
-    # Read as text, so that a checkout with CRLF gives the same digest.
-    return {name: Path(__file__).with_name(name).read_text("utf-8").encode() for name in FILES}
+@dataclass(frozen=True)
+class Harness:
+    """The files of one harness: this samerun's own, or a bundle's."""
+
+    files: Mapping[str, File]
+
+    @classmethod
+    def of(cls, code: HarnessCode, scratch: Path) -> Self:
+        with Spool(scratch) as spool:
+            return cls({name: spool.add(content) for name, content in code.items()})
+
+    @cached_property
+    def manifest(self) -> Manifest:
+        return manifest_of({**self.files})
+
+    @cached_property
+    def digest(self) -> str:
+        return self.manifest.digest()
+
+    @cached_property
+    def interface(self) -> HarnessInterface:
+        file = self.files.get(INTERFACE_FILE)
+        return parse(HarnessInterface, file.read()) if file else HarnessInterface()
 
 
-def spooled(code: Mapping[str, bytes], scratch: Path) -> Harness:
-    with Spool(scratch) as spool:
-        return {name: spool.add(content) for name, content in code.items()}
+def own_code() -> HarnessCode:
+    """This samerun's harness. It is read as text, so a checkout with CRLF gives the same digest."""
+    return {name: Path(__file__).with_name(name).read_text("utf-8").encode() for name in OWN_FILES}

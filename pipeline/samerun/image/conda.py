@@ -10,12 +10,12 @@ from typing import Any
 
 from conda_package_streaming.package_streaming import stream_conda_component
 
+from samerun.core.formats.locks import Package
 from samerun.errors import SamerunError
-from samerun.formats.locks import Package
-from samerun.image.layer import FILE_TIME
 from samerun.sources.archives import tar_node
 from samerun.sources.shape import check_size
-from samerun.tree import File, Spool, Tree
+from samerun.store.tars import FILE_TIME
+from samerun.store.tree import File, Spool, Tree
 
 
 def unpack_conda(

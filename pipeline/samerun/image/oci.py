@@ -4,18 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-from samerun.formats.document import canonical, digest_of
-from samerun.formats.image import (
+from samerun.core.formats.digests import as_sha256, digest_of
+from samerun.core.formats.document import canonical
+from samerun.core.formats.image import (
     MANIFEST_TYPE,
     ImageListing,
     LayerListing,
     oci_config,
     oci_manifest,
 )
-from samerun.formats.locks import ImageSpec
-from samerun.image.layer import Layer, tar_chunks
+from samerun.core.formats.locks import ImageSpec
 from samerun.sources.shape import check_names
-from samerun.tree import File, Link, Tree
+from samerun.store.layers import Layer
+from samerun.store.tars import tar_chunks
+from samerun.store.tree import File, Link, Tree
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def archive_chunks(image: Image) -> Iterator[bytes]:
     def blob(digest: str) -> str:
         return f"blobs/{digest.replace(':', '/')}"
 
-    tag = f"{image.spec.python}-{image.digest.removeprefix('sha256:')[:12]}"
+    tag = f"{image.spec.python}-{as_sha256(image.digest)[:12]}"
     descriptor = {
         "mediaType": MANIFEST_TYPE,
         "digest": image.digest,

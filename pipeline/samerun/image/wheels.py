@@ -21,10 +21,10 @@ from installer.sources import WheelContentElement, WheelSource
 from installer.utils import Scheme, parse_metadata_file
 from packaging.utils import canonicalize_name
 
+from samerun.core.formats.locks import Distribution, ImageSpec
 from samerun.errors import SamerunError
-from samerun.formats.locks import Distribution, ImageSpec
 from samerun.sources.shape import check_names
-from samerun.tree import File, Spool, Tree, files_of
+from samerun.store.tree import File, Spool, Tree, files_of
 
 _NEXT_STEP = "Choose another release of it."
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from samerun.core.text import some
 from samerun.errors import SamerunError
 from samerun.init.declared import PYPROJECT, Declared
 from samerun.init.needs import Needs
 from samerun.sources.folder import in_git, visible_files
-from samerun.text import some
 
 # A later one counts only for a project that admits none of these.
 _RELEASED_MINORS = range(10, 15)

@@ -8,7 +8,6 @@ from pathlib import Path
 from packaging.dependency_groups import resolve_dependency_groups
 from packaging.utils import canonicalize_name
 
-from samerun.image.distributions import is_installable
 from samerun.init import poetry
 from samerun.init.files import (
     Table,
@@ -22,6 +21,7 @@ from samerun.init.files import (
     unusable,
 )
 from samerun.init.needs import Needs
+from samerun.sources.build_system import is_installable
 
 PYPROJECT = "pyproject.toml"
 

@@ -2,8 +2,7 @@
 
 import ast
 import tomllib
-from configparser import ConfigParser
-from configparser import Error as ConfigError
+from configparser import ConfigParser, Error as ConfigError
 from pathlib import Path
 from typing import Any
 

@@ -8,8 +8,8 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from samerun.core.plan.requirements import standard_spelling
 from samerun.init.files import read_text, unusable
-from samerun.plan.requirements import standard_spelling
 
 _MAX_FILES = 200
 _INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[\s=]*(.+)")

@@ -6,10 +6,10 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from samerun.core.plan.parse import parse_plan
+from samerun.core.text import printable
 from samerun.errors import SamerunError
 from samerun.init.choose import Draft, draft_plan
-from samerun.plan.parse import parse_plan
-from samerun.text import printable
 
 _WIDTH = 100
 

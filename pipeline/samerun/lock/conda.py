@@ -9,12 +9,12 @@ from typing import Literal
 import rattler
 from rattler import exceptions
 
+from samerun.core.formats.document import Platform
+from samerun.core.formats.locks import Package
+from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
-from samerun.formats.document import Platform
-from samerun.formats.locks import Package
+from samerun.fetch.archives import Archives
 from samerun.lock.recipe import GLIBC
-from samerun.text import without_secrets
-from samerun.workbench import Workbench
 
 _BASIC_PROGRAMS = ["bash", "coreutils", "grep", "less", "sed", "libstdcxx", "tzcode"]
 # Python and the sysroot ask for these, but need them only to compile, to embed or to open windows.
@@ -27,7 +27,7 @@ def has_compiler(packages: Sequence[Package]) -> bool:
 
 
 def solve_conda(
-    bench: Workbench,
+    archives: Archives,
     python: str,
     platform: Platform,
     programs: Sequence[str],
@@ -42,7 +42,7 @@ def solve_conda(
         *_BASIC_PROGRAMS,
         *programs,
     ]
-    mirror = bench.mirrors().conda().mirror
+    mirror = archives.mirrors().conda().mirror
     # rattler takes these from the environment only.
     for variable, value in (("SSL_CERT_FILE", mirror.ca_bundle), ("HTTPS_PROXY", mirror.proxy)):
         if value:
@@ -53,7 +53,7 @@ def solve_conda(
             pins.setdefault(package.name, package.file)
     for url in mirror.urls:
         try:
-            records = asyncio.run(_solve(bench, url, platform, specs, pins))
+            records = asyncio.run(_solve(archives, url, platform, specs, pins))
             return [_package(record) for record in _needed(records, specs)]
         except (exceptions.SolverError, exceptions.InvalidMatchSpecError) as error:
             raise SamerunError(
@@ -68,11 +68,11 @@ def solve_conda(
 
 
 async def _solve(
-    bench: Workbench, url: str, platform: Platform, specs: list[str], pins: dict[str, str]
+    archives: Archives, url: str, platform: Platform, specs: list[str], pins: dict[str, str]
 ) -> list[rattler.RepoDataRecord]:
-    client = rattler.Client.default_client(timeout=int(bench.mirrors().conda().mirror.timeout))
+    client = rattler.Client.default_client(timeout=int(archives.mirrors().conda().mirror.timeout))
     # rattler writes the address into its cache, and CI jobs share their caches.
-    kept_in = bench.cache.root if without_secrets(url) == url else bench.scratch
+    kept_in = archives.cache.root if without_secrets(url) == url else archives.cache.scratch
     gateway = rattler.Gateway(cache_dir=kept_in / "repodata", client=client)
     channels = [rattler.Channel(url)]
     subdirs: list[Platform | Literal["noarch"]] = [platform, "noarch"]

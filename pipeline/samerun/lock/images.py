@@ -2,38 +2,37 @@
 
 from collections.abc import Callable, Sequence
 from email.message import Message
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from samerun.build.distributions import Kind, SourceBuild
+from samerun.build.images import ImageBuilder
+from samerun.core.formats.cells import Variant
+from samerun.core.formats.locks import ImageSpec, Package, SdistDependency
+from samerun.core.plan.model import Plan
 from samerun.errors import SamerunError
-from samerun.formats.document import Platform
-from samerun.formats.locks import ImageSpec, Package, SdistDependency
-from samerun.image.build import ImageBuilder
-from samerun.image.distributions import Buildable, BuildSystem, Kind, build_system, compilers
+from samerun.fetch.archives import Archives
 from samerun.image.wheels import wheel_metadata
 from samerun.lock.conda import has_compiler, solve_conda
-from samerun.lock.pins import Pins
+from samerun.lock.earlier import EarlierLocks
 from samerun.lock.recipe import recipe
 from samerun.lock.releases import Releases
 from samerun.lock.resolver import Wanted, parse_requirements, resolve
 from samerun.lock.target import Target
-from samerun.once import Memo
-from samerun.plan.model import Plan
-from samerun.snapshot import archive_tree
+from samerun.runtime.choose import host_platform
 from samerun.sources.archives import unpack_wheel
-from samerun.tree import Tree
-from samerun.workbench import Workbench
+from samerun.sources.build_system import BuildSystem, build_system, compilers
+from samerun.store.threads import Memo
+from samerun.store.tree import Tree
 
 
-class Place(NamedTuple):
-    """Which image is being chosen."""
+class ImageSlot(NamedTuple):
+    """Which image is being chosen: the one that runs a variant, or the one that builds it."""
 
-    purpose: str
-    snapshot: str
-    python: str
-    platform: Platform
+    purpose: Literal["run", "build"]
+    variant: Variant
 
 
 class Built(NamedTuple):
@@ -42,43 +41,50 @@ class Built(NamedTuple):
 
 
 class ImageSolver:
-    def __init__(self, bench: Workbench, plan: Plan, pins: Pins, releases: Releases) -> None:
-        self._bench = bench
+    def __init__(
+        self,
+        plan: Plan,
+        earlier: EarlierLocks,
+        releases: Releases,
+        archives: Archives,
+        images: ImageBuilder,
+    ) -> None:
+        self._archives = archives
         self._plan = plan
-        self._pins = pins
+        self._earlier = earlier
         self._releases = releases
-        self._images = ImageBuilder(bench)
+        self._images = images
         self._conda = Memo[list[Package]]()
         self._dependencies = Memo[Built]()
         self._under_way: list[str] = []
 
-    def target(self, place: Place) -> Target:
-        return _target(place, self._conda_packages(place, self._plan.programs))
+    def target(self, slot: ImageSlot) -> Target:
+        return _target(slot, self._conda_packages(slot, self._plan.programs))
 
     def solve(
         self,
-        place: Place,
+        slot: ImageSlot,
         programs: Sequence[str],
         requirements: Sequence[Requirement],
         without: str | None = None,
     ) -> ImageSpec:
-        conda = self._conda_packages(place, programs)
+        conda = self._conda_packages(slot, programs)
         from_source = {canonicalize_name(name) for name in self._plan.from_source}
         wanted = Wanted(
-            requirements, _target(place, conda), without, from_source, self._pins.packages(*place)
+            requirements, _target(slot, conda), without, from_source, self._earlier.packages(*slot)
         )
         packages = resolve(
-            wanted, self._releases, lambda sdist: self._dependency(place, sdist).metadata
+            wanted, self._releases, lambda sdist: self._dependency(slot, sdist).metadata
         )
-        earlier = (spec.recipe for spec in self._pins.specs() if spec.conda == conda)
+        earlier = (spec.recipe for spec in self._earlier.specs() if spec.conda == conda)
         return ImageSpec(
-            python=place.python,
-            platform=place.platform,
-            recipe=next(earlier, recipe(place.platform, has_compiler(conda))),
+            python=slot.variant.python,
+            platform=slot.variant.platform,
+            recipe=next(earlier, recipe(slot.variant.platform, has_compiler(conda))),
             conda=conda,
             wheels=[package for package in packages if package.is_wheel],
             sdists=[
-                SdistDependency(sdist=package, builder=self._dependency(place, package).builder)
+                SdistDependency(sdist=package, builder=self._dependency(slot, package).builder)
                 for package in packages
                 if not package.is_wheel
             ],
@@ -86,7 +92,7 @@ class ImageSolver:
 
     def build(
         self,
-        place: Place,
+        slot: ImageSlot,
         name: str,
         tree: Tree,
         programs: Sequence[str] | None = None,
@@ -94,25 +100,25 @@ class ImageSolver:
         kinds: Sequence[Kind] = ("wheel",),
     ) -> Built:
         """Lock the image that builds `tree`, and build it once to learn what it is."""
-        place = place._replace(purpose="build")
+        slot = slot._replace(purpose="build")
         system = build_system(name, tree) or BuildSystem()
         programs = compilers(tree, system) if programs is None else programs
         requirements = parse_requirements(name, system.requires)
         # Only this machine's images can run, so its answers stand for other platforms too.
-        here = place._replace(platform=self._bench.platform)
+        here = ImageSlot("build", slot.variant._replace(platform=host_platform()))
 
-        def buildable() -> Buildable:
+        def source_build() -> SourceBuild:
             spec = self.solve(here, programs, requirements)
-            return Buildable(name, tree, self._images.build(spec), version(spec))
+            return self._images.source_build(name, tree, spec, version(spec))
 
-        first = buildable()
+        first = source_build()
         for kind in kinds:
-            requirements += parse_requirements(name, first.further_requirements(self._bench, kind))
-        file, wheel = buildable().build(self._bench, "wheel")
-        metadata = wheel_metadata(file, unpack_wheel(file, wheel, self._bench.scratch))
-        return Built(self.solve(place, programs, requirements), metadata)
+            requirements += parse_requirements(name, first.further_requirements(kind))
+        file, wheel = source_build().build("wheel")
+        metadata = wheel_metadata(file, unpack_wheel(file, wheel, self._archives.cache.scratch))
+        return Built(self.solve(slot, programs, requirements), metadata)
 
-    def _dependency(self, place: Place, sdist: Package) -> Built:
+    def _dependency(self, slot: ImageSlot, sdist: Package) -> Built:
         if sdist.file in self._under_way:
             raise SamerunError(
                 f"Building {sdist.file} needs itself.", "Require a release with a wheel."
@@ -120,21 +126,25 @@ class ImageSolver:
         self._under_way.append(sdist.file)
         try:
             return self._dependencies.get(
-                (sdist.sha256, place.python, place.platform),
-                lambda: self.build(place, sdist.file, archive_tree(self._bench, sdist)),
+                (sdist.sha256, slot.variant.python, slot.variant.platform),
+                lambda: self.build(slot, sdist.file, self._archives.tree(sdist)),
             )
         finally:
             self._under_way.pop()
 
-    def _conda_packages(self, place: Place, programs: Sequence[str]) -> list[Package]:
+    def _conda_packages(self, slot: ImageSlot, programs: Sequence[str]) -> list[Package]:
         def solve() -> list[Package]:
-            earlier = self._pins.packages(*place)
-            solved = solve_conda(self._bench, place.python, place.platform, programs, earlier)
-            return [self._pins.check(package) for package in solved]
+            earlier = self._earlier.packages(*slot)
+            solved = solve_conda(
+                self._archives, slot.variant.python, slot.variant.platform, programs, earlier
+            )
+            return [self._earlier.check(package) for package in solved]
 
-        return self._conda.get((place.python, place.platform, tuple(sorted(programs))), solve)
+        return self._conda.get(
+            (slot.variant.python, slot.variant.platform, tuple(sorted(programs))), solve
+        )
 
 
-def _target(place: Place, conda: list[Package]) -> Target:
+def _target(slot: ImageSlot, conda: list[Package]) -> Target:
     version = next(package.version for package in conda if package.name == "python")
-    return Target(place.python, place.platform, version)
+    return Target(slot.variant.python, slot.variant.platform, version)

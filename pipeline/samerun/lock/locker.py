@@ -2,8 +2,9 @@
 
 from typing import Literal
 
-from samerun.experiment import Locks, image_request, snapshot_request
-from samerun.formats.locks import (
+from samerun.build.images import ImageBuilder
+from samerun.core.formats.cells import Variant
+from samerun.core.formats.locks import (
     ImageLock,
     ImageSpec,
     LockedImage,
@@ -11,41 +12,46 @@ from samerun.formats.locks import (
     SnapshotLock,
     Source,
 )
-from samerun.lock.images import ImageSolver, Place
-from samerun.lock.pins import Pins
+from samerun.core.rules.locks import Locks, image_request, snapshot_request
+from samerun.fetch.archives import Archives
+from samerun.lock.earlier import EarlierLocks
+from samerun.lock.images import ImageSlot, ImageSolver
 from samerun.lock.releases import Releases
 from samerun.lock.snapshots import SnapshotLocker
-from samerun.project import Project
-from samerun.workbench import Workbench
+from samerun.project.files import ProjectFiles
+from samerun.store.progress import Progress
 
 
-def lock_plan(bench: Workbench, project: Project, earlier: Locks | None) -> Locks:
-    plan = project.plan
-    pins = Pins(earlier)
-    releases = Releases(bench, pins)
-    solver = ImageSolver(bench, plan, pins, releases)
-    locker = SnapshotLocker(bench, project, pins, releases, solver)
-    places = [
-        Place("run", name, python, platform)
+def lock_plan(
+    files: ProjectFiles,
+    earlier_locks: Locks | None,
+    archives: Archives,
+    builder: ImageBuilder,
+    progress: Progress,
+) -> Locks:
+    """Choose every package for the project's plan, keeping earlier choices where they still fit."""
+    plan, earlier = files.project.plan, EarlierLocks(earlier_locks)
+    releases = Releases(archives, earlier)
+    solver = ImageSolver(plan, earlier, releases, archives, builder)
+    locker = SnapshotLocker(files, archives, earlier, releases, solver)
+    variants = [
+        Variant(name, python, platform)
         for platform in sorted(plan.platforms)
         for python in sorted(plan.python)
         for name in sorted(plan.snapshots)
     ]
     sources: dict[str, list[Source]] = {name: [] for name in plan.snapshots}
     images: list[LockedImage] = []
-    with bench.progress.stage("Locking", len(places)) as advance:
-        for place in places:
-            source, builder, requirements = locker.pin(place)
+    with progress.stage("Locking", len(variants)) as advance:
+        for variant in variants:
+            slot = ImageSlot("run", variant)
+            source, build_spec, requirements = locker.pin(slot)
             own_name = source.distribution.name if source.distribution else None
-            _add_source(sources[place.snapshot], source)
-            _add_image(
-                images,
-                "run",
-                place.snapshot,
-                solver.solve(place, plan.programs, requirements, own_name),
-            )
-            if builder:
-                _add_image(images, "build", place.snapshot, builder)
+            _add_source(sources[variant.snapshot], source)
+            run_spec = solver.solve(slot, plan.programs, requirements, own_name)
+            _add_image(images, "run", variant.snapshot, run_spec)
+            if build_spec:
+                _add_image(images, "build", variant.snapshot, build_spec)
             advance(1)
     snapshots = SnapshotLock(
         snapshots={

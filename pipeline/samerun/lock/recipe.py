@@ -1,7 +1,7 @@
 """The recipe that new locks get. An existing lock carries its own, so this one may change."""
 
-from samerun.formats.document import Platform
-from samerun.formats.locks import Recipe
+from samerun.core.formats.document import Platform
+from samerun.core.formats.locks import Recipe
 from samerun.runtime.protocol import HOST_NAME, USER_ID
 
 GLIBC = (2, 28)

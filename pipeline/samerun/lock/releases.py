@@ -10,14 +10,14 @@ from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel
 from packaging.version import Version
 from unearth import Link
 
+from samerun.core.formats.locks import Package
+from samerun.fetch.archives import Archives
 from samerun.fetch.client import MirrorFailed
-from samerun.formats.locks import Package
 from samerun.image.wheels import wheel_metadata
-from samerun.lock.pins import Pins
+from samerun.lock.earlier import EarlierLocks
 from samerun.lock.target import Target
-from samerun.once import Memo
 from samerun.sources.archives import unpack_wheel
-from samerun.workbench import Workbench
+from samerun.store.threads import Memo
 
 
 class _Wheel(NamedTuple):
@@ -27,7 +27,7 @@ class _Wheel(NamedTuple):
 
 
 @dataclass
-class Release:
+class IndexRelease:
     name: str
     version: Version
     wheels: list[_Wheel] = field(default_factory=list)
@@ -35,41 +35,43 @@ class Release:
 
 
 class Releases:
-    def __init__(self, bench: Workbench, pins: Pins) -> None:
-        self._bench = bench
-        self._pins = pins
-        self._releases = Memo[list[Release]]()
+    def __init__(self, archives: Archives, earlier: EarlierLocks) -> None:
+        self._archives = archives
+        self._earlier = earlier
+        self._releases = Memo[list[IndexRelease]]()
         self._packages = Memo[Package]()
         self._metadata = Memo[Message]()
 
-    def of(self, project: str) -> list[Release]:
+    def of(self, project: str) -> list[IndexRelease]:
         """Newest first."""
         name = canonicalize_name(project)
         return self._releases.get(name, lambda: self._list(name))
 
-    def wheel(self, release: Release, target: Target) -> Link | None:
+    def wheel(self, release: IndexRelease, target: Target) -> Link | None:
         fitting = [
-            (self._pins.has(link.filename), not link.is_yanked, -rank, build, -position)
+            (self._earlier.has(link.filename), not link.is_yanked, -rank, build, -position)
             for position, (link, build, wheel_tags) in enumerate(release.wheels)
             if (rank := target.rank(wheel_tags)) is not None
             and target.satisfies(link.requires_python)
         ]
         return release.wheels[-max(fitting)[-1]].link if fitting else None
 
-    def sdist(self, release: Release, target: Target) -> Link | None:
+    def sdist(self, release: IndexRelease, target: Target) -> Link | None:
         fitting = [link for link in release.sdists if target.satisfies(link.requires_python)]
         return min(fitting, key=lambda link: link.filename.endswith(".zip"), default=None)
 
-    def package(self, release: Release, link: Link) -> Package:
+    def package(self, release: IndexRelease, link: Link) -> Package:
         """The file as we saw it ourselves: an index's word for a hash is only checked."""
-        return self._packages.get(link.url, lambda: self._pins.check(self._observe(release, link)))
+        return self._packages.get(
+            link.url, lambda: self._earlier.check(self._observe(release, link))
+        )
 
-    def metadata(self, release: Release, wheel: Link) -> Message:
+    def metadata(self, release: IndexRelease, wheel: Link) -> Message:
         return self._metadata.get(wheel.url, lambda: self._read_metadata(release, wheel))
 
-    def _list(self, name: str) -> list[Release]:
-        releases: dict[Version, Release] = {}
-        for link in self._bench.mirrors().index().links(name):
+    def _list(self, name: str) -> list[IndexRelease]:
+        releases: dict[Version, IndexRelease] = {}
+        for link in self._archives.mirrors().index().links(name):
             try:
                 if link.is_wheel:
                     project, version, build, wheel_tags = parse_wheel_filename(link.filename)
@@ -78,19 +80,19 @@ class Releases:
             except ValueError:
                 continue  # eggs, installers and the like
             if project == name:
-                release = releases.setdefault(version, Release(name, version))
+                release = releases.setdefault(version, IndexRelease(name, version))
                 if link.is_wheel:
                     release.wheels.append(_Wheel(link, build, wheel_tags))
                 else:
                     release.sdists.append(link)
         return [releases[version] for version in sorted(releases, reverse=True)]
 
-    def _observe(self, release: Release, link: Link) -> Package:
-        mirrors = self._bench.mirrors()
+    def _observe(self, release: IndexRelease, link: Link) -> Package:
+        mirrors = self._archives.mirrors()
         client = mirrors.index().client
         stated = (link.hash_option or {}).get("sha256", [None])[0]
         stated = stated.lower() if stated and stated.isalnum() else None
-        cached = self._bench.cache.find(stated) if stated else None
+        cached = self._archives.cache.find(stated) if stated else None
         file = cached or mirrors.download(client, link.url_without_fragment, stated)
         if file is None:
             raise MirrorFailed(
@@ -105,12 +107,12 @@ class Releases:
             sha256=file.sha256,
         )
 
-    def _read_metadata(self, release: Release, wheel: Link) -> Message:
+    def _read_metadata(self, release: IndexRelease, wheel: Link) -> Message:
         if wheel.dist_info_link:
-            client = self._bench.mirrors().index().client
+            client = self._archives.mirrors().index().client
             if text := client.get(wheel.dist_info_link.url, lambda response: response.read()):
                 return parse_metadata_file(text.decode(errors="replace"))
-        archive = self._bench.archive(self.package(release, wheel))
+        archive = self._archives.file(self.package(release, wheel))
         return wheel_metadata(
-            wheel.filename, unpack_wheel(wheel.filename, archive, self._bench.scratch)
+            wheel.filename, unpack_wheel(wheel.filename, archive, self._archives.cache.scratch)
         )

@@ -24,13 +24,13 @@ from resolvelib import (
 from resolvelib.structs import RequirementInformation
 from unearth import Link
 
+from samerun.core.formats.locks import Package
+from samerun.core.text import some
 from samerun.errors import SamerunError
-from samerun.formats.locks import Package
-from samerun.lock.releases import Release, Releases
+from samerun.fetch.archives import DOWNLOADS_AT_ONCE
+from samerun.lock.releases import IndexRelease, Releases
 from samerun.lock.target import Target
-from samerun.progress import in_parallel
-from samerun.text import some
-from samerun.workbench import DOWNLOADS_AT_ONCE
+from samerun.store.threads import in_parallel
 
 _MAX_ROUNDS = 20_000
 
@@ -41,7 +41,7 @@ Key = tuple[str, tuple[str, ...]]  # a project and its extras
 class Candidate:
     key: Key
     link: Link
-    release: Release = field(compare=False)
+    release: IndexRelease = field(compare=False)
 
 
 @dataclass(frozen=True)
@@ -224,7 +224,7 @@ class _Provider(AbstractProvider[Requirement, Candidate, Key]):
             "Loosen one of them, or give the snapshot `dependencies = false`.",
         )
 
-    def _file(self, release: Release) -> Link | None:
+    def _file(self, release: IndexRelease) -> Link | None:
         # A release with wheels for other systems only is likely hard to build; the plan must ask.
         may_build = not release.wheels or release.name in self._wanted.from_source
         wheel = self._releases.wheel(release, self._target)
@@ -236,7 +236,7 @@ class _Provider(AbstractProvider[Requirement, Candidate, Key]):
         return self._sdist_metadata(self._releases.package(candidate.release, candidate.link))
 
 
-def missing_release_advice(releases: Sequence[Release]) -> str:
+def missing_release_advice(releases: Sequence[IndexRelease]) -> str:
     if not releases:
         return "Check the name, and pip's index settings (`pip config list`)."
     return f"The newest releases are {some(str(each.version) for each in releases[:5])}."

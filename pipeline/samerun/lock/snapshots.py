@@ -1,6 +1,5 @@
 """Pin one snapshot for one Python and platform."""
 
-import hashlib
 from email.message import Message
 from pathlib import Path
 from typing import NamedTuple
@@ -8,27 +7,29 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from samerun.build.distributions import Kind
+from samerun.core.formats.digests import sha256_of
+from samerun.core.formats.locks import Distribution, ImageSpec, Package, Source
+from samerun.core.plan.model import Snapshot
+from samerun.core.rules.locks import snapshot_request
+from samerun.core.text import nearest
 from samerun.errors import SamerunError
-from samerun.experiment import snapshot_request
-from samerun.formats.locks import Distribution, ImageSpec, Package, Source
-from samerun.formats.verdict import target_name
-from samerun.image.distributions import Kind, build_system
-from samerun.image.versions import asks_git
+from samerun.fetch.archives import Archives
+from samerun.fetch.commits import commit_archive
 from samerun.image.wheels import distribution_of, wheel_metadata
-from samerun.lock.images import ImageSolver, Place
-from samerun.lock.pins import Pins
+from samerun.lock.earlier import EarlierLocks
+from samerun.lock.images import ImageSlot, ImageSolver
 from samerun.lock.releases import Releases
 from samerun.lock.resolver import missing_release_advice, parse_requirements
 from samerun.lock.target import Target
-from samerun.once import Memo
-from samerun.plan.model import Snapshot
-from samerun.project import Project
-from samerun.snapshot import archive_tree, commit_archive, licenses, named_blobs, patched
+from samerun.project.files import ProjectFiles, read_patches
 from samerun.sources import git
+from samerun.sources.build_system import build_system
 from samerun.sources.gitids import tree_id
-from samerun.text import nearest
-from samerun.tree import manifest_of
-from samerun.workbench import Workbench
+from samerun.sources.snapshots import licenses, named_blobs, patched
+from samerun.sources.versions import asks_git
+from samerun.store.threads import Memo
+from samerun.store.tree import manifest_of
 
 
 class _Commit(NamedTuple):
@@ -36,7 +37,7 @@ class _Commit(NamedTuple):
     version: str
 
 
-class Pinned(NamedTuple):
+class PinnedSnapshot(NamedTuple):
     source: Source
     builder: ImageSpec | None
     requirements: list[Requirement]  # the plan's and the snapshot's own
@@ -45,25 +46,25 @@ class Pinned(NamedTuple):
 class SnapshotLocker:
     def __init__(
         self,
-        bench: Workbench,
-        project: Project,
-        pins: Pins,
+        files: ProjectFiles,
+        archives: Archives,
+        earlier: EarlierLocks,
         releases: Releases,
         solver: ImageSolver,
     ) -> None:
-        self._bench = bench
-        self._project = project
-        self._plan = project.plan
-        self._pins = pins
+        self._files = files
+        self._archives = archives
+        self._plan = files.project.plan
+        self._earlier = earlier
         self._releases = releases
         self._solver = solver
-        self._patches = project.read_patches()
+        self._patches = read_patches(files.project)
         self._clones = Memo[Path]()
         self._commits = Memo[_Commit]()
 
-    def pin(self, place: Place) -> Pinned:
-        name, scratch = place.snapshot, self._bench.scratch
-        settings, target = self._plan.settings(name), self._solver.target(place)
+    def pin(self, slot: ImageSlot) -> PinnedSnapshot:
+        name, scratch = slot.variant.snapshot, self._files.scratch
+        settings, target = self._plan.settings(name), self._solver.target(slot)
         lineage = self._plan.lineage(name)
         commit = (
             self._commits.get(lineage[0], lambda: self._commit(lineage[0]))
@@ -73,18 +74,14 @@ class SnapshotLocker:
         archive = (
             commit.archive if commit else self._release(name, target) if settings.pypi else None
         )
-        unpatched = (
-            archive_tree(self._bench, archive)
-            if archive
-            else self._project.local_tree(name, scratch)
-        )
+        unpatched = self._archives.tree(archive) if archive else self._files.snapshot_tree(name)
         tree = patched(self._plan, name, unpatched, self._patches, scratch)
         blobs = named_blobs(name, self._plan.snapshots[name], tree, unpatched)
 
         def version(builder: ImageSpec) -> str | None:
             if settings.pypi or not asks_git(builder, tree):
                 return None
-            return commit.version if commit else self._project.local_version(name, scratch)
+            return commit.version if commit else self._files.snapshot_version(name)
 
         builder, metadata, system = None, None, None
         if archive and archive.is_wheel:
@@ -93,7 +90,7 @@ class SnapshotLocker:
             kinds: list[Kind] = ["wheel"] if archive else ["wheel", "sdist"]
             label = f"the snapshot {name!r}"
             builder, metadata = self._solver.build(
-                place, label, tree, settings.build_programs, version, kinds
+                slot, label, tree, settings.build_programs, version, kinds
             )
         distribution = (
             distribution_of(metadata, system.requires if system else None) if metadata else None
@@ -102,8 +99,8 @@ class SnapshotLocker:
             _check_fit(name, settings, metadata, target)
 
         source = Source(
-            targets=[target_name(place.python, place.platform)],
-            patches=[hashlib.sha256(self._patches[step]).hexdigest() for step in lineage[1:]],
+            targets=[slot.variant.target],
+            patches=[sha256_of(self._patches[step]) for step in lineage[1:]],
             blobs={},
             licenses={},
             distribution=distribution,
@@ -120,7 +117,7 @@ class SnapshotLocker:
                 "licenses": licenses(tree),
             }
             source = source.model_copy(update=pinned)
-        return Pinned(source, builder, self._requirements(name, distribution, target))
+        return PinnedSnapshot(source, builder, self._requirements(name, distribution, target))
 
     def _release(self, name: str, target: Target) -> Package:
         settings = self._plan.origin(name)
@@ -159,20 +156,20 @@ class SnapshotLocker:
         snapshot = self._plan.snapshots[name]
         url = snapshot.git or ""
         repository = self._clones.get(
-            url, lambda: git.clone(url, self._project.folder, self._bench.scratch)
+            url, lambda: git.clone(url, self._files.project.folder, self._files.scratch)
         )
-        earlier = self._pins.source(name, snapshot_request(self._plan, name))
+        earlier = self._earlier.source(name, snapshot_request(self._plan, name))
         commit = git.find_commit(
             repository, (earlier and earlier.commit) or snapshot.rev or "", url
         )
-        tar = commit_archive(self._bench, repository, commit, name, snapshot)
+        tar = commit_archive(self._archives.cache, repository, commit, name, snapshot)
         file = f"{commit[:12]}-{tar.sha256[:12]}.tar"
         archive = Package(
             origin="git", name="commit", version=commit, file=file, size=tar.size, sha256=tar.sha256
         )
         # Tags come and go, so a version that was worked out from them is a pin too.
-        pinned = earlier and self._pins.worked_out_version(name)
-        tree = archive_tree(self._bench, archive)
+        pinned = earlier and self._earlier.worked_out_version(name)
+        tree = self._archives.tree(archive)
         return _Commit(
             archive, snapshot.version or pinned or git.version_of(repository, commit, tree)
         )

@@ -8,7 +8,7 @@ from packaging import tags
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from samerun.formats.document import Platform
+from samerun.core.formats.document import Platform
 from samerun.lock.recipe import GLIBC, MACHINES
 
 _MANYLINUX_ALIASES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}

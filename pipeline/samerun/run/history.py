@@ -4,17 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
+from filelock import FileLock
+
 from samerun import __version__
-from samerun.formats.manifest import Manifest
-from samerun.formats.verdict import Cell, Identity
-from samerun.once import Memo
-from samerun.reuse import Decision, Earlier, decide
-from samerun.run.journals import Journals
-from samerun.run.materials import Materials
-from samerun.run.result import CellResult
-from samerun.run.store import ResultStore
-from samerun.run.watch import Copied, Look, Watch
-from samerun.text import some
+from samerun.core.formats.cells import Cell
+from samerun.core.formats.digests import as_sha256
+from samerun.core.formats.manifest import Manifest
+from samerun.core.formats.verdict import Identity
+from samerun.core.rules.identity import Experiment
+from samerun.core.rules.reuse import Decision, Earlier, decide
+from samerun.core.text import some
+from samerun.gateway.journal import Journals
+from samerun.project.watch import SourceCheck, Watch
+from samerun.run.result_store import ResultStore
+from samerun.run.results import CellResult
+from samerun.store.threads import Memo
 
 
 @dataclass(frozen=True)
@@ -28,12 +32,11 @@ class History:
     """Without a watch, as in a rerun, there is no source on disk and no result is kept."""
 
     def __init__(
-        self, store: ResultStore, materials: Materials, watch: Watch | None, policy: ReusePolicy
+        self, store: ResultStore, experiment: Experiment, watch: Watch | None, policy: ReusePolicy
     ) -> None:
         self.store = store
-        self._materials = materials
+        self._experiment = experiment
         self._watch = watch
-        self._copied = Copied(materials.inputs, materials.local_trees, materials.patches)
         self._policy = policy
         self._listed = Memo[object]()
 
@@ -60,10 +63,11 @@ class History:
             return replace(found, decision=decision)
         return self._naming_files(decision, cell, found.identity)
 
-    def look(self, cell: Cell) -> Look:
-        if self._watch is None:
-            return Look("unobserved")
-        return self._watch.look(cell, self._copied, self.store.cache.scratch)
+    def check_source(self, cell: Cell) -> SourceCheck:
+        return self._watch.check(cell) if self._watch else SourceCheck("unobserved")
+
+    def lock(self, cell: Cell) -> FileLock:
+        return self.store.cache.lock(self.store.folder(cell).name)
 
     def journals(self, cell: Cell) -> Journals:
         return Journals(self.store.folder(cell))
@@ -85,7 +89,7 @@ class History:
 
     def _manifests(self, cell: Cell) -> dict[str, Manifest]:
         """By the field of the identity that holds their digest."""
-        experiment = self._materials.experiment
+        experiment = self._experiment
         local = experiment.local_sources.get(cell.snapshot)
         inputs = {"inputs": experiment.inputs[cell.check]}
         return inputs | {"source.tree": local.tree} if local else inputs
@@ -97,7 +101,7 @@ class History:
         digests = {"inputs": earlier.inputs, "source.tree": earlier.source.tree}
         named = {}
         for field, manifest in self._manifests(cell).items():
-            reason, sha256 = f"{field} changed", digests[field].removeprefix("sha256:")
+            reason, sha256 = f"{field} changed", as_sha256(digests[field])
             if reason in decision.reasons and (before := self.store.document(Manifest, sha256)):
                 old, new = before.files, manifest.files
                 changed = sorted(path for path in old | new if old.get(path) != new.get(path))

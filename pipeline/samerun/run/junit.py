@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from samerun.atomic import replacing
-from samerun.run.result import CellResult
-from samerun.text import printable
+from samerun.core.text import printable
+from samerun.run.results import CellResult
+from samerun.store.atomic import replacing
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 

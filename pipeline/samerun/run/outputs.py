@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 
-from samerun.formats import sealing
-from samerun.formats.document import Malformed
+from samerun.core.formats import sealing
+from samerun.core.formats.digests import as_digest
+from samerun.core.formats.document import Malformed
 from samerun.runtime.sandbox import JobResult
-from samerun.tree import File, found_in
+from samerun.store.tree import File, found_in
 
 
 def declared_outputs(declared: Sequence[str], result: JobResult) -> dict[str, str]:
@@ -18,18 +19,16 @@ def declared_outputs(declared: Sequence[str], result: JobResult) -> dict[str, st
                 raise Malformed(f"the declared output {path[:80]!a} has a name that cannot be kept")
         found = {path: node for path, node in written.items() if f"{path}/".startswith(f"{name}/")}
         if not found:
-            wanted = sealing.composed(f"{name}/").casefold()
+            wanted = sealing.nfc(f"{name}/").casefold()
             alike = (
-                path
-                for path in written
-                if sealing.composed(f"{path}/").casefold().startswith(wanted)
+                path for path in written if sealing.nfc(f"{path}/").casefold().startswith(wanted)
             )
             spelling = next((f", spelled {name!a}; it wrote {path!a}" for path in alike), "")
             raise Malformed(f"it did not write the declared output /out/{name}{spelling}")
         for path, node in found.items():
             if not isinstance(node, File):
                 raise Malformed(f"the declared output /out/{path} is a link")
-            outputs[path] = f"sha256:{node.sha256}"
+            outputs[path] = as_digest(node.sha256)
     try:
         for path in outputs:
             sealing.check_entry_name(path)

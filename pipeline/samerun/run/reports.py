@@ -6,13 +6,14 @@ from dataclasses import dataclass, field
 from typing import Literal
 from xml.etree.ElementTree import Element, ParseError
 
+from defusedxml.ElementTree import fromstring
 from pydantic import ValidationError
 
-from samerun.formats.document import Model, Outcome
-from samerun.judge import FAILURES
+from samerun.core.formats.document import Model, Outcome
+from samerun.core.rules.status import FAILURES
+from samerun.core.text import some
 from samerun.runtime.sandbox import JobResult
-from samerun.text import some
-from samerun.tree import File
+from samerun.store.tree import File
 
 PYTEST_REPORT = "run/pytest.jsonl"
 JUNIT_REPORT = "out/junit.xml"
@@ -119,8 +120,6 @@ def _from_pytest(lines: bytes, status: int | None) -> Report:
 
 
 def _from_junit(document: bytes) -> Report:
-    from defusedxml.ElementTree import fromstring
-
     report = Report()
     try:
         root = fromstring(document)

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from samerun.formats.routes import Binding, Traffic, route_variable
-from samerun.formats.verdict import Identity
-from samerun.gateway.journal import Journal, read_journal
+from samerun.core.formats.routes import Traffic, route_variable
+from samerun.core.formats.verdict import Identity
+from samerun.gateway.consent import Binding
+from samerun.gateway.journal import Journal, Journals, read_journal
 from samerun.gateway.ledger import Ledger, Replaced
 from samerun.gateway.server import Gateway
-from samerun.run.journals import Journals
-from samerun.run.watch import Look
+from samerun.project.watch import SourceCheck
 from samerun.runtime.sandbox import Job, JobResult, Sandbox
 from samerun.runtime.tunnel import PORT, Tunnel
 
@@ -22,14 +22,14 @@ def run_routed(
     identity: Identity,
     bindings: Mapping[str, Binding],
     journals: Journals,
-    look: Callable[[], Look],
+    check_source: Callable[[], SourceCheck],
     replaced: Replaced,
     job: Job,
 ) -> tuple[JobResult, Traffic]:
     assert identity.routing
     digest, interrupted = identity.digest(), journals.attempts()
     ledger = Ledger(identity.routing, Journal(journals.new(digest)), replaced)
-    gateway = Gateway(ledger, bindings, lambda: look().changed)
+    gateway = Gateway(ledger, bindings, lambda: check_source().changed)
     base_urls = {route_variable(name): f"http://127.0.0.1:{PORT}/{name}" for name in bindings}
 
     # Whoever can connect can spend the key, so the socket lies in a folder of our own. Its path
@@ -49,5 +49,5 @@ def run_routed(
                 )
             )
     attempt = read_journal(digest, ledger.journal.path)
-    traffic = Traffic(**dict(attempt), source=look().state, interrupted=interrupted)
+    traffic = Traffic(**dict(attempt), source=check_source().state, interrupted=interrupted)
     return replace(result, broke_down=ledger.error or result.broke_down), traffic

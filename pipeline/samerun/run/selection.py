@@ -3,11 +3,12 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from samerun.core.formats.cells import Cell
+from samerun.core.formats.document import Platform
+from samerun.core.formats.verdict import Identity
+from samerun.core.plan.model import Plan
+from samerun.core.text import some
 from samerun.errors import SamerunError
-from samerun.formats.document import Platform
-from samerun.formats.verdict import Cell, Identity
-from samerun.plan.model import Plan
-from samerun.text import some
 
 
 @dataclass(frozen=True)
@@ -21,11 +22,7 @@ class Selection:
     pytest_arguments: Sequence[str] = ()
 
     def cells(self, plan: Plan, platform: Platform) -> list[Cell]:
-        if platform not in plan.platforms:
-            raise SamerunError(
-                f"This machine runs {platform}, which is not among the plan's platforms.",
-                f'Add "{platform}" to `platforms`, and run `samerun lock`.',
-            )
+        check_platform(plan, platform)
         _check_known("Python", self.python, plan.python)
         _check_known("snapshot", self.snapshots, plan.snapshots)
         _check_known("check", self.checks, plan.checks)
@@ -56,6 +53,14 @@ class Selection:
                 "partial": True if self.pytest_arguments else None,
                 "expectations": [] if self.no_expect else identity.expectations,
             }
+        )
+
+
+def check_platform(plan: Plan, platform: Platform) -> None:
+    if platform not in plan.platforms:
+        raise SamerunError(
+            f"This machine runs {platform}, which is not among the plan's platforms.",
+            f'Add "{platform}" to `platforms`, and run `samerun lock`.',
         )
 
 

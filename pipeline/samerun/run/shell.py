@@ -10,32 +10,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 
+from samerun.core.formats.cells import Cell
 from samerun.errors import SamerunError
-from samerun.formats.verdict import Cell
-from samerun.run.cell import cell_job
-from samerun.run.matrix import Matrix
-from samerun.run.workdir import lay_out
+from samerun.run.executor import CellExecutor
 from samerun.runtime.sandbox import Send
+from samerun.store.progress import Progress
 
 _KEYBOARD = 0
 _A_DAY = 24 * 3600
 
 
-def open_shell(matrix: Matrix, cell: Cell) -> int:
-    matrix.prepare([cell])
-    identity, subject = matrix.identity(cell), matrix.subjects.subject(cell)
-    image = matrix.images.build(matrix.materials.experiment.locks.image(cell))
-    job = cell_job(
-        matrix.bench,
-        identity,
-        image,
-        subject,
-        lay_out(cell, subject, matrix.materials.inputs[cell.check]),
-    )
+def open_shell(executor: CellExecutor, cell: Cell, progress: Progress) -> int:
+    """Run bash in the cell's container on this process's terminal, and return its exit status."""
+    executor.prepare([cell], progress)
+    identity = executor.identity(cell)
+    job = executor.job(cell, identity, executor.workdir(cell))
     runner = ["python", "-m", "pytest"] if identity.kind == "pytest" else []
-    matrix.bench.progress.note(
-        f"A shell in {cell}. Its check runs: {shlex.join(runner + identity.arguments)}"
-    )
+    progress.note(f"A shell in {cell}. Its check runs: {shlex.join(runner + identity.arguments)}")
     on_terminal = sys.stdin.isatty() and sys.stdout.isatty()
     columns, rows = os.get_terminal_size() if on_terminal else (0, 0)
     job = replace(
@@ -49,7 +40,7 @@ def open_shell(matrix: Matrix, cell: Cell) -> int:
         conversation=_OurTerminal(),
     )
     with _raw_keyboard() if on_terminal else nullcontext():
-        result = matrix.bench.sandbox.run(job)
+        result = executor.sandbox.run(job)
     if result.broke_down:
         raise SamerunError(f"The shell ended: {result.broke_down}.", "Open it again.")
     return result.status or 0

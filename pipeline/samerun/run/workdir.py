@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
+from samerun.build.snapshots import InstalledSnapshot
+from samerun.core.formats.cells import Cell
 from samerun.errors import SamerunError
-from samerun.formats.verdict import Cell
-from samerun.run.subjects import Subject
 from samerun.sources.shape import check_names
-from samerun.tree import File, Link, Tree, files_of
+from samerun.store.tree import File, Link, Tree, files_of
 
 _MODULE_SUFFIXES = (".py", ".so")
 
@@ -26,13 +26,13 @@ class Workdir:
         return provided and file.startswith("/src/") and not ours
 
 
-def lay_out(cell: Cell, subject: Subject, inputs: Tree) -> Workdir:
-    importable = subject.importable
-    tree = dict(subject.source_tree)
-    folders = [f"/{subject.site_packages}"] if importable else ["/src"]
+def make_workdir(cell: Cell, snapshot: InstalledSnapshot, inputs: Tree) -> Workdir:
+    importable = snapshot.importable
+    tree = dict(snapshot.source_tree)
+    folders = [f"/{snapshot.site_packages}"] if importable else ["/src"]
     # The source tree comes before the installed copy on the import path, and lacks what the
     # build made: extensions, generated modules. So the wheel's files are laid over their twins.
-    for root in _twin_roots(subject.source_tree, importable):
+    for root in _twin_roots(snapshot.source_tree, importable):
         present = {
             path.removeprefix(root).partition("/")[0] for path in tree if path.startswith(root)
         }
@@ -51,7 +51,7 @@ def lay_out(cell: Cell, subject: Subject, inputs: Tree) -> Workdir:
         if path.endswith(_MODULE_SUFFIXES)
     }
     for path, node in inputs.items():
-        theirs = subject.source_tree.get(path) or (
+        theirs = snapshot.source_tree.get(path) or (
             importable.get(path) if path.endswith(_MODULE_SUFFIXES) else None
         )
         hides = path.removesuffix("/__init__.py").partition(".")[0] in modules and path.endswith(

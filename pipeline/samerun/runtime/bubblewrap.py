@@ -10,12 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from samerun.cache import Cache
+from samerun.core.formats.digests import as_sha256
+from samerun.core.formats.verdict import Limits
 from samerun.errors import SamerunError
-from samerun.formats.verdict import Limits
-from samerun.image.layer import folder_mode
 from samerun.image.oci import Image
-from samerun.once import Memo
 from samerun.runtime.protocol import (
     ERROR_BYTES,
     HEADROOM_MIB,
@@ -26,7 +24,10 @@ from samerun.runtime.protocol import (
     RuntimeUnavailable,
 )
 from samerun.runtime.rootfs import unpacked
-from samerun.tree import CHUNK
+from samerun.store.cache import Cache
+from samerun.store.tars import folder_mode
+from samerun.store.threads import Memo
+from samerun.store.tree import CHUNK
 
 _GRACE_SECONDS = 1
 _NOBODY = 65534
@@ -87,7 +88,7 @@ class Bubblewrap:
         ]
 
     def _unpack(self, image: Image) -> Path:
-        name = image.digest.removeprefix("sha256:")
+        name = as_sha256(image.digest)
         root = unpacked(self._cache, name, image.tree, image.spec.recipe.folders)
         for folder in {"/proc", "/dev", *WRITABLE} - {"/dev/shm"}:
             # bubblewrap would follow a link here while it can still see the host.

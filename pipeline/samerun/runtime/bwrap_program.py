@@ -6,12 +6,13 @@ import subprocess
 from collections.abc import Callable
 from pathlib import Path
 
-from samerun.cache import Cache
-from samerun.formats.document import Platform
-from samerun.formats.locks import Package
+from samerun.core.formats.document import Platform
+from samerun.core.formats.locks import Package
+from samerun.image.conda import unpack_conda
 from samerun.runtime.protocol import RuntimeUnavailable
 from samerun.runtime.rootfs import unpacked
-from samerun.tree import File, Tree
+from samerun.store.cache import Cache
+from samerun.store.tree import File, Tree
 
 OLDEST = (0, 8)  # the first with --disable-userns
 
@@ -63,8 +64,6 @@ def find_bwrap(
         )
 
     def read_tree() -> Tree:
-        from samerun.image.conda import unpack_conda
-
         return {
             path: node
             for package in packages

@@ -3,13 +3,20 @@
 import platform
 import sys
 from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from samerun.cache import Cache
+from samerun.core.formats.document import Platform
+from samerun.core.formats.locks import Package
 from samerun.errors import SamerunError
-from samerun.formats.document import Platform
-from samerun.formats.locks import Package
+from samerun.runtime.bubblewrap import Bubblewrap
+from samerun.runtime.bwrap_program import find_bwrap
 from samerun.runtime.protocol import Runtime, RuntimeName, RuntimeUnavailable
-from samerun.tree import File
+from samerun.store.cache import Cache
+from samerun.store.tree import File
+
+if TYPE_CHECKING:
+    from samerun.runtime.docker import Docker
 
 
 def host_platform() -> Platform:
@@ -24,19 +31,27 @@ def host_platform() -> Platform:
 def choose_runtime(
     name: RuntimeName | None, cache: Cache, fetch: Callable[[Package], File]
 ) -> Runtime:
-    if name != RuntimeName.BUBBLEWRAP:
-        from samerun.runtime.docker import Docker
-
-        try:
-            return Docker(cache.root, cache.scratch)
-        except RuntimeUnavailable:
-            if name == RuntimeName.DOCKER:
-                raise
+    """The runtime that the user named. With no name, Docker if it answers, and else bubblewrap."""
+    if engine := docker_engine(name, cache.root, cache.scratch):
+        return engine
     if sys.platform != "linux":
         raise RuntimeUnavailable(
             "bubblewrap needs Linux, and no Docker engine is in use.", "Start Docker and use that."
         )
-    from samerun.runtime.bubblewrap import Bubblewrap
-    from samerun.runtime.bwrap_program import find_bwrap
-
     return Bubblewrap(cache, *find_bwrap(cache, host_platform(), fetch))
+
+
+def docker_engine(
+    name: RuntimeName | None, cache_root: Path, scratch: Path | None = None
+) -> "Docker | None":
+    """The Docker engine, unless the user chose bubblewrap, or chose nothing and none answers."""
+    if name == RuntimeName.BUBBLEWRAP:
+        return None
+    from samerun.runtime.docker import Docker  # noqa: PLC0415 (Docker's SDK is slow to import)
+
+    try:
+        return Docker(cache_root, scratch)
+    except RuntimeUnavailable:
+        if name == RuntimeName.DOCKER:
+            raise
+        return None

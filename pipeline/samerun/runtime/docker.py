@@ -13,11 +13,9 @@ from docker.errors import APIError, DockerException, NotFound
 from docker.types import LogConfig
 from docker.utils.socket import STDOUT, SocketError, frames_iter
 
-from samerun.cache import mark_used
-from samerun.formats.verdict import Limits
-from samerun.image.layer import folder_mode
+from samerun.core.formats.digests import as_digest, as_sha256
+from samerun.core.formats.verdict import Limits
 from samerun.image.oci import Image, archive_chunks
-from samerun.once import Memo
 from samerun.runtime.protocol import (
     ERROR_BYTES,
     HEADROOM_MIB,
@@ -27,7 +25,10 @@ from samerun.runtime.protocol import (
     Container,
     RuntimeUnavailable,
 )
-from samerun.tree import CHUNK
+from samerun.store.stamps import mark_used
+from samerun.store.tars import folder_mode
+from samerun.store.threads import Memo
+from samerun.store.tree import CHUNK
 
 _API_SECONDS = 600
 _GREETING_SECONDS = 5
@@ -110,14 +111,14 @@ class Docker:
 
     def images(self) -> dict[str, int]:
         """The size of each image that was loaded for this cache and is still there, by id."""
-        ours = {f"sha256:{stamp.stem}" for stamp in self._stamps.glob("*.stamp")}
+        ours = {as_digest(stamp.stem) for stamp in self._stamps.glob("*.stamp")}
         with _engine_errors("list images"):
             return {
                 image["Id"]: image["Size"] for image in self._api.images() if image["Id"] in ours
             }
 
     def stamp_of(self, image_id: str) -> Path:
-        return self._stamps / f"{image_id.removeprefix('sha256:')}.stamp"
+        return self._stamps / f"{as_sha256(image_id)}.stamp"
 
     def remove_image(self, image_id: str) -> None:
         """One that a container still uses stays."""

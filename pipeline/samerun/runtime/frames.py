@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import IO, Any, Literal
 
-from samerun.formats.document import Model, Size, check_path, parse
-from samerun.tree import CHUNK, Link, Tree
+from samerun.core.formats.document import Model, Size, check_path, parse
+from samerun.store.tree import CHUNK, Link, Tree
 
 _LONGEST_HEADER = 2**16
 _LONGEST_PATH = 1024

@@ -6,7 +6,7 @@ from typing import IO, TYPE_CHECKING, Protocol
 from samerun.errors import SamerunError
 
 if TYPE_CHECKING:
-    from samerun.formats.verdict import Limits
+    from samerun.core.formats.verdict import Limits
     from samerun.image.oci import Image
 
 USER_ID = 1000

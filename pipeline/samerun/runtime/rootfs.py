@@ -8,9 +8,12 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from samerun.cache import Cache, mark_used, recall, remember, stamp
-from samerun.image.layer import FILE_TIME, folder_mode
-from samerun.tree import File, Link, Tree, folders_of
+from samerun.core.formats.digests import sha256_of
+from samerun.store.atomic import read_if_exists, write_text
+from samerun.store.cache import Cache
+from samerun.store.stamps import mark_used, stamp_at
+from samerun.store.tars import FILE_TIME, folder_mode
+from samerun.store.tree import File, Link, Tree, folders_of
 
 
 def unpacked(
@@ -20,7 +23,7 @@ def unpacked(
     root = cache.root / "roots" / name
     stamp_file = root.with_suffix(".stamp")
     with cache.lock(f"root-{name}"):
-        if not cache.rehash and root.is_dir() and recall(stamp_file) == _stamp(root):
+        if not cache.rehash and root.is_dir() and read_if_exists(stamp_file) == _stamp(root):
             mark_used(stamp_file)
             return root
         tree = read_tree()
@@ -31,7 +34,7 @@ def unpacked(
             shutil.rmtree(root, ignore_errors=True)
             root.parent.mkdir(exist_ok=True)
             fresh.rename(root)
-        remember(stamp_file, _stamp(root))
+        write_text(stamp_file, _stamp(root))
     return root
 
 
@@ -43,8 +46,8 @@ def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
 
 
 def _stamp(root: Path) -> str:
-    stamps = [stamp(entry.stat(follow_symlinks=False)) for entry in _entries(str(root))]
-    return hashlib.sha256("\n".join([stamp(root.stat()), *sorted(stamps)]).encode()).hexdigest()
+    stamps = sorted(str(stamp_at(entry.path)) for entry in _entries(str(root)))
+    return sha256_of("\n".join([str(stamp_at(root)), *stamps]).encode())
 
 
 def _holds(root: Path, tree: Tree, folders: set[str]) -> bool:

@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
-from samerun.formats.document import Malformed
-from samerun.formats.verdict import Limits
+from samerun.core.formats.document import Malformed
+from samerun.core.formats.verdict import Limits
 from samerun.image.oci import Image
 from samerun.runtime.frames import Frame, file_frames, header, read_frame
 from samerun.runtime.protocol import WRITABLE, Container, Runtime
 from samerun.sources.shape import MAX_FILES
-from samerun.tree import File, Link, Spool, Tree, read_exactly
+from samerun.store.tree import File, Link, Spool, Tree, read_exactly
 
 _MIB = 2**20
 # Time for files to go in and come out, after which a silent launcher counts as hung.
@@ -76,7 +76,7 @@ class Sandbox:
         self.runtime = runtime
         self._launcher = launcher
         self._scratch = scratch
-        self._jobs = jobs
+        self.jobs = jobs
         self._slots = threading.Semaphore(jobs)
         self._running: set[Container] = set()
         self._removals: list[threading.Thread] = []
@@ -115,9 +115,9 @@ class Sandbox:
         self._stopped = True
         for container in list(self._running):
             container.kill()
-        for _ in range(self._jobs):
+        for _ in range(self.jobs):
             self._slots.acquire()
-        self._slots.release(self._jobs)
+        self._slots.release(self.jobs)
         for removal in self._removals:
             removal.join()
 

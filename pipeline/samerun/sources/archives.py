@@ -10,7 +10,7 @@ from typing import IO
 
 from samerun.errors import SamerunError
 from samerun.sources.shape import check_size, check_tree
-from samerun.tree import File, Link, Spool, Tree, found_in, read_chunks
+from samerun.store.tree import File, Link, Spool, Tree, found_in, read_chunks
 
 _NEXT_STEP = "samerun cannot use this archive. Choose another release."
 

@@ -8,12 +8,12 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from samerun.core.patterns import matches_path, select_paths
+from samerun.core.text import some
 from samerun.errors import SamerunError
-from samerun.patterns import matches_path, select_paths
 from samerun.sources.git import git
 from samerun.sources.shape import check_size, check_tree, lfs_pointers
-from samerun.text import some
-from samerun.tree import Link, Spool, Tree, read_chunks
+from samerun.store.tree import Link, Spool, Tree, read_chunks
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -144,7 +144,7 @@ def _ask_git(root: Path) -> dict[str, bool]:
 def _walk(root: Path, pattern: str, below: str = "", rules: Sequence[_Rules] = ()) -> Iterator[str]:
     """Outside Git, .gitignore still counts, and hidden files only where `pattern` has the dot."""
     if (root / below / ".gitignore").is_file():
-        from pathspec import GitIgnoreSpec
+        from pathspec import GitIgnoreSpec  # noqa: PLC0415 (slow, and needed only outside Git)
 
         lines = (root / below / ".gitignore").read_text("utf-8-sig", "replace").splitlines()
         rules = [(below, GitIgnoreSpec.from_lines(lines)), *rules]

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
+from samerun.core.patterns import matches_path
+from samerun.core.text import some, without_secrets
 from samerun.errors import SamerunError
-from samerun.patterns import matches_path
 from samerun.sources.shape import check_size, check_tree, lfs_pointers
-from samerun.text import some, without_secrets
-from samerun.tree import File, Link, Spool, Tree, read_exactly
+from samerun.store.tree import File, Link, Spool, Tree, read_exactly
 
 _LEAVE_OUT = "Name it in the snapshot's `exclude`, or use the project's sdist."
 # As in "v1.2" and "py3lib-1.2", but not "1.2-1".

@@ -1,17 +1,16 @@
 """The ids that Git would give a tree's files, so that they can be held against a repository."""
 
-import hashlib
 from collections import defaultdict
-from collections.abc import Iterable
 
-from samerun.tree import File, Link, Tree, folders_of
+from samerun.core.formats.digests import git_object_id
+from samerun.store.tree import File, Link, Tree, folders_of
 
 
 def blob_id(node: File | Link) -> str:
     if isinstance(node, Link):
         target = node.target.encode(errors="surrogateescape")
-        return _object_id("blob", len(target), [target])
-    return _object_id("blob", node.size, node.chunks())
+        return git_object_id("blob", len(target), [target])
+    return git_object_id("blob", node.size, node.chunks())
 
 
 def tree_id(tree: Tree) -> str:
@@ -25,7 +24,7 @@ def tree_id(tree: Tree) -> str:
 
     def close(folder: str) -> str:
         entries = b"".join(entry for _, entry in sorted(listings[folder]))
-        return _object_id("tree", len(entries), [entries])
+        return git_object_id("tree", len(entries), [entries])
 
     for path, node in tree.items():
         mode = "120000" if isinstance(node, Link) else "100755" if node.executable else "100644"
@@ -33,10 +32,3 @@ def tree_id(tree: Tree) -> str:
     for folder in sorted(folders_of(tree), key=len, reverse=True):
         enter(folder, "40000", close(folder), "/")
     return close("")
-
-
-def _object_id(kind: str, size: int, chunks: Iterable[bytes]) -> str:
-    digest = hashlib.sha1(f"{kind} {size}\0".encode(), usedforsecurity=False)
-    for chunk in chunks:
-        digest.update(chunk)
-    return digest.hexdigest()

@@ -10,7 +10,7 @@ from unidiff.patch import PatchedFile, PatchSet
 
 from samerun.errors import SamerunError
 from samerun.sources.shape import check_tree
-from samerun.tree import File, Link, Spool, Tree
+from samerun.store.tree import File, Link, Spool, Tree
 
 MAX_PATCH_BYTES = 16 * 2**20
 

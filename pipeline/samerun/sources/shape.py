@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
+from samerun.core.formats.document import check_path
 from samerun.errors import SamerunError
-from samerun.formats.document import check_path
-from samerun.tree import File, Link, Tree, folders_of
+from samerun.store.tree import File, Link, Tree, folders_of
 
 MAX_FILES = 500_000
 MAX_BYTES = 16 * 2**30

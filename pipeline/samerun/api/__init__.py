@@ -1,0 +1,74 @@
+"""samerun's commands as Python functions. docs/api.md describes them.
+
+They print nothing, and raise `SamerunError` when they cannot do their job. Each name is imported
+on first use, so `verify` loads no container code, and `run` no signing code.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+_NAMES_BY_MODULE = {
+    "samerun.api.caching": ["CacheReport", "cache"],
+    "samerun.api.checking": [
+        "BundleComparison",
+        "Explanation",
+        "Verification",
+        "compare",
+        "verify",
+        "why",
+    ],
+    "samerun.api.keys": ["keygen"],
+    "samerun.api.options": ["DEFAULT_PLAN", "Options"],
+    "samerun.api.planning": ["init"],
+    "samerun.api.preparing": ["BuiltImage", "SourceReport", "build", "lock", "verify_sources"],
+    "samerun.api.running": ["run", "shell"],
+    "samerun.api.signing": ["RerunResults", "release", "rerun"],
+    "samerun.gateway.consent": ["Consent", "Destination"],
+    "samerun.run.history": ["ReusePolicy"],
+    "samerun.run.results": ["CellResult", "Results"],
+    "samerun.run.selection": ["Selection"],
+    "samerun.runtime.protocol": ["RuntimeName"],
+    "samerun.store.cache": ["cache_folder"],
+    "samerun.store.progress": ["Progress"],
+}
+
+if TYPE_CHECKING:
+    from samerun.api.caching import CacheReport as CacheReport, cache as cache
+    from samerun.api.checking import (
+        BundleComparison as BundleComparison,
+        Explanation as Explanation,
+        Verification as Verification,
+        compare as compare,
+        verify as verify,
+        why as why,
+    )
+    from samerun.api.keys import keygen as keygen
+    from samerun.api.options import DEFAULT_PLAN as DEFAULT_PLAN, Options as Options
+    from samerun.api.planning import init as init
+    from samerun.api.preparing import (
+        BuiltImage as BuiltImage,
+        SourceReport as SourceReport,
+        build as build,
+        lock as lock,
+        verify_sources as verify_sources,
+    )
+    from samerun.api.running import run as run, shell as shell
+    from samerun.api.signing import RerunResults as RerunResults, release as release, rerun as rerun
+    from samerun.gateway.consent import Consent as Consent, Destination as Destination
+    from samerun.run.history import ReusePolicy as ReusePolicy
+    from samerun.run.results import CellResult as CellResult, Results as Results
+    from samerun.run.selection import Selection as Selection
+    from samerun.runtime.protocol import RuntimeName as RuntimeName
+    from samerun.store.cache import cache_folder as cache_folder
+    from samerun.store.progress import Progress as Progress
+else:
+    __all__ = [name for names in _NAMES_BY_MODULE.values() for name in names]
+
+    def __getattr__(name):
+        for module, names in _NAMES_BY_MODULE.items():
+            if name in names:
+                return getattr(import_module(module), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__():
+        return __all__

@@ -1,0 +1,17 @@
+"""Write a project's first plan."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from samerun.api.options import DEFAULT_PLAN, AnyPath
+from samerun.init.choose import Draft
+from samerun.init.write import write_plan
+
+
+def init(plan: AnyPath = DEFAULT_PLAN, *, python: Sequence[str] = ()) -> Draft:
+    """Write a plan for the project in the plan's folder, and return what was chosen for it.
+
+    `python` names the Python versions; by default they are those that the project supports.
+    An existing file is never replaced.
+    """
+    return write_plan(Path(plan), python)

@@ -1,0 +1,106 @@
+"""The commands that prepare a plan without running it: lock, build and verify_sources."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from samerun.api.options import DEFAULT_PLAN, AnyPath, Options
+from samerun.api.steps import open_stages, project_inputs, read_or_solve_locks, solve_locks
+from samerun.core.formats import bundle_paths
+from samerun.image.oci import archive_chunks
+from samerun.project.files import ProjectFiles
+from samerun.project.locks import read_locks, stale_lock
+from samerun.project.outputs import record_outputs
+from samerun.project.plan import Project
+from samerun.run.selection import check_platform
+from samerun.runtime.choose import host_platform
+from samerun.sources.snapshots import HashCheck
+from samerun.store.atomic import replacing
+
+
+@dataclass(frozen=True)
+class BuiltImage:
+    """An image that `build` made, and the snapshots whose cells run in it."""
+
+    python: str
+    platform: str
+    digest: str
+    snapshots: list[str]
+    archive: Path | None  # its OCI archive, if one was asked for
+
+
+@dataclass(frozen=True)
+class SourceReport:
+    """The locked and the observed hashes of one snapshot, for the targets that share its files."""
+
+    snapshot: str
+    targets: list[str]
+    checks: list[HashCheck]  # none for a `path` snapshot, whose files no lock pins
+
+
+def lock(
+    plan: AnyPath = DEFAULT_PLAN, *, update: bool = False, options: Options = Options()
+) -> list[Path]:
+    """Pin every package and snapshot of the plan by hash, and return the paths of the two locks.
+
+    Existing pins are kept where they still fit, unless `update` is set.
+    """
+    project = Project(Path(plan))
+    earlier = None if update else read_locks(project)
+    with open_stages(options) as stages:
+        files = ProjectFiles(project, stages.cache.scratch)
+        written = solve_locks(stages, files, earlier.locks if earlier else None)
+    return [project.folder / path for path in written.contents]
+
+
+def build(
+    plan: AnyPath = DEFAULT_PLAN, *, output: AnyPath | None = None, options: Options = Options()
+) -> list[BuiltImage]:
+    """Build the images that cells run in. With `output`, write each there as an OCI archive."""
+    project, platform = Project(Path(plan)), host_platform()
+    check_platform(project.plan, platform)
+    with open_stages(options) as stages:
+        locks = read_or_solve_locks(stages, ProjectFiles(project, stages.cache.scratch)).locks
+        if why := locks.stale(project.plan):
+            raise stale_lock(project, why)
+        wanted = [
+            each
+            for each in locks.images.images
+            if (each.purpose, each.spec.platform) == ("run", platform)
+        ]
+        images, built = stages.images.build_all([each.spec for each in wanted]), []
+        for locked, image in zip(wanted, images, strict=True):
+            spec, archive = image.spec, None
+            if output:
+                archive = Path(output, f"{Path(bundle_paths.image_folder(spec)).name}.tar")
+                with replacing(archive) as stream:
+                    stream.writelines(archive_chunks(image))
+                record_outputs(project, [archive])
+            built.append(
+                BuiltImage(spec.python, spec.platform, image.digest, locked.snapshots, archive)
+            )
+        return built
+
+
+def verify_sources(
+    plan: AnyPath = DEFAULT_PLAN, *, options: Options = Options()
+) -> list[SourceReport]:
+    """Hash every snapshot afresh, and report each locked hash beside the observed one."""
+    project = Project(Path(plan))
+    with open_stages(options, rehash=True) as stages:
+        files = ProjectFiles(project, stages.cache.scratch)
+        inputs = project_inputs(stages, files, checks=(), snapshots=project.plan.snapshots)
+        installer, reports = stages.installer(inputs), []
+        for name in project.plan.snapshots:
+            for variant in project.plan.variants(name):
+                source = inputs.experiment.locks.source(variant)
+                if variant.target != source.targets[0]:
+                    continue
+                checks = installer.hashed_tree(variant)[1]
+                if archive := source.archive:
+                    found, asserted = stages.archives.file(archive), bool(source.archive_asserted)
+                    checks = [
+                        HashCheck(archive.file, archive.sha256, found.sha256, asserted),
+                        *checks,
+                    ]
+                reports.append(SourceReport(name, source.targets, checks))
+        return reports

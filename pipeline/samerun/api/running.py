@@ -1,0 +1,58 @@
+"""Run a plan's matrix on this machine or on a cluster."""
+
+from pathlib import Path
+
+from samerun.api.options import DEFAULT_PLAN, AnyPath, Options, optional_path
+from samerun.api.steps import open_stages, project_executor, run_project
+from samerun.gateway.consent import Consent
+from samerun.project.files import ProjectFiles
+from samerun.project.plan import Project
+from samerun.run.history import ReusePolicy
+from samerun.run.results import Results
+from samerun.run.selection import Selection
+from samerun.run.shell import open_shell
+from samerun.runtime.choose import host_platform
+
+
+def run(
+    plan: AnyPath = DEFAULT_PLAN,
+    *,
+    selection: Selection = Selection(),
+    reuse: ReusePolicy = ReusePolicy(),
+    consent: Consent = Consent(),
+    junit: AnyPath | None = None,
+    options: Options = Options(),
+) -> Results:
+    """Run the selected cells of the plan, and return a result for each.
+
+    A cell is not executed if an earlier result still counts for it; `reuse` can change that.
+    `consent` approves the addresses of model routes. `junit` names a JUnit XML file to write.
+    """
+    project, junit = Project(Path(plan)), optional_path(junit)
+    cells = selection.cells(project.plan, host_platform())
+    with open_stages(options) as stages:
+        files = ProjectFiles(project, stages.cache.scratch, [junit] if junit else [])
+        return run_project(
+            stages,
+            files,
+            project_executor(stages, files, cells),
+            selection=selection,
+            reuse=reuse,
+            consent=consent,
+            junit=junit,
+            options=options,
+        )
+
+
+def shell(
+    plan: AnyPath = DEFAULT_PLAN,
+    *,
+    selection: Selection = Selection(),
+    options: Options = Options(),
+) -> int:
+    """Open bash in the first selected cell, on this process's terminal, and return its status."""
+    project = Project(Path(plan))
+    cell = selection.cells(project.plan, host_platform())[0]
+    with open_stages(options) as stages:
+        executor = project_executor(stages, ProjectFiles(project, stages.cache.scratch), [cell])
+        return open_shell(executor, cell, stages.progress)

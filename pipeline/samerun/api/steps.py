@@ -1,0 +1,106 @@
+"""The steps that the commands which build or run something have in common."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from samerun.api.options import Options
+from samerun.cluster.address import check_scheduler
+from samerun.core.formats.cells import Cell
+from samerun.core.rules.locks import Locks
+from samerun.gateway.consent import Consent, bind_planned
+from samerun.harness import HarnessCode, own_code
+from samerun.project.destinations import check_junit_destination
+from samerun.project.files import ProjectFiles
+from samerun.project.inputs import RunInputs, gather_inputs
+from samerun.project.locks import LockFiles, read_locks, write_locks
+from samerun.project.outputs import record_outputs
+from samerun.project.watch import CopiedFiles, Watch
+from samerun.run.executor import CellExecutor
+from samerun.run.history import History, ReusePolicy
+from samerun.run.junit import write_junit
+from samerun.run.matrix import ConnectCluster, MatrixRun
+from samerun.run.result_store import ResultStore
+from samerun.run.results import Results
+from samerun.run.results_folder import ResultsFolder
+from samerun.run.selection import Selection
+from samerun.run.stages import Stages, connect_stages
+from samerun.runtime.choose import host_platform
+from samerun.store.cache import open_cache
+
+
+@contextmanager
+def open_stages(
+    options: Options, *, rehash: bool = False, harness_code: HarnessCode | None = None
+) -> Iterator[Stages]:
+    """Open the cache and connect the stages, with this samerun's harness unless given another."""
+    if options.scheduler is not None:
+        check_scheduler(options.scheduler)
+    code = harness_code or own_code()
+    with (
+        open_cache(rehash) as cache,
+        connect_stages(cache, code, options.runtime, options.jobs, options.progress) as stages,
+    ):
+        yield stages
+
+
+def solve_locks(stages: Stages, files: ProjectFiles, earlier: Locks | None) -> LockFiles:
+    from samerun.lock.locker import lock_plan  # noqa: PLC0415 (the solvers are slow to import)
+
+    locks = lock_plan(files, earlier, stages.archives, stages.images, stages.progress)
+    return write_locks(files.project, locks)
+
+
+def read_or_solve_locks(stages: Stages, files: ProjectFiles) -> LockFiles:
+    return read_locks(files.project) or solve_locks(stages, files, None)
+
+
+def project_inputs(
+    stages: Stages, files: ProjectFiles, checks: Iterable[str], snapshots: Iterable[str]
+) -> RunInputs:
+    """Copy what these checks and snapshots need from the project, locking it first if need be."""
+    locks, harness = read_or_solve_locks(stages, files), stages.tools.harness
+    return gather_inputs(files, locks, stages.archives, harness, checks=checks, snapshots=snapshots)
+
+
+def project_executor(stages: Stages, files: ProjectFiles, cells: Sequence[Cell]) -> CellExecutor:
+    checks, snapshots = (cell.check for cell in cells), (cell.snapshot for cell in cells)
+    return stages.executor(project_inputs(stages, files, checks, snapshots))
+
+
+def cluster_for(stages: Stages, local: CellExecutor, options: Options) -> ConnectCluster | None:
+    """How a run reaches the cluster that the options name, if they name one."""
+    if options.scheduler is None:
+        return None
+    from samerun.cluster.client import connect  # noqa: PLC0415 (needs the `cluster` extra)
+
+    return partial(connect, options.scheduler, local, stages.archives, options.runtime)
+
+
+def run_project(
+    stages: Stages,
+    files: ProjectFiles,
+    executor: CellExecutor,
+    *,
+    selection: Selection,
+    reuse: ReusePolicy,
+    consent: Consent,
+    junit: Path | None,
+    options: Options,
+) -> Results:
+    """Run the selected cells of a project, while watching its files for edits."""
+    project, inputs = files.project, executor.inputs
+    if junit:
+        check_junit_destination(junit)
+    watch = Watch(files, CopiedFiles(inputs.check_inputs, inputs.local_trees, inputs.patches))
+    history = History(ResultStore(stages.cache, project.plan_file), inputs.experiment, watch, reuse)
+    folder, cluster = ResultsFolder(project.results), cluster_for(stages, executor, options)
+    results = MatrixRun(executor, history, folder, selection, stages.progress, cluster).run(
+        selection.cells(project.plan, host_platform()),
+        partial(bind_planned, project.plan, project.plan_file, consent),
+    )
+    if junit:
+        write_junit(results.cells, junit)
+        record_outputs(project, [junit])
+    return results

@@ -1,0 +1,1 @@
+"""Work that needs a container: building images and wheels, and installing snapshots."""

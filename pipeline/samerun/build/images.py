@@ -1,0 +1,175 @@
+"""From a locked spec to an image: the conda packages, then the wheels with their bytecode."""
+
+import fnmatch
+import hashlib
+import re
+from collections import ChainMap
+from collections.abc import Callable, Sequence
+from functools import partial
+from operator import or_
+
+from samerun.build.distributions import SourceBuild
+from samerun.build.tools import BuildTools
+from samerun.core.formats.locks import ImageSpec, Package, Recipe, SdistDependency
+from samerun.fetch.archives import Archives
+from samerun.image.conda import unpack_conda
+from samerun.image.oci import Image
+from samerun.image.wheels import install_wheel
+from samerun.sources.archives import unpack_wheel
+from samerun.sources.shape import check_names
+from samerun.store.layers import Layer, cached_layer
+from samerun.store.progress import Progress
+from samerun.store.threads import Memo, in_parallel
+from samerun.store.tree import File, Link, Spool, Tree, placed_in
+
+Member = Package | SdistDependency
+
+
+class ImageBuilder:
+    """Builds each image once, from the layers in the cache where it can."""
+
+    def __init__(self, archives: Archives, tools: BuildTools, progress: Progress) -> None:
+        self._archives = archives
+        self._tools = tools
+        self._progress = progress
+        self._cache = tools.cache
+        self._images = Memo[Image]()
+        self._interpreters = Memo[Image]()
+
+    def build_all(self, specs: Sequence[ImageSpec]) -> list[Image]:
+        with self._progress.stage("Images", len(specs)) as advance:
+
+            def build(spec: ImageSpec) -> Image:
+                image = self.build(spec)
+                advance(1)
+                return image
+
+            return in_parallel(build, specs, self._tools.sandbox.jobs + 1)
+
+    def build(self, spec: ImageSpec) -> Image:
+        return self._images.get(spec.digest(), lambda: self._assemble(spec))
+
+    def interpreter(self, spec: ImageSpec) -> Image:
+        """The spec's conda packages alone: enough to compile bytecode in."""
+        bare = _bare(spec)
+        key, make = ["interpreter", bare.digest()], partial(self._conda_tree, spec)
+        return self._interpreters.get(
+            key[1],
+            lambda: Image(
+                bare, {"conda": cached_layer(self._cache, key, make, spec.recipe.folders)}
+            ),
+        )
+
+    def source_build(
+        self, name: str, tree: Tree, builder: ImageSpec, version: str | None = None
+    ) -> SourceBuild:
+        """Build the image `builder`, ready to build `tree` in it."""
+        return SourceBuild(self._tools, name, tree, self.build(builder), version)
+
+    def dependency(self, dependency: SdistDependency) -> SourceBuild:
+        tree = self._archives.tree(dependency.sdist)
+        return self.source_build(dependency.sdist.file, tree, dependency.builder)
+
+    def _assemble(self, spec: ImageSpec) -> Image:
+        tools, spread, bare = self._tools, _spread(spec), _bare(spec).digest()
+        keys = {name: ["wheels", bare, [each.digest() for each in spread[name]]] for name in spread}
+        found = {name: layer for name, key in keys.items() if (layer := tools.find_cached(key))}
+
+        def base_layers() -> dict[str, Layer]:
+            base = self.interpreter(spec)
+            return base.layers | (
+                {"generated": self._generated(base)} if spec.recipe.generate else {}
+            )
+
+        def wheel_layers(names: list[str]) -> dict[str, Layer]:
+            """One container compiles them all, since starting one costs more than a small layer."""
+            trees = [self._installed(spread[name], spec) for name in names]
+            compiled = tools.bytecode(self.interpreter(spec), trees)
+            return {
+                name: tools.cached(keys[name], partial(or_, tree, extra))
+                for name, tree, extra in zip(names, trees, compiled, strict=True)
+            }
+
+        missing = {name: sum(map(_size, spread[name])) for name in spread if name not in found}
+        parts: list[Callable[[], dict[str, Layer]]] = [
+            base_layers,
+            *(partial(wheel_layers, names) for names in _shares(missing, tools.sandbox.jobs)),
+        ]
+        base, *built = in_parallel(lambda part: part(), parts, len(parts))
+        layers = ChainMap(found, *built)
+        return Image(spec, base | {name: layers[name] for name in spread})
+
+    def _generated(self, base: Image) -> Layer:
+        arguments = ["-c", base.spec.recipe.generate or ""]
+        purpose = f"generate the files of the image for Python {base.spec.python}"
+        make = partial(
+            self._tools.run, base, arguments, {}, purpose, "Run `samerun lock --update`."
+        )
+        return self._tools.cached(["generated", base.digest], make)
+
+    def _conda_tree(self, spec: ImageSpec) -> Tree:
+        scratch, recipe = self._cache.scratch, spec.recipe
+        wanted = _wanted(recipe)
+
+        def unpack(package: Package) -> Tree:
+            archive = self._archives.file(package)
+            return unpack_conda(package, archive, f"/{recipe.prefix}", scratch, wanted)
+
+        tree: Tree = {}
+        largest_first = sorted(spec.conda, key=lambda package: -package.size)
+        unpacked = dict(zip(largest_first, in_parallel(unpack, largest_first, 4), strict=True))
+        for package in spec.conda:
+            tree |= placed_in(recipe.prefix, unpacked[package])
+        tree |= {path: Link(target) for path, target in recipe.links.items()}
+        with Spool(scratch) as spool:
+            tree |= {path: spool.add(text.encode()) for path, text in recipe.files.items()}
+        check_names("The image", tree, "Two of its programs clash. Leave one out of `programs`.")
+        return tree
+
+    def _installed(self, members: list[Member], spec: ImageSpec) -> Tree:
+        scratch, recipe = self._cache.scratch, spec.recipe
+        tree: Tree = {}
+        for name, archive in in_parallel(self._wheel, members, 4):
+            wheel = unpack_wheel(name, archive, scratch)
+            tree |= install_wheel(name, wheel, spec, recipe.prefix, recipe.scripts, scratch)
+        return tree
+
+    def _wheel(self, member: Member) -> tuple[str, File]:
+        if isinstance(member, Package):
+            return member.file, self._archives.file(member)
+        return self.dependency(member).build("wheel")
+
+
+def _wanted(recipe: Recipe) -> Callable[[str], bool]:
+    prune, keep = (
+        re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")
+        for globs in (recipe.prune, recipe.keep)
+    )
+    return lambda path: not prune.match(path) or bool(keep.match(path))
+
+
+def _size(member: Member) -> int:
+    return member.size if isinstance(member, Package) else member.sdist.size
+
+
+def _bare(spec: ImageSpec) -> ImageSpec:
+    return spec.model_copy(update={"wheels": [], "sdists": []})
+
+
+def _spread(spec: ImageSpec) -> dict[str, list[Member]]:
+    """A package's name decides its layer, so changing one package changes one layer."""
+    named: list[tuple[str, Member]] = [(wheel.name, wheel) for wheel in spec.wheels]
+    named += [(dependency.sdist.name, dependency) for dependency in spec.sdists]
+    layers: dict[int, list[Member]] = {}
+    for name, member in named:
+        number = hashlib.sha256(name.encode()).digest()[0] % spec.recipe.wheel_layers
+        layers.setdefault(number, []).append(member)
+    return {f"wheels-{number}": layers[number] for number in sorted(layers)}
+
+
+def _shares(sizes: dict[str, int], count: int) -> list[list[str]]:
+    """At most `count` groups of about equal size."""
+    shares: list[list[str]] = [[] for _ in range(min(count, len(sizes)))]
+    for name in sorted(sizes, key=lambda name: -sizes[name]):
+        min(shares, key=lambda share: (sum(sizes[each] for each in share), len(share))).append(name)
+    return shares

@@ -1,0 +1,151 @@
+"""Make snapshots ready for cells: check their hashes, build their wheels, and install them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from samerun.build.distributions import SourceBuild
+from samerun.build.images import ImageBuilder
+from samerun.build.tools import BuildTools
+from samerun.core.formats.cells import Variant
+from samerun.core.formats.locks import Source
+from samerun.errors import SamerunError
+from samerun.fetch.archives import Archives
+from samerun.image.wheels import distribution_of, install_wheel, wheel_metadata
+from samerun.project.inputs import RunInputs
+from samerun.sources.archives import unpack_wheel
+from samerun.sources.build_system import build_system
+from samerun.sources.snapshots import HashCheck, hash_checks, patched
+from samerun.store.threads import Memo
+from samerun.store.tree import File, Tree, files_of, found_in
+
+VENV = "venv"
+
+
+@dataclass(frozen=True)
+class InstalledSnapshot:
+    """The files that a cell gets for one snapshot, on one Python and platform."""
+
+    source_tree: Tree  # empty for a wheel
+    installed: Tree  # by path from the container's root
+    site_packages: str
+    wheel: tuple[str, File] | None = None  # its name and bytes, if we built it
+
+    @cached_property
+    def importable(self) -> Tree:
+        """The installed files in site-packages, without metadata and bytecode."""
+        inside = found_in(self.site_packages, self.installed)
+        return {
+            path: node
+            for path, node in inside.items()
+            if not path.partition("/")[0].endswith(".dist-info") and "__pycache__/" not in path
+        }
+
+
+class SnapshotInstaller:
+    """Checks, builds and installs each variant of a run's snapshots, once."""
+
+    def __init__(
+        self, inputs: RunInputs, archives: Archives, images: ImageBuilder, tools: BuildTools
+    ) -> None:
+        self._inputs = inputs
+        self._locks = inputs.experiment.locks
+        self._archives = archives
+        self._images = images
+        self._tools = tools
+        self._scratch = tools.cache.scratch
+        self._hashed = Memo[tuple[Tree, list[HashCheck]]]()
+        self._installed = Memo[InstalledSnapshot]()
+
+    def tree(self, variant: Variant) -> Tree:
+        """The snapshot's files. Stops if one of their hashes is not the locked one."""
+        tree, checks = self.hashed_tree(variant)
+        for check in checks:
+            if not check.holds:
+                raise SamerunError(
+                    f"{check.what} of the snapshot {variant.snapshot!r} hashes to "
+                    f"{check.observed}, but the lock has {check.locked}.",
+                    "The lock was edited or damaged. Restore it, or run `samerun lock --update`.",
+                )
+        return tree
+
+    def hashed_tree(self, variant: Variant) -> tuple[Tree, list[HashCheck]]:
+        """The snapshot's files, and each locked hash beside the one that they really have."""
+        source = self._locks.source(variant)
+        archive = source.archive
+        if archive is None:
+            return self._inputs.local_trees[variant.snapshot], []
+
+        def unpack_and_hash() -> tuple[Tree, list[HashCheck]]:
+            plan, patches = self._inputs.experiment.plan, self._inputs.patches
+            unpatched = self._archives.tree(archive)
+            tree = patched(plan, variant.snapshot, unpatched, patches, self._scratch)
+            return tree, list(hash_checks(source, tree))
+
+        return self._hashed.get((variant.snapshot, source.targets[0]), unpack_and_hash)
+
+    def source_build(self, variant: Variant) -> SourceBuild | None:
+        """How the snapshot is built, unless it is a wheel already or installs nothing."""
+        builder = self._locks.builder(variant)
+        if builder is None:
+            return None
+        local = self._inputs.experiment.local_sources.get(variant.snapshot)
+        version = local.version if local else self._locks.source(variant).version
+        name = f"the snapshot {variant.snapshot!r}"
+        return self._images.source_build(name, self.tree(variant), builder, version)
+
+    def install(self, variant: Variant) -> InstalledSnapshot:
+        return self._installed.get(variant, lambda: self._build_and_install(variant))
+
+    def _build_and_install(self, variant: Variant) -> InstalledSnapshot:
+        source, tree = self._locks.source(variant), self.tree(variant)
+        site_packages = f"{VENV}/{self._locks.image(variant).site_packages}"
+        if source.archive and source.archive.is_wheel:
+            installed = self._install_published_wheel(variant, source, tree)
+            return InstalledSnapshot({}, installed, site_packages)
+
+        # A `path` snapshot can have changed what it needs since it was locked.
+        snapshot = f"snapshot {variant.snapshot!r}"
+        system, locked = build_system(f"The {snapshot}", tree), source.distribution
+        if (system and system.requires) != (locked and locked.build_requires):
+            raise self._inputs.stale_lock(f"the build system of the {snapshot} changed")
+        source_build = self.source_build(variant)
+        if not (source_build and system):
+            return InstalledSnapshot(tree, {}, site_packages)
+        name, archive = source_build.build("wheel")
+        wheel = unpack_wheel(name, archive, self._scratch)
+        if distribution_of(wheel_metadata(name, wheel), system.requires) != locked:
+            raise self._inputs.stale_lock(f"the name or dependencies of the {snapshot} changed")
+        installed = self._install_wheel(variant, name, wheel)
+        return InstalledSnapshot(tree, installed, site_packages, (name, archive))
+
+    def _install_wheel(self, variant: Variant, name: str, wheel: Tree) -> Tree:
+        spec = self._locks.image(variant)
+        return install_wheel(name, wheel, spec, VENV, f"{VENV}/bin", self._scratch)
+
+    def _install_published_wheel(self, variant: Variant, source: Source, tree: Tree) -> Tree:
+        """Install it with bytecode. A patched wheel keeps its base's for the unchanged files."""
+        archive = source.archive
+        assert archive
+        interpreter = self._images.interpreter(self._locks.image(variant))
+
+        def install_and_compile() -> Tree:
+            installed = self._install_wheel(variant, archive.file, self._archives.tree(archive))
+            return installed | self._tools.bytecode(interpreter, [installed])[0]
+
+        key = ["installed", archive.sha256, interpreter.digest]
+        base = self._tools.cached(key, install_and_compile).tree
+        if not source.patches:
+            return base
+        installed = self._install_wheel(variant, archive.file, tree)
+        before, after = files_of(base), files_of(installed)
+        return installed | {
+            path: file
+            for path, file in before.items()
+            if (module := _source_of_bytecode(path)) in after
+            and after[module].sha256 == before[module].sha256
+        }
+
+
+def _source_of_bytecode(path: str) -> str:
+    folder, marker, name = path.rpartition("/__pycache__/")
+    return f"{folder}/{name.rsplit('.', 2)[0]}.py" if marker else ""

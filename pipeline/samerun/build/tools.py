@@ -1,0 +1,81 @@
+"""Run one of the harness's build tools in an image."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from samerun.core.formats.verdict import Limits
+from samerun.errors import SamerunError
+from samerun.harness import BYTECODE, Harness
+from samerun.image.oci import Image
+from samerun.runtime.sandbox import Job, Sandbox
+from samerun.store.cache import Cache
+from samerun.store.layers import Layer, cached_layer, find_layer
+from samerun.store.tree import File, Tree, found_in, placed_in
+
+HARNESS_FOLDER = "run/samerun"
+
+_LIMITS = Limits(seconds=3600, memory_mib=8192, disk_mib=8192, log_mib=64, processes=1024)
+_LOG_TAIL = 3000
+
+
+class ToolFailed(SamerunError):
+    pass
+
+
+@dataclass(frozen=True)
+class BuildTools:
+    """Runs a harness's build programs in containers, and caches what they make."""
+
+    cache: Cache
+    sandbox: Sandbox
+    harness: Harness
+
+    def run(
+        self,
+        image: Image,
+        arguments: list[str],
+        files: Tree,
+        purpose: str,
+        next_step: str,
+        environment: dict[str, str] | None = None,
+    ) -> Tree:
+        """Run Python with `arguments`, and return what it left in /out."""
+        result = self.sandbox.run(
+            Job(
+                image=image,
+                files=files | placed_in(HARNESS_FOLDER, self.harness.files),
+                command=["python", *arguments],
+                environment=image.spec.recipe.environment | (environment or {}),
+                limits=_LIMITS,
+            )
+        )
+        if result.broke_down or result.status != 0:
+            cause = result.broke_down or f"exit status {result.status}"
+            log = result.log_tail(_LOG_TAIL).rstrip()
+            raise ToolFailed(f"Could not {purpose}: {cause}.\n{log}".rstrip(), next_step)
+        return found_in("out", result.files)
+
+    def cached(self, key: object, make: Callable[[], Tree]) -> Layer:
+        """What `make` builds with these tools, made only if the cache lacks it.
+
+        The key includes the digest of the whole harness, because a program can import any file
+        beside it. So a bundle's harness cannot change what another harness finds in the cache.
+        """
+        return cached_layer(self.cache, [key, self.harness.digest], make)
+
+    def find_cached(self, key: object) -> Layer | None:
+        return find_layer(self.cache, [key, self.harness.digest])
+
+    def bytecode(self, image: Image, trees: Sequence[Tree]) -> list[Tree]:
+        """Bytecode for each tree's Python files, made by the image's own interpreter."""
+        sources: Tree = {
+            f"src/{number}/{path}": node
+            for number, tree in enumerate(trees)
+            for path, node in tree.items()
+            if path.endswith(".py") and isinstance(node, File)
+        }
+        arguments = ["-S", f"/{HARNESS_FOLDER}/{BYTECODE}"]
+        purpose = f"compile bytecode for Python {image.spec.python}"
+        next_step = "Try again, or try the other `--runtime`."
+        made = self.run(image, arguments, sources, purpose, next_step) if sources else {}
+        return [found_in(str(number), made) for number in range(len(trees))]

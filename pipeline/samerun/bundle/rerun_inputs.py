@@ -1,0 +1,120 @@
+"""Take from a verified bundle what a rerun needs. A bundle chooses no host path and no address."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from samerun.bundle.payload import packages_by_path
+from samerun.core.formats import bundle_paths
+from samerun.core.formats.cells import variants_of
+from samerun.core.formats.harness import INTERFACE_FILE, HarnessInterface
+from samerun.core.formats.manifest import LinkEntry, Manifest
+from samerun.core.text import some
+from samerun.core.trust.verify import Verified
+from samerun.errors import SamerunError
+from samerun.fetch.archives import Archives
+from samerun.fetch.commits import supply_from_git
+from samerun.harness import LAUNCHER, PROGRAMS, Harness, HarnessCode
+from samerun.project.inputs import RunInputs
+from samerun.sources.shape import check_tree
+from samerun.store.tree import File, Link, Spool, Tree
+
+_TELL_SIGNER = "This bundle cannot be rerun. Tell its signer."
+_LONGEST_LAUNCHER = 2**17 - 1  # it is passed as one argument, and Linux takes no longer one
+
+
+def harness_of(bundle: Verified) -> HarnessCode:
+    """The bundle's own harness. Stops if it lacks a file that is needed to start it."""
+    paths = {name: f"{bundle_paths.HARNESS}/{name}" for name in bundle.experiment.harness.files}
+    interface = HarnessInterface()
+    if INTERFACE_FILE in paths:
+        interface = bundle.files.parse(HarnessInterface, paths[INTERFACE_FILE])
+    for name in (*PROGRAMS, *interface.pytest_files):
+        if name not in paths:
+            problem = f"{bundle.label}: {bundle_paths.HARNESS}/{name} is missing."
+            raise SamerunError(problem, _TELL_SIGNER)
+    if bundle.files.size(paths[LAUNCHER]) > _LONGEST_LAUNCHER:
+        raise SamerunError(f"{bundle.label}: {paths[LAUNCHER]} is too long.", _TELL_SIGNER)
+    return {name: bundle.chunks(path) for name, path in paths.items()}
+
+
+def inputs_of(
+    bundle: Verified, archives: Archives, harness: Harness, repositories: Mapping[str, str]
+) -> RunInputs:
+    """A rerun's inputs. `repositories` holds the user's own address for each git snapshot."""
+    experiment, scratch = bundle.experiment, archives.cache.scratch
+    plan, locked = experiment.plan, experiment.locks.snapshots.snapshots
+    _supply_archives(archives, bundle)
+    _bind_repositories(archives, bundle, repositories)
+    return RunInputs(
+        experiment=experiment,
+        documents={path: _read(bundle, path) for path in bundle.plan_files},
+        patches={
+            name: _read(bundle, bundle_paths.patch(name))
+            for name, each in plan.snapshots.items()
+            if each.patch
+        },
+        check_inputs={
+            check: _tree(scratch, bundle, bundle_paths.INPUTS, manifest)
+            for check, manifest in experiment.inputs.items()
+        },
+        local_trees={
+            name: _tree(
+                scratch,
+                bundle,
+                bundle_paths.source_folder(name, locked[name], locked[name].sources[0]),
+                local.tree,
+            )
+            for name, local in experiment.local_sources.items()
+        },
+        harness=harness,
+        stale_lock=lambda why: SamerunError(
+            f"{bundle.label}: its locks are stale: {why}.", _TELL_SIGNER
+        ),
+    )
+
+
+def _read(bundle: Verified, path: str) -> bytes:
+    return b"".join(bundle.chunks(path))
+
+
+def _tree(scratch: Path, bundle: Verified, folder: str, manifest: Manifest) -> Tree:
+    with Spool(scratch) as spool:
+        tree: Tree = {
+            path: Link(entry.link)
+            if isinstance(entry, LinkEntry)
+            else spool.add(bundle.chunks(f"{folder}/{path}"), entry.executable)
+            for path, entry in manifest.files.items()
+        }
+    check_tree(f"{bundle.label}: {folder}", tree, _TELL_SIGNER)
+    return tree
+
+
+def _supply_archives(archives: Archives, bundle: Verified) -> None:
+    def take(path: str) -> File:
+        return archives.cache.add(bundle.chunks(path))
+
+    for path, package in packages_by_path(bundle.experiment.locks, list(bundle.cells)).items():
+        if bundle.files.sums.get(path) == package.sha256:
+            archives.suppliers[package.sha256] = partial(take, path)
+
+
+def _bind_repositories(
+    archives: Archives, bundle: Verified, repositories: Mapping[str, str]
+) -> None:
+    plan, locks = bundle.experiment.plan, bundle.experiment.locks
+    names = [name for name, snapshot in plan.snapshots.items() if snapshot.git]
+    for name in repositories.keys() - names:
+        raise SamerunError(
+            f"{bundle.label} has no git snapshot {name!r}.", f"It has: {some(names) or 'none'}."
+        )
+    for variant in variants_of(bundle.cells):
+        name, source = plan.lineage(variant.snapshot)[0], locks.source(variant)
+        if name in repositories:
+            supply_from_git(archives, plan, name, source, repositories[name], Path.cwd())
+        elif name in names and source.archive and source.archive.sha256 not in archives.suppliers:
+            raise SamerunError(
+                f"{bundle.label} does not contain the snapshot {name!r}, commit {source.commit}.",
+                f"Say where to clone it from: --git {name}=URL. Its plan suggests "
+                f"{plan.snapshots[name].git}",
+            )

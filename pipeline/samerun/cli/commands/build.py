@@ -1,0 +1,43 @@
+"""The command `samerun build`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from samerun import api
+from samerun.cli.options import AsJson, Jobs, PlanFile, RuntimeChoice, api_options
+from samerun.cli.terminal import out, plain, print_json
+from samerun.core.text import some
+
+EXAMPLES = """
+samerun build
+samerun build --output images
+"""
+
+
+def build(
+    plan: PlanFile = api.DEFAULT_PLAN,
+    output: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Also write each image here, as an OCI archive."),
+    ] = None,
+    runtime: RuntimeChoice = None,
+    jobs: Jobs = None,
+    as_json: AsJson = False,
+) -> None:
+    """Build the container images from the locks.
+
+    `run` and `release` build them too, so you need this only to export or prepare images.
+    """
+    images = api.build(plan, output=output, options=api_options(runtime, jobs))
+    if as_json:
+        rows = [vars(image) | {"archive": image.archive and str(image.archive)} for image in images]
+        print_json({"format": 1, "images": rows})
+        return
+    for image in images:
+        out.print(
+            plain(f"{image.python} {image.platform}  {image.digest}  {some(image.snapshots)}")
+        )
+        if image.archive:
+            out.print(plain(f"  {image.archive}"))

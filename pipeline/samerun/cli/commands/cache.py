@@ -1,0 +1,40 @@
+"""The command `samerun cache`."""
+
+from typing import Annotated
+
+import typer
+
+from samerun import api
+from samerun.cli.options import AsJson, RuntimeChoice, api_options
+from samerun.cli.terminal import out, plain, print_json
+
+EXAMPLES = """
+samerun cache
+samerun cache --prune --unused-days 30
+"""
+
+
+def cache(
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Empty the cache. Later runs download and build again.")
+    ] = False,
+    unused_days: Annotated[
+        float | None,
+        typer.Option(
+            min=0, metavar="N", help="With --prune, remove only what is unused for N days."
+        ),
+    ] = None,
+    runtime: RuntimeChoice = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show or empty what samerun keeps on this machine.
+
+    That includes the images that it loaded into Docker. SAMERUN_CACHE moves the cache's folder.
+    """
+    report = api.cache(prune=prune, unused_days=unused_days, options=api_options(runtime))
+    if as_json:
+        print_json({"format": 1, "folder": str(report.folder), "parts": [*map(vars, report.parts)]})
+        return
+    out.print(plain(str(report.folder), "bold"))
+    for part in report.parts:
+        out.print(plain(f"{part.size / 2**20:10,.1f} MiB {part.entries:6,}  {part.what}"))

@@ -1,0 +1,41 @@
+"""The command `samerun compare`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from samerun import api
+from samerun.cli.comparison import show_comparison
+from samerun.cli.options import AsJson, Trust
+from samerun.cli.terminal import out, print_json
+
+EXAMPLES = """
+samerun compare theirs.zip mine.zip --trust theirs.pub --trust mine.pub
+"""
+
+
+def compare(
+    bundles: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="BUNDLE BUNDLE...", help="Two or more ZIP files or unpacked folders."
+        ),
+    ],
+    trust: Trust = None,
+    threshold: Annotated[
+        int,
+        typer.Option(min=1, metavar="N", help="How many trusted keys must agree; by default 2."),
+    ] = 2,
+    as_json: AsJson = False,
+) -> None:
+    """Compare bundles, and count the signers who agree.
+
+    Each cell comes out as same, different, unknown or incomparable, with the reason.
+    """
+    comparison = api.compare(bundles, trust or [], threshold=threshold)
+    if as_json:
+        print_json(comparison.document())
+    else:
+        show_comparison(comparison, out)
+    raise typer.Exit(comparison.exit_status)

@@ -1,0 +1,66 @@
+"""The command `samerun release`."""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+from samerun import api
+from samerun.cli.options import (
+    AllowRoutes,
+    AsJson,
+    Jobs,
+    Junit,
+    KeyFile,
+    Output,
+    PlanFile,
+    RuntimeChoice,
+    Scheduler,
+    api_options,
+    consent,
+)
+from samerun.cli.table import report_results
+from samerun.cli.terminal import err, out, plain
+from samerun.errors import SamerunError
+
+EXAMPLES = """
+samerun release
+samerun release --key ~/release.key --full
+"""
+
+
+def release(
+    plan: PlanFile = api.DEFAULT_PLAN,
+    key: KeyFile = None,
+    output: Output = None,
+    full: Annotated[
+        bool, typer.Option("--full", help="Add every package, so that a rerun needs no network.")
+    ] = False,
+    allow_routes: AllowRoutes = False,
+    junit: Junit = None,
+    runtime: RuntimeChoice = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run every check, and write the results to a signed bundle.
+
+    The bundle is a ZIP file with all that someone else needs to verify and rerun the results.
+    """
+    results = api.release(
+        plan,
+        key=key,
+        output=output,
+        full=full,
+        consent=consent(allow_routes),
+        junit=junit,
+        options=api_options(runtime, jobs, scheduler),
+    )
+    report_results(results, as_json)
+    if not results.bundle:
+        raise SamerunError("No bundle was written, since a cell is in error.", "Its log says why.")
+    check = shlex.join(
+        ["samerun", "verify", str(results.bundle), "--trust", str(results.public_key or "KEY.pub")]
+    )
+    (err if as_json else out).print(plain(f"Wrote {results.bundle}. To check it: {check}"))
+    raise typer.Exit(results.exit_status)

@@ -1,0 +1,84 @@
+"""The command `samerun run`."""
+
+from typing import Annotated
+
+import typer
+
+from samerun import api
+from samerun.cli.options import (
+    AllowRoutes,
+    AsJson,
+    Jobs,
+    Junit,
+    PlanFile,
+    RuntimeChoice,
+    Scheduler,
+    api_options,
+    consent,
+)
+from samerun.cli.table import report_results
+
+EXAMPLES = """
+samerun run
+samerun run --python 3.12 --check tests
+samerun run --python 3.12 -- -k hyphen
+"""
+
+
+def run(
+    pytest_arguments: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[-- PYTEST ARGUMENTS]",
+            help="More arguments for pytest. With these, only the pytest checks run.",
+        ),
+    ] = None,
+    plan: PlanFile = api.DEFAULT_PLAN,
+    python: Annotated[
+        list[str] | None, typer.Option(metavar="VERSION", help="Only this Python. Repeatable.")
+    ] = None,
+    snapshot: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this snapshot. Repeatable.")
+    ] = None,
+    check: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this check. Repeatable.")
+    ] = None,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Execute every cell, and reuse no earlier result.")
+    ] = False,
+    assume_unchanged: Annotated[
+        bool,
+        typer.Option(
+            "--assume-unchanged",
+            help="Also reuse a result under 48 hours old when samerun cannot tell whether it "
+            "still counts, such as one from a model with no fixed version.",
+        ),
+    ] = False,
+    allow_routes: AllowRoutes = False,
+    no_expect: Annotated[
+        bool,
+        typer.Option("--no-expect", help="Count every failure, even one that the plan declares."),
+    ] = False,
+    junit: Junit = None,
+    runtime: RuntimeChoice = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the plan's checks, and reuse unchanged results.
+
+    Each check runs on each snapshot with each Python. One such combination is a cell.
+    """
+    selection = api.Selection(
+        python or (), snapshot or (), check or (), no_expect, pytest_arguments or ()
+    )
+    results = api.run(
+        plan,
+        selection=selection,
+        reuse=api.ReusePolicy(fresh, assume_unchanged),
+        consent=consent(allow_routes),
+        junit=junit,
+        options=api_options(runtime, jobs, scheduler),
+    )
+    report_results(results, as_json)
+    raise typer.Exit(results.exit_status)

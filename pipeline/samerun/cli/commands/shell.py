@@ -1,0 +1,32 @@
+"""The command `samerun shell`."""
+
+from typing import Annotated
+
+import typer
+
+from samerun import api
+from samerun.cli.options import PlanFile, RuntimeChoice, api_options
+
+EXAMPLES = """
+samerun shell
+samerun shell --python 3.12 --snapshot current
+"""
+
+
+def shell(
+    plan: PlanFile = api.DEFAULT_PLAN,
+    python: Annotated[str | None, typer.Option(metavar="VERSION", help="Use this Python.")] = None,
+    snapshot: Annotated[str | None, typer.Option(metavar="NAME", help="Use this snapshot.")] = None,
+    check: Annotated[str | None, typer.Option(metavar="NAME", help="Use this check.")] = None,
+    runtime: RuntimeChoice = None,
+) -> None:
+    """Open bash in the container in which a check runs.
+
+    The shell opens in the first cell of the plan that fits the options. Nothing in it is kept.
+    """
+    selection = api.Selection(
+        python=[python] if python else (),
+        snapshots=[snapshot] if snapshot else (),
+        checks=[check] if check else (),
+    )
+    raise typer.Exit(api.shell(plan, selection=selection, options=api_options(runtime)))

@@ -1,0 +1,88 @@
+"""The command `samerun verify`."""
+
+from typing import Annotated
+
+import typer
+
+from samerun import api
+from samerun.cli.options import AsJson, BundlePath, Trust
+from samerun.cli.terminal import out, plain, print_json
+from samerun.core.rules.summary import describe_snapshot, summarise
+from samerun.core.text import some
+from samerun.errors import Refused
+
+EXAMPLES = """
+samerun verify bundle.zip --trust theirs.pub
+"""
+_STYLES = {"passed": "green", "expected": "magenta", "unexpected": "bold red", "error": "yellow"}
+
+
+def verify(
+    bundle: BundlePath,
+    trust: Trust = None,
+    in_toto: Annotated[
+        bool,
+        typer.Option(
+            "--in-toto",
+            help="Once samerun has accepted the bundle, also show what in-toto's own verifier "
+            "says of it. That does not change the exit status.",
+        ),
+    ] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Check that a bundle is authentic, and show its results.
+
+    This needs no network and runs nothing from the bundle. It exits with 0 only if a trusted key
+    signed the bundle and every cell is as its plan declares.
+    """
+    try:
+        verified = api.verify(bundle, trust or [], in_toto=in_toto)
+    except Refused as error:
+        if as_json:
+            print_json(
+                {"format": 1, "authentic": False, "as_expected": None, "problem": error.problem}
+            )
+        raise
+    if as_json:
+        print_json(verified.document())
+    else:
+        _show(verified)
+    raise typer.Exit(verified.exit_status)
+
+
+def _show(verified: api.Verification) -> None:
+    plan = verified.plan
+    claim = f" claims: {' '.join(plan.claim.split())}" if plan.claim else ""
+    out.print(plain(plan.name, "bold") + plain(claim))
+    labels = [
+        f"{each.cell} ({describe_snapshot(plan, each.cell.snapshot, each.source)})"
+        for each in verified.cells
+    ]
+    width = max(map(len, labels))
+    for label, result in zip(labels, verified.cells, strict=True):
+        summary = summarise(result)
+        out.print(plain(f"  {label:{width}}  ") + plain(str(summary), _STYLES[summary.tone]))
+        if result.judgement and result.judgement.misattributed:
+            out.print(plain(f"    {result.judgement.misattributed}"))
+        if result.judgement and result.judgement.surprises:
+            surprises = (f"{test} ({how})" for test, how in result.judgement.surprises.items())
+            out.print(plain(f"    {some(surprises)}"))
+        elif result.record.error:
+            out.print(plain(f"    {result.record.error}"))
+
+    if verified.rerun_of:
+        out.print(plain(f"It is a rerun of the bundle {verified.rerun_of}."))
+    if verified.ignored:
+        out.print(plain(f"Not signed, and not read: {some(verified.ignored, most=20)}"))
+    for caution in verified.warnings:
+        out.print(plain(caution, "yellow"))
+    out.print(plain("Authentic: yes", "bold green") + plain(f", signed by the {verified.signer}"))
+    held = sum(result.status == "as-expected" for result in verified.cells)
+    word, style = ("yes", "bold green") if verified.as_expected else ("no", "bold red")
+    cells = f", {held} of {len(verified.cells)} cells as declared"
+    out.print(plain(f"As expected: {word}", style) + plain(cells))
+    if verified.in_toto and verified.in_toto.agrees:
+        out.print(plain("Second opinion: in-toto-verify accepts the bundle too."))
+    elif verified.in_toto:
+        doubt = f"in-toto-verify does not confirm the bundle: {verified.in_toto.problem}"
+        out.print(plain(f"Second opinion: {doubt}", "bold yellow"))

@@ -1,0 +1,69 @@
+"""The command `samerun why`."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Annotated
+
+import typer
+from rich.text import Text
+
+from samerun import api
+from samerun.cli.options import AsJson, BundlePath, Trust
+from samerun.cli.terminal import out, plain, print_json
+from samerun.core.trust.why import Step
+
+EXAMPLES = """
+samerun why bundle.zip test_hint_survives --trust theirs.pub
+"""
+_MOST_OF_A_KIND = {"output": 10, "file": 100}
+
+
+def why(
+    bundle: BundlePath,
+    pattern: Annotated[
+        str,
+        typer.Argument(metavar="TEST", help="A test's id, or part of one. * stands for any text."),
+    ],
+    trust: Trust = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show everything that one test's result depends on.
+
+    That is the check's inputs, the source files, the image and its packages, each with its hash.
+    """
+    explanation = api.why(bundle, pattern, trust or [])
+    if as_json:
+        print_json(explanation.document())
+        return
+    out.print(plain(f"{bundle} is authentic, signed by the {explanation.signer}"))
+    for warning in explanation.warnings:
+        out.print(plain(warning, "yellow"))
+    seen: set[object] = set()
+    for cell in explanation.cells:
+        out.print("", *_lines([cell], "", seen), sep="\n")
+
+
+def _lines(steps: Sequence[Step], indent: str, seen: set[object]) -> Iterator[Text]:
+    """A listing that several cells share is spelled out once."""
+    counts: Counter[str] = Counter()
+    for step in steps:
+        counts[step.kind] += 1
+        if counts[step.kind] > _MOST_OF_A_KIND.get(step.kind, len(steps)):
+            continue
+        first, *rest = step.name.split("\n") if step.kind == "message" else [step.name]
+        line = plain(f"{indent}{step.kind} ", "cyan") + plain(first)
+        if step.note:
+            line += plain(f"  {step.note}", "bold" if step.kind in ("cell", "test") else "")
+        if step.digest:
+            line += plain(f"  {step.digest}", "dim")
+        listing = (step.digest, *((inner.name, inner.digest) for inner in step.steps))
+        if step.digest and step.steps and listing in seen:
+            yield line + plain("  (as above)")
+            continue
+        yield line
+        yield from (plain(f"{indent}  | {text}") for text in rest)
+        yield from _lines(step.steps, f"{indent}  ", seen)
+        seen.add(listing)
+    for kind, most in _MOST_OF_A_KIND.items():
+        if counts[kind] > most:
+            yield plain(f"{indent}... and {counts[kind] - most:,} more, which --json lists")

@@ -1,0 +1,50 @@
+"""The layout of `--help`: commands grouped by job, and examples after each command's options."""
+
+from typing import Any
+
+from typer.core import TyperCommand, TyperGroup
+
+# Each name, with `_` for `-`, is a module of `commands` and the function in it.
+COMMANDS_BY_JOB = {
+    "Test a project": ["init", "run", "shell"],
+    "Publish evidence": ["release", "keygen"],
+    "Check someone's evidence": ["verify", "why", "rerun", "compare"],
+    "Manage locks, images and the cache": ["lock", "build", "verify-sources", "cache"],
+}
+
+
+class GroupedCommands(TyperGroup):
+    """The top-level help. It gives each command's whole summary, under the job that it serves."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands), default=0)
+        for job, names in COMMANDS_BY_JOB.items():
+            summaries = {name: self.commands[name].help or "" for name in names}
+            with formatter.section(job):
+                formatter.write_dl(
+                    [(name.ljust(width), text.split("\n\n")[0]) for name, text in summaries.items()]
+                )
+
+
+class CommandWithExamples(TyperCommand):
+    """One command's help. It shows placeholders and our own words, and never a Python type."""
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        arguments = (each for each in self.params if each.param_type_name == "argument")
+        return ["[OPTIONS]", *(each.metavar or "" for each in arguments)]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        rows: dict[str, list[tuple[str, str]]] = {}
+        for each in self.get_params(ctx):
+            is_option = each.param_type_name == "option"
+            label = " ".join([*(each.opts if is_option else []), each.metavar or ""]).strip()
+            title = "Options" if is_option else "Arguments"
+            rows.setdefault(title, []).append((label, getattr(each, "help", "")))
+        for title in sorted(rows):
+            with formatter.section(title):
+                formatter.write_dl(rows[title])
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        with formatter.section("Examples"):
+            for line in (self.epilog or "").strip().splitlines():
+                formatter.write(f"  {line}\n")

@@ -1,0 +1,113 @@
+"""A classic in-toto layout and its links, which are all that stock `in-toto-verify` reads.
+
+Like the statements, they are part of format 1.
+"""
+
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+
+from samerun.core.attest.evidence import Evidence
+from samerun.core.attest.signatures import PublicKey
+from samerun.core.formats import sealing
+
+STEPS = ("pin", "build", "run", "attest")
+
+_STEP_OF_TOP_NAME = {
+    "images": "build",
+    "builds": "build",
+    "cells": "run",
+    sealing.ATTESTATIONS: "attest",
+    sealing.README: "attest",
+    sealing.REPORT: "attest",
+}
+# in-toto's recorder never sees these, so a rule that required one could not hold.
+_UNRECORDED = re.compile(r"\.link|(\.pyc|~|/\.git)(/|$)")
+
+
+def link_path(step: str, signer: PublicKey) -> str:
+    return f"{sealing.ATTESTATIONS}/{step}.{signer.fingerprint[:8]}.link"
+
+
+def export_paths(signer: PublicKey) -> list[str]:
+    return [sealing.LAYOUT, *(link_path(step, signer) for step in STEPS)]
+
+
+def links(
+    evidence: Evidence, sums: Mapping[str, str], signer: PublicKey
+) -> dict[str, dict[str, Any]]:
+    """By step. Between them, their products are the files in `sums` but for the export's own."""
+    products: dict[str, dict[str, dict[str, str]]] = {step: {} for step in STEPS}
+    for path in sums.keys() - export_paths(signer):
+        step = _STEP_OF_TOP_NAME.get(path.partition("/")[0], "pin")
+        products[step][path] = {"sha256": sums[path]}
+    pinned = {path: products["pin"][path] for path in evidence.plan_files}
+    return {
+        step: {
+            "_type": "link",
+            "name": step,
+            "command": [],
+            "materials": {} if step == "pin" else pinned,
+            "products": products[step],
+            "byproducts": {},
+            "environment": {},
+        }
+        for step in STEPS
+    }
+
+
+def root_layout(evidence: Evidence, signer: PublicKey) -> dict[str, Any]:
+    required = [*evidence.plan_files, *evidence.verdict_files]
+    unlinked = [sealing.SUMS, sealing.SIGNATURE, sealing.LAYOUT, *sealing.CLUTTER]
+    return {
+        "_type": "layout",
+        "expires": "2999-12-31T00:00:00Z",
+        "readme": "Checks the files of a samerun bundle, not what its verdicts say.",
+        "keys": {signer.fingerprint: _key(signer)},
+        "steps": [
+            {
+                "_type": "step",
+                "name": step,
+                "pubkeys": [signer.fingerprint],
+                "threshold": 1,
+                "expected_command": [],
+                "expected_materials": [_made_by("pin"), ["DISALLOW", "*"]],
+                "expected_products": [["CREATE", "*"], ["DISALLOW", "*"]],
+            }
+            for step in STEPS
+        ],
+        # Only an inspection makes in-toto-verify look at the files on disk.
+        "inspect": [
+            {
+                "_type": "inspection",
+                "name": sealing.INSPECTION,
+                "run": ["true"],
+                "expected_materials": [
+                    *(["REQUIRE", path] for path in required if not _UNRECORDED.search(path)),
+                    *map(_made_by, STEPS),
+                    *(["ALLOW", pattern] for pattern in unlinked),
+                    ["DISALLOW", "*"],
+                ],
+                "expected_products": [],
+            }
+        ],
+    }
+
+
+def _made_by(step: str) -> list[str]:
+    return ["MATCH", "*", "WITH", "PRODUCTS", "FROM", step]
+
+
+def _key(key: PublicKey) -> dict[str, Any]:
+    if isinstance(key.material, Ed25519PublicKey):
+        kind, scheme, public = "ed25519", "ed25519", key.material.public_bytes_raw().hex()
+    else:
+        kind, scheme, public = "ecdsa", "ecdsa-sha2-nistp256", key.pem
+    return {
+        "keyid": key.fingerprint,
+        "keytype": kind,
+        "scheme": scheme,
+        "keyval": {"public": public},
+    }

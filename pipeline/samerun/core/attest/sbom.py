@@ -1,0 +1,63 @@
+"""A CycloneDX bill of materials for an image. It holds no time, so its bytes repeat."""
+
+import uuid
+from typing import Any
+from urllib.parse import quote
+
+from samerun.core.attest.evidence import ImageEvidence
+from samerun.core.formats.digests import as_sha256
+from samerun.core.formats.locks import Package
+
+
+def package_url(package: Package) -> str:
+    """A purl names a package without saying where to get it."""
+    name, version = quote(package.name.lower()), quote(package.version, safe="", errors="replace")
+    if package.origin == "pypi":
+        file = quote(package.file, safe="")
+        return f"pkg:pypi/{name.replace('_', '-')}@{version}?file_name={file}"
+    if package.origin == "conda":
+        kind = "conda" if package.file.endswith(".conda") else "tar.bz2"
+        build = quote(package.file.removesuffix(f".{kind}").rpartition("-")[2], safe="")
+        qualifiers = f"build={build}&channel=conda-forge&subdir={package.subdir}&type={kind}"
+        return f"pkg:conda/{name}@{version}?{qualifiers}"
+    return f"pkg:generic/{name}@{version}"
+
+
+def bill_of_materials(image: ImageEvidence) -> dict[str, Any]:
+    components = {package_url(package): _component(package) for package in image.spec.packages()}
+    return {
+        "bomFormat": "CycloneDX",
+        "specVersion": "1.6",
+        "serialNumber": uuid.uuid5(uuid.NAMESPACE_URL, f"urn:samerun:image:{image.digest}").urn,
+        "version": 1,
+        "metadata": {
+            "tools": {"components": [{"type": "application", "name": "samerun"}]},
+            "component": {
+                "type": "container",
+                "bom-ref": image.digest,
+                "name": f"python-{image.spec.python}-{image.spec.platform}",
+                "version": image.digest,
+                "hashes": _hashes(as_sha256(image.digest)),
+            },
+        },
+        "components": [components[purl] for purl in sorted(components)],
+        "dependencies": [{"ref": image.digest, "dependsOn": sorted(components)}],
+    }
+
+
+def _component(package: Package) -> dict[str, Any]:
+    component = {
+        "type": "library",
+        "bom-ref": package_url(package),
+        "purl": package_url(package),
+        "name": package.name,
+        "version": package.version,
+        "hashes": _hashes(package.sha256),
+    }
+    # By name: what packages declare is not always a valid SPDX expression.
+    licenses = {"licenses": [{"license": {"name": package.license}}]} if package.license else {}
+    return component | licenses
+
+
+def _hashes(sha256: str) -> list[dict[str, str]]:
+    return [{"alg": "SHA-256", "content": sha256}]

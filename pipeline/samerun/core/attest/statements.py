@@ -1,0 +1,161 @@
+"""The in-toto statements of a bundle, each a pure function of its evidence.
+
+The signer and the verifier both ask here. What these functions return is part of format 1:
+a change needs a new format number, or bundles that exist stop verifying.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from samerun.core.attest.evidence import Build, CellEvidence, Evidence, ImageEvidence
+from samerun.core.attest.sbom import bill_of_materials, package_url
+from samerun.core.formats import bundle_paths, sealing
+from samerun.core.formats.attestation import ReleasedCell, ReleasePredicate
+from samerun.core.formats.digests import as_digest, as_sha256
+from samerun.core.formats.locks import Package
+from samerun.core.formats.verdict import Verdict
+from samerun.core.rules.status import FAILURES
+
+STATEMENT = "https://in-toto.io/Statement/v1"
+PROVENANCE = "https://slsa.dev/provenance/v1"
+TEST_RESULT = "https://in-toto.io/attestation/test-result/v0.1"
+CYCLONEDX = "https://cyclonedx.org/bom"
+RELEASE = "urn:samerun:release:1"
+
+Json = dict[str, Any]
+
+
+def statements(evidence: Evidence) -> Iterator[tuple[str, Json]]:
+    """Every statement but the release's, with its path."""
+    for image in evidence.built_images.values():
+        yield sealing.statement_path("image", image.folder), _image_provenance(evidence, image)
+        sbom = _statement([_image(image)], CYCLONEDX, bill_of_materials(image))
+        yield sealing.statement_path("sbom", image.folder), sbom
+    for build in evidence.builds.values():
+        yield sealing.statement_path("wheel", build.folder), _build_provenance(build)
+    for result in evidence.cells.values():
+        if result.verdict:
+            yield test_result_path(result), _test_result(evidence, result, result.verdict)
+
+
+def test_result_path(result: CellEvidence) -> str:
+    return sealing.statement_path("test-result", bundle_paths.cell_folder(result.cell))
+
+
+def release_statement(
+    evidence: Evidence,
+    statement_sums: Mapping[str, str],
+    *,
+    signer: str,
+    samerun: str,
+    rerun_of: str | None,
+) -> Json:
+    release = ReleasePredicate(
+        name=evidence.experiment.plan.name,
+        platform=evidence.platform,
+        signer=signer,
+        samerun=samerun,
+        rerun_of=rerun_of,
+        full=evidence.full,
+        as_expected=evidence.as_expected,
+        cells={
+            str(cell): ReleasedCell(
+                status=result.status,
+                identity=result.record.identity,
+                verdict=result.record.verdict,
+                record=as_digest(evidence.sums[result.path(bundle_paths.RUN_RECORD)]),
+            )
+            for cell, result in evidence.cells.items()
+        },
+        statements={path: as_digest(sha256) for path, sha256 in statement_sums.items()},
+    )
+    paths = [*evidence.plan_files, *evidence.verdict_files]
+    return _statement([_file(evidence, path) for path in paths], RELEASE, release.data())
+
+
+def _image_provenance(evidence: Evidence, image: ImageEvidence) -> Json:
+    spec = image.spec
+    builders = [evidence.built_images[each.builder.digest()] for each in spec.sdists]
+    return _provenance(
+        [_image(image)],
+        "urn:samerun:image:1",
+        {"python": spec.python, "platform": spec.platform, "spec": spec.digest()},
+        [*map(_package, spec.packages()), *map(_image, builders)],
+    )
+
+
+def _build_provenance(build: Build) -> Json:
+    archives = [build.archive] if build.archive else []
+    return _provenance(
+        [_resource(file, sha256) for file, sha256 in sorted(build.record.files.items())],
+        "urn:samerun:wheel:1",
+        {"tree": build.record.tree} | ({"snapshot": build.snapshot} if build.snapshot else {}),
+        [
+            _resource("tree", build.record.tree),
+            _image(build.builder),
+            *map(_package, [*archives, *build.builder.spec.packages()]),
+        ],
+    )
+
+
+def _provenance(subjects: list[Json], kind: str, parameters: Json, needs: list[Json]) -> Json:
+    predicate = {
+        "buildDefinition": {
+            "buildType": kind,
+            "externalParameters": parameters,
+            "resolvedDependencies": needs,
+        },
+        "runDetails": {"builder": {"id": "urn:samerun:builder:1"}},
+    }
+    return _statement(subjects, PROVENANCE, predicate)
+
+
+def _test_result(evidence: Evidence, result: CellEvidence, verdict: Verdict) -> Json:
+    def tests(*outcomes: str) -> list[str]:
+        return sorted(test for test, outcome in verdict.tests.items() if outcome in outcomes)
+
+    subjects = [
+        _file(evidence, result.path(bundle_paths.VERDICT)),
+        _resource(f"snapshot {result.cell.snapshot}", result.identity.source.tree),
+    ]
+    # What ran on a patched snapshot says nothing about the archive that it came from.
+    if result.source.archive and not result.source.patches:
+        subjects.append(_package(result.source.archive))
+    failed, warned = tests(*FAILURES), tests("xfailed", "xpassed")
+    predicate = {
+        "result": "FAILED" if failed else "WARNED" if warned else "PASSED",
+        "configuration": [
+            _file(evidence, bundle_paths.PLAN),
+            _file(evidence, result.path(bundle_paths.RUN_RECORD)),
+            _image(result.image),
+        ],
+        "passedTests": tests("passed"),
+        "warnedTests": warned,
+        "failedTests": failed,
+    }
+    return _statement(subjects, TEST_RESULT, predicate)
+
+
+def _statement(subjects: list[Json], predicate_type: str, predicate: Json) -> Json:
+    return {
+        "_type": STATEMENT,
+        "subject": subjects,
+        "predicateType": predicate_type,
+        "predicate": predicate,
+    }
+
+
+def _resource(name: str, digest: str) -> Json:
+    return {"name": name, "digest": {"sha256": as_sha256(digest)}}
+
+
+def _file(evidence: Evidence, path: str) -> Json:
+    return _resource(path, evidence.sums[path])
+
+
+def _image(image: ImageEvidence) -> Json:
+    return _resource(f"{image.folder}/{bundle_paths.IMAGE_MANIFEST}", image.digest)
+
+
+def _package(package: Package) -> Json:
+    return _resource(package.file, package.sha256) | {"uri": package_url(package)}

@@ -1,0 +1,44 @@
+"""The coordinates of a plan's matrix."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from samerun.core.formats.document import Platform
+
+
+class Variant(NamedTuple):
+    """One snapshot for one Python and platform. Every check that runs on it shares its image."""
+
+    snapshot: str
+    python: str
+    platform: Platform
+
+    @property
+    def target(self) -> str:
+        """The Python and platform as locks and folders name them, such as `3.12-linux-64`."""
+        return f"{self.python}-{self.platform}"
+
+
+class Cell(NamedTuple):
+    """One check on one snapshot, with one Python and platform."""
+
+    check: str
+    snapshot: str
+    python: str
+    platform: Platform
+
+    @property
+    def variant(self) -> Variant:
+        return Variant(self.snapshot, self.python, self.platform)
+
+    @property
+    def target(self) -> str:
+        return self.variant.target
+
+    def __str__(self) -> str:
+        return f"{self.check}/{self.snapshot}/{self.target}"
+
+
+def variants_of(cells: Iterable[Cell]) -> list[Variant]:
+    """The variants that `cells` run on, each once."""
+    return list(dict.fromkeys(cell.variant for cell in cells))

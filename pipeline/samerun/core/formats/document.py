@@ -1,0 +1,143 @@
+"""The rules that all our JSON documents share: one encoding, strict parsing, a format number."""
+
+import json
+import re
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from samerun.core.formats.digests import digest_of
+
+MAX_NESTING = 32
+
+_CONTROL = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
+
+
+def check_path(path: str) -> str:
+    """Accept only a path that stays inside its folder and has one spelling."""
+    if _CONTROL.search(path):
+        raise ValueError(f"{path!r} holds a control character or is not UTF-8")
+    if not {"", ".", ".."}.isdisjoint(path.split("/")):
+        raise ValueError(f"{path!r} is not a plain path inside its folder")
+    return path
+
+
+def check_name(name: str) -> str:
+    """Names become folders and files."""
+    if "/" in name or "\\" in name or len(name.encode(errors="replace")) > 200:
+        raise ValueError(f"{name!r} must be usable as a file name: no slash, at most 200 bytes")
+    return check_path(name)
+
+
+RelativePath = Annotated[str, AfterValidator(check_path)]
+Name = Annotated[str, AfterValidator(check_name)]
+Size = Annotated[int, Field(ge=0)]
+Platform = Literal["linux-64", "linux-aarch64"]
+PythonVersion = Annotated[str, Field(pattern=r"^3\.[1-9][0-9](\.[0-9]+)?$")]
+Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed"]
+
+
+class Model(BaseModel):
+    """Fields that are None are not written, so a new optional field changes no old digest."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
+
+    def data(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_none=True)
+
+    def encode(self) -> bytes:
+        return canonical(self.data())
+
+    def digest(self) -> str:
+        return digest_of(self.encode())
+
+
+class Document(Model):
+    """A model that is stored as a file, and says which format of its type it has.
+
+    Each type counts its own formats, in a field such as `format: Literal[1, 2] = 1`. The default
+    always stays 1: a writer sets a higher number only when it uses what that format adds.
+    """
+
+    format: int
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _is_not_newer(cls, number: object) -> object:
+        check_format(number, get_args(cls.model_fields["format"].annotation))
+        return number
+
+
+def canonical(value: object) -> bytes:
+    return json.dumps(value, sort_keys=True, indent=2, allow_nan=False).encode() + b"\n"
+
+
+class Malformed(ValueError):
+    """The cause alone; the caller knows the file and the next step."""
+
+
+class NewerFormat(Malformed):
+    pass
+
+
+def check_format(number: object, known: Collection[int]) -> None:
+    """Raise NewerFormat if `number` is above every format that this samerun reads."""
+    if isinstance(number, int) and number > max(known):
+        raise NewerFormat(f"it has format {number}, and this samerun reads format {max(known)}")
+
+
+def parse_json(data: bytes) -> Any:
+    """Parse JSON that every other parser would read in the same way."""
+    too_deep = Malformed(f"it is nested more than {MAX_NESTING} deep")
+    try:
+        value = json.loads(
+            data.decode("utf-8-sig"), object_pairs_hook=_unique_keys, parse_constant=_not_a_number
+        )
+    except RecursionError:
+        raise too_deep from None
+    except ValueError as error:
+        raise Malformed(f"it is not valid JSON: {error}") from None
+    level = [value]
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return value
+    raise too_deep
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def parse(model: type[M], data: bytes) -> M:
+    """Read a JSON document as `model`. Raises Malformed, or NewerFormat for a later format."""
+    value = parse_json(data)
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        # A newer format explains every other complaint, such as an unknown field.
+        for details in error.errors():
+            if isinstance(cause := details.get("ctx", {}).get("error"), NewerFormat):
+                raise cause from None
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"])) or "the document"
+        raise Malformed(f"{where}: {first['msg'].removeprefix('Value error, ')}") from None
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"the key {key!r} is repeated")
+        members[key] = value
+    return members
+
+
+def _not_a_number(word: str) -> NoReturn:
+    raise ValueError(f"{word} is not a number")

@@ -1,0 +1,64 @@
+"""The OCI documents of an image, and the listing that explains a differing one."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from samerun.core.formats.digests import Digest, digest_of
+from samerun.core.formats.document import Document, Model, Size, canonical
+from samerun.core.formats.locks import ImageSpec
+
+SPEC_LABEL = "samerun.spec"
+MANIFEST_TYPE = "application/vnd.oci.image.manifest.v1+json"
+ARCHITECTURES = {"linux-64": "amd64", "linux-aarch64": "arm64"}
+
+
+class LayerListing(Model):
+    name: str
+    blob: Digest
+    size: Size
+    # "<sha256>", "<sha256> executable" or "link to <target>": short, as there are thousands.
+    files: dict[str, str]
+
+
+class ImageListing(Document):
+    format: Literal[1] = 1
+    layers: list[LayerListing]
+
+
+def oci_config(spec: ImageSpec, layer_digests: Sequence[str]) -> bytes:
+    return canonical(
+        {
+            "architecture": ARCHITECTURES[spec.platform],
+            "os": "linux",
+            "config": {
+                "Cmd": ["python3"],
+                "Env": [f"{key}={value}" for key, value in sorted(spec.recipe.environment.items())],
+                "Labels": {SPEC_LABEL: spec.digest()},
+                "User": "1000:1000",
+            },
+            "rootfs": {"type": "layers", "diff_ids": list(layer_digests)},
+        }
+    )
+
+
+def oci_manifest(config: bytes, layers: Sequence[tuple[str, int]]) -> bytes:
+    """Its digest is the image digest. `layers` are (digest, size) of uncompressed tars."""
+    return canonical(
+        {
+            "schemaVersion": 2,
+            "mediaType": MANIFEST_TYPE,
+            "config": {
+                "mediaType": "application/vnd.oci.image.config.v1+json",
+                "digest": digest_of(config),
+                "size": len(config),
+            },
+            "layers": [
+                {
+                    "mediaType": "application/vnd.oci.image.layer.v1.tar",
+                    "digest": digest,
+                    "size": size,
+                }
+                for digest, size in layers
+            ],
+        }
+    )

@@ -1,0 +1,120 @@
+"""Model routes as a plan intends them, and requests as the gateway saw them.
+
+Nothing here holds a prompt, an answer or a key: text is kept as a digest.
+"""
+
+import ipaddress
+import re
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field
+
+from samerun.core.formats.digests import Digest
+from samerun.core.formats.document import Model, Size
+
+Role = Literal["entry", "main", "child"]
+ROLES: tuple[Role, ...] = ("entry", "main", "child")
+WireProtocol = Literal["openai-chat", "openai-responses", "anthropic-messages", "gemini-generate"]
+RequestOutcome = Literal["completed", "failed", "unknown", "refused"]
+Attribution = Literal["as-planned", "contradicted", "unknown"]
+SourceState = Literal["same", "different", "unobserved"]
+RouteName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$")]
+
+VARIABLE_PREFIX = "SAMERUN_ROUTE_"
+
+
+def route_variable(name: str) -> str:
+    """The variable that holds the route's base URL in a cell."""
+    return VARIABLE_PREFIX + name.upper().replace("-", "_")
+
+
+def provider_of(url: str) -> str:
+    return urlsplit(url).hostname or ""
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def check_address(url: str, has_key: bool) -> None:
+    """No message repeats the address, which may hold a secret."""
+    try:
+        parts = urlsplit(url)
+        is_plain = re.fullmatch(r"[!-\[\]-~]+", url) and parts.hostname and parts.port != 0
+    except ValueError:
+        is_plain = False
+    if not is_plain or parts.scheme not in ("http", "https"):
+        raise ValueError('a route needs an ASCII address like "https://models.example.org/v1"')
+    if "@" in parts.netloc or "?" in url or "#" in url:
+        raise ValueError("a route's address may hold no user, password, query or fragment")
+    if has_key and parts.scheme == "http" and not is_loopback(provider_of(url)):
+        raise ValueError("over http:// the route's key would travel in the clear; use https://")
+
+
+class PlannedRoute(Model):
+    """Whose key pays is no part of an experiment."""
+
+    role: Role
+    fallback: bool
+    url: str
+    model: str
+    version: str | None = None
+    max_output_tokens: int | None = None
+
+
+class Routing(Model):
+    """The part of an identity that only a cell with routes has."""
+
+    routes: dict[RouteName, PlannedRoute]
+    max_requests: int | None = None
+    attribution: Attribution | None = Field(None, description="What the plan declares, if it does.")
+
+
+class Behaviour(Model):
+    """What controlled a request, apart from its conversation."""
+
+    instructions: Digest | None = None
+    tools: list[Digest] = Field(description="Each tool's contract, in the order sent.")
+    effort: str | None = None
+    max_output_tokens: int | None = None
+    parameters: dict[str, str] = Field(description="Numbers as JSON; all else as a digest.")
+
+
+class Usage(Model):
+    """A count that the provider did not give is absent, which is not zero."""
+
+    input_tokens: Size | None = None
+    output_tokens: Size | None = None
+
+
+class Request(Model):
+    id: str
+    route: str
+    role: Role
+    provider: str = Field(description="The host that it was addressed to.")
+    model: str
+    protocol: WireProtocol
+    behaviour: Behaviour
+    outcome: RequestOutcome
+    repeats: str | None = Field(None, description="The id of an earlier try with the same bytes.")
+    status: int | None = Field(None, description="The provider's HTTP status.")
+    answered_by: list[str] = Field([], description="Each model that the response named.")
+    usage: Usage | None = None
+    problem: str | None = Field(None, description="In samerun's words: why it did not complete.")
+
+
+class Attempt(Model):
+    """What passed the gateway during one execution of a cell."""
+
+    identity: Digest
+    requests: list[Request] = Field(description="In the order of dispatch.")
+    unidentified: Size = Field(description="Events that could not be read as a model request.")
+
+
+class Traffic(Attempt):
+    source: SourceState = Field(description="The files on disk after the cell, against before.")
+    interrupted: list[Attempt] = Field(description="Earlier executions that reached no verdict.")

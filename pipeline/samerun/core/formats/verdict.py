@@ -1,0 +1,109 @@
+"""What a cell leaves behind: a verdict that repeats to the byte, and a record that need not."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from samerun.core.formats.digests import Digest, GitId, Sha256
+from samerun.core.formats.document import (
+    Document,
+    Model,
+    Name,
+    Outcome,
+    Platform,
+    PythonVersion,
+    RelativePath,
+)
+from samerun.core.formats.locks import FileName
+from samerun.core.formats.routes import Attribution, Routing, Traffic
+
+Status = Literal["as-expected", "unexpected", "error"]
+
+
+class Limits(Model):
+    seconds: int
+    memory_mib: int
+    disk_mib: int
+    log_mib: int
+    processes: int
+
+
+class Expected(Model):
+    """A plan's expectation, as it applies to one cell."""
+
+    tests: list[str]
+    outcome: Outcome
+    match: str | None = None
+    reason: str
+
+
+class SourceIdentity(Model):
+    tree: Digest
+    archive: Digest | None = None
+    commit: GitId | None = None
+    version: str | None = None
+    build_image: Digest | None = None
+
+
+class Identity(Model):
+    """Everything that decides a cell's result."""
+
+    check: Name
+    snapshot: Name
+    python: PythonVersion
+    platform: Platform
+    image: Digest
+    source: SourceIdentity
+    inputs: Digest
+    kind: Literal["pytest", "command"]
+    arguments: list[str]
+    outputs: list[RelativePath]
+    environment: dict[str, str]
+    limits: Limits
+    expectations: list[Expected]
+    harness: Digest
+    partial: Literal[True] | None = Field(None, description="A local run of some of the tests.")
+    routing: Routing | None = None
+
+
+class Verdict(Document):
+    format: Literal[1] = 1
+    identity: Identity
+    status: Literal["as-expected", "unexpected"]
+    tests: dict[str, Outcome]
+    matches: dict[str, bool] = Field(description="For each test with a `match`: whether it held.")
+    outputs: dict[RelativePath, Digest]
+    attribution: Attribution | None = Field(None, description="Only for a cell with routes.")
+
+
+class RunRecord(Document):
+    format: Literal[1] = 1
+    identity: Digest
+    verdict: Digest | None = Field(None, description="Absent when the cell is in error.")
+    error: str | None = None
+    started: str = Field(description="RFC 3339, in UTC.")
+    seconds: float
+    runtime: str
+    kernel: str
+    worker: str | None = Field(None, description="The Dask worker, unless the signer ran it.")
+    samerun: str
+    exit_status: int | None = None
+    messages: dict[str, str] = Field(description="By test: why it did not pass.")
+    warnings: list[str]
+    asserted: list[str] = Field(description="Which of the snapshot's hashes the plan states.")
+    wheel: FileName | None = Field(
+        None, description="The wheel that was installed, if we built it."
+    )
+    wheel_sha256: Sha256 | None = None
+    snapshot_folders: list[str] = Field(description="Where in the cell the snapshot's code lay.")
+    imports: dict[str, str] = Field(description="Where pytest imported its top modules from.")
+    traffic: Traffic | None = Field(None, description="Only for a cell with routes.")
+
+
+class BuildRecord(Document):
+    """Distributions that samerun built from a source tree."""
+
+    format: Literal[1] = 1
+    tree: Digest
+    build_image: Digest
+    files: dict[FileName, Sha256]

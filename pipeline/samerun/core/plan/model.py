@@ -1,0 +1,334 @@
+"""What a plan of format 1 may say, and what it means where it is silent.
+
+The defaults here enter the identities of signed verdicts, so they never change. A later format
+subclasses these models with its own defaults, and is listed in `parse.PLAN_FORMATS`.
+"""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from typing import Annotated, Literal, Self, TypeVar
+
+from packaging.requirements import InvalidRequirement, Requirement
+from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+
+from samerun.core.formats.cells import Cell, Variant
+from samerun.core.formats.digests import GitId, Sha256, as_sha256
+from samerun.core.formats.document import Document, Model, Name, Outcome, Platform, RelativePath
+from samerun.core.formats.locks import PackageName
+from samerun.core.formats.routes import (
+    VARIABLE_PREFIX,
+    Attribution,
+    PlannedRoute,
+    Role,
+    RouteName,
+    Routing,
+    check_address,
+    route_variable,
+)
+from samerun.core.formats.verdict import Expected, Limits
+from samerun.core.plan.requirements import standard_spelling
+
+T = TypeVar("T")
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list) else [value]
+
+
+def _distinct(values: list[T]) -> list[T]:
+    return list(dict.fromkeys(values))
+
+
+def _lowered(value: object) -> object:
+    return as_sha256(value.strip().lower()) if isinstance(value, str) else value
+
+
+def _python(value: object) -> object:
+    if isinstance(value, float):
+        raise ValueError(
+            f'without quotes this is the number {value} (3.10 is the number 3.1); write "3.11"'
+        )
+    if not isinstance(value, str) or not re.fullmatch(r"3\.[1-9][0-9](\.[0-9]+)?", value.strip()):
+        raise ValueError(f'{value!r} is not a CPython version from "3.10" on')
+    return value.strip()
+
+
+def _requirement(text: str) -> str:
+    try:
+        requirement = Requirement(text)
+    except (InvalidRequirement, RecursionError) as error:
+        raise ValueError(f"not a requirement: {str(error).splitlines()[0]}") from None
+    if requirement.url:
+        raise ValueError(f"{requirement.name} is given by address, and locks hold no addresses")
+    return text.strip()
+
+
+def _pin(text: str) -> str:
+    requirement = Requirement(_requirement(text))
+    exact = [each.operator == "==" and "*" not in each.version for each in requirement.specifier]
+    if exact != [True] or requirement.marker or requirement.extras:
+        raise ValueError(f'{text!r} must name one release, like "{requirement.name}==1.2.3"')
+    return standard_spelling(text)
+
+
+def _program(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9_][a-z0-9_.+-]*( ?[<>=!~]*[0-9][0-9a-z_.*,<>=! ]*)?", text):
+        raise ValueError(f'{text!r} is not a conda-forge package, like "git" or "git>=2.40"')
+    return text
+
+
+def _inside(path: str) -> str:
+    tidy = posixpath.normpath(path)
+    if not path or tidy.startswith("/") or tidy.split("/")[0] == "..":
+        raise ValueError(f"{path!r} is not inside the plan's folder")
+    return tidy
+
+
+def _under_out(value: object) -> object:
+    return posixpath.normpath(value).removeprefix("/out/") if isinstance(value, str) else value
+
+
+def _regular_expression(pattern: str) -> str:
+    try:
+        re.compile(pattern)
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return pattern
+
+
+OneOrMore = Annotated[list[T], BeforeValidator(_listed), AfterValidator(_distinct)]
+Python = Annotated[str, BeforeValidator(_python)]
+InsidePath = Annotated[str, AfterValidator(_inside)]
+OutputPath = Annotated[RelativePath, BeforeValidator(_under_out)]
+Argument = Annotated[str, Field(pattern=r"^[^\x00]*$")]
+Trimmed = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
+
+Program = Annotated[str, BeforeValidator(_lowered), AfterValidator(_program)]
+
+_INHERITED_KEYS = {"dependencies", "extras", "build_programs"}
+_KEYS_OF_KIND = {
+    "pypi": {"sdist", "sha256"},
+    "git": {"rev", "exclude", "version"},
+    "path": {"include", "exclude", "version"},
+    "base": {"patch"},
+}
+
+
+class Snapshot(Model):
+    pypi: Annotated[str, AfterValidator(_pin)] | None = None
+    sdist: bool | None = None
+    sha256: OneOrMore[Annotated[Sha256, BeforeValidator(_lowered)]] | None = None
+    git: Argument | None = None
+    rev: Argument | None = None
+    path: Argument | None = None
+    include: OneOrMore[InsidePath] | None = None
+    exclude: OneOrMore[InsidePath] | None = None
+    version: Argument | None = None
+    base: Name | None = None
+    patch: InsidePath | None = None
+    blobs: (
+        dict[InsidePath, Annotated[GitId, BeforeValidator(_lowered)]] | OneOrMore[InsidePath] | None
+    ) = None
+    dependencies: bool | None = None
+    extras: OneOrMore[str] | None = None
+    build_programs: OneOrMore[Program] | None = None
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        given = self.data().keys()
+        kinds = [kind for kind in _KEYS_OF_KIND if kind in given]
+        if len(kinds) != 1:
+            raise ValueError("a snapshot needs exactly one of pypi, git, path and base")
+        foreign = given - _KEYS_OF_KIND[kinds[0]] - _INHERITED_KEYS - {kinds[0], "blobs"}
+        if foreign:
+            raise ValueError(f"{min(foreign)} does not go with {kinds[0]}")
+        if self.git is not None and not self.rev:
+            raise ValueError("git needs a rev: a tag, branch or commit")
+        if self.base and not self.patch:
+            raise ValueError("base needs a patch")
+        return self
+
+    @property
+    def asserted_blobs(self) -> dict[str, str]:
+        return self.blobs if isinstance(self.blobs, dict) else {}
+
+    @property
+    def asserted_commit(self) -> str | None:
+        return self.rev.lower() if self.rev and re.fullmatch("[0-9a-fA-F]{40}", self.rev) else None
+
+
+class Expectation(Model):
+    snapshot: OneOrMore[Name] | None = Field(None, min_length=1)
+    python: OneOrMore[Python] | None = Field(None, min_length=1)
+    tests: OneOrMore[str] | None = Field(None, min_length=1)
+    outcome: Annotated[Outcome, BeforeValidator(_lowered)] = "failed"
+    match: Annotated[str, AfterValidator(_regular_expression)] | None = None
+    attribution: Annotated[Attribution, BeforeValidator(_lowered)] | None = None
+    reason: str = ""
+
+    @model_validator(mode="after")
+    def _is_about_something(self) -> Self:
+        if not self.tests and (
+            not self.attribution or self.model_fields_set & {"outcome", "match"}
+        ):
+            raise ValueError("an expectation lacks the key 'tests'")
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_message_to_match(self) -> Self:
+        if self.match is not None and self.outcome in ("passed", "xpassed"):
+            raise ValueError(f"a test that {self.outcome} has no message for match to search")
+        return self
+
+    def applies_to(self, snapshot: str, python: str) -> bool:
+        return snapshot in (self.snapshot or [snapshot]) and python in (self.python or [python])
+
+
+class Route(Model):
+    role: Annotated[Role, BeforeValidator(_lowered)]
+    fallback: bool = False
+    url: Trimmed
+    model: Trimmed
+    version: Trimmed | None = None
+    max_output_tokens: int | None = Field(None, ge=1)
+    key_env: Variable | None = None
+
+    @model_validator(mode="after")
+    def _has_a_safe_address(self) -> Self:
+        check_address(self.url, has_key=self.key_env is not None)
+        return self
+
+    def planned(self) -> PlannedRoute:
+        return PlannedRoute(**self.model_dump(exclude={"key_env"}))
+
+
+class Check(Model):
+    inputs: OneOrMore[InsidePath] = Field(default_factory=list)
+    pytest: list[Argument] | None = None
+    command: list[Argument] | None = Field(None, min_length=1)
+    outputs: OneOrMore[OutputPath] = Field(default_factory=list)
+    show: OneOrMore[OutputPath] = Field(default_factory=list)
+    snapshots: OneOrMore[Name] | None = Field(None, min_length=1)
+    python: OneOrMore[Python] | None = Field(None, min_length=1)
+    env: dict[Variable, Argument] = Field(default_factory=dict)
+    timeout: int = Field(600, ge=1, le=7 * 24 * 3600)
+    memory_mib: int = Field(4096, ge=32, le=2**20)
+    disk_mib: int = Field(4096, ge=1, le=2**20)
+    log_mib: int = Field(32, ge=1, le=1024)
+    processes: int = Field(1024, ge=1, le=2**15)
+    routes: dict[RouteName, Route] = Field(default_factory=dict)
+    max_requests: int | None = Field(None, ge=0)
+    expect: list[Expectation] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if (self.pytest is None) == (self.command is None):
+            raise ValueError("a check needs exactly one of pytest and command")
+        for shown in self.show:
+            if not any(f"{shown}/".startswith(f"{output}/") for output in self.outputs):
+                raise ValueError(f"show names {shown}, which is not among the outputs")
+        return self
+
+    @model_validator(mode="after")
+    def _has_sound_routes(self) -> Self:
+        declares = self.max_requests is not None or any(each.attribution for each in self.expect)
+        if declares and not self.routes:
+            raise ValueError("max_requests and attribution are for a check that has routes")
+        variables: dict[str, str] = {}
+        for name, route in self.routes.items():
+            if (twin := variables.setdefault(route_variable(name), name)) != name:
+                raise ValueError(f"the routes {twin} and {name} would share {route_variable(name)}")
+            if all(each.fallback for each in self.routes.values() if each.role == route.role):
+                raise ValueError(f"{name} is a fallback, and {route.role} has no other route")
+        for variable in self.env if self.routes else ():
+            if variable.startswith(VARIABLE_PREFIX):
+                raise ValueError(f"env may not set {variable}, which is samerun's to set")
+        return self
+
+    @property
+    def kind(self) -> Literal["pytest", "command"]:
+        return "command" if self.command else "pytest"
+
+    def limits(self) -> Limits:
+        return Limits(
+            seconds=self.timeout,
+            memory_mib=self.memory_mib,
+            disk_mib=self.disk_mib,
+            log_mib=self.log_mib,
+            processes=self.processes,
+        )
+
+    def expectations(self, cell: Cell) -> list[Expected]:
+        return [
+            Expected(tests=each.tests, outcome=each.outcome, match=each.match, reason=each.reason)
+            for each in self.expect
+            if each.tests and each.applies_to(cell.snapshot, cell.python)
+        ]
+
+    def attributions(self, snapshot: str, python: str) -> set[Attribution]:
+        """What the expectations declare. A plan that parses declares at most one."""
+        applying = (each for each in self.expect if each.applies_to(snapshot, python))
+        return {each.attribution for each in applying if each.attribution}
+
+    def routing(self, cell: Cell) -> Routing | None:
+        if not self.routes:
+            return None
+        return Routing(
+            routes={name: route.planned() for name, route in self.routes.items()},
+            max_requests=self.max_requests,
+            attribution=min(self.attributions(cell.snapshot, cell.python), default=None),
+        )
+
+
+class Plan(Document):
+    format: Literal[1] = 1
+    name: Name
+    claim: str | None = None
+    python: OneOrMore[Python] = Field(min_length=1)
+    platforms: OneOrMore[Platform] = Field(["linux-64"], min_length=1)
+    requirements: OneOrMore[Annotated[str, AfterValidator(_requirement)]] = Field([])
+    programs: OneOrMore[Program] = Field([])
+    from_source: OneOrMore[PackageName] = Field([])
+    snapshots: dict[Name, Snapshot] = Field(min_length=1)
+    checks: dict[Name, Check] = Field(min_length=1)
+
+    def cells(self, platform: Platform) -> list[Cell]:
+        return [
+            Cell(name, snapshot, python, platform)
+            for name, check in self.checks.items()
+            for snapshot in check.snapshots or self.snapshots
+            for python in check.python or self.python
+        ]
+
+    def variants(self, snapshot: str) -> list[Variant]:
+        """The snapshot on every Python and platform, whether or not a check runs there."""
+        return [
+            Variant(snapshot, python, platform)
+            for platform in self.platforms
+            for python in self.python
+        ]
+
+    def lineage(self, snapshot: str) -> list[str]:
+        """The snapshot that has a source of its own, then each patched one down to `snapshot`."""
+        return list(self._ancestors(snapshot))[::-1]
+
+    def origin(self, snapshot: str) -> Snapshot:
+        return self.snapshots[self.lineage(snapshot)[0]]
+
+    def settings(self, snapshot: str) -> Snapshot:
+        """The snapshot that has a source, with whatever its patched descendants set anew."""
+        origin, *patched = (self.snapshots[name] for name in self.lineage(snapshot))
+        changes = {
+            key: value
+            for each in patched
+            for key, value in each.data().items()
+            if key in _INHERITED_KEYS
+        }
+        return origin.model_copy(update=changes)
+
+    def _ancestors(self, snapshot: str | None) -> Iterator[str]:
+        while snapshot is not None:
+            yield snapshot
+            snapshot = self.snapshots[snapshot].base

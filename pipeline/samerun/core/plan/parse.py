@@ -1,0 +1,139 @@
+"""Turn a plan's bytes into a Plan, or into an error that names the line."""
+
+import tomllib
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator
+from itertools import product
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from samerun.core.formats.document import NewerFormat, check_format
+from samerun.core.plan.lines import Location, existing_part, line_of
+from samerun.core.plan.model import Check, Expectation, Plan, Route, Snapshot
+from samerun.core.text import nearest
+from samerun.errors import SamerunError
+
+# A plan without a `format` key has format 1, in every release of samerun.
+PLAN_FORMATS: dict[int, type[Plan]] = {1: Plan}
+MAX_PLAN_BYTES = 2**20
+MAX_CELLS = 100_000
+
+_MEND = "Mend that line; docs/plan.md describes every key."
+
+
+class _Fault(NamedTuple):
+    location: Location
+    cause: str
+    next_step: str = _MEND
+
+
+def parse_plan(data: bytes, file: str) -> Plan:
+    if len(data) > MAX_PLAN_BYTES:
+        raise SamerunError(f"{file} is larger than 1 MiB.", "Split it into several plans.")
+    try:
+        text = data.decode("utf-8-sig")
+        document = tomllib.loads(text)
+        number = document.get("format", 1)
+        check_format(number, PLAN_FORMATS)
+    except UnicodeDecodeError:
+        raise SamerunError(f"{file} is not UTF-8 text.", "Save it as UTF-8.") from None
+    except NewerFormat as error:
+        raise SamerunError(f"{file}: {error}.", "Upgrade samerun.") from None
+    except RecursionError:
+        raise SamerunError(f"{file} is nested too deeply.", _MEND) from None
+    except ValueError as error:
+        raise SamerunError(f"{file} is not valid TOML: {error}.", _MEND) from None
+
+    model = PLAN_FORMATS.get(number, Plan) if isinstance(number, int) else Plan
+    try:
+        plan = model.model_validate(document)
+    except ValidationError as error:
+        # A mistyped key also makes the right one missing; the typo is the news.
+        first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
+        fault = _explain(first, document)
+    else:
+        found = next(_broken_references(plan), None)
+        if found is None:
+            return plan
+        fault = found
+    where = f"{file}, line {line_of(text, fault.location)}" if fault.location else file
+    raise SamerunError(f"{where}: {fault.cause}.", fault.next_step)
+
+
+def _explain(details: ErrorDetails, document: dict[str, Any]) -> _Fault:
+    location = existing_part(document, details["loc"])
+    key = str(details["loc"][-1]) if details["loc"] else ""
+    if details["type"] == "extra_forbidden":
+        return _Fault(
+            location, f"unknown key {key!r}", f"Did you mean {nearest(key, _keys(location))!r}?"
+        )
+    path = ".".join(step for step in location if isinstance(step, str))
+    if details["type"] == "missing":
+        return _Fault(location, f"{path or 'the plan'} lacks the key {key!r}", "Add it.")
+    return _Fault(location, f"{path}: {details['msg'].removeprefix('Value error, ')}")
+
+
+def _keys(location: Location) -> Iterable[str]:
+    if len(location) == 1:
+        return Plan.model_fields
+    if location[0] == "snapshots":
+        return Snapshot.model_fields
+    if len(location) == 3:
+        return Check.model_fields
+    return Route.model_fields if location[2] == "routes" else Expectation.model_fields
+
+
+def _broken_references(plan: Plan) -> Iterator[_Fault]:
+    yield from _same_folder("snapshots", plan.snapshots)
+    yield from _same_folder("checks", plan.checks)
+    for name, snapshot in plan.snapshots.items():
+        base = [snapshot.base] if snapshot.base else None
+        yield from _unknown(("snapshots", name, "base"), base, plan.snapshots, "snapshots")
+    for name in plan.snapshots:
+        seen: set[str] = set()
+        ancestor: str | None = name
+        while ancestor is not None:
+            if ancestor in seen:
+                yield _Fault(("snapshots", name, "base"), f"{ancestor!r} is its own base")
+            seen.add(ancestor)
+            ancestor = plan.snapshots[ancestor].base
+
+    cells = 0
+    for name, check in plan.checks.items():
+        at = ("checks", name)
+        yield from _unknown((*at, "snapshots"), check.snapshots, plan.snapshots, "snapshots")
+        yield from _unknown((*at, "python"), check.python, plan.python, "Pythons")
+        snapshots, pythons = check.snapshots or plan.snapshots, check.python or plan.python
+        cells += len(snapshots) * len(pythons)
+        for index, each in enumerate(check.expect):
+            here = (*at, "expect", index)
+            yield from _unknown((*here, "snapshot"), each.snapshot, snapshots, "check's snapshots")
+            yield from _unknown((*here, "python"), each.python, pythons, "check's Pythons")
+    if cells > MAX_CELLS:
+        yield _Fault((), f"it has more than {MAX_CELLS:,} cells", "Split it into several plans.")
+    for name, check in plan.checks.items():
+        if len({each.attribution for each in check.expect} - {None}) > 1:
+            for place in product(check.snapshots or plan.snapshots, check.python or plan.python):
+                if len(check.attributions(*place)) > 1:
+                    cause = f"two attributions are declared for {' on Python '.join(place)}"
+                    yield _Fault(("checks", name, "expect"), cause, "Keep one.")
+
+
+def _unknown(
+    location: Location, names: list[str] | None, known: Collection[str], what: str
+) -> Iterator[_Fault]:
+    for name in names or ():
+        if name not in known:
+            hint = f"Did you mean {nearest(name, known)!r}?"
+            yield _Fault(location, f"{name!r} is not one of the {what}", hint)
+
+
+def _same_folder(table: str, names: Iterable[str]) -> Iterator[_Fault]:
+    folders: dict[str, str] = {}
+    for name in names:
+        twin = folders.setdefault(unicodedata.normalize("NFC", name).casefold(), name)
+        if twin != name:
+            cause = f"{twin!r} and {name!r} would share a folder on some file systems"
+            yield _Fault((table, name), cause, "Rename one.")

@@ -1,0 +1,1 @@
+"""The rules that decide a cell's identity, status, attribution and reuse."""

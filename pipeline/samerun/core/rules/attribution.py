@@ -1,0 +1,173 @@
+"""From a cell's requests to whose result it is. No I/O.
+
+Invariants:
+- Only records count. A route that the plan names proves no dispatch.
+- Roles are kept apart, and a record keeps the role that it was written with.
+- One contradiction outranks any number of gaps and agreements.
+
+The verifier asks here too, so what this concludes is part of format 1.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from samerun.core.formats.routes import (
+    ROLES,
+    Attempt,
+    Attribution,
+    PlannedRoute,
+    Request,
+    RequestOutcome,
+    Role,
+    Routing,
+    provider_of,
+)
+from samerun.core.formats.verdict import Identity, RunRecord
+
+_ALIAS = r"(models/)?{}([-@]\d\d\d+(-\d\d)*)?"
+
+
+@dataclass(frozen=True)
+class Grounds:
+    contradictions: list[str]
+    gaps: list[str]
+
+    @property
+    def attribution(self) -> Attribution:
+        if self.contradictions:
+            return "contradicted"
+        return "unknown" if self.gaps else "as-planned"
+
+    @property
+    def reasons(self) -> list[str]:
+        return self.contradictions or self.gaps
+
+
+@dataclass(frozen=True)
+class Tokens:
+    total: int | None  # of the requests that gave a count; None when none did
+    unreported: int  # requests that were sent and gave none
+
+
+@dataclass(frozen=True)
+class Account:
+    """One role's share."""
+
+    grounds: Grounds
+    outcomes: dict[RequestOutcome, int]
+    input_tokens: Tokens
+    output_tokens: Tokens
+
+
+@dataclass(frozen=True)
+class Attributed(Grounds):
+    roles: dict[Role, Account]
+
+
+def attribute_cell(identity: Identity, record: RunRecord) -> Attributed | None:
+    """None for a cell without routes."""
+    routing, traffic = identity.routing, record.traffic
+    return attribute(routing, traffic) if routing and traffic else None
+
+
+def attribute(routing: Routing, attempt: Attempt) -> Attributed:
+    valid = identified(routing, attempt)
+    declared = [role for role in ROLES if any(r.role == role for r in routing.routes.values())]
+    roles = {
+        role: _account(role, routing, [each for each in valid if each.role == role])
+        for role in declared
+    }
+    # The result is main's. Another role's fallback or silence stays in that role's own account,
+    # but what the plan does not allow at all contradicts it in any role.
+    leading = [roles["main"]] if "main" in roles else list(roles.values())
+    contradictions = [why for account in leading for why in account.grounds.contradictions]
+    contradictions += filter(None, (departure(each, routing.routes[each.route]) for each in valid))
+    gaps = [why for account in leading for why in account.grounds.gaps]
+    if strays := attempt.unidentified + len(attempt.requests) - len(valid):
+        gaps.append(f"{strays:,} of its calls could not be identified")
+    return Attributed(_distinct(contradictions), gaps, roles)
+
+
+def identified(routing: Routing, attempt: Attempt) -> list[Request]:
+    """The records that have an id of their own, and a route of the plan in its role."""
+    ids = Counter(each.id for each in attempt.requests)
+    return [
+        each
+        for each in attempt.requests
+        if ids[each.id] == 1
+        and each.route in routing.routes
+        and routing.routes[each.route].role == each.role
+    ]
+
+
+def departure(request: Request, route: PlannedRoute) -> str | None:
+    """How a request, or its response so far, is known to differ from its route."""
+    field, limit = f"routes.{request.route}", request.behaviour.max_output_tokens
+    if request.model != route.model:
+        return f"{field}.model is {route.model!r}, but a request asked for {request.model!r}"
+    if route.max_output_tokens not in (None, limit):
+        carried = "none" if limit is None else limit
+        return (
+            f"{field}.max_output_tokens is {route.max_output_tokens}, but a request had {carried}"
+        )
+    for named in request.answered_by:
+        if route.version not in (None, named):
+            return f"{field}.version is {route.version!r}, but a response named {named!r}"
+    return None
+
+
+def _account(role: Role, routing: Routing, requests: Sequence[Request]) -> Account:
+    sent = [each for each in requests if each.outcome != "refused"]
+    grounds = Grounds(
+        _distinct(_contradictions(routing, requests)), _distinct(_gaps(role, routing, sent))
+    )
+    return Account(
+        grounds,
+        dict(Counter(each.outcome for each in requests)),
+        _tokens([each.usage.input_tokens if each.usage else None for each in sent]),
+        _tokens([each.usage.output_tokens if each.usage else None for each in sent]),
+    )
+
+
+def _contradictions(routing: Routing, requests: Sequence[Request]) -> Iterator[str]:
+    first_named: dict[str, str] = {}
+    for each in requests:
+        route = routing.routes[each.route]
+        if why := departure(each, route):
+            yield why
+        elif each.outcome != "refused":
+            if route.fallback:
+                yield f"{each.role} used its fallback routes.{each.route} ({each.model})"
+            if each.provider != (planned := provider_of(route.url)):
+                yield f"routes.{each.route}.url is at {planned}, but it was sent to {each.provider}"
+            for named in each.answered_by:
+                if (first := first_named.setdefault(each.route, named)) != named:
+                    yield f"routes.{each.route} was answered by both {first!r} and {named!r}"
+
+
+def _gaps(role: Role, routing: Routing, sent: Sequence[Request]) -> Iterator[str]:
+    if not any(each.outcome == "completed" for each in sent):
+        yield f"no {role} request was seen to complete"
+    for each in sent:
+        route = routing.routes[each.route]
+        if each.outcome == "unknown":
+            yield f"the outcome of a request on routes.{each.route} is unknown"
+        elif each.outcome == "completed" and route.version and not each.answered_by:
+            yield f"a response on routes.{each.route} named no version"
+        # An alias and another model look alike, unless all that is added is a date or revision.
+        for named in [] if route.version else each.answered_by:
+            if not re.fullmatch(
+                _ALIAS.format(re.escape(route.model.removeprefix("models/"))), named
+            ):
+                yield f"routes.{each.route} asks for {route.model!r}, and {named!r} answered"
+
+
+def _tokens(counts: Sequence[int | None]) -> Tokens:
+    given = [count for count in counts if count is not None]
+    return Tokens(sum(given) if given else None, len(counts) - len(given))
+
+
+def _distinct(reasons: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(reasons))

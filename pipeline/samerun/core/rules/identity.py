@@ -1,0 +1,63 @@
+"""From a plan, its locks and its files' digests to each cell's identity. No I/O.
+
+The runner and the verifier both ask here, so they cannot disagree.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from samerun.core.formats.cells import Cell
+from samerun.core.formats.digests import as_digest
+from samerun.core.formats.manifest import LocalSource, Manifest
+from samerun.core.formats.verdict import Identity, SourceIdentity
+from samerun.core.plan.model import Plan
+from samerun.core.rules.locks import Locks
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """Invariant: `locks.stale(plan)` is None."""
+
+    plan: Plan
+    locks: Locks
+    inputs: Mapping[str, Manifest]  # by check
+    local_sources: Mapping[str, LocalSource]  # by snapshot, for those that rest on a `path`
+    harness: Manifest
+
+    def identity(self, cell: Cell, image: str, build_image: str | None) -> Identity:
+        """`image` and `build_image` are digests of `locks.image` and `locks.builder`, as built."""
+        check = self.plan.checks[cell.check]
+        source = self.locks.source(cell.variant)
+        local = self.local_sources.get(cell.snapshot)
+        return Identity(
+            check=cell.check,
+            snapshot=cell.snapshot,
+            python=cell.python,
+            platform=cell.platform,
+            image=image,
+            source=SourceIdentity(
+                tree=source.tree or self._local_digests[cell.snapshot],
+                archive=as_digest(source.archive.sha256) if source.archive else None,
+                commit=source.commit,
+                version=local.version if local else source.version,
+                build_image=build_image,
+            ),
+            inputs=self._input_digests[cell.check],
+            kind=check.kind,
+            arguments=check.command or check.pytest or [],
+            outputs=sorted(check.outputs),
+            environment=self.locks.image(cell.variant).recipe.environment | check.env,
+            limits=check.limits(),
+            expectations=check.expectations(cell),
+            harness=self.harness.digest(),
+            routing=check.routing(cell),
+        )
+
+    @cached_property
+    def _input_digests(self) -> dict[str, str]:
+        return {check: manifest.digest() for check, manifest in self.inputs.items()}
+
+    @cached_property
+    def _local_digests(self) -> dict[str, str]:
+        return {name: local.tree.digest() for name, local in self.local_sources.items()}

@@ -1,0 +1,156 @@
+"""A plan's pair of locks: what they hold for each variant, and whether they are up to date."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+from pydantic import JsonValue
+
+from samerun.core.formats.cells import Cell, Variant, variants_of
+from samerun.core.formats.digests import digest_of
+from samerun.core.formats.locks import ImageLock, ImageSpec, Package, SnapshotLock, Source
+from samerun.core.plan.model import Plan
+from samerun.core.plan.requirements import same_requirements, standard_spelling
+
+
+def image_request(plan: Plan, snapshots: SnapshotLock) -> dict[str, JsonValue]:
+    """The part of a plan that the image lock answers. Checks are no part of it."""
+    return {
+        "python": [*sorted(plan.python)],
+        "platforms": [*sorted(plan.platforms)],
+        "requirements": [*sorted({standard_spelling(each) for each in plan.requirements})],
+        "programs": [*sorted(plan.programs)],
+        "from_source": [*sorted(plan.from_source)],
+        "snapshots": snapshots.digest(),
+    }
+
+
+def snapshot_request(plan: Plan, name: str) -> dict[str, JsonValue]:
+    snapshot = plan.snapshots[name]
+    if snapshot.git is None:
+        return snapshot.data()
+    # A commit is the same wherever it lies. A tag or branch means something in one repository.
+    address = re.sub(r"(?<=://)[^/]*@", "", snapshot.git)
+    return snapshot.data() | {
+        "git": True if snapshot.asserted_commit else digest_of(address.encode())
+    }
+
+
+@dataclass(frozen=True)
+class Locks:
+    images: ImageLock
+    snapshots: SnapshotLock
+
+    def stale(self, plan: Plan) -> str | None:
+        """Why these locks do not answer `plan`, if they do not."""
+        locked = self.snapshots.snapshots
+        for name in sorted(plan.snapshots.keys() ^ locked.keys()):
+            return f"the snapshot {name!r} was {'removed' if name in locked else 'added'}"
+        for name in plan.snapshots:
+            if key := _changed_key(snapshot_request(plan, name), locked[name].request):
+                return f"{key} of the snapshot {name!r} changed"
+        request, recorded = image_request(plan, self.snapshots), self.images.request
+        if same_requirements(plan.requirements, recorded.get("requirements")):
+            request["requirements"] = recorded["requirements"]
+        if key := _changed_key(request, recorded):
+            return "the two locks are not a pair" if key == "snapshots" else f"{key} changed"
+        for name in plan.snapshots:
+            for variant in plan.variants(name):
+                if not self._covers(plan, variant):
+                    where = f"{variant.python} on {variant.platform}"
+                    return f"the snapshot {name!r} is not locked for {where}"
+            for source in locked[name].sources:
+                if departure := _departure_from_plan(plan, name, source):
+                    return f"the snapshot {name!r} {departure}"
+        return None
+
+    def source(self, variant: Variant) -> Source:
+        sources = self.snapshots.snapshots[variant.snapshot].sources
+        return next(source for source in sources if variant.target in source.targets)
+
+    def image(self, variant: Variant) -> ImageSpec:
+        return self._specs["run", variant]
+
+    def builder(self, variant: Variant) -> ImageSpec | None:
+        """The image that builds the snapshot's wheel, unless it is a wheel or installs nothing."""
+        return self._specs.get(("build", variant))
+
+    def specs(self, cells: Sequence[Cell]) -> list[ImageSpec]:
+        """Every image that `cells` run in or that builds something for them."""
+        chosen = {
+            id(spec): spec
+            for variant in variants_of(cells)
+            for spec in (self.image(variant), self.builder(variant))
+            if spec
+        }
+        every = (each for spec in chosen.values() for each in spec.with_builders())
+        return list({spec.digest(): spec for spec in every}.values())
+
+    def packages(self, cells: Sequence[Cell]) -> list[Package]:
+        """Every archive that `cells` need: what a full bundle holds."""
+        archives = [self.source(variant).archive for variant in variants_of(cells)]
+        archives += [package for spec in self.specs(cells) for package in spec.packages()]
+        return list({archive.sha256: archive for archive in archives if archive}.values())
+
+    def _covers(self, plan: Plan, variant: Variant) -> bool:
+        locked = self.snapshots.snapshots[variant.snapshot].sources
+        sources = [source for source in locked if variant.target in source.targets]
+        if len(sources) != 1 or ("run", variant) not in self._specs:
+            return False
+        (source,) = sources
+        builds = bool(source.distribution and source.distribution.build_requires is not None)
+        pinned = plan.origin(variant.snapshot).path is None
+        has_hashes_if_pinned = pinned == bool(source.archive) == bool(source.tree)
+        return has_hashes_if_pinned and builds == bool(self.builder(variant))
+
+    @cached_property
+    def _specs(self) -> dict[tuple[Literal["run", "build"], Variant], ImageSpec]:
+        return {
+            (image.purpose, Variant(name, image.spec.python, image.spec.platform)): image.spec
+            for image in self.images.images
+            for name in image.snapshots
+        }
+
+
+def _departure_from_plan(plan: Plan, name: str, source: Source) -> str | None:
+    """Readers believe the plan and runs obey the lock, so the two must name the same thing."""
+    origin, archive = plan.origin(name), source.archive
+    if len(source.patches) != len(plan.lineage(name)) - 1:
+        return "does not have the patches that the plan gives it"
+    if archive is None:
+        return None
+    if origin.pypi and not _is_release(archive, Requirement(origin.pypi), bool(origin.sdist)):
+        return f"is locked to {archive.file}, but the plan says {origin.pypi}"
+    if origin.git and not (archive.origin == "git" and source.commit):
+        return "is not locked to a commit"
+    if origin.sha256 and archive.sha256 not in origin.sha256:
+        return "is locked to an archive whose SHA-256 the plan does not give"
+    if origin.asserted_commit not in (None, source.commit):
+        return f"is locked to the commit {source.commit}, but the plan says {origin.rev}"
+    for path, blob_id in plan.snapshots[name].asserted_blobs.items():
+        if path not in source.blobs or source.blobs[path].git != blob_id:
+            return f"has another blob id for {path} than the plan gives"
+    return None
+
+
+def _is_release(archive: Package, pin: Requirement, sdist: bool) -> bool:
+    parse_name = parse_wheel_filename if archive.is_wheel else parse_sdist_filename
+    try:
+        name, version = parse_name(archive.file)[:2]
+        return (
+            (archive.origin, archive.is_wheel) == ("pypi", not sdist)
+            and name == archive.name == canonicalize_name(pin.name)
+            and version == Version(archive.version)
+            and pin.specifier.contains(version, prereleases=True)
+        )
+    except ValueError:
+        return False
+
+
+def _changed_key(new: Mapping[str, JsonValue], old: Mapping[str, JsonValue]) -> str | None:
+    return next((key for key in [*new, *old] if new.get(key) != old.get(key)), None)

@@ -1,0 +1,125 @@
+"""Decide whether an earlier result is today's experiment's result. No I/O, and no clock but `now`.
+
+Invariants:
+- A known difference outranks every unknown, and no policy overrides one.
+- An unknown result is reused only on request, and only within 48 hours of its own start.
+- A decision changes no record, so it gives the next one nothing to lean on.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from samerun.core.differences import differences, shown
+from samerun.core.formats.routes import Request, Routing, SourceState, Traffic
+from samerun.core.formats.verdict import Identity, RunRecord
+from samerun.core.rules.attribution import attribute, identified
+
+ASSUMABLE_FOR = timedelta(hours=48)
+
+Answer = Literal["reusable", "refused", "unknown"]
+Reuse = Literal["exact", "assumed-not-verified"]
+
+
+@dataclass(frozen=True)
+class Earlier:
+    """All as it was written, whatever the plan says today."""
+
+    identity: Identity
+    record: RunRecord
+    source: SourceState  # the files on disk after the cell, against before
+    superseded: bool = False  # by an execution that sent requests and was cut short
+
+
+@dataclass(frozen=True)
+class Decision:
+    answer: Answer
+    reasons: list[str]
+    reuse: Reuse | None = None
+
+
+def decide(
+    today: Identity, earlier: Earlier, *, samerun: str, now: datetime, assume_unchanged: bool
+) -> Decision:
+    if known := list(_known_differences(today, earlier, samerun)):
+        return Decision("refused", known)
+    unknowns = list(dict.fromkeys(_unknowns(earlier)))
+    if not unknowns:
+        return Decision("reusable", [], "exact")
+    if not assume_unchanged:
+        return Decision("unknown", unknowns)
+    if why := _not_assumable(earlier.record.started, now):
+        return Decision("unknown", [*unknowns, why])
+    return Decision("unknown", unknowns, "assumed-not-verified")
+
+
+def _known_differences(today: Identity, earlier: Earlier, samerun: str) -> Iterator[str]:
+    identity, record = earlier.identity, earlier.record
+    for field, old, new in differences(identity.data(), today.data()):
+        is_digest = str(old).startswith("sha256:")
+        change = "" if is_digest else f" from {shown(old)} to {shown(new)}"
+        yield f"{field.removeprefix('routing.')} changed{change}"
+    if record.samerun != samerun:
+        yield f"samerun, which judged it, changed from {record.samerun} to {samerun}"
+    if record.identity != identity.digest() or (
+        record.traffic and record.traffic.identity != record.identity
+    ):
+        yield "its record is of another identity"
+    if record.error or not record.verdict:
+        yield "it ended in error"
+    if earlier.superseded:
+        yield "a later execution was interrupted"
+    if earlier.source == "different":
+        yield "its source or plan changed while it ran"
+    if identity.routing and record.traffic:
+        yield from attribute(identity.routing, record.traffic).contradictions
+        failures = _standing_failures(identity.routing, record.traffic)
+        for route in dict.fromkeys(each.route for each in failures):
+            yield f"it rests on a failed response on routes.{route}"
+
+
+def _standing_failures(routing: Routing, traffic: Traffic) -> Iterator[Request]:
+    """Failed requests that neither a retry nor a fallback of their role made good."""
+    retried: set[str | None] = set()
+    spare_fallbacks: dict[str, int] = {}
+    for each in reversed(identified(routing, traffic)):
+        if each.outcome == "failed" and each.id not in retried:
+            if not spare_fallbacks.get(each.role):
+                yield each
+                continue
+            spare_fallbacks[each.role] -= 1
+        elif each.outcome == "completed" and routing.routes[each.route].fallback:
+            spare_fallbacks[each.role] = spare_fallbacks.get(each.role, 0) + 1
+        elif each.outcome != "completed" and each.id not in retried:
+            continue
+        retried.add(each.repeats)
+
+
+def _unknowns(earlier: Earlier) -> Iterator[str]:
+    routing, traffic = earlier.identity.routing, earlier.record.traffic
+    if earlier.source == "unobserved":
+        yield "its source was not observed after it ran"
+    if routing is None:
+        return
+    if traffic is None:
+        yield "its requests were not recorded"
+        return
+    attributed = attribute(routing, traffic)
+    yield from attributed.gaps
+    for account in attributed.roles.values():
+        if account.outcomes:
+            yield from account.grounds.gaps
+    for each in identified(routing, traffic):
+        if routing.routes[each.route].version is None:
+            yield f"routes.{each.route} names no immutable version"
+
+
+def _not_assumable(started: str, now: datetime) -> str | None:
+    try:
+        age = now - datetime.fromisoformat(started)
+    except (ValueError, TypeError):  # no time, or one without a zone
+        return "its start time is missing"
+    if age < timedelta(0):
+        return "its start time is in the future"
+    return None if age < ASSUMABLE_FOR else "it started 48 hours ago or more"

@@ -1,0 +1,72 @@
+"""The words in which the terminal, the README and the report sum up a cell."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from samerun.core.formats.locks import Source
+from samerun.core.formats.verdict import Verdict
+from samerun.core.plan.model import Plan
+from samerun.core.rules.status import FAILURES, Judgement
+
+Tone = Literal["passed", "expected", "unexpected", "error"]
+
+
+class Judged(Protocol):
+    """A cell, just run or read from a bundle."""
+
+    @property
+    def verdict(self) -> Verdict | None: ...
+
+    @property
+    def judgement(self) -> Judgement | None: ...
+
+
+@dataclass(frozen=True)
+class Summary:
+    tone: Tone  # "expected": there are failures or contradictions, all declared by the plan
+    headline: str
+    rest: str
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, (self.headline, self.rest)))
+
+
+def tone_of_test(result: Judged, test: str) -> Tone:
+    assert result.verdict and result.judgement
+    if test in result.judgement.surprises:
+        return "unexpected"
+    return "expected" if result.verdict.tests[test] in FAILURES else "passed"
+
+
+def summarise(result: Judged) -> Summary:
+    if result.verdict is None:
+        return Summary("error", "in error", "no verdict")
+    words = {"unexpected": "unexpected", "expected": "failed as declared"}
+    counts = Counter(
+        words.get(tone_of_test(result, test), outcome)
+        for test, outcome in result.verdict.tests.items()
+    )
+    order = (*words.values(), "passed", "xfailed", "xpassed", "skipped")
+    first, *rest = (f"{counts[word]:,} {word}" for word in order if counts[word])
+    if result.verdict.attribution:
+        attribution = f"attribution {result.verdict.attribution}"
+        if result.judgement and result.judgement.misattributed:
+            return Summary("unexpected", attribution, ", ".join([first, *rest]))
+        if result.verdict.attribution == "contradicted" and not counts[words["unexpected"]]:
+            return Summary("expected", f"{attribution} as declared", ", ".join([first, *rest]))
+        rest.append(attribution)
+    if counts[words["unexpected"]]:
+        return Summary("unexpected", first, ", ".join(rest))
+    return Summary("expected" if counts[words["expected"]] else "passed", first, ", ".join(rest))
+
+
+def describe_snapshot(plan: Plan, name: str, source: Source) -> str:
+    snapshot = plan.snapshots[name]
+    if snapshot.base:
+        return f"{snapshot.base}, patched"
+    if snapshot.pypi:
+        return snapshot.pypi
+    if source.commit:
+        return f"commit {source.commit[:12]}"
+    return "local files"

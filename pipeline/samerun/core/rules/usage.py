@@ -1,0 +1,59 @@
+"""A routed cell's requests and tokens by role, as the terminal, the report and `why` give them."""
+
+from typing import Any
+
+from samerun.core.formats.routes import Request, Traffic
+from samerun.core.rules.attribution import Account, Attributed, Tokens
+
+
+def describe_account(account: Account) -> str:
+    count = sum(account.outcomes.values())
+    if not count:
+        return "no request"
+    outcomes = ", ".join(f"{number:,} {outcome}" for outcome, number in account.outcomes.items())
+    return (
+        f"{count:,} request{'s' * (count != 1)} ({outcomes}); "
+        f"tokens in {describe_tokens(account.input_tokens)}, "
+        f"out {describe_tokens(account.output_tokens)}; {account.grounds.attribution}"
+    )
+
+
+def describe_tokens(tokens: Tokens) -> str:
+    if tokens.total is None:
+        return "not reported"
+    return f"{tokens.total:,}" + (
+        f" ({tokens.unreported:,} not reported)" * bool(tokens.unreported)
+    )
+
+
+def describe_request(request: Request) -> str:
+    named = f", answered by {', '.join(request.answered_by)}" if request.answered_by else ""
+    problem = f": {request.problem}" if request.problem else ""
+    return (
+        f"{request.role} on {request.route}, {request.model} at {request.provider}, "
+        f"{request.protocol}, {request.outcome}{named}{problem}"
+    )
+
+
+def traffic_document(traffic: Traffic, attributed: Attributed) -> dict[str, Any]:
+    """For `--json`, where what was not observed is null."""
+    return {
+        "attribution": attributed.attribution,
+        "attribution_reasons": attributed.reasons,
+        "requests": [each.model_dump(mode="json") for each in traffic.requests],
+        "unidentified": traffic.unidentified,
+        "interrupted": [each.model_dump(mode="json") for each in traffic.interrupted],
+        "source": traffic.source,
+        "roles": {
+            role: {
+                "attribution": account.grounds.attribution,
+                "requests": sum(account.outcomes.values()),
+                "outcomes": account.outcomes,
+                "input_tokens": account.input_tokens.total,
+                "output_tokens": account.output_tokens.total,
+                "input_unreported": account.input_tokens.unreported,
+                "output_unreported": account.output_tokens.unreported,
+            }
+            for role, account in attributed.roles.items()
+        },
+    }

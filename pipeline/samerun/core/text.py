@@ -1,0 +1,43 @@
+"""Other people's text, made safe to show."""
+
+import difflib
+import re
+import shlex
+from collections.abc import Iterable
+from pathlib import PurePath
+
+# Control characters, line separators, marks that reorder text, and lone surrogates.
+_UNSAFE = re.compile(
+    "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
+)
+
+
+def printable(text: str, keep: str = "") -> str:
+    """Spell out the characters that a terminal would obey, except those in `keep`."""
+    return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """The choice most like `word`, or "" when there are no choices."""
+    return next(iter(difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)), "")
+
+
+def some(names: Iterable[str], most: int = 5) -> str:
+    """A list of names that stays short enough to read."""
+    listed = list(names)
+    rest = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + rest
+
+
+def without_secrets(text: str) -> str:
+    """Blank out the parts of any address in `text` that can hold a password or a token."""
+    text = re.sub(r"(?<=://)[^/\s]*@", "***@", text)
+    text = re.sub(r"/t/[^/\s]+/", "/t/***/", text)
+    return re.sub(r"(://[^\s?]*)\?[^\s:]*", r"\1", text)
+
+
+def command_line(words: str, plan_file: PurePath) -> str:
+    """A command to suggest for a plan, such as `samerun lock --plan other.toml`."""
+    if str(plan_file) == "samerun.toml":
+        return f"samerun {words}"
+    return f"samerun {words} --plan {shlex.quote(str(plan_file))}"

@@ -1,0 +1,178 @@
+"""Work out, from a bundle's files alone, what they say. Refuse them if they disagree.
+
+Nothing that can be recomputed is believed: the cells come from the plan, each identity from the
+locks and inputs, each attribution from the requests, and each status from those, the outcomes
+and the expectations.
+"""
+
+from collections.abc import Iterator, Mapping
+
+from samerun.core.attest.evidence import Build, CellEvidence, Evidence, ImageEvidence
+from samerun.core.differences import departure
+from samerun.core.formats import bundle_paths
+from samerun.core.formats.cells import Cell, Variant, variants_of
+from samerun.core.formats.digests import as_digest, digest_of
+from samerun.core.formats.document import Platform, parse_json
+from samerun.core.formats.image import ImageListing, oci_config, oci_manifest
+from samerun.core.formats.locks import ImageSpec, Package
+from samerun.core.formats.verdict import BuildRecord, Identity, RunRecord, Verdict
+from samerun.core.rules.attribution import Attributed, attribute_cell
+from samerun.core.rules.identity import Experiment
+from samerun.core.rules.status import Judgement, judge_cell
+from samerun.core.trust.files import PinnedFiles
+from samerun.core.trust.sources import read_experiment
+
+
+def examine(files: PinnedFiles, platform: Platform, *, is_rerun: bool) -> Evidence:
+    experiment = read_experiment(files, platform)
+    locks, cells = experiment.locks, experiment.plan.cells(platform)
+    lock_path = bundle_paths.image_lock(experiment.plan.name)
+    images = {spec.digest(): _read_image(files, spec, lock_path) for spec in locks.specs(cells)}
+    builds = {build.folder: build for build in _dependency_builds(files, images)}
+
+    results = {}
+    image_of = {each: images[locks.image(each).digest()] for each in variants_of(cells)}
+    build_of = {each: _snapshot_build(files, experiment, each, images) for each in image_of}
+    for cell in cells:
+        image, build = image_of[cell.variant], build_of[cell.variant]
+        results[cell] = _read_cell(files, experiment, cell, image, build)
+        if not results[cell].verdict and not is_rerun:
+            path = results[cell].path(bundle_paths.RUN_RECORD)
+            raise files.refusal(path, "the cell is in error, which only a rerun may report")
+    builds |= {build.folder: build for build in build_of.values() if build}
+
+    full = _holds_packages(files, locks.packages(cells))
+    return Evidence(experiment, platform, images, builds, results, full, dict(files.accounted))
+
+
+def expect_bytes(files: PinnedFiles, path: str, due: bytes) -> None:
+    """`due` is a JSON document that follows from the other files."""
+    if as_digest(files.account_for(path)) != digest_of(due):
+        with files.blaming(path):
+            raise files.refusal(path, departure(parse_json(files.read(path)), parse_json(due)))
+
+
+def _holds_packages(files: PinnedFiles, packages: list[Package]) -> bool:
+    """A bundle holds all its packages, or none."""
+    if not any(bundle_paths.package(package) in files.sums for package in packages):
+        return False
+    for package in packages:
+        files.expect(bundle_paths.package(package), package.sha256, "the lock")
+    # No lock names these. A rerun uses one only if samerun itself pins its hash.
+    for path in files.sums:
+        if path.rpartition("/")[0] == bundle_paths.TOOLS:
+            files.account_for(path)
+    return True
+
+
+def _read_image(files: PinnedFiles, spec: ImageSpec, lock_path: str) -> ImageEvidence:
+    versions = [package.version for package in spec.conda if package.name == "python"]
+    if len(versions) != 1 or not f"{versions[0]}.".startswith(f"{spec.python}."):
+        raise files.refusal(lock_path, f"its image for Python {spec.python} holds another Python")
+    folder = bundle_paths.image_folder(spec)
+    layers = files.parse(ImageListing, f"{folder}/{bundle_paths.IMAGE_LISTING}").layers
+    config = oci_config(spec, [layer.blob for layer in layers])
+    manifest = oci_manifest(config, [(layer.blob, layer.size) for layer in layers])
+    expect_bytes(files, f"{folder}/{bundle_paths.IMAGE_CONFIG}", config)
+    expect_bytes(files, f"{folder}/{bundle_paths.IMAGE_MANIFEST}", manifest)
+    return ImageEvidence(spec, folder, digest_of(manifest))
+
+
+def _dependency_builds(files: PinnedFiles, images: Mapping[str, ImageEvidence]) -> Iterator[Build]:
+    for image in images.values():
+        for each in image.spec.sdists:
+            folder = bundle_paths.dependency_build_folder(each.sdist, each.builder)
+            yield _read_build(files, folder, images[each.builder.digest()], each.sdist, None)
+
+
+def _snapshot_build(
+    files: PinnedFiles,
+    experiment: Experiment,
+    variant: Variant,
+    images: Mapping[str, ImageEvidence],
+) -> Build | None:
+    spec = experiment.locks.builder(variant)
+    if spec is None:
+        return None
+    source = experiment.locks.source(variant)
+    folder = bundle_paths.snapshot_build_folder(variant)
+    build = _read_build(files, folder, images[spec.digest()], source.archive, variant.snapshot)
+    path = f"{folder}/{bundle_paths.BUILD_RECORD}"
+    if build.record.tree != (
+        source.tree or experiment.local_sources[variant.snapshot].tree.digest()
+    ):
+        raise files.refusal(path, "it was built from another tree than the snapshot's")
+    if source.archive is None:
+        for name, sha256 in build.record.files.items():
+            files.expect(f"{folder}/{name}", sha256, path)
+    return build
+
+
+def _read_build(
+    files: PinnedFiles,
+    folder: str,
+    builder: ImageEvidence,
+    archive: Package | None,
+    snapshot: str | None,
+) -> Build:
+    path = f"{folder}/{bundle_paths.BUILD_RECORD}"
+    record = files.parse(BuildRecord, path)
+    if record.build_image != builder.digest:
+        raise files.refusal(path, f"it was built in another image than {builder.folder}")
+    if not record.files:
+        raise files.refusal(path, "it names no file that was built")
+    return Build(folder, record, builder, archive, snapshot)
+
+
+def _read_cell(
+    files: PinnedFiles,
+    experiment: Experiment,
+    cell: Cell,
+    image: ImageEvidence,
+    build: Build | None,
+) -> CellEvidence:
+    folder = bundle_paths.cell_folder(cell)
+    identity = experiment.identity(cell, image.digest, build.builder.digest if build else None)
+    record_path = f"{folder}/{bundle_paths.RUN_RECORD}"
+    record = files.parse(RunRecord, record_path)
+    files.account_for(f"{folder}/{bundle_paths.LOG}")
+
+    if bool(identity.routing) != bool(record.traffic):
+        raise files.refusal(record_path, "a cell has traffic if, and only if, its check has routes")
+    attributed = attribute_cell(identity, record)
+
+    verdict, judgement = None, None
+    if record.verdict:
+        verdict, judgement = _read_verdict(files, folder, identity, attributed)
+        files.expect(f"{folder}/{bundle_paths.VERDICT}", record.verdict, record_path)
+    if {record.identity, (record.traffic or record).identity} != {identity.digest()}:
+        raise files.refusal(record_path, "it is the record of another cell or experiment")
+    if bool(record.verdict) == bool(record.error):
+        raise files.refusal(record_path, "it must hold either a verdict's digest or an error")
+    built = build.record.files if build else {}
+    if record.wheel and built.get(record.wheel) != record.wheel_sha256:
+        raise files.refusal(record_path, f"{record.wheel} is not the wheel that was built")
+    source = experiment.locks.source(cell.variant)
+    return CellEvidence(
+        cell, identity, source, image, build, record, verdict, judgement, attributed
+    )
+
+
+def _read_verdict(
+    files: PinnedFiles, folder: str, identity: Identity, attributed: Attributed | None
+) -> tuple[Verdict, Judgement]:
+    path = f"{folder}/{bundle_paths.VERDICT}"
+    verdict = files.parse(Verdict, path)
+    attribution = attributed.attribution if attributed else None
+    judgement = judge_cell(identity, verdict.tests, verdict.matches, attribution)
+    if verdict.identity == identity and judgement.error:
+        raise files.refusal(path, f"it is no verdict: {judgement.error}")
+    due = verdict.model_copy(
+        update={"identity": identity, "attribution": attribution, "status": judgement.status}
+    )
+    expect_bytes(files, path, due.encode())
+    for output, digest in verdict.outputs.items():
+        if not any(f"{output}/".startswith(f"{declared}/") for declared in identity.outputs):
+            raise files.refusal(path, f"the plan does not declare the output {output}")
+        files.expect(f"{folder}/{bundle_paths.OUTPUTS}/{output}", digest, path)
+    return verdict, judgement

@@ -1,0 +1,69 @@
+"""Hold two runs of one routed cell against each other, by behaviour and outcomes.
+
+Models do not repeat themselves, so outputs and the number of requests prove nothing. What one run
+shows and the other does not was not observed there, which is unknown rather than different.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from samerun.core.differences import differences, shown
+from samerun.core.formats.routes import Request, Routing, Traffic
+from samerun.core.formats.verdict import Verdict
+from samerun.core.rules.attribution import identified
+from samerun.core.trust.explain import Finding, outcome_findings
+
+Weight = Literal["incomparable", "different", "unknown"]
+# By field: each value that a route's requests showed, under a key that can be compared.
+Observed = dict[str, dict[object, object]]
+
+
+class Run(NamedTuple):
+    verdict: Verdict
+    traffic: Traffic
+
+
+def routed_findings(
+    routing: Routing, one: Run, other: Run
+) -> Iterator[tuple[Weight | None, Finding]]:
+    """A finding without a weight decides nothing."""
+    for finding in outcome_findings(one.verdict, other.verdict):
+        yield "different", finding
+    attributions = [str(run.verdict.attribution) for run in (one, other)]
+    if "unknown" in attributions or len(set(attributions)) > 1:
+        weight: Weight = "unknown" if "unknown" in attributions else "different"
+        yield weight, Finding("attribution", "", " -> ".join(attributions))
+
+    has_main = any(route.role == "main" for route in routing.routes.values())
+    first, second = (identified(routing, run.traffic) for run in (one, other))
+    for name, route in routing.routes.items():
+        old, new = _observed(name, first), _observed(name, second)
+        for field in old:
+            for weight, summary in _departures(old[field], new[field]):
+                finding = Finding("requests", f"{route.role} on {name}", f"{field}{summary}")
+                yield None if route.role == "child" and has_main else weight, finding
+
+
+def _observed(route: str, requests: list[Request]) -> Observed:
+    sent = [each for each in requests if each.route == route and each.outcome != "refused"]
+    return {
+        "provider": {each.provider: each.provider for each in sent},
+        "answered_by": {name: name for each in sent for name in each.answered_by},
+        "behaviour": {
+            (each.protocol, each.behaviour.encode()): each.behaviour.data()
+            | {"protocol": each.protocol}
+            for each in sent
+        },
+    }
+
+
+def _departures(
+    old: Mapping[object, object], new: Mapping[object, object]
+) -> Iterator[tuple[Weight, str]]:
+    gone = [value for key, value in old.items() if key not in new]
+    added = [value for key, value in new.items() if key not in old]
+    if gone and added:
+        for field, one, other in differences(gone[0], added[0]):
+            yield "incomparable", f"{'.' * bool(field)}{field} {shown(one)} -> {shown(other)}"
+    elif gone or added:
+        yield "unknown", f" {shown((gone or added)[0])} was seen in one run alone"

@@ -1,0 +1,100 @@
+"""Read the experiment from a bundle, and check that its files are the ones that it pins."""
+
+import re
+
+from samerun.core.formats import bundle_paths
+from samerun.core.formats.cells import variants_of
+from samerun.core.formats.digests import git_object_id
+from samerun.core.formats.document import Platform
+from samerun.core.formats.harness import INTERFACE_FILE
+from samerun.core.formats.locks import ImageLock, SnapshotLock, Source
+from samerun.core.formats.manifest import FileEntry, LocalSource, Manifest
+from samerun.core.plan.model import Plan
+from samerun.core.plan.parse import parse_plan
+from samerun.core.rules.identity import Experiment
+from samerun.core.rules.locks import Locks
+from samerun.core.trust.files import PinnedFiles, refusal
+from samerun.errors import SamerunError
+
+
+def read_experiment(files: PinnedFiles, platform: Platform) -> Experiment:
+    plan = _read_plan(files)
+    if platform not in plan.platforms:
+        raise files.refusal(
+            bundle_paths.PLAN, f"it does not name the bundle's platform, {platform}"
+        )
+    lock_path = bundle_paths.snapshot_lock(plan.name)
+    locks = Locks(
+        files.parse(ImageLock, bundle_paths.image_lock(plan.name)),
+        files.parse(SnapshotLock, lock_path),
+    )
+    if stale := locks.stale(plan):
+        raise files.refusal(bundle_paths.PLAN, f"the locks do not answer it: {stale}")
+
+    inputs = {}
+    for check in plan.checks:
+        path = bundle_paths.inputs_manifest(check)
+        inputs[check] = files.parse(Manifest, path)
+        _expect_tree(files, bundle_paths.INPUTS, inputs[check], path)
+
+    local_sources = {}
+    used = set(variants_of(plan.cells(platform)))
+    for name, locked in locks.snapshots.snapshots.items():
+        used_targets = {each.target for each in plan.variants(name) if each in used}
+        for source in locked.sources:
+            if plan.snapshots[name].patch:
+                files.expect(bundle_paths.patch(name), source.patches[-1], lock_path)
+            folder = bundle_paths.source_folder(name, locked, source)
+            is_used = not used_targets.isdisjoint(source.targets)
+            if source.archive:
+                _expect_blobs(files, folder, source, lock_path, is_used)
+            elif is_used:
+                path = bundle_paths.local_source(name)
+                local_sources[name] = files.parse(LocalSource, path)
+                _expect_tree(files, folder, local_sources[name].tree, path)
+    return Experiment(plan, locks, inputs, local_sources, _read_harness(files))
+
+
+def _read_plan(files: PinnedFiles) -> Plan:
+    data = files.read(bundle_paths.PLAN)
+    try:
+        return parse_plan(data, bundle_paths.PLAN)
+    except SamerunError as error:
+        cause = error.problem.removeprefix(bundle_paths.PLAN).strip(",: .")
+        next_step = "A newer samerun may read it; otherwise tell its signer."
+        raise refusal(files.bundle, bundle_paths.PLAN, cause, next_step) from None
+
+
+def _read_harness(files: PinnedFiles) -> Manifest:
+    name = re.compile(rf"{bundle_paths.HARNESS}/([^/]+\.py|{re.escape(INTERFACE_FILE)})")
+    return Manifest(
+        files={
+            found[1]: FileEntry(
+                sha256=files.account_for(path), size=files.size(path), executable=False
+            )
+            for path in files.sums
+            if (found := name.fullmatch(path))
+        }
+    )
+
+
+def _expect_tree(files: PinnedFiles, folder: str, manifest: Manifest, says: str) -> None:
+    for name, entry in manifest.files.items():
+        if isinstance(entry, FileEntry):
+            path = f"{folder}/{name}"
+            files.expect(path, entry.sha256, says)
+            if files.size(path) != entry.size:
+                raise files.refusal(path, f"its size is not the one in {says}")
+
+
+def _expect_blobs(files: PinnedFiles, folder: str, source: Source, says: str, used: bool) -> None:
+    """A source that no cell uses need not show its files."""
+    named = [*source.licenses.items(), *((name, b.sha256) for name, b in source.blobs.items())]
+    for name, sha256 in named:
+        path = f"{folder}/{name}"
+        if not used and path not in files.sums:
+            continue
+        files.expect(path, sha256, says)
+        blob = source.blobs.get(name)
+        if blob and git_object_id("blob", files.size(path), files.chunks(path)) != blob.git:
+            raise files.refusal(path, f"its Git blob id is not the one in {says}")

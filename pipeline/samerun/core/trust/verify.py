@@ -1,0 +1,150 @@
+"""Decide whether a bundle is authentic.
+
+Invariants:
+- Trust comes from the caller's keys alone, and one key signed everything.
+- Nothing is accepted on the strength of bytes whose hash that key did not sign.
+- Every statement is worked out again from the files, and must be the one that was signed.
+- Nothing from the bundle is run, not even a regular expression.
+"""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from samerun.core.attest import dsse, intoto_layout, statements
+from samerun.core.attest.evidence import Evidence
+from samerun.core.attest.sbom import bill_of_materials
+from samerun.core.attest.signatures import PublicKey
+from samerun.core.differences import departure, shown
+from samerun.core.formats import sealing
+from samerun.core.formats.attestation import ReleasePredicate
+from samerun.core.formats.digests import digest_of
+from samerun.core.formats.document import Malformed, NewerFormat, canonical, parse, parse_json
+from samerun.core.trust.examine import examine, expect_bytes
+from samerun.core.trust.files import DAMAGED, Bundle, PinnedFiles, hash_file, read_document, refusal
+from samerun.core.trust.signer import find_signer
+
+
+@dataclass(frozen=True)
+class Verified(Evidence):
+    """An authentic bundle. Its files can be read for as long as the bundle is open."""
+
+    signer: PublicKey
+    release: ReleasePredicate
+    sums_digest: str
+    ignored: Sequence[str]  # clutter, which was never read
+    files: PinnedFiles
+
+    @property
+    def label(self) -> str:
+        return self.files.bundle.label
+
+    def chunks(self, path: str) -> Iterator[bytes]:
+        """Raises Refused after the last chunk if the file has changed since it was verified."""
+        return self.files.chunks(path)
+
+
+def verify_bundle(bundle: Bundle, trusted: Sequence[PublicKey]) -> Verified:
+    """Raises Refused unless the bundle is authentic. It may still not be `as_expected`."""
+    # 1. A trusted key signed SHA256SUMS.
+    listing = read_document(bundle, sealing.SUMS)
+    signer = find_signer(bundle, listing, trusted)
+    try:
+        files = PinnedFiles(bundle, sealing.parse_sums(listing))
+    except Malformed as error:
+        raise refusal(bundle, sealing.SUMS, str(error)) from None
+
+    # 2. The bundle holds exactly the files that it lists.
+    ignored = _check_files(files)
+
+    # 3. Those files agree with each other.
+    release = _read_release(files, signer)
+    evidence = examine(files, release.platform, is_rerun=release.rerun_of is not None)
+
+    # 4. The same key signed each statement that follows from them.
+    _check_statements(files, signer, evidence, release)
+
+    # 5. There is nothing else, but for what people and in-toto-verify read.
+    for path in (sealing.README, sealing.REPORT, *intoto_layout.export_paths(signer)):
+        files.account_for(path)
+    for path in files.sums:
+        if path not in files.accounted:
+            raise files.refusal(path, "nothing in the plan, locks or verdicts accounts for it")
+
+    # 6. The export for in-toto-verify is ours, so it runs no stranger's command.
+    _check_export(files, signer, evidence)
+
+    return Verified(
+        **vars(evidence),
+        signer=signer,
+        release=release,
+        sums_digest=digest_of(listing),
+        ignored=[*bundle.outside, *ignored],
+        files=files,
+    )
+
+
+def _check_files(files: PinnedFiles) -> list[str]:
+    """Returns the clutter."""
+    bundle = files.bundle
+    unlisted = bundle.sizes.keys() - {sealing.SUMS, sealing.SIGNATURE}
+    for path in files.sums:
+        name = sealing.nfc(path)
+        if name not in unlisted:
+            raise refusal(bundle, path, f"it is missing, though {sealing.SUMS} lists it", DAMAGED)
+        unlisted.remove(name)
+    for name in sorted(unlisted):
+        if not sealing.is_clutter(name):
+            cause = f"it was added: {sealing.SUMS} does not list it"
+            raise refusal(bundle, name, cause, "If it is yours, move it out of the bundle.")
+    for path, sha256 in files.sums.items():
+        if hash_file(bundle, path) != sha256:
+            raise files.changed(path)
+    return sorted(unlisted)
+
+
+def _read_release(files: PinnedFiles, signer: PublicKey) -> ReleasePredicate:
+    with files.blaming(sealing.RELEASE):
+        match parse_json(dsse.unwrap(files.read(sealing.RELEASE), signer)):
+            case {"predicateType": statements.RELEASE, "predicate": predicate}:
+                return parse(ReleasePredicate, json.dumps(predicate).encode())
+            case {"predicateType": str(kind)} if kind.startswith("urn:samerun:release:"):
+                raise NewerFormat(f"it is a {shown(kind)}, and this samerun reads format 1")
+            case {"predicateType": kind}:
+                raise Malformed(f"predicateType is {shown(kind)}, not {statements.RELEASE}")
+        raise Malformed("it is not an in-toto statement")
+
+
+def _check_statements(
+    files: PinnedFiles, signer: PublicKey, evidence: Evidence, release: ReleasePredicate
+) -> None:
+    for image in evidence.built_images.values():
+        expect_bytes(files, f"{image.folder}/{sealing.SBOM}", canonical(bill_of_materials(image)))
+    sums = {}
+    for path, statement in statements.statements(evidence):
+        _expect_signed(files, signer, path, statement)
+        sums[path] = files.sums[path]
+    due = statements.release_statement(
+        evidence,
+        sums,
+        signer=signer.fingerprint,
+        samerun=release.samerun,
+        rerun_of=release.rerun_of,
+    )
+    _expect_signed(files, signer, sealing.RELEASE, due)
+
+
+def _check_export(files: PinnedFiles, signer: PublicKey, evidence: Evidence) -> None:
+    """Links matter too: in-toto-verify takes a layout in a link's place, and runs its commands."""
+    _expect_signed(files, signer, sealing.LAYOUT, intoto_layout.root_layout(evidence, signer))
+    for step, link in intoto_layout.links(evidence, files.sums, signer).items():
+        _expect_signed(files, signer, intoto_layout.link_path(step, signer), link)
+
+
+def _expect_signed(
+    files: PinnedFiles, signer: PublicKey, path: str, due: Mapping[str, object]
+) -> None:
+    with files.blaming(path):
+        payload = dsse.unwrap(files.read(path), signer)
+        if payload != dsse.encode_payload(due):
+            raise Malformed(departure(parse_json(payload), due))

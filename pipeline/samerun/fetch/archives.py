@@ -1,0 +1,55 @@
+"""Get a locked package's archive: from the cache, from a supplier, or else from a mirror."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from samerun.core.formats.locks import Package
+from samerun.sources.archives import unpack_source, unpack_wheel
+from samerun.store.cache import Cache
+from samerun.store.layers import cached_layer
+from samerun.store.threads import Memo, in_parallel, lazily
+from samerun.store.tree import File, Tree
+
+if TYPE_CHECKING:
+    from samerun.fetch.mirrors import Mirrors
+
+DOWNLOADS_AT_ONCE = 8
+
+
+class Archives:
+    """The source of every archive that one command needs. Each is fetched at most once."""
+
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+        self.mirrors = lazily(self._open_mirrors)
+        # By SHA-256: how to get archives that no mirror has, or that a bundle brings along.
+        self.suppliers: dict[str, Callable[[], File]] = {}
+        self._files = Memo[File]()
+
+    def file(self, package: Package) -> File:
+        """The package's bytes, checked against its hash."""
+
+        def obtain() -> File:
+            with self.cache.lock(package.sha256):
+                supplier = self.suppliers.get(package.sha256, lambda: self.mirrors().fetch(package))
+                return self.cache.find(package.sha256) or supplier()
+
+        return self._files.get(package.sha256, obtain)
+
+    def files(self, packages: Sequence[Package]) -> list[File]:
+        return in_parallel(self.file, packages, DOWNLOADS_AT_ONCE)
+
+    def tree(self, package: Package) -> Tree:
+        """The files inside a wheel, an sdist or a commit's archive."""
+        unpack = unpack_wheel if package.is_wheel else unpack_source
+        return cached_layer(
+            self.cache,
+            ["archive", package.sha256, package.is_wheel],
+            lambda: unpack(package.file, self.file(package), self.cache.scratch),
+        ).tree
+
+    def _open_mirrors(self) -> "Mirrors":
+        # The HTTP client is slow to import, and a run with a warm cache never needs it.
+        from samerun.fetch.mirrors import Mirrors  # noqa: PLC0415
+
+        return Mirrors(self.cache)

@@ -1,0 +1,135 @@
+"""Which address and key each route gets. A plan may be a stranger's, so only the user decides."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from platformdirs import user_data_path
+
+from samerun.core.formats.cells import Cell
+from samerun.core.formats.digests import sha256_of
+from samerun.core.formats.document import canonical
+from samerun.core.formats.routes import check_address
+from samerun.core.plan.model import Plan, Route
+from samerun.core.text import some
+from samerun.errors import SamerunError
+from samerun.store.atomic import write_text
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Where the user lets a route's requests go, and with which key. It is never stored."""
+
+    url: str
+    key: str | None = field(default=None, repr=False)
+
+
+class Destination(NamedTuple):
+    url: str
+    key_env: str | None
+
+    def __str__(self) -> str:
+        return f"{self.url}, with " + (f"the key in ${self.key_env}" if self.key_env else "no key")
+
+
+@dataclass(frozen=True)
+class Consent:
+    """With neither, only destinations that were approved for this plan before are used."""
+
+    allow_all: bool = False  # for this run alone
+    ask: Callable[[Sequence[Destination]], bool] | None = None  # a yes is remembered
+
+
+Bindings = dict[str, dict[str, Binding]]  # by check and route
+Binder = Callable[[Sequence[Cell]], Bindings]
+
+
+def bind_planned(plan: Plan, plan_file: Path, consent: Consent, cells: Sequence[Cell]) -> Bindings:
+    """No variable is read before its use is approved."""
+    wanted = {
+        (check, name): Destination(route.url, route.key_env)
+        for check, name, route in _routes(plan, cells)
+    }
+    marks = {each: _approval_mark(plan_file, each) for each in wanted.values()}
+    new = [each for each, mark in marks.items() if not mark.exists()]
+    if new and not consent.allow_all:
+        if not (consent.ask and consent.ask(new)):
+            raise SamerunError(
+                f"{plan_file} would send model requests to {some(map(str, new), 20)}.",
+                "If you agree, approve that at a terminal's prompt, or pass --allow-routes.",
+            )
+        for each in new:
+            write_text(marks[each], f"{plan_file.resolve()!r}\n{each}\n")
+    return _bound(wanted)
+
+
+def bind_given(
+    plan: Plan, urls: Mapping[str, str], variables: Mapping[str, str], cells: Sequence[Cell]
+) -> Bindings:
+    """For a bundle's plan, whose own addresses and variables count for nothing.
+
+    Routes are named ROUTE, or CHECK.ROUTE where checks must differ.
+    """
+    wanted, known = {}, set()
+    for check, name, route in _routes(plan, cells):
+        known |= {name, f"{check}.{name}"}
+        spelled = f"{check}.{name}" if f"{check}.{name}" in urls else name
+        if spelled not in urls:
+            raise SamerunError(
+                f"The check {check!r} sends model requests on its route {name!r}, which the "
+                f"bundle says served {route.model} at {route.url}.",
+                f"Say where they go: --route {name}=URL, and --route-key {name}=VARIABLE.",
+            )
+        # A key that was given for one address never follows a route to another.
+        destination = Destination(urls[spelled], variables.get(spelled))
+        try:
+            check_address(destination.url, has_key=bool(destination.key_env))
+        except ValueError as error:
+            raise SamerunError(f"--route {spelled}: {error}.", "Correct it.") from None
+        wanted[check, name] = destination
+    for name in (urls.keys() - known) | (variables.keys() - urls.keys()):
+        raise SamerunError(
+            f"{name!r} is not a route of the bundle that --route binds.",
+            f"Its routes are: {some(sorted(known), 20) or 'none'}.",
+        )
+    return _bound(wanted)
+
+
+def _routes(plan: Plan, cells: Sequence[Cell]) -> Iterator[tuple[str, str, Route]]:
+    for check in dict.fromkeys(cell.check for cell in cells):
+        for name, route in plan.checks[check].routes.items():
+            yield check, name, route
+
+
+def _bound(wanted: Mapping[tuple[str, str], Destination]) -> Bindings:
+    bindings: Bindings = {}
+    for (check, name), destination in wanted.items():
+        key = _key(check, name, destination.key_env) if destination.key_env else None
+        bindings.setdefault(check, {})[name] = Binding(destination.url, key)
+    if bindings and not find_spec("aiohttp"):
+        raise SamerunError(
+            f"The check {next(iter(bindings))!r} has routes, and the gateway is not installed.",
+            "Install it: pip install 'samerun[gateway]'",
+        )
+    return bindings
+
+
+def _key(check: str, route: str, variable: str) -> str:
+    key = os.environ.get(variable, "").strip().removeprefix("\ufeff")
+    if not re.fullmatch("[!-~]+", key):
+        fault = "holds a space or a character that no key has" if key else "is not set"
+        raise SamerunError(
+            f"The route {route!r} of the check {check!r} takes its key from {variable}, "
+            f"which {fault}.",
+            f"Set {variable} to the key. No cell has been started.",
+        )
+    return key
+
+
+def _approval_mark(plan_file: Path, destination: Destination) -> Path:
+    name = sha256_of(canonical([str(plan_file.resolve()), *destination]))
+    return user_data_path("samerun") / "approved-routes" / name

@@ -1,0 +1,63 @@
+"""What earlier locks chose. A new lock keeps those choices where it can."""
+
+from collections.abc import Iterable, Mapping
+
+from samerun.core.formats.cells import Variant
+from samerun.core.formats.locks import ImageSpec, Package, Source
+from samerun.core.rules.locks import Locks
+from samerun.errors import SamerunError
+
+
+class EarlierLocks:
+    def __init__(self, earlier: Locks | None) -> None:
+        self._images = earlier.images.images if earlier else []
+        self._snapshots = earlier.snapshots.snapshots if earlier else {}
+        archives = [source.archive for each in self._snapshots.values() for source in each.sources]
+        archives += _packages(image.spec for image in self._images)
+        self._hashes = {(each.subdir, each.file): each.sha256 for each in archives if each}
+
+    def packages(self, purpose: str, variant: Variant) -> list[Package]:
+        """Earlier packages, those of the most similar image first."""
+        ranked = sorted(
+            self._images,
+            key=lambda image: (
+                image.spec.platform != variant.platform,
+                image.spec.python != variant.python,
+                image.purpose != purpose,
+                variant.snapshot not in image.snapshots,
+            ),
+        )
+        return _packages(image.spec for image in ranked)
+
+    def specs(self) -> list[ImageSpec]:
+        return [spec for image in self._images for spec in image.spec.with_builders()]
+
+    def source(self, snapshot: str, request: Mapping[str, object]) -> Source | None:
+        """What the snapshot was locked to, if it still names the same repository and rev."""
+        locked = self._snapshots.get(snapshot)
+        if locked and all(locked.request.get(key) == request[key] for key in ("git", "rev")):
+            return next(iter(locked.sources), None)
+        return None
+
+    def worked_out_version(self, snapshot: str) -> str | None:
+        locked = self._snapshots[snapshot]
+        return None if "version" in locked.request else locked.sources[0].version
+
+    def has(self, file: str) -> bool:
+        return (None, file) in self._hashes
+
+    def check(self, package: Package) -> Package:
+        pinned = self._hashes.get((package.subdir, package.file), package.sha256)
+        if pinned != package.sha256:
+            raise SamerunError(
+                f"{package.file} is locked with the SHA-256 {pinned}, but the mirror's has "
+                f"{package.sha256}.",
+                "Find out why its bytes changed. `samerun lock --update` accepts the new ones.",
+            )
+        return package
+
+
+def _packages(specs: Iterable[ImageSpec]) -> list[Package]:
+    return [
+        package for spec in specs for each in spec.with_builders() for package in each.packages()
+    ]

@@ -1,0 +1,1 @@
+"""The user's folder: the plan, its locks, the files that cells get, and our outputs."""

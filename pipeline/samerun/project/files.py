@@ -1,0 +1,83 @@
+"""Copy a project's own files: the inputs of checks, `path` snapshots and patches."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from samerun.errors import SamerunError
+from samerun.project.outputs import own_file_test
+from samerun.project.plan import Project, read_at_most
+from samerun.sources import git
+from samerun.sources.folder import Folder, visible_files
+from samerun.sources.patch import MAX_PATCH_BYTES, normalise_patch
+from samerun.store.tree import Tree
+
+
+class ProjectFiles:
+    """One reading of the files beside a plan. Each file is copied at most once, into `scratch`.
+
+    `outputs` are files that the current command writes. They are never copied.
+    """
+
+    def __init__(self, project: Project, scratch: Path, outputs: Sequence[Path] = ()) -> None:
+        self.project = project
+        self.scratch = scratch
+        self.outputs = outputs
+        self._folders: dict[Path, Folder] = {}
+
+    def folder(self, below: str) -> Folder:
+        """The user's files in a folder given relative to the plan."""
+        root = (self.project.folder / below).resolve()
+        if root not in self._folders:
+            is_ours = own_file_test(self.project, self.outputs, root)
+            self._folders[root] = Folder(root, is_ours, self.scratch)
+        return self._folders[root]
+
+    def snapshot_tree(self, name: str) -> Tree:
+        """The files of the `path` that a snapshot comes from, before any patch."""
+        snapshot, origin = self.project.plan.origin(name), f"The snapshot {name!r}"
+        assert snapshot.path is not None
+        if not (self.project.folder / snapshot.path).is_dir():
+            raise SamerunError(f"{origin}: {snapshot.path} is not a folder.", "Check its `path`.")
+        folder = self.folder(snapshot.path)
+        if not (folder.in_git or snapshot.include):
+            raise SamerunError(
+                f"{origin}: {folder.root} is not in a Git repository, so nothing says which "
+                "files are private.",
+                "List the snapshot's files in `include`, or run `git init`.",
+            )
+        return folder.copy(snapshot.include or ["."], origin, snapshot.exclude or [])
+
+    def snapshot_version(self, name: str) -> str | None:
+        """The version of a `path` snapshot, for a build back end that would ask Git for it."""
+        snapshot = self.project.plan.origin(name)
+        folder = self.folder(snapshot.path or ".")
+        if snapshot.version or not folder.in_git:
+            return snapshot.version
+        is_ours = own_file_test(self.project, self.outputs, folder.root)
+        edited = not all(map(is_ours, git.edited_files(folder.root)))
+        return git.version_of(folder.root, "HEAD", self.snapshot_tree(name), edited)
+
+
+def read_patches(project: Project) -> dict[str, bytes]:
+    """The patch of each patched snapshot, by the snapshot's name."""
+    folder = project.folder
+    patches = {name: each.patch for name, each in project.plan.snapshots.items() if each.patch}
+    if not patches:
+        return {}
+    for name, path in patches.items():
+        file = folder / path
+        if not (file.is_file() and file.resolve().is_relative_to(folder.resolve())):
+            raise SamerunError(
+                f"The snapshot {name!r} names the patch {path}, which is not a file in "
+                f"{folder.resolve()}.",
+                "Check its spelling. Paths start at the plan's folder.",
+            )
+    if ignored := set(patches.values()) - set(visible_files(folder, [*patches.values()])):
+        raise SamerunError(
+            f"Git ignores the patch {min(ignored)}, and such files never enter a cell.",
+            "Stop ignoring it.",
+        )
+    return {
+        name: normalise_patch(path, read_at_most(folder / path, MAX_PATCH_BYTES + 1))
+        for name, path in patches.items()
+    }

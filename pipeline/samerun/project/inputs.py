@@ -1,0 +1,111 @@
+"""All that a run takes from the user or from a bundle, copied and hashed before anything runs."""
+
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+
+from samerun.core.formats import bundle_paths
+from samerun.core.formats.digests import sha256_of
+from samerun.core.formats.locks import ImageSpec
+from samerun.core.formats.manifest import LocalSource
+from samerun.core.rules.identity import Experiment
+from samerun.core.rules.locks import Locks
+from samerun.errors import SamerunError
+from samerun.fetch.archives import Archives
+from samerun.fetch.commits import supply_from_git
+from samerun.harness import Harness
+from samerun.project.files import ProjectFiles, read_patches
+from samerun.project.locks import LockFiles, stale_lock
+from samerun.project.plan import Project
+from samerun.sources.build_system import build_system, compilers
+from samerun.sources.snapshots import named_blobs, patched
+from samerun.sources.versions import asks_git
+from samerun.store.tree import Link, Tree, folders_of, manifest_of
+
+
+@dataclass(frozen=True)
+class RunInputs:
+    """Everything that a run starts from: the plan, its locks, copied files and the harness."""
+
+    experiment: Experiment
+    documents: dict[str, bytes]  # the plan and the locks, by their place in a bundle
+    patches: dict[str, bytes]  # by snapshot
+    check_inputs: dict[str, Tree]  # by check
+    local_trees: dict[str, Tree]  # by snapshot, for those that rest on a `path`
+    harness: Harness
+    stale_lock: Callable[[str], SamerunError]  # makes the error, given the reason
+
+
+def gather_inputs(
+    files: ProjectFiles,
+    lock_files: LockFiles,
+    archives: Archives,
+    harness: Harness,
+    *,
+    checks: Iterable[str],
+    snapshots: Iterable[str],
+) -> RunInputs:
+    """Copy from the project all that these checks and snapshots need. Stops at a stale lock."""
+    project, locks = files.project, lock_files.locks
+    plan, patches = project.plan, read_patches(project)
+    if why := locks.stale(plan) or _changed_patch(project, locks, patches):
+        raise stale_lock(project, why)
+
+    inputs = {check: _check_inputs(files, check) for check in dict.fromkeys(checks)}
+    local_trees: dict[str, Tree] = {}
+    local_sources: dict[str, LocalSource] = {}
+    for name in dict.fromkeys(snapshots):
+        origin, variants = plan.origin(name), plan.variants(name)
+        if origin.git:
+            source = locks.source(variants[0])
+            supply_from_git(archives, plan, name, source, origin.git, project.folder)
+        if origin.path is not None:
+            unpatched = files.snapshot_tree(name)
+            tree = local_trees[name] = patched(plan, name, unpatched, patches, files.scratch)
+            named_blobs(name, plan.snapshots[name], tree, unpatched)
+            builders = [builder for each in variants if (builder := locks.builder(each))]
+            _require_compilers(project, name, tree, builders)
+            versioned = any(asks_git(builder, tree) for builder in builders)
+            version = files.snapshot_version(name) if versioned else None
+            local_sources[name] = LocalSource(tree=manifest_of(tree), version=version)
+
+    manifests = {check: manifest_of(tree) for check, tree in inputs.items()}
+    experiment = Experiment(plan, locks, manifests, local_sources, harness.manifest)
+    documents = {bundle_paths.PLAN: project.plan_bytes, **lock_files.contents}
+    stale = partial(stale_lock, project)
+    return RunInputs(experiment, documents, patches, inputs, local_trees, harness, stale)
+
+
+def _require_compilers(project: Project, name: str, tree: Tree, builders: list[ImageSpec]) -> None:
+    system = build_system(f"The snapshot {name!r}", tree)
+    if system and project.plan.settings(name).build_programs is None:
+        wanted = set(compilers(tree, system))
+        if any(wanted - {package.name for package in builder.conda} for builder in builders):
+            raise stale_lock(project, f"the snapshot {name!r} now has code to compile")
+
+
+def _check_inputs(files: ProjectFiles, check: str) -> Tree:
+    patterns, origin = files.project.plan.checks[check].inputs, f"The check {check!r}"
+    if not patterns:
+        return {}
+    folder = files.folder(".")
+    tree = folder.copy(patterns, origin)
+    links = [path for path, node in tree.items() if isinstance(node, Link)]
+    present = {".", *tree, *folders_of(tree)} if links else set()
+    for path in links:
+        target = os.path.relpath(os.path.realpath(folder.root / path), folder.root)
+        if target not in present and (folder.root / path).exists():
+            raise SamerunError(
+                f"{origin}: the link {path} leads to {target}, which is not among its inputs.",
+                "Add that to `inputs`.",
+            )
+    return tree
+
+
+def _changed_patch(project: Project, locks: Locks, patches: dict[str, bytes]) -> str | None:
+    for name, patch in patches.items():
+        for source in locks.snapshots.snapshots[name].sources:
+            if source.patches[-1:] != [sha256_of(patch)]:
+                return f"{project.plan.snapshots[name].patch} changed"
+    return None

@@ -1,0 +1,75 @@
+"""Read and write the two lock files beside a plan."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+
+from samerun.core.formats import bundle_paths
+from samerun.core.formats.document import M, Malformed, NewerFormat, parse
+from samerun.core.formats.locks import ImageLock, SnapshotLock
+from samerun.core.rules.locks import Locks
+from samerun.core.text import command_line
+from samerun.errors import SamerunError
+from samerun.project.plan import Project, read_at_most
+from samerun.store.atomic import replacing
+
+MAX_LOCK_BYTES = 64 * 2**20
+
+
+@dataclass(frozen=True)
+class LockFiles:
+    """A plan's locks, with the exact bytes that a bundle must carry."""
+
+    locks: Locks
+    contents: dict[str, bytes]  # by path from the plan's folder
+
+
+def read_locks(project: Project) -> LockFiles | None:
+    """The locks on disk, or None if the plan has never been locked."""
+    images, snapshots = bundle_paths.locks(project.plan.name)
+    contents = {
+        path: read_at_most(project.folder / path, MAX_LOCK_BYTES + 1)
+        for path in (images, snapshots)
+        if (project.folder / path).exists()
+    }
+    if not contents:
+        return None
+    locks = Locks(
+        _parse(project, ImageLock, images, contents),
+        _parse(project, SnapshotLock, snapshots, contents),
+    )
+    return LockFiles(locks, contents)
+
+
+def write_locks(project: Project, locks: Locks) -> LockFiles:
+    """Replace the two files only once both are written, so that a full disk leaves the old pair."""
+    images, snapshots = bundle_paths.locks(project.plan.name)
+    contents = {images: locks.images.encode(), snapshots: locks.snapshots.encode()}
+    with ExitStack() as stack:
+        for path, content in contents.items():
+            stream = stack.enter_context(replacing(project.folder / path))
+            stream.write(content)
+            stream.flush()
+    return LockFiles(locks, contents)
+
+
+def stale_lock(project: Project, why: str) -> SamerunError:
+    """The error for locks that no longer match the plan or its sources."""
+    paths = (project.folder / path for path in bundle_paths.locks(project.plan.name))
+    return SamerunError(
+        f"The locks {' and '.join(map(str, paths))} are stale: {why}.",
+        f"Run `{command_line('lock', project.plan_file)}`.",
+    )
+
+
+def _parse(project: Project, model: type[M], path: str, contents: dict[str, bytes]) -> M:
+    file = project.folder / path
+    again = f"Restore it, or lock afresh with `{command_line('lock --update', project.plan_file)}`."
+    if path not in contents:
+        raise SamerunError(f"{file} is missing.", again)
+    try:
+        if len(contents[path]) > MAX_LOCK_BYTES:
+            raise Malformed("it is larger than 64 MiB")
+        return parse(model, contents[path])
+    except Malformed as error:
+        next_step = "Upgrade samerun." if isinstance(error, NewerFormat) else again
+        raise SamerunError(f"{file} cannot be read: {error}.", next_step) from None

@@ -1,0 +1,34 @@
+"""A plan file on disk, and the places beside it that samerun uses."""
+
+import time
+from pathlib import Path
+
+from samerun.core.plan.model import Plan
+from samerun.core.plan.parse import MAX_PLAN_BYTES, parse_plan
+from samerun.errors import SamerunError
+
+RESULTS_FOLDER = ".samerun"
+
+
+class Project:
+    """A plan as it was read from its file. Paths in the plan start at that file's folder."""
+
+    def __init__(self, plan_file: Path) -> None:
+        self.opened_ns = time.time_ns()
+        self.plan_file = plan_file
+        self.folder = plan_file.parent
+        try:
+            self.plan_bytes = read_at_most(plan_file, MAX_PLAN_BYTES + 1)
+        except (FileNotFoundError, IsADirectoryError):
+            raise SamerunError(
+                f"There is no plan at {plan_file}.",
+                "Write one with `samerun init`, or name one with `--plan FILE`.",
+            ) from None
+        self.plan: Plan = parse_plan(self.plan_bytes, str(plan_file))
+        self.results = self.folder / RESULTS_FOLDER / self.plan.name
+        self.default_bundle = self.folder / "dist" / f"{self.plan.name}.zip"
+
+
+def read_at_most(path: Path, size: int) -> bytes:
+    with open(path, "rb") as stream:
+        return stream.read(size)

@@ -1,0 +1,155 @@
+"""Whether the user's files still are what a run copied from them.
+
+What runs is the copy, so an edit never changes a result. But it makes a paid request useless, and
+a result from a tree that was being edited is not kept for reuse. A check costs one `lstat` for
+each file and folder. Files are hashed again only when one of those has changed.
+"""
+
+import os
+import tempfile
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from samerun.core.formats.cells import Cell
+from samerun.core.formats.routes import SourceState
+from samerun.core.plan.model import Plan
+from samerun.core.plan.requirements import standard_spelling
+from samerun.errors import SamerunError
+from samerun.project.files import ProjectFiles, read_patches
+from samerun.project.plan import Project
+from samerun.sources.snapshots import patched
+from samerun.store.stamps import Stamp, stamp_at
+from samerun.store.threads import Memo
+from samerun.store.tree import Tree, folders_of, manifest_of
+
+# The coarsest file systems round a change time down by this much.
+_TICK_NS = 2 * 10**9
+
+
+class SourceCheck(NamedTuple):
+    state: SourceState
+    changed: str | None = None
+
+
+class CopiedFiles(NamedTuple):
+    """What the run took from the disk."""
+
+    check_inputs: dict[str, Tree]  # by check
+    local_trees: dict[str, Tree]  # by snapshot
+    patches: dict[str, bytes]  # by snapshot
+
+
+class _Scope:
+    """Some files. Once they are known to have changed, they stay so for this run."""
+
+    def __init__(self, paths: list[str], since: int, compare: Callable[[], str | None]) -> None:
+        self._paths, self._since, self._compare = paths, since, compare
+        self._stamps: list[Stamp | None] | None = None
+        self._last = SourceCheck("same")
+        self._lock = threading.Lock()
+
+    def check(self) -> SourceCheck:
+        with self._lock:
+            if self._last.state == "different":
+                return self._last
+            stamps = [stamp_at(path) for path in self._paths]
+            if self._stamps is None and all(
+                each and each.changed_ns < self._since for each in stamps
+            ):
+                self._stamps = stamps
+            if stamps != self._stamps or self._last.state == "unobserved":
+                self._stamps = stamps
+                try:
+                    changed = self._compare()
+                    self._last = SourceCheck("different" if changed else "same", changed)
+                except (SamerunError, OSError):
+                    self._last = SourceCheck("unobserved")
+            return self._last
+
+
+class Watch:
+    """Compares the files on disk with the copies that a run made of them."""
+
+    def __init__(self, files: ProjectFiles, copied: CopiedFiles) -> None:
+        self._files = files
+        self._project = files.project
+        self._copied = copied
+        self._since = files.project.opened_ns - _TICK_NS
+        self._scopes = Memo[_Scope]()
+
+    def check(self, cell: Cell) -> SourceCheck:
+        """Check only what decides this cell: its part of the plan, its inputs and its snapshot."""
+        plan, check, snapshot, copied = self._project.plan, cell.check, cell.snapshot, self._copied
+
+        def inputs(now: ProjectFiles) -> Tree:
+            return now.folder(".").copy(plan.checks[check].inputs, check)
+
+        def source(now: ProjectFiles) -> Tree:
+            return patched(plan, snapshot, now.snapshot_tree(snapshot), copied.patches, now.scratch)
+
+        makers: dict[object, Callable[[], _Scope]] = {
+            ("plan", check, snapshot): partial(self._plan_scope, cell)
+        }
+        if plan.checks[check].inputs:
+            before = copied.check_inputs[check]
+            makers["inputs", check] = partial(self._tree_scope, ".", before, inputs)
+        if (path := plan.origin(snapshot).path) is not None:
+            before = copied.local_trees[snapshot]
+            makers["source", snapshot] = partial(self._tree_scope, path, before, source)
+        found = [self._scopes.get(key, make).check() for key, make in makers.items()]
+        return min(found, key=lambda each: ("different", "unobserved", "same").index(each.state))
+
+    def _plan_scope(self, cell: Cell) -> _Scope:
+        project, patches = self._project, self._copied.patches
+        lineage = project.plan.lineage(cell.snapshot)
+        patch_files = {name: project.plan.snapshots[name].patch or "" for name in lineage[1:]}
+
+        def deciding(plan: Plan) -> object:
+            check = plan.checks.get(cell.check)
+            return (
+                check and check.model_dump(exclude={"show"}),
+                [plan.snapshots.get(name) for name in lineage],
+                {standard_spelling(each) for each in plan.requirements},
+                (plan.programs, plan.from_source),
+            )
+
+        def compare() -> str | None:
+            try:
+                now = Project(project.plan_file)
+                current = read_patches(now)
+            except SamerunError:  # it could be read when the run began
+                return str(project.plan_file)
+            if deciding(now.plan) != deciding(project.plan):
+                return str(project.plan_file)
+            return next(
+                (f for name, f in patch_files.items() if current[name] != patches[name]), None
+            )
+
+        files = [project.plan_file, *(project.folder / each for each in patch_files.values())]
+        paths = {str(form) for each in files for form in (each, each.resolve())}
+        return _Scope(sorted(paths), self._since, compare)
+
+    def _tree_scope(self, below: str, before: Tree, copy: Callable[[ProjectFiles], Tree]) -> _Scope:
+        root = (self._project.folder / below).resolve()
+
+        def compare() -> str | None:
+            try:
+                with tempfile.TemporaryDirectory(dir=self._files.scratch) as scratch:
+                    now = ProjectFiles(self._project, Path(scratch), self._files.outputs)
+                    old, new = manifest_of(before).files, manifest_of(copy(now)).files
+            except SamerunError:
+                if gone := _first(path for path in before if not os.path.lexists(root / path)):
+                    return gone
+                raise
+            return _first(path for path in old | new if old.get(path) != new.get(path))
+
+        # A folder's stamp changes when a file is added to it.
+        paths = [f"{root}/{path}" for path in ("", *folders_of(before), *before)]
+        return _Scope(paths, self._since, compare)
+
+
+def _first(paths: Iterable[str]) -> str | None:
+    return min(paths, default=None)

@@ -1,0 +1,193 @@
+"""Execute one cell in its container, and turn what it left into a verdict and a run record."""
+
+import time
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from string import Template
+
+from samerun import __version__
+from samerun.build.images import ImageBuilder
+from samerun.build.snapshots import SnapshotInstaller
+from samerun.core.formats.cells import Cell, variants_of
+from samerun.core.formats.document import Malformed
+from samerun.core.formats.locks import Source
+from samerun.core.formats.routes import Attribution, Traffic
+from samerun.core.formats.verdict import Identity, RunRecord, Verdict
+from samerun.core.rules.attribution import Attributed, attribute
+from samerun.core.rules.status import MAX_SEARCH_SECONDS, judge_cell, search_messages
+from samerun.core.text import some
+from samerun.errors import SamerunError
+from samerun.project.inputs import RunInputs
+from samerun.run.outputs import declared_outputs
+from samerun.run.reports import PYTEST_REPORT, Report, read_report
+from samerun.run.results import CellResult
+from samerun.run.workdir import Workdir, make_workdir
+from samerun.runtime.sandbox import Job, JobResult, Sandbox
+from samerun.store.progress import Progress
+from samerun.store.threads import in_parallel
+from samerun.store.tree import files_of, found_in, placed_in
+
+# Runs a job in place of the sandbox, and also returns the model requests that it made.
+RoutedRun = Callable[[Job], tuple[JobResult, Traffic]]
+
+
+class CellExecutor:
+    """Executes cells on this machine, from a run's inputs alone."""
+
+    def __init__(
+        self,
+        inputs: RunInputs,
+        images: ImageBuilder,
+        snapshots: SnapshotInstaller,
+        sandbox: Sandbox,
+    ) -> None:
+        self.inputs = inputs
+        self.images = images
+        self.snapshots = snapshots
+        self.sandbox = sandbox
+        self.cells_at_once = sandbox.jobs
+        self._locks = inputs.experiment.locks
+
+    def prepare(self, cells: Sequence[Cell], progress: Progress) -> None:
+        """Build all that `cells` need, so that a fault in it shows before any of them runs."""
+        for cell in cells:
+            self._require_pytest(cell)
+        self.sandbox.runtime()
+        variants = variants_of(cells)
+        in_parallel(self.snapshots.tree, variants, self.sandbox.jobs + 1)
+        self.images.build_all(self._locks.specs(cells))
+        with progress.stage("Snapshots", len(variants)) as advance:
+            in_parallel(
+                lambda each: (self.snapshots.install(each), advance(1)), variants, self.sandbox.jobs
+            )
+        for cell in cells:
+            self.workdir(cell)
+
+    def identity(self, cell: Cell) -> Identity:
+        """The cell's identity as the plan has it. This builds its images if need be."""
+        builder = self._locks.builder(cell.variant)
+        return self.inputs.experiment.identity(
+            cell,
+            self.images.build(self._locks.image(cell.variant)).digest,
+            self.images.build(builder).digest if builder else None,
+        )
+
+    def workdir(self, cell: Cell) -> Workdir:
+        snapshot = self.snapshots.install(cell.variant)
+        return make_workdir(cell, snapshot, self.inputs.check_inputs[cell.check])
+
+    def job(self, cell: Cell, identity: Identity, workdir: Workdir) -> Job:
+        """The cell as a job for the sandbox. The harness decides how pytest is started."""
+        snapshot, harness = self.snapshots.install(cell.variant), self.inputs.harness
+        files = snapshot.installed | placed_in("src", workdir.tree)
+        command = identity.arguments
+        if identity.kind == "pytest":
+            plugins = {name: harness.files[name] for name in harness.interface.pytest_files}
+            files |= placed_in(snapshot.site_packages, plugins)
+            values = {"report": f"/{PYTEST_REPORT}", "modules": ",".join(workdir.modules)}
+            start = (Template(word) for word in harness.interface.pytest_command)
+            command = [*(word.safe_substitute(values) for word in start), *command]
+        image = self.images.build(self._locks.image(cell.variant))
+        return Job(image, files, command, identity.environment, identity.limits, ("/out", "/run"))
+
+    def execute(
+        self, cell: Cell, identity: Identity, routed: RoutedRun | None = None
+    ) -> CellResult:
+        """Run the cell and judge it. A cell with model routes needs `routed`."""
+        workdir = self.workdir(cell)
+        job = self.job(cell, identity, workdir)
+        started, clock = datetime.now(UTC), time.monotonic()
+        result, traffic = routed(job) if routed else (self.sandbox.run(job), None)
+        seconds = time.monotonic() - clock
+
+        report = read_report(identity.kind, result)
+        attributed = attribute(identity.routing, traffic) if identity.routing and traffic else None
+        attribution = attributed.attribution if attributed else None
+        concluded = _conclude(identity, result, report, workdir, attribution)
+        verdict = concluded if isinstance(concluded, Verdict) else None
+        wheel, imports = self.snapshots.install(cell.variant).wheel, report.imports
+        record = RunRecord(
+            identity=identity.digest(),
+            verdict=verdict.digest() if verdict else None,
+            error=concluded if isinstance(concluded, str) else None,
+            started=started.isoformat(timespec="seconds").replace("+00:00", "Z"),
+            seconds=round(seconds, 3),
+            runtime=self.sandbox.runtime().description,
+            kernel=self.sandbox.runtime().kernel,
+            samerun=__version__,
+            exit_status=result.status,
+            messages={test: "\n\n".join(said) for test, said in report.messages.items()},
+            warnings=_warnings(attributed, result),
+            traffic=traffic,
+            asserted=_asserted(self._locks.source(cell.variant)),
+            wheel=wheel[0] if wheel else None,
+            wheel_sha256=wheel[1].sha256 if wheel else None,
+            snapshot_folders=workdir.folders,
+            imports={name: file for name, file in imports.items() if _is_top(name, imports)},
+        )
+        files = files_of(found_in("out", result.files))
+        return CellResult(cell, identity, verdict, record, result.log, files)
+
+    def _require_pytest(self, cell: Cell) -> None:
+        own = self._locks.source(cell.variant).distribution
+        names = {package.name for package in self._locks.image(cell.variant).packages()}
+        has_pytest = "pytest" in names or (own and own.name == "pytest")
+        if self.inputs.experiment.plan.checks[cell.check].kind == "pytest" and not has_pytest:
+            raise SamerunError(
+                f"The check {cell.check!r} runs pytest, which the image does not have.",
+                'Add "pytest" to the plan\'s `requirements`, and run `samerun lock`.',
+            )
+
+
+def _conclude(
+    identity: Identity,
+    result: JobResult,
+    report: Report,
+    workdir: Workdir,
+    attribution: Attribution | None,
+) -> Verdict | str:
+    """The verdict, or why there is none."""
+    if report.error:
+        return report.error
+    for module, file in report.imports.items():
+        if workdir.impostor(module, file):
+            return f"{module} was imported from {file}, which is not the snapshot's"
+    try:
+        matches = search_messages(report.tests, report.messages, identity.expectations)
+    except TimeoutError:
+        return f"a `match` took more than {MAX_SEARCH_SECONDS} s on one message; simplify it"
+    judgement = judge_cell(identity, report.tests, matches, attribution)
+    if judgement.error:
+        return judgement.error
+    try:
+        outputs = declared_outputs(identity.outputs, result)
+    except Malformed as error:
+        return str(error)
+    return Verdict(
+        identity=identity,
+        status="unexpected" if judgement.status == "unexpected" else "as-expected",
+        tests=report.tests,
+        matches=matches,
+        outputs=outputs,
+        attribution=attribution,
+    )
+
+
+def _warnings(attributed: Attributed | None, result: JobResult) -> list[str]:
+    warnings = []
+    if attributed and attributed.attribution == "unknown":
+        warnings.append(f"its attribution is unknown: {'; '.join(attributed.gaps)}")
+    if names := some(ascii(path[:80]) for path in result.unnameable):
+        warnings.append(f"not collected, for their names: {names}")
+    return warnings
+
+
+def _is_top(module: str, imports: dict[str, str]) -> bool:
+    """Not simply a name without a dot: a namespace package has no file."""
+    parts = module.split(".")
+    return not any(".".join(parts[:length]) in imports for length in range(1, len(parts)))
+
+
+def _asserted(source: Source) -> list[str]:
+    whole = ["commit" if source.commit else "archive"] if source.archive_asserted else []
+    return whole + [f"blob {path}" for path, blob in source.blobs.items() if blob.asserted]

@@ -1,0 +1,131 @@
+"""Each cell's results, kept in the cache for reuse. Nothing beside the plan is ever read back.
+
+A result is found by its identity and checked by digest from there on, so damage makes it missing.
+"""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from samerun.core.formats.cells import Cell
+from samerun.core.formats.digests import (
+    SHA256_PATTERN,
+    Digest,
+    Sha256,
+    as_digest,
+    as_sha256,
+    sha256_of,
+)
+from samerun.core.formats.document import (
+    Document,
+    M,
+    Malformed,
+    Model,
+    RelativePath,
+    Size,
+    canonical,
+    parse,
+)
+from samerun.core.formats.routes import SourceState
+from samerun.core.formats.verdict import Identity, RunRecord, Verdict
+from samerun.run.results import CellResult
+from samerun.store.atomic import read_if_exists, write_text
+from samerun.store.cache import Cache
+from samerun.store.pointers import read_pointer, write_pointer
+from samerun.store.tree import File
+
+
+class _Piece(Model):
+    sha256: Sha256
+    size: Size
+    offset: Size
+
+
+class _Entry(Document):
+    format: Literal[1] = 1
+    identity: Identity
+    verdict: Verdict | None = None
+    record: RunRecord
+    source: SourceState
+    contents: Sha256  # the log and the files, one after another
+    log: _Piece
+    files: dict[RelativePath, _Piece]
+
+
+class ResultStore:
+    """`owner` is the file that the results belong to: no other plan's run can find them."""
+
+    def __init__(self, cache: Cache, owner: Path) -> None:
+        self.cache = cache
+        self._owner = os.fsdecode(owner.resolve())
+
+    def folder(self, cell: Cell) -> Path:
+        return self.cache.root / "results" / sha256_of(canonical([self._owner, *cell]))
+
+    def get(self, cell: Cell, identity: Digest) -> CellResult | None:
+        hashes = read_pointer(self._pointer(cell, identity))
+        entry = self.document(_Entry, hashes[0]) if hashes else None
+        if not (entry and (contents := self.cache.find(entry.contents))):
+            return None
+        if entry.record.verdict != (entry.verdict and entry.verdict.digest()):
+            return None
+
+        def file(piece: _Piece) -> File:
+            return File(piece.sha256, piece.size, False, contents.holder, piece.offset)
+
+        files = {path: file(piece) for path, piece in entry.files.items()}
+        return CellResult(
+            cell, entry.identity, entry.verdict, entry.record, file(entry.log), files, entry.source
+        )
+
+    def put(self, result: CellResult) -> None:
+        """Takes the place of any result of the same identity: the latest evidence counts."""
+        pieces: list[_Piece] = []
+
+        def contents() -> Iterator[bytes]:
+            offset = 0
+            for file in (result.log, *result.files.values()):
+                pieces.append(_Piece(sha256=file.sha256, size=file.size, offset=offset))
+                offset += file.size
+                yield from file.chunks()
+
+        stored = self.cache.add(contents())
+        entry = _Entry(
+            identity=result.identity,
+            verdict=result.verdict,
+            record=result.record,
+            source=result.source,
+            contents=stored.sha256,
+            log=pieces[0],
+            files=dict(zip(result.files, pieces[1:], strict=True)),
+        )
+        # Not the canonical form, which would sort the tests out of the order that they ran in.
+        sha256 = self.cache.add([json.dumps(entry.data()).encode()]).sha256
+        write_pointer(self._pointer(result.cell, result.record.identity), sha256)
+
+    def forget(self, cell: Cell, identity: Digest) -> None:
+        self._pointer(cell, identity).unlink(missing_ok=True)
+
+    def latest(self, cell: Cell) -> CellResult | None:
+        """What the plan itself last gave. It serves to say what has changed since."""
+        sha256 = read_if_exists(self.folder(cell) / "latest") or ""
+        return self.get(cell, as_digest(sha256)) if re.fullmatch(SHA256_PATTERN, sha256) else None
+
+    def mark_latest(self, result: CellResult) -> None:
+        path, sha256 = self.folder(result.cell) / "latest", as_sha256(result.record.identity)
+        if read_if_exists(path) != sha256:
+            write_text(path, sha256)
+
+    def document(self, model: type[M], sha256: str) -> M | None:
+        """A document in the cache, hashed as it is read."""
+        data = file.read() if (file := self.cache.find(sha256)) else b""
+        try:
+            return parse(model, data) if sha256_of(data) == sha256 else None
+        except Malformed:
+            return None
+
+    def _pointer(self, cell: Cell, identity: Digest) -> Path:
+        return self.folder(cell) / as_sha256(identity)

@@ -1,0 +1,46 @@
+"""The last result of each cell, kept beside the plan for people to read. samerun never does."""
+
+import shutil
+from pathlib import Path
+
+from filelock import FileLock
+
+from samerun.core.formats import bundle_paths
+from samerun.core.formats.cells import Cell
+from samerun.errors import SamerunError
+from samerun.run.results import CellResult
+
+
+class ResultsFolder:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def of(self, cell: Cell) -> Path:
+        return self._folder / bundle_paths.cell_folder(cell)
+
+    def check(self, cell: Cell) -> None:
+        """A repository can ship this folder, with links that would lead our writes elsewhere."""
+        folder = self.of(cell)
+        ours = (path for path in folder.parents if path.is_relative_to(self._folder.parent))
+        for path in (folder, *ours, self._folder / ".gitignore", self._folder / "lock"):
+            if path.is_symlink():
+                raise SamerunError(
+                    f"{path} is a link, and samerun writes its results there.", "Remove it."
+                )
+
+    def put(self, result: CellResult) -> None:
+        folder = self.of(result.cell)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        (self._folder / ".gitignore").write_text("*\n")
+        with FileLock(self._folder / "lock"):
+            shutil.rmtree(folder, ignore_errors=True)
+            outputs = {
+                f"{bundle_paths.OUTPUTS}/{path}": file for path, file in result.files.items()
+            }
+            for path, file in {bundle_paths.LOG: result.log, **outputs}.items():
+                (folder / path).parent.mkdir(parents=True, exist_ok=True)
+                with open(folder / path, "wb") as stream:
+                    stream.writelines(file.chunks())
+            if result.verdict:
+                (folder / bundle_paths.VERDICT).write_bytes(result.verdict.encode())
+            (folder / bundle_paths.RUN_RECORD).write_bytes(result.record.encode())

@@ -1,0 +1,60 @@
+"""Connect the stages of the pipeline. Only entry points use this; a stage is given what it uses."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from samerun.build.images import ImageBuilder
+from samerun.build.snapshots import SnapshotInstaller
+from samerun.build.tools import BuildTools
+from samerun.fetch.archives import Archives
+from samerun.harness import LAUNCHER, Harness, HarnessCode
+from samerun.project.inputs import RunInputs
+from samerun.run.executor import CellExecutor
+from samerun.runtime.choose import choose_runtime
+from samerun.runtime.protocol import RuntimeName
+from samerun.runtime.sandbox import Sandbox
+from samerun.store.cache import Cache
+from samerun.store.progress import Progress
+from samerun.store.threads import lazily
+
+
+@dataclass(frozen=True)
+class Stages:
+    """The parts that one command works with. No runtime or mirror is contacted until needed."""
+
+    cache: Cache
+    archives: Archives
+    tools: BuildTools
+    images: ImageBuilder
+    progress: Progress
+
+    def installer(self, inputs: RunInputs) -> SnapshotInstaller:
+        return SnapshotInstaller(inputs, self.archives, self.images, self.tools)
+
+    def executor(self, inputs: RunInputs) -> CellExecutor:
+        return CellExecutor(inputs, self.images, self.installer(inputs), self.tools.sandbox)
+
+
+@contextmanager
+def connect_stages(
+    cache: Cache,
+    harness_code: HarnessCode,
+    runtime_name: RuntimeName | None,
+    jobs: int | None,
+    progress: Progress,
+) -> Iterator[Stages]:
+    """Yield the connected stages. On the way out, end every container that they started."""
+    archives, harness = Archives(cache), Harness.of(harness_code, cache.scratch)
+    runtime = lazily(lambda: choose_runtime(runtime_name, cache, archives.file))
+    sandbox = Sandbox(runtime, harness.files[LAUNCHER], cache.scratch, jobs or _usable_cores())
+    tools = BuildTools(cache, sandbox, harness)
+    try:
+        yield Stages(cache, archives, tools, ImageBuilder(archives, tools, progress), progress)
+    finally:
+        sandbox.stop()
+
+
+def _usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,89 @@
+"""A snapshot's files, and the hashes by which a lock knows them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from samerun.core.formats.locks import Blob, Source
+from samerun.core.patterns import select_paths
+from samerun.core.plan.model import Plan, Snapshot
+from samerun.errors import SamerunError
+from samerun.sources.gitids import blob_id, tree_id
+from samerun.sources.patch import apply_patch
+from samerun.store.tree import Tree, files_of, manifest_of
+
+_LICENSE = re.compile(
+    r"([^/]+\.dist-info/)?(licenses/.+|(licen[cs]e|copying|notice)[^/]*)", re.IGNORECASE
+)
+
+
+def patched(plan: Plan, name: str, tree: Tree, patches: Mapping[str, bytes], scratch: Path) -> Tree:
+    for step in plan.lineage(name)[1:]:
+        tree = apply_patch(plan.snapshots[step].patch or step, patches[step], tree, scratch)
+    return tree
+
+
+def named_blobs(name: str, snapshot: Snapshot, tree: Tree, unpatched: Tree) -> dict[str, Blob]:
+    """The files that the plan names, and those that a patch changed."""
+    files, before = files_of(tree), files_of(unpatched)
+    paths = {
+        path
+        for path, file in files.items()
+        if path not in before or before[path].sha256 != file.sha256
+    }
+    for pattern in snapshot.blobs or []:
+        literal = isinstance(snapshot.blobs, dict)
+        found = files.keys() & {pattern} if literal else select_paths(pattern, files)
+        if not found:
+            raise SamerunError(
+                f"The snapshot {name!r} has no file {pattern}, which its `blobs` names.",
+                "Paths start at the top of the wheel or source tree.",
+            )
+        paths.update(found)
+    blobs = {
+        path: Blob(
+            git=blob_id(files[path]),
+            sha256=files[path].sha256,
+            asserted=path in snapshot.asserted_blobs,
+        )
+        for path in sorted(paths)
+    }
+    for path, stated in snapshot.asserted_blobs.items():
+        if blobs[path].git != stated:
+            raise SamerunError(
+                f"{path} of the snapshot {name!r} has the blob id {blobs[path].git}, but the "
+                f"plan states {stated}.",
+                "Do not trust this source, or else correct the plan.",
+            )
+    return blobs
+
+
+def licenses(tree: Tree) -> dict[str, str]:
+    return {path: file.sha256 for path, file in files_of(tree).items() if _LICENSE.fullmatch(path)}
+
+
+class HashCheck(NamedTuple):
+    what: str
+    locked: str
+    observed: str
+    asserted: bool
+
+    @property
+    def holds(self) -> bool:
+        return self.locked == self.observed
+
+
+def hash_checks(source: Source, tree: Tree) -> Iterator[HashCheck]:
+    """Each hash that the lock holds of the tree, beside what the tree really hashes to."""
+    files = files_of(tree)
+    for path, blob in source.blobs.items():
+        yield HashCheck(
+            path, blob.git, blob_id(files[path]) if path in files else "missing", blob.asserted
+        )
+    hashed = source.licenses | {path: blob.sha256 for path, blob in source.blobs.items()}
+    for path, sha256 in hashed.items():
+        if (observed := files[path].sha256 if path in files else "missing") != sha256:
+            yield HashCheck(path, sha256, observed, False)
+    yield HashCheck("Git tree", source.git_tree or "missing", tree_id(tree), False)
+    yield HashCheck("tree digest", source.tree or "missing", manifest_of(tree).digest(), False)

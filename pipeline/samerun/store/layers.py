@@ -1,0 +1,69 @@
+"""Trees kept in the cache as plain tars. An image's layers are such tars."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from samerun.core.formats.digests import as_digest, sha256_of
+from samerun.core.formats.document import canonical
+from samerun.store.cache import Cache
+from samerun.store.pointers import read_pointer, write_pointer
+from samerun.store.tars import tar_chunks
+from samerun.store.tree import File, Link, Tree
+
+
+@dataclass(frozen=True)
+class Layer:
+    tar: File
+    index: File
+
+    @property
+    def digest(self) -> str:
+        return as_digest(self.tar.sha256)
+
+    @cached_property
+    def tree(self) -> Tree:
+        """Its files, read in place from the tar."""
+        return {
+            path: Link(entry)
+            if isinstance(entry, str)
+            else File(entry[0], entry[1], entry[2], self.tar.holder, entry[3])
+            for path, entry in json.loads(self.index.read()).items()
+        }
+
+
+def cached_layer(
+    cache: Cache, key: object, make: Callable[[], Tree], folders: Sequence[str] = ()
+) -> Layer:
+    """The tree that `make` returns, made only if the cache lacks it. `key` names all its inputs."""
+    if layer := find_layer(cache, key):
+        return layer
+    name = _name(key)
+    with cache.lock(name):
+        if layer := find_layer(cache, key):
+            return layer
+        tree = make()
+        offsets: dict[str, int] = {}
+        tar = cache.add(tar_chunks(tree, folders, offsets))
+        index = {
+            path: node.target
+            if isinstance(node, Link)
+            else [node.sha256, node.size, node.executable, offsets[path]]
+            for path, node in sorted(tree.items())
+        }
+        layer = Layer(tar, cache.add([json.dumps(index).encode()]))
+        write_pointer(cache.root / "trees" / name, layer.tar.sha256, layer.index.sha256)
+        return layer
+
+
+def find_layer(cache: Cache, key: object) -> Layer | None:
+    """The layer that `cached_layer` made for `key`, if the cache still has all of it."""
+    match [cache.find(sha256) for sha256 in read_pointer(cache.root / "trees" / _name(key))]:
+        case [File() as tar, File() as index]:
+            return Layer(tar, index)
+    return None
+
+
+def _name(key: object) -> str:
+    return sha256_of(canonical(key))

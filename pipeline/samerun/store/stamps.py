@@ -1,0 +1,35 @@
+"""Tell whether a file has changed without reading it, and when a cache entry was last used."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple, Self
+
+
+class Stamp(NamedTuple):
+    """What `stat` says of a file. Any edit changes it: no program can set the change time back."""
+
+    inode: int
+    size: int
+    modified_ns: int
+    changed_ns: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Self:
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+    def __str__(self) -> str:
+        return " ".join(map(str, self))
+
+
+def stamp_at(path: str | Path) -> Stamp | None:
+    """The stamp of the file, folder or link at `path`, or None if there is none."""
+    try:
+        return Stamp.of(os.lstat(path))
+    except OSError:
+        return None
+
+
+def mark_used(stamp_file: Path) -> None:
+    """Record that a cache entry is in use today. `cache --prune --unused-days` reads this time."""
+    stamp_file.parent.mkdir(exist_ok=True)
+    stamp_file.touch()

@@ -1,0 +1,40 @@
+"""Run work side by side, and compute a value only once however many threads ask for it."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from functools import partial
+from typing import Generic, TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Memo(Generic[R]):
+    def __init__(self) -> None:
+        self.made: dict[Hashable, R] = {}
+        self._making: defaultdict[Hashable, threading.Lock] = defaultdict(threading.Lock)
+
+    def get(self, key: Hashable, make: Callable[[], R]) -> R:
+        with self._making[key]:
+            if key not in self.made:
+                self.made[key] = make()
+            return self.made[key]
+
+
+def lazily(make: Callable[[], R]) -> Callable[[], R]:
+    """A function that calls `make` the first time, and returns that same result ever after."""
+    return partial(Memo[R]().get, None, make)
+
+
+def in_parallel(work: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+    """Like map. The first error, or Ctrl-C, is raised at once and the waiting items are dropped."""
+    pool = ThreadPoolExecutor(max(threads, 1))
+    try:
+        futures = [pool.submit(work, item) for item in items]
+        for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+            future.result()
+        return [future.result() for future in futures]
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,49 @@
+from typing import get_args
+
+from hypothesis import given, strategies as st
+
+from samerun.core.formats.document import Outcome
+from samerun.core.formats.verdict import Expected
+from samerun.core.rules.status import judge, search_messages
+
+OUTCOMES = st.sampled_from(get_args(Outcome))
+RUNS = st.dictionaries(st.text("abc[]", min_size=1), OUTCOMES).map(
+    lambda run: run | {"ok": "passed"}
+)
+
+
+def expected(test, outcome, match=None):
+    return Expected(tests=[test], outcome=outcome, match=match, reason="")
+
+
+@given(RUNS)
+def test_without_expectations_no_test_may_fail(tests):
+    failing = {test for test, outcome in tests.items() if outcome in ("failed", "error")}
+    judgement = judge(tests, {}, [])
+    assert judgement.surprises.keys() == failing
+    assert judgement.status == ("unexpected" if failing else "as-expected")
+
+
+@given(RUNS, OUTCOMES, OUTCOMES)
+def test_a_declared_outcome_holds_only_when_it_happens(tests, declared, happened):
+    others = [expected(test, outcome) for test, outcome in tests.items()]
+    judgement = judge(tests | {"x": happened}, {}, [*others, expected("x", declared)])
+    assert judgement.status == ("as-expected" if declared == happened else "unexpected")
+
+
+@given(RUNS)
+def test_an_expectation_without_a_test_is_an_error(tests):
+    assert judge(tests, {}, [expected("x*", "failed")]).status == "error"
+
+
+@given(st.dictionaries(st.text(), st.sampled_from(["skipped", "xfailed", "xpassed", "error"])))
+def test_a_run_in_which_nothing_passed_or_failed_is_an_error(tests):
+    assert judge(tests, {}, []).status == "error"
+
+
+def test_every_match_that_names_a_test_must_hold():
+    tests = {"a": "failed", "b": "failed"}
+    expectations = [expected("*", "failed", "count"), expected("a", "failed", "is 3$")]
+    matches = search_messages(tests, {"a": ["count is 4"], "b": ["count is 4"]}, expectations)
+    assert matches == {"a": False, "b": True}
+    assert list(judge(tests, matches, expectations).surprises) == ["a"]
