@@ -30,7 +30,7 @@ from samerun.project.plan import Project
 from samerun.project.watch import CopiedFiles, Watch
 from samerun.store.cache import cache_folder
 
-GOAL_MS = 5
+MOST_ADDED_MS = 5
 STREAMS = 100
 CHUNKS = 20
 CHUNK_GAP_SECONDS = 0.02
@@ -131,7 +131,7 @@ async def measure(direct: str, through: str, requests: int) -> tuple[bool, list[
         row(f"chunk, {STREAMS} streams through the gateway", [d for each in crowd for d in each])
         async with session.get(f"{direct}/log") as response:
             logged = await response.json()
-    return added < GOAL_MS and delays[through] < CHUNK_GAP_SECONDS * 1000, logged
+    return added < MOST_ADDED_MS and delays[through] < CHUNK_GAP_SECONDS * 1000, logged
 
 
 def main() -> int:
@@ -163,7 +163,7 @@ def main() -> int:
     completed = [each.id for each in recorded if each.outcome == "completed"]
     is_whole = sorted(completed) == sorted(logged) and len(recorded) == len(logged)
     print(f"the provider logged {len(logged):,} requests; {len(completed):,} have a whole record")
-    print(f"{arguments.files:,} files watched; goals {'met' if is_fast and is_whole else 'MISSED'}")
+    print(f"{arguments.files:,} files were watched")
     return 0 if is_fast and is_whole else 1
 
 

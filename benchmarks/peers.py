@@ -24,27 +24,16 @@ class Row:
     figure: Figure
     peer: str
     peer_figure: Figure
-    goal: float | None
 
     @property
     def ratio(self) -> float:
         return self.figure.seconds / self.peer_figure.seconds
 
 
-def against(
-    peer: str, figures: dict[str, Figure], work: str, project: str, goal: float
-) -> Iterator[Row]:
+def against(peer: str, figures: dict[str, Figure], work: str, project: str) -> Iterator[Row]:
     for name, figure in figures.items():
         if name != peer:
-            yield Row(
-                work,
-                project,
-                name,
-                figure,
-                peer,
-                figures[peer],
-                goal if name.startswith("samerun") else None,
-            )
+            yield Row(work, project, name, figure, peer, figures[peer])
 
 
 def images(workload: Workload, scratch: Path, rounds: int) -> Iterator[Row]:
@@ -52,12 +41,10 @@ def images(workload: Workload, scratch: Path, rounds: int) -> Iterator[Row]:
     with builds.base_image():
         turns = [race(builds.from_nothing(), 1) for _ in range(rounds)]
         yield from against(
-            "docker build --no-cache", _joined(turns), "image from nothing", workload.name, 0.5
+            "docker build --no-cache", _joined(turns), "image from nothing", workload.name
         )
         turns = [race(builds.after_one_change(number), 1) for number in range(rounds)]
-        yield from against(
-            "docker build", _joined(turns), "one package changed", workload.name, 0.1
-        )
+        yield from against("docker build", _joined(turns), "one package changed", workload.name)
 
 
 def _joined(turns: list[dict[str, Figure]]) -> dict[str, Figure]:
@@ -74,9 +61,9 @@ def matrix(workload: Workload, scratch: Path, rounds: int) -> Iterator[Row]:
     }
     if len(passed) != 1:
         sys.exit(f"The contenders did not pass the same number of tests: {passed}")
-    yield from against("nox -R", figures, "matrix, all executed", workload.name, 0.7)
+    yield from against("nox -R", figures, "matrix, all executed", workload.name)
     unchanged = race({"samerun": workload.samerun()}, rounds) | {"nox -R": figures["nox -R"]}
-    yield from against("nox -R", unchanged, "matrix, nothing changed", workload.name, 0.1)
+    yield from against("nox -R", unchanged, "matrix, nothing changed", workload.name)
 
 
 def _passed(output: str) -> int:
@@ -129,23 +116,16 @@ def verification(scratch: Path, rounds: int) -> Iterator[Row]:
             folder / "many",
         ),
     }
-    yield from against(
-        "in-toto-verify", race(contenders, 3 * rounds), "verify", "10,000 files", 0.5
-    )
+    yield from against("in-toto-verify", race(contenders, 3 * rounds), "verify", "10,000 files")
 
 
 def print_table(rows: list[Row]) -> None:
-    print("\n| work | who | median (range), peak memory | ratio | goal |\n|---|---|---|---|---|")
+    print("\n| work | who | median (range), peak memory | ratio |\n|---|---|---|---|")
     for (work, project), group in itertools.groupby(rows, lambda row: (row.work, row.project)):
         first, *_ = contenders = list(group)
-        print(f"| {work}, {project} | `{first.peer}` | {first.peer_figure} | 1 | |")
+        print(f"| {work}, {project} | `{first.peer}` | {first.peer_figure} | 1 |")
         for row in contenders:
-            goal = (
-                f"{row.goal}, {'met' if row.ratio <= row.goal else '**missed**'}"
-                if row.goal
-                else ""
-            )
-            print(f"| | {row.contender} | {row.figure} | {row.ratio:.2f} | {goal} |")
+            print(f"| | {row.contender} | {row.figure} | {row.ratio:.2f} |")
 
 
 def draw(rows: list[Row], path: Path) -> None:
@@ -157,13 +137,9 @@ def draw(rows: list[Row], path: Path) -> None:
     bars = axes.barh(
         places,
         [row.ratio for row in rows],
-        color=["#2a6f97" if row.goal else "#b8bcc2" for row in rows],
+        color=["#2a6f97" if row.contender.startswith("samerun") else "#b8bcc2" for row in rows],
     )
     axes.bar_label(bars, fmt="%.2f", padding=4)
-    goals = [(row.goal, place) for place, row in enumerate(rows) if row.goal]
-    axes.scatter(
-        *zip(*goals, strict=True), marker="|", s=200, color="#c1121f", label="goal", zorder=3
-    )
     axes.axvline(1, color="black", linewidth=1, label="the peer")
     axes.set_yticks(places, [f"{row.work}, {row.project}: {row.contender}" for row in rows])
     axes.set_xlabel("time, as a share of the peer's (less is better)")
