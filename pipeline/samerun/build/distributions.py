@@ -1,4 +1,4 @@
-"""Build a source tree's wheel or sdist with its own back end, in a container."""
+"""Build a source tree's wheel or sdist with its own PEP 517 build back end, in a container."""
 
 import json
 import re
@@ -18,7 +18,8 @@ from samerun.store.tree import File, Spool, Tree, files_of, manifest_of, placed_
 
 Kind = Literal["wheel", "sdist"]
 
-# Of a back end's traceback, only the project's own lines and the error help its user.
+# Traceback frames in Python, the back end and the harness. They are cut from error messages,
+# because only the project's own lines and the error itself help the user.
 _TOOLS_FRAMES = re.compile(
     r'^(Traceback \(most .*\n|  File "(/usr|/run|<frozen).*\n(    .*\n)*)', re.M
 )
@@ -30,16 +31,16 @@ _NEXT_STEP = (
 
 @dataclass(frozen=True)
 class SourceBuild:
-    """A source tree, with the image in which its back end builds it."""
+    """A source tree, together with the image in which its build back end runs."""
 
     tools: BuildTools
-    name: str
+    name: str  # what messages call the tree, such as "the snapshot 'current'"
     tree: Tree
     builder: Image
-    version: str | None = None  # only for a tree that came out of Git
+    version: str | None = None  # for a back end that would ask Git, since the tree has no .git
 
     def build(self, kind: Kind) -> tuple[str, File]:
-        """The distribution's file name and bytes."""
+        """Build the wheel or sdist, and return its file name and contents."""
         made = self._call(f"build_{kind}", f"build the {kind} of {self.name}")
         suffix = ".whl" if kind == "wheel" else ".tar.gz"
         found = [
@@ -53,6 +54,7 @@ class SourceBuild:
         return name, self.tools.cache.find(file.sha256) or self.tools.cache.add(file.chunks())
 
     def further_requirements(self, kind: Kind) -> list[str]:
+        """Ask the back end what it needs for this build, beyond `build-system.requires`."""
         purpose = f"ask the back end of {self.name} what it needs"
         made = files_of(self._call(f"get_requires_for_build_{kind}", purpose))
         try:
@@ -61,6 +63,7 @@ class SourceBuild:
             raise SamerunError(f"Could not {purpose}: it gave no list.", _NEXT_STEP) from None
 
     def _call(self, hook: str, purpose: str) -> Tree:
+        """Call a PEP 517 hook in a container, and return the files that it wrote. Cached."""
         system = build_system(self.name, self.tree) or BuildSystem()
         environment = {"SOURCE_DATE_EPOCH": str(FILE_TIME)}
         if self.version:
@@ -80,6 +83,7 @@ class SourceBuild:
         return self.tools.cached(["backend", *inputs], make).tree
 
     def _in_place_of_git(self) -> Tree:
+        """Files that give the back end what it would ask Git for: the version and the file list."""
         if not self.version:
             return {}
         spec = self.builder.spec
@@ -89,7 +93,10 @@ class SourceBuild:
         return files | self._file_finder() if lists_files_with_git(spec) else files
 
     def _file_finder(self) -> Tree:
-        """setuptools-scm packs every tracked file, and without .git would silently pack none."""
+        """A setuptools plugin that lists the tree's files.
+
+        setuptools-scm packs every file that Git tracks, and without .git would silently pack none.
+        """
         site_packages = f"venv/{self.builder.spec.site_packages}"
         info = f"{site_packages}/samerun_files-0.dist-info"
         with Spool(self.tools.cache.scratch) as spool:

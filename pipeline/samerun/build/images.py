@@ -1,4 +1,4 @@
-"""From a locked spec to an image: the conda packages, then the wheels with their bytecode."""
+"""Build an image from its locked spec: the conda packages, then the wheels and their bytecode."""
 
 import fnmatch
 import hashlib
@@ -22,11 +22,12 @@ from samerun.store.progress import Progress
 from samerun.store.threads import Memo, in_parallel
 from samerun.store.tree import File, Link, Spool, Tree, placed_in
 
+# One Python package of an image: a published wheel, or an sdist that is built into one.
 Member = Package | SdistDependency
 
 
 class ImageBuilder:
-    """Builds each image once, from the layers in the cache where it can."""
+    """A builder of images, which builds each one once and reuses the layers in the cache."""
 
     def __init__(self, archives: Archives, tools: BuildTools, progress: Progress) -> None:
         self._archives = archives
@@ -37,6 +38,7 @@ class ImageBuilder:
         self._interpreters = Memo[Image]()
 
     def build_all(self, specs: Sequence[ImageSpec]) -> list[Image]:
+        """Build the images in parallel, and show their progress."""
         with self._progress.stage("Images", len(specs)) as advance:
 
             def build(spec: ImageSpec) -> Image:
@@ -47,10 +49,11 @@ class ImageBuilder:
             return in_parallel(build, specs, self._tools.sandbox.jobs + 1)
 
     def build(self, spec: ImageSpec) -> Image:
+        """The image for `spec`. Only the layers that the cache lacks are built."""
         return self._images.get(spec.digest(), lambda: self._assemble(spec))
 
     def interpreter(self, spec: ImageSpec) -> Image:
-        """The spec's conda packages alone: enough to compile bytecode in."""
+        """An image of only the spec's conda packages, which is enough to compile bytecode in."""
         bare = _bare(spec)
         key, make = ["interpreter", bare.digest()], partial(self._conda_tree, spec)
         return self._interpreters.get(
@@ -63,10 +66,11 @@ class ImageBuilder:
     def source_build(
         self, name: str, tree: Tree, builder: ImageSpec, version: str | None = None
     ) -> SourceBuild:
-        """Build the image `builder`, ready to build `tree` in it."""
+        """Build the image `builder`, and return a `SourceBuild` that builds `tree` in it."""
         return SourceBuild(self._tools, name, tree, self.build(builder), version)
 
     def dependency(self, dependency: SdistDependency) -> SourceBuild:
+        """The `SourceBuild` for a dependency that is locked as an sdist."""
         tree = self._archives.tree(dependency.sdist)
         return self.source_build(dependency.sdist.file, tree, dependency.builder)
 
@@ -82,7 +86,7 @@ class ImageBuilder:
             )
 
         def wheel_layers(names: list[str]) -> dict[str, Layer]:
-            """One container compiles them all, since starting one costs more than a small layer."""
+            """Build these layers in one container. Starting one costs more than a small layer."""
             trees = [self._installed(spread[name], spec) for name in names]
             compiled = tools.bytecode(self.interpreter(spec), trees)
             return {
@@ -100,6 +104,7 @@ class ImageBuilder:
         return Image(spec, base | {name: layers[name] for name in spread})
 
     def _generated(self, base: Image) -> Layer:
+        """The layer of files that the recipe's `generate` script writes, such as time zones."""
         arguments = ["-c", base.spec.recipe.generate or ""]
         purpose = f"generate the files of the image for Python {base.spec.python}"
         make = partial(
@@ -141,6 +146,7 @@ class ImageBuilder:
 
 
 def _wanted(recipe: Recipe) -> Callable[[str], bool]:
+    """A test for whether a conda package's file enters the image. `keep` overrides `prune`."""
     prune, keep = (
         re.compile("|".join(map(fnmatch.translate, globs)) or "(?!)")
         for globs in (recipe.prune, recipe.keep)
@@ -153,11 +159,15 @@ def _size(member: Member) -> int:
 
 
 def _bare(spec: ImageSpec) -> ImageSpec:
+    """The spec without its Python packages."""
     return spec.model_copy(update={"wheels": [], "sdists": []})
 
 
 def _spread(spec: ImageSpec) -> dict[str, list[Member]]:
-    """A package's name decides its layer, so changing one package changes one layer."""
+    """Assign the Python packages to layers, by the hash of each package's name.
+
+    A package thus always lands in the same layer, and changing it changes only that layer.
+    """
     named: list[tuple[str, Member]] = [(wheel.name, wheel) for wheel in spec.wheels]
     named += [(dependency.sdist.name, dependency) for dependency in spec.sdists]
     layers: dict[int, list[Member]] = {}
@@ -168,7 +178,7 @@ def _spread(spec: ImageSpec) -> dict[str, list[Member]]:
 
 
 def _shares(sizes: dict[str, int], count: int) -> list[list[str]]:
-    """At most `count` groups of about equal size."""
+    """Split the names into at most `count` groups of about equal total size."""
     shares: list[list[str]] = [[] for _ in range(min(count, len(sizes)))]
     for name in sorted(sizes, key=lambda name: -sizes[name]):
         min(shares, key=lambda share: (sum(sizes[each] for each in share), len(share))).append(name)

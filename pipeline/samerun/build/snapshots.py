@@ -28,7 +28,7 @@ class InstalledSnapshot:
     source_tree: Tree  # empty for a wheel
     installed: Tree  # by path from the container's root
     site_packages: str
-    wheel: tuple[str, File] | None = None  # its name and bytes, if we built it
+    wheel: tuple[str, File] | None = None  # its file name and contents, if samerun built it
 
     @cached_property
     def importable(self) -> Tree:
@@ -42,7 +42,7 @@ class InstalledSnapshot:
 
 
 class SnapshotInstaller:
-    """Checks, builds and installs each variant of a run's snapshots, once."""
+    """The stage that checks, builds and installs a run's snapshots, each variant once."""
 
     def __init__(
         self, inputs: RunInputs, archives: Archives, images: ImageBuilder, tools: BuildTools
@@ -57,7 +57,7 @@ class SnapshotInstaller:
         self._installed = Memo[InstalledSnapshot]()
 
     def tree(self, variant: Variant) -> Tree:
-        """The snapshot's files. Stops if one of their hashes is not the locked one."""
+        """The snapshot's files. Raises `SamerunError` if a hash differs from the locked one."""
         tree, checks = self.hashed_tree(variant)
         for check in checks:
             if not check.holds:
@@ -69,7 +69,10 @@ class SnapshotInstaller:
         return tree
 
     def hashed_tree(self, variant: Variant) -> tuple[Tree, list[HashCheck]]:
-        """The snapshot's files, and each locked hash beside the one that they really have."""
+        """The snapshot's files, and each locked hash paired with the actual one.
+
+        A mismatch does not raise here. A `path` snapshot has no locked hashes.
+        """
         source = self._locks.source(variant)
         archive = source.archive
         if archive is None:
@@ -84,7 +87,7 @@ class SnapshotInstaller:
         return self._hashed.get((variant.snapshot, source.targets[0]), unpack_and_hash)
 
     def source_build(self, variant: Variant) -> SourceBuild | None:
-        """How the snapshot is built, unless it is a wheel already or installs nothing."""
+        """The build of the snapshot's source, or None if it is a wheel or installs nothing."""
         builder = self._locks.builder(variant)
         if builder is None:
             return None
@@ -94,6 +97,7 @@ class SnapshotInstaller:
         return self._images.source_build(name, self.tree(variant), builder, version)
 
     def install(self, variant: Variant) -> InstalledSnapshot:
+        """The snapshot as a cell gets it. Its wheel is built first, unless it is one already."""
         return self._installed.get(variant, lambda: self._build_and_install(variant))
 
     def _build_and_install(self, variant: Variant) -> InstalledSnapshot:
@@ -103,7 +107,7 @@ class SnapshotInstaller:
             installed = self._install_published_wheel(variant, source, tree)
             return InstalledSnapshot({}, installed, site_packages)
 
-        # A `path` snapshot can have changed what it needs since it was locked.
+        # The user may have edited a `path` snapshot's requirements since it was locked.
         snapshot = f"snapshot {variant.snapshot!r}"
         system, locked = build_system(f"The {snapshot}", tree), source.distribution
         if (system and system.requires) != (locked and locked.build_requires):
@@ -123,7 +127,11 @@ class SnapshotInstaller:
         return install_wheel(name, wheel, spec, VENV, f"{VENV}/bin", self._scratch)
 
     def _install_published_wheel(self, variant: Variant, source: Source, tree: Tree) -> Tree:
-        """Install it with bytecode. A patched wheel keeps its base's for the unchanged files."""
+        """Install a wheel from an index, with bytecode.
+
+        A patched wheel reuses the original's bytecode for unchanged modules, and has none for the
+        others.
+        """
         archive = source.archive
         assert archive
         interpreter = self._images.interpreter(self._locks.image(variant))
@@ -147,5 +155,6 @@ class SnapshotInstaller:
 
 
 def _source_of_bytecode(path: str) -> str:
+    """`a/b.py` for `a/__pycache__/b.cpython-312.pyc`, and "" for a path outside `__pycache__`."""
     folder, marker, name = path.rpartition("/__pycache__/")
     return f"{folder}/{name.rsplit('.', 2)[0]}.py" if marker else ""

@@ -1,4 +1,4 @@
-"""Run one of the harness's build tools in an image."""
+"""Run the harness's build programs, such as its bytecode compiler, in containers."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,12 +19,12 @@ _LOG_TAIL = 3000
 
 
 class ToolFailed(SamerunError):
-    pass
+    """The error for a build program that failed. It includes the end of the program's output."""
 
 
 @dataclass(frozen=True)
 class BuildTools:
-    """Runs a harness's build programs in containers, and caches what they make."""
+    """A harness's build programs, with the sandbox that runs them and the cache of their output."""
 
     cache: Cache
     sandbox: Sandbox
@@ -39,7 +39,10 @@ class BuildTools:
         next_step: str,
         environment: dict[str, str] | None = None,
     ) -> Tree:
-        """Run Python with `arguments`, and return what it left in /out."""
+        """Run Python with `arguments` in `image`, and return the files that it wrote to /out.
+
+        A failure raises `ToolFailed`, which says "Could not <purpose>" and then `next_step`.
+        """
         result = self.sandbox.run(
             Job(
                 image=image,
@@ -56,7 +59,7 @@ class BuildTools:
         return found_in("out", result.files)
 
     def cached(self, key: object, make: Callable[[], Tree]) -> Layer:
-        """What `make` builds with these tools, made only if the cache lacks it.
+        """The layer cached under `key`. If there is none, `make` builds it with these tools.
 
         The key includes the digest of the whole harness, because a program can import any file
         beside it. So a bundle's harness cannot change what another harness finds in the cache.
@@ -64,6 +67,7 @@ class BuildTools:
         return cached_layer(self.cache, [key, self.harness.digest], make)
 
     def find_cached(self, key: object) -> Layer | None:
+        """The layer that `cached` stored under `key`, or None."""
         return find_layer(self.cache, [key, self.harness.digest])
 
     def bytecode(self, image: Image, trees: Sequence[Tree]) -> list[Tree]:

@@ -1,4 +1,4 @@
-"""Read a conda package into a tree, relocated as conda would install it. No script of it runs."""
+"""Unpack a conda package into a tree, as conda would install it but without running its scripts."""
 
 import json
 import re
@@ -25,6 +25,10 @@ def unpack_conda(
     scratch: Path,
     wanted: Callable[[str], bool] = lambda path: True,
 ) -> Tree:
+    """The package's files for which `wanted` is true, by path from the install prefix.
+
+    Where a file contains the path that the package was built in, `prefix` replaces that path.
+    """
     tree: Tree = {}
     size = 0
     try:
@@ -83,7 +87,11 @@ def _placeholders(package: Package, archive: File) -> dict[str, tuple[bytes, boo
 
 
 def _retimed(bytecode: bytes) -> bytes:
-    """Bytecode names its source's time (PEP 552), and in an image every file has the same one."""
+    """Set the source time in a .pyc header to `FILE_TIME`, which every file in an image has.
+
+    Python would otherwise ignore the bytecode as out of date. A hash-based .pyc (PEP 552) has no
+    time, and is left alone.
+    """
     if bytecode[4:8] != bytes(4):
         return bytecode
     return bytecode[:8] + FILE_TIME.to_bytes(4, "little") + bytecode[12:]
@@ -92,7 +100,7 @@ def _retimed(bytecode: bytes) -> bytes:
 def _relocate(content: bytes, prefix: bytes, placeholder: bytes, binary: bool) -> bytes:
     if not binary:
         return content.replace(placeholder, prefix)
-    # A C string keeps its place, so it is padded to its old length.
+    # Offsets in a binary must not move, so each C string is padded with NULs to its old length.
     return re.sub(
         re.escape(placeholder) + rb"[^\0]*",
         lambda found: found[0].replace(placeholder, prefix).ljust(len(found[0]), b"\0"),

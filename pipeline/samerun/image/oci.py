@@ -22,33 +22,41 @@ from samerun.store.tree import File, Link, Tree
 
 @dataclass(frozen=True)
 class Image:
+    """A built OCI image: the locked spec, and the layers that were built from it."""
+
     spec: ImageSpec
     layers: dict[str, Layer]  # by name, lowest first
 
     @cached_property
     def config(self) -> bytes:
+        """The image's OCI configuration, as JSON."""
         return oci_config(self.spec, [layer.digest for layer in self.layers.values()])
 
     @cached_property
     def manifest(self) -> bytes:
+        """The image's OCI manifest, as JSON."""
         return oci_manifest(
             self.config, [(each.digest, each.tar.size) for each in self.layers.values()]
         )
 
     @property
     def digest(self) -> str:
+        """The digest of the manifest. samerun identifies an image by this."""
         return digest_of(self.manifest)
 
     @property
     def config_digest(self) -> str:
+        """The digest of the configuration. Docker's classic image store uses this as the id."""
         return digest_of(self.config)
 
     def tree(self) -> Tree:
+        """The image's whole file system. A file in a higher layer replaces one in a lower layer."""
         merged = {path: node for layer in self.layers.values() for path, node in layer.tree.items()}
         check_names("The image", merged, "Two of its packages clash. Leave one out.")
         return merged
 
     def listing(self) -> ImageListing:
+        """A document that lists each layer's digest and the hash of every file in it."""
         return ImageListing(
             layers=[
                 LayerListing(
@@ -69,7 +77,7 @@ def _describe(node: File | Link) -> str:
 
 
 def archive_chunks(image: Image) -> Iterator[bytes]:
-    """One tar that is an OCI layout and has Docker's manifest.json too."""
+    """Stream the image as a tar file: an OCI layout that also has Docker's manifest.json."""
 
     def blob(digest: str) -> str:
         return f"blobs/{digest.replace(':', '/')}"

@@ -1,4 +1,4 @@
-"""Install a wheel's tree into a tree, with `installer` deciding where each file goes."""
+"""Read and install wheels that are held as trees. `installer` decides where each file goes."""
 
 import base64
 import csv
@@ -30,6 +30,7 @@ _NEXT_STEP = "Choose another release of it."
 
 
 def dist_info(name: str, wheel: Tree) -> str:
+    """The name of the wheel's .dist-info folder. `name` is the wheel's name in error messages."""
     folders = {
         path.partition("/")[0] for path in wheel if re.match(r"[^/]+\.dist-info/METADATA$", path)
     }
@@ -39,15 +40,17 @@ def dist_info(name: str, wheel: Tree) -> str:
 
 
 def wheel_metadata(name: str, wheel: Tree) -> Message:
+    """The wheel's METADATA file, parsed."""
     metadata = files_of(wheel)[f"{dist_info(name, wheel)}/METADATA"]
     return parse_metadata_file(metadata.read().decode(errors="replace"))
 
 
 def distribution_of(metadata: Message, build_requires: list[str] | None) -> Distribution:
+    """What a lock records about a snapshot's project: its normalised name and its requirements."""
     name = canonicalize_name(metadata["Name"] or "")
     if not re.fullmatch(r"[a-z0-9][a-z0-9-]{0,199}", name):
         raise SamerunError(
-            f"A snapshot calls itself {name!r}, which is no project's name.", _NEXT_STEP
+            f"A snapshot's metadata has the invalid project name {name!r}.", _NEXT_STEP
         )
     requires = sorted(metadata.get_all("Requires-Dist", []))
     return Distribution(name=name, requires=requires, build_requires=build_requires)
@@ -56,7 +59,10 @@ def distribution_of(metadata: Message, build_requires: list[str] | None) -> Dist
 def install_wheel(
     name: str, wheel: Tree, spec: ImageSpec, prefix: str, scripts: str, scratch: Path
 ) -> Tree:
-    """The installed files, by path from the root."""
+    """Install the wheel under `prefix`, with its scripts in the folder `scripts`.
+
+    Returns the installed files, by path from the container's root.
+    """
     source = _Source(dist_info(name, wheel), files_of(wheel))
     site_packages = f"{prefix}/{spec.site_packages}"
     folders = {
@@ -77,13 +83,15 @@ def install_wheel(
 
 
 class _Content(io.BytesIO):
-    """Stands for a file that is spooled already and need not be read again."""
+    """An empty stream that carries a stored `File` through `installer`, to avoid copying it."""
 
     def __init__(self, file: File) -> None:
         self.file = file
 
 
 class _Source(WheelSource):
+    """A wheel's tree, in the form that `installer` reads."""
+
     def __init__(self, info_folder: str, files: dict[str, File]) -> None:
         distribution, _, version = info_folder.removesuffix(".dist-info").rpartition("-")
         super().__init__(distribution, version)
@@ -99,12 +107,14 @@ class _Source(WheelSource):
 
     def get_contents(self) -> Iterator[WheelContentElement]:
         for path, file in sorted(self._files.items()):
-            # A wheel's own bytecode need not agree with its source.
+            # Bytecode that a wheel ships is dropped, because it may not match the source.
             if "__pycache__" not in path.split("/"):
                 yield (path, "", ""), _Content(file), file.executable
 
 
 class _Destination(WheelDestination):
+    """A destination for `installer` that collects the installed files in `tree`."""
+
     def __init__(self, folders: dict[str, str], spec: ImageSpec, spool: Spool) -> None:
         self.tree: Tree = {}
         self._folders = folders
@@ -131,7 +141,7 @@ class _Destination(WheelDestination):
     def finalize_installation(
         self, scheme: Scheme, record_file_path: str, records: Iterable[tuple[Scheme, RecordEntry]]
     ) -> None:
-        """Write RECORD. Its bytes enter the image's digest, so their order and form are ours."""
+        """Write RECORD. It affects the image's digest, so its order and format are fixed here."""
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
         for other, record in sorted(records, key=lambda pair: pair[1].path):

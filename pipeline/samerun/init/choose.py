@@ -1,4 +1,4 @@
-"""Decide what a first plan says."""
+"""Decide what a project's first plan says: its Pythons, requirements and pytest arguments."""
 
 import os
 import re
@@ -15,13 +15,13 @@ from samerun.init.declared import PYPROJECT, Declared
 from samerun.init.needs import Needs
 from samerun.sources.folder import in_git, visible_files
 
-# A later one counts only for a project that admits none of these.
+# Python 3.10 to 3.14. A later version is chosen only if the project supports none of these.
 _RELEASED_MINORS = range(10, 15)
 _MINORS = range(10, 30)
 
 _FOR_TESTS = re.compile(r"(unit-?)?(tests?|testing)|pytest", re.IGNORECASE)
 _FOR_DEVELOPMENT = re.compile(r"dev|devel|develop|development", re.IGNORECASE)
-# A development set is mostly tools that no test imports, and they would triple the image.
+# Development dependencies are mostly tools that no test imports. They would triple an image's size.
 _TOOLS = re.compile(
     r"(bandit|black|build|bump-?2?version|check-manifest|codespell|flake8|flit|furo|hatch|ipdb"
     r"|ipython|isort|mkdocs|mkdocstrings|mypy|myst|nox|pip-tools|pre-commit|pycodestyle|pydocstyle"
@@ -37,18 +37,37 @@ _HIDDEN_SETTINGS = (".coveragerc", ".git_archival.txt", ".gitignore")
 
 @dataclass(frozen=True)
 class Draft:
+    """The values that `init` chose for a project's first plan.
+
+    Attributes:
+        name: The plan's name, from the project's metadata or else its folder.
+        python: The Python versions to test on, such as "3.12".
+        python_reason: A sentence that says why those versions were chosen.
+        requirements: The packages that the tests need, always including pytest.
+        sources: Where the requirements were found, such as "the dependency group test".
+        extras: The project's own extras that are installed with it.
+        include: The top-level files and folders that make up the snapshot. None in a Git
+            repository, where the snapshot is every file that Git does not ignore.
+        pytest: pytest's arguments. Empty unless pytest must be told where the tests are.
+        notes: Remarks for the user, such as a requirement that was left out.
+    """
+
     name: str
     python: list[str]
     python_reason: str
     requirements: list[str]
-    sources: list[str]  # of the requirements, in words
+    sources: list[str]
     extras: list[str]
-    include: list[str] | None  # outside Git
+    include: list[str] | None
     pytest: list[str]
     notes: list[str]
 
 
 def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
+    """Draft a plan for the project in the plan file's folder. Nothing is written.
+
+    `python`, if given, replaces the versions that the project declares.
+    """
     folder = plan_file.parent
     declared = Declared(folder)
     include = None if in_git(folder) else _top_level(folder, plan_file.name)
@@ -65,7 +84,7 @@ def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
             "docs/tutorial.md.",
         )
     needs = _needs(declared)
-    pythons, reason = (list(python), "As asked.") if python else _pythons(declared)
+    pythons, reason = (list(python), "From `--python`.") if python else _pythons(declared)
     extras, requirements = _split(declared, needs)
     arguments = [] if declared.has_testpaths else _test_paths(files, needs.notes)
     return Draft(
@@ -82,17 +101,18 @@ def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
 
 
 def _pythons(declared: Declared) -> tuple[list[str], str]:
+    """The Python versions to test on, and a sentence that says why."""
     stated = " or ".join(declared.requires_python)
     try:
-        # pip ignores a bound like ">=3.6.*", which old projects have. Its meaning is plain.
+        # Old projects have invalid bounds like ">=3.6.*", which pip ignores. Read that as ">=3.6".
         alternatives = [
             SpecifierSet(re.sub(r"([<>]=?[\s\d.]+)\.\*", r"\1", each))
             for each in declared.requires_python
         ]
     except InvalidSpecifier:
         raise SamerunError(
-            f"The project requires the Python {stated!r}, which is not a version range.",
-            "Mend it, or choose with `--python`.",
+            f"The project's Python requirement {stated!r} is not a version range.",
+            "Fix it, or choose versions with `--python`.",
         ) from None
 
     def spelled(minor: int) -> str | None:
@@ -120,7 +140,7 @@ def _pythons(declared: Declared) -> tuple[list[str], str]:
 
 
 def _needs(declared: Declared) -> Needs:
-    """What is declared for tests; failing that, for development; failing that, for tox."""
+    """What the tests need: the test dependencies, else the development ones, else tox's `deps`."""
     extras = declared.extras()
     for pattern in (_FOR_TESTS, _FOR_DEVELOPMENT):
 
@@ -154,7 +174,7 @@ def _drop_tools(needs: Needs) -> None:
 
 
 def _split(declared: Declared, needs: Needs) -> tuple[list[str], list[str]]:
-    """The snapshot's extras, and the plan's requirements."""
+    """Divide `needs` into the snapshot's extras and the plan's requirements, adding pytest."""
     extras, requirements = list(needs.extras), []
     has_pytest = False
     for each in needs.constrained():
@@ -170,7 +190,7 @@ def _split(declared: Declared, needs: Needs) -> tuple[list[str], list[str]]:
 
 
 def _test_paths(files: Sequence[str], notes: list[str]) -> list[str]:
-    """None where pytest would by itself find the suite and nothing else."""
+    """The paths to give pytest. Empty if it would find the suite, and nothing else, by itself."""
     found = [path for path in files if _TEST_FILE.fullmatch(path)]
     suite = [path for path in found if not _NOT_THE_SUITE.match(path)]
     if suite:
@@ -182,6 +202,8 @@ def _test_paths(files: Sequence[str], notes: list[str]) -> list[str]:
 
 
 def _top_level(folder: Path, plan_name: str) -> list[str]:
+    """The folder's entries for `include`, without virtualenvs, build output or most dotfiles."""
+
     def belongs(entry: os.DirEntry[str]) -> bool:
         if entry.name.startswith("."):
             return entry.name in _HIDDEN_SETTINGS

@@ -1,4 +1,4 @@
-"""What a project says of itself, wherever its tools keep that."""
+"""Read what a project declares in pyproject.toml, setup.cfg, setup.py and other settings files."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -30,6 +30,12 @@ _FILE_FILLERS = {"requirements", "requirement", "reqs", "txt", "in", "pip"}
 
 
 class Declared:
+    """A project's metadata and dependencies, gathered from the settings of its various tools.
+
+    The `add_*` methods add requirements to a `Needs`. Their `wanted` selects groups by name, such
+    as "test".
+    """
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._pyproject = read_toml(folder / PYPROJECT)
@@ -42,6 +48,7 @@ class Declared:
 
     @property
     def name(self) -> str:
+        """The project's name, normalised for use as a plan's name. The folder's is the fallback."""
         names = [
             *self._metadata("name"),
             *listed(self._pkg_info["Name"]),
@@ -51,7 +58,7 @@ class Declared:
 
     @property
     def requires_python(self) -> list[str]:
-        """Alternatives, of which one must hold."""
+        """The supported Pythons, as ranges of which one must hold. Only Poetry allows several."""
         stated = [
             *listed(self._project.get("requires-python")),
             *listed(at(self._cfg, "options", "python_requires")),
@@ -67,6 +74,7 @@ class Declared:
 
     @property
     def has_testpaths(self) -> bool:
+        """Whether the project's pytest settings already say where the tests are."""
         places = [
             at(self._tool, "pytest", "ini_options"),
             self._tool.get("pytest"),
@@ -77,7 +85,7 @@ class Declared:
         return any(at(place, "testpaths") for place in places)
 
     def extras(self) -> dict[str, list[str]]:
-        """An extra whose requirements only a build would tell has none here."""
+        """Each extra's requirements. The list is empty if only a build could reveal them."""
         places = [
             dict.fromkeys(self._pkg_info.get_all("Provides-Extra", [])),
             dict.fromkeys(table(at(self._tool, "setuptools", "dynamic", "optional-dependencies"))),
@@ -95,7 +103,10 @@ class Declared:
         }
 
     def add_groups(self, needs: Needs, wanted: Callable[[str], bool]) -> None:
-        """Dependency groups, and what Poetry, PDM, uv and Hatch have in their place."""
+        """Add the wanted dependency groups, and their Poetry, PDM, uv and Hatch equivalents.
+
+        The `tests_require` of setuptools counts as the group "test".
+        """
         groups = table(self._pyproject.get("dependency-groups"))
         for name in filter(wanted, groups):
             try:
@@ -116,7 +127,7 @@ class Declared:
                 needs.add(f"tests_require in {file}", file, listed(value))
 
     def add_files(self, needs: Needs, wanted: Callable[[str], bool]) -> None:
-        """Such as requirements/test.txt, test-requirements.txt and tests/requirements.txt."""
+        """Add the wanted requirements files, such as requirements/test.txt."""
         for folder in _FILE_FOLDERS:
             for path in sorted((self.folder / folder).glob("*.txt")):
                 words = re.split(r"[-_./]", f"{folder}{path.name}".lower())
@@ -125,6 +136,7 @@ class Declared:
                     needs.add_file(folder + path.name)
 
     def add_tox(self, needs: Needs) -> None:
+        """Add the `deps` and `extras` of tox's base test environment."""
         legacy = "\n".join(listed([at(self._tool, "tox", "legacy_tox_ini")]))
         environments = {
             "tox.ini": read_ini(self.folder / "tox.ini").get("testenv"),
@@ -139,7 +151,7 @@ class Declared:
                 needs.extras += re.findall(r"[\w.-]+", line.partition("#")[0])
 
     def add_dependencies(self, needs: Needs) -> None:
-        """What the code itself needs, where no wheel will say so."""
+        """Add the project's run-time dependencies, unless its wheel will declare them."""
         of_poetry = table(at(self._tool, "poetry", "dependencies"))
         own = [*listed(self._project.get("dependencies")), *poetry.requirements(of_poetry)]
         if not self.installable:
@@ -158,6 +170,7 @@ class Declared:
         return [value for place in places for value in listed(at(place, key))]
 
     def _tool_groups(self) -> Iterator[tuple[str, str, list[str]]]:
+        """Each tool's own dependency groups, as (description, group name, requirements)."""
         tool = self._tool
         groups = table(at(tool, "poetry", "group"))
         for name in groups:
@@ -178,6 +191,7 @@ class Declared:
 
 
 def _poetry_group(groups: Table, name: str) -> list[str]:
+    """The requirements of a Poetry group, and of the groups that it includes."""
     names = [name]
     for each in names:  # grows as it goes
         names += sorted(set(listed(at(groups, each, "include-groups"))) - set(names))
@@ -189,7 +203,7 @@ def _poetry_group(groups: Table, name: str) -> list[str]:
 
 
 def _tox_lines(value: object) -> Iterator[str]:
-    """Those for a plain test run, in which no factor is set but the one for tests."""
+    """The lines of a tox setting that apply when no factor is set but `test` or `tests`."""
     for line in listed(value):
         if found := re.fullmatch(r"([\w!,{}.\s-]+):\s+(.*)", line):
             factors = found[1].replace(" ", "").split(",")

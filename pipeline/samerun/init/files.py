@@ -14,12 +14,14 @@ Table = dict[str, Any]
 
 
 def unusable(path: Path, cause: object) -> SamerunError:
+    """The error for a settings file that `init` cannot understand."""
     return SamerunError(
-        f"{path} cannot be used: {cause}.", "Mend it, or write the plan by hand (docs/plan.md)."
+        f"{path} cannot be used: {cause}.", "Fix it, or write the plan by hand (docs/plan.md)."
     )
 
 
 def read_text(path: Path) -> str:
+    """The file's UTF-8 text, or "" if there is no such file."""
     try:
         return _read(path).decode("utf-8-sig")
     except UnicodeDecodeError:
@@ -27,6 +29,7 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> Table:
+    """The file's TOML, or an empty table if there is no such file."""
     try:
         return tomllib.loads(read_text(path))
     except (ValueError, RecursionError) as error:
@@ -34,7 +37,7 @@ def read_toml(path: Path) -> Table:
 
 
 def read_ini(path: Path, text: str | None = None) -> Table:
-    """`text` is for settings that lie inside another file."""
+    """The file's INI sections. Pass `text` to parse INI that is embedded in that file instead."""
     parser = ConfigParser(interpolation=None, strict=False)
     try:
         parser.read_string(read_text(path) if text is None else text, path.name)
@@ -44,7 +47,10 @@ def read_ini(path: Path, text: str | None = None) -> Table:
 
 
 def read_setup_call(path: Path) -> Table:
-    """The arguments of `setup(...)`. One that only running the file would tell is None."""
+    """The keyword arguments of `setup(...)` in a setup.py, read without running the file.
+
+    A value that only running the file would reveal is None.
+    """
     try:
         module = ast.parse(_read(path))
     except (SyntaxError, ValueError, RecursionError) as error:
@@ -95,13 +101,14 @@ def read_setup_call(path: Path) -> Table:
 
 
 def at(settings: object, *keys: str) -> Any:
-    """What lies under `keys`, or None."""
+    """Look up nested keys, as in `at(pyproject, "tool", "uv")`. None if one is missing."""
     for key in keys:
         settings = table(settings).get(key)
     return settings
 
 
 def table(value: object) -> Table:
+    """`value` if it is a dict, and otherwise an empty one."""
     return value if isinstance(value, dict) else {}
 
 

@@ -20,6 +20,8 @@ _MIRROR = re.compile(r"-i|-f|--index-url|--extra-index-url|--find-links")
 
 @dataclass
 class Needs:
+    """A growing list of what a project's tests need, with its sources and notes for the user."""
+
     folder: Path
     requirements: list[Requirement] = field(default_factory=list)
     extras: list[str] = field(default_factory=list)
@@ -29,17 +31,21 @@ class Needs:
     _read: set[tuple[Path, bool]] = field(default_factory=set)
 
     def add(self, source: str, file: str, lines: Iterable[str]) -> None:
-        """`source` says in words where in `file` the lines stand."""
+        """Add requirement lines from `file`. `source` describes them, as in "the extra test"."""
         if lines := list(lines):
             self.sources.append(source)
             self._take(self.folder / file, lines, constraining=False)
 
     def add_file(self, file: str) -> None:
+        """Add a requirements file, and the files that it includes with `-r` or `-c`."""
         self.sources.append(file)
         self._include(self.folder / file, constraining=False)
 
     def constrained(self) -> list[Requirement]:
-        """A plan has no constraints, so they reach only the packages that it names."""
+        """The requirements, followed by the `-c` constraints on the same packages.
+
+        A plan cannot express constraints, so those on other packages are dropped.
+        """
         names = {canonicalize_name(each.name) for each in self.requirements}
         bounds = [each for each in self._constraints if canonicalize_name(each.name) in names]
         return self.requirements + bounds
@@ -52,7 +58,7 @@ class Needs:
             self._take(path, re.sub(r"\\\r?\n", " ", read_text(path)).splitlines(), constraining)
 
     def _take(self, path: Path, lines: Iterable[str], constraining: bool) -> None:
-        # A line may hold an address and so a password: no note or error repeats one.
+        # A line may hold a URL with a password, so notes and errors never quote a URL.
         name = path.name
         for line in (re.split(r"(?:^|\s)#", line)[0].strip() for line in lines):
             if (found := _INCLUDE.fullmatch(line)) and "://" not in line:
@@ -84,4 +90,4 @@ class Needs:
             (self._constraints if constraining else self.requirements).append(requirement)
 
     def _leave_out(self, what: str, file: str) -> None:
-        self.notes.append(f"Left out: {what} of {file}, which is given by address or path.")
+        self.notes.append(f"Left out: {what} of {file}, which is given by URL or path.")

@@ -1,4 +1,4 @@
-"""Poetry's way of writing dependencies, in the standard way."""
+"""Translate Poetry's dependency syntax into standard requirements (PEP 440 and PEP 508)."""
 
 import re
 from collections.abc import Iterator
@@ -9,7 +9,10 @@ _CLAUSE = re.compile(r"(\^|~=|~|[<>!=]=?)?\s*v?([0-9][^\s,]*)")
 
 
 def specifiers(constraint: str) -> list[str]:
-    """One for each alternative, since the standard has no `||`."""
+    """Translate a version constraint, such as `^1.2` into `>=1.2,<2`.
+
+    The standard has no `||`, so the result has one specifier for each alternative.
+    """
     return [
         ",".join(_clause(*found) for found in _CLAUSE.findall(alternative))
         for alternative in re.split(r"\|\|?", constraint)
@@ -17,6 +20,7 @@ def specifiers(constraint: str) -> list[str]:
 
 
 def requirements(dependencies: Table) -> Iterator[str]:
+    """Translate a table of dependencies, leaving out `python` and the optional ones."""
     for name, value in dependencies.items():
         for entry in value if isinstance(value, list) else [value]:
             if name != "python" and not at(entry, "optional"):
@@ -30,7 +34,7 @@ def _requirement(name: str, entry: Table) -> str:
     markers = listed(entry.get("markers"))
     markers += [f"sys_platform == '{platform}'" for platform in listed(entry.get("platform"))]
     markers += filter(None, map(_python_marker, listed(entry.get("python"))))
-    # Of several ranges the last is by custom the newest, which a resolver would take.
+    # Only the last alternative is kept. It is usually the newest, which a resolver would pick.
     text = name + (f"[{extras}]" if extras else "") + specifiers(str(entry.get("version")))[-1]
     return f"{text}; {' and '.join(f'({marker})' for marker in markers)}" if markers else text
 

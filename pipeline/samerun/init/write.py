@@ -1,4 +1,4 @@
-"""Turn a draft into a short commented plan, and save it where there is none."""
+"""Write a draft to disk as a short plan with comments."""
 
 import json
 import os
@@ -15,6 +15,7 @@ _WIDTH = 100
 
 
 def write_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
+    """Draft a plan, check that it is valid, and save it. An existing file is never overwritten."""
     exists = SamerunError(
         f"{plan_file} exists, and init never overwrites a plan.",
         "Edit it, remove it, or name another file with `--plan FILE`.",
@@ -51,10 +52,10 @@ def _lines(draft: Draft) -> Iterator[str]:
     yield ""
     yield "[snapshots.current]"
     if draft.include is None:
-        yield 'path = "."  # as it is now, less what Git ignores'
+        yield 'path = "."  # the working tree, without the files that Git ignores'
     else:
         yield 'path = "."'
-        yield "# This is no Git repository. A bundle publishes all that is listed here."
+        yield "# This folder is not in a Git repository. A bundle publishes every file listed here."
         yield _array("include", draft.include)
     if draft.extras:
         yield _array("extras", draft.extras)

@@ -1,1 +1,1 @@
-"""The only stage that solves. Every other one obeys the locks or stops."""
+"""Resolve a plan into locks. Only this stage chooses versions; the others follow the locks."""

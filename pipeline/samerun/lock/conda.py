@@ -17,12 +17,14 @@ from samerun.fetch.archives import Archives
 from samerun.lock.recipe import GLIBC
 
 _BASIC_PROGRAMS = ["bash", "coreutils", "grep", "less", "sed", "libstdcxx", "tzcode"]
-# Python and the sysroot ask for these, but need them only to compile, to embed or to open windows.
+# Dependencies of Python and the sysroot that an image without a compiler leaves out. They are
+# needed only to compile code, to embed Python or to open windows.
 _OPTIONAL = re.compile(r"tk|libpython|ld_impl_.*|kernel-headers_.*")
 _COMPILER = re.compile(r"gcc_impl_.*|clang")
 
 
 def has_compiler(packages: Sequence[Package]) -> bool:
+    """Whether the packages include GCC or Clang."""
     return any(_COMPILER.fullmatch(package.name) for package in packages)
 
 
@@ -33,6 +35,11 @@ def solve_conda(
     programs: Sequence[str],
     earlier: Sequence[Package],
 ) -> list[Package]:
+    """Choose the conda packages for Python, glibc, the basic shell tools and `programs`.
+
+    The packages in `earlier` are kept where they still fit. If a mirror cannot be read, the next is
+    tried.
+    """
     minor = python.split(".")[1]
     build = "*_cpython" if int(minor) < 13 else f"*_cp3{minor}"  # and not the free-threaded one
     glibc = ".".join(map(str, GLIBC))
@@ -47,13 +54,13 @@ def solve_conda(
     for variable, value in (("SSL_CERT_FILE", mirror.ca_bundle), ("HTTPS_PROXY", mirror.proxy)):
         if value:
             os.environ[variable] = value
-    pins: dict[str, str] = {}
+    keep: dict[str, str] = {}
     for package in earlier:
         if package.subdir in (platform, "noarch"):
-            pins.setdefault(package.name, package.file)
+            keep.setdefault(package.name, package.file)
     for url in mirror.urls:
         try:
-            records = asyncio.run(_solve(archives, url, platform, specs, pins))
+            records = asyncio.run(_solve(archives, url, platform, specs, keep))
             return [_package(record) for record in _needed(records, specs)]
         except (exceptions.SolverError, exceptions.InvalidMatchSpecError) as error:
             raise SamerunError(
@@ -68,15 +75,16 @@ def solve_conda(
 
 
 async def _solve(
-    archives: Archives, url: str, platform: Platform, specs: list[str], pins: dict[str, str]
+    archives: Archives, url: str, platform: Platform, specs: list[str], keep: dict[str, str]
 ) -> list[rattler.RepoDataRecord]:
     client = rattler.Client.default_client(timeout=int(archives.mirrors().conda().mirror.timeout))
-    # rattler writes the address into its cache, and CI jobs share their caches.
+    # rattler writes the URL into its cache, and CI jobs share caches. So a URL with a secret in it
+    # gets a temporary cache.
     kept_in = archives.cache.root if without_secrets(url) == url else archives.cache.scratch
     gateway = rattler.Gateway(cache_dir=kept_in / "repodata", client=client)
     channels = [rattler.Channel(url)]
     subdirs: list[Platform | Literal["noarch"]] = [platform, "noarch"]
-    known = await gateway.query(channels, subdirs, list(pins), recursive=False) if pins else []
+    known = await gateway.query(channels, subdirs, list(keep), recursive=False) if keep else []
     system = {"__glibc": ".".join(map(str, GLIBC)), "__linux": "4.18", "__unix": "0"}
     return await rattler.solve(
         channels,
@@ -84,7 +92,7 @@ async def _solve(
         gateway=gateway,
         platforms=subdirs,
         locked_packages=[
-            r for found in known for r in found if pins.get(r.name.normalized) == r.file_name
+            r for found in known for r in found if keep.get(r.name.normalized) == r.file_name
         ],
         virtual_packages=[
             rattler.GenericVirtualPackage(
@@ -98,6 +106,7 @@ async def _solve(
 def _needed(
     records: list[rattler.RepoDataRecord], specs: list[str]
 ) -> list[rattler.RepoDataRecord]:
+    """The records that `specs` depend on, sorted by name, with `_OPTIONAL` ones left out."""
     by_name = {record.name.normalized: record for record in records}
     needed: set[str] = set()
     wanted = [_name(spec) for spec in specs]

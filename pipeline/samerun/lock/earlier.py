@@ -1,4 +1,4 @@
-"""What earlier locks chose. A new lock keeps those choices where it can."""
+"""Look up what the existing locks chose, so that new locks can keep those choices."""
 
 from collections.abc import Iterable, Mapping
 
@@ -9,6 +9,8 @@ from samerun.errors import SamerunError
 
 
 class EarlierLocks:
+    """The choices in a plan's existing locks. Given None, it is empty and constrains nothing."""
+
     def __init__(self, earlier: Locks | None) -> None:
         self._images = earlier.images.images if earlier else []
         self._snapshots = earlier.snapshots.snapshots if earlier else {}
@@ -17,7 +19,7 @@ class EarlierLocks:
         self._hashes = {(each.subdir, each.file): each.sha256 for each in archives if each}
 
     def packages(self, purpose: str, variant: Variant) -> list[Package]:
-        """Earlier packages, those of the most similar image first."""
+        """All packages locked earlier, starting with those of the image most like this one."""
         ranked = sorted(
             self._images,
             key=lambda image: (
@@ -30,6 +32,7 @@ class EarlierLocks:
         return _packages(image.spec for image in ranked)
 
     def specs(self) -> list[ImageSpec]:
+        """The spec of every image locked earlier, including those that build its sdists."""
         return [spec for image in self._images for spec in image.spec.with_builders()]
 
     def source(self, snapshot: str, request: Mapping[str, object]) -> Source | None:
@@ -40,13 +43,16 @@ class EarlierLocks:
         return None
 
     def worked_out_version(self, snapshot: str) -> str | None:
+        """The snapshot's locked version if samerun derived it, or None if the plan stated it."""
         locked = self._snapshots[snapshot]
         return None if "version" in locked.request else locked.sources[0].version
 
     def has(self, file: str) -> bool:
+        """Whether a wheel or sdist with this file name was locked earlier."""
         return (None, file) in self._hashes
 
     def check(self, package: Package) -> Package:
+        """Return `package`, or raise `SamerunError` if its file was locked with another hash."""
         pinned = self._hashes.get((package.subdir, package.file), package.sha256)
         if pinned != package.sha256:
             raise SamerunError(

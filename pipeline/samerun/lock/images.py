@@ -29,18 +29,22 @@ from samerun.store.tree import Tree
 
 
 class ImageSlot(NamedTuple):
-    """Which image is being chosen: the one that runs a variant, or the one that builds it."""
+    """An image that is yet to be chosen: the one that runs a variant, or the one that builds it."""
 
     purpose: Literal["run", "build"]
     variant: Variant
 
 
 class Built(NamedTuple):
+    """The result of a trial build: the spec of the build image, and the wheel's metadata."""
+
     builder: ImageSpec
     metadata: Message
 
 
 class ImageSolver:
+    """A resolver for whole images, which chooses their conda packages and Python packages."""
+
     def __init__(
         self,
         plan: Plan,
@@ -59,6 +63,7 @@ class ImageSolver:
         self._under_way: list[str] = []
 
     def target(self, slot: ImageSlot) -> Target:
+        """The slot's exact Python. Its conda packages are solved to learn the full version."""
         return _target(slot, self._conda_packages(slot, self._plan.programs))
 
     def solve(
@@ -68,6 +73,11 @@ class ImageSolver:
         requirements: Sequence[Requirement],
         without: str | None = None,
     ) -> ImageSpec:
+        """The spec of an image that has `programs` and `requirements`.
+
+        `without` names the snapshot's own project, which is installed separately. If an earlier
+        image had the same conda packages, its recipe is kept.
+        """
         conda = self._conda_packages(slot, programs)
         from_source = {canonicalize_name(name) for name in self._plan.from_source}
         wanted = Wanted(
@@ -99,12 +109,17 @@ class ImageSolver:
         version: Callable[[ImageSpec], str | None] = lambda builder: None,
         kinds: Sequence[Kind] = ("wheel",),
     ) -> Built:
-        """Lock the image that builds `tree`, and build it once to learn what it is."""
+        """Choose the image that builds `tree`, and build a wheel once to read its metadata.
+
+        Without `programs`, compilers are added if the tree has code to compile. The image gets what
+        the back end needs to build each of `kinds`.
+        """
         slot = slot._replace(purpose="build")
         system = build_system(name, tree) or BuildSystem()
         programs = compilers(tree, system) if programs is None else programs
         requirements = parse_requirements(name, system.requires)
-        # Only this machine's images can run, so its answers stand for other platforms too.
+        # Only images of this machine's platform can run. What the back end reports there is
+        # assumed to hold on the other platforms too.
         here = ImageSlot("build", slot.variant._replace(platform=host_platform()))
 
         def source_build() -> SourceBuild:
@@ -121,7 +136,7 @@ class ImageSolver:
     def _dependency(self, slot: ImageSlot, sdist: Package) -> Built:
         if sdist.file in self._under_way:
             raise SamerunError(
-                f"Building {sdist.file} needs itself.", "Require a release with a wheel."
+                f"{sdist.file} is needed to build itself.", "Require a release with a wheel."
             )
         self._under_way.append(sdist.file)
         try:

@@ -1,4 +1,4 @@
-"""Lock a whole plan: every snapshot on every Python and platform, whatever its checks use."""
+"""Lock a whole plan: every snapshot on every Python and platform, even if no check uses it."""
 
 from typing import Literal
 
@@ -63,6 +63,7 @@ def lock_plan(
 
 
 def _add_source(sources: list[Source], new: Source) -> None:
+    """Add `new` to `sources`, merging it with an entry that differs only in its targets."""
     for source in sources:
         if source.model_copy(update={"targets": new.targets}) == new:
             source.targets.extend(new.targets)
@@ -73,6 +74,7 @@ def _add_source(sources: list[Source], new: Source) -> None:
 def _add_image(
     images: list[LockedImage], purpose: Literal["run", "build"], snapshot: str, spec: ImageSpec
 ) -> None:
+    """Add an image to `images`. Snapshots that need the same image share one entry."""
     for image in images:
         if (image.purpose, image.spec) == (purpose, spec):
             image.snapshots.append(snapshot)

@@ -1,4 +1,7 @@
-"""The recipe that new locks get. An existing lock carries its own, so this one may change."""
+"""The recipe that new locks get, which says how packages become an image.
+
+Each lock stores its own copy, so a change here does not alter an image that is already locked.
+"""
 
 from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import Recipe
@@ -35,7 +38,8 @@ _SERVICES = {
     "https": 443,
 }
 _PROTOCOLS = {"ip": 0, "icmp": 1, "tcp": 6, "udp": 17, "ipv6": 41, "ipv6-icmp": 58, "sctp": 132}
-# Docker lays its own hosts and resolv.conf over the image's. These say the same.
+# Docker mounts its own /etc/hosts and /etc/resolv.conf over the image's. The image's files have the
+# same contents, so that both runtimes behave alike.
 _HOSTS = (
     "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\nfe00::0\tip6-localnet\n"
     "ff00::0\tip6-mcastprefix\nff02::1\tip6-allnodes\nff02::2\tip6-allrouters\n"
@@ -56,6 +60,7 @@ subprocess.check_call(["zic", "-b", "fat", "-d", "/out" + zones, zones + "/tzdat
 
 
 def recipe(platform: Platform, with_compiler: bool) -> Recipe:
+    """The recipe for a new image. With a compiler, headers and static libraries are kept."""
     sysroot = f"/usr/{MACHINES[platform]}-conda-linux-gnu/sysroot"
     links = {
         "bin": "usr/bin",
@@ -106,7 +111,7 @@ def recipe(platform: Platform, with_compiler: bool) -> Recipe:
             "etc/protocols": "".join(
                 f"{name} {number} {name.upper()}\n" for name, number in _PROTOCOLS.items()
             ),
-            # Docker makes one, and code that looks for it must not tell the runtimes apart.
+            # Docker always creates this file, so code must find it on bubblewrap too.
             ".dockerenv": "",
         },
         generate=_TIME_ZONES,

@@ -1,4 +1,4 @@
-"""A project's releases on the user's indexes, and the file of each that fits a target."""
+"""List a project's releases on the user's package indexes, and pick the file that fits a target."""
 
 from dataclasses import dataclass, field
 from email.message import Message
@@ -28,6 +28,8 @@ class _Wheel(NamedTuple):
 
 @dataclass
 class IndexRelease:
+    """One version of a project, with the wheels and sdists that the indexes list for it."""
+
     name: str
     version: Version
     wheels: list[_Wheel] = field(default_factory=list)
@@ -35,6 +37,8 @@ class IndexRelease:
 
 
 class Releases:
+    """A view of the package indexes, which fetches each listing, file and metadata only once."""
+
     def __init__(self, archives: Archives, earlier: EarlierLocks) -> None:
         self._archives = archives
         self._earlier = earlier
@@ -43,11 +47,16 @@ class Releases:
         self._metadata = Memo[Message]()
 
     def of(self, project: str) -> list[IndexRelease]:
-        """Newest first."""
+        """The project's releases, newest first."""
         name = canonicalize_name(project)
         return self._releases.get(name, lambda: self._list(name))
 
     def wheel(self, release: IndexRelease, target: Target) -> Link | None:
+        """The release's best wheel for `target`, or None if none fits.
+
+        A wheel that was locked earlier comes first, then one that is not yanked, then the best
+        tags.
+        """
         fitting = [
             (self._earlier.has(link.filename), not link.is_yanked, -rank, build, -position)
             for position, (link, build, wheel_tags) in enumerate(release.wheels)
@@ -57,16 +66,22 @@ class Releases:
         return release.wheels[-max(fitting)[-1]].link if fitting else None
 
     def sdist(self, release: IndexRelease, target: Target) -> Link | None:
+        """The release's sdist if it supports the target's Python. A .tar.gz beats a .zip."""
         fitting = [link for link in release.sdists if target.satisfies(link.requires_python)]
         return min(fitting, key=lambda link: link.filename.endswith(".zip"), default=None)
 
     def package(self, release: IndexRelease, link: Link) -> Package:
-        """The file as we saw it ourselves: an index's word for a hash is only checked."""
+        """The lock entry for the file at `link`, which is downloaded unless it is cached.
+
+        The hash comes from the file's bytes. A hash that the index states is only checked against
+        it.
+        """
         return self._packages.get(
             link.url, lambda: self._earlier.check(self._observe(release, link))
         )
 
     def metadata(self, release: IndexRelease, wheel: Link) -> Message:
+        """A wheel's metadata, from the index if it serves that (PEP 658), else from the wheel."""
         return self._metadata.get(wheel.url, lambda: self._read_metadata(release, wheel))
 
     def _list(self, name: str) -> list[IndexRelease]:

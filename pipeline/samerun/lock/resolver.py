@@ -39,6 +39,8 @@ Key = tuple[str, tuple[str, ...]]  # a project and its extras
 
 @dataclass(frozen=True)
 class Candidate:
+    """One choice that the resolver can make for a project: a release and its wheel or sdist."""
+
     key: Key
     link: Link
     release: IndexRelease = field(compare=False)
@@ -46,26 +48,29 @@ class Candidate:
 
 @dataclass(frozen=True)
 class Wanted:
+    """The input of one resolution: the requirements of an image, and how they may be met."""
+
     requirements: Sequence[Requirement]
     target: Target
-    without: str | None  # the snapshot's project, which takes the place of any such requirement
-    from_source: Collection[str]
-    earlier: Sequence[Package]
+    without: str | None  # the snapshot's project; the snapshot meets any requirement on it
+    from_source: Collection[str]  # projects to build from an sdist if none of their wheels fits
+    earlier: Sequence[Package]  # locked before, so these versions are tried first
 
 
 def parse_requirements(owner: str, lines: Iterable[str]) -> list[Requirement]:
+    """Parse PEP 508 requirements. `owner` says whose they are, for the error message."""
     try:
         return [Requirement(line) for line in lines]
     except InvalidRequirement as error:
         raise SamerunError(
-            f"{owner} has an invalid requirement: {error}", "Choose another release, or mend it."
+            f"{owner} has an invalid requirement: {error}", "Fix it, or choose another release."
         ) from None
 
 
 def resolve(
     wanted: Wanted, releases: Releases, sdist_metadata: Callable[[Package], Message]
 ) -> list[Package]:
-    """Wheels, and sdists where there is none, by name."""
+    """The packages that meet `wanted`, sorted by name: wheels, or sdists where no wheel fits."""
     lookahead = ThreadPoolExecutor(DOWNLOADS_AT_ONCE)
     provider = _Provider(wanted, releases, sdist_metadata, lookahead)
     try:
@@ -87,6 +92,8 @@ def resolve(
 
 
 class _Provider(AbstractProvider[Requirement, Candidate, Key]):
+    """The adapter that tells resolvelib about releases and their dependencies."""
+
     def __init__(
         self,
         wanted: Wanted,
@@ -99,7 +106,7 @@ class _Provider(AbstractProvider[Requirement, Candidate, Key]):
         self._releases = releases
         self._sdist_metadata = sdist_metadata
         self._lookahead = lookahead
-        self._pins = {
+        self._earlier_versions = {
             each.name: Version(each.version)
             for each in reversed(wanted.earlier)
             if each.origin == "pypi"
@@ -108,6 +115,7 @@ class _Provider(AbstractProvider[Requirement, Candidate, Key]):
     def applicable(
         self, requirements: Iterable[Requirement], extras: Iterable[str], owner: str
     ) -> list[Requirement]:
+        """The requirements that apply to the target with `extras`. Prefetches their listings."""
         kept = [
             each
             for each in requirements
@@ -117,7 +125,7 @@ class _Provider(AbstractProvider[Requirement, Candidate, Key]):
         for each in kept:
             if each.url:
                 raise SamerunError(
-                    f"{owner} requires {each.name} by address, and locks hold no addresses.",
+                    f"{owner} requires {each.name} by URL, and a lock cannot hold a URL.",
                     "Give the snapshot `dependencies = false`, and list what it needs in "
                     "`requirements`.",
                 )
@@ -139,6 +147,7 @@ class _Provider(AbstractProvider[Requirement, Candidate, Key]):
         information: Mapping[Key, Iterator[RequirementInformation[Requirement, Candidate]]],
         backtrack_causes: Sequence[RequirementInformation[Requirement, Candidate]],
     ) -> Any:
+        """Decide exact pins first, then projects in conflict, then those with an upper bound."""
         operators = {
             s.operator for each in information[identifier] for s in each.requirement.specifier
         }
@@ -160,13 +169,13 @@ class _Provider(AbstractProvider[Requirement, Candidate, Key]):
                 bounds &= requirement.specifier
         ruled_out = set(incompatibilities[identifier])
         exact = any(each.operator in ("==", "===") and "*" not in each.version for each in bounds)
-        pin = self._pins.get(name)
+        earlier = self._earlier_versions.get(name)
         usable = {
             release.version: Candidate(identifier, link, release)
             for release in self._releases.of(name)
             if bounds.contains(release.version, prereleases=True)
             and (link := self._file(release))
-            and (exact or release.version == pin or not link.is_yanked)
+            and (exact or release.version == earlier or not link.is_yanked)
         }
         found = [usable[version] for version in bounds.filter(usable)]
         newest_wheel = next((each.release.version for each in found if each.link.is_wheel), None)
@@ -176,7 +185,7 @@ class _Provider(AbstractProvider[Requirement, Candidate, Key]):
             old_sdist = (
                 newest_wheel and not each.link.is_wheel and each.release.version < newest_wheel
             )
-            return each.release.version != pin, bool(old_sdist)
+            return each.release.version != earlier, bool(old_sdist)
 
         return lambda: (
             each
@@ -195,6 +204,8 @@ class _Provider(AbstractProvider[Requirement, Candidate, Key]):
         return itself + self.applicable(declared, extras, file)
 
     def explain(self, causes: list[RequirementInformation[Requirement, Candidate]]) -> SamerunError:
+        """The error for a failed resolution: a missing release, a missing wheel or a conflict."""
+
         def asker(cause: RequirementInformation[Requirement, Candidate]) -> str:
             parent = cause.parent
             return (
@@ -225,7 +236,8 @@ class _Provider(AbstractProvider[Requirement, Candidate, Key]):
         )
 
     def _file(self, release: IndexRelease) -> Link | None:
-        # A release with wheels for other systems only is likely hard to build; the plan must ask.
+        # A release that has wheels, but none for this target, is probably hard to build. Its sdist
+        # is used only if the plan names it in `from_source`.
         may_build = not release.wheels or release.name in self._wanted.from_source
         wheel = self._releases.wheel(release, self._target)
         return wheel or (self._releases.sdist(release, self._target) if may_build else None)
@@ -237,6 +249,7 @@ class _Provider(AbstractProvider[Requirement, Candidate, Key]):
 
 
 def missing_release_advice(releases: Sequence[IndexRelease]) -> str:
+    """The next step to suggest when none of a project's `releases` is the one asked for."""
     if not releases:
         return "Check the name, and pip's index settings (`pip config list`)."
     return f"The newest releases are {some(str(each.version) for each in releases[:5])}."

@@ -1,4 +1,4 @@
-"""Pin one snapshot for one Python and platform."""
+"""Lock one snapshot for one Python and platform: its archive, hashes and requirements."""
 
 from email.message import Message
 from pathlib import Path
@@ -38,12 +38,16 @@ class _Commit(NamedTuple):
 
 
 class PinnedSnapshot(NamedTuple):
+    """The result of locking one variant: its lock entry, build image and requirements."""
+
     source: Source
-    builder: ImageSpec | None
+    builder: ImageSpec | None  # None for a wheel, or a snapshot that installs nothing
     requirements: list[Requirement]  # the plan's and the snapshot's own
 
 
 class SnapshotLocker:
+    """The part of locking that finds each snapshot's files and learns what they require."""
+
     def __init__(
         self,
         files: ProjectFiles,
@@ -63,6 +67,10 @@ class SnapshotLocker:
         self._commits = Memo[_Commit]()
 
     def pin(self, slot: ImageSlot) -> PinnedSnapshot:
+        """Fetch and patch the slot's snapshot, and read its metadata, building it if necessary.
+
+        A `path` snapshot gets no hashes in the lock, because the user keeps editing it.
+        """
         name, scratch = slot.variant.snapshot, self._files.scratch
         settings, target = self._plan.settings(name), self._solver.target(slot)
         lineage = self._plan.lineage(name)
@@ -120,6 +128,7 @@ class SnapshotLocker:
         return PinnedSnapshot(source, builder, self._requirements(name, distribution, target))
 
     def _release(self, name: str, target: Target) -> Package:
+        """The wheel or sdist of a `pypi` snapshot, checked against the plan's `sha256`."""
         settings = self._plan.origin(name)
         pin = Requirement(settings.pypi or "")
         every = self._releases.of(pin.name)
@@ -153,6 +162,7 @@ class SnapshotLocker:
         return archive
 
     def _commit(self, name: str) -> _Commit:
+        """Archive a `git` snapshot's commit. An unchanged `rev` keeps the commit locked earlier."""
         snapshot = self._plan.snapshots[name]
         url = snapshot.git or ""
         repository = self._clones.get(
@@ -167,7 +177,7 @@ class SnapshotLocker:
         archive = Package(
             origin="git", name="commit", version=commit, file=file, size=tar.size, sha256=tar.sha256
         )
-        # Tags come and go, so a version that was worked out from them is a pin too.
+        # Tags can be added or deleted, so a version that was derived from them stays as locked.
         pinned = earlier and self._earlier.worked_out_version(name)
         tree = self._archives.tree(archive)
         return _Commit(
@@ -177,6 +187,7 @@ class SnapshotLocker:
     def _requirements(
         self, name: str, distribution: Distribution | None, target: Target
     ) -> list[Requirement]:
+        """What the image must hold: the plan's requirements, and the snapshot's with its extras."""
         settings = self._plan.settings(name)
         planned = [
             each for each in map(Requirement, self._plan.requirements) if target.applies(each)
@@ -202,6 +213,7 @@ class SnapshotLocker:
 
 
 def _check_fit(name: str, settings: Snapshot, metadata: Message, target: Target) -> None:
+    """Raise unless the snapshot supports the target's Python and has the plan's `extras`."""
     if not target.satisfies(metadata["Requires-Python"]):
         raise SamerunError(
             f"The snapshot {name!r} needs Python {metadata['Requires-Python']}, not "

@@ -1,4 +1,4 @@
-"""An image's Python as packaging sees it, worked out without running it."""
+"""Work out the environment markers and wheel tags of an image's Python, without running it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,27 +16,31 @@ _MANYLINUX_ALIASES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 @dataclass(frozen=True)
 class Target:
-    python: str  # as the plan has it
+    """The Python and platform that packages are being chosen for."""
+
+    python: str  # as written in the plan, such as "3.12"
     platform: Platform
-    full_version: str
+    full_version: str  # of the chosen conda package, such as "3.12.8"
 
     def __str__(self) -> str:
         return f"Python {self.python} on {self.platform}"
 
     def applies(self, requirement: Requirement, extras: Iterable[str] = ()) -> bool:
+        """Whether the requirement's marker holds here, with no extra or with one of `extras`."""
         marker = requirement.marker
         return not marker or any(
             marker.evaluate(self._markers | {"extra": e}) for e in ("", *extras)
         )
 
     def satisfies(self, requires_python: str | None) -> bool:
+        """Whether this Python meets a `Requires-Python` value. A missing or invalid one passes."""
         try:
             return SpecifierSet(requires_python or "").contains(self.full_version, prereleases=True)
         except InvalidSpecifier:
             return True  # as pip does
 
     def rank(self, wheel_tags: Iterable[tags.Tag]) -> int | None:
-        """Lower fits better; None does not fit."""
+        """How well a wheel with these tags fits. Lower is better, and None means not at all."""
         return min((self._ranks[tag] for tag in wheel_tags if tag in self._ranks), default=None)
 
     @cached_property

@@ -1,1 +1,1 @@
-"""The user's folder: the plan, its locks, the files that cells get, and our outputs."""
+"""Read and write the user's project folder: the plan, its locks and the files that cells get."""

@@ -1,4 +1,4 @@
-"""A slip in --output or --junit must not cost the user a key, a plan or any other file."""
+"""Check --output and --junit, so that a typo cannot overwrite a key, a plan or another file."""
 
 import zipfile
 from collections.abc import Callable
@@ -9,6 +9,7 @@ from samerun.errors import SamerunError
 
 
 def check_bundle_destination(output: Path) -> None:
+    """Raise `SamerunError` unless a bundle can safely be written to `output`."""
     _check(output, "--output", ".zip", _is_bundle)
     next_step = "Choose another --output."
     if output.name.upper() == sealing.SUMS:
@@ -19,12 +20,14 @@ def check_bundle_destination(output: Path) -> None:
 
 
 def check_junit_destination(output: Path) -> None:
+    """Raise `SamerunError` unless a JUnit report can safely be written to `output`."""
     _check(output, "--junit", ".xml", _is_junit)
 
 
 def _check(
     output: Path, option: str, suffix: str, is_earlier_output: Callable[[Path], bool]
 ) -> None:
+    """Allow a new file, or one that is empty, has the right suffix or is an earlier output."""
     if output.is_file():
         if (
             output.suffix.lower() == suffix

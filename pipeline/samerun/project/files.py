@@ -13,7 +13,7 @@ from samerun.store.tree import Tree
 
 
 class ProjectFiles:
-    """One reading of the files beside a plan. Each file is copied at most once, into `scratch`.
+    """A reader of the files beside a plan, which copies each at most once, into `scratch`.
 
     `outputs` are files that the current command writes. They are never copied.
     """
@@ -25,7 +25,7 @@ class ProjectFiles:
         self._folders: dict[Path, Folder] = {}
 
     def folder(self, below: str) -> Folder:
-        """The user's files in a folder given relative to the plan."""
+        """The user's files in the folder `below`, which is relative to the plan's folder."""
         root = (self.project.folder / below).resolve()
         if root not in self._folders:
             is_ours = own_file_test(self.project, self.outputs, root)
@@ -41,8 +41,8 @@ class ProjectFiles:
         folder = self.folder(snapshot.path)
         if not (folder.in_git or snapshot.include):
             raise SamerunError(
-                f"{origin}: {folder.root} is not in a Git repository, so nothing says which "
-                "files are private.",
+                f"{origin}: {folder.root} is not in a Git repository, so samerun cannot tell "
+                "which files are private.",
                 "List the snapshot's files in `include`, or run `git init`.",
             )
         return folder.copy(snapshot.include or ["."], origin, snapshot.exclude or [])
@@ -74,7 +74,7 @@ def read_patches(project: Project) -> dict[str, bytes]:
             )
     if ignored := set(patches.values()) - set(visible_files(folder, [*patches.values()])):
         raise SamerunError(
-            f"Git ignores the patch {min(ignored)}, and such files never enter a cell.",
+            f"Git ignores the patch {min(ignored)}, and samerun does not use ignored files.",
             "Stop ignoring it.",
         )
     return {

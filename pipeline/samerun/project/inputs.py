@@ -1,4 +1,4 @@
-"""All that a run takes from the user or from a bundle, copied and hashed before anything runs."""
+"""Copy and hash everything that a run takes from the user's project, before any cell starts."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -29,10 +29,10 @@ class RunInputs:
     """Everything that a run starts from: the plan, its locks, copied files and the harness."""
 
     experiment: Experiment
-    documents: dict[str, bytes]  # the plan and the locks, by their place in a bundle
+    documents: dict[str, bytes]  # the plan and the locks, by their path in a bundle
     patches: dict[str, bytes]  # by snapshot
     check_inputs: dict[str, Tree]  # by check
-    local_trees: dict[str, Tree]  # by snapshot, for those that rest on a `path`
+    local_trees: dict[str, Tree]  # by snapshot, for `path` snapshots and patches of them
     harness: Harness
     stale_lock: Callable[[str], SamerunError]  # makes the error, given the reason
 
@@ -46,7 +46,7 @@ def gather_inputs(
     checks: Iterable[str],
     snapshots: Iterable[str],
 ) -> RunInputs:
-    """Copy from the project all that these checks and snapshots need. Stops at a stale lock."""
+    """Copy what these checks and snapshots need from the project. Raises if a lock is stale."""
     project, locks = files.project, lock_files.locks
     plan, patches = project.plan, read_patches(project)
     if why := locks.stale(plan) or _changed_patch(project, locks, patches):
@@ -78,6 +78,7 @@ def gather_inputs(
 
 
 def _require_compilers(project: Project, name: str, tree: Tree, builders: list[ImageSpec]) -> None:
+    """Report a stale lock if the snapshot now needs a compiler that its build image lacks."""
     system = build_system(f"The snapshot {name!r}", tree)
     if system and project.plan.settings(name).build_programs is None:
         wanted = set(compilers(tree, system))
@@ -86,6 +87,7 @@ def _require_compilers(project: Project, name: str, tree: Tree, builders: list[I
 
 
 def _check_inputs(files: ProjectFiles, check: str) -> Tree:
+    """Copy a check's `inputs`. A link to an existing file outside them is an error."""
     patterns, origin = files.project.plan.checks[check].inputs, f"The check {check!r}"
     if not patterns:
         return {}

@@ -41,7 +41,7 @@ def read_locks(project: Project) -> LockFiles | None:
 
 
 def write_locks(project: Project, locks: Locks) -> LockFiles:
-    """Replace the two files only once both are written, so that a full disk leaves the old pair."""
+    """Save both lock files. Neither is replaced until both are written, in case the disk fills."""
     images, snapshots = bundle_paths.locks(project.plan.name)
     contents = {images: locks.images.encode(), snapshots: locks.snapshots.encode()}
     with ExitStack() as stack:

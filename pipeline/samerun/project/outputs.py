@@ -15,7 +15,7 @@ from samerun.store.stamps import stamp_at
 
 
 def record_outputs(project: Project, paths: Iterable[Path]) -> None:
-    """Note files that samerun wrote where the user asked. They count as ours until they change."""
+    """Remember that samerun wrote `paths`. They count as its own files until they change."""
     every = [str(path.absolute()) for path in (*_recorded(project), *paths)]
     stamps = {path: str(stamp) for path in every if (stamp := stamp_at(path))}
     write_text(_record_file(project), json.dumps(stamps))
@@ -42,11 +42,12 @@ def own_file_test(project: Project, outputs: Sequence[Path], root: Path) -> Call
 
 
 def _record_file(project: Project) -> Path:
-    # It lies in the cache, so that a cloned repository cannot bring its own.
+    # The record is kept in the cache, so that a cloned repository cannot supply a false one.
     return cache_folder() / "written" / sha256_of(os.fsencode(project.folder.resolve()))
 
 
 def _recorded(project: Project) -> list[Path]:
+    """The files that `record_outputs` noted, and that have not changed since."""
     with suppress(ValueError, TypeError):
         listed = dict(json.loads(read_if_exists(_record_file(project)) or "{}"))
         return [Path(path) for path, then in listed.items() if str(stamp_at(path)) == then]

@@ -1,4 +1,4 @@
-"""A plan file on disk, and the places beside it that samerun uses."""
+"""Load a plan file, and name the paths beside it where samerun writes results and bundles."""
 
 import time
 from pathlib import Path
@@ -30,5 +30,6 @@ class Project:
 
 
 def read_at_most(path: Path, size: int) -> bytes:
+    """The file's first `size` bytes. To detect an oversized file, ask for the limit plus one."""
     with open(path, "rb") as stream:
         return stream.read(size)

@@ -1,8 +1,8 @@
-"""Whether the user's files still are what a run copied from them.
+"""Detect whether the user's files changed after a run copied them.
 
-What runs is the copy, so an edit never changes a result. But it makes a paid request useless, and
-a result from a tree that was being edited is not kept for reuse. A check costs one `lstat` for
-each file and folder. Files are hashed again only when one of those has changed.
+Cells run on the copy, so an edit never changes a result. But after an edit, further paid model
+requests would be wasted, and the result must not be reused. A check costs one `lstat` for each file
+and folder. Files are hashed again only when one of those has changed.
 """
 
 import os
@@ -30,12 +30,14 @@ _TICK_NS = 2 * 10**9
 
 
 class SourceCheck(NamedTuple):
+    """The result of comparing the files on disk with a run's copy of them."""
+
     state: SourceState
-    changed: str | None = None
+    changed: str | None = None  # the path of one changed file, if the state is "different"
 
 
 class CopiedFiles(NamedTuple):
-    """What the run took from the disk."""
+    """The files that a run copied from the project when it began."""
 
     check_inputs: dict[str, Tree]  # by check
     local_trees: dict[str, Tree]  # by snapshot
@@ -43,7 +45,11 @@ class CopiedFiles(NamedTuple):
 
 
 class _Scope:
-    """Some files. Once they are known to have changed, they stay so for this run."""
+    """A group of files that are watched together. Once changed, it stays so for the whole run.
+
+    `compare` reads the files and returns a changed path, if any. It is skipped while their stamps
+    show no change.
+    """
 
     def __init__(self, paths: list[str], since: int, compare: Callable[[], str | None]) -> None:
         self._paths, self._since, self._compare = paths, since, compare
@@ -71,7 +77,7 @@ class _Scope:
 
 
 class Watch:
-    """Compares the files on disk with the copies that a run made of them."""
+    """A detector of edits, which compares the files on disk with the copies that a run made."""
 
     def __init__(self, files: ProjectFiles, copied: CopiedFiles) -> None:
         self._files = files
@@ -81,7 +87,7 @@ class Watch:
         self._scopes = Memo[_Scope]()
 
     def check(self, cell: Cell) -> SourceCheck:
-        """Check only what decides this cell: its part of the plan, its inputs and its snapshot."""
+        """Check only the files that affect `cell`: its part of the plan, inputs and snapshot."""
         plan, check, snapshot, copied = self._project.plan, cell.check, cell.snapshot, self._copied
 
         def inputs(now: ProjectFiles) -> Tree:
@@ -120,7 +126,7 @@ class Watch:
             try:
                 now = Project(project.plan_file)
                 current = read_patches(now)
-            except SamerunError:  # it could be read when the run began
+            except SamerunError:  # it was readable when the run began, so it has changed
                 return str(project.plan_file)
             if deciding(now.plan) != deciding(project.plan):
                 return str(project.plan_file)

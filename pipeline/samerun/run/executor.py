@@ -1,4 +1,4 @@
-"""Execute one cell in its container, and turn what it left into a verdict and a run record."""
+"""Execute one cell in its container, and turn its output into a verdict and a run record."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -32,7 +32,7 @@ RoutedRun = Callable[[Job], tuple[JobResult, Traffic]]
 
 
 class CellExecutor:
-    """Executes cells on this machine, from a run's inputs alone."""
+    """The executor that runs cells on this machine. It reads `RunInputs`, never the project."""
 
     def __init__(
         self,
@@ -49,7 +49,7 @@ class CellExecutor:
         self._locks = inputs.experiment.locks
 
     def prepare(self, cells: Sequence[Cell], progress: Progress) -> None:
-        """Build all that `cells` need, so that a fault in it shows before any of them runs."""
+        """Build the images and snapshots for `cells`, so that errors show before any cell runs."""
         for cell in cells:
             self._require_pytest(cell)
         self.sandbox.runtime()
@@ -64,7 +64,7 @@ class CellExecutor:
             self.workdir(cell)
 
     def identity(self, cell: Cell) -> Identity:
-        """The cell's identity as the plan has it. This builds its images if need be."""
+        """The cell's identity as the plan defines it. Builds its images to get their digests."""
         builder = self._locks.builder(cell.variant)
         return self.inputs.experiment.identity(
             cell,
@@ -73,6 +73,7 @@ class CellExecutor:
         )
 
     def workdir(self, cell: Cell) -> Workdir:
+        """The cell's /src folder: the snapshot's source and the check's inputs."""
         snapshot = self.snapshots.install(cell.variant)
         return make_workdir(cell, snapshot, self.inputs.check_inputs[cell.check])
 
@@ -146,7 +147,7 @@ def _conclude(
     workdir: Workdir,
     attribution: Attribution | None,
 ) -> Verdict | str:
-    """The verdict, or why there is none."""
+    """The cell's verdict or, if the cell is in error, a message that says why."""
     if report.error:
         return report.error
     for module, file in report.imports.items():
@@ -183,11 +184,15 @@ def _warnings(attributed: Attributed | None, result: JobResult) -> list[str]:
 
 
 def _is_top(module: str, imports: dict[str, str]) -> bool:
-    """Not simply a name without a dot: a namespace package has no file."""
+    """Whether none of the module's parent packages is in `imports`.
+
+    Testing for a dot would not do: a namespace package has no file, so it is not in `imports`.
+    """
     parts = module.split(".")
     return not any(".".join(parts[:length]) in imports for length in range(1, len(parts)))
 
 
 def _asserted(source: Source) -> list[str]:
+    """Which of the snapshot's hashes the plan itself states, such as "archive" or "blob a.py"."""
     whole = ["commit" if source.commit else "archive"] if source.archive_asserted else []
     return whole + [f"blob {path}" for path, blob in source.blobs.items() if blob.asserted]

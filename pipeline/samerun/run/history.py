@@ -1,4 +1,4 @@
-"""What earlier runs left, and what this one leaves for the next."""
+"""Find earlier results that a run can reuse, and store its new results for later runs."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -23,13 +23,28 @@ from samerun.store.threads import Memo
 
 @dataclass(frozen=True)
 class ReusePolicy:
-    fresh: bool = False  # execute every cell
+    """The settings that say when a run may reuse a cell's earlier result.
+
+    By default, a result is reused only if it is known to come from the same experiment.
+
+    Attributes:
+        fresh: Execute every cell, and reuse nothing (`--fresh`).
+        assume_unchanged: Also reuse a result under 48 hours old when samerun cannot tell whether
+            it still counts, such as one from a model with no fixed version (`--assume-unchanged`).
+            A result with a known difference is never reused.
+        clock: Returns the current time, with a time zone. It is used to measure those 48 hours.
+    """
+
+    fresh: bool = False
     assume_unchanged: bool = False
     clock: Callable[[], datetime] = lambda: datetime.now(UTC)
 
 
 class History:
-    """Without a watch, as in a rerun, there is no source on disk and no result is kept."""
+    """The stored results of a plan's cells, with the policy for reusing them.
+
+    A rerun has no project on disk and so no `watch`. Its results are not stored.
+    """
 
     def __init__(
         self, store: ResultStore, experiment: Experiment, watch: Watch | None, policy: ReusePolicy
@@ -41,10 +56,15 @@ class History:
         self._listed = Memo[object]()
 
     def may_know(self, cell: Cell) -> bool:
+        """Whether a reusable result may exist. Unlike `consult`, this needs no image."""
         return not self._policy.fresh and self.store.folder(cell).exists()
 
     def consult(self, cell: Cell, identity: Identity) -> CellResult | Decision | None:
-        """The result to reuse, or why the earlier one does not count, or None if there is none."""
+        """Look for an earlier result of the cell.
+
+        Returns the result if it can be reused, a `Decision` that says why if it cannot, and None if
+        there is no earlier result.
+        """
         digest, policy = identity.digest(), self._policy
         found = self.store.get(cell, digest) or self.store.latest(cell)
         if found is None:
@@ -64,16 +84,23 @@ class History:
         return self._naming_files(decision, cell, found.identity)
 
     def check_source(self, cell: Cell) -> SourceCheck:
+        """Whether the cell's files on disk still match the copies that this run made."""
         return self._watch.check(cell) if self._watch else SourceCheck("unobserved")
 
     def lock(self, cell: Cell) -> FileLock:
+        """The file lock that keeps two runs from executing a cell with model routes at once."""
         return self.store.cache.lock(self.store.folder(cell).name)
 
     def journals(self, cell: Cell) -> Journals:
+        """The gateway's logs of the model requests that the cell sent since its last verdict."""
         return Journals(self.store.folder(cell))
 
     def keep(self, result: CellResult, is_plans_own: bool) -> None:
-        """A reused result is left as it is, so that its time and its doubts stay with it."""
+        """Store a result for later runs. A reused result keeps its original entry and start time.
+
+        `is_plans_own` is false if options such as `--no-expect` changed the cell's identity. Such a
+        result does not become the cell's latest.
+        """
         if self._watch and not result.reused:
             self.store.put(result)
             for manifest in self._manifests(result.cell).values():
@@ -82,22 +109,25 @@ class History:
             self.store.mark_latest(result)
         if result.record.traffic and result.verdict and not result.reused:
             journals = self.journals(result.cell)
-            # Those journals were all that kept their identities' older results from being reused.
+            # A leftover journal marks an interrupted execution, and blocks the reuse of that
+            # identity's older result. So those results must go before the journals are cleared.
             for identity in journals.identities() - {result.record.identity}:
                 self.store.forget(result.cell, identity)
             journals.clear()
 
     def _manifests(self, cell: Cell) -> dict[str, Manifest]:
-        """By the field of the identity that holds their digest."""
+        """The cell's file lists, by the field of the identity that holds each one's digest."""
         experiment = self._experiment
         local = experiment.local_sources.get(cell.snapshot)
         inputs = {"inputs": experiment.inputs[cell.check]}
         return inputs | {"source.tree": local.tree} if local else inputs
 
     def _list(self, manifest: Manifest) -> None:
+        """Save a file list in the cache, so that a later run can name the files that changed."""
         self._listed.get(id(manifest), lambda: self.store.cache.add([manifest.encode()]))
 
     def _naming_files(self, decision: Decision, cell: Cell, earlier: Identity) -> Decision:
+        """Add the names of the changed files to reasons such as "inputs changed"."""
         digests = {"inputs": earlier.inputs, "source.tree": earlier.source.tree}
         named = {}
         for field, manifest in self._manifests(cell).items():

@@ -1,4 +1,4 @@
-"""Results as JUnit XML, which is red exactly where the run is not as expected."""
+"""Write results as JUnit XML. Only what departs from the plan shows as a failure or an error."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +12,7 @@ _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 def write_junit(results: Sequence[CellResult], path: Path) -> None:
+    """Write one test suite for each cell. A declared failure is reported as skipped."""
     with replacing(path) as stream:
         stream.write(b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n')
         for result in results:
@@ -52,5 +53,5 @@ def _suite(result: CellResult) -> Element:
 
 
 def _xml(text: str) -> str:
-    """XML cannot hold most control characters, nor these two, even escaped."""
+    """Replace what XML cannot hold even as an entity: most control characters, U+FFFE, U+FFFF."""
     return printable(text, keep="\n\t").replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff")

@@ -1,4 +1,4 @@
-"""Run a plan's cells: reuse the results that still count, and execute the rest side by side."""
+"""Run a plan's cells: reuse the results that still count, and execute the rest in parallel."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -25,7 +25,8 @@ class Executor(Protocol):
 
     cells_at_once: int
 
-    def execute(self, cell: Cell, identity: Identity) -> CellResult: ...
+    def execute(self, cell: Cell, identity: Identity) -> CellResult:
+        """Run the cell to its end, and return its result."""
 
 
 ConnectCluster = Callable[[Sequence[Cell]], AbstractContextManager[Executor]]
@@ -33,7 +34,7 @@ ConnectCluster = Callable[[Sequence[Cell]], AbstractContextManager[Executor]]
 
 @dataclass
 class MatrixRun:
-    """One run over some cells. Each result is kept at once, so an interrupted run loses none."""
+    """One run of some cells. Each result is saved at once, so an interrupted run loses none."""
 
     local: CellExecutor
     history: History
@@ -44,7 +45,11 @@ class MatrixRun:
     _replaced: Replaced = field(default_factory=dict)
 
     def run(self, cells: Sequence[Cell], bind: Binder) -> Results:
-        """`bind` gives model routes their addresses and keys, for the cells that are executed."""
+        """Reuse or execute each cell, and return the results in the order of `cells`.
+
+        `bind` supplies the addresses and API keys of model routes. It is asked only about the cells
+        that must be executed.
+        """
         for cell in cells:
             self.folder.check(cell)
         earlier = self._consult_history(cells)
@@ -61,7 +66,7 @@ class MatrixRun:
         return Results.of(self.local.inputs.experiment.plan, ordered, folders)
 
     def _consult_history(self, cells: Sequence[Cell]) -> dict[Cell, CellResult | Decision | None]:
-        """This needs only the images' digests, so with a warm cache no container is started."""
+        """Look up earlier results. With a warm cache, this starts no container."""
         known = [cell for cell in cells if self.history.may_know(cell)]
         if known:
             self.local.images.build_all(self.local.inputs.experiment.locks.specs(known))
@@ -84,6 +89,7 @@ class MatrixRun:
             return in_parallel(execute, cells, executor.cells_at_once)
 
     def _executor(self, cells: Sequence[Cell]) -> AbstractContextManager[Executor]:
+        """The cluster, if there is one and some cell has no model routes. Else this machine."""
         checks = self.local.inputs.experiment.plan.checks
         if self.connect_cluster and not all(checks[cell.check].routes for cell in cells):
             return self.connect_cluster(cells)
@@ -102,9 +108,9 @@ class MatrixRun:
         from samerun.run.routed import run_routed  # noqa: PLC0415 (needs the `gateway` extra)
 
         history, identity = self.history, self._identity(cell)
-        # Another run would take this one's journal for that of an interrupted execution.
+        # Without the lock, another run would mistake this run's journal for an interrupted one.
         with history.lock(cell):
-            # The run that held the lock may just have paid for this very result.
+            # Look again: the run that held the lock may just have paid for the same result.
             latest = history.consult(cell, identity) if history.may_know(cell) else None
             if isinstance(latest, CellResult):
                 return self._keep(latest)

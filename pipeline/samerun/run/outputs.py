@@ -10,7 +10,10 @@ from samerun.store.tree import File, found_in
 
 
 def declared_outputs(declared: Sequence[str], result: JobResult) -> dict[str, str]:
-    """Their digests, by path. Raises Malformed unless a bundle could hold them all."""
+    """The digest of each declared output file, by its path from /out.
+
+    Raises `Malformed` if an output is missing, is a link, or has a name that a bundle cannot hold.
+    """
     written = found_in("out", result.files)
     outputs: dict[str, str] = {}
     for name in declared:

@@ -1,4 +1,7 @@
-"""Read each test's outcome from what a cell left. Anything short of a whole run is an error."""
+"""Read each test's outcome from a cell's pytest report, JUnit file or exit status.
+
+A test run that did not finish is an error, whatever outcomes it reported before it stopped.
+"""
 
 import io
 from collections.abc import Iterator
@@ -38,13 +41,18 @@ _PYTEST_EXITS = {
 
 @dataclass
 class Report:
+    """The test outcomes that a cell reported, before they are compared with the plan."""
+
     tests: dict[str, Outcome] = field(default_factory=dict)
     messages: dict[str, list[str]] = field(default_factory=dict)
-    imports: dict[str, str] = field(default_factory=dict)
-    error: str | None = None
+    imports: dict[str, str] = field(default_factory=dict)  # the file of each imported module
+    error: str | None = None  # why these outcomes cannot make a verdict
 
     def add(self, test: str, outcome: Outcome, message: str) -> None:
-        """The worst outcome counts. Every failure keeps its message, so that none hides another."""
+        """Record an outcome. A test may have several, such as a pass and then a teardown error.
+
+        The worst one counts. Every failure keeps its message, so that none hides another.
+        """
         earlier = self.tests.get(test, "passed")
         self.tests[test] = max(earlier, outcome, key=_SEVERITY.index)
         if outcome in FAILURES and earlier in FAILURES:
@@ -53,7 +61,11 @@ class Report:
             self.messages[test] = [message]
 
     def account_for_exit(self, result: JobResult) -> None:
-        """Reported failures explain the status 1, and no other."""
+        """Record a non-zero exit status as a failure of the test "command".
+
+        Status 1 adds no failure if the report already lists one. The statuses by which a shell
+        reports a crash or a program that it cannot run put the cell in error instead.
+        """
         status = result.status or 0
         if status in _SHELL_EXITS:
             self.error = f"it exited {status}, by which a shell means that {_SHELL_EXITS[status]}"
@@ -63,6 +75,8 @@ class Report:
 
 
 class _Event(Model):
+    """One line of the report that the harness's pytest plugin writes."""
+
     event: Literal["collected", "collection-error", "test", "imports", "finished"]
     id: str = ""
     ids: list[str] | None = None
@@ -71,6 +85,10 @@ class _Event(Model):
 
 
 def read_report(kind: Literal["pytest", "command"], result: JobResult) -> Report:
+    """Read the outcomes of a finished job. A missing or damaged pytest report sets `error`.
+
+    A command may write /out/junit.xml. If it does not, it counts as one test named "command".
+    """
     file = result.files.get(PYTEST_REPORT if kind == "pytest" else JUNIT_REPORT)
     if result.broke_down:
         return Report(error=result.broke_down)

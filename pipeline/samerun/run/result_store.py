@@ -1,6 +1,7 @@
-"""Each cell's results, kept in the cache for reuse. Nothing beside the plan is ever read back.
+"""Store each cell's results in the cache, for reuse by later runs.
 
-A result is found by its identity and checked by digest from there on, so damage makes it missing.
+A result is looked up by its identity and checked by digest, so a damaged one counts as missing. The
+copy in `.samerun/` is never read back.
 """
 
 import json
@@ -39,12 +40,16 @@ from samerun.store.tree import File
 
 
 class _Piece(Model):
+    """The place of one file within an entry's `contents`."""
+
     sha256: Sha256
     size: Size
     offset: Size
 
 
 class _Entry(Document):
+    """A `CellResult` as it is stored."""
+
     format: Literal[1] = 1
     identity: Identity
     verdict: Verdict | None = None
@@ -56,16 +61,21 @@ class _Entry(Document):
 
 
 class ResultStore:
-    """`owner` is the file that the results belong to: no other plan's run can find them."""
+    """The cached results of one plan.
+
+    Results are filed under the path `owner`, usually the plan file, so no other plan finds them.
+    """
 
     def __init__(self, cache: Cache, owner: Path) -> None:
         self.cache = cache
         self._owner = os.fsdecode(owner.resolve())
 
     def folder(self, cell: Cell) -> Path:
+        """The cache folder that holds the pointers to the cell's results, and its journals."""
         return self.cache.root / "results" / sha256_of(canonical([self._owner, *cell]))
 
     def get(self, cell: Cell, identity: Digest) -> CellResult | None:
+        """The stored result with this identity, or None if it is missing or damaged."""
         hashes = read_pointer(self._pointer(cell, identity))
         entry = self.document(_Entry, hashes[0]) if hashes else None
         if not (entry and (contents := self.cache.find(entry.contents))):
@@ -82,7 +92,7 @@ class ResultStore:
         )
 
     def put(self, result: CellResult) -> None:
-        """Takes the place of any result of the same identity: the latest evidence counts."""
+        """Store a result. It replaces any earlier result with the same identity."""
         pieces: list[_Piece] = []
 
         def contents() -> Iterator[bytes]:
@@ -102,25 +112,27 @@ class ResultStore:
             log=pieces[0],
             files=dict(zip(result.files, pieces[1:], strict=True)),
         )
-        # Not the canonical form, which would sort the tests out of the order that they ran in.
+        # Canonical JSON would sort the tests. Plain JSON keeps the order in which they ran.
         sha256 = self.cache.add([json.dumps(entry.data()).encode()]).sha256
         write_pointer(self._pointer(result.cell, result.record.identity), sha256)
 
     def forget(self, cell: Cell, identity: Digest) -> None:
+        """Drop the result with this identity, if there is one."""
         self._pointer(cell, identity).unlink(missing_ok=True)
 
     def latest(self, cell: Cell) -> CellResult | None:
-        """What the plan itself last gave. It serves to say what has changed since."""
+        """The result last passed to `mark_latest`. It is used to explain what has changed since."""
         sha256 = read_if_exists(self.folder(cell) / "latest") or ""
         return self.get(cell, as_digest(sha256)) if re.fullmatch(SHA256_PATTERN, sha256) else None
 
     def mark_latest(self, result: CellResult) -> None:
+        """Record `result` as the most recent one for its cell."""
         path, sha256 = self.folder(result.cell) / "latest", as_sha256(result.record.identity)
         if read_if_exists(path) != sha256:
             write_text(path, sha256)
 
     def document(self, model: type[M], sha256: str) -> M | None:
-        """A document in the cache, hashed as it is read."""
+        """The cached document with this hash, or None if it is missing or damaged."""
         data = file.read() if (file := self.cache.find(sha256)) else b""
         try:
             return parse(model, data) if sha256_of(data) == sha256 else None

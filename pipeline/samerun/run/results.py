@@ -1,4 +1,4 @@
-"""What a run found: for each cell, and for all of them together."""
+"""The results of a run: `CellResult` for one cell, and `Results` for all of them."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,30 +26,50 @@ _LONGEST_SHOWN = 4096
 
 @dataclass(frozen=True)
 class CellResult:
+    """The result of one cell, whether it was executed in this run or reused from an earlier one.
+
+    Attributes:
+        cell: The check, snapshot, Python and platform.
+        identity: Everything that defines the cell, such as its image, inputs and arguments.
+        verdict: The repeatable part of the result (`verdict.json`). None if the cell is in error,
+            and `record.error` then says why.
+        record: The details that may differ between runs (`run.json`), such as times and messages.
+        log: The command's standard output and standard error.
+        files: Every file that the cell wrote to /out, declared or not, by its path from there.
+        source: Whether the project's files were still the "same" when the cell ended, or were
+            "different". It is "unobserved" if samerun could not check, as in a rerun.
+        decision: Why an earlier result was or was not reused. None if none was considered.
+    """
+
     cell: Cell
     identity: Identity
-    verdict: Verdict | None  # None when the cell is in error
+    verdict: Verdict | None
     record: RunRecord
     log: File
-    files: dict[str, File]  # all of /out, declared or not
-    source: SourceState = "unobserved"  # the files on disk after the cell, against before
-    decision: Decision | None = None  # about an earlier result, if there was one
+    files: dict[str, File]
+    source: SourceState = "unobserved"
+    decision: Decision | None = None
 
     @property
     def reused(self) -> bool:
+        """Whether this result comes from an earlier run, so that the cell was not executed."""
         return bool(self.decision and self.decision.reuse)
 
     @cached_property
     def attributed(self) -> Attributed | None:
+        """Whether the planned models answered, with the evidence. None without model routes."""
         return attribute_cell(self.identity, self.record)
 
     @property
     def warnings(self) -> list[str]:
-        """The record's own, and those of today, which leave the record as it was written."""
+        """The run record's warnings, plus any about edited source files or unverified reuse.
+
+        The added warnings are not written into the record, which stays as the cell produced it.
+        """
         warnings = [*self.record.warnings]
         if self.source == "different" and self.verdict:
             warnings.append(
-                "its source or plan changed while it ran; this is the result from before"
+                "its source or plan changed while it ran; this result is for the earlier files"
             )
         if self.decision and self.decision.reuse == "assumed-not-verified":
             doubts = "; ".join(self.decision.reasons)
@@ -60,20 +80,23 @@ class CellResult:
 
     @property
     def status(self) -> Status:
+        """How the cell compares with the plan: "as-expected", "unexpected" or "error"."""
         return self.verdict.status if self.verdict else "error"
 
     @property
     def tests(self) -> dict[str, Outcome]:
+        """Each test's outcome, such as "passed", by test id. Empty if the cell is in error."""
         return self.verdict.tests if self.verdict else {}
 
     @cached_property
     def judgement(self) -> Judgement:
+        """Which tests the plan's expectations name, and which ones ended unexpectedly and how."""
         matches = self.verdict.matches if self.verdict else {}
         attribution = self.verdict.attribution if self.verdict else None
         return judge_cell(self.identity, self.tests, matches, attribution)
 
     def summary(self) -> dict[str, Any]:
-        """The cell as `--json` gives it."""
+        """The result as JSON data, as `--json` prints it for each cell (without "folder")."""
         summary = {
             **self.cell._asdict(),
             "image": self.identity.image,
@@ -95,16 +118,30 @@ class CellResult:
 
 @dataclass(frozen=True)
 class Results:
+    """The results of a run, release or rerun, with one `CellResult` for each cell.
+
+    Attributes:
+        plan: The plan that was run.
+        cells: The result of each cell that was selected.
+        folders: Each cell's folder on disk, with log.txt, run.json, verdict.json and out/.
+        shown: For each cell, the text of the outputs that its check names in `show`, by path.
+            Only the first 4,096 bytes of each are kept.
+        bundle: The signed bundle. This and the next two are None if nothing was signed.
+        signer: The public half of the key that signed the bundle.
+        public_key: The file that holds that public key, if there is one.
+    """
+
     plan: Plan
     cells: Sequence[CellResult]
-    folders: dict[Cell, Path]  # each holds log.txt, run.json, verdict.json and out/
-    shown: dict[Cell, dict[str, str]]  # the outputs that a check names in `show`
+    folders: dict[Cell, Path]
+    shown: dict[Cell, dict[str, str]]
     bundle: Path | None = None
     signer: "PublicKey | None" = None
     public_key: Path | None = None
 
     @classmethod
     def of(cls, plan: Plan, cells: Sequence[CellResult], folders: dict[Cell, Path]) -> "Results":
+        """Collect the cells' results, and read the outputs that their checks name in `show`."""
         shown = {
             result.cell: {
                 path: next(result.files[path].chunks(), b"")[:_LONGEST_SHOWN].decode(
@@ -119,12 +156,14 @@ class Results:
 
     @property
     def exit_status(self) -> Exit:
+        """The command's exit status: 2 if a cell is in error, 1 if one is unexpected, else 0."""
         statuses = {result.status for result in self.cells}
         if "error" in statuses:
             return Exit.FAILED
         return Exit.DISAGREES if "unexpected" in statuses else Exit.OK
 
     def document(self) -> dict[str, Any]:
+        """The results as JSON data, as `--json` prints them."""
         cells = [
             result.summary() | {"folder": str(self.folders[result.cell])} for result in self.cells
         ]

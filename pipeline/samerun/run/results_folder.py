@@ -1,4 +1,4 @@
-"""The last result of each cell, kept beside the plan for people to read. samerun never does."""
+"""Write each cell's last result beside the plan, for people to read. samerun never reads it."""
 
 import shutil
 from pathlib import Path
@@ -12,14 +12,21 @@ from samerun.run.results import CellResult
 
 
 class ResultsFolder:
+    """A folder such as `.samerun/<plan name>/`, with a subfolder for each cell's last result."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def of(self, cell: Cell) -> Path:
+        """The path of the cell's subfolder."""
         return self._folder / bundle_paths.cell_folder(cell)
 
     def check(self, cell: Cell) -> None:
-        """A repository can ship this folder, with links that would lead our writes elsewhere."""
+        """Raise `SamerunError` if writing the cell's result would follow a symbolic link.
+
+        A cloned repository could contain this folder, with links that point at the user's other
+        files.
+        """
         folder = self.of(cell)
         ours = (path for path in folder.parents if path.is_relative_to(self._folder.parent))
         for path in (folder, *ours, self._folder / ".gitignore", self._folder / "lock"):
@@ -29,6 +36,7 @@ class ResultsFolder:
                 )
 
     def put(self, result: CellResult) -> None:
+        """Replace the cell's subfolder with this result's log, outputs, verdict and run record."""
         folder = self.of(result.cell)
         self._folder.mkdir(parents=True, exist_ok=True)
         (self._folder / ".gitignore").write_text("*\n")

@@ -1,4 +1,4 @@
-"""Run a job whose only exit is the gateway."""
+"""Run a cell that has model routes. It can reach the gateway on the host, and nothing else."""
 
 import socket
 import tempfile
@@ -26,14 +26,18 @@ def run_routed(
     replaced: Replaced,
     job: Job,
 ) -> tuple[JobResult, Traffic]:
+    """Run `job` with a gateway of its own, and return its result and the model requests it made.
+
+    The job finds each route's base URL in a `SAMERUN_ROUTE_*` environment variable.
+    """
     assert identity.routing
     digest, interrupted = identity.digest(), journals.attempts()
     ledger = Ledger(identity.routing, Journal(journals.new(digest)), replaced)
     gateway = Gateway(ledger, bindings, lambda: check_source().changed)
     base_urls = {route_variable(name): f"http://127.0.0.1:{PORT}/{name}" for name in bindings}
 
-    # Whoever can connect can spend the key, so the socket lies in a folder of our own. Its path
-    # may have about 100 bytes, which rules out the cache and TMPDIR.
+    # Anyone who can connect to the socket can use the API key, so it goes in a private folder.
+    # A socket's path is limited to about 100 bytes, so the cache and TMPDIR may be too deep.
     with (
         tempfile.TemporaryDirectory(prefix="samerun-", dir="/tmp") as folder,
         socket.socket(socket.AF_UNIX) as listener,

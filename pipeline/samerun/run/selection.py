@@ -1,4 +1,4 @@
-"""Which cells of a plan to run, and how to depart from it for one local run."""
+"""Select which cells of a plan to run, and apply the options that change them for one run."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,19 @@ from samerun.errors import SamerunError
 
 @dataclass(frozen=True)
 class Selection:
-    """An empty list means all."""
+    """The part of a plan to run, with any departures from the plan. The default is all of it.
+
+    For example, `Selection(python=["3.12"], checks=["tests"])` runs one check on one Python, for
+    every snapshot.
+
+    Attributes:
+        python: The Python versions to run, spelled as in the plan. Empty means all.
+        snapshots: The names of the snapshots to run. Empty means all.
+        checks: The names of the checks to run. Empty means all.
+        no_expect: Ignore the plan's expectations, so that a declared failure is unexpected too.
+        pytest_arguments: More arguments for pytest, such as `["-k", "parse"]`. If there are any,
+            only the pytest checks run.
+    """
 
     python: Sequence[str] = ()
     snapshots: Sequence[str] = ()
@@ -22,6 +34,7 @@ class Selection:
     pytest_arguments: Sequence[str] = ()
 
     def cells(self, plan: Plan, platform: Platform) -> list[Cell]:
+        """The selected cells. Raises `SamerunError` for an unknown name, or if no cell is left."""
         check_platform(plan, platform)
         _check_known("Python", self.python, plan.python)
         _check_known("snapshot", self.snapshots, plan.snapshots)
@@ -37,12 +50,16 @@ class Selection:
         if not cells:
             raise SamerunError(
                 "No cell of the plan fits that selection.",
-                "Select more. Arguments after -- select the pytest checks alone.",
+                "Widen the selection. With arguments after --, only pytest checks run.",
             )
         return cells
 
     def adjust(self, identity: Identity) -> Identity:
-        """A run that departs from the plan has another identity, so it stands in for no other."""
+        """Apply `no_expect` and `pytest_arguments` to a cell's identity.
+
+        A cell that they change gets a different identity, so its result is never reused as the
+        result of the cell that the plan defines.
+        """
         routing = identity.routing
         if routing and self.no_expect:
             routing = routing.model_copy(update={"attribution": None})
@@ -57,6 +74,7 @@ class Selection:
 
 
 def check_platform(plan: Plan, platform: Platform) -> None:
+    """Raise `SamerunError` unless the plan lists `platform`, which is this machine's."""
     if platform not in plan.platforms:
         raise SamerunError(
             f"This machine runs {platform}, which is not among the plan's platforms.",

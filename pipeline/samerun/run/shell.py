@@ -1,4 +1,4 @@
-"""A shell in a cell's container, for debugging. It leaves no result."""
+"""Open a shell in a cell's container, for debugging. No result is recorded."""
 
 import os
 import shlex
@@ -47,6 +47,8 @@ def open_shell(executor: CellExecutor, cell: Cell, progress: Progress) -> int:
 
 
 class _OurTerminal:
+    """A `Conversation` that connects the shell to this process's standard input and output."""
+
     def begin(self, send: Send) -> None:
         def pass_keys_on() -> None:
             with suppress(OSError):

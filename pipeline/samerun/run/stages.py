@@ -1,4 +1,7 @@
-"""Connect the stages of the pipeline. Only entry points use this; a stage is given what it uses."""
+"""Create the stages of the pipeline and connect them.
+
+Only entry points use this module. Each stage is passed just the parts that it needs.
+"""
 
 import os
 from collections.abc import Iterator
@@ -31,9 +34,11 @@ class Stages:
     progress: Progress
 
     def installer(self, inputs: RunInputs) -> SnapshotInstaller:
+        """A new installer for the snapshots of `inputs`."""
         return SnapshotInstaller(inputs, self.archives, self.images, self.tools)
 
     def executor(self, inputs: RunInputs) -> CellExecutor:
+        """A new executor that runs the cells of `inputs` on this machine."""
         return CellExecutor(inputs, self.images, self.installer(inputs), self.tools.sandbox)
 
 

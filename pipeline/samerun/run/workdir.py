@@ -1,4 +1,4 @@
-"""Lay out /src so that whichever copy of a module is imported, it is the snapshot's."""
+"""Lay out a cell's /src folder, so that tests always import the snapshot's own code."""
 
 from dataclasses import dataclass
 
@@ -13,10 +13,12 @@ _MODULE_SUFFIXES = (".py", ".so")
 
 @dataclass(frozen=True)
 class Workdir:
+    """A cell's working directory, /src, with the snapshot's source and the check's inputs."""
+
     tree: Tree  # by path from /src
     modules: list[str]  # the snapshot's top-level modules
     folders: list[str]  # from which the snapshot's code may be imported
-    _own: frozenset[str]
+    _own: frozenset[str]  # the snapshot's installed files, by path from site-packages
 
     def impostor(self, module: str, file: str) -> bool:
         """Whether a module that the snapshot provides was imported from another file in /src."""
@@ -27,12 +29,17 @@ class Workdir:
 
 
 def make_workdir(cell: Cell, snapshot: InstalledSnapshot, inputs: Tree) -> Workdir:
+    """Combine the snapshot's source with the check's inputs.
+
+    Raises `SamerunError` if an input would replace a file of the snapshot or hide one of its
+    modules.
+    """
     importable = snapshot.importable
     tree = dict(snapshot.source_tree)
     folders = [f"/{snapshot.site_packages}"] if importable else ["/src"]
-    # The source tree comes before the installed copy on the import path, and lacks what the
-    # build made: extensions, generated modules. So the wheel's files are laid over their twins.
-    for root in _twin_roots(snapshot.source_tree, importable):
+    # The source tree comes before the installed copy on the import path, but lacks what the build
+    # made, such as extension modules. So the wheel's files are copied over the source tree.
+    for root in _source_roots(snapshot.source_tree, importable):
         present = {
             path.removeprefix(root).partition("/")[0] for path in tree if path.startswith(root)
         }
@@ -70,11 +77,11 @@ def make_workdir(cell: Cell, snapshot: InstalledSnapshot, inputs: Tree) -> Workd
     return Workdir(tree, sorted(filter(str.isidentifier, modules)), folders, frozenset(importable))
 
 
-def _twin_roots(source_tree: Tree, importable: Tree) -> list[str]:
+def _source_roots(source_tree: Tree, importable: Tree) -> list[str]:
     """The folders, such as "" or "src/", in which the wheel's modules have their sources."""
     modules = {path: file for path, file in files_of(importable).items() if path.endswith(".py")}
     roots = {root for root in ("", "src/") if any(root + path in source_tree for path in modules)}
-    # Elsewhere a name says too little, and the bytes must agree as well.
+    # In any other folder a matching name may be chance, so the contents must match as well.
     for path, node in source_tree.items():
         start = 0
         while path.endswith(".py") and (start := path.find("/", start) + 1):

@@ -1,4 +1,4 @@
-"""Cells in Linux namespaces, with no daemon and no privileges."""
+"""Run containers with bubblewrap, which uses Linux namespaces and needs no daemon or privileges."""
 
 import os
 import re
@@ -44,6 +44,8 @@ _ISOLATION = [
 
 
 class Bubblewrap:
+    """The `Runtime` that uses bubblewrap. Creating one checks that user namespaces work here."""
+
     def __init__(self, cache: Cache, program: Path, version: str) -> None:
         self.description = f"bubblewrap {version}"
         self.kernel = os.uname().release
@@ -53,6 +55,7 @@ class Bubblewrap:
         self._probe()
 
     def start(self, image: Image, command: list[str], limits: Limits) -> Container:
+        """Start `command` in `image`, which is first unpacked into the cache if necessary."""
         root = self._roots.get(image.digest, lambda: self._unpack(image))
         mounts = ["--proc", "/proc", "--dev", "/dev"]
         for folder in WRITABLE:
@@ -65,7 +68,7 @@ class Bubblewrap:
                 "--tmpfs",
                 folder,
             ]
-        # Only since Linux 5.14 does the limit on processes count each user namespace apart.
+        # Before Linux 5.14, the process limit would also count the user's processes on the host.
         kernel = [int(number) for number in re.findall(r"\d+", self.kernel)[:2]]
         cap = ["--cap-processes"] if kernel >= [5, 14] else []
         return _Process(
@@ -75,8 +78,9 @@ class Bubblewrap:
     def _command(self, root: Path, arguments: list[str]) -> list[str]:
         if os.geteuid() != 0:
             return [str(self._program), *_ISOLATION, "--ro-bind", str(root), "/", *arguments]
-        # A user namespace would only rename root, who would still own /dev/null and much of /proc.
-        # So an outer step shows the image where `nobody` can reach it, and becomes that user.
+        # Under root, a user namespace only changes the user's id: the cell would still own
+        # /dev/null and much of /proc. So an outer bubblewrap mounts the image where `nobody` can
+        # read it, and the inner one runs as that user.
         prefix = self._program.parent.parent
         return [
             *(str(self._program), "--die-with-parent", "--dev-bind", "/", "/"),
@@ -99,7 +103,10 @@ class Bubblewrap:
         return root
 
     def _probe(self) -> None:
-        """Make the namespaces once around a program that does not exist."""
+        """Check that bubblewrap can create its namespaces.
+
+        It is asked to run a program that does not exist. If it gets as far as `execvp`, they work.
+        """
         empty = self._cache.scratch / "probe"
         (empty / "proc").mkdir(parents=True)
         empty.chmod(0o755)
@@ -116,6 +123,8 @@ class Bubblewrap:
 
 
 class _Process:
+    """A `Container` that is a bubblewrap child process."""
+
     def __init__(self, command: list[str]) -> None:
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(
@@ -143,13 +152,14 @@ class _Process:
             raise BrokenPipeError from None
 
     def kill(self) -> None:
-        # The whole group: under root, the outer step may not signal the one that became `nobody`.
+        # Kill the whole group: under root, the outer bubblewrap may not signal the inner one,
+        # which runs as `nobody`.
         with self._unreaped, suppress(ProcessLookupError):
             if self._process.returncode is None:
                 os.killpg(self._process.pid, signal.SIGKILL)
 
     def close(self) -> str:
-        # Left to end by itself, each step reaps the next, and no zombie falls to process 1.
+        # Give it time to exit by itself. Each process then reaps its child, and leaves no zombie.
         self._listener.join(_GRACE_SECONDS)
         self.kill()
         with self._unreaped:

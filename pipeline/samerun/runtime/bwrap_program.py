@@ -31,6 +31,7 @@ def _conda(file: str, size: int, sha256: str) -> Package:
 
 
 def pinned(platform: Platform) -> list[Package]:
+    """The conda packages of the bubblewrap that samerun fetches. There are none for Arm64."""
     if platform != "linux-64":
         return []
     return [
@@ -50,7 +51,7 @@ def pinned(platform: Platform) -> list[Package]:
 def find_bwrap(
     cache: Cache, platform: Platform, fetch: Callable[[Package], File]
 ) -> tuple[Path, str]:
-    """The program and its version."""
+    """The path and version of `bwrap`: the host's if it is new enough, else the pinned one."""
     if found := shutil.which("bwrap"):
         said = subprocess.run([found, "--version"], capture_output=True, text=True).stdout
         version = re.search(r"(\d+)\.(\d+)\S*", said)
@@ -59,7 +60,7 @@ def find_bwrap(
     packages = pinned(platform)
     if not packages:
         raise RuntimeUnavailable(
-            f"bubblewrap 0.8 or later is not installed, and samerun pins none for {platform}.",
+            f"bubblewrap 0.8 or later is not installed, and samerun has no build for {platform}.",
             "Install your distribution's bubblewrap package, or start Docker.",
         )
 

@@ -1,4 +1,4 @@
-"""Docker when an engine answers, else bubblewrap."""
+"""Choose the container runtime: by default Docker if an engine answers, and else bubblewrap."""
 
 import platform
 import sys
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 
 def host_platform() -> Platform:
+    """The platform of the images that this machine can run, by conda's name for it."""
     machine = platform.machine().lower()
     if machine in ("x86_64", "amd64"):
         return "linux-64"
@@ -44,7 +45,7 @@ def choose_runtime(
 def docker_engine(
     name: RuntimeName | None, cache_root: Path, scratch: Path | None = None
 ) -> "Docker | None":
-    """The Docker engine, unless the user chose bubblewrap, or chose nothing and none answers."""
+    """Connect to Docker. None if the user chose bubblewrap, or chose nothing and Docker is down."""
     if name == RuntimeName.BUBBLEWRAP:
         return None
     from samerun.runtime.docker import Docker  # noqa: PLC0415 (Docker's SDK is slow to import)

@@ -1,4 +1,4 @@
-"""Cells on a Docker engine. Nothing is mounted, so the engine may be on another machine."""
+"""Run containers on Docker. No host folder is mounted, so the engine may be on another machine."""
 
 import io
 import socket
@@ -48,6 +48,12 @@ def _engine_errors(doing: str) -> Iterator[None]:
 
 
 class Docker:
+    """The `Runtime` that uses a Docker engine. Creating one connects to the engine.
+
+    `scratch` is this run's temporary folder. Containers are labelled with it, so that a later run
+    can remove any that this one leaves behind.
+    """
+
     def __init__(self, cache_root: Path, scratch: Path | None = None) -> None:
         self._stamps = cache_root / "docker"
         self._scratch = scratch
@@ -66,6 +72,7 @@ class Docker:
             self._remove_unstarted(scratch.parent)
 
     def start(self, image: Image, command: list[str], limits: Limits) -> Container:
+        """Start `command` in `image`, which is first loaded into the engine if necessary."""
         image_id = self._loaded.get(image.digest, lambda: self._load(image))
         mount = f"rw,exec,uid={USER_ID},gid={USER_ID},size={limits.disk_mib + HEADROOM_MIB}m"
         writable = {folder: f"{mount},mode={folder_mode(folder[1:]):o}" for folder in WRITABLE}
@@ -76,7 +83,7 @@ class Docker:
                 command,
                 hostname=HOST_NAME,
                 user=f"{USER_ID}:{USER_ID}",
-                stdin_open=True,  # which closes when we go away, and that ends the launcher
+                stdin_open=True,  # it closes if samerun dies, and the launcher then exits
                 use_config_proxy=False,
                 labels={_RUN_LABEL: str(self._scratch), _HOST_LABEL: socket.gethostname()},
                 host_config=self._api.create_host_config(
@@ -118,10 +125,11 @@ class Docker:
             }
 
     def stamp_of(self, image_id: str) -> Path:
+        """The file in the cache whose modification time says when the image was last used."""
         return self._stamps / f"{as_sha256(image_id)}.stamp"
 
     def remove_image(self, image_id: str) -> None:
-        """One that a container still uses stays."""
+        """Remove the image from the engine, unless a container still uses it."""
         with _engine_errors("remove an image"):
             try:
                 self._api.remove_image(image_id)
@@ -132,7 +140,7 @@ class Docker:
         self.stamp_of(image_id).unlink()
 
     def _remove_unstarted(self, scratch_folders: Path) -> None:
-        """A run that was killed between creating a container and starting it has left it behind."""
+        """Remove containers left by runs that were killed between creating and starting them."""
         ours: dict[str, Any] = {
             "label": f"{_HOST_LABEL}={socket.gethostname()}",
             "status": "created",
@@ -155,7 +163,8 @@ class Docker:
             raise DockerException(f"it does not know {image.digest} after loading it")
 
     def _find(self, image: Image) -> str | None:
-        # Never by tag. The classic store goes by the config's digest, containerd by the manifest's.
+        # Look up by digest, since a tag could name any image. Docker's classic store uses the
+        # config's digest as the id, and the containerd store uses the manifest's.
         for image_id in (image.config_digest, image.digest):
             with suppress(NotFound):
                 self._api.inspect_image(image_id)
@@ -164,7 +173,7 @@ class Docker:
 
 
 def _remove(api: docker.APIClient, container: str) -> bool:
-    """False if the engine is gone."""
+    """Remove the container. Returns False if the engine no longer answers."""
     try:
         with suppress(APIError):  # it is removing the container already
             api.remove_container(container, force=True)
@@ -174,7 +183,7 @@ def _remove(api: docker.APIClient, container: str) -> bool:
 
 
 class _Streams(io.RawIOBase):
-    """Standard output, picked from the one connection that carries standard error too."""
+    """A container's standard output, separated from the standard error on the same connection."""
 
     def __init__(self, connection: Any) -> None:
         self._frames = frames_iter(connection, tty=False)
@@ -200,6 +209,8 @@ class _Streams(io.RawIOBase):
 
 
 class _Attached:
+    """A `Container` on Docker, driven through the socket attached to its standard streams."""
+
     def __init__(self, api: docker.APIClient, container: str, connection: Any) -> None:
         self._api = api
         self._container = container
@@ -219,7 +230,7 @@ class _Attached:
     def close(self) -> str:
         self.kill()
         answered = _remove(self._api, self._container)
-        # The SDK hangs its HTTP response on the socket, and that must be closed first.
+        # The SDK keeps its HTTP response on the socket object, and it must be closed first.
         self._connection._response.close()
         self._socket.close()
         return (

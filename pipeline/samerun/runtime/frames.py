@@ -1,4 +1,7 @@
-"""The host's end of the launcher's protocol. What comes out of a container is not trusted."""
+"""Encode and decode the frames that the host exchanges with the launcher in a container.
+
+A frame is one line of JSON, followed by `size` bytes. Frames from a container are not trusted.
+"""
 
 import json
 from collections.abc import Iterator
@@ -12,6 +15,8 @@ _LONGEST_PATH = 1024
 
 
 class Frame(Model):
+    """The header of a frame from the launcher: a file, link, log text, channel data or the end."""
+
     kind: Literal["file", "link", "log", "data", "end"]
     size: Size = 0
     executable: bool = False
@@ -20,10 +25,11 @@ class Frame(Model):
     channel: int | None = None
     status: int | None = None
     limit: Literal["seconds", "memory_mib", "disk_mib", "log_mib", "processes"] | None = None
-    complaint: str | None = None
+    complaint: str | None = None  # why the command could not start
 
     @property
     def has_usable_path(self) -> bool:
+        """Whether `path` is a safe relative path of at most 1,024 bytes."""
         try:
             return len(check_path(self.path or "").encode()) <= _LONGEST_PATH
         except ValueError:
@@ -31,11 +37,12 @@ class Frame(Model):
 
 
 def header(**fields: Any) -> bytes:
+    """Encode the JSON line that starts a frame."""
     return json.dumps(fields).encode() + b"\n"
 
 
 def file_frames(tree: Tree) -> Iterator[bytes]:
-    """The tree in path order, in pieces large enough to send cheaply."""
+    """Encode the tree as frames in path order, joined into large pieces to save writes."""
     pending = bytearray()
     for path, node in sorted(tree.items()):
         if isinstance(node, Link):
@@ -51,7 +58,7 @@ def file_frames(tree: Tree) -> Iterator[bytes]:
 
 
 def read_frame(stream: IO[bytes]) -> Frame:
-    """Raises EOFError or Malformed."""
+    """Read the next header, but not the bytes after it. Raises `EOFError` or `Malformed`."""
     line = stream.readline(_LONGEST_HEADER)
     if not line.endswith(b"\n"):
         raise EOFError

@@ -1,4 +1,4 @@
-"""What a runtime must do: start an image with no network, a read-only root and no privileges."""
+"""The interface and the constants that the Docker and bubblewrap runtimes share."""
 
 from enum import StrEnum
 from typing import IO, TYPE_CHECKING, Protocol
@@ -11,23 +11,27 @@ if TYPE_CHECKING:
 
 USER_ID = 1000
 HOST_NAME = "localhost"
-# Each is an empty file system in memory.
+# The folders that a container can write to. Each starts as an empty file system in memory.
 WRITABLE = ("/src", "/out", "/tmp", "/var/tmp", "/home/cell", "/venv", "/run", "/dev/shm")
-# The launcher stops a cell at its limits. The runtime's own lie this far behind them.
+# The launcher enforces a cell's limits. The runtime's own are a backstop, set higher by this much.
 HEADROOM_MIB = 256
-ERROR_BYTES = 4096
+ERROR_BYTES = 4096  # how much is kept of the end of a container's standard error
 
 
 class RuntimeName(StrEnum):
+    """The name of a container runtime, as `--runtime` takes it."""
+
     DOCKER = "docker"
     BUBBLEWRAP = "bubblewrap"
 
 
 class RuntimeUnavailable(SamerunError):
-    pass
+    """The error for a container runtime that is missing, unreachable or not working."""
 
 
 class Container(Protocol):
+    """A running container, seen through its standard input and output."""
+
     @property
     def output(self) -> IO[bytes]:
         """Standard output. It ends when the container does."""
@@ -43,7 +47,10 @@ class Container(Protocol):
 
 
 class Runtime(Protocol):
-    description: str
-    kernel: str
+    """A program that starts containers with no network, a read-only root and no privileges."""
 
-    def start(self, image: "Image", command: list[str], limits: "Limits") -> Container: ...
+    description: str  # its name and version, such as "bubblewrap 0.11.1"
+    kernel: str  # the release of the Linux kernel that its containers run on
+
+    def start(self, image: "Image", command: list[str], limits: "Limits") -> Container:
+        """Start `command` in a new container of `image`, and return without waiting for it."""

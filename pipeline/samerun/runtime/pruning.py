@@ -25,12 +25,21 @@ _DAY = 24 * 3600
 
 @dataclass(frozen=True)
 class CachePart:
+    """One kind of thing that samerun keeps, with its size. `samerun cache` lists these.
+
+    Attributes:
+        what: A description for people, such as "unpacked images".
+        entries: How many files, folders or Docker images there are of this kind.
+        size: Their total size in bytes. A layer that Docker images share counts once for each.
+    """
+
     what: str
     entries: int
     size: int
 
 
 def measure_cache(root: Path, runtime: RuntimeName | None) -> list[CachePart]:
+    """Measure each part of the cache at `root`, and its images in Docker if that is in use."""
     parts = [
         CachePart(what, len(entries), sum(map(_size, entries)))
         for folder, what in _PARTS.items()
@@ -45,7 +54,11 @@ def measure_cache(root: Path, runtime: RuntimeName | None) -> list[CachePart]:
 
 
 def prune_cache(root: Path, unused_days: float | None, runtime: RuntimeName | None) -> None:
-    """Remove everything, or with `unused_days` the archives, layers and images not used since."""
+    """Empty the cache, and remove its images from Docker.
+
+    With `unused_days`, remove only the stored files and images that were not used for that many
+    days. Raises `SamerunError` if another samerun process is using the cache.
+    """
     if root.exists():
         with housekeeping_lock(root):
             if sweep_scratch(root):

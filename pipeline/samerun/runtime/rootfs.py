@@ -1,4 +1,4 @@
-"""An image as a folder in the cache, for bubblewrap to mount."""
+"""Unpack an image into a folder in the cache, for bubblewrap to mount as the root."""
 
 import hashlib
 import os
@@ -19,7 +19,11 @@ from samerun.store.tree import File, Link, Tree, folders_of
 def unpacked(
     cache: Cache, name: str, read_tree: Callable[[], Tree], empty_folders: Sequence[str] = ()
 ) -> Path:
-    """The folder `name`, holding exactly the tree. One that was changed is made again."""
+    """The path of the cache folder `name`, holding exactly the files that `read_tree` returns.
+
+    A folder that is missing or was modified is written again. `read_tree` is not called if the
+    folder's stamp shows no change, unless the cache is set to rehash everything.
+    """
     root = cache.root / "roots" / name
     stamp_file = root.with_suffix(".stamp")
     with cache.lock(f"root-{name}"):
@@ -46,11 +50,13 @@ def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
 
 
 def _stamp(root: Path) -> str:
+    """A hash of the `stat` data of everything in `root`. Any edit there changes it."""
     stamps = sorted(str(stamp_at(entry.path)) for entry in _entries(str(root)))
     return sha256_of("\n".join([str(stamp_at(root)), *stamps]).encode())
 
 
 def _holds(root: Path, tree: Tree, folders: set[str]) -> bool:
+    """Whether `root` has exactly these files and folders, with the right contents and modes."""
     found = {entry.path[len(str(root)) + 1 :]: entry for entry in _entries(str(root))}
     return found.keys() == tree.keys() | folders and all(
         _is(entry, path, tree.get(path)) for path, entry in found.items()
@@ -72,7 +78,7 @@ def _is(entry: os.DirEntry[str], path: str, node: File | Link | None) -> bool:
 
 
 def _write(root: Path, tree: Tree, folders: set[str]) -> None:
-    """Folders come first and nothing is overwritten, so no link is ever followed."""
+    """Write the tree. Folders come first and nothing is overwritten, so no link is followed."""
     root.chmod(0o755)
     for folder in sorted(folders):
         os.mkdir(f"{root}/{folder}")

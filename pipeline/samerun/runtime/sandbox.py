@@ -16,7 +16,7 @@ from samerun.sources.shape import MAX_FILES
 from samerun.store.tree import File, Link, Spool, Tree, read_exactly
 
 _MIB = 2**20
-# Time for files to go in and come out, after which a silent launcher counts as hung.
+# Time allowed for copying files in and out, on top of a job's timeout. Then the job is killed.
 _TRANSFER_SECONDS = 600
 _LIMIT_WORDS = {
     "seconds": "it timed out after {} s (`timeout`)",
@@ -30,35 +30,41 @@ Send = Callable[[int, bytes], None]
 
 
 class Conversation(Protocol):
-    """Bytes to and from a running job, on numbered channels. Empty bytes close a channel."""
+    """A two-way exchange with a running job, on numbered channels. Empty bytes close a channel."""
 
-    def begin(self, send: Send) -> None: ...
+    def begin(self, send: Send) -> None:
+        """Called just before the command starts. `send(channel, data)` writes to the job."""
 
     def hear(self, channel: int | None, data: bytes) -> None:
-        """`channel` is None for the job's log."""
+        """Called with each piece of data from the job. `channel` is None for the job's log."""
 
 
 @dataclass(frozen=True)
 class Job:
+    """One command to run in a container, with its image, files and limits."""
+
     image: Image
     files: Tree  # by path from the container's root
     command: list[str]
     environment: dict[str, str]
     limits: Limits
-    collect: tuple[str, ...] = ("/out",)
+    collect: tuple[str, ...] = ("/out",)  # the folders whose files are returned
     options: dict[str, Any] = field(default_factory=dict)  # more for the launcher's start frame
     conversation: Conversation | None = None
 
 
 @dataclass(frozen=True)
 class JobResult:
+    """What a job produced: its collected files, its log and its exit status."""
+
     files: Tree
     log: File
-    status: int | None  # negative for a signal
-    broke_down: str | None  # why the command did not run to an end of its own
-    unnameable: Sequence[str] = ()  # files that were left out for their names
+    status: int | None  # negative for a signal; None if the container reported no status
+    broke_down: str | None  # why the job did not end normally, such as a timeout or a crash
+    unnameable: Sequence[str] = ()  # files not collected, because their paths are unusable
 
     def log_tail(self, most: int) -> str:
+        """The last `most` bytes of the log, as text."""
         skipped = max(self.log.size - most, 0)
         with open(self.log.holder, "rb") as stream:
             stream.seek(self.log.offset + skipped)
@@ -66,10 +72,17 @@ class JobResult:
 
 
 class Stopped(Exception):
-    """The sandbox was closed while a thread still wanted it."""
+    """The exception that `Sandbox.run` raises once the sandbox has been stopped."""
 
 
 class Sandbox:
+    """A runner of jobs, which gives each its own container and runs at most `jobs` at once.
+
+    Each container runs the harness's `launcher`, which receives the files, runs the command under
+    its limits and sends the results back. `runtime` is a function, so that none is needed until a
+    job runs.
+    """
+
     def __init__(
         self, runtime: Callable[[], Runtime], launcher: File, scratch: Path, jobs: int
     ) -> None:
@@ -83,6 +96,7 @@ class Sandbox:
         self._stopped = False
 
     def run(self, job: Job) -> JobResult:
+        """Run the job and wait for its result. Blocks first while all slots are taken."""
         with self._container(job) as container:
             feeder = threading.Thread(target=_feed, args=(container, job), daemon=True)
             watchdog = threading.Timer(job.limits.seconds + _TRANSFER_SECONDS, container.kill)
@@ -103,7 +117,7 @@ class Sandbox:
                     result, broke_down=": ".join(filter(None, (result.broke_down, errors)))
                 )
             else:
-                # Docker takes as long to remove a container as to start the next.
+                # Remove it in the background: on Docker, that takes as long as starting the next.
                 self._removals.append(removal := threading.Thread(target=container.close))
                 removal.start()
         if self._stopped:
@@ -140,6 +154,7 @@ class Sandbox:
                 self._running.remove(container)
 
     def _gather(self, container: Container, job: Job) -> JobResult:
+        """Read the container's frames until it ends, and store its log and files."""
         files: Tree = {}
         unnameable: list[str] = []
         ending: Frame | str = "the container ended early"
@@ -180,6 +195,7 @@ class Sandbox:
 
 
 def _feed(container: Container, job: Job) -> None:
+    """Send the job's files to the launcher, and then the frame that starts the command."""
     sending = threading.Lock()
 
     def send(channel: int, data: bytes) -> None:
@@ -208,6 +224,7 @@ def _feed(container: Container, job: Job) -> None:
 
 
 def _breakdown(ending: Frame, limits: Limits) -> str | None:
+    """Why the command did not end normally, or None if it did."""
     if ending.limit:
         return _LIMIT_WORDS[ending.limit].format(getattr(limits, ending.limit))
     if ending.status is not None and ending.status < 0:

@@ -1,4 +1,7 @@
-"""A cell's one exit: connections to a loopback port in the cell reach a Unix socket on the host."""
+"""Forward connections from a loopback port in a cell to a Unix socket on the host.
+
+This is how a cell with model routes reaches the gateway. It has no other network access.
+"""
 
 import socket
 import threading
@@ -15,6 +18,12 @@ _PIECE = 65536
 
 
 class Tunnel:
+    """A `Conversation` that relays each of a cell's connections to the Unix socket `target`.
+
+    Each connection is one channel. Pass `options` to the job, so that the launcher listens on
+    `PORT`.
+    """
+
     def __init__(self, target: Path) -> None:
         self.options = {"listen": PORT}
         self._target = target
@@ -33,6 +42,7 @@ class Tunnel:
         self._send = send
 
     def hear(self, channel: int | None, data: bytes) -> None:
+        """Forward the cell's bytes, connecting on first use. Empty bytes close the connection."""
         if channel is None:
             return
         if not data:
