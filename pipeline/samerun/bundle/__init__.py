@@ -1,1 +1,1 @@
-"""Bundles on disk: writing one, and reading a stranger's."""
+"""Write signed bundles, and safely read bundles that come from other people."""

@@ -1,4 +1,4 @@
-"""The SHA256SUMS that lies beside the bundles in a folder."""
+"""Maintain the SHA256SUMS file that lists the bundles in an output folder such as dist/."""
 
 import fcntl
 import hashlib
@@ -10,13 +10,13 @@ from samerun.store.atomic import replacing
 
 
 def record_checksum(bundle: Path) -> None:
-    """Add or replace the bundle's line, and keep every other one as it is."""
+    """Add or replace the bundle's line in the SHA256SUMS beside it, and keep all other lines."""
     name = os.fsencode(bundle.name)
     escaped = name.replace(b"\\", b"\\\\").replace(b"\n", b"\\n").replace(b"\r", b"\\r")
-    mark = b"\\" if escaped != name else b""  # as sha256sum writes such names
+    mark = b"\\" if escaped != name else b""  # sha256sum's prefix for a line with an escaped name
     listing = bundle.with_name(sealing.SUMS)
 
-    # Locking the folder itself leaves no file behind.
+    # Lock the folder itself, so that no lock file is left in it.
     folder = os.open(bundle.parent, os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)

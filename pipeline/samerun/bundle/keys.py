@@ -1,4 +1,4 @@
-"""Key files as people have them: PEM from openssl, or OpenSSH's forms."""
+"""Generate and load key files, in PEM form (as OpenSSL writes them) or in OpenSSH's forms."""
 
 import getpass
 import os
@@ -24,7 +24,10 @@ _SUPPORTED = "Use an Ed25519 or ECDSA P-256 key, in PEM or OpenSSH form; samerun
 
 
 def generate_key(path: Path) -> SigningKey:
-    """Write `path` and `path`.pub. The first is encrypted if the passphrase variable is set."""
+    """Generate an Ed25519 key, and write it to `path` and its public half to `path`.pub.
+
+    The private key is encrypted if SAMERUN_KEY_PASSPHRASE is set. No existing file is overwritten.
+    """
     key = SigningKey(ed25519.Ed25519PrivateKey.generate(), _public_path(path))
     passphrase = os.fsencode(os.environ.get(PASSPHRASE_VARIABLE, ""))
     private = key.material.private_bytes(
@@ -55,7 +58,7 @@ def generate_key(path: Path) -> SigningKey:
 
 
 def load_signing_key(path: Path | None) -> SigningKey:
-    """Without a path: the personal key, which is made on first use."""
+    """Load the private key at `path`, or for None the personal key, which is made on first use."""
     if path is None:
         return _personal_key()
     data = _read(path)
@@ -73,6 +76,7 @@ def load_signing_key(path: Path | None) -> SigningKey:
 
 
 def load_trusted_keys(paths: Iterable[Path]) -> list[PublicKey]:
+    """Load the public keys given with `--trust`, without duplicates. A private key is an error."""
     keys = []
     for path in paths:
         data = _read(path)
@@ -86,7 +90,7 @@ def load_trusted_keys(paths: Iterable[Path]) -> list[PublicKey]:
 
 
 def load_public_half(path: Path) -> PublicKey:
-    """The public key that a file holds, or that belongs to the private key in it."""
+    """Return the public key in the file, or the public half of the private key in it."""
     data = _read(path)
     if _PRIVATE_MARK in data:
         return PublicKey.of(_parse_private(path, data)[0].public_key())
@@ -94,6 +98,7 @@ def load_public_half(path: Path) -> PublicKey:
 
 
 def personal_key_path() -> Path:
+    """Return the path of the personal key, which signs when the user gives no `--key`."""
     return user_data_path("samerun") / "personal.key"
 
 
@@ -130,7 +135,7 @@ def _read(path: Path) -> bytes:
 def _parse_public(path: Path, data: bytes) -> Public:
     is_pem = b"-----BEGIN" in data
     if data.count(b"-----BEGIN" if is_pem else b" AAAA") > 1:
-        raise SamerunError(f"{path} holds several keys.", "Give each a file and a --trust.")
+        raise SamerunError(f"{path} holds several keys.", "Put each key in a separate file.")
     load = serialization.load_pem_public_key if is_pem else serialization.load_ssh_public_key
     try:
         key = load(data)
@@ -140,7 +145,7 @@ def _parse_public(path: Path, data: bytes) -> Public:
 
 
 def _parse_private(path: Path, data: bytes) -> tuple[Private, bool]:
-    """The key, and whether a passphrase protects it."""
+    """Return the key, and whether a passphrase protects it."""
     is_ssh = b"BEGIN OPENSSH" in data
     load = serialization.load_ssh_private_key if is_ssh else serialization.load_pem_private_key
     passphrase = None

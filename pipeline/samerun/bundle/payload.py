@@ -1,4 +1,4 @@
-"""Collect the files of a bundle, before anything is signed."""
+"""Collect a bundle's payload: the files that go into it before anything is signed."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ Files = dict[str, File | bytes]
 
 @dataclass(frozen=True)
 class PayloadCollector:
-    """Gathers a finished run's plan, locks, sources, builds and results, by path in a bundle."""
+    """A collector of a finished run's plan, locks, sources, builds and results."""
 
     inputs: RunInputs
     snapshots: SnapshotInstaller
@@ -35,7 +35,7 @@ class PayloadCollector:
     progress: Progress
 
     def collect(self, results: Sequence[CellResult], full: bool) -> dict[str, File]:
-        """With `full`, also every package's archive."""
+        """Return the files by their paths in the bundle. `full` adds every package's archive."""
         inputs, cells = self.inputs, [result.cell for result in results]
         files: Files = {**inputs.documents, **self._check_inputs(), **self._images(cells)}
         files |= {f"{bundle_paths.HARNESS}/{name}": f for name, f in inputs.harness.files.items()}
@@ -75,6 +75,7 @@ class PayloadCollector:
         return files
 
     def _snapshot(self, variant: Variant) -> Files:
+        """Return all files of a `path` snapshot, or only the blobs and licences of any other."""
         experiment, name = self.inputs.experiment, variant.snapshot
         source, local = experiment.locks.source(variant), experiment.local_sources.get(name)
         folder = bundle_paths.source_folder(
@@ -93,6 +94,7 @@ class PayloadCollector:
         return files
 
     def _build(self, source: SourceBuild, folder: str, publishable: bool) -> Files:
+        """Return the record of a source build, and its wheel and sdist too if `publishable`."""
         built = dict([source.build("wheel")])
         try:
             built |= [source.build("sdist")] if publishable else []
@@ -110,7 +112,7 @@ class PayloadCollector:
 
 
 def packages_by_path(locks: Locks, cells: Sequence[Cell]) -> dict[str, Package]:
-    """The archives that a full bundle holds: all that `cells` need, and bubblewrap's."""
+    """Return the archives of a full bundle by path: those that `cells` need, and bubblewrap's."""
     packages = {bundle_paths.package(each): each for each in locks.packages(cells)}
     return packages | {bundle_paths.tool(each): each for each in pinned(host_platform())}
 

@@ -1,4 +1,4 @@
-"""What `release` refuses to pack, found before any cell runs."""
+"""Find files that `release` must not put into a bundle, before any cell runs."""
 
 import re
 
@@ -10,7 +10,7 @@ from samerun.project.files import ProjectFiles
 from samerun.project.inputs import RunInputs
 from samerun.store.tree import File, Tree, files_of, sliding_windows
 
-# A key's header followed by its body. Code that only mentions the header is no key.
+# A PEM header counts only if a Base64 body follows, since source code may mention the header alone.
 _PRIVATE_KEY = re.compile(
     rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----.{0,200}?[A-Za-z0-9+/]{40}"
     rb"|PuTTY-User-Key-File-\d:",
@@ -20,6 +20,11 @@ _OVERLAP = 400
 
 
 def refuse_unpublishable(files: ProjectFiles, inputs: RunInputs) -> None:
+    """Raise if a `path` snapshot or a check's inputs hold a file that must not be published.
+
+    That is an untracked private key, a name that a bundle cannot hold, or any untracked file of a
+    snapshot that is in a Git repository.
+    """
     for name in inputs.local_trees:
         folder = files.folder(files.project.plan.origin(name).path or ".")
         tree = files.snapshot_tree(name)
@@ -31,7 +36,7 @@ def refuse_unpublishable(files: ProjectFiles, inputs: RunInputs) -> None:
                 "A bundle would publish them. `git add` them, or ignore or remove them.",
             )
         _refuse_keys(files_of({path: tree[path] for path in untracked}))
-        _refuse_names(f"The snapshot {name!r}", tree, "Rename it, or name it in `exclude`.")
+        _refuse_names(f"The snapshot {name!r}", tree, "Rename it, or add it to `exclude`.")
     for check, tree in inputs.check_inputs.items():
         _refuse_names(f"The check {check!r}", tree, "Rename it, or take it out of `inputs`.")
         untracked = files.folder(".").untracked(tree) if tree else []

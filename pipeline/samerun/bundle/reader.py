@@ -1,4 +1,7 @@
-"""Open a ZIP or an unpacked folder as a bundle, within the limits."""
+"""Open a bundle's ZIP file or unpacked folder, and enforce the limits on names and sizes.
+
+No signature or hash is checked here. That is the job of `samerun.core.trust`.
+"""
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -17,12 +20,14 @@ from samerun.core.trust.files import DAMAGED, Bundle, refusal
 from samerun.errors import Refused, SamerunError
 
 _CHUNK = 2**18
-# Should a file be swapped for a link or a pipe after it was listed, neither follow nor wait.
+# A file may be swapped after it was listed, so do not follow a link or block on a pipe.
 _OPEN_FLAGS = sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 
 
 @dataclass(frozen=True)
 class _Opened:
+    """An implementation of `Bundle` for both ZIP files and folders."""
+
     label: str
     sizes: Mapping[str, int]
     outside: Sequence[str]
@@ -38,6 +43,7 @@ class _Opened:
 
 @contextmanager
 def open_bundle(path: Path) -> Iterator[Bundle]:
+    """Open the ZIP file or folder at `path` as a bundle that is not yet verified."""
     if path.is_dir():
         yield _open_folder(path)
     elif path.is_file():
@@ -45,10 +51,11 @@ def open_bundle(path: Path) -> Iterator[Bundle]:
             yield open_zip(stream, str(path))
     else:
         cause = "is neither a file nor a folder" if path.exists() else "does not exist"
-        raise SamerunError(f"{path} {cause}.", "Name a bundle's ZIP file or its unpacked folder.")
+        raise SamerunError(f"{path} {cause}.", "Give a bundle's ZIP file or its unpacked folder.")
 
 
 def open_zip(stream: BinaryIO, label: str) -> Bundle:
+    """Read `stream`, which must stay open, as a zipped bundle. Messages call it `label`."""
     with _refusing(label):
         entries, directory = strictzip.read_directory(stream)
         for entry in entries:
@@ -71,6 +78,7 @@ def open_zip(stream: BinaryIO, label: str) -> Bundle:
 
 
 def check_limits(sizes: Sequence[tuple[str, int]]) -> None:
+    """Raise Malformed if these (name, size) pairs are too large in total, or two names collide."""
     if sum(size for _, size in sizes) > sealing.MAX_UNPACKED_BYTES:
         largest = max(sizes, key=lambda pair: pair[1])[0]
         limit = sealing.MAX_UNPACKED_BYTES >> 30
@@ -79,14 +87,14 @@ def check_limits(sizes: Sequence[tuple[str, int]]) -> None:
 
 
 def _open_folder(path: Path) -> Bundle:
-    # Say so before walking through a folder that was named by mistake.
+    # Check that it looks like a bundle first, to avoid walking a folder that was named by mistake.
     marks = (sealing.SUMS, sealing.SIGNATURE, bundle_paths.PLAN)
     inside = [child for child in path.iterdir() if not _is_beside(child.name)]
     top = inside[0] if len(inside) == 1 else path
     if not any((folder / mark).exists() for folder in (path, top) for mark in marks):
         raise Refused(
             f"{path} is not a bundle: it has no {sealing.SUMS}.",
-            "Name a bundle's ZIP file or its unpacked folder.",
+            "Give a bundle's ZIP file or its unpacked folder.",
         )
     with _refusing(str(path)):
         sizes = dict(_walk(path))
@@ -128,7 +136,10 @@ def _file_chunks(root: str, sizes: Mapping[str, int], name: str) -> Iterator[byt
 def _below_top_folder(
     label: str, sizes: Mapping[str, int], read: Callable[[str], Iterator[bytes]]
 ) -> Bundle:
-    """The top folder may have any name, or none if the bundle was zipped again from inside."""
+    """Return a bundle whose file names are relative to its top folder.
+
+    That folder may have any name. It is absent if someone zipped the bundle again from inside.
+    """
     stored = {sealing.nfc(name): name for name in sizes}
     outside = []
     if stored.keys().isdisjoint((sealing.SUMS, sealing.SIGNATURE)):
@@ -144,7 +155,7 @@ def _below_top_folder(
 
 
 def _is_beside(name: str) -> bool:
-    """Whether macOS or Windows would put this beside a top folder."""
+    """Whether `name` is clutter that macOS or Windows adds beside a top folder, like __MACOSX."""
     return name.partition("/")[0] == "__MACOSX" or name in sealing.CLUTTER
 
 

@@ -1,4 +1,4 @@
-"""The README that tells a stranger what a bundle claims, and how to check it."""
+"""Render a bundle's README, which tells its reader what it claims and how to check that."""
 
 import re
 import shlex
@@ -17,6 +17,7 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@!]|:(?=\S)|(?<=www)\.")
 
 
 def render_readme(evidence: Evidence, signer: PublicKey, rerun_of: str | None) -> str:
+    """Return the README's Markdown. For a rerun, `rerun_of` identifies the original bundle."""
     environment = Environment(
         loader=PackageLoader(__package__),
         undefined=StrictUndefined,
@@ -38,4 +39,5 @@ def render_readme(evidence: Evidence, signer: PublicKey, rerun_of: str | None) -
 
 
 def _prose(text: object) -> str:
+    """Put `text` on one line and escape it, so that Markdown shows it literally."""
     return _MARKUP.sub(r"\\\g<0>", printable(" ".join(str(text).split())))

@@ -1,4 +1,4 @@
-"""report.html: one file, with no script, that makes no request."""
+"""Render a bundle's report.html: a single page with no scripts and no network requests."""
 
 from dataclasses import dataclass, field
 from urllib.parse import quote
@@ -18,7 +18,7 @@ from samerun.core.rules.usage import describe_account, describe_request
 from samerun.core.text import printable
 from samerun.core.trust.files import PinnedFiles
 
-# The page stays small however large the run; the files that it links to hold the rest.
+# These limits keep the page small for a large run. It links to the files that hold the rest.
 MOST_ROWS = 200
 MOST_SHOWN_BYTES = 16 * 2**10
 MOST_MESSAGE_CHARACTERS = 2000
@@ -26,6 +26,8 @@ MOST_MESSAGE_CHARACTERS = 2000
 
 @dataclass(frozen=True)
 class _Test:
+    """One test's row in a cell's section of the report."""
+
     name: str
     outcome: str
     tone: Tone
@@ -36,7 +38,7 @@ class _Test:
 
 @dataclass(frozen=True)
 class _Shown:
-    """An output that the plan puts on the first screen, and the cells that wrote these bytes."""
+    """An output that a check's `show` puts below its matrix, and the cells that wrote it."""
 
     check: str
     name: str
@@ -48,6 +50,7 @@ class _Shown:
 def render_report(
     evidence: Evidence, files: PinnedFiles, signer: PublicKey, rerun_of: str | None
 ) -> str:
+    """Return the HTML of the report. `files` is read for the outputs that the page shows."""
     environment = Environment(
         loader=PackageLoader(__package__),
         undefined=StrictUndefined,
@@ -78,14 +81,14 @@ def render_report(
 
 
 def _as_text(value: object) -> object:
-    """Markup is the template's own. Jinja escapes the rest after this."""
+    """Make a value printable before Jinja escapes it. The templates' own markup is left alone."""
     if isinstance(value, Markup):
         return value
     return printable(str(value).replace("\r\n", "\n"), keep="\n\t")
 
 
 def _matrix(evidence: Evidence) -> dict[str, dict[str, dict[str, Cell]]]:
-    """Cells by check, snapshot and Python. Checks that have something to show come first."""
+    """Group the cells by check, snapshot and Python. Checks that have a `show` come first."""
     checks = evidence.experiment.plan.checks
     rows: dict[str, dict[str, dict[str, Cell]]] = {}
     for cell in sorted(evidence.cells, key=lambda cell: not checks[cell.check].show):
@@ -94,6 +97,7 @@ def _matrix(evidence: Evidence) -> dict[str, dict[str, dict[str, Cell]]]:
 
 
 def _shown(evidence: Evidence, files: PinnedFiles) -> list[_Shown]:
+    """Collect the outputs to show. Cells that wrote the same bytes share one entry."""
     shown: dict[tuple[str, str, str], _Shown] = {}
     for cell, result in evidence.cells.items():
         for wanted in evidence.experiment.plan.checks[cell.check].show:
@@ -107,7 +111,7 @@ def _shown(evidence: Evidence, files: PinnedFiles) -> list[_Shown]:
 
 
 def _tests(result: CellEvidence) -> list[_Test]:
-    """Surprises first, then declared failures."""
+    """Return a cell's tests: first the unexpected ones, then declared failures, then the rest."""
     if not (result.verdict and result.judgement):
         return []
     tests = [

@@ -1,4 +1,7 @@
-"""Take from a verified bundle what a rerun needs. A bundle chooses no host path and no address."""
+"""Take the inputs of a rerun from a verified bundle.
+
+The bundle may be a stranger's, so no host path or network address that it names is ever used.
+"""
 
 from collections.abc import Mapping
 from functools import partial
@@ -20,11 +23,11 @@ from samerun.sources.shape import check_tree
 from samerun.store.tree import File, Link, Spool, Tree
 
 _TELL_SIGNER = "This bundle cannot be rerun. Tell its signer."
-_LONGEST_LAUNCHER = 2**17 - 1  # it is passed as one argument, and Linux takes no longer one
+_LONGEST_LAUNCHER = 2**17 - 1  # it is passed as one argument, and this is Linux's limit for one
 
 
 def harness_of(bundle: Verified) -> HarnessCode:
-    """The bundle's own harness. Stops if it lacks a file that is needed to start it."""
+    """Return the bundle's copy of the harness. Raise if it is incomplete or cannot be started."""
     paths = {name: f"{bundle_paths.HARNESS}/{name}" for name in bundle.experiment.harness.files}
     interface = HarnessInterface()
     if INTERFACE_FILE in paths:
@@ -41,7 +44,10 @@ def harness_of(bundle: Verified) -> HarnessCode:
 def inputs_of(
     bundle: Verified, archives: Archives, harness: Harness, repositories: Mapping[str, str]
 ) -> RunInputs:
-    """A rerun's inputs. `repositories` holds the user's own address for each git snapshot."""
+    """Return the inputs of a rerun, and tell `archives` about the archives in the bundle.
+
+    `repositories` maps the names of git snapshots to the URLs that the user gave with `--git`.
+    """
     experiment, scratch = bundle.experiment, archives.cache.scratch
     plan, locked = experiment.plan, experiment.locks.snapshots.snapshots
     _supply_archives(archives, bundle)
@@ -91,6 +97,8 @@ def _tree(scratch: Path, bundle: Verified, folder: str, manifest: Manifest) -> T
 
 
 def _supply_archives(archives: Archives, bundle: Verified) -> None:
+    """Let `archives` take each package that the bundle contains from it, and not download it."""
+
     def take(path: str) -> File:
         return archives.cache.add(bundle.chunks(path))
 
@@ -102,6 +110,7 @@ def _supply_archives(archives: Archives, bundle: Verified) -> None:
 def _bind_repositories(
     archives: Archives, bundle: Verified, repositories: Mapping[str, str]
 ) -> None:
+    """Let `archives` clone git snapshots from the user's URLs. Raise if a needed URL is missing."""
     plan, locks = bundle.experiment.plan, bundle.experiment.locks
     names = [name for name, snapshot in plan.snapshots.items() if snapshot.git]
     for name in repositories.keys() - names:

@@ -1,4 +1,4 @@
-"""From an unsigned payload to a signed ZIP that verifies."""
+"""Turn a payload, the unsigned files of a run, into a signed ZIP file."""
 
 import hashlib
 import zipfile
@@ -39,7 +39,11 @@ def seal(
     platform: Platform,
     rerun_of: str | None = None,
 ) -> None:
-    """`rerun_of` is the digest of the original's SHA256SUMS. Only then may a cell be in error."""
+    """Sign `payload` and write the bundle to `output`. Nothing is written unless it verifies.
+
+    For a rerun, `rerun_of` is the digest of the original bundle's SHA256SUMS. Only a rerun's bundle
+    may hold a cell whose status is `error`.
+    """
     check_bundle_destination(output)
     try:
         _check_names(payload)
@@ -57,7 +61,7 @@ def seal(
     except Refused as error:
         raise SamerunError(
             f"No bundle was written, since it would not verify. {error.problem}",
-            "If that is one of the limits in docs/formats.md, split the plan; else report it.",
+            "If it exceeds a limit in docs/formats.md, split the plan. Otherwise report a bug.",
         ) from None
     record_checksum(output)
 
@@ -75,7 +79,7 @@ def _check_names(payload: Mapping[str, File]) -> None:
 
 
 class _Payload:
-    """The payload, seen as a bundle."""
+    """The payload with the interface of a `Bundle`, so that it can be examined before signing."""
 
     outside = ()
 
@@ -89,7 +93,7 @@ class _Payload:
 
 
 class _Packer:
-    """Writes files into the top folder, and keeps their hashes."""
+    """A writer that adds files below the ZIP's top folder, and records their hashes in `sums`."""
 
     def __init__(self, archive: zipfile.ZipFile, top: str, key: SigningKey) -> None:
         self.sums: dict[str, str] = {}
@@ -121,7 +125,10 @@ class _Packer:
 def _sign(
     packer: _Packer, evidence: Evidence, files: PinnedFiles, key: SigningKey, rerun_of: str | None
 ) -> None:
-    """Each step covers all that came before it."""
+    """Add the SBOMs, statements, README, report and layout, and last the signed SHA256SUMS.
+
+    The order matters, because later files hold the hashes of earlier ones.
+    """
     signer = key.public
     for image in evidence.built_images.values():
         packer.add(f"{image.folder}/{sealing.SBOM}", canonical(bill_of_materials(image)))
@@ -139,7 +146,7 @@ def _sign(
 
     for step, link in intoto_layout.links(evidence, packer.sums, signer).items():
         packer.add_signed(intoto_layout.link_path(step, signer), link)
-    # in-toto-verify looks for the layout's signature under an id of its own making.
+    # in-toto-verify looks for the layout's signature under a key id that it computes itself.
     keyid = SSlibKey.from_crypto(signer.material).keyid
     packer.add_signed(sealing.LAYOUT, intoto_layout.root_layout(evidence, signer), keyid)
 

@@ -1,4 +1,4 @@
-"""Ask in-toto's own verifier about a bundle that ours has accepted."""
+"""Run in-toto's own verifier on a bundle that samerun has accepted, as a second opinion."""
 
 import subprocess
 import sys

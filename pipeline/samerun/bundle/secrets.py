@@ -1,4 +1,4 @@
-"""A bundle is made to be published, so the signer's secrets stay out of it."""
+"""Keep the signing key and passwords out of a bundle, since a bundle is made to be published."""
 
 import base64
 import re
@@ -12,16 +12,21 @@ from samerun.store.tree import sliding_windows
 
 _PASSWORD_IN_URL = re.compile(r"""://[^\s/:@"']*:[^\s/@"]+@""")
 _USER_IN_URL = re.compile(r"https?://[^/]*@", re.IGNORECASE)
-_PIECE = 20  # characters of Base64: 120 bits, so never found by chance
+_PIECE = 20  # characters of Base64: 120 bits, too many to match by chance
 
 
 class KeyWatch:
-    """Spots the signing key as bytes, hex or Base64: in any key file's form, however wrapped."""
+    """A scanner that looks for the signing key in the files that go into a bundle.
+
+    It searches for the secret as raw bytes, hex and Base64, so it finds the key in any key file
+    format and with any line wrapping. It also recognises the key's encrypted file.
+    """
 
     def __init__(self, key: SigningKey) -> None:
         secret = key.secret
         self._needles = [secret, secret.hex().encode()]
-        # Base64 depends on where in a file the secret starts. One line break spoils one piece.
+        # Base64 encodes groups of three bytes, so the secret has three possible encodings. Each is
+        # split into two pieces: if a line break falls inside one, the other still matches.
         for shift in range(3):
             encoded = base64.b64encode(secret[shift : shift + 30])
             self._needles += [encoded[:_PIECE], encoded[_PIECE:]]
@@ -30,6 +35,7 @@ class KeyWatch:
         self._overlap = max(map(len, self._needles)) - 1
 
     def passing(self, path: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
+        """Yield the chunks of the file `path` unchanged, and raise if they contain the key."""
         for chunk, window in sliding_windows(chunks, self._overlap):
             if any(needle in window for needle in self._needles):
                 raise SamerunError(
@@ -40,7 +46,11 @@ class KeyWatch:
 
 
 def refuse_passwords(plan: Plan, text: bytes) -> None:
-    """Comments are published too. The message must not repeat the secret."""
+    """Raise if a URL in the plan holds a password, or a snapshot's URL holds a user or token.
+
+    The plan's raw `text` is searched, because its comments are published too. The error says where
+    the secret is without repeating it.
+    """
     next_step = "Take it out, and let Git's credential helper or your pip settings supply it."
     for number, line in enumerate(text.decode().split("\n"), 1):
         if _PASSWORD_IN_URL.search(line):

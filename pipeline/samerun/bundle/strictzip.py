@@ -1,8 +1,8 @@
-"""Read a stranger's ZIP, and refuse one that unpackers could read in different ways.
+"""Read an untrusted ZIP file, and refuse one that different tools could unpack differently.
 
-`zipfile` loads a directory of any size before it can be asked about limits, and does not
-compare local headers with central ones or notice bytes between entries. Hence this reader.
-Section numbers refer to PKWARE's APPNOTE.TXT.
+The standard `zipfile` is not enough. It loads a central directory of any size before limits can be
+checked, does not compare local headers with central ones, and ignores bytes between entries.
+Section numbers refer to the ZIP specification, PKWARE's APPNOTE.TXT.
 """
 
 import io
@@ -29,17 +29,19 @@ _CHUNK = 2**18
 
 
 class Entry(NamedTuple):
-    name: str  # a folder's ends in a slash
+    """One file or folder in a ZIP, as the central directory describes it."""
+
+    name: str  # ends in a slash for a folder
     flags: int
     method: int
     crc: int
-    packed: int
+    packed: int  # the compressed size
     size: int
-    offset: int  # of the local header in the directory; of the data once that is checked
+    offset: int  # of the local header, or of the data in an entry that `locate_data` returned
 
 
 def read_directory(stream: BinaryIO) -> tuple[list[Entry], int]:
-    """The entries, and where the directory starts."""
+    """Return the entries of the central directory, and the offset at which it starts."""
     count, start, length = _find_directory(stream)
     if count > MAX_ENTRIES:
         raise Malformed(f"it has more than {MAX_ENTRIES:,} entries")
@@ -53,7 +55,11 @@ def read_directory(stream: BinaryIO) -> tuple[list[Entry], int]:
 
 
 def locate_data(stream: BinaryIO, entries: list[Entry], directory: int) -> list[Entry]:
-    """Entries must fill the file up to the directory: no overlap, and nowhere to hide another."""
+    """Check the entries' local headers, and return the entries with the offsets of their data.
+
+    The entries must exactly fill the file up to the offset `directory`. That way none overlaps
+    another, and there is no gap in which an unlisted entry could hide.
+    """
     ordered = sorted(entries, key=lambda entry: entry.offset)
     starts = [*(entry.offset for entry in ordered), directory]
     if starts[0] != 0 or max(starts) != directory:
@@ -62,7 +68,10 @@ def locate_data(stream: BinaryIO, entries: list[Entry], directory: int) -> list[
 
 
 def entry_chunks(stream: BinaryIO, entry: Entry) -> Iterator[bytes]:
-    """Never yields more than `entry.size` bytes."""
+    """Yield the unpacked bytes of an entry from `locate_data`, never more than `entry.size`.
+
+    The size and CRC are checked after the last chunk.
+    """
     chunks = _packed_chunks(stream, entry)
     size, crc = 0, 0
     for chunk in _inflate(chunks) if entry.method == _DEFLATED else chunks:
@@ -76,6 +85,7 @@ def entry_chunks(stream: BinaryIO, entry: Entry) -> Iterator[bytes]:
 
 
 def _find_directory(stream: BinaryIO) -> tuple[int, int, int]:
+    """Read the end records, and return the directory's entry count, offset and length."""
     size = stream.seek(0, io.SEEK_END)
     tail_start = stream.seek(max(0, size - _END.size - 0xFFFF))
     tail = stream.read()
@@ -131,6 +141,7 @@ def _read_central(stream: BinaryIO) -> Entry:
 
 
 def _read_local(stream: BinaryIO, entry: Entry, end: int) -> Entry:
+    """Check that the local header agrees with `entry`, and that the entry stops at offset `end`."""
     stream.seek(entry.offset)
     mark, flags, method, crc, packed, size, name_length, extra_length = _LOCAL.unpack(
         _take(stream, _LOCAL.size)
@@ -185,7 +196,7 @@ def _name(raw: bytes, flags: int, fields: dict[int, bytes]) -> str:
 
 
 def _widened(values: tuple[int, ...], fields: dict[int, bytes]) -> tuple[int, ...]:
-    """Put in the 64-bit values that stand for those too large for a header (4.5.3)."""
+    """Replace each placeholder in `values` with its 64-bit value from the ZIP64 field (4.5.3)."""
     if _IN_ZIP64 not in values:
         return values
     field = io.BytesIO(fields.get(_ZIP64_FIELD, b""))

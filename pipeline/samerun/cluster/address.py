@@ -1,4 +1,7 @@
-"""Dask runs whatever it is sent, so off loopback every connection must be mutual TLS."""
+"""Check the addresses of a Dask scheduler and its workers.
+
+Dask runs any code that it is sent, so every connection that is not on loopback must use mutual TLS.
+"""
 
 from importlib.util import find_spec
 from urllib.parse import urlsplit
@@ -8,6 +11,7 @@ from samerun.errors import SamerunError
 
 
 def check_scheduler(address: str) -> None:
+    """Raise unless `address` is acceptable for `--scheduler` and Dask is installed."""
     require_tls_off_loopback(address, "scheduler")
     if find_spec("distributed") is None:
         raise SamerunError(
@@ -16,6 +20,7 @@ def check_scheduler(address: str) -> None:
 
 
 def require_tls_off_loopback(address: str, role: str) -> None:
+    """Raise unless `address` is on loopback or uses TLS. `role` is "scheduler" or "worker"."""
     try:
         parts = urlsplit(address if "://" in address else f"tcp://{address}")
         if not (parts.hostname and parts.port and parts.scheme in ("tcp", "tls")):

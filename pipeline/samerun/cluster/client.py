@@ -1,4 +1,7 @@
-"""Send cells to a Dask cluster. The signing key and all routed cells stay here."""
+"""Send cells to a Dask cluster, and receive their results.
+
+The signing key never leaves this machine, and cells that have model routes are never sent.
+"""
 
 import logging
 import secrets
@@ -38,7 +41,7 @@ _CHECK_CLUSTER = "Check that the scheduler and its workers are running, and run 
 
 
 class _WorkerLost(Exception):
-    pass
+    """A worker died or lost its data, so the cell should be submitted again."""
 
 
 def _scheduler_lost() -> SamerunError:
@@ -53,7 +56,8 @@ def connect(
     runtime: RuntimeName | None,
     cells: Sequence[Cell],
 ) -> Iterator["Cluster"]:
-    # Dask logs tracebacks for what is reported here in a sentence.
+    """Connect to the scheduler at `address`, and yield a `Cluster` that can execute `cells`."""
+    # Silence Dask, which logs tracebacks for errors that this module reports in one sentence.
     for name in list(logging.root.manager.loggerDict):
         if name.startswith(("distributed", "tornado")):
             logging.getLogger(name).setLevel(logging.CRITICAL)
@@ -100,7 +104,7 @@ def _security(address: str) -> Security:
 
 
 def _in_background(work: Callable[[], R]) -> Future[R]:
-    """Dask's calls have no time limit, so they get a thread that can be left behind."""
+    """Run `work` on a daemon thread that can be abandoned, as Dask's calls have no time limit."""
     future: Future[R] = Future()
 
     def run() -> None:
@@ -114,6 +118,12 @@ def _in_background(work: Callable[[], R]) -> Future[R]:
 
 
 class Cluster:
+    """A Dask cluster that executes the cells of one run.
+
+    `local` is this machine's executor. It supplies the run's inputs, and the wheels that the
+    workers' builds are compared with.
+    """
+
     def __init__(
         self,
         client: Client,
@@ -129,7 +139,7 @@ class Cluster:
         self._run = secrets.token_hex(16)
         self._supplied = Memo[None]()
         self._futures: set[Any] = set()
-        # Twice what the workers can take, so that none waits for the client between cells.
+        # Twice the workers' threads, so that no worker waits for the client between cells.
         self.cells_at_once = 2 * sum(self._workers().values())
         packages = local.inputs.experiment.locks.packages(cells)
         own = archives.files([each for each in packages if each.sha256 in archives.suppliers])
@@ -138,7 +148,11 @@ class Cluster:
         self._pieces = {piece.sha256: piece for piece in pieces}
 
     def execute(self, cell: Cell, identity: Identity) -> CellResult:
-        """Dask runs a task again when its worker dies, which is harmless only without routes."""
+        """Execute a cell on some worker, and try again if that worker is lost.
+
+        A cell with routes is refused. Dask repeats a task when its worker dies, and that would send
+        the cell's model requests twice.
+        """
         if identity.routing:
             raise ValueError(f"{cell} has model routes, and must not be sent to a cluster")
         order = Order(self._run, __version__, self._runtime, self._inputs, cell, identity.encode())
@@ -148,15 +162,17 @@ class Cluster:
         raise SamerunError(f"Every worker that took {cell} was lost.", _CHECK_CLUSTER)
 
     def finish(self) -> None:
+        """Cancel the cells that are still pending, and tell the workers that the run is over."""
         self._client.cancel(list(self._futures))
         self._client.run(worker.finish, self._run, on_error="ignore")
 
     def _have_executed(self, order: Order) -> Executed:
+        """Submit `order` until it is executed, sending each worker the inputs that it lacks."""
         supplied = set()
         reply = self._submit(order, None)
         while isinstance(reply, Lacking):
             if reply.worker in supplied:
-                # It has lost what it was sent: it was restarted, or its cache was pruned.
+                # The worker lost the inputs that we sent: it restarted, or its cache was pruned.
                 self._supplied = Memo[None]()
                 raise _WorkerLost
             self._supply(reply)
@@ -195,10 +211,11 @@ class Cluster:
             self._call(lacking.worker, worker.store, self._pieces[sha256].read())
 
         for sha256 in lacking.pieces:
-            # Several cells can meet the same new worker at once.
+            # Several cells can reach a new worker at once. The memo sends each piece only once.
             self._supplied.get((lacking.worker, sha256), partial(send, sha256))
 
     def _receive(self, reply: Executed, cell: Cell, identity: Identity) -> CellResult:
+        """Fetch a worker's result, and check that it used the same wheel as this machine."""
         require_tls_off_loopback(reply.worker, "worker")
 
         def pieces() -> Iterator[bytes]:
@@ -217,12 +234,13 @@ class Cluster:
         wheel = self._local.snapshots.install(cell.variant).wheel
         if wheel and wheel[1].sha256 != result.record.wheel_sha256:
             raise SamerunError(
-                f"The worker {reply.worker} built another {wheel[0]} than this machine.",
-                "That build does not repeat. Run this plan without --scheduler.",
+                f"The worker {reply.worker} and this machine built different bytes for {wheel[0]}.",
+                "That build is not reproducible. Run this plan without --scheduler.",
             )
         return result
 
     def _call(self, address: str, function: Any, argument: object) -> Any:
+        """Call `function` directly on one worker, and wait for as long as that worker is alive."""
         require_tls_off_loopback(address, "worker")
         call = _in_background(
             partial(self._client.run, function, self._run, argument, workers=[address])
@@ -236,7 +254,7 @@ class Cluster:
         raise _WorkerLost
 
     def _workers(self) -> dict[str, int]:
-        """Their threads, by address. Waits a while when there are none."""
+        """Return each worker's thread count by address. If there are none, wait a while first."""
         deadline = time.monotonic() + _WAIT_FOR_WORKERS_SECONDS
         while True:
             try:

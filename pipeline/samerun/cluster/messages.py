@@ -1,4 +1,7 @@
-"""What client and workers tell each other. No key and no address of a mirror is among it."""
+"""The messages between the client and the workers, and how inputs and results are encoded.
+
+No message holds a key or the address of a mirror.
+"""
 
 import json
 from dataclasses import dataclass
@@ -26,28 +29,34 @@ ARCHIVES = "archives"
 
 @dataclass(frozen=True)
 class Order:
-    run: str
-    samerun: str
+    """The client's request that a worker execute one cell."""
+
+    run: str  # a random id of the client's run
+    samerun: str  # the client's version, which the worker must have too
     runtime: RuntimeName | None
-    inputs: list[str]  # the hashes of a parcel's pieces
+    inputs: list[str]  # the hashes of the pieces that hold the run's inputs (see `parcel`)
     cell: Cell
     identity: bytes
 
 
 @dataclass(frozen=True)
 class Lacking:
+    """A worker's reply that it needs these pieces of the inputs before it can execute the cell."""
+
     worker: str
     pieces: list[str]
 
 
 @dataclass(frozen=True)
 class Executed:
+    """A worker's reply that it has executed the cell."""
+
     worker: str
-    pieces: list[bytes | str]  # a small result itself, or else the hashes to fetch it by
+    pieces: list[bytes | str]  # the result's pieces if it is small, or else their hashes to fetch
 
 
 def inputs_tree(inputs: RunInputs, archives: list[File], scratch: Path) -> Tree:
-    """`archives` are those that no mirror has."""
+    """Lay a run's inputs out as one tree. `archives` are those that workers cannot download."""
     index = {
         "checks": list(inputs.check_inputs),
         "versions": {name: each.version for name, each in inputs.experiment.local_sources.items()},
@@ -69,6 +78,7 @@ def inputs_tree(inputs: RunInputs, archives: list[File], scratch: Path) -> Tree:
 
 
 def read_inputs(tree: Tree, harness: Harness) -> RunInputs:
+    """Rebuild a run's inputs on a worker, from the tree that `inputs_tree` made."""
     index = json.loads(files_of(tree)["index.json"].read())
     documents = contents(tree, "documents")
     plan = parse_plan(documents[bundle_paths.PLAN], bundle_paths.PLAN)
@@ -99,10 +109,12 @@ def read_inputs(tree: Tree, harness: Harness) -> RunInputs:
 
 
 def contents(tree: Tree, folder: str) -> dict[str, bytes]:
+    """Return the bytes of each file below `folder`, by its path relative to that folder."""
     return {path: file.read() for path, file in files_of(found_in(folder, tree)).items()}
 
 
 def result_tree(result: CellResult, scratch: Path) -> Tree:
+    """Lay a cell's result out as one tree, to send it to the client."""
     with Spool(scratch) as spool:
         tree: Tree = {
             bundle_paths.RUN_RECORD: spool.add(result.record.encode()),
@@ -114,6 +126,7 @@ def result_tree(result: CellResult, scratch: Path) -> Tree:
 
 
 def read_result(tree: Tree, cell: Cell, identity: Identity, worker: str) -> CellResult:
+    """Rebuild a result from `result_tree`, and check its verdict's identity and output hashes."""
     files, outputs = files_of(tree), files_of(found_in(bundle_paths.OUTPUTS, tree))
     record = parse(RunRecord, files[bundle_paths.RUN_RECORD].read()).model_copy(
         update={"worker": worker}

@@ -1,4 +1,7 @@
-"""What runs inside a Dask worker. It builds images from the lock, through its own mirrors."""
+"""The code that runs in a Dask worker.
+
+A worker builds its own images from the locks, and downloads packages through its own mirrors.
+"""
 
 import asyncio
 import threading
@@ -28,7 +31,7 @@ _ABANDONED_SECONDS = 600
 
 
 class _Run:
-    """One client's run. Its cache entries are re-hashed once, and not for every cell."""
+    """A worker's state for one client's run. It re-hashes a cache entry once, not for each cell."""
 
     def __init__(self) -> None:
         self.resources = ExitStack()
@@ -40,7 +43,7 @@ class _Run:
         self.last_used = time.monotonic()
 
     def open(self, order: Order, threads: int) -> list[str]:
-        """Returns the pieces of the run's inputs that this worker lacks."""
+        """Set up the executor if all inputs are here. Return the hashes of the missing pieces."""
         with self.opening:
             if self.executor:
                 return []
@@ -66,7 +69,7 @@ _registry = threading.Lock()
 @contextmanager
 def _using(name: str) -> Iterator[_Run]:
     with _registry:
-        # A client that was killed never says that it has finished.
+        # Drop runs that have long been idle, since a killed client never calls `finish`.
         for other, run in list(_runs.items()):
             if (
                 not run.users
@@ -85,6 +88,7 @@ def _using(name: str) -> Iterator[_Run]:
 
 
 def execute(order: Order) -> Lacking | Executed:
+    """The Dask task: execute the order's cell, or reply with the inputs that are missing here."""
     worker = get_worker()
     if order.samerun != __version__:
         raise SamerunError(
@@ -107,9 +111,10 @@ def execute(order: Order) -> Lacking | Executed:
 
 
 def _check_images(executor: CellExecutor, order: Order, wanted: Identity, address: str) -> None:
+    """Raise unless this worker has the same platform, image, source and inputs as the client."""
     next_step = "Take that worker out of the cluster, and run `samerun build` there to see why."
     if (platform := host_platform()) != order.cell.platform:
-        raise SamerunError(f"The worker {address} runs {platform}.", next_step)
+        raise SamerunError(f"The worker {address} has the wrong platform, {platform}.", next_step)
     own = executor.identity(order.cell)
     if (own.image, own.source, own.inputs) != (wanted.image, wanted.source, wanted.inputs):
         raise SamerunError(
@@ -119,10 +124,13 @@ def _check_images(executor: CellExecutor, order: Order, wanted: Identity, addres
         )
 
 
-# The client calls these outside the task queue, on the worker's event loop, which must not block.
+# The client calls the functions below directly, not as tasks. They run on the worker's event loop,
+# so they must not block.
 
 
 async def store(name: str, piece: bytes) -> None:
+    """Add a piece of the inputs of the run `name` to this worker's cache."""
+
     def add() -> None:
         with _using(name) as run:
             run.cache.add([piece])
@@ -131,7 +139,7 @@ async def store(name: str, piece: bytes) -> None:
 
 
 async def fetch(name: str, sha256: str) -> bytes | None:
-    """None if this worker was restarted since it made the piece."""
+    """Return a piece of a large result, or None if this worker has restarted since making it."""
 
     def read() -> bytes | None:
         with _using(name) as run:
@@ -141,6 +149,6 @@ async def fetch(name: str, sha256: str) -> bytes | None:
 
 
 async def finish(name: str) -> None:
-    """Also ends the run's containers, if the client was interrupted."""
+    """Release the run's resources, and stop any containers that an interrupted client left."""
     if run := _runs.pop(name, None):
         await asyncio.to_thread(run.resources.close)

@@ -1,4 +1,8 @@
-"""Get a locked package's archive: from the cache, from a supplier, or else from a mirror."""
+"""Get a locked package's archive from the cache, or else from a supplier or a mirror.
+
+A supplier is a function that produces one archive, such as by reading a bundle or cloning a
+repository.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -37,6 +41,7 @@ class Archives:
         return self._files.get(package.sha256, obtain)
 
     def files(self, packages: Sequence[Package]) -> list[File]:
+        """Like `file` for each package, with several downloads at once."""
         return in_parallel(self.file, packages, DOWNLOADS_AT_ONCE)
 
     def tree(self, package: Package) -> Tree:

@@ -1,4 +1,4 @@
-"""Requests to one mirror: tried again when that may help, and reported without passwords."""
+"""An HTTP client for package mirrors, which retries and keeps passwords out of its errors."""
 
 import ssl
 import time
@@ -20,7 +20,7 @@ _WORTH_ANOTHER_TRY = (408, 429, 500, 502, 503, 504)
 
 
 class MirrorFailed(SamerunError):
-    pass
+    """An error for a mirror that is unreachable, answers badly or lacks a locked file."""
 
 
 class _Credentials(MultiDomainBasicAuth):
@@ -31,6 +31,8 @@ class _Credentials(MultiDomainBasicAuth):
 
 
 class Client:
+    """An HTTP client with one mirror's credentials, certificates, proxy and time-out."""
+
     def __init__(self, mirror: Mirror) -> None:
         self.mirror = mirror
         self._http = PyPIClient(
@@ -43,8 +45,12 @@ class Client:
         )
 
     def get(self, url: str, read: Callable[[httpx2.Response], R], accept: str = "*/*") -> R | None:
-        """What `read` makes of the answer, or None if the mirror has no such thing."""
-        # An archive must arrive as it is stored, not unpacked on the way.
+        """GET `url`, and return what `read` makes of the response, or None for a 404.
+
+        After a network error or a temporary status such as 503, it tries up to twice more. So
+        `read` may be called more than once.
+        """
+        # Ask for no content encoding of an archive, since its hash is that of the stored bytes.
         headers = {"Accept": accept} | ({"Accept-Encoding": "identity"} if accept == "*/*" else {})
         for pause in _PAUSES:
             try:
@@ -61,9 +67,6 @@ class Client:
             if pause:
                 time.sleep(pause)
         raise MirrorFailed(without_secrets(f"Could not fetch {url}: {cause}"), self.mirror.advice)
-
-    def close(self) -> None:
-        self._http.close()
 
 
 def _tls(mirror: Mirror) -> ssl.SSLContext:

@@ -15,6 +15,7 @@ from samerun.store.tree import File, placed_in
 def commit_archive(
     cache: Cache, repository: Path, commit: str, name: str, snapshot: Snapshot
 ) -> File:
+    """Store a commit's files in the cache as a reproducible tar, less the snapshot's `exclude`."""
     origin = f"The snapshot {name!r}"
     tree = git.read_commit(repository, commit, snapshot.exclude or [], origin, cache.scratch)
     return cache.add(tar_chunks(placed_in("source", tree)))
@@ -35,7 +36,7 @@ def supply_from_git(
         if made.sha256 != archive.sha256:
             raise SamerunError(
                 f"The files of commit {commit} are not those locked for the snapshot {name!r}.",
-                "Do not trust this copy of the repository, or else run `samerun lock --update`.",
+                "Do not trust this copy of the repository. To accept it: `samerun lock --update`.",
             )
         return made
 

@@ -16,20 +16,27 @@ _ACCEPT = f"{_JSON}, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.
 
 
 class Index:
+    """The user's Python package indexes and `find-links` locations. Each page is loaded once."""
+
     def __init__(self, client: Client) -> None:
         self.client = client
         self._pages = Memo[list[Link]]()
 
     def locations(self, project: str) -> list[str]:
+        """Return the URLs that may list the project's files, with `find-links` first."""
         mirror = self.client.mirror
         name = canonicalize_name(project)
         return [*mirror.find_links, *(f"{url.rstrip('/')}/{name}/" for url in mirror.urls)]
 
     def links(self, project: str) -> list[Link]:
-        """May hold other projects' files too. One failing index fails the whole answer."""
+        """Return the links at all locations, or raise if any one of them fails.
+
+        A `find-links` location lists other projects' files too, so the caller must filter.
+        """
         return [link for url in self.locations(project) for link in self.page(url)]
 
     def page(self, url: str) -> list[Link]:
+        """Return the links at `url`, which may be an index page, a local folder or an archive."""
         return self._pages.get(url, lambda: self._load(url))
 
     def _load(self, url: str) -> list[Link]:

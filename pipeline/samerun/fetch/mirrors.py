@@ -1,4 +1,4 @@
-"""Download archives into the cache."""
+"""Download archives from the user's pip and conda mirrors into the cache."""
 
 from collections.abc import Iterator
 
@@ -18,17 +18,19 @@ MAX_ARCHIVE_BYTES = 8 * 2**30
 
 
 class WrongBytes(SamerunError):
-    pass
+    """An error for a download that is too long or does not have the expected hash."""
 
 
 class Mirrors:
+    """The user's conda and pip mirrors. The settings of each are read when it is first used."""
+
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self.conda = lazily(lambda: Client(conda_mirror()))
         self.index = lazily(lambda: Index(Client(pip_mirror())))
 
     def fetch(self, package: Package) -> File:
-        """A locked archive, from the first place that has its very bytes."""
+        """Download a locked archive from the first address that serves it with the right hash."""
         client = self.conda() if package.origin == "conda" else self.index().client
         failures: list[SamerunError] = []
         for url in self._addresses(package, failures):
@@ -44,6 +46,11 @@ class Mirrors:
     def download(
         self, client: Client, url: str, sha256: str | None, size: int = MAX_ARCHIVE_BYTES
     ) -> File | None:
+        """Download `url` into the cache, or return None for a 404.
+
+        Raises WrongBytes if it is longer than `size`, or if `sha256` is given and does not match.
+        """
+
         def wrong(cause: str) -> WrongBytes:
             return WrongBytes(
                 f"{without_secrets(url)} {cause}.",
@@ -66,6 +73,7 @@ class Mirrors:
         return client.get(url, lambda response: self._cache.add(bounded(response), accept))
 
     def _addresses(self, package: Package, failures: list[SamerunError]) -> Iterator[str]:
+        """Yield the URLs that may serve `package`. Errors of index pages go into `failures`."""
         if package.origin == "conda":
             yield from (
                 f"{url}/{package.subdir}/{package.file}" for url in self.conda().mirror.urls

@@ -22,8 +22,10 @@ _YES = ("1", "true", "yes", "on", "y", "t")
 
 @dataclass(frozen=True)
 class Mirror:
+    """The settings for reaching one kind of package server, pip's or conda's."""
+
     urls: list[str]
-    advice: str
+    advice: str  # the next step that an error suggests when this mirror fails
     find_links: list[str] = field(default_factory=list)
     trusted_hosts: list[str] = field(default_factory=list)
     ca_bundle: str | None = None
@@ -33,6 +35,7 @@ class Mirror:
 
 
 def pip_mirror() -> Mirror:
+    """Return the indexes and connection settings that `pip config list` reports."""
     settings = _pip_settings()
     default_index = PackageFinder().sources[0]["url"]
     indexes = [
@@ -71,6 +74,7 @@ def _pip_settings() -> dict[str, str]:
 
 
 def conda_mirror() -> Mirror:
+    """Return conda-forge's addresses and the connection settings from conda's configuration."""
     settings = _conda_settings()
     named = [url for url in settings.get("channels", []) if url.rstrip("/").endswith(f"/{CHANNEL}")]
     base = settings.get("custom_channels", {}).get(CHANNEL) or settings.get("channel_alias")
@@ -97,7 +101,7 @@ def _default_channel() -> str:
 
 
 def _conda_settings() -> dict[str, Any]:
-    """Later files win, in the order of conda's own search path."""
+    """Merge conda's settings files in its own order, and then its variables. Later ones win."""
     config_home = os.environ.get("XDG_CONFIG_HOME", "~/.config")
     folders = ["/etc/conda", "/var/lib/conda", "$CONDA_ROOT", f"{config_home}/conda", "~/.conda"]
     files = [f"{folder}/{name}" for folder in folders for name in (".condarc", "condarc")]
@@ -140,7 +144,7 @@ def _read_condarc(path: Path) -> dict[str, Any]:
 
 
 def _as_url(location: str) -> str:
-    # Such a password would be taken for a host and a path, and errors would then repeat it.
+    # A password with an unescaped /, ?, # or space is misparsed, and errors would then print it.
     if re.match(r"https?://[^/@]*:[^@]*[/?#\s][^@]*@", location):
         raise SamerunError(
             "An address in pip's or conda's settings has a password with /, ?, # or a space.",

@@ -1,1 +1,5 @@
-"""The recording gateway: a routed cell's only exit. Only `server` needs the `gateway` extra."""
+"""The gateway: a proxy on the host that forwards and records a cell's model requests.
+
+It is the only way out of a cell that has model routes. Of these modules, only `server` needs the
+`gateway` extra.
+"""

@@ -1,4 +1,7 @@
-"""Follow a response as it passes: did it complete, who gave it, what did it use. No I/O."""
+"""Parse a provider's response as it streams by, for its outcome, model and token counts.
+
+This module does no I/O.
+"""
 
 import json
 from collections.abc import Callable
@@ -7,7 +10,7 @@ from typing import Any
 from samerun.core.formats.routes import RequestOutcome, Usage, WireProtocol
 from samerun.gateway.calls import LONGEST_NAME
 
-# Of one body, or of one event in a stream. A larger one is passed on unread.
+# The limit for one body, or one event in a stream. A larger one is forwarded but not parsed.
 MAX_READ_BYTES = 64 * 2**20
 _MOST_NAMES = 8
 _MALFORMED = "the response was malformed"
@@ -15,6 +18,11 @@ _REPORTED = "the response reported an error"
 
 
 class Answer:
+    """An incremental parser of one response. Call `feed` for each chunk, then `conclude`.
+
+    `models` lists the models that the response has named so far.
+    """
+
     def __init__(self, protocol: WireProtocol, status: int, is_stream: bool) -> None:
         self.models: list[str] = []
         self._read: Callable[[dict[str, Any]], None] = {
@@ -25,9 +33,9 @@ class Answer:
         }[protocol]
         self._is_stream = is_stream
         self._failure = None if 200 <= status < 300 else f"the provider answered {status}"
-        self._closed = False  # by the protocol's last event
-        self._may_end = False  # whole, if the body now ends in good order
-        self._pending = False  # accepted, to be run in the background
+        self._closed = False  # the protocol's final event has arrived
+        self._may_end = False  # the answer is complete, provided that the body ends cleanly
+        self._pending = False  # the provider accepted the request, to run in the background
         self._too_large = False
         self._inputs: dict[str, int] = {}
         self._outputs: dict[str, int] = {}
@@ -37,6 +45,7 @@ class Answer:
         self._after_cr = False
 
     def feed(self, chunk: bytes) -> None:
+        """Take the next chunk of the body. Chunks may be split at any byte."""
         if self._failure or self._too_large or not chunk:
             return
         if self._is_stream:
@@ -47,7 +56,10 @@ class Answer:
             self._too_large, self._unread, self._event = True, bytearray(), []
 
     def conclude(self, whole: bool) -> tuple[RequestOutcome, str | None]:
-        """`whole`: the body ended in good order."""
+        """Return the request's outcome and, unless it completed, the reason.
+
+        `whole` says that the body arrived in full, and the connection did not break.
+        """
         if whole and self._is_stream:
             self.feed(b"\n\n")
         elif whole and not (self._failure or self._too_large):
@@ -63,7 +75,10 @@ class Answer:
         return "unknown", "the response ended before the answer did"
 
     def usage(self, outcome: RequestOutcome) -> Usage | None:
-        """The output count of an answer that broke off is only a running one."""
+        """Return the token counts that the provider gave, or None if there are none.
+
+        For an `unknown` outcome the output count is left out, since it is only a running total.
+        """
         inputs, outputs = self._inputs, {} if outcome == "unknown" else self._outputs
         if not (inputs or outputs):
             return None
@@ -73,7 +88,7 @@ class Answer:
         )
 
     def _feed_lines(self, chunk: bytes) -> None:
-        """Server-sent events: lines end in CR, LF or both, and an empty one ends the event."""
+        """Parse server-sent events. Lines end in CR, LF or both; an empty line ends an event."""
         rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
         self._after_cr = chunk.endswith(b"\r")
         for piece in rest.splitlines(keepends=True):
@@ -120,7 +135,7 @@ class Answer:
             if status in ("failed", "cancelled"):
                 self._failure = _REPORTED
             self._pending = status in ("queued", "in_progress")
-            # An incomplete response met its output limit or a filter: it is the model's answer.
+            # "incomplete" still counts as an answer: an output limit or a filter cut it short.
             ended = (
                 status in ("completed", "incomplete") or part.get("type") == "response.completed"
             )
@@ -147,7 +162,7 @@ class Answer:
             self._may_end |= bool(each.get("blockReason"))
 
     def _note(self, model: object, usage: object, inputs: list[str], outputs: list[str]) -> None:
-        """Counts in a stream are running totals, so a later one replaces an earlier one."""
+        """Keep a model's name and token counts. Counts are running totals, so the latest wins."""
         if isinstance(model, str) and model:
             name = model[:LONGEST_NAME].encode(errors="replace").decode()
             if name not in self.models and len(self.models) < _MOST_NAMES:

@@ -1,4 +1,8 @@
-"""Read a model call as it will be sent: its protocol, model and behaviour. No I/O."""
+"""Parse a cell's model request into its protocol, model and behaviour. No I/O.
+
+A request's behaviour is the settings that control the model: system instructions, tools and
+generation parameters. The conversation itself is not part of it.
+"""
 
 import json
 import re
@@ -13,7 +17,7 @@ from samerun.core.formats.routes import Behaviour, WireProtocol
 Json = dict[str, Any]
 
 API_VERSION = r"/v[0-9]+(?:alpha|beta)?[0-9]*"
-# Headers that select features, and so are behaviour.
+# These headers select a provider's features, so they count as part of a request's behaviour.
 FEATURE_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
 LONGEST_NAME = 200
 
@@ -27,8 +31,8 @@ _PATHS: dict[WireProtocol, re.Pattern[str]] = {
         re.ASCII,
     ),
 }
-# The conversation, its compaction, and labels of one attempt or run. Any other field is taken
-# for a generation parameter, so that a new one is compared rather than missed.
+# Fields that hold the conversation, its compaction settings, or labels of one attempt or run. Every
+# other field counts as a generation parameter, so one that a provider adds later is compared too.
 _NOT_BEHAVIOUR = {
     *("messages", "input", "contents", "prediction"),
     *("previous_response_id", "conversation", "container", "cachedContent", "context_management"),
@@ -50,13 +54,18 @@ _WORD = re.compile(r"[\w.-]{1,40}", re.ASCII)
 
 @dataclass(frozen=True)
 class Call:
+    """A parsed model request, without its conversation."""
+
     protocol: WireProtocol
     model: str
     behaviour: Behaviour
 
 
 def read_call(path: str, headers: Mapping[str, str], body: bytes) -> Call:
-    """`path` starts after the route's name. Raises Malformed for all but the four calls."""
+    """Parse a request, or raise Malformed if it is not valid in one of the four protocols.
+
+    `path` is the part of the URL after the route's name, such as /v1/chat/completions.
+    """
     for protocol, pattern in _PATHS.items():
         if found := pattern.fullmatch(path):
             try:
@@ -107,7 +116,7 @@ def _parse(body: bytes) -> Json:
         raise Malformed("its body is not JSON with each key once") from None
     if not isinstance(fields, dict):
         raise Malformed("its body is not a JSON object")
-    # Some servers ignore the case of keys, and would read another model than we do.
+    # Some servers ignore the case of keys. Given "model" and "Model", they might use the other one.
     _once_each([(name.casefold(), None) for name in fields])
     return fields
 
@@ -120,7 +129,10 @@ def _once_each(pairs: list[tuple[str, Any]]) -> Json:
 
 
 def _flat_gemini(fields: Json) -> Json:
-    """Gemini takes each field in camelCase or snake_case, and keeps the parameters a level down."""
+    """Convert Gemini's fields to camelCase, and lift those of `generationConfig` to the top.
+
+    Gemini accepts each field in camelCase or snake_case.
+    """
     fields = _camel(fields)
     if not isinstance(config := fields.pop("generationConfig", None) or {}, dict):
         raise Malformed("its generationConfig is not a JSON object")
@@ -146,7 +158,7 @@ def _take_instructions(fields: Json) -> Iterator[object]:
 
 
 def _blocks(content: object) -> Iterator[object]:
-    """Text is the same instruction whether it is sent bare or wrapped in a block."""
+    """Yield the parts of `content`. Text is unwrapped, to hash the same bare or in a block."""
     for block in _listed(content):
         match block:
             case {"parts": parts}:
@@ -168,7 +180,10 @@ def _take_tools(fields: Json) -> Iterator[object]:
 
 
 def _take_limit(fields: Json) -> int | None:
-    """Limits that disagree are no limit that we can state, and stay among the parameters."""
+    """Remove the output limit from `fields`, and return it.
+
+    If several limit fields disagree, return None and leave them among the other parameters.
+    """
     given = [fields[name] for name in _LIMITS if fields.get(name) is not None]
     if not given or any(type(each) is not int or each != given[0] for each in given):
         return None
@@ -194,6 +209,7 @@ def _parameter(value: object) -> str:
 
 
 def _word(text: str) -> str:
+    """Return `text` if it is one short word, or else its digest, so no free text is recorded."""
     return text if _WORD.fullmatch(text) else _digest(text)
 
 

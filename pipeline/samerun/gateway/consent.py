@@ -1,4 +1,8 @@
-"""Which address and key each route gets. A plan may be a stranger's, so only the user decides."""
+"""Decide which address and API key each model route uses.
+
+A plan may come from a stranger, and could name any address and any environment variable. So the
+user must approve both, or give them on the command line.
+"""
 
 import os
 import re
@@ -22,13 +26,23 @@ from samerun.store.atomic import write_text
 
 @dataclass(frozen=True)
 class Binding:
-    """Where the user lets a route's requests go, and with which key. It is never stored."""
+    """The approved address of a route, and the API key to send there. It is never stored."""
 
     url: str
     key: str | None = field(default=None, repr=False)
 
 
 class Destination(NamedTuple):
+    """A place that a plan wants to send model requests to, which the user must approve.
+
+    `str()` gives a phrase for a prompt, such as "https://example.org/v1, with the key in $MY_KEY".
+
+    Attributes:
+        url: The route's base URL.
+        key_env: The name of the environment variable whose value would be sent there as the API
+            key, or None if the route uses no key.
+    """
+
     url: str
     key_env: str | None
 
@@ -38,10 +52,21 @@ class Destination(NamedTuple):
 
 @dataclass(frozen=True)
 class Consent:
-    """With neither, only destinations that were approved for this plan before are used."""
+    """The user's policy for approving the destinations of a plan's model routes.
 
-    allow_all: bool = False  # for this run alone
-    ask: Callable[[Sequence[Destination]], bool] | None = None  # a yes is remembered
+    A plan may come from a stranger, so samerun reads no API key and sends no request without
+    approval. The default, `Consent()`, allows only destinations that were approved earlier for the
+    same plan file. Any other raises SamerunError.
+
+    Attributes:
+        allow_all: Allow every destination without asking, like `--allow-routes`. This applies to
+            one run, and is not remembered.
+        ask: A function that is given the destinations that are not yet approved, and returns True
+            to approve them all. The approval is remembered for this plan file.
+    """
+
+    allow_all: bool = False
+    ask: Callable[[Sequence[Destination]], bool] | None = None
 
 
 Bindings = dict[str, dict[str, Binding]]  # by check and route
@@ -49,7 +74,10 @@ Binder = Callable[[Sequence[Cell]], Bindings]
 
 
 def bind_planned(plan: Plan, plan_file: Path, consent: Consent, cells: Sequence[Cell]) -> Bindings:
-    """No variable is read before its use is approved."""
+    """Bind the routes of `cells` to the plan's own addresses and keys, if `consent` allows.
+
+    No key is read from the environment until every destination is approved.
+    """
     wanted = {
         (check, name): Destination(route.url, route.key_env)
         for check, name, route in _routes(plan, cells)
@@ -60,7 +88,7 @@ def bind_planned(plan: Plan, plan_file: Path, consent: Consent, cells: Sequence[
         if not (consent.ask and consent.ask(new)):
             raise SamerunError(
                 f"{plan_file} would send model requests to {some(map(str, new), 20)}.",
-                "If you agree, approve that at a terminal's prompt, or pass --allow-routes.",
+                "To allow that, run it in a terminal and answer yes, or pass --allow-routes.",
             )
         for each in new:
             write_text(marks[each], f"{plan_file.resolve()!r}\n{each}\n")
@@ -70,9 +98,10 @@ def bind_planned(plan: Plan, plan_file: Path, consent: Consent, cells: Sequence[
 def bind_given(
     plan: Plan, urls: Mapping[str, str], variables: Mapping[str, str], cells: Sequence[Cell]
 ) -> Bindings:
-    """For a bundle's plan, whose own addresses and variables count for nothing.
+    """Bind a rerun's routes to the `urls` and key `variables` that the user gave.
 
-    Routes are named ROUTE, or CHECK.ROUTE where checks must differ.
+    The addresses and variables in a bundle's plan are never used. Both mappings are keyed by ROUTE,
+    or by CHECK.ROUTE to bind one check's route differently from the others.
     """
     wanted, known = {}, set()
     for check, name, route in _routes(plan, cells):
@@ -80,11 +109,11 @@ def bind_given(
         spelled = f"{check}.{name}" if f"{check}.{name}" in urls else name
         if spelled not in urls:
             raise SamerunError(
-                f"The check {check!r} sends model requests on its route {name!r}, which the "
-                f"bundle says served {route.model} at {route.url}.",
+                f"The check {check!r} sends model requests on its route {name!r}. According to "
+                f"the bundle, that route served {route.model} at {route.url}.",
                 f"Say where they go: --route {name}=URL, and --route-key {name}=VARIABLE.",
             )
-        # A key that was given for one address never follows a route to another.
+        # Look the key up by the same name as the URL, so it goes only where it was meant to.
         destination = Destination(urls[spelled], variables.get(spelled))
         try:
             check_address(destination.url, has_key=bool(destination.key_env))
@@ -131,5 +160,6 @@ def _key(check: str, route: str, variable: str) -> str:
 
 
 def _approval_mark(plan_file: Path, destination: Destination) -> Path:
+    """Return the file whose existence means that `destination` is approved for this plan."""
     name = sha256_of(canonical([str(plan_file.resolve()), *destination]))
     return user_data_path("samerun") / "approved-routes" / name

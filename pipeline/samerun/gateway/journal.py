@@ -1,4 +1,4 @@
-"""The gateway's record on disk: one line for each event, only ever appended to."""
+"""The gateway's record on disk: append-only files with one line of JSON for each event."""
 
 import os
 from collections.abc import Iterable
@@ -12,25 +12,29 @@ _UNIDENTIFIED = b'"unidentified"'
 
 
 class Journal:
-    """The file exists only once something has happened."""
+    """The record of one execution of a cell. Its file is created by the first write."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         self._descriptor: int | None = None
 
     def write(self, request: Request | None) -> None:
-        """A request's later line takes the place of its earlier one. None: an unidentified call."""
+        """Append a request's current state, or for None a call that could not be identified.
+
+        When the journal is read, a request's last line replaces its earlier ones.
+        """
         line = request.model_dump_json(exclude_none=True).encode() if request else _UNIDENTIFIED
         unwritten = line + b"\n"
         while unwritten:
             unwritten = unwritten[os.write(self._open(), unwritten) :]
 
     def sync(self) -> None:
-        """When this returns, all that was written survives a loss of power."""
+        """Flush the file to disk, so that everything written so far survives a loss of power."""
         if self._descriptor is not None:
             os.fsync(self._descriptor)
 
     def close(self) -> None:
+        """Sync and close the file, if it was ever opened."""
         if self._descriptor is not None:
             try:
                 self.sync()
@@ -54,7 +58,10 @@ class Journal:
 
 
 def replay(identity: str, lines: Iterable[bytes]) -> Attempt:
-    """A line that was cut short or damaged counts as unidentified, and spoils no other."""
+    """Rebuild an execution's requests from the lines of its journal.
+
+    A truncated or damaged line counts as an unidentified call, and does not affect other lines.
+    """
     requests: dict[str, Request] = {}
     unidentified = 0
     for line in lines:
@@ -68,6 +75,7 @@ def replay(identity: str, lines: Iterable[bytes]) -> Attempt:
 
 
 def read_journal(identity: str, path: Path) -> Attempt:
+    """Read the journal at `path`. A missing file means that the cell made no calls."""
     try:
         with open(path, "rb") as lines:
             return replay(identity, lines)
@@ -76,23 +84,26 @@ def read_journal(identity: str, path: Path) -> Attempt:
 
 
 class Journals:
-    """Whoever adds or clears one holds the cell's lock."""
+    """The folder of one cell's journals. Hold the cell's lock to add or clear journals."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
     def new(self, identity: str) -> Path:
+        """Return the path for the next journal. Its name holds a serial number and `identity`."""
         number = max((int(path.name.split(".")[0]) for path in self._paths()), default=0) + 1
         return self._folder / f"{number:09}.{as_sha256(identity)}.journal"
 
     def attempts(self) -> list[Attempt]:
-        """Each under the identity that it was written with."""
+        """Read all journals, oldest first, each with the identity that it was written under."""
         return [read_journal(_identity(path), path) for path in self._paths()]
 
     def identities(self) -> set[str]:
+        """Return the digests of the identities that have a journal here."""
         return set(map(_identity, self._paths()))
 
     def clear(self) -> None:
+        """Delete all of the cell's journals."""
         for path in self._paths():
             path.unlink()
 

@@ -1,4 +1,4 @@
-"""Admit or refuse each request of one cell, and write down what became of it."""
+"""Decide whether each of a cell's model requests may be sent, and record what became of it."""
 
 import hashlib
 import uuid
@@ -8,20 +8,25 @@ from samerun.core.rules.attribution import departure
 from samerun.gateway.calls import Call
 from samerun.gateway.journal import Journal
 
-# Calls that are not sent cost nothing, so a cell could fill the disk with them.
+# Refused calls cost nothing, so without a limit a cell could fill the disk with their records.
 MOST_TURNED_AWAY = 1000
 
-# By address, model and version: how a response showed that another version answers there.
+# Models that the provider has replaced with another version. The key is a route's address, model
+# and version, and the value describes the response that named a different version.
 Replaced = dict[tuple[str, str, str | None], str]
 
 
 class Ledger:
-    """Once a difference is known, no further request is admitted. For use by one thread."""
+    """The gateway's state for one cell, which admits or refuses requests and journals them.
+
+    Once a request or response is known to differ from its route, no further request is admitted. A
+    ledger is not thread-safe.
+    """
 
     def __init__(
         self, routing: Routing, journal: Journal, replaced: Replaced | None = None
     ) -> None:
-        """`replaced` is shared by the cells of a run, so that only one of them pays to learn it."""
+        """The cells of a run share `replaced`, so that only one pays to find a replaced model."""
         self._replaced = {} if replaced is None else replaced
         self.routing = routing
         self.journal = journal
@@ -30,20 +35,24 @@ class Ledger:
         self._contradiction: str | None = None
         self._sent = 0
         self._turned_away = 0
-        self._tries: dict[tuple[str, bytes], str] = {}  # ids by route and body; never stored
+        self._tries: dict[tuple[str, bytes], str] = {}  # ids by route and body hash; memory only
 
     @property
     def error(self) -> str | None:
-        """Why the cell can have no verdict."""
+        """The reason why the cell must end in error, without a verdict, or None."""
         return self._failure or self._over_cap
 
     @property
     def halt(self) -> str | None:
-        """Why nothing more may be sent, not even a request that is admitted already."""
+        """The reason why no more requests may be sent, even those already admitted, or None."""
         return self._failure or self._contradiction
 
     def admit(self, route: str, provider: str, call: Call, body: bytes) -> Request:
-        """The request as it was recorded: `refused`, or else `unknown` until it is settled."""
+        """Decide whether `call` may be sent, and return the record that was made of it.
+
+        Its outcome is `refused` if it must not be sent. Otherwise it is `unknown` until `settle`
+        updates it, so the journal is right even if samerun is killed first.
+        """
         planned, fingerprint = self.routing.routes[route], (route, hashlib.sha256(body).digest())
         request = Request(
             id=str(uuid.uuid4()),
@@ -73,7 +82,7 @@ class Ledger:
         return request
 
     def notice(self, request: Request) -> None:
-        """Hold a request, and what is known of its response, against its route."""
+        """Compare a request and its response so far with its route, and halt if they differ."""
         planned = self.routing.routes[request.route]
         found = departure(request, planned)
         if found and request.answered_by:
@@ -81,15 +90,16 @@ class Ledger:
         self._contradiction = self._contradiction or found
 
     def settle(self, request: Request) -> None:
+        """Record what is now known of a request's response, and check that against its route."""
         self.notice(request)
         self._write(request)
 
     def withdraw(self, request: Request, why: str) -> None:
-        """It was admitted, and is not sent after all."""
+        """Record that an admitted request was not sent after all."""
         self._write(request.model_copy(update={"outcome": "refused", "problem": why}))
 
     def turn_away(self, request: Request | None) -> None:
-        """None stands for a call that is no model request of this cell's routes."""
+        """Record a call that is not sent. None means that it was no model request on a route."""
         self._turned_away += 1
         if self._turned_away <= MOST_TURNED_AWAY:
             self._write(request)
@@ -97,9 +107,11 @@ class Ledger:
             self.fail(f"more than {MOST_TURNED_AWAY:,} of its calls were turned away")
 
     def fail(self, why: str) -> None:
+        """Halt the cell's requests and put it in error. Only the first reason is kept."""
         self._failure = self._failure or why
 
     def cannot_record(self, error: OSError) -> None:
+        """Fail the cell because its journal could not be written."""
         self.fail(f"its requests could not be recorded ({error.strerror})")
 
     def _write(self, request: Request | None) -> None:

@@ -1,4 +1,7 @@
-"""Carry one cell's model calls to their providers: each once, and each recorded before it goes."""
+"""The gateway's HTTP server, which forwards one cell's model requests to their providers.
+
+Each request is recorded on disk before it is sent, and is never retried.
+"""
 
 import asyncio
 import logging
@@ -21,8 +24,8 @@ from samerun.gateway.ledger import Ledger
 from samerun.gateway.upstream import KeyMask, address, forwarded_headers, forwarded_query
 
 MAX_BODY_BYTES = 64 * 2**20
-# A request that meets a connection just as its server drops it is lost, and we never retry.
-# Many servers drop an idle one after 5 seconds.
+# Many servers close an idle connection after 5 seconds, so we close ours sooner. A request sent
+# just as the server closes the connection would be lost, and the gateway never retries.
 _KEEP_ALIVE_SECONDS = 4
 
 # aiohttp would log a cell's broken HTTP, bytes and all, to the user's terminal.
@@ -30,10 +33,15 @@ _SILENT = logging.Logger(__name__, logging.CRITICAL + 1)
 
 
 class Gateway:
+    """The HTTP proxy for one cell. It asks `ledger` before it sends each request."""
+
     def __init__(
         self, ledger: Ledger, bindings: Mapping[str, Binding], changed: Callable[[], str | None]
     ) -> None:
-        """`changed` names what has changed on disk since the run began. It may block."""
+        """`bindings` gives each route's address and key.
+
+        `changed` returns what has changed on disk since the run began, or None. It may block.
+        """
         self._ledger = ledger
         self._bindings = bindings
         self._changed = changed
@@ -42,7 +50,7 @@ class Gateway:
 
     @contextmanager
     def serving(self, listener: socket.socket) -> Iterator[None]:
-        """Serve from a thread of its own. Afterwards every request is settled in the journal."""
+        """Serve `listener` on a background thread. On exit, every request's record is final."""
         loop = asyncio.new_event_loop()
         thread = threading.Thread(target=loop.run_forever, daemon=True)
         thread.start()
@@ -61,7 +69,7 @@ class Gateway:
 
     @asynccontextmanager
     async def _open(self, listener: socket.socket) -> AsyncIterator[None]:
-        # The client's own time-out is the only one, as it would be without a gateway.
+        # Set no time-out here, so that only the cell's own applies, as it would without a gateway.
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
             timeout=aiohttp.ClientTimeout(),
@@ -114,10 +122,10 @@ class Gateway:
             self._under_way -= 1
 
     async def _last_objection(self, request: Request) -> str | None:
-        """Without one, the request is on disk and may be sent."""
+        """Sync the journal, check the files on disk, and return any reason not to send."""
         ledger, work = self._ledger, self._sync_and_look
         try:
-            # A thread costs more than this work, and is needed only if it would hold up a stream.
+            # A thread costs more than this work, so use one only if other requests would wait.
             if change := work() if self._under_way == 1 else await asyncio.to_thread(work):
                 ledger.fail(f"it was stopped, since {change} changed while it ran")
         except OSError as error:
@@ -141,6 +149,7 @@ class Gateway:
         headers: Mapping[str, str],
         body: bytes,
     ) -> web.StreamResponse:
+        """Send the request, stream the response back to the cell, and record the outcome."""
         binding = self._bindings[request.route]
         mask, outgoing = KeyMask(binding.key), web.StreamResponse()
         answer: Answer | None = None
@@ -177,12 +186,12 @@ class Gateway:
         finally:
             self._ledger.settle(_settled(request, answer, whole, ending))
 
-        # The client learns that a response has ended only after the ledger has.
+        # End the response only now, so that its outcome is recorded before the cell can act on it.
         if whole:
             with suppress(OSError):
                 await outgoing.write_eof(mask.rest())
         elif incoming.transport:
-            incoming.transport.close()  # as the provider's connection did
+            incoming.transport.close()  # pass the broken connection on to the cell
         return outgoing
 
 
@@ -198,14 +207,17 @@ def _settled(
 
 
 def _refusal(why: str) -> web.Response:
-    """In a shape that all three SDKs show, with a status that none of them retries."""
+    """Return an error that the OpenAI, Anthropic and Gemini SDKs all show, and none retries."""
     message = f"samerun did not send this call: {why}."
     error = {"type": "samerun_refused", "code": 403, "status": "REFUSED", "message": message}
     return web.json_response({"type": "error", "error": error}, status=403)
 
 
 def _proxy(url: str) -> str | None:
-    """aiohttp's own `trust_env` would also send the passwords in ~/.netrc."""
+    """Return the proxy that the environment sets for `url`, if any.
+
+    aiohttp's `trust_env` is not used, because it would also send the passwords in ~/.netrc.
+    """
     host = provider_of(url)
     if is_loopback(host) or proxy_bypass(host):
         return None

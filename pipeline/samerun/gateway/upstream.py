@@ -1,4 +1,7 @@
-"""What goes to a provider and what comes back: addresses, headers, and the key. No I/O."""
+"""Build the URL and headers of a request to a provider, and mask the key in its response.
+
+This module does no I/O.
+"""
 
 import re
 from collections.abc import Iterable
@@ -8,10 +11,10 @@ import regex
 from samerun.core.formats.routes import Request
 from samerun.gateway.calls import API_VERSION, FEATURE_HEADERS
 
-# Other headers and query fields could choose another account, method or model behind our back.
+# These are allowlists, since other fields could select another account, method or model unrecorded.
 _FORWARDED_HEADERS = {"accept", "user-agent", "idempotency-key", "x-goog-api-client"}
 _FORWARDED_QUERY = {"alt", "beta", "api-version"}
-# Those of one hop, and those that would send the client elsewhere or hand it a credential.
+# Response headers that apply to one hop only, redirect the client or give it a credential.
 _WITHHELD_HEADERS = {
     *("connection", "keep-alive", "transfer-encoding", "upgrade", "trailer", "te"),
     *("content-length", "content-encoding", "proxy-authenticate"),
@@ -24,7 +27,11 @@ Pairs = Iterable[tuple[str, str]]
 
 
 def address(url: str, path: str) -> str:
-    """Some SDKs add an API version to their base URL. One in the route's URL comes first."""
+    """Join a route's `url` and a call's `path`.
+
+    Some SDKs put an API version such as /v1 in the path. It is dropped if `url` already ends in
+    one.
+    """
     base = url.rstrip("/")
     if re.search(f"[^/]{API_VERSION}$", base):
         path = re.sub(f"^{API_VERSION}/", "/", path)
@@ -32,6 +39,7 @@ def address(url: str, path: str) -> str:
 
 
 def forwarded_headers(request: Request, key: str | None, given: Pairs) -> dict[str, str]:
+    """Return the headers to send: the allowed ones of `given`, the request's id, and the key."""
     headers = {
         name: value
         for name, value in given
@@ -52,11 +60,15 @@ def forwarded_headers(request: Request, key: str | None, given: Pairs) -> dict[s
 
 
 def forwarded_query(given: Pairs) -> dict[str, str]:
+    """Return the query fields of `given` that may be sent to the provider."""
     return {name: value for name, value in given if name in _FORWARDED_QUERY}
 
 
 class KeyMask:
-    """Providers quote a rejected key, and what a cell hears can end up in a bundle."""
+    """A filter that replaces the API key with asterisks in one response.
+
+    Providers quote a key that they reject, and whatever a cell receives can end up in a bundle.
+    """
 
     def __init__(self, key: str | None) -> None:
         is_secret = key and len(key) >= _SHORTEST_SECRET
@@ -64,6 +76,7 @@ class KeyMask:
         self._held = b""
 
     def headers(self, given: Pairs) -> list[tuple[str, str]]:
+        """Return the response headers that the cell may see, with the key masked."""
         return [
             (name, self._masked(value.encode(errors="replace")).decode())
             for name, value in given
@@ -71,7 +84,7 @@ class KeyMask:
         ]
 
     def passing(self, chunk: bytes) -> bytes:
-        """Holds back only an ending that may be the start of the key."""
+        """Mask a chunk of the body. If it ends in what may be the key's start, hold that back."""
         text = self._masked(self._held + chunk)
         begun = self._key.search(text, partial=True) if self._key else None
         cut = begun.start() if begun and begun.partial else len(text)
@@ -79,6 +92,7 @@ class KeyMask:
         return text[:cut]
 
     def rest(self) -> bytes:
+        """Return the bytes that are still held back when the body ends."""
         return self._held
 
     def _masked(self, text: bytes) -> bytes:
@@ -86,7 +100,7 @@ class KeyMask:
 
 
 def _spellings(character: str) -> bytes:
-    """As it is, or escaped for JSON (even JSON inside JSON) or for a URL."""
+    """Return a pattern for `character` as is, or escaped for JSON, nested JSON or a URL."""
     plain = regex.escape(character.encode())
     if character.isalnum():
         return plain

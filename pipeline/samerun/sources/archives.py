@@ -1,4 +1,4 @@
-"""Read wheels, sdists and our own tars of Git commits."""
+"""Read wheels, sdists and samerun's own tars of Git commits into trees."""
 
 import stat
 import tarfile
@@ -16,13 +16,14 @@ _NEXT_STEP = "samerun cannot use this archive. Choose another release."
 
 
 def unpack_wheel(name: str, archive: File, scratch: Path) -> Tree:
+    """Return the files of a wheel. `name` is the archive's file name."""
     tree = _unpack(name, archive, scratch)
     check_tree(name, tree, _NEXT_STEP)
     return tree
 
 
 def unpack_source(name: str, archive: File, scratch: Path) -> Tree:
-    """The files below the archive's one top folder."""
+    """Return the files of an sdist or a commit's tar, relative to its single top folder."""
     tree = _unpack(name, archive, scratch)
     check_tree(name, tree, _NEXT_STEP)
     tops = {path.partition("/")[0] for path in tree}
@@ -34,7 +35,7 @@ def unpack_source(name: str, archive: File, scratch: Path) -> Tree:
 
 
 def _unpack(name: str, archive: File, scratch: Path) -> Tree:
-    """`archive` fills its holder, as the cache's entries do."""
+    """Read a ZIP or tar. `archive` must be the whole of its holder, as a cache entry is."""
     tree: Tree = {}
     read = _zip_members if name.endswith((".whl", ".zip")) else _tar_members
     try:
@@ -53,7 +54,7 @@ def _zip_members(
         members = [member for member in archive.infolist() if not member.is_dir()]
         check_size(name, len(members), sum(member.file_size for member in members))
         for member in members:
-            # Like pip, take a ZIP's links for plain files.
+            # Like pip, treat a symbolic link in a ZIP as a plain file.
             mode = member.external_attr >> 16
             with archive.open(member) as content:
                 executable = stat.S_ISREG(mode) and bool(mode & 0o111)
@@ -75,10 +76,11 @@ def _tar_members(
 def tar_node(
     name: str, archive: tarfile.TarFile, member: tarfile.TarInfo, spool: Spool, so_far: Tree
 ) -> File | Link:
+    """Turn a tar member into a file or link. A hard link is looked up in the tree `so_far`."""
     if member.issym() and member.linkname:
         return Link(member.linkname)
     if member.islnk() and (twin := so_far.get(member.linkname.removeprefix("./"))):
         return twin
     if member.isfile() and (content := archive.extractfile(member)):
         return spool.add(read_chunks(content), bool(member.mode & 0o100))
-    raise SamerunError(f"{name}: {member.name} is no file, and no link to one in it.", _NEXT_STEP)
+    raise SamerunError(f"{name}: {member.name} is not a plain file or a valid link.", _NEXT_STEP)

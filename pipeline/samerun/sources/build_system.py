@@ -11,12 +11,12 @@ from samerun.errors import SamerunError
 from samerun.store.tree import Tree, files_of
 
 _NOT_BUILT = re.compile(r"(^|/)(tests?|testing|docs?|examples?|benchmarks?)/")
-# These compile code that they generate, so the tree need not hold any C.
+# These tools generate C code, so a build needs a compiler even if the tree holds no C file.
 _GENERATES_C = re.compile(r"(cffi|cython|hatch-mypyc|mypy)(?![\w.-])", re.IGNORECASE)
 
 
 class BuildSystem(BaseModel):
-    """The table of PEP 517 and 518, with the defaults that pip applies."""
+    """The `[build-system]` table of pyproject.toml (PEP 517 and 518), with pip's defaults."""
 
     requires: list[str] = ["setuptools>=40.8.0"]
     backend: str = Field("setuptools.build_meta:__legacy__", alias="build-backend")
@@ -24,7 +24,7 @@ class BuildSystem(BaseModel):
 
 
 def build_system(name: str, tree: Tree) -> BuildSystem | None:
-    """None if the tree is not a project that can be installed."""
+    """Return the tree's build system, or None if it is not a project that can be installed."""
     files = files_of(tree)
     try:
         text = (
@@ -35,11 +35,14 @@ def build_system(name: str, tree: Tree) -> BuildSystem | None:
             return None
         return BuildSystem.model_validate(settings.get("build-system", {}))
     except ValueError as error:
-        raise SamerunError(f"{name}: pyproject.toml is not valid: {error}", "Mend it.") from None
+        raise SamerunError(f"{name}: pyproject.toml is not valid: {error}", "Fix it.") from None
 
 
 def is_installable(pyproject: dict[str, Any], files: Collection[str]) -> bool:
-    """An application can tell Poetry, PDM or uv that it is no package."""
+    """Whether a project can be built and installed, judging by its settings and file names.
+
+    An application can tell Poetry, PDM or uv that it is not a package.
+    """
     match pyproject.get("tool"):
         case {"poetry": {"package-mode": False}} | {"pdm": {"distribution": False}}:
             return False
@@ -53,7 +56,10 @@ def is_installable(pyproject: dict[str, Any], files: Collection[str]) -> bool:
 
 
 def compilers(tree: Tree, system: BuildSystem) -> list[str]:
-    """Without a compiler, many back ends make a pure wheel and say nothing."""
+    """Return the compilers that the build seems to need, from its file names and requirements.
+
+    They are chosen in advance, since without one many back ends silently make a pure Python wheel.
+    """
     suffixes = {
         path.rpartition(".")[2] for path in tree if "." in path and not _NOT_BUILT.search(path)
     }

@@ -1,4 +1,4 @@
-"""Copy files out of the user's folders. What Git ignores is never read."""
+"""Copy files from the user's folders into trees. Files that Git ignores are never read."""
 
 import os
 import re
@@ -23,12 +23,13 @@ _Rules = tuple[str, "GitIgnoreSpec"]  # a .gitignore, and the folder that it lie
 
 
 def in_git(folder: Path) -> bool:
+    """Whether `folder` is inside a Git work tree."""
     real = folder.resolve()
     return any((above / ".git").exists() for above in (real, *real.parents))
 
 
 def visible_files(root: Path, patterns: Sequence[str]) -> list[str]:
-    """The names of the files that `patterns` would bring into a cell."""
+    """List the files that `patterns` would bring into a cell, without reading them."""
     known = _ask_git(root) if in_git(root) else None
     return [
         path
@@ -38,7 +39,11 @@ def visible_files(root: Path, patterns: Sequence[str]) -> list[str]:
 
 
 class Folder:
-    """Each file is read once, so that every check sees the same bytes of it."""
+    """One of the user's folders, from which files are copied into trees.
+
+    Each file is read once, so every check sees the same bytes of it. Paths for which `skip` returns
+    True are left out.
+    """
 
     def __init__(self, root: Path, skip: Callable[[str], bool], scratch: Path) -> None:
         self.root = root
@@ -49,9 +54,11 @@ class Folder:
         self._known_to_git = _ask_git(root) if self.in_git else {}
 
     def untracked(self, tree: Tree) -> list[str]:
+        """Return the paths in `tree` that Git does not track. Outside Git, that is all of them."""
         return [path for path in tree if not self._known_to_git.get(path)]
 
     def copy(self, patterns: Sequence[str], origin: str, exclude: Sequence[str] = ()) -> Tree:
+        """Copy the files that match `patterns` and not `exclude`. Errors call them `origin`."""
         paths = sorted(
             {
                 path
@@ -108,14 +115,14 @@ class Folder:
 
 
 def _ask_git(root: Path) -> dict[str, bool]:
-    """Every file that exists and is not ignored, and whether Git tracks it."""
+    """Map every file that exists and is not ignored to whether Git tracks it."""
     listing = git(root, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
     files: dict[str, bool] = {}
     real_root = root.resolve()
 
     @cache
     def behind_link(folder: str) -> bool:
-        """Git still lists the files of a folder that a link has replaced."""
+        """Whether a link has replaced `folder`. Git still lists the files that were in it."""
         return os.path.realpath(root / folder) != str(real_root / folder)
 
     rows = os.fsdecode(listing).split("\0")[:-1]
@@ -142,7 +149,10 @@ def _ask_git(root: Path) -> dict[str, bool]:
 
 
 def _walk(root: Path, pattern: str, below: str = "", rules: Sequence[_Rules] = ()) -> Iterator[str]:
-    """Outside Git, .gitignore still counts, and hidden files only where `pattern` has the dot."""
+    """Yield the files that may match `pattern`, for a folder that is not in Git.
+
+    .gitignore files still apply. A hidden file is included only if `pattern` spells out its dot.
+    """
     if (root / below / ".gitignore").is_file():
         from pathspec import GitIgnoreSpec  # noqa: PLC0415 (slow, and needed only outside Git)
 
@@ -164,6 +174,6 @@ def _walk(root: Path, pattern: str, below: str = "", rules: Sequence[_Rules] = (
 
 
 def _ignored(path: str, rules: Sequence[_Rules]) -> bool:
-    """The deepest .gitignore that has a word to say decides."""
+    """Whether `path` is ignored. The deepest .gitignore that has a matching rule decides."""
     verdicts = (spec.check_file(path.removeprefix(folder)).include for folder, spec in rules)
     return next((verdict for verdict in verdicts if verdict is not None), False)

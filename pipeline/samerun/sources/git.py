@@ -15,18 +15,19 @@ from samerun.errors import SamerunError
 from samerun.sources.shape import check_size, check_tree, lfs_pointers
 from samerun.store.tree import File, Link, Spool, Tree, read_exactly
 
-_LEAVE_OUT = "Name it in the snapshot's `exclude`, or use the project's sdist."
-# As in "v1.2" and "py3lib-1.2", but not "1.2-1".
+_LEAVE_OUT = "Add it to the snapshot's `exclude`, or use the project's sdist."
+# The text before the version in a tag: "v" in "v1.2", "py3lib-" in "py3lib-1.2", none in "1.2-1".
 _TAG_PREFIX = re.compile(r"^(?:\D[\w-]*[-_/](?=v?\d+\.))?\D*")
-# A hook that runs samerun has these set, and they would point Git at the hook's repository.
+# These are set when a Git hook runs samerun, and would point Git at the hook's repository.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
 
 
 class GitFailed(SamerunError):
-    pass
+    """An error for a `git` command that exited with a non-zero status."""
 
 
 def git(folder: Path, *arguments: str) -> bytes:
+    """Run `git` in `folder` without terminal prompts, and return its output or raise GitFailed."""
     try:
         done = subprocess.run(
             ["git", *arguments],
@@ -40,7 +41,7 @@ def git(folder: Path, *arguments: str) -> bytes:
     if done.returncode:
         said = without_secrets(done.stderr.decode(errors="replace").strip())
         raise GitFailed(
-            f"git {arguments[0]} failed: {said}", "Mend what Git reports, and try again."
+            f"git {arguments[0]} failed: {said}", "Fix the problem that Git reports, and try again."
         )
     return done.stdout
 
@@ -56,6 +57,7 @@ def _environment() -> dict[str, str]:
 
 
 def clone(url: str, relative_to: Path, scratch: Path) -> Path:
+    """Make a bare clone in `scratch`, and return it. A relative `url` starts at `relative_to`."""
     repository = Path(tempfile.mkdtemp(dir=scratch))
     git(relative_to, "clone", "--bare", "--quiet", "--", url, str(repository))
     if git(repository, "rev-parse", "--show-object-format").strip() == b"sha256":
@@ -67,13 +69,14 @@ def clone(url: str, relative_to: Path, scratch: Path) -> Path:
 
 
 def find_commit(repository: Path, rev: str, url: str) -> str:
+    """Resolve `rev` to a commit id, fetching it if the clone lacks it. `url` is only for errors."""
     resolve = ("rev-parse", "--verify", "--quiet", "--end-of-options")
     try:
         return git(repository, *resolve, f"{rev}^{{commit}}").decode().strip()
     except GitFailed:
         pass
     try:
-        # Not on any branch or tag: the head of a pull request, say.
+        # A clone lacks commits that are on no branch or tag, such as the head of a pull request.
         git(repository, "fetch", "--quiet", "--", "origin", rev)
         return git(repository, *resolve, "FETCH_HEAD^{commit}").decode().strip()
     except GitFailed:
@@ -85,7 +88,7 @@ def find_commit(repository: Path, rev: str, url: str) -> str:
 
 
 def version_of(repository: Path, commit: str, tree: Tree, edited: bool = False) -> str:
-    """The version that setuptools-scm would make, less the date that it adds for edits."""
+    """Return the version that setuptools-scm would give, less the date that it adds for edits."""
     try:
         described = git(
             repository, "describe", "--tags", "--long", "--abbrev=40", "--match=*[0-9]*", commit
@@ -102,14 +105,14 @@ def version_of(repository: Path, commit: str, tree: Tree, edited: bool = False) 
 
 
 def _version_of_sdist(tree: Tree) -> str | None:
-    """An sdist that was put under Git has no tags, but still says what it is."""
+    """Read the version from PKG-INFO, for an sdist that was committed to Git and has no tags."""
     file = tree.get("PKG-INFO")
     found = isinstance(file, File) and re.search(rb"^Version: *([\w.!+-]+)", file.read(), re.M)
     return found[1].decode() if found else None
 
 
 def edited_files(folder: Path) -> list[str]:
-    """Tracked files that differ from the last commit, by path from `folder`."""
+    """Return the tracked files that differ from the last commit, relative to `folder`."""
     try:
         listed = git(
             folder, "diff", "--name-only", "-z", "--relative", "--no-renames", "HEAD", "--"
@@ -122,7 +125,11 @@ def edited_files(folder: Path) -> list[str]:
 def read_commit(
     repository: Path, commit: str, exclude: Sequence[str], origin: str, scratch: Path
 ) -> Tree:
-    """The files as committed: no export rule, filter or line ending setting touches them."""
+    """Return a commit's files exactly as committed, less those that match `exclude`.
+
+    Git's export rules, filters and line-ending settings do not apply. A submodule or an LFS pointer
+    is an error.
+    """
     listed = git(repository, "ls-tree", "-r", "-z", "--long", commit).split(b"\0")[:-1]
     rows = (row.decode(errors="surrogateescape").split("\t", 1) for row in listed)
     entries = {

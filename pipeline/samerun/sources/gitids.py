@@ -1,4 +1,4 @@
-"""The ids that Git would give a tree's files, so that they can be held against a repository."""
+"""Compute the ids that Git would give a tree and its files, to compare with a repository."""
 
 from collections import defaultdict
 
@@ -7,6 +7,7 @@ from samerun.store.tree import File, Link, Tree, folders_of
 
 
 def blob_id(node: File | Link) -> str:
+    """Return Git's id for a file's content or a link's target, as `git hash-object` does."""
     if isinstance(node, Link):
         target = node.target.encode(errors="surrogateescape")
         return git_object_id("blob", len(target), [target])
@@ -14,6 +15,7 @@ def blob_id(node: File | Link) -> str:
 
 
 def tree_id(tree: Tree) -> str:
+    """Return Git's id for the whole tree, as `git write-tree` does."""
     # Git sorts a folder as if its name ended in a slash.
     listings: defaultdict[str, list[tuple[bytes, bytes]]] = defaultdict(list)
 

@@ -14,15 +14,18 @@ from samerun.store.tree import File, Link, Spool, Tree
 
 MAX_PATCH_BYTES = 16 * 2**20
 
-# Not a file's header, nor the line above the signature of a mailed patch.
+# An added or removed line, but not a file's header or the "-- " above a mailed patch's signature.
 _CHANGED_LINE = re.compile(r"(?!--- |\+\+\+ |-- $)[+-]")
-_NEXT_STEP = "Make the patch again with `diff -u` or `git diff`, from the top of the base's tree."
+_NEXT_STEP = "Recreate the patch with `diff -u` or `git diff` in the base snapshot's top folder."
 
 
 def normalise_patch(name: str, data: bytes) -> bytes:
-    """The same patch however an editor saved it."""
+    """Return the patch with LF line ends, a final newline and no byte order mark.
+
+    Its bytes are then the same however an editor saved it.
+    """
     if len(data) > MAX_PATCH_BYTES:
-        raise SamerunError(f"{name} is larger than 16 MiB.", "Use a snapshot of its own instead.")
+        raise SamerunError(f"{name} is larger than 16 MiB.", "Use a `git` or `path` snapshot.")
     try:
         text = data.decode("utf-8-sig").replace("\r\n", "\n")
     except UnicodeDecodeError:
@@ -31,16 +34,17 @@ def normalise_patch(name: str, data: bytes) -> bytes:
 
 
 def apply_patch(name: str, patch: bytes, tree: Tree, scratch: Path) -> Tree:
+    """Return a copy of `tree` with the patch applied. Errors call the patch `name`."""
     try:
         changes = PatchSet(io.StringIO(patch.decode(), newline="\n"))
     except (UnidiffParseError, UnicodeDecodeError) as error:
         raise SamerunError(f"{name} is not a unified diff: {error}", _NEXT_STEP) from None
-    # The parser passes over lines that a hunk's header does not count, as after an edit by hand.
+    # The parser silently skips lines beyond the count in a hunk's header, as after an edit by hand.
     taken = {line.diff_line_no or 0 for change in changes for hunk in change for line in hunk}
     first = min(taken - {0}, default=len(patch))
     for number, line in enumerate(patch.decode().split("\n"), 1):
         if number > first and number not in taken and _CHANGED_LINE.match(line):
-            raise SamerunError(f"{name}, line {number}: no hunk's header counts it.", _NEXT_STEP)
+            raise SamerunError(f"{name}, line {number}: it lies outside every hunk.", _NEXT_STEP)
     patched = dict(tree)
     for change in changes:
         try:
@@ -66,7 +70,7 @@ def _apply(change: PatchedFile, tree: Tree, scratch: Path) -> None:
         raise ValueError(f"{target or source} is binary, a link or a submodule")
     renamed = "\nrename from " in header
     if source and target and not renamed and "\ncopy from " not in header:
-        # `diff -u x.orig x` names two files and means one.
+        # `diff -u x.orig x` names two files, but describes a change to one.
         source = target = target if target in tree else source
     old = tree.get(source) if source else None
     if source and not isinstance(old, File):
@@ -87,10 +91,11 @@ def _apply(change: PatchedFile, tree: Tree, scratch: Path) -> None:
 
 
 def _path(written: str, prefix: str, tree: Tree) -> str | None:
+    """Turn a file name from a diff's header into a path in the tree, or None for /dev/null."""
     if written == DEV_NULL:
         return None
     if written.startswith('"'):
-        # Git writes other bytes than ASCII as octal escapes.
+        # In a quoted name, Git writes non-ASCII bytes as octal escapes.
         written = written[1:-1].encode().decode("unicode_escape").encode("latin-1").decode()
     return written if written in tree else written.removeprefix(prefix)
 
@@ -103,7 +108,7 @@ def _patched(old: bytes, change: PatchedFile, path: str) -> bytes:
     for hunk in change:
         start = hunk.source_start - 1 if hunk.source_length else hunk.source_start
         if not position <= start <= len(lines):
-            raise ValueError(f"{path} has no line {hunk.source_start} left for a hunk")
+            raise ValueError(f"{path} has no line {hunk.source_start}, or hunks are out of order")
         result += lines[position:start]
         position = start
         for index, line in enumerate(hunk):

@@ -1,4 +1,7 @@
-"""What every source tree must satisfy, wherever it came from."""
+"""Checks on the size, names and links of a source tree, wherever it came from.
+
+In these functions, `origin` names the tree in an error, and `next_step` is that error's advice.
+"""
 
 from collections.abc import Iterable, Iterator
 
@@ -15,6 +18,7 @@ _LFS_POINTER_SIZES = range(120, 1024)
 
 
 def check_size(origin: str, files: int, size: int) -> None:
+    """Raise if a tree has too many files or bytes."""
     if files > MAX_FILES or size > MAX_BYTES:
         raise SamerunError(
             f"{origin} holds more than {MAX_FILES:,} files or {MAX_BYTES // 2**30} GiB.",
@@ -23,6 +27,7 @@ def check_size(origin: str, files: int, size: int) -> None:
 
 
 def check_names(origin: str, paths: Iterable[str], next_step: str) -> None:
+    """Raise if a path is invalid, or if one name is used for both a folder and a file or link."""
     paths = set(paths)
     for path in paths:
         try:
@@ -30,10 +35,11 @@ def check_names(origin: str, paths: Iterable[str], next_step: str) -> None:
         except ValueError as error:
             raise SamerunError(f"{origin}: {error}.", next_step) from None
     for path in sorted(folders_of(paths) & paths):
-        raise SamerunError(f"{origin}: {path} is a folder, and a file or link too.", next_step)
+        raise SamerunError(f"{origin}: {path} is both a folder and a file or link.", next_step)
 
 
 def check_tree(origin: str, tree: Tree, next_step: str) -> None:
+    """Do `check_names`, and also raise if a symbolic link leads out of the tree."""
     check_names(origin, tree, next_step)
     for path, node in tree.items():
         if isinstance(node, Link) and _leaves(tree, path):
@@ -43,6 +49,7 @@ def check_tree(origin: str, tree: Tree, next_step: str) -> None:
 
 
 def lfs_pointers(tree: Tree) -> Iterator[str]:
+    """Yield the paths of files that are Git LFS pointers, and not the real content."""
     for path, node in tree.items():
         if (
             isinstance(node, File)
@@ -53,7 +60,10 @@ def lfs_pointers(tree: Tree) -> Iterator[str]:
 
 
 def _leaves(tree: Tree, path: str) -> bool:
-    """Follow `path` as the kernel would, since `..` after a link starts from its target."""
+    """Whether the link at `path` leads out of the tree.
+
+    It is resolved step by step as the kernel would, since `..` after a link starts from its target.
+    """
     reached: list[str] = []
     ahead = path.split("/")[::-1]
     hops = 0

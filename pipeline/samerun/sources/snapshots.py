@@ -1,4 +1,4 @@
-"""A snapshot's files, and the hashes by which a lock knows them."""
+"""Apply a snapshot's patches, and compute and check the hashes that its lock records."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -19,13 +19,17 @@ _LICENSE = re.compile(
 
 
 def patched(plan: Plan, name: str, tree: Tree, patches: Mapping[str, bytes], scratch: Path) -> Tree:
+    """Apply the patches that lead from the original source `tree` to the snapshot `name`."""
     for step in plan.lineage(name)[1:]:
         tree = apply_patch(plan.snapshots[step].patch or step, patches[step], tree, scratch)
     return tree
 
 
 def named_blobs(name: str, snapshot: Snapshot, tree: Tree, unpatched: Tree) -> dict[str, Blob]:
-    """The files that the plan names, and those that a patch changed."""
+    """Return the hashes of the files that the snapshot's `blobs` names or that a patch changed.
+
+    Raises if a named file is missing, or has another Git blob id than the plan states.
+    """
     files, before = files_of(tree), files_of(unpatched)
     paths = {
         path
@@ -54,28 +58,35 @@ def named_blobs(name: str, snapshot: Snapshot, tree: Tree, unpatched: Tree) -> d
             raise SamerunError(
                 f"{path} of the snapshot {name!r} has the blob id {blobs[path].git}, but the "
                 f"plan states {stated}.",
-                "Do not trust this source, or else correct the plan.",
+                "Do not trust this source, unless the id in the plan is wrong. If so, correct it.",
             )
     return blobs
 
 
 def licenses(tree: Tree) -> dict[str, str]:
+    """Return the SHA-256 of each licence or notice file, by path."""
     return {path: file.sha256 for path, file in files_of(tree).items() if _LICENSE.fullmatch(path)}
 
 
 class HashCheck(NamedTuple):
-    what: str
+    """A comparison of one hash in the lock with the hash of the actual source."""
+
+    what: str  # a file's path, "Git tree" or "tree digest"
     locked: str
     observed: str
-    asserted: bool
+    asserted: bool  # whether the plan itself states this hash
 
     @property
     def holds(self) -> bool:
+        """Whether the two hashes are equal."""
         return self.locked == self.observed
 
 
 def hash_checks(source: Source, tree: Tree) -> Iterator[HashCheck]:
-    """Each hash that the lock holds of the tree, beside what the tree really hashes to."""
+    """Compare the hashes that the lock records for `source` with those of `tree`.
+
+    A file's SHA-256 is yielded only if it differs. Git ids and the tree's digest always are.
+    """
     files = files_of(tree)
     for path, blob in source.blobs.items():
         yield HashCheck(

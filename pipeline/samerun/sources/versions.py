@@ -1,4 +1,8 @@
-"""Tell a back end what it would have asked Git, since no build sees a repository."""
+"""Give a build back end the version that it would normally get from Git.
+
+Builds run without a repository, so the version is passed in an environment variable or a file. In
+these functions, `builder` is the image in which the build runs.
+"""
 
 import json
 import re
@@ -15,7 +19,7 @@ _VARIABLES = {
     "uv-dynamic-versioning": "UV_DYNAMIC_VERSIONING_BYPASS",
     "pbr": "PBR_VERSION",
 }
-# These have no variable, and read the version that an sdist carries.
+# These tools have no such variable, but read the version from an sdist's PKG-INFO.
 _READ_PKG_INFO = {"versioningit", "setuptools-git-versioning"}
 _VERSIONEER_SETTING = re.compile(rb"""^\s*versionfile_source\s*[=:]\s*["']?([^\s"']+)""", re.M)
 _VERSIONEER_FILE = """\
@@ -32,19 +36,22 @@ def get_versions():
 
 
 def asks_git(builder: ImageSpec, tree: Tree) -> bool:
+    """Whether the build uses a tool that takes the version from Git, such as setuptools-scm."""
     return bool(_names(builder) & {*_VARIABLES, *_READ_PKG_INFO} or _versioneer_file(tree))
 
 
 def lists_files_with_git(builder: ImageSpec) -> bool:
+    """Whether the build asks Git which files to package, as setuptools-scm does."""
     return "setuptools-scm" in _names(builder)
 
 
 def version_variables(builder: ImageSpec, version: str) -> dict[str, str]:
+    """Return the environment variables that set `version` for the tools in `builder`."""
     return {variable: version for name, variable in _VARIABLES.items() if name in _names(builder)}
 
 
 def version_files(builder: ImageSpec, tree: Tree, version: str, scratch: Path) -> Tree:
-    """Files that say `version` as the project's own sdist would."""
+    """Return files to add to `tree` that state `version`, as the project's own sdist would."""
     texts: dict[str, str] = {}
     if _names(builder) & _READ_PKG_INFO:
         texts["PKG-INFO"] = f"Metadata-Version: 2.1\nName: unknown\nVersion: {version}\n"
@@ -60,7 +67,10 @@ def _names(builder: ImageSpec) -> set[str]:
 
 
 def _versioneer_file(tree: Tree) -> str | None:
-    """Versioneer is often copied into a project, so only its settings give it away."""
+    """Return the path of Versioneer's version file, if the project uses Versioneer.
+
+    Projects often include a copy of Versioneer and do not require it, so look for its settings.
+    """
     for name in ("pyproject.toml", "setup.cfg"):
         settings = tree.get(name)
         if isinstance(settings, File) and (found := _VERSIONEER_SETTING.search(settings.read())):

@@ -1,4 +1,4 @@
-"""Write a file whole or not at all."""
+"""Write files atomically, so that a reader never sees a half-written one."""
 
 import os
 import secrets
@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A stream whose bytes become `path` when the block ends without an error."""
+    """Yield a stream whose bytes replace `path` if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".samerun-{secrets.token_hex(8)}.partial")
     nameless = _nameless_file(path.parent)
@@ -20,7 +20,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield stream
             if nameless is not None:
                 stream.flush()
-                # Only when given a folder does Python call linkat, which follows this link.
+                # `src_dir_fd` makes Python call linkat, which follows the /proc link to the file.
                 os.link(f"/proc/self/fd/{nameless}", partial, src_dir_fd=nameless)
         os.replace(partial, path)
     except OSError as error:
@@ -31,7 +31,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 
 
 def _nameless_file(folder: Path) -> int | None:
-    """Where the system has them: even SIGKILL leaves nothing of such a file."""
+    """Open an O_TMPFILE in `folder` if the system can, since even SIGKILL leaves none behind."""
     if sys.platform == "linux" and os.path.isdir("/proc/self/fd"):
         with suppress(OSError):
             return os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666)
@@ -39,11 +39,13 @@ def _nameless_file(folder: Path) -> int | None:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write `text` to `path` atomically as UTF-8, and create its folder if needed."""
     with replacing(path) as stream:
         stream.write(text.encode())
 
 
 def read_if_exists(path: Path) -> str | None:
+    """Return the file's text with undecodable bytes replaced, or None if it does not exist."""
     try:
         return path.read_text(errors="replace")
     except FileNotFoundError:

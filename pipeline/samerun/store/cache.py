@@ -1,4 +1,4 @@
-"""What samerun keeps between runs. Every entry is named by its hash and can be made again."""
+"""The cache that samerun keeps between runs. Each entry is named by its hash, and can be remade."""
 
 import hashlib
 import os
@@ -17,11 +17,20 @@ from samerun.store.tree import File
 
 
 def cache_folder() -> Path:
+    """Return the absolute path of samerun's cache, which holds downloads, images and results.
+
+    It is $SAMERUN_CACHE if that is set, or else the user's cache folder for samerun, usually
+    ~/.cache/samerun on Linux. This function does not create the folder.
+    """
     return Path(os.environ.get("SAMERUN_CACHE") or user_cache_path("samerun")).absolute()
 
 
 class Cache:
-    """With `rehash`, every entry is read in full. Otherwise only one whose stamp has changed."""
+    """A store of files by SHA-256 below `root`, with a `scratch` folder for temporary files.
+
+    With `rehash`, each entry is hashed again the first time that it is used. Otherwise an entry is
+    hashed again only if its `Stamp` has changed.
+    """
 
     def __init__(self, root: Path, scratch: Path, rehash: bool) -> None:
         self.root = root
@@ -30,7 +39,7 @@ class Cache:
         self._hashed: set[tuple[str, str]] = set()
 
     def find(self, sha256: str) -> File | None:
-        """The entry with this hash. A damaged one counts as missing."""
+        """Return the entry with this hash, or None if it is missing or damaged."""
         path = self._path(sha256)
         try:
             status = path.stat()
@@ -48,7 +57,7 @@ class Cache:
         return File(sha256, status.st_size, False, path)
 
     def add(self, chunks: Iterable[bytes], accept: Callable[[str], None] | None = None) -> File:
-        """Store `chunks`, unless `accept` raises when it is shown their SHA-256."""
+        """Store `chunks` as an entry. `accept` gets their SHA-256, and may raise to reject it."""
         digest = hashlib.sha256()
         with tempfile.NamedTemporaryFile(dir=self.scratch, delete=False) as partial:
             for chunk in chunks:
@@ -65,7 +74,7 @@ class Cache:
         return File(sha256, status.st_size, False, path)
 
     def lock(self, name: str) -> FileLock:
-        """Keeps threads and other samerun processes from making one thing twice."""
+        """Return a lock by `name`, to keep threads and processes from making one thing twice."""
         return FileLock(self.root / "locks" / name)
 
     def _note_hashed(self, sha256: str, current_stamp: str) -> None:
@@ -78,7 +87,7 @@ class Cache:
 
 @contextmanager
 def open_cache(rehash: bool) -> Iterator[Cache]:
-    """The cache, with a scratch folder that goes away afterwards."""
+    """Open the cache, with a new scratch folder that is deleted when the block ends."""
     root = cache_folder()
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     (root / "scratch").mkdir(exist_ok=True)
@@ -95,12 +104,12 @@ def open_cache(rehash: bool) -> Iterator[Cache]:
 
 
 def housekeeping_lock(root: Path) -> FileLock:
-    """While this is held, no run starts."""
+    """Return the lock that `open_cache` takes briefly. No run can start while it is held."""
     return FileLock(root / "housekeeping.lock")
 
 
 def sweep_scratch(root: Path) -> int:
-    """Remove what killed runs left behind, and count the runs that are alive."""
+    """Delete the scratch folders of killed runs, and return the number of runs still alive."""
     alive = 0
     for folder in root.glob("scratch/*"):
         try:

@@ -1,4 +1,4 @@
-"""Trees kept in the cache as plain tars. An image's layers are such tars."""
+"""Keep trees in the cache as uncompressed tars. The layers of an image are such tars."""
 
 import json
 from collections.abc import Callable, Sequence
@@ -15,16 +15,19 @@ from samerun.store.tree import File, Link, Tree
 
 @dataclass(frozen=True)
 class Layer:
+    """A cached tree: its `tar`, and an `index` in JSON of each file's hash and place in the tar."""
+
     tar: File
     index: File
 
     @property
     def digest(self) -> str:
+        """The tar's hash in the form "sha256:..."."""
         return as_digest(self.tar.sha256)
 
     @cached_property
     def tree(self) -> Tree:
-        """Its files, read in place from the tar."""
+        """The layer's files, which are read straight from the tar without unpacking it."""
         return {
             path: Link(entry)
             if isinstance(entry, str)
@@ -36,7 +39,11 @@ class Layer:
 def cached_layer(
     cache: Cache, key: object, make: Callable[[], Tree], folders: Sequence[str] = ()
 ) -> Layer:
-    """The tree that `make` returns, made only if the cache lacks it. `key` names all its inputs."""
+    """Return the layer for `key`, and call `make` for its tree only if the cache lacks it.
+
+    `key` must cover everything that the tree depends on. `folders` are added to the tar even if
+    they are empty.
+    """
     if layer := find_layer(cache, key):
         return layer
     name = _name(key)

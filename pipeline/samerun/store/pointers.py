@@ -12,6 +12,7 @@ from samerun.store.atomic import read_if_exists, write_text
 
 
 def write_pointer(path: Path, *hashes: Sha256) -> None:
+    """Write a pointer to the entries with these hashes, replacing any earlier one at `path`."""
     write_text(path, " ".join([*hashes, _checksum(path, hashes)]))
 
 

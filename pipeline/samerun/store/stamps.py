@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 
 class Stamp(NamedTuple):
-    """What `stat` says of a file. Any edit changes it: no program can set the change time back."""
+    """The parts of a file's `stat` that show an edit, since programs cannot set the ctime back."""
 
     inode: int
     size: int
@@ -15,6 +15,7 @@ class Stamp(NamedTuple):
 
     @classmethod
     def of(cls, status: os.stat_result) -> Self:
+        """Take the stamp from the result of `os.stat` or `os.lstat`."""
         return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
     def __str__(self) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from samerun.store.tree import File, Link, folders_of
 
-FILE_TIME = 946684800  # 2000-01-01: ZIP, which some tests write, knows no time before 1980
+FILE_TIME = 946684800  # 2000-01-01, since some tests write ZIPs, which need 1980 or later
 
 
 def folder_mode(path: str) -> int:
+    """Return the permissions of a folder in a tree. Only tmp and var/tmp are writable by all."""
     return 0o1777 if path in ("tmp", "var/tmp") else 0o755
 
 
@@ -17,7 +18,11 @@ def tar_chunks(
     folders: Sequence[str] = (),
     offsets: dict[str, int] | None = None,
 ) -> Iterator[bytes]:
-    """A tar that depends on nothing but the tree. `offsets` learns where each file's bytes lie."""
+    """Yield a tar of `tree` with sorted names, and with fixed times, owners and modes.
+
+    `folders` are included even if they are empty. If `offsets` is given, it is filled with the
+    position of each file's content in the tar.
+    """
     position = 0
     for path in sorted(tree.keys() | folders_of([*tree, *(f"{folder}/" for folder in folders)])):
         member = tarfile.TarInfo(path)

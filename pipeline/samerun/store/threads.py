@@ -1,4 +1,4 @@
-"""Run work side by side, and compute a value only once however many threads ask for it."""
+"""Run work in parallel, and compute a value only once however many threads ask for it."""
 
 import threading
 from collections import defaultdict
@@ -12,11 +12,14 @@ R = TypeVar("R")
 
 
 class Memo(Generic[R]):
+    """A thread-safe table of values that are each computed once. A failure is not remembered."""
+
     def __init__(self) -> None:
         self.made: dict[Hashable, R] = {}
         self._making: defaultdict[Hashable, threading.Lock] = defaultdict(threading.Lock)
 
     def get(self, key: Hashable, make: Callable[[], R]) -> R:
+        """Return the value for `key`, calling `make` if needed while other threads wait."""
         with self._making[key]:
             if key not in self.made:
                 self.made[key] = make()
@@ -24,12 +27,15 @@ class Memo(Generic[R]):
 
 
 def lazily(make: Callable[[], R]) -> Callable[[], R]:
-    """A function that calls `make` the first time, and returns that same result ever after."""
+    """Return a function that calls `make` on its first use, and then reuses the result."""
     return partial(Memo[R]().get, None, make)
 
 
 def in_parallel(work: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
-    """Like map. The first error, or Ctrl-C, is raised at once and the waiting items are dropped."""
+    """Return `work(item)` for each item in order, computed on up to `threads` threads.
+
+    The first error, or Ctrl-C, is raised at once, and items that have not started are dropped.
+    """
     pool = ThreadPoolExecutor(max(threads, 1))
     try:
         futures = [pool.submit(work, item) for item in items]

@@ -1,7 +1,7 @@
-"""Sets of files that never lie unpacked on the host.
+"""Trees: sets of files and symbolic links by path, kept without unpacking them on the host.
 
-A file is hashed as it is copied into a spool, and only that copy is used afterwards. So neither
-a later edit, nor the host's umask or letter case rules, can change what runs.
+A file is hashed as it is copied into a `Spool`, and only that copy is used afterwards. So a later
+edit cannot change what runs, and neither can the host's umask or its rules for letter case.
 """
 
 import hashlib
@@ -20,7 +20,10 @@ CHUNK = 2**20
 
 @dataclass(frozen=True, slots=True)
 class File:
-    """`size` bytes that lie in `holder` from `offset` on."""
+    """A file's content and hash. The content is `size` bytes at `offset` in the file `holder`.
+
+    The holder is usually a spool or an entry of the cache, and may hold many files.
+    """
 
     sha256: str
     size: int
@@ -30,9 +33,11 @@ class File:
 
     @property
     def mode(self) -> int:
+        """The file's permissions, which depend only on whether it is executable."""
         return 0o755 if self.executable else 0o644
 
     def chunks(self) -> Iterator[bytes]:
+        """Yield the content piece by piece, so that a large file is never all in memory."""
         with open(self.holder, "rb", buffering=0) as stream:
             stream.seek(self.offset)
             yield from read_exactly(stream, self.size)
@@ -43,6 +48,8 @@ class File:
 
 @dataclass(frozen=True, slots=True)
 class Link:
+    """A symbolic link in a tree."""
+
     target: str
 
 
@@ -50,7 +57,11 @@ Tree = dict[str, File | Link]
 
 
 class Spool:
-    """One growing file that holds many. Read its files only once it is closed."""
+    """A temporary file that holds the contents of many files, one after another.
+
+    Use it as a context manager, and read the files that `add` returned only after it is closed.
+    Closing does not delete it, so give it a scratch folder.
+    """
 
     def __init__(self, folder: Path) -> None:
         descriptor, name = tempfile.mkstemp(dir=folder, prefix="spool-")
@@ -64,6 +75,7 @@ class Spool:
         self._stream.close()
 
     def add(self, content: bytes | Iterable[bytes], executable: bool = False) -> File:
+        """Append and hash `content`, and return the `File` that refers to it."""
         offset = self._stream.tell()
         digest = hashlib.sha256()
         for chunk in [content] if isinstance(content, bytes) else content:
@@ -74,11 +86,13 @@ class Spool:
 
 
 def read_chunks(stream: IO[bytes]) -> Iterator[bytes]:
+    """Yield the rest of `stream` in chunks."""
     while chunk := stream.read(CHUNK):
         yield chunk
 
 
 def read_exactly(stream: IO[bytes] | io.RawIOBase, size: int) -> Iterator[bytes]:
+    """Yield the next `size` bytes of `stream` in chunks, or raise EOFError if it ends early."""
     while size:
         chunk = stream.read(min(size, CHUNK))
         if not chunk:
@@ -88,6 +102,7 @@ def read_exactly(stream: IO[bytes] | io.RawIOBase, size: int) -> Iterator[bytes]
 
 
 def manifest_of(tree: Tree) -> Manifest:
+    """Describe `tree` by each file's hash, size and executable bit, and each link's target."""
     return Manifest(
         files={
             path: LinkEntry(link=node.target)
@@ -99,19 +114,23 @@ def manifest_of(tree: Tree) -> Manifest:
 
 
 def files_of(tree: Tree) -> dict[str, File]:
+    """Return the regular files of `tree`, without its links."""
     return {path: node for path, node in tree.items() if isinstance(node, File)}
 
 
 def placed_in(folder: str, tree: Mapping[str, File | Link]) -> Tree:
+    """Return `tree` moved into `folder`, so that "a.py" becomes "folder/a.py"."""
     return {f"{folder}/{path}": node for path, node in tree.items()}
 
 
 def found_in(folder: str, tree: Tree) -> Tree:
+    """Return the part of `tree` below `folder`, so that "folder/a.py" becomes "a.py"."""
     start = f"{folder}/"
     return {path[len(start) :]: node for path, node in tree.items() if path.startswith(start)}
 
 
 def folders_of(paths: Iterable[str]) -> set[str]:
+    """Return every folder above these paths. For "a/b/c.py" those are "a" and "a/b"."""
     folders: set[str] = set()
     for path in paths:
         while (path := path.rpartition("/")[0]) and path not in folders:
@@ -120,7 +139,10 @@ def folders_of(paths: Iterable[str]) -> set[str]:
 
 
 def sliding_windows(chunks: Iterable[bytes], overlap: int) -> Iterator[tuple[bytes, bytes]]:
-    """Each chunk, and a window to search: the chunk after the last `overlap` bytes before it."""
+    """Yield each chunk with a search window: the previous `overlap` bytes, and then the chunk.
+
+    Searching the windows finds a match that spans the border between two chunks.
+    """
     window = b""
     for chunk in chunks:
         window = window[-overlap:] + chunk
