@@ -1,1 +1,4 @@
-"""Data formats and decisions, with no I/O. This package imports only itself and `errors`."""
+"""samerun's data formats and decision rules.
+
+This package does no I/O, and imports nothing else from samerun except `errors`.
+"""

@@ -1,4 +1,4 @@
-"""Where two JSON values part."""
+"""Find and describe the differences between two JSON values."""
 
 import json
 from collections.abc import Iterator
@@ -8,12 +8,18 @@ _LONGEST_VALUE = 100
 
 
 class Difference(NamedTuple):
+    """One field in which two JSON values differ, such as `limits.seconds` or `arguments[0]`."""
+
     field: str
     first: object  # None when absent
     second: object
 
 
 def differences(first: object, second: object, field: str = "") -> Iterator[Difference]:
+    """Yield each innermost field in which `first` and `second` differ.
+
+    Two lists of different lengths count as one difference. `field` is the path to the two values.
+    """
     if first == second:
         return
     if isinstance(first, dict) and isinstance(second, dict):
@@ -28,6 +34,7 @@ def differences(first: object, second: object, field: str = "") -> Iterator[Diff
 
 
 def shown(value: object) -> str:
+    """Format a value for a message: as JSON, cut short if it is long, or "absent" for None."""
     if value is None:
         return "absent"
     text = json.dumps(value, ensure_ascii=False)
@@ -35,7 +42,10 @@ def shown(value: object) -> str:
 
 
 def departure(found: object, due: object) -> str:
-    """How a document departs from the one that we worked out."""
+    """Describe the first difference between a bundle's document and the recomputed one, `due`.
+
+    Call this only when their bytes differ. If the values are equal, it blames the JSON formatting.
+    """
     for field, first, second in differences(found, due):
         return f"{field or 'it'} is {shown(first)}, but the bundle's files give {shown(second)}"
-    return "it is not written in the one form that samerun writes"
+    return "its values are right, but its JSON is not formatted as samerun writes it"

@@ -1,4 +1,4 @@
-"""The two pattern languages of a plan: test ids and file paths."""
+"""Match the two kinds of pattern that a plan uses: for test ids and for file paths."""
 
 import unicodedata
 from collections.abc import Iterable
@@ -6,7 +6,10 @@ from fnmatch import fnmatchcase
 
 
 def matches_test(pattern: str, test_id: str) -> bool:
-    """Only `*` is special, since ids are full of brackets."""
+    """Whether `pattern` matches the whole test id.
+
+    `*` matches any text. Nothing else is special, because ids such as `test_a[1]` contain brackets.
+    """
     if "*" not in pattern:
         return pattern == test_id
     start, *middle, end = pattern.split("*")
@@ -21,9 +24,12 @@ def matches_test(pattern: str, test_id: str) -> bool:
 
 
 def matches_path(pattern: str, path: str) -> bool:
-    """Whether `pattern` names `path` or a folder above it, literally or as a glob."""
+    """Whether `pattern` matches `path` or one of its parent folders, literally or as a glob.
+
+    For example, `tests`, `tests/*` and `**/a.py` all match `tests/unit/a.py`.
+    """
     parts = _parts(path)
-    reached = {0}
+    reached = {0}  # how many parts of the path the pattern may have consumed so far
     for wanted in _parts(pattern):
         if wanted == "**":
             reached = set(range(min(reached), len(parts) + 1))
@@ -44,5 +50,5 @@ def select_paths(pattern: str, paths: Iterable[str]) -> list[str]:
 
 
 def _parts(path: str) -> list[str]:
-    # An accent can be typed in one Unicode form and stored in the other.
+    # An accented letter can have one Unicode form in the plan and another on disk.
     return [part for part in unicodedata.normalize("NFC", path).split("/") if part not in ("", ".")]

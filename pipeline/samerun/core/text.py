@@ -1,4 +1,4 @@
-"""Other people's text, made safe to show."""
+"""Helpers that prepare text for messages, including untrusted text from plans and bundles."""
 
 import difflib
 import re
@@ -13,7 +13,7 @@ _UNSAFE = re.compile(
 
 
 def printable(text: str, keep: str = "") -> str:
-    """Spell out the characters that a terminal would obey, except those in `keep`."""
+    """Escape the characters that could control a terminal, except those in `keep`."""
     return _UNSAFE.sub(lambda found: found[0] if found[0] in keep else ascii(found[0])[1:-1], text)
 
 
@@ -23,21 +23,24 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 
 def some(names: Iterable[str], most: int = 5) -> str:
-    """A list of names that stays short enough to read."""
+    """Join the first `most` names for a message, and count the rest: "a, b and 3 more"."""
     listed = list(names)
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
 
 
 def without_secrets(text: str) -> str:
-    """Blank out the parts of any address in `text` that can hold a password or a token."""
+    """Hide the parts of any URL in `text` that can hold a password or a token.
+
+    These are the `user:password@` part, a conda-style `/t/TOKEN/` segment and the query.
+    """
     text = re.sub(r"(?<=://)[^/\s]*@", "***@", text)
     text = re.sub(r"/t/[^/\s]+/", "/t/***/", text)
     return re.sub(r"(://[^\s?]*)\?[^\s:]*", r"\1", text)
 
 
 def command_line(words: str, plan_file: PurePath) -> str:
-    """A command to suggest for a plan, such as `samerun lock --plan other.toml`."""
+    """Build a command to suggest to the user, such as `samerun lock --plan other.toml`."""
     if str(plan_file) == "samerun.toml":
         return f"samerun {words}"
     return f"samerun {words} --plan {shlex.quote(str(plan_file))}"

@@ -91,7 +91,7 @@ def test_a_typo_names_its_line_and_the_nearest_key(right, typed, line, suggestio
         ('name = "demo"', 'name = "../demo"', "usable as a file name"),
         ('name = "demo"', 'format = 2\nname = "demo"', "format 2"),
         ("greeter==1.0", "greeter>=1.0", "must name one release"),
-        ('"pytest",', '"pytest @ https://example.org/x",', "locks hold no addresses"),
+        ('"pytest",', '"pytest @ https://example.org/x",', "which a lock cannot record"),
         ('inputs = ["test_a.py"]', 'inputs = ["../secret"]', "not inside the plan's folder"),
         ('match = "boom"', 'match = "("', "not a regular expression"),
         ('command = ["true"]', "", "exactly one of pytest and command"),
@@ -101,7 +101,7 @@ def test_a_typo_names_its_line_and_the_nearest_key(right, typed, line, suggestio
         ("timeout = 5", 'show = ["a.txt"]', "not among the outputs"),
         ("timeout = 5", "timeout = 5 5", "line 33"),
         ("[snapshots.new]", "[snapshots.OLD]", "would share a folder"),
-        ('pypi = "greeter==2.0"', 'base = "new"\npatch = "p"', "its own base"),
+        ('pypi = "greeter==2.0"', 'base = "new"\npatch = "p"', "is based on itself"),
         ('pypi = "greeter==2.0"', 'pypi = "greeter==2.0"\nrev = "v2"', "rev does not go with pypi"),
     ],
 )

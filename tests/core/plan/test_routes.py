@@ -24,10 +24,10 @@ def routing(text):
         (ROUTE.replace("//", "//me:hunter2@"), "no user, password"),
         (ROUTE.replace("/v1", "/v1?key=hunter2"), "no user, password, query"),
         (ROUTE.replace("https", "http") + "key_env = 'K'", "in the clear"),
-        (ROUTE + "fallback = true", "main has no other route"),
+        (ROUTE + "fallback = true", "main has no primary route"),
         (ROUTE + ROUTE.replace("primary", "Primary"), "would share SAMERUN_ROUTE_PRIMARY"),
         ("env.SAMERUN_ROUTE_PRIMARY = 'x'\n" + ROUTE, "env may not set"),
-        ("max_requests = 3", "for a check that has routes"),
+        ("max_requests = 3", "need a check that has routes"),
         (ROUTE + EXPECT + "reason = 'r'", "lacks the key 'tests'"),
         (ROUTE + EXPECT + "attribution = 'unknown'\noutcome = 'failed'", "lacks the key 'tests'"),
         (

@@ -1,1 +1,1 @@
-"""Keys, signatures, and the standard statements that they sign."""
+"""Keys and signatures, and the in-toto statements, layout and SBOMs that a bundle holds."""

@@ -1,4 +1,4 @@
-"""DSSE envelopes, as cosign and in-toto read them."""
+"""Write and read DSSE envelopes, the signature format that cosign and in-toto understand."""
 
 import base64
 import json
@@ -7,16 +7,18 @@ from samerun.core.attest.signatures import PublicKey, SigningKey
 from samerun.core.formats.attestation import Envelope, Signature
 from samerun.core.formats.document import Malformed, parse
 
-# An envelope has a handful of members. Counting them first keeps a stranger's JSON from
-# swelling in memory before its signature is checked.
+# A real envelope has only a few JSON members. Counting brackets and commas before parsing keeps a
+# hostile file from using a lot of memory before its signature is checked.
 _MAX_PUNCTUATION = 64
 
 
 def encode_payload(document: object) -> bytes:
+    """Encode a document as compact JSON with sorted keys, which is the form that is signed."""
     return json.dumps(document, sort_keys=True, separators=(",", ":"), allow_nan=False).encode()
 
 
 def wrap(payload: bytes, key: SigningKey, keyid: str | None = None) -> bytes:
+    """Sign `payload` and return the envelope's bytes. `keyid` defaults to the key's fingerprint."""
     signature = base64.b64encode(key.sign(_signed_bytes(payload))).decode()
     return Envelope(
         payloadType="application/vnd.in-toto+json",
@@ -26,7 +28,7 @@ def wrap(payload: bytes, key: SigningKey, keyid: str | None = None) -> bytes:
 
 
 def unwrap(data: bytes, signer: PublicKey) -> bytes:
-    """The payload, if `signer` signed it."""
+    """Return an envelope's payload. Raises Malformed unless `signer` signed it."""
     envelope = read_envelope(data)
     try:
         payload = base64.b64decode(envelope.payload, validate=True)
@@ -39,12 +41,12 @@ def unwrap(data: bytes, signer: PublicKey) -> bytes:
 
 
 def read_envelope(data: bytes) -> Envelope:
-    """Nothing in the result is authentic yet."""
+    """Parse an envelope without checking its signature, so nothing in it can be trusted yet."""
     if sum(map(data.count, (b"{", b"[", b","))) > _MAX_PUNCTUATION:
         raise Malformed("it has too many members to be a DSSE envelope")
     return parse(Envelope, data)
 
 
 def _signed_bytes(payload: bytes) -> bytes:
-    """DSSE's pre-authentication encoding."""
+    """The bytes that a signature covers: DSSE's pre-authentication encoding of the payload."""
     return b"DSSEv1 28 application/vnd.in-toto+json %d %b" % (len(payload), payload)

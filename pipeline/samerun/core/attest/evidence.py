@@ -1,4 +1,4 @@
-"""What a bundle's files say, once they are known to agree with each other."""
+"""The contents of a bundle as Python objects, after `trust.examine` has found them consistent."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from samerun.core.rules.status import Judgement
 
 @dataclass(frozen=True)
 class ImageEvidence:
+    """A built image: its spec, its folder in the bundle and the digest of its OCI manifest."""
+
     spec: ImageSpec
     folder: str
     digest: str
@@ -22,7 +24,7 @@ class ImageEvidence:
 
 @dataclass(frozen=True)
 class Build:
-    """Of a snapshot, or else of a dependency that has no wheel."""
+    """A build from source: of the snapshot `snapshot`, or of a dependency if that is None."""
 
     folder: str
     record: BuildRecord
@@ -33,7 +35,10 @@ class Build:
 
 @dataclass(frozen=True)
 class CellEvidence:
-    """A cell in error has a record, and neither verdict nor judgement."""
+    """Everything that a bundle records about one cell.
+
+    A cell in error has a run record, but no verdict and no judgement.
+    """
 
     cell: Cell
     identity: Identity
@@ -51,38 +56,46 @@ class CellEvidence:
 
     @property
     def tests(self) -> dict[str, Outcome]:
+        """Each test's outcome, by id. Empty for a cell in error."""
         return self.verdict.tests if self.verdict else {}
 
     @property
     def outputs(self) -> dict[str, str]:
+        """Each output file's digest, by its path under `/out`. Empty for a cell in error."""
         return self.verdict.outputs if self.verdict else {}
 
     def path(self, name: str) -> str:
-        """Where one of the cell's files lies in the bundle."""
+        """The path in the bundle of one of the cell's files, such as `verdict.json`."""
         return f"{bundle_paths.cell_folder(self.cell)}/{name}"
 
     def output_path(self, output: str) -> str:
+        """The path in the bundle of one of the cell's outputs."""
         return self.path(f"{bundle_paths.OUTPUTS}/{output}")
 
 
 @dataclass(frozen=True)
 class Evidence:
+    """The checked contents of a whole bundle, from which its signed statements are computed."""
+
     experiment: Experiment
     platform: Platform
     built_images: Mapping[str, ImageEvidence]  # by the digest of the spec
     builds: Mapping[str, Build]  # by folder
     cells: Mapping[Cell, CellEvidence]  # in the plan's order
-    full: bool
-    sums: Mapping[str, str]  # the SHA-256 of each file that all this was read from
+    full: bool  # the bundle holds every locked package
+    sums: Mapping[str, str]  # by path: the SHA-256 of each file that this evidence covers
 
     @property
     def as_expected(self) -> bool:
+        """Whether every cell's status is `as-expected`."""
         return all(result.status == "as-expected" for result in self.cells.values())
 
     @property
     def plan_files(self) -> list[str]:
+        """The paths in the bundle of the plan and its two locks."""
         return [bundle_paths.PLAN, *bundle_paths.locks(self.experiment.plan.name)]
 
     @property
     def verdict_files(self) -> list[str]:
+        """The path in the bundle of each `verdict.json`."""
         return [each.path(bundle_paths.VERDICT) for each in self.cells.values() if each.verdict]

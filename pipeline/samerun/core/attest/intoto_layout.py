@@ -1,6 +1,7 @@
-"""A classic in-toto layout and its links, which are all that stock `in-toto-verify` reads.
+"""Build the in-toto layout and links that let the standard `in-toto-verify` check a bundle.
 
-Like the statements, they are part of format 1.
+That tool does not read statements, so these files are exported for it. Like the statements, they
+are part of format 1.
 """
 
 import re
@@ -15,6 +16,7 @@ from samerun.core.formats import sealing
 
 STEPS = ("pin", "build", "run", "attest")
 
+# The step that produces each top-level name in a bundle. Everything else belongs to `pin`.
 _STEP_OF_TOP_NAME = {
     "images": "build",
     "builds": "build",
@@ -23,22 +25,28 @@ _STEP_OF_TOP_NAME = {
     sealing.README: "attest",
     sealing.REPORT: "attest",
 }
-# in-toto's recorder never sees these, so a rule that required one could not hold.
+# in-toto skips these paths when it hashes a folder, so a REQUIRE rule for one would always fail.
 _UNRECORDED = re.compile(r"\.link|(\.pyc|~|/\.git)(/|$)")
 
 
 def link_path(step: str, signer: PublicKey) -> str:
+    """The path of a step's link, under the file name that `in-toto-verify` looks for."""
     return f"{sealing.ATTESTATIONS}/{step}.{signer.fingerprint[:8]}.link"
 
 
 def export_paths(signer: PublicKey) -> list[str]:
+    """The paths of the layout and of every link."""
     return [sealing.LAYOUT, *(link_path(step, signer) for step in STEPS)]
 
 
 def links(
     evidence: Evidence, sums: Mapping[str, str], signer: PublicKey
 ) -> dict[str, dict[str, Any]]:
-    """By step. Between them, their products are the files in `sums` but for the export's own."""
+    """Build each step's link, by step name.
+
+    Every file in `sums` is a product of exactly one step, except for the layout and links
+    themselves.
+    """
     products: dict[str, dict[str, dict[str, str]]] = {step: {} for step in STEPS}
     for path in sums.keys() - export_paths(signer):
         step = _STEP_OF_TOP_NAME.get(path.partition("/")[0], "pin")
@@ -59,6 +67,7 @@ def links(
 
 
 def root_layout(evidence: Evidence, signer: PublicKey) -> dict[str, Any]:
+    """Build the layout, which has `in-toto-verify` compare the files on disk with the links."""
     required = [*evidence.plan_files, *evidence.verdict_files]
     unlinked = [sealing.SUMS, sealing.SIGNATURE, sealing.LAYOUT, *sealing.CLUTTER]
     return {

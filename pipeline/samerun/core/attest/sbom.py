@@ -1,4 +1,4 @@
-"""A CycloneDX bill of materials for an image. It holds no time, so its bytes repeat."""
+"""Build an image's software bill of materials (SBOM) in the CycloneDX format."""
 
 import uuid
 from typing import Any
@@ -10,7 +10,7 @@ from samerun.core.formats.locks import Package
 
 
 def package_url(package: Package) -> str:
-    """A purl names a package without saying where to get it."""
+    """The package's purl, such as `pkg:pypi/six@1.16.0?...`, which names it but not its server."""
     name, version = quote(package.name.lower()), quote(package.version, safe="", errors="replace")
     if package.origin == "pypi":
         file = quote(package.file, safe="")
@@ -24,6 +24,7 @@ def package_url(package: Package) -> str:
 
 
 def bill_of_materials(image: ImageEvidence) -> dict[str, Any]:
+    """The SBOM that lists an image's packages. It has no timestamp, so it is reproducible."""
     components = {package_url(package): _component(package) for package in image.spec.packages()}
     return {
         "bomFormat": "CycloneDX",
@@ -54,7 +55,7 @@ def _component(package: Package) -> dict[str, Any]:
         "version": package.version,
         "hashes": _hashes(package.sha256),
     }
-    # By name: what packages declare is not always a valid SPDX expression.
+    # The licence is given as a name, since packages do not always declare a valid SPDX expression.
     licenses = {"licenses": [{"license": {"name": package.license}}]} if package.license else {}
     return component | licenses
 

@@ -1,4 +1,7 @@
-"""Ed25519 and ECDSA P-256 keys. A key is its public bytes, never an id that someone gave it."""
+"""Sign and verify with Ed25519 and ECDSA P-256 keys.
+
+A key is identified by the hash of its public bytes, never by an id that someone else supplies.
+"""
 
 import base64
 import textwrap
@@ -19,11 +22,14 @@ Private = ed25519.Ed25519PrivateKey | ec.EllipticCurvePrivateKey
 
 @dataclass(frozen=True)
 class PublicKey:
+    """A public key that checks signatures. Two keys are equal if their fingerprints are."""
+
     fingerprint: str  # the SHA-256 of its SubjectPublicKeyInfo, in hex
     material: Public = field(compare=False, repr=False)
 
     @classmethod
     def of(cls, material: Public) -> Self:
+        """Wrap a key from the `cryptography` library, and compute its fingerprint."""
         der = material.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
         return cls(sha256_of(der), material)
 
@@ -33,12 +39,17 @@ class PublicKey:
 
     @property
     def pem(self) -> str:
-        """The key as RFC 7468 text. A signed layout holds it, so its line breaks are fixed here."""
+        """The key as PEM text (RFC 7468).
+
+        A signed layout holds this text, so it is formatted here, where its line breaks cannot
+        change.
+        """
         der = self.material.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
         body = "\n".join(textwrap.wrap(base64.b64encode(der).decode(), 64))
         return f"-----BEGIN PUBLIC KEY-----\n{body}\n-----END PUBLIC KEY-----\n"
 
     def signed(self, message: bytes, signature: bytes) -> bool:
+        """Whether `signature` is this key's signature of `message`."""
         try:
             if isinstance(self.material, ed25519.Ed25519PublicKey):
                 self.material.verify(signature, message)
@@ -54,9 +65,11 @@ class PublicKey:
 
 @dataclass(frozen=True)
 class SigningKey:
+    """A private key that signs bundles, and the path of its public key file if it has one."""
+
     material: Private = field(repr=False)
     public_path: Path | None = None
-    # The key's file, when a passphrase protects it: no bundle may hold that either.
+    # The key file's bytes, if a passphrase protects it. Kept to check that no bundle contains them.
     encrypted: bytes = field(default=b"", repr=False)
 
     @property
@@ -65,11 +78,13 @@ class SigningKey:
 
     @property
     def secret(self) -> bytes:
+        """The raw bytes of the private key, used to check that a bundle does not contain them."""
         if isinstance(self.material, ed25519.Ed25519PrivateKey):
             return self.material.private_bytes_raw()
         return self.material.private_numbers().private_value.to_bytes(32)
 
     def sign(self, message: bytes) -> bytes:
+        """Sign `message`. A P-256 signature is over its SHA-256, and is encoded as DER."""
         if isinstance(self.material, ed25519.Ed25519PrivateKey):
             return self.material.sign(message)
         return self.material.sign(message, ec.ECDSA(SHA256()))

@@ -1,7 +1,7 @@
-"""The in-toto statements of a bundle, each a pure function of its evidence.
+"""Compute a bundle's in-toto statements from its evidence.
 
-The signer and the verifier both ask here. What these functions return is part of format 1:
-a change needs a new format number, or bundles that exist stop verifying.
+The signer and the verifier both call these functions, so what they return is part of format 1. A
+change needs a new format number, or existing bundles stop verifying.
 """
 
 from collections.abc import Iterator, Mapping
@@ -26,7 +26,7 @@ Json = dict[str, Any]
 
 
 def statements(evidence: Evidence) -> Iterator[tuple[str, Json]]:
-    """Every statement but the release's, with its path."""
+    """Yield the path and contents of every statement except the release statement."""
     for image in evidence.built_images.values():
         yield sealing.statement_path("image", image.folder), _image_provenance(evidence, image)
         sbom = _statement([_image(image)], CYCLONEDX, bill_of_materials(image))
@@ -39,6 +39,7 @@ def statements(evidence: Evidence) -> Iterator[tuple[str, Json]]:
 
 
 def test_result_path(result: CellEvidence) -> str:
+    """The path in the bundle of a cell's test-result statement."""
     return sealing.statement_path("test-result", bundle_paths.cell_folder(result.cell))
 
 
@@ -50,6 +51,11 @@ def release_statement(
     samerun: str,
     rerun_of: str | None,
 ) -> Json:
+    """Build the statement that sums up the bundle and lists the hashes of all other statements.
+
+    `signer` is the key's fingerprint, and `samerun` is the version that signed. For a rerun,
+    `rerun_of` is the digest of the original bundle's `SHA256SUMS`.
+    """
     release = ReleasePredicate(
         name=evidence.experiment.plan.name,
         platform=evidence.platform,
@@ -118,7 +124,7 @@ def _test_result(evidence: Evidence, result: CellEvidence, verdict: Verdict) -> 
         _file(evidence, result.path(bundle_paths.VERDICT)),
         _resource(f"snapshot {result.cell.snapshot}", result.identity.source.tree),
     ]
-    # What ran on a patched snapshot says nothing about the archive that it came from.
+    # A result for a patched snapshot says nothing about the original archive, so leave that out.
     if result.source.archive and not result.source.patches:
         subjects.append(_package(result.source.archive))
     failed, warned = tests(*FAILURES), tests("xfailed", "xpassed")

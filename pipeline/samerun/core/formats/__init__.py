@@ -1,1 +1,1 @@
-"""What samerun writes down. These modules do no I/O."""
+"""The formats of the files that samerun writes, such as locks and verdicts. No I/O happens here."""

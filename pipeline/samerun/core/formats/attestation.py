@@ -1,4 +1,4 @@
-"""The envelope around every statement, and the one predicate that is our own."""
+"""The DSSE envelope that wraps every signed statement, and samerun's own release predicate."""
 
 from typing import Literal
 
@@ -10,12 +10,14 @@ from samerun.core.formats.verdict import Status
 
 
 class Signature(Model):
-    keyid: str | None = Field(None, description="A hint for readers. It decides nothing.")
+    """One signature in a DSSE envelope."""
+
+    keyid: str | None = Field(None, description="Only a hint. Verification ignores it.")
     sig: str = Field(description="Base64.")
 
 
 class Envelope(Model):
-    """A DSSE envelope with one signature."""
+    """A DSSE envelope: a Base64-encoded in-toto document with exactly one signature."""
 
     payloadType: Literal["application/vnd.in-toto+json"]
     payload: str = Field(description="Base64.")
@@ -23,6 +25,8 @@ class Envelope(Model):
 
 
 class ReleasedCell(Model):
+    """One cell's entry in the release statement: its status and the digests of its documents."""
+
     status: Status
     identity: Digest
     verdict: Digest | None = Field(None, description="Absent when the cell is in error.")
@@ -30,15 +34,18 @@ class ReleasedCell(Model):
 
 
 class ReleasePredicate(Document):
-    """The predicate of type urn:samerun:release:1."""
+    """The body of the release statement, which sums up a bundle and lists its other statements.
+
+    Its in-toto predicate type is urn:samerun:release:1.
+    """
 
     format: Literal[1] = 1
     name: Name
     platform: Platform
     signer: Sha256 = Field(description="The SHA-256 of the key's SubjectPublicKeyInfo.")
     samerun: str
-    rerun_of: Digest | None = Field(None, description="Of the rerun bundle's SHA256SUMS.")
+    rerun_of: Digest | None = Field(None, description="Digest of the original's SHA256SUMS.")
     full: bool = Field(description="The bundle holds every package.")
     as_expected: bool
     cells: dict[str, ReleasedCell]
-    statements: dict[RelativePath, Digest] = Field(description="Every other statement's file.")
+    statements: dict[RelativePath, Digest] = Field(description="All other statements, by path.")

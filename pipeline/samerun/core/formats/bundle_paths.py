@@ -1,4 +1,7 @@
-"""Where each thing lies in a bundle, relative to its top folder."""
+"""The paths of a bundle's files, relative to its top folder.
+
+The files that signing adds are named in `sealing`.
+"""
 
 from samerun.core.formats.cells import Cell, Variant
 from samerun.core.formats.digests import as_sha256
@@ -20,17 +23,17 @@ IMAGE_MANIFEST = "manifest.json"
 IMAGE_CONFIG = "config.json"
 IMAGE_LISTING = "files.json"
 
-# In a build's folder. The files that it names lie beside it for `path` snapshots only.
+# In a build's folder. The built files themselves are bundled only for a `path` snapshot.
 BUILD_RECORD = "build.json"
 
 
 def image_lock(plan_name: str) -> str:
-    """Also its place beside the plan."""
+    """The image lock's path, both in a bundle and relative to the plan's folder."""
     return f"containers/{plan_name}.lock.json"
 
 
 def snapshot_lock(plan_name: str) -> str:
-    """Also its place beside the plan."""
+    """The snapshot lock's path, both in a bundle and relative to the plan's folder."""
     return f"snapshots/{plan_name}.lock.json"
 
 
@@ -39,10 +42,12 @@ def locks(plan_name: str) -> tuple[str, str]:
 
 
 def inputs_manifest(check: str) -> str:
+    """The path of the manifest that lists a check's input files."""
     return f"manifests/inputs/{check}.json"
 
 
 def local_source(snapshot: str) -> str:
+    """The path of the `LocalSource` that lists a `path` snapshot's files."""
     return f"manifests/snapshots/{snapshot}.json"
 
 
@@ -51,21 +56,27 @@ def patch(snapshot: str) -> str:
 
 
 def source_folder(snapshot: str, locked: LockedSnapshot, source: Source) -> str:
-    """Holds the named blobs and licences, or all of a `path` snapshot."""
+    """The folder for a snapshot's `blobs` and licence files, or for all of a `path` snapshot.
+
+    If the snapshot's files differ between targets, each archive gets its own subfolder.
+    """
     if source.archive and len({other.tree for other in locked.sources}) > 1:
         return f"sources/{snapshot}/{source.archive.file}"
     return f"sources/{snapshot}"
 
 
 def image_folder(spec: ImageSpec) -> str:
+    """The folder for the documents that describe an image. The layers are not bundled."""
     return f"images/{spec.python}-{spec.platform}-{_short(spec)}"
 
 
 def snapshot_build_folder(variant: Variant) -> str:
+    """The folder for the record of building a snapshot from source."""
     return f"builds/snapshots/{variant.snapshot}/{variant.target}"
 
 
 def dependency_build_folder(sdist: Package, builder: ImageSpec) -> str:
+    """The folder for the record of building a dependency's wheel from its sdist."""
     return f"builds/dependencies/{sdist.file}/{_short(builder)}"
 
 
@@ -74,12 +85,15 @@ def cell_folder(cell: Cell) -> str:
 
 
 def package(archive: Package) -> str:
-    """Only a full bundle has these."""
+    """The path of a locked archive. Only a bundle released with `--full` holds these."""
     return f"packages/{archive.subdir or archive.origin}/{archive.file}"
 
 
 def tool(archive: Package) -> str:
-    """A program for the host, in a full bundle. It is used only if samerun itself pins its hash."""
+    """The path, in a full bundle, of a package that runs on the host, such as bubblewrap.
+
+    A rerun uses the file only if samerun itself pins its hash.
+    """
     return f"{TOOLS}/{archive.file}"
 
 

@@ -1,4 +1,4 @@
-"""The coordinates of a plan's matrix."""
+"""The types that name a position in a plan's matrix: `Cell` and `Variant`."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -29,10 +29,12 @@ class Cell(NamedTuple):
 
     @property
     def variant(self) -> Variant:
+        """The cell without its check."""
         return Variant(self.snapshot, self.python, self.platform)
 
     @property
     def target(self) -> str:
+        """The Python and platform, such as `3.12-linux-64`."""
         return self.variant.target
 
     def __str__(self) -> str:

@@ -1,4 +1,4 @@
-"""Hashes, and the two forms in which stored documents write a SHA-256.
+"""Hash functions, and the two forms in which stored documents write a SHA-256.
 
 A `Sha256` is 64 hexadecimal digits, as `sha256sum` and package indexes give it. A `Digest` is the
 same with `sha256:` in front, as OCI gives it. Format 1 uses both.
@@ -19,10 +19,12 @@ GitId = Annotated[str, Field(pattern="^[0-9a-f]{40}$")]
 
 
 def as_digest(sha256: Sha256) -> Digest:
+    """Add the `sha256:` prefix."""
     return _PREFIX + sha256
 
 
 def as_sha256(either_form: str) -> Sha256:
+    """Remove the `sha256:` prefix, if there is one."""
     return either_form.removeprefix(_PREFIX)
 
 

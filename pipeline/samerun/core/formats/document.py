@@ -1,4 +1,4 @@
-"""The rules that all our JSON documents share: one encoding, strict parsing, a format number."""
+"""What all of samerun's JSON documents share: one encoding, strict parsing and a format number."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _CONTROL = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 
 
 def check_path(path: str) -> str:
-    """Accept only a path that stays inside its folder and has one spelling."""
+    """Return `path` if it is relative, normalised and inside its folder, or raise ValueError."""
     if _CONTROL.search(path):
         raise ValueError(f"{path!r} holds a control character or is not UTF-8")
     if not {"", ".", ".."}.isdisjoint(path.split("/")):
@@ -24,7 +24,7 @@ def check_path(path: str) -> str:
 
 
 def check_name(name: str) -> str:
-    """Names become folders and files."""
+    """Return `name` if it can serve as the name of a file or folder, or raise ValueError."""
     if "/" in name or "\\" in name or len(name.encode(errors="replace")) > 200:
         raise ValueError(f"{name!r} must be usable as a file name: no slash, at most 200 bytes")
     return check_path(name)
@@ -39,24 +39,30 @@ Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed"]
 
 
 class Model(BaseModel):
-    """Fields that are None are not written, so a new optional field changes no old digest."""
+    """The base class of samerun's stored data: an immutable model that rejects unknown fields.
+
+    Fields that are None are not written, so adding an optional field changes no existing digest.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
     def data(self) -> dict[str, Any]:
+        """The model as plain JSON values, without the fields that are None."""
         return self.model_dump(mode="json", exclude_none=True)
 
     def encode(self) -> bytes:
+        """The model as canonical JSON, which is the form that is stored and hashed."""
         return canonical(self.data())
 
     def digest(self) -> str:
+        """The SHA-256 of `encode()`, with the `sha256:` prefix."""
         return digest_of(self.encode())
 
 
 class Document(Model):
-    """A model that is stored as a file, and says which format of its type it has.
+    """A model that is stored as a file of its own, with a `format` version number.
 
-    Each type counts its own formats, in a field such as `format: Literal[1, 2] = 1`. The default
+    Each type numbers its own formats, in a field such as `format: Literal[1, 2] = 1`. The default
     always stays 1: a writer sets a higher number only when it uses what that format adds.
     """
 
@@ -70,15 +76,19 @@ class Document(Model):
 
 
 def canonical(value: object) -> bytes:
+    """Encode JSON in samerun's fixed form, so that equal documents have equal bytes and hashes."""
     return json.dumps(value, sort_keys=True, indent=2, allow_nan=False).encode() + b"\n"
 
 
 class Malformed(ValueError):
-    """The cause alone; the caller knows the file and the next step."""
+    """An error for data that does not follow its format.
+
+    The message gives only the cause. The caller adds the file's name and the next step.
+    """
 
 
 class NewerFormat(Malformed):
-    pass
+    """An error for a document whose format number is newer than this samerun can read."""
 
 
 def check_format(number: object, known: Collection[int]) -> None:
@@ -88,7 +98,11 @@ def check_format(number: object, known: Collection[int]) -> None:
 
 
 def parse_json(data: bytes) -> Any:
-    """Parse JSON that every other parser would read in the same way."""
+    """Parse JSON strictly, or raise Malformed.
+
+    Repeated keys, NaN, Infinity and deep nesting are rejected, so that another tool's parser cannot
+    read the same signed bytes differently.
+    """
     too_deep = Malformed(f"it is nested more than {MAX_NESTING} deep")
     try:
         value = json.loads(

@@ -1,4 +1,4 @@
-"""What a harness tells the host about how it must be started."""
+"""The file in which a harness tells samerun how to start pytest in a cell."""
 
 from typing import Literal
 

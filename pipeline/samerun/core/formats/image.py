@@ -1,4 +1,4 @@
-"""The OCI documents of an image, and the listing that explains a differing one."""
+"""The documents that describe an image: its OCI config and manifest, and a listing of its files."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -13,19 +13,28 @@ ARCHITECTURES = {"linux-64": "amd64", "linux-aarch64": "arm64"}
 
 
 class LayerListing(Model):
+    """One layer of an image: its name, the digest and size of its tar, and the files in it."""
+
     name: str
     blob: Digest
     size: Size
-    # "<sha256>", "<sha256> executable" or "link to <target>": short, as there are thousands.
+    # By path: "<sha256>", "<sha256> executable" or "link to <target>". These are short strings
+    # and not objects, because an image has thousands of files.
     files: dict[str, str]
 
 
 class ImageListing(Document):
+    """An image's `files.json`, which lists every layer and its files.
+
+    `verify` recomputes the image's digest from it, and `compare` uses it to name files that differ.
+    """
+
     format: Literal[1] = 1
     layers: list[LayerListing]
 
 
 def oci_config(spec: ImageSpec, layer_digests: Sequence[str]) -> bytes:
+    """Build an image's OCI config. It holds no timestamp, so its bytes are reproducible."""
     return canonical(
         {
             "architecture": ARCHITECTURES[spec.platform],
@@ -42,7 +51,10 @@ def oci_config(spec: ImageSpec, layer_digests: Sequence[str]) -> bytes:
 
 
 def oci_manifest(config: bytes, layers: Sequence[tuple[str, int]]) -> bytes:
-    """Its digest is the image digest. `layers` are (digest, size) of uncompressed tars."""
+    """Build an image's OCI manifest, whose digest is the image's digest.
+
+    `layers` holds the digest and size of each layer's uncompressed tar.
+    """
     return canonical(
         {
             "schemaVersion": 2,

@@ -1,4 +1,7 @@
-"""Locks say what, never where: names, sizes and hashes, and no address."""
+"""The formats of the two lock files, one for images and one for snapshots.
+
+A lock identifies each archive by name, size and hash. It holds no URL, so any mirror can serve it.
+"""
 
 from collections.abc import Iterator
 from typing import Annotated, Literal
@@ -16,13 +19,17 @@ from samerun.core.formats.document import (
     Size,
 )
 
-# These go into requests to the user's mirrors, so they cannot spell another address.
+# These names become part of URLs on the user's mirrors. The patterns keep an untrusted lock from
+# pointing a request elsewhere, as with `../`.
 PackageName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._+-]*$", max_length=200)]
 FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._+!-]*$", max_length=255)]
 
 
 class Package(Model):
-    """One archive. A Git commit is kept as a tar that samerun writes from its tree."""
+    """A locked archive: a conda package, a wheel, an sdist or a Git commit.
+
+    For a commit, the archive is a tar that samerun writes from the commit's tree.
+    """
 
     origin: Literal["conda", "pypi", "git"]
     name: PackageName
@@ -39,7 +46,10 @@ class Package(Model):
 
 
 class Recipe(Model):
-    """How packages become an image. As data, it lets any later samerun build the same one."""
+    """The instructions for turning packages into an image, such as which files to leave out.
+
+    They are stored in the lock as data, so that any later samerun builds the same image.
+    """
 
     prefix: RelativePath = Field(description="Where conda packages and wheels are installed.")
     prune: list[str] = Field(description="Globs, below the prefix, of conda files to leave out.")
@@ -48,17 +58,20 @@ class Recipe(Model):
     links: dict[RelativePath, str]
     files: dict[RelativePath, str]
     generate: str | None = Field(
-        None, description="Python code, run among the conda packages. /out is laid over the root."
+        None, description="Python code, run among the conda packages. Its /out joins the image."
     )
     scripts: RelativePath = Field(description="Where wheels' scripts are installed.")
     shebang: str
     script_template: str = Field(description="An entry point's script: $module, $head, $attr.")
-    wheel_layers: int = Field(ge=1, le=64, description="Wheels are spread over these by name.")
+    wheel_layers: int = Field(ge=1, le=64, description="How many layers the wheels share.")
     environment: dict[str, str]
 
 
 class ImageSpec(Model):
-    """All that decides an image's bytes. The image's config carries this object's digest."""
+    """A description of all that decides an image's bytes: Python, platform, recipe and packages.
+
+    The image's OCI config carries this object's digest as a label.
+    """
 
     python: PythonVersion
     platform: Platform
@@ -69,45 +82,53 @@ class ImageSpec(Model):
 
     @property
     def site_packages(self) -> str:
-        """Relative to a prefix."""
+        """The site-packages folder relative to a prefix, such as `lib/python3.12/site-packages`."""
         return f"lib/python{'.'.join(self.python.split('.')[:2])}/site-packages"
 
     def with_builders(self) -> Iterator["ImageSpec"]:
+        """Yield this spec and, recursively, those of the images that build its sdists."""
         yield self
         for dependency in self.sdists:
             yield from dependency.builder.with_builders()
 
     def packages(self) -> list[Package]:
+        """The image's conda packages, wheels and sdists, without those of its build images."""
         return [*self.conda, *self.wheels, *(dependency.sdist for dependency in self.sdists)]
 
 
 class SdistDependency(Model):
-    """A dependency that has no wheel, and the image in which we build one."""
+    """A dependency that is built from its sdist, and the image in which its wheel is built."""
 
     sdist: Package
     builder: ImageSpec
 
 
 class LockedImage(Model):
+    """One image in the image lock, and the snapshots that run in it or are built in it."""
+
     purpose: Literal["run", "build"]
     snapshots: list[Name]
     spec: ImageSpec
 
 
 class ImageLock(Document):
+    """The lock `containers/<plan>.lock.json`, which pins the packages of each image of a plan."""
+
     format: Literal[1] = 1
-    request: dict[str, JsonValue] = Field(description="What the plan asked for.")
+    request: dict[str, JsonValue] = Field(description="The plan's settings when it was locked.")
     images: list[LockedImage]
 
 
 class Blob(Model):
+    """The hashes of one source file that a snapshot singles out as evidence."""
+
     git: GitId
     sha256: Sha256
     asserted: bool = Field(description="The plan states this id; otherwise it was only observed.")
 
 
 class Distribution(Model):
-    """What a snapshot says about itself."""
+    """A snapshot's package metadata: its name, its dependencies and its build requirements."""
 
     name: PackageName
     requires: list[str]
@@ -115,13 +136,16 @@ class Distribution(Model):
 
 
 class Source(Model):
-    """A snapshot's files for some targets. A `path` snapshot has no archive and no digests."""
+    """The locked files of a snapshot, for one or more targets (pairs of Python and platform).
+
+    A `path` snapshot is hashed at each run, so its source has no archive and no digests.
+    """
 
     targets: list[str] = Field(description="Each is <python>-<platform>.")
     archive: Package | None = None
     archive_asserted: bool | None = None
     commit: GitId | None = None
-    version: str | None = Field(None, description="Given to back ends that would ask Git for it.")
+    version: str | None = Field(None, description="For build back ends that would ask Git for it.")
     patches: list[Sha256] = Field(description="Applied to the archive, in order.")
     git_tree: GitId | None = None
     tree: Digest | None = None
@@ -131,10 +155,17 @@ class Source(Model):
 
 
 class LockedSnapshot(Model):
-    request: dict[str, JsonValue] = Field(description="What the plan asked for, less any address.")
+    """One snapshot in the snapshot lock.
+
+    It has several sources if they differ between targets, as when each Python has its own wheel.
+    """
+
+    request: dict[str, JsonValue] = Field(description="The plan's settings, without any URL.")
     sources: list[Source]
 
 
 class SnapshotLock(Document):
+    """The lock `snapshots/<plan>.lock.json`, which pins the files of each snapshot of a plan."""
+
     format: Literal[1] = 1
     snapshots: dict[Name, LockedSnapshot]

@@ -1,4 +1,4 @@
-"""A listing of files. Its digest is the tree digest: it covers names, bytes, modes and links."""
+"""Manifests, which list a tree of files so that one digest can stand for the whole tree."""
 
 from typing import Literal
 
@@ -9,23 +9,35 @@ from samerun.core.formats.document import Document, Model, RelativePath, Size
 
 
 class FileEntry(Model):
+    """A regular file in a manifest."""
+
     sha256: Sha256
     size: Size
     executable: bool
 
 
 class LinkEntry(Model):
+    """A symbolic link in a manifest. `link` is its target."""
+
     link: str = Field(min_length=1, pattern=r"^[^\x00]*$")
 
 
 class Manifest(Document):
+    """A listing of a tree's files and symbolic links, by path.
+
+    Its digest is the tree digest, which covers names, contents, executable bits and link targets.
+    """
+
     format: Literal[1] = 1
     files: dict[RelativePath, FileEntry | LinkEntry]
 
 
 class LocalSource(Document):
-    """A `path` snapshot as it stood when the run began. No lock can hold that."""
+    """A listing of a `path` snapshot's files as they were when the run began.
+
+    It is kept apart from the lock because local files can change between runs.
+    """
 
     format: Literal[1] = 1
     tree: Manifest
-    version: str | None = Field(None, description="Given to back ends that would ask Git for it.")
+    version: str | None = Field(None, description="For build back ends that would ask Git for it.")

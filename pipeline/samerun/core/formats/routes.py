@@ -1,6 +1,6 @@
-"""Model routes as a plan intends them, and requests as the gateway saw them.
+"""The formats of model routes, and of the requests that the gateway records on them.
 
-Nothing here holds a prompt, an answer or a key: text is kept as a digest.
+Nothing here holds a prompt, an answer or an API key. Instructions are kept only as a digest.
 """
 
 import ipaddress
@@ -25,15 +25,17 @@ VARIABLE_PREFIX = "SAMERUN_ROUTE_"
 
 
 def route_variable(name: str) -> str:
-    """The variable that holds the route's base URL in a cell."""
+    """The environment variable that gives a cell the route's base URL: `SAMERUN_ROUTE_<NAME>`."""
     return VARIABLE_PREFIX + name.upper().replace("-", "_")
 
 
 def provider_of(url: str) -> str:
+    """The URL's host name, which is how records identify a provider."""
     return urlsplit(url).hostname or ""
 
 
 def is_loopback(host: str) -> bool:
+    """Whether `host` is `localhost` or a loopback IP address. No name is resolved."""
     try:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
@@ -41,7 +43,10 @@ def is_loopback(host: str) -> bool:
 
 
 def check_address(url: str, has_key: bool) -> None:
-    """No message repeats the address, which may hold a secret."""
+    """Raise ValueError unless `url` is a plain HTTP or HTTPS address that is safe for a route.
+
+    The messages never quote the address, since it may hold a secret.
+    """
     try:
         parts = urlsplit(url)
         is_plain = re.fullmatch(r"[!-\[\]-~]+", url) and parts.hostname and parts.port != 0
@@ -56,7 +61,10 @@ def check_address(url: str, has_key: bool) -> None:
 
 
 class PlannedRoute(Model):
-    """Whose key pays is no part of an experiment."""
+    """A model route as the plan declares it.
+
+    The API key's variable is left out, since the choice of key does not affect a result.
+    """
 
     role: Role
     fallback: bool
@@ -67,15 +75,15 @@ class PlannedRoute(Model):
 
 
 class Routing(Model):
-    """The part of an identity that only a cell with routes has."""
+    """The part of a cell's identity that describes its model routes, if it has any."""
 
     routes: dict[RouteName, PlannedRoute]
     max_requests: int | None = None
-    attribution: Attribution | None = Field(None, description="What the plan declares, if it does.")
+    attribution: Attribution | None = Field(None, description="The declared attribution, if any.")
 
 
 class Behaviour(Model):
-    """What controlled a request, apart from its conversation."""
+    """The settings of a model request, such as instructions and tools, without the conversation."""
 
     instructions: Digest | None = None
     tools: list[Digest] = Field(description="Each tool's contract, in the order sent.")
@@ -85,13 +93,15 @@ class Behaviour(Model):
 
 
 class Usage(Model):
-    """A count that the provider did not give is absent, which is not zero."""
+    """The token counts of one request. A count that the provider did not give is absent, not 0."""
 
     input_tokens: Size | None = None
     output_tokens: Size | None = None
 
 
 class Request(Model):
+    """The gateway's record of one model request and how it ended."""
+
     id: str
     route: str
     role: Role
@@ -104,11 +114,11 @@ class Request(Model):
     status: int | None = Field(None, description="The provider's HTTP status.")
     answered_by: list[str] = Field([], description="Each model that the response named.")
     usage: Usage | None = None
-    problem: str | None = Field(None, description="In samerun's words: why it did not complete.")
+    problem: str | None = Field(None, description="Why it did not complete, in samerun's words.")
 
 
 class Attempt(Model):
-    """What passed the gateway during one execution of a cell."""
+    """The gateway's records from one execution of a cell."""
 
     identity: Digest
     requests: list[Request] = Field(description="In the order of dispatch.")
@@ -116,5 +126,7 @@ class Attempt(Model):
 
 
 class Traffic(Attempt):
-    source: SourceState = Field(description="The files on disk after the cell, against before.")
+    """The gateway's records from a cell's latest execution, and from earlier interrupted ones."""
+
+    source: SourceState = Field(description="Whether the files on disk changed during the cell.")
     interrupted: list[Attempt] = Field(description="Earlier executions that reached no verdict.")

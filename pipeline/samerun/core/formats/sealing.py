@@ -1,4 +1,4 @@
-"""What sealing adds to a bundle, and the limits that every bundle keeps to."""
+"""The files that sealing (signing) adds to a bundle, and the limits on names and sizes."""
 
 import re
 import unicodedata
@@ -25,7 +25,8 @@ MAX_DOCUMENT_BYTES = 64 * 2**20
 MAX_NAME_BYTES = 1024
 MAX_FOLDER_DEPTH = 64
 
-# What macOS, Windows and in-toto-verify drop into a folder, as in-toto's rules spell patterns.
+# Files that macOS, Windows and in-toto-verify leave in a folder, which `verify` ignores. The
+# patterns also go into the signed layout, so they use the syntax of in-toto's rules.
 CLUTTER = (
     *(f"{start}{name}" for name in (".DS_Store", "Thumbs.db") for start in ("", "*/")),
     "__MACOSX/*",
@@ -36,28 +37,33 @@ _SUMS_LINE = re.compile(f"({SHA256_PATTERN})  (.+)")
 
 
 def statement_path(kind: str, folder: str) -> str:
-    """For a statement about one of the bundle's folders. The hash keeps like names apart."""
+    """The path of a statement about one of the bundle's folders, such as a cell's.
+
+    The file name holds a simplified form of the folder's, so a hash is added to keep it unique.
+    """
     words = re.sub(r"[^A-Za-z0-9_.]+", "-", folder.partition("/")[2])[:100]
     short = sha256_of(folder.encode())[:12]
     return f"{ATTESTATIONS}/{kind}-{words}-{short}.intoto.json"
 
 
 def nfc(name: str) -> str:
-    """macOS may hand a name back in another Unicode form."""
+    """Normalise a name to Unicode NFC, since macOS may return file names in another form."""
     return unicodedata.normalize("NFC", name)
 
 
 def is_clutter(name: str) -> bool:
+    """Whether `name` is a file that other software leaves behind, such as `.DS_Store`."""
     return any(fnmatchcase(name, pattern) for pattern in CLUTTER)
 
 
 def check_entry_name(name: str) -> None:
+    """Raise Malformed if a name in a bundle is too long, too deep or unsafe to unpack."""
     if len(name.encode(errors="replace")) > MAX_NAME_BYTES:
         raise Malformed(f"the name {name[:60]!r}... is longer than {MAX_NAME_BYTES} bytes")
     if name.startswith("/") or name[1:3] == ":/":
         raise Malformed(f"{name!r} is an absolute name")
     if "\\" in name:
-        raise Malformed(f"{name!r} holds a backslash, which Windows takes for a folder's end")
+        raise Malformed(f"{name!r} holds a backslash, which is a path separator on Windows")
     if name.count("/") > MAX_FOLDER_DEPTH:
         raise Malformed(f"{name!r} is nested more than {MAX_FOLDER_DEPTH} folders deep")
     try:
@@ -67,7 +73,10 @@ def check_entry_name(name: str) -> None:
 
 
 def check_distinct(names: Iterable[str]) -> None:
-    """No file or folder may land on another, on any file system. A folder's name ends in /."""
+    """Raise Malformed if two names would collide on some file system, or there are too many.
+
+    For example, `a` collides with `A`, and with `a/b`. In `names`, a folder's name ends in a slash.
+    """
     taken: dict[str, tuple[str, bool]] = {}
     for given in names:
         name, is_folder = given.removesuffix("/"), given.endswith("/")
@@ -85,16 +94,21 @@ def check_distinct(names: Iterable[str]) -> None:
 
 
 def encode_sums(sums: Mapping[str, str]) -> bytes:
+    """Format the contents of `SHA256SUMS`, given each path's SHA-256."""
     return "".join(f"{sums[path]}  {path}\n" for path in sorted(sums)).encode()
 
 
 def parse_sums(data: bytes) -> dict[str, str]:
-    """Only the form that `encode_sums` writes, which `sha256sum --strict` reads the same way."""
+    """Parse `SHA256SUMS` into each path's SHA-256, or raise Malformed.
+
+    It accepts only lines like those of `encode_sums`, which `sha256sum --strict` reads the same
+    way.
+    """
     if data.count(b"\n") > MAX_ENTRIES:
         raise Malformed(f"it has more than {MAX_ENTRIES:,} lines")
     *lines, rest = data.decode(errors="surrogateescape").split("\n")
     if rest:
-        raise Malformed("its last line has no end")
+        raise Malformed("its last line does not end with a line feed")
     sums: dict[str, str] = {}
     for number, line in enumerate(lines, 1):
         found = _SUMS_LINE.fullmatch(line)

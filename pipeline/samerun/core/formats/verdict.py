@@ -1,4 +1,7 @@
-"""What a cell leaves behind: a verdict that repeats to the byte, and a record that need not."""
+"""The formats of results: a cell's identity, verdict and run record, and a build's record.
+
+A repeatable check gives the same verdict, byte for byte. What may vary goes in the run record.
+"""
 
 from typing import Literal
 
@@ -21,6 +24,8 @@ Status = Literal["as-expected", "unexpected", "error"]
 
 
 class Limits(Model):
+    """The resource limits of a cell."""
+
     seconds: int
     memory_mib: int
     disk_mib: int
@@ -38,6 +43,8 @@ class Expected(Model):
 
 
 class SourceIdentity(Model):
+    """The part of a cell's identity that says which code was tested, and which image built it."""
+
     tree: Digest
     archive: Digest | None = None
     commit: GitId | None = None
@@ -46,7 +53,10 @@ class SourceIdentity(Model):
 
 
 class Identity(Model):
-    """Everything that decides a cell's result."""
+    """A record of everything that defines a cell, such as its image, source, inputs and arguments.
+
+    Two runs with the same identity are the same experiment.
+    """
 
     check: Name
     snapshot: Name
@@ -62,11 +72,16 @@ class Identity(Model):
     limits: Limits
     expectations: list[Expected]
     harness: Digest
-    partial: Literal[True] | None = Field(None, description="A local run of some of the tests.")
+    partial: Literal[True] | None = Field(None, description="Set if only some tests were run.")
     routing: Routing | None = None
 
 
 class Verdict(Document):
+    """A cell's `verdict.json`: its identity, status, test outcomes and the digests of its outputs.
+
+    A repeatable check gives the same bytes on every run.
+    """
+
     format: Literal[1] = 1
     identity: Identity
     status: Literal["as-expected", "unexpected"]
@@ -77,6 +92,8 @@ class Verdict(Document):
 
 
 class RunRecord(Document):
+    """A cell's `run.json`: the details that may differ between runs, such as times and messages."""
+
     format: Literal[1] = 1
     identity: Digest
     verdict: Digest | None = Field(None, description="Absent when the cell is in error.")
@@ -101,7 +118,7 @@ class RunRecord(Document):
 
 
 class BuildRecord(Document):
-    """Distributions that samerun built from a source tree."""
+    """A `build.json`: the hashes of the distributions that samerun built from a source tree."""
 
     format: Literal[1] = 1
     tree: Digest

@@ -1,1 +1,1 @@
-"""The plan, `samerun.toml`. These modules do no I/O."""
+"""The model and the parser of the plan, `samerun.toml`. These modules do no I/O."""

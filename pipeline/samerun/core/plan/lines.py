@@ -1,4 +1,4 @@
-"""Find the line on which a TOML key stands, which tomllib does not tell."""
+"""Find the line number of a key in a TOML file, since tomllib does not report positions."""
 
 import tomllib
 from bisect import bisect_left
@@ -7,11 +7,11 @@ from typing import Any
 
 Location = Sequence[str | int]
 
-_LONGEST_STATEMENT = 500
+_LONGEST_STATEMENT = 500  # in lines
 
 
 def existing_part(document: Any, location: Location) -> list[str | int]:
-    """The longest start of `location` that leads somewhere in `document`."""
+    """The longest prefix of the key path `location` that exists in `document`."""
     found: list[str | int] = []
     for step in location:
         if not isinstance(document, dict | list):
@@ -24,10 +24,14 @@ def existing_part(document: Any, location: Location) -> list[str | int]:
 
 
 def line_of(text: str, location: Location) -> int:
-    """Search for the shortest start of the text in which `location` exists."""
+    """The number of the line, counted from 1, that defines the key at `location`.
+
+    This is a binary search for the shortest prefix of `text` that contains the key when parsed.
+    """
     lines = [line + "\n" for line in text.split("\n")]
 
     def whole_statements(count: int) -> tuple[int, dict[str, Any]]:
+        """Parse the first `count` lines, and more if they end inside a multi-line value."""
         for end in range(count, min(count + _LONGEST_STATEMENT, len(lines))):
             try:
                 return end, tomllib.loads("".join(lines[:end]))

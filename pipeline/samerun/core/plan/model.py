@@ -1,7 +1,7 @@
-"""What a plan of format 1 may say, and what it means where it is silent.
+"""The pydantic models of a format 1 plan: its keys, their defaults and their validation.
 
-The defaults here enter the identities of signed verdicts, so they never change. A later format
-subclasses these models with its own defaults, and is listed in `parse.PLAN_FORMATS`.
+The defaults become part of the identities in signed verdicts, so they must never change. A later
+format subclasses these models with its own defaults, and is listed in `parse.PLAN_FORMATS`.
 """
 
 import posixpath
@@ -60,7 +60,7 @@ def _requirement(text: str) -> str:
     except (InvalidRequirement, RecursionError) as error:
         raise ValueError(f"not a requirement: {str(error).splitlines()[0]}") from None
     if requirement.url:
-        raise ValueError(f"{requirement.name} is given by address, and locks hold no addresses")
+        raise ValueError(f"{requirement.name} is given by URL, which a lock cannot record")
     return text.strip()
 
 
@@ -97,6 +97,7 @@ def _regular_expression(pattern: str) -> str:
     return pattern
 
 
+# A list without duplicates. The plan may give a single value in its place.
 OneOrMore = Annotated[list[T], BeforeValidator(_listed), AfterValidator(_distinct)]
 Python = Annotated[str, BeforeValidator(_python)]
 InsidePath = Annotated[str, AfterValidator(_inside)]
@@ -107,7 +108,9 @@ Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 Program = Annotated[str, BeforeValidator(_lowered), AfterValidator(_program)]
 
+# Any snapshot may set these keys, and a patched one inherits them from its base.
 _INHERITED_KEYS = {"dependencies", "extras", "build_programs"}
+# Each kind of source, and the further keys that a snapshot of that kind may have.
 _KEYS_OF_KIND = {
     "pypi": {"sdist", "sha256"},
     "git": {"rev", "exclude", "version"},
@@ -117,6 +120,11 @@ _KEYS_OF_KIND = {
 
 
 class Snapshot(Model):
+    """A `[snapshots.NAME]` table: one version of the project under test.
+
+    Its files come from exactly one of `pypi`, `git`, `path`, or `base` with a `patch`.
+    """
+
     pypi: Annotated[str, AfterValidator(_pin)] | None = None
     sdist: bool | None = None
     sha256: OneOrMore[Annotated[Sha256, BeforeValidator(_lowered)]] | None = None
@@ -152,14 +160,21 @@ class Snapshot(Model):
 
     @property
     def asserted_blobs(self) -> dict[str, str]:
+        """The Git blob id that the plan requires of each file, if `blobs` is a table."""
         return self.blobs if isinstance(self.blobs, dict) else {}
 
     @property
     def asserted_commit(self) -> str | None:
+        """The commit id, if `rev` is a full one and not a tag, a branch or an abbreviation."""
         return self.rev.lower() if self.rev and re.fullmatch("[0-9a-fA-F]{40}", self.rev) else None
 
 
 class Expectation(Model):
+    """A `[[checks.NAME.expect]]` table: a rule that says how certain tests must end.
+
+    It can also declare the attribution of a check with model routes, and then needs no `tests`.
+    """
+
     snapshot: OneOrMore[Name] | None = Field(None, min_length=1)
     python: OneOrMore[Python] | None = Field(None, min_length=1)
     tests: OneOrMore[str] | None = Field(None, min_length=1)
@@ -183,10 +198,13 @@ class Expectation(Model):
         return self
 
     def applies_to(self, snapshot: str, python: str) -> bool:
+        """Whether the `snapshot` and `python` filters, where given, include this pair."""
         return snapshot in (self.snapshot or [snapshot]) and python in (self.python or [python])
 
 
 class Route(Model):
+    """A `[checks.NAME.routes.NAME]` table: a model that a check may call, and its address."""
+
     role: Annotated[Role, BeforeValidator(_lowered)]
     fallback: bool = False
     url: Trimmed
@@ -201,10 +219,13 @@ class Route(Model):
         return self
 
     def planned(self) -> PlannedRoute:
+        """The route as a cell's identity records it, which is without `key_env`."""
         return PlannedRoute(**self.model_dump(exclude={"key_env"}))
 
 
 class Check(Model):
+    """A `[checks.NAME]` table: a pytest run or a command, with its files and expectations."""
+
     inputs: OneOrMore[InsidePath] = Field(default_factory=list)
     pytest: list[Argument] | None = None
     command: list[Argument] | None = Field(None, min_length=1)
@@ -235,16 +256,16 @@ class Check(Model):
     def _has_sound_routes(self) -> Self:
         declares = self.max_requests is not None or any(each.attribution for each in self.expect)
         if declares and not self.routes:
-            raise ValueError("max_requests and attribution are for a check that has routes")
+            raise ValueError("max_requests and attribution need a check that has routes")
         variables: dict[str, str] = {}
         for name, route in self.routes.items():
             if (twin := variables.setdefault(route_variable(name), name)) != name:
                 raise ValueError(f"the routes {twin} and {name} would share {route_variable(name)}")
             if all(each.fallback for each in self.routes.values() if each.role == route.role):
-                raise ValueError(f"{name} is a fallback, and {route.role} has no other route")
+                raise ValueError(f"{name} is a fallback, but {route.role} has no primary route")
         for variable in self.env if self.routes else ():
             if variable.startswith(VARIABLE_PREFIX):
-                raise ValueError(f"env may not set {variable}, which is samerun's to set")
+                raise ValueError(f"env may not set {variable}, which is reserved for routes")
         return self
 
     @property
@@ -261,6 +282,7 @@ class Check(Model):
         )
 
     def expectations(self, cell: Cell) -> list[Expected]:
+        """The test expectations that apply to `cell`, as its identity records them."""
         return [
             Expected(tests=each.tests, outcome=each.outcome, match=each.match, reason=each.reason)
             for each in self.expect
@@ -268,11 +290,12 @@ class Check(Model):
         ]
 
     def attributions(self, snapshot: str, python: str) -> set[Attribution]:
-        """What the expectations declare. A plan that parses declares at most one."""
+        """The attributions declared for this snapshot and Python. A valid plan has at most one."""
         applying = (each for each in self.expect if each.applies_to(snapshot, python))
         return {each.attribution for each in applying if each.attribution}
 
     def routing(self, cell: Cell) -> Routing | None:
+        """The routing part of the cell's identity, or None if the check has no model routes."""
         if not self.routes:
             return None
         return Routing(
@@ -283,6 +306,8 @@ class Check(Model):
 
 
 class Plan(Document):
+    """The contents of `samerun.toml`: which checks to run, on which snapshots and Pythons."""
+
     format: Literal[1] = 1
     name: Name
     claim: str | None = None
@@ -295,6 +320,7 @@ class Plan(Document):
     checks: dict[Name, Check] = Field(min_length=1)
 
     def cells(self, platform: Platform) -> list[Cell]:
+        """Every cell of the matrix on one platform, in the plan's order."""
         return [
             Cell(name, snapshot, python, platform)
             for name, check in self.checks.items()
@@ -311,14 +337,22 @@ class Plan(Document):
         ]
 
     def lineage(self, snapshot: str) -> list[str]:
-        """The snapshot that has a source of its own, then each patched one down to `snapshot`."""
+        """The chain of `base` snapshots that leads to `snapshot`, starting with the unpatched one.
+
+        If `fixed` has `base = "released"`, its lineage is `["released", "fixed"]`.
+        """
         return list(self._ancestors(snapshot))[::-1]
 
     def origin(self, snapshot: str) -> Snapshot:
+        """The unpatched snapshot that `snapshot` is based on, or itself if it has no `base`."""
         return self.snapshots[self.lineage(snapshot)[0]]
 
     def settings(self, snapshot: str) -> Snapshot:
-        """The snapshot that has a source, with whatever its patched descendants set anew."""
+        """The settings in effect for a snapshot: its origin's, with any overrides applied.
+
+        Each patched snapshot in the lineage may override `dependencies`, `extras` and
+        `build_programs`.
+        """
         origin, *patched = (self.snapshots[name] for name in self.lineage(snapshot))
         changes = {
             key: value

@@ -1,4 +1,4 @@
-"""Turn a plan's bytes into a Plan, or into an error that names the line."""
+"""Parse and validate a plan, with errors that name the line at fault."""
 
 import tomllib
 import unicodedata
@@ -20,16 +20,22 @@ PLAN_FORMATS: dict[int, type[Plan]] = {1: Plan}
 MAX_PLAN_BYTES = 2**20
 MAX_CELLS = 100_000
 
-_MEND = "Mend that line; docs/plan.md describes every key."
+_MEND = "Fix that line; docs/plan.md describes every key."
 
 
 class _Fault(NamedTuple):
+    """A mistake in a plan: the key at fault, what is wrong with it, and what to do."""
+
     location: Location
     cause: str
     next_step: str = _MEND
 
 
 def parse_plan(data: bytes, file: str) -> Plan:
+    """Parse a plan's bytes, or raise SamerunError for its first mistake.
+
+    `file` is the name that error messages give the plan.
+    """
     if len(data) > MAX_PLAN_BYTES:
         raise SamerunError(f"{file} is larger than 1 MiB.", "Split it into several plans.")
     try:
@@ -50,7 +56,7 @@ def parse_plan(data: bytes, file: str) -> Plan:
     try:
         plan = model.model_validate(document)
     except ValidationError as error:
-        # A mistyped key also makes the right one missing; the typo is the news.
+        # A mistyped key also causes a "missing key" error. Report the typo, which explains both.
         first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
         fault = _explain(first, document)
     else:
@@ -63,6 +69,7 @@ def parse_plan(data: bytes, file: str) -> Plan:
 
 
 def _explain(details: ErrorDetails, document: dict[str, Any]) -> _Fault:
+    """Reword one of pydantic's errors in terms of the plan's own keys."""
     location = existing_part(document, details["loc"])
     key = str(details["loc"][-1]) if details["loc"] else ""
     if details["type"] == "extra_forbidden":
@@ -76,6 +83,7 @@ def _explain(details: ErrorDetails, document: dict[str, Any]) -> _Fault:
 
 
 def _keys(location: Location) -> Iterable[str]:
+    """The valid keys of the table that holds the key at `location`."""
     if len(location) == 1:
         return Plan.model_fields
     if location[0] == "snapshots":
@@ -86,6 +94,10 @@ def _keys(location: Location) -> Iterable[str]:
 
 
 def _broken_references(plan: Plan) -> Iterator[_Fault]:
+    """Yield the mistakes that span several tables, such as an unknown snapshot name.
+
+    Take only the first one: going on past an unknown or circular `base` would raise or never end.
+    """
     yield from _same_folder("snapshots", plan.snapshots)
     yield from _same_folder("checks", plan.checks)
     for name, snapshot in plan.snapshots.items():
@@ -96,7 +108,7 @@ def _broken_references(plan: Plan) -> Iterator[_Fault]:
         ancestor: str | None = name
         while ancestor is not None:
             if ancestor in seen:
-                yield _Fault(("snapshots", name, "base"), f"{ancestor!r} is its own base")
+                yield _Fault(("snapshots", name, "base"), f"{ancestor!r} is based on itself")
             seen.add(ancestor)
             ancestor = plan.snapshots[ancestor].base
 
@@ -131,6 +143,7 @@ def _unknown(
 
 
 def _same_folder(table: str, names: Iterable[str]) -> Iterator[_Fault]:
+    """Find names that differ only in letter case or Unicode form."""
     folders: dict[str, str] = {}
     for name in names:
         twin = folders.setdefault(unicodedata.normalize("NFC", name).casefold(), name)

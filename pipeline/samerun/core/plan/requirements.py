@@ -1,4 +1,4 @@
-"""The one spelling in which a lock records a plan's requirements.
+"""Normalise a plan's requirements to the spelling that a lock records.
 
 A lock is signed, and the verifier compares it with the plan. `str(Requirement(...))` cannot serve
 for that, because releases of `packaging` format the same requirement in different ways.
@@ -17,9 +17,10 @@ _NAMES_EXTRAS = {"extra", "extras", "dependency_groups"}
 
 
 def standard_spelling(text: str, *, drop_doubled_parentheses: bool = False) -> str:
-    """A requirement with sorted parts, fixed spaces and quotes, and no idle parentheses.
+    """Respell a requirement with sorted parts, fixed spaces and quotes, and no spare parentheses.
 
     For example, `Six (>=1, <2) ; (os.name=='posix')` becomes `Six<2,>=1; os_name == "posix"`.
+    `drop_doubled_parentheses` gives the old spelling that `same_requirements` describes.
     """
     requirement = Requirement(text)
     extras = f"[{','.join(sorted(requirement.extras))}]" if requirement.extras else ""
@@ -50,7 +51,7 @@ def same_requirements(planned: Sequence[str], locked: object) -> bool:
 
 
 def _group(tokens: Iterator[re.Match[str]], drop_doubled: bool) -> tuple[str, bool]:
-    """The marker up to the next `)`, and whether it needs parentheses beside `and` or `or`."""
+    """Spell a marker up to the next `)`, and say if it needs parentheses beside `and` or `or`."""
     parts: list[tuple[str, bool]] = []
     for token in tokens:
         if token[0] == ")":
@@ -62,7 +63,7 @@ def _group(tokens: Iterator[re.Match[str]], drop_doubled: bool) -> tuple[str, bo
 
 
 def _words(token: re.Match[str]) -> str:
-    """`and`, `or`, or one comparison."""
+    """Spell one token of a marker: `and`, `or`, or a comparison."""
     if token[2] is None:
         return token[0]
     about_extras = not _NAMES_EXTRAS.isdisjoint((token[1], token[3]))

@@ -1,11 +1,11 @@
-"""From a cell's requests to whose result it is. No I/O.
+"""Decide a cell's attribution: whether its recorded requests show that the planned models answered.
 
 Invariants:
-- Only records count. A route that the plan names proves no dispatch.
-- Roles are kept apart, and a record keeps the role that it was written with.
-- One contradiction outranks any number of gaps and agreements.
+- Only recorded requests are evidence. A route in the plan does not prove that anything was sent.
+- Each role is judged separately, and a request keeps the role that it was recorded with.
+- One contradiction makes the attribution `contradicted`, whatever else is unknown or as planned.
 
-The verifier asks here too, so what this concludes is part of format 1.
+The verifier recomputes attributions with this module, so its conclusions are part of format 1.
 """
 
 import re
@@ -26,34 +26,45 @@ from samerun.core.formats.routes import (
 )
 from samerun.core.formats.verdict import Identity, RunRecord
 
+# A model's name, optionally followed by a date or revision, such as `model-a-2026-06-01`.
 _ALIAS = r"(models/)?{}([-@]\d\d\d+(-\d\d)*)?"
 
 
 @dataclass(frozen=True)
 class Grounds:
+    """The reasons for an attribution.
+
+    A contradiction is a known departure from the plan. A gap is something that the records leave
+    open.
+    """
+
     contradictions: list[str]
     gaps: list[str]
 
     @property
     def attribution(self) -> Attribution:
+        """`contradicted` with any contradiction, else `unknown` with any gap, else `as-planned`."""
         if self.contradictions:
             return "contradicted"
         return "unknown" if self.gaps else "as-planned"
 
     @property
     def reasons(self) -> list[str]:
+        """The reasons that decided the attribution. There are none for `as-planned`."""
         return self.contradictions or self.gaps
 
 
 @dataclass(frozen=True)
 class Tokens:
-    total: int | None  # of the requests that gave a count; None when none did
-    unreported: int  # requests that were sent and gave none
+    """A sum of token counts, and the number of requests that are missing from it."""
+
+    total: int | None  # summed over the requests that reported a count; None if none did
+    unreported: int  # how many requests were sent and reported no count
 
 
 @dataclass(frozen=True)
 class Account:
-    """One role's share."""
+    """A summary of one role's requests: their attribution, outcomes and token usage."""
 
     grounds: Grounds
     outcomes: dict[RequestOutcome, int]
@@ -63,24 +74,28 @@ class Account:
 
 @dataclass(frozen=True)
 class Attributed(Grounds):
+    """A whole cell's attribution with its reasons, and an account of each role."""
+
     roles: dict[Role, Account]
 
 
 def attribute_cell(identity: Identity, record: RunRecord) -> Attributed | None:
-    """None for a cell without routes."""
+    """Attribute a cell from its run record. Returns None for a cell without model routes."""
     routing, traffic = identity.routing, record.traffic
     return attribute(routing, traffic) if routing and traffic else None
 
 
 def attribute(routing: Routing, attempt: Attempt) -> Attributed:
+    """Work out one execution's attribution by comparing its requests with the plan's routes."""
     valid = identified(routing, attempt)
     declared = [role for role in ROLES if any(r.role == role for r in routing.routes.values())]
     roles = {
         role: _account(role, routing, [each for each in valid if each.role == role])
         for role in declared
     }
-    # The result is main's. Another role's fallback or silence stays in that role's own account,
-    # but what the plan does not allow at all contradicts it in any role.
+    # The `main` role decides the cell's attribution, or every role if there is no `main`. Another
+    # role's fallbacks and gaps show only in its own account. But a wrong model, output limit or
+    # version contradicts the plan in any role.
     leading = [roles["main"]] if "main" in roles else list(roles.values())
     contradictions = [why for account in leading for why in account.grounds.contradictions]
     contradictions += filter(None, (departure(each, routing.routes[each.route]) for each in valid))
@@ -91,7 +106,7 @@ def attribute(routing: Routing, attempt: Attempt) -> Attributed:
 
 
 def identified(routing: Routing, attempt: Attempt) -> list[Request]:
-    """The records that have an id of their own, and a route of the plan in its role."""
+    """The requests that count as evidence: those with a unique id and a planned route and role."""
     ids = Counter(each.id for each in attempt.requests)
     return [
         each
@@ -103,7 +118,10 @@ def identified(routing: Routing, attempt: Attempt) -> list[Request]:
 
 
 def departure(request: Request, route: PlannedRoute) -> str | None:
-    """How a request, or its response so far, is known to differ from its route."""
+    """Describe how a request differs from its route in model, output limit or version, if it does.
+
+    The response may still be incomplete: only the models that it has named so far are checked.
+    """
     field, limit = f"routes.{request.route}", request.behaviour.max_output_tokens
     if request.model != route.model:
         return f"{field}.model is {route.model!r}, but a request asked for {request.model!r}"
@@ -156,7 +174,8 @@ def _gaps(role: Role, routing: Routing, sent: Sequence[Request]) -> Iterator[str
             yield f"the outcome of a request on routes.{each.route} is unknown"
         elif each.outcome == "completed" and route.version and not each.answered_by:
             yield f"a response on routes.{each.route} named no version"
-        # An alias and another model look alike, unless all that is added is a date or revision.
+        # A response that names another model could be an alias or a substitute, and we cannot tell
+        # which. Only the planned name, with an optional date or revision, counts as the same model.
         for named in [] if route.version else each.answered_by:
             if not re.fullmatch(
                 _ALIAS.format(re.escape(route.model.removeprefix("models/"))), named

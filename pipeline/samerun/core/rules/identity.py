@@ -1,6 +1,6 @@
-"""From a plan, its locks and its files' digests to each cell's identity. No I/O.
+"""Compute each cell's identity from a plan, its locks and the digests of its files.
 
-The runner and the verifier both ask here, so they cannot disagree.
+The runner and the verifier both use this module, so they cannot disagree about an identity.
 """
 
 from collections.abc import Mapping
@@ -17,16 +17,23 @@ from samerun.core.rules.locks import Locks
 
 @dataclass(frozen=True)
 class Experiment:
-    """Invariant: `locks.stale(plan)` is None."""
+    """A plan with all that pins it down: its locks, and manifests of local files and the harness.
+
+    The locks must match the plan: `locks.stale(plan)` is None.
+    """
 
     plan: Plan
     locks: Locks
     inputs: Mapping[str, Manifest]  # by check
-    local_sources: Mapping[str, LocalSource]  # by snapshot, for those that rest on a `path`
+    local_sources: Mapping[str, LocalSource]  # by snapshot, for those whose origin is a `path`
     harness: Manifest
 
     def identity(self, cell: Cell, image: str, build_image: str | None) -> Identity:
-        """`image` and `build_image` are digests of `locks.image` and `locks.builder`, as built."""
+        """Compute a cell's identity.
+
+        `image` and `build_image` are the digests of the images that were built from `locks.image`
+        and `locks.builder`.
+        """
         check = self.plan.checks[cell.check]
         source = self.locks.source(cell.variant)
         local = self.local_sources.get(cell.snapshot)

@@ -1,4 +1,4 @@
-"""A plan's pair of locks: what they hold for each variant, and whether they are up to date."""
+"""Look things up in a plan's two locks, and check whether the locks still match the plan."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,10 @@ from samerun.core.plan.requirements import same_requirements, standard_spelling
 
 
 def image_request(plan: Plan, snapshots: SnapshotLock) -> dict[str, JsonValue]:
-    """The part of a plan that the image lock answers. Checks are no part of it."""
+    """The settings that the image lock depends on. The lock records them to detect changes.
+
+    Checks are left out, so editing a check does not make the lock stale.
+    """
     return {
         "python": [*sorted(plan.python)],
         "platforms": [*sorted(plan.platforms)],
@@ -31,10 +34,12 @@ def image_request(plan: Plan, snapshots: SnapshotLock) -> dict[str, JsonValue]:
 
 
 def snapshot_request(plan: Plan, name: str) -> dict[str, JsonValue]:
+    """A snapshot's settings as the snapshot lock records them, with no Git address."""
     snapshot = plan.snapshots[name]
     if snapshot.git is None:
         return snapshot.data()
-    # A commit is the same wherever it lies. A tag or branch means something in one repository.
+    # A commit id means the same in any repository, so its address may change freely. A tag or
+    # branch does not, so the lock records a digest of the address, without any credentials.
     address = re.sub(r"(?<=://)[^/]*@", "", snapshot.git)
     return snapshot.data() | {
         "git": True if snapshot.asserted_commit else digest_of(address.encode())
@@ -43,11 +48,13 @@ def snapshot_request(plan: Plan, name: str) -> dict[str, JsonValue]:
 
 @dataclass(frozen=True)
 class Locks:
+    """A plan's image lock and snapshot lock. The lookups assume that `stale` returned None."""
+
     images: ImageLock
     snapshots: SnapshotLock
 
     def stale(self, plan: Plan) -> str | None:
-        """Why these locks do not answer `plan`, if they do not."""
+        """Say why these locks do not match `plan`, or return None if they do."""
         locked = self.snapshots.snapshots
         for name in sorted(plan.snapshots.keys() ^ locked.keys()):
             return f"the snapshot {name!r} was {'removed' if name in locked else 'added'}"
@@ -70,14 +77,16 @@ class Locks:
         return None
 
     def source(self, variant: Variant) -> Source:
+        """The locked source of the variant's snapshot, for its Python and platform."""
         sources = self.snapshots.snapshots[variant.snapshot].sources
         return next(source for source in sources if variant.target in source.targets)
 
     def image(self, variant: Variant) -> ImageSpec:
+        """The image that the variant's cells run in."""
         return self._specs["run", variant]
 
     def builder(self, variant: Variant) -> ImageSpec | None:
-        """The image that builds the snapshot's wheel, unless it is a wheel or installs nothing."""
+        """The image that builds the snapshot's wheel. None if it is a wheel or installs nothing."""
         return self._specs.get(("build", variant))
 
     def specs(self, cells: Sequence[Cell]) -> list[ImageSpec]:
@@ -92,12 +101,13 @@ class Locks:
         return list({spec.digest(): spec for spec in every}.values())
 
     def packages(self, cells: Sequence[Cell]) -> list[Package]:
-        """Every archive that `cells` need: what a full bundle holds."""
+        """Every archive that `cells` need, each once. A full bundle holds these."""
         archives = [self.source(variant).archive for variant in variants_of(cells)]
         archives += [package for spec in self.specs(cells) for package in spec.packages()]
         return list({archive.sha256: archive for archive in archives if archive}.values())
 
     def _covers(self, plan: Plan, variant: Variant) -> bool:
+        """Whether the locks hold one source for the variant, and the hashes and images it needs."""
         locked = self.snapshots.snapshots[variant.snapshot].sources
         sources = [source for source in locked if variant.target in source.targets]
         if len(sources) != 1 or ("run", variant) not in self._specs:
@@ -118,7 +128,10 @@ class Locks:
 
 
 def _departure_from_plan(plan: Plan, name: str, source: Source) -> str | None:
-    """Readers believe the plan and runs obey the lock, so the two must name the same thing."""
+    """Say how a locked source differs from what the plan names, if it does.
+
+    People read the plan, but runs follow the lock. An edited lock must not swap in other code.
+    """
     origin, archive = plan.origin(name), source.archive
     if len(source.patches) != len(plan.lineage(name)) - 1:
         return "does not have the patches that the plan gives it"
@@ -134,11 +147,12 @@ def _departure_from_plan(plan: Plan, name: str, source: Source) -> str | None:
         return f"is locked to the commit {source.commit}, but the plan says {origin.rev}"
     for path, blob_id in plan.snapshots[name].asserted_blobs.items():
         if path not in source.blobs or source.blobs[path].git != blob_id:
-            return f"has another blob id for {path} than the plan gives"
+            return f"is not locked to the blob id that the plan gives for {path}"
     return None
 
 
 def _is_release(archive: Package, pin: Requirement, sdist: bool) -> bool:
+    """Whether `archive` is a wheel, or with `sdist` the sdist, of the release that `pin` names."""
     parse_name = parse_wheel_filename if archive.is_wheel else parse_sdist_filename
     try:
         name, version = parse_name(archive.file)[:2]

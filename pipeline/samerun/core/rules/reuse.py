@@ -1,9 +1,11 @@
-"""Decide whether an earlier result is today's experiment's result. No I/O, and no clock but `now`.
+"""Decide whether a cell's earlier result can be reused in place of executing it again.
+
+The caller passes in the current time, so this module reads no clock.
 
 Invariants:
-- A known difference outranks every unknown, and no policy overrides one.
-- An unknown result is reused only on request, and only within 48 hours of its own start.
-- A decision changes no record, so it gives the next one nothing to lean on.
+- One known difference refuses reuse, whatever is unknown, and no option overrides that.
+- An `unknown` result is reused only on request, and only within 48 hours of when its cell started.
+- A decision changes no record, so reusing a result does not make it newer or more certain.
 """
 
 from collections.abc import Iterator
@@ -24,16 +26,21 @@ Reuse = Literal["exact", "assumed-not-verified"]
 
 @dataclass(frozen=True)
 class Earlier:
-    """All as it was written, whatever the plan says today."""
+    """A cell's earlier result, as it was recorded and regardless of what the plan says today."""
 
     identity: Identity
     record: RunRecord
-    source: SourceState  # the files on disk after the cell, against before
-    superseded: bool = False  # by an execution that sent requests and was cut short
+    source: SourceState  # whether the files on disk changed while the cell ran
+    superseded: bool = False  # a later execution sent model requests and was interrupted
 
 
 @dataclass(frozen=True)
 class Decision:
+    """The decision about an earlier result, with its reasons.
+
+    `reuse` is None if the cell must run.
+    """
+
     answer: Answer
     reasons: list[str]
     reuse: Reuse | None = None
@@ -42,6 +49,10 @@ class Decision:
 def decide(
     today: Identity, earlier: Earlier, *, samerun: str, now: datetime, assume_unchanged: bool
 ) -> Decision:
+    """Decide whether `earlier` can stand for the cell whose identity is `today`.
+
+    `samerun` is the running version. `assume_unchanged` allows reusing a recent `unknown` result.
+    """
     if known := list(_known_differences(today, earlier, samerun)):
         return Decision("refused", known)
     unknowns = list(dict.fromkeys(_unknowns(earlier)))
@@ -55,6 +66,7 @@ def decide(
 
 
 def _known_differences(today: Identity, earlier: Earlier, samerun: str) -> Iterator[str]:
+    """Yield each reason to refuse the earlier result."""
     identity, record = earlier.identity, earlier.record
     for field, old, new in differences(identity.data(), today.data()):
         is_digest = str(old).startswith("sha256:")
@@ -80,7 +92,10 @@ def _known_differences(today: Identity, earlier: Earlier, samerun: str) -> Itera
 
 
 def _standing_failures(routing: Routing, traffic: Traffic) -> Iterator[Request]:
-    """Failed requests that neither a retry nor a fallback of their role made good."""
+    """Yield the failed requests that no later retry, or fallback in the same role, made up for.
+
+    Each completed fallback makes up for one failed request, including that request's earlier tries.
+    """
     retried: set[str | None] = set()
     spare_fallbacks: dict[str, int] = {}
     for each in reversed(identified(routing, traffic)):
@@ -97,6 +112,7 @@ def _standing_failures(routing: Routing, traffic: Traffic) -> Iterator[Request]:
 
 
 def _unknowns(earlier: Earlier) -> Iterator[str]:
+    """Yield each reason why the earlier result cannot be shown to be of the same experiment."""
     routing, traffic = earlier.identity.routing, earlier.record.traffic
     if earlier.source == "unobserved":
         yield "its source was not observed after it ran"
@@ -116,6 +132,7 @@ def _unknowns(earlier: Earlier) -> Iterator[str]:
 
 
 def _not_assumable(started: str, now: datetime) -> str | None:
+    """Say why a result's start time rules out `--assume-unchanged`, if it does."""
     try:
         age = now - datetime.fromisoformat(started)
     except (ValueError, TypeError):  # no time, or one without a zone

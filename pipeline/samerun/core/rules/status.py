@@ -1,4 +1,4 @@
-"""From outcomes and expectations to a cell's status. No I/O."""
+"""Decide a cell's status by comparing its tests' outcomes with the plan's expectations."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,13 +14,16 @@ MAX_SEARCH_SECONDS = 5
 
 @dataclass(frozen=True)
 class Judgement:
+    """The result of comparing a cell's outcomes with its expectations."""
+
     declared: dict[str, list[Expected]]  # by test: the expectations that name it
-    surprises: dict[str, str]  # by test: how it departs from them
-    error: str | None  # why these outcomes are no verdict at all
+    surprises: dict[str, str]  # by unexpected test: how it departs from the plan
+    error: str | None  # why the cell can have no verdict, such as "no test passed or failed"
     misattributed: str | None = None  # how the attribution departs from the declared one
 
     @property
     def status(self) -> Status:
+        """`error` if there is one, else `unexpected` if anything departs from the plan."""
         if self.error:
             return "error"
         return "unexpected" if self.surprises or self.misattributed else "as-expected"
@@ -32,7 +35,12 @@ def judge(
     expectations: Sequence[Expected],
     partial: bool = False,
 ) -> Judgement:
-    """Every expectation that names a test must hold. A test that none names may not fail."""
+    """Compare the tests' outcomes with the expectations.
+
+    Every expectation that names a test must hold, and a test that none names must not fail.
+    `matches` comes from `search_messages`. A pattern that matches no test is an error, unless the
+    run is `partial`, meaning that it ran only some of the tests.
+    """
     declared, idle_patterns = _assign(tests, expectations)
     surprises = {
         test: surprise
@@ -53,7 +61,7 @@ def judge_cell(
     matches: Mapping[str, bool],
     attribution: Attribution | None,
 ) -> Judgement:
-    """`attribution` is None for a cell without routes."""
+    """Judge a cell's outcomes and its attribution, which is None for a cell without routes."""
     judgement = judge(tests, matches, identity.expectations, bool(identity.partial))
     if identity.routing is None or attribution is None:
         return judgement
@@ -73,9 +81,10 @@ def search_messages(
     messages: Mapping[str, list[str]],
     expectations: Sequence[Expected],
 ) -> dict[str, bool]:
-    """For each test that a `match` applies to, whether each such `match` holds for each message.
+    """For each test with a `match`, say whether all its patterns are found in all its messages.
 
-    Raises TimeoutError, since a pattern may be a stranger's and `re` could not be stopped.
+    Raises TimeoutError if a search takes too long. A pattern may come from an untrusted plan, so
+    this uses `regex`, which has a timeout, and not `re`.
     """
     searching = [each for each in expectations if each.match is not None]
     if not searching:
@@ -95,6 +104,7 @@ def search_messages(
 def _assign(
     tests: Mapping[str, Outcome], expectations: Sequence[Expected]
 ) -> tuple[dict[str, list[Expected]], list[str]]:
+    """Return the expectations that name each test, and the patterns that match no test."""
     declared: dict[str, list[Expected]] = {}
     idle_patterns = []
     for expectation in expectations:
@@ -111,6 +121,7 @@ def _assign(
 
 
 def _surprise(outcome: Outcome, matched: bool, expectations: list[Expected]) -> str | None:
+    """Say how one test's outcome departs from its expectations, if it does."""
     if not expectations:
         return outcome if outcome in FAILURES else None
     for each in expectations:

@@ -1,4 +1,4 @@
-"""The words in which the terminal, the README and the report sum up a cell."""
+"""Short descriptions of cells and snapshots, shared by the terminal, the README and the report."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ Tone = Literal["passed", "expected", "unexpected", "error"]
 
 
 class Judged(Protocol):
-    """A cell, just run or read from a bundle."""
+    """A cell's result, whether it was just run or was read from a bundle."""
 
     @property
     def verdict(self) -> Verdict | None: ...
@@ -24,6 +24,11 @@ class Judged(Protocol):
 
 @dataclass(frozen=True)
 class Summary:
+    """A cell's result in a few words, such as "2 failed as declared, 1 passed".
+
+    `headline` is the most important part, and `tone` says how to display it.
+    """
+
     tone: Tone  # "expected": there are failures or contradictions, all declared by the plan
     headline: str
     rest: str
@@ -33,6 +38,7 @@ class Summary:
 
 
 def tone_of_test(result: Judged, test: str) -> Tone:
+    """Classify one test as unexpected, a declared failure ("expected"), or else "passed"."""
     assert result.verdict and result.judgement
     if test in result.judgement.surprises:
         return "unexpected"
@@ -40,6 +46,7 @@ def tone_of_test(result: Judged, test: str) -> Tone:
 
 
 def summarise(result: Judged) -> Summary:
+    """Count a cell's tests by result, and make the most important finding the headline."""
     if result.verdict is None:
         return Summary("error", "in error", "no verdict")
     words = {"unexpected": "unexpected", "expected": "failed as declared"}
@@ -62,6 +69,7 @@ def summarise(result: Judged) -> Summary:
 
 
 def describe_snapshot(plan: Plan, name: str, source: Source) -> str:
+    """Say briefly where a snapshot comes from, such as `sqlparse==0.5.1` or `local files`."""
     snapshot = plan.snapshots[name]
     if snapshot.base:
         return f"{snapshot.base}, patched"

@@ -1,4 +1,4 @@
-"""A routed cell's requests and tokens by role, as the terminal, the report and `why` give them."""
+"""Describe a cell's model requests and token usage, for the terminal, the report and `why`."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ from samerun.core.rules.attribution import Account, Attributed, Tokens
 
 
 def describe_account(account: Account) -> str:
+    """Describe one role in a line: its requests by outcome, its tokens and its attribution."""
     count = sum(account.outcomes.values())
     if not count:
         return "no request"
@@ -19,6 +20,7 @@ def describe_account(account: Account) -> str:
 
 
 def describe_tokens(tokens: Tokens) -> str:
+    """Format a token total, and say how many requests reported no count."""
     if tokens.total is None:
         return "not reported"
     return f"{tokens.total:,}" + (
@@ -27,6 +29,7 @@ def describe_tokens(tokens: Tokens) -> str:
 
 
 def describe_request(request: Request) -> str:
+    """Describe one request in a line: its role, route, model, provider and outcome."""
     named = f", answered by {', '.join(request.answered_by)}" if request.answered_by else ""
     problem = f": {request.problem}" if request.problem else ""
     return (
@@ -36,7 +39,7 @@ def describe_request(request: Request) -> str:
 
 
 def traffic_document(traffic: Traffic, attributed: Attributed) -> dict[str, Any]:
-    """For `--json`, where what was not observed is null."""
+    """A cell's requests and attribution for `--json`. A value that was not observed is null."""
     return {
         "attribution": attributed.attribution,
         "attribution_reasons": attributed.reasons,

@@ -1,1 +1,4 @@
-"""The code that decides trust. It does no I/O, and imports nothing that builds or runs."""
+"""Verify, compare and explain bundles.
+
+This package does no I/O of its own, and imports nothing that builds images or runs cells.
+"""

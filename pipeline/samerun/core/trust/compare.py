@@ -1,7 +1,8 @@
-"""Compare authentic bundles, cell by cell.
+"""Compare authentic bundles cell by cell, for `samerun compare` and `samerun rerun`.
 
-Unknown is not different, and neither is it the same. One known difference outranks any unknown,
-and one trusted dissent defeats any number of agreements.
+A cell that is missing or in error is `unknown`, which is neither `same` nor `different`. A known
+difference takes precedence over that. There is no majority vote: one trusted bundle that disagrees
+makes the cell `different`, however many others agree.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,15 +23,19 @@ _WORST_FIRST: tuple[Result, ...] = get_args(Result)
 
 @dataclass(frozen=True)
 class Remark:
-    bundles: tuple[int, ...]  # indexes: the one that it is about, or the two that differ
+    """A finding, together with the bundles that it is about."""
+
+    bundles: tuple[int, ...]  # the index of the bundle that it is about, or of the two that differ
     finding: Finding
 
 
-_Weighed = tuple[Result | None, Remark]  # None: it decides nothing
+_Weighed = tuple[Result | None, Remark]  # the result that a remark implies, if any
 
 
 @dataclass(frozen=True)
 class CellComparison:
+    """The result of comparing one cell across the bundles, with the findings that explain it."""
+
     cell: Cell
     result: Result
     remarks: list[Remark]
@@ -38,16 +43,20 @@ class CellComparison:
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of comparing whole bundles: each cell's result, and how many keys signed."""
+
     cells: list[CellComparison]
     keys: int  # distinct signers
     threshold: int | None
 
     @property
     def threshold_met(self) -> bool:
+        """Whether at least `threshold` different keys signed the bundles, if a threshold is set."""
         return self.threshold is None or self.keys >= self.threshold
 
     @property
     def result(self) -> Result:
+        """The worst result of any cell. With too few keys, `same` becomes `unknown`."""
         results = {each.result for each in self.cells}
         if "incomparable" in results:
             return "incomparable"
@@ -61,7 +70,12 @@ class Comparison:
 
 
 def compare_bundles(bundles: Sequence[Verified], threshold: int | None) -> Comparison:
-    # The platform is a field of the identity: on another one, a cell is incomparable, not missing.
+    """Compare every cell that is in any of the bundles.
+
+    `threshold` is the number of different keys needed for the overall result to be `same`.
+    """
+    # Cells are paired without their platform, which is part of the identity. A cell that ran on
+    # another platform is therefore reported as incomparable, and not as missing.
     runs: dict[tuple[str, str, str], dict[int, Side]] = {}
     for index, bundle in enumerate(bundles):
         for cell, result in bundle.cells.items():
@@ -71,6 +85,7 @@ def compare_bundles(bundles: Sequence[Verified], threshold: int | None) -> Compa
 
 
 def _compare_cell(sides: Mapping[int, Side], count: int) -> CellComparison:
+    """Compare one cell's runs. `sides` is by bundle index, and `count` is the number of bundles."""
     by_identity: dict[str, dict[int, Side]] = {}
     for index, side in sides.items():
         by_identity.setdefault(side.result.record.identity, {})[index] = side
@@ -84,12 +99,12 @@ def _compare_cell(sides: Mapping[int, Side], count: int) -> CellComparison:
         if routing := sides[first].result.identity.routing:
             weighed += _by_behaviour(routing, alike)
             continue
-        voices: dict[str, int] = {}  # the first bundle to give each verdict
+        verdicts: dict[str, int] = {}  # the first bundle to give each verdict
         for index, side in alike.items():
             if verdict := side.result.record.verdict:
-                voices.setdefault(verdict, index)
-        results.add("different" if len(voices) > 1 else "same")
-        remarks = _against_the_first([*voices.values()], sides, verdict_findings)
+                verdicts.setdefault(verdict, index)
+        results.add("different" if len(verdicts) > 1 else "same")
+        remarks = _against_the_first([*verdicts.values()], sides, verdict_findings)
         weighed += [("different", remark) for remark in remarks]
     weighed += [("unknown", remark) for remark in _gaps(sides, count)]
 
@@ -99,7 +114,11 @@ def _compare_cell(sides: Mapping[int, Side], count: int) -> CellComparison:
 
 
 def _by_behaviour(routing: Routing, alike: Mapping[int, Side]) -> Iterator[_Weighed]:
-    """Every pair, since two runs can each agree with a third that shows less, and still clash."""
+    """Compare the runs of a cell with model routes, pair by pair.
+
+    Comparing with the first run is not enough: two runs can contradict each other, although neither
+    contradicts a third that recorded less.
+    """
     runs = {
         index: Run(side.result.verdict, side.result.record.traffic)
         for index, side in alike.items()
@@ -121,6 +140,7 @@ def _against_the_first(
 
 
 def _gaps(sides: Mapping[int, Side], count: int) -> Iterator[Remark]:
+    """Yield a remark for each bundle in which the cell is missing or in error."""
     for index in range(count):
         if index not in sides:
             yield Remark((index,), Finding("missing", "", "its plan has no such cell"))

@@ -1,8 +1,8 @@
-"""Work out, from a bundle's files alone, what they say. Refuse them if they disagree.
+"""Read a bundle's files into `Evidence`, and refuse the bundle if they contradict each other.
 
-Nothing that can be recomputed is believed: the cells come from the plan, each identity from the
-locks and inputs, each attribution from the requests, and each status from those, the outcomes
-and the expectations.
+Whatever can be recomputed is recomputed: the cells from the plan, each identity from the locks and
+inputs, each attribution from the requests, and each status from the attribution, the outcomes and
+the expectations.
 """
 
 from collections.abc import Iterator, Mapping
@@ -24,6 +24,10 @@ from samerun.core.trust.sources import read_experiment
 
 
 def examine(files: PinnedFiles, platform: Platform, *, is_rerun: bool) -> Evidence:
+    """Check that a bundle's files agree and return what they record, or raise Refused.
+
+    Signatures are not checked here. Only a rerun's bundle may hold a cell in error.
+    """
     experiment = read_experiment(files, platform)
     locks, cells = experiment.locks, experiment.plan.cells(platform)
     lock_path = bundle_paths.image_lock(experiment.plan.name)
@@ -46,19 +50,19 @@ def examine(files: PinnedFiles, platform: Platform, *, is_rerun: bool) -> Eviden
 
 
 def expect_bytes(files: PinnedFiles, path: str, due: bytes) -> None:
-    """`due` is a JSON document that follows from the other files."""
+    """Refuse the bundle unless the file at `path` is exactly `due`, a recomputed JSON document."""
     if as_digest(files.account_for(path)) != digest_of(due):
         with files.blaming(path):
             raise files.refusal(path, departure(parse_json(files.read(path)), parse_json(due)))
 
 
 def _holds_packages(files: PinnedFiles, packages: list[Package]) -> bool:
-    """A bundle holds all its packages, or none."""
+    """Whether this is a full bundle. One that holds any locked package must hold them all."""
     if not any(bundle_paths.package(package) in files.sums for package in packages):
         return False
     for package in packages:
         files.expect(bundle_paths.package(package), package.sha256, "the lock")
-    # No lock names these. A rerun uses one only if samerun itself pins its hash.
+    # No lock lists the host's tools. That is safe: a rerun uses one only if samerun pins its hash.
     for path in files.sums:
         if path.rpartition("/")[0] == bundle_paths.TOOLS:
             files.account_for(path)
@@ -101,7 +105,7 @@ def _snapshot_build(
     if build.record.tree != (
         source.tree or experiment.local_sources[variant.snapshot].tree.digest()
     ):
-        raise files.refusal(path, "it was built from another tree than the snapshot's")
+        raise files.refusal(path, "it records a build of files other than the snapshot's")
     if source.archive is None:
         for name, sha256 in build.record.files.items():
             files.expect(f"{folder}/{name}", sha256, path)
@@ -118,7 +122,7 @@ def _read_build(
     path = f"{folder}/{bundle_paths.BUILD_RECORD}"
     record = files.parse(BuildRecord, path)
     if record.build_image != builder.digest:
-        raise files.refusal(path, f"it was built in another image than {builder.folder}")
+        raise files.refusal(path, f"it records a build image other than {builder.folder}")
     if not record.files:
         raise files.refusal(path, "it names no file that was built")
     return Build(folder, record, builder, archive, snapshot)
@@ -138,7 +142,7 @@ def _read_cell(
     files.account_for(f"{folder}/{bundle_paths.LOG}")
 
     if bool(identity.routing) != bool(record.traffic):
-        raise files.refusal(record_path, "a cell has traffic if, and only if, its check has routes")
+        raise files.refusal(record_path, "it must hold `traffic` exactly when the check has routes")
     attributed = attribute_cell(identity, record)
 
     verdict, judgement = None, None
@@ -166,7 +170,7 @@ def _read_verdict(
     attribution = attributed.attribution if attributed else None
     judgement = judge_cell(identity, verdict.tests, verdict.matches, attribution)
     if verdict.identity == identity and judgement.error:
-        raise files.refusal(path, f"it is no verdict: {judgement.error}")
+        raise files.refusal(path, f"it is not a valid verdict: {judgement.error}")
     due = verdict.model_copy(
         update={"identity": identity, "attribution": attribution, "status": judgement.status}
     )

@@ -1,4 +1,4 @@
-"""Say how two runs of one cell differ: down to the field, test, line, layer or file."""
+"""Explain how two runs of one cell differ, down to the field, test, line, layer or file."""
 
 import difflib
 import os.path
@@ -23,6 +23,8 @@ _LINE_WIDTH = 120
 
 @dataclass(frozen=True)
 class Finding:
+    """One thing that a comparison reports about a cell, such as a test whose outcome changed."""
+
     kind: Literal["field", "test", "output", "attribution", "requests", "missing", "error"]
     name: str
     summary: str
@@ -38,6 +40,7 @@ class Side:
 
 
 def identity_findings(first: Side, second: Side) -> Iterator[Finding]:
+    """Yield each field in which two identities differ, with the files behind a changed digest."""
     for name, one, other in differences(
         first.result.identity.data(), second.result.identity.data()
     ):
@@ -46,6 +49,7 @@ def identity_findings(first: Side, second: Side) -> Iterator[Finding]:
 
 
 def verdict_findings(first: Side, second: Side) -> Iterator[Finding]:
+    """Yield each test and output in which two verdicts differ, with a short diff for text."""
     one, other = first.result.verdict, second.result.verdict
     assert one and other
     yield from outcome_findings(one, other)
@@ -55,6 +59,7 @@ def verdict_findings(first: Side, second: Side) -> Iterator[Finding]:
 
 
 def outcome_findings(one: Verdict, other: Verdict) -> Iterator[Finding]:
+    """Yield each test whose outcome, or whose `match` result, differs between two verdicts."""
     for test in sorted(one.tests | other.tests | one.matches | other.matches):
         outcomes = [verdict.tests.get(test, "absent") for verdict in (one, other)]
         if outcomes[0] != outcomes[1]:
@@ -66,6 +71,7 @@ def outcome_findings(one: Verdict, other: Verdict) -> Iterator[Finding]:
 
 
 def _behind_digest(name: str, first: Side, second: Side) -> Iterator[str]:
+    """Yield the packages, layers or files that explain why the identity's field `name` differs."""
     sides = (first, second)
     match name:
         case "image":
@@ -81,7 +87,8 @@ def _behind_digest(name: str, first: Side, second: Side) -> Iterator[str]:
         case "source.tree":
             one, other = map(_source_files, sides)
             if first.result.source.archive or second.result.source.archive:
-                # A lock names only some files, so one that is not named is not thereby absent.
+                # A lock lists only some files, and no executable bits. Compare only the files that
+                # both sides list, since an unlisted one may still exist.
                 one = {path: one[path] for path in one if path in other}
                 other = {path: other[path].removesuffix(" executable") for path in one}
                 one = {path: entry.removesuffix(" executable") for path, entry in one.items()}

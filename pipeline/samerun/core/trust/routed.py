@@ -1,7 +1,7 @@
-"""Hold two runs of one routed cell against each other, by behaviour and outcomes.
+"""Compare two runs of a cell with model routes, by their request settings and test outcomes.
 
-Models do not repeat themselves, so outputs and the number of requests prove nothing. What one run
-shows and the other does not was not observed there, which is unknown rather than different.
+A model's answers vary, so outputs and the number of requests are ignored. Something that only one
+run recorded was simply not observed in the other, so it counts as unknown and not as different.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,11 +14,13 @@ from samerun.core.rules.attribution import identified
 from samerun.core.trust.explain import Finding, outcome_findings
 
 Weight = Literal["incomparable", "different", "unknown"]
-# By field: each value that a route's requests showed, under a key that can be compared.
+# By field: the distinct values seen in a route's requests, each under a hashable key.
 Observed = dict[str, dict[object, object]]
 
 
 class Run(NamedTuple):
+    """One run of a cell with model routes: its verdict and its recorded requests."""
+
     verdict: Verdict
     traffic: Traffic
 
@@ -26,7 +28,11 @@ class Run(NamedTuple):
 def routed_findings(
     routing: Routing, one: Run, other: Run
 ) -> Iterator[tuple[Weight | None, Finding]]:
-    """A finding without a weight decides nothing."""
+    """Yield each finding about two runs, with its weight: the result that it implies for the cell.
+
+    The weight is None for a `child` route beside a `main` one, which is reported but decides
+    nothing.
+    """
     for finding in outcome_findings(one.verdict, other.verdict):
         yield "different", finding
     attributions = [str(run.verdict.attribution) for run in (one, other)]
@@ -60,10 +66,14 @@ def _observed(route: str, requests: list[Request]) -> Observed:
 def _departures(
     old: Mapping[object, object], new: Mapping[object, object]
 ) -> Iterator[tuple[Weight, str]]:
+    """Compare one field's values in two runs.
+
+    The runs are incomparable only if each has a value that the other lacks.
+    """
     gone = [value for key, value in old.items() if key not in new]
     added = [value for key, value in new.items() if key not in old]
     if gone and added:
         for field, one, other in differences(gone[0], added[0]):
             yield "incomparable", f"{'.' * bool(field)}{field} {shown(one)} -> {shown(other)}"
     elif gone or added:
-        yield "unknown", f" {shown((gone or added)[0])} was seen in one run alone"
+        yield "unknown", f" {shown((gone or added)[0])} was seen in only one run"

@@ -12,10 +12,11 @@ from samerun.core.formats.document import Malformed, parse_json
 from samerun.core.trust.files import DAMAGED, Bundle, hash_file, read_document, refusal
 from samerun.errors import Refused
 
-_ASK_THE_SIGNER = "Get the signer's public key from them, never from the bundle, for --trust."
+_ASK_THE_SIGNER = "Ask the signer for their public key for --trust. Never take it from the bundle."
 
 
 def find_signer(bundle: Bundle, sums: bytes, trusted: Sequence[PublicKey]) -> PublicKey:
+    """Return the key in `trusted` that signed `sums`, the bytes of SHA256SUMS, or raise Refused."""
     if not trusted:
         raise Refused(f"{bundle.label}: no key is trusted: --trust is missing.", _ASK_THE_SIGNER)
     signature = read_document(bundle, sealing.SIGNATURE)
@@ -26,7 +27,10 @@ def find_signer(bundle: Bundle, sums: bytes, trusted: Sequence[PublicKey]) -> Pu
 
 
 def _explain(bundle: Bundle, trusted: Sequence[PublicKey]) -> Refused:
-    """The bundle is refused whatever this finds. It only chooses the words."""
+    """Build the most helpful error for a bundle whose signature matched no trusted key.
+
+    The bundle is refused in any case. This only tells a damaged bundle from another signer's.
+    """
     for key in trusted:
         if any(_is_signed(bundle, path, key) for path in intoto_layout.export_paths(key)):
             cause = f"it is not what {key} signed, or {sealing.SIGNATURE} was changed"
@@ -39,7 +43,10 @@ def _explain(bundle: Bundle, trusted: Sequence[PublicKey]) -> Refused:
 
 
 def _first_flaw(bundle: Bundle, key: PublicKey) -> tuple[str, str] | None:
-    """The links list every file, so they can name one that a rewritten SHA256SUMS hides."""
+    """Find a changed, missing or added file, and return its path and what happened to it.
+
+    The signed links list the files too, so they reveal a change even if SHA256SUMS was rewritten.
+    """
     known = {sealing.SUMS, sealing.SIGNATURE, *intoto_layout.export_paths(key)}
     for path in intoto_layout.export_paths(key):
         if not _is_signed(bundle, path, key):
@@ -72,6 +79,7 @@ def _products(bundle: Bundle, path: str, key: PublicKey) -> dict[str, object]:
 
 
 def _claimed_signer(bundle: Bundle) -> str:
+    """A note for the error that gives the key id in the bundle, which is unverified, or ""."""
     with suppress(Malformed, Refused):
         keyid = dsse.read_envelope(read_document(bundle, sealing.RELEASE)).signatures[0].keyid
         if re.fullmatch(SHA256_PATTERN, keyid or ""):

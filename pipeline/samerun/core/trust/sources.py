@@ -1,4 +1,4 @@
-"""Read the experiment from a bundle, and check that its files are the ones that it pins."""
+"""Read a bundle's plan, locks and manifests, and check its inputs and sources against them."""
 
 import re
 
@@ -18,6 +18,7 @@ from samerun.errors import SamerunError
 
 
 def read_experiment(files: PinnedFiles, platform: Platform) -> Experiment:
+    """Rebuild the `Experiment` from a bundle's files. Raises Refused if they disagree."""
     plan = _read_plan(files)
     if platform not in plan.platforms:
         raise files.refusal(
@@ -29,7 +30,7 @@ def read_experiment(files: PinnedFiles, platform: Platform) -> Experiment:
         files.parse(SnapshotLock, lock_path),
     )
     if stale := locks.stale(plan):
-        raise files.refusal(bundle_paths.PLAN, f"the locks do not answer it: {stale}")
+        raise files.refusal(bundle_paths.PLAN, f"the locks do not match it: {stale}")
 
     inputs = {}
     for check in plan.checks:
@@ -79,6 +80,7 @@ def _read_harness(files: PinnedFiles) -> Manifest:
 
 
 def _expect_tree(files: PinnedFiles, folder: str, manifest: Manifest, says: str) -> None:
+    """Check the files in `folder` against `manifest`. `says` is the manifest's path, for errors."""
     for name, entry in manifest.files.items():
         if isinstance(entry, FileEntry):
             path = f"{folder}/{name}"
@@ -88,7 +90,7 @@ def _expect_tree(files: PinnedFiles, folder: str, manifest: Manifest, says: str)
 
 
 def _expect_blobs(files: PinnedFiles, folder: str, source: Source, says: str, used: bool) -> None:
-    """A source that no cell uses need not show its files."""
+    """Check a source's blobs and licences against the lock. They may be absent unless `used`."""
     named = [*source.licenses.items(), *((name, b.sha256) for name, b in source.blobs.items())]
     for name, sha256 in named:
         path = f"{folder}/{name}"

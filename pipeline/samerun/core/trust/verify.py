@@ -1,9 +1,9 @@
-"""Decide whether a bundle is authentic.
+"""Decide whether a bundle is authentic, for `samerun verify` and the other bundle commands.
 
 Invariants:
-- Trust comes from the caller's keys alone, and one key signed everything.
-- Nothing is accepted on the strength of bytes whose hash that key did not sign.
-- Every statement is worked out again from the files, and must be the one that was signed.
+- Only the caller's keys are trusted, and one of them must have signed everything.
+- A file is relied on only if that key signed its hash.
+- Every statement is recomputed from the files, and must equal the one that was signed.
 - Nothing from the bundle is run, not even a regular expression.
 """
 
@@ -32,20 +32,24 @@ class Verified(Evidence):
     signer: PublicKey
     release: ReleasePredicate
     sums_digest: str
-    ignored: Sequence[str]  # clutter, which was never read
+    ignored: Sequence[str]  # clutter such as .DS_Store, which was never read
     files: PinnedFiles
 
     @property
     def label(self) -> str:
+        """The bundle's name in messages."""
         return self.files.bundle.label
 
     def chunks(self, path: str) -> Iterator[bytes]:
-        """Raises Refused after the last chunk if the file has changed since it was verified."""
+        """Read a file in chunks. Raises Refused at the end if it changed after it was verified."""
         return self.files.chunks(path)
 
 
 def verify_bundle(bundle: Bundle, trusted: Sequence[PublicKey]) -> Verified:
-    """Raises Refused unless the bundle is authentic. It may still not be `as_expected`."""
+    """Verify a bundle against the `trusted` keys. Raises Refused unless it is authentic.
+
+    An authentic bundle can still hold unexpected results, so check `as_expected` too.
+    """
     # 1. A trusted key signed SHA256SUMS.
     listing = read_document(bundle, sealing.SUMS)
     signer = find_signer(bundle, listing, trusted)
@@ -64,14 +68,14 @@ def verify_bundle(bundle: Bundle, trusted: Sequence[PublicKey]) -> Verified:
     # 4. The same key signed each statement that follows from them.
     _check_statements(files, signer, evidence, release)
 
-    # 5. There is nothing else, but for what people and in-toto-verify read.
+    # 5. The only other files are the README, the report and the export for in-toto-verify.
     for path in (sealing.README, sealing.REPORT, *intoto_layout.export_paths(signer)):
         files.account_for(path)
     for path in files.sums:
         if path not in files.accounted:
             raise files.refusal(path, "nothing in the plan, locks or verdicts accounts for it")
 
-    # 6. The export for in-toto-verify is ours, so it runs no stranger's command.
+    # 6. That export is exactly what samerun writes, so in-toto-verify will run no other command.
     _check_export(files, signer, evidence)
 
     return Verified(
@@ -85,7 +89,7 @@ def verify_bundle(bundle: Bundle, trusted: Sequence[PublicKey]) -> Verified:
 
 
 def _check_files(files: PinnedFiles) -> list[str]:
-    """Returns the clutter."""
+    """Check that the files are exactly those in SHA256SUMS. Returns the clutter that it ignored."""
     bundle = files.bundle
     unlisted = bundle.sizes.keys() - {sealing.SUMS, sealing.SIGNATURE}
     for path in files.sums:
@@ -118,6 +122,7 @@ def _read_release(files: PinnedFiles, signer: PublicKey) -> ReleasePredicate:
 def _check_statements(
     files: PinnedFiles, signer: PublicKey, evidence: Evidence, release: ReleasePredicate
 ) -> None:
+    """Recompute each SBOM and statement, and require the bundle's copy to be the same."""
     for image in evidence.built_images.values():
         expect_bytes(files, f"{image.folder}/{sealing.SBOM}", canonical(bill_of_materials(image)))
     sums = {}
@@ -135,7 +140,10 @@ def _check_statements(
 
 
 def _check_export(files: PinnedFiles, signer: PublicKey, evidence: Evidence) -> None:
-    """Links matter too: in-toto-verify takes a layout in a link's place, and runs its commands."""
+    """Recompute the in-toto layout and links, and require the bundle's to be the same.
+
+    Links matter too: if a link's file holds a layout, in-toto-verify runs that layout's commands.
+    """
     _expect_signed(files, signer, sealing.LAYOUT, intoto_layout.root_layout(evidence, signer))
     for step, link in intoto_layout.links(evidence, files.sums, signer).items():
         _expect_signed(files, signer, intoto_layout.link_path(step, signer), link)
@@ -144,6 +152,7 @@ def _check_export(files: PinnedFiles, signer: PublicKey, evidence: Evidence) -> 
 def _expect_signed(
     files: PinnedFiles, signer: PublicKey, path: str, due: Mapping[str, object]
 ) -> None:
+    """Refuse the bundle unless the envelope at `path` is by `signer` and holds exactly `due`."""
     with files.blaming(path):
         payload = dsse.unwrap(files.read(path), signer)
         if payload != dsse.encode_payload(due):

@@ -1,4 +1,4 @@
-"""Follow a test's verdict back to all that produced it."""
+"""Trace a test's result back to everything that produced it, for `samerun why`."""
 
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,7 +18,10 @@ from samerun.core.trust.verify import Verified
 
 @dataclass(frozen=True)
 class Step:
-    """One thing that a verdict rests on, and what that rests on in turn."""
+    """A node in the tree that `why` shows: one thing that a verdict depends on, such as an image.
+
+    `steps` holds what that thing depends on in turn, such as the image's packages.
+    """
 
     kind: str
     name: str
@@ -28,7 +31,10 @@ class Step:
 
 
 def trace_tests(bundle: Verified, pattern: str) -> list[Step]:
-    """One step for each cell with a test that `pattern` matches, or else that holds it."""
+    """Build one tree for each cell that has a test matching `pattern`.
+
+    If the pattern matches no whole test id in the bundle, it may match part of one.
+    """
     for attempt in (pattern, f"*{pattern}*"):
         cells = [
             _cell(bundle, result, tests)
@@ -70,7 +76,7 @@ def _cell(bundle: Verified, result: CellEvidence, tests: list[str]) -> Step:
 
 
 def _test(result: CellEvidence, test: str, outputs: Mapping[str, list[str]]) -> Step:
-    """`outputs` are the cell's, by the stem of their name."""
+    """Build one test's step. `outputs` holds the names of the cell's outputs, by their stem."""
     assert result.verdict and result.judgement
     steps = []
     declared = result.judgement.declared.get(test, [])
