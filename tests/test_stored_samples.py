@@ -58,8 +58,9 @@ def test_no_sample_is_left_out():
 
 @pytest.mark.parametrize("name", STATUSES)
 def test_it_verifies(name, project):
-    verified = project.samerun("verify", *sample(name), "--json", status=None).json
+    verified = project.samerun("verify", *sample(name), "--in-toto", "--json", status=None).json
     assert verified["authentic"], verified["problem"]
+    assert verified["in_toto"] == {"agrees": True, "problem": None}
     assert [cell["status"] for cell in verified["cells"]] == STATUSES[name]
     assert verified["warnings"] == []
 

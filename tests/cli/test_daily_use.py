@@ -168,7 +168,8 @@ def test_another_projects_noxfile_gets_the_sessions(user):
 
     shown = nox("-s", "matrix", "-p", "3.12")
     assert "Python 3.12" in shown and "Python 3.11" not in shown
-    assert "Authentic: yes" in nox("-s", "release", "verify")
+    verified = nox("-s", "release", "verify")
+    assert "Authentic: yes" in verified and "in-toto-verify accepts the bundle too" in verified
 
 
 @pytest.mark.parametrize("target", ["samerun.toml", "key", ".", "/dev/null", "key/below"])

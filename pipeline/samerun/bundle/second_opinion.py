@@ -9,6 +9,9 @@ from pathlib import Path
 from samerun.core.formats import sealing
 from samerun.core.trust.verify import Verified
 
+# What the script `in-toto-verify` runs. With `python -m`, its module would only be imported.
+_IN_TOTO_VERIFY = "from in_toto.in_toto_verify import main; main()"
+
 
 @dataclass(frozen=True)
 class SecondOpinion:
@@ -34,7 +37,7 @@ def ask_in_toto(bundle: Verified) -> SecondOpinion:
                     stream.writelines(bundle.chunks(path))
             # -P keeps the bundle's folder off Python's import path.
             command = [
-                *(sys.executable, "-P", "-m", "in_toto.in_toto_verify", "--layout", sealing.LAYOUT),
+                *(sys.executable, "-P", "-c", _IN_TOTO_VERIFY, "--layout", sealing.LAYOUT),
                 *("--verification-keys", str(key), "--link-dir", sealing.ATTESTATIONS),
             ]
             done = subprocess.run(
