@@ -52,7 +52,7 @@ def main() -> int:
 def _copy_of_plan(folder: Path, port: int) -> Path:
     """A new folder has no yesterday, and a free port disturbs nobody."""
     shutil.copytree(Path(__file__).parent, folder / "diagnostics" / "failover")
-    for lock in (bundle_paths.image_lock("failover"), layout.snapshot_lock("failover")):
+    for lock in (bundle_paths.image_lock("failover"), bundle_paths.snapshot_lock("failover")):
         (folder / lock).parent.mkdir()
         shutil.copy(_ROOT / lock, folder / lock)
     text = (_ROOT / "failover.toml").read_text("utf-8")

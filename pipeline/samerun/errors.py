@@ -4,10 +4,12 @@ from enum import IntEnum
 
 
 class Exit(IntEnum):
+    """A command's exit status."""
+
     OK = 0
-    DISAGREES = 1
-    FAILED = 2
-    UNKNOWN = 3
+    DISAGREES = 1  # a cell is unexpected, a bundle is refused, or bundles differ
+    FAILED = 2  # the job could not be done
+    UNKNOWN = 3  # it is not known whether the bundles agree
 
 
 class SamerunError(Exception):

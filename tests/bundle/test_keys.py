@@ -159,11 +159,10 @@ def test_keygen_encrypts_when_there_is_a_passphrase(tmp_path, monkeypatch):
     assert load_signing_key(tmp_path / "key").public == key.public
 
 
-def test_the_personal_key_is_made_once_and_named(tmp_path, monkeypatch, capsys):
+def test_the_personal_key_is_made_once(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     first = load_signing_key(None)
     assert first.public_path.is_relative_to(tmp_path)
-    assert str(first.public_path) in capsys.readouterr().err
     first.public_path.unlink()
     assert [load_signing_key(None).public] == load_trusted_keys([first.public_path])
     assert load_signing_key(None).public == first.public

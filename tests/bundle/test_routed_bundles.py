@@ -46,6 +46,7 @@ def test_the_bundle_holds_the_records_and_no_key(released):
     assert b"* is not for this model" in files[f"{cell}/log.txt"]
     assert not any(KEY.encode() in data for data in files.values())
     assert b"Hello there" not in files[f"{cell}/run.json"]
+    assert b"--route ROUTE=URL" in files["README.md"] and b"--git" not in files["README.md"]
 
     released.project.samerun("verify", *released.checked)
     why = released.project.samerun("why", released.bundle, "command", *released.checked[1:])

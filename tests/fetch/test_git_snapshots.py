@@ -70,6 +70,7 @@ def test_a_rerun_clones_only_from_where_its_user_says(project, upstream, make_pr
     forget(project, upstream)
     moved = shutil.move(upstream.folder, tmp_path / "moved")
 
+    assert b"--git SNAPSHOT=URL" in contents(bundle_of(project))["README.md"]
     assert "--git up=URL" in rerun(project, project, status=2).err
     commit(other := make_project(tmp_path / "other"), {"show": "false"}, tag="v1.0")
     refusal = rerun(project, project, f"--git=up={other.folder}", status=2).err

@@ -81,17 +81,16 @@ def test_sigkill_at_every_stage(story, index):
         with suppress(OSError):
             return any("/dist/" in os.readlink(file) for file in Path(f"/proc/{pid}/fd").iterdir())
 
+    def spools_much(pid):
+        with suppress(FileNotFoundError):
+            return any(f.stat().st_size > 2**24 for f in story.cache.glob("scratch/*/spool-*"))
+
     index.interfere = stall_a_download
     locks = {path: path.read_bytes() for path in project.folder.glob("*/*.lock.json")}
     stages = [
         (["lock", "--update"], lambda pid: held.is_set()),
         (["release"], lambda pid: held.is_set()),
-        (
-            ["release"],
-            lambda pid: any(
-                f.stat().st_size > 2**24 for f in story.cache.glob("scratch/*/spool-*")
-            ),
-        ),
+        (["release"], spools_much),
         (["release"], lambda pid: list(story.cache.glob("scratch/*/tmp*/usr"))),
         (["release"], lambda pid: story.cell_runs()),
         (["release"], writes_bundle),

@@ -28,5 +28,5 @@ def optional_path(path: AnyPath | None) -> Path | None:
 
 
 def path_list(paths: AnyPath | Iterable[AnyPath]) -> list[Path]:
-    """A single path counts as a list of one, since a string would be taken letter by letter."""
+    """One path or several, as a list."""
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else [*map(Path, paths)]

@@ -53,9 +53,10 @@ def _samerun(
 
 
 def main() -> None:
-    # Nearly all that a command makes lives until it ends, so searches for garbage only cost.
+    """The `samerun` program."""
+    # Nearly every object lives until the command ends, so frequent garbage collection is wasted.
     gc.set_threshold(500_000)
-    # Or pydantic would look through every installed package for plugins, and run them.
+    # Without this, pydantic searches every installed package for plugins, and runs them.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Containers are removed on the way out, also when CI cancels the job.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -63,12 +64,12 @@ def main() -> None:
         _run_command()
     except SystemExit as leaving:
         if isinstance(leaving.code, int) and leaving.code and threading.active_count() > 1:
-            # All is cleaned up, and Python would still wait for every download under way.
+            # Everything is cleaned up, but a normal exit would wait for unfinished downloads.
             sys.stdout.flush()
             os._exit(leaving.code)
         raise
     finally:
-        gc.freeze()  # spares Python a last search on its way out
+        gc.freeze()  # skips the garbage collection at exit
 
 
 def _run_command() -> None:

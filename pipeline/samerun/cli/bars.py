@@ -13,6 +13,8 @@ _WORTH_MENTIONING_SECONDS = 0.5
 
 
 class Bars(api.Progress):
+    """Progress on standard error: a bar on a terminal, and a line after each slow stage."""
+
     @contextmanager
     def stage(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
         started = time.monotonic()

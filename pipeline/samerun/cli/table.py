@@ -1,4 +1,4 @@
-"""A run's results for people: a table, what the checks show, then every surprise."""
+"""Show a run's results: the matrix as a table, the shown outputs, then what was unexpected."""
 
 from collections import Counter
 from itertools import groupby
@@ -35,7 +35,7 @@ def report_results(results: "api.Results", as_json: bool) -> None:
 
 
 def show_results(results: "api.Results", console: Console) -> None:
-    # A log has no width of its own, and rows that are not folded can be searched.
+    # In a log file the table is not folded to 80 columns, so that its rows can be searched.
     wide = console if console.is_terminal else Console(file=console.file, width=_UNFOLDED_WIDTH)
     wide.print(_table(results), soft_wrap=False)
     _show_outputs(results, console)
@@ -98,7 +98,7 @@ def _is_assumed(result: "api.CellResult") -> bool:
 
 
 def _show_decisions(results: "api.Results", console: Console) -> None:
-    """Cells that were executed again for the same reason share a line."""
+    """Say why earlier results were not reused, with one line for each reason."""
     cells: dict[str, list[str]] = {}
     for result in results.cells:
         if (decision := result.decision) and not decision.reuse:
@@ -147,7 +147,7 @@ def _show_trouble(result: "api.CellResult", results: "api.Results", console: Con
     for test, how in surprises[:_MOST_SURPRISES]:
         console.print(plain(f"    {test} {how}"))
         if said := result.record.messages.get(test, "").strip().splitlines():
-            # An exception's news comes first, and a command's comes last.
+            # An exception names its cause in its first line, and a command in its last.
             gist = said[0] if result.identity.kind == "pytest" else " / ".join(said[-2:])
             console.print(plain(f"      {gist[:_LONGEST_MESSAGE]}", "dim"))
     if len(surprises) > _MOST_SURPRISES:

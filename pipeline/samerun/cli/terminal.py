@@ -1,4 +1,4 @@
-"""Results go to standard output; progress and errors go to standard error."""
+"""Write to the terminal. Results go to standard output, progress and errors to standard error."""
 
 import sys
 
@@ -14,11 +14,12 @@ err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr
 
 
 def plain(text: str, style: str = "") -> Text:
-    """One line of anyone's text."""
+    """`text` as one line. Control characters are escaped, so it cannot steer the terminal."""
     return Text(printable(text), style=style)
 
 
 def lines(text: str, style: str = "") -> Text:
+    """Like `plain`, but line feeds and tabs are kept."""
     return Text(printable(text, keep="\n\t"), style=style)
 
 

@@ -26,7 +26,7 @@ def write_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
     content = "".join(f"{line}\n" for line in _lines(draft)).encode(errors="backslashreplace")
     parse_plan(content, f"The plan that init would write to {plan_file}")
     try:
-        stream = open(plan_file, "xb", buffering=0)  # noqa: SIM115
+        stream = open(plan_file, "xb")  # noqa: SIM115
     except FileExistsError:
         raise exists from None
     try:

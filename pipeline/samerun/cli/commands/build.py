@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from samerun import api
-from samerun.cli.options import AsJson, Jobs, PlanFile, RuntimeChoice, api_options
+from samerun.cli import shared
 from samerun.cli.terminal import out, plain, print_json
 from samerun.core.text import some
 
@@ -17,20 +17,20 @@ samerun build --output images
 
 
 def build(
-    plan: PlanFile = api.DEFAULT_PLAN,
+    plan: shared.PlanFile = api.DEFAULT_PLAN,
     output: Annotated[
         Path | None,
         typer.Option(metavar="FOLDER", help="Also write each image here, as an OCI archive."),
     ] = None,
-    runtime: RuntimeChoice = None,
-    jobs: Jobs = None,
-    as_json: AsJson = False,
+    runtime: shared.RuntimeChoice = None,
+    jobs: shared.Jobs = None,
+    as_json: shared.AsJson = False,
 ) -> None:
     """Build the container images from the locks.
 
     `run` and `release` build them too, so you need this only to export or prepare images.
     """
-    images = api.build(plan, output=output, options=api_options(runtime, jobs))
+    images = api.build(plan, output=output, options=shared.api_options(runtime, jobs))
     if as_json:
         rows = [vars(image) | {"archive": image.archive and str(image.archive)} for image in images]
         print_json({"format": 1, "images": rows})

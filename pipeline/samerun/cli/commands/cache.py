@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from samerun import api
-from samerun.cli.options import AsJson, RuntimeChoice, api_options
+from samerun.cli import shared
 from samerun.cli.terminal import out, plain, print_json
 
 EXAMPLES = """
@@ -24,14 +24,14 @@ def cache(
             min=0, metavar="N", help="With --prune, remove only what is unused for N days."
         ),
     ] = None,
-    runtime: RuntimeChoice = None,
-    as_json: AsJson = False,
+    runtime: shared.RuntimeChoice = None,
+    as_json: shared.AsJson = False,
 ) -> None:
     """Show or empty what samerun keeps on this machine.
 
     That includes the images that it loaded into Docker. SAMERUN_CACHE moves the cache's folder.
     """
-    report = api.cache(prune=prune, unused_days=unused_days, options=api_options(runtime))
+    report = api.cache(prune=prune, unused_days=unused_days, options=shared.api_options(runtime))
     if as_json:
         print_json({"format": 1, "folder": str(report.folder), "parts": [*map(vars, report.parts)]})
         return

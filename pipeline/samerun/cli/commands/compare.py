@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from samerun import api
+from samerun.cli import shared
 from samerun.cli.comparison import show_comparison
-from samerun.cli.options import AsJson, Trust
 from samerun.cli.terminal import out, print_json
 
 EXAMPLES = """
@@ -22,12 +22,12 @@ def compare(
             metavar="BUNDLE BUNDLE...", help="Two or more ZIP files or unpacked folders."
         ),
     ],
-    trust: Trust = None,
+    trust: shared.Trust = None,
     threshold: Annotated[
         int,
         typer.Option(min=1, metavar="N", help="How many trusted keys must agree; by default 2."),
     ] = 2,
-    as_json: AsJson = False,
+    as_json: shared.AsJson = False,
 ) -> None:
     """Compare bundles, and count the signers who agree.
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from samerun import api
-from samerun.cli.options import PlanFile
+from samerun.cli import shared
 from samerun.cli.terminal import err, out, plain
 from samerun.core.text import command_line
 
@@ -16,7 +16,7 @@ samerun init --python 3.12 --python 3.13
 
 
 def init(
-    plan: PlanFile = api.DEFAULT_PLAN,
+    plan: shared.PlanFile = api.DEFAULT_PLAN,
     python: Annotated[
         list[str] | None,
         typer.Option(

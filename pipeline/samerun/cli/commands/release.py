@@ -6,19 +6,7 @@ from typing import Annotated
 import typer
 
 from samerun import api
-from samerun.cli.options import (
-    AllowRoutes,
-    AsJson,
-    Jobs,
-    Junit,
-    KeyFile,
-    Output,
-    PlanFile,
-    RuntimeChoice,
-    Scheduler,
-    api_options,
-    consent,
-)
+from samerun.cli import shared
 from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out, plain
 from samerun.errors import SamerunError
@@ -30,18 +18,18 @@ samerun release --key ~/release.key --full
 
 
 def release(
-    plan: PlanFile = api.DEFAULT_PLAN,
-    key: KeyFile = None,
-    output: Output = None,
+    plan: shared.PlanFile = api.DEFAULT_PLAN,
+    key: shared.KeyFile = None,
+    output: shared.Output = None,
     full: Annotated[
         bool, typer.Option("--full", help="Add every package, so that a rerun needs no network.")
     ] = False,
-    allow_routes: AllowRoutes = False,
-    junit: Junit = None,
-    runtime: RuntimeChoice = None,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
-    as_json: AsJson = False,
+    allow_routes: shared.AllowRoutes = False,
+    junit: shared.Junit = None,
+    runtime: shared.RuntimeChoice = None,
+    jobs: shared.Jobs = None,
+    scheduler: shared.Scheduler = None,
+    as_json: shared.AsJson = False,
 ) -> None:
     """Run every check, and write the results to a signed bundle.
 
@@ -52,9 +40,9 @@ def release(
         key=key,
         output=output,
         full=full,
-        consent=consent(allow_routes),
+        consent=shared.consent(allow_routes),
         junit=junit,
-        options=api_options(runtime, jobs, scheduler),
+        options=shared.api_options(runtime, jobs, scheduler),
     )
     report_results(results, as_json)
     if not results.bundle:

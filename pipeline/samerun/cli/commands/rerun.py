@@ -5,19 +5,8 @@ from typing import Annotated
 import typer
 
 from samerun import api
+from samerun.cli import shared
 from samerun.cli.comparison import show_comparison
-from samerun.cli.options import (
-    AsJson,
-    BundlePath,
-    Jobs,
-    KeyFile,
-    Output,
-    RuntimeChoice,
-    Scheduler,
-    Trust,
-    api_options,
-    pairs,
-)
 from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out, plain
 
@@ -28,10 +17,10 @@ samerun rerun bundle.zip --trust theirs.pub --git released=../their-clone
 
 
 def rerun(
-    bundle: BundlePath,
-    trust: Trust = None,
-    key: KeyFile = None,
-    output: Output = None,
+    bundle: shared.BundlePath,
+    trust: shared.Trust = None,
+    key: shared.KeyFile = None,
+    output: shared.Output = None,
     git: Annotated[
         list[str] | None,
         typer.Option(
@@ -49,10 +38,10 @@ def rerun(
             help="The environment variable that holds a route's key. Repeatable.",
         ),
     ] = None,
-    runtime: RuntimeChoice = None,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
-    as_json: AsJson = False,
+    runtime: shared.RuntimeChoice = None,
+    jobs: shared.Jobs = None,
+    scheduler: shared.Scheduler = None,
+    as_json: shared.AsJson = False,
 ) -> None:
     """Run a bundle's checks again, and compare the results.
 
@@ -63,10 +52,10 @@ def rerun(
         trust or [],
         key=key,
         output=output,
-        repositories=pairs("--git", "SNAPSHOT=URL", git),
-        routes=pairs("--route", "ROUTE=URL", route),
-        route_keys=pairs("--route-key", "ROUTE=VARIABLE", route_key),
-        options=api_options(runtime, jobs, scheduler),
+        repositories=shared.pairs("--git", "SNAPSHOT=URL", git),
+        routes=shared.pairs("--route", "ROUTE=URL", route),
+        route_keys=shared.pairs("--route-key", "ROUTE=VARIABLE", route_key),
+        options=shared.api_options(runtime, jobs, scheduler),
     )
     report_results(results, as_json)
     console = err if as_json else out

@@ -5,17 +5,7 @@ from typing import Annotated
 import typer
 
 from samerun import api
-from samerun.cli.options import (
-    AllowRoutes,
-    AsJson,
-    Jobs,
-    Junit,
-    PlanFile,
-    RuntimeChoice,
-    Scheduler,
-    api_options,
-    consent,
-)
+from samerun.cli import shared
 from samerun.cli.table import report_results
 
 EXAMPLES = """
@@ -33,7 +23,7 @@ def run(
             help="More arguments for pytest. With these, only the pytest checks run.",
         ),
     ] = None,
-    plan: PlanFile = api.DEFAULT_PLAN,
+    plan: shared.PlanFile = api.DEFAULT_PLAN,
     python: Annotated[
         list[str] | None, typer.Option(metavar="VERSION", help="Only this Python. Repeatable.")
     ] = None,
@@ -54,16 +44,16 @@ def run(
             "still counts, such as one from a model with no fixed version.",
         ),
     ] = False,
-    allow_routes: AllowRoutes = False,
+    allow_routes: shared.AllowRoutes = False,
     no_expect: Annotated[
         bool,
         typer.Option("--no-expect", help="Count every failure, even one that the plan declares."),
     ] = False,
-    junit: Junit = None,
-    runtime: RuntimeChoice = None,
-    jobs: Jobs = None,
-    scheduler: Scheduler = None,
-    as_json: AsJson = False,
+    junit: shared.Junit = None,
+    runtime: shared.RuntimeChoice = None,
+    jobs: shared.Jobs = None,
+    scheduler: shared.Scheduler = None,
+    as_json: shared.AsJson = False,
 ) -> None:
     """Run the plan's checks, and reuse unchanged results.
 
@@ -76,9 +66,9 @@ def run(
         plan,
         selection=selection,
         reuse=api.ReusePolicy(fresh, assume_unchanged),
-        consent=consent(allow_routes),
+        consent=shared.consent(allow_routes),
         junit=junit,
-        options=api_options(runtime, jobs, scheduler),
+        options=shared.api_options(runtime, jobs, scheduler),
     )
     report_results(results, as_json)
     raise typer.Exit(results.exit_status)

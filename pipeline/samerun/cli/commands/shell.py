@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from samerun import api
-from samerun.cli.options import PlanFile, RuntimeChoice, api_options
+from samerun.cli import shared
 
 EXAMPLES = """
 samerun shell
@@ -14,11 +14,11 @@ samerun shell --python 3.12 --snapshot current
 
 
 def shell(
-    plan: PlanFile = api.DEFAULT_PLAN,
+    plan: shared.PlanFile = api.DEFAULT_PLAN,
     python: Annotated[str | None, typer.Option(metavar="VERSION", help="Use this Python.")] = None,
     snapshot: Annotated[str | None, typer.Option(metavar="NAME", help="Use this snapshot.")] = None,
     check: Annotated[str | None, typer.Option(metavar="NAME", help="Use this check.")] = None,
-    runtime: RuntimeChoice = None,
+    runtime: shared.RuntimeChoice = None,
 ) -> None:
     """Open bash in the container in which a check runs.
 
@@ -29,4 +29,4 @@ def shell(
         snapshots=[snapshot] if snapshot else (),
         checks=[check] if check else (),
     )
-    raise typer.Exit(api.shell(plan, selection=selection, options=api_options(runtime)))
+    raise typer.Exit(api.shell(plan, selection=selection, options=shared.api_options(runtime)))

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from samerun import api
-from samerun.cli.options import AsJson, BundlePath, Trust
+from samerun.cli import shared
 from samerun.cli.terminal import out, plain, print_json
 from samerun.core.rules.summary import describe_snapshot, summarise
 from samerun.core.text import some
@@ -18,8 +18,8 @@ _STYLES = {"passed": "green", "expected": "magenta", "unexpected": "bold red", "
 
 
 def verify(
-    bundle: BundlePath,
-    trust: Trust = None,
+    bundle: shared.BundlePath,
+    trust: shared.Trust = None,
     in_toto: Annotated[
         bool,
         typer.Option(
@@ -28,7 +28,7 @@ def verify(
             "says of it. That does not change the exit status.",
         ),
     ] = False,
-    as_json: AsJson = False,
+    as_json: shared.AsJson = False,
 ) -> None:
     """Check that a bundle is authentic, and show its results.
 

@@ -8,7 +8,7 @@ import typer
 from rich.text import Text
 
 from samerun import api
-from samerun.cli.options import AsJson, BundlePath, Trust
+from samerun.cli import shared
 from samerun.cli.terminal import out, plain, print_json
 from samerun.core.trust.why import Step
 
@@ -19,13 +19,13 @@ _MOST_OF_A_KIND = {"output": 10, "file": 100}
 
 
 def why(
-    bundle: BundlePath,
+    bundle: shared.BundlePath,
     pattern: Annotated[
         str,
         typer.Argument(metavar="TEST", help="A test's id, or part of one. * stands for any text."),
     ],
-    trust: Trust = None,
-    as_json: AsJson = False,
+    trust: shared.Trust = None,
+    as_json: shared.AsJson = False,
 ) -> None:
     """Show everything that one test's result depends on.
 
@@ -44,7 +44,7 @@ def why(
 
 
 def _lines(steps: Sequence[Step], indent: str, seen: set[object]) -> Iterator[Text]:
-    """A listing that several cells share is spelled out once."""
+    """The steps as indented lines. A listing that several cells share is shown only once."""
     counts: Counter[str] = Counter()
     for step in steps:
         counts[step.kind] += 1
