@@ -82,6 +82,26 @@ def test_every_step_from_a_plan_to_a_rerun(here):
     assert api.verify(rerun.bundle, rerun.public_key).rerun_of == original.sums_digest
 
 
+def test_the_variable_chooses_the_runtime_as_for_the_commands(here, monkeypatch):
+    fresh = api.ReusePolicy(fresh=True)
+    assert api.run(reuse=fresh).cells[0].record.runtime.startswith("bubblewrap")
+    monkeypatch.setenv("SAMERUN_RUNTIME", "podman")
+    with pytest.raises(SamerunError, match="no runtime 'podman'"):
+        api.run(reuse=fresh)
+
+
+def test_a_single_string_is_a_list_of_one(here):
+    (result,) = api.run(selection=api.Selection(python="3.11", snapshots="new")).cells
+    assert str(result.cell) == "greets/new/3.11-linux-64"
+    here.write("other/tiny.py", "")
+    assert api.init("other/samerun.toml", python="3.12").python == ["3.12"]
+
+
+def test_no_jobs_are_refused():
+    with pytest.raises(SamerunError, match="nothing would run"):
+        api.Options(jobs=0)
+
+
 def test_a_rerun_that_differs_says_so_in_its_comparison(here):
     noise = '["python", "-c", "import os; open(\'/out/n\', \'wb\').write(os.urandom(9))"]'
     here.plan(GREETERS, f'[checks.noise]\ncommand = {noise}\noutputs = ["n"]')

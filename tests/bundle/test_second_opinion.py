@@ -24,6 +24,13 @@ def test_a_layout_that_ours_refuses_never_reaches_in_toto(command, honest, key, 
     assert not (tmp_path / "ran").exists()
 
 
+def test_a_crash_of_in_toto_is_named(command, honest_zip, key, tmp_path):
+    (tmp_path / "in_toto.py").write_text("raise ImportError('half installed')")
+    arguments = ("verify", honest_zip, "--trust", key.public_path, "--in-toto")
+    done = command(*arguments, env={"PYTHONPATH": str(tmp_path)})
+    assert "does not confirm the bundle: ImportError: half installed" in done.stdout
+
+
 def test_in_totos_doubt_is_shown_and_ours_still_decides(command, honest_zip, key, tmp_path):
     """Without `true` on the PATH, in-toto cannot run the layout's inspection."""
     done = command(

@@ -58,9 +58,8 @@ def test_a_commands_examples_are_valid(name):
 def test_the_manual_lists_exactly_a_commands_options(name):
     manual = (REPOSITORY / "docs/commands.md").read_text()
     section = re.search(rf"^### {name}\n(.*?)^#", manual, re.DOTALL | re.MULTILINE)[1]
-    own = re.findall(r"^\| `(--[a-z-]+)", section, re.MULTILINE)
     shared = OPTION.findall(section.partition("Shared options:")[2])
-    assert {*own, *shared} == options_of(name)
+    assert set(OPTION.findall(section)) == options_of(name)
     assert all(f"\n| `{each}" in manual.partition("## Shared options")[2] for each in shared)
 
 

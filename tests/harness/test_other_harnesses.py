@@ -54,6 +54,7 @@ def later(tmp_path):
     add = {
         "later_plugin.py": plugin.replace("samerun", "later") + "import later_helper\n",
         "later_helper.py": "",
+        "settings.ini": "",
         "interface.json": json.dumps(interface),
     }
     return another_samerun(tmp_path / "later", add=add, remove=["samerun_pytest.py"])

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from samerun.errors import SamerunError
 from samerun.runtime.protocol import RuntimeName
 from samerun.store.progress import Progress
 
@@ -15,12 +16,16 @@ AnyPath = str | os.PathLike[str]
 
 @dataclass(frozen=True)
 class Options:
-    """Where and how containers run, and who hears of the progress. No option changes a verdict."""
+    """Where and how containers run, and who receives progress. No option changes a verdict."""
 
-    runtime: RuntimeName | None = None  # by default Docker if an engine answers, else bubblewrap
+    runtime: RuntimeName | None = None  # by default as for `--runtime`
     jobs: int | None = None  # containers at once; by default one for each core
     progress: Progress = field(default_factory=Progress)
     scheduler: str | None = None  # the address of a Dask cluster that executes the cells
+
+    def __post_init__(self) -> None:
+        if self.jobs is not None and self.jobs < 1:
+            raise SamerunError(f"With jobs={self.jobs}, nothing would run.", "Give 1 or more.")
 
 
 def optional_path(path: AnyPath | None) -> Path | None:

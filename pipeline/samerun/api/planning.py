@@ -14,4 +14,4 @@ def init(plan: AnyPath = DEFAULT_PLAN, *, python: Sequence[str] = ()) -> Draft:
     `python` names the Python versions; by default they are those that the project supports.
     An existing file is never replaced.
     """
-    return write_plan(Path(plan), python)
+    return write_plan(Path(plan), [python] if isinstance(python, str) else python)

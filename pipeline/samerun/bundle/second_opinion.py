@@ -47,5 +47,7 @@ def ask_in_toto(bundle: Verified) -> SecondOpinion:
         return SecondOpinion(False, f"it could not be run on a temporary copy: {error.strerror}")
     if done.returncode == 0:
         return SecondOpinion(True)
-    said = done.stderr.decode(errors="replace").strip().partition("\n")[0]
+    said = done.stderr.decode(errors="replace").strip()
+    # A refusal names its cause in the first line, and a crash in the last.
+    said = said.split("\n")[-1 if said.startswith("Traceback") else 0]
     return SecondOpinion(False, said or f"it exited with status {done.returncode}")

@@ -21,8 +21,8 @@ RuntimeChoice = Annotated[
         metavar="docker|bubblewrap",
         envvar="SAMERUN_RUNTIME",
         case_sensitive=False,
-        help="What runs the containers. By default SAMERUN_RUNTIME; without that, Docker if an "
-        "engine answers, and otherwise bubblewrap.",
+        help="What runs the containers. By default SAMERUN_RUNTIME; without that, Docker if it is "
+        "running, and otherwise bubblewrap.",
     ),
 ]
 Jobs = Annotated[

@@ -33,6 +33,12 @@ class Selection:
     no_expect: bool = False
     pytest_arguments: Sequence[str] = ()
 
+    def __post_init__(self) -> None:
+        # As in a plan, a single string stands for a list of one.
+        for name, value in vars(self).items():
+            if isinstance(value, str):
+                object.__setattr__(self, name, [value])
+
     def cells(self, plan: Plan, platform: Platform) -> list[Cell]:
         """The selected cells. Raises `SamerunError` for an unknown name, or if no cell is left."""
         check_platform(plan, platform)

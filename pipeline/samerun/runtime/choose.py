@@ -1,5 +1,6 @@
 """Choose the container runtime: by default Docker if an engine answers, and else bubblewrap."""
 
+import os
 import platform
 import sys
 from collections.abc import Callable
@@ -43,9 +44,15 @@ def choose_runtime(
 
 
 def docker_engine(
-    name: RuntimeName | None, cache_root: Path, scratch: Path | None = None
+    name: str | None, cache_root: Path, scratch: Path | None = None
 ) -> "Docker | None":
-    """Connect to Docker. None if the user chose bubblewrap, or chose nothing and Docker is down."""
+    """Connect to Docker. None if the user chose bubblewrap, or chose nothing and Docker is down.
+
+    Without a `name`, the variable SAMERUN_RUNTIME chooses.
+    """
+    name = (name or os.environ.get("SAMERUN_RUNTIME", "")).lower()
+    if name not in ("", *RuntimeName):
+        raise SamerunError(f"There is no runtime {name!r}.", "Choose docker or bubblewrap.")
     if name == RuntimeName.BUBBLEWRAP:
         return None
     from samerun.runtime.docker import Docker  # noqa: PLC0415 (Docker's SDK is slow to import)

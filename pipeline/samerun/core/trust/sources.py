@@ -6,7 +6,6 @@ from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import variants_of
 from samerun.core.formats.digests import git_object_id
 from samerun.core.formats.document import Platform
-from samerun.core.formats.harness import INTERFACE_FILE
 from samerun.core.formats.locks import ImageLock, SnapshotLock, Source
 from samerun.core.formats.manifest import FileEntry, LocalSource, Manifest
 from samerun.core.plan.model import Plan
@@ -67,7 +66,7 @@ def _read_plan(files: PinnedFiles) -> Plan:
 
 
 def _read_harness(files: PinnedFiles) -> Manifest:
-    name = re.compile(rf"{bundle_paths.HARNESS}/([^/]+\.py|{re.escape(INTERFACE_FILE)})")
+    name = re.compile(rf"{bundle_paths.HARNESS}/([^/]+)")
     return Manifest(
         files={
             found[1]: FileEntry(
