@@ -24,6 +24,7 @@ ROUTED = {
 STATUSES = {
     "path": ["as-expected"] * 4,
     "releases": ["as-expected"] * 4,
+    "rules": ["unexpected", "as-expected"],
     "git": ["as-expected"] * 2,
     "routes": ["as-expected"] * 9,
     "rerun": ["unexpected", "error", *["as-expected"] * 7],
@@ -33,7 +34,8 @@ pytestmark = pytest.mark.xdist_group("stored samples")
 
 
 def sample(name):
-    return SAMPLES / f"{name}.zip", "--trust", SAMPLES / f"{name}.pub"
+    (bundle,) = SAMPLES.parent.glob(f"*/{name}.zip")
+    return bundle, "--trust", bundle.with_suffix(".pub")
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +49,7 @@ def empty_cache(tmp_path_factory):
 def stranger(project, empty_cache):
     project.environment |= {
         "SAMERUN_CACHE": str(empty_cache),
-        "PIP_FIND_LINKS": str(SAMPLES / "index"),
+        "PIP_FIND_LINKS": " ".join(map(str, SAMPLES.parent.glob("*/index"))),
     }
     return project
 
@@ -62,10 +64,11 @@ def test_it_verifies(name, project):
     assert verified["authentic"], verified["problem"]
     assert verified["in_toto"] == {"agrees": True, "problem": None}
     assert [cell["status"] for cell in verified["cells"]] == STATUSES[name]
-    assert verified["warnings"] == []
+    faults = ["rules 1, which had known faults" in each for each in verified["warnings"]]
+    assert (verified["rules"], faults) == ((2, []) if name == "rules" else (1, [True]))
 
 
-@pytest.mark.parametrize("name", ["path", "releases", "git"])
+@pytest.mark.parametrize("name", ["path", "releases", "git", "rules"])
 def test_it_reruns_to_the_same_images_and_verdicts(name, stranger):
     repository = SAMPLES / "halves.git-bundle"
     clones = [f"--git={each}={repository}" for each in ("tag", "commit") if name == "git"]
@@ -102,6 +105,12 @@ def test_a_stored_plan_runs_from_its_stored_locks(stranger):
         assert (stranger.folder / lock).read_bytes() == (SAMPLES / "releases" / lock).read_bytes()
 
 
+def packages(spec):
+    """Each file that the image is made from, except that the table of MIME types has a name."""
+    every = [*spec["conda"], *spec["wheels"], *(each["sdist"] for each in spec["sdists"])]
+    return {"r-mime" if each["name"] == "r-mime" else each["sha256"] for each in every}
+
+
 def test_locking_a_stored_plan_again_keeps_its_packages(stranger):
     shutil.copytree(SAMPLES / "releases", stranger.folder, dirs_exist_ok=True)
     stranger.samerun("lock")
@@ -109,7 +118,10 @@ def test_locking_a_stored_plan_again_keeps_its_packages(stranger):
         json.loads((folder / "containers/releases.lock.json").read_bytes())
         for folder in (SAMPLES / "releases", stranger.folder)
     )
-    assert new["images"] == old["images"]
+    for before, after in zip(old["images"], new["images"], strict=True):
+        assert packages(after["spec"]) - packages(before["spec"]) == {"r-mime"}
+        assert packages(after["spec"]) >= packages(before["spec"])
+        assert after["spec"]["recipe"] != before["spec"]["recipe"]
     assert new["request"]["requirements"] == [
         "Sample_Numbers<2,>=1.0",
         "pytest==8.3.5",

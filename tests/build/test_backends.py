@@ -8,6 +8,7 @@ import zipfile
 
 import pytest
 
+from support.project import Project
 from support.small_projects import (
     WITH_PYTEST,
     bundle_of,
@@ -21,7 +22,6 @@ from support.small_projects import (
     spec_of,
     twine_check,
     versions,
-    write_files,
 )
 
 pytestmark = pytest.mark.xdist_group("backends")
@@ -114,10 +114,9 @@ SAMPLES = {
 
 def fill(project):
     for name, files in SAMPLES.items():
-        write_files(project, files, name)
+        commit(Project(project.folder / name, {}), files, tag="v1.0")
     snapshots = [f'[snapshots.{name}]\npath = "{name}"' for name in SAMPLES]
     project.plan(WITH_PYTEST, *snapshots, "[checks.tests]\npytest = []")
-    commit(project, tag="v1.0")
 
 
 @pytest.fixture(scope="module")

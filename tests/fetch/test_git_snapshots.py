@@ -4,7 +4,6 @@ from uuid import uuid4
 
 import pytest
 
-from samerun.sources.git import version_of
 from support.small_projects import (
     ANY_CHECK,
     HEAD,
@@ -16,6 +15,7 @@ from support.small_projects import (
     digests,
     forget_trees,
     lock_of,
+    pyproject,
     rerun,
 )
 
@@ -112,21 +112,24 @@ def test_a_password_in_an_address_is_not_repeated(project, index):
         assert "hunter2" not in project.samerun(command, status=2).text
 
 
-@pytest.mark.parametrize(
-    ("tag", "at_tag", "after"),
-    [
-        ("v1.2", "1.2", "1.3.dev1"),
-        ("1.2.0rc1", "1.2.0rc1", "1.2.0rc2.dev1"),
-        ("2.0rc1.dev0", "2.0rc1.dev0", "2.0rc1.dev1"),
-        ("py3lib-1.2.3", "1.2.3", "1.2.4.dev1"),
-        ("release/v2024.1", "2024.1", "2024.2.dev1"),
-    ],
-)
-def test_the_version_follows_the_last_tag(project, tag, at_tag, after):
-    commit(project, tag=tag)
-    assert version_of(project.folder, "HEAD", {}) == at_tag
-    later = commit(project)
-    assert version_of(project.folder, "HEAD", {}) == f"{after}+g{later[:9]}"
+def test_a_commits_version_stays_as_locked_when_tags_change(project, upstream):
+    def wheel():
+        (cell,) = project.samerun("run", "--json").json["cells"]
+        return json.loads(project.result(cell, "run.json").read_text())["wheel"]
+
+    rest = 'dynamic = ["version"]\n[tool.setuptools]\npackages = []\n[tool.setuptools_scm]'
+    settings = pyproject("tiny", ["setuptools", "setuptools-scm"], "setuptools.build_meta", rest)
+    head = commit(upstream, {"pyproject.toml": settings, "README.md": ""})
+    project.plan(HEAD, snapshot(upstream, "main"), ANY_CHECK)
+    assert wheel() == (first := f"tiny-1.1.dev1+g{head[:9]}-py3-none-any.whl")
+    upstream.git("tag", "v2.0")
+    project.samerun("lock")
+    assert wheel() == first
+    project.samerun("lock", "--update")
+    assert wheel() == "tiny-2.0-py3-none-any.whl"
+    project.plan(HEAD, snapshot(upstream, "main", more='version = "7"'), ANY_CHECK)
+    project.samerun("lock")
+    assert wheel() == "tiny-7-py3-none-any.whl"
 
 
 def test_a_branch_of_another_repository_is_another_snapshot(

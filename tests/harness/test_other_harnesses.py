@@ -45,6 +45,7 @@ def later(tmp_path):
     """A samerun whose pytest plugin has another name, another option and a file more."""
     plugin = own_code()["samerun_pytest.py"].decode()
     interface = {
+        "rules": 2,
         "pytest_command": [
             *("/venv/bin/python", "-m", "pytest", "-p", "later_plugin", "--rootdir=/src"),
             *("--later-report=$report", "--later-modules=$modules"),
@@ -114,12 +115,11 @@ def test_a_file_added_to_a_harness_changes_nothing_that_another_harness_finds_ca
     [
         ({"launcher.py": None}, "harness/launcher.py is missing"),
         ({"interface.json": b'{"pytest_files": ["gone.py"]}'}, "harness/gone.py is missing"),
-        ({"interface.json": b'{"format": 2, "new": 1}'}, "interface.json: it has format 2"),
-        ({"interface.json": b'{"pytest_command": []}'}, "interface.json: pytest_command"),
+        ({"samerun_observer.py": None}, "harness/samerun_observer.py is missing"),
     ],
 )
 def test_a_harness_that_cannot_be_started_is_named(changes, cause, project, key):
     harness = {name: code for name, code in ({**own_code()} | changes).items() if code}
     bundle = Simulator(harness=harness).release(key, project.folder / "x.zip")
     done = project.samerun("rerun", bundle, "--trust", key.public_path, status=None)
-    assert done.status in (1, 2) and cause in done.err
+    assert done.status == 2 and cause in done.err

@@ -1,5 +1,6 @@
 import hashlib
 import json
+import re
 import shutil
 
 import pytest
@@ -57,7 +58,8 @@ def test_dependencies_are_resolved_for_the_images_python(project, index):
     requires = ["left", "right[more]", "windows; os_name == 'nt'", "old; python_version < '3.11'"]
     make_wheel(index.folder, "app", "1", requires=requires)
     make_wheel(index.folder, "left", "1", requires=["shared<2", "app"])
-    make_wheel(index.folder, "right", "1", requires=["shared", "bonus; extra == 'more'"])
+    requires = ["shared", "bonus; extra == 'more'"]
+    make_wheel(index.folder, "right", "1", requires=requires, metadata="Provides-Extra: more\n")
     make_wheel(index.folder, "right", "2", requires=["shared>=2"])
     for version in ("1", "1.5rc1", "2"):
         make_wheel(index.folder, "shared", version)
@@ -145,7 +147,7 @@ def test_an_edited_blob_id_stops_the_run_before_any_cell(project):
         ({"snapshot": 'blobs = ["nothing/*"]'}, "has no file nothing/*", "Paths start"),
         ({"release": "greeter==3"}, "No index has greeter==3", "2.0, 1.0"),
         ({"release": "native==1"}, "no wheel for Python 3.11", "sdist = true"),
-        ({"requirements": ["native"]}, "no wheel for Python 3.11", "from_source"),
+        ({"requirements": ["native"]}, "no wheel or sdist for Python 3.11", "Choose a release"),
         ({"requirements": ["nowhere"]}, "No index has nowhere", "pip config list"),
         ({"requirements": ["two<2", "two>1"]}, "cannot all be met", "Loosen"),
     ],
@@ -212,7 +214,7 @@ def test_locks_belong_to_their_plan_and_survive_new_checks_and_crlf(project):
     ("damage", "cause"),
     [
         (lambda text: text[:-20], "not valid JSON"),
-        (lambda text: text.replace('"format": 1', '"format": 2'), "Upgrade samerun"),
+        (lambda text: re.sub(r'"format": \d', '"format": 9', text), "Upgrade samerun"),
     ],
 )
 def test_a_damaged_or_newer_lock_is_named(greeters, damage, cause):

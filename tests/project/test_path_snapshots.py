@@ -1,6 +1,7 @@
 """The user's own folder: what enters a cell, and what is refused."""
 
 import json
+from datetime import UTC, datetime
 
 import pytest
 
@@ -176,7 +177,7 @@ def test_the_version_and_the_lock_follow_the_working_tree(project):
     project.plan(HEAD, HERE, ANY_CHECK, "# The plan is no part of the snapshot.")
     assert wheel() == "tiny-2.0-py3-none-any.whl"
     project.write("tiny.py", "edited = True")
-    assert wheel() == f"tiny-2.1.dev0+g{head[:9]}-py3-none-any.whl"
+    assert wheel() == f"tiny-2.1.dev0+g{head[:9]}.d{datetime.now(UTC):%Y%m%d}-py3-none-any.whl"
 
     source = project.write("fast.c", "")
     assert "now has code to compile" in project.samerun("run", status=2).err

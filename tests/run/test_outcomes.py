@@ -13,6 +13,27 @@ FAILS = FINE + "def test_it(): assert False, 'name was dropped'\n"
 JUNIT = "echo '<testsuite><testcase name=\"t\">{}</testcase></testsuite>' > /out/junit.xml"
 
 
+IMPORTS = FINE + "def test_it(): import absent\n"
+XPASS = FINE + "import pytest\n@pytest.mark.xfail(strict=True)\ndef test_it(): pass\n"
+CHANGES = "def test_it(): open(__file__, 'a').write(' ')"
+EDITS = ["sh", "-c", "cp -p data/a b; echo 2 > data/a; touch -r b data/a"]
+GATE = """
+class Gate:
+    def pytest_sessionfinish(self, session, exitstatus):
+        session.exitstatus = exitstatus or 1
+def test_gate(request):
+    request.config.pluginmanager.register(Gate())
+"""
+
+
+SKIPS_CLASS = "    @classmethod\n    def setUpClass(cls): raise unittest.SkipTest"
+
+
+def unittest(body, more=""):
+    case = f"class T(unittest.TestCase):\n    def test(self): {body}"
+    return ["python", "-c", f"import unittest\n{case}\n{more}\nunittest.main()"]
+
+
 def expect(**keys):
     return {"tests": "*::test_it", "outcome": "failed", "reason": "It is known."} | keys
 
@@ -199,6 +220,195 @@ STORIES = {
         "as-expected",
         {},
     ),
+    "declared, and -x stops after the last test": (
+        FAILS,
+        {"arguments": ["-x"], "expect": expect()},
+        "as-expected",
+        {},
+    ),
+    "declared, and exits 1 at exit": (
+        FAILS + "import atexit, os\natexit.register(os._exit, 1)",
+        {"expect": expect()},
+        "unexpected",
+        {"command": "failed"},
+    ),
+    "all declared, and a gate that waits for success": (
+        GATE + "    assert False",
+        {"expect": expect(tests="*")},
+        "unexpected",
+        {"command": "failed"},
+    ),
+    "a gate declared by name": (
+        FINE + GATE,
+        {"expect": expect(tests="command")},
+        "as-expected",
+        {"command": "failed"},
+    ),
+    "strict xpass": (XPASS, {"expect": expect()}, "unexpected", {"test_it": "failed"}),
+    "strict xpass declared": (XPASS, {"expect": expect(match="XPASS")}, "as-expected", {}),
+    "missing module": (IMPORTS, {"expect": expect()}, "unexpected", {"test_it": "failed"}),
+    "missing module, any match": (IMPORTS, {"expect": expect(match=".")}, "unexpected", {}),
+    "missing module declared": (IMPORTS, {"expect": expect(match="'absent'")}, "as-expected", {}),
+    "missing file": ("def test_it(): open('x')", {"expect": expect()}, "unexpected", {}),
+    "an assertion about a missing file": (
+        "def test_it(): assert 0, 'said:\\nFileNotFoundError: x'",
+        {"expect": expect()},
+        "as-expected",
+        {},
+    ),
+    "missing module, and the match is elsewhere in the log": (
+        ["python", "-c", "print('the bug', flush=True); import absent"],
+        {"expect": expect(tests="command", match="the bug")},
+        "unexpected",
+        {},
+    ),
+    "missing module that the command handles": (
+        ["python", "-c", "try: import absent\nexcept ImportError: raise ValueError('the bug')"],
+        {"expect": expect(tests="command", match="the bug")},
+        "as-expected",
+        {},
+    ),
+    "missing data": (["cat", "data.csv"], {"expect": expect(tests="command")}, "unexpected", {}),
+    "missing script": (["python", "x.py"], {"expect": expect(tests="*")}, "error", "/src/x.py"),
+    "missing -m": (["python", "-m", "x"], {"expect": expect(tests="*")}, "error", "No module"),
+    "missing pytest path": (["pytest", "x"], {"expect": expect(tests="*")}, "error", "not found"),
+    "unittest finds nothing": (["python", "-m", "unittest"], {}, "error", "ran no test"),
+    "pytest as a command finds nothing": (
+        ["pytest", "--color=yes"],
+        {"expect": expect(tests="command")},
+        "error",
+        "ran no test",
+    ),
+    "unittest skips all": (unittest("self.skipTest('')"), {}, "error", "ran no test"),
+    "unittest passes": (unittest("print('Ran 0 tests in 0s', flush=True)"), {}, "as-expected", {}),
+    "unittest skips its only class": (unittest("pass", SKIPS_CLASS), {}, "error", "ran no test"),
+    "unittest skips another class": (
+        unittest("pass", f"class U(T):\n{SKIPS_CLASS}"),
+        {},
+        "as-expected",
+        {},
+    ),
+    "a match that fits one of two failures": (
+        unittest("self.fail('known')", "    def test_2(self): self.fail('new')"),
+        {"expect": expect(tests="command", match="known")},
+        "unexpected",
+        {},
+    ),
+    "a match that fits both failures": (
+        unittest("self.fail('known')", "    def test_2(self): self.fail('known')"),
+        {"expect": expect(tests="command", match="known")},
+        "as-expected",
+        {},
+    ),
+    "a passing test logs a missing file": (
+        unittest(
+            "self.fail('known')",
+            "    def test_2(self): print('\\nFileNotFoundError: x', flush=True)",
+        ),
+        {"expect": expect(tests="command", match="known")},
+        "as-expected",
+        {},
+    ),
+    "unittest cannot import, as declared": (
+        ["python", "-m", "unittest", "absent"],
+        {"expect": expect(tests="command", match="No module named 'absent'")},
+        "as-expected",
+        {},
+    ),
+    "a test calls a missing program": (
+        "import subprocess\ndef test_it(): subprocess.run('jq .', shell=True, check=True)",
+        {"expect": expect()},
+        "unexpected",
+        {},
+    ),
+    "doctest finds nothing": (
+        ["sh", "-c", "echo > a.txt; python -m doctest -v a.txt"],
+        {},
+        "error",
+        "ran no test",
+    ),
+    "pytest only collects": (
+        ["sh", "-c", "echo 'def test(): 1' > test_x.py; pytest --collect-only"],
+        {},
+        "error",
+        "ran no test",
+    ),
+    "output like a summary": (["echo", "1000 rows in 0.52s"], {}, "as-expected", {}),
+    "missing module in a group": (
+        "def test_it(): raise ExceptionGroup('tasks', [ModuleNotFoundError('x')])",
+        {"expect": expect()},
+        "unexpected",
+        {},
+    ),
+    "missing file as the last words": (
+        ["python", "-c", "try: open('x')\nexcept OSError as e: raise SystemExit(e)"],
+        {"expect": expect(tests="command")},
+        "unexpected",
+        {},
+    ),
+    "a warning of a missing module, then the failure": (
+        ["sh", "-c", "echo 'optional: No module named x'; echo the bug; exit 1"],
+        {"expect": expect(tests="command")},
+        "as-expected",
+        {},
+    ),
+    "junit with a missing module as its type": (
+        ["sh", "-c", JUNIT.format('<failure type="ModuleNotFoundError" message="x"/>')],
+        {"expect": expect(tests="t")},
+        "unexpected",
+        {},
+    ),
+    "pytest -x as a command stops early": (
+        ["sh", "-c", "printf 'def test_a(): 1/0\\ndef test_b(): 1' > test_x.py; pytest -x"],
+        {"expect": expect(tests="command")},
+        "error",
+        "did not run every test",
+    ),
+    "pytest -x as a command runs all": (
+        ["sh", "-c", "printf 'def test_a(): 1/0' > test_x.py; pytest -x"],
+        {"expect": expect(tests="command")},
+        "as-expected",
+        {},
+    ),
+    "junit of a test that did not run": (
+        ["sh", "-c", JUNIT.format('</testcase><testcase name="u" status="notrun">')],
+        {},
+        "as-expected",
+        {"t": "passed", "u": "skipped"},
+    ),
+    "junit with equal names": (
+        ["sh", "-c", JUNIT.format('<failure/></testcase><testcase name="t"><failure/>')],
+        {"expect": expect(tests="t")},
+        "unexpected",
+        {"t": "failed", "t #2": "failed"},
+    ),
+    "junit that only counts a failure": (
+        ["sh", "-c", JUNIT.format("").replace("<testsuite>", '<testsuite errors="1">')],
+        {},
+        "error",
+        "does not list",
+    ),
+    "a match that only another engine finds": (
+        FAILS,
+        {"expect": expect(match="(wrong value){e}")},
+        "unexpected",
+        {},
+    ),
+    "a test changes its file": (CHANGES, {}, "as-expected", {"test_it": "passed"}),
+    "a command changes a file": (EDITS, {"inputs": "data"}, "unexpected", {"command": "failed"}),
+    "a declared failure changes a file": (
+        ["sh", "-c", "rm data/a; exit 1"],
+        {"inputs": "data", "expect": expect(tests="command")},
+        "unexpected",
+        {},
+    ),
+    "a command may change it": (EDITS, {"inputs": "data", "may_change": "*/a"}, "as-expected", {}),
+    "a command writes it unchanged": (
+        ["sh", "-c", "cp data/a b; mv b data/a; touch new"],
+        {"inputs": "data"},
+        "as-expected",
+        {},
+    ),
     "odd undeclared names": (
         ["sh", "-c", "touch /out/$'a\\tb' /out/$'\\xff'; chmod 0 /out"],
         {},
@@ -259,6 +469,7 @@ def check_table(project, number, name, subject, keys):
 @pytest.fixture(scope="module")
 def run(make_greeters_project, tmp_path_factory):
     project = make_greeters_project(tmp_path_factory.mktemp("outcomes") / "project")
+    project.write("data/a", "1\n")
     checks = [
         check_table(project, n, name, *story[:2]) for n, (name, story) in enumerate(STORIES.items())
     ]
@@ -304,3 +515,12 @@ def test_the_table_tells_declared_failures_from_others_and_names_logs(run):
     logs = [line.removeprefix("    log: ") for line in done.err.splitlines() if "  log: " in line]
     assert len(logs) == sum(story[2] != "as-expected" for story in STORIES.values())
     assert all((project.folder / log).is_file() for log in logs)
+
+
+def test_a_changed_file_is_named(run):
+    for name, path in (
+        ("a test changes its file", "test_"),
+        ("a command changes a file", "data/a"),
+    ):
+        (warning,) = run[1].cells[f"{name}/new/3.11"]["warnings"]
+        assert warning.startswith(f"it changed files that it was given: {path}")

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -63,7 +64,7 @@ def test_an_unchanged_cell_keeps_its_original_record(probe):
     again = run(probe, "--check", "probe")
     assert (first["reused"], again["reused"], again["reuse"]) == (False, True, "exact")
     assert left(probe, again) == original
-    assert "(reused)" in probe.samerun("run", "--check", "probe").out
+    assert re.search(r"\(reused from \d+ s ago\)", probe.samerun("run", "--check", "probe").out)
     assert left(probe, run(probe, "--check", "probe", "--fresh")) != original
 
 
@@ -105,13 +106,13 @@ def test_an_equal_commit_proves_nothing(project):
     assert cell["decision"]["reasons"] == ["source.tree changed: answer.txt"]
 
 
-def test_an_error_is_never_reused_and_a_surprise_is(greeters):
+def test_an_error_is_never_reused_and_neither_is_a_surprise(greeters):
     checks = '[checks.broken]\nsnapshots = "new"\ncommand = ["no-such-program"]\n'
     greeters.plan(GREETERS, checks, '[checks.fails]\nsnapshots = "new"\ncommand = ["false"]')
     greeters.samerun("run", status=2)
     broken, fails = greeters.samerun("run", "--json", "--assume-unchanged", status=2).cells.values()
     assert (broken["reused"], broken["decision"]["reasons"]) == (False, ["it ended in error"])
-    assert (fails["reused"], fails["status"]) == (True, "unexpected")
+    assert (fails["reused"], fails["decision"]["reasons"]) == (False, ["it was unexpected"])
 
 
 def test_an_interrupted_matrix_goes_on_where_it_stopped(probe):

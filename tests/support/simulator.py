@@ -6,6 +6,7 @@ result with `forge` to get a dishonest one.
 
 import hashlib
 import io
+import json
 import tempfile
 import zipfile
 from dataclasses import dataclass, field
@@ -36,7 +37,9 @@ from samerun.core.formats.verdict import BuildRecord, RunRecord, Verdict
 from samerun.core.plan.parse import parse_plan
 from samerun.core.rules.identity import Experiment
 from samerun.core.rules.locks import Locks, image_request, snapshot_request
-from samerun.core.rules.status import judge, search_messages
+from samerun.core.rules.status import judge
+from samerun.run.matching import match_messages
+from samerun.run.reports import Report
 from samerun.store.tree import Spool
 
 PLAN = """\
@@ -103,13 +106,16 @@ def manifest(files):
     )
 
 
+RULES_2 = {"interface.json": b'{"rules": 2}'}
+
+
 @dataclass
 class Simulator:
     plan: str = PLAN
     platform: str = "linux-64"
     inputs: dict = field(default_factory=lambda: {"test_hints.py": b"pass\n", "alias": "data"})
     local: dict = field(default_factory=lambda: {"tidy/core.py": b"hints = True\n"})
-    harness: dict = field(default_factory=lambda: {"main.py": b"print()\n"})
+    harness: dict = field(default_factory=lambda: {"main.py": b"print()\n"} | RULES_2)
     image_files: dict = field(default_factory=lambda: {"opt/env/bin/python": sha256(b"elf")})
     pytest_version: str = "8.3.5"
     locked_version: str = "1.0"
@@ -121,6 +127,10 @@ class Simulator:
     messages: dict = field(default_factory=dict)
     outputs: dict = field(default_factory=dict)
     errors: dict = field(default_factory=dict)
+
+    @property
+    def rules(self):
+        return json.loads(self.harness.get("interface.json", "{}")).get("rules", 1)
 
     def release(self, key, output, rerun_of=None):
         return seal_files(self.files(), key, output, platform=self.platform, rerun_of=rerun_of)
@@ -142,7 +152,9 @@ class Simulator:
             self._place(f"sources/{name}", self.local)
         for spec in locks.specs(cells):
             self._build_image(spec)
-        experiment = Experiment(plan, locks, inputs, local_sources, manifest(self.harness))
+        experiment = Experiment(
+            plan, locks, inputs, local_sources, manifest(self.harness), self.rules
+        )
         for cell in cells:
             self._run(experiment, cell)
         for package in locks.packages(cells) if self.full else ():
@@ -255,9 +267,8 @@ class Simulator:
         outputs = self.outputs.get(cell.snapshot, {"table.txt": f"hint\n{hint}\nend\n".encode()})
         folder, verdict = bundle_paths.cell_folder(cell), None
         if cell.snapshot not in self.errors:
-            matches = search_messages(
-                tests, {test: [said] for test, said in messages.items()}, identity.expectations
-            )
+            report = Report(tests, {test: [said] for test, said in messages.items()})
+            matches = match_messages(identity, report).matches
             verdict = Verdict(
                 identity=identity,
                 status=judge(tests, matches, identity.expectations).status,

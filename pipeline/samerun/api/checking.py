@@ -33,6 +33,7 @@ class Verification:
     sums_digest: str  # the digest of its SHA256SUMS, by which a rerun names it
     rerun_of: str | None  # for a rerun, the `sums_digest` of the original
     full: bool  # it holds every package
+    rules: int  # by which its cells were built and judged
     ignored: Sequence[str]  # unsigned files such as .DS_Store, which were not read
     warnings: Sequence[str]
     in_toto: SecondOpinion | None = None
@@ -52,6 +53,7 @@ class Verification:
             "sums_digest": self.sums_digest,
             "rerun_of": self.rerun_of,
             "full": self.full,
+            "rules": self.rules,
             "ignored": self.ignored,
             "warnings": self.warnings,
             "cells": [
@@ -195,6 +197,7 @@ def _verification(bundle: Verified, in_toto: SecondOpinion | None = None) -> Ver
         sums_digest=bundle.sums_digest,
         rerun_of=bundle.release.rerun_of,
         full=bundle.full,
+        rules=bundle.experiment.rules,
         ignored=bundle.ignored,
         warnings=cautions(bundle),
         in_toto=in_toto,

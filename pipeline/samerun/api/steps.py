@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -16,13 +17,14 @@ from samerun.project.files import ProjectFiles
 from samerun.project.inputs import RunInputs, gather_inputs
 from samerun.project.locks import LockFiles, read_locks, write_locks
 from samerun.project.outputs import record_outputs
+from samerun.project.settings_left_out import settings_left_out
 from samerun.project.watch import CopiedFiles, Watch
 from samerun.run.executor import CellExecutor
 from samerun.run.history import History, ReusePolicy
 from samerun.run.junit import write_junit
 from samerun.run.matrix import ConnectCluster, MatrixRun
 from samerun.run.result_store import ResultStore
-from samerun.run.results import Results
+from samerun.run.results import CellResult, Results
 from samerun.run.results_folder import ResultsFolder
 from samerun.run.selection import Selection
 from samerun.run.stages import Stages, connect_stages
@@ -100,7 +102,17 @@ def run_project(
         selection.cells(project.plan, host_platform()),
         partial(bind_planned, project.plan, project.plan_file, consent),
     )
+    results = replace(
+        results, cells=[_with_left_out(files, inputs, each) for each in results.cells]
+    )
     if junit:
         write_junit(results.cells, junit)
         record_outputs(project, [junit])
     return results
+
+
+def _with_left_out(files: ProjectFiles, inputs: RunInputs, result: CellResult) -> CellResult:
+    project, cell = files.project, result.cell
+    given = inputs.check_inputs[cell.check], inputs.local_trees.get(cell.snapshot, {})
+    left_out = settings_left_out(project.folder, project.plan.checks[cell.check], *given)
+    return replace(result, left_out=left_out)

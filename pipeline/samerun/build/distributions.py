@@ -2,16 +2,24 @@
 
 import json
 import re
+import signal
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import cached_property
+from typing import Literal, Self
 
 from pydantic import TypeAdapter, ValidationError
 
 from samerun.build.tools import HARNESS_FOLDER, BuildTools, ToolFailed
+from samerun.core.formats.checkout import Checkout
+from samerun.core.plan.model import Plan
+from samerun.core.rules.missing import missing_programs
 from samerun.errors import SamerunError
 from samerun.harness import BACKEND
 from samerun.image.oci import Image
+from samerun.runtime.sandbox import SEARCHED_LOG_BYTES
 from samerun.sources.build_system import BuildSystem, build_system
+from samerun.sources.leftovers import Leftovers, find_leftovers
 from samerun.sources.versions import lists_files_with_git, version_files, version_variables
 from samerun.store.tars import FILE_TIME
 from samerun.store.tree import File, Spool, Tree, files_of, manifest_of, placed_in
@@ -21,12 +29,48 @@ Kind = Literal["wheel", "sdist"]
 # Traceback frames in Python, the back end and the harness. They are cut from error messages,
 # because only the project's own lines and the error itself help the user.
 _TOOLS_FRAMES = re.compile(
-    r'^(Traceback \(most .*\n|  File "(/usr|/run|<frozen).*\n(    .*\n)*)', re.M
+    r'^ *(Traceback \(most .*\n|File "(/usr|/venv|/run|<frozen).*\n(    .*\n)*)', re.M
 )
 _NEXT_STEP = (
-    "The build has no network. If it needs a program or library, name its conda-forge package in "
-    "the snapshot's `build_programs`. If it needs a version, give the snapshot a `version`."
+    "If pip cannot build it either, fix it or choose another release. Here it has no network, and "
+    "only the conda-forge packages in the plan's `programs` and the snapshot's `build_programs`."
 )
+_NO_VERSION = " If it found no version in Git, give the snapshot a `version`."
+_LOG = "log.txt"
+_HISTORY = "history.txt"  # the harness writes it if the build asked Git about earlier commits
+
+
+class NeedsGit(SamerunError):
+    """The error for a build that asks Git, in an image that was chosen for one that does not."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where a source tree comes from, as far as that affects its build."""
+
+    is_sdist: bool = False
+    is_patched: bool = False
+    version: str | None = None  # given to the back end, which then has no repository to ask
+    checkout: Checkout | None = None
+    asks_git: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        plan: Plan,
+        snapshot: str,
+        tree: Tree,
+        version: str | None,
+        checkout: Checkout | None,
+        asks_git: bool,
+    ) -> Self:
+        """The origin of a plan's snapshot. An unpacked sdist that is not in Git counts as one."""
+        origin = plan.origin(snapshot)
+        if origin.git and not (checkout or version):
+            checkout = Checkout(folder="")
+        is_sdist = not (checkout or origin.git) and (origin.path is None or "PKG-INFO" in tree)
+        is_patched = origin.path is not None or bool(plan.snapshots[snapshot].patch)
+        return cls(is_sdist, is_patched, version, checkout, asks_git)
 
 
 @dataclass(frozen=True)
@@ -37,7 +81,16 @@ class SourceBuild:
     name: str  # what messages call the tree, such as "the snapshot 'current'"
     tree: Tree
     builder: Image
-    version: str | None = None  # for a back end that would ask Git, since the tree has no .git
+    origin: Origin
+    programs: Sequence[str] = ()  # the plan's, for advice
+
+    @cached_property
+    def leftovers(self) -> Leftovers:
+        """What earlier builds left in the tree. Under rules 1, nothing counts as that."""
+        if self.tools.harness.interface.rules == 1:
+            return Leftovers(set(), [])
+        tools, origin = {each.name for each in self.builder.spec.packages()}, self.origin
+        return find_leftovers(self.tree, tools, is_sdist=origin.is_sdist, edited=origin.is_patched)
 
     def build(self, kind: Kind) -> tuple[str, File]:
         """Build the wheel or sdist, and return its file name and contents."""
@@ -53,6 +106,19 @@ class SourceBuild:
         name, file = found[0]
         return name, self.tools.cache.find(file.sha256) or self.tools.cache.add(file.chunks())
 
+    def warnings(self) -> list[str]:
+        """Say why the wheel may differ from the one that pip builds, if there is a reason."""
+        made, found = files_of(self._call("build_wheel", f"build the wheel of {self.name}")), []
+        if _HISTORY in made:
+            found.append(
+                f"The build of {self.name} ran `{made[_HISTORY].read().decode(errors='replace')}`, "
+                "and has no Git history to read. If its version is wrong, give it a `version`."
+            )
+        log = next(made[_LOG].chunks(), b"").decode(errors="replace")
+        if missing := missing_programs(log, self.programs):
+            found.append(f"The build of {self.name} may have left something out: {missing}")
+        return found
+
     def further_requirements(self, kind: Kind) -> list[str]:
         """Ask the back end what it needs for this build, beyond `build-system.requires`."""
         purpose = f"ask the back end of {self.name} what it needs"
@@ -65,31 +131,65 @@ class SourceBuild:
     def _call(self, hook: str, purpose: str) -> Tree:
         """Call a PEP 517 hook in a container, and return the files that it wrote. Cached."""
         system = build_system(self.name, self.tree) or BuildSystem()
-        environment = {"SOURCE_DATE_EPOCH": str(FILE_TIME)}
-        if self.version:
-            environment |= version_variables(self.builder.spec, self.version)
+        version, checkout = self.origin.version, self.origin.checkout
+        # Versions of edited checkouts hold the date, which back ends take from this variable.
+        time = checkout and checkout.head and checkout.head.edited_on
+        environment = {"SOURCE_DATE_EPOCH": str(time or FILE_TIME)}
+        if version:
+            environment |= version_variables(self.builder.spec, version)
+        if self.origin.asks_git:  # pbr would write these two files from blank commits
+            environment |= {"SKIP_GENERATE_AUTHORS": "1", "SKIP_WRITE_GIT_CHANGELOG": "1"}
         arguments = [f"/{HARNESS_FOLDER}/{BACKEND}", hook, system.backend, *system.paths]
+        git = self._use_of_git(hook, system)
 
         def make() -> Tree:
-            files = placed_in("src", self.tree) | self._in_place_of_git()
+            files = self._files(git) | self._in_place_of_git()
             try:
                 return self.tools.run(
-                    self.builder, arguments, files, purpose, _NEXT_STEP, environment
+                    self.builder, arguments, files, purpose, _NEXT_STEP, environment, _LOG
                 )
             except ToolFailed as failure:
-                raise ToolFailed(_TOOLS_FRAMES.sub("", failure.problem), _NEXT_STEP) from None
+                if git == "stop" and failure.result.status == -signal.SIGUSR1:
+                    raise NeedsGit(f"the build of {self.name} asks Git", "") from None
+                log = failure.result.log_tail(SEARCHED_LOG_BYTES)
+                missing = missing_programs(log, self.programs)
+                usual = _NEXT_STEP + _NO_VERSION * self.origin.asks_git
+                next_step = f"It seems that {missing}" if missing else usual
+                raise ToolFailed(_TOOLS_FRAMES.sub("", failure.problem), next_step) from None
 
-        inputs = [manifest_of(self.tree).digest(), self.builder.digest, self.version, arguments]
+        origin = vars(self.origin) | {"checkout": checkout and checkout.data()}
+        inputs = [manifest_of(self.tree).digest(), self.builder.digest, origin, arguments]
         return self.tools.cached(["backend", *inputs], make).tree
+
+    def _use_of_git(self, hook: str, system: BuildSystem) -> Literal["answer", "stop"] | None:
+        """Whether the build gets a repository, or is stopped when it turns out to need one."""
+        if self.origin.asks_git:
+            return "answer"
+        # poetry-core asks only for the ignored files, and a snapshot has none. No verdict depends
+        # on the sdist.
+        needless = system.backend.startswith(("poetry.core.", "poetry.masonry.")) or "sdist" in hook
+        return "stop" if self.origin.checkout and not needless else None
+
+    def _files(self, git: str | None) -> Tree:
+        """The tree without leftovers, at its place in its repository, and the build's settings."""
+        removed, outdated = self.leftovers
+        tree = {path: node for path, node in self.tree.items() if path not in removed}
+        checkout = self.origin.checkout
+        folder = checkout.folder if checkout else ""
+        settings: dict[str, object] = {"folder": folder, "outdated": outdated, "git": git}
+        if checkout and git == "answer":
+            settings |= {"checkout": checkout.data(), "files": sorted(tree)}
+        with Spool(self.tools.cache.scratch) as spool:
+            files: Tree = {f"{HARNESS_FOLDER}/build.json": spool.add(json.dumps(settings).encode())}
+        return files | placed_in(f"src/{folder}".rstrip("/"), tree)
 
     def _in_place_of_git(self) -> Tree:
         """Files that give the back end what it would ask Git for: the version and the file list."""
-        if not self.version:
+        version = self.origin.version
+        if not version:
             return {}
         spec = self.builder.spec
-        files = placed_in(
-            "src", version_files(spec, self.tree, self.version, self.tools.cache.scratch)
-        )
+        files = placed_in("src", version_files(spec, self.tree, version, self.tools.cache.scratch))
         return files | self._file_finder() if lists_files_with_git(spec) else files
 
     def _file_finder(self) -> Tree:
@@ -101,7 +201,9 @@ class SourceBuild:
         info = f"{site_packages}/samerun_files-0.dist-info"
         with Spool(self.tools.cache.scratch) as spool:
             return {
-                f"{HARNESS_FOLDER}/tracked.json": spool.add(json.dumps(sorted(self.tree)).encode()),
+                f"{HARNESS_FOLDER}/tracked.json": spool.add(
+                    json.dumps(sorted(self.tree.keys() - self.leftovers.removed)).encode()
+                ),
                 f"{site_packages}/samerun_files.py": self.tools.harness.files[BACKEND],
                 f"{info}/METADATA": spool.add(
                     b"Metadata-Version: 2.1\nName: samerun-files\nVersion: 0\n"

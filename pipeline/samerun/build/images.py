@@ -8,12 +8,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from operator import or_
 
-from samerun.build.distributions import SourceBuild
+from samerun.build.distributions import Origin, SourceBuild
 from samerun.build.tools import BuildTools
 from samerun.core.formats.locks import ImageSpec, Package, Recipe, SdistDependency
 from samerun.fetch.archives import Archives
 from samerun.image.conda import unpack_conda
 from samerun.image.oci import Image
+from samerun.image.venv import contested, packaged_files
 from samerun.image.wheels import install_wheel
 from samerun.sources.archives import unpack_wheel
 from samerun.sources.shape import check_names
@@ -64,15 +65,22 @@ class ImageBuilder:
         )
 
     def source_build(
-        self, name: str, tree: Tree, builder: ImageSpec, version: str | None = None
+        self,
+        name: str,
+        tree: Tree,
+        builder: ImageSpec,
+        origin: Origin,
+        programs: Sequence[str] = (),
     ) -> SourceBuild:
         """Build the image `builder`, and return a `SourceBuild` that builds `tree` in it."""
-        return SourceBuild(self._tools, name, tree, self.build(builder), version)
+        return SourceBuild(self._tools, name, tree, self.build(builder), origin, programs)
 
     def dependency(self, dependency: SdistDependency) -> SourceBuild:
         """The `SourceBuild` for a dependency that is locked as an sdist."""
         tree = self._archives.tree(dependency.sdist)
-        return self.source_build(dependency.sdist.file, tree, dependency.builder)
+        return self.source_build(
+            dependency.sdist.file, tree, dependency.builder, Origin(is_sdist=True)
+        )
 
     def _assemble(self, spec: ImageSpec) -> Image:
         tools, spread, bare = self._tools, _spread(spec), _bare(spec).digest()
@@ -101,7 +109,26 @@ class ImageBuilder:
         ]
         base, *built = in_parallel(lambda part: part(), parts, len(parts))
         layers = ChainMap(found, *built)
-        return Image(spec, base | {name: layers[name] for name in spread})
+        image = Image(spec, base | {name: layers[name] for name in spread})
+        if spec.order and spread:
+            shared = tools.cached(["shared", image.digest], partial(self._shared_files, image))
+            return Image(spec, image.layers | {"wheels-shared": shared}) if shared.tree else image
+        return image
+
+    def _shared_files(self, image: Image) -> Tree:
+        """The files that several packages have, each from the one that pip would install last."""
+        spec, order = image.spec, image.spec.order or []
+        rank = {name: number for number, name in enumerate(order)}
+        winners = {
+            path: max(names, key=lambda name: rank.get(name, -1))
+            for path, names in contested(packaged_files(image)).items()
+        }
+        tree: Tree = {}
+        for name, member in _named(spec):
+            if name in winners.values():
+                installed = self._installed([member], spec)
+                tree |= {path: installed[path] for path in winners if winners[path] == name}
+        return tree | self._tools.bytecode(self.interpreter(spec), [tree])[0]
 
     def _generated(self, base: Image) -> Layer:
         """The layer of files that the recipe's `generate` script writes, such as time zones."""
@@ -160,7 +187,12 @@ def _size(member: Member) -> int:
 
 def _bare(spec: ImageSpec) -> ImageSpec:
     """The spec without its Python packages."""
-    return spec.model_copy(update={"wheels": [], "sdists": []})
+    return spec.model_copy(update={"wheels": [], "sdists": [], "order": None})
+
+
+def _named(spec: ImageSpec) -> list[tuple[str, Member]]:
+    wheels: list[tuple[str, Member]] = [(wheel.name, wheel) for wheel in spec.wheels]
+    return wheels + [(dependency.sdist.name, dependency) for dependency in spec.sdists]
 
 
 def _spread(spec: ImageSpec) -> dict[str, list[Member]]:
@@ -168,10 +200,8 @@ def _spread(spec: ImageSpec) -> dict[str, list[Member]]:
 
     A package thus always lands in the same layer, and changing it changes only that layer.
     """
-    named: list[tuple[str, Member]] = [(wheel.name, wheel) for wheel in spec.wheels]
-    named += [(dependency.sdist.name, dependency) for dependency in spec.sdists]
     layers: dict[int, list[Member]] = {}
-    for name, member in named:
+    for name, member in _named(spec):
         number = hashlib.sha256(name.encode()).digest()[0] % spec.recipe.wheel_layers
         layers.setdefault(number, []).append(member)
     return {f"wheels-{number}": layers[number] for number in sorted(layers)}

@@ -1,24 +1,25 @@
 """Make snapshots ready for cells: check their hashes, build their wheels, and install them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from samerun.build.distributions import SourceBuild
+from samerun.build.distributions import NeedsGit, Origin, SourceBuild
 from samerun.build.images import ImageBuilder
+from samerun.build.old_locks import why_image_is_untrue
 from samerun.build.tools import BuildTools
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.locks import Source
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
+from samerun.image.venv import VENV, Virtualenv, source_of_bytecode
 from samerun.image.wheels import distribution_of, install_wheel, wheel_metadata
 from samerun.project.inputs import RunInputs
 from samerun.sources.archives import unpack_wheel
 from samerun.sources.build_system import build_system
+from samerun.sources.leftovers import hiding_installed_files
 from samerun.sources.snapshots import HashCheck, hash_checks, patched
 from samerun.store.threads import Memo
 from samerun.store.tree import File, Tree, files_of, found_in
-
-VENV = "venv"
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,9 @@ class InstalledSnapshot:
     installed: Tree  # by path from the container's root
     site_packages: str
     wheel: tuple[str, File] | None = None  # its file name and contents, if samerun built it
+    warnings: list[str] = field(default_factory=list)  # about its build
+    environment: Tree = field(default_factory=dict)  # all of /venv, with the image's packages
+    dependencies: list[str] = field(default_factory=list)  # their paths from site-packages
 
     @cached_property
     def importable(self) -> Tree:
@@ -91,14 +95,42 @@ class SnapshotInstaller:
         builder = self._locks.builder(variant)
         if builder is None:
             return None
-        local = self._inputs.experiment.local_sources.get(variant.snapshot)
-        version = local.version if local else self._locks.source(variant).version
-        name = f"the snapshot {variant.snapshot!r}"
-        return self._images.source_build(name, self.tree(variant), builder, version)
+        experiment, source = self._inputs.experiment, self._locks.source(variant)
+        plan, name, tree = experiment.plan, variant.snapshot, self.tree(variant)
+        facts = experiment.local_sources.get(name) or source
+        if experiment.rules == 1:
+            origin = Origin(version=facts.version)
+        else:
+            version = plan.origin(name).version
+            origin = Origin.of(plan, name, tree, version, facts.checkout, bool(source.asks_git))
+        return self._images.source_build(
+            f"the snapshot {name!r}", tree, builder, origin, plan.programs
+        )
 
     def install(self, variant: Variant) -> InstalledSnapshot:
         """The snapshot as a cell gets it. Its wheel is built first, unless it is one already."""
-        return self._installed.get(variant, lambda: self._build_and_install(variant))
+        return self._installed.get(variant, lambda: self._in_environment(variant))
+
+    def _in_environment(self, variant: Variant) -> InstalledSnapshot:
+        """The installed snapshot, joined with the image's packages in one virtualenv."""
+        try:
+            snapshot = self._build_and_install(variant)
+        except NeedsGit as error:
+            raise self._inputs.stale_lock(error.problem) from None
+        if self._inputs.experiment.rules == 1:
+            return replace(snapshot, environment=snapshot.installed)
+        image = self._images.build(self._locks.image(variant))
+        project = self._locks.source(variant).distribution
+        is_old = image.spec.order is None
+        if is_old and (why := why_image_is_untrue(image, project, snapshot.installed)):
+            raise self._inputs.stale_lock(why)
+        venv = Virtualenv(image)
+        start = f"{venv.site_packages}/"
+        return replace(
+            snapshot,
+            environment=venv.with_snapshot(project.name if project else "", snapshot.installed),
+            dependencies=[p.removeprefix(start) for p in venv.origins if p.startswith(start)],
+        )
 
     def _build_and_install(self, variant: Variant) -> InstalledSnapshot:
         source, tree = self._locks.source(variant), self.tree(variant)
@@ -120,7 +152,12 @@ class SnapshotInstaller:
         if distribution_of(wheel_metadata(name, wheel), system.requires) != locked:
             raise self._inputs.stale_lock(f"the name or dependencies of the {snapshot} changed")
         installed = self._install_wheel(variant, name, wheel)
-        return InstalledSnapshot(tree, installed, site_packages, (name, archive))
+        if self._inputs.experiment.rules == 1:
+            return InstalledSnapshot(tree, installed, site_packages, (name, archive))
+        stale = hiding_installed_files(tree)
+        tree = {path: node for path, node in tree.items() if path not in stale}
+        warnings = source_build.warnings()
+        return InstalledSnapshot(tree, installed, site_packages, (name, archive), warnings)
 
     def _install_wheel(self, variant: Variant, name: str, wheel: Tree) -> Tree:
         spec = self._locks.image(variant)
@@ -149,12 +186,6 @@ class SnapshotInstaller:
         return installed | {
             path: file
             for path, file in before.items()
-            if (module := _source_of_bytecode(path)) in after
+            if (module := source_of_bytecode(path)) in after
             and after[module].sha256 == before[module].sha256
         }
-
-
-def _source_of_bytecode(path: str) -> str:
-    """`a/b.py` for `a/__pycache__/b.cpython-312.pyc`, and "" for a path outside `__pycache__`."""
-    folder, marker, name = path.rpartition("/__pycache__/")
-    return f"{folder}/{name.rsplit('.', 2)[0]}.py" if marker else ""

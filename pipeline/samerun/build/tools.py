@@ -7,7 +7,8 @@ from samerun.core.formats.verdict import Limits
 from samerun.errors import SamerunError
 from samerun.harness import BYTECODE, Harness
 from samerun.image.oci import Image
-from samerun.runtime.sandbox import Job, Sandbox
+from samerun.image.venv import Virtualenv
+from samerun.runtime.sandbox import Job, JobResult, Sandbox
 from samerun.store.cache import Cache
 from samerun.store.layers import Layer, cached_layer, find_layer
 from samerun.store.tree import File, Tree, found_in, placed_in
@@ -19,7 +20,9 @@ _LOG_TAIL = 3000
 
 
 class ToolFailed(SamerunError):
-    """The error for a build program that failed. It includes the end of the program's output."""
+    """The error for a build tool that crashed, hit a limit or exited with a non-zero status."""
+
+    result: JobResult
 
 
 @dataclass(frozen=True)
@@ -38,11 +41,14 @@ class BuildTools:
         purpose: str,
         next_step: str,
         environment: dict[str, str] | None = None,
+        log_as: str | None = None,
     ) -> Tree:
         """Run Python with `arguments` in `image`, and return the files that it wrote to /out.
 
         A failure raises `ToolFailed`, which says "Could not <purpose>" and then `next_step`.
         """
+        if self.harness.interface.rules > 1 and (image.spec.wheels or image.spec.sdists):
+            files = Virtualenv(image).with_snapshot("", {}) | files
         result = self.sandbox.run(
             Job(
                 image=image,
@@ -55,8 +61,10 @@ class BuildTools:
         if result.broke_down or result.status != 0:
             cause = result.broke_down or f"exit status {result.status}"
             log = result.log_tail(_LOG_TAIL).rstrip()
-            raise ToolFailed(f"Could not {purpose}: {cause}.\n{log}".rstrip(), next_step)
-        return found_in("out", result.files)
+            failure = ToolFailed(f"Could not {purpose}: {cause}.\n{log}".rstrip(), next_step)
+            failure.result = result
+            raise failure
+        return found_in("out", result.files) | ({log_as: result.log} if log_as else {})
 
     def cached(self, key: object, make: Callable[[], Tree]) -> Layer:
         """The layer cached under `key`. If there is none, `make` builds it with these tools.

@@ -6,14 +6,20 @@ from samerun.harness import SHIPPED
 
 
 def cautions(bundle: Verified) -> list[str]:
-    """Return a warning if the bundle's harness is not one that samerun is known to have shipped."""
-    harness = bundle.experiment.harness.digest()
-    if harness in SHIPPED:
-        return []
-    return [
-        f"The harness ({harness}) is not one that samerun has shipped, as far as this version "
-        "knows. That code ran the cells and reported their outcomes, so read harness/ first."
-    ]
+    """Warn of a harness that samerun is not known to have shipped, and of old rules."""
+    harness, found = bundle.experiment.harness.digest(), []
+    if harness not in SHIPPED:
+        found.append(
+            f"The harness ({harness}) is not one that samerun has shipped, as far as this version "
+            "knows. That code ran the cells and reported their outcomes, so read harness/ first."
+        )
+    if bundle.experiment.rules == 1:
+        found.append(
+            "This bundle was made under samerun's rules 1, which had known faults: a leftover "
+            "build/ folder could be tested in place of the source, for example, and a declared "
+            "failure could hide another. Ask its signer to release it again with a newer samerun."
+        )
+    return found
 
 
 def large_limits(plan: Plan) -> list[str]:

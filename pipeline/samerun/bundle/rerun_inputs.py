@@ -17,7 +17,7 @@ from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.commits import supply_from_git
-from samerun.harness import LAUNCHER, PROGRAMS, Harness, HarnessCode
+from samerun.harness import LAUNCHER, OBSERVER, PROGRAMS, Harness, HarnessCode
 from samerun.project.inputs import RunInputs
 from samerun.sources.shape import check_tree
 from samerun.store.tree import File, Link, Spool, Tree
@@ -32,7 +32,7 @@ def harness_of(bundle: Verified) -> HarnessCode:
     interface = HarnessInterface()
     if INTERFACE_FILE in paths:
         interface = bundle.files.parse(HarnessInterface, paths[INTERFACE_FILE])
-    for name in (*PROGRAMS, *interface.pytest_files):
+    for name in (*PROGRAMS, *interface.pytest_files, *[OBSERVER] * (interface.rules > 1)):
         if name not in paths:
             problem = f"{bundle.label}: {bundle_paths.HARNESS}/{name} is missing."
             raise SamerunError(problem, _TELL_SIGNER)

@@ -1,6 +1,7 @@
 """Show a run's results: the matrix as a table, the shown outputs, then what was unexpected."""
 
 from collections import Counter
+from datetime import UTC, datetime
 from itertools import groupby
 
 from rich import box
@@ -11,6 +12,8 @@ from rich.text import Text
 from samerun import api
 from samerun.cli.terminal import err, lines, out, plain, print_json
 from samerun.core.formats import bundle_paths
+from samerun.core.rules.failures import suspects
+from samerun.core.rules.status import COMMAND_TEST
 from samerun.core.rules.summary import summarise
 from samerun.core.rules.usage import describe_account, describe_request
 from samerun.core.text import some
@@ -25,6 +28,7 @@ _MOST_SURPRISES = 10
 _MOST_REASONS = 5
 _LONGEST_MESSAGE = 160
 _UNFOLDED_WIDTH = 200
+_UNITS = {"days": 24 * 3600, "h": 3600, "min": 60}
 
 
 def report_results(results: "api.Results", as_json: bool) -> None:
@@ -44,8 +48,7 @@ def show_results(results: "api.Results", console: Console) -> None:
         _show_requests(result, console)
         if result.status != "as-expected":
             _show_trouble(result, results, console)
-        for warning in result.warnings:
-            console.print(plain(f"{result.cell}: {warning}", "yellow"))
+    _show_warnings(results, console)
     held = sum(result.status == "as-expected" for result in results.cells)
     total = len(results.cells)
     reused = sum(result.reused for result in results.cells)
@@ -89,8 +92,25 @@ def _entry(result: "api.CellResult") -> Text:
         style = "yellow" if result.status == "as-expected" else style
         rest = f" with warnings (assumed-not-verified){rest}"
     elif result.reused:
-        rest += " (reused)"
+        rest += f" (reused from {_age(result.record.started)} ago)"
     return plain(f"{mark} {summary.headline}", style) + plain(rest)
+
+
+def _age(started: str) -> str:
+    """The time since `started`, in the largest unit of which two have passed."""
+    seconds = max((datetime.now(UTC) - datetime.fromisoformat(started)).total_seconds(), 0)
+    unit, length = next((each for each in _UNITS.items() if seconds >= 2 * each[1]), ("s", 1))
+    return f"{seconds // length:.0f} {unit}"
+
+
+def _show_warnings(results: "api.Results", console: Console) -> None:
+    """Show each warning once, with the cells that it applies to."""
+    cells: dict[str, list[str]] = {}
+    for result in results.cells:
+        for warning in result.warnings:
+            cells.setdefault(warning, []).append(str(result.cell))
+    for warning, names in cells.items():
+        console.print(plain(f"{some(names, 3)}: {warning}", "yellow"))
 
 
 def _is_assumed(result: "api.CellResult") -> bool:
@@ -146,10 +166,19 @@ def _show_trouble(result: "api.CellResult", results: "api.Results", console: Con
     surprises = list(result.judgement.surprises.items())
     for test, how in surprises[:_MOST_SURPRISES]:
         console.print(plain(f"    {test} {how}"))
-        if said := result.record.messages.get(test, "").strip().splitlines():
-            # An exception names its cause in its first line, and a command in its last.
-            gist = said[0] if result.identity.kind == "pytest" else " / ".join(said[-2:])
-            console.print(plain(f"      {gist[:_LONGEST_MESSAGE]}", "dim"))
+        if message := result.record.messages.get(test, "").strip():
+            is_exception = result.identity.kind == "pytest" and test != COMMAND_TEST
+            console.print(plain(f"      {_gist(message, is_exception)[:_LONGEST_MESSAGE]}", "dim"))
     if len(surprises) > _MOST_SURPRISES:
         console.print(plain(f"    and {len(surprises) - _MOST_SURPRISES:,} more"))
     console.print(plain(f"    log: {results.folders[result.cell] / bundle_paths.LOG}"))
+
+
+def _gist(message: str, is_exception: bool) -> str:
+    """An exception names its cause in its first line, and a command usually in its last."""
+    if is_exception:
+        return message.splitlines()[0]
+    suspect = next(suspects(message), None)
+    return (
+        message[suspect.start : suspect.end] if suspect else " / ".join(message.splitlines()[-2:])
+    )

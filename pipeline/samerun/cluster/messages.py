@@ -59,11 +59,12 @@ def inputs_tree(inputs: RunInputs, archives: list[File], scratch: Path) -> Tree:
     """Lay a run's inputs out as one tree. `archives` are those that workers cannot download."""
     index = {
         "checks": list(inputs.check_inputs),
-        "versions": {name: each.version for name, each in inputs.experiment.local_sources.items()},
+        "local": list(inputs.local_trees),
     }
     documents = {
         "index.json": json.dumps(index).encode(),
         **{f"documents/{path}": content for path, content in inputs.documents.items()},
+        **{f"sources/{name}": e.encode() for name, e in inputs.experiment.local_sources.items()},
         **{f"patches/{name}": patch for name, patch in inputs.patches.items()},
     }
     with Spool(scratch) as spool:
@@ -83,7 +84,7 @@ def read_inputs(tree: Tree, harness: Harness) -> RunInputs:
     documents = contents(tree, "documents")
     plan = parse_plan(documents[bundle_paths.PLAN], bundle_paths.PLAN)
     inputs = {check: found_in(f"inputs/{check}", tree) for check in index["checks"]}
-    local_trees = {name: found_in(f"local/{name}", tree) for name in index["versions"]}
+    local_trees = {name: found_in(f"local/{name}", tree) for name in index["local"]}
     experiment = Experiment(
         plan=plan,
         locks=Locks(
@@ -92,10 +93,10 @@ def read_inputs(tree: Tree, harness: Harness) -> RunInputs:
         ),
         inputs={check: manifest_of(files) for check, files in inputs.items()},
         local_sources={
-            name: LocalSource(tree=manifest_of(files), version=index["versions"][name])
-            for name, files in local_trees.items()
+            name: parse(LocalSource, data) for name, data in contents(tree, "sources").items()
         },
         harness=harness.manifest,
+        rules=harness.interface.rules,
     )
     return RunInputs(
         experiment,

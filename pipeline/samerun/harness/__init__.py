@@ -21,11 +21,15 @@ BACKEND = "backend.py"
 PROGRAMS = (LAUNCHER, BYTECODE, BACKEND)
 
 # The files of this samerun's harness. A bundle's harness may have others.
-OWN_FILES = (*PROGRAMS, "samerun_pytest.py")
+OBSERVER = "samerun_observer.py"
+OWN_FILES = (*PROGRAMS, INTERFACE_FILE, OBSERVER, "samerun_checkout.py", "samerun_pytest.py")
 
 # The digest of each harness that samerun has shipped. Entries are added, never removed.
 SHIPPED: frozenset[str] = frozenset(
-    {"sha256:0e5d318648f99105d81f43e0b050e38dffe58905e13702aa38abfbd970baae50"}
+    {
+        "sha256:0e5d318648f99105d81f43e0b050e38dffe58905e13702aa38abfbd970baae50",
+        "sha256:4b4f4bf91946a4eed761f75f582a4777c3cb3040c48880b58c3d2b0cd1fb390e",
+    }
 )
 
 HarnessCode = Mapping[str, bytes | Iterable[bytes]]  # by file name

@@ -11,6 +11,7 @@ from functools import reduce
 from typing import Any
 
 TRACKED_FILES = "/run/samerun/tracked.json"
+SETTINGS = "/run/samerun/build.json"
 
 
 def tracked_files(folder: str = "") -> list[str]:
@@ -37,6 +38,25 @@ def repack(sdist: str, target: str) -> None:
 
 
 def main(hook: str, backend_name: str, *backend_paths: str) -> None:
+    import samerun_checkout  # not at the top: this file also serves as the file finder, alone
+
+    with open(SETTINGS) as file:
+        settings = json.load(file)
+    os.chdir(f"/src/{settings['folder']}")
+    for path in settings["outdated"]:
+        earlier = os.stat(path).st_mtime - 24 * 3600
+        os.utime(path, (earlier, earlier))
+    if settings["git"] == "answer":
+        samerun_checkout.make_repository(settings["checkout"], settings["files"])
+    elif settings["git"] == "stop":
+        samerun_checkout.stop_if_git_is_asked()
+    call(hook, backend_name, backend_paths)
+    if questions := samerun_checkout.questions_about_history():
+        with open("/out/history.txt", "w") as output:
+            output.write(questions[0])
+
+
+def call(hook: str, backend_name: str, backend_paths: tuple[str, ...]) -> None:
     sys.path[:1] = [os.path.abspath(path) for path in backend_paths]
     module, _, attributes = backend_name.partition(":")
     backend: Any = reduce(

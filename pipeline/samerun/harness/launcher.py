@@ -53,11 +53,12 @@ def copy(source: Any, target: Any, size: int) -> None:
 
 
 def make_virtualenv(scripts: str) -> None:
-    """The snapshot goes in here, and sees the image's packages behind it."""
+    """Create /venv. The host sends its packages: the snapshot, and links to those of the image."""
     os.mkdir("/venv/bin")
+    os.symlink("lib", "/venv/lib64")
     with open("/venv/pyvenv.cfg", "w") as config:
         config.write(f"home = {os.path.dirname(sys.executable)}\n")
-        config.write("include-system-site-packages = true\n")
+        config.write("include-system-site-packages = false\n")
         config.write(f"version = {sys.version.split()[0]}\n")
     links = {name: f"{scripts}/{name}" for name in os.listdir(scripts)}
     links |= dict.fromkeys(["python", "python3", f"python3.{sys.version_info[1]}"], sys.executable)
@@ -65,11 +66,13 @@ def make_virtualenv(scripts: str) -> None:
         os.symlink(target, f"/venv/bin/{name}")
 
 
-def take_files() -> Frame:
-    """Write files until the frame that says what to run."""
+def take_files(given: dict[str, Frame]) -> Frame:
+    """Write files until the frame that says what to run. `given` gets the frames of /src."""
     folders = set()
     while (frame := receive())["kind"] != "start":
         path = "/" + frame["path"]
+        if path.startswith("/src/"):
+            given[path] = frame
         if (folder := os.path.dirname(path)) not in folders:
             os.makedirs(folder, exist_ok=True)
             folders.add(folder)
@@ -83,6 +86,75 @@ def take_files() -> Frame:
             copy(inbox, file, frame["size"])
         os.utime(path, (FILE_TIME, FILE_TIME))
     return frame
+
+
+def settle(folder: str) -> None:
+    """Give `folder` and all below it a fixed time, and have them list their entries by name.
+
+    A file system in memory lists entries by age: newest first or last, depending on the kernel.
+    Renaming an entry makes it the newest.
+    """
+    entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    for attempt in (entries[::-1], entries):
+        if os.listdir(folder) == [entry.name for entry in entries]:
+            break
+        for entry in attempt:
+            os.rename(entry.path, f"{folder}/.samerun-settling")
+            os.rename(f"{folder}/.samerun-settling", entry.path)
+    for entry in entries:
+        if entry.is_symlink():
+            os.utime(entry.path, (FILE_TIME, FILE_TIME), follow_symlinks=False)
+        elif entry.is_dir():
+            settle(entry.path)
+    os.utime(folder, (FILE_TIME, FILE_TIME))
+
+
+def is_changed(path: str, given: Frame, since_ns: int) -> bool:
+    """Whether the file or link at `path` is no longer what the host sent."""
+    try:
+        status = os.lstat(path)
+        if given["kind"] == "link":
+            return bool(os.readlink(path) != given["target"])
+        if status.st_ctime_ns < since_ns and status.st_mtime == FILE_TIME:
+            return False
+        if not stat.S_ISREG(status.st_mode) or status.st_size != given["size"]:
+            return True
+        import hashlib
+
+        digest = hashlib.sha256()
+        with open(path, "rb") as file:
+            while chunk := file.read(MIB):
+                digest.update(chunk)
+        found = digest.hexdigest(), bool(status.st_mode & 0o100)
+        return found != (given["sha256"], given["executable"])
+    except OSError:
+        return True
+
+
+def activated(job: Frame) -> dict[str, str]:
+    """The job's variables, with those that the image's conda packages set on activation.
+
+    The variables that the job names under `fixed` keep their values.
+    """
+    environment: dict[str, str] = dict(job["environment"])
+
+    def listed(folder: str, suffix: str) -> list[str]:
+        names = os.listdir(path) if os.path.isdir(path := f"/usr/etc/conda/{folder}") else []
+        return [f"{path}/{name}" for name in sorted(names) if name.endswith(suffix)]
+
+    for path in listed("env_vars.d", ".json"):
+        with open(path) as file:
+            environment |= json.load(file)
+    if scripts := listed("activate.d", ".sh"):
+        import subprocess
+
+        shell = ["/usr/bin/bash", "-c", 'for s; do . "$s"; done >&2; /usr/bin/env -0', "bash"]
+        before = environment | {"CONDA_PREFIX": "/usr"}
+        printed = subprocess.run([*shell, *scripts], env=before, stdout=subprocess.PIPE).stdout
+        pairs = (entry.partition("=")[::2] for entry in os.fsdecode(printed).split("\0")[:-1])
+        of_the_shell = {"CONDA_PREFIX", "OLDPWD", "PWD", "SHLVL", "_"}
+        environment |= {name: value for name, value in pairs if name not in of_the_shell}
+    return environment | {name: job["environment"][name] for name in job.get("fixed", [])}
 
 
 def cap(kind: int, most: int) -> None:
@@ -112,7 +184,7 @@ def start(job: Frame, streams: tuple[int, int]) -> tuple[int, str]:
         cap(resource.RLIMIT_NOFILE, 4096)
         if "--cap-processes" in sys.argv:
             cap(resource.RLIMIT_NPROC, job["limits"]["processes"] + 64)
-        os.execvpe(job["command"][0], job["command"], job["environment"])
+        os.execvpe(job["command"][0], job["command"], activated(job))
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         os.write(complain, f"could not start {job['command'][0]!r}: {cause}".encode())
@@ -169,6 +241,8 @@ def listen(port: int) -> Any:
 
 
 class Run:
+    """One run of the job's command, with its log, its limits and its channels to the host."""
+
     def __init__(self, job: Frame) -> None:
         self.job = job
         self.status: int | None = None
@@ -312,11 +386,19 @@ def main() -> None:
     os.umask(0o022)
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # the kernel shields process 1 from such signals
     make_virtualenv(receive()["scripts"])
-    run = Run(take_files())
+    given: dict[str, Frame] = {}
+    run = Run(take_files(given))
+    for folder in run.job["writable"]:
+        settle(folder)
+    os.mkdir("/run/started")  # for the time, by the clock that stamps files
+    started_ns = os.stat("/run/started").st_ctime_ns
     complaint = run.supervise()
     room = run.job["limits"]["disk_mib"] * MIB
     for folder in [] if run.limit else run.job["collect"]:
         room = send_files(folder, room)
+    if run.job.get("watch") and not run.limit:
+        changed = [path[5:] for path in given if is_changed(path, given[path], started_ns)]
+        send({"kind": "file", "path": "run/changed.json"}, json.dumps(changed).encode())
     limit = "disk_mib" if room < 0 else run.limit
     send({"kind": "end", "status": run.status, "limit": limit, "complaint": complaint or None})
     os._exit(0)

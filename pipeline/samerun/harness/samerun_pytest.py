@@ -14,6 +14,7 @@ from typing import Any
 import pytest
 
 LONGEST_MESSAGE = 16_000
+FROM_WORKERS = ("collected", "imports")
 # What pytest says of a test whose subtests failed, besides their own reports.
 SUBTEST_SUMMARY = re.compile(r"contains \d+ failed subtests?")
 
@@ -21,6 +22,7 @@ SUBTEST_SUMMARY = re.compile(r"contains \d+ failed subtests?")
 def pytest_addoption(parser: Any) -> None:
     parser.addoption("--samerun-report", help="where samerun reads the outcomes")
     parser.addoption("--samerun-modules", default="", help="the snapshot's top-level modules")
+    parser.addoption("--samerun-declared", default="", help="1 if the plan declares a failure")
 
 
 def pytest_configure(config: Any) -> None:
@@ -29,14 +31,50 @@ def pytest_configure(config: Any) -> None:
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport(call: Any) -> Any:
-    """Two kinds of failure are shown with their source and have no message of their own."""
+def pytest_runtest_makereport(item: Any, call: Any) -> Any:
+    """Add our id of the test, and a message where pytest's own leaves the cause out."""
     report = (yield).get_result()
+    if hasattr(item, "samerun_id"):
+        report.samerun_id = item.samerun_id
     if hasattr(report.longrepr, "errorstring"):  # a fixture that was not found
         report.samerun_message = str(report.longrepr.errorstring)
     elif hasattr(report.longrepr, "reprlocation_lines") and call.excinfo:
         failures = getattr(call.excinfo.value, "failures", [call.excinfo.value])
         report.samerun_message = "\n".join(map(doctest_message, failures))
+    elif call.excinfo and report.failed and (inner := inner_exceptions(call.excinfo.value)):
+        report.samerun_message = "\n| ".join([message_of(report), *inner])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items: list[Any]) -> None:
+    """Give tests with equal ids different ones: their file's path, or else a number.
+
+    Under --pyargs, pytest gives two packages' tests the same id if their files are named alike.
+    """
+    twins: dict[str, list[Any]] = {}
+    for item in items:
+        twins.setdefault(item.nodeid, []).append(item)
+    for test, group in twins.items():
+        seen: dict[str, int] = {}
+        for item in group if len(group) > 1 else ():
+            path = str(getattr(item, "path", None) or item.fspath)
+            path = path.rpartition("/site-packages/")[2].removeprefix("/src/")
+            count = seen[path] = seen.get(path, 0) + 1
+            item.samerun_id = f"{path}::{test.partition('::')[2]}" + f" #{count}" * (count > 1)
+
+
+def id_of(item_or_report: Any) -> str:
+    return str(getattr(item_or_report, "samerun_id", item_or_report.nodeid))
+
+
+def inner_exceptions(error: BaseException) -> list[str]:
+    """A line for each exception in an exception group, and none for any other exception."""
+    is_group = any(each.__name__ == "BaseExceptionGroup" for each in type(error).__mro__)
+    return [
+        line
+        for each in (getattr(error, "exceptions") if is_group else ())  # noqa: B009
+        for line in inner_exceptions(each) or traceback.format_exception_only(each)[-1:]
+    ]
 
 
 def doctest_message(failure: Any) -> str:
@@ -75,19 +113,22 @@ def outcome_of(report: Any) -> str | None:
 
 
 class Reporter:
+    """The plugin that writes the report, one line for each event."""
+
     def __init__(self, config: Any) -> None:
         self.process = getpid()
         self.file = os.open(
             config.getoption("samerun_report"), os.O_WRONLY | os.O_CREAT | os.O_APPEND
         )
         self.modules = set(config.getoption("samerun_modules").split(","))
-        # Under pytest-xdist the controller gets every report, and the workers do the importing.
+        # Under pytest-xdist the controller gets every report, and the workers collect and import.
         self.is_worker = hasattr(config, "workerinput")
         self.reports: dict[str, list[tuple[str, str]]] = {}
+        self.failures = 0
 
     def say(self, **event: object) -> None:
         # Not from a copy that a test forked.
-        if getpid() == self.process and (not self.is_worker or event["event"] == "imports"):
+        if getpid() == self.process and (not self.is_worker or event["event"] in FROM_WORKERS):
             write(self.file, dumps(event).encode() + b"\n")
 
     def note(self, test: str, outcome: str | None, message: str) -> None:
@@ -108,18 +149,29 @@ class Reporter:
             self.conclude(report.nodeid)
 
     def pytest_collection_finish(self, session: Any) -> None:
-        self.say(event="collected", ids=[readable(item.nodeid) for item in session.items])
+        self.say(event="collected", ids=[readable(id_of(item)) for item in session.items])
 
-    @pytest.hookimpl(optionalhook=True)
-    def pytest_xdist_node_collection_finished(self, ids: list[str]) -> None:
-        self.say(event="collected", ids=[readable(test) for test in ids])
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtestloop(self, session: Any) -> Any:
+        """If the plan declares failures, leave the tests' failures out of pytest's exit status.
+
+        The host has them from the report. A status other than 0 then shows that something else
+        failed too, such as a coverage gate, which a failed test would have hidden.
+        """
+        outcome = yield
+        if session.config.getoption("samerun_declared") and not self.is_worker:
+            session.testsfailed = max(session.testsfailed - self.failures, 0)
+            if outcome.excinfo and str(session.shouldfail).startswith("stopping after"):
+                outcome.force_result(True)  # the host notices any test that did not run
 
     def pytest_runtest_logreport(self, report: Any) -> None:
-        self.note(report.nodeid, outcome_of(report), "" if report.passed else message_of(report))
+        self.failures += report.failed and not hasattr(report, "wasxfail")
+        test = id_of(report)
+        self.note(test, outcome_of(report), "" if report.passed else message_of(report))
         if report.outcome == "rerun":  # pytest-rerunfailures: only the last attempt counts
-            del self.reports[report.nodeid]
+            del self.reports[test]
         elif report.when == "teardown":
-            self.conclude(report.nodeid)
+            self.conclude(test)
 
     def pytest_unconfigure(self) -> None:
         imports = {

@@ -70,7 +70,9 @@ def install_wheel(
         "platlib": site_packages,
         "scripts": scripts,
         "data": prefix,
-        "headers": f"{prefix}/include/site/{source.distribution}",
+        "headers": f"{prefix}/{headers}/{canonicalize_name(source.distribution)}"
+        if (headers := spec.recipe.headers)
+        else f"{prefix}/include/site/{source.distribution}",
     }
     with Spool(scratch) as spool:
         destination = _Destination(folders, spec, spool)

@@ -14,7 +14,12 @@ from samerun.core.formats.locks import Package
 from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
-from samerun.lock.recipe import GLIBC
+from samerun.image.target import GLIBC
+from samerun.lock.recipe import MIME_PACKAGE
+
+# Git for a build that only asks about its checkout. No plan spells it so, and it comes without
+# what Git needs for the network and for its Perl scripts.
+LOCAL_GIT = "git *"
 
 _BASIC_PROGRAMS = ["bash", "coreutils", "grep", "less", "sed", "libstdcxx", "tzcode"]
 # Dependencies of Python and the sysroot that an image without a compiler leaves out. They are
@@ -61,7 +66,7 @@ def solve_conda(
     for url in mirror.urls:
         try:
             records = asyncio.run(_solve(archives, url, platform, specs, keep))
-            return [_package(record) for record in _needed(records, specs)]
+            return [_package(record) for record in records]
         except (exceptions.SolverError, exceptions.InvalidMatchSpecError) as error:
             raise SamerunError(
                 without_secrets(
@@ -86,7 +91,7 @@ async def _solve(
     subdirs: list[Platform | Literal["noarch"]] = [platform, "noarch"]
     known = await gateway.query(channels, subdirs, list(keep), recursive=False) if keep else []
     system = {"__glibc": ".".join(map(str, GLIBC)), "__linux": "4.18", "__unix": "0"}
-    return await rattler.solve(
+    solved = await rattler.solve(
         channels,
         specs,
         gateway=gateway,
@@ -101,6 +106,15 @@ async def _solve(
             for name, version in system.items()
         ],
     )
+    needed = {record.name.normalized: record for record in _needed(solved, specs)}
+    # Only one file of this package is read, so its dependency, R, is left out.
+    listed = await gateway.query(channels, subdirs, [MIME_PACKAGE], recursive=False)
+    tables = [record for found in listed for record in found]
+    if not tables:
+        raise exceptions.SolverError(f"it has no {MIME_PACKAGE}, which holds the MIME types")
+    table = max(tables, key=lambda r: (r.file_name in keep.values(), r.build_number, r.file_name))
+    needed.setdefault(table.name.normalized, table)
+    return [needed[name] for name in sorted(needed)]
 
 
 def _needed(
@@ -117,6 +131,9 @@ def _needed(
             needed.add(name)
             frugal = not compiles and (name == "python" or name.startswith("sysroot_"))
             names = map(_name, by_name[name].depends)
+            if [spec for spec in specs if _name(spec) == name] == [LOCAL_GIT]:
+                wanted += [each for each in names if each not in ("libcurl", "perl")]
+                continue
             wanted += [each for each in names if not (frugal and _OPTIONAL.fullmatch(each))]
     return [by_name[name] for name in sorted(needed)]
 

@@ -31,21 +31,12 @@ class EarlierLocks:
         )
         return _packages(image.spec for image in ranked)
 
-    def specs(self) -> list[ImageSpec]:
-        """The spec of every image locked earlier, including those that build its sdists."""
-        return [spec for image in self._images for spec in image.spec.with_builders()]
-
     def source(self, snapshot: str, request: Mapping[str, object]) -> Source | None:
         """What the snapshot was locked to, if it still names the same repository and rev."""
         locked = self._snapshots.get(snapshot)
         if locked and all(locked.request.get(key) == request[key] for key in ("git", "rev")):
             return next(iter(locked.sources), None)
         return None
-
-    def worked_out_version(self, snapshot: str) -> str | None:
-        """The snapshot's locked version if samerun derived it, or None if the plan stated it."""
-        locked = self._snapshots[snapshot]
-        return None if "version" in locked.request else locked.sources[0].version
 
     def has(self, file: str) -> bool:
         """Whether a wheel or sdist with this file name was locked earlier."""

@@ -1,29 +1,31 @@
 """Choose the packages of the images that cells run in and that wheels are built in."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from email.message import Message
+from functools import partial
 from typing import Literal, NamedTuple
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
 
-from samerun.build.distributions import Kind, SourceBuild
+from samerun.build.distributions import Kind, Origin, SourceBuild
 from samerun.build.images import ImageBuilder
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.locks import ImageSpec, Package, SdistDependency
 from samerun.core.plan.model import Plan
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
+from samerun.image.target import Target
 from samerun.image.wheels import wheel_metadata
-from samerun.lock.conda import has_compiler, solve_conda
+from samerun.lock.conda import LOCAL_GIT, has_compiler, solve_conda
 from samerun.lock.earlier import EarlierLocks
+from samerun.lock.provider import OwnProject, Wanted, parse_requirements
 from samerun.lock.recipe import recipe
 from samerun.lock.releases import Releases
-from samerun.lock.resolver import Wanted, parse_requirements, resolve
-from samerun.lock.target import Target
+from samerun.lock.resolver import resolve
 from samerun.runtime.choose import host_platform
 from samerun.sources.archives import unpack_wheel
 from samerun.sources.build_system import BuildSystem, build_system, compilers
+from samerun.store.progress import Progress
 from samerun.store.threads import Memo
 from samerun.store.tree import Tree
 
@@ -52,6 +54,7 @@ class ImageSolver:
         releases: Releases,
         archives: Archives,
         images: ImageBuilder,
+        progress: Progress,
     ) -> None:
         self._archives = archives
         self._plan = plan
@@ -61,6 +64,8 @@ class ImageSolver:
         self._conda = Memo[list[Package]]()
         self._dependencies = Memo[Built]()
         self._under_way: list[str] = []
+        self._progress = progress
+        self._noted = Memo[None]()
 
     def target(self, slot: ImageSlot) -> Target:
         """The slot's exact Python. Its conda packages are solved to learn the full version."""
@@ -71,26 +76,21 @@ class ImageSolver:
         slot: ImageSlot,
         programs: Sequence[str],
         requirements: Sequence[Requirement],
-        without: str | None = None,
+        snapshot: OwnProject | None = None,
     ) -> ImageSpec:
-        """The spec of an image that has `programs` and `requirements`.
-
-        `without` names the snapshot's own project, which is installed separately. If an earlier
-        image had the same conda packages, its recipe is kept.
-        """
-        conda = self._conda_packages(slot, programs)
-        from_source = {canonicalize_name(name) for name in self._plan.from_source}
-        wanted = Wanted(
-            requirements, _target(slot, conda), without, from_source, self._earlier.packages(*slot)
+        """The spec of an image with `programs`, `requirements` and what `snapshot` needs."""
+        conda, earlier = self._conda_packages(slot, programs), self._earlier.packages(*slot)
+        packages, order, notes = resolve(
+            Wanted(requirements, _target(slot, conda), snapshot, self._plan.from_source, earlier),
+            self._releases,
+            lambda sdist: self._dependency(slot, sdist).metadata,
         )
-        packages = resolve(
-            wanted, self._releases, lambda sdist: self._dependency(slot, sdist).metadata
-        )
-        earlier = (spec.recipe for spec in self._earlier.specs() if spec.conda == conda)
+        self._note(notes)
         return ImageSpec(
             python=slot.variant.python,
             platform=slot.variant.platform,
-            recipe=next(earlier, recipe(slot.variant.platform, has_compiler(conda))),
+            recipe=recipe(slot.variant.python, slot.variant.platform, has_compiler(conda)),
+            order=order,
             conda=conda,
             wheels=[package for package in packages if package.is_wheel],
             sdists=[
@@ -105,18 +105,21 @@ class ImageSolver:
         slot: ImageSlot,
         name: str,
         tree: Tree,
+        origin: Origin,
         programs: Sequence[str] | None = None,
-        version: Callable[[ImageSpec], str | None] = lambda builder: None,
         kinds: Sequence[Kind] = ("wheel",),
     ) -> Built:
         """Choose the image that builds `tree`, and build a wheel once to read its metadata.
 
-        Without `programs`, compilers are added if the tree has code to compile. The image gets what
-        the back end needs to build each of `kinds`.
+        The image gets the plan's programs and `programs`, which are by default the compilers that
+        the tree needs. It also gets what the back end asks for to build each of `kinds`.
         """
         slot = slot._replace(purpose="build")
         system = build_system(name, tree) or BuildSystem()
-        programs = compilers(tree, system) if programs is None else programs
+        if programs is None and (programs := compilers(tree, system)):
+            programs = [*programs, "pkg-config"]
+        asked = [LOCAL_GIT] if origin.asks_git else []
+        programs = list(dict.fromkeys([*self._plan.programs, *programs, *asked]))
         requirements = parse_requirements(name, system.requires)
         # Only images of this machine's platform can run. What the back end reports there is
         # assumed to hold on the other platforms too.
@@ -124,14 +127,21 @@ class ImageSolver:
 
         def source_build() -> SourceBuild:
             spec = self.solve(here, programs, requirements)
-            return self._images.source_build(name, tree, spec, version(spec))
+            return self._images.source_build(name, tree, spec, origin, self._plan.programs)
 
         first = source_build()
         for kind in kinds:
             requirements += parse_requirements(name, first.further_requirements(kind))
-        file, wheel = source_build().build("wheel")
+        last = source_build()
+        file, wheel = last.build("wheel")
+        self._note(last.warnings())
         metadata = wheel_metadata(file, unpack_wheel(file, wheel, self._archives.cache.scratch))
         return Built(self.solve(slot, programs, requirements), metadata)
+
+    def _note(self, notes: Sequence[str]) -> None:
+        """Show each note once, however many images it applies to."""
+        for note in notes:
+            self._noted.get(note, partial(self._progress.note, note))
 
     def _dependency(self, slot: ImageSlot, sdist: Package) -> Built:
         if sdist.file in self._under_way:
@@ -142,7 +152,9 @@ class ImageSolver:
         try:
             return self._dependencies.get(
                 (sdist.sha256, slot.variant.python, slot.variant.platform),
-                lambda: self.build(slot, sdist.file, self._archives.tree(sdist)),
+                lambda: self.build(
+                    slot, sdist.file, self._archives.tree(sdist), Origin(is_sdist=True)
+                ),
             )
         finally:
             self._under_way.pop()

@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from packaging.requirements import Requirement
+
 from samerun.build.images import ImageBuilder
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.locks import (
@@ -32,7 +34,7 @@ def lock_plan(
     """Choose every package for the project's plan, keeping earlier choices where they still fit."""
     plan, earlier = files.project.plan, EarlierLocks(earlier_locks)
     releases = Releases(archives, earlier)
-    solver = ImageSolver(plan, earlier, releases, archives, builder)
+    solver = ImageSolver(plan, earlier, releases, archives, builder, progress)
     locker = SnapshotLocker(files, archives, earlier, releases, solver)
     variants = [
         Variant(name, python, platform)
@@ -40,26 +42,28 @@ def lock_plan(
         for python in sorted(plan.python)
         for name in sorted(plan.snapshots)
     ]
+    requirements = [Requirement(each) for each in plan.requirements]
     sources: dict[str, list[Source]] = {name: [] for name in plan.snapshots}
     images: list[LockedImage] = []
     with progress.stage("Locking", len(variants)) as advance:
         for variant in variants:
             slot = ImageSlot("run", variant)
-            source, build_spec, requirements = locker.pin(slot)
-            own_name = source.distribution.name if source.distribution else None
+            source, build_spec, own = locker.pin(slot)
             _add_source(sources[variant.snapshot], source)
-            run_spec = solver.solve(slot, plan.programs, requirements, own_name)
+            run_spec = solver.solve(slot, plan.programs, requirements, own)
             _add_image(images, "run", variant.snapshot, run_spec)
             if build_spec:
                 _add_image(images, "build", variant.snapshot, build_spec)
             advance(1)
     snapshots = SnapshotLock(
+        format=2 if any(each.asks_git for found in sources.values() for each in found) else 1,
         snapshots={
             name: LockedSnapshot(request=snapshot_request(plan, name), sources=found)
             for name, found in sources.items()
-        }
+        },
     )
-    return Locks(ImageLock(request=image_request(plan, snapshots), images=images), snapshots)
+    request = image_request(plan, snapshots)
+    return Locks(ImageLock(format=2, request=request, images=images), snapshots)
 
 
 def _add_source(sources: list[Source], new: Source) -> None:

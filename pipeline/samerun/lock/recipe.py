@@ -5,11 +5,14 @@ Each lock stores its own copy, so a change here does not alter an image that is 
 
 from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import Recipe
+from samerun.image.target import MACHINES
+from samerun.lock import tables
 from samerun.runtime.protocol import HOST_NAME, USER_ID
 
-GLIBC = (2, 28)
-MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
+# R's table of MIME types is Debian's with a few more, in the smallest package that has one.
+MIME_PACKAGE = "r-mime 0.13.*"
 
+_GLIBC_PROGRAMS = ("getconf", "getent", "iconv", "ldd", "locale")
 _ALWAYS_PRUNED = [
     *("man/*", "share/man/*", "share/doc/*", "share/info/*", "share/locale/*"),
     *("share/terminfo/*", "lib/python3.*/idlelib/*", "lib/python3.*/lib2to3/tests/*"),
@@ -18,26 +21,11 @@ _ALWAYS_PRUNED = [
 _ONLY_FOR_COMPILING = ["include/*", "*.a", "lib/pkgconfig/*", "lib/cmake/*", "*-conda-linux-gnu/*"]
 _KEPT = [
     *("*/sysroot/lib64/*", "*/sysroot/usr/lib64/locale/C.utf8/*", "include/python3.*/pyconfig.h"),
+    *("*/sysroot/usr/lib64/gconv/*", "*/sysroot/sbin/ldconfig", "*/sysroot/etc/rpc"),
+    *(f"*/sysroot/usr/bin/{name}" for name in _GLIBC_PROGRAMS),
     *(f"share/terminfo/?/{name}" for name in ("ansi", "dumb", "linux", "vt100", "xterm")),
     *(f"share/terminfo/?/{name}-256color" for name in ("screen", "tmux", "xterm")),
 ]
-_SERVICES = {
-    "echo": 7,
-    "daytime": 13,
-    "qotd": 17,
-    "ftp": 21,
-    "ssh": 22,
-    "telnet": 23,
-    "smtp": 25,
-    "domain": 53,
-    "http": 80,
-    "pop3": 110,
-    "ntp": 123,
-    "imap": 143,
-    "ldap": 389,
-    "https": 443,
-}
-_PROTOCOLS = {"ip": 0, "icmp": 1, "tcp": 6, "udp": 17, "ipv6": 41, "ipv6-icmp": 58, "sctp": 132}
 # Docker mounts its own /etc/hosts and /etc/resolv.conf over the image's. The image's files have the
 # same contents, so that both runtimes behave alike.
 _HOSTS = (
@@ -50,16 +38,27 @@ from $module import $head
 if __name__ == "__main__":
     sys.exit($attr())
 """
-# conda-forge's time zones lack the 32-bit data that Linux distributions keep. dateutil reads only
-# that, and would silently give wrong times.
-_TIME_ZONES = """\
-import subprocess
+# Three things that an ordinary Linux has:
+# - Time zones with 32-bit data. dateutil reads only that, and would silently give wrong times.
+# - The loader's list of libraries, which `ctypes.util.find_library` asks for.
+# - MIME types. R keeps its objects compressed one after another, and the table is a list of the
+#   types, the word "names", and the file endings.
+_GENERATE = r"""import os, re, subprocess, zlib
 zones = "/usr/share/zoneinfo"
 subprocess.check_call(["zic", "-b", "fat", "-d", "/out" + zones, zones + "/tzdata.zi"])
+os.mkdir("/out/etc")
+subprocess.check_call(["/sbin/ldconfig", "-X", "-i", "-C", "/out/etc/ld.so.cache"])
+rest, found = open("/usr/lib/R/library/mime/R/mime.rdb", "rb").read(), b""
+while b"docx" not in found:
+    found = (stream := zlib.decompressobj()).decompress(rest[4:])
+    rest = stream.unused_data
+words = re.findall(rb"\0\x04\0\t\0\0\0.([!-~]+)", found, re.S)
+pairs = zip(words, words[words.index(b"names") + 1 :])
+open("/out/etc/mime.types", "wb").writelines(b"%s %s\n" % pair for pair in pairs)
 """
 
 
-def recipe(platform: Platform, with_compiler: bool) -> Recipe:
+def recipe(python: str, platform: Platform, with_compiler: bool) -> Recipe:
     """The recipe for a new image. With a compiler, headers and static libraries are kept."""
     sysroot = f"/usr/{MACHINES[platform]}-conda-linux-gnu/sysroot"
     links = {
@@ -69,6 +68,13 @@ def recipe(platform: Platform, with_compiler: bool) -> Recipe:
         "lib64": f"{sysroot}/lib64",
         "usr/lib64": "lib",
         "usr/lib/locale": f"{sysroot}/usr/lib64/locale",
+        "usr/lib/gconv": f"{sysroot}/usr/lib64/gconv",
+        "sbin": "usr/sbin",
+        "usr/sbin/ldconfig": f"{sysroot}/sbin/ldconfig",
+        # A package of the plan may bring its own iconv to /usr/bin, which is earlier on PATH.
+        **{f"usr/sbin/{name}": f"{sysroot}/usr/bin/{name}" for name in _GLIBC_PROGRAMS},
+        "etc/rpc": f"{sysroot}/etc/rpc",
+        "etc/ssl/cert.pem": "/usr/ssl/cacert.pem",
         "usr/bin/sh": "bash",
         "etc/localtime": "/usr/share/zoneinfo/UTC",
         "venv/bin/python": "/usr/bin/python3",  # for the image alone; a cell makes its own /venv
@@ -105,17 +111,16 @@ def recipe(platform: Platform, with_compiler: bool) -> Recipe:
                 for table in ("passwd", "group", "hosts", "services", "protocols")
             ),
             "etc/os-release": "ID=samerun\nNAME=samerun\n",
-            "etc/services": "".join(
-                f"{name} {port}/tcp\n{name} {port}/udp\n" for name, port in _SERVICES.items()
-            ),
-            "etc/protocols": "".join(
-                f"{name} {number} {name.upper()}\n" for name, number in _PROTOCOLS.items()
-            ),
+            "etc/services": tables.services(),
+            "etc/protocols": tables.protocols(),
+            "etc/ld.so.conf": "/lib64\n/usr/lib\n",
+            "etc/shells": "/bin/sh\n/bin/bash\n",
             # Docker always creates this file, so code must find it on bubblewrap too.
             ".dockerenv": "",
         },
-        generate=_TIME_ZONES,
+        generate=_GENERATE,
         scripts="usr/local/bin",
+        headers=f"include/site/python3.{python.split('.')[1]}",
         shebang="#!/venv/bin/python",
         script_template=_SCRIPT,
         wheel_layers=16,
@@ -123,7 +128,7 @@ def recipe(platform: Platform, with_compiler: bool) -> Recipe:
             "CI": "true",
             "HOME": "/home/cell",
             "LANG": "C.UTF-8",
-            "PATH": "/venv/bin:/usr/local/bin:/usr/bin:/bin",
+            "PATH": "/venv/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin",
             "PYTHONHASHSEED": "0",
             "TZ": "UTC",
         },

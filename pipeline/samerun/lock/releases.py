@@ -6,16 +6,18 @@ from typing import NamedTuple
 
 from installer.utils import parse_metadata_file
 from packaging import tags
-from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name, canonicalize_version, parse_wheel_filename
 from packaging.version import Version
 from unearth import Link
 
 from samerun.core.formats.locks import Package
+from samerun.core.rules.locks import parse_sdist_name
 from samerun.fetch.archives import Archives
 from samerun.fetch.client import MirrorFailed
+from samerun.image.target import Target
 from samerun.image.wheels import wheel_metadata
 from samerun.lock.earlier import EarlierLocks
-from samerun.lock.target import Target
 from samerun.sources.archives import unpack_wheel
 from samerun.store.threads import Memo
 
@@ -45,6 +47,7 @@ class Releases:
         self._releases = Memo[list[IndexRelease]]()
         self._packages = Memo[Package]()
         self._metadata = Memo[Message]()
+        self._faults = Memo[str]()
 
     def of(self, project: str) -> list[IndexRelease]:
         """The project's releases, newest first."""
@@ -66,9 +69,30 @@ class Releases:
         return release.wheels[-max(fitting)[-1]].link if fitting else None
 
     def sdist(self, release: IndexRelease, target: Target) -> Link | None:
-        """The release's sdist if it supports the target's Python. A .tar.gz beats a .zip."""
+        """The release's sdist if it supports the target's Python. A .tar.gz comes first."""
         fitting = [link for link in release.sdists if target.satisfies(link.requires_python)]
-        return min(fitting, key=lambda link: link.filename.endswith(".zip"), default=None)
+        return min(fitting, key=lambda link: not link.filename.endswith(".tar.gz"), default=None)
+
+    def was_locked(self, link: Link) -> bool:
+        """Whether the existing locks hold this file."""
+        return self._earlier.has(link.filename)
+
+    def fault_in(self, release: IndexRelease, metadata: Message) -> str:
+        """Say what pip would find wrong with a file's metadata, or return "" if nothing."""
+
+        def fault() -> str:
+            name, version = metadata["Name"] or "", metadata["Version"] or ""
+            stated = canonicalize_name(name), canonicalize_version(version)
+            if stated != (release.name, canonicalize_version(release.version)):
+                return f"its metadata says {name} {version}"
+            for line in metadata.get_all("Requires-Dist", []):
+                try:
+                    Requirement(line)
+                except InvalidRequirement:
+                    return f"its requirement {line!r} is invalid"
+            return ""
+
+        return self._faults.get(metadata, fault)
 
     def package(self, release: IndexRelease, link: Link) -> Package:
         """The lock entry for the file at `link`, which is downloaded unless it is cached.
@@ -91,7 +115,7 @@ class Releases:
                 if link.is_wheel:
                     project, version, build, wheel_tags = parse_wheel_filename(link.filename)
                 else:
-                    project, version = parse_sdist_filename(link.filename)
+                    project, version = parse_sdist_name(link.filename)
             except ValueError:
                 continue  # eggs, installers and the like
             if project == name:

@@ -1,251 +1,187 @@
-"""Choose an image's Python packages, with pip's own resolver library.
+"""Choose an image's Python packages as pip would, or else say which line of the plan gets them.
 
 pip cannot resolve for another Python, and both pip and uv run an sdist's code on the host to learn
 its dependencies. Here `sdist_metadata` learns them in a container.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import replace
 from email.message import Message
-from typing import Any
+from typing import NamedTuple
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
-from packaging.version import Version
-from resolvelib import (
-    AbstractProvider,
-    BaseReporter,
-    ResolutionImpossible,
-    ResolutionTooDeep,
-    Resolver,
-)
-from resolvelib.structs import RequirementInformation
-from unearth import Link
+from resolvelib import BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 
 from samerun.core.formats.locks import Package
+from samerun.core.rules.missing import plan_line
 from samerun.core.text import some
 from samerun.errors import SamerunError
 from samerun.fetch.archives import DOWNLOADS_AT_ONCE
+from samerun.image.target import GLIBC
+from samerun.lock.order import depths
+from samerun.lock.provider import Candidate, Cause, Key, Provider, Wanted
 from samerun.lock.releases import IndexRelease, Releases
-from samerun.lock.target import Target
 from samerun.store.threads import in_parallel
 
 _MAX_ROUNDS = 20_000
-
-Key = tuple[str, tuple[str, ...]]  # a project and its extras
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """One choice that the resolver can make for a project: a release and its wheel or sdist."""
-
-    key: Key
-    link: Link
-    release: IndexRelease = field(compare=False)
+_PYTHON: Key = ("<python>", ())  # pip's graph has Requires-Python as a dependency
 
 
-@dataclass(frozen=True)
-class Wanted:
-    """The input of one resolution: the requirements of an image, and how they may be met."""
+class Resolution(NamedTuple):
+    """The packages that were chosen for an image."""
 
-    requirements: Sequence[Requirement]
-    target: Target
-    without: str | None  # the snapshot's project; the snapshot meets any requirement on it
-    from_source: Collection[str]  # projects to build from an sdist if none of their wheels fits
-    earlier: Sequence[Package]  # locked before, so these versions are tried first
+    packages: list[Package]  # by name: wheels, or sdists where no wheel fits
+    order: list[str]  # their names and the snapshot's, as pip would install them
+    notes: list[str]  # what the user should know about the choice
 
 
-def parse_requirements(owner: str, lines: Iterable[str]) -> list[Requirement]:
-    """Parse PEP 508 requirements. `owner` says whose they are, for the error message."""
-    try:
-        return [Requirement(line) for line in lines]
-    except InvalidRequirement as error:
-        raise SamerunError(
-            f"{owner} has an invalid requirement: {error}", "Fix it, or choose another release."
-        ) from None
+class _Unresolvable(SamerunError):
+    """No choice meets the requirements, or the one that pip makes needs the plan's consent."""
 
 
 def resolve(
     wanted: Wanted, releases: Releases, sdist_metadata: Callable[[Package], Message]
-) -> list[Package]:
-    """The packages that meet `wanted`, sorted by name: wheels, or sdists where no wheel fits."""
+) -> Resolution:
+    """Choose the packages that meet `wanted`, or raise `SamerunError`."""
     lookahead = ThreadPoolExecutor(DOWNLOADS_AT_ONCE)
-    provider = _Provider(wanted, releases, sdist_metadata, lookahead)
+
+    def attempt(wanted: Wanted) -> Resolution:
+        return _attempt(Provider(wanted, releases, sdist_metadata, lookahead), releases)
+
     try:
-        roots = provider.applicable(wanted.requirements, (), "The plan")
-        chosen = Resolver(provider, BaseReporter()).resolve(roots, _MAX_ROUNDS).mapping
-    except ResolutionImpossible as error:
-        raise provider.explain(list(error.causes)) from None
-    except ResolutionTooDeep:
-        raise SamerunError(
-            f"No set of packages for {wanted.target} was found in {_MAX_ROUNDS:,} steps.",
-            "Narrow the plan's `requirements` with lower bounds.",
-        ) from None
+        try:
+            return attempt(wanted)
+        except _Unresolvable:
+            if not (wanted.snapshot and wanted.snapshot.binds):
+                raise
+        # pip would give up. But a snapshot is there to be tested, whatever others say of it.
+        return attempt(replace(wanted, snapshot=replace(wanted.snapshot, binds=False)))
     finally:
         lookahead.shutdown(wait=False, cancel_futures=True)
+
+
+def _attempt(provider: Provider, releases: Releases) -> Resolution:
+    try:
+        result = Resolver(provider, BaseReporter()).resolve(provider.roots, _MAX_ROUNDS)
+    except ResolutionImpossible as error:
+        raise _explain(provider, releases, list(error.causes)) from None
+    except ResolutionTooDeep:
+        raise _Unresolvable(
+            f"No set of packages for {provider.wanted.target} was found in {_MAX_ROUNDS:,} steps.",
+            "Narrow the plan's `requirements` with lower bounds.",
+        ) from None
+    chosen, graph = result.mapping, result.graph
     plain = [chosen[key] for key in sorted(chosen) if not key[1]]
-    return in_parallel(
-        lambda each: releases.package(each.release, each.link), plain, DOWNLOADS_AT_ONCE
+    if held := [each for each in plain if each.held_back]:
+        raise _needs_consent(provider, releases, held)
+
+    needs = {key: sorted(filter(None, graph.iter_children(key))) for key in chosen}
+    needs[_PYTHON] = []
+    for each in plain:
+        needs[each.key] += [_PYTHON] if provider.metadata(each)["Requires-Python"] else []
+    depth = depths(needs, sorted(filter(None, graph.iter_children(None))))
+    order = sorted((each.key for each in plain), key=lambda key: (depth[key], key), reverse=True)
+    files = [(each.release, each.link) for each in plain if each.link]
+    packages = in_parallel(lambda each: releases.package(*each), files, DOWNLOADS_AT_ONCE)
+    causes = [cause for each in plain for cause in result.criteria[each.key].information]
+    notes = [*provider.skipped.values(), *_departures(provider, releases, chosen, causes)]
+    notes += [provider.notes[each] for each in chosen.values() if each in provider.notes]
+    return Resolution(packages, [name for name, _ in order], list(dict.fromkeys(notes)))
+
+
+def _departures(
+    provider: Provider, releases: Releases, chosen: dict[Key, Candidate], causes: list[Cause]
+) -> list[str]:
+    """Say where pip, on an up-to-date Linux, would have done something else."""
+    target, notes = provider.wanted.target, []
+    for key, each in chosen.items():
+        asking = [cause for cause in causes if provider.identify(cause.requirement) == key]
+        if each.link is None:
+            notes += [
+                f"{_asker(cause)} requires {cause.requirement}, and gets the snapshot, which is "
+                f"{each.release.version}."
+                for cause in asking
+                if not cause.requirement.specifier.contains(each.release.version, prereleases=True)
+            ]
+        elif asking and (newer := _needing_newer_glibc(provider, releases, each, asking)):
+            notes.append(
+                f"{newer.name} {each.release.version} was chosen for {target}, because "
+                f"{newer.version} needs a newer glibc than the image's {GLIBC[0]}.{GLIBC[1]}."
+            )
+    return notes
+
+
+def _needing_newer_glibc(
+    provider: Provider, releases: Releases, chosen: Candidate, asking: list[Cause]
+) -> IndexRelease | None:
+    target = provider.wanted.target
+    newest_linux = target.with_newest_glibc
+    for release in releases.of(chosen.release.name):
+        if release.version <= chosen.release.version:
+            break
+        allowed = all(cause.requirement.specifier.contains(release.version) for cause in asking)
+        if (
+            allowed
+            and releases.wheel(release, newest_linux)
+            and not releases.wheel(release, target)
+        ):
+            return None if release.version.is_prerelease else release
+    return None
+
+
+def _needs_consent(provider: Provider, releases: Releases, held: list[Candidate]) -> SamerunError:
+    """The error for releases that pip would build from their sdists, and that may be hard to."""
+    wanted = provider.wanted
+    names = [each.release.name for each in held]
+    problems = []
+    for each in held:
+        why = "it has no wheel for that"
+        if not each.release.wheels:
+            why = "it has no wheel, and the newer releases that have one do not fit"
+        elif releases.wheel(each.release, wanted.target.with_newest_glibc):
+            why = f"its wheels need a newer glibc than the image's {GLIBC[0]}.{GLIBC[1]}"
+        problems.append(
+            f"For {wanted.target}, pip would build {each.release.name} {each.release.version} "
+            f"from its sdist: {why}."
+        )
+    return _Unresolvable(
+        "\n".join(problems),
+        "Require a release that has a wheel, or have it built by putting this at the top of the "
+        f"plan: {plan_line('from_source', [*wanted.from_source, *names])}",
     )
 
 
-class _Provider(AbstractProvider[Requirement, Candidate, Key]):
-    """The adapter that tells resolvelib about releases and their dependencies."""
-
-    def __init__(
-        self,
-        wanted: Wanted,
-        releases: Releases,
-        sdist_metadata: Callable[[Package], Message],
-        lookahead: ThreadPoolExecutor,
-    ) -> None:
-        self._wanted = wanted
-        self._target = wanted.target
-        self._releases = releases
-        self._sdist_metadata = sdist_metadata
-        self._lookahead = lookahead
-        self._earlier_versions = {
-            each.name: Version(each.version)
-            for each in reversed(wanted.earlier)
-            if each.origin == "pypi"
-        }
-
-    def applicable(
-        self, requirements: Iterable[Requirement], extras: Iterable[str], owner: str
-    ) -> list[Requirement]:
-        """The requirements that apply to the target with `extras`. Prefetches their listings."""
-        kept = [
-            each
-            for each in requirements
-            if self._target.applies(each, extras)
-            and canonicalize_name(each.name) != self._wanted.without
-        ]
-        for each in kept:
-            if each.url:
-                raise SamerunError(
-                    f"{owner} requires {each.name} by URL, and a lock cannot hold a URL.",
-                    "Give the snapshot `dependencies = false`, and list what it needs in "
-                    "`requirements`.",
-                )
-            self._lookahead.submit(self._releases.of, each.name)
-        # Bounds on `name[extra]` are bounds on `name` too.
-        return kept + [Requirement(f"{each.name}{each.specifier}") for each in kept if each.extras]
-
-    def identify(self, requirement_or_candidate: Requirement | Candidate) -> Key:
-        item = requirement_or_candidate
-        if isinstance(item, Candidate):
-            return item.key
-        return canonicalize_name(item.name), tuple(sorted(item.extras))
-
-    def get_preference(
-        self,
-        identifier: Key,
-        resolutions: Mapping[Key, Candidate],
-        candidates: Mapping[Key, Iterator[Candidate]],
-        information: Mapping[Key, Iterator[RequirementInformation[Requirement, Candidate]]],
-        backtrack_causes: Sequence[RequirementInformation[Requirement, Candidate]],
-    ) -> Any:
-        """Decide exact pins first, then projects in conflict, then those with an upper bound."""
-        operators = {
-            s.operator for each in information[identifier] for s in each.requirement.specifier
-        }
-        in_conflict = any(
-            self.identify(cause.requirement) == identifier for cause in backtrack_causes
-        )
-        return "==" not in operators, not in_conflict, not operators & {"<", "<=", "~="}, identifier
-
-    def find_matches(
-        self,
-        identifier: Key,
-        requirements: Mapping[Key, Iterator[Requirement]],
-        incompatibilities: Mapping[Key, Iterator[Candidate]],
-    ) -> Callable[[], Iterator[Candidate]]:
-        name = identifier[0]
-        bounds = SpecifierSet()
-        for key in {identifier, (name, ())} & requirements.keys():
-            for requirement in requirements[key]:
-                bounds &= requirement.specifier
-        ruled_out = set(incompatibilities[identifier])
-        exact = any(each.operator in ("==", "===") and "*" not in each.version for each in bounds)
-        earlier = self._earlier_versions.get(name)
-        usable = {
-            release.version: Candidate(identifier, link, release)
-            for release in self._releases.of(name)
-            if bounds.contains(release.version, prereleases=True)
-            and (link := self._file(release))
-            and (exact or release.version == earlier or not link.is_yanked)
-        }
-        found = [usable[version] for version in bounds.filter(usable)]
-        newest_wheel = next((each.release.version for each in found if each.link.is_wheel), None)
-
-        def priority(each: Candidate) -> tuple[bool, bool]:
-            # When backtracking, try old wheels before building old sdists.
-            old_sdist = (
-                newest_wheel and not each.link.is_wheel and each.release.version < newest_wheel
+def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> SamerunError:
+    """The error for a failed resolution: a missing release, a missing wheel or a conflict."""
+    target, snapshot = provider.wanted.target, provider.wanted.snapshot
+    for cause in causes:
+        requirement = cause.requirement
+        if snapshot and provider.identify(requirement)[0] == snapshot.name:
+            continue
+        wish = f"{requirement.name}{requirement.specifier}, which {_asker(cause)} requires"
+        every = releases.of(requirement.name)
+        matching = [each for each in every if requirement.specifier.contains(each.version, True)]
+        if not matching:
+            return _Unresolvable(f"No index has {wish}.", missing_release_advice(every))
+        usable = [e for e in matching if releases.wheel(e, target) or releases.sdist(e, target)]
+        if not usable:
+            return _Unresolvable(
+                f"There is no wheel or sdist for {target} of {wish}.",
+                "Choose a release or a Python that has one.",
             )
-            return each.release.version != earlier, bool(old_sdist)
+        skipped = [provider.skipped.get((each.name, each.version)) for each in usable]
+        if all(skipped):
+            return _Unresolvable(f"Nothing meets {wish}. {skipped[0]}", "Allow another release.")
+    wishes = dict.fromkeys(f"{_asker(cause)} requires {cause.requirement}" for cause in causes)
+    return _Unresolvable(
+        f"The requirements cannot all be met for {target}: {some(wishes, 8)}.",
+        "Loosen one of them, or give the snapshot `dependencies = false`.",
+    )
 
-        return lambda: (
-            each
-            for each in sorted(found, key=priority)
-            if each not in ruled_out
-            and self._target.satisfies(self._metadata(each)["Requires-Python"])
-        )
 
-    def is_satisfied_by(self, requirement: Requirement, candidate: Candidate) -> bool:
-        return requirement.specifier.contains(candidate.release.version, prereleases=True)
-
-    def get_dependencies(self, candidate: Candidate) -> list[Requirement]:
-        (name, extras), file = candidate.key, candidate.link.filename
-        declared = parse_requirements(file, self._metadata(candidate).get_all("Requires-Dist", []))
-        itself = [Requirement(f"{name}=={candidate.release.version}")] if extras else []
-        return itself + self.applicable(declared, extras, file)
-
-    def explain(self, causes: list[RequirementInformation[Requirement, Candidate]]) -> SamerunError:
-        """The error for a failed resolution: a missing release, a missing wheel or a conflict."""
-
-        def asker(cause: RequirementInformation[Requirement, Candidate]) -> str:
-            parent = cause.parent
-            return (
-                f"{parent.release.name} {parent.release.version}"
-                if parent
-                else "the plan or its snapshot"
-            )
-
-        for cause in causes:
-            requirement = cause.requirement
-            wish = f"{requirement.name}{requirement.specifier}, which {asker(cause)} requires"
-            every = self._releases.of(requirement.name)
-            matching = [
-                each for each in every if requirement.specifier.contains(each.version, True)
-            ]
-            if not matching:
-                return SamerunError(f"No index has {wish}.", missing_release_advice(every))
-            if not any(map(self._file, matching)):
-                return SamerunError(
-                    f"There is no wheel for {self._target} of {wish}.",
-                    "Choose a release or a Python that has one, or have it built from its sdist "
-                    f'with `from_source = ["{requirement.name}"]`.',
-                )
-        wishes = dict.fromkeys(f"{asker(cause)} requires {cause.requirement}" for cause in causes)
-        return SamerunError(
-            f"The requirements cannot all be met for {self._target}: {some(wishes, 8)}.",
-            "Loosen one of them, or give the snapshot `dependencies = false`.",
-        )
-
-    def _file(self, release: IndexRelease) -> Link | None:
-        # A release that has wheels, but none for this target, is probably hard to build. Its sdist
-        # is used only if the plan names it in `from_source`.
-        may_build = not release.wheels or release.name in self._wanted.from_source
-        wheel = self._releases.wheel(release, self._target)
-        return wheel or (self._releases.sdist(release, self._target) if may_build else None)
-
-    def _metadata(self, candidate: Candidate) -> Message:
-        if candidate.link.is_wheel:
-            return self._releases.metadata(candidate.release, candidate.link)
-        return self._sdist_metadata(self._releases.package(candidate.release, candidate.link))
+def _asker(cause: Cause) -> str:
+    parent = cause.parent
+    return f"{parent.release.name} {parent.release.version}" if parent else "the plan"
 
 
 def missing_release_advice(releases: Sequence[IndexRelease]) -> str:

@@ -1,48 +1,52 @@
 """Lock one snapshot for one Python and platform: its archive, hashes and requirements."""
 
+from collections.abc import Callable
 from email.message import Message
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
 
-from samerun.build.distributions import Kind
+from samerun.build.distributions import Kind, NeedsGit, Origin
+from samerun.core.formats.checkout import Checkout
 from samerun.core.formats.digests import sha256_of
-from samerun.core.formats.locks import Distribution, ImageSpec, Package, Source
+from samerun.core.formats.locks import ImageSpec, Package, Source
 from samerun.core.plan.model import Snapshot
 from samerun.core.rules.locks import snapshot_request
 from samerun.core.text import nearest
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.commits import commit_archive
+from samerun.image.target import Target
 from samerun.image.wheels import distribution_of, wheel_metadata
 from samerun.lock.earlier import EarlierLocks
-from samerun.lock.images import ImageSlot, ImageSolver
+from samerun.lock.images import Built, ImageSlot, ImageSolver
+from samerun.lock.provider import OwnProject
 from samerun.lock.releases import Releases
-from samerun.lock.resolver import missing_release_advice, parse_requirements
-from samerun.lock.target import Target
+from samerun.lock.resolver import missing_release_advice
 from samerun.project.files import ProjectFiles, read_patches
 from samerun.sources import git
 from samerun.sources.build_system import build_system
+from samerun.sources.checkout import describe_head
 from samerun.sources.gitids import tree_id
 from samerun.sources.snapshots import licenses, named_blobs, patched
-from samerun.sources.versions import asks_git
-from samerun.store.threads import Memo
-from samerun.store.tree import manifest_of
+from samerun.store.threads import Memo, lazily
+from samerun.store.tree import Tree, manifest_of
 
 
 class _Commit(NamedTuple):
     archive: Package
-    version: str
+    checkout: Callable[[], Checkout]
 
 
 class PinnedSnapshot(NamedTuple):
-    """The result of locking one variant: its lock entry, build image and requirements."""
+    """The result of locking one variant: its lock entry, build image and metadata."""
 
     source: Source
     builder: ImageSpec | None  # None for a wheel, or a snapshot that installs nothing
-    requirements: list[Requirement]  # the plan's and the snapshot's own
+    project: OwnProject | None  # None for a snapshot that installs nothing
 
 
 class SnapshotLocker:
@@ -86,29 +90,19 @@ class SnapshotLocker:
         tree = patched(self._plan, name, unpatched, self._patches, scratch)
         blobs = named_blobs(name, self._plan.snapshots[name], tree, unpatched)
 
-        def version(builder: ImageSpec) -> str | None:
-            if settings.pypi or not asks_git(builder, tree):
-                return None
-            return commit.version if commit else self._files.snapshot_version(name)
-
-        builder, metadata, system = None, None, None
+        builder, metadata, system, origin = None, None, None, Origin()
         if archive and archive.is_wheel:
             metadata = wheel_metadata(archive.file, tree)
         elif system := build_system(f"The snapshot {name!r}", tree):
-            kinds: list[Kind] = ["wheel"] if archive else ["wheel", "sdist"]
-            label = f"the snapshot {name!r}"
-            builder, metadata = self._solver.build(
-                slot, label, tree, settings.build_programs, version, kinds
-            )
+            (builder, metadata), origin = self._build(slot, tree, commit)
         distribution = (
             distribution_of(metadata, system.requires if system else None) if metadata else None
         )
-        if metadata:
-            _check_fit(name, settings, metadata, target)
 
         source = Source(
             targets=[slot.variant.target],
             patches=[sha256_of(self._patches[step]) for step in lineage[1:]],
+            asks_git=origin.asks_git or None,
             blobs={},
             licenses={},
             distribution=distribution,
@@ -118,14 +112,37 @@ class SnapshotLocker:
                 "archive": archive,
                 "archive_asserted": bool(settings.sha256 or settings.asserted_commit),
                 "commit": archive.version if commit else None,
-                "version": version(builder) if builder else None,
+                "version": origin.version,
+                "checkout": origin.checkout if origin.asks_git else None,
                 "git_tree": tree_id(tree),
                 "tree": manifest_of(tree).digest(),
                 "blobs": blobs,
                 "licenses": licenses(tree),
             }
             source = source.model_copy(update=pinned)
-        return PinnedSnapshot(source, builder, self._requirements(name, distribution, target))
+        own = _own_project(name, settings, metadata, target) if metadata else None
+        return PinnedSnapshot(source, builder, own)
+
+    def _build(self, slot: ImageSlot, tree: Tree, commit: _Commit | None) -> tuple[Built, Origin]:
+        """Build the snapshot without Git, and then with it if its back end turns out to ask."""
+        name = slot.variant.snapshot
+        settings = self._plan.settings(name)
+        kinds: list[Kind] = ["wheel"] if settings.path is None else ["wheel", "sdist"]
+
+        def attempt(asks_git: bool) -> tuple[Built, Origin]:
+            checkout = None
+            if settings.path is not None:
+                checkout = self._files.snapshot_checkout(name, asks_git)
+            elif commit and asks_git:
+                checkout = commit.checkout()
+            origin = Origin.of(self._plan, name, tree, settings.version, checkout, asks_git)
+            label, programs = f"the snapshot {name!r}", settings.build_programs
+            return self._solver.build(slot, label, tree, origin, programs, kinds), origin
+
+        try:
+            return attempt(asks_git=False)
+        except NeedsGit:
+            return attempt(asks_git=True)
 
     def _release(self, name: str, target: Target) -> Package:
         """The wheel or sdist of a `pypi` snapshot, checked against the plan's `sha256`."""
@@ -177,43 +194,16 @@ class SnapshotLocker:
         archive = Package(
             origin="git", name="commit", version=commit, file=file, size=tar.size, sha256=tar.sha256
         )
-        # Tags can be added or deleted, so a version that was derived from them stays as locked.
-        pinned = earlier and self._earlier.worked_out_version(name)
-        tree = self._archives.tree(archive)
+        # Tags can be added or deleted, so what a build has learnt from them stays as locked.
+        locked = earlier.checkout if earlier else None
         return _Commit(
-            archive, snapshot.version or pinned or git.version_of(repository, commit, tree)
+            archive,
+            lazily(lambda: locked or Checkout(folder="", head=describe_head(repository, commit))),
         )
 
-    def _requirements(
-        self, name: str, distribution: Distribution | None, target: Target
-    ) -> list[Requirement]:
-        """What the image must hold: the plan's requirements, and the snapshot's with its extras."""
-        settings = self._plan.settings(name)
-        planned = [
-            each for each in map(Requirement, self._plan.requirements) if target.applies(each)
-        ]
-        if distribution is None:
-            return planned
-        declared = parse_requirements(f"The snapshot {name!r}", distribution.requires)
-        extras = set(settings.extras or [])
-        while True:
-            own = [each for each in declared if target.applies(each, extras)]
-            # An extra may ask for further extras of the same project.
-            itself = [
-                each for each in planned + own if canonicalize_name(each.name) == distribution.name
-            ]
-            if extras >= (more := {extra for each in itself for extra in each.extras}):
-                break
-            extras |= more
-        if settings.dependencies is False:
-            own = [each for each in own if not target.applies(each)]
-        for each in own:
-            each.marker = None
-        return planned + own
 
-
-def _check_fit(name: str, settings: Snapshot, metadata: Message, target: Target) -> None:
-    """Raise unless the snapshot supports the target's Python and has the plan's `extras`."""
+def _own_project(name: str, settings: Snapshot, metadata: Message, target: Target) -> OwnProject:
+    """The snapshot for the resolver. Raises unless it supports the Python and has the `extras`."""
     if not target.satisfies(metadata["Requires-Python"]):
         raise SamerunError(
             f"The snapshot {name!r} needs Python {metadata['Requires-Python']}, not "
@@ -229,3 +219,12 @@ def _check_fit(name: str, settings: Snapshot, metadata: Message, target: Target)
                 if offered
                 else "It has none: remove `extras`.",
             )
+    try:
+        version = Version(metadata["Version"] or "")
+    except InvalidVersion:
+        version = Version("0.dev0")
+    # A checkout without tags gets such a version, which says nothing about what it works with.
+    is_placeholder = version.is_devrelease and version < Version("0.1.1")
+    project, extras = canonicalize_name(metadata["Name"]), settings.extras or []
+    dependencies = settings.dependencies is not False
+    return OwnProject(project, version, metadata, extras, dependencies, binds=not is_placeholder)

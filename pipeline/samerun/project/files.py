@@ -1,12 +1,15 @@
 """Copy a project's own files: the inputs of checks, `path` snapshots and patches."""
 
+import posixpath
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from samerun.core.formats.checkout import Checkout
 from samerun.errors import SamerunError
 from samerun.project.outputs import own_file_test
 from samerun.project.plan import Project, read_at_most
-from samerun.sources import git
+from samerun.sources.checkout import describe_head, folder_in_repository, uncommitted_files
 from samerun.sources.folder import Folder, visible_files
 from samerun.sources.patch import MAX_PATCH_BYTES, normalise_patch
 from samerun.store.tree import Tree
@@ -47,15 +50,25 @@ class ProjectFiles:
             )
         return folder.copy(snapshot.include or ["."], origin, snapshot.exclude or [])
 
-    def snapshot_version(self, name: str) -> str | None:
-        """The version of a `path` snapshot, for a build back end that would ask Git for it."""
+    def snapshot_checkout(self, name: str, asks_git: bool) -> Checkout | None:
+        """What a `path` snapshot's build learns of Git. None outside Git, or with `version`."""
         snapshot = self.project.plan.origin(name)
         folder = self.folder(snapshot.path or ".")
         if snapshot.version or not folder.in_git:
-            return snapshot.version
-        is_ours = own_file_test(self.project, self.outputs, folder.root)
-        edited = not all(map(is_ours, git.edited_files(folder.root)))
-        return git.version_of(folder.root, "HEAD", self.snapshot_tree(name), edited)
+            return None
+        below = folder_in_repository(folder.root)
+        if not asks_git:
+            # The depth lets a build find where a repository would be. The names stay private.
+            return Checkout(folder=re.sub("[^/]+", "project", below))
+        top = folder.root.parents[below.count("/")] if below else folder.root
+        is_ours, tree = own_file_test(self.project, self.outputs, top), self.snapshot_tree(name)
+        changes = {path: how for path, how in uncommitted_files(top).items() if not is_ours(path)}
+        return Checkout(
+            folder=below,
+            head=describe_head(top, "HEAD", edited=bool(changes)),
+            added=[path for path in tree if changes.get(posixpath.join(below, path)) == "A"],
+            untracked=folder.untracked(tree),
+        )
 
 
 def read_patches(project: Project) -> dict[str, bytes]:

@@ -20,7 +20,6 @@ from samerun.project.locks import LockFiles, stale_lock
 from samerun.project.plan import Project
 from samerun.sources.build_system import build_system, compilers
 from samerun.sources.snapshots import named_blobs, patched
-from samerun.sources.versions import asks_git
 from samerun.store.tree import Link, Tree, folders_of, manifest_of
 
 
@@ -66,12 +65,20 @@ def gather_inputs(
             named_blobs(name, plan.snapshots[name], tree, unpatched)
             builders = [builder for each in variants if (builder := locks.builder(each))]
             _require_compilers(project, name, tree, builders)
-            versioned = any(asks_git(builder, tree) for builder in builders)
-            version = files.snapshot_version(name) if versioned else None
-            local_sources[name] = LocalSource(tree=manifest_of(tree), version=version)
+            checkout = files.snapshot_checkout(
+                name, any(locks.source(v).asks_git for v in variants)
+            )
+            local_sources[name] = LocalSource(
+                format=2 if checkout else 1,
+                tree=manifest_of(tree),
+                version=origin.version,
+                checkout=checkout,
+            )
 
     manifests = {check: manifest_of(tree) for check, tree in inputs.items()}
-    experiment = Experiment(plan, locks, manifests, local_sources, harness.manifest)
+    experiment = Experiment(
+        plan, locks, manifests, local_sources, harness.manifest, harness.interface.rules
+    )
     documents = {bundle_paths.PLAN: project.plan_bytes, **lock_files.contents}
     stale = partial(stale_lock, project)
     return RunInputs(experiment, documents, patches, inputs, local_trees, harness, stale)

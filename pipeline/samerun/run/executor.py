@@ -9,23 +9,24 @@ from samerun import __version__
 from samerun.build.images import ImageBuilder
 from samerun.build.snapshots import SnapshotInstaller
 from samerun.core.formats.cells import Cell, variants_of
-from samerun.core.formats.document import Malformed
 from samerun.core.formats.locks import Source
-from samerun.core.formats.routes import Attribution, Traffic
-from samerun.core.formats.verdict import Identity, RunRecord, Verdict
+from samerun.core.formats.routes import Traffic
+from samerun.core.formats.verdict import Identity, RunRecord
 from samerun.core.rules.attribution import Attributed, attribute
-from samerun.core.rules.status import MAX_SEARCH_SECONDS, judge_cell, search_messages
+from samerun.core.rules.missing import missing_programs
 from samerun.core.text import some
 from samerun.errors import SamerunError
+from samerun.harness import OBSERVER
 from samerun.project.inputs import RunInputs
-from samerun.run.outputs import declared_outputs
-from samerun.run.reports import PYTEST_REPORT, Report, read_report
+from samerun.run.conclusion import conclude
+from samerun.run.observations import Observer
+from samerun.run.reports import PYTEST_REPORT, declares_failure
 from samerun.run.results import CellResult
 from samerun.run.workdir import Workdir, make_workdir
-from samerun.runtime.sandbox import Job, JobResult, Sandbox
+from samerun.runtime.sandbox import SEARCHED_LOG_BYTES, Job, JobResult, Sandbox
 from samerun.store.progress import Progress
 from samerun.store.threads import in_parallel
-from samerun.store.tree import files_of, found_in, placed_in
+from samerun.store.tree import Spool, files_of, found_in, placed_in
 
 # Runs a job in place of the sandbox, and also returns the model requests that it made.
 RoutedRun = Callable[[Job], tuple[JobResult, Traffic]]
@@ -80,16 +81,34 @@ class CellExecutor:
     def job(self, cell: Cell, identity: Identity, workdir: Workdir) -> Job:
         """The cell as a job for the sandbox. The harness decides how pytest is started."""
         snapshot, harness = self.snapshots.install(cell.variant), self.inputs.harness
-        files = snapshot.installed | placed_in("src", workdir.tree)
+        files = snapshot.environment | placed_in("src", workdir.tree)
+        observer = self._observer(cell, workdir)
+        if line := observer and observer.start_line():
+            with Spool(self.sandbox.scratch) as spool:
+                added = {OBSERVER: harness.files[OBSERVER], "samerun.pth": spool.add(line)}
+            files |= placed_in(snapshot.site_packages, added)
         command = identity.arguments
         if identity.kind == "pytest":
             plugins = {name: harness.files[name] for name in harness.interface.pytest_files}
             files |= placed_in(snapshot.site_packages, plugins)
-            values = {"report": f"/{PYTEST_REPORT}", "modules": ",".join(workdir.modules)}
+            values = {
+                "report": f"/{PYTEST_REPORT}",
+                "modules": ",".join(workdir.modules),
+                "declared": "1" if declares_failure(identity) else "",
+            }
             start = (Template(word) for word in harness.interface.pytest_command)
             command = [*(word.safe_substitute(values) for word in start), *command]
         image = self.images.build(self._locks.image(cell.variant))
-        return Job(image, files, command, identity.environment, identity.limits, ("/out", "/run"))
+        options = {"watch": True, "fixed": [*self.inputs.experiment.plan.checks[cell.check].env]}
+        return Job(
+            image, files, command, identity.environment, identity.limits, ("/out", "/run"), options
+        )
+
+    def _observer(self, cell: Cell, workdir: Workdir) -> Observer | None:
+        if self.inputs.experiment.rules == 1:
+            return None
+        is_old = self._locks.image(cell.variant).order is None
+        return Observer(self.snapshots.install(cell.variant), workdir, image_lacks_tables=is_old)
 
     def execute(
         self, cell: Cell, identity: Identity, routed: RoutedRun | None = None
@@ -101,16 +120,20 @@ class CellExecutor:
         result, traffic = routed(job) if routed else (self.sandbox.run(job), None)
         seconds = time.monotonic() - clock
 
-        report = read_report(identity.kind, result)
         attributed = attribute(identity.routing, traffic) if identity.routing and traffic else None
         attribution = attributed.attribution if attributed else None
-        concluded = _conclude(identity, result, report, workdir, attribution)
-        verdict = concluded if isinstance(concluded, Verdict) else None
-        wheel, imports = self.snapshots.install(cell.variant).wheel, report.imports
+        concluded = conclude(identity, result, workdir, self._observer(cell, workdir), attribution)
+        verdict, report = concluded.verdict, concluded.report
+        snapshot = self.snapshots.install(cell.variant)
+        wheel, imports = snapshot.wheel, report.imports
+        warnings = [*snapshot.warnings, *concluded.warnings, *_warnings(attributed, result)]
+        if not verdict or verdict.status != "as-expected":
+            said = f"{concluded.error}\n{result.log_tail(SEARCHED_LOG_BYTES)}"
+            warnings += filter(None, [missing_programs(said, self.inputs.experiment.plan.programs)])
         record = RunRecord(
             identity=identity.digest(),
             verdict=verdict.digest() if verdict else None,
-            error=concluded if isinstance(concluded, str) else None,
+            error=concluded.error,
             started=started.isoformat(timespec="seconds").replace("+00:00", "Z"),
             seconds=round(seconds, 3),
             runtime=self.sandbox.runtime().description,
@@ -118,7 +141,7 @@ class CellExecutor:
             samerun=__version__,
             exit_status=result.status,
             messages={test: "\n\n".join(said) for test, said in report.messages.items()},
-            warnings=_warnings(attributed, result),
+            warnings=warnings,
             traffic=traffic,
             asserted=_asserted(self._locks.source(cell.variant)),
             wheel=wheel[0] if wheel else None,
@@ -138,40 +161,6 @@ class CellExecutor:
                 f"The check {cell.check!r} runs pytest, which the image does not have.",
                 'Add "pytest" to the plan\'s `requirements`, and run `samerun lock`.',
             )
-
-
-def _conclude(
-    identity: Identity,
-    result: JobResult,
-    report: Report,
-    workdir: Workdir,
-    attribution: Attribution | None,
-) -> Verdict | str:
-    """The cell's verdict or, if the cell is in error, a message that says why."""
-    if report.error:
-        return report.error
-    for module, file in report.imports.items():
-        if workdir.impostor(module, file):
-            return f"{module} was imported from {file}, which is not the snapshot's"
-    try:
-        matches = search_messages(report.tests, report.messages, identity.expectations)
-    except TimeoutError:
-        return f"a `match` took more than {MAX_SEARCH_SECONDS} s on one message; simplify it"
-    judgement = judge_cell(identity, report.tests, matches, attribution)
-    if judgement.error:
-        return judgement.error
-    try:
-        outputs = declared_outputs(identity.outputs, result)
-    except Malformed as error:
-        return str(error)
-    return Verdict(
-        identity=identity,
-        status="unexpected" if judgement.status == "unexpected" else "as-expected",
-        tests=report.tests,
-        matches=matches,
-        outputs=outputs,
-        attribution=attribution,
-    )
 
 
 def _warnings(attributed: Attributed | None, result: JobResult) -> list[str]:

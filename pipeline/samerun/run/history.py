@@ -72,9 +72,10 @@ class History:
         superseded = bool(
             identity.routing and found.verdict and digest in self.journals(cell).identities()
         )
+        unexpected = found.status == "unexpected"
         decision = decide(
             identity,
-            Earlier(found.identity, found.record, found.source, superseded),
+            Earlier(found.identity, found.record, found.source, superseded, unexpected),
             samerun=__version__,
             now=policy.clock(),
             assume_unchanged=policy.assume_unchanged,

@@ -4,7 +4,8 @@ A test run that did not finish is an error, whatever outcomes it reported before
 """
 
 import io
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 from xml.etree.ElementTree import Element, ParseError
@@ -13,14 +14,20 @@ from defusedxml.ElementTree import fromstring
 from pydantic import ValidationError
 
 from samerun.core.formats.document import Model, Outcome
-from samerun.core.rules.status import FAILURES
+from samerun.core.formats.verdict import Identity
+from samerun.core.rules.failures import (
+    CHANGED_FILES,
+    suspects,
+    why_nothing_was_tested,
+    without_colours,
+)
+from samerun.core.rules.status import COMMAND_TEST, FAILURES
 from samerun.core.text import some
 from samerun.runtime.sandbox import JobResult
 from samerun.store.tree import File
 
 PYTEST_REPORT = "run/pytest.jsonl"
 JUNIT_REPORT = "out/junit.xml"
-COMMAND_TEST = "command"
 MAX_REPORT_BYTES = 512 * 2**20
 
 _LONGEST_MESSAGE = 16_000
@@ -30,6 +37,7 @@ _SHELL_EXITS = {
     127: "a program was not found",
     **{128 + number: f"a program crashed with signal {number}" for number in range(1, 32)},
 }
+_NOT_RUN = {"disabled", "ignored", "notrun", "skipped", "suppressed"}
 _INTERNAL_ERROR = 3
 _PYTEST_EXITS = {
     2: "pytest was interrupted",
@@ -60,18 +68,26 @@ class Report:
         elif outcome in FAILURES or (message and outcome == self.tests[test]):
             self.messages[test] = [message]
 
-    def account_for_exit(self, result: JobResult) -> None:
+    def account_for_exit(self, status: int, log: str, explained: bool) -> None:
         """Record a non-zero exit status as a failure of the test "command".
 
-        Status 1 adds no failure if the report already lists one. The statuses by which a shell
-        reports a crash or a program that it cannot run put the cell in error instead.
+        If a failure in the report can have caused it (`explained`), status 1 adds none. The
+        statuses by which a shell reports a crash or a missing program put the cell in error.
         """
-        status = result.status or 0
         if status in _SHELL_EXITS:
             self.error = f"it exited {status}, by which a shell means that {_SHELL_EXITS[status]}"
-        elif status > 1 or (status and not set(FAILURES).intersection(self.tests.values())):
-            said = result.log_tail(_LONGEST_MESSAGE).rstrip()
-            self.add(COMMAND_TEST, "failed", f"{said}\nexit status {status}".lstrip())
+        elif status > 1 or (status and not (explained and self.has_failures)):
+            self.add(COMMAND_TEST, "failed", f"{log}\nexit status {status}".lstrip())
+
+    def account_for_changes(self, changed: Sequence[str]) -> None:
+        """Fail the test "command" for changing these files, beside any failure that it has."""
+        before = self.messages.pop(COMMAND_TEST, [])
+        self.tests[COMMAND_TEST] = "failed"
+        self.messages[COMMAND_TEST] = ["\n".join([*before, CHANGED_FILES + some(changed)])]
+
+    @property
+    def has_failures(self) -> bool:
+        return not set(FAILURES).isdisjoint(self.tests.values())
 
 
 class _Event(Model):
@@ -84,26 +100,42 @@ class _Event(Model):
     imports: dict[str, str] | None = None
 
 
-def read_report(kind: Literal["pytest", "command"], result: JobResult) -> Report:
+def declares_failure(identity: Identity) -> bool:
+    """Whether the cell's pytest is told to leave the tests' failures out of its exit status."""
+    return bool(identity.rules) and any(e.outcome in FAILURES for e in identity.expectations)
+
+
+def read_report(identity: Identity, result: JobResult) -> Report:
     """Read the outcomes of a finished job. A missing or damaged pytest report sets `error`.
 
     A command may write /out/junit.xml. If it does not, it counts as one test named "command".
     """
-    file = result.files.get(PYTEST_REPORT if kind == "pytest" else JUNIT_REPORT)
+    is_pytest, status = identity.kind == "pytest", result.status or 0
+    file = result.files.get(PYTEST_REPORT if is_pytest else JUNIT_REPORT)
     if result.broke_down:
         return Report(error=result.broke_down)
     if isinstance(file, File) and file.size > MAX_REPORT_BYTES:
         return Report(error="its report is larger than 512 MiB")
-    if kind == "pytest":
+    if is_pytest:
         report = _from_pytest(file.read() if isinstance(file, File) else b"", result.status)
     elif isinstance(file, File):
-        report = _from_junit(file.read())
+        report = _from_junit(file.read(), strictly=bool(identity.rules))
     elif file:
         return Report(error=f"/{JUNIT_REPORT} is a link")
     else:
-        report = Report({} if result.status else {COMMAND_TEST: "passed"})
+        report = Report({} if status else {COMMAND_TEST: "passed"})
+
+    log = result.log_tail(_LONGEST_MESSAGE).rstrip()
+    explained = not (is_pytest and declares_failure(identity))
+    if identity.rules:
+        log = without_colours(log)
+    if identity.rules and not is_pytest:
+        # With a JUnit file, a run that exits 0 has said which tests it ran.
+        if status or not file:
+            report.error = report.error or why_nothing_was_tested(log, bool(status))
+        explained = not any(each.what == "a coverage gate" for each in suspects(log))
     if not report.error:
-        report.account_for_exit(result)
+        report.account_for_exit(status, log, explained)
     return report
 
 
@@ -137,7 +169,8 @@ def _from_pytest(lines: bytes, status: int | None) -> Report:
     return report
 
 
-def _from_junit(document: bytes) -> Report:
+def _from_junit(document: bytes, strictly: bool) -> Report:
+    """Read JUnit XML. Unless `strictly`, equal names merge and attributes are ignored (rules 1)."""
     report = Report()
     try:
         root = fromstring(document)
@@ -149,21 +182,45 @@ def _from_junit(document: bytes) -> Report:
         return Report(error=f"/{JUNIT_REPORT} has an error outside any test")
     if not (cases := list(root.iter("testcase"))):
         return Report(error=f"/{JUNIT_REPORT} lists no test")
+    seen: Counter[str] = Counter()
     for case in cases:
         test = "::".join(filter(None, (case.get("classname"), case.get("name"))))
         if not test:  # what pytest writes for a test that it left half-way
             return Report(error=f"/{JUNIT_REPORT} has a test without a name or an outcome")
+        results = list(_junit_results(case, strictly))
+        if strictly:
+            results = results or _junit_status(case)
+            # pytest lists a failed test a second time if its tear-down fails too.
+            continues = seen[test] and results and results[0][1].startswith("failed on teardown")
+            seen[test] += not continues
+            test += f" #{seen[test]}" * (seen[test] > 1)
         report.add(test, "passed", "")
-        for outcome, message in _junit_results(case):
+        for outcome, message in results:
             if (outcome, message) == ("error", "collection failure"):  # pytest's words
                 report.error = f"the command could not collect {test}"
             report.add(test, outcome, message[:_LONGEST_MESSAGE])
+    counts = (
+        each.get(key, "0") for each in root.iter("testsuite") for key in ("failures", "errors")
+    )
+    if strictly and not report.has_failures and any(count.strip("0") for count in counts):
+        report.error = f"/{JUNIT_REPORT} counts a failure that it does not list"
     return report
 
 
-def _junit_results(case: Element) -> Iterator[tuple[Outcome, str]]:
+def _junit_status(case: Element) -> list[tuple[Outcome, str]]:
+    """The outcome that GoogleTest, CTest and others give only as an attribute of the test."""
+    words = {case.get(key, "").lower() for key in ("status", "result")}
+    if words & {"fail", "failed", "failure", "error"}:
+        return [("failed", "")]
+    return [("skipped", "")] if words & _NOT_RUN else []
+
+
+def _junit_results(case: Element, strictly: bool) -> Iterator[tuple[Outcome, str]]:
     outcomes: dict[str, Outcome] = {"failure": "failed", "error": "error", "skipped": "skipped"}
     for child in case:
         if outcome := outcomes.get(child.tag):
-            expected = child.get("type") == "pytest.xfail"
-            yield "xfailed" if expected else outcome, child.get("message") or child.text or ""
+            kind, message = child.get("type", ""), child.get("message") or child.text or ""
+            # Some runners name the exception only here.
+            if strictly and kind not in message and any(suspects(kind)):
+                message = f"{kind}: {message}"
+            yield "xfailed" if kind == "pytest.xfail" else outcome, message

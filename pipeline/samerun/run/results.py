@@ -15,6 +15,7 @@ from samerun.core.rules.attribution import Attributed, attribute_cell
 from samerun.core.rules.reuse import Decision
 from samerun.core.rules.status import Judgement, judge_cell
 from samerun.core.rules.usage import traffic_document
+from samerun.core.text import some
 from samerun.errors import Exit
 from samerun.store.tree import File
 
@@ -36,9 +37,11 @@ class CellResult:
         record: The details that may differ between runs (`run.json`), such as times and messages.
         log: The command's standard output and standard error.
         files: Every file that the cell wrote to /out, declared or not, by its path from there.
+            Once the run has ended, read these and the log from the cell's folder in `Results`.
         source: Whether the project's files were still the "same" when the cell ended, or were
             "different". It is "unobserved" if samerun could not check, as in a rerun.
         decision: Why an earlier result was or was not reused. None if none was considered.
+        left_out: The files of pytest settings beside the check's inputs that the cell did not get.
     """
 
     cell: Cell
@@ -49,6 +52,7 @@ class CellResult:
     files: dict[str, File]
     source: SourceState = "unobserved"
     decision: Decision | None = None
+    left_out: Sequence[str] = ()
 
     @property
     def reused(self) -> bool:
@@ -62,11 +66,16 @@ class CellResult:
 
     @property
     def warnings(self) -> list[str]:
-        """The run record's warnings, plus any about edited source files or unverified reuse.
+        """The run record's warnings, plus any about the project's files or unverified reuse.
 
         The added warnings are not written into the record, which stays as the cell produced it.
         """
         warnings = [*self.record.warnings]
+        if self.left_out:
+            warnings.append(
+                f"pytest would read {some(self.left_out)}, but the cell gets only the check's "
+                "`inputs`. Add what it should use to them."
+            )
         if self.source == "different" and self.verdict:
             warnings.append(
                 "its source or plan changed while it ran; this result is for the earlier files"
@@ -93,7 +102,8 @@ class CellResult:
         """Which tests the plan's expectations name, and which ones ended unexpectedly and how."""
         matches = self.verdict.matches if self.verdict else {}
         attribution = self.verdict.attribution if self.verdict else None
-        return judge_cell(self.identity, self.tests, matches, attribution)
+        undeclared = self.verdict.undeclared if self.verdict else None
+        return judge_cell(self.identity, self.tests, matches, attribution, undeclared)
 
     def summary(self) -> dict[str, Any]:
         """The result as JSON data, as `--json` prints it for each cell (without "folder")."""

@@ -36,7 +36,8 @@ def open_shell(executor: CellExecutor, cell: Cell, progress: Progress) -> int:
         | ({"TERM": "xterm", "PS1": r"cell:\w\$ "} if on_terminal else {}),
         limits=job.limits.model_copy(update={"seconds": _A_DAY, "log_mib": 1024}),
         collect=(),
-        options={"terminal": [rows, columns]} if on_terminal else {"interactive": True},
+        options=job.options
+        | ({"terminal": [rows, columns]} if on_terminal else {"interactive": True}),
         conversation=_OurTerminal(),
     )
     with _raw_keyboard() if on_terminal else nullcontext():

@@ -18,14 +18,19 @@ class Workdir:
     tree: Tree  # by path from /src
     modules: list[str]  # the snapshot's top-level modules
     folders: list[str]  # from which the snapshot's code may be imported
+    roots: list[str]  # the folders of /src, such as "" or "src/", that hold those modules
+    given: frozenset[str]  # the paths in `tree` that are inputs or source files
     _own: frozenset[str]  # the snapshot's installed files, by path from site-packages
 
     def impostor(self, module: str, file: str) -> bool:
         """Whether a module that the snapshot provides was imported from another file in /src."""
         stem = module.replace(".", "/")
         provided = not self._own.isdisjoint((f"{stem}.py", f"{stem}/__init__.py"))
-        ours = any(file.removeprefix(f"{folder}/") in self._own for folder in self.folders)
-        return provided and file.startswith("/src/") and not ours
+        return provided and file.startswith("/src/") and not self.is_own(file)
+
+    def is_own(self, file: str) -> bool:
+        """Whether the file at this path in the cell is one of the snapshot's wheel."""
+        return any(file.removeprefix(f"{folder}/") in self._own for folder in self.folders)
 
 
 def make_workdir(cell: Cell, snapshot: InstalledSnapshot, inputs: Tree) -> Workdir:
@@ -39,7 +44,8 @@ def make_workdir(cell: Cell, snapshot: InstalledSnapshot, inputs: Tree) -> Workd
     folders = [f"/{snapshot.site_packages}"] if importable else ["/src"]
     # The source tree comes before the installed copy on the import path, but lacks what the build
     # made, such as extension modules. So the wheel's files are copied over the source tree.
-    for root in _source_roots(snapshot.source_tree, importable):
+    roots = _source_roots(snapshot.source_tree, importable)
+    for root in roots:
         present = {
             path.removeprefix(root).partition("/")[0] for path in tree if path.startswith(root)
         }
@@ -74,7 +80,9 @@ def make_workdir(cell: Cell, snapshot: InstalledSnapshot, inputs: Tree) -> Workd
     check_names(
         f"The check {cell.check!r} on the snapshot {cell.snapshot!r}", tree, "Rename the input."
     )
-    return Workdir(tree, sorted(filter(str.isidentifier, modules)), folders, frozenset(importable))
+    given = frozenset(inputs.keys() | snapshot.source_tree.keys())
+    names = sorted(filter(str.isidentifier, modules))
+    return Workdir(tree, names, folders, roots, given, frozenset(importable))
 
 
 def _source_roots(source_tree: Tree, importable: Tree) -> list[str]:

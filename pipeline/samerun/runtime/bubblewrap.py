@@ -93,7 +93,8 @@ class Bubblewrap:
 
     def _unpack(self, image: Image) -> Path:
         name = as_sha256(image.digest)
-        root = unpacked(self._cache, name, image.tree, image.spec.recipe.folders)
+        family = as_sha256(image.layers["conda"].digest)
+        root = unpacked(self._cache, name, image.tree, image.spec.recipe.folders, family)
         for folder in {"/proc", "/dev", *WRITABLE} - {"/dev/shm"}:
             # bubblewrap would follow a link here while it can still see the host.
             if os.path.realpath(f"{root}{folder}") != f"{root.resolve()}{folder}":

@@ -20,6 +20,7 @@ class Frame(Model):
     kind: Literal["file", "link", "log", "data", "end"]
     size: Size = 0
     executable: bool = False
+    sha256: str | None = None  # the sender's word, by which the launcher notices a change
     path: str | None = None
     target: str | None = None
     channel: int | None = None
@@ -48,7 +49,8 @@ def file_frames(tree: Tree) -> Iterator[bytes]:
         if isinstance(node, Link):
             pending += header(kind="link", path=path, target=node.target)
             continue
-        pending += header(kind="file", path=path, size=node.size, executable=node.executable)
+        about = {"size": node.size, "executable": node.executable, "sha256": node.sha256}
+        pending += header(kind="file", path=path, **about)
         for chunk in node.chunks():
             pending += chunk
             if len(pending) >= CHUNK:

@@ -88,4 +88,6 @@ def _unused(stamp: Path, days: float) -> bool:
 
 def _size(entry: Path) -> int:
     inside = (f"{folder}/{name}" for folder, _, names in os.walk(entry) for name in names)
-    return sum(os.lstat(path).st_size for path in (inside if entry.is_dir() else [entry]))
+    # Unpacked images share files as hard links, and each counts its share.
+    found = map(os.lstat, inside if entry.is_dir() else [str(entry)])
+    return sum(each.st_size // each.st_nlink for each in found)

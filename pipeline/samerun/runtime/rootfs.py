@@ -6,23 +6,30 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from samerun.core.formats.digests import sha256_of
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import Cache
+from samerun.store.pointers import read_pointer, write_pointer
 from samerun.store.stamps import mark_used, stamp_at
 from samerun.store.tars import FILE_TIME, folder_mode
 from samerun.store.tree import File, Link, Tree, folders_of
 
 
 def unpacked(
-    cache: Cache, name: str, read_tree: Callable[[], Tree], empty_folders: Sequence[str] = ()
+    cache: Cache,
+    name: str,
+    read_tree: Callable[[], Tree],
+    empty_folders: Sequence[str] = (),
+    family: str = "",
 ) -> Path:
     """The path of the cache folder `name`, holding exactly the files that `read_tree` returns.
 
     A folder that is missing or was modified is written again. `read_tree` is not called if the
-    folder's stamp shows no change, unless the cache is set to rehash everything.
+    folder's stamp shows no change, unless the cache is set to rehash everything. Folders of one
+    `family` have most files in common, and share them as hard links.
     """
     root = cache.root / "roots" / name
     stamp_file = root.with_suffix(".stamp")
@@ -34,7 +41,9 @@ def unpacked(
         folders = folders_of([*tree, *(f"{folder}/" for folder in empty_folders)])
         if not (root.is_dir() and _holds(root, tree, folders)):
             fresh = Path(tempfile.mkdtemp(dir=cache.scratch))
-            _write(fresh, tree, folders)
+            latest = cache.root / "trees" / f"root-{family or name}"
+            _write(fresh, tree, folders, root.with_name("".join(read_pointer(latest)) or name))
+            write_pointer(latest, name)
             shutil.rmtree(root, ignore_errors=True)
             root.parent.mkdir(exist_ok=True)
             fresh.rename(root)
@@ -52,33 +61,44 @@ def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
 def _stamp(root: Path) -> str:
     """A hash of the `stat` data of everything in `root`. Any edit there changes it."""
     stamps = sorted(str(stamp_at(entry.path)) for entry in _entries(str(root)))
-    return sha256_of("\n".join([str(stamp_at(root)), *stamps]).encode())
+    return sha256_of("\n".join([str(FILE_TIME), str(stamp_at(root)), *stamps]).encode())
 
 
 def _holds(root: Path, tree: Tree, folders: set[str]) -> bool:
     """Whether `root` has exactly these files and folders, with the right contents and modes."""
     found = {entry.path[len(str(root)) + 1 :]: entry for entry in _entries(str(root))}
     return found.keys() == tree.keys() | folders and all(
-        _is(entry, path, tree.get(path)) for path, entry in found.items()
+        _is(entry.path, path, tree.get(path)) for path, entry in found.items()
     )
 
 
-def _is(entry: os.DirEntry[str], path: str, node: File | Link | None) -> bool:
-    mode = entry.stat(follow_symlinks=False).st_mode
+def _is(entry: str, path: str, node: File | Link | None) -> bool:
+    status = os.lstat(entry)
+    mode = status.st_mode
+    if status.st_mtime != FILE_TIME:  # the standard library's bytecode depends on it
+        return False
     if node is None:
         return mode == stat.S_IFDIR | folder_mode(path)
     if isinstance(node, Link):
-        return entry.is_symlink() and os.readlink(entry) == node.target
+        return stat.S_ISLNK(mode) and os.readlink(entry) == node.target
     if mode != stat.S_IFREG | node.mode:
-        return False
-    if entry.stat().st_mtime != FILE_TIME:  # the standard library's bytecode depends on it
         return False
     with open(entry, "rb", buffering=0) as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest() == node.sha256
 
 
-def _write(root: Path, tree: Tree, folders: set[str]) -> None:
-    """Write the tree. Folders come first and nothing is overwritten, so no link is followed."""
+def _files_in(root: Path) -> set[str]:
+    """The files that are really in `root`, and not reached through a link."""
+    start = len(str(root)) + 1
+    return {f"{folder}/{name}"[start:] for folder, _, names in os.walk(root) for name in names}
+
+
+def _write(root: Path, tree: Tree, folders: set[str], sibling: Path) -> None:
+    """Write the tree, linking to the files that `sibling` has already.
+
+    Folders come first and nothing is overwritten, so no link is followed.
+    """
+    shared = _files_in(sibling) & tree.keys()
     root.chmod(0o755)
     for folder in sorted(folders):
         os.mkdir(f"{root}/{folder}")
@@ -87,7 +107,12 @@ def _write(root: Path, tree: Tree, folders: set[str]) -> None:
         if isinstance(node, Link):
             os.symlink(node.target, f"{root}/{path}")
             continue
+        with suppress(OSError):  # the sibling is gone, or the file system has no hard links
+            if path in shared and _is(f"{sibling}/{path}", path, node):
+                os.link(f"{sibling}/{path}", f"{root}/{path}")
+                continue
         with open(f"{root}/{path}", "xb") as stream:
             stream.writelines(node.chunks())
             os.chmod(stream.fileno(), node.mode)
-        os.utime(f"{root}/{path}", (FILE_TIME, FILE_TIME))
+    for path in ("", *folders, *tree):
+        os.utime(f"{root}/{path}", (FILE_TIME, FILE_TIME), follow_symlinks=False)

@@ -15,6 +15,8 @@ from samerun.runtime.protocol import WRITABLE, Container, Runtime
 from samerun.sources.shape import MAX_FILES
 from samerun.store.tree import File, Link, Spool, Tree, read_exactly
 
+SEARCHED_LOG_BYTES = 2**18  # how much of the end of a log is searched for a failure's cause
+
 _MIB = 2**20
 # Time allowed for copying files in and out, on top of a job's timeout. Then the job is killed.
 _TRANSFER_SECONDS = 600
@@ -88,7 +90,7 @@ class Sandbox:
     ) -> None:
         self.runtime = runtime
         self._launcher = launcher
-        self._scratch = scratch
+        self.scratch = scratch
         self.jobs = jobs
         self._slots = threading.Semaphore(jobs)
         self._running: set[Container] = set()
@@ -187,7 +189,7 @@ class Sandbox:
             except Malformed as error:
                 ending = f"its files cannot be collected ({error})"
 
-        with Spool(self._scratch) as file_spool, Spool(self._scratch) as log_spool:
+        with Spool(self.scratch) as file_spool, Spool(self.scratch) as log_spool:
             log = log_spool.add(log_chunks(file_spool))
         if isinstance(ending, str):
             return JobResult({}, log, None, ending)

@@ -63,6 +63,8 @@ def compilers(tree: Tree, system: BuildSystem) -> list[str]:
     suffixes = {
         path.rpartition(".")[2] for path in tree if "." in path and not _NOT_BUILT.search(path)
     }
-    if suffixes & {"cc", "cpp", "cxx", "pyx"}:
+    # CMake looks for both compilers unless told otherwise, even in a project of headers alone.
+    uses_cmake = any(each.lower().startswith(("cmake", "scikit")) for each in system.requires)
+    if suffixes & {"cc", "cpp", "cxx", "pyx"} or (uses_cmake and "CMakeLists.txt" in tree):
         return ["gcc", "gxx"]
     return ["gcc"] if "c" in suffixes or any(map(_GENERATES_C.match, system.requires)) else []

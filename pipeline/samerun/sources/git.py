@@ -1,23 +1,18 @@
-"""Ask Git for a commit's files and version, without checking anything out."""
+"""Ask Git for a commit's files, without checking anything out."""
 
 import os
-import re
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from packaging.version import InvalidVersion, Version
-
 from samerun.core.patterns import matches_path
 from samerun.core.text import some, without_secrets
 from samerun.errors import SamerunError
 from samerun.sources.shape import check_size, check_tree, lfs_pointers
-from samerun.store.tree import File, Link, Spool, Tree, read_exactly
+from samerun.store.tree import Link, Spool, Tree, read_exactly
 
 _LEAVE_OUT = "Add it to the snapshot's `exclude`, or use the project's sdist."
-# The text before the version in a tag: "v" in "v1.2", "py3lib-" in "py3lib-1.2", none in "1.2-1".
-_TAG_PREFIX = re.compile(r"^(?:\D[\w-]*[-_/](?=v?\d+\.))?\D*")
 # These are set when a Git hook runs samerun, and would point Git at the hook's repository.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
 
@@ -85,41 +80,6 @@ def find_commit(repository: Path, rev: str, url: str) -> str:
             "Check the address and the snapshot's `rev`. If a locked commit is gone for good, run "
             "`samerun lock --update`.",
         ) from None
-
-
-def version_of(repository: Path, commit: str, tree: Tree, edited: bool = False) -> str:
-    """Return the version that setuptools-scm would give, less the date that it adds for edits."""
-    try:
-        described = git(
-            repository, "describe", "--tags", "--long", "--abbrev=40", "--match=*[0-9]*", commit
-        )
-        tag, distance, full_id = described.decode(errors="replace").strip().rsplit("-", 2)
-        version = Version(_TAG_PREFIX.sub("", tag))
-    except (GitFailed, InvalidVersion):
-        return _version_of_sdist(tree) or "0.1.dev0"
-    if distance == "0" and not edited:
-        return str(version)
-    following = re.sub(r"\d+$", lambda last: str(int(last[0]) + 1), version.public.split(".dev")[0])
-    release = version.public.split(".dev")[0] if version.is_devrelease else following
-    return f"{release}.dev{distance}+{full_id[:10]}"
-
-
-def _version_of_sdist(tree: Tree) -> str | None:
-    """Read the version from PKG-INFO, for an sdist that was committed to Git and has no tags."""
-    file = tree.get("PKG-INFO")
-    found = isinstance(file, File) and re.search(rb"^Version: *([\w.!+-]+)", file.read(), re.M)
-    return found[1].decode() if found else None
-
-
-def edited_files(folder: Path) -> list[str]:
-    """Return the tracked files that differ from the last commit, relative to `folder`."""
-    try:
-        listed = git(
-            folder, "diff", "--name-only", "-z", "--relative", "--no-renames", "HEAD", "--"
-        )
-    except GitFailed:
-        return []  # nothing is committed yet
-    return os.fsdecode(listed).split("\0")[:-1]
 
 
 def read_commit(

@@ -1,7 +1,7 @@
-"""Give a build back end the version that it would normally get from Git.
+"""Give a build back end a snapshot's `version`, in place of the one that it would get from Git.
 
-Builds run without a repository, so the version is passed in an environment variable or a file. In
-these functions, `builder` is the image in which the build runs.
+Such a build runs without a repository, so the version is passed in an environment variable or a
+file. In these functions, `builder` is the image in which the build runs.
 """
 
 import json
@@ -33,11 +33,6 @@ version_json = '''
 def get_versions():
     return json.loads(version_json)
 """
-
-
-def asks_git(builder: ImageSpec, tree: Tree) -> bool:
-    """Whether the build uses a tool that takes the version from Git, such as setuptools-scm."""
-    return bool(_names(builder) & {*_VARIABLES, *_READ_PKG_INFO} or _versioneer_file(tree))
 
 
 def lists_files_with_git(builder: ImageSpec) -> bool:

@@ -56,7 +56,7 @@ def test_the_spelling_keeps_the_meaning_and_is_stable(marker):
 
 @given(markers)
 def test_a_lock_that_the_installed_packaging_spelled_still_counts(marker):
-    assert same_requirements([f"a; {marker}"], [str(Requirement(f"a; {marker}"))])
+    assert same_requirements([f"a; {marker}"], [str(Requirement(f"a; {marker}"))], 1)
 
 
 @pytest.mark.parametrize(
@@ -76,4 +76,10 @@ def test_a_lock_that_the_installed_packaging_spelled_still_counts(marker):
     ],
 )
 def test_only_a_lock_of_the_same_requirements_counts(planned, locked, same):
-    assert same_requirements(planned, locked) is same
+    assert same_requirements(planned, locked, 1) is same
+
+
+def test_only_a_lock_of_format_1_may_have_lost_its_parentheses():
+    a, b, c = (f"os_name == '{name}'" for name in "abc")
+    planned, locked = [f"x; {a} and (({b} or {c}))"], [f"x; {a} and {b} or {c}"]
+    assert [same_requirements(planned, locked, number) for number in (1, 2)] == [True, False]

@@ -4,7 +4,7 @@ from hypothesis import given, strategies as st
 
 from samerun.core.formats.document import Outcome
 from samerun.core.formats.verdict import Expected
-from samerun.core.rules.status import judge, search_messages
+from samerun.core.rules.status import judge
 
 OUTCOMES = st.sampled_from(get_args(Outcome))
 RUNS = st.dictionaries(st.text("abc[]", min_size=1), OUTCOMES).map(
@@ -39,11 +39,3 @@ def test_an_expectation_without_a_test_is_an_error(tests):
 @given(st.dictionaries(st.text(), st.sampled_from(["skipped", "xfailed", "xpassed", "error"])))
 def test_a_run_in_which_nothing_passed_or_failed_is_an_error(tests):
     assert judge(tests, {}, []).status == "error"
-
-
-def test_every_match_that_names_a_test_must_hold():
-    tests = {"a": "failed", "b": "failed"}
-    expectations = [expected("*", "failed", "count"), expected("a", "failed", "is 3$")]
-    matches = search_messages(tests, {"a": ["count is 4"], "b": ["count is 4"]}, expectations)
-    assert matches == {"a": False, "b": True}
-    assert list(judge(tests, matches, expectations).surprises) == ["a"]

@@ -8,6 +8,9 @@ from samerun.core.formats.document import Document, Name
 
 INTERFACE_FILE = "interface.json"
 
+# Rules 1 are those of samerun 0.1.0. They are kept only to verify and rerun its bundles.
+Rules = Literal[1, 2]
+
 
 class HarnessInterface(Document):
     """The optional `interface.json` of a harness, which says how its cells start pytest.
@@ -17,6 +20,7 @@ class HarnessInterface(Document):
     """
 
     format: Literal[1] = 1
+    rules: Rules = Field(1, description="By which rules its cells are built, set up and judged.")
     pytest_command: list[str] = Field(
         [
             *("/venv/bin/python", "-m", "pytest", "-p", "samerun_pytest", "--rootdir=/src"),
@@ -24,7 +28,8 @@ class HarnessInterface(Document):
         ],
         min_length=1,
         description="Comes before the check's arguments. $report is the file for the outcomes, "
-        "and $modules the snapshot's top-level modules, joined by commas.",
+        "$modules the snapshot's top-level modules, joined by commas, and $declared is 1 if the "
+        "plan declares a failure, or else empty.",
     )
     pytest_files: list[Name] = Field(
         ["samerun_pytest.py"], description="The harness's files that pytest must be able to import."

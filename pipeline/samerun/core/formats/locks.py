@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
+from samerun.core.formats.checkout import Checkout
 from samerun.core.formats.digests import Digest, GitId, Sha256
 from samerun.core.formats.document import (
     Document,
@@ -61,6 +62,9 @@ class Recipe(Model):
         None, description="Python code, run among the conda packages. Its /out joins the image."
     )
     scripts: RelativePath = Field(description="Where wheels' scripts are installed.")
+    headers: RelativePath | None = Field(
+        None, description="Where their headers go, below the prefix. By default include/site."
+    )
     shebang: str
     script_template: str = Field(description="An entry point's script: $module, $head, $attr.")
     wheel_layers: int = Field(ge=1, le=64, description="How many layers the wheels share.")
@@ -79,6 +83,11 @@ class ImageSpec(Model):
     conda: list[Package]
     wheels: list[Package]
     sdists: list["SdistDependency"]
+    order: list[PackageName] | None = Field(
+        None,
+        description="The Python packages, with the snapshot's, as pip would install them one after "
+        "another. Of two that have the same file, the later wins. Absent in a lock of format 1.",
+    )
 
     @property
     def site_packages(self) -> str:
@@ -114,7 +123,7 @@ class LockedImage(Model):
 class ImageLock(Document):
     """The lock `containers/<plan>.lock.json`, which pins the packages of each image of a plan."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = Field(1, description="2 if its images have an `order`.")
     request: dict[str, JsonValue] = Field(description="The plan's settings when it was locked.")
     images: list[LockedImage]
 
@@ -146,6 +155,8 @@ class Source(Model):
     archive_asserted: bool | None = None
     commit: GitId | None = None
     version: str | None = Field(None, description="For build back ends that would ask Git for it.")
+    asks_git: Literal[True] | None = Field(None, description="Its build image then has Git.")
+    checkout: Checkout | None = Field(None, description="For a commit whose build asks Git.")
     patches: list[Sha256] = Field(description="Applied to the archive, in order.")
     git_tree: GitId | None = None
     tree: Digest | None = None
@@ -167,5 +178,5 @@ class LockedSnapshot(Model):
 class SnapshotLock(Document):
     """The lock `snapshots/<plan>.lock.json`, which pins the files of each snapshot of a plan."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = Field(1, description="2 if a source has `asks_git`.")
     snapshots: dict[Name, LockedSnapshot]

@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from samerun.core.formats.checkout import Checkout
 from samerun.core.formats.digests import Sha256
 from samerun.core.formats.document import Document, Model, RelativePath, Size
 
@@ -38,6 +39,7 @@ class LocalSource(Document):
     It is kept apart from the lock because local files can change between runs.
     """
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = Field(1, description="2 if it has `checkout`.")
     tree: Manifest
+    checkout: Checkout | None = Field(None, description="Absent outside Git, or with `version`.")
     version: str | None = Field(None, description="For build back ends that would ask Git for it.")

@@ -50,6 +50,7 @@ class SourceIdentity(Model):
     commit: GitId | None = None
     version: str | None = None
     build_image: Digest | None = None
+    checkout: Digest | None = None
 
 
 class Identity(Model):
@@ -74,6 +75,8 @@ class Identity(Model):
     harness: Digest
     partial: Literal[True] | None = Field(None, description="Set if only some tests were run.")
     routing: Routing | None = None
+    rules: Literal[2] | None = Field(None, description="The harness's rules. Absent for rules 1.")
+    may_change: list[str] | None = None
 
 
 class Verdict(Document):
@@ -82,11 +85,14 @@ class Verdict(Document):
     A repeatable check gives the same bytes on every run.
     """
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = Field(1, description="2 if the identity has `rules`.")
     identity: Identity
     status: Literal["as-expected", "unexpected"]
     tests: dict[str, Outcome]
     matches: dict[str, bool] = Field(description="For each test with a `match`: whether it held.")
+    undeclared: dict[str, str] | None = Field(
+        None, description="By declared test: trouble in its failure that no `match` names."
+    )
     outputs: dict[RelativePath, Digest]
     attribution: Attribution | None = Field(None, description="Only for a cell with routes.")
 

@@ -6,6 +6,7 @@ format subclasses these models with its own defaults, and is listed in `parse.PL
 
 import posixpath
 import re
+import warnings
 from collections.abc import Iterator
 from typing import Annotated, Literal, Self, TypeVar
 
@@ -91,7 +92,8 @@ def _under_out(value: object) -> object:
 
 def _regular_expression(pattern: str) -> str:
     try:
-        re.compile(pattern)
+        with warnings.catch_warnings(action="ignore"):  # such as for `[[:alpha:]]`
+            re.compile(pattern)
     except (re.error, RecursionError, OverflowError) as error:
         raise ValueError(f"not a regular expression: {error}") from None
     return pattern
@@ -231,6 +233,7 @@ class Check(Model):
     command: list[Argument] | None = Field(None, min_length=1)
     outputs: OneOrMore[OutputPath] = Field(default_factory=list)
     show: OneOrMore[OutputPath] = Field(default_factory=list)
+    may_change: OneOrMore[InsidePath] | None = None
     snapshots: OneOrMore[Name] | None = Field(None, min_length=1)
     python: OneOrMore[Python] | None = Field(None, min_length=1)
     env: dict[Variable, Argument] = Field(default_factory=dict)

@@ -32,7 +32,7 @@ def standard_spelling(text: str, *, drop_doubled_parentheses: bool = False) -> s
     return f"{requirement.name}{extras}{bounds}; {_group(tokens, drop_doubled_parentheses)[0]}"
 
 
-def same_requirements(planned: Sequence[str], locked: object) -> bool:
+def same_requirements(planned: Sequence[str], locked: object, lock_format: int) -> bool:
     """Whether a lock's list of requirements records the plan's.
 
     With `packaging` 26.1 or 26.2, samerun 0.1.0 wrote `a and ((b or c))` as `a and b or c`.
@@ -46,7 +46,7 @@ def same_requirements(planned: Sequence[str], locked: object) -> bool:
         return False
     return any(
         recorded == {standard_spelling(each, drop_doubled_parentheses=drop) for each in planned}
-        for drop in (False, True)
+        for drop in {False, lock_format == 1}
     )
 
 

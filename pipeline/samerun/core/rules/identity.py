@@ -9,6 +9,7 @@ from functools import cached_property
 
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.digests import as_digest
+from samerun.core.formats.harness import Rules
 from samerun.core.formats.manifest import LocalSource, Manifest
 from samerun.core.formats.verdict import Identity, SourceIdentity
 from samerun.core.plan.model import Plan
@@ -27,6 +28,7 @@ class Experiment:
     inputs: Mapping[str, Manifest]  # by check
     local_sources: Mapping[str, LocalSource]  # by snapshot, for those whose origin is a `path`
     harness: Manifest
+    rules: Rules
 
     def identity(self, cell: Cell, image: str, build_image: str | None) -> Identity:
         """Compute a cell's identity.
@@ -37,6 +39,7 @@ class Experiment:
         check = self.plan.checks[cell.check]
         source = self.locks.source(cell.variant)
         local = self.local_sources.get(cell.snapshot)
+        checkout = local.checkout if local else source.checkout
         return Identity(
             check=cell.check,
             snapshot=cell.snapshot,
@@ -49,6 +52,7 @@ class Experiment:
                 commit=source.commit,
                 version=local.version if local else source.version,
                 build_image=build_image,
+                checkout=checkout.digest() if checkout else None,
             ),
             inputs=self._input_digests[cell.check],
             kind=check.kind,
@@ -59,6 +63,8 @@ class Experiment:
             expectations=check.expectations(cell),
             harness=self.harness.digest(),
             routing=check.routing(cell),
+            rules=None if self.rules == 1 else self.rules,
+            may_change=check.may_change and sorted(check.may_change),
         )
 
     @cached_property

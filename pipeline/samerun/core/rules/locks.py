@@ -7,7 +7,12 @@ from functools import cached_property
 from typing import Literal
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.utils import (
+    NormalizedName,
+    canonicalize_name,
+    parse_sdist_filename,
+    parse_wheel_filename,
+)
 from packaging.version import Version
 from pydantic import JsonValue
 
@@ -62,7 +67,7 @@ class Locks:
             if key := _changed_key(snapshot_request(plan, name), locked[name].request):
                 return f"{key} of the snapshot {name!r} changed"
         request, recorded = image_request(plan, self.snapshots), self.images.request
-        if same_requirements(plan.requirements, recorded.get("requirements")):
+        if same_requirements(plan.requirements, recorded.get("requirements"), self.images.format):
             request["requirements"] = recorded["requirements"]
         if key := _changed_key(request, recorded):
             return "the two locks are not a pair" if key == "snapshots" else f"{key} changed"
@@ -153,7 +158,7 @@ def _departure_from_plan(plan: Plan, name: str, source: Source) -> str | None:
 
 def _is_release(archive: Package, pin: Requirement, sdist: bool) -> bool:
     """Whether `archive` is a wheel, or with `sdist` the sdist, of the release that `pin` names."""
-    parse_name = parse_wheel_filename if archive.is_wheel else parse_sdist_filename
+    parse_name = parse_wheel_filename if archive.is_wheel else parse_sdist_name
     try:
         name, version = parse_name(archive.file)[:2]
         return (
@@ -164,6 +169,11 @@ def _is_release(archive: Package, pin: Requirement, sdist: bool) -> bool:
         )
     except ValueError:
         return False
+
+
+def parse_sdist_name(file: str) -> tuple[NormalizedName, Version]:
+    """An sdist's project and version. Like pip, this also takes the older kinds of archive."""
+    return parse_sdist_filename(re.sub(r"\.(tar\.bz2|tar\.xz|tgz)$", ".tar.gz", file))
 
 
 def _changed_key(new: Mapping[str, JsonValue], old: Mapping[str, JsonValue]) -> str | None:

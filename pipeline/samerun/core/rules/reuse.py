@@ -32,6 +32,7 @@ class Earlier:
     record: RunRecord
     source: SourceState  # whether the files on disk changed while the cell ran
     superseded: bool = False  # a later execution sent model requests and was interrupted
+    unexpected: bool = False  # its status
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,9 @@ def _known_differences(today: Identity, earlier: Earlier, samerun: str) -> Itera
         yield "its record is of another identity"
     if record.error or not record.verdict:
         yield "it ended in error"
+    # A failure may have had a passing cause, and trying again is free unless a model is called.
+    if earlier.unexpected and not identity.routing:
+        yield "it was unexpected"
     if earlier.superseded:
         yield "a later execution was interrupted"
     if earlier.source == "different":

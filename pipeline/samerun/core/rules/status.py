@@ -9,7 +9,7 @@ from samerun.core.formats.verdict import Expected, Identity, Status
 from samerun.core.patterns import matches_test
 
 FAILURES = ("failed", "error")
-MAX_SEARCH_SECONDS = 5
+COMMAND_TEST = "command"  # the test that stands for a command, or for its exit status
 
 
 @dataclass(frozen=True)
@@ -34,19 +34,22 @@ def judge(
     matches: Mapping[str, bool],
     expectations: Sequence[Expected],
     partial: bool = False,
+    undeclared: Mapping[str, str] | None = None,
 ) -> Judgement:
     """Compare the tests' outcomes with the expectations.
 
     Every expectation that names a test must hold, and a test that none names must not fail.
-    `matches` comes from `search_messages`. A pattern that matches no test is an error, unless the
-    run is `partial`, meaning that it ran only some of the tests.
+    `matches` and `undeclared` are as in a `Verdict`. A pattern that matches no test is an error,
+    unless the run is `partial`, meaning that it ran only some of the tests.
     """
-    declared, idle_patterns = _assign(tests, expectations)
+    declared, idle_patterns = assign_expectations(tests, expectations)
     surprises = {
         test: surprise
         for test, outcome in tests.items()
         if (surprise := _surprise(outcome, matches.get(test, False), declared.get(test, [])))
     }
+    for test, what in (undeclared or {}).items():
+        surprises.setdefault(test, f"failed with {what}, which no `match` of the plan names")
     error = None
     if not {"passed", "failed"}.intersection(tests.values()):
         error = "no test passed or failed"
@@ -60,9 +63,10 @@ def judge_cell(
     tests: Mapping[str, Outcome],
     matches: Mapping[str, bool],
     attribution: Attribution | None,
+    undeclared: Mapping[str, str] | None = None,
 ) -> Judgement:
     """Judge a cell's outcomes and its attribution, which is None for a cell without routes."""
-    judgement = judge(tests, matches, identity.expectations, bool(identity.partial))
+    judgement = judge(tests, matches, identity.expectations, bool(identity.partial), undeclared)
     if identity.routing is None or attribution is None:
         return judgement
     return replace(judgement, misattributed=_misattributed(identity.routing, attribution))
@@ -76,32 +80,7 @@ def _misattributed(routing: Routing, attribution: Attribution) -> str | None:
     return None
 
 
-def search_messages(
-    tests: Mapping[str, Outcome],
-    messages: Mapping[str, list[str]],
-    expectations: Sequence[Expected],
-) -> dict[str, bool]:
-    """For each test with a `match`, say whether all its patterns are found in all its messages.
-
-    Raises TimeoutError if a search takes too long. A pattern may come from an untrusted plan, so
-    this uses `regex`, which has a timeout, and not `re`.
-    """
-    searching = [each for each in expectations if each.match is not None]
-    if not searching:
-        return {}
-    import regex  # noqa: PLC0415 (slow to import, and most plans have no `match`)
-
-    return {
-        test: all(
-            regex.search(each.match or "", message, timeout=MAX_SEARCH_SECONDS)
-            for each in applying
-            for message in messages.get(test, [""])
-        )
-        for test, applying in _assign(tests, searching)[0].items()
-    }
-
-
-def _assign(
+def assign_expectations(
     tests: Mapping[str, Outcome], expectations: Sequence[Expected]
 ) -> tuple[dict[str, list[Expected]], list[str]]:
     """Return the expectations that name each test, and the patterns that match no test."""

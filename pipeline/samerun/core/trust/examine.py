@@ -168,7 +168,11 @@ def _read_verdict(
     path = f"{folder}/{bundle_paths.VERDICT}"
     verdict = files.parse(Verdict, path)
     attribution = attributed.attribution if attributed else None
-    judgement = judge_cell(identity, verdict.tests, verdict.matches, attribution)
+    judgement = judge_cell(
+        identity, verdict.tests, verdict.matches, attribution, verdict.undeclared
+    )
+    if not verdict.tests.keys() >= (verdict.undeclared or {}).keys():
+        raise files.refusal(path, "its `undeclared` names a test that it does not have")
     if verdict.identity == identity and judgement.error:
         raise files.refusal(path, f"it is not a valid verdict: {judgement.error}")
     due = verdict.model_copy(

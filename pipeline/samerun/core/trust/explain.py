@@ -68,6 +68,9 @@ def outcome_findings(one: Verdict, other: Verdict) -> Iterator[Finding]:
             held = (verdict.matches.get(test) for verdict in (one, other))
             summary = " -> ".join("match held" if each else "match failed" for each in held)
             yield Finding("test", test, summary)
+        elif (one.undeclared or {}).get(test) != (other.undeclared or {}).get(test):
+            how = ((each.undeclared or {}).get(test, "as declared") for each in (one, other))
+            yield Finding("test", test, " -> ".join(how))
 
 
 def _behind_digest(name: str, first: Side, second: Side) -> Iterator[str]:

@@ -6,6 +6,7 @@ from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import variants_of
 from samerun.core.formats.digests import git_object_id
 from samerun.core.formats.document import Platform
+from samerun.core.formats.harness import INTERFACE_FILE, HarnessInterface
 from samerun.core.formats.locks import ImageLock, SnapshotLock, Source
 from samerun.core.formats.manifest import FileEntry, LocalSource, Manifest
 from samerun.core.plan.model import Plan
@@ -52,7 +53,9 @@ def read_experiment(files: PinnedFiles, platform: Platform) -> Experiment:
                 path = bundle_paths.local_source(name)
                 local_sources[name] = files.parse(LocalSource, path)
                 _expect_tree(files, folder, local_sources[name].tree, path)
-    return Experiment(plan, locks, inputs, local_sources, _read_harness(files))
+    interface = f"{bundle_paths.HARNESS}/{INTERFACE_FILE}"
+    rules = files.parse(HarnessInterface, interface).rules if interface in files.sums else 1
+    return Experiment(plan, locks, inputs, local_sources, _read_harness(files), rules)
 
 
 def _read_plan(files: PinnedFiles) -> Plan:

@@ -1,16 +1,21 @@
 """Work out the environment markers and wheel tags of an image's Python, without running it."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Self
 
 from packaging import tags
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from samerun.core.formats.document import Platform
-from samerun.lock.recipe import GLIBC, MACHINES
+from samerun.core.formats.locks import ImageSpec
 
+GLIBC = (2, 28)
+MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
+
+_NEWEST_GLIBC = 60  # a minor version that is still years away
 _MANYLINUX_ALIASES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
@@ -21,6 +26,18 @@ class Target:
     python: str  # as written in the plan, such as "3.12"
     platform: Platform
     full_version: str  # of the chosen conda package, such as "3.12.8"
+    glibc_minor: int = GLIBC[1]
+
+    @classmethod
+    def of(cls, spec: ImageSpec) -> Self:
+        """The target of an image that is already chosen."""
+        version = next(package.version for package in spec.conda if package.name == "python")
+        return cls(spec.python, spec.platform, version)
+
+    @cached_property
+    def with_newest_glibc(self) -> Self:
+        """The same Python on an up-to-date Linux, where more wheels fit."""
+        return replace(self, glibc_minor=_NEWEST_GLIBC)
 
     def __str__(self) -> str:
         return f"Python {self.python} on {self.platform}"
@@ -48,7 +65,7 @@ class Target:
         machine = MACHINES[self.platform]
         policies = [
             policy
-            for minor in range(GLIBC[1], 4, -1)
+            for minor in range(self.glibc_minor, 4, -1)
             for policy in (f"manylinux_2_{minor}", _MANYLINUX_ALIASES.get(minor))
             if policy
         ]

@@ -1,0 +1,160 @@
+"""Gives a build the Git repository that it expects, made from a few facts and with no history.
+
+The real Git then answers the back end's questions. The current commit has its real id, dates and
+files, and each tag has its real distance and date. All other commits are blank.
+"""
+
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+TOP = "/src"
+TRACE = "/run/samerun/git.log"
+NOBODY = "samerun <samerun@localhost>"
+EDIT_MARK = ".samerun-edited"
+
+# Commands whose answer comes from authors, messages, remotes or the files of earlier commits.
+ASKS_HISTORY = re.compile(
+    r" (shortlog|blame|reflog|remote|ls-remote)\b| remote\.\w+\.url"
+    r"| (log|show|rev-list) .*(%[ac][nNeE]|%[sbB]|oneline| -- \S)| log(?!.*(--format|--pretty))\b"
+)
+
+Facts = dict[str, Any]
+
+
+def stop_if_git_is_asked() -> None:
+    """Make /src look like a checkout, and die of SIGUSR1 as soon as the build consults it.
+
+    That signal tells the host to build again, with Git in the image.
+    """
+    os.mkdir(f"{TOP}/.git")
+    process, program = os.getpid(), Path("/run/samerun/bin/git")
+    program.parent.mkdir()
+    program.write_text(f"#!/bin/sh\nkill -USR1 {process}\nexit 128\n")
+    program.chmod(0o755)
+    os.environ["PATH"] = f"{program.parent}:{os.environ['PATH']}"
+
+    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
+        if event == "open" and re.search(
+            r"\.git/(HEAD|index|packed-refs|refs/)", str(arguments[0])
+        ):
+            os.kill(process, signal.SIGUSR1)
+
+    sys.addaudithook(on_event)
+
+
+def git(*arguments: str, given: str = "") -> str:
+    command = ["git", "-C", TOP, *arguments]
+    return subprocess.check_output(command, input=os.fsencode(given)).decode().strip()
+
+
+def make_repository(checkout: Facts, files: list[str]) -> None:
+    """Create /src/.git. `files` are the project's, by their path from its own folder."""
+    head, start = checkout.get("head"), f"{checkout['folder']}/".lstrip("/")
+    hashes = "sha256" if head and len(head["commit"]) == 64 else "sha1"
+    git("init", "--quiet", "--initial-branch=samerun", f"--object-format={hashes}")
+    git("config", "core.compression", "0")
+    git("config", "core.safecrlf", "false")
+
+    def add(paths: set[str]) -> None:
+        git("update-index", "--add", "-z", "--stdin", given="".join(f"{start}{p}\0" for p in paths))
+
+    added = set(checkout.get("added", []))
+    add(set(files) - added - set(checkout.get("untracked", [])))
+    if head:
+        commit_index(head)
+    add(added)
+    git("config", "--global", "trace2.normalTarget", TRACE)
+
+
+def commit_index(head: Facts) -> None:
+    """Commit the index as `head`, on top of blank commits that carry the tags."""
+    git("config", "core.abbrev", str(head["abbreviation"]))
+    if "edited_on" in head:
+        # A file that only the commit has makes the work tree differ from it.
+        empty = git("hash-object", "-w", "--stdin")
+        git("update-index", "--add", "--cacheinfo", f"100644,{empty},{EDIT_MARK}")
+    tree = git("write-tree")
+    git("update-index", "--force-remove", EDIT_MARK)
+    git("fast-import", "--quiet", "--export-marks=.git/marks", given=import_stream(head, tree))
+    marks = dict(line.split() for line in Path(TOP, ".git/marks").read_text().splitlines())
+
+    # No commit that we can write has the real id. So Git is told to read ours in its place, and
+    # gets a file under the real id, because it checks that one exists.
+    real, objects = head["commit"], Path(TOP, ".git/objects")
+    some_object = objects / loose_path(git("hash-object", "-w", "--stdin", given="samerun"))
+    (objects / real[:2]).mkdir(exist_ok=True)
+    shutil.copy(some_object, objects / loose_path(real))
+    refs = {f"refs/replace/{real}": marks[":1"]}
+    for tag in head["tags"]:
+        target = marks[f":{tag['distance'] + 1}"] if tag["distance"] else real
+        if "annotated" in tag:
+            text = f"object {target}\ntype commit\ntag {tag['name']}\n"
+            text += f"tagger {NOBODY} {tag['annotated']}\n\n"
+            target = git("hash-object", "-w", "-t", "tag", "--literally", "--stdin", given=text)
+        refs[f"refs/tags/{tag['name']}"] = target
+    git("update-ref", "-d", "refs/heads/samerun")
+    if branch := head.get("branch"):
+        refs[f"refs/heads/{branch}"] = real
+    lines = "".join(f"{target} {name}\n" for name, target in sorted(refs.items()))
+    Path(TOP, ".git/packed-refs").write_text(lines)
+    Path(TOP, ".git/HEAD").write_text(f"ref: refs/heads/{branch}\n" if branch else f"{real}\n")
+
+
+def loose_path(object_id: str) -> str:
+    return f"{object_id[:2]}/{object_id[2:]}"
+
+
+def import_stream(head: Facts, tree: str) -> str:
+    """The commits for `git fast-import`. Number n is n commits behind the head, with the mark n+1.
+
+    Each has number n+1 as a parent, so that every distance holds. Some also have a first parent
+    further back, so that the distances along first parents hold too.
+    """
+    first_parents = dict(pairwise(first_parent_line(head)))
+    dates, commits = commit_dates(head), []
+    for number in reversed(range(head["commits"])):
+        authored, committed = dates[number] if number else head["authored"], dates[number]
+        parents = [first_parents.get(number, number + 1), number + 1]
+        parents = [each for each in dict.fromkeys(parents) if each < head["commits"]]
+        commits += [
+            f"commit refs/heads/samerun\nmark :{number + 1}\n",
+            f"author {NOBODY} {authored}\ncommitter {NOBODY} {committed}\ndata 0\n",
+            *(f"{word} :{each + 1}\n" for word, each in zip(("from", "merge"), parents)),  # noqa: B905
+            "" if parents else f'M 040000 {tree} ""\n',
+        ]
+    return "".join(commits)
+
+
+def commit_dates(head: Facts) -> dict[int, str]:
+    """Each commit's date, by number. Tagged ones have their own, and the rest lie in between."""
+    dates = {tag["distance"]: tag["committed"] for tag in head["tags"]} | {0: head["committed"]}
+    known = sorted((number, int(date.split()[0])) for number, date in dates.items())
+    for (start, newer), (end, older) in pairwise([*known, (head["commits"], 0)]):
+        for number in range(start + 1, end):
+            dates[number] = f"{newer - (newer - older) * (number - start) // (end - start)} +0000"
+    return dates
+
+
+def first_parent_line(head: Facts) -> list[int]:
+    """The numbers of the commits that `--first-parent` walks through, from the head on."""
+    steps = {tag["distance"]: tag["steps"] for tag in head["tags"] if "steps" in tag}
+    aside = {tag["distance"] for tag in head["tags"]}
+    line = [0]
+    for distance, count in sorted(({head["commits"] - 1: head["steps"]} | steps).items()):
+        between = [each for each in range(line[-1] + 1, distance) if each not in aside]
+        line += [*between[: max(count - len(line), 0)], distance] if distance else []
+    return line
+
+
+def questions_about_history() -> list[str]:
+    """The build's Git commands that a repository without history answers wrongly."""
+    trace = Path(TRACE).read_text(errors="replace") if os.path.exists(TRACE) else ""
+    commands = re.findall(r" start (?:\S*/)?(git .*)", trace)
+    return sorted({each for each in commands if ASKS_HISTORY.search(each)})

@@ -1,0 +1,61 @@
+"""Notes what a cell's Python processes ask for, without changing what they get.
+
+A `.pth` file calls `start` in each process. This module imports nothing that Python has not loaded
+already, since tests may look at `sys.modules`.
+"""
+
+import os
+import sys
+
+NOTES = "/run/observed.txt"
+
+
+def note(*fields: str) -> None:
+    """Append one line of tab-separated fields, which the host reads after the cell."""
+    try:
+        descriptor = os.open(NOTES, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        os.write(descriptor, os.fsencode("\t".join(fields) + "\n"))
+        os.close(descriptor)
+    except Exception:  # a test may have replaced or broken any of these functions
+        pass
+
+
+class ImportObserver:
+    """An import hook that finds nothing. It notes who asks for a module that the wheel lacks."""
+
+    def __init__(self, lacking: set[str], image_lacks_tables: bool) -> None:
+        self.lacking = lacking
+        self.image_lacks_tables = image_lacks_tables
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "ctypes.util" and self.image_lacks_tables:
+            sys.addaudithook(note_library_search)
+        if name not in self.lacking:
+            return
+        frame = sys._getframe(1)
+        while frame.f_back and frame.f_globals.get("__name__", "").startswith("importlib"):
+            if frame.f_globals["__name__"] == "importlib.util":
+                return  # it only asks whether the module exists
+            frame = frame.f_back
+        note("import", name, frame.f_code.co_filename)
+
+
+def note_library_search(event: str, arguments: tuple[object, ...]) -> None:
+    if event == "subprocess.Popen" and arguments[0] == "/sbin/ldconfig":
+        note("used", "ctypes.util.find_library")
+
+
+def note_mime_types() -> None:
+    if getattr(sys.modules.get("mimetypes"), "inited", False):
+        note("used", "/etc/mime.types")
+
+
+def start(lacking: str, image_lacks_tables: bool) -> None:
+    """Begin to observe. `lacking` holds module names, separated by spaces."""
+    if any(isinstance(finder, ImportObserver) for finder in sys.meta_path):
+        return  # in a virtualenv, Python reads each .pth file twice
+    sys.meta_path.insert(0, ImportObserver(set(lacking.split()), image_lacks_tables))
+    if image_lacks_tables:
+        import atexit
+
+        atexit.register(note_mime_types)

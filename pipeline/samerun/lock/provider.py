@@ -1,0 +1,266 @@
+"""Tell resolvelib, which is pip's resolver library, about releases in the way that pip does."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from email.message import Message
+from typing import Any
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import Specifier, SpecifierSet
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+from resolvelib import AbstractProvider
+from resolvelib.structs import RequirementInformation
+from unearth import Link
+
+from samerun.core.formats.locks import Package
+from samerun.errors import SamerunError
+from samerun.image.target import Target
+from samerun.lock.releases import IndexRelease, Releases
+
+_CONFLICTS_BEFORE_PROMOTION = 5  # as in pip
+
+Key = tuple[str, tuple[str, ...]]  # a project and its extras
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """One choice that the resolver can make for a project: a release and its wheel or sdist."""
+
+    key: Key
+    link: Link | None  # None for the snapshot
+    release: IndexRelease = field(compare=False)
+    held_back: bool = field(default=False, compare=False)  # an sdist that needs `from_source`
+
+
+Cause = RequirementInformation[Requirement, Candidate]
+
+
+@dataclass(frozen=True)
+class OwnProject:
+    """The snapshot, as the resolver sees it: the only release of its project."""
+
+    name: str
+    version: Version
+    metadata: Message
+    extras: Sequence[str]
+    dependencies: bool  # without them, only what its extras add is installed
+    binds: bool  # other packages must accept its version
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The input of one resolution: the requirements of an image, and how they may be met."""
+
+    requirements: Sequence[Requirement]
+    target: Target
+    snapshot: OwnProject | None
+    from_source: Sequence[str]  # projects to build from an sdist if none of their wheels fits
+    earlier: Sequence[Package]  # locked before, so these versions are tried first
+
+
+def parse_requirements(owner: str, lines: Iterable[str]) -> list[Requirement]:
+    """Parse PEP 508 requirements. `owner` says whose they are, for the error message."""
+    try:
+        return [Requirement(line) for line in lines]
+    except InvalidRequirement as error:
+        raise SamerunError(
+            f"{owner} has an invalid requirement: {error}", "Fix it, or choose another release."
+        ) from None
+
+
+class Provider(AbstractProvider[Requirement, Candidate, Key]):
+    """The source of candidates and dependencies for one resolution."""
+
+    def __init__(
+        self,
+        wanted: Wanted,
+        releases: Releases,
+        sdist_metadata: Callable[[Package], Message],
+        lookahead: ThreadPoolExecutor,
+    ) -> None:
+        self.wanted = wanted
+        self.skipped: dict[tuple[str, Version], str] = {}  # by release with bad metadata: why
+        self.notes: dict[Candidate, str] = {}  # for the user, if the candidate is chosen
+        self._target = wanted.target
+        self._releases = releases
+        self._sdist_metadata = sdist_metadata
+        self._lookahead = lookahead
+        self._conflicts: Counter[Key] = Counter()
+        self._from_source = set(map(canonicalize_name, wanted.from_source))
+        self._earlier_versions = {
+            each.name: Version(each.version)
+            for each in reversed(wanted.earlier)
+            if each.origin == "pypi"
+        }
+        own, planned = wanted.snapshot, [*wanted.requirements]
+        if own:
+            # The plan may name the snapshot's project too. Then only its extras count.
+            itself = [each for each in planned if canonicalize_name(each.name) == own.name]
+            asked = [e for each in itself if self._target.applies(each) for e in each.extras]
+            first = Requirement(f"{own.name}[{','.join([*own.extras, *asked])}]")
+            planned = [first, *(each for each in planned if each not in itself)]
+        self.roots = self._applicable(planned, (), "The plan")
+        self._requested = list(dict.fromkeys(map(self.identify, self.roots)))
+
+    def identify(self, requirement_or_candidate: Requirement | Candidate) -> Key:
+        item = requirement_or_candidate
+        if isinstance(item, Candidate):
+            return item.key
+        return canonicalize_name(item.name), tuple(sorted(map(canonicalize_name, item.extras)))
+
+    def narrow_requirement_selection(
+        self,
+        identifiers: Iterable[Key],
+        resolutions: Mapping[Key, Candidate],
+        candidates: Mapping[Key, Iterator[Candidate]],
+        information: Mapping[Key, Iterator[Cause]],
+        backtrack_causes: Sequence[Cause],
+    ) -> Iterable[Key]:
+        """Decide the projects of the latest conflict before any other."""
+        involved = [
+            self.identify(each)
+            for cause in backtrack_causes
+            for each in (cause.requirement, cause.parent)
+            if each
+        ]
+        self._conflicts.update(key for key in involved if key not in resolutions)
+        every = list(identifiers)
+        return [key for key in every if key in involved] or every
+
+    def get_preference(
+        self,
+        identifier: Key,
+        resolutions: Mapping[Key, Candidate],
+        candidates: Mapping[Key, Iterator[Candidate]],
+        information: Mapping[Key, Iterator[Cause]],
+        backtrack_causes: Sequence[Cause],
+    ) -> Any:
+        """pip's order of deciding. Of two projects that cannot both be newest, the first one is."""
+        bounds = [each for cause in information[identifier] for each in cause.requirement.specifier]
+        name, extras = identifier
+        is_snapshot = self.wanted.snapshot and name == self.wanted.snapshot.name
+        return (
+            self._conflicts[identifier] < _CONFLICTS_BEFORE_PROMOTION,
+            not is_snapshot,
+            not _is_exact(bounds),
+            not any(each.operator in ("<", "<=", "~=") or _is_prefix(each) for each in bounds),
+            self._requested.index(identifier) if identifier in self._requested else math.inf,
+            not bounds,
+            f"{name}[{','.join(extras)}]" if extras else name,
+        )
+
+    def find_matches(
+        self,
+        identifier: Key,
+        requirements: Mapping[Key, Iterator[Requirement]],
+        incompatibilities: Mapping[Key, Iterator[Candidate]],
+    ) -> Callable[[], Iterator[Candidate]]:
+        name, own = identifier[0], self.wanted.snapshot
+        bounds = SpecifierSet()
+        for key in {identifier, (name, ())} & requirements.keys():
+            for requirement in requirements[key]:
+                bounds &= requirement.specifier
+        if own and name == own.name:
+            fits = not own.binds or bounds.contains(own.version, prereleases=True)
+            found = [Candidate(identifier, None, IndexRelease(name, own.version))] if fits else []
+        else:
+            found = self._candidates(identifier, bounds)
+        ruled_out = set(incompatibilities[identifier])
+        return lambda: (each for each in found if each not in ruled_out and self._is_usable(each))
+
+    def is_satisfied_by(self, requirement: Requirement, candidate: Candidate) -> bool:
+        if candidate.link is None and self.wanted.snapshot and not self.wanted.snapshot.binds:
+            return True
+        return requirement.specifier.contains(candidate.release.version, prereleases=True)
+
+    def get_dependencies(self, candidate: Candidate) -> list[Requirement]:
+        (name, extras), metadata = candidate.key, self.metadata(candidate)
+        owner = candidate.link.filename if candidate.link else "The snapshot"
+        declared = parse_requirements(owner, metadata.get_all("Requires-Dist", []))
+        if (
+            candidate.link is None
+            and self.wanted.snapshot
+            and not self.wanted.snapshot.dependencies
+        ):
+            declared = [each for each in declared if not self._target.applies(each)]
+        offered = {canonicalize_name(each) for each in metadata.get_all("Provides-Extra", [])}
+        for extra in set(extras) - offered if not candidate.held_back else ():
+            self.notes[candidate] = f"{owner} has no extra {extra!r}, so that adds nothing."
+        itself = [Requirement(f"{name}=={candidate.release.version}")] if extras else []
+        return itself + self._applicable(declared, offered.intersection(extras), owner)
+
+    def metadata(self, candidate: Candidate) -> Message:
+        """The candidate's metadata. An sdist that is held back is not built, and so has none."""
+        if candidate.link is None:
+            assert self.wanted.snapshot
+            return self.wanted.snapshot.metadata
+        if candidate.held_back:
+            return Message()
+        if candidate.link.is_wheel:
+            return self._releases.metadata(candidate.release, candidate.link)
+        return self._sdist_metadata(self._releases.package(candidate.release, candidate.link))
+
+    def _applicable(
+        self, requirements: Iterable[Requirement], extras: Iterable[str], owner: str
+    ) -> list[Requirement]:
+        """The requirements that apply to the target with `extras`. Prefetches their listings."""
+        kept, own = [], self.wanted.snapshot and self.wanted.snapshot.name
+        for each in requirements:
+            if not self._target.applies(each, extras):
+                continue
+            if canonicalize_name(each.name) != own:
+                if each.url:
+                    raise SamerunError(
+                        f"{owner} requires {each.name} by URL, and a lock cannot hold a URL.",
+                        "Give the snapshot `dependencies = false`, and list what it needs in "
+                        "`requirements`.",
+                    )
+                self._lookahead.submit(self._releases.of, each.name)
+            if each.extras and each.specifier:  # bounds on `name[extra]` are bounds on `name` too
+                kept.append(Requirement(f"{each.name}{each.specifier}"))
+            kept.append(each)
+        return kept
+
+    def _candidates(self, key: Key, bounds: SpecifierSet) -> list[Candidate]:
+        """The releases within `bounds` that fit the target: the locked one, then newest first.
+
+        pip builds any sdist. Here it takes `from_source` if this release or a newer one has wheels,
+        since the build is then probably hard, or the release ancient.
+        """
+        earlier, usable = self._earlier_versions.get(key[0]), {}
+        has_wheels = False
+        for release in self._releases.of(key[0]):
+            if not bounds.contains(release.version, prereleases=True):
+                continue
+            has_wheels |= bool(release.wheels) and not release.version.is_prerelease
+            is_locked = release.version == earlier
+            wheel = self._releases.wheel(release, self._target)
+            link = wheel or self._releases.sdist(release, self._target)
+            if link and (is_locked or _is_exact(bounds) or not link.is_yanked):
+                agreed = key[0] in self._from_source or self._releases.was_locked(link)
+                held_back = not wheel and not agreed and (has_wheels or bool(release.wheels))
+                usable[release.version] = Candidate(key, link, release, held_back)
+        found = [usable[version] for version in bounds.filter(usable)]
+        return sorted(found, key=lambda each: each.release.version != earlier)
+
+    def _is_usable(self, candidate: Candidate) -> bool:
+        """Whether the candidate supports this Python. Like pip, skip it if its metadata is bad."""
+        if candidate.link is None or candidate.held_back:
+            return True
+        metadata, release = self.metadata(candidate), candidate.release
+        if fault := self._releases.fault_in(release, metadata):
+            note = f"{release.name} {release.version} was skipped, as pip would skip it: {fault}."
+            self.skipped[release.name, release.version] = note
+        return not fault and self._target.satisfies(metadata["Requires-Python"])
+
+
+def _is_prefix(bound: Specifier) -> bool:
+    return bound.operator == "==" and "*" in bound.version
+
+
+def _is_exact(bounds: Iterable[Specifier]) -> bool:
+    return any(each.operator in ("==", "===") and not _is_prefix(each) for each in bounds)

@@ -1,0 +1,123 @@
+"""Prepare the harness's observer for a cell, and draw conclusions from its notes."""
+
+import ast
+import re
+import sys
+import warnings
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.util import resolve_name
+
+from samerun.build.snapshots import InstalledSnapshot
+from samerun.run.workdir import Workdir
+from samerun.runtime.sandbox import SEARCHED_LOG_BYTES, JobResult
+from samerun.store.tree import File, files_of, folders_of
+
+_NOTES = "run/observed.txt"
+_TEST_CODE = re.compile(r"(^|\.)(conftest|_?tests?|testsuite|test_\w+|\w+_tests?)(\.|$)")
+_LACKS_TABLE = re.compile(r"(service|port)/proto not found|protocol not found|\biconv")
+
+
+@dataclass(frozen=True)
+class Observer:
+    """What to watch for in a cell: modules that its wheel lacks, and tables that its image does."""
+
+    snapshot: InstalledSnapshot
+    workdir: Workdir
+    image_lacks_tables: bool
+
+    def start_line(self) -> bytes | None:
+        """The `.pth` file that starts the observer, or None if there is nothing to watch for."""
+        lacking = " ".join(self._lacking())
+        if not (lacking or self.image_lacks_tables):
+            return None
+        call = f"samerun_observer.start({lacking!a}, {self.image_lacks_tables})"
+        return f"import samerun_observer; {call}\n".encode()
+
+    def lacking_imports(self, result: JobResult) -> tuple[list[str], list[str]]:
+        """The modules that the wheel lacks: those that it needs, and others that were imported."""
+        asked: dict[str, bool] = {}  # by module: whether a file of the wheel asked for it
+        for fields in _notes(result, "import"):
+            asked[fields[0]] = asked.get(fields[0], False) or self.workdir.is_own(fields[-1])
+        needed, used = [], []
+        for module, by_wheel in asked.items():
+            is_test = bool(_TEST_CODE.search(module))
+            is_inside = "." in module and not is_test
+            # A wheel may import what its user names, such as a settings module among the tests.
+            if (by_wheel and is_inside) or ((by_wheel or not is_test) and self._states(module)):
+                needed.append(module)
+            elif is_inside:
+                used.append(module)
+        return needed, used
+
+    def lacking_table(self, result: JobResult, failed: bool, skipped: bool) -> str | None:
+        """The system table that the image lacks, if a test may have failed or skipped for it."""
+        if not self.image_lacks_tables or result.broke_down:
+            return None
+        used = [fields[0] for fields in _notes(result, "used")]
+        if found := _LACKS_TABLE.search(result.log_tail(SEARCHED_LOG_BYTES)):
+            used.insert(0, "iconv" if found[0] == "iconv" else "/etc/services")
+        return next((each for each in used if failed or (skipped and "find_library" in each)), None)
+
+    def _lacking(self) -> list[str]:
+        """The source tree's modules that nothing installs: inside its packages, or beside them."""
+        installed, tree = _modules(self.snapshot.importable), self.snapshot.source_tree
+        in_tree: set[str] = set()
+        for root in {"", *self.workdir.roots} if installed else ():
+            paths = [path.removeprefix(root) for path in tree if path.startswith(root)]
+            in_tree |= {
+                module
+                for module in _modules(paths)
+                if module.partition(".")[0] in installed
+                # A plain folder that happens to hold a script is no module of the project.
+                or any(f"{root}{module}{end}" in tree for end in (".py", "/__init__.py"))
+            }
+        lacking = in_tree - installed - sys.stdlib_module_names
+        return sorted(lacking and lacking - _modules(self.snapshot.dependencies))
+
+    def _states(self, module: str) -> bool:
+        """Whether a module of the wheel has an import statement for `module`.
+
+        For a top-level module, a statement in a `try` does not count: it may be meant for an
+        optional package of the same name.
+        """
+        word = module.rpartition(".")[2].encode()
+        return any(
+            f"{name}.".startswith(f"{module}.")
+            for path, file in files_of(self.snapshot.importable).items()
+            if path.endswith(".py") and word in (source := file.read())
+            for name in _imported(source, path.rpartition("/")[0].replace("/", "."), "." in module)
+        )
+
+
+def _modules(paths: Iterable[str]) -> set[str]:
+    """The names of the modules at these paths, and of the packages that hold them."""
+    files = [path for path in paths if path.endswith((".py", ".so"))]
+    stems = {re.sub(r"\.[^/]*$", "", path) for path in files} | folders_of(files)
+    names = (stem.removesuffix("/__init__").split("/") for stem in stems)
+    return {".".join(parts) for parts in names if all(map(str.isidentifier, parts))}
+
+
+def _imported(source: bytes, package: str, with_optional: bool) -> Iterator[str]:
+    """The modules that the import statements in `source` may name. The code is never run."""
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError, ImportError):
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(source)
+        nodes = list(ast.walk(module))
+        tried = (each.body for each in nodes if isinstance(each, ast.Try) and each.handlers)
+        optional = {node for body in tried for node in body if not with_optional}
+        for node in (each for each in nodes if each not in optional):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                base = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+def _notes(result: JobResult, kind: str) -> Iterator[list[str]]:
+    file = result.files.get(_NOTES)
+    lines = file.read().decode(errors="replace").split("\n") if isinstance(file, File) else []
+    for line in dict.fromkeys(lines):
+        if line.startswith(f"{kind}\t"):
+            yield line.split("\t")[1:]
