@@ -3,25 +3,20 @@
     python benchmarks/projects.py --python python3.11 --python python3.12 [NAME...]
 
 Prints the table of docs/projects.md. The virtualenvs run these projects' code on this machine,
-so each sdist is pinned by hash.
+so each sdist is pinned by hash, and the tests get no network.
 """
 
 import argparse
 import json
 import os
-import subprocess
 import sys
-import tarfile
 import tempfile
 import tomllib
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from samerun.api.options import Options
-from samerun.api.steps import open_stages
-from samerun.lock.earlier import EarlierLocks
-from samerun.lock.releases import Releases
+from common import GIT, call, unpack_sdist, without_network
 
 Outcomes = dict[str, str]  # by test
 
@@ -124,6 +119,7 @@ SAMPLES = [
 # pytest's own tally, so that the two sides share no code of ours.
 TALLY = """\
 import json
+import os
 
 def pytest_terminal_summary(terminalreporter):
     kinds = ["passed", "xpassed", "skipped", "xfailed", "error", "failed"]
@@ -133,38 +129,15 @@ def pytest_terminal_summary(terminalreporter):
 """
 
 
-def call(folder: Path, *command: str | Path, allow: tuple[int, ...] = (0,)) -> str:
-    path = f"{Path(command[0]).parent}{os.pathsep}" if Path(command[0]).is_absolute() else ""
-    environment = os.environ | {"PATH": path + os.environ["PATH"]}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    if done.returncode not in allow or ("--json" in command and not done.stdout):
-        raise RuntimeError(f"{command} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
-    return done.stdout
-
-
 def samerun(folder: Path, *arguments: str | Path, allow: tuple[int, ...] = (0,)) -> str:
     return call(folder, sys.executable, "-P", "-m", "samerun", *arguments, allow=allow)
 
 
 def check_out(sample: Sample, folder: Path) -> Path:
     """The sdist as a maintainer's repository: committed and tagged, without its PKG-INFO."""
-    with open_stages(Options()) as stages:
-        releases = Releases(stages.archives, EarlierLocks(None))
-        (release,) = (r for r in releases.of(sample.name) if str(r.version) == sample.version)
-        package = releases.package(release, release.sdists[0])
-        if package.sha256 != sample.sha256:
-            raise RuntimeError(f"{package.file} has the SHA-256 {package.sha256}")
-        with tarfile.open(stages.archives.file(package).holder) as archive:
-            sources = [
-                member
-                for member in archive
-                if not member.name.endswith("/PKG-INFO") and ".egg-info" not in member.name
-            ]
-            archive.extractall(folder, sources, filter="data")
-    (top,) = folder.iterdir()
-    git = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.org"]
+    top = unpack_sdist(sample.name, sample.version, sample.sha256, folder)
     for words in ("init", "add --force .", "commit --message import", f"tag {sample.version}"):
-        call(top, *git, *words.split())
+        call(top, *GIT, *words.split())
     return top
 
 
@@ -196,9 +169,9 @@ def in_virtualenv(sample: Sample, plan_file: Path, interpreter: str, folder: Pat
         top, sys.executable, "-P", "-m", "pip", "--python", python, *install, *plan["requirements"]
     )
     (top / "tally.py").write_text(TALLY)
-    call(
-        top, python, "-m", "pytest", "-p", "tally", *plan["checks"]["tests"]["pytest"], allow=(0, 1)
-    )
+    pytest = [python, "-m", "pytest", "-p", "tally", *plan["checks"]["tests"]["pytest"]]
+    path = f"PATH={python.parent}:{os.environ['PATH']}"
+    call(top, *without_network(), "env", path, *pytest, allow=(0, 1))
     outcomes: Outcomes = json.loads((top / "tally.json").read_text())
     return outcomes
 

@@ -1,0 +1,64 @@
+"""What the benchmarks that hold samerun against pip have in common."""
+
+import os
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+from samerun.api.options import Options
+from samerun.api.steps import open_stages
+from samerun.lock.earlier import EarlierLocks
+from samerun.lock.releases import Releases
+from samerun.runtime.bwrap_program import find_bwrap
+from samerun.runtime.choose import host_platform
+from samerun.store.progress import Progress
+
+GIT = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.org"]
+PIP = [sys.executable, "-P", "-m", "pip", "--no-cache-dir"]
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+
+
+class Notes(Progress):
+    """Keeps what samerun would tell its user along the way."""
+
+    def __init__(self) -> None:
+        self.said: list[str] = []
+
+    def note(self, text: str) -> None:
+        self.said.append(text)
+
+
+def call(folder: Path, *command: str | Path, allow: tuple[int, ...] = (0,)) -> str:
+    path = f"{Path(command[0]).parent}{os.pathsep}" if Path(command[0]).is_absolute() else ""
+    environment = os.environ | {"PATH": path + os.environ["PATH"]}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    if done.returncode not in allow or ("--json" in command and not done.stdout):
+        raise RuntimeError(f"{command} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
+    return done.stdout
+
+
+def without_network() -> list[str | Path]:
+    """The start of a command that runs the rest with nothing but a loopback interface."""
+    with open_stages(Options()) as stages:
+        program, _ = find_bwrap(stages.cache, host_platform(), stages.archives.file)
+    return [program, "--die-with-parent", "--unshare-net", "--dev-bind", "/", "/"]
+
+
+def unpack_sdist(name: str, version: str, sha256: str, folder: Path) -> Path:
+    """Unpack an sdist without its PKG-INFO and egg-info. Its hash must start with `sha256`."""
+    with open_stages(Options()) as stages:
+        releases = Releases(stages.archives, EarlierLocks(None))
+        (release,) = (r for r in releases.of(name) if str(r.version) == version)
+        package = releases.package(release, release.sdists[0])
+        if not package.sha256.startswith(sha256):
+            raise RuntimeError(f"{package.file} has the SHA-256 {package.sha256}")
+        with tarfile.open(stages.archives.file(package).holder) as archive:
+            sources = [
+                member
+                for member in archive
+                if not member.name.endswith("/PKG-INFO") and ".egg-info" not in member.name
+            ]
+            archive.extractall(folder, sources, filter="data")
+    (top,) = folder.iterdir()
+    return top
