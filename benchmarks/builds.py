@@ -20,7 +20,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from common import GIT, PIP, PYTHON, Notes, call, unpack_sdist
+from common import GIT, PIP, PYTHON, Notes, call, print_totals, unpack_sdist
 
 from samerun import api
 from samerun.api.steps import open_stages
@@ -331,9 +331,7 @@ def main() -> None:
         row = [sample.release, sample.shows, theirs.name, str(count), outcome]
         row += [" ".join("; ".join(each).replace("|", " ").split()) for each in (found, ours.said)]
         print(f"| {' | '.join(row)} |", flush=True)
-    if not totals:
-        sys.exit("No project has such a name.")
-    print(f"\n{totals.total()} projects:", "; ".join(f"{n} {k}" for k, n in totals.most_common()))
+    print_totals(totals, "project")
 
 
 if __name__ == "__main__":

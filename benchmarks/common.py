@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tarfile
+from collections import Counter
 from pathlib import Path
 
 from samerun.api.options import Options
@@ -36,6 +37,13 @@ def call(folder: Path, *command: str | Path, allow: tuple[int, ...] = (0,)) -> s
     if done.returncode not in allow or ("--json" in command and not done.stdout):
         raise RuntimeError(f"{command} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
     return done.stdout
+
+
+def print_totals(totals: Counter[str], kind: str) -> None:
+    """Say how many of each outcome there were. `kind` is what was counted, such as "project"."""
+    if not totals:
+        sys.exit(f"No {kind} has such a name.")
+    print(f"\n{totals.total()} {kind}s:", "; ".join(f"{n} {k}" for k, n in totals.most_common()))
 
 
 def without_network() -> list[str | Path]:

@@ -8,14 +8,13 @@ Both resolve for the Python that runs this script. pip runs the code of some sdi
 import argparse
 import json
 import re
-import sys
 import tempfile
 import traceback
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from common import PIP, PYTHON, Notes, call
+from common import PIP, PYTHON, Notes, call, print_totals
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -152,9 +151,7 @@ def main() -> None:
         totals[outcome] += 1
         text = " ".join("; ".join(details).replace("|", " ").split())
         print(f"| `{case}` | {len(theirs.versions or ())} | {outcome} | {text} |", flush=True)
-    if not totals:
-        sys.exit("No case has such a name.")
-    print(f"\n{totals.total()} cases:", "; ".join(f"{n} {k}" for k, n in totals.most_common()))
+    print_totals(totals, "case")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from support.small_projects import (
     digests,
     lock_of,
     make_sdist,
+    python_check,
     rerun,
     spec_of,
     versions,
@@ -33,10 +34,6 @@ def links(project, tmp_path):
 def setup_py(name, arguments="", first=""):
     call = f"setup(name={name!r}, version='1.0', py_modules=[{name!r}], {arguments})"
     return {"setup.py": f"{first}\nfrom setuptools import setup\n{call}\n", f"{name}.py": ""}
-
-
-def python_check(code):
-    return f'[checks.code]\ncommand = ["python", "-c", {json.dumps(code)}]\n'
 
 
 def test_sdists_are_built_in_a_container_with_no_network(project, links, tmp_path):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support.small_projects import HERE, commit, lock_of, pyproject, spec_of, versions
+from support.small_projects import HERE, commit, lock_of, pyproject, python_check, spec_of, versions
 from support.wheels import make_wheel
 
 STORED = Path(__file__).parents[2] / "attestations/samples/format-1/releases/containers"
@@ -38,10 +38,6 @@ def lock_as_before(project, without=()):
     project.write("containers/demo.lock.json", json.dumps(lock))
 
 
-def check(code, more=""):
-    return f'[checks.c]\ncommand = ["python", "-c", {json.dumps(code)}]\n{more}'
-
-
 def stops_until_locked_again(project, words):
     before = versions(spec_of(project, "run", "kit")["conda"])
     said = project.samerun("run", status=2).text
@@ -53,7 +49,7 @@ def stops_until_locked_again(project, words):
 
 def test_it_gets_one_environment(project, links):
     make_wheel(links, "samerun-plugin", "1.0", {"kit/plugin.py": ""})
-    project.plan(HEAD, 'requirements = ["samerun-plugin"]', KIT, check("import kit.plugin"))
+    project.plan(HEAD, 'requirements = ["samerun-plugin"]', KIT, python_check("import kit.plugin"))
     lock_as_before(project)
     project.samerun("run")
 
@@ -62,10 +58,10 @@ def test_it_gets_the_new_build_and_judgement(project):
     settings = pyproject("tiny", ["setuptools"], "setuptools.build_meta")
     files = {"src/tiny.py": "N = 999", "build/lib/tiny.py": "N = 1", "README.md": ""}
     commit(project, files | {"pyproject.toml": settings})
-    project.plan(HEAD, HERE, check("import tiny; assert tiny.N == 1"))
+    project.plan(HEAD, HERE, python_check("import tiny; assert tiny.N == 1"))
     lock_as_before(project)
     project.samerun("run", status=1)
-    project.plan(HEAD, HERE, check("import absent", 'expect = [{tests = "command"}]'))
+    project.plan(HEAD, HERE, python_check("import absent"), 'expect = [{tests = "command"}]')
     assert "a missing module" in project.samerun("run", status=1).out
 
 
@@ -78,7 +74,7 @@ def test_it_gets_the_new_build_and_judgement(project):
     ],
 )
 def test_a_failure_for_want_of_a_system_table_is_an_error(project, links, code, words):
-    project.plan(HEAD, KIT, check(code))
+    project.plan(HEAD, KIT, python_check(code))
     lock_as_before(project)
     stops_until_locked_again(project, words)
 
@@ -101,13 +97,13 @@ def test_it_cannot_say_who_keeps_a_shared_file(project, links):
     make_wheel(
         links, "samerun-full", "1.0", {"kit/__init__.py": "FULL = 1"}, requires=["samerun-kit"]
     )
-    project.plan(HEAD, 'requirements = ["samerun-full"]', KIT, check("from kit import FULL"))
+    project.plan(HEAD, 'requirements = ["samerun-full"]', KIT, python_check("from kit import FULL"))
     lock_as_before(project)
     stops_until_locked_again(project, "two packages have the file kit/__init__.py")
 
 
 def test_it_lacks_an_extra_that_a_dependency_asks_of_the_snapshot(project, links):
     make_wheel(links, "samerun-plugin", "1.0", requires=["samerun-kit[fast]"])
-    project.plan(HEAD, 'requirements = ["samerun-plugin"]', KIT, check("import greeter"))
+    project.plan(HEAD, 'requirements = ["samerun-plugin"]', KIT, python_check("import greeter"))
     lock_as_before(project, without=["greeter"])
     stops_until_locked_again(project, "the image lacks greeter")

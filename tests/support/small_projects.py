@@ -21,6 +21,10 @@ ANY_CHECK = '[checks.any]\ncommand = ["true"]\n'
 POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 12345\n"
 
 
+def python_check(code):
+    return f'[checks.code]\ncommand = ["python", "-c", {json.dumps(code)}]\n'
+
+
 def write_files(project, files, below="."):
     for path, content in files.items():
         project.write(f"{below}/{path}", content)

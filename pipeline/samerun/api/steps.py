@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from samerun.api.options import Options
@@ -17,6 +17,7 @@ from samerun.project.files import ProjectFiles
 from samerun.project.inputs import RunInputs, gather_inputs
 from samerun.project.locks import LockFiles, read_locks, write_locks
 from samerun.project.outputs import record_outputs
+from samerun.project.plan import Project
 from samerun.project.settings_left_out import settings_left_out
 from samerun.project.watch import CopiedFiles, Watch
 from samerun.run.executor import CellExecutor
@@ -24,7 +25,7 @@ from samerun.run.history import History, ReusePolicy
 from samerun.run.junit import write_junit
 from samerun.run.matrix import ConnectCluster, MatrixRun
 from samerun.run.result_store import ResultStore
-from samerun.run.results import CellResult, Results
+from samerun.run.results import Results
 from samerun.run.results_folder import ResultsFolder
 from samerun.run.selection import Selection
 from samerun.run.stages import Stages, connect_stages
@@ -41,8 +42,8 @@ def open_stages(
         check_scheduler(options.scheduler)
     code = harness_code or own_code()
     with (
-        open_cache(rehash) as cache,
-        connect_stages(cache, code, options.runtime, options.jobs, options.progress) as stages,
+        open_cache(rehash) as opened,
+        connect_stages(opened, code, options.runtime, options.jobs, options.progress) as stages,
     ):
         yield stages
 
@@ -102,17 +103,23 @@ def run_project(
         selection.cells(project.plan, host_platform()),
         partial(bind_planned, project.plan, project.plan_file, consent),
     )
-    results = replace(
-        results, cells=[_with_left_out(files, inputs, each) for each in results.cells]
-    )
+    results = _with_left_out(project, inputs, results)
     if junit:
         write_junit(results.cells, junit)
         record_outputs(project, [junit])
     return results
 
 
-def _with_left_out(files: ProjectFiles, inputs: RunInputs, result: CellResult) -> CellResult:
-    project, cell = files.project, result.cell
-    given = inputs.check_inputs[cell.check], inputs.local_trees.get(cell.snapshot, {})
-    left_out = settings_left_out(project.folder, project.plan.checks[cell.check], *given)
-    return replace(result, left_out=left_out)
+def _with_left_out(project: Project, inputs: RunInputs, results: Results) -> Results:
+    """Tell each cell's result which of pytest's settings it did not get."""
+
+    @cache
+    def left_out(check: str, snapshot: str) -> list[str]:
+        given = inputs.check_inputs[check], inputs.local_trees.get(snapshot, {})
+        return settings_left_out(project.folder, project.plan.checks[check], *given)
+
+    cells = [
+        replace(each, left_out=left_out(each.cell.check, each.cell.snapshot))
+        for each in results.cells
+    ]
+    return replace(results, cells=cells)

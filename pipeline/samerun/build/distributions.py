@@ -49,7 +49,7 @@ class Origin:
     """Where a source tree comes from, as far as that affects its build."""
 
     is_sdist: bool = False
-    is_patched: bool = False
+    may_be_edited: bool = False  # by a patch, or by its user, as any `path` may be
     version: str | None = None  # given to the back end, which then has no repository to ask
     checkout: Checkout | None = None
     asks_git: bool = False
@@ -60,17 +60,16 @@ class Origin:
         plan: Plan,
         snapshot: str,
         tree: Tree,
-        version: str | None,
         checkout: Checkout | None,
         asks_git: bool,
     ) -> Self:
         """The origin of a plan's snapshot. An unpacked sdist that is not in Git counts as one."""
         origin = plan.origin(snapshot)
-        if origin.git and not (checkout or version):
+        if origin.git and not (checkout or origin.version):
             checkout = Checkout(folder="")
         is_sdist = not (checkout or origin.git) and (origin.path is None or "PKG-INFO" in tree)
-        is_patched = origin.path is not None or bool(plan.snapshots[snapshot].patch)
-        return cls(is_sdist, is_patched, version, checkout, asks_git)
+        may_be_edited = origin.path is not None or bool(plan.snapshots[snapshot].patch)
+        return cls(is_sdist, may_be_edited, origin.version, checkout, asks_git)
 
 
 @dataclass(frozen=True)
@@ -85,12 +84,18 @@ class SourceBuild:
     programs: Sequence[str] = ()  # the plan's, for advice
 
     @cached_property
+    def tree_digest(self) -> str:
+        return manifest_of(self.tree).digest()
+
+    @cached_property
     def leftovers(self) -> Leftovers:
         """What earlier builds left in the tree. Under rules 1, nothing counts as that."""
         if self.tools.harness.interface.rules == 1:
             return Leftovers(set(), [])
         tools, origin = {each.name for each in self.builder.spec.packages()}, self.origin
-        return find_leftovers(self.tree, tools, is_sdist=origin.is_sdist, edited=origin.is_patched)
+        return find_leftovers(
+            self.tree, tools, is_sdist=origin.is_sdist, edited=origin.may_be_edited
+        )
 
     def build(self, kind: Kind) -> tuple[str, File]:
         """Build the wheel or sdist, and return its file name and contents."""
@@ -158,7 +163,7 @@ class SourceBuild:
                 raise ToolFailed(_TOOLS_FRAMES.sub("", failure.problem), next_step) from None
 
         origin = vars(self.origin) | {"checkout": checkout and checkout.data()}
-        inputs = [manifest_of(self.tree).digest(), self.builder.digest, origin, arguments]
+        inputs = [self.tree_digest, self.builder.digest, origin, arguments]
         return self.tools.cached(["backend", *inputs], make).tree
 
     def _use_of_git(self, hook: str, system: BuildSystem) -> Literal["answer", "stop"] | None:

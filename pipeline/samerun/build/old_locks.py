@@ -5,21 +5,23 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from samerun.core.formats.locks import Distribution
-from samerun.image.oci import Image
 from samerun.image.target import Target
-from samerun.image.venv import Virtualenv, contested, packaged_files
+from samerun.image.venv import Virtualenv, contested
 from samerun.store.tree import Tree, files_of
 
 
-def why_image_is_untrue(image: Image, snapshot: Distribution | None, installed: Tree) -> str | None:
+def why_image_is_untrue(
+    venv: Virtualenv, snapshot: Distribution | None, installed: Tree
+) -> str | None:
     """Say what the image gets wrong for a snapshot with these `installed` files, if anything."""
-    packaged = packaged_files(image)
-    for path in contested(packaged) | Virtualenv(image).rivals(installed):
+    packaged, spec = venv.packaged, venv.spec
+    for path in contested(packaged) | venv.rivals(installed):
         file = path.rpartition("/site-packages/")[2]
         return f"two packages have the file {file}, and the locks do not say which one wins"
     if snapshot is None:
         return None
-    target, present = Target.of(image.spec), {each.name for each in image.spec.packages()}
+    target = Target.of(spec.python, spec.platform, spec.conda)
+    present = {each.name for each in spec.packages()}
     for path, metadata in files_of(packaged).items():
         if not path.endswith(".dist-info/METADATA"):
             continue

@@ -101,8 +101,7 @@ class SnapshotInstaller:
         if experiment.rules == 1:
             origin = Origin(version=facts.version)
         else:
-            version = plan.origin(name).version
-            origin = Origin.of(plan, name, tree, version, facts.checkout, bool(source.asks_git))
+            origin = Origin.of(plan, name, tree, facts.checkout, bool(source.asks_git))
         return self._images.source_build(
             f"the snapshot {name!r}", tree, builder, origin, plan.programs
         )
@@ -119,12 +118,10 @@ class SnapshotInstaller:
             raise self._inputs.stale_lock(error.problem) from None
         if self._inputs.experiment.rules == 1:
             return replace(snapshot, environment=snapshot.installed)
-        image = self._images.build(self._locks.image(variant))
+        venv = Virtualenv(self._images.build(self._locks.image(variant)))
         project = self._locks.source(variant).distribution
-        is_old = image.spec.order is None
-        if is_old and (why := why_image_is_untrue(image, project, snapshot.installed)):
+        if venv.spec.is_old and (why := why_image_is_untrue(venv, project, snapshot.installed)):
             raise self._inputs.stale_lock(why)
-        venv = Virtualenv(image)
         start = f"{venv.site_packages}/"
         return replace(
             snapshot,

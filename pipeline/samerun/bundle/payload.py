@@ -19,7 +19,7 @@ from samerun.run.results import CellResult
 from samerun.runtime.bwrap_program import pinned
 from samerun.runtime.choose import host_platform
 from samerun.store.progress import Progress
-from samerun.store.tree import File, Spool, files_of, manifest_of
+from samerun.store.tree import File, Spool, files_of
 
 Files = dict[str, File | bytes]
 
@@ -103,7 +103,7 @@ class PayloadCollector:
             cause = failure.problem.splitlines()[-1]
             self.progress.note(f"The bundle has no sdist in {folder}, as it failed: {cause}")
         record = BuildRecord(
-            tree=manifest_of(source.tree).digest(),
+            tree=source.tree_digest,
             build_image=source.builder.digest,
             files={name: file.sha256 for name, file in built.items()},
         )

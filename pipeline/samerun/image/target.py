@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from samerun.core.formats.document import Platform
-from samerun.core.formats.locks import ImageSpec
+from samerun.core.formats.locks import Package
 
 GLIBC = (2, 28)
 MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
@@ -29,10 +29,10 @@ class Target:
     glibc_minor: int = GLIBC[1]
 
     @classmethod
-    def of(cls, spec: ImageSpec) -> Self:
-        """The target of an image that is already chosen."""
-        version = next(package.version for package in spec.conda if package.name == "python")
-        return cls(spec.python, spec.platform, version)
+    def of(cls, python: str, platform: Platform, conda: Iterable[Package]) -> Self:
+        """The target of an image with these conda packages."""
+        version = next(package.version for package in conda if package.name == "python")
+        return cls(python, platform, version)
 
     @cached_property
     def with_newest_glibc(self) -> Self:

@@ -61,15 +61,15 @@ class Virtualenv:
     """The image's Python packages, at the paths that they have in /venv."""
 
     def __init__(self, image: Image) -> None:
-        self._spec = image.spec
-        self._packaged = packaged_files(image)
+        self.spec = image.spec
+        self.packaged = packaged_files(image)
         scripts, prefix = f"{image.spec.recipe.scripts}/", f"{image.spec.recipe.prefix}/"
         self.site_packages = f"{VENV}/{image.spec.site_packages}"
         self.origins = {
             f"{VENV}/bin/{path.removeprefix(scripts)}"
             if path.startswith(scripts)
             else f"{VENV}/{path.removeprefix(prefix)}": path
-            for path in self._packaged
+            for path in self.packaged
         }
 
     def rivals(self, own: Tree) -> dict[str, list[str]]:
@@ -78,14 +78,14 @@ class Virtualenv:
             path
             for path in own.keys() & self.origins.keys()
             if not source_of_bytecode(path)
-            and _hash(own[path]) != _hash(self._packaged[self.origins[path]])
+            and _hash(own[path]) != _hash(self.packaged[self.origins[path]])
         ]
-        owned = owners(self._packaged) if differing else {}
+        owned = owners(self.packaged) if differing else {}
         return {path: list(owned.get(self.origins[path], ())) for path in sorted(differing)}
 
     def with_snapshot(self, name: str, own: Tree) -> Tree:
         """All that /venv needs, given the installed files of the snapshot, the project `name`."""
-        order = self._spec.order or []
+        order = self.spec.order or []
         later = set(order[order.index(name) + 1 :] if name in order else ())
         rivals = self.rivals(own)
         lost = {path for path, packages in rivals.items() if later.intersection(packages)}
@@ -110,7 +110,7 @@ class Virtualenv:
         tree: Tree = {}
         for path in paths:
             origin = self.origins[path]
-            node, end = self._packaged[origin], len(path)
+            node, end = self.packaged[origin], len(path)
             if path.startswith(copied) and isinstance(node, File) and node.size <= _LARGEST_COPY:
                 tree[path] = node
                 continue

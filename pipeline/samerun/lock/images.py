@@ -173,5 +173,4 @@ class ImageSolver:
 
 
 def _target(slot: ImageSlot, conda: list[Package]) -> Target:
-    version = next(package.version for package in conda if package.name == "python")
-    return Target(slot.variant.python, slot.variant.platform, version)
+    return Target.of(slot.variant.python, slot.variant.platform, conda)

@@ -135,7 +135,7 @@ class SnapshotLocker:
                 checkout = self._files.snapshot_checkout(name, asks_git)
             elif commit and asks_git:
                 checkout = commit.checkout()
-            origin = Origin.of(self._plan, name, tree, settings.version, checkout, asks_git)
+            origin = Origin.of(self._plan, name, tree, checkout, asks_git)
             label, programs = f"the snapshot {name!r}", settings.build_programs
             return self._solver.build(slot, label, tree, origin, programs, kinds), origin
 

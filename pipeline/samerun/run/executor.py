@@ -107,7 +107,7 @@ class CellExecutor:
     def _observer(self, cell: Cell, workdir: Workdir) -> Observer | None:
         if self.inputs.experiment.rules == 1:
             return None
-        is_old = self._locks.image(cell.variant).order is None
+        is_old = self._locks.image(cell.variant).is_old
         return Observer(self.snapshots.install(cell.variant), workdir, image_lacks_tables=is_old)
 
     def execute(

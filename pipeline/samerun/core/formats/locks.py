@@ -90,6 +90,11 @@ class ImageSpec(Model):
     )
 
     @property
+    def is_old(self) -> bool:
+        """Whether this comes from a lock of format 1, which has no `order` and no system tables."""
+        return self.order is None
+
+    @property
     def site_packages(self) -> str:
         """The site-packages folder relative to a prefix, such as `lib/python3.12/site-packages`."""
         return f"lib/python{'.'.join(self.python.split('.')[:2])}/site-packages"
