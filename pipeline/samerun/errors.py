@@ -10,6 +10,7 @@ class Exit(IntEnum):
     DISAGREES = 1  # a cell is unexpected, a bundle is refused, or bundles differ
     FAILED = 2  # the job could not be done
     UNKNOWN = 3  # it is not known whether the bundles agree
+    UNREAD = 141  # the output's reader has gone; a shell reports SIGPIPE so
 
 
 class SamerunError(Exception):
@@ -30,3 +31,10 @@ class Refused(SamerunError):
     """A bundle is not what it claims to be."""
 
     exit_status = Exit.DISAGREES
+
+
+def unwritable_output(error: OSError) -> SamerunError:
+    """The error for a standard output that takes no more, such as a file on a full disk."""
+    return SamerunError(
+        f"Standard output could not be written: {error.strerror}.", "Send it somewhere else."
+    )

@@ -13,9 +13,11 @@ from typing import Annotated
 import typer
 
 from samerun import __version__, api
+from samerun.cli.encoding import restart_in_utf8_mode
 from samerun.cli.help import COMMANDS_BY_JOB, CommandWithExamples, GroupedCommands
+from samerun.cli.streams import Outlet, guard_streams
 from samerun.cli.terminal import err, lines
-from samerun.errors import Exit, SamerunError
+from samerun.errors import Exit, SamerunError, unwritable_output
 
 
 def make_app(arguments: Sequence[str]) -> typer.Typer:
@@ -54,22 +56,38 @@ def _samerun(
 
 def main() -> None:
     """The `samerun` program."""
+    restart_in_utf8_mode()
+    output, errors = guard_streams()
     # Nearly every object lives until the command ends, so frequent garbage collection is wasted.
     gc.set_threshold(500_000)
     # Without this, pydantic searches every installed package for plugins, and runs them.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Containers are removed on the way out, also when CI cancels the job.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    status = 0
     try:
         _run_command()
     except SystemExit as leaving:
-        if isinstance(leaving.code, int) and leaving.code and threading.active_count() > 1:
-            # Everything is cleaned up, but a normal exit would wait for unfinished downloads.
-            sys.stdout.flush()
-            os._exit(leaving.code)
-        raise
+        status = int(leaving.code or 0)
     finally:
         gc.freeze()  # skips the garbage collection at exit
+    # A failure outranks lost output, since scripts often forgive the status of a closed pipe.
+    lost = _report_lost_output(output, errors)
+    if status and threading.active_count() > 1:
+        # Everything is cleaned up, but a normal exit would wait for unfinished downloads.
+        os._exit(status)
+    sys.exit(status or lost)
+
+
+def _report_lost_output(output: Outlet, errors: Outlet) -> Exit:
+    """Flush the streams, and return the exit status for what they could not write."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    if output.failure and not isinstance(output.failure, BrokenPipeError):
+        _show(unwritable_output(output.failure))
+        return Exit.FAILED
+    is_unread = any(isinstance(each.failure, BrokenPipeError) for each in (output, errors))
+    return Exit.UNREAD if is_unread else Exit.OK
 
 
 def _run_command() -> None:
@@ -95,7 +113,11 @@ def _explained(error: OSError) -> SamerunError:
 
 
 def _fail(error: SamerunError) -> None:
+    _show(error)
+    sys.exit(error.exit_status)
+
+
+def _show(error: SamerunError) -> None:
     word = "Refused" if error.exit_status == Exit.DISAGREES else "Error"
     err.print(lines(f"{word}: ", "bold red") + lines(error.problem))
     err.print(lines(error.next_step))
-    sys.exit(error.exit_status)

@@ -5,6 +5,7 @@ import sys
 from rich.console import Console
 from rich.text import Text
 
+from samerun.cli.encoding import as_typed
 from samerun.core.formats.document import canonical
 from samerun.core.text import printable
 
@@ -15,13 +16,15 @@ err = Console(markup=False, emoji=False, highlight=False, soft_wrap=True, stderr
 
 def plain(text: str, style: str = "") -> Text:
     """`text` as one line. Control characters are escaped, so it cannot steer the terminal."""
-    return Text(printable(text), style=style)
+    return Text(printable(as_typed(text)), style=style)
 
 
 def lines(text: str, style: str = "") -> Text:
     """Like `plain`, but line feeds and tabs are kept."""
-    return Text(printable(text, keep="\n\t"), style=style)
+    return Text(printable(as_typed(text), keep="\n\t"), style=style)
 
 
 def print_json(document: object) -> None:
-    sys.stdout.write(canonical(document).decode())
+    """Print `document` as UTF-8, whatever the terminal's encoding is."""
+    sys.stdout.buffer.write(canonical(document))
+    sys.stdout.buffer.flush()

@@ -1,6 +1,7 @@
 """Open a shell in a cell's container, for debugging. No result is recorded."""
 
 import os
+import select
 import shlex
 import sys
 import termios
@@ -11,7 +12,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 
 from samerun.core.formats.cells import Cell
-from samerun.errors import SamerunError
+from samerun.errors import Exit, SamerunError, unwritable_output
 from samerun.run.executor import CellExecutor
 from samerun.runtime.sandbox import Send
 from samerun.store.progress import Progress
@@ -23,6 +24,7 @@ _A_DAY = 24 * 3600
 def open_shell(executor: CellExecutor, cell: Cell, progress: Progress) -> int:
     """Run bash in the cell's container on this process's terminal, and return its exit status."""
     executor.prepare([cell], progress)
+    sys.stdout.flush()
     identity = executor.identity(cell)
     job = executor.job(cell, identity, executor.workdir(cell))
     runner = ["python", "-m", "pytest"] if identity.kind == "pytest" else []
@@ -40,11 +42,18 @@ def open_shell(executor: CellExecutor, cell: Cell, progress: Progress) -> int:
         | ({"terminal": [rows, columns]} if on_terminal else {"interactive": True}),
         conversation=_OurTerminal(),
     )
-    with _raw_keyboard() if on_terminal else nullcontext():
-        result = executor.sandbox.run(job)
+    try:
+        with _raw_keyboard() if on_terminal else nullcontext():
+            result = executor.sandbox.run(job)
+    except _Unread:
+        return Exit.UNREAD
     if result.broke_down:
         raise SamerunError(f"The shell ended: {result.broke_down}.", "Open it again.")
     return result.status or 0
+
+
+class _Unread(Exception):
+    """The reader of standard output has gone."""
 
 
 class _OurTerminal:
@@ -60,8 +69,16 @@ class _OurTerminal:
         threading.Thread(target=pass_keys_on, daemon=True).start()
 
     def hear(self, channel: int | None, data: bytes) -> None:
-        sys.stdout.buffer.write(data)
-        sys.stdout.buffer.flush()
+        # Past `sys.stdout`, which may hide a failure: a command such as `yes` has to be stopped.
+        output = sys.stdout.fileno()
+        try:
+            while data:
+                select.select([], [output], [])
+                data = data[os.write(output, data) :]
+        except BrokenPipeError:
+            raise _Unread from None
+        except OSError as error:
+            raise unwritable_output(error) from None
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from rich.text import Text
 
 from samerun import api
 from samerun.cli import shared
+from samerun.cli.encoding import as_typed
 from samerun.cli.terminal import out, plain, print_json
 from samerun.core.trust.why import Step
 
@@ -31,7 +32,7 @@ def why(
 
     That is the check's inputs, the source files, the image and its packages, each with its hash.
     """
-    explanation = api.why(bundle, pattern, trust or [])
+    explanation = api.why(bundle, as_typed(pattern), trust or [])
     if as_json:
         print_json(explanation.document())
         return

@@ -1,0 +1,63 @@
+"""Standard streams that cannot break a command, even if they are closed, full or unread.
+
+A write that fails is remembered, and later output is dropped. So the command still removes its
+containers and finishes its files, and the failure shows only in the exit status.
+"""
+
+import io
+import os
+import select
+import sys
+from typing import Any, TextIO
+
+from samerun.cli.encoding import STAND_INS, terminal_encoding
+
+
+class Outlet(io.RawIOBase):
+    """The bytes of standard output or error. `failure` is why they could not be written."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream  # it would close its descriptor if it were collected
+        self._raw = getattr(stream.buffer, "raw", stream.buffer)
+        self.failure: OSError | None = None
+
+    def write(self, data: Any) -> int:
+        while not self.failure:
+            try:
+                if (written := self._raw.write(data)) is not None:
+                    return int(written)
+                select.select([], [self], [])  # another program made the pipe non-blocking
+            except OSError as error:
+                self.failure = error
+        return len(data)
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return int(self._raw.fileno())
+
+    def isatty(self) -> bool:
+        return bool(self._raw.isatty())
+
+
+def guard_streams() -> tuple[Outlet, Outlet]:
+    """Replace the standard streams by safe ones, and return the outlets of output and error."""
+    # A closed descriptor would go to the next file that is opened, and with it our output.
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(descriptor, True)
+    os.close(descriptor)
+    sys.stdin = sys.stdin or _reopened(0, "r")
+    sys.stdout, output = _guarded(sys.stdout or _reopened(1, "w"))
+    sys.stderr, errors = _guarded(sys.stderr or _reopened(2, "w"))
+    return output, errors
+
+
+def _reopened(descriptor: int, mode: str) -> Any:
+    return open(descriptor, mode, encoding="utf-8", closefd=False)
+
+
+def _guarded(stream: TextIO) -> tuple[TextIO, Outlet]:
+    outlet, encoding = Outlet(stream), terminal_encoding() or stream.encoding
+    text = io.TextIOWrapper(io.BufferedWriter(outlet), encoding, STAND_INS, line_buffering=True)
+    return text, outlet
