@@ -12,11 +12,12 @@ from pathlib import Path
 from threading import Lock
 from typing import BinaryIO
 
-from samerun.bundle import strictzip
+from samerun.bundle import strictzip, wrappers
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.document import Malformed
 from samerun.core.text import printable
 from samerun.core.trust.files import DAMAGED, Bundle, refusal
+from samerun.core.trust.line_ends import KEEP_LINE_ENDS
 from samerun.errors import Refused, SamerunError
 
 _CHUNK = 2**18
@@ -45,7 +46,8 @@ class _Opened:
 def open_bundle(path: Path) -> Iterator[Bundle]:
     """Open the ZIP file or folder at `path` as a bundle that is not yet verified."""
     if path.is_dir():
-        yield _open_folder(path)
+        with _suspecting_git(path):
+            yield _open_folder(path)
     elif path.is_file():
         with open(path, "rb") as stream:
             yield open_zip(stream, str(path))
@@ -61,6 +63,7 @@ def open_zip(stream: BinaryIO, label: str) -> Bundle:
         for entry in entries:
             sealing.check_entry_name(entry.name.removesuffix("/") or entry.name)
         check_limits([(entry.name, entry.size) for entry in entries])
+        wrappers.refuse_wrapping_zip(label, (entry.name for entry in entries))
         located = {entry.name: entry for entry in strictzip.locate_data(stream, entries, directory)}
     turn = Lock()  # All entries share the stream's position.
 
@@ -88,10 +91,15 @@ def check_limits(sizes: Sequence[tuple[str, int]]) -> None:
 
 def _open_folder(path: Path) -> Bundle:
     # Check that it looks like a bundle first, to avoid walking a folder that was named by mistake.
-    marks = (sealing.SUMS, sealing.SIGNATURE, bundle_paths.PLAN)
     inside = [child for child in path.iterdir() if not _is_beside(child.name)]
     top = inside[0] if len(inside) == 1 else path
-    if not any((folder / mark).exists() for folder in (path, top) for mark in marks):
+
+    def has_any(marks: Sequence[str]) -> bool:
+        return any(os.path.lexists(folder / mark) for folder in (path, top) for mark in marks)
+
+    if not has_any(wrappers.MARKS):
+        wrappers.refuse_wrapping_folder(path)
+    if not has_any((sealing.SUMS, sealing.SIGNATURE, bundle_paths.PLAN)):
         raise Refused(
             f"{path} is not a bundle: it has no {sealing.SUMS}.",
             "Give a bundle's ZIP file or its unpacked folder.",
@@ -149,7 +157,8 @@ def _below_top_folder(
         for name in outside:
             if not _is_beside(name):
                 problem = f"{label}: {name}: it was added: it lies outside the top folder, {top}"
-                raise Refused(printable(f"{problem}."), DAMAGED)
+                next_step = f"If it was only packed beside the bundle, give the folder {top} alone."
+                raise Refused(printable(f"{problem}."), printable(next_step))
         stored = {name[len(top) :]: stored[name] for name in stored if name.startswith(top)}
     return _Opened(label, {name: sizes[stored[name]] for name in stored}, outside, stored, read)
 
@@ -157,6 +166,22 @@ def _below_top_folder(
 def _is_beside(name: str) -> bool:
     """Whether `name` is clutter that macOS or Windows adds beside a top folder, like __MACOSX."""
     return name.partition("/")[0] == "__MACOSX" or name in sealing.CLUTTER
+
+
+@contextmanager
+def _suspecting_git(folder: Path) -> Iterator[None]:
+    """Name Git as a suspect if a folder in its care is damaged. Mixed line ends leave no proof."""
+    try:
+        yield
+    except Refused as error:
+        # Only a refusal needs this module, which loads much that `verify` does not use.
+        from samerun.sources.folder import in_git  # noqa: PLC0415
+
+        is_ours = error.problem.startswith(printable(f"{folder}: "))
+        if not (is_ours and error.next_step == DAMAGED and in_git(folder)):
+            raise
+        suspicion = "It lies in Git, which may have changed line ends or left out ignored files."
+        raise Refused(error.problem, f"{DAMAGED}\n{suspicion} {KEEP_LINE_ENDS}") from None
 
 
 @contextmanager

@@ -10,6 +10,7 @@ from samerun.core.formats import sealing
 from samerun.core.formats.digests import SHA256_PATTERN
 from samerun.core.formats.document import Malformed, parse_json
 from samerun.core.trust.files import DAMAGED, Bundle, hash_file, read_document, refusal
+from samerun.core.trust.line_ends import KEEP_LINE_ENDS, TO_CRLF, with_lf
 from samerun.errors import Refused
 
 _ASK_THE_SIGNER = "Ask the signer for their public key for --trust. Never take it from the bundle."
@@ -23,6 +24,10 @@ def find_signer(bundle: Bundle, sums: bytes, trusted: Sequence[PublicKey]) -> Pu
     for key in trusted:
         if key.signed(sums, signature):
             return key
+    # Told that every file is text, Git converts the signature too.
+    signatures = {signature, with_lf(signature)} if b"\r\n" in sums else set()
+    if any(key.signed(with_lf(sums), each) for key in trusted for each in signatures):
+        raise refusal(bundle, sealing.SUMS, TO_CRLF, KEEP_LINE_ENDS)
     raise _explain(bundle, trusted)
 
 

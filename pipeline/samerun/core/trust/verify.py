@@ -22,6 +22,7 @@ from samerun.core.formats.digests import digest_of
 from samerun.core.formats.document import Malformed, NewerFormat, canonical, parse, parse_json
 from samerun.core.trust.examine import examine, expect_bytes
 from samerun.core.trust.files import DAMAGED, Bundle, PinnedFiles, hash_file, read_document, refusal
+from samerun.core.trust.line_ends import KEEP_LINE_ENDS, conversion
 from samerun.core.trust.signer import find_signer
 
 
@@ -103,6 +104,8 @@ def _check_files(files: PinnedFiles) -> list[str]:
             raise refusal(bundle, name, cause, "If it is yours, move it out of the bundle.")
     for path, sha256 in files.sums.items():
         if hash_file(bundle, path) != sha256:
+            if converted := conversion(bundle.chunks(sealing.nfc(path)), sha256):
+                raise refusal(bundle, path, converted, KEEP_LINE_ENDS)
             raise files.changed(path)
     return sorted(unlisted)
 
