@@ -146,7 +146,7 @@ def test_an_edited_blob_id_stops_the_run_before_any_cell(project):
         ({"snapshot": f'blobs = {{ "greeter/cli.py" = "{"0" * 40}" }}'}, "plan states", "correct"),
         ({"snapshot": 'blobs = ["nothing/*"]'}, "has no file nothing/*", "Paths start"),
         ({"release": "greeter==3"}, "No index has greeter==3", "2.0, 1.0"),
-        ({"release": "native==1"}, "no wheel for Python 3.11", "sdist = true"),
+        ({"release": "native==1"}, "no wheel for Python 3.11", "release or Python."),
         ({"requirements": ["native"]}, "no wheel or sdist for Python 3.11", "Choose a release"),
         ({"requirements": ["nowhere"]}, "No index has nowhere", "pip config list"),
         ({"requirements": ["two<2", "two>1"]}, "cannot all be met", "Loosen"),

@@ -130,7 +130,7 @@ def test_a_release_that_needs_a_newer_glibc_is_named(links):
     make_wheel(links, "fresh", "1.0")
     make_wheel(links, "fresh", "2.0", tag="py3-none-manylinux_2_34_x86_64")
     (note,) = resolved("fresh").notes
-    assert "fresh 1.0 was chosen" in note and "2.0 needs a newer glibc" in note
+    assert "fresh 1.0 was chosen" in note and "2.0 need glibc 2.34" in note
     assert resolved("fresh<2").notes == []
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 from samerun.core.formats.locks import Package
+from samerun.fetch.repacking import LockedFiles, tree_key
 from samerun.sources.archives import unpack_source, unpack_wheel
 from samerun.store.cache import Cache
 from samerun.store.layers import cached_layer
@@ -25,6 +26,7 @@ class Archives:
 
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
+        self.locked_files = LockedFiles(cache)
         self.mirrors = lazily(self._open_mirrors)
         # By SHA-256: how to get archives that no mirror has, or that a bundle brings along.
         self.suppliers: dict[str, Callable[[], File]] = {}
@@ -49,7 +51,7 @@ class Archives:
         unpack = unpack_wheel if package.is_wheel else unpack_source
         return cached_layer(
             self.cache,
-            ["archive", package.sha256, package.is_wheel],
+            tree_key(package),
             lambda: unpack(package.file, self.file(package), self.cache.scratch),
         ).tree
 
@@ -57,4 +59,4 @@ class Archives:
         # The HTTP client is slow to import, and a run with a warm cache never needs it.
         from samerun.fetch.mirrors import Mirrors  # noqa: PLC0415
 
-        return Mirrors(self.cache)
+        return Mirrors(self.cache, self.locked_files)

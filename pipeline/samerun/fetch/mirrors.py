@@ -9,10 +9,11 @@ from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
 from samerun.fetch.client import Client, MirrorFailed
 from samerun.fetch.index import Index
+from samerun.fetch.repacking import ACCEPT_REPACKED, SAME_FILES, LockedFiles, most_download_bytes
 from samerun.fetch.settings import conda_mirror, pip_mirror
 from samerun.store.cache import Cache
 from samerun.store.threads import lazily
-from samerun.store.tree import CHUNK, File
+from samerun.store.tree import CHUNK, File, Spool
 
 MAX_ARCHIVE_BYTES = 8 * 2**30
 
@@ -24,8 +25,9 @@ class WrongBytes(SamerunError):
 class Mirrors:
     """The user's conda and pip mirrors. The settings of each are read when it is first used."""
 
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, locked_files: LockedFiles) -> None:
         self._cache = cache
+        self._locked_files = locked_files
         self.conda = lazily(lambda: Client(conda_mirror()))
         self.index = lazily(lambda: Index(Client(pip_mirror())))
 
@@ -35,7 +37,7 @@ class Mirrors:
         failures: list[SamerunError] = []
         for url in self._addresses(package, failures):
             try:
-                if found := self.download(client, url, package.sha256, package.size):
+                if found := self.download_locked(client, url, package):
                     return found
             except (MirrorFailed, WrongBytes) as failure:
                 failures.append(failure)
@@ -51,26 +53,36 @@ class Mirrors:
         Raises WrongBytes if it is longer than `size`, or if `sha256` is given and does not match.
         """
 
-        def wrong(cause: str) -> WrongBytes:
-            return WrongBytes(
-                f"{without_secrets(url)} {cause}.",
-                "Do not trust this copy: try another mirror. If its publisher really replaced "
-                "the file, `samerun lock --update` accepts the new bytes.",
-            )
-
         def accept(observed: str) -> None:
             if sha256 not in (None, observed):
-                raise wrong(f"has the SHA-256 {observed}, but must have {sha256}")
+                raise _wrong(url, f"has the SHA-256 {observed}, but must have {sha256}")
 
-        def bounded(response: httpx2.Response) -> Iterator[bytes]:
-            received = 0
-            for chunk in response.iter_raw(CHUNK):
-                received += len(chunk)
-                if received > size:
-                    raise wrong(f"is longer than {size} bytes, so its SHA-256 cannot be right")
-                yield chunk
+        return client.get(url, lambda got: self._cache.add(_bounded(url, got, size), accept))
 
-        return client.get(url, lambda response: self._cache.add(bounded(response), accept))
+    def download_locked(self, client: Client, url: str, package: Package) -> File | None:
+        """Like `download`. The error for wrong bytes says if the files in them are right."""
+        try:
+            return self.download(client, url, package.sha256, package.size)
+        except WrongBytes as error:
+            copy = self._locked_files.digest(package) and self._wrong_copy(client, url, package)
+            if not (copy and (finding := self._locked_files.compare(package, copy))):
+                raise
+            problem = _wrong(url, f"has the SHA-256 {copy.sha256}, but must have {package.sha256}")
+            next_step = ACCEPT_REPACKED if finding == SAME_FILES else error.next_step
+            raise WrongBytes(f"{problem.problem} {finding}", next_step) from None
+
+    def _wrong_copy(self, client: Client, url: str, package: Package) -> File | None:
+        """Download a refused file again, into the scratch folder, unless it is far too long."""
+
+        def keep(response: httpx2.Response) -> File:
+            with Spool(self._cache.scratch) as spool:
+                return spool.add(_bounded(url, response, most_download_bytes(package)))
+
+        try:
+            copy = client.get(url, keep)
+        except (MirrorFailed, WrongBytes):
+            return None
+        return copy if copy and copy.sha256 != package.sha256 else None
 
     def _addresses(self, package: Package, failures: list[SamerunError]) -> Iterator[str]:
         """Yield the URLs that may serve `package`. Errors of index pages go into `failures`."""
@@ -88,3 +100,20 @@ class Mirrors:
                 yield from (
                     link.url_without_fragment for link in links if link.filename == package.file
                 )
+
+
+def _bounded(url: str, response: httpx2.Response, size: int) -> Iterator[bytes]:
+    received = 0
+    for chunk in response.iter_raw(CHUNK):
+        received += len(chunk)
+        if received > size:
+            raise _wrong(url, f"is longer than {size} bytes, so its SHA-256 cannot be right")
+        yield chunk
+
+
+def _wrong(url: str, cause: str) -> WrongBytes:
+    return WrongBytes(
+        f"{without_secrets(url)} {cause}.",
+        "Do not trust this copy: try another mirror. If its publisher or the mirror really "
+        "replaced the file, or compressed it anew, `samerun lock --update` accepts the new bytes.",
+    )

@@ -1,7 +1,8 @@
 """Work out the environment markers and wheel tags of an image's Python, without running it."""
 
+import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
@@ -15,7 +16,6 @@ from samerun.core.formats.locks import Package
 GLIBC = (2, 28)
 MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
 
-_NEWEST_GLIBC = 60  # a minor version that is still years away
 _MANYLINUX_ALIASES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
@@ -26,18 +26,12 @@ class Target:
     python: str  # as written in the plan, such as "3.12"
     platform: Platform
     full_version: str  # of the chosen conda package, such as "3.12.8"
-    glibc_minor: int = GLIBC[1]
 
     @classmethod
     def of(cls, python: str, platform: Platform, conda: Iterable[Package]) -> Self:
         """The target of an image with these conda packages."""
         version = next(package.version for package in conda if package.name == "python")
         return cls(python, platform, version)
-
-    @cached_property
-    def with_newest_glibc(self) -> Self:
-        """The same Python on an up-to-date Linux, where more wheels fit."""
-        return replace(self, glibc_minor=_NEWEST_GLIBC)
 
     def __str__(self) -> str:
         return f"Python {self.python} on {self.platform}"
@@ -60,12 +54,27 @@ class Target:
         """How well a wheel with these tags fits. Lower is better, and None means not at all."""
         return min((self._ranks[tag] for tag in wheel_tags if tag in self._ranks), default=None)
 
+    def unmet_libc(self, wheel_tags: Iterable[tags.Tag]) -> str | None:
+        """If only the C library keeps these tags from fitting, name the least that they need."""
+        machine, needs = MACHINES[self.platform], []
+        for tag in wheel_tags:
+            if tag in self._ranks:
+                return None
+            found = re.fullmatch(rf"(many|musl)linux_(\d+)_(\d+)_{machine}", tag.platform)
+            if found and tags.Tag(tag.interpreter, tag.abi, f"linux_{machine}") in self._ranks:
+                needs.append((found[1] == "musl", int(found[2]), int(found[3])))
+        if not needs:
+            return None
+        is_musl, major, minor = min(needs)
+        needed = "musl, as on Alpine Linux" if is_musl else f"glibc {major}.{minor}"
+        return f"{needed}, and images have glibc {GLIBC[0]}.{GLIBC[1]}"
+
     @cached_property
     def _ranks(self) -> dict[tags.Tag, int]:
         machine = MACHINES[self.platform]
         policies = [
             policy
-            for minor in range(self.glibc_minor, 4, -1)
+            for minor in range(GLIBC[1], 4, -1)
             for policy in (f"manylinux_2_{minor}", _MANYLINUX_ALIASES.get(minor))
             if policy
         ]

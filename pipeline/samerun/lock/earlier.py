@@ -1,11 +1,14 @@
 """Look up what the existing locks chose, so that new locks can keep those choices."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.locks import ImageSpec, Package, Source
 from samerun.core.rules.locks import Locks
 from samerun.errors import SamerunError
+from samerun.fetch.repacking import ACCEPT_REPACKED, SAME_FILES
+
+_FIND_OUT = "Find out why its bytes changed. `samerun lock --update` accepts the new ones."
 
 
 class EarlierLocks:
@@ -14,9 +17,10 @@ class EarlierLocks:
     def __init__(self, earlier: Locks | None) -> None:
         self._images = earlier.images.images if earlier else []
         self._snapshots = earlier.snapshots.snapshots if earlier else {}
-        archives = [source.archive for each in self._snapshots.values() for source in each.sources]
+        self.sources = [source for each in self._snapshots.values() for source in each.sources]
+        archives = [source.archive for source in self.sources]
         archives += _packages(image.spec for image in self._images)
-        self._hashes = {(each.subdir, each.file): each.sha256 for each in archives if each}
+        self._files = {(each.subdir, each.file): each for each in archives if each}
 
     def packages(self, purpose: str, variant: Variant) -> list[Package]:
         """All packages locked earlier, starting with those of the image most like this one."""
@@ -38,18 +42,26 @@ class EarlierLocks:
             return next(iter(locked.sources), None)
         return None
 
+    def file(self, name: str) -> Package | None:
+        """The wheel or sdist with this file name, if it was locked earlier."""
+        return self._files.get((None, name))
+
     def has(self, file: str) -> bool:
         """Whether a wheel or sdist with this file name was locked earlier."""
-        return (None, file) in self._hashes
+        return self.file(file) is not None
 
-    def check(self, package: Package) -> Package:
-        """Return `package`, or raise `SamerunError` if its file was locked with another hash."""
-        pinned = self._hashes.get((package.subdir, package.file), package.sha256)
-        if pinned != package.sha256:
+    def check(self, package: Package, compare: Callable[[Package], str] = lambda _: "") -> Package:
+        """Return `package`, or raise `SamerunError` if its file was locked with another hash.
+
+        `compare` gets the locked package, and says how the files in the two archives compare.
+        """
+        locked = self._files.get((package.subdir, package.file), package)
+        if locked.sha256 != package.sha256:
+            finding = compare(locked)
             raise SamerunError(
-                f"{package.file} is locked with the SHA-256 {pinned}, but the mirror's has "
-                f"{package.sha256}.",
-                "Find out why its bytes changed. `samerun lock --update` accepts the new ones.",
+                f"{package.file} is locked with the SHA-256 {locked.sha256}, but the mirror's has "
+                f"{package.sha256}. {finding}".rstrip(),
+                ACCEPT_REPACKED if finding == SAME_FILES else _FIND_OUT,
             )
         return package
 

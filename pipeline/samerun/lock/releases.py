@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from email.message import Message
+from functools import partial
 from typing import NamedTuple
 
 from installer.utils import parse_metadata_file
@@ -44,6 +45,7 @@ class Releases:
     def __init__(self, archives: Archives, earlier: EarlierLocks) -> None:
         self._archives = archives
         self._earlier = earlier
+        archives.locked_files.learn(earlier.sources)
         self._releases = Memo[list[IndexRelease]]()
         self._packages = Memo[Package]()
         self._metadata = Memo[Message]()
@@ -73,6 +75,18 @@ class Releases:
         fitting = [link for link in release.sdists if target.satisfies(link.requires_python)]
         return min(fitting, key=lambda link: not link.filename.endswith(".tar.gz"), default=None)
 
+    def unmet_libc(self, release: IndexRelease, target: Target) -> str | None:
+        """If only the C library keeps the release's wheels from fitting, say what they need.
+
+        For example "glibc 2.31, and images have glibc 2.28".
+        """
+        return target.unmet_libc(
+            tag
+            for link, _, wheel_tags in release.wheels
+            if target.satisfies(link.requires_python)
+            for tag in wheel_tags
+        )
+
     def was_locked(self, link: Link) -> bool:
         """Whether the existing locks hold this file."""
         return self._earlier.has(link.filename)
@@ -100,9 +114,7 @@ class Releases:
         The hash comes from the file's bytes. A hash that the index states is only checked against
         it.
         """
-        return self._packages.get(
-            link.url, lambda: self._earlier.check(self._observe(release, link))
-        )
+        return self._packages.get(link.url, lambda: self._observe(release, link))
 
     def metadata(self, release: IndexRelease, wheel: Link) -> Message:
         """A wheel's metadata, from the index if it serves that (PEP 658), else from the wheel."""
@@ -132,12 +144,17 @@ class Releases:
         stated = (link.hash_option or {}).get("sha256", [None])[0]
         stated = stated.lower() if stated and stated.isalnum() else None
         cached = self._archives.cache.find(stated) if stated else None
-        file = cached or mirrors.download(client, link.url_without_fragment, stated)
+        url, locked = link.url_without_fragment, self._earlier.file(link.filename)
+        file = cached or (
+            mirrors.download_locked(client, url, locked)
+            if locked and locked.sha256 == stated
+            else mirrors.download(client, url, stated)
+        )
         if file is None:
             raise MirrorFailed(
                 f"The index lists {link.filename}, but does not have it.", client.mirror.advice
             )
-        return Package(
+        package = Package(
             origin="pypi",
             name=release.name,
             version=str(release.version),
@@ -145,6 +162,7 @@ class Releases:
             size=file.size,
             sha256=file.sha256,
         )
+        return self._earlier.check(package, partial(self._archives.locked_files.compare, copy=file))
 
     def _read_metadata(self, release: IndexRelease, wheel: Link) -> Message:
         if wheel.dist_info_link:

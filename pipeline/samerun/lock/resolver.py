@@ -10,6 +10,7 @@ from dataclasses import replace
 from email.message import Message
 from typing import NamedTuple
 
+from packaging.version import Version
 from resolvelib import BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 
 from samerun.core.formats.locks import Package
@@ -17,7 +18,7 @@ from samerun.core.rules.missing import plan_line
 from samerun.core.text import some
 from samerun.errors import SamerunError
 from samerun.fetch.archives import DOWNLOADS_AT_ONCE
-from samerun.image.target import GLIBC
+from samerun.image.target import Target
 from samerun.lock.order import depths
 from samerun.lock.provider import Candidate, Cause, Key, Provider, Wanted
 from samerun.lock.releases import IndexRelease, Releases
@@ -103,29 +104,26 @@ def _departures(
                 for cause in asking
                 if not cause.requirement.specifier.contains(each.release.version, prereleases=True)
             ]
-        elif asking and (newer := _needing_newer_glibc(provider, releases, each, asking)):
+        elif asking and (why := _newer_unfit(releases, target, asking, each.release.version)):
             notes.append(
-                f"{newer.name} {each.release.version} was chosen for {target}, because "
-                f"{newer.version} needs a newer glibc than the image's {GLIBC[0]}.{GLIBC[1]}."
+                f"{each.release.name} {each.release.version} was chosen for {target}, because "
+                f"{why}."
             )
     return notes
 
 
-def _needing_newer_glibc(
-    provider: Provider, releases: Releases, chosen: Candidate, asking: list[Cause]
-) -> IndexRelease | None:
-    target = provider.wanted.target
-    newest_linux = target.with_newest_glibc
-    for release in releases.of(chosen.release.name):
-        if release.version <= chosen.release.version:
+def _newer_unfit(
+    releases: Releases, target: Target, asking: list[Cause], than: Version | None = None
+) -> str | None:
+    """Name the newest release that meets `asking`, but whose wheels need another C library."""
+    for release in releases.of(asking[0].requirement.name):
+        if than is not None and release.version <= than:
             break
-        allowed = all(cause.requirement.specifier.contains(release.version) for cause in asking)
-        if (
-            allowed
-            and releases.wheel(release, newest_linux)
-            and not releases.wheel(release, target)
-        ):
-            return None if release.version.is_prerelease else release
+        bounds = [cause.requirement.specifier for cause in asking]
+        allowed = all(each.contains(release.version, prereleases=True) for each in bounds)
+        is_wanted = not release.version.is_prerelease or any(each.prereleases for each in bounds)
+        if allowed and is_wanted and (libc := releases.unmet_libc(release, target)):
+            return f"the wheels of {release.name} {release.version} need {libc}"
     return None
 
 
@@ -138,8 +136,8 @@ def _needs_consent(provider: Provider, releases: Releases, held: list[Candidate]
         why = "it has no wheel for that"
         if not each.release.wheels:
             why = "it has no wheel, and the newer releases that have one do not fit"
-        elif releases.wheel(each.release, wanted.target.with_newest_glibc):
-            why = f"its wheels need a newer glibc than the image's {GLIBC[0]}.{GLIBC[1]}"
+        elif libc := releases.unmet_libc(each.release, wanted.target):
+            why = f"its wheels need {libc}"
         problems.append(
             f"For {wanted.target}, pip would build {each.release.name} {each.release.version} "
             f"from its sdist: {why}."
@@ -164,6 +162,11 @@ def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> Sam
         if not matching:
             return _Unresolvable(f"No index has {wish}.", missing_release_advice(every))
         usable = [e for e in matching if releases.wheel(e, target) or releases.sdist(e, target)]
+        if not usable and (why := _newer_unfit(releases, target, [cause])):
+            return _Unresolvable(
+                f"There is no wheel or sdist for {target} of {wish}: {why}.",
+                "Choose a release that has an sdist, or a wheel for that glibc or an older one.",
+            )
         if not usable:
             return _Unresolvable(
                 f"There is no wheel or sdist for {target} of {wish}.",
@@ -173,8 +176,15 @@ def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> Sam
         if all(skipped):
             return _Unresolvable(f"Nothing meets {wish}. {skipped[0]}", "Allow another release.")
     wishes = dict.fromkeys(f"{_asker(cause)} requires {cause.requirement}" for cause in causes)
+    problem = f"The requirements cannot all be met for {target}: {some(wishes, 8)}."
+    for name in dict.fromkeys(provider.identify(cause.requirement)[0] for cause in causes):
+        asking = [cause for cause in causes if provider.identify(cause.requirement)[0] == name]
+        if not (snapshot and name == snapshot.name) and (
+            why := _newer_unfit(releases, target, asking)
+        ):
+            problem += f" The cause may be that {why}."
     return _Unresolvable(
-        f"The requirements cannot all be met for {target}: {some(wishes, 8)}.",
+        problem,
         "Loosen one of them, or give the snapshot `dependencies = false`.",
     )
 

@@ -24,7 +24,7 @@ from samerun.image.wheels import distribution_of, wheel_metadata
 from samerun.lock.earlier import EarlierLocks
 from samerun.lock.images import Built, ImageSlot, ImageSolver
 from samerun.lock.provider import OwnProject
-from samerun.lock.releases import Releases
+from samerun.lock.releases import IndexRelease, Releases
 from samerun.lock.resolver import missing_release_advice
 from samerun.project.files import ProjectFiles, read_patches
 from samerun.sources import git
@@ -158,15 +158,7 @@ class SnapshotLocker:
         choose = self._releases.sdist if settings.sdist else self._releases.wheel
         link = choose(matching[0], target)
         if link is None:
-            kind, other = (
-                ("sdist", "its wheel, without `sdist`")
-                if settings.sdist
-                else ("wheel", "`sdist = true`")
-            )
-            raise SamerunError(
-                f"{pin}, the snapshot {name!r}, has no {kind} for {target}.",
-                f"Choose another release or Python, or use {other}.",
-            )
+            raise self._lacking(f"{pin}, the snapshot {name!r},", matching[0], settings, target)
         archive = self._releases.package(matching[0], link)
         if settings.sha256 and archive.sha256 not in settings.sha256:
             raise SamerunError(
@@ -177,6 +169,23 @@ class SnapshotLocker:
                 "Python needs a list of hashes.",
             )
         return archive
+
+    def _lacking(
+        self, label: str, release: IndexRelease, settings: Snapshot, target: Target
+    ) -> SamerunError:
+        """The error for a release that lacks the kind of file that its snapshot asks for."""
+        if settings.sdist:
+            kind, libc = "sdist", None
+            other = self._releases.wheel(release, target) and "its wheel, without `sdist`"
+        else:
+            kind, libc = "wheel", self._releases.unmet_libc(release, target)
+            other = self._releases.sdist(release, target) and "`sdist = true`"
+        why = f": its wheels need {libc}" if libc else ""
+        choose = "Choose another release" if libc else "Choose another release or Python"
+        return SamerunError(
+            f"{label} has no {kind} for {target}{why}.",
+            f"{choose}, or use {other}." if other else f"{choose}.",
+        )
 
     def _commit(self, name: str) -> _Commit:
         """Archive a `git` snapshot's commit. An unchanged `rev` keeps the commit locked earlier."""

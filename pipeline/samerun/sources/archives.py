@@ -1,5 +1,6 @@
 """Read wheels, sdists and samerun's own tars of Git commits into trees."""
 
+import gzip
 import stat
 import tarfile
 import zipfile
@@ -7,12 +8,15 @@ import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
+from zipfile import ZIP_DEFLATED, ZIP_STORED
 
 from samerun.errors import SamerunError
 from samerun.sources.shape import check_size, check_tree
 from samerun.store.tree import File, Link, Spool, Tree, found_in, read_chunks
 
 _NEXT_STEP = "samerun cannot use this archive. Choose another release."
+_ZIP_ENDINGS = (".whl", ".zip")
+_UNREADABLE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError)
 
 
 def unpack_wheel(name: str, archive: File, scratch: Path) -> Tree:
@@ -34,15 +38,35 @@ def unpack_source(name: str, archive: File, scratch: Path) -> Tree:
     return tree
 
 
+def unpacks_within(name: str, archive: File, most_bytes: int) -> bool:
+    """Whether an untrusted archive is a deflated ZIP or a .tar.gz with at most `most_bytes`."""
+    try:
+        if name.endswith(_ZIP_ENDINGS):
+            with zipfile.ZipFile(archive.holder) as zipped:
+                members = zipped.infolist()
+            # Only these methods are read in bounded steps.
+            usual = {each.compress_type for each in members} <= {ZIP_STORED, ZIP_DEFLATED}
+            return usual and sum(each.file_size for each in members) <= most_bytes
+        with gzip.open(archive.holder) as stream:
+            # The whole stream is measured first, since tarfile loads headers of any length.
+            if stream.seek(most_bytes + 1) > most_bytes:
+                return False
+            stream.seek(0)
+            with tarfile.open(fileobj=stream, mode="r|", encoding="utf-8") as tar:
+                return sum(abs(each.size) for each in tar) <= most_bytes
+    except (*_UNREADABLE, OSError, ValueError):
+        return False
+
+
 def _unpack(name: str, archive: File, scratch: Path) -> Tree:
     """Read a ZIP or tar. `archive` must be the whole of its holder, as a cache entry is."""
     tree: Tree = {}
-    read = _zip_members if name.endswith((".whl", ".zip")) else _tar_members
+    read = _zip_members if name.endswith(_ZIP_ENDINGS) else _tar_members
     try:
         with open(archive.holder, "rb") as stream, Spool(scratch) as spool:
             for path, node in read(name, stream, spool, tree):
                 tree[path] = node
-    except (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError) as error:
+    except _UNREADABLE as error:
         raise SamerunError(f"{name} cannot be unpacked: {error}.", _NEXT_STEP) from None
     return tree
 

@@ -8,10 +8,12 @@ from collections.abc import Iterable, Sequence
 _BRINGS = {
     "autoconf": "autoconf autoreconf",
     "binutils": "ar as ld nm objdump readelf strip",
+    "bzip2": "bunzip2 bzlib.h libbz2",
     "cairo": "cairo.h libcairo",
     "cyrus-sasl": "sasl/sasl.h libsasl2",
     "diffutils": "cmp diff",
     "ffmpeg": "ffprobe",
+    "file zstd": "file",  # as for libmagic
     "findutils": "find xargs",
     "fontconfig": "fc-list libfontconfig",
     "freetype": "ft2build.h libfreetype freetype2",
@@ -62,10 +64,11 @@ _BRINGS = {
     "yaml": "yaml.h libyaml libyaml-0",
     "zlib": "zlib.h",
     "zsh": "",
+    "zstd": "zstd.h libzstd",
 }
 _NAMED_AFTER_THEIR_PROGRAM = (
-    "automake bison cmake curl file fish flex gfortran git go jq m4 make ninja pandoc patch perl "
-    "pkg-config rsync swig tar tesseract unzip wget which xz zip zstd"
+    "automake bison cmake curl fish flex gfortran git go jq m4 make ninja pandoc patch perl "
+    "pkg-config rsync swig tar tesseract unzip wget which xz zip"
 )
 _PACKAGES = {name: name for name in _NAMED_AFTER_THEIR_PROGRAM.split()} | {
     thing: package for package, things in _BRINGS.items() for thing in (package, *things.split())
