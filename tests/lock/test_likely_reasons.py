@@ -107,6 +107,9 @@ def test_lock_names_a_snapshot_or_dependency_that_was_packed_anew(project, index
     repack(published[name])
     said = project.samerun("lock", status=2).err
     assert published[name].name in said and SAME_FILES in said
+    if name == "source":
+        empty_cache = {"SAMERUN_CACHE": project.folder.parent / "cache"}
+        assert SAME_FILES in project.samerun("verify-sources", status=2, env=empty_cache).err
     project.samerun("lock", "--update")
 
 

@@ -24,8 +24,9 @@ DOWNLOADS_AT_ONCE = 8
 class Archives:
     """The source of every archive that one command needs. Each is fetched at most once."""
 
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, note: Callable[[str], None] = lambda _: None) -> None:
         self.cache = cache
+        self._note = note
         self.locked_files = LockedFiles(cache)
         self.mirrors = lazily(self._open_mirrors)
         # By SHA-256: how to get archives that no mirror has, or that a bundle brings along.
@@ -59,4 +60,4 @@ class Archives:
         # The HTTP client is slow to import, and a run with a warm cache never needs it.
         from samerun.fetch.mirrors import Mirrors  # noqa: PLC0415
 
-        return Mirrors(self.cache, self.locked_files)
+        return Mirrors(self.cache, self.locked_files, self._note)

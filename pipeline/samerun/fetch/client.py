@@ -1,17 +1,19 @@
 """An HTTP client for package mirrors, which retries and keeps passwords out of its errors."""
 
-import ssl
 import time
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import httpx2
+from requests.utils import get_netrc_auth
+from socksio import SOCKSError
 from unearth.auth import MultiDomainBasicAuth
-from unearth.fetchers import PyPIClient
 
 from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
-from samerun.fetch.settings import Mirror
+from samerun.fetch.settings import Mirror, path_variable
+from samerun.fetch.transport import Transport
+from samerun.store.threads import Memo
 
 R = TypeVar("R")
 
@@ -23,10 +25,19 @@ class MirrorFailed(SamerunError):
     """An error for a mirror that is unreachable, answers badly or lacks a locked file."""
 
 
+class Declined(MirrorFailed):
+    """An error for a status, such as 401 or 403, that another try would not change."""
+
+    status: int
+    signed_in: bool  # whether the request carried a password or a token
+
+
 class _Credentials(MultiDomainBasicAuth):
     def _get_url_and_credentials(self, original_url: str) -> tuple[str, str | None, str | None]:
-        """Like pip, send a lone token as a user name with an empty password."""
+        """Like pip, read a .netrc of any mode, and send a lone token with an empty password."""
         url, user, password = super()._get_url_and_credentials(original_url)
+        if password is None:
+            user, password = get_netrc_auth(url) or (user, None)
         return url, user, None if user is None else password or ""
 
 
@@ -35,48 +46,52 @@ class Client:
 
     def __init__(self, mirror: Mirror) -> None:
         self.mirror = mirror
-        self._http = PyPIClient(
-            trusted_hosts=mirror.trusted_hosts,
-            verify=_tls(mirror),
-            proxy=mirror.proxy,
+        self.listings = Memo[Any]()  # by URL: the conda indexes that this command has loaded
+        path_variable("NETRC")  # refuses a relative one
+        self._http = httpx2.Client(
+            transport=Transport(mirror),
+            trust_env=False,
             timeout=mirror.timeout,
             follow_redirects=True,
             auth=_Credentials(False, [*mirror.urls, *mirror.find_links]),
         )
 
-    def get(self, url: str, read: Callable[[httpx2.Response], R], accept: str = "*/*") -> R | None:
+    def get(
+        self,
+        url: str,
+        read: Callable[[httpx2.Response], R],
+        accept: str = "*/*",
+        conditions: Mapping[str, str] | None = None,
+    ) -> R | None:
         """GET `url`, and return what `read` makes of the response, or None for a 404.
 
         After a network error or a temporary status such as 503, it tries up to twice more. So
-        `read` may be called more than once.
+        `read` may be called more than once. `conditions` are headers such as If-None-Match, and
+        with them `read` may also get a 304.
         """
         # Ask for no content encoding of an archive, since its hash is that of the stored bytes.
         headers = {"Accept": accept} | ({"Accept-Encoding": "identity"} if accept == "*/*" else {})
+        headers |= conditions or {}
         for pause in _PAUSES:
             try:
                 with self._http.stream("GET", url, headers=headers) as response:
                     if response.status_code == 404:
                         return None
-                    if response.is_success:
+                    if response.is_success or (conditions and response.status_code == 304):
                         return read(response)
                     cause = f"HTTP {response.status_code} {response.reason_phrase}"
                     if response.status_code not in _WORTH_ANOTHER_TRY:
-                        break
-            except (httpx2.HTTPError, httpx2.InvalidURL) as error:
+                        declined = Declined(_problem(url, cause), self.mirror.advice)
+                        declined.status = response.status_code
+                        first = [*response.history, response][0].request
+                        declined.signed_in = "Authorization" in first.headers
+                        raise declined
+            except (httpx2.HTTPError, httpx2.InvalidURL, SOCKSError) as error:
                 cause = str(error) or type(error).__name__
             if pause:
                 time.sleep(pause)
-        raise MirrorFailed(without_secrets(f"Could not fetch {url}: {cause}"), self.mirror.advice)
+        raise MirrorFailed(_problem(url, cause), self.mirror.advice)
 
 
-def _tls(mirror: Mirror) -> ssl.SSLContext:
-    try:
-        context = httpx2.create_ssl_context()
-        if mirror.ca_bundle:
-            context.load_verify_locations(mirror.ca_bundle)
-        if mirror.client_cert:
-            context.load_cert_chain(mirror.client_cert)
-    except OSError as error:
-        files = " or ".join(filter(None, (mirror.ca_bundle, mirror.client_cert)))
-        raise SamerunError(f"Cannot load the certificate {files}: {error}", mirror.advice) from None
-    return context
+def _problem(url: str, cause: str) -> str:
+    return without_secrets(f"Could not fetch {url}: {cause}")

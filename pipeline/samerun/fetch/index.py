@@ -1,5 +1,9 @@
 """List a Python project's files on the user's indexes."""
 
+import posixpath
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import fields
 from urllib.parse import unquote
 
 import httpx2
@@ -8,19 +12,29 @@ from unearth import Link
 from unearth.collector import IndexPage, parse_html_page, parse_json_response
 
 from samerun.core.text import without_secrets
-from samerun.fetch.client import Client, MirrorFailed
+from samerun.fetch.client import Client, Declined, MirrorFailed
 from samerun.store.threads import Memo
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _ACCEPT = f"{_JSON}, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01"
 
 
+class _FileLink(Link):
+    """A link to an archive. unearth would take an @ in its path for the start of a Git revision."""
+
+    @property
+    def filename(self) -> str:
+        return posixpath.basename(unquote(self.parsed.path))
+
+
 class Index:
     """The user's Python package indexes and `find-links` locations. Each page is loaded once."""
 
-    def __init__(self, client: Client) -> None:
+    def __init__(self, client: Client, note: Callable[[str], None]) -> None:
         self.client = client
+        self._note = note
         self._pages = Memo[list[Link]]()
+        self._lacking = Memo[bool]()
 
     def locations(self, project: str) -> list[str]:
         """Return the URLs that may list the project's files, with `find-links` first."""
@@ -37,21 +51,58 @@ class Index:
 
     def page(self, url: str) -> list[Link]:
         """Return the links at `url`, which may be an index page, a local folder or an archive."""
-        return self._pages.get(url, lambda: self._load(url))
+        return self._pages.get(url, lambda: [*map(_as_file_link, self._load(url))])
 
     def _load(self, url: str) -> list[Link]:
         location = Link(url)
-        if location.is_file and location.file_path.is_dir():
-            if not (location.file_path / "index.html").exists():
-                return [Link.from_path(file) for file in sorted(location.file_path.iterdir())]
-            url = (location.file_path / "index.html").as_uri()
+        if location.is_file and (folder := location.file_path).is_dir():
+            if url in self.client.mirror.find_links or not (folder / "index.html").exists():
+                files = sorted(folder.iterdir())
+                pages = [file.as_uri() for file in files if file.suffix in (".html", ".htm")]
+                linked = [link for page in pages for link in self.page(page)]
+                return [*linked, *map(Link.from_path, files)]
+            url = (folder / "index.html").as_uri()
         if unquote(url).endswith((".whl", ".tar.gz", ".zip")):
             return [location]
         try:
             return self.client.get(url, _links_on_page, _ACCEPT) or []
+        except Declined as declined:
+            index = url.rsplit("/", 2)[0]
+            if declined.status == 403 and self._means_not_found(index, declined.signed_in):
+                return []
+            raise
         except (ValueError, AttributeError, TypeError):
             problem = f"{without_secrets(url)} did not answer with a package index."
             raise MirrorFailed(problem, self.client.mirror.advice) from None
+
+    def _means_not_found(self, index: str, signed_in: bool) -> bool:
+        """Whether a 403 from `index` means that it lacks a project, as it does from PyTorch's.
+
+        pip skips every index that fails. Here, a refused password must not lead to a lock of
+        another index's packages, so the index's front page is asked whether the user is let in.
+        """
+        indexes = [url.rstrip("/") for url in self.client.mirror.urls]
+
+        def decide() -> bool:
+            admitted = False
+            with suppress(Declined):
+                admitted = bool(self.client.get(f"{index}/", lambda _: True, _ACCEPT))
+            if not admitted and (signed_in or len(indexes) == 1):
+                return False
+            if signed_in or not admitted:
+                self._note(
+                    f"{without_secrets(index)} answers 403 for some projects, so they are looked "
+                    "for elsewhere, as in pip. If it should have them, check your access to it."
+                )
+            return True
+
+        return index in indexes and self._lacking.get(index, decide)
+
+
+def _as_file_link(link: Link) -> Link:
+    if "@" not in link.url:
+        return link
+    return _FileLink(**{each.name: getattr(link, each.name) for each in fields(link) if each.init})
 
 
 def _links_on_page(response: httpx2.Response) -> list[Link]:

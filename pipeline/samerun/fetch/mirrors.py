@@ -1,6 +1,6 @@
 """Download archives from the user's pip and conda mirrors into the cache."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import httpx2
 
@@ -8,9 +8,10 @@ from samerun.core.formats.locks import Package
 from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
 from samerun.fetch.client import Client, MirrorFailed
+from samerun.fetch.conda_settings import conda_mirror
 from samerun.fetch.index import Index
+from samerun.fetch.pip_settings import pip_mirror
 from samerun.fetch.repacking import ACCEPT_REPACKED, SAME_FILES, LockedFiles, most_download_bytes
-from samerun.fetch.settings import conda_mirror, pip_mirror
 from samerun.store.cache import Cache
 from samerun.store.threads import lazily
 from samerun.store.tree import CHUNK, File, Spool
@@ -25,11 +26,13 @@ class WrongBytes(SamerunError):
 class Mirrors:
     """The user's conda and pip mirrors. The settings of each are read when it is first used."""
 
-    def __init__(self, cache: Cache, locked_files: LockedFiles) -> None:
+    def __init__(
+        self, cache: Cache, locked_files: LockedFiles, note: Callable[[str], None]
+    ) -> None:
         self._cache = cache
         self._locked_files = locked_files
         self.conda = lazily(lambda: Client(conda_mirror()))
-        self.index = lazily(lambda: Index(Client(pip_mirror())))
+        self.index = lazily(lambda: Index(Client(pip_mirror()), note))
 
     def fetch(self, package: Package) -> File:
         """Download a locked archive from the first address that serves it with the right hash."""

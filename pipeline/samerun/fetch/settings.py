@@ -1,23 +1,14 @@
-"""Read where the user's pip and conda would look for packages."""
+"""The settings for reaching a package server, and the checks that pip's and conda's share."""
 
-import ast
 import os
 import re
-import subprocess
-import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
-
-import yaml
-from pydantic import TypeAdapter, ValidationError
-from unearth import PackageFinder
+from urllib.parse import unquote, urlsplit
 
 from samerun.errors import SamerunError
 
-CHANNEL = "conda-forge"
-
-_YES = ("1", "true", "yes", "on", "y", "t")
+YES = ("1", "true", "yes", "on", "y", "t")
 
 
 @dataclass(frozen=True)
@@ -27,127 +18,64 @@ class Mirror:
     urls: list[str]
     advice: str  # the next step that an error suggests when this mirror fails
     find_links: list[str] = field(default_factory=list)
-    trusted_hosts: list[str] = field(default_factory=list)
-    ca_bundle: str | None = None
+    verify: bool = True
+    trusted_hosts: list[str] = field(default_factory=list)  # their certificates are not checked
+    ca_paths: list[str] = field(default_factory=list)  # files or folders
+    usual_cas: bool = True  # whether the system's and certifi's authorities are trusted too
     client_cert: str | None = None
-    proxy: str | None = None
+    client_key: str | None = None
+    # By scheme, or by scheme://host. An entry outranks the variable for the same scheme.
+    proxies: dict[str, str | None] = field(default_factory=dict)
+    proxy_variables: bool = True  # whether http_proxy, no_proxy and the like apply
     timeout: float = 60
 
 
-def pip_mirror() -> Mirror:
-    """Return the indexes and connection settings that `pip config list` reports."""
-    settings = _pip_settings()
-    default_index = PackageFinder().sources[0]["url"]
-    indexes = [
-        settings.get("index-url", default_index),
-        *settings.get("extra-index-url", "").split(),
-    ]
-    timeout = settings.get("timeout") or settings.get("default-timeout") or "60"
-    advice = "Check the network and pip's settings (`pip config list`), then try again."
-    if not timeout.replace(".", "", 1).isdecimal():
-        raise SamerunError(f"pip's timeout setting, {timeout!r}, is not a number.", advice)
-    return Mirror(
-        urls=[] if settings.get("no-index", "").lower() in _YES else [*map(_as_url, indexes)],
-        advice=advice,
-        find_links=[*map(_as_url, settings.get("find-links", "").split())],
-        trusted_hosts=settings.get("trusted-host", "").split(),
-        ca_bundle=settings.get("cert"),
-        client_cert=settings.get("client-cert"),
-        proxy=settings.get("proxy"),
-        timeout=float(timeout),
-    )
+def absolute_path(setting: str, path: str | None) -> str | None:
+    """Return the path that a setting names, with `~` expanded, or None if the setting is empty.
 
-
-def _pip_settings() -> dict[str, str]:
-    # pip has no API, and only pip knows all the files and variables that it reads.
-    command = [sys.executable, "-P", "-m", "pip", "config", "list"]
-    listed = subprocess.run(command, capture_output=True, text=True, stdin=subprocess.DEVNULL)
-    if listed.returncode:
-        raise SamerunError("pip cannot read its settings.", "Run `pip config list` to see why.")
-    pairs = [line.split("=", 1) for line in listed.stdout.splitlines() if "=" in line]
-    return {
-        key.removeprefix(section): setting
-        for section in ("global.", "download.", "install.", ":env:.")
-        for key, value in pairs
-        if key.startswith(section) and (setting := ast.literal_eval(value))
-    }
-
-
-def conda_mirror() -> Mirror:
-    """Return conda-forge's addresses and the connection settings from conda's configuration."""
-    settings = _conda_settings()
-    named = [url for url in settings.get("channels", []) if url.rstrip("/").endswith(f"/{CHANNEL}")]
-    base = settings.get("custom_channels", {}).get(CHANNEL) or settings.get("channel_alias")
-    urls = (
-        settings.get("mirrored_channels", {}).get(CHANNEL)
-        or settings.get("custom_multichannels", {}).get(CHANNEL)
-        or named
-        or [f"{base.rstrip('/')}/{CHANNEL}" if base else _default_channel()]
-    )
-    ca_bundle = str(settings.get("ssl_verify", ""))
-    return Mirror(
-        urls=[_as_url(os.path.expandvars(url)).rstrip("/") for url in urls],
-        advice="Check the network and conda's settings (.condarc), then try again.",
-        ca_bundle=ca_bundle if os.path.exists(ca_bundle) else None,
-        client_cert=settings.get("client_ssl_cert"),
-        proxy=settings.get("proxy_servers", {}).get("https"),
-    )
-
-
-def _default_channel() -> str:
-    from rattler import Channel  # noqa: PLC0415 (slow to import, and rarely needed here)
-
-    return Channel(CHANNEL).base_url
-
-
-def _conda_settings() -> dict[str, Any]:
-    """Merge conda's settings files in its own order, and then its variables. Later ones win."""
-    config_home = os.environ.get("XDG_CONFIG_HOME", "~/.config")
-    folders = ["/etc/conda", "/var/lib/conda", "$CONDA_ROOT", f"{config_home}/conda", "~/.conda"]
-    files = [f"{folder}/{name}" for folder in folders for name in (".condarc", "condarc")]
-    files += ["~/.condarc", "~/.mambarc", "$CONDA_PREFIX/.condarc", "$CONDARC", "$MAMBARC"]
-    settings: dict[str, Any] = {}
-    for path in (Path(os.path.expandvars(os.path.expanduser(file))) for file in files):
-        if os.path.isfile(path):
-            settings |= _read_condarc(path)
-    for key in ("channel_alias", "ssl_verify"):
-        if value := os.environ.get(f"CONDA_{key.upper()}"):
-            settings[key] = value
-    if channels := os.environ.get("CONDA_CHANNELS"):
-        settings["channels"] = channels.split(",")
-    return settings
-
-
-def _read_condarc(path: Path) -> dict[str, Any]:
-    shapes: dict[str, Any] = {
-        "channels": list[str],
-        "channel_alias": str,
-        "custom_channels": dict[str, str],
-        "custom_multichannels": dict[str, list[str]],
-        "mirrored_channels": dict[str, list[str]],
-        "proxy_servers": dict[str, str],
-        "ssl_verify": str | bool,
-        "client_ssl_cert": str,
-    }
-    try:
-        read = TypeAdapter(dict[str, Any]).validate_python(yaml.safe_load(path.read_bytes()) or {})
-        return {
-            key: TypeAdapter(shape).validate_python(read[key])
-            for key, shape in shapes.items()
-            if read.get(key) is not None
-        }
-    except (yaml.YAMLError, ValidationError):
-        # The parser's own message would quote the line, and with it perhaps a password.
+    A relative path is an error, since whatever repository samerun runs in could supply that file.
+    """
+    if not path:
+        return None
+    if not os.path.isabs(expanded := os.path.expanduser(path)):
         raise SamerunError(
-            f"{path} is not a valid conda settings file.", "Run `conda config --validate`."
-        ) from None
-
-
-def _as_url(location: str) -> str:
-    # A password with an unescaped /, ?, # or space is misparsed, and errors would then print it.
-    if re.match(r"https?://[^/@]*:[^@]*[/?#\s][^@]*@", location):
-        raise SamerunError(
-            "An address in pip's or conda's settings has a password with /, ?, # or a space.",
-            "Write these as %2F, %3F, %23 and %20, and an @ in the path as %40.",
+            f"{setting} names the relative path {path!r}, which any project could supply.",
+            "Give the absolute path.",
         )
-    return location if "://" in location else Path(location).expanduser().absolute().as_uri()
+    return expanded
+
+
+def path_variable(name: str) -> str | None:
+    """Return the absolute path in the environment variable `name`, or None if it is empty."""
+    return absolute_path(name, os.environ.get(name))
+
+
+def ca_variable() -> str | None:
+    """Return the authorities that the environment names for requests, which pip and conda use."""
+    return path_variable("REQUESTS_CA_BUNDLE") or path_variable("CURL_CA_BUNDLE")
+
+
+def checked_url(url: str) -> str:
+    """Return `url`, or raise if it is malformed. The error does not quote it."""
+    try:
+        parts = urlsplit(url)
+        # An unescaped /, ? or # ends the host early, so the password is taken for a port.
+        _ = parts.port
+        if not re.search(r"\s", parts.netloc):
+            return url
+    except ValueError:
+        pass
+    raise SamerunError(
+        "The address of an index, a channel or a proxy has a bad host or port, or a password with "
+        "/, ?, # or a space.",
+        "Check pip's and conda's settings. In a password, write these as %2F, %3F, %23 and %20.",
+    )
+
+
+def as_url(location: str) -> str:
+    """Turn an index's or a channel's location, which may be a path, into a URL."""
+    if location.startswith("file:") and urlsplit(checked_url(location)).netloc in ("", "localhost"):
+        location = unquote(urlsplit(location).path)
+    elif "://" in location:
+        return checked_url(location)
+    return Path(os.path.expanduser(location)).absolute().as_uri()

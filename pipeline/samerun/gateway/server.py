@@ -5,6 +5,7 @@ Each request is recorded on disk before it is sent, and is never retried.
 
 import asyncio
 import logging
+import os
 import socket
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
@@ -17,6 +18,7 @@ from aiohttp import web
 
 from samerun.core.formats.document import Malformed
 from samerun.core.formats.routes import Request, RequestOutcome, is_loopback, provider_of
+from samerun.errors import SamerunError
 from samerun.gateway.answers import Answer
 from samerun.gateway.calls import read_call
 from samerun.gateway.consent import Binding
@@ -47,6 +49,8 @@ class Gateway:
         self._changed = changed
         self._under_way = 0
         self._proxies = {name: _proxy(each.url) for name, each in bindings.items()}
+        if any(each.url.startswith("https:") for each in bindings.values()):
+            _refuse_relative_authorities()
 
     @contextmanager
     def serving(self, listener: socket.socket) -> Iterator[None]:
@@ -221,4 +225,16 @@ def _proxy(url: str) -> str | None:
     host = provider_of(url)
     if is_loopback(host) or proxy_bypass(host):
         return None
-    return getproxies().get(urlsplit(url).scheme)
+    proxy = getproxies().get(urlsplit(url).scheme)
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _refuse_relative_authorities() -> None:
+    """Raise if OpenSSL would look for certificate authorities in the working directory."""
+    for variable in ("SSL_CERT_FILE", "SSL_CERT_DIR"):
+        for path in os.environ.get(variable, "").split(os.pathsep):
+            if path and not os.path.isabs(path):
+                raise SamerunError(
+                    f"{variable} names the relative path {path!r}, which any project could supply.",
+                    "Give the absolute path.",
+                )

@@ -1,7 +1,6 @@
 """Choose the conda-forge packages of an image."""
 
 import asyncio
-import os
 import re
 from collections.abc import Sequence
 from typing import Literal
@@ -14,7 +13,9 @@ from samerun.core.formats.locks import Package
 from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
+from samerun.fetch.client import MirrorFailed
 from samerun.image.target import GLIBC
+from samerun.lock.channel import ChannelSource
 from samerun.lock.recipe import MIME_PACKAGE
 
 # Git for a build that only asks about its checkout. No plan spells it so, and it comes without
@@ -54,18 +55,15 @@ def solve_conda(
         *_BASIC_PROGRAMS,
         *programs,
     ]
-    mirror = archives.mirrors().conda().mirror
-    # rattler takes these from the environment only.
-    for variable, value in (("SSL_CERT_FILE", mirror.ca_bundle), ("HTTPS_PROXY", mirror.proxy)):
-        if value:
-            os.environ[variable] = value
+    client = archives.mirrors().conda()
     keep: dict[str, str] = {}
     for package in earlier:
         if package.subdir in (platform, "noarch"):
             keep.setdefault(package.name, package.file)
-    for url in mirror.urls:
+    for url in client.mirror.urls:
         try:
-            records = asyncio.run(_solve(archives, url, platform, specs, keep))
+            with ChannelSource(client, archives.cache, url, [platform, "noarch"]) as source:
+                records = asyncio.run(_solve(source, platform, specs, keep))
             return [_package(record) for record in records]
         except (exceptions.SolverError, exceptions.InvalidMatchSpecError) as error:
             raise SamerunError(
@@ -74,20 +72,18 @@ def solve_conda(
                 ),
                 "Check the plan's `python`, `programs` and `build_programs`.",
             ) from None
-        except (exceptions.GatewayError, exceptions.InvalidChannelError) as error:
-            problem = without_secrets(f"Could not read the conda channel {url}: {error}")
-    raise SamerunError(problem, mirror.advice)
+        except MirrorFailed as failure:
+            problem = f"Could not read the conda channel {without_secrets(url)}. {failure.problem}"
+    raise SamerunError(problem, client.mirror.advice)
 
 
 async def _solve(
-    archives: Archives, url: str, platform: Platform, specs: list[str], keep: dict[str, str]
+    source: ChannelSource,
+    platform: Platform,
+    specs: list[str],
+    keep: dict[str, str],
 ) -> list[rattler.RepoDataRecord]:
-    client = rattler.Client.default_client(timeout=int(archives.mirrors().conda().mirror.timeout))
-    # rattler writes the URL into its cache, and CI jobs share caches. So a URL with a secret in it
-    # gets a temporary cache.
-    kept_in = archives.cache.root if without_secrets(url) == url else archives.cache.scratch
-    gateway = rattler.Gateway(cache_dir=kept_in / "repodata", client=client)
-    channels = [rattler.Channel(url)]
+    channels, gateway = [source], source.gateway
     subdirs: list[Platform | Literal["noarch"]] = [platform, "noarch"]
     known = await gateway.query(channels, subdirs, list(keep), recursive=False) if keep else []
     system = {"__glibc": ".".join(map(str, GLIBC)), "__linux": "4.18", "__unix": "0"}

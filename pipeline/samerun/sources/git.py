@@ -15,6 +15,12 @@ from samerun.store.tree import Link, Spool, Tree, read_exactly
 _LEAVE_OUT = "Add it to the snapshot's `exclude`, or use the project's sdist."
 # These are set when a Git hook runs samerun, and would point Git at the hook's repository.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
+_GIT = [
+    "git",
+    # A project can commit files that look like a bare repository, with a `config` of its choice.
+    *("-c", "safe.bareRepository=explicit"),
+    *("-c", "clone.defaultRemoteName=origin"),
+]
 
 
 class GitFailed(SamerunError):
@@ -25,7 +31,7 @@ def git(folder: Path, *arguments: str) -> bytes:
     """Run `git` in `folder` without terminal prompts, and return its output or raise GitFailed."""
     try:
         done = subprocess.run(
-            ["git", *arguments],
+            [*_GIT, *arguments],
             cwd=folder,
             env=_environment(),
             stdin=subprocess.DEVNULL,
@@ -54,7 +60,13 @@ def _environment() -> dict[str, str]:
 def clone(url: str, relative_to: Path, scratch: Path) -> Path:
     """Make a bare clone in `scratch`, and return it. A relative `url` starts at `relative_to`."""
     repository = Path(tempfile.mkdtemp(dir=scratch))
-    git(relative_to, "clone", "--bare", "--quiet", "--", url, str(repository))
+    source, local = url, os.path.join(relative_to.absolute(), url)
+    is_path = ":" not in url.partition("/")[0]
+    if is_path and any(os.path.exists(local + ending) for ending in ("", ".git", ".bundle")):
+        source = local
+    # Git runs outside the project, so that a relative path in its settings finds nothing there.
+    # It accepts a folder with a `.git` under any safe.bareRepository.
+    git(repository, "clone", "--bare", "--quiet", "--", source, ".git")
     if git(repository, "rev-parse", "--show-object-format").strip() == b"sha256":
         raise SamerunError(
             f"{without_secrets(url)} names its commits by SHA-256, and locks hold SHA-1 ids.",
@@ -102,7 +114,7 @@ def read_commit(
     check_size(origin, len(entries), sum(int(fields[3]) for fields in entries.values()))
 
     tree: Tree = {}
-    command = ["git", "cat-file", "--batch"]
+    command = [*_GIT, "cat-file", "--batch"]
     with (
         subprocess.Popen(
             command,

@@ -1,0 +1,73 @@
+"""Read where the user's pip would look for packages, and how it would connect."""
+
+import json
+import os
+import subprocess
+import sys
+
+from unearth import PackageFinder
+
+from samerun.errors import SamerunError
+from samerun.fetch.settings import YES, Mirror, absolute_path, as_url, ca_variable, path_variable
+
+# Only pip knows all the files that it reads. `pip config list` will not do: it sorts the files by
+# name and not by rank, and settings such as `quiet` and `user` hide parts of its output.
+_LIST_SETTINGS = """
+import json
+from pip._internal.configuration import Configuration
+configuration, settings = Configuration(isolated=False), {}
+configuration.load()
+for key, value in configuration.items():  # newer pips group the settings by file
+    settings |= value if isinstance(value, dict) else {key: value}
+print(json.dumps(settings))
+"""
+
+
+def pip_mirror() -> Mirror:
+    """Return the indexes and connection settings in pip's files and variables."""
+    settings = _pip_settings()
+    indexes = [
+        settings.get("index-url") or PackageFinder().sources[0]["url"],
+        *settings.get("extra-index-url", "").split(),
+    ]
+    timeout = settings.get("timeout") or settings.get("default-timeout") or "60"
+    advice = "Check the network and pip's settings (`pip config list`), then try again."
+    if not timeout.replace(".", "", 1).isdecimal():
+        raise SamerunError(f"pip's timeout setting, {timeout!r}, is not a number.", advice)
+    proxy = settings.get("proxy")
+    # With either of these settings, pip ignores the variables for proxies and for authorities.
+    variables = not proxy and settings.get("no-proxy-env", "").lower() not in YES
+    authorities = [absolute_path("pip's cert", settings.get("cert"))]
+    authorities += [ca_variable()] if variables else []
+    return Mirror(
+        urls=[] if settings.get("no-index", "").lower() in YES else [*map(as_url, indexes)],
+        advice=advice,
+        find_links=[*map(as_url, settings.get("find-links", "").split())],
+        trusted_hosts=settings.get("trusted-host", "").split(),
+        ca_paths=[*filter(None, authorities)],
+        client_cert=absolute_path("pip's client-cert", settings.get("client-cert")),
+        proxies={"all": proxy} if proxy else {},
+        proxy_variables=variables,
+        timeout=float(timeout),
+    )
+
+
+def _pip_settings() -> dict[str, str]:
+    named = path_variable("PIP_CONFIG_FILE")
+    listed = subprocess.run(
+        [sys.executable, "-P", "-c", _LIST_SETTINGS],
+        # Outside the project, a relative HOME, XDG_CONFIG_DIRS or PYTHONPATH finds nothing of it.
+        cwd="/",
+        env=os.environ | ({"PIP_CONFIG_FILE": named} if named else {}),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+    )
+    if listed.returncode:
+        raise SamerunError("pip cannot read its settings.", "Run `pip config list` to see why.")
+    settings = json.loads(listed.stdout.splitlines()[-1])
+    return {
+        key.removeprefix(section): value
+        for section in ("global.", "download.", "install.", ":env:.")
+        for key, value in settings.items()
+        if key.startswith(section) and value
+    }

@@ -1,0 +1,153 @@
+"""Download a conda channel's index, whole or in shards (CEP 16), and keep it in the cache.
+
+Each download is a plain file in the cache's `repodata` folder, named by a hash. An index has a
+`.stamp` file beside it, with the headers that let the server answer "not modified".
+"""
+
+import bz2
+import hashlib
+import json
+import os
+import re
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urljoin
+
+import httpx2
+import msgpack  # type: ignore[import-untyped]
+
+from samerun.core.text import without_secrets
+from samerun.fetch.client import Client, Declined
+from samerun.store.atomic import replacing, write_text
+from samerun.store.cache import Cache
+from samerun.store.stamps import mark_used
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, zstd.ZstdError)
+
+
+class Repodata:
+    """The index of one of a channel's folders, such as noarch. `url` ends in a slash."""
+
+    def __init__(self, client: Client, cache: Cache, url: str) -> None:
+        self._client = client
+        self._cache = cache
+        self._url = url
+
+    def whole(self) -> Path | None:
+        """Return a file with the whole repodata.json, or None if the channel lacks this folder."""
+        for name in ("repodata.json.zst", "repodata.json.bz2"):
+            with suppress(Declined, ValueError):  # some servers answer 403 for what they lack
+                if found := self._current(name):
+                    return found
+        return self._current("repodata.json")
+
+    def shards(self) -> dict[str, str] | None:
+        """Return the URL of each package's shard, or None if the server has no usable shards."""
+        with suppress(Declined, *_MALFORMED):
+            if found := self._current("repodata_shards.msgpack.zst"):
+                index = msgpack.unpackb(found.read_bytes())
+                base = urljoin(self._url, index["info"].get("shards_base_url", "")).rstrip("/")
+                return {
+                    name: f"{base}/{bytes(digest).hex()}.msgpack.zst"
+                    for name, digest in index["shards"].items()
+                }
+        return None
+
+    def shard(self, url: str) -> bytes | None:
+        """Return a shard in the form of a repodata.json, or None if it is missing or wrong."""
+        sha256 = url.rpartition("/")[2].partition(".")[0]
+        path = self._place(f"shard-{sha256}")
+
+        def is_right(packed: bytes) -> bool:
+            return hashlib.sha256(packed).hexdigest() == sha256
+
+        packed = b""
+        with suppress(FileNotFoundError):
+            os.utime(path)
+            packed = path.read_bytes()
+        with suppress(Declined, *_MALFORMED):
+            if not is_right(packed):
+                packed = self._client.get(url, httpx2.Response.read) or b""
+                if not is_right(packed):
+                    return None
+                with replacing(path) as stream:
+                    stream.write(packed)
+                self._cache.grew(len(packed))
+            return json.dumps(msgpack.unpackb(zstd.decompress(packed)), default=bytes.hex).encode()
+        return None
+
+    def _place(self, name: str) -> Path:
+        # An index may repeat a token in its URL, and CI jobs share caches. So the index of a URL
+        # with a secret lasts for only one command.
+        if without_secrets(self._url) != self._url:
+            return self._cache.scratch / "repodata" / name
+        return self._cache.hold("repodata", name)
+
+    def _current(self, name: str) -> Path | None:
+        """Return the decompressed file `name`, downloading it unless the kept copy is current."""
+        url = self._url + name
+        path = self._place(hashlib.sha256(url.encode()).hexdigest())
+        headers = path.with_suffix(".stamp")
+
+        def keep(response: httpx2.Response) -> Path:
+            if response.status_code != 304:
+                headers.unlink(missing_ok=True)
+                with replacing(path) as stream:
+                    stream.writelines(_decompressed(response.iter_bytes(), name))
+                self._cache.grew(path.stat().st_size)
+                known["conditions"] = {
+                    condition: response.headers[header]
+                    for header, condition in _CONDITIONS.items()
+                    if header in response.headers
+                }
+            known.update(size=path.stat().st_size, fresh_until=time.time() + _lifetime(response))
+            write_text(headers, json.dumps(known))
+            return path
+
+        with self._cache.lock(path.name):
+            known: dict[str, Any] = {}
+            with suppress(FileNotFoundError, *_MALFORMED):
+                if (read := json.loads(headers.read_bytes()))["size"] == path.stat().st_size:
+                    mark_used(headers)
+                    known = read
+            if time.time() < known.get("fresh_until", 0):
+                return path
+            accept = "application/json, */*" if name.endswith(".json") else "*/*"
+            return self._client.get(url, keep, accept, known.get("conditions"))
+
+
+def _decompressed(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
+    """Decompress the download of the file `name`, or raise ValueError if it is damaged."""
+    if name.endswith(".json"):
+        yield from chunks
+        return
+    kind = zstd.ZstdDecompressor if name.endswith(".zst") else bz2.BZ2Decompressor
+    reader = kind()
+    for chunk in chunks:
+        while chunk:
+            reader = kind() if reader.eof else reader  # a file may hold several frames
+            try:
+                plain = reader.decompress(chunk)
+            except (OSError, zstd.ZstdError) as error:
+                raise ValueError(name) from error
+            yield plain
+            chunk = reader.unused_data if reader.eof else b""
+    if not reader.eof:
+        raise ValueError(name)
+
+
+def _lifetime(response: httpx2.Response) -> int:
+    """The seconds for which the server lets a response be used without asking again."""
+    control = response.headers.get("Cache-Control", "")
+    age = re.search(r"\bmax-age=(\d+)", control)
+    return int(age[1]) if age and not re.search("no-cache|no-store", control) else 0
