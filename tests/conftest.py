@@ -3,18 +3,22 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from filelock import FileLock
 from hypothesis import settings
 from platformdirs import user_cache_path
 
+from support.engines import install_podman
 from support.index import LoopbackIndex
 from support.project import GREETERS, Project
 from support.provider import Provider
 from support.wheels import make_greeters
 
 pytest_plugins = ["support.bundles", "support.channel"]
+
+CACHE = Path(os.environ.get("SAMERUN_TEST_CACHE") or user_cache_path("samerun-tests"))
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -35,13 +39,30 @@ def pytest_runtest_setup(item):
     """A missing tool skips its tests on a developer's machine, and fails them in CI."""
     tools = [tool for marker in item.iter_markers("needs") for tool in marker.args]
     for tool in tools + ["a Docker engine"] * bool(item.get_closest_marker("docker")):
-        if not _has(tool):
-            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {tool}")
+        _require(tool)
 
 
-@pytest.fixture(params=["bubblewrap", pytest.param("docker", marks=pytest.mark.docker)])
+def _require(tool):
+    if not _has(tool):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {tool}")
+
+
+@pytest.fixture(params=["bubblewrap", pytest.param("docker", marks=pytest.mark.docker), "podman"])
 def runtime(request):
+    if request.param == "podman":
+        request.getfixturevalue("podman")
     return request.param
+
+
+@pytest.fixture
+def podman(shared_folder, monkeypatch):
+    """The path of a `podman` with images of its own, which is also the first on PATH."""
+    _require("podman")
+    with FileLock(shared_folder / "podman.lock"):
+        if not (saved := shared_folder / "podman").exists():
+            saved.symlink_to(install_podman(CACHE / "podman-home"))
+    monkeypatch.setenv("PATH", f"{saved.resolve().parent}:{os.environ['PATH']}")
+    return saved.resolve()
 
 
 @pytest.fixture(scope="session")
@@ -54,11 +75,11 @@ def shared_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def make_project(shared_folder):
     """Projects share one cache, which outlives the test run so that images are built once."""
-    cache = os.environ.get("SAMERUN_TEST_CACHE") or user_cache_path("samerun-tests")
 
     def make(folder):
         environment = {
-            "SAMERUN_CACHE": str(cache),
+            "SAMERUN_CACHE": str(CACHE),
+            "SAMERUN_CACHE_LIMIT": "",
             "PYTHONDONTWRITEBYTECODE": "",  # or every command would compile samerun again
             "SAMERUN_RUNTIME": "bubblewrap",
             "XDG_DATA_HOME": str(folder.parent / f"{folder.name}-data"),
@@ -70,7 +91,7 @@ def make_project(shared_folder):
         if not (shared_folder / "wheels").exists():
             make_greeters(shared_folder / "wheels")
             # Results are kept by path, and pytest's temporary paths can come round again.
-            shutil.rmtree(f"{cache}/results", ignore_errors=True)
+            shutil.rmtree(CACHE / "results", ignore_errors=True)
     return make
 
 

@@ -1,6 +1,9 @@
 """Errors that tell the user what is wrong and what to do next."""
 
+import errno
 from enum import IntEnum
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class Exit(IntEnum):

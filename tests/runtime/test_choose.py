@@ -1,41 +1,159 @@
+"""Which runtime is used, and how samerun reaches an engine. The `docker` command is the oracle."""
+
 import json
+import os
+import shutil
+import subprocess
 
 import pytest
 
+from support.engines import EngineProxy, mutual_tls, ssh_server
 from support.project import GREETERS
 from support.surroundings import host_with
 
+NO_DOCKER = "Docker could not be reached at unix://"
+
 
 @pytest.fixture
-def no_engine(greeters, tmp_path, monkeypatch):
+def user(greeters, tmp_path, monkeypatch):
+    """Someone who names no runtime, and has neither Docker nor Podman."""
     monkeypatch.setenv("SAMERUN_CACHE", greeters.environment["SAMERUN_CACHE"])
-    greeters.plan(GREETERS, '[checks.c]\nsnapshots = ["new"]\ncommand = ["true"]')
-    greeters.environment |= {"SAMERUN_RUNTIME": "", "DOCKER_HOST": f"unix://{tmp_path}/nothing"}
+    monkeypatch.delenv("CONTAINER_HOST", raising=False)
+    # More than one piece of TLS goes in each direction.
+    greeters.write("data", os.urandom(2**20))
+    check = 'inputs = "data"\ncommand = ["cp", "data", "/out"]\noutputs = "data"'
+    greeters.plan(GREETERS, f'[checks.c]\nsnapshots = ["new"]\n{check}')
+    greeters.environment |= {
+        "SAMERUN_RUNTIME": "",
+        "DOCKER_HOST": f"unix://{tmp_path}/nothing",
+        "DOCKER_CONFIG": str(tmp_path / "docker"),
+        "XDG_RUNTIME_DIR": "",
+        "PATH": str(tmp_path / "bin"),
+    }
     return greeters
 
 
-def runtime_used(project):
-    cell = project.samerun("run", "--json", "--fresh").cells["c/new/3.11"]
-    return json.loads(project.result(cell, "run.json").read_text())["runtime"]
+def run(project, *arguments, **options):
+    """The runtime that was used, and what samerun said."""
+    done = project.samerun("run", "--json", "--fresh", *arguments, **options)
+    cell = done.cells["c/new/3.11"]
+    assert project.result(cell, "out/data").read_bytes() == (project.folder / "data").read_bytes()
+    return json.loads(project.result(cell, "run.json").read_text())["runtime"], done.err
+
+
+def docker(project, *arguments):
+    command = [shutil.which("docker"), *arguments]
+    return subprocess.run(command, env=os.environ | project.environment, capture_output=True)
 
 
 @pytest.mark.docker
-def test_docker_is_the_default_when_an_engine_answers(no_engine):
-    del no_engine.environment["DOCKER_HOST"]
-    assert runtime_used(no_engine).startswith("docker ")
+def test_docker_is_the_default_when_an_engine_answers(user):
+    del user.environment["DOCKER_HOST"]
+    assert run(user)[0].startswith("docker ")
 
 
-def test_bubblewrap_is_fetched_when_there_is_neither_it_nor_an_engine(no_engine, tmp_path):
-    no_engine.environment["PATH"] = str(tmp_path)
-    assert runtime_used(no_engine) == "bubblewrap 0.11.1"
+def test_podman_is_found_without_a_service(user, podman):
+    user.environment["PATH"] = f"{podman.parent}:{os.environ['PATH']}"
+    used, said = run(user)
+    assert used.startswith("podman ") and NO_DOCKER in said and "Using Podman instead" in said
 
 
-def test_a_missing_engine_says_what_to_do(no_engine):
-    said = no_engine.samerun("run", "--fresh", "--runtime", "docker", status=2).err
-    assert "Docker could not be reached" in said and "--runtime bubblewrap" in said
+def test_podman_behind_dockers_variable_is_used_as_podman(user, podman, tmp_path_factory):
+    socket = tmp_path_factory.mktemp("p") / "s"
+    with subprocess.Popen([podman, "system", "service", "--time=0", f"unix://{socket}"]) as service:
+        try:
+            user.environment["DOCKER_HOST"] = f"unix://{socket}"
+            while docker(user, "version").returncode:
+                assert service.poll() is None
+            for arguments in ([], ["--runtime", "podman"]):
+                assert run(user, *arguments)[0].startswith("podman ")
+        finally:
+            service.terminate()
 
 
-def test_a_kernel_that_forbids_user_namespaces_says_what_to_do(no_engine):
+def test_a_podman_that_would_show_a_folder_of_the_host_is_not_used(user, podman, tmp_path):
+    (tmp_path / "more.conf").write_text(f'[containers]\nvolumes = ["{user.folder}:/home/me"]')
+    user.environment["PATH"] = f"{podman.parent}:{os.environ['PATH']}"
+    used, said = run(user, env={"CONTAINERS_CONF_OVERRIDE": tmp_path / "more.conf"})
+    assert used.startswith("bubblewrap ") and "mounts a folder of the host at /home/me" in said
+
+
+def test_bubblewrap_is_fetched_when_there_is_neither_it_nor_an_engine(user):
+    used, said = run(user)
+    assert used == "bubblewrap 0.11.1" and NO_DOCKER in said and "which DOCKER_HOST names" in said
+
+
+@pytest.mark.parametrize("name", ["docker", "podman"])
+def test_a_missing_engine_says_what_to_do(user, name):
+    said = user.samerun("run", "--fresh", "--runtime", name, status=2).err
+    assert f"{name.capitalize()} could not be reached" in said and "--runtime bubblewrap" in said
+
+
+def test_a_kernel_that_forbids_user_namespaces_says_what_to_do(user):
     strict = host_with("--unshare-user", "--disable-userns", "--uid", "1234")
-    said = no_engine.samerun("run", "--fresh", status=2, within=strict).err
+    said = user.samerun("run", "--fresh", status=2, within=strict).err
     assert "user namespace" in said and "apparmor_restrict_unprivileged_userns=0" in said
+
+
+@pytest.mark.docker
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (b'"no-new-privileges"', b'"no-old-privileges"', "Docker could not create a container"),
+        (b'"-I", "-S"', b'"-I", "-Y"', "could not run a container: the container ended early"),
+    ],
+)
+def test_an_engine_that_cannot_run_a_cell_gives_way_unless_it_was_named(
+    user, tmp_path_factory, old, new, cause
+):
+    socket = tmp_path_factory.mktemp("p") / "s"
+    with EngineProxy(socket, edit=lambda request: request.replace(old, new)) as proxy:
+        user.environment["DOCKER_HOST"] = proxy.address
+        used, said = run(user)
+        assert used.startswith("bubblewrap ") and cause in said and "Using bubblewrap" in said
+        named = user.samerun("run", "--fresh", "--runtime", "docker", status=2)
+        assert "Using bubblewrap" not in named.text
+
+
+@pytest.mark.docker
+@pytest.mark.needs("openssl")
+def test_tls_by_variables_and_by_context(user, tmp_path):
+    keys, others = tmp_path / "keys", tmp_path / "others"
+    mutual_tls(others)
+    # These are for pip, and must not reach the connection to the engine.
+    for_pip = {"REQUESTS_CA_BUNDLE": others / "ca.pem", "https_proxy": "http://127.0.0.1:9"}
+
+    def works():
+        ours = user.samerun("run", "--fresh", "--runtime", "docker", status=None, env=for_pip)
+        assert (ours.status == 0) == (docker(user, "version").returncode == 0), ours.text
+        return ours.status == 0 or ours.err
+
+    with EngineProxy(tls=mutual_tls(keys)) as proxy:
+        secured = {"DOCKER_TLS_VERIFY": "1", "DOCKER_CERT_PATH": str(keys)}
+        user.environment |= secured | {"DOCKER_HOST": proxy.address}
+        assert works() is True
+        user.environment["DOCKER_CERT_PATH"] = str(others)
+        assert "certificate verify failed" in works()
+
+        user.environment |= {"DOCKER_HOST": "", "DOCKER_TLS_VERIFY": "", "DOCKER_CONTEXT": "far"}
+        assert "The Docker context 'far' does not exist" in works()
+        user.environment["DOCKER_CONTEXT"] = ""
+        files = ",".join(f"{name}={keys}/{name}.pem" for name in ("ca", "cert", "key"))
+        docker(user, "context", "create", "far", "--docker", f"host={proxy.address},{files}")
+        docker(user, "context", "use", "far")
+        assert works() is True
+    assert "which the context 'far' names: Connection refused" in works()
+
+
+@pytest.mark.docker
+@pytest.mark.needs("ssh", "sshd", "ssh-keygen")
+def test_an_engine_behind_ssh(user, tmp_path):
+    with ssh_server(tmp_path / "ssh") as (address, programs):
+        user.environment |= {"DOCKER_HOST": address}
+        assert "`ssh` is not installed" in run(user)[1]
+        user.environment["PATH"] = str(programs)
+        assert docker(user, "version").returncode == 0
+        assert run(user)[0].startswith("docker ")
+        (tmp_path / "ssh/user.pub").write_text("")
+        used, said = run(user)
+        assert used.startswith("bubblewrap ") and "Permission denied" in said

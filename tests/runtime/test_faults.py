@@ -2,7 +2,6 @@
 
 import os
 import signal
-import socket
 import subprocess
 import threading
 import uuid
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from support.engines import EngineProxy
 from support.processes import running, wait_until
 from support.surroundings import host_with
 from support.wheels import make_greeters, make_wheel
@@ -124,9 +124,9 @@ def test_ending_samerun_leaves_no_container_or_process(story, runtime, ending):
     assert process.returncode == (-ending if ending == signal.SIGKILL else 130)
     assert "Traceback" not in said
     wait_until(lambda: not story.cell_runs(), 30)
-    if runtime == "docker":
-        listing = ["docker", "ps", "--all", "--quiet", "--no-trunc"]
-        assert "docker" in container
+    if runtime != "bubblewrap":
+        listing = [runtime, "ps", "--all", "--quiet", "--no-trunc"]
+        assert {"docker": "docker", "podman": "libpod"}[runtime] in container
         wait_until(
             lambda: (
                 not any(
@@ -147,6 +147,8 @@ def test_a_full_disk(story, full):
     listed = ["sh", "-c", f'"$@"; status=$?; ls -A {story.project.folder}/dist; exit $status', "sh"]
     done = story.project.samerun("release", status=2, within=[*tiny, *listed])
     assert "No space left on device" in done.err and "Free some space" in done.err
+    assert f"The disk that is mounted at {folder} is full" in done.err
+    assert ("cache --prune" in done.err) == (full == "cache")
     assert "partial" not in done.out and ".zip" not in done.out
     story.recovers()
 
@@ -177,37 +179,6 @@ def test_two_runs_share_an_empty_cache_and_damaged_entries_are_made_again(story)
     for file in (max(blobs, key=os.path.getsize), *story.cache.glob("trees/*")):
         os.truncate(file, file.stat().st_size // 2)
     story.recovers()
-
-
-class EngineProxy:
-    """Stands between samerun and the Docker engine, until it is cut."""
-
-    def __init__(self, path):
-        self._sockets = [socket.create_server(str(path), family=socket.AF_UNIX)]
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self):
-        with suppress(OSError):
-            while True:
-                client, engine = self._sockets[0].accept()[0], socket.socket(socket.AF_UNIX)
-                engine.connect(
-                    os.environ.get("DOCKER_HOST", "/var/run/docker.sock").removeprefix("unix://")
-                )
-                self._sockets += [client, engine]
-                for ends in ((client, engine), (engine, client)):
-                    threading.Thread(target=self._copy, args=ends, daemon=True).start()
-
-    def _copy(self, source, target):
-        with suppress(OSError):
-            while data := source.recv(2**16):
-                target.sendall(data)
-            target.shutdown(socket.SHUT_WR)
-
-    def cut(self):
-        for each in self._sockets:
-            with suppress(OSError):
-                each.shutdown(socket.SHUT_RDWR)
-            each.close()
 
 
 @pytest.mark.docker

@@ -1,10 +1,15 @@
-"""One suite for both runtimes: what a cell can and cannot do."""
+"""One suite for all runtimes: what a cell can and cannot do."""
 
+import os
+import re
 import socket
 
 import pytest
 
+from samerun import api
+from samerun.runtime.bubblewrap import Bubblewrap
 from support.project import GREETERS
+from support.small_projects import rerun
 
 PROBES = """
 import errno, getpass, multiprocessing, os, socket, subprocess, sys, tempfile
@@ -80,7 +85,12 @@ def test_a_cell_is_cut_off_from_the_host_and_still_useful(greeters, runtime, tmp
             """,
         )
         done = greeters.samerun(
-            "run", "--json", "--fresh", "--runtime", runtime, env={"HOST_SECRET": "1"}
+            "run",
+            "--json",
+            "--fresh",
+            "--runtime",
+            runtime,
+            env={"HOST_SECRET": "1", "ftp_proxy": "HOST_SECRET"},
         )
         listener.setblocking(False)
         with pytest.raises(BlockingIOError):
@@ -89,24 +99,41 @@ def test_a_cell_is_cut_off_from_the_host_and_still_useful(greeters, runtime, tmp
 
 
 @pytest.mark.docker
-def test_both_runtimes_give_the_same_verdict_bytes(greeters):
+def test_a_bundle_from_bubblewrap_reruns_the_same_on_docker_and_podman(greeters, podman):
+    looking = "env; uname -n; id; umask; ls -A / /sys; cat /etc/{hosts,resolv.conf,passwd,group}"
     greeters.plan(
         GREETERS,
-        """
+        f"""
         [checks.self]
-        command = ["sh", "-c", "(env; uname -n; id; cat /etc/{hosts,resolv.conf}) > /out/self"]
+        snapshots = ["new"]
+        command = ["sh", "-c", "({looking}) > /out/self"]
         outputs = ["self"]
         """,
     )
-    verdicts = []
-    for runtime in ("docker", "bubblewrap"):
-        cell = greeters.samerun("run", "--json", "--fresh", "--runtime", runtime).cells[
-            "self/new/3.11"
-        ]
-        assert runtime in greeters.result(cell, "run.json").read_text()
-        assert "localhost\nuid=1000(cell)" in greeters.result(cell, "out/self").read_text()
-        verdicts.append(greeters.result(cell, "verdict.json").read_bytes())
-    assert verdicts[0] == verdicts[1]
+    (cell,) = greeters.samerun("release", "--json").cells.values()
+    assert "localhost\nuid=1000(cell)" in greeters.result(cell, "out/self").read_text()
+    for runtime in ("docker", "podman"):
+        done = rerun(greeters, greeters, "--json", "--runtime", runtime, name="greetings")
+        (again,) = done.cells.values()
+        assert f'"runtime": "{runtime} ' in greeters.result(again, "run.json").read_text()
+        assert again["verdict_digest"] == cell["verdict_digest"]
+
+
+@pytest.mark.parametrize("kernel", ["usual", "without overlayfs"])
+def test_a_cell_cannot_read_the_caches_path(greeters, kernel, monkeypatch):
+    cache = greeters.environment["SAMERUN_CACHE"]
+    greeters.plan(GREETERS, '[checks.c]\ncommand = ["cat", "/proc/self/mountinfo", "/proc/1/maps"]')
+    for name, value in greeters.environment.items():
+        monkeypatch.setenv(name, value)
+    if kernel != "usual":
+        ask = Bubblewrap._complaint
+        monkeypatch.setattr(Bubblewrap, "_complaint", lambda *a: ask(*a) if len(a[1]) < 2 else "no")
+    results = api.run(greeters.folder / "samerun.toml", reuse=api.ReusePolicy(fresh=True))
+    log = (results.folders[results.cells[0].cell] / "log.txt").read_text()
+    assert " /proc " in log and os.path.basename(cache) not in log and "roots" not in log
+    copies = re.findall(r"/samerun-\w+/root", log)
+    assert bool(copies) == (kernel != "usual")
+    assert not any(os.path.exists(f"/var/tmp{copy}") for copy in copies)
 
 
 # Each stops by itself, far past its limit, in case the guard does not.

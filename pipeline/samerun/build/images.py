@@ -117,6 +117,7 @@ class ImageBuilder:
 
     def _shared_files(self, image: Image) -> Tree:
         """The files that several packages have, each from the one that pip would install last."""
+        image.tree()  # raises if one layer has a file where another has a folder
         spec, order = image.spec, image.spec.order or []
         rank = {name: number for number, name in enumerate(order)}
         winners = {

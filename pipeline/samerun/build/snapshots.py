@@ -54,6 +54,8 @@ class SnapshotInstaller:
         self._inputs = inputs
         self._locks = inputs.experiment.locks
         self._archives = archives
+        for locked in self._locks.snapshots.snapshots.values():
+            archives.locked_files.learn(locked.sources)
         self._images = images
         self._tools = tools
         self._scratch = tools.cache.scratch

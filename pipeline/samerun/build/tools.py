@@ -88,6 +88,6 @@ class BuildTools:
         }
         arguments = ["-S", f"/{HARNESS_FOLDER}/{BYTECODE}"]
         purpose = f"compile bytecode for Python {image.spec.python}"
-        next_step = "Try again, or try the other `--runtime`."
+        next_step = "Try again, or try another `--runtime`."
         made = self.run(image, arguments, sources, purpose, next_step) if sources else {}
         return [found_in(str(number), made) for number in range(len(trees))]

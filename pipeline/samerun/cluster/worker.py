@@ -22,7 +22,8 @@ from samerun.errors import SamerunError
 from samerun.run.executor import CellExecutor
 from samerun.run.stages import connect_stages
 from samerun.runtime.choose import host_platform
-from samerun.store.cache import Cache, open_cache
+from samerun.runtime.pruning import open_limited_cache
+from samerun.store.cache import Cache
 from samerun.store.progress import Progress
 from samerun.store.tree import File, files_of, found_in
 
@@ -35,7 +36,7 @@ class _Run:
 
     def __init__(self) -> None:
         self.resources = ExitStack()
-        self.cache: Cache = self.resources.enter_context(open_cache(rehash=True))
+        self.cache: Cache = self.resources.enter_context(open_limited_cache(True, Progress().note))
         self.executor: CellExecutor | None = None
         self.opening = threading.Lock()
         self.outgoing: dict[str, File] = {}

@@ -83,18 +83,20 @@ def archive_chunks(image: Image) -> Iterator[bytes]:
         return f"blobs/{digest.replace(':', '/')}"
 
     tag = f"{image.spec.python}-{as_sha256(image.digest)[:12]}"
+    # Podman and containerd want a name with a host. With this one, they never try to pull it.
+    name = f"localhost/samerun:{tag}"
     descriptor = {
         "mediaType": MANIFEST_TYPE,
         "digest": image.digest,
         "size": len(image.manifest),
         "annotations": {
             "org.opencontainers.image.ref.name": tag,
-            "io.containerd.image.name": f"samerun:{tag}",
+            "io.containerd.image.name": name,
         },
     }
     for_docker = {
         "Config": blob(image.config_digest),
-        "RepoTags": [f"samerun:{tag}"],
+        "RepoTags": [name],
         "Layers": [blob(layer.digest) for layer in image.layers.values()],
     }
     return tar_chunks(

@@ -35,6 +35,7 @@ from samerun.core.formats.verdict import Identity, RunRecord, Verdict
 from samerun.run.results import CellResult
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import Cache
+from samerun.store.eviction import PAID
 from samerun.store.pointers import read_pointer, write_pointer
 from samerun.store.tree import File
 
@@ -114,7 +115,9 @@ class ResultStore:
         )
         # Canonical JSON would sort the tests. Plain JSON keeps the order in which they ran.
         sha256 = self.cache.add([json.dumps(entry.data()).encode()]).sha256
-        write_pointer(self._pointer(result.cell, result.record.identity), sha256)
+        if result.identity.routing:
+            write_text(self.folder(result.cell) / PAID, "")
+        write_pointer(self._pointer(result.cell, result.record.identity), sha256, stored.sha256)
 
     def forget(self, cell: Cell, identity: Digest) -> None:
         """Drop the result with this identity, if there is one."""

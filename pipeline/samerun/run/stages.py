@@ -15,12 +15,11 @@ from samerun.fetch.archives import Archives
 from samerun.harness import LAUNCHER, Harness, HarnessCode
 from samerun.project.inputs import RunInputs
 from samerun.run.executor import CellExecutor
-from samerun.runtime.choose import choose_runtime
+from samerun.runtime.choose import RuntimeChoice
 from samerun.runtime.protocol import RuntimeName
 from samerun.runtime.sandbox import Sandbox
 from samerun.store.cache import Cache
 from samerun.store.progress import Progress
-from samerun.store.threads import lazily
 
 
 @dataclass(frozen=True)
@@ -51,14 +50,15 @@ def connect_stages(
     progress: Progress,
 ) -> Iterator[Stages]:
     """Yield the connected stages. On the way out, end every container that they started."""
-    archives, harness = Archives(cache), Harness.of(harness_code, cache.scratch)
-    runtime = lazily(lambda: choose_runtime(runtime_name, cache, archives.file))
+    archives, harness = Archives(cache, progress.note), Harness.of(harness_code, cache.scratch)
+    runtime = RuntimeChoice(runtime_name, cache, archives.file, progress.note)
     sandbox = Sandbox(runtime, harness.files[LAUNCHER], cache.scratch, jobs or _usable_cores())
     tools = BuildTools(cache, sandbox, harness)
     try:
         yield Stages(cache, archives, tools, ImageBuilder(archives, tools, progress), progress)
     finally:
         sandbox.stop()
+        runtime.close()
 
 
 def _usable_cores() -> int:

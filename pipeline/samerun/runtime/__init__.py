@@ -1,1 +1,1 @@
-"""Run one command in one image, on Docker or on bubblewrap."""
+"""Run one command in one image, on Docker, Podman or bubblewrap."""

@@ -6,11 +6,13 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO
 
-from samerun.core.formats.digests import as_sha256
+from samerun.core.formats.digests import sha256_of
 from samerun.core.formats.verdict import Limits
 from samerun.errors import SamerunError
 from samerun.image.oci import Image
@@ -23,18 +25,18 @@ from samerun.runtime.protocol import (
     Container,
     RuntimeUnavailable,
 )
-from samerun.runtime.rootfs import unpacked
+from samerun.runtime.rootfs import unpacked, write_tree
+from samerun.sources.shape import check_names
+from samerun.store.atomic import writing_to
 from samerun.store.cache import Cache
+from samerun.store.layers import Layer
 from samerun.store.tars import folder_mode
 from samerun.store.threads import Memo
-from samerun.store.tree import CHUNK
+from samerun.store.tree import CHUNK, Tree
 
 _GRACE_SECONDS = 1
-_NOBODY = 65534
-_BECOME_NOBODY = (
-    f"import os, sys; os.setgroups([]); os.setgid({_NOBODY}); os.setuid({_NOBODY});"
-    "os.execve(sys.argv[1], sys.argv[1:], {})"
-)
+_MOUNT_LAYERS = [sys.executable, "-I", "-S", str(Path(__file__).with_name("mount_layers.py"))]
+_STAGE = "/dev/shm"  # a folder that every Linux has, and that bubblewrap does not need
 _ISOLATION = [
     *("--unshare-user", "--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts"),
     *("--unshare-cgroup-try", "--disable-userns", "--cap-drop", "ALL", "--clearenv"),
@@ -44,83 +46,98 @@ _ISOLATION = [
 
 
 class Bubblewrap:
-    """The `Runtime` that uses bubblewrap. Creating one checks that user namespaces work here."""
+    """The `Runtime` that uses bubblewrap. Creating one checks that user namespaces work here.
+
+    Each layer is unpacked once, and overlayfs stacks the layers into a root. Where that is not
+    allowed, as before Linux 5.11, each image is copied for the run to a folder in /var/tmp. A
+    folder of the cache is never mounted itself, because a cell could then read its path.
+    """
+
+    watched: tuple[str, ...] = WRITABLE
 
     def __init__(self, cache: Cache, program: Path, version: str) -> None:
         self.description = f"bubblewrap {version}"
         self.kernel = os.uname().release
         self._cache = cache
-        self._program = program.resolve()
-        self._roots = Memo[Path]()
-        self._probe()
+        self._program = str(program.resolve())
+        self._layers = Memo[Path]()
+        self._roots = Memo[list[Path]]()
+        # overlayfs needs two layers, and an image may have only one.
+        self._empty = unpacked(cache, f"empty-{sha256_of(b'')}", dict)
+        trial = cache.scratch / "trial"
+        trial.mkdir()
+        write_tree(trial, {}, ["proc"])
+        self._stacks = not self._complaint([trial, self._empty])
+        if not self._stacks and (said := self._complaint([trial])):
+            raise RuntimeUnavailable(
+                f"This system does not let bubblewrap make a user namespace: {said}",
+                "Start Docker or install Podman, or allow user namespaces. On Ubuntu 24.04 and "
+                "later: `sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. Elsewhere: "
+                "`sudo sysctl user.max_user_namespaces=10000`, and on Debian also "
+                "`kernel.unprivileged_userns_clone=1`. Inside a container, run it privileged.",
+            )
 
     def start(self, image: Image, command: list[str], limits: Limits) -> Container:
-        """Start `command` in `image`, which is first unpacked into the cache if necessary."""
-        root = self._roots.get(image.digest, lambda: self._unpack(image))
+        """Start `command` in `image`, which is first unpacked if necessary."""
+        layers = self._roots.get(image.digest, lambda: self._unpack(image))
         mounts = ["--proc", "/proc", "--dev", "/dev"]
+        if os.path.exists("/proc/keys"):  # it names the user's keys, such as Kerberos tickets
+            mounts += ["--dev-bind", "/dev/null", "/proc/keys"]
+        room = str((limits.disk_mib + HEADROOM_MIB) * 2**20)
         for folder in WRITABLE:
-            room = (limits.disk_mib + HEADROOM_MIB) * 2**20
-            mounts += [
-                "--perms",
-                f"{folder_mode(folder[1:]):o}",
-                "--size",
-                str(room),
-                "--tmpfs",
-                folder,
-            ]
+            mounts += ["--perms", f"{folder_mode(folder[1:]):o}", "--size", room, "--tmpfs", folder]
         # Before Linux 5.14, the process limit would also count the user's processes on the host.
         kernel = [int(number) for number in re.findall(r"\d+", self.kernel)[:2]]
         cap = ["--cap-processes"] if kernel >= [5, 14] else []
         return _Process(
-            self._command(root, [*mounts, "--remount-ro", "/dev", "--", *command, *cap])
+            self._command(layers, [*mounts, "--remount-ro", "/dev", "--", *command, *cap])
         )
 
-    def _command(self, root: Path, arguments: list[str]) -> list[str]:
-        if os.geteuid() != 0:
-            return [str(self._program), *_ISOLATION, "--ro-bind", str(root), "/", *arguments]
-        # Under root, a user namespace only changes the user's id: the cell would still own
-        # /dev/null and much of /proc. So an outer bubblewrap mounts the image where `nobody` can
-        # read it, and the inner one runs as that user.
-        prefix = self._program.parent.parent
-        return [
-            *(str(self._program), "--die-with-parent", "--dev-bind", "/", "/"),
-            *("--tmpfs", "/dev/shm", "--ro-bind", str(root), "/dev/shm/root"),
-            *("--ro-bind", str(prefix), "/dev/shm/bwrap", "--"),
-            *(sys.executable, "-I", "-S", "-c", _BECOME_NOBODY),
-            f"/dev/shm/bwrap/{self._program.relative_to(prefix)}",
-            *(*_ISOLATION, "--ro-bind", "/dev/shm/root", "/", *arguments),
-        ]
+    def _command(self, layers: Sequence[Path], arguments: list[str]) -> list[str]:
+        bwrap = [self._program, *_ISOLATION, "--ro-bind"]
+        if len(layers) == 1 and os.geteuid() != 0:
+            return [*bwrap, str(layers[0]), "/", *arguments]
+        mount = [*_MOUNT_LAYERS, _STAGE, *map(str, layers)]
+        return [*mount, "--", *bwrap, f"{_STAGE}/root", "/", *arguments]
 
-    def _unpack(self, image: Image) -> Path:
-        name = as_sha256(image.digest)
-        family = as_sha256(image.layers["conda"].digest)
-        root = unpacked(self._cache, name, image.tree, image.spec.recipe.folders, family)
-        for folder in {"/proc", "/dev", *WRITABLE} - {"/dev/shm"}:
-            # bubblewrap would follow a link here while it can still see the host.
-            if os.path.realpath(f"{root}{folder}") != f"{root.resolve()}{folder}":
-                raise SamerunError(
-                    f"The image has a link in place of {folder}.", "Run `samerun lock --update`."
-                )
-        return root
+    def _unpack(self, image: Image) -> list[Path]:
+        """The folders that make up the image's root, highest first."""
+        folders = image.spec.recipe.folders
+        if self._stacks:
+            lowest, *higher = image.layers.values()
+            stack = [*map(self._layer, reversed(higher)), self._layer(lowest, folders), self._empty]
+        else:
+            stack = [self._cache.scratch_outside("/var/tmp") / "root"]
+            stack[0].mkdir()
+            with writing_to(stack[0]):
+                write_tree(stack[0], image.tree(), folders)
+        for layer in stack:
+            for folder in {"/proc", "/dev", *WRITABLE} - {"/dev/shm"}:
+                # bubblewrap would follow a link here while it can still see the host.
+                if os.path.realpath(f"{layer}{folder}") != f"{layer.resolve()}{folder}":
+                    raise SamerunError(
+                        f"The image has a link in place of {folder}.",
+                        "Run `samerun lock --update`.",
+                    )
+        return list(dict.fromkeys(stack))
 
-    def _probe(self) -> None:
-        """Check that bubblewrap can create its namespaces.
+    def _layer(self, layer: Layer, folders: Sequence[str] = ()) -> Path:
+        def read_tree() -> Tree:
+            check_names("The image", layer.tree, "Two of its packages clash. Leave one out.")
+            return layer.tree
 
-        It is asked to run a program that does not exist. If it gets as far as `execvp`, they work.
+        name = layer.tar.sha256
+        return self._layers.get(name, partial(unpacked, self._cache, name, read_tree, folders))
+
+    def _complaint(self, layers: Sequence[Path]) -> str:
+        """Why bubblewrap cannot start a container on `layers`, or "" if it can.
+
+        It is asked to run a program that does not exist. If it gets as far as `execvp`, all works.
         """
-        empty = self._cache.scratch / "probe"
-        (empty / "proc").mkdir(parents=True)
-        empty.chmod(0o755)
-        command = self._command(empty, ["--proc", "/proc", "--", "/samerun-probe"])
-        said = subprocess.run(command, capture_output=True, text=True, env={}).stderr.strip()
-        if "execvp /samerun-probe" not in said:
-            raise RuntimeUnavailable(
-                f"This system does not let bubblewrap make a user namespace: {said}",
-                "Start Docker, or allow user namespaces. On Ubuntu 24.04 and later: "
-                "`sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0`. Elsewhere: "
-                "`sudo sysctl user.max_user_namespaces=10000`, and on Debian also "
-                "`kernel.unprivileged_userns_clone=1`. Inside a container, run it privileged.",
-            )
+        command = self._command(layers, ["--proc", "/proc", "--", "/samerun-probe"])
+        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, env={})
+        said = done.stderr.decode(errors="replace").strip()
+        return "" if "execvp /samerun-probe" in said else said or f"status {done.returncode}"
 
 
 class _Process:
@@ -153,8 +170,6 @@ class _Process:
             raise BrokenPipeError from None
 
     def kill(self) -> None:
-        # Kill the whole group: under root, the outer bubblewrap may not signal the inner one,
-        # which runs as `nobody`.
         with self._unreaped, suppress(ProcessLookupError):
             if self._process.returncode is None:
                 os.killpg(self._process.pid, signal.SIGKILL)

@@ -1,10 +1,11 @@
-"""Choose the container runtime: by default Docker if an engine answers, and else bubblewrap."""
+"""Choose the container runtime: by default the first of Docker, Podman and bubblewrap to work."""
 
 import os
 import platform
 import sys
-from collections.abc import Callable
-from pathlib import Path
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from samerun.core.formats.document import Platform
@@ -12,12 +13,17 @@ from samerun.core.formats.locks import Package
 from samerun.errors import SamerunError
 from samerun.runtime.bubblewrap import Bubblewrap
 from samerun.runtime.bwrap_program import find_bwrap
-from samerun.runtime.protocol import Runtime, RuntimeName, RuntimeUnavailable
+from samerun.runtime.endpoints import endpoints
+from samerun.runtime.protocol import ENGINES, Runtime, RuntimeName, RuntimeUnavailable
 from samerun.store.cache import Cache
 from samerun.store.tree import File
 
 if TYPE_CHECKING:
-    from samerun.runtime.docker import Docker
+    from samerun.runtime.engine import Engine
+
+
+class NoEngine(RuntimeUnavailable):
+    """The error for an engine that is not there, and that no setting of the user's names."""
 
 
 def host_platform() -> Platform:
@@ -30,36 +36,121 @@ def host_platform() -> Platform:
     raise SamerunError(f"samerun has no images for {machine}.", "Use an x86-64 or Arm64 machine.")
 
 
-def choose_runtime(
-    name: RuntimeName | None, cache: Cache, fetch: Callable[[Package], File]
-) -> Runtime:
-    """The runtime that the user named. With no name, Docker if it answers, and else bubblewrap."""
-    if engine := docker_engine(name, cache.root, cache.scratch):
-        return engine
-    if sys.platform != "linux":
-        raise RuntimeUnavailable(
-            "bubblewrap needs Linux, and no Docker engine is in use.", "Start Docker and use that."
-        )
-    return Bubblewrap(cache, *find_bwrap(cache, host_platform(), fetch))
-
-
-def docker_engine(
-    name: str | None, cache_root: Path, scratch: Path | None = None
-) -> "Docker | None":
-    """Connect to Docker. None if the user chose bubblewrap, or chose nothing and Docker is down.
-
-    Without a `name`, the variable SAMERUN_RUNTIME chooses.
-    """
+def asked_runtime(name: str | None) -> RuntimeName | None:
+    """The runtime that the user named: with `name`, or else with the variable SAMERUN_RUNTIME."""
     name = (name or os.environ.get("SAMERUN_RUNTIME", "")).lower()
     if name not in ("", *RuntimeName):
-        raise SamerunError(f"There is no runtime {name!r}.", "Choose docker or bubblewrap.")
-    if name == RuntimeName.BUBBLEWRAP:
-        return None
-    from samerun.runtime.docker import Docker  # noqa: PLC0415 (Docker's SDK is slow to import)
+        raise SamerunError(f"There is no runtime {name!r}.", "Choose docker, podman or bubblewrap.")
+    return RuntimeName(name) if name else None
 
-    try:
-        return Docker(cache_root, scratch)
-    except RuntimeUnavailable:
-        if name == RuntimeName.DOCKER:
-            raise
-        return None
+
+class RuntimeChoice:
+    """The runtime that a command uses. None is looked for until a job needs one.
+
+    Unless the user named one, an engine that fails before its first job ends gives way to
+    bubblewrap. `note` tells the user of that.
+    """
+
+    def __init__(
+        self,
+        name: RuntimeName | None,
+        cache: Cache,
+        fetch: Callable[[Package], File],
+        note: Callable[[str], None],
+    ) -> None:
+        self._name = name
+        self._cache = cache
+        self._fetch = fetch
+        self._note = note
+        self._connections = ExitStack()
+        self._choosing = threading.Lock()
+        self._chosen: Runtime | None = None
+        self._on_trial: Runtime | None = None
+
+    def __call__(self) -> Runtime:
+        with self._choosing:
+            self._chosen = self._chosen or self._choose()
+            return self._chosen
+
+    def is_on_trial(self, runtime: Runtime) -> bool:
+        """Whether `runtime` would give way, or has given way, to another if it fails."""
+        return runtime is self._on_trial
+
+    def keep(self, runtime: Runtime) -> None:
+        """Settle on a runtime that has run a job. If it fails later, that is an error."""
+        with self._choosing:
+            if runtime is self._chosen is self._on_trial:
+                self._on_trial = None
+
+    def replace(self, runtime: Runtime, problem: str) -> None:
+        """Go on with bubblewrap, since `runtime`, which is on trial, has this problem."""
+        with self._choosing:
+            if runtime is self._chosen:
+                self._chosen = self._fall_back([problem])
+
+    def close(self) -> None:
+        self._connections.close()
+
+    def _choose(self) -> Runtime:
+        asked, problems = asked_runtime(self._name), []
+        if asked == RuntimeName.BUBBLEWRAP:
+            return self._fall_back([])
+        if asked:
+            return self._connections.enter_context(open_engine(asked, self._cache))
+        for name in ENGINES:
+            try:
+                self._on_trial = self._connections.enter_context(open_engine(name, self._cache))
+            except RuntimeUnavailable as error:
+                problems += [] if isinstance(error, NoEngine) else [error.problem]
+            else:
+                if problems:
+                    self._note(f"{' '.join(problems)} Using {name.capitalize()} instead.")
+                return self._on_trial
+        return self._fall_back(problems)
+
+    def _fall_back(self, problems: list[str]) -> Runtime:
+        try:
+            if sys.platform != "linux":
+                raise RuntimeUnavailable("bubblewrap needs Linux.", "Start Docker, and use that.")
+            found = Bubblewrap(self._cache, *find_bwrap(self._cache, host_platform(), self._fetch))
+        except RuntimeUnavailable as error:
+            problem = "\n".join([*problems, error.problem])
+            raise RuntimeUnavailable(problem, error.next_step) from None
+        if problems:
+            self._note(f"{' '.join(problems)} Using bubblewrap instead.")
+        return found
+
+
+@contextmanager
+def open_engine(name: RuntimeName, cache: Cache) -> Iterator["Engine"]:
+    """Connect to Docker or Podman. Podman may also be what answers at Docker's address."""
+    failure: RuntimeUnavailable = NoEngine(
+        f"{name.capitalize()} could not be reached: it is not installed, or not running.",
+        "Install or start it, or use `--runtime bubblewrap`.",
+    )
+    places = [(name, each) for each in endpoints(name)]
+    if name == RuntimeName.PODMAN and not os.environ.get("CONTAINER_HOST"):
+        with suppress(RuntimeUnavailable):
+            docker = endpoints(RuntimeName.DOCKER)
+            places[:0] = [(RuntimeName.DOCKER, each) for each in docker if _is_local(each.address)]
+    for kind, endpoint in places:
+        # Docker's SDK is slow to import, and many machines have no engine.
+        from samerun.runtime.connection import connect  # noqa: PLC0415
+        from samerun.runtime.engine import Engine  # noqa: PLC0415
+
+        with ExitStack() as stack:
+            try:
+                engine = Engine(*stack.enter_context(connect(kind, endpoint, cache)), cache)
+            except RuntimeUnavailable as error:
+                if kind == name:
+                    is_default = not endpoint.setting and _is_local(endpoint.address)
+                    failure = NoEngine(*error.args) if is_default else error
+                continue
+            if name in (engine.name, RuntimeName.DOCKER):
+                yield engine
+                return
+    raise failure
+
+
+def _is_local(address: str) -> bool:
+    return address.startswith("unix://")

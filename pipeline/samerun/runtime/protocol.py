@@ -1,4 +1,4 @@
-"""The interface and the constants that the Docker and bubblewrap runtimes share."""
+"""The interface and the constants that all runtimes share."""
 
 from enum import StrEnum
 from typing import IO, TYPE_CHECKING, Protocol
@@ -22,7 +22,11 @@ class RuntimeName(StrEnum):
     """The name of a container runtime, as `--runtime` takes it."""
 
     DOCKER = "docker"
+    PODMAN = "podman"
     BUBBLEWRAP = "bubblewrap"
+
+
+ENGINES = (RuntimeName.DOCKER, RuntimeName.PODMAN)  # in the order in which they are tried
 
 
 class RuntimeUnavailable(SamerunError):
@@ -51,6 +55,7 @@ class Runtime(Protocol):
 
     description: str  # its name and version, such as "bubblewrap 0.11.1"
     kernel: str  # the release of the Linux kernel that its containers run on
+    watched: tuple[str, ...]  # the folders that the launcher puts in order, and measures
 
     def start(self, image: "Image", command: list[str], limits: "Limits") -> Container:
         """Start `command` in a new container of `image`, and return without waiting for it."""

@@ -1,25 +1,41 @@
-"""Measure and prune what samerun keeps: its cache, and the images that it loaded into Docker."""
+"""Keep the cache within its limit, together with the images that it loaded into engines."""
 
-import os
-import shutil
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from samerun.errors import SamerunError
-from samerun.runtime.choose import docker_engine
-from samerun.runtime.protocol import RuntimeName
-from samerun.store.cache import housekeeping_lock, sweep_scratch
+from samerun.runtime.choose import open_engine
+from samerun.runtime.protocol import ENGINES, RuntimeName, RuntimeUnavailable
+from samerun.store.atomic import read_if_exists, write_text
+from samerun.store.cache import (
+    ESTIMATE,
+    LIMIT_VARIABLE,
+    Cache,
+    cache_limit,
+    housekeeping,
+    open_cache,
+    sweep_scratch,
+)
+from samerun.store.eviction import (
+    Entry,
+    bookkeeping_size,
+    choose_victims,
+    paid_entries,
+    stored_entries,
+    tidy_bookkeeping,
+    total_size,
+)
 
-# Only these folders are ours: SAMERUN_CACHE may name a folder that holds other things too.
+_PAID = "results of model requests, which are always kept"
 _PARTS = {
-    "blobs": "archives, layers and outputs",
-    "roots": "unpacked images",
+    "blobs": "archives, layers and results",
+    "roots": "unpacked layers",
     "repodata": "conda indexes",
-    "results": "results for reuse",
 }
-_BOOKKEEPING = ("trees", "locks", "written")
 _DAY = 24 * 3600
 
 
@@ -28,9 +44,9 @@ class CachePart:
     """One kind of thing that samerun keeps, with its size. `samerun cache` lists these.
 
     Attributes:
-        what: A description for people, such as "unpacked images".
-        entries: How many files, folders or Docker images there are of this kind.
-        size: Their total size in bytes. A layer that Docker images share counts once for each.
+        what: A description for people, such as "unpacked layers".
+        entries: How many files, folders or images there are of this kind.
+        size: The bytes that they take on disk. A layer that images share counts once.
     """
 
     what: str
@@ -38,56 +54,93 @@ class CachePart:
     size: int
 
 
-def measure_cache(root: Path, runtime: RuntimeName | None) -> list[CachePart]:
-    """Measure each part of the cache at `root`, and its images in Docker if that is in use."""
-    parts = [
-        CachePart(what, len(entries), sum(map(_size, entries)))
-        for folder, what in _PARTS.items()
-        for entries in [[each for each in root.glob(f"{folder}/*") if each.suffix != ".stamp"]]
-    ]
-    if engine := docker_engine(runtime, root):
-        images = engine.images()
-        parts.append(
-            CachePart("images in Docker, which share layers", len(images), sum(images.values()))
+@contextmanager
+def open_limited_cache(rehash: bool, note: Callable[[str], None]) -> Iterator[Cache]:
+    """Open the cache for one command, and afterwards evict what exceeds its limit."""
+    limit, cache, interrupted = cache_limit(), None, False
+    try:
+        with open_cache(rehash) as cache:
+            yield cache
+    except KeyboardInterrupt:
+        interrupted = True
+        raise
+    finally:
+        # The command's own outcome matters more than a failure to tidy up after it.
+        with suppress(OSError, RuntimeUnavailable):
+            if cache and interrupted:
+                (cache.root / ESTIMATE).unlink()
+            elif cache:
+                _trim(cache, limit, note)
+
+
+def measure_cache(root: Path, engines: Iterable[RuntimeName]) -> list[CachePart]:
+    """Measure each part of the cache, and its images in those of `engines` that answer."""
+    groups: dict[str, list[Entry]] = {what: [] for what in (*_PARTS.values(), _PAID)}
+    paid = paid_entries(root)
+    with _images(root, engines) as images:
+        groups |= {f"images in {name.capitalize()}": found for name, found in images.items()}
+    for each in stored_entries(root):
+        groups[_PAID if each.name in paid else _PARTS[each.part]].append(each)
+    return [CachePart(what, len(found), total_size(found)) for what, found in groups.items()]
+
+
+def prune_cache(root: Path, unused_days: float | None, engines: Iterable[RuntimeName]) -> None:
+    """Evict all that no model was paid for, or only what was not used for `unused_days`."""
+    before = time.time() - unused_days * _DAY if unused_days else float("inf")
+
+    def evict_old(entries: Iterable[Entry]) -> None:
+        _evict(root, lambda kept: [e for e in entries if e.used < before and e.name not in kept])
+
+    with housekeeping(root):
+        if sweep_scratch(root):
+            raise SamerunError(f"Another samerun is using {root}.", "Prune when it has ended.")
+    (root / ESTIMATE).unlink(missing_ok=True)
+    evict_old(stored_entries(root))  # first, since reaching an engine needs room on the disk
+    with _images(root, engines) as images:
+        evict_old(chain(*images.values()))
+
+
+def _trim(ended: Cache, limit: int, note: Callable[[str], None]) -> None:
+    """Evict what exceeds `limit`, after the run that used `ended`. Mostly a sum is enough."""
+    root, estimate = ended.root, ended.root / ESTIMATE
+    with ended.lock("trimming"):
+        known = read_if_exists(estimate) or ""
+        if known.isdecimal() and (size := int(known) + sum(ended.growth)) <= limit:
+            if ended.growth:
+                write_text(estimate, str(size))
+            return
+        estimate.unlink(missing_ok=True)
+        with _images(root, ENGINES) as images:
+            entries = [*stored_entries(root), *chain(*images.values())]
+            room = limit - bookkeeping_size(root)
+            gone = _evict(root, lambda kept: choose_victims(entries, room, kept, ended.held))
+        left = [each for each in entries if each.name not in gone]
+        write_text(estimate, str(total_size(left) + bookkeeping_size(root)))
+    if (needed := total_size(each for each in entries if each.name in ended.held)) > limit:
+        note(
+            f"This command used {needed / 2**20:,.0f} MiB of cache, and the limit is "
+            f"{limit / 2**20:,.0f} MiB, so the next may have to build again. {LIMIT_VARIABLE} "
+            "sets the limit."
         )
-    return parts
 
 
-def prune_cache(root: Path, unused_days: float | None, runtime: RuntimeName | None) -> None:
-    """Empty the cache, and remove its images from Docker.
-
-    With `unused_days`, remove only the stored files and images that were not used for that many
-    days. Raises `SamerunError` if another samerun process is using the cache.
-    """
-    if root.exists():
-        with housekeeping_lock(root):
-            if sweep_scratch(root):
-                raise SamerunError(f"Another samerun is using {root}.", "Prune when it has ended.")
-            for entry in list(_prunable(root, unused_days)):
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
-    if engine := docker_engine(runtime, root):
-        for image_id in engine.images():
-            if unused_days is None or _unused(engine.stamp_of(image_id), unused_days):
-                engine.remove_image(image_id)
+@contextmanager
+def _images(root: Path, engines: Iterable[RuntimeName]) -> Iterator[dict[str, list[Entry]]]:
+    """Yield the cache's images by engine. One that never got an image is not contacted."""
+    images: dict[str, list[Entry]] = {}
+    with ExitStack() as stack:
+        for name in (name for name in engines if (root / name).is_dir()):
+            with suppress(RuntimeUnavailable, OSError):
+                cache = stack.enter_context(open_cache(rehash=False))
+                if (engine := stack.enter_context(open_engine(name, cache))).name == name:
+                    images[name] = engine.images.entries()
+        yield images
 
 
-def _prunable(root: Path, unused_days: float | None) -> Iterator[Path]:
-    if unused_days is None:
-        yield from (
-            root / folder for folder in (*_PARTS, *_BOOKKEEPING) if (root / folder).exists()
-        )
-        return
-    for stamp in (*root.glob("blobs/*.stamp"), *root.glob("roots/*.stamp")):
-        if _unused(stamp, unused_days):
-            yield from (each for each in (stamp.with_suffix(""), stamp) if each.exists())
-
-
-def _unused(stamp: Path, days: float) -> bool:
-    return stamp.stat().st_mtime < time.time() - days * _DAY
-
-
-def _size(entry: Path) -> int:
-    inside = (f"{folder}/{name}" for folder, _, names in os.walk(entry) for name in names)
-    # Unpacked images share files as hard links, and each counts its share.
-    found = map(os.lstat, inside if entry.is_dir() else [str(entry)])
-    return sum(each.st_size // each.st_nlink for each in found)
+def _evict(root: Path, choose: Callable[[set[str]], Iterable[Entry]]) -> set[str]:
+    """Remove what `choose` picks, given the names that must stay. Returns the names that went."""
+    with housekeeping(root):
+        runs = sweep_scratch(root)
+        gone = {each.name for each in choose(paid_entries(root).union(*runs)) if each.remove()}
+        tidy_bookkeeping(root, alone=not runs)
+    return gone

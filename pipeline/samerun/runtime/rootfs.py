@@ -1,4 +1,4 @@
-"""Unpack an image into a folder in the cache, for bubblewrap to mount as the root."""
+"""Unpack layers into folders in the cache, for bubblewrap to mount."""
 
 import hashlib
 import os
@@ -6,49 +6,66 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from samerun.core.formats.digests import sha256_of
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import Cache
-from samerun.store.pointers import read_pointer, write_pointer
+from samerun.store.eviction import disk_usage
 from samerun.store.stamps import mark_used, stamp_at
 from samerun.store.tars import FILE_TIME, folder_mode
 from samerun.store.tree import File, Link, Tree, folders_of
 
 
 def unpacked(
-    cache: Cache,
-    name: str,
-    read_tree: Callable[[], Tree],
-    empty_folders: Sequence[str] = (),
-    family: str = "",
+    cache: Cache, name: str, read_tree: Callable[[], Tree], empty_folders: Sequence[str] = ()
 ) -> Path:
     """The path of the cache folder `name`, holding exactly the files that `read_tree` returns.
 
     A folder that is missing or was modified is written again. `read_tree` is not called if the
-    folder's stamp shows no change, unless the cache is set to rehash everything. Folders of one
-    `family` have most files in common, and share them as hard links.
+    folder's stamp shows no change, unless the cache is set to rehash everything.
     """
-    root = cache.root / "roots" / name
+    root = cache.hold("roots", name)
     stamp_file = root.with_suffix(".stamp")
-    with cache.lock(f"root-{name}"):
+    with cache.lock(f"root-{name.rpartition('-')[2]}"):
         if not cache.rehash and root.is_dir() and read_if_exists(stamp_file) == _stamp(root):
             mark_used(stamp_file)
             return root
         tree = read_tree()
-        folders = folders_of([*tree, *(f"{folder}/" for folder in empty_folders)])
-        if not (root.is_dir() and _holds(root, tree, folders)):
+        if not (root.is_dir() and _holds(root, tree, _folders(tree, empty_folders))):
             fresh = Path(tempfile.mkdtemp(dir=cache.scratch))
-            latest = cache.root / "trees" / f"root-{family or name}"
-            _write(fresh, tree, folders, root.with_name("".join(read_pointer(latest)) or name))
-            write_pointer(latest, name)
+            write_tree(fresh, tree, empty_folders)
             shutil.rmtree(root, ignore_errors=True)
             root.parent.mkdir(exist_ok=True)
             fresh.rename(root)
+            cache.grew(disk_usage(root))
         write_text(stamp_file, _stamp(root))
     return root
+
+
+def write_tree(root: Path, tree: Tree, empty_folders: Sequence[str]) -> None:
+    """Write the tree into the empty folder `root`, with the modes and times of an image's files.
+
+    Folders come first and nothing is overwritten, so no link is followed.
+    """
+    folders = _folders(tree, empty_folders)
+    root.chmod(0o755)
+    for folder in sorted(folders):
+        os.mkdir(f"{root}/{folder}")
+        os.chmod(f"{root}/{folder}", folder_mode(folder))
+    for path, node in tree.items():
+        if isinstance(node, Link):
+            os.symlink(node.target, f"{root}/{path}")
+            continue
+        with open(f"{root}/{path}", "xb") as stream:
+            stream.writelines(node.chunks())
+            os.chmod(stream.fileno(), node.mode)
+    for path in ("", *folders, *tree):
+        os.utime(f"{root}/{path}", (FILE_TIME, FILE_TIME), follow_symlinks=False)
+
+
+def _folders(tree: Tree, empty_folders: Sequence[str]) -> set[str]:
+    return folders_of([*tree, *(f"{folder}/" for folder in empty_folders)])
 
 
 def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
@@ -85,34 +102,3 @@ def _is(entry: str, path: str, node: File | Link | None) -> bool:
         return False
     with open(entry, "rb", buffering=0) as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest() == node.sha256
-
-
-def _files_in(root: Path) -> set[str]:
-    """The files that are really in `root`, and not reached through a link."""
-    start = len(str(root)) + 1
-    return {f"{folder}/{name}"[start:] for folder, _, names in os.walk(root) for name in names}
-
-
-def _write(root: Path, tree: Tree, folders: set[str], sibling: Path) -> None:
-    """Write the tree, linking to the files that `sibling` has already.
-
-    Folders come first and nothing is overwritten, so no link is followed.
-    """
-    shared = _files_in(sibling) & tree.keys()
-    root.chmod(0o755)
-    for folder in sorted(folders):
-        os.mkdir(f"{root}/{folder}")
-        os.chmod(f"{root}/{folder}", folder_mode(folder))
-    for path, node in tree.items():
-        if isinstance(node, Link):
-            os.symlink(node.target, f"{root}/{path}")
-            continue
-        with suppress(OSError):  # the sibling is gone, or the file system has no hard links
-            if path in shared and _is(f"{sibling}/{path}", path, node):
-                os.link(f"{sibling}/{path}", f"{root}/{path}")
-                continue
-        with open(f"{root}/{path}", "xb") as stream:
-            stream.writelines(node.chunks())
-            os.chmod(stream.fileno(), node.mode)
-    for path in ("", *folders, *tree):
-        os.utime(f"{root}/{path}", (FILE_TIME, FILE_TIME), follow_symlinks=False)

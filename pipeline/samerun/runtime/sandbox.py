@@ -10,8 +10,9 @@ from typing import Any, Protocol
 from samerun.core.formats.document import Malformed
 from samerun.core.formats.verdict import Limits
 from samerun.image.oci import Image
+from samerun.runtime.choose import RuntimeChoice
 from samerun.runtime.frames import Frame, file_frames, header, read_frame
-from samerun.runtime.protocol import WRITABLE, Container, Runtime
+from samerun.runtime.protocol import Container, Runtime, RuntimeUnavailable
 from samerun.sources.shape import MAX_FILES
 from samerun.store.tree import File, Link, Spool, Tree, read_exactly
 
@@ -64,6 +65,8 @@ class JobResult:
     status: int | None  # negative for a signal; None if the container reported no status
     broke_down: str | None  # why the job did not end normally, such as a timeout or a crash
     unnameable: Sequence[str] = ()  # files not collected, because their paths are unusable
+    runtime: str = ""  # the description of the runtime that ran it
+    kernel: str = ""
 
     def log_tail(self, most: int) -> str:
         """The last `most` bytes of the log, as text."""
@@ -81,13 +84,10 @@ class Sandbox:
     """A runner of jobs, which gives each its own container and runs at most `jobs` at once.
 
     Each container runs the harness's `launcher`, which receives the files, runs the command under
-    its limits and sends the results back. `runtime` is a function, so that none is needed until a
-    job runs.
+    its limits and sends the results back.
     """
 
-    def __init__(
-        self, runtime: Callable[[], Runtime], launcher: File, scratch: Path, jobs: int
-    ) -> None:
+    def __init__(self, runtime: RuntimeChoice, launcher: File, scratch: Path, jobs: int) -> None:
         self.runtime = runtime
         self._launcher = launcher
         self.scratch = scratch
@@ -99,8 +99,30 @@ class Sandbox:
 
     def run(self, job: Job) -> JobResult:
         """Run the job and wait for its result. Blocks first while all slots are taken."""
-        with self._container(job) as container:
-            feeder = threading.Thread(target=_feed, args=(container, job), daemon=True)
+        runtime = self.runtime()
+        try:
+            result = self._run_on(runtime, job)
+            # A job that may have sent model requests is never run twice.
+            if result.status is None and not job.conversation and self.runtime.is_on_trial(runtime):
+                self._check(runtime, job)
+        except RuntimeUnavailable as error:
+            if not self.runtime.is_on_trial(runtime):
+                raise
+            self.runtime.replace(runtime, error.problem)
+            return self.run(job)
+        self.runtime.keep(runtime)
+        return replace(result, runtime=runtime.description, kernel=runtime.kernel)
+
+    def _check(self, runtime: Runtime, job: Job) -> None:
+        """Raise if the runtime cannot run even an empty job, so `job` was not at fault."""
+        empty = Job(job.image, {}, ["true"], job.image.spec.recipe.environment, job.limits)
+        if (result := self._run_on(runtime, empty)).status is None:
+            problem = f"{runtime.description.capitalize()} could not run a container"
+            raise RuntimeUnavailable(f"{problem}: {result.broke_down}.", "Use another runtime.")
+
+    def _run_on(self, runtime: Runtime, job: Job) -> JobResult:
+        with self._container(runtime, job) as container:
+            feeder = threading.Thread(target=_feed, args=(container, job, runtime), daemon=True)
             watchdog = threading.Timer(job.limits.seconds + _TRANSFER_SECONDS, container.kill)
             watchdog.daemon = True
             feeder.start()
@@ -138,15 +160,13 @@ class Sandbox:
             removal.join()
 
     @contextmanager
-    def _container(self, job: Job) -> Iterator[Container]:
+    def _container(self, runtime: Runtime, job: Job) -> Iterator[Container]:
         python = f"/{job.image.spec.recipe.prefix}/bin/python3"
         launcher = self._launcher.read().decode(errors="replace").replace("\0", "")
         with self._slots:
             if self._stopped:
                 raise Stopped
-            container = self.runtime().start(
-                job.image, [python, "-I", "-S", "-c", launcher], job.limits
-            )
+            container = runtime.start(job.image, [python, "-I", "-S", "-c", launcher], job.limits)
             self._running.add(container)
             try:
                 if self._stopped:
@@ -196,7 +216,7 @@ class Sandbox:
         return JobResult(files, log, ending.status, _breakdown(ending, job.limits), unnameable)
 
 
-def _feed(container: Container, job: Job) -> None:
+def _feed(container: Container, job: Job, runtime: Runtime) -> None:
     """Send the job's files to the launcher, and then the frame that starts the command."""
     sending = threading.Lock()
 
@@ -208,7 +228,7 @@ def _feed(container: Container, job: Job) -> None:
         "command": job.command,
         "environment": dict(sorted(job.environment.items())),
         "limits": job.limits.data(),
-        "writable": WRITABLE,
+        "writable": runtime.watched,
         "collect": job.collect,
     }
     try:

@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from samerun.errors import NO_ROOM
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
@@ -16,18 +18,29 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".samerun-{secrets.token_hex(8)}.partial")
     nameless = _nameless_file(path.parent)
     try:
-        with open(partial, "x+b") if nameless is None else open(nameless, "r+b") as stream:
+        with (
+            writing_to(path),
+            open(partial, "x+b") if nameless is None else open(nameless, "r+b") as stream,
+        ):
             yield stream
             if nameless is not None:
                 stream.flush()
                 # `src_dir_fd` makes Python call linkat, which follows the /proc link to the file.
                 os.link(f"/proc/self/fd/{nameless}", partial, src_dir_fd=nameless)
         os.replace(partial, path)
-    except OSError as error:
-        error.filename = error.filename or str(path)
-        raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Name `path` in the error for a full disk. An error of `write` itself names no file."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            error.filename = error.filename2 or error.filename or str(path)
+        raise
 
 
 def _nameless_file(folder: Path) -> int | None:

@@ -1,5 +1,6 @@
 """The cache that samerun keeps between runs. Each entry is named by its hash, and can be remade."""
 
+import fcntl
 import hashlib
 import os
 import shutil
@@ -10,10 +11,21 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
+from pydantic import ByteSize, TypeAdapter, ValidationError
 
-from samerun.store.atomic import read_if_exists, write_text
+from samerun.errors import SamerunError
+from samerun.store.atomic import read_if_exists, write_text, writing_to
 from samerun.store.stamps import Stamp, mark_used
 from samerun.store.tree import File
+
+LIMIT_VARIABLE = "SAMERUN_CACHE_LIMIT"
+DEFAULT_LIMIT = 10 * 2**30
+ESTIMATE = "estimated-size"  # a file with a number of bytes that the cache does not exceed
+
+_IN_USE = "in-use"  # in a scratch folder: locked for as long as its run lives
+_HELD = "held"  # in a scratch folder: the entries that its run uses, one in each line
+_OUTSIDE = "outside-"  # in a scratch folder: starts the name of a link to a folder of its run
+_UPKEEP = 4 * 4096  # an entry's last block, its stamp and its pointers take at most this
 
 
 def cache_folder() -> Path:
@@ -25,22 +37,41 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SAMERUN_CACHE") or user_cache_path("samerun")).absolute()
 
 
+def cache_limit() -> int:
+    """The size in bytes that the cache is kept within: $SAMERUN_CACHE_LIMIT, or else 10 GiB."""
+    given = os.environ.get(LIMIT_VARIABLE, "").strip()
+    if not given:
+        return DEFAULT_LIMIT
+    with suppress(ValidationError):
+        size = TypeAdapter(ByteSize).validate_python(given)
+        # pydantic ignores what follows a unit, and reads "1,5 GB" as one byte.
+        if size >= 2**20 and given.lstrip("0123456789.").strip().isalpha():
+            return int(size)
+    raise SamerunError(
+        f"{LIMIT_VARIABLE} is {given!r}, which is not a size of 1 MiB or more with its unit.",
+        "Write it like 500MB or 20GiB.",
+    )
+
+
 class Cache:
     """A store of files by SHA-256 below `root`, with a `scratch` folder for temporary files.
 
     With `rehash`, each entry is hashed again the first time that it is used. Otherwise an entry is
-    hashed again only if its `Stamp` has changed.
+    hashed again only if its `Stamp` has changed. An entry that was found or added is held, so that
+    no other samerun evicts it while this cache is open.
     """
 
     def __init__(self, root: Path, scratch: Path, rehash: bool) -> None:
         self.root = root
         self.scratch = scratch
         self.rehash = rehash
+        self.held: set[str] = set()
+        self.growth: list[int] = []  # bytes that this run added, one number for each addition
         self._hashed: set[tuple[str, str]] = set()
 
     def find(self, sha256: str) -> File | None:
         """Return the entry with this hash, or None if it is missing or damaged."""
-        path = self._path(sha256)
+        path = self.hold("blobs", sha256)
         try:
             status = path.stat()
         except FileNotFoundError:
@@ -66,12 +97,31 @@ class Cache:
         sha256 = digest.hexdigest()
         if accept:
             accept(sha256)
-        path = self._path(sha256)
+        path = self.hold("blobs", sha256)
         path.parent.mkdir(exist_ok=True)
         os.replace(partial.name, path)
         status = path.stat()
+        self.grew(status.st_size)
         self._note_hashed(sha256, str(Stamp.of(status)))
         return File(sha256, status.st_size, False, path)
+
+    def hold(self, part: str, name: str) -> Path:
+        """Protect an entry from eviction, and return its path. Call this before looking at it."""
+        if (entry := f"{part}/{name}") not in self.held:
+            with housekeeping(self.root, fcntl.LOCK_SH), open(self.scratch / _HELD, "a") as held:
+                held.write(f"{entry}\n")
+            self.held.add(entry)
+        return self.root / entry
+
+    def grew(self, size: int) -> None:
+        """Count a new entry of `size` bytes. The cache is measured only when it may be full."""
+        self.growth.append(size + _UPKEEP)
+
+    def scratch_outside(self, parent: str) -> Path:
+        """Make a private folder in `parent`, which is removed together with the scratch folder."""
+        folder = Path(tempfile.mkdtemp(prefix="samerun-", dir=parent))
+        (self.scratch / f"{_OUTSIDE}{folder.name}").symlink_to(folder)
+        return folder
 
     def lock(self, name: str) -> FileLock:
         """Return a lock by `name`, to keep threads and processes from making one thing twice."""
@@ -79,10 +129,7 @@ class Cache:
 
     def _note_hashed(self, sha256: str, current_stamp: str) -> None:
         self._hashed.add((sha256, current_stamp))
-        write_text(self._path(sha256).with_suffix(".stamp"), current_stamp)
-
-    def _path(self, sha256: str) -> Path:
-        return self.root / "blobs" / sha256
+        write_text(self.root / "blobs" / f"{sha256}.stamp", current_stamp)
 
 
 @contextmanager
@@ -91,31 +138,56 @@ def open_cache(rehash: bool) -> Iterator[Cache]:
     root = cache_folder()
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     (root / "scratch").mkdir(exist_ok=True)
-    with housekeeping_lock(root):
+    with housekeeping(root):
         sweep_scratch(root)
         scratch = Path(tempfile.mkdtemp(dir=root / "scratch"))
-        in_use = FileLock(scratch / "in-use")
+        in_use = FileLock(scratch / _IN_USE, thread_local=False)
         in_use.acquire()
     try:
-        yield Cache(root, scratch, rehash)
+        with writing_to(root):
+            yield Cache(root, scratch, rehash)
     finally:
-        shutil.rmtree(scratch, ignore_errors=True)
+        _remove_scratch(scratch)
         in_use.release()
 
 
-def housekeeping_lock(root: Path) -> FileLock:
-    """Return the lock that `open_cache` takes briefly. No run can start while it is held."""
-    return FileLock(root / "housekeeping.lock")
+@contextmanager
+def housekeeping(root: Path, kind: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """Lock the cache. While the lock is exclusive, no run can start or begin to hold an entry."""
+    with open(root / "housekeeping.lock", "a+") as lock:
+        fcntl.flock(lock, kind)
+        yield
 
 
-def sweep_scratch(root: Path) -> int:
-    """Delete the scratch folders of killed runs, and return the number of runs still alive."""
-    alive = 0
-    for folder in root.glob("scratch/*"):
+def sweep_scratch(root: Path) -> list[set[str]]:
+    """Delete the scratch folders of killed runs, and return what each living run holds."""
+    living = []
+    # SAMERUN_CACHE may name a folder that has a `scratch` of the user's, with no such file in it.
+    for in_use in root.glob(f"scratch/*/{_IN_USE}"):
         try:
             # A run that is just ending may take its folder away under us.
-            with suppress(FileNotFoundError), FileLock(folder / "in-use", timeout=0):
-                shutil.rmtree(folder, ignore_errors=True)
+            with suppress(FileNotFoundError), FileLock(in_use, timeout=0):
+                (root / ESTIMATE).unlink(missing_ok=True)  # it never counted what it added
+                _remove_scratch(in_use.parent)
         except Timeout:
-            alive += 1
-    return alive
+            living.append(set((read_if_exists(in_use.with_name(_HELD)) or "").split()))
+    return living
+
+
+def _remove_scratch(folder: Path) -> None:
+    """Remove a scratch folder. Its mark goes last, so that another run can finish the job."""
+    with suppress(OSError):
+        for child in folder.iterdir():
+            if child.name.startswith(_OUTSIDE):
+                shutil.rmtree(child.readlink(), ignore_errors=True)
+            if child.name != _IN_USE:
+                remove(child)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def remove(path: Path) -> None:
+    """Remove a file, a link or a whole folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)

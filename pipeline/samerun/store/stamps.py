@@ -31,6 +31,6 @@ def stamp_at(path: str | Path) -> Stamp | None:
 
 
 def mark_used(stamp_file: Path) -> None:
-    """Record that a cache entry is in use today. `cache --prune --unused-days` reads this time."""
+    """Record that a cache entry is in use now. Eviction goes by this time."""
     stamp_file.parent.mkdir(exist_ok=True)
     stamp_file.touch()

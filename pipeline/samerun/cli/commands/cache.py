@@ -16,7 +16,12 @@ samerun cache --prune --unused-days 30
 
 def cache(
     prune: Annotated[
-        bool, typer.Option("--prune", help="Empty the cache. Later runs download and build again.")
+        bool,
+        typer.Option(
+            "--prune",
+            help="Empty the cache, except for the results of cells with model routes. Later runs "
+            "download and build again.",
+        ),
     ] = False,
     unused_days: Annotated[
         float | None,
@@ -29,12 +34,18 @@ def cache(
 ) -> None:
     """Show or empty what samerun keeps on this machine.
 
-    That includes the images that it loaded into Docker. SAMERUN_CACHE moves the cache's folder.
+    That includes the images that it loaded into Docker or Podman. SAMERUN_CACHE moves the cache's
+    folder, and SAMERUN_CACHE_LIMIT sets the size that samerun keeps it within.
     """
     report = api.cache(prune=prune, unused_days=unused_days, options=shared.api_options(runtime))
     if as_json:
-        print_json({"format": 1, "folder": str(report.folder), "parts": [*map(vars, report.parts)]})
+        parts = [*map(vars, report.parts)]
+        print_json(
+            {"format": 1, "folder": str(report.folder), "limit": report.limit, "parts": parts}
+        )
         return
     out.print(plain(str(report.folder), "bold"))
     for part in report.parts:
         out.print(plain(f"{part.size / 2**20:10,.1f} MiB {part.entries:6,}  {part.what}"))
+    total = sum(part.size for part in report.parts) / 2**20
+    out.print(plain(f"{total:10,.1f} MiB in all; the limit is {report.limit / 2**20:,.0f} MiB"))
