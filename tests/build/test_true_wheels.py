@@ -41,7 +41,7 @@ def test_a_stale_egg_info_does_not_hide_the_installed_version(project):
 
 
 LACKING = {
-    # name: (the folder of its code, its __init__.py, its test, the module that is an error)
+    # name: (the folder of its code, its __init__.py, its test, the module or file that is an error)
     "flat": ("", "from tiny.sub import f", "import tiny", "tiny.sub"),
     "src": ("src/", "from . import sub", "import tiny", "tiny.sub"),
     "sibling": ("", "import helper", "import tiny", "helper"),
@@ -52,6 +52,8 @@ LACKING = {
     "above_src": ("src/", "import top", "import tiny", "top"),
     "optional": ("", "try: import top, docker\nexcept ImportError: pass", "import tiny", None),
     "only_tests": ("", "", "import tiny.sub", None),
+    "data": ("", "open(__path__[0] + '/rows/a.csv').close()", "import tiny", "tiny/rows/a.csv"),
+    "given_data": ("", "load = lambda p: open(p)", "import tiny; tiny.load(DATA).close()", None),
 }
 
 
@@ -65,10 +67,12 @@ def lacking(make_project, tmp_path_factory):
             f"{root}tiny/__init__.py": code,
             f"{root}tiny/sub/__init__.py": "f = 1",
             f"{root}tiny/tests/__init__.py": "",
+            f"{root}tiny/rows/a.csv": "",
             f"{root}helper.py": "",
             "top.py": "",
             "docker/entrypoint.py": "",
-            "test_it.py": f"def test_it(): {test}\nif __name__ == '__main__': test_it()",
+            "test_it.py": f"DATA = '/src/tiny/rows/a.csv'\ndef test_it(): {test}\n"
+            "if __name__ == '__main__': test_it()",
         }
         write_files(project, files, name)
     commit(project)
@@ -83,10 +87,10 @@ def lacking(make_project, tmp_path_factory):
 @pytest.mark.xdist_group("lacking")
 @pytest.mark.parametrize("check", ["pytest", "command"])
 @pytest.mark.parametrize("name", LACKING)
-def test_a_module_that_the_package_imports_and_the_wheel_lacks_is_an_error(lacking, name, check):
+def test_a_file_that_the_package_needs_and_the_wheel_lacks_is_an_error(lacking, name, check):
     cell, module = lacking[f"{check}/{name}/3.11"], LACKING[name][3]
     assert cell["status"] == ("error" if module else "as-expected"), cell
-    assert not module or f"imports {module}, which its source has" in cell["error"]
+    assert not module or f" {module}, which its source has" in cell["error"]
     assert bool(cell["warnings"]) == (name == "only_tests")
 
 

@@ -40,6 +40,29 @@ class ImportObserver:
         note("import", name, frame.f_code.co_filename)
 
 
+class FileObserver:
+    """An audit hook that notes which code in /src opens a data file of one of the `packages`."""
+
+    def __init__(self, packages: list[str]) -> None:
+        self.packages = packages
+        self.noted: set[tuple[str, str]] = set()
+
+    def __call__(self, event: str, arguments: tuple[object, ...]) -> None:
+        if event != "open" or not isinstance(path := arguments[0], str):
+            return
+        if path.endswith((".py", ".pyc")) or not any(each in path for each in self.packages):
+            return
+        frame = sys._getframe()
+        while frame.f_back and not frame.f_code.co_filename.startswith("/src/"):
+            frame = frame.f_back
+        if (
+            path.startswith("/src/")
+            and (opening := (path, frame.f_code.co_filename)) not in self.noted
+        ):
+            self.noted.add(opening)
+            note("open", *opening)
+
+
 def note_library_search(event: str, arguments: tuple[object, ...]) -> None:
     if event == "subprocess.Popen" and arguments[0] == "/sbin/ldconfig":
         note("used", "ctypes.util.find_library")
@@ -51,10 +74,12 @@ def note_mime_types() -> None:
 
 
 def start(lacking: str, image_lacks_tables: bool) -> None:
-    """Begin to observe. `lacking` holds module names, separated by spaces."""
+    """Begin to observe. `lacking` holds words: modules, and as `/name/` packages that lack data."""
     if any(isinstance(finder, ImportObserver) for finder in sys.meta_path):
         return  # in a virtualenv, Python reads each .pth file twice
     sys.meta_path.insert(0, ImportObserver(set(lacking.split()), image_lacks_tables))
+    if packages := [word for word in lacking.split() if word.startswith("/")]:
+        sys.addaudithook(FileObserver(packages))
     if image_lacks_tables:
         import atexit
 

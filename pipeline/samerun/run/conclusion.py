@@ -55,6 +55,11 @@ def conclude(
             f"the snapshot imports {some(needed)}, which its source has and its wheel lacks. "
             "Add that to the project's packages, or to the snapshot's `exclude`"
         )
+    elif observer and (data := observer.lacking_files(result)):
+        report.error = (
+            f"the snapshot reads {some(data)}, which its source has and its wheel lacks. "
+            "Add that to the project's package data, or to the snapshot's `exclude`"
+        )
     # A shell goes on after `$(find ...)` finds no `find`, and may then pass with nothing checked.
     passed = identity.rules and identity.kind == "command" and result.status == 0
     if passed and (program := skipped_program(result.log_tail(SEARCHED_LOG_BYTES))):

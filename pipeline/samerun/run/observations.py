@@ -1,6 +1,7 @@
 """Prepare the harness's observer for a cell, and draw conclusions from its notes."""
 
 import ast
+import posixpath
 import re
 import sys
 import warnings
@@ -16,12 +17,14 @@ from samerun.store.tree import File, files_of, folders_of
 
 _NOTES = "run/observed.txt"
 _TEST_CODE = re.compile(r"(^|\.)(conftest|_?tests?|testsuite|test_\w+|\w+_tests?)(\.|$)")
+# Files that are only compiled or read by tools, and that a wheel often leaves out for that reason.
+_NOT_DATA = re.compile(r"\.(py[cidx]?|px[di]|so|[ch](pp|xx)?|cc|rs)$|(^|/)(\.|py\.typed$)")
 _LACKS_TABLE = re.compile(r"(service|port)/proto not found|protocol not found|\biconv")
 
 
 @dataclass(frozen=True)
 class Observer:
-    """What to watch for in a cell: modules that its wheel lacks, and tables that its image does."""
+    """What to watch for in a cell: files that its wheel lacks, and tables that its image does."""
 
     snapshot: InstalledSnapshot
     workdir: Workdir
@@ -29,7 +32,8 @@ class Observer:
 
     def start_line(self) -> bytes | None:
         """The `.pth` file that starts the observer, or None if there is nothing to watch for."""
-        lacking = " ".join(self._lacking())
+        packages = {f"/{path.partition('/')[0]}/" for path in self._lacking_data().values()}
+        lacking = " ".join([*self._lacking(), *sorted(packages)])
         if not (lacking or self.image_lacks_tables):
             return None
         call = f"samerun_observer.start({lacking!a}, {self.image_lacks_tables})"
@@ -50,6 +54,16 @@ class Observer:
             elif is_inside:
                 used.append(module)
         return needed, used
+
+    def lacking_files(self, result: JobResult) -> list[str]:
+        """The data files that the wheel lacks, although its own code names them and opened them.
+
+        The name matters, since a test may also hand the code any file of the source tree.
+        """
+        notes = [fields for fields in _notes(result, "open") if self.workdir.is_own(fields[-1])]
+        lacking = self._lacking_data() if notes else {}
+        opened = {lacking.get(posixpath.normpath(fields[0])) for fields in notes}
+        return sorted(path for path in opened if path and self._names(path))
 
     def lacking_table(self, result: JobResult, failed: bool, skipped: bool) -> str | None:
         """The system table that the image lacks, if a test may have failed or skipped for it."""
@@ -75,6 +89,31 @@ class Observer:
             }
         lacking = in_tree - installed - sys.stdlib_module_names
         return sorted(lacking and lacking - _modules(self.snapshot.dependencies))
+
+    def _lacking_data(self) -> dict[str, str]:
+        """By path in the cell: the data in the snapshot's packages that only its source has."""
+        return {
+            f"/src/{path}": inside
+            for root in self.workdir.roots
+            for path in self.snapshot.source_tree
+            if path.startswith(root)
+            and (inside := path.removeprefix(root)).partition("/")[0] in self.workdir.modules
+            and "/" in inside
+            and inside not in self.snapshot.importable
+            and not _NOT_DATA.search(inside)
+            and not _TEST_CODE.search(posixpath.dirname(inside).replace("/", "."))
+        }
+
+    def _names(self, data: str) -> bool:
+        """Whether a string in the wheel's code has this file's name, or its data folder's."""
+        folder, name = posixpath.split(data)
+        words = [name]
+        while "/" in folder and f"{folder}/__init__.py" not in self.snapshot.importable:
+            folder, name = posixpath.split(folder)
+            words.append(name)
+        quoted = re.compile(rf"""["'/]({"|".join(map(re.escape, words))})["'/]""".encode())
+        files = files_of(self.snapshot.importable)
+        return any(quoted.search(files[path].read()) for path in files if path.endswith(".py"))
 
     def _states(self, module: str) -> bool:
         """Whether a module of the wheel has an import statement for `module`.
