@@ -85,8 +85,8 @@ def test_every_step_from_a_plan_to_a_rerun(here):
 def test_the_variable_chooses_the_runtime_as_for_the_commands(here, monkeypatch):
     fresh = api.ReusePolicy(fresh=True)
     assert api.run(reuse=fresh).cells[0].record.runtime.startswith("bubblewrap")
-    monkeypatch.setenv("SAMERUN_RUNTIME", "podman")
-    with pytest.raises(SamerunError, match="no runtime 'podman'"):
+    monkeypatch.setenv("SAMERUN_RUNTIME", "lxc")
+    with pytest.raises(SamerunError, match="no runtime 'lxc'"):
         api.run(reuse=fresh)
 
 

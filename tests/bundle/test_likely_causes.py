@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from samerun import api
-from samerun.bundle.checksums import record_checksum
+from samerun.bundle.replacing import record_checksum
 from samerun.core.trust.line_ends import TO_CRLF, TO_LF, conversion
 from samerun.errors import Refused
 from support.project import Project

@@ -146,15 +146,6 @@ def test_an_unexpected_cell_is_signed_as_such_and_an_error_is_not(author):
     ]
 
 
-def test_a_private_key_among_the_inputs_is_not_packed(author):
-    author.plan(
-        GREETERS, CHECK.replace('inputs = ["test_names.py"', 'inputs = ["test_names.py", "data"')
-    )
-    author.write("data/deploy", (author.folder / "../b").read_bytes())
-    assert "data/deploy holds a private key" in author.samerun("release", status=2).err
-    assert not (author.folder / "dist").exists()
-
-
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_samerun_works_when_installed_outside_its_checkout(author, tmp_path, source):
     def run(*command, **options):

@@ -39,11 +39,12 @@ def hashes(resources):
 
 def refused_files(files, key, folder):
     """The message, once it is clear that the bundle that was there is unharmed."""
-    (folder / "x.zip").write_bytes(b"earlier")
+    earlier = Simulator().release(key, folder / "x.zip").read_bytes()
+    (folder / "SHA256SUMS").unlink()
     with pytest.raises(SamerunError) as caught:
         seal_files(files, key, folder / "x.zip")
     assert caught.value.exit_status == Exit.FAILED
-    assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"x.zip": b"earlier"}
+    assert {path.name: path.read_bytes() for path in folder.iterdir()} == {"x.zip": earlier}
     return str(caught.value)
 
 

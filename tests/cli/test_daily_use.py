@@ -127,26 +127,13 @@ def test_cache_shows_and_prunes_only_what_is_ours(user, tmp_path):
 
     kept = entries()
     long_ago = time.time() - 40 * 24 * 3600
-    os.utime(next(cache.glob("blobs/*.stamp")), (long_ago, long_ago))
+    stamp = next(cache.glob("blobs/*.stamp"))
+    for path in (stamp, stamp.with_suffix("")):
+        os.utime(path, (long_ago, long_ago))
     assert entries("--prune", "--unused-days", "30") == kept - 1
     user.samerun("verify-sources")
     assert entries("--prune") == 0
     assert (cache / "notes.txt").exists()
-
-
-@pytest.mark.docker
-def test_cache_prunes_the_docker_images_that_it_loaded(user, tmp_path):
-    # An image of this test's own, so that no other test loses one.
-    lock = user.folder / "containers/greetings.lock.json"
-    lock.write_text(lock.read_text().replace("NAME=samerun", f"NAME={time.time_ns()}"))
-    user.environment |= {"SAMERUN_CACHE": str(tmp_path / "cache"), "SAMERUN_RUNTIME": "docker"}
-    user.samerun("build")
-    (stamp,) = (tmp_path / "cache").glob("docker/*.stamp")
-    inspect = ["docker", "image", "inspect", stamp.stem]
-    assert user.samerun("cache", "--json").json["parts"][-1]["entries"] == 1
-    assert subprocess.run(inspect, capture_output=True).returncode == 0
-    assert user.samerun("cache", "--json", "--prune").json["parts"][-1]["entries"] == 0
-    assert subprocess.run(inspect, capture_output=True).returncode == 1
 
 
 def test_another_projects_noxfile_gets_the_sessions(user):

@@ -70,7 +70,7 @@ def test_untracked_files_run_but_are_not_released(project):
     project.write("new.txt", "")
     project.plan(HEAD, HERE, LIST)
     assert seen(project) == ["new.txt", "old.txt"]
-    assert "does not track: new.txt." in project.samerun("release", status=2).err
+    assert "new.txt: Git does not track it" in project.samerun("release", status=2).err
 
 
 @pytest.mark.usefixtures("locked")

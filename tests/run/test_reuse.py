@@ -182,7 +182,7 @@ def test_a_damaged_or_edited_store_is_a_miss(probe, monkeypatch):
         result = store.latest(CELL)
         identity = result.record.identity
         pointer = store.folder(CELL) / identity.removeprefix("sha256:")
-        sha256, seal = pointer.read_text().split()
+        sha256, *rest = pointer.read_text().split()
         entry = cache.find(sha256).holder
         forged = entry.read_bytes().replace(b'"passed"', b'"failed"')
         assert cache.add([forged]).sha256 == hashlib.sha256(forged).hexdigest() != sha256
@@ -190,7 +190,7 @@ def test_a_damaged_or_edited_store_is_a_miss(probe, monkeypatch):
             (entry, forged),
             (entry, b""),
             (result.log.holder, b"x" * result.log.holder.stat().st_size),
-            (pointer, f"{hashlib.sha256(forged).hexdigest()} {seal}".encode()),
+            (pointer, " ".join([hashlib.sha256(forged).hexdigest(), *rest]).encode()),
             (pointer, b"\xff"),
         ]:
             intact = file.read_bytes()

@@ -7,6 +7,7 @@ from samerun.api.options import DEFAULT_PLAN, AnyPath, Options
 from samerun.api.steps import open_stages, project_inputs, read_or_solve_locks, solve_locks
 from samerun.core.formats import bundle_paths
 from samerun.image.oci import archive_chunks
+from samerun.project.destinations import check_image_destination
 from samerun.project.files import ProjectFiles
 from samerun.project.locks import read_locks, stale_lock
 from samerun.project.outputs import record_outputs
@@ -72,6 +73,7 @@ def build(
             spec, archive = image.spec, None
             if output:
                 archive = Path(output, f"{Path(bundle_paths.image_folder(spec)).name}.tar")
+                check_image_destination(archive)
                 with replacing(archive) as stream:
                     stream.writelines(archive_chunks(image))
                 record_outputs(project, [archive])

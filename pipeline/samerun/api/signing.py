@@ -11,7 +11,7 @@ from samerun.api.steps import cluster_for, open_stages, project_executor, run_pr
 from samerun.bundle.cautions import cautions, large_limits
 from samerun.bundle.keys import load_signing_key, load_trusted_keys
 from samerun.bundle.payload import PayloadCollector
-from samerun.bundle.publishable import refuse_unpublishable
+from samerun.bundle.publishable import PublicationCheck
 from samerun.bundle.reader import open_bundle
 from samerun.bundle.rerun_inputs import harness_of, inputs_of
 from samerun.bundle.seal import seal
@@ -76,7 +76,11 @@ def release(
     with open_stages(options, rehash=True) as stages:
         files = ProjectFiles(project, stages.cache.scratch, [*outputs, *filter(None, [junit])])
         executor = project_executor(stages, files, cells)
-        refuse_unpublishable(files, executor.inputs)
+        payload = _payload(stages, executor)
+        publication = PublicationCheck(payload, signing_key)
+        publication.check_sources(files, cells, full)
+        executor.prepare(cells, stages.progress)
+        publication.check_distributions(cells)
         results = run_project(
             stages,
             files,
@@ -89,8 +93,9 @@ def release(
         )
         if results.exit_status == Exit.FAILED:
             return results
-        results = _seal(stages, executor, results, signing_key, bundle, full=full)
-        record_outputs(project, outputs)
+        publication.check_results(results, original=None)
+        results = _seal(payload, results, signing_key, bundle, full=full)
+        record_outputs(project, [*outputs, *filter(None, [results.kept])])
         return results
 
 
@@ -137,7 +142,9 @@ def rerun(
             cluster = cluster_for(stages, executor, options)
             matrix = MatrixRun(executor, history, folder, Selection(), stages.progress, cluster)
             results = matrix.run(cells, lambda _: bindings)
-            results = _seal(stages, executor, results, signing_key, output, original.sums_digest)
+            payload = _payload(stages, executor)
+            PublicationCheck(payload, signing_key).check_results(results, original)
+            results = _seal(payload, results, signing_key, output, original.sums_digest)
     comparison = compare_with_keys([bundle, output], [*trusted, signing_key.public], None)
     return RerunResults(**vars(results), comparison=comparison)
 
@@ -149,20 +156,24 @@ def _signing_key(path: AnyPath | None, progress: Progress) -> SigningKey:
     return key
 
 
+def _payload(stages: Stages, executor: CellExecutor) -> PayloadCollector:
+    return PayloadCollector(
+        executor.inputs, executor.snapshots, stages.images, stages.archives, stages.progress
+    )
+
+
 def _seal(
-    stages: Stages,
-    executor: CellExecutor,
+    collector: PayloadCollector,
     results: Results,
     key: SigningKey,
     output: Path,
     rerun_of: str | None = None,
     full: bool = False,
 ) -> Results:
-    collector = PayloadCollector(
-        executor.inputs, executor.snapshots, stages.images, stages.archives, stages.progress
-    )
-    with stages.progress.stage("Signing", 1) as advance:
+    with collector.progress.stage("Signing", 1) as advance:
         payload = collector.collect(results.cells, full)
-        seal(payload, key, output, platform=host_platform(), rerun_of=rerun_of)
+        kept = seal(payload, key, output, platform=host_platform(), rerun_of=rerun_of)
         advance(1)
-    return replace(results, bundle=output, signer=key.public, public_key=key.public_path)
+    if kept:
+        collector.progress.note(f"The earlier {output} differs, so it was moved to {kept}.")
+    return replace(results, bundle=output, signer=key.public, public_key=key.public_path, kept=kept)

@@ -30,7 +30,7 @@ from samerun.run.results_folder import ResultsFolder
 from samerun.run.selection import Selection
 from samerun.run.stages import Stages, connect_stages
 from samerun.runtime.choose import host_platform
-from samerun.store.cache import open_cache
+from samerun.runtime.pruning import open_limited_cache
 
 
 @contextmanager
@@ -42,7 +42,7 @@ def open_stages(
         check_scheduler(options.scheduler)
     code = harness_code or own_code()
     with (
-        open_cache(rehash) as opened,
+        open_limited_cache(rehash, options.progress.note) as opened,
         connect_stages(opened, code, options.runtime, options.jobs, options.progress) as stages,
     ):
         yield stages
@@ -105,6 +105,7 @@ def run_project(
     )
     results = _with_left_out(project, inputs, results)
     if junit:
+        check_junit_destination(junit)
         write_junit(results.cells, junit)
         record_outputs(project, [junit])
     return results

@@ -1,6 +1,7 @@
 """Generate and load key files, in PEM form (as OpenSSL writes them) or in OpenSSH's forms."""
 
 import getpass
+import locale
 import os
 import sys
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ from platformdirs import user_data_path
 from samerun.core.attest.signatures import Private, Public, PublicKey, SigningKey
 from samerun.core.text import printable
 from samerun.errors import SamerunError
+from samerun.store.atomic import writing_to
 
 PASSPHRASE_VARIABLE = "SAMERUN_KEY_PASSPHRASE"
 MAX_KEY_BYTES = 2**16
@@ -44,7 +46,8 @@ def generate_key(path: Path) -> SigningKey:
             (path, private, 0o600),
             (_public_path(path), key.public.pem.encode(), 0o644),
         ):
-            with open(os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as stream:
+            descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
+            with writing_to(target), open(descriptor, "wb") as stream:
                 written.append(target)
                 stream.write(content)
     except BaseException as error:
@@ -186,4 +189,7 @@ def _passphrase(path: Path) -> bytes:
             f"{path} needs a passphrase, and there is no terminal to ask on.",
             f"Set {PASSPHRASE_VARIABLE}.",
         )
-    return getpass.getpass(printable(f"Passphrase for {path}: ")).encode()
+    try:
+        return getpass.getpass(printable(f"Passphrase for {path}: ")).encode()
+    except UnicodeDecodeError as typed:  # in UTF-8 mode, getpass ignores the terminal's encoding
+        return typed.object.removesuffix(b"\n").decode(locale.getencoding(), "replace").encode()

@@ -1,7 +1,7 @@
 """Collect a bundle's payload: the files that go into it before anything is signed."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 
 from samerun.build.distributions import SourceBuild
@@ -19,6 +19,7 @@ from samerun.run.results import CellResult
 from samerun.runtime.bwrap_program import pinned
 from samerun.runtime.choose import host_platform
 from samerun.store.progress import Progress
+from samerun.store.threads import Memo
 from samerun.store.tree import File, Spool, files_of
 
 Files = dict[str, File | bytes]
@@ -33,6 +34,7 @@ class PayloadCollector:
     images: ImageBuilder
     archives: Archives
     progress: Progress
+    _built: Memo[dict[str, File]] = field(default_factory=Memo)
 
     def collect(self, results: Sequence[CellResult], full: bool) -> dict[str, File]:
         """Return the files by their paths in the bundle. `full` adds every package's archive."""
@@ -50,9 +52,25 @@ class PayloadCollector:
         with Spool(self.archives.cache.scratch) as spool:
             return {
                 path: spool.add(each) if isinstance(each, bytes) else each
-                for contents in chain([files], map(_cell, results))
+                for contents in chain([files], map(cell_files, results))
                 for path, each in contents.items()
             }
+
+    def distributions(self, variant: Variant) -> dict[str, File]:
+        """The wheel and sdist that a bundle gets for a `path` snapshot, by their file names."""
+        is_local = variant.snapshot in self.inputs.local_trees
+        source = self.snapshots.source_build(variant) if is_local else None
+        return self._built.get(variant, lambda: self._wheel_and_sdist(source)) if source else {}
+
+    def _wheel_and_sdist(self, source: SourceBuild) -> dict[str, File]:
+        built = dict([source.build("wheel")])
+        try:
+            built |= [source.build("sdist")]
+        except ToolFailed as failure:
+            # No verdict depends on the sdist, so the release goes on without it.
+            cause = failure.problem.splitlines()[-1]
+            self.progress.note(f"The bundle has no sdist of {source.name}, as it failed: {cause}")
+        return built
 
     def _check_inputs(self) -> Files:
         files: Files = {}
@@ -71,7 +89,7 @@ class PayloadCollector:
             files[f"{folder}/{bundle_paths.IMAGE_LISTING}"] = image.listing().encode()
             for dependency in spec.sdists:
                 folder = bundle_paths.dependency_build_folder(dependency.sdist, dependency.builder)
-                files |= self._build(self.images.dependency(dependency), folder, publishable=False)
+                files |= _build(self.images.dependency(dependency), folder, {})
         return files
 
     def _snapshot(self, variant: Variant) -> Files:
@@ -90,25 +108,20 @@ class PayloadCollector:
             files[bundle_paths.local_source(name)] = local.encode()
         if source_build := self.snapshots.source_build(variant):
             folder = bundle_paths.snapshot_build_folder(variant)
-            files |= self._build(source_build, folder, publishable=bool(local))
+            files |= _build(source_build, folder, self.distributions(variant))
         return files
 
-    def _build(self, source: SourceBuild, folder: str, publishable: bool) -> Files:
-        """Return the record of a source build, and its wheel and sdist too if `publishable`."""
-        built = dict([source.build("wheel")])
-        try:
-            built |= [source.build("sdist")] if publishable else []
-        except ToolFailed as failure:
-            # No verdict depends on the sdist, so the release goes on without it.
-            cause = failure.problem.splitlines()[-1]
-            self.progress.note(f"The bundle has no sdist in {folder}, as it failed: {cause}")
-        record = BuildRecord(
-            tree=source.tree_digest,
-            build_image=source.builder.digest,
-            files={name: file.sha256 for name, file in built.items()},
-        )
-        files: Files = {f"{folder}/{name}": file for name, file in built.items() if publishable}
-        return files | {f"{folder}/{bundle_paths.BUILD_RECORD}": record.encode()}
+
+def _build(source: SourceBuild, folder: str, published: dict[str, File]) -> Files:
+    """The record of a source build, with those of its distributions that are `published`."""
+    built = published or dict([source.build("wheel")])
+    record = BuildRecord(
+        tree=source.tree_digest,
+        build_image=source.builder.digest,
+        files={name: file.sha256 for name, file in built.items()},
+    )
+    files: Files = {f"{folder}/{name}": file for name, file in published.items()}
+    return files | {f"{folder}/{bundle_paths.BUILD_RECORD}": record.encode()}
 
 
 def packages_by_path(locks: Locks, cells: Sequence[Cell]) -> dict[str, Package]:
@@ -117,7 +130,8 @@ def packages_by_path(locks: Locks, cells: Sequence[Cell]) -> dict[str, Package]:
     return packages | {bundle_paths.tool(each): each for each in pinned(host_platform())}
 
 
-def _cell(result: CellResult) -> Files:
+def cell_files(result: CellResult) -> Files:
+    """The files that a bundle gets from one cell, by their paths there."""
     files: Files = {bundle_paths.RUN_RECORD: result.record.encode(), bundle_paths.LOG: result.log}
     if result.verdict:
         files[bundle_paths.VERDICT] = result.verdict.encode()

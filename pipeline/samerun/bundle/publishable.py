@@ -1,64 +1,236 @@
-"""Find files that `release` must not put into a bundle, before any cell runs."""
+"""Decide whether a run's files may be published in a bundle, and say which plan line settles it."""
 
+import glob
+import posixpath
 import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 
+from samerun.bundle.payload import PayloadCollector, cell_files
+from samerun.bundle.scanning import SIGNING_KEY, Scanner, Secret
+from samerun.bundle.secrets import KeyWatch
+from samerun.core.attest.signatures import SigningKey
+from samerun.core.formats import bundle_paths
+from samerun.core.formats.cells import Cell, Variant, variants_of
 from samerun.core.formats.document import Malformed
 from samerun.core.formats.sealing import check_distinct, check_entry_name
-from samerun.core.text import some
+from samerun.core.rules.missing import plan_line
+from samerun.core.rules.secrets import HOME_FOLDER, kind_of_file
+from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
 from samerun.project.files import ProjectFiles
-from samerun.project.inputs import RunInputs
-from samerun.store.tree import File, Tree, files_of, sliding_windows
+from samerun.run.results import CellResult, Results
+from samerun.sources.folder import Folder
+from samerun.store.tree import File, Tree, files_of
 
-# A PEM header counts only if a Base64 body follows, since source code may mention the header alone.
-_PRIVATE_KEY = re.compile(
-    rb"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----.{0,200}?[A-Za-z0-9+/]{40}"
-    rb"|PuTTY-User-Key-File-\d:",
-    re.DOTALL,
-)
-_OVERLAP = 400
+_UNTRACKED = "Git does not track it"
+_MOST_LISTED = 20
+_PATCHED_FILE = re.compile(rb'^(?:---|\+\+\+) "?([^\t\n"]+)', re.MULTILINE)
 
 
-def refuse_unpublishable(files: ProjectFiles, inputs: RunInputs) -> None:
-    """Raise if a `path` snapshot or a check's inputs hold a file that must not be published.
+@dataclass(frozen=True)
+class _Objection:
+    """A reason not to publish one file, and what the plan can say about it."""
 
-    That is an untracked private key, a name that a bundle cannot hold, or any untracked file of a
-    snapshot that is in a Git repository.
+    where: str
+    why: str
+    publish: str | None = None  # the path for `publish`, unless that cannot free it
+    exclude: tuple[str, str, str] | None = None  # as in ("snapshots", "current", "deploy.pem")
+
+
+class PublicationCheck:
+    """The look that every file of the user's gets before it enters a bundle.
+
+    A secret in a file that the plan's `publish` names is public. Its copies in a wheel, a log or
+    an output then need no line of their own.
     """
-    for name in inputs.local_trees:
-        folder = files.folder(files.project.plan.origin(name).path or ".")
-        tree = files.snapshot_tree(name)
-        untracked = folder.untracked(tree)
-        if untracked and folder.in_git:
+
+    def __init__(self, payload: PayloadCollector, key: SigningKey) -> None:
+        self._payload = payload
+        self._inputs = payload.inputs
+        self._plan = payload.inputs.experiment.plan
+        self._scanner = Scanner(KeyWatch(key), payload.archives.cache.scratch)
+        self._scanned: dict[tuple[str, str], list[Secret]] = {}
+        self._public: set[bytes] = set()
+
+    def check_sources(self, files: ProjectFiles, cells: Sequence[Cell], full: bool) -> None:
+        """Raise if the plan, a patch, an input or a snapshot has a file that may not go out."""
+        objections = [*self._plan_and_patches(files)]
+        for check, tree in self._inputs.check_inputs.items():
+            if tree:
+                objections += self._tree(("checks", check), tree, files.folder("."))
+        for variant in variants_of(cells):
+            name = self._plan.lineage(variant.snapshot)[0]
+            if (path := self._plan.snapshots[name].path) is not None:
+                tree, folder = files.snapshot_tree(name), files.folder(path)
+                objections += self._tree(("snapshots", name), tree, folder, path)
+            elif self._plan.snapshots[name].git:
+                objections += self._tree(("snapshots", name), self._of_commit(variant, full), None)
+        self._refuse(objections)
+
+    def check_distributions(self, cells: Sequence[Cell]) -> None:
+        """Raise if a build put a secret into the wheel or sdist of a `path` snapshot."""
+        objections = []
+        for variant in variants_of(cells):
+            for name, file in self._payload.distributions(variant).items():
+                for secret in self._unpublished(self._secrets(name, file)):
+                    # An sdist has the project's files below a top folder.
+                    path = secret.member.partition("/")[2] if ".tar" in name else secret.member
+                    objections += self._judge(name, [secret], path or name)
+        self._refuse(objections)
+
+    def check_results(self, results: Results, original: Verified | None) -> None:
+        """Raise if a log or an output holds a secret, unless the `original` of a rerun has it."""
+        objections, published = [], cache(lambda: self._secrets_of(original) if original else set())
+        for result in results.cells:
+            folder = bundle_paths.cell_folder(result.cell)
+            for path, file in cell_files(result).items():
+                secrets = self._secrets(path, file)
+                if original:
+                    secrets = [e for e in secrets if self._is_new(e, path, result, published())]
+                inside = path.removeprefix(f"{folder}/")
+                # The verdict and the run record repeat test ids and messages from the log.
+                name = inside if inside.startswith(f"{bundle_paths.OUTPUTS}/") else bundle_paths.LOG
+                names = f"{folder}/{name}", name, name.removeprefix(f"{bundle_paths.OUTPUTS}/")
+                objections += self._judge(path, self._unpublished(secrets), *names)
+        if original:  # its plan cannot be edited
+            objections = [replace(each, publish=None) for each in objections]
+        see = f"The files are in {results.folders[results.cells[0].cell].parents[3]}."
+        step = "Change the check, so that it leaves that out."
+        if any(HOME_FOLDER in each.why for each in objections):
+            step = "An engine without root shows that path to a cell. Use `--runtime bubblewrap`."
+        elif original:
+            step = "Tell the bundle's signer, who can change the check or the plan's `publish`."
+        self._refuse(objections, f"{see} {step}")
+
+    def _is_new(self, secret: Secret, path: str, result: CellResult, old: set[object]) -> bool:
+        """Whether a rerun's cell can have got a secret from elsewhere than the original bundle."""
+        if secret.kind in (SIGNING_KEY, HOME_FOLDER):
+            return secret.kind == SIGNING_KEY or secret.digest not in old
+        has_other_sources = result.identity.routing or result.identity.source.commit
+        # A check may make up another key in every run, so the same kind of secret counts as old.
+        return bool(has_other_sources) and old.isdisjoint([secret.digest, (path, secret.kind)])
+
+    def _unpublished(self, secrets: Iterable[Secret]) -> list[Secret]:
+        return [each for each in secrets if each.digest not in self._public]
+
+    def _plan_and_patches(self, files: ProjectFiles) -> Iterator[_Objection]:
+        plan_file = str(files.project.plan_file)
+        in_plan = self._secrets(bundle_paths.PLAN, files.project.plan_bytes)
+        yield from self._judge(plan_file, in_plan, bundle_paths.PLAN)
+        for name, patch in self._inputs.patches.items():
+            path, folder = self._plan.snapshots[name].patch or "", files.folder(".")
+            touched = (each.decode(errors="replace") for each in _PATCHED_FILE.findall(patch))
+            kinds = {kind_of_file(each, patch) for each in touched}
+            secrets = [
+                *self._secrets(path, patch),
+                *(Secret(kind, patch) for kind in kinds if kind),
+            ]
+            if secrets and folder.in_git and folder.untracked([path]):
+                yield _Objection(path, f"{_UNTRACKED}, and it holds {secrets[0].kind}")
+            else:
+                yield from self._judge(path, secrets, path)
+
+    def _of_commit(self, variant: Variant, full: bool) -> Tree:
+        """The files of a `git` snapshot that a bundle gets. The repository may well be private."""
+        source = self._inputs.experiment.locks.source(variant)
+        assert source.archive
+        return {
+            path: node
+            for path, node in self._payload.archives.tree(source.archive).items()
+            if full or path in source.blobs or path in source.licenses
+        }
+
+    def _tree(
+        self, table: tuple[str, str], tree: Tree, folder: Folder | None, below: str = "."
+    ) -> Iterator[_Objection]:
+        """Object to the untracked files and the secrets among the files of a plan's `table`."""
+        files = files_of(tree)
+        untracked = set(folder.untracked(tree) if folder and folder.in_git else ())
+        for path in tree:
+            secrets = self._secrets(path, files[path]) if path in files else []
+            where = posixpath.normpath(posixpath.join(below, path))
+            names = [path] if where.startswith(("../", "/")) else [where, path]
+            if path in untracked:
+                holding = f", and it holds {secrets[0].kind}" if secrets else ""
+                yield _Objection(where, _UNTRACKED + holding, None, (*table, path))
+            elif secrets:
+                for each in self._judge(where, secrets, *names):
+                    yield replace(each, exclude=(*table, path))
+        try:
+            check_distinct(files if folder else ())
+            for path in files if folder else ():
+                check_entry_name(path)
+        except Malformed as error:
             raise SamerunError(
-                f"The snapshot {name!r} holds files that Git does not track: "
-                f"{some(untracked, 10)}.",
-                "A bundle would publish them. `git add` them, or ignore or remove them.",
+                f"The {table[0][:-1]} {table[1]!r} cannot go into a bundle: {error}.",
+                "Rename it, or add it to `exclude`.",
+            ) from None
+
+    def _judge(self, where: str, secrets: Sequence[Secret], *names: str) -> list[_Objection]:
+        """The objection to a file's secrets, unless `publish` has one of the file's `names`."""
+        if not secrets:
+            return []
+        first = min(secrets, key=lambda each: each.kind != SIGNING_KEY)
+        if first.kind != SIGNING_KEY and self._plan.publishes(*names):
+            self._public.update(each.digest for each in secrets)
+            return []
+        where += f" ({first.member})" * bool(first.member)
+        why = f"it holds {first.kind}" + f", in line {first.line}" * bool(first.line)
+        return [_Objection(where, why, None if first.kind == SIGNING_KEY else names[0])]
+
+    def _secrets(self, path: str, file: File | bytes) -> list[Secret]:
+        if isinstance(file, bytes):
+            return self._scanner.scan(path, len(file), [file])
+        if (key := (path, file.sha256)) not in self._scanned:
+            self._scanned[key] = self._scanner.scan(path, file.size, file.chunks())
+        return self._scanned[key]
+
+    def _secrets_of(self, bundle: Verified) -> set[object]:
+        """The digest of each secret that a bundle has published, and its path with its kind."""
+        return {
+            each
+            for path in bundle.files.sums
+            if not path.startswith("packages/")
+            for secret in self._scanner.scan(path, bundle.files.size(path), bundle.chunks(path))
+            for each in (secret.digest, (path, secret.kind))
+        }
+
+    def _refuse(self, objections: Sequence[_Objection], first_step: str = "") -> None:
+        if not objections:
+            return
+        reasons = {each.where: each.why for each in reversed(objections)}
+        listed = [f"  {where}: {reasons[where]}" for where in sorted(reasons)[:_MOST_LISTED]]
+        listed += [f"  and {len(reasons) - len(listed):,} more"] * (len(reasons) > len(listed))
+        steps = [*self._excluding(objections)] or [first_step or "Take that out."]
+        if any(SIGNING_KEY in each.why for each in objections):
+            steps.append("Keep the signing key outside the project. `publish` never frees it.")
+        if any(each.why == _UNTRACKED for each in objections):
+            steps.append(
+                "Or list untracked files in .gitignore. Have Git track one only if you have read "
+                "it, and want everyone to see it."
             )
-        _refuse_keys(files_of({path: tree[path] for path in untracked}))
-        _refuse_names(f"The snapshot {name!r}", tree, "Rename it, or add it to `exclude`.")
-    for check, tree in inputs.check_inputs.items():
-        _refuse_names(f"The check {check!r}", tree, "Rename it, or take it out of `inputs`.")
-        untracked = files.folder(".").untracked(tree) if tree else []
-        _refuse_keys(files_of({path: tree[path] for path in untracked}))
+        if public := [each.publish for each in objections if each.publish]:
+            steps += [
+                "For what is meant to be public, such as a test key, put this at the top of the "
+                "plan instead:",
+                _line("publish", self._plan.publish, public),
+            ]
+        problem = "No bundle was written, because it would publish these files:"
+        raise SamerunError("\n".join([problem, *listed]), "\n".join(steps))
+
+    def _excluding(self, objections: Sequence[_Objection]) -> Iterator[str]:
+        paths: dict[tuple[str, str], list[str]] = {}
+        for kind, name, path in (each.exclude for each in objections if each.exclude):
+            paths.setdefault((kind, name), []).append(path)
+        for (kind, name), unwanted in paths.items():
+            table = (self._plan.snapshots if kind == "snapshots" else self._plan.checks)[name]
+            key = f'"{name}"' if "." in name else name
+            lock = ", and run `samerun lock`" if getattr(table, "git", None) else ""
+            yield f"To leave them out, put this under [{kind}.{key}] in the plan{lock}:"
+            yield _line("exclude", table.exclude, unwanted)
 
 
-def _refuse_names(origin: str, tree: Tree, next_step: str) -> None:
-    try:
-        check_distinct(files := files_of(tree))
-        for path in files:
-            check_entry_name(path)
-    except Malformed as error:
-        raise SamerunError(f"{origin} cannot go into a bundle: {error}.", next_step) from None
-
-
-def _refuse_keys(files: dict[str, File]) -> None:
-    for path, file in files.items():
-        for _, window in sliding_windows(file.chunks(), _OVERLAP):
-            if _PRIVATE_KEY.search(window):
-                raise SamerunError(
-                    f"{path} holds a private key that Git does not track, and a bundle would "
-                    "publish it.",
-                    "Move it out of the inputs. If it is a test key and meant to be public, "
-                    "`git add` it.",
-                )
+def _line(key: str, patterns: Sequence[str] | None, paths: Iterable[str]) -> str:
+    return f"  {plan_line(key, [*(patterns or ()), *map(glob.escape, paths)])}"

@@ -3,15 +3,16 @@
 import hashlib
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from stat import S_IFREG
 
 from securesystemslib.signer import SSlibKey  # type: ignore[attr-defined]
 
 from samerun import __version__
-from samerun.bundle.checksums import record_checksum
 from samerun.bundle.reader import check_limits, open_zip
 from samerun.bundle.readme import render_readme
+from samerun.bundle.replacing import keep_earlier, locked_folder, record_checksum
 from samerun.bundle.report import render_report
 from samerun.bundle.secrets import KeyWatch, refuse_passwords
 from samerun.core.attest import dsse, intoto_layout, statements
@@ -38,9 +39,10 @@ def seal(
     *,
     platform: Platform,
     rerun_of: str | None = None,
-) -> None:
+) -> Path | None:
     """Sign `payload` and write the bundle to `output`. Nothing is written unless it verifies.
 
+    An earlier bundle there that shows something else is moved aside, and its new path returned.
     For a rerun, `rerun_of` is the digest of the original bundle's SHA256SUMS. Only a rerun's bundle
     may hold a cell whose status is `error`.
     """
@@ -51,19 +53,23 @@ def seal(
         files = PinnedFiles(_Payload(str(output), payload), sums)
         evidence = examine(files, platform, is_rerun=rerun_of is not None)
         refuse_passwords(evidence.experiment.plan, files.read(bundle_paths.PLAN))
-        with replacing(output) as stream:
-            with zipfile.ZipFile(stream, "w") as archive:
-                packer = _Packer(archive, evidence.experiment.plan.name, key)
-                for path in sorted(payload):
-                    packer.add_stream(path, payload[path].size, files.chunks(path))
-                _sign(packer, evidence, files, key, rerun_of)
-            verify_bundle(open_zip(stream, str(output)), [key.public])
+        with ExitStack() as locks:
+            with replacing(output) as stream:
+                with zipfile.ZipFile(stream, "w") as archive:
+                    packer = _Packer(archive, evidence.experiment.plan.name, key)
+                    for path in sorted(payload):
+                        packer.add_stream(path, payload[path].size, files.chunks(path))
+                    _sign(packer, evidence, files, key, rerun_of)
+                verify_bundle(bundle := open_zip(stream, str(output)), [key.public])
+                locks.enter_context(locked_folder(output.parent))
+                kept = keep_earlier(output, bundle)
+            record_checksum(output)
+            return kept
     except Refused as error:
         raise SamerunError(
             f"No bundle was written, since it would not verify. {error.problem}",
             "If it exceeds a limit in docs/formats.md, split the plan. Otherwise report a bug.",
         ) from None
-    record_checksum(output)
 
 
 def _check_names(payload: Mapping[str, File]) -> None:

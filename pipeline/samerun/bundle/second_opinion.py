@@ -44,7 +44,8 @@ def ask_in_toto(bundle: Verified) -> SecondOpinion:
                 command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True
             )
     except OSError as error:
-        return SecondOpinion(False, f"it could not be run on a temporary copy: {error.strerror}")
+        place = f"a temporary copy in {tempfile.tempdir or 'TMPDIR'}"
+        return SecondOpinion(False, f"it could not be run on {place}: {error.strerror}")
     if done.returncode == 0:
         return SecondOpinion(True)
     said = done.stderr.decode(errors="replace").strip()

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from samerun.core.attest.signatures import SigningKey
 from samerun.core.formats import bundle_paths
 from samerun.core.plan.model import Plan
+from samerun.core.rules.missing import plan_line
 from samerun.errors import SamerunError
 from samerun.store.tree import sliding_windows
 
@@ -34,10 +35,13 @@ class KeyWatch:
         self._needles += body[-1:]
         self._overlap = max(map(len, self._needles)) - 1
 
+    def is_in(self, data: bytes) -> bool:
+        return any(needle in data for needle in self._needles)
+
     def passing(self, path: str, chunks: Iterable[bytes]) -> Iterator[bytes]:
         """Yield the chunks of the file `path` unchanged, and raise if they contain the key."""
         for chunk, window in sliding_windows(chunks, self._overlap):
-            if any(needle in window for needle in self._needles):
+            if self.is_in(window):
                 raise SamerunError(
                     f"{path} holds the signing key, and a bundle would publish it.",
                     "Keep the key outside the project and its inputs, then release again.",
@@ -53,9 +57,14 @@ def refuse_passwords(plan: Plan, text: bytes) -> None:
     """
     next_step = "Take it out, and let Git's credential helper or your pip settings supply it."
     for number, line in enumerate(text.decode().split("\n"), 1):
-        if _PASSWORD_IN_URL.search(line):
+        if _PASSWORD_IN_URL.search(line) and not plan.publishes(bundle_paths.PLAN):
             problem = f"{bundle_paths.PLAN}, line {number}: a URL holds a password"
-            raise SamerunError(f"{problem}, and a bundle would publish it.", next_step)
+            allowing = plan_line("publish", [*(plan.publish or ()), bundle_paths.PLAN])
+            raise SamerunError(
+                f"{problem}, and a bundle would publish it.",
+                f"{next_step} If it is meant to be public, put this at the top of the plan:\n"
+                f"  {allowing}",
+            )
     for name, snapshot in plan.snapshots.items():
         url = snapshot.git or ""
         if _USER_IN_URL.match(url) or _PASSWORD_IN_URL.search(url):

@@ -1,6 +1,5 @@
 """The command line. It parses arguments, calls `samerun.api`, and prints what comes back."""
 
-import errno
 import gc
 import os
 import signal
@@ -12,8 +11,9 @@ from typing import Annotated
 
 import typer
 
-from samerun import __version__, api
+from samerun import __version__
 from samerun.cli.encoding import restart_in_utf8_mode
+from samerun.cli.file_errors import explained
 from samerun.cli.help import COMMANDS_BY_JOB, CommandWithExamples, GroupedCommands
 from samerun.cli.streams import Outlet, guard_streams
 from samerun.cli.terminal import err, lines
@@ -96,20 +96,7 @@ def _run_command() -> None:
     except SamerunError as error:
         _fail(error)
     except OSError as error:
-        _fail(_explained(error))
-
-
-def _explained(error: OSError) -> SamerunError:
-    problem = (
-        f"{error.filename}: {error.strerror}." if error.filename else f"{error.strerror or error}."
-    )
-    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-        return SamerunError(
-            problem,
-            f"Free some space. The cache is {api.cache_folder()}: `samerun cache --prune` "
-            "empties it, and SAMERUN_CACHE moves it.",
-        )
-    return SamerunError(problem, "Check the path and its permissions, and try again.")
+        _fail(explained(error))
 
 
 def _fail(error: SamerunError) -> None:

@@ -18,11 +18,11 @@ PlanFile = Annotated[
 RuntimeChoice = Annotated[
     api.RuntimeName | None,
     typer.Option(
-        metavar="docker|bubblewrap",
+        metavar="docker|podman|bubblewrap",
         envvar="SAMERUN_RUNTIME",
         case_sensitive=False,
-        help="What runs the containers. By default SAMERUN_RUNTIME; without that, Docker if it is "
-        "running, and otherwise bubblewrap.",
+        help="What runs the containers. By default SAMERUN_RUNTIME; without that, the first of "
+        "these that works.",
     ),
 ]
 Jobs = Annotated[

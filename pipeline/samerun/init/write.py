@@ -10,6 +10,7 @@ from samerun.core.plan.parse import parse_plan
 from samerun.core.text import printable
 from samerun.errors import SamerunError
 from samerun.init.choose import Draft, draft_plan
+from samerun.store.atomic import writing_to
 
 _WIDTH = 100
 
@@ -30,7 +31,7 @@ def write_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
     except FileExistsError:
         raise exists from None
     try:
-        with stream:
+        with writing_to(plan_file), stream:
             stream.write(content)
     except OSError:
         plan_file.unlink()

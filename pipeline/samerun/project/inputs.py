@@ -95,11 +95,11 @@ def _require_compilers(project: Project, name: str, tree: Tree, builders: list[I
 
 def _check_inputs(files: ProjectFiles, check: str) -> Tree:
     """Copy a check's `inputs`. A link to an existing file outside them is an error."""
-    patterns, origin = files.project.plan.checks[check].inputs, f"The check {check!r}"
-    if not patterns:
+    settings, origin = files.project.plan.checks[check], f"The check {check!r}"
+    if not settings.inputs:
         return {}
     folder = files.folder(".")
-    tree = folder.copy(patterns, origin)
+    tree = folder.copy(settings.inputs, origin, settings.exclude or [])
     links = [path for path, node in tree.items() if isinstance(node, Link)]
     present = {".", *tree, *folders_of(tree)} if links else set()
     for path in links:

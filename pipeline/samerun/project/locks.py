@@ -9,6 +9,7 @@ from samerun.core.formats.locks import ImageLock, SnapshotLock
 from samerun.core.rules.locks import Locks
 from samerun.core.text import command_line
 from samerun.errors import SamerunError
+from samerun.project.destinations import check_lock_destination
 from samerun.project.plan import Project, read_at_most
 from samerun.store.atomic import replacing
 
@@ -44,6 +45,8 @@ def write_locks(project: Project, locks: Locks) -> LockFiles:
     """Save both lock files. Neither is replaced until both are written, in case the disk fills."""
     images, snapshots = bundle_paths.locks(project.plan.name)
     contents = {images: locks.images.encode(), snapshots: locks.snapshots.encode()}
+    for path in contents:
+        check_lock_destination(project.folder / path)
     with ExitStack() as stack:
         for path, content in contents.items():
             stream = stack.enter_context(replacing(project.folder / path))

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.digests import sha256_of
+from samerun.project.destinations import KEPT_SUFFIX
 from samerun.project.plan import RESULTS_FOLDER, Project
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import cache_folder
@@ -37,7 +38,10 @@ def own_file_test(project: Project, outputs: Sequence[Path], root: Path) -> Call
     own = set(map(from_root, files))
     reruns = tuple(from_root(dist / f"{name}-rerun-") for name in names)
     return lambda path: (
-        path in own or path.startswith(reruns) or f"/{RESULTS_FOLDER}/" in f"/{path}"
+        path in own
+        or path.startswith(reruns)
+        or f"/{RESULTS_FOLDER}/" in f"/{path}"
+        or (path.endswith(".zip") and KEPT_SUFFIX.sub(".zip", path) in own)
     )
 
 

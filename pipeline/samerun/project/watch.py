@@ -91,7 +91,8 @@ class Watch:
         plan, check, snapshot, copied = self._project.plan, cell.check, cell.snapshot, self._copied
 
         def inputs(now: ProjectFiles) -> Tree:
-            return now.folder(".").copy(plan.checks[check].inputs, check)
+            settings = plan.checks[check]
+            return now.folder(".").copy(settings.inputs, check, settings.exclude or [])
 
         def source(now: ProjectFiles) -> Tree:
             return patched(plan, snapshot, now.snapshot_tree(snapshot), copied.patches, now.scratch)

@@ -136,9 +136,10 @@ class Results:
         folders: Each cell's folder on disk, with log.txt, run.json, verdict.json and out/.
         shown: For each cell, the text of the outputs that its check names in `show`, by path.
             Only the first 4,096 bytes of each are kept.
-        bundle: The signed bundle. This and the next two are None if nothing was signed.
+        bundle: The signed bundle. This and the next three are None if nothing was signed.
         signer: The public half of the key that signed the bundle.
         public_key: The file that holds that public key, if there is one.
+        kept: Where the bundle that was at that path before has gone, if it showed something else.
     """
 
     plan: Plan
@@ -148,6 +149,7 @@ class Results:
     bundle: Path | None = None
     signer: "PublicKey | None" = None
     public_key: Path | None = None
+    kept: Path | None = None
 
     @classmethod
     def of(cls, plan: Plan, cells: Sequence[CellResult], folders: dict[Cell, Path]) -> "Results":
@@ -177,5 +179,5 @@ class Results:
         cells = [
             result.summary() | {"folder": str(self.folders[result.cell])} for result in self.cells
         ]
-        bundle = {"bundle": str(self.bundle)} if self.bundle else {}
-        return {"format": 1, "cells": cells, **bundle}
+        paths = {"bundle": self.bundle, "kept": self.kept}
+        return {"format": 1, "cells": cells} | {key: str(at) for key, at in paths.items() if at}

@@ -9,6 +9,7 @@ from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
 from samerun.errors import SamerunError
 from samerun.run.results import CellResult
+from samerun.store.atomic import writing_to
 
 
 class ResultsFolder:
@@ -39,8 +40,8 @@ class ResultsFolder:
         """Replace the cell's subfolder with this result's log, outputs, verdict and run record."""
         folder = self.of(result.cell)
         self._folder.mkdir(parents=True, exist_ok=True)
-        (self._folder / ".gitignore").write_text("*\n")
-        with FileLock(self._folder / "lock"):
+        with writing_to(folder), FileLock(self._folder / "lock"):
+            (self._folder / ".gitignore").write_text("*\n")
             shutil.rmtree(folder, ignore_errors=True)
             outputs = {
                 f"{bundle_paths.OUTPUTS}/{path}": file for path, file in result.files.items()

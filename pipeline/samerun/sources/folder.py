@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -53,7 +53,7 @@ class Folder:
         self._copied: Tree = {}
         self._known_to_git = _ask_git(root) if self.in_git else {}
 
-    def untracked(self, tree: Tree) -> list[str]:
+    def untracked(self, tree: Iterable[str]) -> list[str]:
         """Return the paths in `tree` that Git does not track. Outside Git, that is all of them."""
         return [path for path in tree if not self._known_to_git.get(path)]
 

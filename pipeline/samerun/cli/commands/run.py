@@ -6,6 +6,7 @@ import typer
 
 from samerun import api
 from samerun.cli import shared
+from samerun.cli.encoding import as_typed
 from samerun.cli.table import report_results
 
 EXAMPLES = """
@@ -59,9 +60,8 @@ def run(
 
     Each check runs on each snapshot with each Python. One such combination is a cell.
     """
-    selection = api.Selection(
-        python or (), snapshot or (), check or (), no_expect, pytest_arguments or ()
-    )
+    arguments = tuple(map(as_typed, pytest_arguments or ()))
+    selection = api.Selection(python or (), snapshot or (), check or (), no_expect, arguments)
     results = api.run(
         plan,
         selection=selection,

@@ -28,6 +28,7 @@ from samerun.core.formats.routes import (
     route_variable,
 )
 from samerun.core.formats.verdict import Expected, Limits
+from samerun.core.patterns import matches_path
 from samerun.core.plan.requirements import standard_spelling
 
 T = TypeVar("T")
@@ -229,6 +230,7 @@ class Check(Model):
     """A `[checks.NAME]` table: a pytest run or a command, with its files and expectations."""
 
     inputs: OneOrMore[InsidePath] = Field(default_factory=list)
+    exclude: OneOrMore[InsidePath] | None = None
     pytest: list[Argument] | None = None
     command: list[Argument] | None = Field(None, min_length=1)
     outputs: OneOrMore[OutputPath] = Field(default_factory=list)
@@ -319,6 +321,7 @@ class Plan(Document):
     requirements: OneOrMore[Annotated[str, AfterValidator(_requirement)]] = Field([])
     programs: OneOrMore[Program] = Field([])
     from_source: OneOrMore[PackageName] = Field([])
+    publish: OneOrMore[InsidePath] | None = None
     snapshots: dict[Name, Snapshot] = Field(min_length=1)
     checks: dict[Name, Check] = Field(min_length=1)
 
@@ -338,6 +341,10 @@ class Plan(Document):
             for platform in self.platforms
             for python in self.python
         ]
+
+    def publishes(self, *paths: str) -> bool:
+        """Whether `publish` matches any of `paths`, which are the names of one file."""
+        return any(matches_path(pattern, path) for pattern in self.publish or () for path in paths)
 
     def lineage(self, snapshot: str) -> list[str]:
         """The chain of `base` snapshots that leads to `snapshot`, starting with the unpatched one.

@@ -63,8 +63,12 @@ class Locks:
         locked = self.snapshots.snapshots
         for name in sorted(plan.snapshots.keys() ^ locked.keys()):
             return f"the snapshot {name!r} was {'removed' if name in locked else 'added'}"
-        for name in plan.snapshots:
-            if key := _changed_key(snapshot_request(plan, name), locked[name].request):
+        for name, snapshot in plan.snapshots.items():
+            # A `path` is read anew at each run, so leaving a file out is like any other edit.
+            free: dict[str, JsonValue] = {} if snapshot.path is None else {"exclude": None}
+            if key := _changed_key(
+                snapshot_request(plan, name) | free, locked[name].request | free
+            ):
                 return f"{key} of the snapshot {name!r} changed"
         request, recorded = image_request(plan, self.snapshots), self.images.request
         if same_requirements(plan.requirements, recorded.get("requirements"), self.images.format):

@@ -120,4 +120,4 @@ def skipped_program(log: str) -> str | None:
 
 def plan_line(key: str, values: Iterable[str]) -> str:
     """A line for a plan that sets `key` to a list, such as `programs = ["git"]`."""
-    return f"{key} = {json.dumps(list(dict.fromkeys(values)))}"
+    return f"{key} = {json.dumps(list(dict.fromkeys(values)), ensure_ascii=False)}"

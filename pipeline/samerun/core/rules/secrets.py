@@ -1,0 +1,103 @@
+"""Recognise secrets in a file: private keys, passwords in URLs, and files of credentials."""
+
+import base64
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+PRIVATE_KEY = "a private key"
+PASSWORD = "a password in a URL"
+CREDENTIALS = "credentials"
+HOME_FOLDER = "the path of your home folder"
+
+LONGEST_SECRET = 2048  # no pattern needs more bytes than this to find a secret and tell it apart
+
+# A PEM header counts only if a Base64 body follows, since source code may mention the header alone.
+_PEM = re.compile(rb"PRIVATE KEY[A-Z ]{0,9}----(?=.{0,200}?[A-Za-z0-9+/]{40})(.{0,800})", re.DOTALL)
+_PEM_IN_BASE64 = re.compile(rb"LS0tLS1CRUdJTi[A-Za-z0-9+/]{2}(?:[A-Za-z0-9+/]{4}){20,300}")
+_OTHER_KEYS = [
+    re.compile(rb"PuTTY-User-Key-File-\d: (?=.{0,1000}Public-Lines: \d)(.{0,400})", re.DOTALL),
+    re.compile(rb"AGE-SECRET-KEY-1([0-9A-Z]{58})"),
+]
+_JWK_SECRET = re.compile(rb"""["']d["']\s{0,9}:\s{0,9}["']([\w-]{40,400})""")
+# At a file's start: DER in the forms PKCS #8, PKCS #1, SEC 1 and PKCS #12, and Java's key store.
+_BINARY_KEY = re.compile(
+    rb"\x30(?:[\x20-\x7f]|\x81.|\x82..)\x02\x01"
+    rb"(?:[\x00\x01]\x30.\x06|\x00\x02[\x41\x81\x82]|\x01\x04[\x20-\x42]|\x03\x30[\x80-\x82])"
+    rb"|\xfe\xed\xfe\xed.{8}\0\0\0\x01",
+    re.DOTALL,
+)
+
+_IN_URL = rb"""(?:[^\s/?#@"'`<>\\\x00-\x1f\x7f-\xff]|[\xc2-\xf4][\x80-\xbf]{1,3})"""
+_URL_LOGIN = re.compile(
+    rb"://(?<=[A-Za-z0-9]{2}://)(%b{1,300}(?:@%b{1,100})?)@(?:\w[\w.-]{0,200}|[\[${%%])"
+    % (_IN_URL, _IN_URL)
+)
+_TOKEN = re.compile(rb"(?=.*\d)(?=.*[A-Za-z])[\w-]{20,}")
+_PLACEHOLDER = re.compile(
+    rb"\$\{.*\}|\$\(.*\)|\$[A-Z_]+|\{.*\}|\[.*\]?|%s|%\(\w+\)s|%\w+%|[*x.]*\]?"
+    rb"|(my|your)?[_-]?(pass|passwd|password|pwd)\]?",
+    re.IGNORECASE,
+)
+# Linux shows a cell where an engine keeps its layers. Without root, that is in the user's home.
+_ENGINE_FOLDER = re.compile(rb"lowerdir=(/[^\s:,]{1,200})/\.local/share/(?:containers|docker)/")
+
+_OF_CREDENTIALS = re.compile(
+    r"(.*/)?(\.env([.-][^/]*)?|[^/]+\.env|[._]netrc|\.pypirc|\.git-credentials|\.pgpass|\.htpasswd"
+    r"|\.vault-token|\.dockercfg|\.aws/credentials|\.streamlit/secrets\.toml|[^/]+\.tfstate)",
+    re.IGNORECASE | re.DOTALL,
+)
+# These hold ordinary settings too, so they count only if they set something like a password.
+_PERHAPS_OF_CREDENTIALS = re.compile(
+    r"(.*/)?(\.envrc|\.npmrc|\.yarnrc(\.yml)?|\.my\.cnf|\.s3cfg|\.boto|\.docker/config\.json"
+    r"|\.kube/config|kubeconfig|auth\.(toml|json)|token\.json|client_secret[^/]*\.json"
+    r"|\.?(credentials|secrets?)(\.(json|toml|ya?ml|ini|cfg|txt))?)",
+    re.IGNORECASE | re.DOTALL,
+)
+_SETS_A_SECRET = re.compile(
+    rb"""(passw|secret|token|auth|key)\w{0,40}["']?[ \t]*[=:][ \t]*["']?[\w+/]""", re.IGNORECASE
+)
+_TEMPLATE = re.compile(r"[./_-](example|sample|template|dist|tpl)(\.env)?$", re.IGNORECASE)
+
+
+class Found(NamedTuple):
+    """A secret at the offset `start`. `value` tells it from other secrets, and is never shown."""
+
+    kind: str
+    start: int
+    value: bytes
+
+
+def secrets_in(text: bytes) -> Iterator[Found]:
+    """Find the private keys and the passwords in a piece of any file."""
+    for found in _PEM.finditer(text):
+        body = found[1].lstrip(b"-").partition(b"----")[0]
+        # The value stays equal if the key is wrapped, indented or escaped in another way.
+        value = re.sub(rb"\\+[nr]|[^A-Za-z0-9/]", b"", body)[:300]
+        yield Found(PRIVATE_KEY, found.start(), value)
+    for found in _PEM_IN_BASE64.finditer(text):
+        if b"PRIVATE KEY" in base64.b64decode(found[0]):
+            yield Found(PRIVATE_KEY, found.start(), found[0])
+    for pattern in [*_OTHER_KEYS, *[_JWK_SECRET] * (b"kty" in text)]:
+        yield from (Found(PRIVATE_KEY, each.start(), each[1]) for each in pattern.finditer(text))
+    for found in _URL_LOGIN.finditer(text):
+        user, _, password = found[1].partition(b":")
+        if _TOKEN.fullmatch(user) or not _PLACEHOLDER.fullmatch(password):
+            yield Found(PASSWORD, found.start(), found[0])
+    for found in _ENGINE_FOLDER.finditer(text):
+        yield Found(HOME_FOLDER, found.start(), found[1])
+
+
+def kind_of_file(path: str, start: bytes) -> str | None:
+    """The kind of secret that a whole file is, judged by its name and its first bytes, or None."""
+    if _BINARY_KEY.match(start):
+        return PRIVATE_KEY
+    if _TEMPLATE.search(path):
+        return None
+    if _OF_CREDENTIALS.fullmatch(path):
+        lines = start.removeprefix(b"\xef\xbb\xbf").splitlines()
+        # A setting that is only commented out may still be a real one.
+        has_content = any(line.strip()[:1] not in b"#" for line in lines)
+        return CREDENTIALS if has_content or _SETS_A_SECRET.search(start) else None
+    is_settings = _PERHAPS_OF_CREDENTIALS.fullmatch(path)
+    return CREDENTIALS if is_settings and _SETS_A_SECRET.search(start) else None
