@@ -15,11 +15,11 @@ pytestmark = pytest.mark.needs("openssl")
 SHARDS = "repodata_shards.msgpack.zst"
 
 
-def sharded(subdir):
+def sharded(subdir, spelled=bytes.fromhex):
     """By path below `subdir`: the index in the form of CEP 16."""
     files, digests = {}, {}
     for file, record in conda_records(subdir).items():
-        record["sha256"] = bytes.fromhex(record["sha256"])
+        record["sha256"] = spelled(record["sha256"])
         shard = zstd.compress(msgpack.packb({"packages": {}, "packages.conda": {file: record}}))
         digests[record["name"]] = hashlib.sha256(shard).digest()
         files[f"shards/{hashlib.sha256(shard).hexdigest()}.msgpack.zst"] = shard
@@ -33,6 +33,10 @@ def plain(subdir):
 
 FORMS = {
     "shards": sharded,
+    "shards with hashes as lists": lambda subdir: sharded(
+        subdir, lambda sha: [*bytes.fromhex(sha)]
+    ),
+    "shards with unreadable records": lambda subdir: sharded(subdir, len) | plain(subdir),
     "zstd in two frames": lambda subdir: {
         "repodata.json.zst": b"".join(map(zstd.compress, repodata(subdir).partition(b":")))
     },

@@ -6,6 +6,7 @@ process's environment. So rattler gets records from here, and opens no connectio
 
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import rattler
 from rattler.config import Config
@@ -40,16 +41,16 @@ class _Listing:
         return self._records.get(name.normalized, lambda: self._load(name))
 
     def _load(self, name: rattler.PackageName) -> _Records:
-        shard = None
         if self.shards is not None:
             if name.normalized not in self.shards:
                 return []
-            shard = self._repodata.shard(self.shards[name.normalized])
-        # A mirror may have copied the list of shards without the shards.
-        whole = None if shard else self._whole()
+            if shard := self._repodata.shard(self.shards[name.normalized]):
+                with suppress(OSError):
+                    part = rattler.SparseRepoData.from_bytes(self._channel, self._subdir, shard)
+                    return part.load_records(name)
+        # A mirror may have copied the list of shards without the shards, or have unreadable ones.
+        whole = self._whole()
         try:
-            if shard:
-                whole = rattler.SparseRepoData.from_bytes(self._channel, self._subdir, shard)
             return whole.load_records(name) if whole else []
         except OSError:
             raise self._malformed() from None
