@@ -126,6 +126,25 @@ def test_the_users_mirrored_channels_outrank_channel_alias_as_in_mamba(user):
         assert user.routes(INDEX) == {("direct", PLAIN, False)}
 
 
+@pytest.mark.needs("micromamba")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"~/.config/mamba/.mambarc": f"channel_alias: {PLAIN}"},
+        {"~/.mamba/mambarc.d/a.yml": f"channel_alias: {PLAIN}"},
+        {"MAMBA_CHANNEL_ALIAS": PLAIN},
+    ],
+    ids=str,
+)
+def test_mambas_own_settings_outrank_condarc(user, settings):
+    user.configure({"~/.condarc": f"channel_alias: {PLAIN}/lower"} | settings)
+    search = ["micromamba", "search", "--override-channels", "-c", "extra", "r-mime"]
+    for tool, name in ((lambda: user.run(*search), "extra"), (user.lock, "conda-forge")):
+        done = tool()
+        assert done.returncode == 0, done.stdout
+        assert user.routes(INDEX.replace("conda-forge", name)) == {("direct", PLAIN, False)}
+
+
 def test_miniforges_mirrors_serve_in_turn_when_the_user_names_none(user):
     user.configure(IN_MINIFORGE)
     user.network.answer = lambda asked: (

@@ -56,6 +56,15 @@ ROUTES = {
         {"PIP_INDEX_URL": f"http://{SERVER}/a/team@main"},
         ("direct", f"http://{SERVER}/a/team@main", False),
     ),
+    "a setting's other name keeps its rank": (
+        {
+            "PIP_INDEX_URL": "",
+            "~/.config/pip/pip.conf": f"[global]\r\nindex-url = {PLAIN}/lower\r\n",
+            "PIP_PYPI_URL": PLAIN,
+            "PIP_DEFAULT_TIMEOUT": "1e2",
+        },
+        ("direct", PLAIN, False),
+    ),
     "files count by rank, also with quiet and user": (
         {
             "PIP_INDEX_URL": "",

@@ -1,5 +1,6 @@
 """Read where the user's conda or mamba would look for conda-forge, and how it would connect."""
 
+import codecs
 import os
 import re
 import shutil
@@ -11,7 +12,16 @@ import yaml
 from pydantic import TypeAdapter, ValidationError
 
 from samerun.errors import SamerunError
-from samerun.fetch.settings import YES, Mirror, absolute_path, as_url, ca_variable, path_variable
+from samerun.fetch.settings import (
+    YES,
+    Mirror,
+    absolute_path,
+    as_url,
+    ca_variable,
+    path_variable,
+    refuse_bare_password,
+    seconds,
+)
 
 if TYPE_CHECKING:
     import rattler
@@ -35,6 +45,7 @@ _ALIASES = {
     "client_cert": "client_ssl_cert",
     "client_cert_key": "client_ssl_cert_key",
 }
+_MAMBA_VARIABLES = ("channel_alias", "ssl_verify")
 _NO = ("0", "false", "no", "off", "n", "non", "none", "<false>")
 
 
@@ -49,9 +60,11 @@ def conda_mirror() -> Mirror:
         absolute_path(f"conda's {name}", settings.get(name))
         for name in ("client_ssl_cert", "client_ssl_cert_key")
     )
+    advice = "Check the network and conda's settings (.condarc), then try again."
+    timeout = settings.get("remote_read_timeout_secs", 60)
     return Mirror(
         urls=_addresses(settings),
-        advice="Check the network and conda's settings (.condarc), then try again.",
+        advice=advice,
         # In conda too, the variable turns checking back on.
         verify=verify.lower() not in _NO or bool(from_variable),
         ca_paths=[*filter(None, (named, from_variable))],
@@ -59,7 +72,7 @@ def conda_mirror() -> Mirror:
         client_cert=cert,
         client_key=key,
         proxies=settings.get("proxy_servers", {}),
-        timeout=settings.get("remote_read_timeout_secs", 60),
+        timeout=seconds("conda's remote_read_timeout_secs", timeout, advice),
     )
 
 
@@ -68,9 +81,11 @@ def _addresses(settings: dict[str, Any]) -> list[str]:
         return settings.get(key, {}).get(CHANNEL)
 
     def address(channel: str) -> str:
+        refuse_bare_password(channel)
         if not re.match(r"[/~.]|file:|\w+://", channel):  # a name, and not a location
             base = settings.get("custom_channels", {}).get(channel) or settings.get("channel_alias")
             if base and not re.match(r"file:|\w+://", base):
+                refuse_bare_password(base)
                 absolute_path("conda's channel_alias or custom_channels", base)
             channel = f"{base.rstrip('/')}/{channel}" if base else _public_address(channel)
         return as_url(channel).rstrip("/")
@@ -108,7 +123,7 @@ def _conda_settings() -> dict[str, Any]:
     settings: dict[str, Any] = {}
     final: set[str] = set()
     for path in _files(roots, prefix):
-        text = path.read_text(errors="replace")
+        text = _read(path)
         read = _parse(path, text)
         if "mirrored_channels" in read and path.parent in installations:
             # Miniforge ships a list of public mirrors, which must not hide the user's own mirror.
@@ -116,9 +131,10 @@ def _conda_settings() -> dict[str, Any]:
         settings = _merged(settings, {key: read[key] for key in read.keys() - final})
         final |= {_ALIASES.get(key, key) for key in re.findall(r"(?m)^(\w+):.*#!final", text)}
     variables: dict[str, Any] = {
-        key: value.split(",") if key == "channels" else value
-        for key in (*_SHAPES, *_ALIASES)
-        if (value := os.environ.get(f"CONDA_{key.upper()}"))
+        key: [each.strip() for each in value.split(",")] if key == "channels" else value
+        for tool, keys in (("MAMBA", _MAMBA_VARIABLES), ("CONDA", (*_SHAPES, *_ALIASES)))
+        for key in keys
+        if (value := os.environ.get(f"{tool}_{key.upper()}", "").strip())
     }
     read = _known("A CONDA_* variable", variables)
     return dict(_merged(settings, {key: read[key] for key in read.keys() - final}))
@@ -132,11 +148,17 @@ def _files(roots: list[str], prefix: str) -> Iterator[Path]:
         return [Path(folder, name) for folder in folders for name in names]
 
     home = os.path.expanduser("~")
-    config_home = os.path.join(os.environ.get("XDG_CONFIG_HOME", ""), "conda")
+    config_home = os.environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
     places = [
-        *inside("/etc/conda", "/var/lib/conda", *roots, config_home),
+        *inside("/etc/conda", "/var/lib/conda", *roots, f"{config_home}/conda"),
         *inside(f"{home}/.config/conda", f"{home}/.conda"),
-        *(Path(home, name) for name in (".condarc", ".mambarc")),
+        Path(home, ".condarc"),
+        *(
+            Path(folder, name)
+            for folder in (f"{config_home}/mamba", f"{home}/.mamba")
+            for name in (".mambarc", "mambarc", "mambarc.d")
+        ),
+        Path(home, ".mambarc"),
         *inside(prefix),
         *(Path(named) for name in ("CONDARC", "MAMBARC") if (named := path_variable(name))),
     ]
@@ -148,11 +170,19 @@ def _files(roots: list[str], prefix: str) -> Iterator[Path]:
         yield from filter(os.path.isfile, found)
 
 
+def _read(path: Path) -> str:
+    content = path.read_bytes()
+    is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return content.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+
+
 def _parse(path: Path, text: str) -> dict[str, Any]:
     try:
-        return _known(str(path), yaml.safe_load(text) or {})
-    except yaml.YAMLError:
+        read = yaml.safe_load(text)
+    # PyYAML lets Python's own errors through, for example for the date 2020-13-45.
+    except (yaml.YAMLError, ValueError, AttributeError, LookupError, RecursionError):
         raise _invalid(str(path)) from None
+    return _known(str(path), read or {})
 
 
 def _known(origin: str, read: object) -> dict[str, Any]:

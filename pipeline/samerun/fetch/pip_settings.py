@@ -8,7 +8,15 @@ import sys
 from unearth import PackageFinder
 
 from samerun.errors import SamerunError
-from samerun.fetch.settings import YES, Mirror, absolute_path, as_url, ca_variable, path_variable
+from samerun.fetch.settings import (
+    YES,
+    Mirror,
+    absolute_path,
+    as_url,
+    ca_variable,
+    path_variable,
+    seconds,
+)
 
 # Only pip knows all the files that it reads. `pip config list` will not do: it sorts the files by
 # name and not by rank, and settings such as `quiet` and `user` hide parts of its output.
@@ -21,6 +29,7 @@ for key, value in configuration.items():  # newer pips group the settings by fil
     settings |= value if isinstance(value, dict) else {key: value}
 print(json.dumps(settings))
 """
+_ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 
 
 def pip_mirror() -> Mirror:
@@ -30,10 +39,7 @@ def pip_mirror() -> Mirror:
         settings.get("index-url") or PackageFinder().sources[0]["url"],
         *settings.get("extra-index-url", "").split(),
     ]
-    timeout = settings.get("timeout") or settings.get("default-timeout") or "60"
     advice = "Check the network and pip's settings (`pip config list`), then try again."
-    if not timeout.replace(".", "", 1).isdecimal():
-        raise SamerunError(f"pip's timeout setting, {timeout!r}, is not a number.", advice)
     proxy = settings.get("proxy")
     # With either of these settings, pip ignores the variables for proxies and for authorities.
     variables = not proxy and settings.get("no-proxy-env", "").lower() not in YES
@@ -48,7 +54,7 @@ def pip_mirror() -> Mirror:
         client_cert=absolute_path("pip's client-cert", settings.get("client-cert")),
         proxies={"all": proxy} if proxy else {},
         proxy_variables=variables,
-        timeout=float(timeout),
+        timeout=seconds("pip's timeout setting", settings.get("timeout", 60), advice),
     )
 
 
@@ -66,8 +72,8 @@ def _pip_settings() -> dict[str, str]:
         raise SamerunError("pip cannot read its settings.", "Run `pip config list` to see why.")
     settings = json.loads(listed.stdout.splitlines()[-1])
     return {
-        key.removeprefix(section): value
+        _ALIASES.get(name, name): value
         for section in ("global.", "download.", "install.", ":env:.")
         for key, value in settings.items()
-        if key.startswith(section) and value
+        if key.startswith(section) and value and (name := key.removeprefix(section))
     }

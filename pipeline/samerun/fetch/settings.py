@@ -2,13 +2,18 @@
 
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import SplitResult, unquote, urlsplit
 
+from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
 
 YES = ("1", "true", "yes", "on", "y", "t")
+
+_LONGEST_WAIT = 24 * 3600
+_AT_HOST = re.compile(r"@[\w.-]+(\.[A-Za-z]+|(\.\d+){3}|:\d+)(/|$)")
 
 
 @dataclass(frozen=True)
@@ -55,26 +60,63 @@ def ca_variable() -> str | None:
     return path_variable("REQUESTS_CA_BUNDLE") or path_variable("CURL_CA_BUNDLE")
 
 
+def seconds(setting: str, value: str | float, advice: str) -> float:
+    """Return a time-out that a socket accepts. As in pip, 0 means to wait very long."""
+    with suppress(ValueError):
+        if (number := float(value)) >= 0:
+            return min(number or _LONGEST_WAIT, _LONGEST_WAIT)
+    raise SamerunError(f"{setting}, {value!r}, is not a number of seconds.", advice)
+
+
 def checked_url(url: str) -> str:
     """Return `url`, or raise if it is malformed. The error does not quote it."""
     try:
         parts = urlsplit(url)
         # An unescaped /, ? or # ends the host early, so the password is taken for a port.
         _ = parts.port
-        if not re.search(r"\s", parts.netloc):
+        if not re.search(r"\s", parts.netloc) and not _is_cut_short(parts):
             return url
     except ValueError:
         pass
     raise SamerunError(
         "The address of an index, a channel or a proxy has a bad host or port, or a password with "
         "/, ?, # or a space.",
-        "Check pip's and conda's settings. In a password, write these as %2F, %3F, %23 and %20.",
+        "Check pip's and conda's settings. In a password, write these as %2F, %3F, %23 and %20. "
+        "In a path, write @ as %40.",
     )
+
+
+def _is_cut_short(parts: SplitResult) -> bool:
+    """Whether the real host seems to come later, as in https://me:12/x@example.org/simple.
+
+    An @ in a path is allowed, so this is a guess: a user's name seldom has a dot, and a host's has.
+    """
+    rest = f"{parts.path}{parts.query}{parts.fragment}"
+    if "@" in rest and parts.netloc.endswith(":"):
+        return True
+    return bool(
+        re.fullmatch(r"(?!localhost$)[^.:]+", parts.hostname or "") and _AT_HOST.search(rest)
+    )
+
+
+def refuse_bare_password(location: str) -> None:
+    """Raise for `me:password@host`, which would be taken for a path or a name, and then shown."""
+    if re.match(r"(?!file:)[^/:]+:(?!//).*@", location):
+        raise SamerunError(
+            "The address of an index or a channel has a password, but no https:// before it.",
+            "Check pip's and conda's settings.",
+        )
 
 
 def as_url(location: str) -> str:
     """Turn an index's or a channel's location, which may be a path, into a URL."""
-    if location.startswith("file:") and urlsplit(checked_url(location)).netloc in ("", "localhost"):
+    refuse_bare_password(location)
+    if location.startswith("file:"):
+        if urlsplit(checked_url(location)).netloc not in ("", "localhost"):
+            raise SamerunError(
+                f"{without_secrets(location)} names a file on another host.",
+                "Write a local path with three slashes, as in file:///srv/packages.",
+            )
         location = unquote(urlsplit(location).path)
     elif "://" in location:
         return checked_url(location)

@@ -34,7 +34,11 @@ class Transport(httpx2.BaseTransport):
         """Send `request` over the connections for its scheme, host and port."""
         url = request.url
         origin = f"{url.scheme}://{url.netloc.decode()}"
-        return self._by_origin.get(origin, lambda: self._open(url, origin)).handle_request(request)
+        try:
+            transport = self._by_origin.get(origin, lambda: self._open(url, origin))
+            return transport.handle_request(request)
+        except ValueError:  # for example a host named a..b. Its message could quote a password.
+            raise httpx2.InvalidURL("its address, or its proxy's, is malformed") from None
 
     def _open(self, url: httpx2.URL, origin: str) -> httpx2.BaseTransport:
         if url.scheme == "file":
@@ -98,6 +102,6 @@ def _tls(mirror: Mirror, verify: bool) -> ssl.SSLContext:
         if mirror.client_cert:
             path = " with ".join(filter(None, (mirror.client_cert, mirror.client_key)))
             context.load_cert_chain(mirror.client_cert, mirror.client_key)
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise SamerunError(f"Cannot load the certificate {path}: {error}", mirror.advice) from None
     return context
