@@ -1,5 +1,6 @@
 """Odd settings are read, and bad ones are explained without a traceback or a password."""
 
+import logging
 import os
 import re
 
@@ -92,3 +93,27 @@ def test_an_endless_timeout_works(index, monkeypatch, timeout):
 def test_a_malformed_proxy_is_explained(index, proxy):
     with pytest.raises(SamerunError, match="its proxy's, is malformed"):
         get(index.url, proxies={"http": proxy})
+
+
+def test_a_netrc_in_another_encoding_is_named(home, index):
+    (home / ".netrc").write_bytes("machine 127.0.0.1 login me password b".encode("utf-16"))
+    with pytest.raises(SamerunError, match="netrc is not UTF-8"):
+        get(index.url)
+
+
+def test_a_relative_home_supplies_no_netrc(home, index, monkeypatch):
+    (home / ".netrc").write_text("default login me password theirs")
+    assert "Authorization" in get(index.url)
+    monkeypatch.chdir(home)
+    monkeypatch.setenv("HOME", ".")
+    assert "Authorization" not in get(index.url)
+
+
+def test_no_library_logs_a_secret(home, index, caplog):
+    caplog.set_level(logging.DEBUG)
+    (home / ".netrc").write_text("machine 127.0.0.1 login me password two hunter2")
+    get(index.url)
+    index.interfere = lambda handler: handler.send_error(401) or True
+    with pytest.raises(client.Declined):
+        get(index.url.replace("://", "://me:hunter2@") + "t/hunter2/conda-forge")
+    assert "/t/***/" in caplog.text and "hunter2" not in caplog.text

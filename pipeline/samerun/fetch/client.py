@@ -1,5 +1,7 @@
 """An HTTP client for package mirrors, which retries and keeps passwords out of its errors."""
 
+import logging
+import os
 import time
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -34,11 +36,38 @@ class Declined(MirrorFailed):
 
 class _Credentials(MultiDomainBasicAuth):
     def _get_url_and_credentials(self, original_url: str) -> tuple[str, str | None, str | None]:
-        """Like pip, read a .netrc of any mode, and send a lone token with an empty password."""
+        """Like pip, send a lone token as a user name with an empty password."""
         url, user, password = super()._get_url_and_credentials(original_url)
-        if password is None:
-            user, password = get_netrc_auth(url) or (user, None)
         return url, user, None if user is None else password or ""
+
+    def _get_new_credentials(
+        self, original_url: str, *, allow_netrc: bool = True, allow_keyring: bool = False
+    ) -> tuple[str | None, str | None]:
+        """Read .netrc as pip does. unearth's reader prints the word at which it fails."""
+        user, password = super()._get_new_credentials(
+            original_url, allow_netrc=False, allow_keyring=allow_keyring
+        )
+        if password is None and allow_netrc:
+            return _from_netrc(original_url) or (user, None)
+        return user, password
+
+
+def _from_netrc(url: str) -> tuple[str, str] | None:
+    path = path_variable("NETRC") or os.path.expanduser("~/.netrc")
+    try:
+        return get_netrc_auth(url) if os.path.isabs(path) else None
+    except UnicodeError:
+        raise SamerunError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
+
+
+def _hide_secrets(record: logging.LogRecord) -> bool:
+    record.msg, record.args = without_secrets(record.getMessage()), None
+    return True
+
+
+# These log whole URLs, which a program that calls samerun's API may write to a file.
+logging.getLogger("httpx2").addFilter(_hide_secrets)
+logging.getLogger("unearth.auth").addFilter(_hide_secrets)
 
 
 class Client:
@@ -47,7 +76,6 @@ class Client:
     def __init__(self, mirror: Mirror) -> None:
         self.mirror = mirror
         self.listings = Memo[Any]()  # by URL: the conda indexes that this command has loaded
-        path_variable("NETRC")  # refuses a relative one
         self._http = httpx2.Client(
             transport=Transport(mirror),
             trust_env=False,
