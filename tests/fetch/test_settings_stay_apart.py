@@ -9,7 +9,7 @@ from samerun.fetch.client import Client
 from samerun.fetch.conda_settings import conda_mirror
 from samerun.fetch.pip_settings import pip_mirror
 from samerun.gateway.consent import Binding
-from samerun.gateway.server import Gateway
+from samerun.gateway.server import Gateway, _proxy
 from samerun.sources.git import GitFailed, git
 from support.mirror_user import PROXY, SERVER
 from support.small_projects import ANY_CHECK, HEAD, commit
@@ -98,6 +98,13 @@ def test_the_gateway_refuses_a_relative_authority(monkeypatch, variable):
     monkeypatch.setenv(variable, "theirs")
     with pytest.raises(SamerunError, match=f"{variable} names the relative path"):
         Gateway(None, {"main": Binding("https://provider.test", "key")}, lambda: None)
+
+
+def test_the_gateway_takes_a_proxy_without_a_scheme_for_http(monkeypatch):
+    monkeypatch.setenv("https_proxy", PROXY)
+    monkeypatch.setenv("no_proxy", "near.test")
+    assert _proxy("https://provider.test") == f"http://{PROXY}"
+    assert _proxy("https://near.test") is None
 
 
 def test_git_finds_no_authority_in_the_project(user, upstream):
