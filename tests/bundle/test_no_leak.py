@@ -65,6 +65,12 @@ def test_tracked_secrets_of_a_snapshot_and_their_copies(project):
     rerun(project, project)
 
 
+def test_publish_frees_only_the_file_that_it_names(project):
+    project.plan('publish = ".env"\n' + HEAD, 'snapshots.s.path = "sub"', ANY_CHECK)
+    commit(project, {".env": "A=1", "sub/.env": "A=hunter2"})
+    assert line(refusal(project), "publish") == 'publish = [".env", "sub/.env"]\n'
+
+
 def test_a_secret_that_only_the_build_makes(project):
     backend = f"""
         from flit_core.buildapi import *
@@ -127,6 +133,17 @@ def test_a_commit_is_searched_as_far_as_the_bundle_holds_it(project):
     said = refusal(project, "--full")
     assert "[snapshots.old] in the plan, and run `samerun lock`" in said
     project.samerun("release")
+
+
+def test_a_rerun_may_print_a_key_that_the_plan_publishes(project):
+    # It prints the key only after the original's run, as a test that begins to fail would.
+    commit(project, {"test.pem": new_key()}, tag="v1")
+    check = '[checks.c]\ncommand = ["bash", "-c", "(( $(nproc) > 1 )) || cat test.pem"]'
+    project.plan('publish = "test.pem"\n' + HEAD, '[snapshots.old]\ngit = "."\nrev = "v1"', check)
+    project.samerun("release")
+    arguments = (bundle_of(project), "--trust", public_key(project), "--git", "old=.")
+    done = project.samerun("rerun", *arguments, "--json", within=["taskset", "1"])
+    assert "PRIVATE KEY" in project.result(done.cells["c/old/3.11"], "log.txt").read_text()
 
 
 @pytest.mark.parametrize("name", ["log.txt", "out/made.txt"])

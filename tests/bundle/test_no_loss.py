@@ -20,7 +20,7 @@ def kept(folder):
     return {path.name: sha256(path.read_bytes()) for path in folder.glob("*-*.zip")}
 
 
-@pytest.mark.parametrize("change", ["verdict", "signer", "packages", "added file"])
+@pytest.mark.parametrize("change", ["verdict", "signer", "packages", "added file", "edit"])
 def test_a_bundle_that_shows_something_else_is_kept(key, tmp_path, change):
     output = Simulator(full=True).release(key, tmp_path / "dist/x.zip")
     Simulator(full=True).release(key, output)
@@ -28,6 +28,12 @@ def test_a_bundle_that_shows_something_else_is_kept(key, tmp_path, change):
     if change == "added file":
         with zipfile.ZipFile(output, "a") as archive:
             archive.writestr("hints/notes.txt", "mine")
+    if change == "edit":
+        with zipfile.ZipFile(output) as archive:
+            files = {name: archive.read(name) for name in archive.namelist()}
+        with zipfile.ZipFile(output, "w") as archive:
+            for name, content in (files | {"hints/README.md": b"my notes"}).items():
+                archive.writestr(name, content)
     earlier = output.read_bytes()
     outputs = {"baseline": {"table.txt": b"other"}} if change == "verdict" else {}
     signer = generate_key(tmp_path / "other") if change == "signer" else key
@@ -49,6 +55,14 @@ def test_a_list_of_checksums_in_another_form_is_left_alone(key, tmp_path):
         Simulator().release(key, tmp_path / "x.zip")
 
 
+def test_a_list_with_tags_stays_valid(key, tmp_path):
+    Simulator().release(key, tmp_path / "x.zip")
+    tagged = subprocess.check_output(["sha256sum", "--tag", "x.zip"], cwd=tmp_path)
+    (tmp_path / "SHA256SUMS").write_bytes(tagged)
+    Simulator(full=True).release(key, tmp_path / "x.zip")
+    assert len(kept(tmp_path)) == 1
+
+
 def test_model_requests_are_kept_and_a_kept_bundle_is_no_input(greeters, provider):
     write_agent(greeters, provider.url, "primary:a")
     plan = (greeters.folder / "samerun.toml").read_text()
@@ -65,7 +79,7 @@ def test_no_command_replaces_a_file_of_another_kind(greeters):
     (greeters.folder / "dist").mkdir()
     with zipfile.ZipFile(greeters.folder / "dist/greetings.zip", "w") as archive:
         archive.writestr("x/SHA256SUMS.sig", "mine")
-    greeters.write("pom.xml", "<project><!-- <testsuite> --></project>")
+    greeters.write("pom.xml", '<testsuites><testsuite name="pytest"/></testsuites>')
     (image,) = greeters.samerun("build", "--output", "images", "--json").json["images"]
     greeters.samerun("build", "--output", "images")
     greeters.write(image["archive"], "mine")

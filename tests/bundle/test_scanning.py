@@ -78,6 +78,11 @@ def test_a_private_key_in_any_form(scan, form):
     assert kinds(scan(KEYS[form])) == [PRIVATE_KEY]
 
 
+def test_each_key_counts_once_whatever_follows_it(scan):
+    assert len(scan(new_key() + new_key())) == 2
+    assert scan(PEM + b"0" * 64) == scan(PEM)
+
+
 def test_keys_are_told_apart_however_they_are_wrapped(scan):
     same = (PEM, KEYS["crlf"], KEYS["in json"], PEM.replace(b"\n", b"\n    "))
     assert len({scan(each)[0].digest for each in same}) == 1
@@ -98,7 +103,18 @@ def test_keys_are_told_apart_however_they_are_wrapped(scan):
         ("ci/.netrc", "machine h login me password x", CREDENTIALS),
         (".aws/credentials", "[default]", CREDENTIALS),
         (".npmrc", "//h/:_authToken=made-up", CREDENTIALS),
-        ("log.txt", "lowerdir=/home/ada/.local/share/containers/storage/x", HOME_FOLDER),
+        ("log.txt", f"lowerdir+=/home/ada/.local/share/containers/storage/{'L' * 26}", HOME_FOLDER),
+        ("log.txt", f"/ada/.local/share/docker/containers/{'0' * 64}/hosts /etc", HOME_FOLDER),
+        ("a.txt", "postgresql://app:wJal/rXU#tn@db/x", PASSWORD),
+        ("a.txt", "postgresql://db/x?user=app&password=hunter2", PASSWORD),
+        ("a.json", r'"postgres:\/\/app:hunter2@db"', PASSWORD),
+        ("a.txt", "amqp://app:[hunter2@db", PASSWORD),
+        *((name, "A=1", CREDENTIALS) for name in (".env_prod", ".env~", "a.tfstate.backup")),
+        ("gcp_credentials.json", '{"refresh_token": "1//x"}', CREDENTIALS),
+        ("secrets.prod.yaml", 'db_pass: "#x"', CREDENTIALS),
+        (".my.cnf", "password=!x", CREDENTIALS),
+        ("ci.yml", "docker://alpine:edge@sha256:00 http://h:{port}/@x ftp://h?pwd={pwd}", None),
+        ("a.md", "Images are in ~/.local/share/containers/storage/overlay.", None),
         (".env.example", "API_KEY=", None),
         (".env", "# nothing yet\n\n", None),
         (".npmrc", "fund=false\n//h/:_authToken=${TOKEN}", None),
@@ -136,6 +152,25 @@ def test_archives_are_searched(scan, key, compress):
         (CREDENTIALS, "top/x.zip/a/.env"),
         (SIGNING_KEY, "top/x.zip/b"),
     ]
+
+
+def test_what_other_tools_can_unpack_is_searched(scan):
+    packed = gzip.compress(tarred("a", PEM + random.Random(0).randbytes(99_999)))
+    broken = zipped({"a": "x" * 99, "b": PEM})
+    for content in (
+        b"#!/usr/bin/python3\n" + zipped({"a": PEM}),
+        packed + b"\n",
+        packed[:-9999],
+        broken[:31] + b"\xff\xff" + broken[33:],
+    ):
+        assert set(kinds(scan(content))) == {PRIVATE_KEY}
+
+
+@given(st.sampled_from([bytes, gzip.compress, bz2.compress, lzma.compress]), st.data())
+def test_no_damage_raises_an_error(scan, compress, data):
+    whole = compress(data.draw(st.sampled_from([zipped({"a": "x" * 99}), tarred("a", b"x")])))
+    at, cut = data.draw(st.integers(0, min(len(whole), 600))), data.draw(st.integers(0, 4))
+    assert scan(whole[:at] + data.draw(st.binary(max_size=4)) + whole[at + cut :]) == []
 
 
 def test_a_damaged_archive_is_searched_as_it_is_and_a_bomb_is_not_passed(scan, monkeypatch):

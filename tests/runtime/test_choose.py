@@ -28,6 +28,7 @@ def user(greeters, tmp_path, monkeypatch):
         "DOCKER_HOST": f"unix://{tmp_path}/nothing",
         "DOCKER_CONFIG": str(tmp_path / "docker"),
         "XDG_RUNTIME_DIR": "",
+        "HOME": str(tmp_path),
         "PATH": str(tmp_path / "bin"),
     }
     return greeters
@@ -56,6 +57,8 @@ def test_podman_is_found_without_a_service(user, podman):
     user.environment["PATH"] = f"{podman.parent}:{os.environ['PATH']}"
     used, said = run(user)
     assert used.startswith("podman ") and NO_DOCKER in said and "Using Podman instead" in said
+    # With its images in the home folder, as without root, it would show a cell the user's name.
+    assert run(user, env={"HOME": podman.parent.parent})[0].startswith("bubblewrap ")
 
 
 def test_podman_behind_dockers_variable_is_used_as_podman(user, podman, tmp_path_factory):

@@ -1,5 +1,6 @@
 import os
 import time
+from functools import partial
 
 import pytest
 from hypothesis import given, strategies as st
@@ -7,21 +8,24 @@ from hypothesis import given, strategies as st
 from samerun.errors import SamerunError
 from samerun.runtime.pruning import open_limited_cache, prune_cache
 from samerun.store.cache import cache_limit, open_cache
-from samerun.store.eviction import Entry, choose_victims, disk_usage, total_size
+from samerun.store.eviction import Entry, disk_usage, evict_until_fits, total_size
 
 MIB = 2**20
 PIECES = {name: 10 * number for number, name in enumerate("abcdefgh", 1)}
 NAMES = st.sets(st.sampled_from([str(number) for number in range(8)]))
 
 
-@given(st.lists(st.sets(st.sampled_from(list(PIECES))), max_size=8), st.integers(0, 400), NAMES)
-def test_the_longest_unused_go_until_the_rest_fits(parts, room, protected):
+PARTS = st.lists(st.sets(st.sampled_from(list(PIECES))), max_size=8)
+
+
+@given(PARTS, st.integers(0, 400), NAMES, NAMES)
+def test_the_longest_unused_go_until_the_rest_fits(parts, room, protected, stuck):
     entries = [
-        Entry(str(used), used, {piece: PIECES[piece] for piece in pieces}, bool)
+        Entry(str(used), used, {p: PIECES[p] for p in pieces}, partial(stuck.isdisjoint, str(used)))
         for used, pieces in enumerate(parts)
     ]
-    victims = list(choose_victims(entries[::-1], room, protected, ()))
-    free = [each for each in entries if each.name not in protected]
+    victims = evict_until_fits(entries[::-1], room, protected, ())
+    free = [each for each in entries if each.name not in protected | stuck]
     assert victims == free[: len(victims)]
     left = [each for each in entries if each not in victims]
     assert total_size(left) <= room or victims == free

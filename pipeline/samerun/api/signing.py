@@ -15,7 +15,7 @@ from samerun.bundle.publishable import PublicationCheck
 from samerun.bundle.reader import open_bundle
 from samerun.bundle.rerun_inputs import harness_of, inputs_of
 from samerun.bundle.seal import seal
-from samerun.bundle.secrets import refuse_passwords
+from samerun.bundle.secrets import refuse_git_logins
 from samerun.core.attest.signatures import SigningKey
 from samerun.core.formats import sealing
 from samerun.core.trust.verify import verify_bundle
@@ -71,7 +71,7 @@ def release(
     outputs = [bundle, bundle.parent / sealing.SUMS]
     cells = Selection().cells(project.plan, host_platform())
     check_bundle_destination(bundle)
-    refuse_passwords(project.plan, project.plan_bytes)
+    refuse_git_logins(project.plan)
     signing_key = _signing_key(key, options.progress)
     with open_stages(options, rehash=True) as stages:
         files = ProjectFiles(project, stages.cache.scratch, [*outputs, *filter(None, [junit])])

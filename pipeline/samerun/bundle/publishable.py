@@ -82,7 +82,8 @@ class PublicationCheck:
 
     def check_results(self, results: Results, original: Verified | None) -> None:
         """Raise if a log or an output holds a secret, unless the `original` of a rerun has it."""
-        objections, published = [], cache(lambda: self._secrets_of(original) if original else set())
+        objections, cells = [], [result.cell for result in results.cells]
+        published = cache(lambda: self._secrets_of(original, cells) if original else set())
         for result in results.cells:
             folder = bundle_paths.cell_folder(result.cell)
             for path, file in cell_files(result).items():
@@ -151,12 +152,12 @@ class PublicationCheck:
         for path in tree:
             secrets = self._secrets(path, files[path]) if path in files else []
             where = posixpath.normpath(posixpath.join(below, path))
-            names = [path] if where.startswith(("../", "/")) else [where, path]
+            name = path if where.startswith(("../", "/")) else where
             if path in untracked:
                 holding = f", and it holds {secrets[0].kind}" if secrets else ""
                 yield _Objection(where, _UNTRACKED + holding, None, (*table, path))
             elif secrets:
-                for each in self._judge(where, secrets, *names):
+                for each in self._judge(where, secrets, name):
                     yield replace(each, exclude=(*table, path))
         try:
             check_distinct(files if folder else ())
@@ -187,15 +188,24 @@ class PublicationCheck:
             self._scanned[key] = self._scanner.scan(path, file.size, file.chunks())
         return self._scanned[key]
 
-    def _secrets_of(self, bundle: Verified) -> set[object]:
-        """The digest of each secret that a bundle has published, and its path with its kind."""
-        return {
-            each
+    def _secrets_of(self, bundle: Verified, cells: Iterable[Cell]) -> set[object]:
+        """The digest of each secret that a bundle has made public, and its path with its kind."""
+        found = [
+            (path, secret)
             for path in bundle.files.sums
             if not path.startswith("packages/")
             for secret in self._scanner.scan(path, bundle.files.size(path), bundle.chunks(path))
-            for each in (secret.digest, (path, secret.kind))
-        }
+        ]
+        is_full = any(path.startswith("packages/") for path in bundle.files.sums)
+        for variant in variants_of(cells):
+            if self._plan.origin(variant.snapshot).git:
+                found += [
+                    (path, secret)
+                    for path, file in files_of(self._of_commit(variant, full=True)).items()
+                    if is_full or self._plan.publishes(path)
+                    for secret in self._secrets(path, file)
+                ]
+        return {each for path, secret in found for each in (secret.digest, (path, secret.kind))}
 
     def _refuse(self, objections: Sequence[_Objection], first_step: str = "") -> None:
         if not objections:

@@ -12,7 +12,7 @@ from samerun.core.attest import dsse
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.document import Malformed, parse
 from samerun.core.formats.verdict import RunRecord
-from samerun.core.trust.files import Bundle, read_document
+from samerun.core.trust.files import Bundle, hash_file, read_document
 from samerun.errors import Refused
 from samerun.project.destinations import check_bundle_destination, kept_bundle
 from samerun.store.atomic import replacing
@@ -36,7 +36,7 @@ def keep_earlier(output: Path, new: Bundle) -> Path | None:
         return None
     try:
         with open_bundle(output) as earlier:
-            if _findings(earlier) == _findings(new):
+            if _findings(earlier) == _findings(new) and _is_unedited(earlier):
                 return None
     except (Refused, Malformed, LookupError):
         pass  # it is damaged, or from a newer samerun
@@ -60,6 +60,7 @@ def record_checksum(bundle: Path) -> None:
         line
         for line in old.splitlines()
         if line.removeprefix(b"\\")[66:].removeprefix(b"./") != escaped
+        and not line.startswith(b"%bSHA256 (%b) = " % (mark, escaped))  # from `sha256sum --tag`
     ]
     with replacing(listing) as new:
         own = b"%b%b  %b" % (mark, _hash(bundle).encode(), escaped)
@@ -70,7 +71,6 @@ def _findings(bundle: Bundle) -> object:
     """What would be lost with a bundle: its verdicts, signer, packages and model requests."""
     sums = sealing.parse_sums(read_document(bundle, sealing.SUMS))
     signer = dsse.read_envelope(read_document(bundle, sealing.RELEASE)).signatures[0].keyid
-    added = bundle.sizes.keys() - map(sealing.nfc, sums)
     hashes, requests = {}, {}
     for path, sha256 in sums.items():
         top, *rest = path.split("/")
@@ -78,7 +78,14 @@ def _findings(bundle: Bundle) -> object:
             hashes[path] = sha256
         elif (top, rest[3:]) == ("cells", [bundle_paths.RUN_RECORD]):
             requests[path] = parse(RunRecord, read_document(bundle, path)).traffic
-    return hashes, signer, requests, added
+    return hashes, signer, requests
+
+
+def _is_unedited(bundle: Bundle) -> bool:
+    sums = sealing.parse_sums(read_document(bundle, sealing.SUMS))
+    listed = {sealing.nfc(path): sha256 for path, sha256 in sums.items()}
+    paths = bundle.sizes.keys() - {sealing.SUMS, sealing.SIGNATURE}
+    return not bundle.outside and listed == {path: hash_file(bundle, path) for path in paths}
 
 
 def _hash(path: Path) -> str:

@@ -1,8 +1,10 @@
 """Search a file for secrets, also inside the archives that it may be."""
 
 import bz2
+import errno
 import gzip
 import hashlib
+import io
 import lzma
 import re
 import tarfile
@@ -10,14 +12,15 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from itertools import chain
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from samerun.bundle.secrets import KeyWatch
 from samerun.core.rules.secrets import LONGEST_SECRET, kind_of_file, secrets_in
-from samerun.store.tree import read_chunks
+from samerun.errors import NO_ROOM
+from samerun.store.tree import CHUNK, read_chunks
 
 SIGNING_KEY = "the signing key"
 UNSEARCHABLE = "an archive that is too large or too deeply nested to search"
@@ -27,9 +30,10 @@ _ALWAYS_UNPACKED = 2**29  # an archive may unpack to this, and to `_GROWTH` time
 _GROWTH = 100
 _COST_OF_A_MEMBER = 1024
 _UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_ZIP = b"PK\3\4"
 _DAMAGE = (
     *(zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, lzma.LZMAError, zlib.error),
-    *(EOFError, RuntimeError, ValueError),
+    *(EOFError, RuntimeError, ValueError, OverflowError, OSError),
 )
 
 Members = Iterator[tuple[str, IO[bytes]]]
@@ -70,11 +74,21 @@ class Scanner:
     def _file(self, path: str, chunks: Iterator[bytes], depth: int) -> Iterator[Secret]:
         start = next(chunks, b"")
         chunks = self._counted(chain([start], chunks))
-        if unpack := _unpacker(start):
-            with tempfile.TemporaryFile(dir=self._scratch) as copy:
-                copy.writelines(chunks)
-                yield from self._archive(path, copy, unpack, depth)
+        unpack = _unpacker(start)
+        if not (unpack or _ZIP in start):
+            yield from self._plain(path, start, chunks)
             return
+        with tempfile.TemporaryFile(dir=self._scratch) as copy:
+            copy.writelines(chunks)
+            is_all_archive = False
+            with _passing_damage():
+                yield from self._archive(path, copy, unpack or _zip_members, depth)
+                is_all_archive = bool(unpack)
+            if not is_all_archive:  # a ZIP file may follow a script, as in a .pyz
+                copy.seek(0)
+                yield from self._plain(path, start, read_chunks(copy))
+
+    def _plain(self, path: str, start: bytes, chunks: Iterator[bytes]) -> Iterator[Secret]:
         if start.startswith(_UTF16_MARKS):  # as PowerShell saves text
             start = start[2:].replace(b"\0", b"")
             chunks = (chunk.replace(b"\0", b"") for chunk in chunks)
@@ -88,17 +102,11 @@ class Scanner:
         if depth >= _DEEPEST:
             raise _TooLarge
         stream.seek(0)
-        try:
-            for name, content in unpack(stream):
-                self._room -= _COST_OF_A_MEMBER
-                inner = name or path.rpartition(".")[0]
-                for secret in self._file(inner, read_chunks(content), depth + 1):
-                    yield secret._replace(member="/".join(filter(None, (name, secret.member))))
-        except (*_DAMAGE, OSError) as error:
-            if isinstance(error, OSError) and error.errno:
-                raise
-            stream.seek(0)  # test data may be damaged on purpose
-            yield from self._text(read_chunks(stream))
+        for name, content in unpack(stream):
+            self._room -= _COST_OF_A_MEMBER
+            inner = name or path.rpartition(".")[0]
+            for secret in self._file(inner, _readable_chunks(content), depth + 1):
+                yield secret._replace(member="/".join(filter(None, (name, secret.member))))
 
     def _text(self, chunks: Iterable[bytes]) -> Iterator[Secret]:
         """Search a stream. A match near a piece's end is left to the next, which has it all."""
@@ -123,12 +131,34 @@ class Scanner:
             yield chunk
 
 
+@contextmanager
+def _passing_damage() -> Iterator[None]:
+    """End the block quietly at a damaged or encrypted part. Test data may be so on purpose."""
+    try:
+        yield
+    except _DAMAGE as error:
+        if isinstance(error, OSError) and error.errno in (*NO_ROOM, errno.EIO):
+            raise
+
+
+def _readable_chunks(member: Any) -> Iterator[bytes]:
+    """The bytes of an archive's member up to any damage, since other tools unpack those too."""
+    chunk = bytearray()
+    with _passing_damage():
+        while piece := member.read1(io.DEFAULT_BUFFER_SIZE):
+            chunk += piece
+            if len(chunk) >= CHUNK:
+                yield bytes(chunk)
+                chunk.clear()
+    yield bytes(chunk)
+
+
 def _digest(value: bytes) -> bytes:
     return hashlib.sha256(value).digest()
 
 
 def _unpacker(start: bytes) -> Callable[[IO[bytes]], Members] | None:
-    if start.startswith(b"PK\3\4"):
+    if start.startswith(_ZIP):
         return _zip_members
     if start[257:262] == b"ustar":
         return _tar_members
@@ -142,7 +172,7 @@ def _unpacker(start: bytes) -> Callable[[IO[bytes]], Members] | None:
 def _zip_members(stream: IO[bytes]) -> Members:
     with zipfile.ZipFile(stream) as archive:
         for member in archive.infolist():
-            with suppress(RuntimeError), archive.open(member) as content:  # it may be encrypted
+            with _passing_damage(), archive.open(member) as content:
                 yield member.filename, content
 
 

@@ -14,12 +14,12 @@ from samerun.bundle.reader import check_limits, open_zip
 from samerun.bundle.readme import render_readme
 from samerun.bundle.replacing import keep_earlier, locked_folder, record_checksum
 from samerun.bundle.report import render_report
-from samerun.bundle.secrets import KeyWatch, refuse_passwords
+from samerun.bundle.secrets import KeyWatch, refuse_git_logins
 from samerun.core.attest import dsse, intoto_layout, statements
 from samerun.core.attest.evidence import Evidence
 from samerun.core.attest.sbom import bill_of_materials
 from samerun.core.attest.signatures import SigningKey
-from samerun.core.formats import bundle_paths, sealing
+from samerun.core.formats import sealing
 from samerun.core.formats.document import Malformed, Platform, canonical
 from samerun.core.trust.examine import examine
 from samerun.core.trust.files import PinnedFiles
@@ -52,7 +52,7 @@ def seal(
         sums = {path: file.sha256 for path, file in payload.items()}
         files = PinnedFiles(_Payload(str(output), payload), sums)
         evidence = examine(files, platform, is_rerun=rerun_of is not None)
-        refuse_passwords(evidence.experiment.plan, files.read(bundle_paths.PLAN))
+        refuse_git_logins(evidence.experiment.plan)
         with ExitStack() as locks:
             with replacing(output) as stream:
                 with zipfile.ZipFile(stream, "w") as archive:

@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from samerun.core.attest.signatures import SigningKey
 from samerun.core.formats import bundle_paths
 from samerun.core.plan.model import Plan
-from samerun.core.rules.missing import plan_line
 from samerun.errors import SamerunError
 from samerun.store.tree import sliding_windows
 
@@ -49,22 +48,9 @@ class KeyWatch:
             yield chunk
 
 
-def refuse_passwords(plan: Plan, text: bytes) -> None:
-    """Raise if a URL in the plan holds a password, or a snapshot's URL holds a user or token.
-
-    The plan's raw `text` is searched, because its comments are published too. The error says where
-    the secret is without repeating it.
-    """
-    next_step = "Take it out, and let Git's credential helper or your pip settings supply it."
-    for number, line in enumerate(text.decode().split("\n"), 1):
-        if _PASSWORD_IN_URL.search(line) and not plan.publishes(bundle_paths.PLAN):
-            problem = f"{bundle_paths.PLAN}, line {number}: a URL holds a password"
-            allowing = plan_line("publish", [*(plan.publish or ()), bundle_paths.PLAN])
-            raise SamerunError(
-                f"{problem}, and a bundle would publish it.",
-                f"{next_step} If it is meant to be public, put this at the top of the plan:\n"
-                f"  {allowing}",
-            )
+def refuse_git_logins(plan: Plan) -> None:
+    """Raise if a snapshot's URL holds a user name, token or password. `publish` frees none."""
+    next_step = "Take it out, and let Git's credential helper supply it."
     for name, snapshot in plan.snapshots.items():
         url = snapshot.git or ""
         if _USER_IN_URL.match(url) or _PASSWORD_IN_URL.search(url):

@@ -17,8 +17,9 @@ KEPT_SUFFIX = re.compile(rf"-[0-9a-f]{{{_KEPT_DIGITS}}}([0-9a-f]{{52}})?\.zip$")
 
 _START_BYTES = 2**16
 _OTHER_OUTPUT = "Choose another --output"
-_SUMS_LINE = re.compile(rb"\\?[0-9a-fA-F]{64} [ *].+|#.*|\s*")
-_JUNIT = re.compile(rb"(\xef\xbb\xbf)?(\s|<\?[^>]*>|<!--((?!-->).)*-->)*<testsuites?[\s/>]", re.S)
+_SUMS_LINE = re.compile(rb"\\?[0-9a-fA-F]{64} [ *].+|\\?SHA256 \(.+\) = [0-9a-fA-F]{64}|#.*|\s*")
+# Each of our suites is named after a cell.
+_JUNIT = re.compile(rb'<testsuites>\s*<testsuite name="[^"/]+/[^"/]+/3\.\w+-linux-\w+"')
 
 
 def kept_bundle(output: Path, sha256: str, whole: bool = False) -> Path:
@@ -40,7 +41,7 @@ def check_bundle_destination(output: Path) -> None:
 
 def check_junit_destination(output: Path) -> None:
     """Raise `SamerunError` unless a JUnit report can safely be written to `output`."""
-    _check(output, "a JUnit report", _is_junit, "Choose another --junit")
+    _check(output, "a JUnit report of samerun's", _is_junit, "Choose another --junit")
 
 
 def check_image_destination(output: Path) -> None:
@@ -85,7 +86,7 @@ def _is_sums(path: Path) -> bool:
 
 
 def _is_junit(path: Path) -> bool:
-    return bool(_JUNIT.match(read_at_most(path, _START_BYTES)))
+    return bool(_JUNIT.search(read_at_most(path, _START_BYTES)))
 
 
 def _is_image(path: Path) -> bool:

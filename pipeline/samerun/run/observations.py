@@ -19,6 +19,7 @@ _NOTES = "run/observed.txt"
 _TEST_CODE = re.compile(r"(^|\.)(conftest|_?tests?|testsuite|test_\w+|\w+_tests?)(\.|$)")
 # Files that are only compiled or read by tools, and that a wheel often leaves out for that reason.
 _NOT_DATA = re.compile(r"\.(py[cidx]?|px[di]|so|[ch](pp|xx)?|cc|rs)$|(^|/)(\.|py\.typed$)")
+_BUILDS_PATH = re.compile(rb"__file__|__path__|(files|join|joinpath|get_data|Loader)\(| / [\"']")
 _LACKS_TABLE = re.compile(r"(service|port)/proto not found|protocol not found|\biconv")
 
 
@@ -105,15 +106,23 @@ class Observer:
         }
 
     def _names(self, data: str) -> bool:
-        """Whether a string in the wheel's code has this file's name, or its data folder's."""
-        folder, name = posixpath.split(data)
-        words = [name]
-        while "/" in folder and f"{folder}/__init__.py" not in self.snapshot.importable:
-            folder, name = posixpath.split(folder)
-            words.append(name)
-        quoted = re.compile(rf"""["'/]({"|".join(map(re.escape, words))})["'/]""".encode())
-        files = files_of(self.snapshot.importable)
-        return any(quoted.search(files[path].read()) for path in files if path.endswith(".py"))
+        """Whether the wheel's code spells out a path to this file, or to the data folder with it."""
+        path = data
+        while path.count("/") > 1 and not self._is_package(posixpath.dirname(path)):
+            path = posixpath.dirname(path)
+        name = posixpath.basename(path)
+        if name == "templates":  # Jinja, Flask and Django look there without being told
+            return True
+        quoted = re.compile(rf"""["'/]{re.escape(name)}["'/]""".encode())
+        return any(
+            quoted.search(line) and (path == data or _BUILDS_PATH.search(line))
+            for module, file in files_of(self.snapshot.importable).items()
+            if module.endswith(".py")
+            for line in file.read().splitlines()
+        )
+
+    def _is_package(self, folder: str) -> bool:
+        return f"{folder}/__init__.py" in self.snapshot.importable
 
     def _states(self, module: str) -> bool:
         """Whether a module of the wheel has an import statement for `module`.

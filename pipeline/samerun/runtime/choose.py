@@ -48,7 +48,8 @@ class RuntimeChoice:
     """The runtime that a command uses. None is looked for until a job needs one.
 
     Unless the user named one, an engine that fails before its first job ends gives way to
-    bubblewrap. `note` tells the user of that.
+    bubblewrap, and `note` tells the user of that. bubblewrap is also preferred to an engine that
+    would show a cell the user's name.
     """
 
     def __init__(
@@ -99,13 +100,17 @@ class RuntimeChoice:
             return self._connections.enter_context(open_engine(asked, self._cache))
         for name in ENGINES:
             try:
-                self._on_trial = self._connections.enter_context(open_engine(name, self._cache))
+                engine = self._connections.enter_context(open_engine(name, self._cache))
+                if engine.shows_user():
+                    with suppress(RuntimeUnavailable):
+                        return self._fall_back(problems)
             except RuntimeUnavailable as error:
                 problems += [] if isinstance(error, NoEngine) else [error.problem]
             else:
                 if problems:
                     self._note(f"{' '.join(problems)} Using {name.capitalize()} instead.")
-                return self._on_trial
+                self._on_trial = engine
+                return engine
         return self._fall_back(problems)
 
     def _fall_back(self, problems: list[str]) -> Runtime:

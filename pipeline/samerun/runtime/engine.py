@@ -1,8 +1,9 @@
 """Run containers on Docker or Podman. No host folder is mounted, so the engine may be remote."""
 
+import os
 import socket
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
 import docker
@@ -50,6 +51,13 @@ class Engine:
         self._loaded = Memo[str]()
         self._checked = Memo[bool]()
         self._tidy_up = lazily(self._remove_unstarted)
+
+    def shows_user(self) -> bool:
+        """Whether a cell can read the user's name, in the path of the folder with the images."""
+        with engine_errors(self.name, "describe itself"):
+            images = PurePosixPath(self._api.info().get("DockerRootDir") or "/")
+        home = PurePosixPath(os.path.expanduser("~"))
+        return (home.name != "" and home in images.parents) or ".local" in images.parts
 
     def start(self, image: Image, command: list[str], limits: Limits) -> Container:
         """Start `command` in `image`, which is first loaded into the engine if necessary."""

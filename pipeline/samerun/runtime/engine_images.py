@@ -18,6 +18,8 @@ from samerun.store.cache import Cache
 from samerun.store.eviction import Entry
 from samerun.store.stamps import mark_used
 
+_EVICTION_SECONDS = 30  # for one call; other runs wait while the cache is being trimmed
+
 
 class EngineImages:
     """The images in one engine, as entries of the cache.
@@ -56,6 +58,7 @@ class EngineImages:
 
     def entries(self) -> list[Entry]:
         """The images that this cache loaded, and that the engine still has."""
+        self._api.timeout = _EVICTION_SECONDS
         with engine_errors(self._name, "list images"):
             present = {image["Id"]: image["Size"] for image in self._api.images()}
         entries = []

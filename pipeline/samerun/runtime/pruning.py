@@ -23,7 +23,7 @@ from samerun.store.cache import (
 from samerun.store.eviction import (
     Entry,
     bookkeeping_size,
-    choose_victims,
+    evict_until_fits,
     paid_entries,
     stored_entries,
     tidy_bookkeeping,
@@ -89,7 +89,10 @@ def prune_cache(root: Path, unused_days: float | None, engines: Iterable[Runtime
     before = time.time() - unused_days * _DAY if unused_days else float("inf")
 
     def evict_old(entries: Iterable[Entry]) -> None:
-        _evict(root, lambda kept: [e for e in entries if e.used < before and e.name not in kept])
+        with _protected(root) as kept:
+            for entry in entries:
+                if entry.used < before and entry.name not in kept:
+                    entry.remove()
 
     with housekeeping(root):
         if sweep_scratch(root):
@@ -98,6 +101,7 @@ def prune_cache(root: Path, unused_days: float | None, engines: Iterable[Runtime
     evict_old(stored_entries(root))  # first, since reaching an engine needs room on the disk
     with _images(root, engines) as images:
         evict_old(chain(*images.values()))
+    _tidy(root)
 
 
 def _trim(ended: Cache, limit: int, note: Callable[[str], None]) -> None:
@@ -113,7 +117,9 @@ def _trim(ended: Cache, limit: int, note: Callable[[str], None]) -> None:
         with _images(root, ENGINES) as images:
             entries = [*stored_entries(root), *chain(*images.values())]
             room = limit - bookkeeping_size(root)
-            gone = _evict(root, lambda kept: choose_victims(entries, room, kept, ended.held))
+            with _protected(root) as kept:
+                gone = {each.name for each in evict_until_fits(entries, room, kept, ended.held)}
+        _tidy(root)
         left = [each for each in entries if each.name not in gone]
         write_text(estimate, str(total_size(left) + bookkeeping_size(root)))
     if (needed := total_size(each for each in entries if each.name in ended.held)) > limit:
@@ -137,10 +143,13 @@ def _images(root: Path, engines: Iterable[RuntimeName]) -> Iterator[dict[str, li
         yield images
 
 
-def _evict(root: Path, choose: Callable[[set[str]], Iterable[Entry]]) -> set[str]:
-    """Remove what `choose` picks, given the names that must stay. Returns the names that went."""
+@contextmanager
+def _protected(root: Path) -> Iterator[set[str]]:
+    """Yield the names of the entries that must stay. No run can hold another during the block."""
     with housekeeping(root):
-        runs = sweep_scratch(root)
-        gone = {each.name for each in choose(paid_entries(root).union(*runs)) if each.remove()}
-        tidy_bookkeeping(root, alone=not runs)
-    return gone
+        yield paid_entries(root).union(*sweep_scratch(root))
+
+
+def _tidy(root: Path) -> None:
+    with housekeeping(root):
+        tidy_bookkeeping(root, alone=not sweep_scratch(root))

@@ -52,24 +52,25 @@ def stored_entries(root: Path) -> Iterator[Entry]:
                 yield Entry(f"{part}/{name}", used, sizes, partial(_remove_all, paths))
 
 
-def choose_victims(
+def evict_until_fits(
     entries: Collection[Entry], room: int, protected: Collection[str], just_used: Collection[str]
-) -> Iterator[Entry]:
-    """Yield what to evict so that `entries` fit into `room` bytes, the longest unused first.
+) -> list[Entry]:
+    """Remove the longest unused of `entries` until they fit into `room` bytes, and return those.
 
     If they must shrink at all, they shrink by a tenth more, but not at the cost of `just_used`.
     """
-    size = total_size(entries)
+    size, gone = total_size(entries), []
     if size <= room:
-        return
+        return []
     sharers = Counter(piece for each in entries for piece in each.sizes)
     for entry in sorted(entries, key=lambda each: (each.name in just_used, each.used)):
         if size <= (room if entry.name in just_used else room * _LOW_WATER):
-            return
-        if entry.name not in protected:
-            yield entry
+            break
+        if entry.name not in protected and entry.remove():
+            gone.append(entry)
             sharers.subtract(entry.sizes.keys())
             size -= sum(amount for piece, amount in entry.sizes.items() if not sharers[piece])
+    return gone
 
 
 def paid_entries(root: Path) -> set[str]:

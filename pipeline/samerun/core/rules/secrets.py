@@ -13,10 +13,13 @@ HOME_FOLDER = "the path of your home folder"
 LONGEST_SECRET = 2048  # no pattern needs more bytes than this to find a secret and tell it apart
 
 # A PEM header counts only if a Base64 body follows, since source code may mention the header alone.
-_PEM = re.compile(rb"PRIVATE KEY[A-Z ]{0,9}----(?=.{0,200}?[A-Za-z0-9+/]{40})(.{0,800})", re.DOTALL)
+_PEM = re.compile(
+    rb"BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY[A-Z ]{0,9}----(?=.{0,200}?[A-Za-z0-9+/]{40})(?=(.{0,800}))",
+    re.DOTALL,
+)
 _PEM_IN_BASE64 = re.compile(rb"LS0tLS1CRUdJTi[A-Za-z0-9+/]{2}(?:[A-Za-z0-9+/]{4}){20,300}")
 _OTHER_KEYS = [
-    re.compile(rb"PuTTY-User-Key-File-\d: (?=.{0,1000}Public-Lines: \d)(.{0,400})", re.DOTALL),
+    re.compile(rb"PuTTY-User-Key-File-\d: (?=.{0,1000}Public-Lines: \d)(?=(.{0,400}))", re.DOTALL),
     re.compile(rb"AGE-SECRET-KEY-1([0-9A-Z]{58})"),
 ]
 _JWK_SECRET = re.compile(rb"""["']d["']\s{0,9}:\s{0,9}["']([\w-]{40,400})""")
@@ -29,21 +32,31 @@ _BINARY_KEY = re.compile(
 )
 
 _IN_URL = rb"""(?:[^\s/?#@"'`<>\\\x00-\x1f\x7f-\xff]|[\xc2-\xf4][\x80-\xbf]{1,3})"""
-_URL_LOGIN = re.compile(
-    rb"://(?<=[A-Za-z0-9]{2}://)(%b{1,300}(?:@%b{1,100})?)@(?:\w[\w.-]{0,200}|[\[${%%])"
-    % (_IN_URL, _IN_URL)
-)
+_URL_START = rb":(?<=[A-Za-z0-9]{2}:)(?://|\\/\\/)"  # JSON may escape the slashes
+_URL_HOST = rb"@(?!sha256:)(?:\w[\w.-]{0,200}|[\[${%])"
+_URL_LOGINS = [
+    re.compile(rb"%b(%b{1,300}(?:@%b{1,100})?)%b" % (_URL_START, _IN_URL, _IN_URL, _URL_HOST)),
+    # People leave /, ? and # in a password unescaped. A port, or a template for one, is none.
+    re.compile(
+        rb"%b([\w.-]{0,100}:(?![\d${%%/*]|port\b)%b{1,100}[/?#](?:%b|[/?#]){0,100})%b"
+        % (_URL_START, _IN_URL, _IN_URL, _URL_HOST)
+    ),
+    re.compile(
+        rb"%b(?:%b|[/?@]){1,300}?[?&;](?i:password|pwd)(=(?:(?![&;,)])%b){1,200})"
+        % (_URL_START, _IN_URL, _IN_URL)
+    ),
+]
 _TOKEN = re.compile(rb"(?=.*\d)(?=.*[A-Za-z])[\w-]{20,}")
 _PLACEHOLDER = re.compile(
-    rb"\$\{.*\}|\$\(.*\)|\$[A-Z_]+|\{.*\}|\[.*\]?|%s|%\(\w+\)s|%\w+%|[*x.]*\]?"
-    rb"|(my|your)?[_-]?(pass|passwd|password|pwd)\]?",
+    rb"\$\{.*\}|\$\(.*\)|\$[A-Z_]+|\{.*\}|\[.*\]|%s|%\(\w+\)s|%\w+%|[*x.]*\]?"
+    rb"|\[?(my|your)?[_-]?(pass|passwd|password|pwd)\]?",
     re.IGNORECASE,
 )
 # Linux shows a cell where an engine keeps its layers. Without root, that is in the user's home.
-_ENGINE_FOLDER = re.compile(rb"lowerdir=(/[^\s:,]{1,200})/\.local/share/(?:containers|docker)/")
+_ENGINE_FOLDER = re.compile(rb"/\.local/share/(?:containers|docker)/[\w/-]{1,40}/[0-9A-Za-z]{26}")
 
 _OF_CREDENTIALS = re.compile(
-    r"(.*/)?(\.env([.-][^/]*)?|[^/]+\.env|[._]netrc|\.pypirc|\.git-credentials|\.pgpass|\.htpasswd"
+    r"(.*/)?(\.env([._-][^/]*)?|[^/]+\.env|[._]netrc|\.pypirc|\.git-credentials|\.pgpass|\.htpasswd"
     r"|\.vault-token|\.dockercfg|\.aws/credentials|\.streamlit/secrets\.toml|[^/]+\.tfstate)",
     re.IGNORECASE | re.DOTALL,
 )
@@ -51,12 +64,16 @@ _OF_CREDENTIALS = re.compile(
 _PERHAPS_OF_CREDENTIALS = re.compile(
     r"(.*/)?(\.envrc|\.npmrc|\.yarnrc(\.yml)?|\.my\.cnf|\.s3cfg|\.boto|\.docker/config\.json"
     r"|\.kube/config|kubeconfig|auth\.(toml|json)|token\.json|client_secret[^/]*\.json"
-    r"|\.?(credentials|secrets?)(\.(json|toml|ya?ml|ini|cfg|txt))?)",
+    r"|gh/hosts\.yml|\.?(credentials|secrets?)"
+    r"|\.?(\w+_)?(credentials|secrets?)([._-]\w+)?\.(json|toml|ya?ml|ini|cfg|txt|csv))",
     re.IGNORECASE | re.DOTALL,
 )
 _SETS_A_SECRET = re.compile(
-    rb"""(passw|secret|token|auth|key)\w{0,40}["']?[ \t]*[=:][ \t]*["']?[\w+/]""", re.IGNORECASE
+    rb"""(pass|secret|token|auth|key)\w{0,40}["']?[ \t]*[=:][ \t]*(["'][^\s"'${]|[^\s"'${\[#])"""
+    rb"|secret access key",
+    re.IGNORECASE,
 )
+_BACKUP = re.compile(r"(~|\.(bak|backup|old|orig|save))$", re.IGNORECASE)
 _TEMPLATE = re.compile(r"[./_-](example|sample|template|dist|tpl)(\.env)?$", re.IGNORECASE)
 
 
@@ -80,18 +97,20 @@ def secrets_in(text: bytes) -> Iterator[Found]:
             yield Found(PRIVATE_KEY, found.start(), found[0])
     for pattern in [*_OTHER_KEYS, *[_JWK_SECRET] * (b"kty" in text)]:
         yield from (Found(PRIVATE_KEY, each.start(), each[1]) for each in pattern.finditer(text))
-    for found in _URL_LOGIN.finditer(text):
-        user, _, password = found[1].partition(b":")
+    for found in (each for pattern in _URL_LOGINS for each in pattern.finditer(text)):
+        user, _, password = re.sub(b"^=", b":", found[1]).partition(b":")
         if _TOKEN.fullmatch(user) or not _PLACEHOLDER.fullmatch(password):
             yield Found(PASSWORD, found.start(), found[0])
     for found in _ENGINE_FOLDER.finditer(text):
-        yield Found(HOME_FOLDER, found.start(), found[1])
+        before = text[max(found.start() - 200, 0) : found.start()]
+        yield Found(HOME_FOLDER, found.start(), re.split(rb"[\s:,=]", before)[-1])
 
 
 def kind_of_file(path: str, start: bytes) -> str | None:
     """The kind of secret that a whole file is, judged by its name and its first bytes, or None."""
     if _BINARY_KEY.match(start):
         return PRIVATE_KEY
+    path = _BACKUP.sub("", path)
     if _TEMPLATE.search(path):
         return None
     if _OF_CREDENTIALS.fullmatch(path):
