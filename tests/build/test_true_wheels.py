@@ -53,12 +53,7 @@ LACKING = {
     "optional": ("", "try: import top, docker\nexcept ImportError: pass", "import tiny", None),
     "only_tests": ("", "", "import tiny.sub", None),
     "data": ("", "open(__path__[0] + '/rows/a.csv').close()", "import tiny", "tiny/rows/a.csv"),
-    "given_data": (
-        "",
-        "load = lambda p: {'rows': open(p).close()}",
-        "import tiny; tiny.load(DATA)",
-        None,
-    ),
+    "given": ("", "f = lambda p: {'rows': open(p).close()}", "import tiny; tiny.f(DATA)", None),
 }
 
 

@@ -66,9 +66,14 @@ def test_tracked_secrets_of_a_snapshot_and_their_copies(project):
 
 
 def test_publish_frees_only_the_file_that_it_names(project):
-    project.plan('publish = ".env"\n' + HEAD, 'snapshots.s.path = "sub"', ANY_CHECK)
+    comments = f"# postgres://app:${{PASSWORD}}@db\n# {URL}"
+    project.plan(comments, 'publish = ".env"\n' + HEAD, 'snapshots.s.path = "sub"', ANY_CHECK)
+    project.write("sub/linked", "machine h login me password hunter2")
+    (project.folder / "sub/.netrc").symlink_to("linked")
     commit(project, {".env": "A=1", "sub/.env": "A=hunter2"})
-    assert line(refusal(project), "publish") == 'publish = [".env", "sub/.env"]\n'
+    said = refusal(project)
+    assert line(said, "publish") == 'publish = [".env", "samerun.toml", "sub/.env", "sub/linked"]\n'
+    assert "samerun.toml: it holds a password in a URL, in line 2" in said
 
 
 def test_a_secret_that_only_the_build_makes(project):
@@ -124,6 +129,13 @@ def test_a_patch(greeters):
     greeters.plan(line(said, "publish") + GREETERS, patched, ANY_CHECK)
     greeters.git("init")
     assert "add.diff: Git does not track it, and it holds credentials" in refusal(greeters)
+
+
+def test_a_public_patch_needs_no_second_line_for_the_wheel(project):
+    commit(project, LIBRARY | {"p.diff": "--- /dev/null\n+++ b/demo/.env\n@@ -0,0 +1 @@\n+A=1\n"})
+    patched = '[snapshots.mine]\nbase = "here"\npatch = "p.diff"\n'
+    project.plan('publish = "p.diff"\n' + HEAD, HERE, patched, ANY_CHECK)
+    project.samerun("release")
 
 
 def test_a_commit_is_searched_as_far_as_the_bundle_holds_it(project):

@@ -1,5 +1,6 @@
 """No output destroys an earlier finding, or a file of another kind."""
 
+import re
 import subprocess
 import zipfile
 
@@ -9,7 +10,7 @@ from samerun.bundle.keys import generate_key
 from samerun.errors import SamerunError
 from support.agents import write_agent
 from support.project import GREETERS
-from support.simulator import Simulator, sha256
+from support.simulator import PLAN, Simulator, sha256
 from support.small_projects import ANY_CHECK, commit
 
 
@@ -20,7 +21,7 @@ def kept(folder):
     return {path.name: sha256(path.read_bytes()) for path in folder.glob("*-*.zip")}
 
 
-@pytest.mark.parametrize("change", ["verdict", "signer", "packages", "added file", "edit"])
+@pytest.mark.parametrize("change", ["verdict", "signer", "packages", "added file", "edit", "claim"])
 def test_a_bundle_that_shows_something_else_is_kept(key, tmp_path, change):
     output = Simulator(full=True).release(key, tmp_path / "dist/x.zip")
     Simulator(full=True).release(key, output)
@@ -37,7 +38,8 @@ def test_a_bundle_that_shows_something_else_is_kept(key, tmp_path, change):
     earlier = output.read_bytes()
     outputs = {"baseline": {"table.txt": b"other"}} if change == "verdict" else {}
     signer = generate_key(tmp_path / "other") if change == "signer" else key
-    Simulator(full=change != "packages", outputs=outputs).release(signer, output)
+    plan = re.sub("(?m)^claim = .*", 'claim = "Other."', PLAN) if change == "claim" else PLAN
+    Simulator(plan=plan, full=change != "packages", outputs=outputs).release(signer, output)
     assert kept(output.parent) == {f"x-{sha256(earlier)[:12]}.zip": sha256(earlier)}
 
 
@@ -80,6 +82,8 @@ def test_no_command_replaces_a_file_of_another_kind(greeters):
     with zipfile.ZipFile(greeters.folder / "dist/greetings.zip", "w") as archive:
         archive.writestr("x/SHA256SUMS.sig", "mine")
     greeters.write("pom.xml", '<testsuites><testsuite name="pytest"/></testsuites>')
+    both = ("--junit", "x.zip", "--output", "./x.zip")
+    assert "where another output goes" in greeters.samerun("release", *both, status=2).err
     (image,) = greeters.samerun("build", "--output", "images", "--json").json["images"]
     greeters.samerun("build", "--output", "images")
     greeters.write(image["archive"], "mine")

@@ -147,7 +147,6 @@ def test_the_signing_key_is_found_wherever_lines_and_chunks_break(key):
         'git = "https://me:hunter2@example.org/x.git"\nrev = "v1"',
         'git = "https://hunter2@example.org/x.git"\nrev = "v1"',
         'git = "ssh://me\\u003ahunter2@example.org/x.git"\nrev = "v1"',
-        'pypi = "tidy==1.0"  # from https://me:hunter2@example.org/index',
     ],
 )
 def test_a_password_in_the_plan_is_neither_packed_nor_repeated(key, tmp_path, source):

@@ -112,8 +112,8 @@ def test_the_locale_changes_what_is_shown_and_no_verdict(greeters, latin_1):
     for env, mark, shown in [
         ({"LC_ALL": "C.UTF-8"}, "✓ ".encode(), "café 日".encode()),
         (latin_1, b"+ ", b"caf\xe9 \\u65e5"),
-        (ASCII, b"+ ", b"caf\\xe9 \\u65e5"),
-        ({"LC_ALL": "C"}, b"+ ", b"caf\\xe9 \\u65e5"),
+        (ASCII, b"+ ", b"caf\\u00e9 \\u65e5"),
+        ({"LC_ALL": "C"}, b"+ ", b"caf\\u00e9 \\u65e5"),
     ]:
         done = run(greeters, "run", "--fresh", "--snapshot", "new", env=env)
         assert done.returncode == 0 and mark in done.stdout and shown in done.stdout, done

@@ -5,6 +5,7 @@ from pathlib import Path
 from samerun.api.options import DEFAULT_PLAN, AnyPath, Options, optional_path
 from samerun.api.steps import open_stages, project_executor, run_project
 from samerun.gateway.consent import Consent
+from samerun.project.destinations import check_junit_destination
 from samerun.project.files import ProjectFiles
 from samerun.project.plan import Project
 from samerun.run.history import ReusePolicy
@@ -30,6 +31,8 @@ def run(
     """
     project, junit = Project(Path(plan)), optional_path(junit)
     cells = selection.cells(project.plan, host_platform())
+    if junit:
+        check_junit_destination(junit)
     with open_stages(options) as stages:
         files = ProjectFiles(project, stages.cache.scratch, [junit] if junit else [])
         return run_project(

@@ -21,7 +21,7 @@ from samerun.core.formats import sealing
 from samerun.core.trust.verify import verify_bundle
 from samerun.errors import Exit, SamerunError
 from samerun.gateway.consent import Consent, bind_given
-from samerun.project.destinations import check_bundle_destination
+from samerun.project.destinations import check_bundle_destination, check_junit_destination
 from samerun.project.files import ProjectFiles
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import RESULTS_FOLDER, Project
@@ -71,6 +71,8 @@ def release(
     outputs = [bundle, bundle.parent / sealing.SUMS]
     cells = Selection().cells(project.plan, host_platform())
     check_bundle_destination(bundle)
+    if junit:
+        check_junit_destination(junit, outputs)
     refuse_git_logins(project.plan)
     signing_key = _signing_key(key, options.progress)
     with open_stages(options, rehash=True) as stages:

@@ -94,8 +94,6 @@ def run_project(
 ) -> Results:
     """Run the selected cells of a project, while watching its files for edits."""
     project, inputs = files.project, executor.inputs
-    if junit:
-        check_junit_destination(junit)
     watch = Watch(files, CopiedFiles(inputs.check_inputs, inputs.local_trees, inputs.patches))
     history = History(ResultStore(stages.cache, project.plan_file), inputs.experiment, watch, reuse)
     folder, cluster = ResultsFolder(project.results), cluster_for(stages, executor, options)

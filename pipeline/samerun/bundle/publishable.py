@@ -22,10 +22,11 @@ from samerun.errors import SamerunError
 from samerun.project.files import ProjectFiles
 from samerun.run.results import CellResult, Results
 from samerun.sources.folder import Folder
-from samerun.store.tree import File, Tree, files_of
+from samerun.store.tree import File, Link, Tree, files_of, folders_of
 
 _UNTRACKED = "Git does not track it"
 _MOST_LISTED = 20
+_MOST_NAMES = 20
 _PATCHED_FILE = re.compile(rb'^(?:---|\+\+\+) "?([^\t\n"]+)', re.MULTILINE)
 
 
@@ -53,6 +54,7 @@ class PublicationCheck:
         self._scanner = Scanner(KeyWatch(key), payload.archives.cache.scratch)
         self._scanned: dict[tuple[str, str], list[Secret]] = {}
         self._public: set[bytes] = set()
+        self._publicly_patched: set[str] = set()  # the paths in patches that `publish` names
 
     def check_sources(self, files: ProjectFiles, cells: Sequence[Cell], full: bool) -> None:
         """Raise if the plan, a patch, an input or a snapshot has a file that may not go out."""
@@ -77,8 +79,10 @@ class PublicationCheck:
                 for secret in self._unpublished(self._secrets(name, file)):
                     # An sdist has the project's files below a top folder.
                     path = secret.member.partition("/")[2] if ".tar" in name else secret.member
-                    objections += self._judge(name, [secret], path or name)
-        self._refuse(objections)
+                    if not any(f"/{each}".endswith(f"/{path}") for each in self._publicly_patched):
+                        where = f"{variant.snapshot}/{name}"
+                        objections += self._judge(where, [secret], path or name)
+        self._refuse(objections, "Change the project's build, so that it leaves that out.")
 
     def check_results(self, results: Results, original: Verified | None) -> None:
         """Raise if a log or an output holds a secret, unless the `original` of a rerun has it."""
@@ -122,7 +126,9 @@ class PublicationCheck:
         yield from self._judge(plan_file, in_plan, bundle_paths.PLAN)
         for name, patch in self._inputs.patches.items():
             path, folder = self._plan.snapshots[name].patch or "", files.folder(".")
-            touched = (each.decode(errors="replace") for each in _PATCHED_FILE.findall(patch))
+            touched = [each.decode(errors="replace") for each in _PATCHED_FILE.findall(patch)]
+            if self._plan.publishes(path):
+                self._publicly_patched.update(touched)
             kinds = {kind_of_file(each, patch) for each in touched}
             secrets = [
                 *self._secrets(path, patch),
@@ -149,8 +155,10 @@ class PublicationCheck:
         """Object to the untracked files and the secrets among the files of a plan's `table`."""
         files = files_of(tree)
         untracked = set(folder.untracked(tree) if folder and folder.in_git else ())
+        links = _links_by_target(tree)
         for path in tree:
-            secrets = self._secrets(path, files[path]) if path in files else []
+            known_as = _names_of(path, links) if path in files else []
+            secrets = [secret for name in known_as for secret in self._secrets(name, files[path])]
             where = posixpath.normpath(posixpath.join(below, path))
             name = path if where.startswith(("../", "/")) else where
             if path in untracked:
@@ -222,9 +230,9 @@ class PublicationCheck:
                 "it, and want everyone to see it."
             )
         if public := [each.publish for each in objections if each.publish]:
+            how = "make this its `publish` line" if self._plan.publish else "put this at its top"
             steps += [
-                "For what is meant to be public, such as a test key, put this at the top of the "
-                "plan instead:",
+                f"If they are meant to be public, like test keys, open the plan and {how}:",
                 _line("publish", self._plan.publish, public),
             ]
         problem = "No bundle was written, because it would publish these files:"
@@ -238,8 +246,29 @@ class PublicationCheck:
             table = (self._plan.snapshots if kind == "snapshots" else self._plan.checks)[name]
             key = f'"{name}"' if "." in name else name
             lock = ", and run `samerun lock`" if getattr(table, "git", None) else ""
-            yield f"To leave them out, put this under [{kind}.{key}] in the plan{lock}:"
+            how = "make this the `exclude` line" if table.exclude else "put this"
+            yield f"To leave them out, {how} under [{kind}.{key}] in the plan{lock}:"
             yield _line("exclude", table.exclude, unwanted)
+
+
+def _links_by_target(tree: Tree) -> dict[str, list[str]]:
+    links: dict[str, list[str]] = {}
+    for path, node in tree.items():
+        if isinstance(node, Link):
+            target = posixpath.normpath(posixpath.join(posixpath.dirname(path), node.target))
+            links.setdefault(target, []).append(path)
+    return links
+
+
+def _names_of(path: str, links: dict[str, list[str]]) -> list[str]:
+    """A file's path, and those that it has through links. A link may be what is called `.env`."""
+    names = [path]
+    for name in names if links else ():
+        for target in (name, *folders_of([name])):
+            names += [link + name.removeprefix(target) for link in links.get(target, ())]
+        if len(names) > _MOST_NAMES:  # links may form a ring
+            break
+    return names
 
 
 def _line(key: str, patterns: Sequence[str] | None, paths: Iterable[str]) -> str:

@@ -12,8 +12,9 @@ from samerun.core.attest import dsse
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.document import Malformed, parse
 from samerun.core.formats.verdict import RunRecord
+from samerun.core.plan.parse import parse_plan
 from samerun.core.trust.files import Bundle, hash_file, read_document
-from samerun.errors import Refused
+from samerun.errors import SamerunError
 from samerun.project.destinations import check_bundle_destination, kept_bundle
 from samerun.store.atomic import replacing
 
@@ -38,7 +39,7 @@ def keep_earlier(output: Path, new: Bundle) -> Path | None:
         with open_bundle(output) as earlier:
             if _findings(earlier) == _findings(new) and _is_unedited(earlier):
                 return None
-    except (Refused, Malformed, LookupError):
+    except (SamerunError, Malformed, LookupError):
         pass  # it is damaged, or from a newer samerun
     sha256 = _hash(output)
     kept = kept_bundle(output, sha256)
@@ -68,7 +69,7 @@ def record_checksum(bundle: Path) -> None:
 
 
 def _findings(bundle: Bundle) -> object:
-    """What would be lost with a bundle: its verdicts, signer, packages and model requests."""
+    """What a bundle shows: its claim, verdicts, signer, packages and model requests."""
     sums = sealing.parse_sums(read_document(bundle, sealing.SUMS))
     signer = dsse.read_envelope(read_document(bundle, sealing.RELEASE)).signatures[0].keyid
     hashes, requests = {}, {}
@@ -78,7 +79,8 @@ def _findings(bundle: Bundle) -> object:
             hashes[path] = sha256
         elif (top, rest[3:]) == ("cells", [bundle_paths.RUN_RECORD]):
             requests[path] = parse(RunRecord, read_document(bundle, path)).traffic
-    return hashes, signer, requests
+    plan = parse_plan(read_document(bundle, bundle_paths.PLAN), bundle.label)
+    return plan.claim, hashes, signer, requests
 
 
 def _is_unedited(bundle: Bundle) -> bool:

@@ -29,7 +29,7 @@ _DEEPEST = 8  # a .tar.gz counts twice
 _ALWAYS_UNPACKED = 2**29  # an archive may unpack to this, and to `_GROWTH` times its own size
 _GROWTH = 100
 _COST_OF_A_MEMBER = 1024
-_UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
+_UTF16 = re.compile(rb"\xff\xfe|\xfe\xff|(?=\0?([^\0]\0){8})")
 _ZIP = b"PK\3\4"
 _DAMAGE = (
     *(zipfile.BadZipFile, tarfile.TarError, gzip.BadGzipFile, lzma.LZMAError, zlib.error),
@@ -89,8 +89,8 @@ class Scanner:
                 yield from self._plain(path, start, read_chunks(copy))
 
     def _plain(self, path: str, start: bytes, chunks: Iterator[bytes]) -> Iterator[Secret]:
-        if start.startswith(_UTF16_MARKS):  # as PowerShell saves text
-            start = start[2:].replace(b"\0", b"")
+        if mark := _UTF16.match(start):  # as PowerShell saves text
+            start = start[mark.end() :].replace(b"\0", b"")
             chunks = (chunk.replace(b"\0", b"") for chunk in chunks)
         if kind := kind_of_file(path, start):
             yield Secret(kind, _digest(start))

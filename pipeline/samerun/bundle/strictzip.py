@@ -90,6 +90,9 @@ def _find_directory(stream: BinaryIO) -> tuple[int, int, int]:
     tail_start = stream.seek(max(0, size - _END.size - 0xFFFF))
     tail = stream.read()
     at = tail.rfind(b"PK\5\6")
+    stream.seek(0)
+    if stream.read(2) == b"\x1f\x8b":
+        raise Malformed("it is a gzip file and not a ZIP file. If it holds the bundle, unpack it")
     if at < 0 or len(tail) - at < _END.size:
         raise Malformed("it is not a ZIP file, or it was cut short")
     _, disk, count_here, count, length, start, comment = _END.unpack_from(tail, at)

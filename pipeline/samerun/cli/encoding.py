@@ -39,10 +39,17 @@ def as_typed(text: str) -> str:
 
 
 def _stand_in(error: UnicodeError) -> tuple[str, int]:
-    """Replace a mark by one that looks like it, and any other character by its escape."""
+    """Replace a mark by one that looks like it, and any other character by its escape.
+
+    The escapes are also TOML's, so that a printed plan line can be pasted.
+    """
     assert isinstance(error, UnicodeEncodeError)
     lacking = error.object[error.start : error.end]
-    return "".join(_IN_ASCII.get(each) or ascii(each)[1:-1] for each in lacking), error.end
+    return "".join(_IN_ASCII.get(each) or _escape(ord(each)) for each in lacking), error.end
+
+
+def _escape(code: int) -> str:
+    return f"\\u{code:04x}" if code <= 0xFFFF else f"\\U{code:08x}"
 
 
 codecs.register_error(STAND_INS, _stand_in)

@@ -5,7 +5,7 @@ import os
 import re
 import tarfile
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from samerun.core.formats import sealing
@@ -39,8 +39,10 @@ def check_bundle_destination(output: Path) -> None:
     _check(output.with_name(sealing.SUMS), "a list of checksums", _is_sums, _OTHER_OUTPUT)
 
 
-def check_junit_destination(output: Path) -> None:
+def check_junit_destination(output: Path, other_outputs: Iterable[Path] = ()) -> None:
     """Raise `SamerunError` unless a JUnit report can safely be written to `output`."""
+    if output.resolve() in map(Path.resolve, other_outputs):
+        raise SamerunError(f"{output} is where another output goes.", "Choose another --junit.")
     _check(output, "a JUnit report of samerun's", _is_junit, "Choose another --junit")
 
 

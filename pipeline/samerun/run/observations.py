@@ -106,7 +106,7 @@ class Observer:
         }
 
     def _names(self, data: str) -> bool:
-        """Whether the wheel's code spells out a path to this file, or to the data folder with it."""
+        """Whether the wheel's code spells out a path to this file, or to its data folder."""
         path = data
         while path.count("/") > 1 and not self._is_package(posixpath.dirname(path)):
             path = posixpath.dirname(path)

@@ -93,7 +93,8 @@ class RuntimeChoice:
         self._connections.close()
 
     def _choose(self) -> Runtime:
-        asked, problems = asked_runtime(self._name), []
+        asked = asked_runtime(self._name)
+        problems: list[str] = []
         if asked == RuntimeName.BUBBLEWRAP:
             return self._fall_back([])
         if asked:

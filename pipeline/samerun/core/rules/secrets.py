@@ -17,7 +17,7 @@ _PEM = re.compile(
     rb"BEGIN [A-Z0-9 ]{0,24}PRIVATE KEY[A-Z ]{0,9}----(?=.{0,200}?[A-Za-z0-9+/]{40})(?=(.{0,800}))",
     re.DOTALL,
 )
-_PEM_IN_BASE64 = re.compile(rb"LS0tLS1CRUdJTi[A-Za-z0-9+/]{2}(?:[A-Za-z0-9+/]{4}){20,300}")
+_PEM_IN_BASE64 = re.compile(rb"LS0tLS1CRUdJTi[A-Za-z0-9+/\s]{82,1200}")
 _OTHER_KEYS = [
     re.compile(rb"PuTTY-User-Key-File-\d: (?=.{0,1000}Public-Lines: \d)(?=(.{0,400}))", re.DOTALL),
     re.compile(rb"AGE-SECRET-KEY-1([0-9A-Z]{58})"),
@@ -36,9 +36,9 @@ _URL_START = rb":(?<=[A-Za-z0-9]{2}:)(?://|\\/\\/)"  # JSON may escape the slash
 _URL_HOST = rb"@(?!sha256:)(?:\w[\w.-]{0,200}|[\[${%])"
 _URL_LOGINS = [
     re.compile(rb"%b(%b{1,300}(?:@%b{1,100})?)%b" % (_URL_START, _IN_URL, _IN_URL, _URL_HOST)),
-    # People leave /, ? and # in a password unescaped. A port, or a template for one, is none.
+    # People leave marks such as / and # in a password unescaped. A port is no password.
     re.compile(
-        rb"%b([\w.-]{0,100}:(?![\d${%%/*]|port\b)%b{1,100}[/?#](?:%b|[/?#]){0,100})%b"
+        rb"%b([\w.-]{0,100}:(?![\d${%%/*]|port\b)%b{1,100}[/?#'<](?:%b|[/?#]){0,100})%b"
         % (_URL_START, _IN_URL, _IN_URL, _URL_HOST)
     ),
     re.compile(
@@ -56,13 +56,14 @@ _PLACEHOLDER = re.compile(
 _ENGINE_FOLDER = re.compile(rb"/\.local/share/(?:containers|docker)/[\w/-]{1,40}/[0-9A-Za-z]{26}")
 
 _OF_CREDENTIALS = re.compile(
-    r"(.*/)?(\.env([._-][^/]*)?|[^/]+\.env|[._]netrc|\.pypirc|\.git-credentials|\.pgpass|\.htpasswd"
-    r"|\.vault-token|\.dockercfg|\.aws/credentials|\.streamlit/secrets\.toml|[^/]+\.tfstate)",
+    r"(.*/)?(#?\.env([^a-z/][^/]*)?|[^/]+\.env|[._]?netrc|\.?pypirc|\.git-credentials|\.pgpass|\.htpasswd"
+    r"|\.vault-token|\.dockercfg|\.aws/credentials|\.streamlit/secrets\.toml|[^/]+\.tfstate"
+    r"|([^/]+\.)?env\.(local|dev|development|staging|prod|production))",
     re.IGNORECASE | re.DOTALL,
 )
 # These hold ordinary settings too, so they count only if they set something like a password.
 _PERHAPS_OF_CREDENTIALS = re.compile(
-    r"(.*/)?(\.envrc|\.npmrc|\.yarnrc(\.yml)?|\.my\.cnf|\.s3cfg|\.boto|\.docker/config\.json"
+    r"(.*/)?(\.envrc(\.\w+)?|\.flaskenv|\.npmrc|\.yarnrc(\.yml)?|\.my\.cnf|\.s3cfg|\.boto|\.docker/config\.json"
     r"|\.kube/config|kubeconfig|auth\.(toml|json)|token\.json|client_secret[^/]*\.json"
     r"|gh/hosts\.yml|\.?(credentials|secrets?)"
     r"|\.?(\w+_)?(credentials|secrets?)([._-]\w+)?\.(json|toml|ya?ml|ini|cfg|txt|csv))",
@@ -93,8 +94,9 @@ def secrets_in(text: bytes) -> Iterator[Found]:
         value = re.sub(rb"\\+[nr]|[^A-Za-z0-9/]", b"", body)[:300]
         yield Found(PRIVATE_KEY, found.start(), value)
     for found in _PEM_IN_BASE64.finditer(text):
-        if b"PRIVATE KEY" in base64.b64decode(found[0]):
-            yield Found(PRIVATE_KEY, found.start(), found[0])
+        encoded = b"".join(found[0].split())
+        if b"PRIVATE KEY" in base64.b64decode(encoded[: len(encoded) // 4 * 4]):
+            yield Found(PRIVATE_KEY, found.start(), encoded[:128])
     for pattern in [*_OTHER_KEYS, *[_JWK_SECRET] * (b"kty" in text)]:
         yield from (Found(PRIVATE_KEY, each.start(), each[1]) for each in pattern.finditer(text))
     for found in (each for pattern in _URL_LOGINS for each in pattern.finditer(text)):
