@@ -12,7 +12,7 @@ from measure import SAMERUN, Command
 
 from samerun.api.options import Options
 from samerun.api.steps import open_stages, project_executor
-from samerun.core.formats.cells import Variant
+from samerun.core.formats.cells import Cell, Variant
 from samerun.core.formats.locks import ImageSpec, Package
 from samerun.image.conda import unpack_conda
 from samerun.project.files import ProjectFiles
@@ -69,7 +69,7 @@ class Workload:
     def spec(self, python: str) -> ImageSpec:
         locks = read_locks(Project(self.folder / "samerun.toml"))
         assert locks
-        return locks.locks.image(Variant(self.snapshots[0], python, "linux-64"))
+        return locks.locks.image(Cell("", self.snapshots[0], python, "linux-64"))
 
 
 def adk(scratch: Path) -> Workload:
@@ -112,7 +112,7 @@ def peers(workload: Workload, scratch: Path) -> dict[str, Command]:
         for cell in cells:
             name, spec = (
                 f"{cell.snapshot}{cell.python.replace('.', '')}",
-                locks.locks.image(cell.variant),
+                locks.locks.image(cell),
             )
             if name not in jobs:
                 archive = locks.locks.source(cell.variant).archive
@@ -121,7 +121,7 @@ def peers(workload: Workload, scratch: Path) -> dict[str, Command]:
                     for each in (*spec.wheels, archive)
                     if each
                 }
-                wheels |= dict(filter(None, [executor.snapshots.install(cell.variant).wheel]))
+                wheels |= dict(filter(None, [executor.snapshots.install(cell).wheel]))
                 write_tree({**wheels}, folder / "wheels")
                 shutil.copytree(workload.folder, folder / name, ignore=shutil.ignore_patterns(".*"))
                 jobs[name] = {

@@ -1,4 +1,5 @@
 import hashlib
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -17,6 +18,7 @@ class LoopbackIndex:
         self.interfere = lambda handler: False
         self.states_hashes = True
         self.yanked = set()
+        self.uploaded = {}  # by file name. With any, it answers in JSON (PEP 700)
         folder.mkdir(parents=True, exist_ok=True)
         index = self
 
@@ -44,8 +46,16 @@ class LoopbackIndex:
         kind, name = handler.path.strip("/").split("/")[-2:]
         if kind == "files" and (self.folder / name).is_file():
             body, content_type = (self.folder / name).read_bytes(), "application/octet-stream"
-        elif kind == "index" and (links := "".join(map(self._link, self._files_of(name)))):
-            body, content_type = links.encode(), "text/html"
+        elif kind == "index" and self.uploaded and (files := self._files_of(name)):
+            listed = [
+                {"filename": each.name, "url": f"../../files/{each.name}", "hashes": {}}
+                | {"upload-time": self.uploaded.get(each.name)}
+                for each in files
+            ]
+            body = json.dumps({"files": listed}).encode()
+            content_type = "application/vnd.pypi.simple.v1+json"
+        elif kind == "index" and (page := self.page(name)):
+            body, content_type = page, "text/html"
         else:
             return handler.send_error(404)
         handler.send_response(200)
@@ -53,6 +63,9 @@ class LoopbackIndex:
         handler.send_header("Content-Length", str(len(body)))
         handler.end_headers()
         return handler.wfile.write(body)
+
+    def page(self, project):
+        return "".join(map(self._link, self._files_of(project))).encode()
 
     def _files_of(self, project):
         files = sorted(self.folder.iterdir())

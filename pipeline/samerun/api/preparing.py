@@ -9,7 +9,7 @@ from samerun.core.formats import bundle_paths
 from samerun.image.oci import archive_chunks
 from samerun.project.destinations import check_image_destination
 from samerun.project.files import ProjectFiles
-from samerun.project.locks import read_locks, stale_lock
+from samerun.project.locks import read_locks, require_fresh
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import Project
 from samerun.run.selection import check_platform
@@ -61,8 +61,7 @@ def build(
     check_platform(project.plan, platform)
     with open_stages(options) as stages:
         locks = read_or_solve_locks(stages, ProjectFiles(project, stages.cache.scratch)).locks
-        if why := locks.stale(project.plan):
-            raise stale_lock(project, why)
+        require_fresh(project, locks)
         wanted = [
             each
             for each in locks.images.images

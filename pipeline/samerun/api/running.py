@@ -27,7 +27,7 @@ def run(
     """Run the selected cells of the plan, and return a result for each.
 
     A cell is not executed if an earlier result still counts for it; `reuse` can change that.
-    `consent` approves the addresses of model routes. `junit` names a JUnit XML file to write.
+    `consent` approves model routes and downloads. `junit` names a JUnit XML file to write.
     """
     project, junit = Project(Path(plan)), optional_path(junit)
     cells = selection.cells(project.plan, host_platform())
@@ -38,7 +38,7 @@ def run(
         return run_project(
             stages,
             files,
-            project_executor(stages, files, cells),
+            project_executor(stages, files, cells, consent),
             selection=selection,
             reuse=reuse,
             consent=consent,
@@ -51,11 +51,13 @@ def shell(
     plan: AnyPath = DEFAULT_PLAN,
     *,
     selection: Selection = Selection(),
+    consent: Consent = Consent(),
     options: Options = Options(),
 ) -> int:
     """Open bash in the first selected cell, on this process's terminal, and return its status."""
     project = Project(Path(plan))
     cell = selection.cells(project.plan, host_platform())[0]
     with open_stages(options) as stages:
-        executor = project_executor(stages, ProjectFiles(project, stages.cache.scratch), [cell])
+        files = ProjectFiles(project, stages.cache.scratch)
+        executor = project_executor(stages, files, [cell], consent)
         return open_shell(executor, cell, stages.progress)

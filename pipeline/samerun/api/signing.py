@@ -77,7 +77,7 @@ def release(
     signing_key = _signing_key(key, options.progress)
     with open_stages(options, rehash=True) as stages:
         files = ProjectFiles(project, stages.cache.scratch, [*outputs, *filter(None, [junit])])
-        executor = project_executor(stages, files, cells)
+        executor = project_executor(stages, files, cells, consent)
         payload = _payload(stages, executor)
         publication = PublicationCheck(payload, signing_key)
         publication.check_sources(files, cells, full)
@@ -110,13 +110,14 @@ def rerun(
     repositories: Mapping[str, str] | None = None,
     routes: Mapping[str, str] | None = None,
     route_keys: Mapping[str, str] | None = None,
+    consent: Consent = Consent(),
     options: Options = Options(),
 ) -> RerunResults:
     """Verify a bundle, execute its cells again, sign the results, and compare the two bundles.
 
     `trust` names the public keys of trusted signers. `repositories` gives each git snapshot the
     address to clone it from. `routes` gives each model route its URL, and `route_keys` the
-    environment variable that holds its key.
+    environment variable that holds its key. `consent` counts only for the plan's downloads.
     """
     bundle, trusted = Path(bundle), load_trusted_keys(path_list(trust))
     with open_bundle(bundle) as opened:
@@ -138,7 +139,9 @@ def rerun(
         check_bundle_destination(output)
         folder = ResultsFolder(output.parent / RESULTS_FOLDER / output.stem)
         with open_stages(options, rehash=True, harness_code=harness_of(original)) as stages:
-            inputs = inputs_of(original, stages.archives, stages.tools.harness, repositories or {})
+            inputs = inputs_of(
+                original, stages.archives, stages.tools.harness, repositories or {}, consent
+            )
             executor, store = stages.executor(inputs), ResultStore(stages.cache, output)
             history = History(store, inputs.experiment, None, ReusePolicy(fresh=True))
             cluster = cluster_for(stages, executor, options)

@@ -60,16 +60,24 @@ def read_or_solve_locks(stages: Stages, files: ProjectFiles) -> LockFiles:
 
 
 def project_inputs(
-    stages: Stages, files: ProjectFiles, checks: Iterable[str], snapshots: Iterable[str]
+    stages: Stages,
+    files: ProjectFiles,
+    checks: Iterable[str],
+    snapshots: Iterable[str],
+    consent: Consent = Consent(),
 ) -> RunInputs:
     """Copy what these checks and snapshots need from the project, locking it first if need be."""
     locks, harness = read_or_solve_locks(stages, files), stages.tools.harness
-    return gather_inputs(files, locks, stages.archives, harness, checks=checks, snapshots=snapshots)
+    return gather_inputs(
+        files, locks, stages.archives, harness, checks=checks, snapshots=snapshots, consent=consent
+    )
 
 
-def project_executor(stages: Stages, files: ProjectFiles, cells: Sequence[Cell]) -> CellExecutor:
+def project_executor(
+    stages: Stages, files: ProjectFiles, cells: Sequence[Cell], consent: Consent = Consent()
+) -> CellExecutor:
     checks, snapshots = (cell.check for cell in cells), (cell.snapshot for cell in cells)
-    return stages.executor(project_inputs(stages, files, checks, snapshots))
+    return stages.executor(project_inputs(stages, files, checks, snapshots, consent))
 
 
 def cluster_for(stages: Stages, local: CellExecutor, options: Options) -> ConnectCluster | None:

@@ -7,8 +7,8 @@ from samerun.build.distributions import NeedsGit, Origin, SourceBuild
 from samerun.build.images import ImageBuilder
 from samerun.build.old_locks import why_image_is_untrue
 from samerun.build.tools import BuildTools
-from samerun.core.formats.cells import Variant
-from samerun.core.formats.locks import Source
+from samerun.core.formats.cells import Cell, Variant
+from samerun.core.formats.locks import ImageSpec, Source
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.image.venv import VENV, Virtualenv, source_of_bytecode
@@ -108,19 +108,20 @@ class SnapshotInstaller:
             f"the snapshot {name!r}", tree, builder, origin, plan.programs
         )
 
-    def install(self, variant: Variant) -> InstalledSnapshot:
-        """The snapshot as a cell gets it. Its wheel is built first, unless it is one already."""
-        return self._installed.get(variant, lambda: self._in_environment(variant))
+    def install(self, cell: Cell) -> InstalledSnapshot:
+        """The snapshot as the cell gets it. Its wheel is built first, unless it is one already."""
+        variant, spec = cell.variant, self._locks.image(cell)
+        return self._installed.get((variant, id(spec)), lambda: self._in_environment(variant, spec))
 
-    def _in_environment(self, variant: Variant) -> InstalledSnapshot:
+    def _in_environment(self, variant: Variant, spec: ImageSpec) -> InstalledSnapshot:
         """The installed snapshot, joined with the image's packages in one virtualenv."""
         try:
-            snapshot = self._build_and_install(variant)
+            snapshot = self._build_and_install(variant, spec)
         except NeedsGit as error:
             raise self._inputs.stale_lock(error.problem) from None
         if self._inputs.experiment.rules == 1:
             return replace(snapshot, environment=snapshot.installed)
-        venv = Virtualenv(self._images.build(self._locks.image(variant)))
+        venv = Virtualenv(self._images.build(spec))
         project = self._locks.source(variant).distribution
         if venv.spec.is_old and (why := why_image_is_untrue(venv, project, snapshot.installed)):
             raise self._inputs.stale_lock(why)
@@ -131,11 +132,11 @@ class SnapshotInstaller:
             dependencies=[p.removeprefix(start) for p in venv.origins if p.startswith(start)],
         )
 
-    def _build_and_install(self, variant: Variant) -> InstalledSnapshot:
+    def _build_and_install(self, variant: Variant, spec: ImageSpec) -> InstalledSnapshot:
         source, tree = self._locks.source(variant), self.tree(variant)
-        site_packages = f"{VENV}/{self._locks.image(variant).site_packages}"
+        site_packages = f"{VENV}/{spec.site_packages}"
         if source.archive and source.archive.is_wheel:
-            installed = self._install_published_wheel(variant, source, tree)
+            installed = self._install_published_wheel(spec, source, tree)
             return InstalledSnapshot({}, installed, site_packages)
 
         # The user may have edited a `path` snapshot's requirements since it was locked.
@@ -150,7 +151,7 @@ class SnapshotInstaller:
         wheel = unpack_wheel(name, archive, self._scratch)
         if distribution_of(wheel_metadata(name, wheel), system.requires) != locked:
             raise self._inputs.stale_lock(f"the name or dependencies of the {snapshot} changed")
-        installed = self._install_wheel(variant, name, wheel)
+        installed = self._install_wheel(spec, name, wheel)
         if self._inputs.experiment.rules == 1:
             return InstalledSnapshot(tree, installed, site_packages, (name, archive))
         stale = hiding_installed_files(tree)
@@ -158,11 +159,10 @@ class SnapshotInstaller:
         warnings = source_build.warnings()
         return InstalledSnapshot(tree, installed, site_packages, (name, archive), warnings)
 
-    def _install_wheel(self, variant: Variant, name: str, wheel: Tree) -> Tree:
-        spec = self._locks.image(variant)
+    def _install_wheel(self, spec: ImageSpec, name: str, wheel: Tree) -> Tree:
         return install_wheel(name, wheel, spec, VENV, f"{VENV}/bin", self._scratch)
 
-    def _install_published_wheel(self, variant: Variant, source: Source, tree: Tree) -> Tree:
+    def _install_published_wheel(self, spec: ImageSpec, source: Source, tree: Tree) -> Tree:
         """Install a wheel from an index, with bytecode.
 
         A patched wheel reuses the original's bytecode for unchanged modules, and has none for the
@@ -170,17 +170,17 @@ class SnapshotInstaller:
         """
         archive = source.archive
         assert archive
-        interpreter = self._images.interpreter(self._locks.image(variant))
+        interpreter = self._images.interpreter(spec)
 
         def install_and_compile() -> Tree:
-            installed = self._install_wheel(variant, archive.file, self._archives.tree(archive))
+            installed = self._install_wheel(spec, archive.file, self._archives.tree(archive))
             return installed | self._tools.bytecode(interpreter, [installed])[0]
 
         key = ["installed", archive.sha256, interpreter.digest]
         base = self._tools.cached(key, install_and_compile).tree
         if not source.patches:
             return base
-        installed = self._install_wheel(variant, archive.file, tree)
+        installed = self._install_wheel(spec, archive.file, tree)
         before, after = files_of(base), files_of(installed)
         return installed | {
             path: file

@@ -39,12 +39,14 @@ class PayloadCollector:
     def collect(self, results: Sequence[CellResult], full: bool) -> dict[str, File]:
         """Return the files by their paths in the bundle. `full` adds every package's archive."""
         inputs, cells = self.inputs, [result.cell for result in results]
-        files: Files = {**inputs.documents, **self._check_inputs(), **self._images(cells)}
+        files: Files = {**inputs.documents, **self._images(cells)}
         files |= {f"{bundle_paths.HARNESS}/{name}": f for name, f in inputs.harness.files.items()}
         files |= {bundle_paths.patch(name): patch for name, patch in inputs.patches.items()}
         for variant in variants_of(cells):
             files |= self._snapshot(variant)
+        files |= self._check_inputs(files)
         if full:
+            files |= {bundle_paths.download(path): f for path, f in inputs.downloads.items()}
             packages = packages_by_path(inputs.experiment.locks, cells)
             files |= zip(packages, self.archives.files(list(packages.values())), strict=True)
 
@@ -72,12 +74,17 @@ class PayloadCollector:
             self.progress.note(f"The bundle has no sdist of {source.name}, as it failed: {cause}")
         return built
 
-    def _check_inputs(self) -> Files:
+    def _check_inputs(self, others: Files) -> Files:
+        """The inputs and their manifests, without the files that are among the sources already."""
+        sums = {path: each.sha256 for path, each in others.items() if isinstance(each, File)}
         files: Files = {}
         for check, tree in self.inputs.check_inputs.items():
             manifest = self.inputs.experiment.inputs[check]
             files[bundle_paths.inputs_manifest(check)] = manifest.encode()
-            files |= {f"{bundle_paths.INPUTS}/{path}": f for path, f in files_of(tree).items()}
+            places = bundle_paths.input_files(sums, manifest)
+            files |= {
+                places[path]: f for path, f in files_of(tree).items() if places[path] not in sums
+            }
         return files
 
     def _images(self, cells: list[Cell]) -> Files:

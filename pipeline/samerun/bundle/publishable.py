@@ -62,6 +62,8 @@ class PublicationCheck:
         for check, tree in self._inputs.check_inputs.items():
             if tree:
                 objections += self._tree(("checks", check), tree, files.folder("."))
+        for name, file in self._inputs.downloads.items() if full else ():
+            objections += self._judge(name, self._secrets(name, file), name)
         for variant in variants_of(cells):
             name = self._plan.lineage(variant.snapshot)[0]
             if (path := self._plan.snapshots[name].path) is not None:

@@ -1,6 +1,7 @@
 """Take the inputs of a rerun from a verified bundle.
 
-The bundle may be a stranger's, so no host path or network address that it names is ever used.
+The bundle may be a stranger's, so no host path that it names is ever used, and an address only
+if the user approves it.
 """
 
 from collections.abc import Mapping
@@ -17,6 +18,8 @@ from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.commits import supply_from_git
+from samerun.fetch.downloads import fetch_downloads
+from samerun.gateway.consent import Consent
 from samerun.harness import LAUNCHER, OBSERVER, PROGRAMS, Harness, HarnessCode
 from samerun.project.inputs import RunInputs
 from samerun.sources.shape import check_tree
@@ -42,7 +45,11 @@ def harness_of(bundle: Verified) -> HarnessCode:
 
 
 def inputs_of(
-    bundle: Verified, archives: Archives, harness: Harness, repositories: Mapping[str, str]
+    bundle: Verified,
+    archives: Archives,
+    harness: Harness,
+    repositories: Mapping[str, str],
+    consent: Consent,
 ) -> RunInputs:
     """Return the inputs of a rerun, and tell `archives` about the archives in the bundle.
 
@@ -61,7 +68,13 @@ def inputs_of(
             if each.patch
         },
         check_inputs={
-            check: _tree(scratch, bundle, bundle_paths.INPUTS, manifest)
+            check: _tree(
+                scratch,
+                bundle,
+                bundle_paths.INPUTS,
+                manifest,
+                bundle_paths.input_files(bundle.files.sums, manifest),
+            )
             for check, manifest in experiment.inputs.items()
         },
         local_trees={
@@ -73,6 +86,11 @@ def inputs_of(
             )
             for name, local in experiment.local_sources.items()
         },
+        downloads=fetch_downloads(
+            archives,
+            plan.downloads_of(*plan.checks),
+            partial(consent.require_downloads, bundle.label),
+        ),
         harness=harness,
         stale_lock=lambda why: SamerunError(
             f"{bundle.label}: its locks are stale: {why}.", _TELL_SIGNER
@@ -84,12 +102,20 @@ def _read(bundle: Verified, path: str) -> bytes:
     return b"".join(bundle.chunks(path))
 
 
-def _tree(scratch: Path, bundle: Verified, folder: str, manifest: Manifest) -> Tree:
+def _tree(
+    scratch: Path,
+    bundle: Verified,
+    folder: str,
+    manifest: Manifest,
+    places: Mapping[str, str] | None = None,
+) -> Tree:
+    """The files of `manifest`, which lie in `folder` unless `places` says otherwise."""
+    places = places or {}
     with Spool(scratch) as spool:
         tree: Tree = {
             path: Link(entry.link)
             if isinstance(entry, LinkEntry)
-            else spool.add(bundle.chunks(f"{folder}/{path}"), entry.executable)
+            else spool.add(bundle.chunks(places.get(path, f"{folder}/{path}")), entry.executable)
             for path, entry in manifest.files.items()
         }
     check_tree(f"{bundle.label}: {folder}", tree, _TELL_SIGNER)
@@ -105,6 +131,9 @@ def _supply_archives(archives: Archives, bundle: Verified) -> None:
     for path, package in packages_by_path(bundle.experiment.locks, list(bundle.cells)).items():
         if bundle.files.sums.get(path) == package.sha256:
             archives.suppliers[package.sha256] = partial(take, path)
+    for name, download in (bundle.experiment.plan.downloads or {}).items():
+        if bundle.files.sums.get(path := bundle_paths.download(name)) == download.sha256:
+            archives.suppliers[download.sha256] = partial(take, path)
 
 
 def _bind_repositories(

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -49,6 +50,10 @@ AllowRoutes = Annotated[
         "--allow-routes", help="Send model requests to the plan's addresses without asking first."
     ),
 ]
+AllowDownloads = Annotated[
+    bool,
+    typer.Option("--allow-downloads", help="Fetch the plan's `downloads` without asking first."),
+]
 BundlePath = Annotated[
     Path, typer.Argument(metavar="BUNDLE", help="A bundle's ZIP file, or its unpacked folder.")
 ]
@@ -67,17 +72,24 @@ def api_options(
     return api.Options(runtime, jobs, Bars(), scheduler)
 
 
-def consent(allow_routes: bool) -> "api.Consent":
-    """Consent to model routes: given by the option, or else asked for if there is a terminal."""
-    at_a_terminal = sys.stdin is not None and sys.stdin.isatty()
-    return api.Consent(allow_routes, _ask if at_a_terminal else None)
+def consent(allow_routes: bool, allow_downloads: bool) -> "api.Consent":
+    """Consent to routes and downloads: given by the options, or else asked for at a terminal."""
+    if sys.stdin is None or not sys.stdin.isatty():
+        return api.Consent(allow_routes, allow_downloads=allow_downloads)
+    routes = partial(
+        _ask,
+        "The plan's checks would send model requests, which may cost money, to:",
+        "Allow that for this plan, now and from now on?",
+    )
+    downloads = partial(_ask, "The plan would download:", "Allow that?")
+    return api.Consent(allow_routes, routes, allow_downloads, downloads)
 
 
-def _ask(destinations: Sequence["api.Destination"]) -> bool:
-    err.print(plain("The plan's checks would send model requests, which may cost money, to:"))
+def _ask(heading: str, question: str, destinations: Sequence[object]) -> bool:
+    err.print(plain(heading))
     for destination in destinations:
         err.print(plain(f"  {destination}", "bold"))
-    err.print(plain("Allow that for this plan, now and from now on? [y/N] "), end="")
+    err.print(plain(f"{question} [y/N] "), end="")
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 

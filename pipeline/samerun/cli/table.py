@@ -24,6 +24,7 @@ _MARKS = {
     "unexpected": ("✗", "bold red"),
     "error": ("!", "bold yellow"),
 }
+_LEGEND = "✓ passed  ◆ failed as declared  ✗ unexpected  ! error  r reused  ? assumed"
 _MOST_SURPRISES = 10
 _MOST_REASONS = 5
 _LONGEST_MESSAGE = 160
@@ -39,9 +40,7 @@ def report_results(results: "api.Results", as_json: bool) -> None:
 
 
 def show_results(results: "api.Results", console: Console) -> None:
-    # In a log file the table is not folded to 80 columns, so that its rows can be searched.
-    wide = console if console.is_terminal else Console(file=console.file, width=_UNFOLDED_WIDTH)
-    wide.print(_table(results), soft_wrap=False)
+    show_table(results, console)
     _show_outputs(results, console)
     _show_decisions(results, console)
     for result in results.cells:
@@ -60,14 +59,25 @@ def show_results(results: "api.Results", console: Console) -> None:
     console.print(plain(words, style))
 
 
-def _table(results: "api.Results") -> Table:
+def show_table(results: "api.Results", console: Console) -> None:
+    # In a log file the table is not folded to 80 columns, so that its rows can be searched.
+    wide = console if console.is_terminal else Console(file=console.file, width=_UNFOLDED_WIDTH)
+    table = _table(results, brief=False)
+    roomy = wide.options.update_width(10 * _UNFOLDED_WIDTH)
+    is_brief = len(table.columns) > 4 and wide.measure(table, options=roomy).maximum > wide.width
+    wide.print(_table(results, brief=True) if is_brief else table, soft_wrap=False)
+    if is_brief:
+        console.print(plain(_LEGEND))
+
+
+def _table(results: "api.Results", brief: bool) -> Table:
     pythons = [
         each for each in results.plan.python if any(r.cell.python == each for r in results.cells)
     ]
     table = Table(
         "check",
         "snapshot",
-        *(f"Python {each}" for each in pythons),
+        *(each if brief else f"Python {each}" for each in pythons),
         box=box.SIMPLE_HEAD,
         pad_edge=False,
     )
@@ -76,12 +86,21 @@ def _table(results: "api.Results") -> Table:
     for check, of_check in groupby(results.cells, lambda result: result.cell.check):
         label = check
         for snapshot, row in groupby(of_check, lambda result: result.cell.snapshot):
-            entries = {result.cell.python: _entry(result) for result in row}
+            entries = {each.cell.python: (_brief_entry if brief else _entry)(each) for each in row}
             table.add_row(
                 plain(label, "bold"), plain(snapshot), *(entries.get(each, "") for each in pythons)
             )
             label = ""
     return table
+
+
+def _brief_entry(result: "api.CellResult") -> Text:
+    """A mark and a count, for a table that would not fit the terminal in words."""
+    summary = summarise(result)
+    mark, style = _MARKS[summary.tone]
+    count = summary.headline.split()[0]
+    reuse = " ?" if _is_assumed(result) else " r" * result.reused
+    return plain(f"{mark} {count}" if count[0].isdigit() else mark, style) + plain(reuse)
 
 
 def _entry(result: "api.CellResult") -> Text:

@@ -231,7 +231,7 @@ class Cluster:
 
         tree = parcel.unpack(pieces(), self._scratch)
         result = messages.read_result(tree, cell, identity, reply.worker)
-        wheel = self._local.snapshots.install(cell.variant).wheel
+        wheel = self._local.snapshots.install(cell).wheel
         if wheel and wheel[1].sha256 != result.record.wheel_sha256:
             raise SamerunError(
                 f"The worker {reply.worker} and this machine built different bytes for {wheel[0]}.",

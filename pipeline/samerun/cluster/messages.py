@@ -71,6 +71,7 @@ def inputs_tree(inputs: RunInputs, archives: list[File], scratch: Path) -> Tree:
         tree: Tree = {path: spool.add(content) for path, content in documents.items()}
     tree |= placed_in(bundle_paths.HARNESS, inputs.harness.files)
     tree |= placed_in(ARCHIVES, {archive.sha256: archive for archive in archives})
+    tree |= placed_in("downloads", inputs.downloads)
     for check, files in inputs.check_inputs.items():
         tree |= placed_in(f"inputs/{check}", files)
     for snapshot, local in inputs.local_trees.items():
@@ -104,6 +105,7 @@ def read_inputs(tree: Tree, harness: Harness) -> RunInputs:
         contents(tree, "patches"),
         inputs,
         local_trees,
+        files_of(found_in("downloads", tree)),
         harness,
         stale_lock=lambda why: SamerunError(f"The locks are stale: {why}.", "Run `samerun lock`."),
     )

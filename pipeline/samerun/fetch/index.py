@@ -42,13 +42,6 @@ class Index:
         name = canonicalize_name(project)
         return [*mirror.find_links, *(f"{url.rstrip('/')}/{name}/" for url in mirror.urls)]
 
-    def links(self, project: str) -> list[Link]:
-        """Return the links at all locations, or raise if any one of them fails.
-
-        A `find-links` location lists other projects' files too, so the caller must filter.
-        """
-        return [link for url in self.locations(project) for link in self.page(url)]
-
     def page(self, url: str) -> list[Link]:
         """Return the links at `url`, which may be an index page, a local folder or an archive."""
         return self._pages.get(url, lambda: [*map(_as_file_link, self._load(url))])

@@ -12,6 +12,7 @@ from samerun.fetch.conda_settings import conda_mirror
 from samerun.fetch.index import Index
 from samerun.fetch.pip_settings import pip_mirror
 from samerun.fetch.repacking import ACCEPT_REPACKED, SAME_FILES, LockedFiles, most_download_bytes
+from samerun.fetch.settings import Mirror, ca_variable
 from samerun.store.cache import Cache
 from samerun.store.threads import lazily
 from samerun.store.tree import CHUNK, File, Spool
@@ -33,6 +34,7 @@ class Mirrors:
         self._locked_files = locked_files
         self.conda = lazily(lambda: Client(conda_mirror()))
         self.index = lazily(lambda: Index(Client(pip_mirror()), note))
+        self.web = lazily(lambda: Client(_web()))
 
     def fetch(self, package: Package) -> File:
         """Download a locked archive from the first address that serves it with the right hash."""
@@ -103,6 +105,11 @@ class Mirrors:
                 yield from (
                     link.url_without_fragment for link in links if link.filename == package.file
                 )
+
+
+def _web() -> Mirror:
+    """The settings for a plan's `downloads`: the variables, and nothing of pip's or conda's."""
+    return Mirror([], "", ca_paths=[*filter(None, [ca_variable()])], local_files=False)
 
 
 def _bounded(url: str, response: httpx2.Response, size: int) -> Iterator[bytes]:

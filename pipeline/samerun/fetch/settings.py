@@ -33,6 +33,7 @@ class Mirror:
     proxies: dict[str, str | None] = field(default_factory=dict)
     proxy_variables: bool = True  # whether http_proxy, no_proxy and the like apply
     timeout: float = 60
+    local_files: bool = True  # whether it may read file:// URLs, also after a redirect
 
 
 def absolute_path(setting: str, path: str | None) -> str | None:

@@ -41,7 +41,7 @@ class Transport(httpx2.BaseTransport):
             raise httpx2.InvalidURL("its address, or its proxy's, is malformed") from None
 
     def _open(self, url: httpx2.URL, origin: str) -> httpx2.BaseTransport:
-        if url.scheme == "file":
+        if url.scheme == "file" and self._mirror.local_files:
             return LocalFSTransport()
         verify = self._mirror.verify and not self._is_trusted(url)
 

@@ -52,7 +52,7 @@ class Destination(NamedTuple):
 
 @dataclass(frozen=True)
 class Consent:
-    """The user's policy for approving the destinations of a plan's model routes.
+    """The user's policy for approving the addresses of a plan's model routes and downloads.
 
     A plan may come from a stranger, so samerun reads no API key and sends no request without
     approval. The default, `Consent()`, allows only destinations that were approved earlier for the
@@ -63,10 +63,22 @@ class Consent:
             one run, and is not remembered.
         ask: A function that is given the destinations that are not yet approved, and returns True
             to approve them all. The approval is remembered for this plan file.
+        allow_downloads: Fetch the plan's `downloads` without asking, like `--allow-downloads`.
+        ask_downloads: Like `ask`, for the addresses of the downloads that the cache lacks.
     """
 
     allow_all: bool = False
     ask: Callable[[Sequence[Destination]], bool] | None = None
+    allow_downloads: bool = False
+    ask_downloads: Callable[[Sequence[str]], bool] | None = None
+
+    def require_downloads(self, asker: str, urls: Sequence[str]) -> None:
+        """Raise unless the user allows the plan or bundle `asker` to fetch these addresses."""
+        if not (self.allow_downloads or (self.ask_downloads and self.ask_downloads(urls))):
+            raise SamerunError(
+                f"{asker} would download {some(urls, 20)}.",
+                "To allow that, run it in a terminal and answer yes, or pass --allow-downloads.",
+            )
 
 
 Bindings = dict[str, dict[str, Binding]]  # by check and route

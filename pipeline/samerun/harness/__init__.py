@@ -30,6 +30,7 @@ SHIPPED: frozenset[str] = frozenset(
         "sha256:0e5d318648f99105d81f43e0b050e38dffe58905e13702aa38abfbd970baae50",
         "sha256:4b4f4bf91946a4eed761f75f582a4777c3cb3040c48880b58c3d2b0cd1fb390e",
         "sha256:8bdedc048891a441dcd4cb2eac114ad60eea81073836b447a6b0aa82e8f56569",
+        "sha256:cd604200b4530de37747617a8cdf45e2857145c18be55f5395b428a00a7da459",
     }
 )
 

@@ -4,6 +4,8 @@ Standard input and output carry frames: a line of JSON, then `size` bytes. Nothi
 mounted. When standard input closes, the host is gone, and so the container ends.
 """
 
+from __future__ import annotations
+
 import itertools
 import json
 import os
@@ -61,7 +63,8 @@ def make_virtualenv(scripts: str) -> None:
         config.write("include-system-site-packages = false\n")
         config.write(f"version = {sys.version.split()[0]}\n")
     links = {name: f"{scripts}/{name}" for name in os.listdir(scripts)}
-    links |= dict.fromkeys(["python", "python3", f"python3.{sys.version_info[1]}"], sys.executable)
+    minor = f"python3.{sys.version_info[1]}"
+    links |= dict.fromkeys(["python", "python3", minor, minor + sys.abiflags], sys.executable)
     for name, target in links.items():
         os.symlink(target, f"/venv/bin/{name}")
 
@@ -163,13 +166,32 @@ def cap(kind: int, most: int) -> None:
     resource.setrlimit(kind, (most, most))
 
 
-def start(job: Frame, streams: tuple[int, int]) -> tuple[int, str]:
-    """The command's process id, and why it could not start, if it could not."""
+def prepare(commands: list[list[str]], environment: dict[str, str]) -> str:
+    """Run the job's `before` commands in turn. Returns what went wrong, if one failed."""
+    import shlex
+    import subprocess
+
+    for command in commands:
+        os.write(1, os.fsencode(f"$ {shlex.join(command)}\n"))
+        try:
+            # In a session of its own, a server outlives Ctrl-C in a shell.
+            status = subprocess.call(
+                command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True
+            )
+        except OSError as error:
+            return f"its `before` could not start {command[0]!r}: {error.strerror}"
+        if status:
+            return f"its `before` command {command[0]!r} failed with the status {status}"
+    os.write(1, b"--- end of `before` ---\n")
+    return ""
+
+
+def start(job: Frame, streams: tuple[int, int]) -> tuple[int, int]:
+    """The command's process id, and a pipe that says why it could not start, if it could not."""
     complaints, complain = os.pipe()
     if child := os.fork():
         os.close(complain)
-        with open(complaints) as reader:
-            return child, reader.read()
+        return child, complaints
     try:
         os.setsid()
         os.chdir("/src")
@@ -184,7 +206,11 @@ def start(job: Frame, streams: tuple[int, int]) -> tuple[int, str]:
         cap(resource.RLIMIT_NOFILE, 4096)
         if "--cap-processes" in sys.argv:
             cap(resource.RLIMIT_NPROC, job["limits"]["processes"] + 64)
-        os.execvpe(job["command"][0], job["command"], activated(job))
+        environment = activated(job)
+        if "before" in job and (failure := prepare(job["before"], environment)):
+            os.write(complain, failure.encode())
+        else:
+            os.execvpe(job["command"][0], job["command"], environment)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         os.write(complain, f"could not start {job['command'][0]!r}: {cause}".encode())
@@ -281,11 +307,11 @@ class Run:
             if channel := self.channels.get(frame["channel"]):
                 channel.put(data)
 
-    def open_channel(self, number: int) -> "SimpleQueue[bytes]":
+    def open_channel(self, number: int) -> SimpleQueue[bytes]:
         self.channels[number] = SimpleQueue()
         return self.channels[number]
 
-    def type_into(self, target: int, typed: "SimpleQueue[bytes]") -> None:
+    def type_into(self, target: int, typed: SimpleQueue[bytes]) -> None:
         with suppress(OSError), open(target, "wb") as stream:
             while data := typed.get():
                 stream.write(data)
@@ -297,7 +323,7 @@ class Run:
             connection = listener.accept()[0]
             in_background(self.carry, number, connection, self.open_channel(number))
 
-    def carry(self, number: int, connection: Any, answers: "SimpleQueue[bytes]") -> None:
+    def carry(self, number: int, connection: Any, answers: SimpleQueue[bytes]) -> None:
         def deliver() -> None:
             with suppress(OSError):
                 while data := answers.get():
@@ -333,7 +359,7 @@ class Run:
         """Run the command until it ends or breaks a limit. Returns why it could not start."""
         log, keyboard, streams = self.open_streams()
         listener = listen(self.job["listen"]) if "listen" in self.job else None
-        child, complaint = start(self.job, streams)
+        child, complaints = start(self.job, streams)
         for stream in streams:
             os.close(stream)
         if keyboard:
@@ -353,7 +379,8 @@ class Run:
         reaper.join()
         forwarder.join()
         self.limit = self.limit or limit
-        return complaint
+        with open(complaints) as reader:
+            return reader.read()
 
 
 def spelled(name: str) -> str:

@@ -10,7 +10,6 @@ import shutil
 import signal
 import subprocess
 import sys
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -117,7 +116,8 @@ def import_stream(head: Facts, tree: str) -> str:
     Each has number n+1 as a parent, so that every distance holds. Some also have a first parent
     further back, so that the distances along first parents hold too.
     """
-    first_parents = dict(pairwise(first_parent_line(head)))
+    line = first_parent_line(head)
+    first_parents = dict(zip(line, line[1:]))
     dates, commits = commit_dates(head), []
     for number in reversed(range(head["commits"])):
         authored, committed = dates[number] if number else head["authored"], dates[number]
@@ -126,7 +126,7 @@ def import_stream(head: Facts, tree: str) -> str:
         commits += [
             f"commit refs/heads/samerun\nmark :{number + 1}\n",
             f"author {NOBODY} {authored}\ncommitter {NOBODY} {committed}\ndata 0\n",
-            *(f"{word} :{each + 1}\n" for word, each in zip(("from", "merge"), parents)),  # noqa: B905
+            *(f"{word} :{each + 1}\n" for word, each in zip(("from", "merge"), parents)),
             "" if parents else f'M 040000 {tree} ""\n',
         ]
     return "".join(commits)
@@ -136,7 +136,7 @@ def commit_dates(head: Facts) -> dict[int, str]:
     """Each commit's date, by number. Tagged ones have their own, and the rest lie in between."""
     dates = {tag["distance"]: tag["committed"] for tag in head["tags"]} | {0: head["committed"]}
     known = sorted((number, int(date.split()[0])) for number, date in dates.items())
-    for (start, newer), (end, older) in pairwise([*known, (head["commits"], 0)]):
+    for (start, newer), (end, older) in zip(known, [*known[1:], (head["commits"], 0)]):
         for number in range(start + 1, end):
             dates[number] = f"{newer - (newer - older) * (number - start) // (end - start)} +0000"
     return dates

@@ -3,6 +3,8 @@
 If the process dies, the lines so far show which tests never got an outcome.
 """
 
+from __future__ import annotations
+
 import os
 import re
 import sys

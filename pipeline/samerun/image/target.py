@@ -7,9 +7,11 @@ from functools import cached_property
 from typing import Self
 
 from packaging import tags
+from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
+from samerun.core.formats.cells import PythonName
 from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import Package
 
@@ -42,6 +44,13 @@ class Target:
         return not marker or any(
             marker.evaluate(self._markers | {"extra": e}) for e in ("", *extras)
         )
+
+    def may_hold(self, marker: Marker) -> bool:
+        """Whether a marker of another tool's lock holds here. One about its groups counts as so."""
+        try:
+            return marker.evaluate(self._markers)
+        except (LookupError, ValueError):
+            return True
 
     def satisfies(self, requires_python: str | None) -> bool:
         """Whether this Python meets a `Requires-Python` value. A missing or invalid one passes."""
@@ -79,11 +88,11 @@ class Target:
             if policy
         ]
         platforms = [f"{policy}_{machine}" for policy in (*policies, "linux")]
-        version = (3, int(self.python.split(".")[1]))
-        abi = f"cp3{version[1]}"
+        name = PythonName.of(self.python)
+        version = (3, name.minor)
         ordered = [
-            *tags.cpython_tags(version, [abi], platforms),
-            *tags.compatible_tags(version, abi, platforms),
+            *tags.cpython_tags(version, [name.abi], platforms),
+            *tags.compatible_tags(version, f"cp3{name.minor}", platforms),
         ]
         return {tag: rank for rank, tag in enumerate(ordered)}
 
@@ -99,6 +108,6 @@ class Target:
             "platform_system": "Linux",
             "platform_version": "",
             "python_full_version": self.full_version,
-            "python_version": ".".join(self.python.split(".")[:2]),
+            "python_version": f"3.{PythonName.of(self.python).minor}",
             "sys_platform": "linux",
         }

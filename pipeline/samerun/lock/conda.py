@@ -8,6 +8,7 @@ from typing import Literal
 import rattler
 from rattler import exceptions
 
+from samerun.core.formats.cells import PythonName
 from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import Package
 from samerun.core.text import without_secrets
@@ -46,11 +47,11 @@ def solve_conda(
     The packages in `earlier` are kept where they still fit. If a mirror cannot be read, the next is
     tried.
     """
-    minor = python.split(".")[1]
-    build = "*_cpython" if int(minor) < 13 else f"*_cp3{minor}"  # and not the free-threaded one
+    name = PythonName.of(python)
+    build = "*_cpython" if name.minor < 13 else f"*_{name.abi}"
     glibc = ".".join(map(str, GLIBC))
     specs = [
-        f"python {python}.* {build}",
+        f"python {name.version}.* {build}",
         f"sysroot_{platform} {glibc}.*",
         *_BASIC_PROGRAMS,
         *programs,

@@ -3,8 +3,9 @@
 from collections.abc import Callable, Iterable, Mapping
 
 from samerun.core.formats.cells import Variant
-from samerun.core.formats.locks import ImageSpec, Package, Source
-from samerun.core.rules.locks import Locks
+from samerun.core.formats.locks import ImageSpec, LockedImage, Package, Source
+from samerun.core.plan.model import Resolving
+from samerun.core.rules.locks import Locks, recorded_resolving
 from samerun.errors import SamerunError
 from samerun.fetch.repacking import ACCEPT_REPACKED, SAME_FILES
 
@@ -15,6 +16,7 @@ class EarlierLocks:
     """The choices in a plan's existing locks. Given None, it is empty and constrains nothing."""
 
     def __init__(self, earlier: Locks | None) -> None:
+        self._lock = earlier.images if earlier else None
         self._images = earlier.images.images if earlier else []
         self._snapshots = earlier.snapshots.snapshots if earlier else {}
         self.sources = [source for each in self._snapshots.values() for source in each.sources]
@@ -22,18 +24,42 @@ class EarlierLocks:
         archives += _packages(image.spec for image in self._images)
         self._files = {(each.subdir, each.file): each for each in archives if each}
 
-    def packages(self, purpose: str, variant: Variant) -> list[Package]:
-        """All packages locked earlier, starting with those of the image most like this one."""
+    def packages(
+        self, purpose: str, variant: Variant, check: str | None, like: Resolving | None = None
+    ) -> list[Package]:
+        """The packages locked earlier, starting with those of the image most like this one.
+
+        With `like`, only from images that were resolved in that way. Otherwise a new snapshot for
+        the latest Django would get the release that another snapshot has asked for.
+        """
+
+        def is_comparable(image: LockedImage) -> bool:
+            if not (like and self._lock):
+                return True
+            if image.checks and check not in image.checks:
+                return False
+            if variant.snapshot in image.snapshots:  # its requirements may have been edited
+                before = recorded_resolving(self._lock, variant.snapshot)
+                return before._replace(requirements=like.requirements) == like
+            return any(recorded_resolving(self._lock, each) == like for each in image.snapshots)
+
         ranked = sorted(
-            self._images,
+            filter(is_comparable, self._images),
             key=lambda image: (
                 image.spec.platform != variant.platform,
                 image.spec.python != variant.python,
                 image.purpose != purpose,
                 variant.snapshot not in image.snapshots,
+                bool(check) != bool(image.checks),
             ),
         )
         return _packages(image.spec for image in ranked)
+
+    def release(self, snapshot: str, target: str) -> str | None:
+        """The version that a `pypi` snapshot was locked to, preferably for this target."""
+        sources = self._snapshots[snapshot].sources if snapshot in self._snapshots else []
+        ranked = sorted(sources, key=lambda source: target not in source.targets)
+        return next((each.archive.version for each in ranked if each.archive), None)
 
     def source(self, snapshot: str, request: Mapping[str, object]) -> Source | None:
         """What the snapshot was locked to, if it still names the same repository and rev."""

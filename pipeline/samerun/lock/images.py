@@ -1,23 +1,27 @@
 """Choose the packages of the images that cells run in and that wheels are built in."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from email.message import Message
 from functools import partial
 from typing import Literal, NamedTuple
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from samerun.build.distributions import Kind, Origin, SourceBuild
 from samerun.build.images import ImageBuilder
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.locks import ImageSpec, Package, SdistDependency
-from samerun.core.plan.model import Plan
+from samerun.core.plan.model import Plan, Resolving
+from samerun.core.plan.pins import Pins
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.image.target import Target
 from samerun.image.wheels import wheel_metadata
 from samerun.lock.conda import LOCAL_GIT, has_compiler, solve_conda
 from samerun.lock.earlier import EarlierLocks
+from samerun.lock.pinning import Pinning
 from samerun.lock.provider import OwnProject, Wanted, parse_requirements
 from samerun.lock.recipe import recipe
 from samerun.lock.releases import Releases
@@ -35,6 +39,7 @@ class ImageSlot(NamedTuple):
 
     purpose: Literal["run", "build"]
     variant: Variant
+    check: str | None = None  # if it is for a check with requirements or programs of its own
 
 
 class Built(NamedTuple):
@@ -50,6 +55,7 @@ class ImageSolver:
     def __init__(
         self,
         plan: Plan,
+        pins: Mapping[str, Pins],
         earlier: EarlierLocks,
         releases: Releases,
         archives: Archives,
@@ -58,6 +64,7 @@ class ImageSolver:
     ) -> None:
         self._archives = archives
         self._plan = plan
+        self._pins = pins
         self._earlier = earlier
         self._releases = releases
         self._images = images
@@ -71,7 +78,16 @@ class ImageSolver:
         """The slot's exact Python. Its conda packages are solved to learn the full version."""
         return _target(slot, self._conda_packages(slot, self._plan.programs))
 
-    def solve(
+    def run_image(self, slot: ImageSlot, snapshot: OwnProject | None) -> ImageSpec:
+        """The spec of the image that the slot's cells run in."""
+        resolving = self._plan.resolving(slot.variant.snapshot)
+        of_check = self._plan.checks[slot.check].requirements if slot.check else None
+        lines = [*self._plan.requirements, *resolving.requirements, *(of_check or ())]
+        return self._solve(
+            slot, self._plan.programs_of(slot.check), [*map(Requirement, lines)], snapshot
+        )
+
+    def _solve(
         self,
         slot: ImageSlot,
         programs: Sequence[str],
@@ -79,10 +95,15 @@ class ImageSolver:
         snapshot: OwnProject | None = None,
     ) -> ImageSpec:
         """The spec of an image with `programs`, `requirements` and what `snapshot` needs."""
-        conda, earlier = self._conda_packages(slot, programs), self._earlier.packages(*slot)
+        conda = self._conda_packages(slot, programs)
+        resolving = self._plan.resolving(slot.variant.snapshot)
+        earlier = self._earlier.packages(*slot, like=resolving)
+        wanted = Wanted(
+            requirements, _target(slot, conda), snapshot, self._plan.from_source, earlier
+        )
         packages, order, notes = resolve(
-            Wanted(requirements, _target(slot, conda), snapshot, self._plan.from_source, earlier),
-            self._releases,
+            self._with_policy(wanted, resolving) if slot.purpose == "run" else wanted,
+            self._releases.until(resolving.exclude_newer),
             lambda sdist: self._dependency(slot, sdist).metadata,
         )
         self._note(notes)
@@ -99,6 +120,20 @@ class ImageSolver:
                 if not package.is_wheel
             ],
         )
+
+    def _with_policy(self, wanted: Wanted, resolving: Resolving) -> Wanted:
+        """Add the snapshot's `pins` and `resolution`. As in pip and uv, builds follow neither."""
+        lowest, target = resolving.resolution == "lowest-direct", wanted.target
+        if resolving.pins is None:
+            return replace(wanted, lowest=lowest)
+
+        def names(requirements: Iterable[Requirement]) -> frozenset[str]:
+            return frozenset(canonicalize_name(e.name) for e in requirements if target.applies(e))
+
+        own = names(map(Requirement, resolving.requirements))
+        exact = names(each for each in wanted.requirements if "==" in str(each.specifier))
+        pinning = Pinning(self._pins[resolving.pins], target, outranked=own, replaced=own | exact)
+        return replace(wanted, pinning=pinning, lowest=lowest, outranks_pins=lowest or bool(own))
 
     def build(
         self,
@@ -119,14 +154,14 @@ class ImageSolver:
         if programs is None and (programs := compilers(tree, system)):
             programs = [*programs, "pkg-config"]
         asked = [LOCAL_GIT] if origin.asks_git else []
-        programs = list(dict.fromkeys([*self._plan.programs, *programs, *asked]))
+        programs = list(dict.fromkeys([*self._plan.programs_of(slot.check), *programs, *asked]))
         requirements = parse_requirements(name, system.requires)
         # Only images of this machine's platform can run. What the back end reports there is
         # assumed to hold on the other platforms too.
-        here = ImageSlot("build", slot.variant._replace(platform=host_platform()))
+        here = slot._replace(variant=slot.variant._replace(platform=host_platform()))
 
         def source_build() -> SourceBuild:
-            spec = self.solve(here, programs, requirements)
+            spec = self._solve(here, programs, requirements)
             return self._images.source_build(name, tree, spec, origin, self._plan.programs)
 
         first = source_build()
@@ -136,7 +171,7 @@ class ImageSolver:
         file, wheel = last.build("wheel")
         self._note(last.warnings())
         metadata = wheel_metadata(file, unpack_wheel(file, wheel, self._archives.cache.scratch))
-        return Built(self.solve(slot, programs, requirements), metadata)
+        return Built(self._solve(slot, programs, requirements), metadata)
 
     def _note(self, notes: Sequence[str]) -> None:
         """Show each note once, however many images it applies to."""
@@ -149,9 +184,11 @@ class ImageSolver:
                 f"{sdist.file} is needed to build itself.", "Require a release with a wheel."
             )
         self._under_way.append(sdist.file)
+        cutoff = self._plan.resolving(slot.variant.snapshot).exclude_newer
+        programs = tuple(sorted(self._plan.programs_of(slot.check)))
         try:
             return self._dependencies.get(
-                (sdist.sha256, slot.variant.python, slot.variant.platform),
+                (sdist.sha256, slot.variant.target, cutoff, programs),
                 lambda: self.build(
                     slot, sdist.file, self._archives.tree(sdist), Origin(is_sdist=True)
                 ),

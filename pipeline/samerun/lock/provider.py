@@ -1,10 +1,11 @@
 """Tell resolvelib, which is pip's resolver library, about releases in the way that pip does."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from email.message import Message
 from typing import Any
 
@@ -19,9 +20,11 @@ from unearth import Link
 from samerun.core.formats.locks import Package
 from samerun.errors import SamerunError
 from samerun.image.target import Target
+from samerun.lock.pinning import NO_PINS, Pinning
 from samerun.lock.releases import IndexRelease, Releases
 
 _CONFLICTS_BEFORE_PROMOTION = 5  # as in pip
+_FOR_DEVELOPERS = re.compile(r"(unit-?)?test(s|ing)?|dev(el(op(ment)?)?)?|docs?|lint|typing")
 
 Key = tuple[str, tuple[str, ...]]  # a project and its extras
 
@@ -60,6 +63,9 @@ class Wanted:
     snapshot: OwnProject | None
     from_source: Sequence[str]  # projects to build from an sdist if none of their wheels fits
     earlier: Sequence[Package]  # locked before, so these versions are tried first
+    pinning: Pinning | None = None
+    lowest: bool = False  # the snapshot's own dependencies get their lowest releases
+    outranks_pins: bool = False  # a pin that is in the way of the requirements yields
 
 
 def parse_requirements(owner: str, lines: Iterable[str]) -> list[Requirement]:
@@ -104,6 +110,9 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
             first = Requirement(f"{own.name}[{','.join([*own.extras, *asked])}]")
             planned = [first, *(each for each in planned if each not in itself)]
         self.roots = self._applicable(planned, (), "The plan")
+        self.lowered = self._own_dependencies() if wanted.lowest else frozenset()
+        pinning = wanted.pinning or Pinning(NO_PINS, wanted.target)
+        self.pinning = replace(pinning, outranked=pinning.outranked | self.lowered)
         self._requested = list(dict.fromkeys(map(self.identify, self.roots)))
 
     def identify(self, requirement_or_candidate: Requirement | Candidate) -> Key:
@@ -146,7 +155,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
         return (
             self._conflicts[identifier] < _CONFLICTS_BEFORE_PROMOTION,
             not is_snapshot,
-            not _is_exact(bounds),
+            not is_exact(bounds),
             not any(each.operator in ("<", "<=", "~=") or _is_prefix(each) for each in bounds),
             self._requested.index(identifier) if identifier in self._requested else math.inf,
             not bounds,
@@ -204,6 +213,21 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
             return self._releases.metadata(candidate.release, candidate.link)
         return self._sdist_metadata(self._releases.package(candidate.release, candidate.link))
 
+    def _own_dependencies(self) -> frozenset[str]:
+        """The projects that the snapshot requires, also through extras that are meant for users."""
+        own = self.wanted.snapshot
+        if own is None:
+            return frozenset()
+        declared = parse_requirements("The snapshot", own.metadata.get_all("Requires-Dist", []))
+        extras = sorted(self.roots[0].extras)
+        while True:  # an extra may ask for further extras of the same project
+            meant = [e for e in extras if not _FOR_DEVELOPERS.fullmatch(canonicalize_name(e))]
+            applying = [each for each in declared if self._target.applies(each, meant)]
+            itself = [each for each in applying if canonicalize_name(each.name) == own.name]
+            if not (further := {e for each in itself for e in each.extras} - set(extras)):
+                return frozenset(canonicalize_name(each.name) for each in applying) - {own.name}
+            extras += further
+
     def _applicable(
         self, requirements: Iterable[Requirement], extras: Iterable[str], owner: str
     ) -> list[Requirement]:
@@ -226,26 +250,45 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
         return kept
 
     def _candidates(self, key: Key, bounds: SpecifierSet) -> list[Candidate]:
-        """The releases within `bounds` that fit the target: the locked one, then newest first.
+        """The releases within `bounds` that fit the target: pinned, locked, then newest first.
 
         pip builds any sdist. Here it takes `from_source` if this release or a newer one has wheels,
         since the build is then probably hard, or the release ancient.
         """
         earlier, usable = self._earlier_versions.get(key[0]), {}
         has_wheels = False
-        for release in self._releases.of(key[0]):
+        for release in self.pinning.narrow(key[0], self._releases, bounds):
             if not bounds.contains(release.version, prereleases=True):
                 continue
             has_wheels |= bool(release.wheels) and not release.version.is_prerelease
-            is_locked = release.version == earlier
+            is_locked = release.version == earlier or self.pinning.is_exactly(release)
             wheel = self._releases.wheel(release, self._target)
             link = wheel or self._releases.sdist(release, self._target)
-            if link and (is_locked or _is_exact(bounds) or not link.is_yanked):
+            if link and (is_locked or is_exact(bounds) or not link.is_yanked):
                 agreed = key[0] in self._from_source or self._releases.was_locked(link)
                 held_back = not wheel and not agreed and (has_wheels or bool(release.wheels))
                 usable[release.version] = Candidate(key, link, release, held_back)
         found = [usable[version] for version in bounds.filter(usable)]
-        return sorted(found, key=lambda each: each.release.version != earlier)
+        if key[0] in self.lowered:
+            return self._lowest_first(found)
+        return sorted(
+            found,
+            key=lambda each: (
+                not self.pinning.wants(key[0], each.release.version),
+                each.release.version != earlier,
+            ),
+        )
+
+    def _lowest_first(self, found: list[Candidate]) -> list[Candidate]:
+        """Releases from before this Python mostly fail to build, so they come last."""
+        ranked = sorted(found, key=lambda each: (each.held_back, each.release.version))
+        if ranked and ranked[0] != found[-1]:
+            name, passed = ranked[0].release.name, found[-1].release.version
+            self.notes[ranked[0]] = (
+                f"{name} {ranked[0].release.version} is the lowest with a wheel for "
+                f"{self._target}. To build {passed} instead, add {name} to `from_source`."
+            )
+        return ranked
 
     def _is_usable(self, candidate: Candidate) -> bool:
         """Whether the candidate supports this Python. Like pip, skip it if its metadata is bad."""
@@ -262,5 +305,6 @@ def _is_prefix(bound: Specifier) -> bool:
     return bound.operator == "==" and "*" in bound.version
 
 
-def _is_exact(bounds: Iterable[Specifier]) -> bool:
+def is_exact(bounds: Iterable[Specifier]) -> bool:
+    """Whether the bounds name one release."""
     return any(each.operator in ("==", "===") and not _is_prefix(each) for each in bounds)

@@ -3,6 +3,7 @@
 Each lock stores its own copy, so a change here does not alter an image that is already locked.
 """
 
+from samerun.core.formats.cells import PythonName
 from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import Recipe
 from samerun.image.target import MACHINES
@@ -120,7 +121,7 @@ def recipe(python: str, platform: Platform, with_compiler: bool) -> Recipe:
         },
         generate=_GENERATE,
         scripts="usr/local/bin",
-        headers=f"include/site/python3.{python.split('.')[1]}",
+        headers=f"include/site/python3.{PythonName.of(python).minor}",
         shebang="#!/venv/bin/python",
         script_template=_SCRIPT,
         wheel_layers=16,

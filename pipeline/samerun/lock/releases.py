@@ -1,9 +1,12 @@
 """List a project's releases on the user's package indexes, and pick the file that fits a target."""
 
+from collections.abc import Iterator
+from copy import copy
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from email.message import Message
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from installer.utils import parse_metadata_file
 from packaging import tags
@@ -14,6 +17,8 @@ from unearth import Link
 
 from samerun.core.formats.locks import Package
 from samerun.core.rules.locks import parse_sdist_name
+from samerun.core.text import without_secrets
+from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.client import MirrorFailed
 from samerun.image.target import Target
@@ -21,6 +26,7 @@ from samerun.image.wheels import wheel_metadata
 from samerun.lock.earlier import EarlierLocks
 from samerun.sources.archives import unpack_wheel
 from samerun.store.threads import Memo
+from samerun.store.tree import File
 
 
 class _Wheel(NamedTuple):
@@ -46,6 +52,7 @@ class Releases:
         self._archives = archives
         self._earlier = earlier
         archives.locked_files.learn(earlier.sources)
+        self._cutoff: str | None = None
         self._releases = Memo[list[IndexRelease]]()
         self._packages = Memo[Package]()
         self._metadata = Memo[Message]()
@@ -54,7 +61,21 @@ class Releases:
     def of(self, project: str) -> list[IndexRelease]:
         """The project's releases, newest first."""
         name = canonicalize_name(project)
-        return self._releases.get(name, lambda: self._list(name))
+        return self._releases.get((name, self._cutoff), lambda: self._list(name))
+
+    def until(self, cutoff: str | None) -> Self:
+        """A view without the files that were uploaded to an index after the time `cutoff`."""
+        view = copy(self)
+        view._cutoff = cutoff
+        return view
+
+    @property
+    def limitation(self) -> str:
+        """Words to follow "no index has that", if this view leaves files out."""
+        return f" from before {self._cutoff} (`exclude_newer`)" if self._cutoff else ""
+
+    def file(self, package: Package) -> File:
+        return self._archives.file(package)
 
     def wheel(self, release: IndexRelease, target: Target) -> Link | None:
         """The release's best wheel for `target`, or None if none fits.
@@ -122,7 +143,7 @@ class Releases:
 
     def _list(self, name: str) -> list[IndexRelease]:
         releases: dict[Version, IndexRelease] = {}
-        for link in self._archives.mirrors().index().links(name):
+        for link in self._links(name):
             try:
                 if link.is_wheel:
                     project, version, build, wheel_tags = parse_wheel_filename(link.filename)
@@ -137,6 +158,25 @@ class Releases:
                 else:
                     release.sdists.append(link)
         return [releases[version] for version in sorted(releases, reverse=True)]
+
+    def _links(self, name: str) -> Iterator[Link]:
+        """The links at all locations. `find-links` lists other projects' files too."""
+        index = self._archives.mirrors().index()
+        for url in index.locations(name):
+            # `find-links` is no index, and has no dates.
+            if not self._cutoff or url in index.client.mirror.find_links:
+                yield from index.page(url)
+                continue
+            cutoff = datetime.fromisoformat(self._cutoff)
+            for link in index.page(url):
+                if (uploaded := link.upload_time) is None:
+                    raise SamerunError(
+                        f"{without_secrets(url)} does not say when {link.filename} was uploaded, "
+                        "so `exclude_newer` cannot be obeyed.",
+                        "Use an index that gives upload times (PEP 700), or take that key out.",
+                    )
+                if uploaded.replace(microsecond=0, tzinfo=uploaded.tzinfo or UTC) <= cutoff:
+                    yield link
 
     def _observe(self, release: IndexRelease, link: Link) -> Package:
         mirrors = self._archives.mirrors()

@@ -4,6 +4,7 @@ pip cannot resolve for another Python, and both pip and uv run an sdist's code o
 its dependencies. Here `sdist_metadata` learns them in a container.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -25,6 +26,7 @@ from samerun.lock.releases import IndexRelease, Releases
 from samerun.store.threads import in_parallel
 
 _MAX_ROUNDS = 20_000
+_LOWER_BOUND = re.compile(">|==|~=")
 _PYTHON: Key = ("<python>", ())  # pip's graph has Requires-Python as a dependency
 
 
@@ -39,6 +41,8 @@ class Resolution(NamedTuple):
 class _Unresolvable(SamerunError):
     """No choice meets the requirements, or the one that pip makes needs the plan's consent."""
 
+    pinned: frozenset[str] = frozenset()  # the projects whose pins are part of the conflict
+
 
 def resolve(
     wanted: Wanted, releases: Releases, sdist_metadata: Callable[[Package], Message]
@@ -47,7 +51,14 @@ def resolve(
     lookahead = ThreadPoolExecutor(DOWNLOADS_AT_ONCE)
 
     def attempt(wanted: Wanted) -> Resolution:
-        return _attempt(Provider(wanted, releases, sdist_metadata, lookahead), releases)
+        while True:
+            try:
+                return _attempt(Provider(wanted, releases, sdist_metadata, lookahead), releases)
+            except _Unresolvable as error:
+                if not (wanted.outranks_pins and wanted.pinning and error.pinned):
+                    raise
+                outranked = wanted.pinning.outranked | error.pinned
+                wanted = replace(wanted, pinning=replace(wanted.pinning, outranked=outranked))
 
     try:
         try:
@@ -65,7 +76,7 @@ def _attempt(provider: Provider, releases: Releases) -> Resolution:
     try:
         result = Resolver(provider, BaseReporter()).resolve(provider.roots, _MAX_ROUNDS)
     except ResolutionImpossible as error:
-        raise _explain(provider, releases, list(error.causes)) from None
+        raise _with_pins(provider, releases, list(error.causes)) from None
     except ResolutionTooDeep:
         raise _Unresolvable(
             f"No set of packages for {provider.wanted.target} was found in {_MAX_ROUNDS:,} steps.",
@@ -84,9 +95,12 @@ def _attempt(provider: Provider, releases: Releases) -> Resolution:
     order = sorted((each.key for each in plain), key=lambda key: (depth[key], key), reverse=True)
     files = [(each.release, each.link) for each in plain if each.link]
     packages = in_parallel(lambda each: releases.package(*each), files, DOWNLOADS_AT_ONCE)
+    for package in packages:
+        provider.pinning.check(package, releases)
     causes = [cause for each in plain for cause in result.criteria[each.key].information]
     notes = [*provider.skipped.values(), *_departures(provider, releases, chosen, causes)]
     notes += [provider.notes[each] for each in chosen.values() if each in provider.notes]
+    notes += provider.pinning.notes(each for each in packages if each.name not in provider.lowered)
     return Resolution(packages, [name for name, _ in order], list(dict.fromkeys(notes)))
 
 
@@ -104,6 +118,13 @@ def _departures(
                 for cause in asking
                 if not cause.requirement.specifier.contains(each.release.version, prereleases=True)
             ]
+        elif key[0] in provider.lowered:
+            if not any(_LOWER_BOUND.search(str(cause.requirement.specifier)) for cause in asking):
+                notes.append(
+                    f"Nothing gives {key[0]} a lower bound, so it is {each.release.version}."
+                )
+        elif provider.pinning.is_exactly(each.release):
+            continue
         elif asking and (why := _newer_unfit(releases, target, asking, each.release.version)):
             notes.append(
                 f"{each.release.name} {each.release.version} was chosen for {target}, because "
@@ -149,7 +170,22 @@ def _needs_consent(provider: Provider, releases: Releases, held: list[Candidate]
     )
 
 
-def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> SamerunError:
+def _with_pins(provider: Provider, releases: Releases, causes: list[Cause]) -> _Unresolvable:
+    """The error for a failed resolution, with the pins that have a part in it."""
+    error, own = _explain(provider, releases, causes), provider.wanted.snapshot
+    involved = (each for cause in causes for each in (cause.requirement, cause.parent) if each)
+    names = {provider.identify(each)[0] for each in involved} - {own and own.name}
+    if pinned := sorted(filter(provider.pinning.binds, names)):
+        error = _Unresolvable(
+            f"{error.problem} {some(map(provider.pinning.words, pinned), 8)}.",
+            f"Update {provider.pinning.pins.file}, or put the requirement into the snapshot's own "
+            "`requirements`, which outrank it.",
+        )
+        error.pinned = frozenset(pinned)
+    return error
+
+
+def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> _Unresolvable:
     """The error for a failed resolution: a missing release, a missing wheel or a conflict."""
     target, snapshot = provider.wanted.target, provider.wanted.snapshot
     for cause in causes:
@@ -160,7 +196,8 @@ def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> Sam
         every = releases.of(requirement.name)
         matching = [each for each in every if requirement.specifier.contains(each.version, True)]
         if not matching:
-            return _Unresolvable(f"No index has {wish}.", missing_release_advice(every))
+            problem = f"No index has {wish}{',' * bool(releases.limitation)}{releases.limitation}."
+            return _Unresolvable(problem, missing_release_advice(every))
         usable = [e for e in matching if releases.wheel(e, target) or releases.sdist(e, target)]
         if not usable and (why := _newer_unfit(releases, target, [cause])):
             return _Unresolvable(

@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from samerun.build.distributions import Kind, NeedsGit, Origin
+from samerun.core.formats.cells import Variant
 from samerun.core.formats.checkout import Checkout
 from samerun.core.formats.digests import sha256_of
 from samerun.core.formats.locks import ImageSpec, Package, Source
@@ -23,7 +24,7 @@ from samerun.image.target import Target
 from samerun.image.wheels import distribution_of, wheel_metadata
 from samerun.lock.earlier import EarlierLocks
 from samerun.lock.images import Built, ImageSlot, ImageSolver
-from samerun.lock.provider import OwnProject
+from samerun.lock.provider import OwnProject, is_exact
 from samerun.lock.releases import IndexRelease, Releases
 from samerun.lock.resolver import missing_release_advice
 from samerun.project.files import ProjectFiles, read_patches
@@ -83,9 +84,9 @@ class SnapshotLocker:
             if settings.git
             else None
         )
-        archive = (
-            commit.archive if commit else self._release(name, target) if settings.pypi else None
-        )
+        archive = commit.archive if commit else None
+        if settings.pypi:
+            archive = self._release(slot.variant, target)
         unpatched = self._archives.tree(archive) if archive else self._files.snapshot_tree(name)
         tree = patched(self._plan, name, unpatched, self._patches, scratch)
         blobs = named_blobs(name, self._plan.snapshots[name], tree, unpatched)
@@ -144,22 +145,36 @@ class SnapshotLocker:
         except NeedsGit:
             return attempt(asks_git=True)
 
-    def _release(self, name: str, target: Target) -> Package:
+    def _release(self, variant: Variant, target: Target) -> Package:
         """The wheel or sdist of a `pypi` snapshot, checked against the plan's `sha256`."""
+        name = variant.snapshot
         settings = self._plan.origin(name)
         pin = Requirement(settings.pypi or "")
-        every = self._releases.of(pin.name)
-        # `==1.0` also matches `1.0+local`, which must not win over the release itself.
-        matching = [each for each in reversed(every) if pin.specifier.contains(each.version, True)]
+        releases = self._releases.until(self._plan.resolving(name).exclude_newer)
+        every = releases.of(pin.name)
+        matching = [each for each in every if pin.specifier.contains(each.version, True)]
         if not matching:
             raise SamerunError(
-                f"No index has {pin}, the snapshot {name!r}.", missing_release_advice(every)
+                f"No index has {pin}{releases.limitation}, the snapshot {name!r}.",
+                missing_release_advice(every),
             )
-        choose = self._releases.sdist if settings.sdist else self._releases.wheel
-        link = choose(matching[0], target)
+        choose = releases.sdist if settings.sdist else releases.wheel
+        if is_exact(pin.specifier):
+            release = matching[-1]  # `==1.0` also matches `1.0+local`, which must not win
+        else:
+            earlier = self._earlier.release(self._plan.lineage(name)[0], variant.target)
+            fitting = {
+                each.version: each
+                for each in matching
+                if (link := choose(each, target))
+                and (not link.is_yanked or str(each.version) == earlier)
+            }
+            ranked = sorted(pin.specifier.filter(fitting), key=lambda each: str(each) != earlier)
+            release = fitting[ranked[0]] if ranked else matching[0]
+        link = choose(release, target)
         if link is None:
-            raise self._lacking(f"{pin}, the snapshot {name!r},", matching[0], settings, target)
-        archive = self._releases.package(matching[0], link)
+            raise self._lacking(f"{pin}, the snapshot {name!r},", release, settings, target)
+        archive = releases.package(release, link)
         if settings.sha256 and archive.sha256 not in settings.sha256:
             raise SamerunError(
                 f"{archive.file} has the SHA-256 {archive.sha256}, which is not the `sha256` "
@@ -217,7 +232,7 @@ def _own_project(name: str, settings: Snapshot, metadata: Message, target: Targe
         raise SamerunError(
             f"The snapshot {name!r} needs Python {metadata['Requires-Python']}, not "
             f"{target.full_version}.",
-            "Take that Python out of the plan's `python`, or choose another release.",
+            "Give the snapshot a `python` without that one, or choose another release.",
         )
     offered = [canonicalize_name(extra) for extra in metadata.get_all("Provides-Extra", [])]
     for extra in settings.extras or []:

@@ -1,11 +1,13 @@
 """Copy a project's own files: the inputs of checks, `path` snapshots and patches."""
 
+import glob
 import posixpath
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from samerun.core.formats.checkout import Checkout
+from samerun.core.patterns import matches_path
 from samerun.errors import SamerunError
 from samerun.project.outputs import own_file_test
 from samerun.project.plan import Project, read_at_most
@@ -35,10 +37,25 @@ class ProjectFiles:
             self._folders[root] = Folder(root, is_ours, self.scratch)
         return self._folders[root]
 
+    def check_tree(self, name: str) -> Tree:
+        """The files of the project among a check's `inputs`. A download is not among them."""
+        check, downloads = self.project.plan.checks[name], self.project.plan.downloads or {}
+        patterns = [
+            pattern
+            for pattern in check.inputs
+            if not any(matches_path(pattern, path) for path in downloads)
+            or visible_files(self.project.folder, [pattern])
+        ]
+        if not patterns:
+            return {}
+        exclude = [*(check.exclude or ()), *map(glob.escape, downloads)]
+        return self.folder(".").copy(patterns, f"The check {name!r}", exclude)
+
     def snapshot_tree(self, name: str) -> Tree:
         """The files of the `path` that a snapshot comes from, before any patch."""
         snapshot, origin = self.project.plan.origin(name), f"The snapshot {name!r}"
-        assert snapshot.path is not None
+        if snapshot.path is None:
+            return {}
         if not (self.project.folder / snapshot.path).is_dir():
             raise SamerunError(f"{origin}: {snapshot.path} is not a folder.", "Check its `path`.")
         folder = self.folder(snapshot.path)
@@ -53,8 +70,9 @@ class ProjectFiles:
     def snapshot_checkout(self, name: str, asks_git: bool) -> Checkout | None:
         """What a `path` snapshot's build learns of Git. None outside Git, or with `version`."""
         snapshot = self.project.plan.origin(name)
-        folder = self.folder(snapshot.path or ".")
-        if snapshot.version or not folder.in_git:
+        if snapshot.path is None or snapshot.version:
+            return None
+        if not (folder := self.folder(snapshot.path)).in_git:
             return None
         below = folder_in_repository(folder.root)
         if not asks_git:

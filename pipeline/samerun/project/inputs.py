@@ -14,13 +14,15 @@ from samerun.core.rules.locks import Locks
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.commits import supply_from_git
+from samerun.fetch.downloads import fetch_downloads
+from samerun.gateway.consent import Consent
 from samerun.harness import Harness
 from samerun.project.files import ProjectFiles, read_patches
-from samerun.project.locks import LockFiles, stale_lock
+from samerun.project.locks import LockFiles, require_fresh, stale_lock
 from samerun.project.plan import Project
 from samerun.sources.build_system import build_system, compilers
 from samerun.sources.snapshots import named_blobs, patched
-from samerun.store.tree import Link, Tree, folders_of, manifest_of
+from samerun.store.tree import File, Link, Tree, folders_of, manifest_of
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class RunInputs:
     patches: dict[str, bytes]  # by snapshot
     check_inputs: dict[str, Tree]  # by check
     local_trees: dict[str, Tree]  # by snapshot, for `path` snapshots and patches of them
+    downloads: dict[str, File]  # by path
     harness: Harness
     stale_lock: Callable[[str], SamerunError]  # makes the error, given the reason
 
@@ -44,11 +47,13 @@ def gather_inputs(
     *,
     checks: Iterable[str],
     snapshots: Iterable[str],
+    consent: Consent,
 ) -> RunInputs:
     """Copy what these checks and snapshots need from the project. Raises if a lock is stale."""
     project, locks = files.project, lock_files.locks
     plan, patches = project.plan, read_patches(project)
-    if why := locks.stale(plan) or _changed_patch(project, locks, patches):
+    require_fresh(project, locks)
+    if why := _changed_patch(project, locks, patches):
         raise stale_lock(project, why)
 
     inputs = {check: _check_inputs(files, check) for check in dict.fromkeys(checks)}
@@ -59,7 +64,7 @@ def gather_inputs(
         if origin.git:
             source = locks.source(variants[0])
             supply_from_git(archives, plan, name, source, origin.git, project.folder)
-        if origin.path is not None:
+        if origin.is_local:
             unpatched = files.snapshot_tree(name)
             tree = local_trees[name] = patched(plan, name, unpatched, patches, files.scratch)
             named_blobs(name, plan.snapshots[name], tree, unpatched)
@@ -81,7 +86,9 @@ def gather_inputs(
     )
     documents = {bundle_paths.PLAN: project.plan_bytes, **lock_files.contents}
     stale = partial(stale_lock, project)
-    return RunInputs(experiment, documents, patches, inputs, local_trees, harness, stale)
+    approve = partial(consent.require_downloads, str(project.plan_file))
+    downloads = fetch_downloads(archives, plan.downloads_of(*inputs), approve)
+    return RunInputs(experiment, documents, patches, inputs, local_trees, downloads, harness, stale)
 
 
 def _require_compilers(project: Project, name: str, tree: Tree, builders: list[ImageSpec]) -> None:
@@ -95,11 +102,10 @@ def _require_compilers(project: Project, name: str, tree: Tree, builders: list[I
 
 def _check_inputs(files: ProjectFiles, check: str) -> Tree:
     """Copy a check's `inputs`. A link to an existing file outside them is an error."""
-    settings, origin = files.project.plan.checks[check], f"The check {check!r}"
-    if not settings.inputs:
+    tree, origin = files.check_tree(check), f"The check {check!r}"
+    if not tree:
         return {}
     folder = files.folder(".")
-    tree = folder.copy(settings.inputs, origin, settings.exclude or [])
     links = [path for path, node in tree.items() if isinstance(node, Link)]
     present = {".", *tree, *folders_of(tree)} if links else set()
     for path in links:

@@ -10,6 +10,7 @@ from samerun.core.rules.locks import Locks
 from samerun.core.text import command_line
 from samerun.errors import SamerunError
 from samerun.project.destinations import check_lock_destination
+from samerun.project.pins import read_pins
 from samerun.project.plan import Project, read_at_most
 from samerun.store.atomic import replacing
 
@@ -53,6 +54,15 @@ def write_locks(project: Project, locks: Locks) -> LockFiles:
             stream.write(content)
             stream.flush()
     return LockFiles(locks, contents)
+
+
+def require_fresh(project: Project, locks: Locks) -> None:
+    """Raise unless the locks match the plan, and the files that it names in `pins`."""
+    if why := locks.stale(project.plan):
+        raise stale_lock(project, why)
+    for file, pins in read_pins(project).items():
+        if pins.digest() != (locks.images.pins or {}).get(file):
+            raise stale_lock(project, f"{file} changed")
 
 
 def stale_lock(project: Project, why: str) -> SamerunError:

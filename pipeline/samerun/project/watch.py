@@ -91,8 +91,7 @@ class Watch:
         plan, check, snapshot, copied = self._project.plan, cell.check, cell.snapshot, self._copied
 
         def inputs(now: ProjectFiles) -> Tree:
-            settings = plan.checks[check]
-            return now.folder(".").copy(settings.inputs, check, settings.exclude or [])
+            return now.check_tree(check)
 
         def source(now: ProjectFiles) -> Tree:
             return patched(plan, snapshot, now.snapshot_tree(snapshot), copied.patches, now.scratch)
@@ -120,7 +119,8 @@ class Watch:
                 check and check.model_dump(exclude={"show"}),
                 [plan.snapshots.get(name) for name in lineage],
                 {standard_spelling(each) for each in plan.requirements},
-                (plan.programs, plan.from_source),
+                check and plan.downloads_of(cell.check),
+                (plan.programs, plan.from_source, plan.pins, plan.exclude_newer, plan.resolution),
             )
 
         def compare() -> str | None:

@@ -57,9 +57,10 @@ class CellExecutor:
         variants = variants_of(cells)
         in_parallel(self.snapshots.tree, variants, self.sandbox.jobs + 1)
         self.images.build_all(self._locks.specs(cells))
-        with progress.stage("Snapshots", len(variants)) as advance:
+        samples = list({cell.variant: cell for cell in cells}.values())
+        with progress.stage("Snapshots", len(samples)) as advance:
             in_parallel(
-                lambda each: (self.snapshots.install(each), advance(1)), variants, self.sandbox.jobs
+                lambda each: (self.snapshots.install(each), advance(1)), samples, self.sandbox.jobs
             )
         for cell in cells:
             self.workdir(cell)
@@ -69,18 +70,20 @@ class CellExecutor:
         builder = self._locks.builder(cell.variant)
         return self.inputs.experiment.identity(
             cell,
-            self.images.build(self._locks.image(cell.variant)).digest,
+            self.images.build(self._locks.image(cell)).digest,
             self.images.build(builder).digest if builder else None,
         )
 
     def workdir(self, cell: Cell) -> Workdir:
         """The cell's /src folder: the snapshot's source and the check's inputs."""
-        snapshot = self.snapshots.install(cell.variant)
-        return make_workdir(cell, snapshot, self.inputs.check_inputs[cell.check])
+        snapshot = self.snapshots.install(cell)
+        paths = self.inputs.experiment.plan.downloads_of(cell.check)
+        downloads = {path: self.inputs.downloads[path] for path in paths}
+        return make_workdir(cell, snapshot, self.inputs.check_inputs[cell.check] | downloads)
 
     def job(self, cell: Cell, identity: Identity, workdir: Workdir) -> Job:
         """The cell as a job for the sandbox. The harness decides how pytest is started."""
-        snapshot, harness = self.snapshots.install(cell.variant), self.inputs.harness
+        snapshot, harness = self.snapshots.install(cell), self.inputs.harness
         files = snapshot.environment | placed_in("src", workdir.tree)
         observer = self._observer(cell, workdir)
         if line := observer and observer.start_line():
@@ -98,8 +101,9 @@ class CellExecutor:
             }
             start = (Template(word) for word in harness.interface.pytest_command)
             command = [*(word.safe_substitute(values) for word in start), *command]
-        image = self.images.build(self._locks.image(cell.variant))
+        image = self.images.build(self._locks.image(cell))
         options = {"watch": True, "fixed": [*self.inputs.experiment.plan.checks[cell.check].env]}
+        options |= {"before": identity.before} if identity.before else {}
         return Job(
             image, files, command, identity.environment, identity.limits, ("/out", "/run"), options
         )
@@ -107,8 +111,8 @@ class CellExecutor:
     def _observer(self, cell: Cell, workdir: Workdir) -> Observer | None:
         if self.inputs.experiment.rules == 1:
             return None
-        is_old = self._locks.image(cell.variant).is_old
-        return Observer(self.snapshots.install(cell.variant), workdir, image_lacks_tables=is_old)
+        is_old = self._locks.image(cell).is_old
+        return Observer(self.snapshots.install(cell), workdir, image_lacks_tables=is_old)
 
     def execute(
         self, cell: Cell, identity: Identity, routed: RoutedRun | None = None
@@ -124,12 +128,14 @@ class CellExecutor:
         attribution = attributed.attribution if attributed else None
         concluded = conclude(identity, result, workdir, self._observer(cell, workdir), attribution)
         verdict, report = concluded.verdict, concluded.report
-        snapshot = self.snapshots.install(cell.variant)
+        snapshot = self.snapshots.install(cell)
         wheel, imports = snapshot.wheel, report.imports
         warnings = [*snapshot.warnings, *concluded.warnings, *_warnings(attributed, result)]
         if not verdict or verdict.status != "as-expected":
             said = f"{concluded.error}\n{result.log_tail(SEARCHED_LOG_BYTES)}"
-            warnings += filter(None, [missing_programs(said, self.inputs.experiment.plan.programs)])
+            plan = self.inputs.experiment.plan
+            own = plan.checks[cell.check].programs or ()
+            warnings += filter(None, [missing_programs(said, plan.programs, own)])
         record = RunRecord(
             identity=identity.digest(),
             verdict=verdict.digest() if verdict else None,
@@ -154,7 +160,7 @@ class CellExecutor:
 
     def _require_pytest(self, cell: Cell) -> None:
         own = self._locks.source(cell.variant).distribution
-        names = {package.name for package in self._locks.image(cell.variant).packages()}
+        names = {package.name for package in self._locks.image(cell).packages()}
         has_pytest = "pytest" in names or (own and own.name == "pytest")
         if self.inputs.experiment.plan.checks[cell.check].kind == "pytest" and not has_pytest:
             raise SamerunError(

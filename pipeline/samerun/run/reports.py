@@ -30,6 +30,7 @@ PYTEST_REPORT = "run/pytest.jsonl"
 JUNIT_REPORT = "out/junit.xml"
 MAX_REPORT_BYTES = 512 * 2**20
 
+_END_OF_BEFORE = "--- end of `before` ---\n"  # the launcher logs this
 _LONGEST_MESSAGE = 16_000
 _SEVERITY = ["passed", "xpassed", "skipped", "xfailed", "failed", "error"]
 _SHELL_EXITS = {
@@ -125,7 +126,8 @@ def read_report(identity: Identity, result: JobResult) -> Report:
     else:
         report = Report({} if status else {COMMAND_TEST: "passed"})
 
-    log = result.log_tail(_LONGEST_MESSAGE).rstrip()
+    log = result.log_tail(_LONGEST_MESSAGE)
+    log = (log.rpartition(_END_OF_BEFORE)[2] if identity.before else log).rstrip()
     explained = not (is_pytest and declares_failure(identity))
     if identity.rules:
         log = without_colours(log)

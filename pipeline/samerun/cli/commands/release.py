@@ -25,6 +25,7 @@ def release(
         bool, typer.Option("--full", help="Add every package, so that a rerun needs no network.")
     ] = False,
     allow_routes: shared.AllowRoutes = False,
+    allow_downloads: shared.AllowDownloads = False,
     junit: shared.Junit = None,
     runtime: shared.RuntimeChoice = None,
     jobs: shared.Jobs = None,
@@ -40,7 +41,7 @@ def release(
         key=key,
         output=output,
         full=full,
-        consent=shared.consent(allow_routes),
+        consent=shared.consent(allow_routes, allow_downloads),
         junit=junit,
         options=shared.api_options(runtime, jobs, scheduler),
     )

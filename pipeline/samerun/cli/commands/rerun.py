@@ -38,6 +38,7 @@ def rerun(
             help="The environment variable that holds a route's key. Repeatable.",
         ),
     ] = None,
+    allow_downloads: shared.AllowDownloads = False,
     runtime: shared.RuntimeChoice = None,
     jobs: shared.Jobs = None,
     scheduler: shared.Scheduler = None,
@@ -55,6 +56,7 @@ def rerun(
         repositories=shared.pairs("--git", "SNAPSHOT=URL", git),
         routes=shared.pairs("--route", "ROUTE=URL", route),
         route_keys=shared.pairs("--route-key", "ROUTE=VARIABLE", route_key),
+        consent=shared.consent(False, allow_downloads),
         options=shared.api_options(runtime, jobs, scheduler),
     )
     report_results(results, as_json)

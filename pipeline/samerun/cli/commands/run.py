@@ -46,6 +46,7 @@ def run(
         ),
     ] = False,
     allow_routes: shared.AllowRoutes = False,
+    allow_downloads: shared.AllowDownloads = False,
     no_expect: Annotated[
         bool,
         typer.Option("--no-expect", help="Count every failure, even one that the plan declares."),
@@ -66,7 +67,7 @@ def run(
         plan,
         selection=selection,
         reuse=api.ReusePolicy(fresh, assume_unchanged),
-        consent=shared.consent(allow_routes),
+        consent=shared.consent(allow_routes, allow_downloads),
         junit=junit,
         options=shared.api_options(runtime, jobs, scheduler),
     )

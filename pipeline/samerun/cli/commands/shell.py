@@ -18,6 +18,7 @@ def shell(
     python: Annotated[str | None, typer.Option(metavar="VERSION", help="Use this Python.")] = None,
     snapshot: Annotated[str | None, typer.Option(metavar="NAME", help="Use this snapshot.")] = None,
     check: Annotated[str | None, typer.Option(metavar="NAME", help="Use this check.")] = None,
+    allow_downloads: shared.AllowDownloads = False,
     runtime: shared.RuntimeChoice = None,
 ) -> None:
     """Open bash in the container in which a check runs.
@@ -29,4 +30,5 @@ def shell(
         snapshots=[snapshot] if snapshot else (),
         checks=[check] if check else (),
     )
-    raise typer.Exit(api.shell(plan, selection=selection, options=shared.api_options(runtime)))
+    consent, options = shared.consent(False, allow_downloads), shared.api_options(runtime)
+    raise typer.Exit(api.shell(plan, selection=selection, consent=consent, options=options))

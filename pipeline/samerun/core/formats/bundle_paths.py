@@ -3,9 +3,13 @@
 The files that signing adds are named in `sealing`.
 """
 
+import posixpath
+from collections.abc import Mapping
+
 from samerun.core.formats.cells import Cell, Variant
 from samerun.core.formats.digests import as_sha256
 from samerun.core.formats.locks import ImageSpec, LockedSnapshot, Package, Source
+from samerun.core.formats.manifest import FileEntry, Manifest
 
 PLAN = "samerun.toml"
 INPUTS = "inputs"
@@ -44,6 +48,31 @@ def locks(plan_name: str) -> tuple[str, str]:
 def inputs_manifest(check: str) -> str:
     """The path of the manifest that lists a check's input files."""
     return f"manifests/inputs/{check}.json"
+
+
+def download(path: str) -> str:
+    """The path of one of the plan's `downloads`. Only a bundle released with `--full` holds it."""
+    return f"downloads/{path}"
+
+
+def input_files(sums: Mapping[str, str], manifest: Manifest) -> dict[str, str]:
+    """By path: where a bundle with these hashes holds each input file.
+
+    An input that is also a file of a snapshot is held only once, among the sources.
+    """
+    wanted = {name: each for name, each in manifest.files.items() if isinstance(each, FileEntry)}
+    places = {name: f"{INPUTS}/{name}" for name in wanted}
+    if absent := [name for name, place in places.items() if place not in sums]:
+        sources = {
+            (posixpath.basename(path), sha256): path
+            for path, sha256 in sums.items()
+            if path.startswith("sources/")
+        }
+        for name in absent:
+            places[name] = sources.get(
+                (posixpath.basename(name), wanted[name].sha256), places[name]
+            )
+    return places
 
 
 def local_source(snapshot: str) -> str:

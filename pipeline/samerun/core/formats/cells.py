@@ -1,13 +1,37 @@
 """The types that name a position in a plan's matrix: `Cell` and `Variant`."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from samerun.core.formats.document import Platform
 
 
+class PythonName(NamedTuple):
+    """A Python as a plan names it, in parts. "3.14.2t" is free-threaded, with the minor 14."""
+
+    version: str
+    suffix: str  # "t" if it is free-threaded
+
+    @classmethod
+    def of(cls, python: str) -> Self:
+        return cls(python.removesuffix("t"), "t" * python.endswith("t"))
+
+    @property
+    def minor(self) -> int:
+        return int(self.version.split(".")[1])
+
+    @property
+    def folder(self) -> str:
+        """The name of its folder in lib/, such as python3.14t."""
+        return f"python3.{self.minor}{self.suffix}"
+
+    @property
+    def abi(self) -> str:
+        return f"cp3{self.minor}{self.suffix}"
+
+
 class Variant(NamedTuple):
-    """One snapshot for one Python and platform. Every check that runs on it shares its image."""
+    """One snapshot for one Python and platform. Every check that runs on it shares its wheel."""
 
     snapshot: str
     python: str

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
+from samerun.core.formats.cells import PythonName
 from samerun.core.formats.checkout import Checkout
 from samerun.core.formats.digests import Digest, GitId, Sha256
 from samerun.core.formats.document import (
@@ -97,7 +98,7 @@ class ImageSpec(Model):
     @property
     def site_packages(self) -> str:
         """The site-packages folder relative to a prefix, such as `lib/python3.12/site-packages`."""
-        return f"lib/python{'.'.join(self.python.split('.')[:2])}/site-packages"
+        return f"lib/{PythonName.of(self.python).folder}/site-packages"
 
     def with_builders(self) -> Iterator["ImageSpec"]:
         """Yield this spec and, recursively, those of the images that build its sdists."""
@@ -122,6 +123,9 @@ class LockedImage(Model):
 
     purpose: Literal["run", "build"]
     snapshots: list[Name]
+    checks: list[Name] | None = Field(
+        None, description="Absent for the image of all checks that need nothing of their own."
+    )
     spec: ImageSpec
 
 
@@ -131,6 +135,9 @@ class ImageLock(Document):
     format: Literal[1, 2] = Field(1, description="2 if its images have an `order`.")
     request: dict[str, JsonValue] = Field(description="The plan's settings when it was locked.")
     images: list[LockedImage]
+    pins: dict[str, Digest] | None = Field(
+        None, description="By file that the plan names in `pins`: a digest of its entries."
+    )
 
 
 class Blob(Model):

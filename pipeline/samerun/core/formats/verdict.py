@@ -77,6 +77,8 @@ class Identity(Model):
     routing: Routing | None = None
     rules: Literal[2] | None = Field(None, description="The harness's rules. Absent for rules 1.")
     may_change: list[str] | None = None
+    before: list[list[str]] | None = None
+    downloads: dict[RelativePath, Digest] | None = None
 
 
 class Verdict(Document):

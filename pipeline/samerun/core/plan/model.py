@@ -8,14 +8,24 @@ import posixpath
 import re
 import warnings
 from collections.abc import Iterator
-from typing import Annotated, Literal, Self, TypeVar
+from datetime import UTC, datetime
+from typing import Annotated, Literal, NamedTuple, Self, TypeVar
+from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
 
-from samerun.core.formats.cells import Cell, Variant
+from samerun.core.formats.cells import Cell, PythonName, Variant
 from samerun.core.formats.digests import GitId, Sha256, as_sha256
-from samerun.core.formats.document import Document, Model, Name, Outcome, Platform, RelativePath
+from samerun.core.formats.document import (
+    Document,
+    Model,
+    Name,
+    Outcome,
+    Platform,
+    RelativePath,
+    check_path,
+)
 from samerun.core.formats.locks import PackageName
 from samerun.core.formats.routes import (
     VARIABLE_PREFIX,
@@ -51,9 +61,27 @@ def _python(value: object) -> object:
         raise ValueError(
             f'without quotes this is the number {value} (3.10 is the number 3.1); write "3.11"'
         )
-    if not isinstance(value, str) or not re.fullmatch(r"3\.[1-9][0-9](\.[0-9]+)?", value.strip()):
-        raise ValueError(f'{value!r} is not a CPython version from "3.10" on')
-    return value.strip()
+    text = value.strip().lower() if isinstance(value, str) else ""
+    if not re.fullmatch(r"3\.(9|[1-9][0-9])(\.[0-9]+)?t?", text):
+        raise ValueError(f'{value!r} is not a CPython version from "3.9" on')
+    if (name := PythonName.of(text)).suffix and name.minor < 13:
+        raise ValueError(f'{value!r} does not exist: free-threaded builds start with "3.13t"')
+    return text
+
+
+def _moment(value: object) -> object:
+    """Spell a date, or a date and time, as a time in UTC. A date stands for the end of that day."""
+    if isinstance(value, bool):
+        return value
+    text = str(value).strip()
+    try:
+        if not re.match(r"\d{4}-\d\d-\d\d", text):
+            raise ValueError
+        found = datetime.fromisoformat(text if len(text) > 10 else f"{text}T23:59:59")
+        found = found.astimezone(UTC) if found.tzinfo else found
+    except (ValueError, OverflowError):
+        raise ValueError(f'{text!r} is not a date like "2026-06-01"') from None
+    return f"{found.isoformat(timespec='seconds')[:19]}Z"
 
 
 def _requirement(text: str) -> str:
@@ -68,9 +96,8 @@ def _requirement(text: str) -> str:
 
 def _pin(text: str) -> str:
     requirement = Requirement(_requirement(text))
-    exact = [each.operator == "==" and "*" not in each.version for each in requirement.specifier]
-    if exact != [True] or requirement.marker or requirement.extras:
-        raise ValueError(f'{text!r} must name one release, like "{requirement.name}==1.2.3"')
+    if requirement.marker or requirement.extras:
+        raise ValueError(f'{text!r} must be a name and versions, like "{requirement.name}==1.2.3"')
     return standard_spelling(text)
 
 
@@ -85,6 +112,15 @@ def _inside(path: str) -> str:
     if not path or tidy.startswith("/") or tidy.split("/")[0] == "..":
         raise ValueError(f"{path!r} is not inside the plan's folder")
     return tidy
+
+
+def _web_address(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or not url.isprintable():
+        raise ValueError("it must be an http:// or https:// address")
+    if "@" in parts.netloc:
+        raise ValueError("it holds a user name or password, which belong in ~/.netrc")
+    return url
 
 
 def _under_out(value: object) -> object:
@@ -110,9 +146,18 @@ Trimmed = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 Program = Annotated[str, BeforeValidator(_lowered), AfterValidator(_program)]
+Requirements = OneOrMore[Annotated[str, AfterValidator(_requirement)]]
+Resolution = Annotated[Literal["highest", "lowest-direct"], BeforeValidator(_lowered)]
+Command = Annotated[list[Argument], Field(min_length=1)]
+# In a snapshot, `false` undoes the plan's setting.
+PinsFile = Annotated[Argument, Field(min_length=1), AfterValidator(posixpath.normpath)]
+Moment = Annotated[str | Literal[False], BeforeValidator(_moment)]
 
+NO_SNAPSHOT = "none"  # the name that cells have in place of a snapshot's, if the plan has none
+
+_RESOLVING_KEYS = {"requirements", "pins", "exclude_newer", "resolution"}
 # Any snapshot may set these keys, and a patched one inherits them from its base.
-_INHERITED_KEYS = {"dependencies", "extras", "build_programs"}
+_INHERITED_KEYS = {"dependencies", "extras", "build_programs", "python", *_RESOLVING_KEYS}
 # Each kind of source, and the further keys that a snapshot of that kind may have.
 _KEYS_OF_KIND = {
     "pypi": {"sdist", "sha256"},
@@ -122,10 +167,20 @@ _KEYS_OF_KIND = {
 }
 
 
+class Resolving(NamedTuple):
+    """The settings in effect that decide one snapshot's dependencies, besides the plan's own."""
+
+    requirements: list[str]  # the snapshot's
+    pins: str | None
+    exclude_newer: str | None
+    resolution: str | None  # None for "highest"
+
+
 class Snapshot(Model):
     """A `[snapshots.NAME]` table: one version of the project under test.
 
-    Its files come from exactly one of `pypi`, `git`, `path`, or `base` with a `patch`.
+    Its files come from exactly one of `pypi`, `git`, `path`, or `base` with a `patch`. A snapshot
+    that only says how to choose packages has no files.
     """
 
     pypi: Annotated[str, AfterValidator(_pin)] | None = None
@@ -145,11 +200,18 @@ class Snapshot(Model):
     dependencies: bool | None = None
     extras: OneOrMore[str] | None = None
     build_programs: OneOrMore[Program] | None = None
+    python: OneOrMore[Python] | None = Field(None, min_length=1)
+    requirements: Requirements | None = None
+    pins: PinsFile | Literal[False] | None = None
+    exclude_newer: Moment | None = None
+    resolution: Resolution | None = None
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
         given = self.data().keys()
         kinds = [kind for kind in _KEYS_OF_KIND if kind in given]
+        if given and given <= {"python", *_RESOLVING_KEYS}:
+            return self
         if len(kinds) != 1:
             raise ValueError("a snapshot needs exactly one of pypi, git, path and base")
         foreign = given - _KEYS_OF_KIND[kinds[0]] - _INHERITED_KEYS - {kinds[0], "blobs"}
@@ -160,6 +222,11 @@ class Snapshot(Model):
         if self.base and not self.patch:
             raise ValueError("base needs a patch")
         return self
+
+    @property
+    def is_local(self) -> bool:
+        """Whether its files, if it has any, are read at each run instead of being locked."""
+        return self.pypi is None and self.git is None
 
     @property
     def asserted_blobs(self) -> dict[str, str]:
@@ -233,6 +300,9 @@ class Check(Model):
     exclude: OneOrMore[InsidePath] | None = None
     pytest: list[Argument] | None = None
     command: list[Argument] | None = Field(None, min_length=1)
+    before: list[Command] | None = None
+    requirements: Requirements | None = None
+    programs: OneOrMore[Program] | None = None
     outputs: OneOrMore[OutputPath] = Field(default_factory=list)
     show: OneOrMore[OutputPath] = Field(default_factory=list)
     may_change: OneOrMore[InsidePath] | None = None
@@ -277,6 +347,10 @@ class Check(Model):
     def kind(self) -> Literal["pytest", "command"]:
         return "command" if self.command else "pytest"
 
+    @property
+    def has_own_image(self) -> bool:
+        return bool(self.requirements or self.programs)
+
     def limits(self) -> Limits:
         return Limits(
             seconds=self.timeout,
@@ -310,6 +384,13 @@ class Check(Model):
         )
 
 
+class Download(Model):
+    """A `[downloads."PATH"]` table: a file that checks may name in `inputs`, and its address."""
+
+    url: Annotated[Trimmed, AfterValidator(_web_address)]
+    sha256: Annotated[Sha256, BeforeValidator(_lowered)]
+
+
 class Plan(Document):
     """The contents of `samerun.toml`: which checks to run, on which snapshots and Pythons."""
 
@@ -318,29 +399,73 @@ class Plan(Document):
     claim: str | None = None
     python: OneOrMore[Python] = Field(min_length=1)
     platforms: OneOrMore[Platform] = Field(["linux-64"], min_length=1)
-    requirements: OneOrMore[Annotated[str, AfterValidator(_requirement)]] = Field([])
+    requirements: Requirements = Field([])
+    pins: PinsFile | None = None
+    exclude_newer: Moment | None = None
+    resolution: Resolution | None = None
     programs: OneOrMore[Program] = Field([])
     from_source: OneOrMore[PackageName] = Field([])
     publish: OneOrMore[InsidePath] | None = None
-    snapshots: dict[Name, Snapshot] = Field(min_length=1)
+    snapshots: dict[Name, Snapshot] = Field(
+        default_factory=lambda: {NO_SNAPSHOT: Snapshot.model_construct()}, min_length=1
+    )
+    downloads: dict[Annotated[InsidePath, AfterValidator(check_path)], Download] | None = None
     checks: dict[Name, Check] = Field(min_length=1)
 
     def cells(self, platform: Platform) -> list[Cell]:
         """Every cell of the matrix on one platform, in the plan's order."""
+        return [Cell(name, *place, platform) for name in self.checks for place in self.places(name)]
+
+    def places(self, check: str) -> list[tuple[str, str]]:
+        """Each snapshot and Python that a check runs on."""
+        settings = self.checks[check]
         return [
-            Cell(name, snapshot, python, platform)
-            for name, check in self.checks.items()
-            for snapshot in check.snapshots or self.snapshots
-            for python in check.python or self.python
+            (snapshot, python)
+            for snapshot in settings.snapshots or self.snapshots
+            for own in [self.pythons(snapshot)]
+            for python in settings.python or self.python
+            if python in own
         ]
 
+    def pythons(self, snapshot: str) -> list[str]:
+        """The part of the plan's Pythons that a snapshot runs on."""
+        stated = (self.snapshots[name].python for name in self._ancestors(snapshot))
+        own = next(filter(None, stated), self.python)
+        return [python for python in self.python if python in own]
+
     def variants(self, snapshot: str) -> list[Variant]:
-        """The snapshot on every Python and platform, whether or not a check runs there."""
+        """The snapshot on its Pythons and every platform, whether or not a check runs there."""
         return [
             Variant(snapshot, python, platform)
             for platform in self.platforms
-            for python in self.python
+            for python in self.pythons(snapshot)
         ]
+
+    def resolving(self, snapshot: str) -> Resolving:
+        """How a snapshot's dependencies are chosen: by its own settings, or else the plan's."""
+        own = self.settings(snapshot)
+        resolution = own.resolution or self.resolution
+        return Resolving(
+            sorted({standard_spelling(each) for each in own.requirements or ()}),
+            (self.pins if own.pins is None else own.pins) or None,
+            (self.exclude_newer if own.exclude_newer is None else own.exclude_newer) or None,
+            None if resolution == "highest" else resolution,
+        )
+
+    def downloads_of(self, *checks: str) -> dict[str, Download]:
+        """The downloads among the `inputs` of these checks, by path."""
+        return {
+            path: download
+            for check in (self.checks[name] for name in checks)
+            for path, download in (self.downloads or {}).items()
+            if any(matches_path(pattern, path) for pattern in check.inputs)
+            and not any(matches_path(pattern, path) for pattern in check.exclude or ())
+        }
+
+    def programs_of(self, check: str | None) -> list[str]:
+        """The plan's programs, with those of a check."""
+        own = self.checks[check].programs if check else None
+        return list(dict.fromkeys([*self.programs, *(own or ())]))
 
     def publishes(self, *paths: str) -> bool:
         """Whether `publish` matches any of `paths`, which are the names of one file."""
@@ -360,8 +485,7 @@ class Plan(Document):
     def settings(self, snapshot: str) -> Snapshot:
         """The settings in effect for a snapshot: its origin's, with any overrides applied.
 
-        Each patched snapshot in the lineage may override `dependencies`, `extras` and
-        `build_programs`.
+        Each patched snapshot in the lineage may override any key that is not about its files.
         """
         origin, *patched = (self.snapshots[name] for name in self.lineage(snapshot))
         changes = {

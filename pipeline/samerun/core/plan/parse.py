@@ -3,7 +3,6 @@
 import tomllib
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator
-from itertools import product
 from typing import Any, NamedTuple
 
 from pydantic import ValidationError
@@ -11,7 +10,7 @@ from pydantic_core import ErrorDetails
 
 from samerun.core.formats.document import NewerFormat, check_format
 from samerun.core.plan.lines import Location, existing_part, line_of
-from samerun.core.plan.model import Check, Expectation, Plan, Route, Snapshot
+from samerun.core.plan.model import Check, Download, Expectation, Plan, Route, Snapshot
 from samerun.core.text import nearest
 from samerun.errors import SamerunError
 
@@ -88,6 +87,8 @@ def _keys(location: Location) -> Iterable[str]:
         return Plan.model_fields
     if location[0] == "snapshots":
         return Snapshot.model_fields
+    if location[0] == "downloads":
+        return Download.model_fields
     if len(location) == 3:
         return Check.model_fields
     return Route.model_fields if location[2] == "routes" else Expectation.model_fields
@@ -100,9 +101,11 @@ def _broken_references(plan: Plan) -> Iterator[_Fault]:
     """
     yield from _same_folder("snapshots", plan.snapshots)
     yield from _same_folder("checks", plan.checks)
+    yield from _same_folder("downloads", plan.downloads or ())
     for name, snapshot in plan.snapshots.items():
         base = [snapshot.base] if snapshot.base else None
         yield from _unknown(("snapshots", name, "base"), base, plan.snapshots, "snapshots")
+        yield from _unknown(("snapshots", name, "python"), snapshot.python, plan.python, "Pythons")
     for name in plan.snapshots:
         seen: set[str] = set()
         ancestor: str | None = name
@@ -118,16 +121,20 @@ def _broken_references(plan: Plan) -> Iterator[_Fault]:
         yield from _unknown((*at, "snapshots"), check.snapshots, plan.snapshots, "snapshots")
         yield from _unknown((*at, "python"), check.python, plan.python, "Pythons")
         snapshots, pythons = check.snapshots or plan.snapshots, check.python or plan.python
-        cells += len(snapshots) * len(pythons)
+        if not (places := plan.places(name)):
+            cause = f"no snapshot of the check {name!r} runs on one of its Pythons"
+            yield _Fault(at, cause, "Widen its `python` or `snapshots`.")
+        if (cells := cells + len(places)) > MAX_CELLS:
+            yield _Fault(
+                (), f"it has more than {MAX_CELLS:,} cells", "Split it into several plans."
+            )
         for index, each in enumerate(check.expect):
             here = (*at, "expect", index)
             yield from _unknown((*here, "snapshot"), each.snapshot, snapshots, "check's snapshots")
             yield from _unknown((*here, "python"), each.python, pythons, "check's Pythons")
-    if cells > MAX_CELLS:
-        yield _Fault((), f"it has more than {MAX_CELLS:,} cells", "Split it into several plans.")
     for name, check in plan.checks.items():
         if len({each.attribution for each in check.expect} - {None}) > 1:
-            for place in product(check.snapshots or plan.snapshots, check.python or plan.python):
+            for place in plan.places(name):
                 if len(check.attributions(*place)) > 1:
                     cause = f"two attributions are declared for {' on Python '.join(place)}"
                     yield _Fault(("checks", name, "expect"), cause, "Keep one.")

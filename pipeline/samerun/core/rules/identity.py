@@ -40,6 +40,7 @@ class Experiment:
         source = self.locks.source(cell.variant)
         local = self.local_sources.get(cell.snapshot)
         checkout = local.checkout if local else source.checkout
+        downloads = self.plan.downloads_of(cell.check)
         return Identity(
             check=cell.check,
             snapshot=cell.snapshot,
@@ -58,13 +59,15 @@ class Experiment:
             kind=check.kind,
             arguments=check.command or check.pytest or [],
             outputs=sorted(check.outputs),
-            environment=self.locks.image(cell.variant).recipe.environment | check.env,
+            environment=self.locks.image(cell).recipe.environment | check.env,
             limits=check.limits(),
             expectations=check.expectations(cell),
             harness=self.harness.digest(),
             routing=check.routing(cell),
             rules=None if self.rules == 1 else self.rules,
             may_change=check.may_change and sorted(check.may_change),
+            before=check.before or None,
+            downloads={path: as_digest(each.sha256) for path, each in downloads.items()} or None,
         )
 
     @cached_property

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from itertools import product
+from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import (
@@ -19,15 +20,32 @@ from pydantic import JsonValue
 from samerun.core.formats.cells import Cell, Variant, variants_of
 from samerun.core.formats.digests import digest_of
 from samerun.core.formats.locks import ImageLock, ImageSpec, Package, SnapshotLock, Source
-from samerun.core.plan.model import Plan
+from samerun.core.plan.model import Plan, Resolving
 from samerun.core.plan.requirements import same_requirements, standard_spelling
+
+# The keys of an image lock's request that hold each field of `Resolving`, by snapshot.
+_RESOLVING_KEYS = ("snapshot_requirements", "pins", "exclude_newer", "resolution")
+_OF_CHECKS = "checks"
 
 
 def image_request(plan: Plan, snapshots: SnapshotLock) -> dict[str, JsonValue]:
     """The settings that the image lock depends on. The lock records them to detect changes.
 
-    Checks are left out, so editing a check does not make the lock stale.
+    Of a check, only its own requirements and programs count. A setting that is unused is absent.
     """
+    resolving = {name: plan.resolving(name) for name in plan.snapshots}
+    optional: dict[str, dict[str, Any]] = {
+        key: {name: value for name, each in resolving.items() if (value := each[position])}
+        for position, key in enumerate(_RESOLVING_KEYS)
+    }
+    optional[_OF_CHECKS] = {
+        name: {
+            "requirements": [*sorted({standard_spelling(e) for e in check.requirements or ()})],
+            "programs": [*sorted(check.programs or ())],
+        }
+        for name, check in plan.checks.items()
+        if check.has_own_image
+    }
     return {
         "python": [*sorted(plan.python)],
         "platforms": [*sorted(plan.platforms)],
@@ -35,7 +53,15 @@ def image_request(plan: Plan, snapshots: SnapshotLock) -> dict[str, JsonValue]:
         "programs": [*sorted(plan.programs)],
         "from_source": [*sorted(plan.from_source)],
         "snapshots": snapshots.digest(),
+        **{key: value for key, value in optional.items() if value},
     }
+
+
+def recorded_resolving(lock: ImageLock, snapshot: str) -> Resolving:
+    """The settings by which `lock` chose a snapshot's dependencies."""
+    tables = (lock.request.get(key) for key in _RESOLVING_KEYS)
+    found: list[Any] = [each.get(snapshot) if isinstance(each, dict) else None for each in tables]
+    return Resolving(found[0] or [], *found[1:])
 
 
 def snapshot_request(plan: Plan, name: str) -> dict[str, JsonValue]:
@@ -74,7 +100,10 @@ class Locks:
         if same_requirements(plan.requirements, recorded.get("requirements"), self.images.format):
             request["requirements"] = recorded["requirements"]
         if key := _changed_key(request, recorded):
-            return "the two locks are not a pair" if key == "snapshots" else f"{key} changed"
+            return {
+                "snapshots": "the two locks are not a pair",
+                _OF_CHECKS: "the requirements or programs of a check changed",
+            }.get(key, f"{key} changed")
         for name in plan.snapshots:
             for variant in plan.variants(name):
                 if not self._covers(plan, variant):
@@ -83,6 +112,18 @@ class Locks:
             for source in locked[name].sources:
                 if departure := _departure_from_plan(plan, name, source):
                     return f"the snapshot {name!r} {departure}"
+        own = {name for name, check in plan.checks.items() if check.has_own_image}
+        due = {
+            (check, Variant(*place, platform))
+            for check in own
+            for place in plan.places(check)
+            for platform in plan.platforms
+        }
+        locked_for = {(check, variant) for _, variant, check in self._specs if check}
+        for check, variant in sorted(due - locked_for):
+            return f"the check {check!r} is not locked for {variant.snapshot}/{variant.target}"
+        for check in sorted({check for check, _ in locked_for} - own):
+            return f"the check {check!r} has an image that the plan does not ask for"
         return None
 
     def source(self, variant: Variant) -> Source:
@@ -90,20 +131,21 @@ class Locks:
         sources = self.snapshots.snapshots[variant.snapshot].sources
         return next(source for source in sources if variant.target in source.targets)
 
-    def image(self, variant: Variant) -> ImageSpec:
-        """The image that the variant's cells run in."""
-        return self._specs["run", variant]
+    def image(self, cell: Cell) -> ImageSpec:
+        """The image that a cell runs in: its check's own, or else that of its variant."""
+        own = self._specs.get(("run", cell.variant, cell.check))
+        return own or self._specs["run", cell.variant, None]
 
     def builder(self, variant: Variant) -> ImageSpec | None:
         """The image that builds the snapshot's wheel. None if it is a wheel or installs nothing."""
-        return self._specs.get(("build", variant))
+        return self._specs.get(("build", variant, None))
 
     def specs(self, cells: Sequence[Cell]) -> list[ImageSpec]:
         """Every image that `cells` run in or that builds something for them."""
         chosen = {
             id(spec): spec
-            for variant in variants_of(cells)
-            for spec in (self.image(variant), self.builder(variant))
+            for cell in cells
+            for spec in (self.image(cell), self.builder(cell.variant))
             if spec
         }
         every = (each for spec in chosen.values() for each in spec.with_builders())
@@ -119,21 +161,23 @@ class Locks:
         """Whether the locks hold one source for the variant, and the hashes and images it needs."""
         locked = self.snapshots.snapshots[variant.snapshot].sources
         sources = [source for source in locked if variant.target in source.targets]
-        if len(sources) != 1 or ("run", variant) not in self._specs:
+        if len(sources) != 1 or ("run", variant, None) not in self._specs:
             return False
         (source,) = sources
         builds = bool(source.distribution and source.distribution.build_requires is not None)
-        pinned = plan.origin(variant.snapshot).path is None
+        pinned = not plan.origin(variant.snapshot).is_local
         has_hashes_if_pinned = pinned == bool(source.archive) == bool(source.tree)
         return has_hashes_if_pinned and builds == bool(self.builder(variant))
 
     @cached_property
-    def _specs(self) -> dict[tuple[Literal["run", "build"], Variant], ImageSpec]:
-        return {
-            (image.purpose, Variant(name, image.spec.python, image.spec.platform)): image.spec
-            for image in self.images.images
-            for name in image.snapshots
-        }
+    def _specs(self) -> dict[tuple[str, Variant, str | None], ImageSpec]:
+        specs: dict[tuple[str, Variant, str | None], ImageSpec] = {}
+        for image in self.images.images:
+            checks: Sequence[str | None] = image.checks or (None,)
+            for name, check in product(image.snapshots, checks):
+                variant = Variant(name, image.spec.python, image.spec.platform)
+                specs[image.purpose, variant, check] = image.spec
+        return specs
 
 
 def _departure_from_plan(plan: Plan, name: str, source: Source) -> str | None:

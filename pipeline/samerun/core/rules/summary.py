@@ -1,5 +1,6 @@
 """Short descriptions of cells and snapshots, shared by the terminal, the README and the report."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -73,8 +74,10 @@ def describe_snapshot(plan: Plan, name: str, source: Source) -> str:
     snapshot = plan.snapshots[name]
     if snapshot.base:
         return f"{snapshot.base}, patched"
+    if snapshot.pypi and source.archive and not re.fullmatch("[^=]+==[^,*]+", snapshot.pypi):
+        return f"{source.archive.name}=={source.archive.version}"
     if snapshot.pypi:
         return snapshot.pypi
     if source.commit:
         return f"commit {source.commit[:12]}"
-    return "local files"
+    return "local files" if snapshot.path is not None else "no files"

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from samerun.core.attest.evidence import Build, CellEvidence, Evidence, ImageEvidence
 from samerun.core.differences import departure
 from samerun.core.formats import bundle_paths
-from samerun.core.formats.cells import Cell, Variant, variants_of
+from samerun.core.formats.cells import Cell, PythonName, Variant, variants_of
 from samerun.core.formats.digests import as_digest, digest_of
 from samerun.core.formats.document import Platform, parse_json
 from samerun.core.formats.image import ImageListing, oci_config, oci_manifest
@@ -35,10 +35,12 @@ def examine(files: PinnedFiles, platform: Platform, *, is_rerun: bool) -> Eviden
     builds = {build.folder: build for build in _dependency_builds(files, images)}
 
     results = {}
-    image_of = {each: images[locks.image(each).digest()] for each in variants_of(cells)}
-    build_of = {each: _snapshot_build(files, experiment, each, images) for each in image_of}
+    image_of = {id(each.spec): images.get(each.spec.digest()) for each in locks.images.images}
+    variants = variants_of(cells)
+    build_of = {each: _snapshot_build(files, experiment, each, images) for each in variants}
     for cell in cells:
-        image, build = image_of[cell.variant], build_of[cell.variant]
+        image, build = image_of[id(locks.image(cell))], build_of[cell.variant]
+        assert image
         results[cell] = _read_cell(files, experiment, cell, image, build)
         if not results[cell].verdict and not is_rerun:
             path = results[cell].path(bundle_paths.RUN_RECORD)
@@ -70,8 +72,9 @@ def _holds_packages(files: PinnedFiles, packages: list[Package]) -> bool:
 
 
 def _read_image(files: PinnedFiles, spec: ImageSpec, lock_path: str) -> ImageEvidence:
+    named = PythonName.of(spec.python).version
     versions = [package.version for package in spec.conda if package.name == "python"]
-    if len(versions) != 1 or not f"{versions[0]}.".startswith(f"{spec.python}."):
+    if len(versions) != 1 or not f"{versions[0]}.".startswith(f"{named}."):
         raise files.refusal(lock_path, f"its image for Python {spec.python} holds another Python")
     folder = bundle_paths.image_folder(spec)
     layers = files.parse(ImageListing, f"{folder}/{bundle_paths.IMAGE_LISTING}").layers

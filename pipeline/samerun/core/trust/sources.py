@@ -1,6 +1,7 @@
 """Read a bundle's plan, locks and manifests, and check its inputs and sources against them."""
 
 import re
+from collections.abc import Mapping
 
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import variants_of
@@ -36,7 +37,12 @@ def read_experiment(files: PinnedFiles, platform: Platform) -> Experiment:
     for check in plan.checks:
         path = bundle_paths.inputs_manifest(check)
         inputs[check] = files.parse(Manifest, path)
-        _expect_tree(files, bundle_paths.INPUTS, inputs[check], path)
+        _expect_tree(
+            files, bundle_paths.input_files(files.sums, inputs[check]), inputs[check], path
+        )
+    for name, download in plan.downloads_of(*plan.checks).items():
+        if (path := bundle_paths.download(name)) in files.sums:
+            files.expect(path, download.sha256, bundle_paths.PLAN)
 
     local_sources = {}
     used = set(variants_of(plan.cells(platform)))
@@ -52,7 +58,8 @@ def read_experiment(files: PinnedFiles, platform: Platform) -> Experiment:
             elif is_used:
                 path = bundle_paths.local_source(name)
                 local_sources[name] = files.parse(LocalSource, path)
-                _expect_tree(files, folder, local_sources[name].tree, path)
+                tree = local_sources[name].tree
+                _expect_tree(files, {each: f"{folder}/{each}" for each in tree.files}, tree, path)
     interface = f"{bundle_paths.HARNESS}/{INTERFACE_FILE}"
     rules = files.parse(HarnessInterface, interface).rules if interface in files.sums else 1
     return Experiment(plan, locks, inputs, local_sources, _read_harness(files), rules)
@@ -81,11 +88,13 @@ def _read_harness(files: PinnedFiles) -> Manifest:
     )
 
 
-def _expect_tree(files: PinnedFiles, folder: str, manifest: Manifest, says: str) -> None:
-    """Check the files in `folder` against `manifest`. `says` is the manifest's path, for errors."""
+def _expect_tree(
+    files: PinnedFiles, places: Mapping[str, str], manifest: Manifest, says: str
+) -> None:
+    """Check the files at `places` against `manifest`, whose path `says` gives for errors."""
     for name, entry in manifest.files.items():
         if isinstance(entry, FileEntry):
-            path = f"{folder}/{name}"
+            path = places[name]
             files.expect(path, entry.sha256, says)
             if files.size(path) != entry.size:
                 raise files.refusal(path, f"its size is not the one in {says}")

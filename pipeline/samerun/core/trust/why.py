@@ -59,6 +59,8 @@ def _cell(bundle: Verified, result: CellEvidence, tests: list[str]) -> Step:
         Step("statement", statement, as_digest(bundle.files.sums[statement])),
         *_attribution(result),
         *_outputs(result),
+        *(Step("before", shlex.join(command)) for command in identity.before or ()),
+        *(Step("download", path, digest) for path, digest in (identity.downloads or {}).items()),
         Step(identity.kind, shlex.join(identity.arguments)),
         Step("inputs", result.cell.check, identity.inputs, steps=_files(inputs)),
         Step(

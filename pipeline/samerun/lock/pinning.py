@@ -1,0 +1,120 @@
+"""Hold one resolution to the project's own pins."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+from unearth import Link
+
+from samerun.core.formats.locks import Package
+from samerun.core.plan.pins import Pin, Pins
+from samerun.core.text import some
+from samerun.errors import SamerunError
+from samerun.image.target import Target
+from samerun.lock.releases import IndexRelease, Releases
+
+NO_PINS = Pins("", (), is_lock=False)
+
+
+@dataclass(frozen=True)
+class Pinning:
+    """A file of pins, as it applies to one image."""
+
+    pins: Pins
+    target: Target
+    outranked: frozenset[str] = frozenset()  # projects whose pin is only tried first
+    replaced: frozenset[str] = frozenset()  # projects for which the plan names a release
+
+    def entries(self, name: str) -> list[Pin]:
+        """The project's entries, without those for a source that the plan has replaced."""
+        found = self.pins.of(name, self.target.may_hold)
+        return [each for each in found if not (each.source and name in self.replaced)]
+
+    def binds(self, name: str) -> bool:
+        return name not in self.outranked and bool(self.entries(name))
+
+    def wants(self, name: str, version: Version) -> bool:
+        return self._hashes(name, version) is not None
+
+    def is_exactly(self, release: IndexRelease) -> bool:
+        """Whether a pin names this very release. It then counts even if it was yanked."""
+        entries = self.entries(release.name)
+        exact = (
+            each for each in entries if each.bounds.startswith("==") and "*" not in each.bounds
+        )
+        return any(each.allows(release.version) for each in exact)
+
+    def words(self, name: str) -> str:
+        """Such as "uv.lock pins flask==3.1.0"."""
+        bounds = dict.fromkeys(each.bounds for each in self.entries(name))
+        return f"{self.pins.file} pins {name}{(' or ' if self.pins.is_lock else ',').join(bounds)}"
+
+    def narrow(self, name: str, releases: Releases, bounds: SpecifierSet) -> Iterator[IndexRelease]:
+        """The project's releases that the pins leave, each with only the files that they allow."""
+        every = releases.of(name)
+        if source := next((each.source for each in self.entries(name) if each.source), None):
+            raise SamerunError(
+                f"{self.pins.file} takes {name} from {source}, and samerun's locks can hold only "
+                "releases from an index.",
+                f'To test with a release instead, add "{name}==VERSION" to `requirements`.',
+            )
+        if self.binds(name) and not any(self.wants(name, each.version) for each in every):
+            raise SamerunError(
+                f"{self.words(name)}, and no index has that{releases.limitation}.",
+                "Add the index that has it to pip's settings, or update that file.",
+            )
+        for release in every:
+            hashes = self._hashes(name, release.version)
+            if hashes and bounds.contains(release.version, prereleases=True):
+                yield self._with_files(release, hashes)
+            elif hashes is not None or not self.binds(name):
+                yield release
+
+    def check(self, package: Package, releases: Releases) -> None:
+        """Raise unless the bytes of the chosen file have one of its pin's hashes."""
+        hashes = self._hashes(package.name, Version(package.version))
+        if not hashes or f"sha256:{package.sha256}" in hashes:
+            return
+        for how in {each.partition(":")[0] for each in hashes} - {"sha256"}:
+            digest = hashlib.new(how)
+            for chunk in releases.file(package).chunks():
+                digest.update(chunk)
+            if not how.startswith("shake") and f"{how}:{digest.hexdigest()}" in hashes:
+                return
+        raise self._other_bytes(package.file)
+
+    def notes(self, packages: Iterable[Package]) -> list[str]:
+        """Say which of the chosen packages do not come from the pins."""
+        other, absent = [], []
+        for each in packages:
+            if not self.pins.of(each.name, self.target.may_hold):
+                absent += [each.name] if self.pins.is_lock else []
+            elif not self.wants(each.name, Version(each.version)):
+                other.append(f"{each.name} {each.version}")
+        file = self.pins.file
+        notes = [f"The plan outranks {file} for {some(other)}."] * bool(other)
+        return notes + [f"{file} does not pin {some(absent)}, so samerun chose."] * bool(absent)
+
+    def _hashes(self, name: str, version: Version) -> set[str] | None:
+        return self.pins.hashes_for(self.entries(name), version)
+
+    def _with_files(self, release: IndexRelease, hashes: set[str]) -> IndexRelease:
+        def may_be_pinned(link: Link) -> bool:
+            stated = (link.hash_option or {}).get("sha256")
+            is_comparable = stated and all(each.startswith("sha256:") for each in hashes)
+            return not (stated and is_comparable) or f"sha256:{stated[0].lower()}" in hashes
+
+        wheels = [each for each in release.wheels if may_be_pinned(each.link)]
+        sdists = list(filter(may_be_pinned, release.sdists))
+        if not (wheels or sdists):
+            raise self._other_bytes(f"{release.name} {release.version}")
+        return replace(release, wheels=wheels, sdists=sdists)
+
+    def _other_bytes(self, what: str) -> SamerunError:
+        return SamerunError(
+            f"Your index's {what} has none of the hashes that {self.pins.file} gives for it.",
+            "If that file was locked against another index, add that index to pip's settings. "
+            "Otherwise, do not trust this copy.",
+        )

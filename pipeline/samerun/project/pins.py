@@ -1,0 +1,182 @@
+"""Read the file that a plan names in `pins`, as data. The tools that wrote it are never run.
+
+It is a lock of uv, Poetry or PDM, a `pylock.toml`, or a requirements or constraints file of pip.
+"""
+
+import hashlib
+import re
+import tomllib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from packaging.markers import Marker
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+from packaging.version import Version
+
+from samerun.core.plan.pins import Pin, Pins
+from samerun.core.plan.requirements import standard_spelling
+from samerun.errors import SamerunError
+from samerun.project.plan import Project, read_at_most
+
+MAX_PINS_BYTES = 32 * 2**20
+MAX_INCLUDED_FILES = 200
+
+Table = dict[str, Any]
+
+_GIT, _FOLDER, _URL = "a Git repository", "a local path", "a URL"
+# The keys, and Poetry's types, that stand for something other than an index.
+_SOURCES = {
+    **dict.fromkeys(["git", "vcs"], _GIT),
+    **dict.fromkeys(["directory", "editable", "virtual", "path", "file"], _FOLDER),
+    **dict.fromkeys(["url", "archive"], _URL),
+}
+_INCLUDE = re.compile(r"(?:-r|-c|--requirement|--constraint)[\s=]*(.+)")
+_NOT_A_NAME = re.compile(r"-e|--editable|[./~]|[\w+]+:|[^\s;@]*(/|\.whl$|\.tar\.gz$|\.zip$)")
+_HASH = re.compile(r"--hash[\s=]+(\S+)")
+
+
+def read_pins(project: Project) -> dict[str, Pins]:
+    """Each file that decides versions for a snapshot of the plan, by its name in the plan."""
+    plan = project.plan
+    files = filter(None, (plan.resolving(name).pins for name in plan.snapshots))
+    return {file: read_pins_file(project.folder, file) for file in dict.fromkeys(files)}
+
+
+def read_pins_file(folder: Path, file: str) -> Pins:
+    """The entries of `file`, whose path starts at `folder`."""
+    path = folder / file
+    if path.suffix.lower() in (".lock", ".toml"):
+        text = _text(path)
+        # Rye's requirements.lock is in pip's format.
+        if path.suffix.lower() == ".toml" or "requirements" not in path.stem.lower():
+            return Pins(file, tuple(_lock_entries(path, text)), is_lock=True)
+    return Pins(file, tuple(_requirement_entries(path)), is_lock=False)
+
+
+def _unusable(path: Path, cause: str) -> SamerunError:
+    return SamerunError(
+        f"{path} cannot be used as `pins`: {cause}.",
+        "Fix it, or name a uv.lock, pylock.toml, poetry.lock, pdm.lock or requirements file.",
+    )
+
+
+def _text(path: Path) -> str:
+    if not path.is_file():
+        raise _unusable(path, "there is no such file")
+    data = read_at_most(path, MAX_PINS_BYTES + 1)
+    if len(data) > MAX_PINS_BYTES:
+        raise _unusable(path, "it is larger than 32 MiB")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise SamerunError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
+
+
+def _lock_entries(path: Path, text: str) -> Iterator[Pin]:
+    try:
+        lock = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise _unusable(path, f"it is not valid TOML ({error})") from None
+    if lock.keys().isdisjoint(("package", "packages")) or "project" in lock:
+        raise _unusable(path, "it lists no locked packages")
+    for key, known in (("version", "1"), ("lock-version", "1")):  # uv's, and pylock.toml's
+        if str(lock.get(key, known)).partition(".")[0] != known:
+            raise _unusable(path, f"samerun does not know its {key} {lock[key]}")
+    try:
+        old_files = lock.get("metadata", {}).get("files", {})  # where Poetry 1.2 had the hashes
+        files = {canonicalize_name(name): listed for name, listed in old_files.items()}
+        for package in lock["package" if "package" in lock else "packages"]:
+            yield _lock_entry(package, files)
+    except (LookupError, TypeError, AttributeError, ValueError):
+        raise _unusable(path, "a package has no valid name, version, marker or hash") from None
+
+
+def _lock_entry(package: Table, old_files: dict[Any, list[Table]]) -> Pin:
+    name, source = canonicalize_name(package["name"], validate=True), package.get("source", {})
+    # Poetry gives a `url` for an index too, so its `type` alone decides.
+    keys = [source["type"]] if "type" in source else [*source, *package]
+    kind = next((_SOURCES[key] for key in keys if key in _SOURCES), "")
+    files = [
+        *package.get("wheels", ()),
+        *(package.get("files") or old_files.get(name, ())),
+        *(package[key] for key in ("sdist", "archive") if key in package),
+    ]
+    hashes = [file["hash"] for file in files if "hash" in file]
+    hashes += [f"{how}:{value}" for file in files for how, value in file.get("hashes", {}).items()]
+    marker = _either(package.get("resolution-markers") or _markers(package))
+    if kind and not (kind == _URL and hashes and "version" in package):
+        return Pin(name, marker=marker, source=kind)
+    return Pin(name, f"=={Version(package['version'])}", marker, _hashes(hashes))
+
+
+def _markers(package: Table) -> list[str]:
+    found = package.get("marker") or package.get("markers") or []
+    # Poetry may give one for each dependency group.
+    return [found] if isinstance(found, str) else list(dict(found).values())
+
+
+def _either(markers: Iterable[str]) -> str:
+    """One marker that holds if any of these does. Raises ValueError if one is invalid."""
+    joined = " or ".join(f"({each})" for each in markers)
+    if joined:
+        Marker(joined)
+    return joined
+
+
+def _hashes(given: Iterable[str]) -> tuple[str, ...]:
+    hashes = tuple(sorted({each.lower() for each in given}))
+    for how, _, value in (each.partition(":") for each in hashes):
+        if how not in hashlib.algorithms_guaranteed or not re.fullmatch("[0-9a-f]+", value):
+            raise ValueError("not a hash")
+    return hashes
+
+
+def _requirement_entries(first: Path) -> Iterator[Pin]:
+    paths, seen = [first], {first.resolve()}
+    for path in paths:  # grows as it goes
+        # A line may hold a password, so errors never quote one.
+        for number, line in _logical_lines(_text(path)):
+            if found := _INCLUDE.fullmatch(line):
+                if "://" in line:
+                    raise _unusable(path, f"line {number} includes a file by URL")
+                if (included := path.parent / found[1].strip("\"'")).resolve() not in seen:
+                    seen.add(included.resolve())
+                    paths.append(included)
+            elif _NOT_A_NAME.match(line):
+                if egg := re.search(r"egg=([\w.-]+)|/([\w.]+)-\d[^/]*\.(?:whl|tar\.gz|zip)", line):
+                    yield Pin(canonicalize_name(egg[1] or egg[2]), source=_source_of(line))
+            elif line and not line.startswith("-"):
+                try:
+                    yield _requirement_entry(line)
+                except (InvalidRequirement, ValueError, RecursionError):
+                    raise _unusable(path, f"line {number} is not a valid requirement") from None
+        if len(paths) > MAX_INCLUDED_FILES:
+            raise _unusable(first, f"it includes more than {MAX_INCLUDED_FILES} files")
+
+
+def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
+    """Each line's number and text, without comments, and joined where it ends in a backslash."""
+    start, parts = 1, []
+    for number, line in enumerate([*text.splitlines(), ""], 1):
+        line = re.split(r"(?:^|\s)#", line)[0].rstrip()
+        parts.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            yield start, "".join(parts).strip()
+            start, parts = number + 1, []
+
+
+def _requirement_entry(line: str) -> Pin:
+    text = re.split(r"\s--", line)[0]
+    requirement = Requirement(text)
+    name = canonicalize_name(requirement.name)
+    if requirement.url:
+        return Pin(name, marker=str(requirement.marker or ""), source=_source_of(requirement.url))
+    spelled, _, marker = standard_spelling(text).partition("; ")
+    bounds = re.sub(r"^[\w.-]+(\[.*\])?", "", spelled)
+    return Pin(name, bounds, marker, _hashes(_HASH.findall(line)))
+
+
+def _source_of(location: str) -> str:
+    return _GIT if "git+" in location else _URL if "http" in location else _FOLDER
