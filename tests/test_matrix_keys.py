@@ -120,6 +120,7 @@ def test_a_plan_without_a_snapshot_and_what_before_does(project):
         "lives": ([["bash", "-c", serve]], "kill -0 $(cat /tmp/up)", ""),
         "fails": ([["true"], ["false"]], "true", ""),
         "missing": ([["initdb"]], "true", ""),
+        "module": ([], "python -c 'import yaml'", ""),
         "hangs": ([["sleep", "99"]], "true", "timeout = 1"),
         "apart": ([["echo", "boom"]], "false", 'expect = [{ tests = "*", match = "boom" }]'),
     }
@@ -130,10 +131,11 @@ def test_a_plan_without_a_snapshot_and_what_before_does(project):
     ]
     project.plan(HEAD, *tables)
     cells = project.samerun("run", "--json", status=2).cells
-    lives, fails, missing, hangs, apart = (cells[f"{name}/none/3.11"] for name in checks)
+    lives, fails, missing, module, hangs, apart = (cells[f"{name}/none/3.11"] for name in checks)
     assert (lives["status"], apart["status"]) == ("as-expected", "unexpected")
     assert fails["error"] == "its `before` command 'false' failed with the status 1"
     assert 'programs = ["postgresql"]' in missing["warnings"][0]
+    assert module["warnings"][0].endswith('requirements = ["pyyaml"]')
     assert hangs["status"] == "error"
     project.plan(HEAD, tables[0])
     project.samerun("release")

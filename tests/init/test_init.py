@@ -112,6 +112,20 @@ NEEDS = {
         ["pytest", "b"],
         None,
     ),
+    "the extra that has pytest": (
+        {"pyproject.toml": PROJECT + 'optional-dependencies.all = ["pytest>=8", "ruff", "a"]'},
+        ["pytest>=8", "a"],
+        None,
+    ),
+    "what the tests import from other extras": (
+        {
+            "pyproject.toml": PROJECT + 'dependencies = ["c"]\n[project.optional-dependencies]\n'
+            'test = ["d"]\nmore = ["PyYAML>=6", "a", "b", "c<2", "d<2", "lib"]',
+            "tests/test_it.py": "import c, d, lib\nfrom yaml.x import y\npytest.importorskip('b')",
+        },
+        ["pytest", "b", "PyYAML>=6"],
+        ["test"],
+    ),
     "a folder of scripts": ({"requirements.txt": "a==1"}, ["pytest", "a==1"], None),
     "an application of uv": (
         {"pyproject.toml": PROJECT + "dependencies = ['a']", "uv.lock": ""},
@@ -145,6 +159,18 @@ def test_where_the_suite_is(init, files, expected):
     assert init(dict.fromkeys(files, "")).checks["tests"].pytest == expected
 
 
+@pytest.mark.parametrize(
+    ("files", "pins"),
+    [
+        ({"uv.lock": '[[package]]\nname = "a"\nversion = "1"'}, "uv.lock"),
+        ({"uv.lock": "<<<<<<< HEAD"}, None),
+        ({"tests/requirements.txt": "-c ../c.txt\na", "c.txt": "b==1"}, "c.txt"),
+    ],
+)
+def test_the_projects_own_lock_becomes_its_pins(init, files, pins):
+    assert init(files).pins == pins
+
+
 def test_addresses_stay_out_of_the_plan(init, project):
     lines = [
         "--index-url https://me:hunter2@mirror.example/index",
@@ -171,7 +197,7 @@ def test_outside_git_the_files_are_listed(init):
         ({"pyproject.toml": "[project"}, "pyproject.toml cannot be used"),
         ({"setup.cfg": "no section"}, "setup.cfg cannot be used"),
         ({"setup.py": "print 'old'"}, "setup.py cannot be used"),
-        ({"pyproject.toml": PROJECT + "requires-python = '<3.9'"}, "3.10 and later"),
+        ({"pyproject.toml": PROJECT + "requires-python = '<3.9'"}, "3.9 and later"),
         ({"pyproject.toml": PROJECT + "requires-python = 'three'"}, "not a version range"),
         ({"pyproject.toml": "dependency-groups.test = [{include-group = 'test'}]"}, "test"),
         ({"pyproject.toml": "dependency-groups.test = [{include-group = 'gone'}]"}, "gone"),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from samerun.api.options import DEFAULT_PLAN, AnyPath
-from samerun.init.choose import Draft
+from samerun.init.draft import Draft
 from samerun.init.write import write_plan
 
 

@@ -1,9 +1,8 @@
-"""Decide what a project's first plan says: its Pythons, requirements and pytest arguments."""
+"""Decide what a project's first plan says: its Pythons, requirements, snapshots and checks."""
 
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -12,12 +11,17 @@ from packaging.utils import canonicalize_name
 from samerun.core.text import some
 from samerun.errors import SamerunError
 from samerun.init.declared import PYPROJECT, Declared
+from samerun.init.draft import Draft, DraftCheck, DraftSnapshot
+from samerun.init.imports import imported_requirements
 from samerun.init.needs import Needs
+from samerun.init.tox_matrix import MAIN_CHECK, MAIN_SNAPSHOT, ToxMatrix, tox_matrix
+from samerun.init.tox_settings import UNKNOWN, ToxSettings
+from samerun.project.pins import read_pins_file
 from samerun.sources.folder import in_git, visible_files
 
-# Python 3.10 to 3.14. A later version is chosen only if the project supports none of these.
+# Python 3.10 to 3.14. Another version is chosen only if the project supports none of these.
 _RELEASED_MINORS = range(10, 15)
-_MINORS = range(10, 30)
+_MINORS = range(9, 30)
 
 _FOR_TESTS = re.compile(r"(unit-?)?(tests?|testing)|pytest", re.IGNORECASE)
 _FOR_DEVELOPMENT = re.compile(r"dev|devel|develop|development", re.IGNORECASE)
@@ -28,39 +32,13 @@ _TOOLS = re.compile(
     r"|pyflakes|pylint|pyright|pyupgrade|ruff|sphinx|sphinxcontrib|towncrier|tox|twine|types|yapf)"
     r"(-.*)?"
 )
+_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
+_PYTEST = re.compile(r"pytest\b", re.IGNORECASE)
 _TEST_FILE = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test)\.py")
 _LONE_TEST_FILE = re.compile(r"(.*/)?tests?\.py")
 _NOT_THE_SUITE = re.compile(r"(docs?|examples?|samples?|bench|benchmarks?|scripts|tools|vendor)/")
 _MADE_BY_TOOLS = re.compile(r"build|dist|htmlcov|node_modules|__pycache__|.*\.(egg-info|pyc)")
 _HIDDEN_SETTINGS = (".coveragerc", ".git_archival.txt", ".gitignore")
-
-
-@dataclass(frozen=True)
-class Draft:
-    """The values that `init` chose for a project's first plan.
-
-    Attributes:
-        name: The plan's name, from the project's metadata or else its folder.
-        python: The Python versions to test on, such as "3.12".
-        python_reason: A sentence that says why those versions were chosen.
-        requirements: The packages that the tests need, always including pytest.
-        sources: Where the requirements were found, such as "the dependency group test".
-        extras: The project's own extras that are installed with it.
-        include: The top-level files and folders that make up the snapshot. None in a Git
-            repository, where the snapshot is every file that Git does not ignore.
-        pytest: pytest's arguments. Empty unless pytest must be told where the tests are.
-        notes: Remarks for the user, such as a requirement that was left out.
-    """
-
-    name: str
-    python: list[str]
-    python_reason: str
-    requirements: list[str]
-    sources: list[str]
-    extras: list[str]
-    include: list[str] | None
-    pytest: list[str]
-    notes: list[str]
 
 
 def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
@@ -83,21 +61,59 @@ def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
             "Run `samerun init` at the top of one. For a plan about published releases, see "
             "docs/tutorial.md.",
         )
-    needs = _needs(declared)
     pythons, reason = (list(python), "From `--python`.") if python else _pythons(declared)
-    extras, requirements = _split(declared, needs)
-    arguments = [] if declared.has_testpaths else _test_paths(files, needs.notes)
+    tox = ToxSettings.find(folder)
+    matrix = tox_matrix(tox, declared, pythons) if tox else ToxMatrix()
+    notes, paths = matrix.notes, [] if declared.has_testpaths else _test_paths(files, matrix.notes)
+    if tox and matrix.snapshots:
+        sources = [f"tox's settings in {tox.path.name}"]
+        for check in matrix.checks.values():
+            if check.is_pytest and all(each.startswith("-") for each in check.arguments):
+                check.arguments += paths
+    else:
+        needs = _needs(declared, tox)
+        extras, matrix.requirements = declared.split(needs)
+        matrix.snapshots = {MAIN_SNAPSHOT: DraftSnapshot(extras)}
+        matrix.checks = {MAIN_CHECK: DraftCheck(paths)}
+        matrix.constraints, sources = needs.constraint_files, needs.sources
+        notes += needs.notes
+    snapshots = matrix.snapshots.values()
+    planned = [*matrix.requirements, *(line for each in snapshots for line in each.requirements)]
+    imported = imported_requirements(
+        declared, files, planned, [e for s in snapshots for e in s.extras]
+    )
+    notes += [
+        f"The tests import {line}, which is in {source}." for line, source in imported.items()
+    ]
     return Draft(
         name=declared.name,
         python=pythons,
         python_reason=reason,
-        requirements=requirements,
-        sources=needs.sources,
-        extras=extras,
+        requirements=[*matrix.requirements, *imported],
+        sources=sources,
+        pins=_pins(folder, matrix.constraints, notes),
         include=include,
-        pytest=arguments,
-        notes=list(dict.fromkeys(needs.notes)),
+        snapshots=matrix.snapshots,
+        checks=matrix.checks,
+        notes=list(dict.fromkeys(notes)),
     )
+
+
+def _pins(folder: Path, constraints: Sequence[str], notes: list[str]) -> str | None:
+    """The project's own lock, or else the constraints file that its test requirements name."""
+    usable = []
+    for file in dict.fromkeys(
+        [*(each for each in _LOCKS if (folder / each).is_file()), *constraints]
+    ):
+        try:
+            usable += [file] if read_pins_file(folder, file).entries else []
+        except SamerunError as error:
+            notes.append(f"Left out: {error.problem.removeprefix(f'{folder}/')}")
+    if usable and usable[0] not in _LOCKS and len(usable) > 1:
+        notes.append(f"Left out, since `pins` takes one file: {some(usable)}.")
+        return None
+    notes += [f"Left out, since `pins` takes one file: {some(usable[1:])}."] * (len(usable) > 1)
+    return next(iter(usable), None)
 
 
 def _pythons(declared: Declared) -> tuple[list[str], str]:
@@ -124,7 +140,7 @@ def _pythons(declared: Declared) -> tuple[list[str], str]:
     admitted = {minor: python for minor in _MINORS if (python := spelled(minor))}
     if not admitted:
         raise SamerunError(
-            f"The project requires Python {stated}, and samerun runs 3.10 and later.",
+            f"The project requires Python {stated}, and samerun runs 3.9 and later.",
             "Widen that range.",
         )
     released = {minor: admitted[minor] for minor in _RELEASED_MINORS if minor in admitted}
@@ -139,8 +155,8 @@ def _pythons(declared: Declared) -> tuple[list[str], str]:
     return list(released.values()) or [admitted[min(admitted)]], reason
 
 
-def _needs(declared: Declared) -> Needs:
-    """What the tests need: the test dependencies, else the development ones, else tox's `deps`."""
+def _needs(declared: Declared, tox: ToxSettings | None) -> Needs:
+    """What the tests need: the packages for tests, for development, of tox, or beside pytest."""
     extras = declared.extras()
     for pattern in (_FOR_TESTS, _FOR_DEVELOPMENT):
 
@@ -161,7 +177,15 @@ def _needs(declared: Declared) -> Needs:
             break
     else:
         needs = Needs(declared.folder, notes=needs.notes)
-        declared.add_tox(needs)
+        if tox:
+            base = tox.environment("py-test-tests")
+            lines = [line for line in base.deps if UNKNOWN not in line]
+            needs.add(f"tox's deps in {tox.path.name}", tox.path.name, lines)
+            needs.extras += base.extras
+        for source, lines in declared.all_requirements():
+            if not (needs.requirements or needs.extras) and any(map(_PYTEST.match, lines)):
+                needs.add(source, PYPROJECT, lines)
+                _drop_tools(needs)
     declared.add_dependencies(needs)
     return needs
 
@@ -171,22 +195,6 @@ def _drop_tools(needs: Needs) -> None:
     if tools:
         needs.requirements = [each for each in needs.requirements if each not in tools]
         needs.notes.append(f"Left out as development tools: {some(t.name for t in tools)}.")
-
-
-def _split(declared: Declared, needs: Needs) -> tuple[list[str], list[str]]:
-    """Divide `needs` into the snapshot's extras and the plan's requirements, adding pytest."""
-    extras, requirements = list(needs.extras), []
-    has_pytest = False
-    for each in needs.constrained():
-        name = canonicalize_name(each.name)
-        if name == declared.name and declared.installable:
-            extras += sorted(each.extras)
-        else:
-            requirements.append(str(each))
-            has_pytest |= name == "pytest" and not each.marker
-    extras = [*map(canonicalize_name, extras)] if declared.installable else []
-    requirements = requirements if has_pytest else ["pytest", *requirements]
-    return list(dict.fromkeys(extras)), list(dict.fromkeys(requirements))
 
 
 def _test_paths(files: Sequence[str], notes: list[str]) -> list[str]:

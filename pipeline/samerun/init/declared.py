@@ -102,19 +102,23 @@ class Declared:
             for name, lines in table(place).items()
         }
 
-    def add_groups(self, needs: Needs, wanted: Callable[[str], bool]) -> None:
+    def add_groups(
+        self, needs: Needs, wanted: Callable[[str], bool], only_standard: bool = False
+    ) -> None:
         """Add the wanted dependency groups, and their Poetry, PDM, uv and Hatch equivalents.
 
         The `tests_require` of setuptools counts as the group "test".
         """
         groups = table(self._pyproject.get("dependency-groups"))
-        for name in filter(wanted, groups):
+        for name in (each for each in groups if wanted(canonicalize_name(each))):
             try:
                 lines = resolve_dependency_groups(groups, name)
             except (ExceptionGroup, RecursionError, TypeError, AttributeError) as error:
                 cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
                 raise unusable(self.folder / PYPROJECT, str(cause).splitlines()[0]) from None
             needs.add(f"the dependency group {name}", PYPROJECT, lines)
+        if only_standard:
+            return
         for source, name, found in self._tool_groups():
             if wanted(name):
                 needs.add(source, PYPROJECT, found)
@@ -135,20 +139,35 @@ class Declared:
                 if rest and all(map(wanted, rest)) and re.search("req", folder + path.name.lower()):
                     needs.add_file(folder + path.name)
 
-    def add_tox(self, needs: Needs) -> None:
-        """Add the `deps` and `extras` of tox's base test environment."""
-        legacy = "\n".join(listed([at(self._tool, "tox", "legacy_tox_ini")]))
-        environments = {
-            "tox.ini": read_ini(self.folder / "tox.ini").get("testenv"),
-            "setup.cfg": self._cfg.get("testenv"),
-            "tox.toml": read_toml(self.folder / "tox.toml").get("env_run_base"),
-            PYPROJECT: at(self._tool, "tox", "env_run_base")
-            or read_ini(self.folder / PYPROJECT, legacy).get("testenv"),
-        }
-        for file, settings in environments.items():
-            needs.add(f"tox's deps in {file}", file, _tox_lines(at(settings, "deps")))
-            for line in _tox_lines(at(settings, "extras")):
-                needs.extras += re.findall(r"[\w.-]+", line.partition("#")[0])
+    def dependencies(self) -> list[str]:
+        """The project's run-time dependencies, as far as they are written out."""
+        return [
+            *listed(self._project.get("dependencies")),
+            *poetry.requirements(table(at(self._tool, "poetry", "dependencies"))),
+            *listed(at(self._cfg, "options", "install_requires")),
+            *listed(self._setup.get("install_requires")),
+        ]
+
+    def all_requirements(self) -> Iterator[tuple[str, list[str]]]:
+        """The requirements of every extra and group, each list with words for where it is."""
+        yield from ((f"the extra {name}", lines) for name, lines in self.extras().items())
+        for name, lines in table(self._pyproject.get("dependency-groups")).items():
+            yield f"the dependency group {name}", listed(lines)
+        yield from ((source, lines) for source, _, lines in self._tool_groups())
+
+    def split(self, needs: Needs, with_pytest: bool = True) -> tuple[list[str], list[str]]:
+        """Divide `needs` into the snapshot's extras and the plan's requirements."""
+        extras, requirements = list(needs.extras), []
+        for each in needs.constrained():
+            name = canonicalize_name(each.name)
+            if name == self.name and self.installable:
+                extras += sorted(each.extras)
+            else:
+                requirements.append(str(each))
+                with_pytest &= name != "pytest" or bool(each.marker)
+        extras = [*map(canonicalize_name, extras)] if self.installable else []
+        requirements = ["pytest"] * with_pytest + requirements
+        return list(dict.fromkeys(extras)), list(dict.fromkeys(requirements))
 
     def add_dependencies(self, needs: Needs) -> None:
         """Add the project's run-time dependencies, unless its wheel will declare them."""
@@ -200,16 +219,3 @@ def _poetry_group(groups: Table, name: str) -> list[str]:
         for each in names
         for line in poetry.requirements(table(at(groups, each, "dependencies")))
     ]
-
-
-def _tox_lines(value: object) -> Iterator[str]:
-    """The lines of a tox setting that apply when no factor is set but `test` or `tests`."""
-    for line in listed(value):
-        if found := re.fullmatch(r"([\w!,{}.\s-]+):\s+(.*)", line):
-            factors = found[1].replace(" ", "").split(",")
-            if not any(re.fullmatch(r"tests?|![\w.]+(-![\w.]+)*", each) for each in factors):
-                continue
-            line = found[2]
-        line = re.sub(r"\{(toxinidir|tox_root)\}", ".", line).replace("{/}", "/")
-        if "{" not in line:
-            yield line

@@ -1,5 +1,6 @@
 """What a project's tests need, gathered from lines in the format of pip's requirements files."""
 
+import os
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -27,6 +28,8 @@ class Needs:
     extras: list[str] = field(default_factory=list)
     sources: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)  # what is given by URL or path
+    constraint_files: list[str] = field(default_factory=list)
     _constraints: list[Requirement] = field(default_factory=list)
     _read: set[tuple[Path, bool]] = field(default_factory=set)
 
@@ -42,10 +45,7 @@ class Needs:
         self._include(self.folder / file, constraining=False)
 
     def constrained(self) -> list[Requirement]:
-        """The requirements, followed by the `-c` constraints on the same packages.
-
-        A plan cannot express constraints, so those on other packages are dropped.
-        """
+        """The requirements, followed by the `-c` constraints on the same packages."""
         names = {canonicalize_name(each.name) for each in self.requirements}
         bounds = [each for each in self._constraints if canonicalize_name(each.name) in names]
         return self.requirements + bounds
@@ -65,6 +65,8 @@ class Needs:
                 included = path.parent / found[2].strip("\"'")
                 if not included.is_file():
                     raise unusable(path, f"it includes {found[2]}, which is not a file")
+                if not constraining and found[1] in ("-c", "--constraint"):
+                    self.constraint_files.append(os.path.relpath(included, self.folder))
                 self._include(included, constraining or found[1] in ("-c", "--constraint"))
             elif found := _ITSELF.fullmatch(line):
                 self.extras += re.findall(r"[\w.-]+", found[1] or "")
@@ -90,4 +92,5 @@ class Needs:
             (self._constraints if constraining else self.requirements).append(requirement)
 
     def _leave_out(self, what: str, file: str) -> None:
+        self.left_out.append(what)
         self.notes.append(f"Left out: {what} of {file}, which is given by URL or path.")

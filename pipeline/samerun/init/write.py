@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -9,7 +10,8 @@ from pathlib import Path
 from samerun.core.plan.parse import parse_plan
 from samerun.core.text import printable
 from samerun.errors import SamerunError
-from samerun.init.choose import Draft, draft_plan
+from samerun.init.choose import draft_plan
+from samerun.init.draft import Draft
 from samerun.store.atomic import writing_to
 
 _WIDTH = 100
@@ -49,20 +51,35 @@ def _lines(draft: Draft) -> Iterator[str]:
     for note in draft.notes:
         yield from _comment(note)
     yield _array("requirements", draft.requirements)
+    if draft.pins:
+        yield f"pins = {_string(draft.pins)}  # decides the versions"
     yield '# programs = ["git"]  # conda-forge packages that the tests call'
-    yield ""
-    yield "[snapshots.current]"
-    if draft.include is None:
-        yield 'path = "."  # the working tree, without the files that Git ignores'
-    else:
-        yield 'path = "."'
-        yield "# This folder is not in a Git repository. A bundle publishes every file listed here."
-        yield _array("include", draft.include)
-    if draft.extras:
-        yield _array("extras", draft.extras)
-    yield ""
-    yield "[checks.tests]"
-    yield f"{_array('pytest', draft.pytest)}  # pytest's arguments; its own settings apply too"
+    for name, snapshot in draft.snapshots.items():
+        yield f"\n[snapshots.{_key(name)}]"
+        if draft.include is None:
+            yield 'path = "."  # the working tree, without the files that Git ignores'
+        else:
+            yield 'path = "."'
+            yield "# This folder is not in a Git repository. A bundle publishes all that is listed."
+            yield _array("include", draft.include)
+        yield from (_array(key, values) for key, values in vars(snapshot).items() if values)
+    for name, check in draft.checks.items():
+        yield f"\n[checks.{name}]"
+        if check.snapshots:
+            yield _array("snapshots", check.snapshots)
+        if check.before:
+            commands = (f"  [{', '.join(map(_string, each))}]," for each in check.before)
+            yield "\n".join(["before = [", *commands, "]"])
+        yield from (f"env.{_key(key)} = {_string(value)}" for key, value in check.env.items())
+        if check.is_pytest:
+            line = _array("pytest", check.arguments)
+            yield f"{line}  # pytest's arguments; its own settings apply too"
+        else:
+            yield _array("command", check.arguments)
+
+
+def _key(name: str) -> str:
+    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _string(name)
 
 
 def _comment(text: str) -> list[str]:

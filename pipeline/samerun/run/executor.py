@@ -14,6 +14,7 @@ from samerun.core.formats.routes import Traffic
 from samerun.core.formats.verdict import Identity, RunRecord
 from samerun.core.rules.attribution import Attributed, attribute
 from samerun.core.rules.missing import missing_programs
+from samerun.core.rules.modules import missing_modules
 from samerun.core.text import some
 from samerun.errors import SamerunError
 from samerun.harness import OBSERVER
@@ -136,6 +137,8 @@ class CellExecutor:
             plan = self.inputs.experiment.plan
             own = plan.checks[cell.check].programs or ()
             warnings += filter(None, [missing_programs(said, plan.programs, own)])
+            local = {part.removesuffix(".py") for path in workdir.tree for part in path.split("/")}
+            warnings += filter(None, [missing_modules(said, plan.requirements, local)])
         record = RunRecord(
             identity=identity.digest(),
             verdict=verdict.digest() if verdict else None,

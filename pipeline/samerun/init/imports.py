@@ -1,0 +1,70 @@
+"""Find test dependencies that are declared under other names, by what the tests import."""
+
+import ast
+import re
+import sys
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from samerun.core.plan.requirements import standard_spelling
+from samerun.core.rules.modules import brings
+from samerun.init.declared import Declared
+from samerun.init.files import MAX_SETTINGS_BYTES
+
+_TEST_CODE = re.compile(r"((.*/)?(test_[^/]*|[^/]*_test|tests?|conftest)|(tests?|testing)/.*)\.py")
+_MOST_FILES = 3000
+
+
+def imported_requirements(
+    declared: Declared, files: Sequence[str], requirements: Sequence[str], extras: Sequence[str]
+) -> dict[str, str]:
+    """The declared requirements that the tests import and would lack, each with its source."""
+    offered = declared.extras()
+    present = [*requirements, *declared.dependencies()]
+    present += [line for extra in extras for line in offered.get(extra, ())]
+    have = [name for name, _ in _named(present)]
+    own = {part.removesuffix(".py") for path in files for part in path.split("/")[:2]}
+    tests = [path for path in files if _TEST_CODE.fullmatch(path)][:_MOST_FILES]
+    modules = {module for path in tests for module in _imports(declared.folder / path)}
+    candidates = [
+        (name, line, source)
+        for source, lines in declared.all_requirements()
+        for name, line in _named(lines)
+    ]
+    found: dict[str, str] = {}
+    for module in sorted(modules - sys.stdlib_module_names - own):
+        if not any(brings(name, module) for name in [*have, declared.name]):
+            fitting = ((line, source) for name, line, source in candidates if brings(name, module))
+            found |= dict(filter(None, [next(fitting, None)]))
+    return found
+
+
+def _named(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for line in lines:
+        with suppress(InvalidRequirement):
+            if not (requirement := Requirement(line)).url:
+                yield requirement.name, standard_spelling(line)
+
+
+def _imports(path: Path) -> Iterator[str]:
+    """The top-level modules that a file imports, also with pytest's `importorskip`."""
+    with suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+        if path.stat().st_size > MAX_SETTINGS_BYTES:
+            return
+        with warnings.catch_warnings(action="ignore"):
+            module = ast.parse(path.read_bytes())
+        for node in ast.walk(module):
+            match node:
+                case ast.Import(names=names):
+                    yield from (each.name.partition(".")[0] for each in names)
+                case ast.ImportFrom(module=str(name), level=0):
+                    yield name.partition(".")[0]
+                case ast.Call(
+                    func=ast.Attribute(attr="importorskip"),
+                    args=[ast.Constant(value=str(name)), *_],
+                ):
+                    yield name.partition(".")[0]
