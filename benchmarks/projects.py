@@ -168,10 +168,13 @@ def in_virtualenv(sample: Sample, plan_file: Path, interpreter: str, folder: Pat
     call(
         top, sys.executable, "-P", "-m", "pip", "--python", python, *install, *plan["requirements"]
     )
+    variables = [
+        f"{name}={value}" for name, value in plan["checks"]["tests"].get("env", {}).items()
+    ]
     (top / "tally.py").write_text(TALLY)
     pytest = [python, "-m", "pytest", "-p", "tally", *plan["checks"]["tests"]["pytest"]]
     path = f"PATH={python.parent}:{os.environ['PATH']}"
-    call(top, *without_network(), "env", path, *pytest, allow=(0, 1))
+    call(top, *without_network(), "env", path, *variables, *pytest, allow=(0, 1))
     outcomes: Outcomes = json.loads((top / "tally.json").read_text())
     return outcomes
 

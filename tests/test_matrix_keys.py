@@ -13,6 +13,8 @@ from rich.console import Console
 
 from samerun.cli.table import show_table
 from samerun.core.formats.cells import Cell
+from samerun.core.plan.parse import parse_plan
+from samerun.errors import SamerunError
 from support.small_projects import (
     HEAD,
     HERE,
@@ -111,6 +113,37 @@ def test_a_range_keeps_its_release_and_an_index_without_times_stops_the_lock(pro
     (served.folder / "web-4-py3-none-any.whl").unlink()
     project.samerun("lock")
     assert seen(project) == {"c/s/3.11": ["web==2"]}
+    project.plan(plan)
+    project.samerun("lock")
+    assert seen(project) == {"c/s/3.11": ["web==3"]}
+
+
+def test_locks_follow_edited_requirements_and_cannot_contradict_them(project, served):
+    plan = HEAD + 'snapshots.a.requirements = "web<{}"\nsnapshots.b.requirements = "web>2"\n'
+    for bound in (2, 3):
+        project.plan(plan.format(bound), f"[checks.c]\ncommand = {SEEN}")
+        project.samerun("lock")
+    assert seen(project) == {"c/a/3.11": ["web==2"], "c/b/3.11": ["web==3"]}
+    lock = json.loads((file := project.folder / "containers/demo.lock.json").read_text())
+    first, second = lock["images"]
+    first["snapshots"], second["snapshots"] = second["snapshots"], first["snapshots"]
+    file.write_text(json.dumps(lock))
+    assert "does not meet web" in project.samerun("run", status=2).err
+
+
+@pytest.mark.parametrize(
+    ("lines", "words"),
+    [
+        ('resolution = "lowest-direct"', "there is no project"),
+        ('snapshots.s = {pypi = "web", requirements = "Web<2"}', "which is the snapshot"),
+        ('snapshots.s = {pypi = "web", python = "3.12"}', "not one of the Pythons"),
+        ('exclude_newer = "1/6/2026"', "not a date like"),
+        (f'downloads.a = {{url = "file:///etc/a", sha256 = "{"0" * 64}"}}', "http:// or https://"),
+    ],
+)
+def test_a_setting_that_cannot_hold_is_named(lines, words):
+    with pytest.raises(SamerunError, match=f"line 3.*{words}"):
+        parse_plan(f"{HEAD}{lines}\nchecks.c.pytest = []".encode(), "samerun.toml")
 
 
 def test_a_plan_without_a_snapshot_and_what_before_does(project):
@@ -177,11 +210,15 @@ def test_a_download_needs_approval_and_only_a_full_bundle_holds_it(project, inde
     project.plan(*plan)
     assert f"would download {url}" in project.samerun("run", status=2).err and not index.requests
     assert seen(project, "--allow-downloads") == {"c/here/3.11": [data]}
+    project.write("data/obs.csv", "a copy of my own, which is not used")
     project.samerun("release", "--output", "thin.zip")
     assert len(index.requests) == 1
     files = contents(project.folder / "thin.zip")
     assert [path for path in files if path.endswith((".csv", ".sh"))] == ["sources/here/show.sh"]
+    assert sha256.encode() in files["report.html"]
     project.samerun("release", "--full", "--output", "full.zip")
+    project.plan(*(part.replace(url, f"{url}?token=hunter2") for part in plan))
+    assert "a password in a URL" in project.samerun("release", status=2).err
 
     def rerun_without_it(bundle, *options, status=0):
         Path(project.environment["SAMERUN_CACHE"], "blobs", sha256).unlink(missing_ok=True)

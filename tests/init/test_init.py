@@ -126,6 +126,14 @@ NEEDS = {
         ["pytest", "b", "PyYAML>=6"],
         ["test"],
     ),
+    "all of a feature's extra": (
+        {
+            "pyproject.toml": PROJECT + 'optional-dependencies.signed = ["crypt-a", "pyjwt"]',
+            "tests/test_it.py": "import jwt",
+        },
+        ["pytest", "crypt-a", "pyjwt"],
+        None,
+    ),
     "a folder of scripts": ({"requirements.txt": "a==1"}, ["pytest", "a==1"], None),
     "an application of uv": (
         {"pyproject.toml": PROJECT + "dependencies = ['a']", "uv.lock": ""},

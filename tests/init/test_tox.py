@@ -36,7 +36,7 @@ set_env =
 commands_pre = !unit: python make_data.py
 commands =
     !unit: coverage run -m pytest -k "not slow" \
-        {posargs:tests}
+        {posargs: tests}
     unit: python -m unittest discover
     coverage report
 [testenv:lint]
@@ -101,7 +101,7 @@ def test_the_settings_are_those_that_tox_works_out(project, file, text):
 
 @pytest.mark.parametrize("text", [INI, "\ufeff" + INI.replace("\n", "\r\n")], ids=["lf", "crlf"])
 def test_factors_become_snapshots_and_commands_become_checks(project, text):
-    plan, written = init(project, {"tox.ini": text.encode()})
+    plan, written = init(project, {"tox.ini": text.encode(), "requirements.txt": "unused"})
     backport = "backport; python_version == '3.11'"
     assert plan.requirements == ["a"]
     assert {name: (each.requirements, each.python) for name, each in plan.snapshots.items()} == {
@@ -134,7 +134,9 @@ def test_toml_in_pyproject(project):
 @pytest.mark.parametrize(
     ("settings", "arguments"),
     [
-        ("commands = py.test --basetemp {envtmpdir} --cov {envsitepackagesdir}/lib -q", ["-q"]),
+        ("commands = py.test --basetemp {envtmpdir} --log {distdir} -q", ["-q"]),
+        ("commands = pytest {posargs: tests}", ["tests"]),
+        ("commands = pytest --cov {envsitepackagesdir}/lib", ["--cov", "lib"]),
         ("changedir = tests\ncommands = {envpython} -W error -m pytest", ["tests"]),
         ("changedir = {toxinidir}/tests\ncommands = pytest test_a.py", ["tests/test_a.py"]),
         ("changedir = {envtmpdir}\ncommands = pytest {toxinidir}/tests", ["/src/tests"]),

@@ -62,7 +62,7 @@ def chosen(file, *requirements, python="3.11", outranking=()):
     target, own = Target(python, "linux-64", f"{python}.1"), frozenset(outranking)
     pinning = Pinning(read_pins_file(file.parent, file.name), target, own, own)
     asked = [*map(Requirement, requirements)]
-    wanted = Wanted(asked, target, None, [], [], pinning, outranks_pins=bool(own))
+    wanted = Wanted(asked, target, None, [], [], pinning)
     with open_cache(rehash=False) as cache:
         resolution = resolve(wanted, Releases(Archives(cache), EarlierLocks(None)), None)
     return {each.name: each.version for each in resolution.packages}
@@ -156,6 +156,7 @@ def test_only_a_snapshots_requirements_outrank_pins_and_only_as_far_as_needed(se
         ("pdm.lock", '[[package]]\nname = "low"\ngit = "https://a:pw@h"'),
         ("pylock.toml", '[[packages]]\nname = "low"\nvcs = {url = "https://a:pw@h"}'),
         ("r.txt", "low @ git+https://a:pw@h"),
+        ("r.txt", "-e .\ngit+https://a:pw@h/x/Low.git@v1"),
         ("r.txt", "-e git+https://a:pw@h#egg=low"),
     ],
 )
@@ -166,6 +167,25 @@ def test_a_git_source_is_named(served, tmp_path, name, text):
     assert chosen(tmp_path / name, "low==1", outranking=["low"]) == {"low": "1"}
 
 
+def test_no_pin_holds_back_what_the_snapshot_requires(served, tmp_path):
+    make_wheel(served.folder, "top", "0.5", requires=["low"])
+    file = write(tmp_path, "c.txt", "top==3\nlow==1")
+    assert chosen(file, "low", "top<3", outranking=["top"]) == {"top": "2", "low": "2"}
+
+
+@pytest.mark.parametrize("term", ["extra == 'x'", "'dev' in dependency_groups"])
+def test_a_condition_on_a_group_leaves_the_one_on_python(served, tmp_path, term):
+    entry = '[[packages]]\nname = "low"\nversion = "{}"\nmarker = "python_version {} and {}"\n'
+    text = entry.format(1, "< '3.12'", term) + entry.format(2, ">= '3.12'", term)
+    assert chosen(write(tmp_path, "pylock.toml", text), "low") == {"low": "1"}
+
+
+def test_a_local_version_beside_the_pinned_one_is_passed_over(served, tmp_path):
+    make_wheel(served.folder, "low", "1+cpu")
+    sha256 = hashlib.sha256((served.folder / "low-1-py3-none-any.whl").read_bytes()).hexdigest()
+    assert chosen(write(tmp_path, "c.txt", f"low==1 --hash=sha256:{sha256}"), "low") == {"low": "1"}
+
+
 def test_a_pin_that_no_index_has_is_not_passed_over(served, tmp_path):
     with pytest.raises(SamerunError, match=r"c\.txt pins low==7, and no index has that"):
         chosen(write(tmp_path, "c.txt", "low==7"), "top", outranking=["top"])
@@ -174,7 +194,16 @@ def test_a_pin_that_no_index_has_is_not_passed_over(served, tmp_path):
 PIECES = [
     *("[[package]]\n", "[[packages]]\n", 'name = "a"\n', 'version = "1"\n', "version = 2\n"),
     *("source = 1\n", "files = [1]\n", 'marker = "x"\n', "markers = [1]\n", "metadata = 1\n"),
-    *("package = 1\n", 'wheels = [{hash = "x"}]\n', "a==1", " --hash=x", "\\\n", "-r x\n", "@ ;\0"),
+    *(
+        "package = 1\n",
+        'wheels = [{hash = "x"}]\n',
+        "a==1",
+        " --hash=x",
+        "\\\n",
+        "-r x\n",
+        "@ ;\0",
+        "-r \0",
+    ),
 ]
 
 

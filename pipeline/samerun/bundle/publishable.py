@@ -16,7 +16,7 @@ from samerun.core.formats.cells import Cell, Variant, variants_of
 from samerun.core.formats.document import Malformed
 from samerun.core.formats.sealing import check_distinct, check_entry_name
 from samerun.core.rules.missing import plan_line
-from samerun.core.rules.secrets import HOME_FOLDER, kind_of_file
+from samerun.core.rules.secrets import HOME_FOLDER, PASSWORD, kind_of_file
 from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
 from samerun.project.files import ProjectFiles
@@ -27,6 +27,7 @@ from samerun.store.tree import File, Link, Tree, files_of, folders_of
 _UNTRACKED = "Git does not track it"
 _MOST_LISTED = 20
 _MOST_NAMES = 20
+_SIGNED_URL = re.compile(r"[?&][\w-]*(token|signature|secret|key|\bsig)=", re.IGNORECASE)
 _PATCHED_FILE = re.compile(rb'^(?:---|\+\+\+) "?([^\t\n"]+)', re.MULTILINE)
 
 
@@ -125,6 +126,8 @@ class PublicationCheck:
     def _plan_and_patches(self, files: ProjectFiles) -> Iterator[_Objection]:
         plan_file = str(files.project.plan_file)
         in_plan = self._secrets(bundle_paths.PLAN, files.project.plan_bytes)
+        urls = (each.url for each in (self._plan.downloads or {}).values())
+        in_plan += [Secret(PASSWORD, url.encode()) for url in urls if _SIGNED_URL.search(url)]
         yield from self._judge(plan_file, in_plan, bundle_paths.PLAN)
         for name, patch in self._inputs.patches.items():
             path, folder = self._plan.snapshots[name].patch or "", files.folder(".")

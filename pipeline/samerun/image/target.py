@@ -46,7 +46,7 @@ class Target:
         )
 
     def may_hold(self, marker: Marker) -> bool:
-        """Whether a marker of another tool's lock holds here. One about its groups counts as so."""
+        """Whether a marker of another tool's lock holds here. One that we cannot judge does."""
         try:
             return marker.evaluate(self._markers)
         except (LookupError, ValueError):

@@ -65,7 +65,8 @@ def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
     tox = ToxSettings.find(folder)
     matrix = tox_matrix(tox, declared, pythons) if tox else ToxMatrix()
     notes, paths = matrix.notes, [] if declared.has_testpaths else _test_paths(files, matrix.notes)
-    if tox and matrix.snapshots:
+    from_tox = bool(matrix.snapshots)
+    if tox and from_tox:
         sources = [f"tox's settings in {tox.path.name}"]
         for check in matrix.checks.values():
             if check.is_pytest and all(each.startswith("-") for each in check.arguments):
@@ -82,14 +83,16 @@ def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
     imported = imported_requirements(
         declared, files, planned, [e for s in snapshots for e in s.extras]
     )
+    # What tox does not install is meant to be absent.
+    how = "Left out, as in tox" if from_tox else "Added"
     notes += [
-        f"The tests import {line}, which is in {source}." for line, source in imported.items()
+        f"{how}: {line} of {source}, which the tests use." for line, source in imported.items()
     ]
     return Draft(
         name=declared.name,
         python=pythons,
         python_reason=reason,
-        requirements=[*matrix.requirements, *imported],
+        requirements=[*matrix.requirements, *(() if from_tox else imported)],
         sources=sources,
         pins=_pins(folder, matrix.constraints, notes),
         include=include,

@@ -17,6 +17,7 @@ from samerun.init.files import MAX_SETTINGS_BYTES
 
 _TEST_CODE = re.compile(r"((.*/)?(test_[^/]*|[^/]*_test|tests?|conftest)|(tests?|testing)/.*)\.py")
 _MOST_FILES = 3000
+_MOST_IN_A_FEATURE = 3
 
 
 def imported_requirements(
@@ -30,16 +31,19 @@ def imported_requirements(
     own = {part.removesuffix(".py") for path in files for part in path.split("/")[:2]}
     tests = [path for path in files if _TEST_CODE.fullmatch(path)][:_MOST_FILES]
     modules = {module for path in tests for module in _imports(declared.folder / path)}
-    candidates = [
-        (name, line, source)
-        for source, lines in declared.all_requirements()
-        for name, line in _named(lines)
-    ]
     found: dict[str, str] = {}
     for module in sorted(modules - sys.stdlib_module_names - own):
-        if not any(brings(name, module) for name in [*have, declared.name]):
-            fitting = ((line, source) for name, line, source in candidates if brings(name, module))
-            found |= dict(filter(None, [next(fitting, None)]))
+        if any(brings(name, module) for name in [*have, declared.name]):
+            continue
+        for source, lines in declared.all_requirements():
+            named = dict(_named(lines))
+            if fitting := [name for name in named if brings(name, module)]:
+                # The packages of a small extra make up one feature, and only work together.
+                is_feature = source.startswith("the extra") and len(named) <= _MOST_IN_A_FEATURE
+                taken = [name for name in (named if is_feature else fitting) if name not in have]
+                found |= {named[name]: source for name in taken if name != declared.name}
+                have += taken
+                break
     return found
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from samerun.core.text import some
 from samerun.init.draft import DraftCheck
-from samerun.init.tox_settings import UNKNOWN, ToxEnvironment
+from samerun.init.tox_settings import SITE_PACKAGES, UNKNOWN, ToxEnvironment
 
 _PYTEST = re.compile(r"pytest|py\.test")
 _OTHER_RUNNER = re.compile(
@@ -42,7 +42,7 @@ def sort_commands(environment: ToxEnvironment, project: Path) -> Commands:
             found.left_out.append(f"the variable {name}")
         elif value:
             env[name] = value
-    if passed := some(environment.passed, 8):
+    if passed := some(environment.passed, 100):
         found.left_out.append(f"the variables that it passes on ({passed})")
     folder = posixpath.normpath(posixpath.join("/src", environment.folder)).removeprefix("/src")
     folder = folder[1:] if UNKNOWN not in folder and (project / folder[1:]).is_dir() else ""
@@ -55,7 +55,7 @@ def sort_commands(environment: ToxEnvironment, project: Path) -> Commands:
         if "install" in arguments[:2] and program in ("pip", "uv"):
             found.installs += _install_lines(arguments[arguments.index("install") + 1 :])
         elif _PYTEST.fullmatch(program) and not may_fail:
-            found.left_out += [f"`{' '.join(wrappers)}` around pytest"] * bool(wrappers)
+            found.left_out += [f"what starts pytest ({' '.join(wrappers)})"] * bool(wrappers)
             arguments = _pytest_arguments(arguments, folder, project, found.left_out)
             found.checks.append(DraftCheck(arguments, True, [*before], env))
         elif may_fail or UNKNOWN in "".join(words) or "://" in "".join(words):
@@ -107,11 +107,14 @@ def _pytest_arguments(
     arguments: list[str] = []
     words = iter(given)
     for word in words:
+        if arguments[-1:] == ["--cov"] or word.startswith("--cov="):
+            word = word.replace(f"{SITE_PACKAGES}/", "")  # coverage finds a package by its name
         if _NOT_FOR_A_CELL.fullmatch(word):
             if word.startswith("--") and "=" not in word and word != "--exitfirst":
                 next(words, None)
         elif UNKNOWN in word or "://" in word:
-            left_out.append("an argument of pytest that only tox can fill in")
+            shown = word.replace(SITE_PACKAGES, "...").replace(UNKNOWN, "...").partition("://")[0]
+            left_out.append(f"pytest's argument {shown}")
             if word[0] != "-" and arguments and re.fullmatch(r"--[\w-]+", arguments[-1]):
                 arguments.pop()
         else:

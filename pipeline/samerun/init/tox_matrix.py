@@ -48,16 +48,24 @@ def tox_matrix(tox: ToxSettings, declared: Declared, pythons: Sequence[str]) -> 
             families.setdefault(family, {})[python] = name
     for family, named in (families or {"": {}}).items():
         chosen = _environments(family, named, pythons)
-        if why := _add_family(matrix, tox, declared, family, chosen, pythons):
+        if not chosen and not _runs_tests(tox, declared, next(iter(named.values()))):
+            left_out.setdefault("does not run the tests", []).extend(named.values())
+        elif why := _add_family(matrix, tox, declared, family, chosen, pythons):
             left_out.setdefault(why, []).extend(named.values() or ["py"])
         elif others := [name for name in named.values() if name not in chosen.values()]:
             left_out.setdefault("is for another Python", []).extend(others)
     if unlisted := tox.other_names():
         left_out["is not in the `env_list`"] = unlisted
-    matrix.notes += [f"Left out of tox, as it {why}: {some(n, 12)}." for why, n in left_out.items()]
+    matrix.notes += [
+        f"Left out of tox, as it {why}: {some(n, 200)}." for why, n in left_out.items()
+    ]
     if matrix.snapshots:
         _share(matrix)
     return matrix
+
+
+def _runs_tests(tox: ToxSettings, declared: Declared, name: str) -> bool:
+    return bool(sort_commands(tox.environment(name), declared.folder).checks)
 
 
 def _python_of(name: str, base_python: str) -> tuple[str | None, str]:
@@ -98,7 +106,7 @@ def _add_family(
 ) -> str | None:
     """Add one snapshot and its checks to `matrix`, or return why that cannot be done."""
     if any(map(_NOT_THE_TESTS.fullmatch, family.split("-"))):
-        return "does not run the tests"
+        return "is for something other than the tests"
     if not chosen:
         return "is for another Python"
     pythons_of: dict[str, list[str]] = {}  # by requirement
@@ -117,7 +125,8 @@ def _add_family(
         needs.extras += environment.extras
         wanted = {canonicalize_name(each) for each in environment.groups}
         declared.add_groups(needs, wanted.__contains__, only_standard=True)
-        declared.add_dependencies(needs)
+        if not declared.installable:
+            declared.add_dependencies(needs)
         own_extras, requirements = declared.split(needs, any(c.is_pytest for c in commands.checks))
         extras += own_extras
         for line in requirements:

@@ -11,9 +11,10 @@ from samerun.init.files import Table, at, listed, read_ini, read_toml, table, un
 
 MAX_ENVIRONMENTS = 2000
 UNKNOWN = "\0"  # stands for a substitution whose value only tox would know
+SITE_PACKAGES = f"{UNKNOWN}site-packages"
 
 _MOST_STEPS = 20_000  # substitutions for one environment, since references can multiply
-_CONDITION = re.compile(r"([\w!,{}.\s-]+):(?:\s+(.*))?")
+_CONDITION = re.compile(r"((?:[\w!.-]|,\s*|\{[\w!,.\s-]*\})+)\s*:(?:\s+(.*))?")
 _INNERMOST = re.compile(r"(?<!\\)\{([^{}]*)(?<!\\)\}")
 # tox's substitutions, without their underscores, as they are in a cell.
 _IN_A_CELL = {
@@ -26,6 +27,7 @@ _IN_A_CELL = {
     "homedir": "/home/cell",
     "/": "/",
     ":": ":",
+    "envsitepackagesdir": SITE_PACKAGES,
 }
 
 

@@ -83,7 +83,9 @@ def _key(name: str) -> str:
 
 
 def _comment(text: str) -> list[str]:
-    return [f"# {line}" for line in textwrap.wrap(printable(text), _WIDTH - 2)]
+    return [
+        f"# {line}" for line in textwrap.wrap(printable(text), _WIDTH - 2, break_on_hyphens=False)
+    ]
 
 
 def _array(key: str, values: Sequence[str]) -> str:

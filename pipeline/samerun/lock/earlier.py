@@ -1,10 +1,14 @@
 """Look up what the existing locks chose, so that new locks can keep those choices."""
 
+import re
 from collections.abc import Callable, Iterable, Mapping
+
+from packaging.utils import canonicalize_name
 
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.locks import ImageSpec, LockedImage, Package, Source
 from samerun.core.plan.model import Resolving
+from samerun.core.plan.pins import Pins
 from samerun.core.rules.locks import Locks, recorded_resolving
 from samerun.errors import SamerunError
 from samerun.fetch.repacking import ACCEPT_REPACKED, SAME_FILES
@@ -53,12 +57,24 @@ class EarlierLocks:
                 bool(check) != bool(image.checks),
             ),
         )
-        return _packages(image.spec for image in ranked)
+        edited = set()
+        if like and self._lock and variant.snapshot in self._snapshots:
+            before = recorded_resolving(self._lock, variant.snapshot).requirements
+            edited = {_name(line) for line in {*before} ^ {*like.requirements}}
+        return [each for each in _packages(i.spec for i in ranked) if each.name not in edited]
 
-    def release(self, snapshot: str, target: str) -> str | None:
-        """The version that a `pypi` snapshot was locked to, preferably for this target."""
-        sources = self._snapshots[snapshot].sources if snapshot in self._snapshots else []
-        ranked = sorted(sources, key=lambda source: target not in source.targets)
+    def followed(self, pins: Pins) -> bool:
+        """Whether the locks were made with these very pins."""
+        return bool(self._lock and (self._lock.pins or {}).get(pins.file) == pins.digest())
+
+    def release(self, snapshot: str, pypi: str, cutoff: str | None, target: str) -> str | None:
+        """The version that a snapshot was locked to, if its range and date are still the same."""
+        locked = self._snapshots.get(snapshot)
+        if not (locked and self._lock) or locked.request.get("pypi") != pypi:
+            return None
+        if recorded_resolving(self._lock, snapshot).exclude_newer != cutoff:
+            return None
+        ranked = sorted(locked.sources, key=lambda source: target not in source.targets)
         return next((each.archive.version for each in ranked if each.archive), None)
 
     def source(self, snapshot: str, request: Mapping[str, object]) -> Source | None:
@@ -90,6 +106,10 @@ class EarlierLocks:
                 ACCEPT_REPACKED if finding == SAME_FILES else _FIND_OUT,
             )
         return package
+
+
+def _name(requirement: object) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", str(requirement))[0])
 
 
 def _packages(specs: Iterable[ImageSpec]) -> list[Package]:

@@ -102,7 +102,9 @@ class ImageSolver:
             requirements, _target(slot, conda), snapshot, self._plan.from_source, earlier
         )
         packages, order, notes = resolve(
-            self._with_policy(wanted, resolving) if slot.purpose == "run" else wanted,
+            self._with_policy(wanted, resolving)
+            if slot.purpose == "run"
+            else replace(wanted, asker="a build"),
             self._releases.until(resolving.exclude_newer),
             lambda sdist: self._dependency(slot, sdist).metadata,
         )
@@ -130,10 +132,13 @@ class ImageSolver:
         def names(requirements: Iterable[Requirement]) -> frozenset[str]:
             return frozenset(canonicalize_name(e.name) for e in requirements if target.applies(e))
 
+        pins, earlier = self._pins[resolving.pins], wanted.earlier
+        if not self._earlier.followed(pins):
+            earlier = [each for each in earlier if not pins.of(each.name, target.may_hold)]
         own = names(map(Requirement, resolving.requirements))
         exact = names(each for each in wanted.requirements if "==" in str(each.specifier))
-        pinning = Pinning(self._pins[resolving.pins], target, outranked=own, replaced=own | exact)
-        return replace(wanted, pinning=pinning, lowest=lowest, outranks_pins=lowest or bool(own))
+        pinning = Pinning(pins, target, outranked=own, replaced=own | exact)
+        return replace(wanted, pinning=pinning, lowest=lowest, earlier=earlier)
 
     def build(
         self,

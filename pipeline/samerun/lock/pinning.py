@@ -24,7 +24,7 @@ class Pinning:
 
     pins: Pins
     target: Target
-    outranked: frozenset[str] = frozenset()  # projects whose pin is only tried first
+    outranked: frozenset[str] = frozenset()  # projects that the snapshot's own settings decide
     replaced: frozenset[str] = frozenset()  # projects for which the plan names a release
 
     def entries(self, name: str) -> list[Pin]:
@@ -33,7 +33,8 @@ class Pinning:
         return [each for each in found if not (each.source and name in self.replaced)]
 
     def binds(self, name: str) -> bool:
-        return name not in self.outranked and bool(self.entries(name))
+        """Whether the project's pin must hold. Where any is outranked, all are only tried first."""
+        return not self.outranked and bool(self.entries(name))
 
     def wants(self, name: str, version: Version) -> bool:
         return self._hashes(name, version) is not None
@@ -60,17 +61,24 @@ class Pinning:
                 "releases from an index.",
                 f'To test with a release instead, add "{name}==VERSION" to `requirements`.',
             )
-        if self.binds(name) and not any(self.wants(name, each.version) for each in every):
+        is_pinned = self.entries(name) and name not in self.outranked
+        if is_pinned and not any(self.wants(name, each.version) for each in every):
             raise SamerunError(
                 f"{self.words(name)}, and no index has that{releases.limitation}.",
                 "Add the index that has it to pip's settings, or update that file.",
             )
+        hashed = {
+            each.version: self._with_files(each, hashes)
+            for each in every
+            if (hashes := self._hashes(name, each.version))
+            and bounds.contains(each.version, prereleases=True)
+        }
+        # A pin of 1.0 also covers 1.0+cpu, whose files it need not list.
+        if hashed and not any(hashed.values()):
+            raise self._other_bytes(f"{name} {min(hashed)}")
         for release in every:
-            hashes = self._hashes(name, release.version)
-            if hashes and bounds.contains(release.version, prereleases=True):
-                yield self._with_files(release, hashes)
-            elif hashes is not None or not self.binds(name):
-                yield release
+            if self.wants(name, release.version) or not self.binds(name):
+                yield from filter(None, [hashed.get(release.version, release)])
 
     def check(self, package: Package, releases: Releases) -> None:
         """Raise unless the bytes of the chosen file have one of its pin's hashes."""
@@ -100,7 +108,7 @@ class Pinning:
     def _hashes(self, name: str, version: Version) -> set[str] | None:
         return self.pins.hashes_for(self.entries(name), version)
 
-    def _with_files(self, release: IndexRelease, hashes: set[str]) -> IndexRelease:
+    def _with_files(self, release: IndexRelease, hashes: set[str]) -> IndexRelease | None:
         def may_be_pinned(link: Link) -> bool:
             stated = (link.hash_option or {}).get("sha256")
             is_comparable = stated and all(each.startswith("sha256:") for each in hashes)
@@ -108,9 +116,7 @@ class Pinning:
 
         wheels = [each for each in release.wheels if may_be_pinned(each.link)]
         sdists = list(filter(may_be_pinned, release.sdists))
-        if not (wheels or sdists):
-            raise self._other_bytes(f"{release.name} {release.version}")
-        return replace(release, wheels=wheels, sdists=sdists)
+        return replace(release, wheels=wheels, sdists=sdists) if wheels or sdists else None
 
     def _other_bytes(self, what: str) -> SamerunError:
         return SamerunError(

@@ -64,8 +64,8 @@ class Wanted:
     from_source: Sequence[str]  # projects to build from an sdist if none of their wheels fits
     earlier: Sequence[Package]  # locked before, so these versions are tried first
     pinning: Pinning | None = None
+    asker: str = "the plan"  # whose the requirements are, for messages
     lowest: bool = False  # the snapshot's own dependencies get their lowest releases
-    outranks_pins: bool = False  # a pin that is in the way of the requirements yields
 
 
 def parse_requirements(owner: str, lines: Iterable[str]) -> list[Requirement]:
@@ -155,6 +155,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
         return (
             self._conflicts[identifier] < _CONFLICTS_BEFORE_PROMOTION,
             not is_snapshot,
+            name not in self.pinning.outranked,  # so that no pin can hold it back
             not is_exact(bounds),
             not any(each.operator in ("<", "<=", "~=") or _is_prefix(each) for each in bounds),
             self._requested.index(identifier) if identifier in self._requested else math.inf,

@@ -41,8 +41,6 @@ class Resolution(NamedTuple):
 class _Unresolvable(SamerunError):
     """No choice meets the requirements, or the one that pip makes needs the plan's consent."""
 
-    pinned: frozenset[str] = frozenset()  # the projects whose pins are part of the conflict
-
 
 def resolve(
     wanted: Wanted, releases: Releases, sdist_metadata: Callable[[Package], Message]
@@ -51,14 +49,7 @@ def resolve(
     lookahead = ThreadPoolExecutor(DOWNLOADS_AT_ONCE)
 
     def attempt(wanted: Wanted) -> Resolution:
-        while True:
-            try:
-                return _attempt(Provider(wanted, releases, sdist_metadata, lookahead), releases)
-            except _Unresolvable as error:
-                if not (wanted.outranks_pins and wanted.pinning and error.pinned):
-                    raise
-                outranked = wanted.pinning.outranked | error.pinned
-                wanted = replace(wanted, pinning=replace(wanted.pinning, outranked=outranked))
+        return _attempt(Provider(wanted, releases, sdist_metadata, lookahead), releases)
 
     try:
         try:
@@ -113,8 +104,8 @@ def _departures(
         asking = [cause for cause in causes if provider.identify(cause.requirement) == key]
         if each.link is None:
             notes += [
-                f"{_asker(cause)} requires {cause.requirement}, and gets the snapshot, which is "
-                f"{each.release.version}."
+                f"{_asker(provider, cause)} requires {cause.requirement}, and gets the snapshot, "
+                f"which is {each.release.version}."
                 for cause in asking
                 if not cause.requirement.specifier.contains(each.release.version, prereleases=True)
             ]
@@ -181,7 +172,6 @@ def _with_pins(provider: Provider, releases: Releases, causes: list[Cause]) -> _
             f"Update {provider.pinning.pins.file}, or put the requirement into the snapshot's own "
             "`requirements`, which outrank it.",
         )
-        error.pinned = frozenset(pinned)
     return error
 
 
@@ -192,7 +182,9 @@ def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> _Un
         requirement = cause.requirement
         if snapshot and provider.identify(requirement)[0] == snapshot.name:
             continue
-        wish = f"{requirement.name}{requirement.specifier}, which {_asker(cause)} requires"
+        wish = (
+            f"{requirement.name}{requirement.specifier}, which {_asker(provider, cause)} requires"
+        )
         every = releases.of(requirement.name)
         matching = [each for each in every if requirement.specifier.contains(each.version, True)]
         if not matching:
@@ -212,7 +204,9 @@ def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> _Un
         skipped = [provider.skipped.get((each.name, each.version)) for each in usable]
         if all(skipped):
             return _Unresolvable(f"Nothing meets {wish}. {skipped[0]}", "Allow another release.")
-    wishes = dict.fromkeys(f"{_asker(cause)} requires {cause.requirement}" for cause in causes)
+    wishes = dict.fromkeys(
+        f"{_asker(provider, cause)} requires {cause.requirement}" for cause in causes
+    )
     problem = f"The requirements cannot all be met for {target}: {some(wishes, 8)}."
     for name in dict.fromkeys(provider.identify(cause.requirement)[0] for cause in causes):
         asking = [cause for cause in causes if provider.identify(cause.requirement)[0] == name]
@@ -226,9 +220,9 @@ def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> _Un
     )
 
 
-def _asker(cause: Cause) -> str:
+def _asker(provider: Provider, cause: Cause) -> str:
     parent = cause.parent
-    return f"{parent.release.name} {parent.release.version}" if parent else "the plan"
+    return f"{parent.release.name} {parent.release.version}" if parent else provider.wanted.asker
 
 
 def missing_release_advice(releases: Sequence[IndexRelease]) -> str:

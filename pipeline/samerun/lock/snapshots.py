@@ -150,7 +150,8 @@ class SnapshotLocker:
         name = variant.snapshot
         settings = self._plan.origin(name)
         pin = Requirement(settings.pypi or "")
-        releases = self._releases.until(self._plan.resolving(name).exclude_newer)
+        cutoff = self._plan.resolving(name).exclude_newer
+        releases = self._releases.until(cutoff)
         every = releases.of(pin.name)
         matching = [each for each in every if pin.specifier.contains(each.version, True)]
         if not matching:
@@ -162,7 +163,9 @@ class SnapshotLocker:
         if is_exact(pin.specifier):
             release = matching[-1]  # `==1.0` also matches `1.0+local`, which must not win
         else:
-            earlier = self._earlier.release(self._plan.lineage(name)[0], variant.target)
+            earlier = self._earlier.release(
+                self._plan.lineage(name)[0], settings.pypi or "", cutoff, variant.target
+            )
             fitting = {
                 each.version: each
                 for each in matching

@@ -1,6 +1,7 @@
 """Copy a project's own files: the inputs of checks, `path` snapshots and patches."""
 
 import glob
+import os
 import posixpath
 import re
 from collections.abc import Sequence
@@ -65,7 +66,11 @@ class ProjectFiles:
                 "which files are private.",
                 "List the snapshot's files in `include`, or run `git init`.",
             )
-        return folder.copy(snapshot.include or ["."], origin, snapshot.exclude or [])
+        downloads = (
+            self.project.folder.resolve() / each for each in self.project.plan.downloads or ()
+        )
+        copies = [glob.escape(os.path.relpath(each, folder.root)) for each in downloads]
+        return folder.copy(snapshot.include or ["."], origin, [*(snapshot.exclude or ()), *copies])
 
     def snapshot_checkout(self, name: str, asks_git: bool) -> Checkout | None:
         """What a `path` snapshot's build learns of Git. None outside Git, or with `version`."""

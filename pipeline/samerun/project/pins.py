@@ -4,6 +4,7 @@ It is a lock of uv, Poetry or PDM, a `pylock.toml`, or a requirements or constra
 """
 
 import hashlib
+import os
 import re
 import tomllib
 from collections.abc import Iterable, Iterator
@@ -16,7 +17,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from samerun.core.plan.pins import Pin, Pins
-from samerun.core.plan.requirements import standard_spelling
+from samerun.core.plan.requirements import standard_spelling, without_extras
 from samerun.errors import SamerunError
 from samerun.project.plan import Project, read_at_most
 
@@ -63,7 +64,7 @@ def _unusable(path: Path, cause: str) -> SamerunError:
 
 
 def _text(path: Path) -> str:
-    if not path.is_file():
+    if not os.path.isfile(path):
         raise _unusable(path, "there is no such file")
     data = read_at_most(path, MAX_PINS_BYTES + 1)
     if len(data) > MAX_PINS_BYTES:
@@ -119,7 +120,7 @@ def _markers(package: Table) -> list[str]:
 
 def _either(markers: Iterable[str]) -> str:
     """One marker that holds if any of these does. Raises ValueError if one is invalid."""
-    joined = " or ".join(f"({each})" for each in markers)
+    joined = " or ".join(f"({without_extras(each)})" for each in markers)
     if joined:
         Marker(joined)
     return joined
@@ -139,14 +140,15 @@ def _requirement_entries(first: Path) -> Iterator[Pin]:
         # A line may hold a password, so errors never quote one.
         for number, line in _logical_lines(_text(path)):
             if found := _INCLUDE.fullmatch(line):
-                if "://" in line:
-                    raise _unusable(path, f"line {number} includes a file by URL")
-                if (included := path.parent / found[1].strip("\"'")).resolve() not in seen:
+                included = path.parent / found[1].strip("\"'")
+                if "://" in line or not os.path.isfile(included):
+                    raise _unusable(path, f"line {number} includes something that is not a file")
+                if included.resolve() not in seen:
                     seen.add(included.resolve())
                     paths.append(included)
             elif _NOT_A_NAME.match(line):
-                if egg := re.search(r"egg=([\w.-]+)|/([\w.]+)-\d[^/]*\.(?:whl|tar\.gz|zip)", line):
-                    yield Pin(canonicalize_name(egg[1] or egg[2]), source=_source_of(line))
+                if name := _name_in(line):
+                    yield Pin(name, source=_source_of(line))
             elif line and not line.startswith("-"):
                 try:
                     yield _requirement_entry(line)
@@ -175,7 +177,16 @@ def _requirement_entry(line: str) -> Pin:
         return Pin(name, marker=str(requirement.marker or ""), source=_source_of(requirement.url))
     spelled, _, marker = standard_spelling(text).partition("; ")
     bounds = re.sub(r"^[\w.-]+(\[.*\])?", "", spelled)
-    return Pin(name, bounds, marker, _hashes(_HASH.findall(line)))
+    return Pin(name, bounds, without_extras(marker), _hashes(_HASH.findall(line)))
+
+
+def _name_in(location: str) -> str:
+    """The project that a line with only a path or URL seems to be of, or "" for a line like `.`."""
+    if found := re.search(r"egg=([\w.-]+)|([\w.]+)-\d[^/]*\.(?:whl|tar\.gz|zip)", location):
+        return canonicalize_name(found[1] or found[2])
+    location = re.sub(r"^(-e|--editable)[\s=]*|/archive/.*", "", location).split(" ")[0]
+    last = re.split(r"[@#\[;]", location.rstrip("/").rpartition("/")[2])[0]
+    return canonicalize_name(last.removesuffix(".git").strip("."))
 
 
 def _source_of(location: str) -> str:

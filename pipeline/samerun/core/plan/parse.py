@@ -5,6 +5,8 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
@@ -115,6 +117,9 @@ def _broken_references(plan: Plan) -> Iterator[_Fault]:
             seen.add(ancestor)
             ancestor = plan.snapshots[ancestor].base
 
+    for name in plan.snapshots:
+        yield from _without_effect(plan, name)
+
     cells = 0
     for name, check in plan.checks.items():
         at = ("checks", name)
@@ -138,6 +143,22 @@ def _broken_references(plan: Plan) -> Iterator[_Fault]:
                 if len(check.attributions(*place)) > 1:
                     cause = f"two attributions are declared for {' on Python '.join(place)}"
                     yield _Fault(("checks", name, "expect"), cause, "Keep one.")
+
+
+def _without_effect(plan: Plan, name: str) -> Iterator[_Fault]:
+    """Find a snapshot's settings that would be ignored, although they seem to choose a version."""
+    settings, resolving, at = plan.settings(name), plan.resolving(name), ("snapshots", name)
+    if resolving.resolution and settings.is_local and settings.path is None:
+        cause = "`resolution` lowers a snapshot's own dependencies, and there is no project"
+        place = (*at, "resolution") if plan.snapshots[name].resolution else ("resolution",)
+        yield _Fault(place, cause, "Name the versions in `requirements` instead.")
+    project = settings.pypi and canonicalize_name(Requirement(settings.pypi).name)
+    for each in map(Requirement, resolving.requirements):
+        if each.specifier and canonicalize_name(each.name) == project:
+            cause = (
+                f"`requirements` cannot choose the version of {each.name}, which is the snapshot"
+            )
+            yield _Fault(at, cause, "Put those bounds into `pypi`.")
 
 
 def _unknown(

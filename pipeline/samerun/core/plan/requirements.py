@@ -50,6 +50,14 @@ def same_requirements(planned: Sequence[str], locked: object, lock_format: int) 
     )
 
 
+def without_extras(marker: str) -> str:
+    """The marker with each condition on an extra or a dependency group taken as true."""
+    return _MARKER_TOKEN.sub(
+        lambda token: token[0] if _NAMES_EXTRAS.isdisjoint(token.groups()) else 'os_name != ""',
+        marker,
+    )
+
+
 def _group(tokens: Iterator[re.Match[str]], drop_doubled: bool) -> tuple[str, bool]:
     """Spell a marker up to the next `)`, and say if it needs parentheses beside `and` or `or`."""
     parts: list[tuple[str, bool]] = []

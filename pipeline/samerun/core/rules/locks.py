@@ -124,6 +124,12 @@ class Locks:
             return f"the check {check!r} is not locked for {variant.snapshot}/{variant.target}"
         for check in sorted({check for check, _ in locked_for} - own):
             return f"the check {check!r} has an image that the plan does not ask for"
+        for (purpose, variant, asker), spec in self._specs.items():
+            if purpose == "run" and variant.snapshot in plan.snapshots:
+                lines = plan.settings(variant.snapshot).requirements or []
+                lines = [*lines, *((plan.checks[asker].requirements or ()) if asker else ())]
+                if unmet := _unmet_requirement(lines, spec):
+                    return f"an image of the snapshot {variant.snapshot!r} does not meet {unmet}"
         return None
 
     def source(self, variant: Variant) -> Source:
@@ -201,6 +207,17 @@ def _departure_from_plan(plan: Plan, name: str, source: Source) -> str | None:
     for path, blob_id in plan.snapshots[name].asserted_blobs.items():
         if path not in source.blobs or source.blobs[path].git != blob_id:
             return f"is not locked to the blob id that the plan gives for {path}"
+    return None
+
+
+def _unmet_requirement(lines: Sequence[str], spec: ImageSpec) -> str | None:
+    """The first of these requirements, without a marker, that the image has another version for."""
+    versions = {each.name: each.version for each in spec.packages() if each.origin == "pypi"}
+    for line in lines:
+        wanted = Requirement(line)
+        version = versions.get(canonicalize_name(wanted.name))
+        if version and not wanted.marker and not wanted.specifier.contains(version, True):
+            return line
     return None
 
 
