@@ -86,11 +86,11 @@ def test_a_typo_names_its_line_and_the_nearest_key(right, typed, line, suggestio
     ("right", "typed", "cause"),
     [
         ('["3.11", "3.12"]', "[3.10]", "the number 3.1"),
-        ('["3.11", "3.12"]', '["3.9"]', "not a CPython version"),
+        ('["3.11", "3.12"]', '["3.8"]', "not a CPython version"),
         ('name = "demo"', "", "lacks the key 'name'"),
         ('name = "demo"', 'name = "../demo"', "usable as a file name"),
         ('name = "demo"', 'format = 2\nname = "demo"', "format 2"),
-        ("greeter==1.0", "greeter>=1.0", "must name one release"),
+        ("greeter==1.0", "greeter[x]", "must be a name and versions"),
         ('"pytest",', '"pytest @ https://example.org/x",', "which a lock cannot record"),
         ('inputs = ["test_a.py"]', 'inputs = ["../secret"]', "not inside the plan's folder"),
         ('match = "boom"', 'match = "("', "not a regular expression"),
