@@ -46,11 +46,22 @@ def print_totals(totals: Counter[str], kind: str) -> None:
     print(f"\n{totals.total()} {kind}s:", "; ".join(f"{n} {k}" for k, n in totals.most_common()))
 
 
-def without_network() -> list[str | Path]:
-    """The start of a command that runs the rest with nothing but a loopback interface."""
+def without_network(writable: Path) -> list[str | Path]:
+    """The start of a command that runs the rest as an ordinary user, with only a loopback network.
+
+    It can write to the folder `writable` alone, and reach no socket under /run.
+    """
     with open_stages(Options()) as stages:
         program, _ = find_bwrap(stages.cache, host_platform(), stages.archives.file)
-    return [program, "--die-with-parent", "--unshare-net", "--dev-bind", "/", "/"]
+    options = (
+        "--die-with-parent --unshare-all --uid 65534 --gid 65534 --cap-drop ALL --ro-bind / / "
+        "--dev /dev --proc /proc --tmpfs /run"
+    )
+    (temporary := writable / "tmp").mkdir(exist_ok=True)
+    return [
+        *(program, *options.split(), "--bind", writable, writable),
+        *("--setenv", "TMPDIR", temporary),
+    ]
 
 
 def unpack_sdist(name: str, version: str, sha256: str, folder: Path) -> Path:

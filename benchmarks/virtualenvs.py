@@ -1,0 +1,112 @@
+"""Run a project's tests as its maintainers do, without samerun. This is projects.py's oracle."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from common import GIT, call, unpack_sdist, without_network
+
+Outcomes = dict[str, str]  # by test
+
+TOOLS = Path(sys.executable).parent
+_UNITTEST_LINE = re.compile(
+    r"^ *\w+ (\([\w.]+\).*?)(?:\n[^(\n]*)? \.\.\. (ok|skipped|FAIL|ERROR|exp)", re.MULTILINE
+)
+# A .pth file runs this in each Python of the virtualenv, since tox passes no variables on.
+_START = """\
+if "TALLY" not in os.environ:
+    os.environ["TALLY"] = os.environ.get("PYTEST_ADDOPTS", "")
+    os.environ["PYTEST_ADDOPTS"] = os.environ["TALLY"] + " -p tally " + {part!r}
+"""
+# pytest's own tally, so that the two sides share no code of ours.
+_PLUGIN = """\
+import json
+import os
+
+def pytest_configure():
+    os.environ["PYTEST_ADDOPTS"] = os.environ["TALLY"]
+
+def pytest_terminal_summary(terminalreporter):
+    kinds = ["passed", "xpassed", "skipped", "xfailed", "error", "failed"]
+    tests = {{r.nodeid: kind for kind in kinds for r in terminalreporter.stats.get(kind, [])}}
+    if not os.path.exists({file!r}) and not hasattr(terminalreporter.config, "workerinput"):
+        with open({file!r}, "w", encoding="utf-8") as file:
+            json.dump(tests, file)
+"""
+
+
+@dataclass(frozen=True)
+class Project:
+    """An entry of projects.toml, which explains the keys."""
+
+    name: str
+    version: str
+    sha256: str
+    tox: str | None = None
+    sync: str | None = None
+    install: str | None = None
+    pytest: str = ""
+    part: str = ""
+    verbose: str = ""
+    guessed: bool = False
+
+
+def check_out(project: Project, folder: Path) -> Path:
+    """The sdist as a maintainer's repository: committed and tagged, without its PKG-INFO."""
+    top = unpack_sdist(project.name, project.version, project.sha256, folder)
+    for words in ("init", "add --force .", "commit --message import", f"tag {project.version}"):
+        call(top, *GIT, *words.split())
+    return top
+
+
+def unittest_outcomes(log: str) -> Outcomes:
+    """The outcomes that `python -m unittest --verbose` printed."""
+    words = {"ok": "passed", "FAIL": "failed", "ERROR": "error", "exp": "xfailed"}
+    return {test: words.get(word, word) for test, word in _UNITTEST_LINE.findall(log)}
+
+
+def in_virtualenv(project: Project, python: Path, folder: Path, log: Path) -> Outcomes:
+    """Set the project up with the interpreter `python`, and run its tests without a network."""
+    top = check_out(project, folder / "source")
+    venv, command = _set_up(project, python, top, folder)
+    (packages,) = venv.glob("lib/*/site-packages")
+    tally = folder / "tally.json"
+    (packages / "tally.py").write_text(_PLUGIN.format(file=str(tally)))
+    (packages / "tally.pth").write_text(f"import os; exec({_START.format(part=project.part)!r})\n")
+    (home := folder / "home").mkdir()
+    path = f"{venv}/bin:{python.parent}:{os.defpath}"
+    with log.open("w") as output:
+        subprocess.run(
+            [*without_network(folder), *command],
+            cwd=top,
+            env={"PATH": path, "HOME": str(home), "LANG": "C.UTF-8"},
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            timeout=600,
+        )
+    if not tally.exists():
+        return unittest_outcomes(log.read_text(errors="replace"))
+    outcomes: Outcomes = json.loads(tally.read_text().replace(str(top), "/src"))
+    return outcomes
+
+
+def _set_up(project: Project, python: Path, top: Path, folder: Path) -> tuple[Path, list[str]]:
+    """Make the virtualenv. Return it, and the command that runs the tests."""
+    if project.tox:
+        tox = [str(TOOLS / "tox"), "run", "-e", project.tox, "--workdir", str(folder / "tox")]
+        path = f"PATH={python.parent}:{os.environ['PATH']}"
+        call(top, "env", path, f"UV_PYTHON={python}", *tox, "--notest")
+        command = [*tox, "--skip-env-install", "--skip-uv-sync", *shlex.split(project.verbose)]
+        return folder / "tox" / project.tox, ["env", f"UV_PYTHON={python}", *command]
+    venv = folder / "venv"
+    uv = ["env", f"VIRTUAL_ENV={venv}", str(TOOLS / "uv")]
+    call(top, *uv, "venv", "--python", python, venv)
+    how = "pip install" if project.sync is None else "sync --frozen --active"
+    call(top, *uv, *f"{how} {project.sync or project.install or ''}".split())
+    return venv, [str(venv / "bin/python"), "-m", "pytest", *shlex.split(project.pytest)]
