@@ -13,7 +13,8 @@ from samerun.core.formats.image import ImageListing
 from samerun.core.formats.locks import ImageLock, SnapshotLock
 from samerun.core.formats.manifest import LocalSource, Manifest
 from samerun.core.formats.verdict import BuildRecord, RunRecord, Verdict
-from samerun.core.plan.model import Plan, _listed
+from samerun.core.plan.model import Plan
+from samerun.core.plan.values import _listed
 
 MODELS: dict[str, type[Model]] = {
     "plan": Plan,

@@ -215,7 +215,7 @@ def test_a_download_needs_approval_and_only_a_full_bundle_holds_it(project, inde
     assert len(index.requests) == 1
     files = contents(project.folder / "thin.zip")
     assert [path for path in files if path.endswith((".csv", ".sh"))] == ["sources/here/show.sh"]
-    assert sha256.encode() in files["report.html"]
+    assert sha256.encode() in files["report.html"] and b"--allow-downloads" in files["README.md"]
     project.samerun("release", "--full", "--output", "full.zip")
     project.plan(*(part.replace(url, f"{url}?token=hunter2") for part in plan))
     assert "a password in a URL" in project.samerun("release", status=2).err
@@ -253,6 +253,27 @@ def test_the_cookbooks_servers(project, server):
     project.plan(WITH_PYTEST, plan + 'inputs = "tests"')
     (cell,) = project.samerun("run", "--json", "--", "-k", "not other").cells.values()
     assert list(cell["tests"].values()) == ["passed"]
+
+
+def test_the_recipes_for_coverage_lint_and_lowest_versions(project):
+    page = (Path(__file__).parents[1] / "docs/tox.md").read_text()
+    recipes = re.findall(r"```toml\n(.*?)```", page.partition("## Recipes")[2], re.DOTALL)
+    source = "def price() -> int:\n    return 1\n"
+    test = "import shop\n\n\ndef test_price():\n    assert shop.price()\n"
+    rest = 'version = "1"\ndependencies = ["iniconfig>=2.0.0"]'
+    build = {"pyproject.toml": pyproject("shop", ["flit-core"], "flit_core.buildapi", rest)}
+    commit(project, build | {"README.md": "", "shop/__init__.py": source, "test_shop.py": test})
+    project.plan(
+        'name = "shop"\npython = ["3.11", "3.12"]\n[snapshots.current]\npath = "."',
+        *recipes,
+        f'[checks.seen]\nsnapshots = "lowest"\ncommand = {SEEN}',
+    )
+    assert "iniconfig==2.0.0" in seen(project)["seen/lowest/3.11"]
+    project.write(
+        "shop/__init__.py", f"import os\n\n\n{source}\n\ndef new() -> int:\n    return ''\n"
+    )
+    cells = project.samerun("run", "--json", "--python", "3.12", status=1).cells
+    assert [cell["status"] for cell in cells.values()] == ["unexpected"] * 3
 
 
 def test_five_pythons_fit_a_narrow_terminal():

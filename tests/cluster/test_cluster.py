@@ -1,3 +1,4 @@
+import hashlib
 import json
 import signal
 import socket
@@ -13,6 +14,7 @@ from support.cluster import cluster
 from support.processes import descends_from, running, wait_until
 from support.project import GREETERS
 from support.provider import Provider
+from support.wheels import make_wheel
 
 
 def test_three_workers_give_a_local_runs_bundle_although_one_is_killed(greeters, tmp_path):
@@ -118,6 +120,23 @@ def one_worker(greeters, tmp_path):
         tmp_path, greeters.environment, [greeters.environment["SAMERUN_CACHE"]]
     ) as started:
         yield started
+
+
+def test_a_worker_gets_a_checks_own_packages_and_downloads(greeters, index, tmp_path):
+    (index.folder / "obs.csv").write_bytes(data := uuid.uuid4().hex.encode())
+    make_wheel(index.folder, "linter", "1")
+    greeters.plan(
+        GREETERS,
+        f'[downloads."obs.csv"]\nurl = "{index.url}files/obs.csv"',
+        f'sha256 = "{hashlib.sha256(data).hexdigest()}"',
+        '[checks.c]\nsnapshots = "new"\ninputs = "obs.csv"\nrequirements = "linter"',
+        'before = [["python", "-c", "import linter"]]\ncommand = ["cat", "obs.csv"]',
+    )
+    with cluster(tmp_path, greeters.environment, [tmp_path / "its-cache"]) as (address, _):
+        run = greeters.samerun("run", "--json", "--allow-downloads", "--scheduler", address)
+    (cell,) = run.cells.values()
+    assert greeters.result(cell, "log.txt").read_bytes().endswith(data)
+    assert '"worker"' in greeters.result(cell, "run.json").read_text()
 
 
 def test_a_routed_cell_never_leaves_the_client(greeters, one_worker):

@@ -17,7 +17,7 @@ from support.surroundings import host_with
 
 INI = r"""
 [tox]
-envlist = py3{11-12}-dj{42,52}, pypy3-dj52, py312-{main,unit}, lint
+envlist = py3{11-12}-dj{42,52}, pypy3-dj52, pypy{314-}, py312-{main,unit}, lint
 [base]
 deps =
     a  # why
@@ -46,9 +46,17 @@ commands = ruff check
 commands = twine check
 """
 TOML = """
-env_list = ["3.11", "3.12", "low"]
+env_list = [
+  {prefix = "3.", start = 11, stop = 12},
+  "low",
+  {product = [{prefix = "pypy3", stop = 12}, {db = ["x", "y"]}], exclude = ["pypy311-y"]},
+]
 [env_run_base]
-deps = ["a"]
+deps = [
+  "a",
+  {replace = "if", condition = "factor.x and not env.UNSET_MODE", then = ["c"], extend = true},
+  {replace = "if", condition = "env_name != 'pypy312-y'", then = [], else = ["d"], extend = true},
+]
 dependency_groups = ["test"]
 set_env.MODE = {replace = "env", name = "UNSET_MODE", default = "quick"}
 commands = [["pytest", "-x", {replace = "posargs", default = ["tests"], extend = true}]]
@@ -109,6 +117,7 @@ def test_factors_become_snapshots_and_commands_become_checks(project, text):
         "dj52": (["pytest", "Django>=5.2", backport], None),
         "unit": (["old"], ["3.12"]),
     }
+    assert list(plan.checks) == ["tests", "tests-dj52", "tests-unit"]
     old, new, unit = plan.checks.values()
     assert (old.snapshots, old.pytest) == (["dj42"], ["-k", "not slow", "tests"])
     assert old.before == [["python", "make_data.py"]] and plan.snapshots["dj42"].extras == ["fast"]

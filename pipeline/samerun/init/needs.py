@@ -9,13 +9,17 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from samerun.core.plan.requirement_lines import (
+    include_in,
+    is_location,
+    logical_lines,
+    without_options,
+)
 from samerun.core.plan.requirements import standard_spelling
 from samerun.init.files import read_text, unusable
 
 _MAX_FILES = 200
-_INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[\s=]*(.+)")
 _ITSELF = re.compile(r"(?:(?:-e|--editable)[\s=]*)?(?:file:)?[./]+(?:\[(.*)\])?")
-_ELSEWHERE = re.compile(r"-e|--editable|[./~]|[\w+]+:|[^\s;]*(/|\.whl$|\.tar\.gz$|\.zip$)")
 _MIRROR = re.compile(r"-i|-f|--index-url|--extra-index-url|--find-links")
 
 
@@ -55,28 +59,28 @@ class Needs:
             self._read.add(key)
             if len(self._read) > _MAX_FILES:
                 raise unusable(path, f"more than {_MAX_FILES} requirements files lead to it")
-            self._take(path, re.sub(r"\\\r?\n", " ", read_text(path)).splitlines(), constraining)
+            self._take(path, read_text(path).splitlines(), constraining)
 
     def _take(self, path: Path, lines: Iterable[str], constraining: bool) -> None:
         # A line may hold a URL with a password, so notes and errors never quote a URL.
         name = path.name
-        for line in (re.split(r"(?:^|\s)#", line)[0].strip() for line in lines):
-            if (found := _INCLUDE.fullmatch(line)) and "://" not in line:
-                included = path.parent / found[2].strip("\"'")
+        for _, line in logical_lines(lines):
+            if (include := include_in(line)) and "://" not in line:
+                included = path.parent / include.file
                 if not included.is_file():
-                    raise unusable(path, f"it includes {found[2]}, which is not a file")
-                if not constraining and found[1] in ("-c", "--constraint"):
+                    raise unusable(path, f"it includes {include.file}, which is not a file")
+                if include.is_constraints and not constraining:
                     self.constraint_files.append(os.path.relpath(included, self.folder))
-                self._include(included, constraining or found[1] in ("-c", "--constraint"))
+                self._include(included, constraining or include.is_constraints)
             elif found := _ITSELF.fullmatch(line):
                 self.extras += re.findall(r"[\w.-]+", found[1] or "")
             elif _MIRROR.match(line):
                 self.notes.append(f"{name} names an index. samerun uses those in pip's settings.")
-            elif found or _ELSEWHERE.match(line) or _INCLUDE.fullmatch(line):
+            elif include or is_location(line):
                 egg = re.search(r"#egg=([\w.-]+)", line)
                 self._leave_out(egg[1] if egg else "a line", name)
             elif line and not line.startswith("-"):
-                self._require(path, re.split(r"\s--", line)[0], constraining)
+                self._require(path, without_options(line), constraining)
 
     def _require(self, path: Path, text: str, constraining: bool) -> None:
         try:

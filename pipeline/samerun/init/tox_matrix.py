@@ -141,10 +141,11 @@ def _add_family(
         None if len(chosen) == len(pythons) else [*chosen],
     )
     twins = (name for name, each in matrix.snapshots.items() if each == snapshot)
-    name = next(twins, re.sub(r"[^\w.-]", "_", family)[:60].lower() or MAIN_SNAPSHOT)
+    label = re.sub(r"[^\w.-]", "_", family)[:50].lower()
+    name = next(twins, label or MAIN_SNAPSHOT)
     matrix.snapshots[name] = snapshot
     for check in commands.checks:  # those of the newest Python
-        _add_check(matrix.checks, check, name)
+        _add_check(matrix.checks, check, name, label)
     return None
 
 
@@ -154,9 +155,11 @@ def _only_on(line: str, pythons: Sequence[str]) -> str:
     return f"{line.partition(';')[0]}; " + (f"({own}) and ({marker})" if own else marker)
 
 
-def _add_check(checks: dict[str, DraftCheck], check: DraftCheck, snapshot: str) -> None:
+def _add_check(checks: dict[str, DraftCheck], check: DraftCheck, snapshot: str, label: str) -> None:
     name = next((name for name, each in checks.items() if each == check), None)
-    name = name or (f"{MAIN_CHECK}-{len(checks) + 1}" if checks else MAIN_CHECK)
+    own = f"{MAIN_CHECK}-{label}" if label else MAIN_CHECK
+    choices = [MAIN_CHECK, own, f"{own}-{len(checks) + 1}"]
+    name = name or next(each for each in choices if each not in checks)
     check = checks.setdefault(name, check)
     check.snapshots = list(dict.fromkeys([*(check.snapshots or ()), snapshot]))
 

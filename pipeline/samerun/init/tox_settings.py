@@ -3,13 +3,14 @@
 import re
 import shlex
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
 from samerun.init.files import Table, at, listed, read_ini, read_toml, table, unusable
+from samerun.init.tox_factors import applies, expand, expand_toml, holds
 
-MAX_ENVIRONMENTS = 2000
 UNKNOWN = "\0"  # stands for a substitution whose value only tox would know
 SITE_PACKAGES = f"{UNKNOWN}site-packages"
 
@@ -71,15 +72,18 @@ class ToxSettings:
 
     def names(self) -> list[str]:
         """The environments that a bare `tox` runs."""
-        core = table(self._settings.get("tox")) if self._is_ini else self._settings
-        lines = [line.partition("#")[0] for line in listed(_get(core, "envlist"))]
-        return self._expand(",".join(lines)) or ["py"]
+        with self._naming_the_file():
+            if not self._is_ini:
+                return expand_toml(_get(self._settings, "envlist")) or ["py"]
+            lines = listed(_get(self._settings.get("tox"), "envlist"))
+            return expand(",".join(line.partition("#")[0] for line in lines)) or ["py"]
 
     def other_names(self) -> list[str]:
         """The environments that have settings of their own, and that a bare `tox` does not run."""
         if self._is_ini:
             sections = (each[8:] for each in self._settings if each.startswith("testenv:"))
-            defined = [name for section in sections for name in self._expand(section)]
+            with self._naming_the_file():
+                defined = [name for section in sections for name in expand(section)]
         else:
             defined = list(table(self._settings.get("env")))
         usual = set(self.names())
@@ -88,17 +92,24 @@ class ToxSettings:
     def environment(self, name: str) -> ToxEnvironment:
         """The settings of the environment `name`, which `names` need not list."""
         self._steps = 0
+        with self._naming_the_file():
+            return self._environment(name)
 
+    def _environment(self, name: str) -> ToxEnvironment:
         def strings(key: str) -> list[str]:
             value = self._value(name, key)
-            return self._lines(name, key, value) if self._is_ini else listed(self._toml(value))
+            return (
+                self._lines(name, key, value) if self._is_ini else listed(self._toml(value, name))
+            )
 
         commands = [*self._commands(name, "commandspre"), *self._commands(name, "commands")]
         pairs = (line.partition("=") for line in (strings("setenv") if self._is_ini else ()))
         variables = {key.strip(): value.strip() for key, sign, value in pairs if sign}
         if not self._is_ini:
             given = table(self._value(name, "setenv"))
-            variables = {key: "".join(listed(self._toml(value))) for key, value in given.items()}
+            variables = {
+                key: "".join(listed(self._toml(value, name))) for key, value in given.items()
+            }
         may_fail = self._value(name, "ignoreoutcome") is True
         return ToxEnvironment(
             deps=[line.replace("/src", ".") for line in strings("deps")],
@@ -118,7 +129,7 @@ class ToxSettings:
             own = [
                 settings
                 for section, settings in self._settings.items()
-                if section.startswith("testenv:") and name in self._expand(section[8:])
+                if section.startswith("testenv:") and name in expand(section[8:])
             ]
             tables = [*own, self._settings.get("testenv")]
         else:
@@ -128,7 +139,7 @@ class ToxSettings:
     def _commands(self, name: str, key: str) -> Iterator[list[str]]:
         value = self._value(name, key)
         if not self._is_ini:
-            found = self._toml(value)
+            found = self._toml(value, name)
             yield from filter(None, map(listed, found if isinstance(found, list) else ()))
             return
         for line in self._lines(name, key, value):
@@ -139,7 +150,7 @@ class ToxSettings:
 
     def _lines(self, name: str, key: str, value: object, depth: int = 0) -> list[str]:
         """The lines of an INI value that apply to the environment, with substitutions made."""
-        factors, kept = set(name.split("-")) | {"linux"}, []
+        kept = []
         goes_on = False  # whether a line that was left out ends in a backslash
         for line in listed(value):
             line = re.split(r"(?:^|\s)#", line)[0].strip()
@@ -148,8 +159,7 @@ class ToxSettings:
                 goes_on = line.endswith("\\")
                 continue
             if found:
-                options = (each.split("-") for each in self._expand(found[1]))
-                if not any(all(_holds(part, factors) for part in each) for each in options):
+                if not applies(found[1], name):
                     goes_on = line.endswith("\\")
                     continue
                 line = found[2] or ""
@@ -173,7 +183,7 @@ class ToxSettings:
             text = replaced
         return text if depth else re.sub(r"\\([{}])", r"\1", text)
 
-    def _toml(self, value: object, depth: int = 0) -> object:
+    def _toml(self, value: object, name: str, depth: int = 0) -> object:
         """A TOML value with substitutions made. A list that is to extend another is spliced in."""
         self._step(depth)
         if isinstance(value, str):
@@ -181,7 +191,7 @@ class ToxSettings:
         if isinstance(value, list):
             items: list[object] = []
             for item in value:
-                found = self._toml(item, depth + 1)
+                found = self._toml(item, name, depth + 1)
                 is_spliced = at(item, "extend") or at(item, "replace") == "posargs"
                 if isinstance(found, list) and is_spliced:
                     items += found
@@ -193,9 +203,12 @@ class ToxSettings:
         if at(value, "replace") == "ref":
             own = ["env", at(value, "env"), at(value, "key")]
             keys = [key for key in at(value, "of") or own if key not in ("tool", "tox")]
-            return self._toml(at(self._settings, *map(str, keys)), depth + 1)
+            return self._toml(at(self._settings, *map(str, keys)), name, depth + 1)
+        if at(value, "replace") == "if":
+            branch = "then" if holds(str(at(value, "condition")), name) else "else"
+            return self._toml(at(value, branch) or [], name, depth + 1)
         if at(value, "replace") in ("posargs", "env"):
-            return self._toml(at(value, "default") or [], depth + 1)
+            return self._toml(at(value, "default") or [], name, depth + 1)
         return UNKNOWN if isinstance(value, dict) else value
 
     def _step(self, depth: int) -> None:
@@ -203,31 +216,12 @@ class ToxSettings:
         if self._steps > _MOST_STEPS or depth > 20:
             raise unusable(self.path, "tox's settings refer to each other without end")
 
-    def _expand(self, text: str) -> list[str]:
-        """Expand a list such as `py3{11,12}-a, b` or `py3{10-13}` into names."""
-        names: list[str] = []
-        for pattern in re.findall(r"(?:\{[^{}]*\}|[^,{}])+", re.sub(r"\s", "", text)):
-            found = [""]
-            for number, part in enumerate(re.split(r"[{}]", pattern)):
-                choices = [*_choices(part)] if number % 2 else [part]
-                if len(names) + len(found) * len(choices) > MAX_ENVIRONMENTS:
-                    raise unusable(self.path, f"it has over {MAX_ENVIRONMENTS:,} environments")
-                found = [start + choice for start in found for choice in choices]
-            names += [each.strip("-") for each in found]
-        return list(dict.fromkeys(names))
-
-
-def _choices(text: str) -> Iterator[str]:
-    for choice in text.split(","):
-        if span := re.fullmatch(r"(\d{1,3})-(\d{1,3})", choice):
-            first, last = sorted(map(int, span.groups()))
-            yield from map(str, range(first, last + 1))
-        else:
-            yield choice
-
-
-def _holds(factor: str, factors: set[str]) -> bool:
-    return factor[1:] not in factors if factor.startswith("!") else factor in factors
+    @contextmanager
+    def _naming_the_file(self) -> Iterator[None]:
+        try:
+            yield
+        except ValueError as error:
+            raise unusable(self.path, error) from None
 
 
 def _get(settings: object, key: str) -> object:

@@ -64,7 +64,7 @@ def _lines(draft: Draft) -> Iterator[str]:
             yield _array("include", draft.include)
         yield from (_array(key, values) for key, values in vars(snapshot).items() if values)
     for name, check in draft.checks.items():
-        yield f"\n[checks.{name}]"
+        yield f"\n[checks.{_key(name)}]"
         if check.snapshots:
             yield _array("snapshots", check.snapshots)
         if check.before:

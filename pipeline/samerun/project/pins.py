@@ -17,6 +17,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from samerun.core.plan.pins import Pin, Pins
+from samerun.core.plan.requirement_lines import (
+    include_in,
+    is_location,
+    logical_lines,
+    without_options,
+)
 from samerun.core.plan.requirements import standard_spelling, without_extras
 from samerun.errors import SamerunError
 from samerun.project.plan import Project, read_at_most
@@ -33,8 +39,6 @@ _SOURCES = {
     **dict.fromkeys(["directory", "editable", "virtual", "path", "file"], _FOLDER),
     **dict.fromkeys(["url", "archive"], _URL),
 }
-_INCLUDE = re.compile(r"(?:-r|-c|--requirement|--constraint)[\s=]*(.+)")
-_NOT_A_NAME = re.compile(r"-e|--editable|[./~]|[\w+]+:|[^\s;@]*(/|\.whl$|\.tar\.gz$|\.zip$)")
 _HASH = re.compile(r"--hash[\s=]+(\S+)")
 
 
@@ -138,15 +142,15 @@ def _requirement_entries(first: Path) -> Iterator[Pin]:
     paths, seen = [first], {first.resolve()}
     for path in paths:  # grows as it goes
         # A line may hold a password, so errors never quote one.
-        for number, line in _logical_lines(_text(path)):
-            if found := _INCLUDE.fullmatch(line):
-                included = path.parent / found[1].strip("\"'")
+        for number, line in logical_lines(_text(path).splitlines()):
+            if found := include_in(line):
+                included = path.parent / found.file
                 if "://" in line or not os.path.isfile(included):
                     raise _unusable(path, f"line {number} includes something that is not a file")
                 if included.resolve() not in seen:
                     seen.add(included.resolve())
                     paths.append(included)
-            elif _NOT_A_NAME.match(line):
+            elif is_location(line):
                 if name := _name_in(line):
                     yield Pin(name, source=_source_of(line))
             elif line and not line.startswith("-"):
@@ -158,19 +162,8 @@ def _requirement_entries(first: Path) -> Iterator[Pin]:
             raise _unusable(first, f"it includes more than {MAX_INCLUDED_FILES} files")
 
 
-def _logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Each line's number and text, without comments, and joined where it ends in a backslash."""
-    start, parts = 1, []
-    for number, line in enumerate([*text.splitlines(), ""], 1):
-        line = re.split(r"(?:^|\s)#", line)[0].rstrip()
-        parts.append(line.removesuffix("\\"))
-        if not line.endswith("\\"):
-            yield start, "".join(parts).strip()
-            start, parts = number + 1, []
-
-
 def _requirement_entry(line: str) -> Pin:
-    text = re.split(r"\s--", line)[0]
+    text = without_options(line)
     requirement = Requirement(text)
     name = canonicalize_name(requirement.name)
     if requirement.url:

@@ -4,6 +4,7 @@ A test run that did not finish is an error, whatever outcomes it reported before
 """
 
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -40,6 +41,8 @@ _SHELL_EXITS = {
 }
 _NOT_RUN = {"disabled", "ignored", "notrun", "skipped", "suppressed"}
 _INTERNAL_ERROR = 3
+_UNFINISHED = "pytest did not run to its end"
+_LAST_EXCEPTION = re.compile(r"^[\w.]+(Error|Exception|Warning): .*\Z", re.MULTILINE)
 _PYTEST_EXITS = {
     2: "pytest was interrupted",
     _INTERNAL_ERROR: "pytest had an internal error",
@@ -131,6 +134,8 @@ def read_report(identity: Identity, result: JobResult) -> Report:
     explained = not (is_pytest and declares_failure(identity))
     if identity.rules:
         log = without_colours(log)
+    if report.error == _UNFINISHED and (exception := _LAST_EXCEPTION.search(log[-1000:])):
+        report.error += f": {exception[0]}"
     if identity.rules and not is_pytest:
         # With a JUnit file, a run that exits 0 has said which tests it ran.
         if status or not file:
@@ -167,7 +172,7 @@ def _from_pytest(lines: bytes, status: int | None) -> Report:
     elif status not in (0, 1):
         report.error = _PYTEST_EXITS.get(status or 0, f"pytest ended with exit status {status}")
     elif not finished:
-        report.error = "pytest did not run to its end"
+        report.error = _UNFINISHED
     return report
 
 

@@ -4,26 +4,20 @@ The defaults become part of the identities in signed verdicts, so they must neve
 format subclasses these models with its own defaults, and is listed in `parse.PLAN_FORMATS`.
 """
 
-import posixpath
 import re
-import warnings
 from collections.abc import Iterator
-from datetime import UTC, datetime
-from typing import Annotated, Literal, NamedTuple, Self, TypeVar
-from urllib.parse import urlsplit
+from typing import Annotated, Literal, NamedTuple, Self
 
-from packaging.requirements import InvalidRequirement, Requirement
-from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from samerun.core.formats.cells import Cell, PythonName, Variant
-from samerun.core.formats.digests import GitId, Sha256, as_sha256
+from samerun.core.formats.cells import Cell, Variant
+from samerun.core.formats.digests import GitId, Sha256
 from samerun.core.formats.document import (
     Document,
     Model,
     Name,
     Outcome,
     Platform,
-    RelativePath,
     check_path,
 )
 from samerun.core.formats.locks import PackageName
@@ -40,118 +34,25 @@ from samerun.core.formats.routes import (
 from samerun.core.formats.verdict import Expected, Limits
 from samerun.core.patterns import matches_path
 from samerun.core.plan.requirements import standard_spelling
-
-T = TypeVar("T")
-
-
-def _listed(value: object) -> object:
-    return value if isinstance(value, list) else [value]
-
-
-def _distinct(values: list[T]) -> list[T]:
-    return list(dict.fromkeys(values))
-
-
-def _lowered(value: object) -> object:
-    return as_sha256(value.strip().lower()) if isinstance(value, str) else value
-
-
-def _python(value: object) -> object:
-    if isinstance(value, float):
-        raise ValueError(
-            f'without quotes this is the number {value} (3.10 is the number 3.1); write "3.11"'
-        )
-    text = value.strip().lower() if isinstance(value, str) else ""
-    if not re.fullmatch(r"3\.(9|[1-9][0-9])(\.[0-9]+)?t?", text):
-        raise ValueError(f'{value!r} is not a CPython version from "3.9" on')
-    if (name := PythonName.of(text)).suffix and name.minor < 13:
-        raise ValueError(f'{value!r} does not exist: free-threaded builds start with "3.13t"')
-    return text
-
-
-def _moment(value: object) -> object:
-    """Spell a date, or a date and time, as a time in UTC. A date stands for the end of that day."""
-    if isinstance(value, bool):
-        return value
-    text = str(value).strip()
-    try:
-        if not re.match(r"\d{4}-\d\d-\d\d", text):
-            raise ValueError
-        found = datetime.fromisoformat(text if len(text) > 10 else f"{text}T23:59:59")
-        found = found.astimezone(UTC) if found.tzinfo else found
-    except (ValueError, OverflowError):
-        raise ValueError(f'{text!r} is not a date like "2026-06-01"') from None
-    return f"{found.isoformat(timespec='seconds')[:19]}Z"
-
-
-def _requirement(text: str) -> str:
-    try:
-        requirement = Requirement(text)
-    except (InvalidRequirement, RecursionError) as error:
-        raise ValueError(f"not a requirement: {str(error).splitlines()[0]}") from None
-    if requirement.url:
-        raise ValueError(f"{requirement.name} is given by URL, which a lock cannot record")
-    return text.strip()
-
-
-def _pin(text: str) -> str:
-    requirement = Requirement(_requirement(text))
-    if requirement.marker or requirement.extras:
-        raise ValueError(f'{text!r} must be a name and versions, like "{requirement.name}==1.2.3"')
-    return standard_spelling(text)
-
-
-def _program(text: str) -> str:
-    if not re.fullmatch(r"[a-z0-9_][a-z0-9_.+-]*( ?[<>=!~]*[0-9][0-9a-z_.*,<>=! ]*)?", text):
-        raise ValueError(f'{text!r} is not a conda-forge package, like "git" or "git>=2.40"')
-    return text
-
-
-def _inside(path: str) -> str:
-    tidy = posixpath.normpath(path)
-    if not path or tidy.startswith("/") or tidy.split("/")[0] == "..":
-        raise ValueError(f"{path!r} is not inside the plan's folder")
-    return tidy
-
-
-def _web_address(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or not url.isprintable():
-        raise ValueError("it must be an http:// or https:// address")
-    if "@" in parts.netloc:
-        raise ValueError("it holds a user name or password, which belong in ~/.netrc")
-    return url
-
-
-def _under_out(value: object) -> object:
-    return posixpath.normpath(value).removeprefix("/out/") if isinstance(value, str) else value
-
-
-def _regular_expression(pattern: str) -> str:
-    try:
-        with warnings.catch_warnings(action="ignore"):  # such as for `[[:alpha:]]`
-            re.compile(pattern)
-    except (re.error, RecursionError, OverflowError) as error:
-        raise ValueError(f"not a regular expression: {error}") from None
-    return pattern
-
-
-# A list without duplicates. The plan may give a single value in its place.
-OneOrMore = Annotated[list[T], BeforeValidator(_listed), AfterValidator(_distinct)]
-Python = Annotated[str, BeforeValidator(_python)]
-InsidePath = Annotated[str, AfterValidator(_inside)]
-OutputPath = Annotated[RelativePath, BeforeValidator(_under_out)]
-Argument = Annotated[str, Field(pattern=r"^[^\x00]*$")]
-Trimmed = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
-
-Program = Annotated[str, BeforeValidator(_lowered), AfterValidator(_program)]
-Requirements = OneOrMore[Annotated[str, AfterValidator(_requirement)]]
-Resolution = Annotated[Literal["highest", "lowest-direct"], BeforeValidator(_lowered)]
-Command = Annotated[list[Argument], Field(min_length=1)]
-# In a snapshot, `false` undoes the plan's setting.
-PinsFile = Annotated[Argument, Field(min_length=1), AfterValidator(posixpath.normpath)]
-Moment = Annotated[str | Literal[False], BeforeValidator(_moment)]
+from samerun.core.plan.values import (
+    Argument,
+    Command,
+    InsidePath,
+    Lowered,
+    Moment,
+    OneOrMore,
+    OutputPath,
+    PinsFile,
+    Program,
+    Python,
+    RegularExpression,
+    ReleaseRange,
+    Requirements,
+    Resolution,
+    Trimmed,
+    Variable,
+    WebAddress,
+)
 
 NO_SNAPSHOT = "none"  # the name that cells have in place of a snapshot's, if the plan has none
 
@@ -183,9 +84,9 @@ class Snapshot(Model):
     that only says how to choose packages has no files.
     """
 
-    pypi: Annotated[str, AfterValidator(_pin)] | None = None
+    pypi: ReleaseRange | None = None
     sdist: bool | None = None
-    sha256: OneOrMore[Annotated[Sha256, BeforeValidator(_lowered)]] | None = None
+    sha256: OneOrMore[Lowered[Sha256]] | None = None
     git: Argument | None = None
     rev: Argument | None = None
     path: Argument | None = None
@@ -194,9 +95,7 @@ class Snapshot(Model):
     version: Argument | None = None
     base: Name | None = None
     patch: InsidePath | None = None
-    blobs: (
-        dict[InsidePath, Annotated[GitId, BeforeValidator(_lowered)]] | OneOrMore[InsidePath] | None
-    ) = None
+    blobs: dict[InsidePath, Lowered[GitId]] | OneOrMore[InsidePath] | None = None
     dependencies: bool | None = None
     extras: OneOrMore[str] | None = None
     build_programs: OneOrMore[Program] | None = None
@@ -248,9 +147,9 @@ class Expectation(Model):
     snapshot: OneOrMore[Name] | None = Field(None, min_length=1)
     python: OneOrMore[Python] | None = Field(None, min_length=1)
     tests: OneOrMore[str] | None = Field(None, min_length=1)
-    outcome: Annotated[Outcome, BeforeValidator(_lowered)] = "failed"
-    match: Annotated[str, AfterValidator(_regular_expression)] | None = None
-    attribution: Annotated[Attribution, BeforeValidator(_lowered)] | None = None
+    outcome: Lowered[Outcome] = "failed"
+    match: RegularExpression | None = None
+    attribution: Lowered[Attribution] | None = None
     reason: str = ""
 
     @model_validator(mode="after")
@@ -275,7 +174,7 @@ class Expectation(Model):
 class Route(Model):
     """A `[checks.NAME.routes.NAME]` table: a model that a check may call, and its address."""
 
-    role: Annotated[Role, BeforeValidator(_lowered)]
+    role: Lowered[Role]
     fallback: bool = False
     url: Trimmed
     model: Trimmed
@@ -387,8 +286,8 @@ class Check(Model):
 class Download(Model):
     """A `[downloads."PATH"]` table: a file that checks may name in `inputs`, and its address."""
 
-    url: Annotated[Trimmed, AfterValidator(_web_address)]
-    sha256: Annotated[Sha256, BeforeValidator(_lowered)]
+    url: WebAddress
+    sha256: Lowered[Sha256]
 
 
 class Plan(Document):
