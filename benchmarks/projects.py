@@ -24,7 +24,8 @@ from common import call, print_totals
 from virtualenvs import Outcomes, Project, check_out, in_virtualenv, unittest_outcomes
 
 MOST_ROUNDS = 5  # of running, and adding the lines that samerun printed
-_PRINTED_LINE = re.compile(r'`samerun lock`[^`]*?\b(\w+) = (\[(?:"(?:[^"\\]|\\.)*",?\s*)*\])')
+_PRINTED_LINE = re.compile(r'top of the plan.*?\b(\w+) = (\[(?:"(?:[^"\\]|\\.)*",?\s*)*\])')
+_PRINTED_VALUE = re.compile(r'add ("[^"]+") to `(\w+)`')
 
 
 @dataclass(frozen=True)
@@ -65,11 +66,19 @@ def in_cell(project: Project, top: Path, log: Path) -> tuple[Outcomes, str]:
     return unittest_outcomes(cell_log) if "command" in check else result["tests"] or {}, advice
 
 
+def comparable(outcomes: Outcomes) -> set[tuple[str, str]]:
+    """The outcomes, without memory addresses or the number that samerun gives to a repeated id."""
+    return {(re.sub(r" at 0x\w+| #\d+$", "", test), each) for test, each in outcomes.items()}
+
+
 def follow(advice: str, plan_file: Path) -> list[str]:
     """Put the plan lines of `advice` at the top of the plan. Return the values that are new."""
     text, added = plan_file.read_text(), []
-    for key, printed in dict(_PRINTED_LINE.findall(advice)).items():
-        values, old = json.loads(printed), tomllib.loads(text).get(key, [])
+    lines = [*_PRINTED_LINE.findall(advice)]
+    lines += [(key, f"[{value}]") for value, key in _PRINTED_VALUE.findall(advice)]
+    for key, printed in lines:
+        old = tomllib.loads(text).get(key, [])
+        values = list(dict.fromkeys([*old, *json.loads(printed)]))
         added += [f"{key}: {value}" for value in values if value not in old]
         top, tables = text.split("\n[", 1)
         top = re.sub(rf"(?ms)^{key} = \[(\n.*?^\]|[^\n]*)", "", top)
@@ -88,7 +97,7 @@ def compare(project: Project, theirs: Outcomes, version: str, log: Path, top: Pa
     plan_file.write_text(plan_file.read_text().replace('"discover"', '"discover", "-v"'))
     for _ in range(MOST_ROUNDS):
         ours, advice = in_cell(project, top, log)
-        differing = sorted({test for test, _ in ours.items() ^ theirs.items()})
+        differing = sorted({test for test, _ in comparable(ours) ^ comparable(theirs)})
         with log.open("a") as output:
             output.write(plan_file.read_text())
             output.writelines(f"differs: {t}: {ours.get(t)}, {theirs.get(t)}\n" for t in differing)

@@ -27,8 +27,10 @@ if "TALLY" not in os.environ:
 _PLUGIN = """\
 import json
 import os
+import pytest
 
-def pytest_configure():
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtestloop():  # by now any workers have started
     os.environ["PYTEST_ADDOPTS"] = os.environ["TALLY"]
 
 def pytest_terminal_summary(terminalreporter):
@@ -52,7 +54,7 @@ class Project:
     install: str | None = None
     pytest: str = ""
     part: str = ""
-    verbose: str = ""
+    options: str = ""
     guessed: bool = False
 
 
@@ -75,6 +77,8 @@ def in_virtualenv(project: Project, python: Path, folder: Path, log: Path) -> Ou
     top = check_out(project, folder / "source")
     venv, command = _set_up(project, python, top, folder)
     (packages,) = venv.glob("lib/*/site-packages")
+    if not (python.parents[1] / "lib" / packages.parent.name).is_dir():
+        raise RuntimeError(f"the virtualenv has {packages.parent.name}")
     tally = folder / "tally.json"
     (packages / "tally.py").write_text(_PLUGIN.format(file=str(tally)))
     (packages / "tally.pth").write_text(f"import os; exec({_START.format(part=project.part)!r})\n")
@@ -92,7 +96,8 @@ def in_virtualenv(project: Project, python: Path, folder: Path, log: Path) -> Ou
         )
     if not tally.exists():
         return unittest_outcomes(log.read_text(errors="replace"))
-    outcomes: Outcomes = json.loads(tally.read_text().replace(str(top), "/src"))
+    text = tally.read_text().replace(str(top), "/src").replace(str(venv), "/venv")
+    outcomes: Outcomes = json.loads(text)
     return outcomes
 
 
@@ -100,13 +105,19 @@ def _set_up(project: Project, python: Path, top: Path, folder: Path) -> tuple[Pa
     """Make the virtualenv. Return it, and the command that runs the tests."""
     if project.tox:
         tox = [str(TOOLS / "tox"), "run", "-e", project.tox, "--workdir", str(folder / "tox")]
+        tox += shlex.split(project.options)
         path = f"PATH={python.parent}:{os.environ['PATH']}"
         call(top, "env", path, f"UV_PYTHON={python}", *tox, "--notest")
-        command = [*tox, "--skip-env-install", "--skip-uv-sync", *shlex.split(project.verbose)]
+        command = [*tox, "--skip-env-install", "--skip-uv-sync"]
         return folder / "tox" / project.tox, ["env", f"UV_PYTHON={python}", *command]
     venv = folder / "venv"
     uv = ["env", f"VIRTUAL_ENV={venv}", str(TOOLS / "uv")]
     call(top, *uv, "venv", "--python", python, venv)
-    how = "pip install" if project.sync is None else "sync --frozen --active"
-    call(top, *uv, *f"{how} {project.sync or project.install or ''}".split())
+    wanted = (project.install or "").split()
+    if project.sync is not None:
+        # `uv sync` would fetch from the addresses in the lock, and not from pip's index.
+        pinned = folder / "pinned.txt"
+        call(top, *uv, "export", "--frozen", "--no-hashes", "-o", pinned, *project.sync.split())
+        wanted = ["--no-deps", "-r", str(pinned)]
+    call(top, *uv, "pip", "install", *wanted)
     return venv, [str(venv / "bin/python"), "-m", "pytest", *shlex.split(project.pytest)]

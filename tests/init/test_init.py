@@ -135,6 +135,23 @@ NEEDS = {
         None,
     ),
     "a folder of scripts": ({"requirements.txt": "a==1"}, ["pytest", "a==1"], None),
+    "a requirements.txt that has pytest": (
+        {
+            "pyproject.toml": PROJECT + "dependencies = ['a']",
+            "requirements.txt": "-e .[x]\nruff\npytest",
+        },
+        ["pytest"],
+        ["x"],
+    ),
+    "an optional import of an extra, and not of a group": (
+        {
+            "pyproject.toml": PROJECT
+            + "optional-dependencies.x = ['a']\n[dependency-groups]\ng = ['b', 'c']",
+            "tests/test_a.py": "import c\ntry: import a, b\nexcept ImportError: pass",
+        },
+        ["pytest", "a", "c"],
+        None,
+    ),
     "an application of uv": (
         {"pyproject.toml": PROJECT + "dependencies = ['a']", "uv.lock": ""},
         ["pytest", "a"],
@@ -177,6 +194,13 @@ def test_where_the_suite_is(init, files, expected):
 )
 def test_the_projects_own_lock_becomes_its_pins(init, files, pins):
     assert init(files).pins == pins
+
+
+def test_tests_that_import_tkinter_get_it(project):
+    commit(project, {"test_it.py": "def test_it():\n    import tkinter"})
+    project.samerun("init", "--python", "3.11")
+    (cell,) = project.samerun("run", "--json").cells.values()
+    assert cell["tests"] == {"test_it.py::test_it": "passed"}
 
 
 def test_addresses_stay_out_of_the_plan(init, project):

@@ -145,6 +145,7 @@ def test_toml_in_pyproject(project):
     [
         ("commands = py.test --basetemp {envtmpdir} --log {distdir} -q", ["-q"]),
         ("commands = pytest {posargs: tests}", ["tests"]),
+        ("commands = python {[x-y]a-b} -m pytest -v\n[x-y]\na-b = -b", ["-v"]),
         ("commands = pytest --cov {envsitepackagesdir}/lib", ["--cov", "lib"]),
         ("changedir = tests\ncommands = {envpython} -W error -m pytest", ["tests"]),
         ("changedir = {toxinidir}/tests\ncommands = pytest test_a.py", ["tests/test_a.py"]),

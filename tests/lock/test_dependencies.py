@@ -36,6 +36,19 @@ def setup_py(name, arguments="", first=""):
     return {"setup.py": f"{first}\nfrom setuptools import setup\n{call}\n", f"{name}.py": ""}
 
 
+def test_a_dependency_and_the_snapshot_may_have_scripts_that_end_in_py(project, links):
+    for name, needs in (("samerun_outer", ["samerun_inner"]), ("samerun_inner", [])):
+        script = {f"{name}-1.0.data/scripts/{name}.py": f"#!python\nprint({name!r})"}
+        make_wheel(links, name, "1.0", script, requires=needs)
+    project.plan(
+        HEAD,
+        '[snapshots.outer]\npypi = "samerun-outer==1.0"',
+        '[checks.c]\ncommand = ["sh", "-c", "samerun_outer.py && samerun_inner.py"]',
+    )
+    (cell,) = project.samerun("run", "--json").cells.values()
+    assert project.result(cell, "log.txt").read_text().split() == ["samerun_outer", "samerun_inner"]
+
+
 def test_sdists_are_built_in_a_container_with_no_network(project, links, tmp_path):
     probe = (
         f"import os; assert not os.path.exists({str(tmp_path)!r})\n"

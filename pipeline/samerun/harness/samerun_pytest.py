@@ -57,12 +57,15 @@ def pytest_collection_modifyitems(items: list[Any]) -> None:
     for item in items:
         twins.setdefault(item.nodeid, []).append(item)
     for test, group in twins.items():
+        if len(group) == 1:
+            continue
+        paths = [str(getattr(item, "path", None) or item.fspath) for item in group]
         seen: dict[str, int] = {}
-        for item in group if len(group) > 1 else ():
-            path = str(getattr(item, "path", None) or item.fspath)
-            path = path.rpartition("/site-packages/")[2].removeprefix("/src/")
-            count = seen[path] = seen.get(path, 0) + 1
-            item.samerun_id = f"{path}::{test.partition('::')[2]}" + f" #{count}" * (count > 1)
+        for number, item in enumerate(group):
+            path = paths[number].rpartition("/site-packages/")[2].removeprefix("/src/")
+            name = f"{path}::{test.partition('::')[2]}" if len(set(paths)) > 1 else test
+            count = seen[name] = seen.get(name, 0) + 1
+            item.samerun_id = name + f" #{count}" * (count > 1)
 
 
 def id_of(item_or_report: Any) -> str:

@@ -12,7 +12,8 @@ from samerun.core.text import some
 from samerun.errors import SamerunError
 from samerun.init.declared import PYPROJECT, Declared
 from samerun.init.draft import Draft, DraftCheck, DraftSnapshot
-from samerun.init.imports import imported_requirements
+from samerun.init.files import read_text
+from samerun.init.imports import imported_by_tests, imported_requirements
 from samerun.init.needs import Needs
 from samerun.init.tox_matrix import MAIN_CHECK, MAIN_SNAPSHOT, ToxMatrix, tox_matrix
 from samerun.init.tox_settings import UNKNOWN, ToxSettings
@@ -32,6 +33,7 @@ _TOOLS = re.compile(
     r"|pyflakes|pylint|pyright|pyupgrade|ruff|sphinx|sphinxcontrib|towncrier|tox|twine|types|yapf)"
     r"(-.*)?"
 )
+_TK = ["tk", "xorg-libx11"]  # what tkinter needs, and images otherwise leave out
 _LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
 _PYTEST = re.compile(r"pytest\b", re.IGNORECASE)
 _TEST_FILE = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test)\.py")
@@ -80,8 +82,9 @@ def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
         notes += needs.notes
     snapshots = matrix.snapshots.values()
     planned = [*matrix.requirements, *(line for each in snapshots for line in each.requirements)]
+    modules = imported_by_tests(folder, files)
     imported = imported_requirements(
-        declared, files, planned, [e for s in snapshots for e in s.extras]
+        declared, modules, planned, [e for s in snapshots for e in s.extras]
     )
     # What tox does not install is meant to be absent.
     how = "Left out, as in tox" if from_tox else "Added"
@@ -94,6 +97,7 @@ def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
         python_reason=reason,
         requirements=[*matrix.requirements, *(() if from_tox else imported)],
         sources=sources,
+        programs=_TK if modules.keys() & {"tkinter", "_tkinter", "turtle"} else [],
         pins=_pins(folder, matrix.constraints, notes),
         include=include,
         snapshots=matrix.snapshots,
@@ -189,6 +193,10 @@ def _needs(declared: Declared, tox: ToxSettings | None) -> Needs:
             if not (needs.requirements or needs.extras) and any(map(_PYTEST.match, lines)):
                 needs.add(source, PYPROJECT, lines)
                 _drop_tools(needs)
+        general = read_text(declared.folder / "requirements.txt").splitlines()
+        if not (needs.requirements or needs.extras) and any(map(_PYTEST.match, general)):
+            needs.add_file("requirements.txt")
+            _drop_tools(needs)
     declared.add_dependencies(needs)
     return needs
 

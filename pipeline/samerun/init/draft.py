@@ -33,6 +33,7 @@ class Draft:
         python_reason: A sentence that says why those versions were chosen.
         requirements: The packages that all tests need.
         sources: Where the requirements were found, such as "the dependency group test".
+        programs: The conda-forge packages that the tests need.
         pins: The project's own lock or constraints file, if it has one.
         include: The top-level files and folders that make up each snapshot. None in a Git
             repository, where a snapshot is every file that Git does not ignore.
@@ -46,6 +47,7 @@ class Draft:
     python_reason: str
     requirements: list[str]
     sources: list[str]
+    programs: list[str]
     pins: str | None
     include: list[str] | None
     snapshots: dict[str, DraftSnapshot]

@@ -4,7 +4,7 @@ import ast
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,26 +20,39 @@ _MOST_FILES = 3000
 _MOST_IN_A_FEATURE = 3
 
 
+def imported_by_tests(folder: Path, files: Sequence[str]) -> dict[str, bool]:
+    """The top-level modules that the tests among `files` import, besides the project's own.
+
+    A module has True if some test file cannot do without it.
+    """
+    own = {part.removesuffix(".py") for path in files for part in path.split("/")[:2]}
+    tests = [path for path in files if _TEST_CODE.fullmatch(path)][:_MOST_FILES]
+    found = {each for path in tests for each in _imports(folder / path)}
+    return {name: (name, True) in found for name, _ in found if name not in own}
+
+
 def imported_requirements(
-    declared: Declared, files: Sequence[str], requirements: Sequence[str], extras: Sequence[str]
+    declared: Declared,
+    modules: Mapping[str, bool],
+    requirements: Sequence[str],
+    extras: Sequence[str],
 ) -> dict[str, str]:
-    """The declared requirements that the tests import and would lack, each with its source."""
+    """The declared requirements for those `modules` that a cell would lack, each with its source."""
     offered = declared.extras()
     present = [*requirements, *declared.dependencies()]
     present += [line for extra in extras for line in offered.get(extra, ())]
     have = [name for name, _ in _named(present)]
-    own = {part.removesuffix(".py") for path in files for part in path.split("/")[:2]}
-    tests = [path for path in files if _TEST_CODE.fullmatch(path)][:_MOST_FILES]
-    modules = {module for path in tests for module in _imports(declared.folder / path)}
     found: dict[str, str] = {}
-    for module in sorted(modules - sys.stdlib_module_names - own):
+    for module in sorted(modules.keys() - sys.stdlib_module_names):
         if any(brings(name, module) for name in [*have, declared.name]):
             continue
         for source, lines in declared.all_requirements():
-            named = dict(_named(lines))
-            if fitting := [name for name in named if brings(name, module)]:
+            named, is_extra = dict(_named(lines)), source.startswith("the extra")
+            fitting = [name for name in named if brings(name, module)]
+            # Optional tests that need a group, such as benchmarks, have runs of their own.
+            if fitting and (is_extra or modules[module]):
                 # The packages of a small extra make up one feature, and only work together.
-                is_feature = source.startswith("the extra") and len(named) <= _MOST_IN_A_FEATURE
+                is_feature = is_extra and len(named) <= _MOST_IN_A_FEATURE
                 taken = [name for name in (named if is_feature else fitting) if name not in have]
                 found |= {named[name]: source for name in taken if name != declared.name}
                 have += taken
@@ -54,21 +67,25 @@ def _named(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
                 yield requirement.name, standard_spelling(line)
 
 
-def _imports(path: Path) -> Iterator[str]:
-    """The top-level modules that a file imports, also with pytest's `importorskip`."""
+def _imports(path: Path) -> Iterator[tuple[str, bool]]:
+    """The top-level modules that a file imports, each with whether it always does.
+
+    pytest's `importorskip` counts as an import, and makes all of the file's imports optional.
+    """
     with suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         if path.stat().st_size > MAX_SETTINGS_BYTES:
             return
         with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(path.read_bytes())
+            module = ast.parse(source := path.read_bytes())
+        always = set(() if b"importorskip" in source else module.body)
         for node in ast.walk(module):
             match node:
                 case ast.Import(names=names):
-                    yield from (each.name.partition(".")[0] for each in names)
+                    yield from ((each.name.partition(".")[0], node in always) for each in names)
                 case ast.ImportFrom(module=str(name), level=0):
-                    yield name.partition(".")[0]
+                    yield name.partition(".")[0], node in always
                 case ast.Call(
                     func=ast.Attribute(attr="importorskip"),
                     args=[ast.Constant(value=str(name)), *_],
                 ):
-                    yield name.partition(".")[0]
+                    yield name.partition(".")[0], False

@@ -19,7 +19,9 @@ MAIN_SNAPSHOT, MAIN_CHECK = "current", "tests"
 
 _CPYTHON = re.compile(r"(?:(?:c?python|py)([23])\.?|([23])\.)(\d+)(t?)|py(?:thon)?3?")
 _OTHER_PYTHON = re.compile(r"(pypy|jython|graalpy|ironpython|rustpython).*|py2")
-_NOT_THE_TESTS = re.compile(r"docs?|lint\w*|style|typ(e|es|ing|echeck)|mypy|bench\w*|windows|macos")
+_NOT_THE_TESTS = re.compile(
+    r"docs?|lint\w*|style|typ(e|es|ing|echeck)|mypy|bench\w*|perf|windows|macos"
+)
 
 
 @dataclass

@@ -170,7 +170,7 @@ class ToxSettings:
     def _substitute(self, text: str, name: str = "", depth: int = 0) -> str:
         def value_of(found: re.Match[str]) -> str:
             self._step(depth)
-            if reference := re.fullmatch(r"\[(.+)\](\w+)", found[1]):
+            if reference := re.fullmatch(r"\[(.+)\]([\w-]+)", found[1]):
                 key = reference[2].replace("_", "")
                 value = _get(self._settings.get(reference[1]), key)
                 return "\n".join(self._lines(name, key, value, depth + 1))

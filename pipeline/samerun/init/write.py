@@ -53,7 +53,8 @@ def _lines(draft: Draft) -> Iterator[str]:
     yield _array("requirements", draft.requirements)
     if draft.pins:
         yield f"pins = {_string(draft.pins)}  # decides the versions"
-    yield '# programs = ["git"]  # conda-forge packages that the tests call'
+    programs = _array("programs", draft.programs) if draft.programs else '# programs = ["git"]'
+    yield f"{programs}  # conda-forge packages that the tests call"
     for name, snapshot in draft.snapshots.items():
         yield f"\n[snapshots.{_key(name)}]"
         if draft.include is None:

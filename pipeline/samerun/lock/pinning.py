@@ -56,10 +56,11 @@ class Pinning:
         """The project's releases that the pins leave, each with only the files that they allow."""
         every = releases.of(name)
         if source := next((each.source for each in self.entries(name) if each.source), None):
+            newest = next(iter(bounds.filter(each.version for each in every)), "VERSION")
             raise SamerunError(
                 f"{self.pins.file} takes {name} from {source}, and samerun's locks can hold only "
                 "releases from an index.",
-                f'To test with a release instead, add "{name}==VERSION" to `requirements`.',
+                f'To test with a release instead, add "{name}=={newest}" to `requirements`.',
             )
         is_pinned = self.entries(name) and name not in self.outranked
         if is_pinned and not any(self.wants(name, each.version) for each in every):

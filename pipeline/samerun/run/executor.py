@@ -137,8 +137,7 @@ class CellExecutor:
             plan = self.inputs.experiment.plan
             own = plan.checks[cell.check].programs or ()
             warnings += filter(None, [missing_programs(said, plan.programs, own)])
-            local = {part.removesuffix(".py") for path in workdir.tree for part in path.split("/")}
-            warnings += filter(None, [missing_modules(said, plan.requirements, local)])
+            warnings += filter(None, [missing_modules(said, plan.requirements, workdir.names())])
         record = RunRecord(
             identity=identity.digest(),
             verdict=verdict.digest() if verdict else None,

@@ -1,6 +1,7 @@
 """Lay out a cell's /src folder, so that tests always import the snapshot's own code."""
 
 from dataclasses import dataclass
+from posixpath import normpath
 
 from samerun.build.snapshots import InstalledSnapshot
 from samerun.core.formats.cells import Cell
@@ -26,10 +27,16 @@ class Workdir:
         """Whether a module that the snapshot provides was imported from another file in /src."""
         stem = module.replace(".", "/")
         provided = not self._own.isdisjoint((f"{stem}.py", f"{stem}/__init__.py"))
-        return provided and file.startswith("/src/") and not self.is_own(file)
+        return provided and normpath(file).startswith("/src/") and not self.is_own(file)
+
+    def names(self) -> set[str]:
+        """The names that could import a file here. Submodules of the snapshot have longer ones."""
+        others = (path for path in self.tree if not self.is_own(f"/src/{path}"))
+        return {*self.modules, *(n.removesuffix(".py") for path in others for n in path.split("/"))}
 
     def is_own(self, file: str) -> bool:
         """Whether the file at this path in the cell is one of the snapshot's wheel."""
+        file = normpath(file)  # `sys.path` may have an entry such as "tests/.."
         return any(file.removeprefix(f"{folder}/") in self._own for folder in self.folders)
 
 

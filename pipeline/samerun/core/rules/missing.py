@@ -33,7 +33,7 @@ _BRINGS = {
     "libegl": "libEGL",
     "libgdal-core": "gdal-config libgdal",
     "libgl": "libGL",
-    "libjpeg-turbo": "jpeglib.h libjpeg",
+    "libjpeg-turbo": "jpeg jpeglib.h libjpeg",
     "libmagic zstd": "libmagic",  # its package does not say that it needs zstd
     "libpng": "png.h",
     "libpq": "pg_config libpq-fe.h",
@@ -88,7 +88,7 @@ _SURELY_MISSING = re.compile(
 # These may be about something else, such as a data file. They count only for a name that we know.
 _PERHAPS_MISSING = re.compile(
     rf"No such file or directory: (?:PosixPath\()?'{_NAME}'"
-    rf"|[Ff]ailed to find {_NAME}|Bad {_NAME} executable"
+    rf"|[Ff]ailed to find {_NAME}|Bad {_NAME} executable|could not be found for {_NAME}"
     rf"|pkg-config --exists {_NAME}|Package '?{_NAME}'?(?: was|,.*,)? not found"
 )
 

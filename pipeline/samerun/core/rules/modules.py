@@ -3,7 +3,9 @@
 import re
 import sys
 from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
 
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from samerun.core.rules.missing import plan_line
@@ -19,6 +21,8 @@ _PROJECTS = {
     "dns": "dnspython",
     "dotenv": "python-dotenv",
     "git": "gitpython",
+    "grpc": "grpcio",
+    "grpc_status": "grpcio-status",
     "jwt": "pyjwt",
     "OpenSSL": "pyopenssl",
     "PIL": "pillow",
@@ -31,6 +35,33 @@ _PROJECTS = {
     "yaml": "pyyaml",
     "zmq": "pyzmq",
 }
+# By pytest plugin: its marks, fixtures, settings and options. A last `*` stands for any ending.
+_PLUGINS = {
+    "pytest-aiohttp": "aiohttp_client aiohttp_server",
+    "pytest-asyncio": "asyncio asyncio_* --asyncio-* event_loop unused_tcp_port",
+    "pytest-benchmark": "benchmark --benchmark-*",
+    "pytest-cov": "--cov --cov-* --no-cov* no_cover",
+    "pytest-django": "django_* DJANGO_SETTINGS_MODULE --ds --reuse-db admin_client rf",
+    "pytest-freezer": "freezer freeze_time",
+    "pytest-httpbin": "httpbin httpbin_*",
+    "pytest-httpserver": "httpserver",
+    "pytest-httpx": "httpx_mock",
+    "pytest-instafail": "--instafail",
+    "pytest-mock": "mocker class_mocker module_mocker session_mocker",
+    "pytest-regressions": "data_regression file_regression",
+    "pytest-rerunfailures": "flaky --reruns",
+    "pytest-socket": "--disable-socket --allow-hosts enable_socket",
+    "pytest-subtests": "subtests",
+    "pytest-timeout": "timeout --timeout",
+    "pytest-trio": "trio trio_mode autojump_clock",
+    "pytest-xdist": "-n --numprocesses --dist xdist_group worker_id",
+    "requests-mock": "requests_mock",
+}
+_UNKNOWN_TO_PYTEST = re.compile(
+    r"fixture '(\w{1,80})' not found|'(\w{1,80})' not found in `markers`"
+    r"|Unknown pytest\.mark\.(\w{1,80})|Unknown config option: (\w{1,80})"
+    r"|error: unrecognized arguments: (.{1,1000})"
+)
 _MISSING = re.compile(r"ModuleNotFoundError: No module named '(\w{1,80})'")
 
 
@@ -46,16 +77,30 @@ def brings(project: str, module: str) -> bool:
 
 
 def missing_modules(log: str, requirements: Sequence[str], own: Collection[str]) -> str | None:
-    """Name the modules that `log` shows to be missing, with the plan's new `requirements` line.
+    """Name the modules and pytest plugins that `log` shows to be missing, with the line to add.
 
     `own` are names in the cell's own folder, which no package would bring.
     """
     found = dict.fromkeys(_MISSING.findall(log))
     names = [each for each in found if each not in own and each not in sys.stdlib_module_names][:8]
-    if not names:
+    listed = {canonicalize_name(Requirement(each).name) for each in requirements}
+    plugins = [each for each in _missing_plugins(log) if each not in listed]
+    if not (names or plugins):
         return None
-    line = plan_line("requirements", [*requirements, *map(project_of, names)])
+    line = plan_line("requirements", [*requirements, *map(project_of, names), *plugins])
+    lacks = [f"the module {', '.join(names)}"] * bool(names)
+    lacks += [f"the pytest plugin {', '.join(plugins)}"] * bool(plugins)
     return (
-        f"the image lacks the module {', '.join(names)}. Check that the package has this name, put "
+        f"the image lacks {' and '.join(lacks)}. Check that the package has this name, put "
         f"this at the top of the plan, and run `samerun lock`: {line}"
     )
+
+
+def _missing_plugins(log: str) -> list[str]:
+    said = (found[found.lastindex or 0] for found in _UNKNOWN_TO_PYTEST.finditer(log))
+    words = {word.partition("=")[0] for each in said for word in each.split()}
+    return [
+        plugin
+        for plugin, patterns in _PLUGINS.items()
+        if any(fnmatchcase(word, pattern) for word in words for pattern in patterns.split())
+    ]
