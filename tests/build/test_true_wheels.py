@@ -40,6 +40,17 @@ def test_a_stale_egg_info_does_not_hide_the_installed_version(project):
     project.samerun("run")
 
 
+def test_a_detour_to_the_source_is_no_impostor_and_a_submodule_hides_no_advice(project):
+    setup = "from setuptools import setup\nsetup(name='tiny', version='1', packages=['tiny'])"
+    detour = "import sys\nsys.path.insert(0, '/src/tests/..')\nimport tiny\n"
+    test = {"tests/test_it.py": detour + "def test_it(): import yaml"}
+    commit(project, {"setup.py": setup, "tiny/__init__.py": "", "tiny/yaml.py": ""} | test)
+    project.plan(WITH_PYTEST, HERE, "[checks.c]\npytest = []")
+    (cell,) = project.samerun("run", "--json", status=1).cells.values()
+    assert cell["tests"] == {"tests/test_it.py::test_it": "failed"}
+    assert cell["warnings"][0].endswith('"pyyaml"]')
+
+
 LACKING = {
     # name: (the folder of its code, its __init__.py, its test, the module or file that is an error)
     "flat": ("", "from tiny.sub import f", "import tiny", "tiny.sub"),

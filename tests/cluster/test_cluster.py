@@ -132,6 +132,7 @@ def test_a_worker_gets_a_checks_own_packages_and_downloads(greeters, index, tmp_
         '[checks.c]\nsnapshots = "new"\ninputs = "obs.csv"\nrequirements = "linter"',
         'before = [["python", "-c", "import linter"]]\ncommand = ["cat", "obs.csv"]',
     )
+    greeters.samerun("lock")
     with cluster(tmp_path, greeters.environment, [tmp_path / "its-cache"]) as (address, _):
         run = greeters.samerun("run", "--json", "--allow-downloads", "--scheduler", address)
     (cell,) = run.cells.values()

@@ -163,7 +163,7 @@ def test_only_a_snapshots_requirements_outrank_pins_and_only_as_far_as_needed(se
 def test_a_git_source_is_named(served, tmp_path, name, text):
     with pytest.raises(SamerunError, match=f"{name} takes low from a Git repository") as caught:
         chosen(write(tmp_path, name, text), "top")
-    assert "pw@" not in str(caught.value)
+    assert "pw@" not in str(caught.value) and '"low==2"' in str(caught.value)
     assert chosen(tmp_path / name, "low==1", outranking=["low"]) == {"low": "1"}
 
 

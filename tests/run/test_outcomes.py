@@ -99,6 +99,13 @@ STORIES = {
         "error",
         "without an outcome",
     ),
+    "a plugin that cannot start": (FINE, {"arguments": ["-p", "absent"]}, "error", "ImportError"),
+    "one test twice": (
+        FINE + "def test_it(): pass",
+        {"arguments": ["--keep-duplicates", ".", "."]},
+        "as-expected",
+        {"test_it #2": "passed"},
+    ),
     "stops early": (FAILS + "def test_z(): pass", {"arguments": ["-x"]}, "error", "test_z"),
     "collection error": (
         "import no_such_module",

@@ -37,7 +37,7 @@ def imported_requirements(
     requirements: Sequence[str],
     extras: Sequence[str],
 ) -> dict[str, str]:
-    """The declared requirements for those `modules` that a cell would lack, each with its source."""
+    """The declared requirements for those `modules` that a cell lacks, each with its source."""
     offered = declared.extras()
     present = [*requirements, *declared.dependencies()]
     present += [line for extra in extras for line in offered.get(extra, ())]
