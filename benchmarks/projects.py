@@ -7,6 +7,7 @@ machine, so each sdist is pinned by hash. Their tests get no network.
 """
 
 import argparse
+import hashlib
 import json
 import re
 import shlex
@@ -21,7 +22,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from common import call, print_totals
-from virtualenvs import Outcomes, Project, check_out, in_virtualenv, unittest_outcomes
+from virtualenvs import TOTALS, Outcomes, Project, check_out, in_virtualenv, unittest_outcomes
 
 MOST_ROUNDS = 5  # of running, and adding the lines that samerun printed
 _PRINTED_LINE = re.compile(r'top of the plan.*?\b(\w+) = (\[(?:"(?:[^"\\]|\\.)*",?\s*)*\])')
@@ -63,12 +64,22 @@ def in_cell(project: Project, top: Path, log: Path) -> tuple[Outcomes, str]:
     advice = "\n".join([said, result["error"] or "", *result["warnings"]])
     with log.open("a") as output:
         output.write(f"{cell_log}\n{advice}\n")
-    return unittest_outcomes(cell_log) if "command" in check else result["tests"] or {}, advice
+    if result["status"] == "error":
+        return {}, advice
+    return unittest_outcomes(cell_log) if "command" in check else result["tests"], advice
 
 
-def comparable(outcomes: Outcomes) -> set[tuple[str, str]]:
-    """The outcomes, without memory addresses or the number that samerun gives to a repeated id."""
-    return {(re.sub(r" at 0x\w+| #\d+$", "", test), each) for test, each in outcomes.items()}
+def count(outcomes: Outcomes) -> int:
+    return int(outcomes[TOTALS].split()[1]) if TOTALS in outcomes else len(outcomes)
+
+
+def comparable(outcomes: Outcomes) -> Counter[tuple[str, str]]:
+    """The outcomes, without memory addresses. Tests that share an id count once, as in pytest."""
+    by_id = {
+        re.sub(r" #\d+$", "", test): outcome
+        for test, outcome in sorted(outcomes.items(), key=lambda each: each[1] != "passed")
+    }
+    return Counter((re.sub(r" at 0x\w+", "", test), each) for test, each in by_id.items())
 
 
 def follow(advice: str, plan_file: Path) -> list[str]:
@@ -92,12 +103,13 @@ def compare(project: Project, theirs: Outcomes, version: str, log: Path, top: Pa
     samerun(top, log, "init", f"--python={version}")
     plan_file, added, differing = top / "samerun.toml", list[str](), list(theirs)
     if not plan_file.exists():
-        return Comparison("differs", len(theirs), added, len(differing))
+        return Comparison("differs", count(theirs), added, len(differing))
     # This only makes unittest's log name each test.
     plan_file.write_text(plan_file.read_text().replace('"discover"', '"discover", "-v"'))
     for _ in range(MOST_ROUNDS):
         ours, advice = in_cell(project, top, log)
-        differing = sorted({test for test, _ in comparable(ours) ^ comparable(theirs)})
+        one, other = comparable(ours), comparable(theirs)
+        differing = sorted({test for test, _ in (one - other) + (other - one)})
         with log.open("a") as output:
             output.write(plan_file.read_text())
             output.writelines(f"differs: {t}: {ours.get(t)}, {theirs.get(t)}\n" for t in differing)
@@ -106,18 +118,19 @@ def compare(project: Project, theirs: Outcomes, version: str, log: Path, top: Pa
         added += new
         samerun(top, log, "lock")
     verdict = "differs" if differing else "printed lines" if added else "no edit"
-    return Comparison(verdict, len(theirs), added, len(differing))
+    return Comparison(verdict, count(theirs), added, len(differing))
 
 
 def measure(project: Project, python: Path, kept: Path) -> Comparison:
     """Compare one project. The virtualenv's outcomes stay in `kept`, and are used again."""
     version = call(kept, python, "-c", "import sys; print(*sys.version_info[:2], sep='.')").strip()
-    oracle, log = kept / f"{project.name}.json", kept / f"{project.name}.samerun.log"
+    key = hashlib.sha256(repr((project, version)).encode()).hexdigest()[:8]
+    oracle, log = kept / f"{project.name}.{key}.json", kept / f"{project.name}.samerun.log"
     with tempfile.TemporaryDirectory() as name:
         if not oracle.exists():
             (folder := Path(name, "virtualenv")).mkdir()
             theirs = in_virtualenv(project, python, folder, oracle.with_suffix(".log"))
-            if "passed" not in theirs.values():
+            if "passed" not in theirs.values() and TOTALS not in theirs:
                 raise RuntimeError("no test passed in the virtualenv")
             oracle.write_text(json.dumps(theirs))
         top = check_out(project, Path(name, "cells"))
@@ -134,7 +147,9 @@ def main() -> None:
     arguments.keep.mkdir(exist_ok=True)
     python = Path(shutil.which(arguments.python) or sys.exit(f"There is no {arguments.python}."))
     listed = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())["projects"]
-    projects = [Project(name, **listed[name]) for name in arguments.names or listed]
+    projects = [
+        Project(name, **listed[name]) for name in listed if name in (arguments.names or listed)
+    ]
 
     def row(project: Project) -> str:
         try:
@@ -142,7 +157,8 @@ def main() -> None:
         except (RuntimeError, subprocess.TimeoutExpired) as error:
             print(f"{project.name}: {error}", file=sys.stderr)
             return "not compared"
-        cells = [f"{project.name} {project.version}", f"{found.tests:,}", found.verdict]
+        name = f"{project.name} {project.version}" + "\\*" * project.guessed
+        cells = [name, f"{found.tests:,}" + " (part)" * bool(project.part), found.verdict]
         cells += [f"{found.differing:,}", ", ".join(found.added)]
         print(f"| {' | '.join(cells)} |", flush=True)
         return found.verdict

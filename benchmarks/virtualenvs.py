@@ -13,10 +13,10 @@ from common import GIT, call, unpack_sdist, without_network
 
 Outcomes = dict[str, str]  # by test
 
+TOTALS = "(totals)"  # in the outcomes of unittest, such as "Ran 5 tests OK (skipped=1)"
 TOOLS = Path(sys.executable).parent
-_UNITTEST_LINE = re.compile(
-    r"^ *\w+ (\([\w.]+\).*?)(?:\n[^(\n]*)? \.\.\. (ok|skipped|FAIL|ERROR|exp)", re.MULTILINE
-)
+_UNITTEST_TEST = re.compile(r"^(FAIL: |ERROR: |)\w+ \(([\w.]+)\)", re.MULTILINE)
+_UNITTEST_TOTALS = re.compile(r"^(Ran \d+ tests?) in .*\n\n(.*)", re.MULTILINE)
 # A .pth file runs this in each Python of the virtualenv, since tox passes no variables on.
 _START = """\
 if "TALLY" not in os.environ:
@@ -67,9 +67,14 @@ def check_out(project: Project, folder: Path) -> Path:
 
 
 def unittest_outcomes(log: str) -> Outcomes:
-    """The outcomes that `python -m unittest --verbose` printed."""
-    words = {"ok": "passed", "FAIL": "failed", "ERROR": "error", "exp": "xfailed"}
-    return {test: words.get(word, word) for test, word in _UNITTEST_LINE.findall(log)}
+    """The tests that `python -m unittest --verbose` named, and its totals.
+
+    A test's output may hide the word for its outcome. Only failures are listed again, so the totals
+    alone tell skipped tests from passed ones.
+    """
+    words = {"": "passed", "FAIL: ": "failed", "ERROR: ": "error"}
+    outcomes = {test: words[word] for word, test in _UNITTEST_TEST.findall(log)}
+    return outcomes | {TOTALS: " ".join(each) for each in _UNITTEST_TOTALS.findall(log)}
 
 
 def in_virtualenv(project: Project, python: Path, folder: Path, log: Path) -> Outcomes:

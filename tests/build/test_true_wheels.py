@@ -49,6 +49,10 @@ def test_a_detour_to_the_source_is_no_impostor_and_a_submodule_hides_no_advice(p
     (cell,) = project.samerun("run", "--json", status=1).cells.values()
     assert cell["tests"] == {"tests/test_it.py::test_it": "failed"}
     assert cell["warnings"][0].endswith('"pyyaml"]')
+    write_files(project, {"other/tiny/__init__.py": "", "other/deep/file": ""})
+    (project.folder / "link").symlink_to("other/deep")
+    project.write("tests/test_it.py", detour.replace("tests", "link") + "def test_it(): pass")
+    assert "which is not the snapshot's" in project.samerun("run", status=2).out
 
 
 LACKING = {

@@ -14,7 +14,6 @@ from support.cluster import cluster
 from support.processes import descends_from, running, wait_until
 from support.project import GREETERS
 from support.provider import Provider
-from support.wheels import make_wheel
 
 
 def test_three_workers_give_a_local_runs_bundle_although_one_is_killed(greeters, tmp_path):
@@ -124,13 +123,12 @@ def one_worker(greeters, tmp_path):
 
 def test_a_worker_gets_a_checks_own_packages_and_downloads(greeters, index, tmp_path):
     (index.folder / "obs.csv").write_bytes(data := uuid.uuid4().hex.encode())
-    make_wheel(index.folder, "linter", "1")
     greeters.plan(
         GREETERS,
         f'[downloads."obs.csv"]\nurl = "{index.url}files/obs.csv"',
         f'sha256 = "{hashlib.sha256(data).hexdigest()}"',
-        '[checks.c]\nsnapshots = "new"\ninputs = "obs.csv"\nrequirements = "linter"',
-        'before = [["python", "-c", "import linter"]]\ncommand = ["cat", "obs.csv"]',
+        '[checks.c]\nsnapshots = "new"\ninputs = "obs.csv"\nrequirements = "six"',
+        'before = [["python", "-c", "import six"]]\ncommand = ["cat", "obs.csv"]',
     )
     greeters.samerun("lock")
     with cluster(tmp_path, greeters.environment, [tmp_path / "its-cache"]) as (address, _):

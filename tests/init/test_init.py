@@ -56,6 +56,11 @@ NEEDS = {
         ["pytest"],
         ["testing"],
     ),
+    "an extra that setup.py adds later": (
+        {"setup.py": "def main():\n e = {'test': T}\n k.update(extras_require=e)\n setup(**k)"},
+        ["pytest"],
+        ["test"],
+    ),
     "an extra in setup.cfg": (
         {"setup.py": "", "setup.cfg": "[options.extras_require]\ntest =\n  a"},
         ["pytest"],
@@ -143,11 +148,22 @@ NEEDS = {
         ["pytest"],
         ["x"],
     ),
+    "a requirements.txt that is not for the tests, and cannot be read": (
+        {"pyproject.toml": PROJECT + "dependencies = ['a']", "requirements.txt": "-r gone.txt"},
+        ["pytest"],
+        None,
+    ),
+    "an application that needs tools, and a path with an at sign": (
+        {"requirements.txt": "pytest\nblack\n_v@1/x.whl"},
+        ["pytest", "black"],
+        None,
+    ),
     "an optional import of an extra, and not of a group": (
         {
             "pyproject.toml": PROJECT
             + "optional-dependencies.x = ['a']\n[dependency-groups]\ng = ['b', 'c']",
-            "tests/test_a.py": "import c\ntry: import a, b\nexcept ImportError: pass",
+            "tests/test_a.py": "try: import a, b\nexcept ImportError: pass\n"
+            "def test(): import c; pytest.importorskip('d')",
         },
         ["pytest", "a", "c"],
         None,

@@ -17,7 +17,7 @@ from support.surroundings import host_with
 
 INI = r"""
 [tox]
-envlist = py3{11-12}-dj{42,52}, pypy3-dj52, pypy{314-}, py312-{main,unit}, lint
+envlist = py3{11-12}-dj{42,52}, pypy3-dj52, pypy{314-}, pypy{-310}, py312-{main,unit}, lint
 [base]
 deps =
     a  # why
@@ -49,6 +49,7 @@ TOML = """
 env_list = [
   {prefix = "3.", start = 11, stop = 12},
   "low",
+  "pypy-own-x",
   {product = [{prefix = "pypy3", stop = 12}, {db = ["x", "y"]}], exclude = ["pypy311-y"]},
 ]
 [env_run_base]
@@ -60,6 +61,11 @@ deps = [
 dependency_groups = ["test"]
 set_env.MODE = {replace = "env", name = "UNSET_MODE", default = "quick"}
 commands = [["pytest", "-x", {replace = "posargs", default = ["tests"], extend = true}]]
+[env_base.pypy-own]
+factors = [["x"]]
+deps = [{replace = "ref", env = "pypy-other", key = "deps", extend = true}]
+[env.pypy-other]
+deps = [{replace = "if", condition = "factor.other", then = ["e"], extend = true}]
 [env.low]
 base_python = ["python3.11"]
 deps = [{replace = "ref", of = ["env_run_base", "deps"], extend = true}, "b==1"]

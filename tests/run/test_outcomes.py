@@ -101,7 +101,9 @@ STORIES = {
     ),
     "a plugin that cannot start": (FINE, {"arguments": ["-p", "absent"]}, "error", "ImportError"),
     "one test twice": (
-        FINE + "def test_it(): pass",
+        "def pytest_generate_tests(metafunc):\n"  # as a plugin's tests may have any path
+        "    metafunc.definition.parent.path = metafunc.config.rootpath\n"
+        "def test_it(): pass",
         {"arguments": ["--keep-duplicates", ".", "."]},
         "as-expected",
         {"test_it #2": "passed"},

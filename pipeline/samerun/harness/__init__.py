@@ -31,7 +31,7 @@ SHIPPED: frozenset[str] = frozenset(
         "sha256:4b4f4bf91946a4eed761f75f582a4777c3cb3040c48880b58c3d2b0cd1fb390e",
         "sha256:8bdedc048891a441dcd4cb2eac114ad60eea81073836b447a6b0aa82e8f56569",
         "sha256:cd604200b4530de37747617a8cdf45e2857145c18be55f5395b428a00a7da459",
-        "sha256:b90fb6f028208a0ea784cdff31fcf50c74e076530e94a3095c1573d2878ffb1a",
+        "sha256:e5f08761069ebf2dbe839edfd07c77a45e878178d71fbad8feead34adf9d7b5d",
     }
 )
 

@@ -62,7 +62,8 @@ def make_virtualenv(scripts: str) -> None:
         config.write(f"home = {os.path.dirname(sys.executable)}\n")
         config.write("include-system-site-packages = false\n")
         config.write(f"version = {sys.version.split()[0]}\n")
-    links = {name: f"{scripts}/{name}" for name in os.listdir(scripts)}
+    # No folder, such as `__pycache__`: the host sends its files, and could not put them in a link.
+    links = {each.name: each.path for each in os.scandir(scripts) if not each.is_dir()}
     minor = f"python3.{sys.version_info[1]}"
     links |= dict.fromkeys(["python", "python3", minor, minor + sys.abiflags], sys.executable)
     for name, target in links.items():

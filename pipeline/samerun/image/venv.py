@@ -17,7 +17,6 @@ from samerun.store.tree import File, Link, Tree, folders_of
 VENV = "venv"
 
 _LARGEST_COPY = 2**20
-_IN_A_FOLDER_OF_SCRIPTS = re.compile(f"{VENV}/bin/.*/")
 
 
 def packaged_files(image: Image) -> Tree:
@@ -95,13 +94,6 @@ class Virtualenv:
         won = rivals.keys() - lost
         theirs = [path for path in self.origins if not won or _module(path) not in won]
         tree = self._stand_ins(theirs, kept) | kept
-        # The launcher links each entry of the image's scripts, also a folder, which is read-only.
-        tree = {
-            path: node
-            for path, node in tree.items()
-            if not _IN_A_FOLDER_OF_SCRIPTS.match(path)
-            or (path in own and not source_of_bytecode(path))
-        }
         check_names("The environment", tree, "Two of its packages clash. Leave one out.")
         return tree
 

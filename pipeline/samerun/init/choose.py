@@ -12,7 +12,6 @@ from samerun.core.text import some
 from samerun.errors import SamerunError
 from samerun.init.declared import PYPROJECT, Declared
 from samerun.init.draft import Draft, DraftCheck, DraftSnapshot
-from samerun.init.files import read_text
 from samerun.init.imports import imported_by_tests, imported_requirements
 from samerun.init.needs import Needs
 from samerun.init.tox_matrix import MAIN_CHECK, MAIN_SNAPSHOT, ToxMatrix, tox_matrix
@@ -83,13 +82,17 @@ def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
     snapshots = matrix.snapshots.values()
     planned = [*matrix.requirements, *(line for each in snapshots for line in each.requirements)]
     modules = imported_by_tests(folder, files)
-    imported = imported_requirements(
+    imported, optional = imported_requirements(
         declared, modules, planned, [e for s in snapshots for e in s.extras]
     )
     # What tox does not install is meant to be absent.
     how = "Left out, as in tox" if from_tox else "Added"
     notes += [
         f"{how}: {line} of {source}, which the tests use." for line, source in imported.items()
+    ]
+    notes += [
+        f"Left out: {line} of {source}, which the tests can do without."
+        for line, source in optional.items()
     ]
     return Draft(
         name=declared.name,
@@ -193,12 +196,20 @@ def _needs(declared: Declared, tox: ToxSettings | None) -> Needs:
             if not (needs.requirements or needs.extras) and any(map(_PYTEST.match, lines)):
                 needs.add(source, PYPROJECT, lines)
                 _drop_tools(needs)
-        general = read_text(declared.folder / "requirements.txt").splitlines()
-        if not (needs.requirements or needs.extras) and any(map(_PYTEST.match, general)):
-            needs.add_file("requirements.txt")
-            _drop_tools(needs)
     declared.add_dependencies(needs)
-    return needs
+    return needs if needs.requirements or needs.extras else _general_file(needs)
+
+
+def _general_file(otherwise: Needs) -> Needs:
+    """What a library's requirements.txt says, if it has pytest and so is meant for its tests."""
+    needs = Needs(otherwise.folder, notes=[*otherwise.notes])
+    try:
+        needs.add_file("requirements.txt")
+    except SamerunError as error:
+        otherwise.notes.append(f"Left out: {error.problem.removeprefix(f'{needs.folder}/')}")
+        return otherwise
+    _drop_tools(needs)
+    return needs if any(_PYTEST.match(each.name) for each in needs.requirements) else otherwise
 
 
 def _drop_tools(needs: Needs) -> None:

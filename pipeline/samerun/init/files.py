@@ -10,6 +10,8 @@ from samerun.errors import SamerunError
 
 MAX_SETTINGS_BYTES = 4 * 2**20
 
+_NEEDS = {"extras_require", "install_requires", "python_requires", "tests_require"}
+
 Table = dict[str, Any]
 
 
@@ -57,7 +59,7 @@ def read_setup_call(path: Path) -> Table:
         raise unusable(path, error) from None
     names = {
         target.id: node.value
-        for node in module.body
+        for node in [*ast.walk(module), *module.body]  # the module's own names come last, and win
         if isinstance(node, ast.Assign)
         for target in node.targets
         if isinstance(target, ast.Name)
@@ -97,6 +99,9 @@ def read_setup_call(path: Path) -> Table:
         match node:
             case ast.Call(func=ast.Name(id="setup") | ast.Attribute(attr="setup")):
                 found |= arguments(node.keywords, 0)
+            case ast.Call(func=ast.Attribute(attr="update")):  # such as of `kwargs` for `setup`
+                added = arguments(node.keywords, 0)
+                found = {key: added[key] for key in added.keys() & _NEEDS} | found
     return found
 
 

@@ -36,28 +36,34 @@ def imported_requirements(
     modules: Mapping[str, bool],
     requirements: Sequence[str],
     extras: Sequence[str],
-) -> dict[str, str]:
-    """The declared requirements for those `modules` that a cell lacks, each with its source."""
+) -> tuple[dict[str, str], dict[str, str]]:
+    """The declared requirements for those `modules` that a cell lacks, each with its source.
+
+    The second result has those of a group that only optional tests import. Such tests, for
+    example benchmarks, have runs of their own.
+    """
     offered = declared.extras()
     present = [*requirements, *declared.dependencies()]
     present += [line for extra in extras for line in offered.get(extra, ())]
     have = [name for name, _ in _named(present)]
-    found: dict[str, str] = {}
+    found, optional = dict[str, str](), dict[str, str]()
     for module in sorted(modules.keys() - sys.stdlib_module_names):
         if any(brings(name, module) for name in [*have, declared.name]):
             continue
         for source, lines in declared.all_requirements():
             named, is_extra = dict(_named(lines)), source.startswith("the extra")
             fitting = [name for name in named if brings(name, module)]
-            # Optional tests that need a group, such as benchmarks, have runs of their own.
-            if fitting and (is_extra or modules[module]):
+            if fitting and not (is_extra or modules[module]):
+                optional |= {named[name]: source for name in fitting}
+                break
+            if fitting:
                 # The packages of a small extra make up one feature, and only work together.
                 is_feature = is_extra and len(named) <= _MOST_IN_A_FEATURE
                 taken = [name for name in (named if is_feature else fitting) if name not in have]
                 found |= {named[name]: source for name in taken if name != declared.name}
                 have += taken
                 break
-    return found
+    return found, optional
 
 
 def _named(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
@@ -68,24 +74,36 @@ def _named(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
 
 
 def _imports(path: Path) -> Iterator[tuple[str, bool]]:
-    """The top-level modules that a file imports, each with whether it always does.
+    """The top-level modules that a file imports, each with whether it needs the module.
 
-    pytest's `importorskip` counts as an import, and makes all of the file's imports optional.
+    It does not need what it imports in a `try` or an `if`, or with pytest's `importorskip`. If it
+    calls that outside any function, it needs nothing.
     """
     with suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError):
         if path.stat().st_size > MAX_SETTINGS_BYTES:
             return
         with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(source := path.read_bytes())
-        always = set(() if b"importorskip" in source else module.body)
-        for node in ast.walk(module):
+            module = ast.parse(path.read_bytes())
+        statements = (each for each in module.body if isinstance(each, ast.Expr | ast.Assign))
+        skips = any(_skipped_without(each.value) for each in statements)
+        nodes = [(each, not skips) for each in ast.iter_child_nodes(module)]
+        for node, needed in nodes:  # grows as it goes
+            inside = needed and not isinstance(node, ast.Try | ast.If)
+            nodes += ((each, inside) for each in ast.iter_child_nodes(node))
             match node:
                 case ast.Import(names=names):
-                    yield from ((each.name.partition(".")[0], node in always) for each in names)
+                    yield from ((each.name.partition(".")[0], needed) for each in names)
                 case ast.ImportFrom(module=str(name), level=0):
-                    yield name.partition(".")[0], node in always
-                case ast.Call(
-                    func=ast.Attribute(attr="importorskip"),
-                    args=[ast.Constant(value=str(name)), *_],
-                ):
-                    yield name.partition(".")[0], False
+                    yield name.partition(".")[0], needed
+                case _ if wanted := _skipped_without(node):
+                    yield wanted, False
+
+
+def _skipped_without(node: ast.AST) -> str | None:
+    """The top-level module that `node` asks for, if it is a call of `importorskip`."""
+    match node:
+        case ast.Call(
+            func=ast.Attribute(attr="importorskip"), args=[ast.Constant(value=str(name)), *_]
+        ):
+            return name.partition(".")[0]
+    return None

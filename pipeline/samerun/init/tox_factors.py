@@ -4,6 +4,7 @@ A pattern or condition that cannot be used raises ValueError.
 """
 
 import ast
+import platform
 import re
 from collections.abc import Iterator
 from itertools import product
@@ -76,7 +77,7 @@ def holds(condition: str, name: str) -> bool:
 
 
 def _factors_of(name: str) -> set[str]:
-    return {*name.split("-"), "linux"}
+    return {*name.split("-"), "linux", platform.machine()}
 
 
 def _combinations(groups: list[list[str]], earlier: int) -> Iterator[tuple[str, ...]]:
@@ -98,12 +99,14 @@ def _factors(group: object) -> list[str]:
 
 def _choices(text: str) -> Iterator[str]:
     for choice in text.split(","):
-        span = re.fullmatch(r"(\d{0,3})-(\d{0,3})", choice)
+        span = re.fullmatch(r"(\d{0,4})-(\d{0,4})", choice)
         if not span or choice == "-":
             yield choice
             continue
         major = 300 * (int(span[1] or span[2]) // 100 == 3)
         ends = zip(span.groups(), _SUPPORTED_MINORS, strict=True)
         first, last = (int(given or major + usual) for given, usual in ends)
-        step = -1 if all(span.groups()) and last < first else 1
+        if last < first and not all(span.groups()):
+            first = last = int(span[1] or span[2])
+        step = -1 if last < first else 1
         yield from map(str, range(first, last + step, step))

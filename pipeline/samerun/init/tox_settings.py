@@ -133,7 +133,12 @@ class ToxSettings:
             ]
             tables = [*own, self._settings.get("testenv")]
         else:
-            tables = [at(self._settings, "env", name), self._settings.get("env_run_base")]
+            templates = table(self._settings.get("env_base"))
+            tables = [
+                at(self._settings, "env", name),
+                *(each for start, each in templates.items() if name.startswith(f"{start}-")),
+                self._settings.get("env_run_base"),
+            ]
         return next((found for each in tables if (found := _get(each, key)) is not None), None)
 
     def _commands(self, name: str, key: str) -> Iterator[list[str]]:
@@ -202,8 +207,9 @@ class ToxSettings:
             return items
         if at(value, "replace") == "ref":
             own = ["env", at(value, "env"), at(value, "key")]
-            keys = [key for key in at(value, "of") or own if key not in ("tool", "tox")]
-            return self._toml(at(self._settings, *map(str, keys)), name, depth + 1)
+            keys = [key for key in listed(at(value, "of")) or own if key not in ("tool", "tox")]
+            owner = str(at(value, "env") or name)
+            return self._toml(at(self._settings, *map(str, keys)), owner, depth + 1)
         if at(value, "replace") == "if":
             branch = "then" if holds(str(at(value, "condition")), name) else "else"
             return self._toml(at(value, branch) or [], name, depth + 1)

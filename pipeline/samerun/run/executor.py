@@ -137,7 +137,9 @@ class CellExecutor:
             plan = self.inputs.experiment.plan
             own = plan.checks[cell.check].programs or ()
             warnings += filter(None, [missing_programs(said, plan.programs, own)])
-            warnings += filter(None, [missing_modules(said, plan.requirements, workdir.names())])
+            installed = {each.name for each in self._locks.image(cell).wheels}
+            advice = missing_modules(said, plan.requirements, workdir.names(), installed)
+            warnings += filter(None, [advice])
         record = RunRecord(
             identity=identity.digest(),
             verdict=verdict.digest() if verdict else None,

@@ -42,7 +42,7 @@ _SHELL_EXITS = {
 _NOT_RUN = {"disabled", "ignored", "notrun", "skipped", "suppressed"}
 _INTERNAL_ERROR = 3
 _UNFINISHED = "pytest did not run to its end"
-_LAST_EXCEPTION = re.compile(r"^[\w.]+(Error|Exception|Warning): .*\Z", re.MULTILINE)
+_EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Warning): .*", re.MULTILINE)
 _PYTEST_EXITS = {
     2: "pytest was interrupted",
     _INTERNAL_ERROR: "pytest had an internal error",
@@ -134,8 +134,8 @@ def read_report(identity: Identity, result: JobResult) -> Report:
     explained = not (is_pytest and declares_failure(identity))
     if identity.rules:
         log = without_colours(log)
-    if report.error == _UNFINISHED and (exception := _LAST_EXCEPTION.search(log[-1000:])):
-        report.error += f": {exception[0]}"
+    if report.error == _UNFINISHED and (raised := _EXCEPTION.findall(log[-1000:])):
+        report.error += f": {raised[-1]}"
     if identity.rules and not is_pytest:
         # With a JUnit file, a run that exits 0 has said which tests it ran.
         if status or not file:

@@ -1,15 +1,18 @@
 """Lay out a cell's /src folder, so that tests always import the snapshot's own code."""
 
+import re
 from dataclasses import dataclass
+from functools import cached_property
 from posixpath import normpath
 
 from samerun.build.snapshots import InstalledSnapshot
 from samerun.core.formats.cells import Cell
 from samerun.errors import SamerunError
 from samerun.sources.shape import check_names
-from samerun.store.tree import File, Link, Tree, files_of
+from samerun.store.tree import File, Link, Tree, files_of, folders_of
 
 _MODULE_SUFFIXES = (".py", ".so")
+_DETOUR = re.compile(r"/src/(.+?)/\.\.(?=/)")
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Workdir:
         """Whether a module that the snapshot provides was imported from another file in /src."""
         stem = module.replace(".", "/")
         provided = not self._own.isdisjoint((f"{stem}.py", f"{stem}/__init__.py"))
-        return provided and normpath(file).startswith("/src/") and not self.is_own(file)
+        return provided and file.startswith("/src/") and not self.is_own(file)
 
     def names(self) -> set[str]:
         """The names that could import a file here. Submodules of the snapshot have longer ones."""
@@ -36,8 +39,14 @@ class Workdir:
 
     def is_own(self, file: str) -> bool:
         """Whether the file at this path in the cell is one of the snapshot's wheel."""
-        file = normpath(file)  # `sys.path` may have an entry such as "tests/.."
+        # `sys.path` may have an entry such as "/src/tests/..". Behind a link, `..` leads elsewhere.
+        while (detour := _DETOUR.match(file)) and detour[1] in self._subfolders:
+            file = normpath(detour[0]) + file[detour.end() :]
         return any(file.removeprefix(f"{folder}/") in self._own for folder in self.folders)
+
+    @cached_property
+    def _subfolders(self) -> set[str]:
+        return folders_of(self.tree)
 
 
 def make_workdir(cell: Cell, snapshot: InstalledSnapshot, inputs: Tree) -> Workdir:

@@ -13,12 +13,13 @@ CASES = {
     "pytest-asyncio": ("import pytest\n@pytest.mark.asyncio\nasync def test(): pass", []),
     "pytest-cov": ("", ["--cov=shop"]),
     "pytest-timeout": ("", ["-o", "addopts=", "-c", "slow.ini"]),
-    None: ("def test(own_fixture): pass", []),
+    "pytest-xdist": ("", ["-n4"]),
+    None: ("def test(timeout): pass", []),
 }
 
 
 @pytest.mark.parametrize("plugin", CASES)
-def test_a_missing_plugin_is_named_unless_the_plan_has_it(tmp_path, plugin):
+def test_a_missing_plugin_is_named_unless_the_image_has_it(tmp_path, plugin):
     source, arguments = CASES[plugin]
     (tmp_path / "test_it.py").write_text(source)
     (tmp_path / "slow.ini").write_text("[pytest]\ntimeout = 5")
@@ -30,6 +31,6 @@ def test_a_missing_plugin_is_named_unless_the_plan_has_it(tmp_path, plugin):
         stderr=subprocess.STDOUT,
         text=True,
     ).stdout
-    advice = missing_modules(log, ["pytest"], ())
+    advice = missing_modules(log, ["pytest"], (), ())
     assert advice.endswith(f'requirements = ["pytest", "{plugin}"]') if plugin else not advice
-    assert not missing_modules(log, ["pytest", f"{plugin}>=1"], ())
+    assert not missing_modules(log, ["pytest"], (), [plugin])

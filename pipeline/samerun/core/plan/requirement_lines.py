@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[\s=]*(.+)")
-_LOCATION = re.compile(r"-e|--editable|[./~]|[\w+]+:|[^\s;@]*(/|\.whl$|\.tar\.gz$|\.zip$)")
+_LOCATION = re.compile(r"-e|--editable|[./~]|[\w+]+:|[^\s;]*(/|\.whl$|\.tar\.gz$|\.zip$)")
+_NAME_AT_URL = re.compile(r"[\w.-]+(\[[^]]*\])?@\s*[\w+]+:")
 
 
 class Include(NamedTuple):
@@ -33,7 +34,7 @@ def include_in(line: str) -> Include | None:
 
 def is_location(line: str) -> bool:
     """Whether the line gives a path or a URL in place of a project's name."""
-    return bool(_LOCATION.match(line))
+    return bool(_LOCATION.match(line) and not _NAME_AT_URL.match(line))
 
 
 def without_options(line: str) -> str:

@@ -5,7 +5,6 @@ import sys
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
 
-from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from samerun.core.rules.missing import plan_line
@@ -35,33 +34,35 @@ _PROJECTS = {
     "yaml": "pyyaml",
     "zmq": "pyzmq",
 }
-# By pytest plugin: its marks, fixtures, settings and options. A last `*` stands for any ending.
+# By pytest plugin: its @marks, fixtures(), settings= and -options. `*` stands for any text.
 _PLUGINS = {
-    "pytest-aiohttp": "aiohttp_client aiohttp_server",
-    "pytest-asyncio": "asyncio asyncio_* --asyncio-* event_loop unused_tcp_port",
-    "pytest-benchmark": "benchmark --benchmark-*",
-    "pytest-cov": "--cov --cov-* --no-cov* no_cover",
-    "pytest-django": "django_* DJANGO_SETTINGS_MODULE --ds --reuse-db admin_client rf",
-    "pytest-freezer": "freezer freeze_time",
-    "pytest-httpbin": "httpbin httpbin_*",
-    "pytest-httpserver": "httpserver",
-    "pytest-httpx": "httpx_mock",
+    "pytest-aiohttp": "aiohttp_client() aiohttp_server()",
+    "pytest-asyncio": "@asyncio asyncio_*= --asyncio-* unused_tcp_port()",
+    "pytest-benchmark": "@benchmark benchmark() --benchmark-*",
+    "pytest-cov": "--cov --cov-* --no-cov* @no_cover",
+    "pytest-django": "@django_db DJANGO_SETTINGS_MODULE= --ds --reuse-db admin_client() rf()",
+    "pytest-freezer": "freezer() @freeze_time",
+    "pytest-httpbin": "httpbin() httpbin_*()",
+    "pytest-httpserver": "httpserver()",
+    "pytest-httpx": "httpx_mock()",
     "pytest-instafail": "--instafail",
-    "pytest-mock": "mocker class_mocker module_mocker session_mocker",
-    "pytest-regressions": "data_regression file_regression",
-    "pytest-rerunfailures": "flaky --reruns",
-    "pytest-socket": "--disable-socket --allow-hosts enable_socket",
-    "pytest-subtests": "subtests",
-    "pytest-timeout": "timeout --timeout",
-    "pytest-trio": "trio trio_mode autojump_clock",
-    "pytest-xdist": "-n --numprocesses --dist xdist_group worker_id",
-    "requests-mock": "requests_mock",
+    "pytest-mock": "mocker() class_mocker() module_mocker() session_mocker()",
+    "pytest-regressions": "data_regression() file_regression()",
+    "pytest-rerunfailures": "@flaky --reruns",
+    "pytest-socket": "--disable-socket --allow-hosts @enable_socket",
+    "pytest-subtests": "subtests()",
+    "pytest-timeout": "@timeout timeout= --timeout",
+    "pytest-trio": "@trio trio_mode= autojump_clock()",
+    "pytest-xdist": "-n -nauto -n[0-9]* --numprocesses --dist @xdist_group worker_id()",
+    "requests-mock": "requests_mock()",
 }
-_UNKNOWN_TO_PYTEST = re.compile(
-    r"fixture '(\w{1,80})' not found|'(\w{1,80})' not found in `markers`"
-    r"|Unknown pytest\.mark\.(\w{1,80})|Unknown config option: (\w{1,80})"
-    r"|error: unrecognized arguments: (.{1,1000})"
-)
+# How pytest says that it does not know one of these, by its spelling above.
+_UNKNOWN_TO_PYTEST = {
+    "{}()": r"fixture '(\w{1,80})' not found",
+    "@{}": r"(?:Unknown pytest\.mark\.|'(?=\w{1,80}' not found in `markers`))(\w{1,80})",
+    "{}=": r"Unknown config option: (\w{1,80})",
+    "{}": r"(?:pytest|__main__\.py): error: unrecognized arguments: (.{1,1000})",
+}
 _MISSING = re.compile(r"ModuleNotFoundError: No module named '(\w{1,80})'")
 
 
@@ -76,15 +77,17 @@ def brings(project: str, module: str) -> bool:
     return name in (guess, f"py{guess}", f"python-{guess}", f"{guess}-binary", f"{guess}-py")
 
 
-def missing_modules(log: str, requirements: Sequence[str], own: Collection[str]) -> str | None:
+def missing_modules(
+    log: str, requirements: Sequence[str], own: Collection[str], installed: Collection[str]
+) -> str | None:
     """Name the modules and pytest plugins that `log` shows to be missing, with the line to add.
 
-    `own` are names in the cell's own folder, which no package would bring.
+    `own` are names in the cell's own folder, which no package would bring. `installed` are the
+    packages of its image.
     """
     found = dict.fromkeys(_MISSING.findall(log))
     names = [each for each in found if each not in own and each not in sys.stdlib_module_names][:8]
-    listed = {canonicalize_name(Requirement(each).name) for each in requirements}
-    plugins = [each for each in _missing_plugins(log) if each not in listed]
+    plugins = [each for each in _missing_plugins(log) if each not in installed]
     if not (names or plugins):
         return None
     line = plan_line("requirements", [*requirements, *map(project_of, names), *plugins])
@@ -97,8 +100,12 @@ def missing_modules(log: str, requirements: Sequence[str], own: Collection[str])
 
 
 def _missing_plugins(log: str) -> list[str]:
-    said = (found[found.lastindex or 0] for found in _UNKNOWN_TO_PYTEST.finditer(log))
-    words = {word.partition("=")[0] for each in said for word in each.split()}
+    words = {
+        spelling.format(word.partition("=")[0])
+        for spelling, pattern in _UNKNOWN_TO_PYTEST.items()
+        for found in re.findall(pattern, log)
+        for word in found.split()
+    }
     return [
         plugin
         for plugin, patterns in _PLUGINS.items()
