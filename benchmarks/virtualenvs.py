@@ -74,7 +74,8 @@ def unittest_outcomes(log: str) -> Outcomes:
     """
     words = {"": "passed", "FAIL: ": "failed", "ERROR: ": "error"}
     outcomes = {test: words[word] for word, test in _UNITTEST_TEST.findall(log)}
-    return outcomes | {TOTALS: " ".join(each) for each in _UNITTEST_TOTALS.findall(log)}
+    totals = _UNITTEST_TOTALS.findall(log)
+    return outcomes | {TOTALS: " ".join(totals[-1])} if totals else {}
 
 
 def in_virtualenv(project: Project, python: Path, folder: Path, log: Path) -> Outcomes:
