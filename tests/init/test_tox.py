@@ -113,8 +113,9 @@ def test_the_settings_are_those_that_tox_works_out(project, file, text):
         assert environment.variables == {k: theirs[k] for k in ("MODE", "WARN") if k in theirs}
 
 
-@pytest.mark.parametrize("text", [INI, "\ufeff" + INI.replace("\n", "\r\n")], ids=["lf", "crlf"])
-def test_factors_become_snapshots_and_commands_become_checks(project, text):
+@pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n"), ("", "\r")])
+def test_factors_become_snapshots_and_commands_become_checks(project, start, end):
+    text = start + INI.replace("\n", end)
     plan, written = init(project, {"tox.ini": text.encode(), "requirements.txt": "unused"})
     backport = "backport; python_version == '3.11'"
     assert plan.requirements == ["a"]

@@ -3,6 +3,7 @@
 import ast
 import tomllib
 from configparser import ConfigParser, Error as ConfigError
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def read_ini(path: Path, text: str | None = None) -> Table:
     """The file's INI sections. Pass `text` to parse INI that is embedded in that file instead."""
     parser = ConfigParser(interpolation=None, strict=False)
     try:
-        parser.read_string(read_text(path) if text is None else text, path.name)
+        parser.read_file(StringIO(read_text(path) if text is None else text, None), path.name)
     except ConfigError as error:
         raise unusable(path, str(error).splitlines()[0].rstrip(".")) from None
     return {section: dict(parser[section]) for section in parser.sections()}
