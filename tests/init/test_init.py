@@ -158,6 +158,14 @@ NEEDS = {
         ["pytest", "black"],
         None,
     ),
+    "each line for an imported package": (
+        {
+            "pyproject.toml": PROJECT + """optional-dependencies.x = ["a; os_name=='nt'", "a>1"]""",
+            "tests/test_a.py": "import a",
+        },
+        ["pytest", "a; os_name=='nt'", "a>1"],
+        None,
+    ),
     "an optional import of an extra, and not of a group": (
         {
             "pyproject.toml": PROJECT

@@ -19,6 +19,7 @@ INI = r"""
 [tox]
 envlist = py3{11-12}-dj{42,52}, pypy3-dj52, pypy{314-}, pypy{-310}, py312-{main,unit}, lint
 [base]
+set_env = dj52: WARN = error
 deps =
     a  # why
     dj42,unit: old
@@ -31,9 +32,9 @@ deps =
     main: https://me:hunter2@code.example/main.tar.gz
 extras = fast
 set_env =
-    MODE = {env:UNSET_MODE:quick}
-    dj52: WARN = error
-commands_pre = !unit: python make_data.py
+    MODE = {env:MODE:qu}ick
+    {[base]set_env}
+commands_pre = !unit: python make_data.py {env:MODE}
 commands =
     !unit: coverage run -m pytest -k "not slow" \
         {posargs: tests}
@@ -60,6 +61,7 @@ deps = [
 ]
 dependency_groups = ["test"]
 set_env.MODE = {replace = "env", name = "UNSET_MODE", default = "quick"}
+commands_pre = [["find", "{env:MODE}"]]
 commands = [["pytest", "-x", {replace = "posargs", default = ["tests"], extend = true}]]
 [env_base.pypy-own]
 factors = [["x"]]
@@ -127,7 +129,9 @@ def test_factors_become_snapshots_and_commands_become_checks(project, start, end
     assert list(plan.checks) == ["tests", "tests-dj52", "tests-unit"]
     old, new, unit = plan.checks.values()
     assert (old.snapshots, old.pytest) == (["dj42"], ["-k", "not slow", "tests"])
-    assert old.before == [["python", "make_data.py"]] and plan.snapshots["dj42"].extras == ["fast"]
+    assert old.before == [["python", "make_data.py", "quick"]] and plan.snapshots[
+        "dj42"
+    ].extras == ["fast"]
     assert (old.env, new.env) == ({"MODE": "quick"}, {"MODE": "quick", "WARN": "error"})
     assert (unit.snapshots, unit.command) == (["unit"], ["python", "-m", "unittest", "discover"])
     comments = " ".join(line for line in written.splitlines() if line.startswith("#"))
@@ -144,7 +148,7 @@ def test_toml_in_pyproject(project):
         ["b==1"],
         ["3.11"],
     )
-    assert plan.checks["tests"].pytest == ["tests"]
+    assert plan.checks["tests"].pytest == ["tests"] and plan.programs == ["findutils"]
 
 
 @pytest.mark.parametrize(

@@ -85,6 +85,7 @@ def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
     imported, optional = imported_requirements(
         declared, modules, planned, [e for s in snapshots for e in s.extras]
     )
+    matrix.programs += _TK if modules.keys() & {"tkinter", "_tkinter", "turtle"} else []
     # What tox does not install is meant to be absent.
     how = "Left out, as in tox" if from_tox else "Added"
     notes += [
@@ -100,7 +101,7 @@ def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
         python_reason=reason,
         requirements=[*matrix.requirements, *(() if from_tox else imported)],
         sources=sources,
-        programs=_TK if modules.keys() & {"tkinter", "_tkinter", "turtle"} else [],
+        programs=list(dict.fromkeys(matrix.programs)),
         pins=_pins(folder, matrix.constraints, notes),
         include=include,
         snapshots=matrix.snapshots,

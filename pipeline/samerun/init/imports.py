@@ -16,6 +16,7 @@ from samerun.init.declared import Declared
 from samerun.init.files import MAX_SETTINGS_BYTES
 
 _TEST_CODE = re.compile(r"((.*/)?(test_[^/]*|[^/]*_test|tests?|conftest)|(tests?|testing)/.*)\.py")
+_FOR_DEVELOPMENT = re.compile(r"\bdev(el|elop|elopment)?\b")
 _MOST_FILES = 3000
 _MOST_IN_A_FEATURE = 3
 
@@ -39,8 +40,8 @@ def imported_requirements(
 ) -> tuple[dict[str, str], dict[str, str]]:
     """The declared requirements for those `modules` that a cell lacks, each with its source.
 
-    The second result has those of a group that only optional tests import. Such tests, for
-    example benchmarks, have runs of their own.
+    The second result has those that only optional tests import, from a group for a special purpose
+    such as benchmarks.
     """
     offered = declared.extras()
     present = [*requirements, *declared.dependencies()]
@@ -51,18 +52,19 @@ def imported_requirements(
         if any(brings(name, module) for name in [*have, declared.name]):
             continue
         for source, lines in declared.all_requirements():
-            named, is_extra = dict(_named(lines)), source.startswith("the extra")
-            fitting = [name for name in named if brings(name, module)]
-            if fitting and not (is_extra or modules[module]):
-                optional |= {named[name]: source for name in fitting}
+            named, is_extra = list(_named(lines)), source.startswith("the extra")
+            names = {name for name, _ in named}
+            if not (fitting := {name for name in names if brings(name, module)}):
+                continue
+            if not (is_extra or modules[module] or _FOR_DEVELOPMENT.search(source)):
+                optional |= {line: source for name, line in named if name in fitting}
                 break
-            if fitting:
-                # The packages of a small extra make up one feature, and only work together.
-                is_feature = is_extra and len(named) <= _MOST_IN_A_FEATURE
-                taken = [name for name in (named if is_feature else fitting) if name not in have]
-                found |= {named[name]: source for name in taken if name != declared.name}
-                have += taken
-                break
+            # The packages of a small extra make up one feature, and only work together.
+            is_feature = is_extra and len(names) <= _MOST_IN_A_FEATURE
+            taken = (names if is_feature else fitting) - {*have, declared.name}
+            found |= {line: source for name, line in named if name in taken}
+            have += taken
+            break
     return found, optional
 
 

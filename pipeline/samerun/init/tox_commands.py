@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from samerun.core.rules.missing import packages_of
 from samerun.core.text import some
 from samerun.init.draft import DraftCheck
 from samerun.init.tox_settings import SITE_PACKAGES, UNKNOWN, ToxEnvironment
@@ -31,6 +32,7 @@ class Commands:
 
     checks: list[DraftCheck] = field(default_factory=list)
     installs: list[str] = field(default_factory=list)  # lines in the format of a requirements file
+    programs: list[str] = field(default_factory=list)  # conda-forge packages that they call
     left_out: list[str] = field(default_factory=list)  # in words
 
 
@@ -63,10 +65,12 @@ def sort_commands(environment: ToxEnvironment, project: Path) -> Commands:
         elif _OTHER_RUNNER.fullmatch(program) or (
             _TAKES_TEST.fullmatch(program) and "test" in arguments
         ):
+            found.programs += packages_of(words[0])
             found.checks.append(DraftCheck(_run_in(folder, words), False, [*before], env))
         elif found.checks or _NO_PREPARATION.fullmatch(program):
             found.left_out.append(f"the command {program}")
         else:
+            found.programs += packages_of(words[0])
             before.append(_run_in(folder, words))
     return found
 

@@ -32,6 +32,7 @@ class ToxMatrix:
     snapshots: dict[str, DraftSnapshot] = field(default_factory=dict)
     checks: dict[str, DraftCheck] = field(default_factory=dict)
     constraints: list[str] = field(default_factory=list)  # files that `deps` name with -c
+    programs: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -137,6 +138,7 @@ def _add_family(
         notes += [*needs.notes, *(f"Left out of tox: {each}." for each in commands.left_out)]
         matrix.constraints += needs.constraint_files
     matrix.notes += notes
+    matrix.programs += commands.programs
     snapshot = DraftSnapshot(
         list(dict.fromkeys(extras)),
         [line if on == [*chosen] else _only_on(line, on) for line, on in pythons_of.items()],

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +16,8 @@ UNKNOWN = "\0"  # stands for a substitution whose value only tox would know
 SITE_PACKAGES = f"{UNKNOWN}site-packages"
 
 _MOST_STEPS = 20_000  # substitutions for one environment, since references can multiply
+_MOST_DEPTH = 20
+_WHOLE_REFERENCE = re.compile(r"^\{\[(.+)\]([\w-]+)\}$", re.MULTILINE)
 _CONDITION = re.compile(r"((?:[\w!.-]|,\s*|\{[\w!,.\s-]*\})+)\s*:(?:\s+(.*))?")
 _INNERMOST = re.compile(r"(?<!\\)\{([^{}]*)(?<!\\)\}")
 # tox's substitutions, without their underscores, as they are in a cell.
@@ -55,6 +58,7 @@ class ToxSettings:
         self._settings = settings
         self._is_ini = is_ini
         self._steps = 0
+        self._open_variables: set[str] = set()
 
     @classmethod
     def find(cls, folder: Path) -> Self | None:
@@ -98,18 +102,10 @@ class ToxSettings:
     def _environment(self, name: str) -> ToxEnvironment:
         def strings(key: str) -> list[str]:
             value = self._value(name, key)
-            return (
-                self._lines(name, key, value) if self._is_ini else listed(self._toml(value, name))
-            )
+            return self._lines(name, value) if self._is_ini else listed(self._toml(value, name))
 
         commands = [*self._commands(name, "commandspre"), *self._commands(name, "commands")]
-        pairs = (line.partition("=") for line in (strings("setenv") if self._is_ini else ()))
-        variables = {key.strip(): value.strip() for key, sign, value in pairs if sign}
-        if not self._is_ini:
-            given = table(self._value(name, "setenv"))
-            variables = {
-                key: "".join(listed(self._toml(value, name))) for key, value in given.items()
-            }
+        variables = {key: self._variable(name, key) for key in self._variables(name)}
         may_fail = self._value(name, "ignoreoutcome") is True
         return ToxEnvironment(
             deps=[line.replace("/src", ".") for line in strings("deps")],
@@ -147,39 +143,25 @@ class ToxSettings:
             found = self._toml(value, name)
             yield from filter(None, map(listed, found if isinstance(found, list) else ()))
             return
-        for line in self._lines(name, key, value):
+        for line in self._lines(name, value):
             try:
                 yield shlex.split(line)
             except ValueError as error:
                 raise unusable(self.path, f"a command of {name}: {error}") from None
 
-    def _lines(self, name: str, key: str, value: object, depth: int = 0) -> list[str]:
+    def _lines(self, name: str, value: object) -> list[str]:
         """The lines of an INI value that apply to the environment, with substitutions made."""
-        kept = []
-        goes_on = False  # whether a line that was left out ends in a backslash
-        for line in listed(value):
-            line = re.split(r"(?:^|\s)#", line)[0].strip()
-            found, went_on, goes_on = _CONDITION.fullmatch(line), goes_on, False
-            if went_on and not found:
-                goes_on = line.endswith("\\")
-                continue
-            if found:
-                if not applies(found[1], name):
-                    goes_on = line.endswith("\\")
-                    continue
-                line = found[2] or ""
-            kept.append(line)
-        text = re.sub(r"\s*\\\n", " ", "\n".join([*kept, ""]))
-        return listed(self._substitute(text, name, depth))
+        return listed(self._substitute(_applying(name, value), name))
 
-    def _substitute(self, text: str, name: str = "", depth: int = 0) -> str:
+    def _substitute(self, text: str, name: str, depth: int = 0) -> str:
         def value_of(found: re.Match[str]) -> str:
             self._step(depth)
-            if reference := re.fullmatch(r"\[(.+)\]([\w-]+)", found[1]):
-                key = reference[2].replace("_", "")
-                value = _get(self._settings.get(reference[1]), key)
-                return "\n".join(self._lines(name, key, value, depth + 1))
+            if reference := _WHOLE_REFERENCE.fullmatch(found[0]):
+                lines = self._substitute(self._referred(name, reference), name, depth + 1)
+                return "\n".join(listed(lines))
             kind, _, rest = found[1].partition(":")
+            if kind == "env" and (own := self._variable(name, rest.partition(":")[0])):
+                return own
             if kind in ("posargs", "env", "tty"):  # as in a bare environment, without a terminal
                 return rest if kind == "posargs" else rest.partition(":")[2]
             return _IN_A_CELL.get(found[1].replace("_", ""), UNKNOWN)
@@ -188,11 +170,39 @@ class ToxSettings:
             text = replaced
         return text if depth else re.sub(r"\\([{}])", r"\1", text)
 
+    def _variables(self, name: str) -> Table:
+        """The environment's `set_env`, before substitutions in its values."""
+        given = self._value(name, "setenv")
+        if not self._is_ini:
+            return table(given)
+        text = _applying(name, given)
+        for _ in range(_MOST_DEPTH):  # a line may stand for another section's lines
+            text = _WHOLE_REFERENCE.sub(partial(self._referred, name), text)
+        pairs = (line.partition("=") for line in text.splitlines())
+        return {key.strip(): value.strip() for key, sign, value in pairs if sign}
+
+    def _referred(self, name: str, reference: re.Match[str]) -> str:
+        self._step(0)
+        return _applying(
+            name, _get(self._settings.get(reference[1]), reference[2].replace("_", ""))
+        )
+
+    def _variable(self, name: str, variable: str) -> str:
+        """The value that the environment's `set_env` gives a variable, or "" within that value."""
+        if variable in self._open_variables:
+            return ""
+        self._step(len(self._open_variables))
+        self._open_variables.add(variable)
+        try:
+            return "".join(listed(self._toml(self._variables(name).get(variable), name)))
+        finally:
+            self._open_variables.remove(variable)
+
     def _toml(self, value: object, name: str, depth: int = 0) -> object:
         """A TOML value with substitutions made. A list that is to extend another is spliced in."""
         self._step(depth)
         if isinstance(value, str):
-            return self._substitute(value)
+            return self._substitute(value, name)
         if isinstance(value, list):
             items: list[object] = []
             for item in value:
@@ -219,7 +229,7 @@ class ToxSettings:
 
     def _step(self, depth: int) -> None:
         self._steps += 1
-        if self._steps > _MOST_STEPS or depth > 20:
+        if self._steps > _MOST_STEPS or depth > _MOST_DEPTH:
             raise unusable(self.path, "tox's settings refer to each other without end")
 
     @contextmanager
@@ -228,6 +238,25 @@ class ToxSettings:
             yield
         except ValueError as error:
             raise unusable(self.path, error) from None
+
+
+def _applying(name: str, value: object) -> str:
+    """The lines of an INI value that apply to the environment `name`, without their conditions."""
+    kept = []
+    goes_on = False  # whether a line that was left out ends in a backslash
+    for line in listed(value):
+        line = re.split(r"(?:^|\s)#", line)[0].strip()
+        found, went_on, goes_on = _CONDITION.fullmatch(line), goes_on, False
+        if went_on and not found:
+            goes_on = line.endswith("\\")
+            continue
+        if found:
+            if not applies(found[1], name):
+                goes_on = line.endswith("\\")
+                continue
+            line = found[2] or ""
+        kept.append(line)
+    return re.sub(r"\s*\\\n", " ", "\n".join([*kept, ""]))
 
 
 def _get(settings: object, key: str) -> object:

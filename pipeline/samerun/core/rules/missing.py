@@ -81,6 +81,7 @@ _SURELY_MISSING = re.compile(
     r"|fatal error: (\w[\w./+-]{0,99}\.h(?:pp)?): No such file"
     rf"|{_NOT_FOUND_BY_SHELL}"
     rf"|(?<![\w.+-]){_NAME} executable not found"
+    rf"|env: \W{_NAME}\W: No such file"
     rf"|could not start '{_NAME}': No such file"
     rf"|command '{_NAME}' failed: No such file"
     rf"|in _execute_child\n.*\n.*No such file or directory: '{_NAME}'"
@@ -104,10 +105,15 @@ def missing_programs(log: str, programs: Sequence[str], of_check: Sequence[str] 
     if not names:
         return None
     problem = f"the image lacks {', '.join(names)}"
-    if not (packages := [each for name in names for each in _PACKAGES.get(name, "").split()]):
+    if not (packages := [each for name in names for each in packages_of(name)]):
         return f"{problem}. If a conda-forge package has that, add it to the plan's `programs`."
     line = plan_line("programs", [*programs, *packages])
     return f"{problem}. Put this at the top of the plan, and run `samerun lock`: {line}"
+
+
+def packages_of(program: str) -> list[str]:
+    """The conda-forge packages that bring a well-known program. Empty for any other."""
+    return _PACKAGES.get(program, "").split()
 
 
 def _is_listed(name: str, programs: Sequence[str]) -> bool:
