@@ -174,7 +174,7 @@ def test_what_other_tools_can_unpack_is_searched(scan):
 @given(st.sampled_from([bytes, gzip.compress, bz2.compress, lzma.compress]), st.data())
 def test_no_damage_raises_an_error(scan, compress, data):
     whole = compress(data.draw(st.sampled_from([zipped({"a": "x" * 99}), tarred("a", b"x")])))
-    at, cut = data.draw(st.integers(0, min(len(whole), 600))), data.draw(st.integers(0, 4))
+    at, cut = data.draw(st.integers(0, 600)) % (len(whole) + 1), data.draw(st.integers(0, 4))
     assert scan(whole[:at] + data.draw(st.binary(max_size=4)) + whole[at + cut :]) == []
 
 
