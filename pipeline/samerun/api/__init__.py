@@ -19,7 +19,7 @@ _NAMES_BY_MODULE = {
     ],
     "samerun.api.keys": ["keygen"],
     "samerun.api.options": ["DEFAULT_PLAN", "Options"],
-    "samerun.api.planning": ["init"],
+    "samerun.api.planning": ["init", "read_plan"],
     "samerun.api.preparing": ["BuiltImage", "SourceReport", "build", "lock", "verify_sources"],
     "samerun.api.running": ["run", "shell"],
     "samerun.api.signing": ["RerunResults", "release", "rerun"],
@@ -29,7 +29,7 @@ _NAMES_BY_MODULE = {
     "samerun.run.selection": ["Selection"],
     "samerun.runtime.protocol": ["RuntimeName"],
     "samerun.store.cache": ["cache_folder"],
-    "samerun.store.progress": ["Progress"],
+    "samerun.store.progress": ["CellDisplay", "Progress"],
 }
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ if TYPE_CHECKING:
     )
     from samerun.api.keys import keygen as keygen
     from samerun.api.options import DEFAULT_PLAN as DEFAULT_PLAN, Options as Options
-    from samerun.api.planning import init as init
+    from samerun.api.planning import init as init, read_plan as read_plan
     from samerun.api.preparing import (
         BuiltImage as BuiltImage,
         SourceReport as SourceReport,
@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from samerun.run.selection import Selection as Selection
     from samerun.runtime.protocol import RuntimeName as RuntimeName
     from samerun.store.cache import cache_folder as cache_folder
-    from samerun.store.progress import Progress as Progress
+    from samerun.store.progress import CellDisplay as CellDisplay, Progress as Progress
 else:
     __all__ = [name for names in _NAMES_BY_MODULE.values() for name in names]
 

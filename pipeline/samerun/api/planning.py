@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from samerun.api.options import DEFAULT_PLAN, AnyPath
+from samerun.core.plan.model import Plan
 from samerun.init.draft import Draft
 from samerun.init.write import write_plan
+from samerun.project.plan import Project
 
 
 def init(plan: AnyPath = DEFAULT_PLAN, *, python: Sequence[str] = ()) -> Draft:
@@ -15,3 +17,8 @@ def init(plan: AnyPath = DEFAULT_PLAN, *, python: Sequence[str] = ()) -> Draft:
     An existing file is never replaced.
     """
     return write_plan(Path(plan), [python] if isinstance(python, str) else python)
+
+
+def read_plan(plan: AnyPath = DEFAULT_PLAN) -> Plan:
+    """Read and check a plan, without locking or running anything."""
+    return Project(Path(plan)).plan

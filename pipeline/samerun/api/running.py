@@ -1,5 +1,6 @@
 """Run a plan's matrix on this machine or on a cluster."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from samerun.api.options import DEFAULT_PLAN, AnyPath, Options, optional_path
@@ -30,6 +31,12 @@ def run(
     `consent` approves model routes and downloads. `junit` names a JUnit XML file to write.
     """
     project, junit = Project(Path(plan)), optional_path(junit)
+    # An editor gives a test by its absolute path, which means nothing in a cell.
+    here = f"{project.folder.resolve()}/"
+    arguments = [
+        each.replace(here, "./", each.startswith(here)) for each in selection.pytest_arguments
+    ]
+    selection = replace(selection, pytest_arguments=arguments)
     cells = selection.cells(project.plan, host_platform())
     if junit:
         check_junit_destination(junit)

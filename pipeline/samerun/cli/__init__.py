@@ -26,7 +26,6 @@ def make_app(arguments: Sequence[str]) -> typer.Typer:
         cls=GroupedCommands,
         epilog="`samerun COMMAND --help` shows a command's options, with examples.",
         no_args_is_help=True,
-        add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
     )

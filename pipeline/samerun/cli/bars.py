@@ -1,25 +1,52 @@
 """Progress bars on a terminal, and plain lines in a log."""
 
+import re
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, Self
 
 from rich import progress
+from rich.console import RenderableType
+from rich.text import Text
 
 from samerun import api
+from samerun.cli.live import LiveOutput
 from samerun.cli.terminal import err, plain
+from samerun.core.cell_text import SafeStream
 
 _WORTH_MENTIONING_SECONDS = 0.5
+_ASKS_FOR_OUTPUT = re.compile(r"-[lqsvx]*[sv][lqsvx]*|--verbose|--capture=(no|tee-sys)")
 
 
 class Bars(api.Progress):
-    """Progress on standard error: a bar on a terminal, and a line after each slow stage."""
+    """Progress on standard error: a bar on a terminal, and a line after each slow stage.
+
+    Below the bar stands each running cell's latest line. A cell's whole output takes its place if
+    the run has one cell and `shows_one` is set, or always with `shows_all`.
+    """
+
+    def __init__(
+        self, shows_one: bool = False, shows_all: bool = False, debugs: bool = False
+    ) -> None:
+        self._shows_one = shows_one
+        self._shows_all = shows_all
+        self._debugs = debugs
+        self._bars: _BarsWithCells | None = None
+
+    @classmethod
+    def for_run(cls, pytest_arguments: Sequence[str], as_json: bool) -> Self:
+        """The progress of `samerun run`, which shows the output that pytest's arguments ask for."""
+        debugs = not {"--pdb", "--trace"}.isdisjoint(pytest_arguments)
+        shows_all = debugs or any(map(_ASKS_FOR_OUTPUT.fullmatch, pytest_arguments))
+        return cls(not as_json, shows_all, debugs)
 
     @contextmanager
     def stage(self, title: str, total: int) -> Iterator[Callable[[int], None]]:
         started = time.monotonic()
         if err.is_terminal:
-            with progress.Progress(
+            with _BarsWithCells(
                 progress.TextColumn(f"{title:10}"),
                 progress.BarColumn(),
                 progress.MofNCompleteColumn(),
@@ -28,12 +55,59 @@ class Bars(api.Progress):
                 transient=True,
                 redirect_stdout=False,
             ) as bars:
-                task = bars.add_task(title, total=total)
+                self._bars, task = bars, bars.add_task(title, total=total)
                 yield lambda amount: bars.advance(task, amount)
         else:
             yield lambda amount: None
         if (seconds := time.monotonic() - started) > _WORTH_MENTIONING_SECONDS:
             err.print(plain(f"{title}: {total} in {seconds:.1f} s", "dim"))
 
+    @contextmanager
+    def cell(self, name: str, is_alone: bool) -> Iterator[api.CellDisplay]:
+        if self._shows_all or (self._shows_one and is_alone):
+            if self._bars:
+                self._bars.live.stop()
+            has_keyboard = is_alone and (self._debugs or sys.stdin.isatty())
+            live = LiveOutput("" if is_alone else name, has_keyboard)
+            try:
+                yield live
+            finally:
+                live.finish()
+        elif bars := self._bars:
+            bars.cells[name] = _LatestLine()
+            try:
+                yield bars.cells[name]
+            finally:
+                del bars.cells[name]
+        else:
+            yield api.CellDisplay()
+
     def note(self, text: str) -> None:
         err.print(plain(text, "yellow"))
+
+
+class _LatestLine(api.CellDisplay):
+    """The last line that a cell has printed, such as `tests/test_a.py ...F. [ 40%]`."""
+
+    def __init__(self) -> None:
+        self._stream = SafeStream(in_colour=False)
+        self._end = ""
+
+    def show(self, output: bytes) -> None:
+        self._end = (self._end + self._stream.feed(output))[-1000:]
+
+    def __str__(self) -> str:
+        return " ".join(self._end.rstrip().rpartition("\n")[2].split())
+
+
+class _BarsWithCells(progress.Progress):
+    def __init__(self, *columns: progress.ProgressColumn, **options: Any) -> None:
+        self.cells: dict[str, _LatestLine] = {}
+        super().__init__(*columns, **options)
+
+    def get_renderables(self) -> Iterator[RenderableType]:
+        yield from super().get_renderables()
+        for name, latest in self.cells.copy().items():
+            line = Text.assemble(plain(f"  {name}  ", "bold"), plain(str(latest), "dim"))
+            line.truncate(err.width - 1, overflow="ellipsis")
+            yield line

@@ -1,8 +1,9 @@
-"""Show a run's results: the matrix as a table, the shown outputs, then what was unexpected."""
+"""Show a run's results: tracebacks, the matrix as a table, the shown outputs, and any trouble."""
 
 from collections import Counter
 from datetime import UTC, datetime
 from itertools import groupby
+from pathlib import Path
 
 from rich import box
 from rich.console import Console
@@ -10,8 +11,11 @@ from rich.table import Table
 from rich.text import Text
 
 from samerun import api
+from samerun.cli.annotations import annotations
 from samerun.cli.terminal import err, lines, out, plain, print_json
+from samerun.cli.tracebacks import show_tracebacks
 from samerun.core.formats import bundle_paths
+from samerun.core.formats.cells import Cell
 from samerun.core.rules.failures import suspects
 from samerun.core.rules.status import COMMAND_TEST
 from samerun.core.rules.summary import summarise
@@ -32,21 +36,25 @@ _UNFOLDED_WIDTH = 200
 _UNITS = {"days": 24 * 3600, "h": 3600, "min": 60}
 
 
-def report_results(results: "api.Results", as_json: bool) -> None:
+def report_results(results: "api.Results", as_json: bool, plan_file: Path | None = None) -> None:
     """Show the results. With `as_json`, that goes to standard error and JSON to standard output."""
-    show_results(results, err if as_json else out)
+    console = err if as_json else out
+    show_results(results, console)
+    for command in annotations(results, plan_file.parent if plan_file else None):
+        print(command, file=console.file)
     if as_json:
         print_json(results.document())
 
 
 def show_results(results: "api.Results", console: Console) -> None:
+    shown = {(c, each.test) for each in show_tracebacks(results, console) for c in each.cells}
     show_table(results, console)
     _show_outputs(results, console)
     _show_decisions(results, console)
     for result in results.cells:
         _show_requests(result, console)
         if result.status != "as-expected":
-            _show_trouble(result, results, console)
+            _show_trouble(result, results, shown, console)
     _show_warnings(results, console)
     held = sum(result.status == "as-expected" for result in results.cells)
     total = len(results.cells)
@@ -178,14 +186,18 @@ def _show_outputs(results: "api.Results", console: Console) -> None:
         console.print()
 
 
-def _show_trouble(result: "api.CellResult", results: "api.Results", console: Console) -> None:
+def _show_trouble(
+    result: "api.CellResult", results: "api.Results", shown: set[tuple[Cell, str]], console: Console
+) -> None:
+    """Say what went wrong in a cell. `shown` are the tests whose tracebacks stand above."""
     mark, style = _MARKS["error" if result.record.error else "unexpected"]
     trouble = result.record.error or result.judgement.misattributed or "unexpected"
     console.print(plain(f"{mark} {result.cell}", style) + plain(f": {trouble}"))
     surprises = list(result.judgement.surprises.items())
     for test, how in surprises[:_MOST_SURPRISES]:
         console.print(plain(f"    {test} {how}"))
-        if message := result.record.messages.get(test, "").strip():
+        message = result.record.messages.get(test, "").strip()
+        if message and (result.cell, test) not in shown:
             is_exception = result.identity.kind == "pytest" and test != COMMAND_TEST
             console.print(plain(f"      {_gist(message, is_exception)[:_LONGEST_MESSAGE]}", "dim"))
     if len(surprises) > _MOST_SURPRISES:

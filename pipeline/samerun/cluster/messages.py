@@ -24,6 +24,7 @@ from samerun.run.results import CellResult
 from samerun.runtime.protocol import RuntimeName
 from samerun.store.tree import File, Spool, Tree, files_of, found_in, manifest_of, placed_in
 
+_TRACEBACKS = "tracebacks.json"
 ARCHIVES = "archives"
 
 
@@ -122,6 +123,7 @@ def result_tree(result: CellResult, scratch: Path) -> Tree:
         tree: Tree = {
             bundle_paths.RUN_RECORD: spool.add(result.record.encode()),
             bundle_paths.LOG: result.log,
+            _TRACEBACKS: spool.add(json.dumps(result.tracebacks).encode()),
         }
         if result.verdict:
             tree[bundle_paths.VERDICT] = spool.add(result.verdict.encode())
@@ -138,4 +140,5 @@ def read_result(tree: Tree, cell: Cell, identity: Identity, worker: str) -> Cell
     hashed = {path: as_digest(file.sha256) for path, file in outputs.items()}
     if verdict and not (verdict.identity == identity and verdict.outputs.items() <= hashed.items()):
         raise SamerunError(f"The worker {worker} sent a damaged result for {cell}.", "Run again.")
-    return CellResult(cell, identity, verdict, record, files[bundle_paths.LOG], outputs)
+    log, tracebacks = files[bundle_paths.LOG], json.loads(files[_TRACEBACKS].read())
+    return CellResult(cell, identity, verdict, record, log, outputs, tracebacks=tracebacks)

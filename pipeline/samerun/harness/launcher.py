@@ -360,9 +360,13 @@ class Run:
         """Run the command until it ends or breaks a limit. Returns why it could not start."""
         log, keyboard, streams = self.open_streams()
         listener = listen(self.job["listen"]) if "listen" in self.job else None
+        if "keyboard" in self.job:  # a named pipe, from which only a debugger reads
+            os.mkfifo(self.job["keyboard"])
         child, complaints = start(self.job, streams)
         for stream in streams:
             os.close(stream)
+        if pipe := self.job.get("keyboard"):
+            keyboard = os.open(pipe, os.O_RDWR)
         if keyboard:
             in_background(self.type_into, keyboard, self.open_channel(0))
         if listener:
@@ -373,7 +377,9 @@ class Run:
         deadline = time.monotonic() + self.job["limits"]["seconds"]
         limit = None
         while not limit and not self.ended.wait(POLL_SECONDS):
-            limit = "seconds" if time.monotonic() > deadline else broken_limit(self.job)
+            is_late = time.monotonic() > deadline
+            is_late = is_late and not (pipe and os.path.exists(f"{pipe}-in-use"))
+            limit = "seconds" if is_late else broken_limit(self.job)
         limit = limit or broken_limit(self.job)
         with suppress(ProcessLookupError):
             os.kill(-1, signal.SIGKILL)  # as process 1 of its own namespace: this container only

@@ -9,6 +9,7 @@ import os
 import re
 import sys
 import traceback
+from contextlib import suppress
 from json import dumps
 from os import close, getpid, write
 from typing import Any
@@ -16,20 +17,45 @@ from typing import Any
 import pytest
 
 LONGEST_MESSAGE = 16_000
+MOST_TRACEBACKS = 200  # since pytest takes long to format one
+KEYBOARD = "/run/keyboard"  # a pipe with what the user types, if the host has offered that
 FROM_WORKERS = ("collected", "imports")
 # What pytest says of a test whose subtests failed, besides their own reports.
 SUBTEST_SUMMARY = re.compile(r"contains \d+ failed subtests?")
+PARSERS: list[Any] = []
 
 
 def pytest_addoption(parser: Any) -> None:
     parser.addoption("--samerun-report", help="where samerun reads the outcomes")
     parser.addoption("--samerun-modules", default="", help="the snapshot's top-level modules")
     parser.addoption("--samerun-declared", default="", help="1 if the plan declares a failure")
+    parser.addoption("--samerun-given", type=int, help="how many last arguments are the user's")
+    PARSERS.append(parser)
 
 
 def pytest_configure(config: Any) -> None:
     if config.getoption("samerun_report"):
         config.pluginmanager.register(Reporter(config), "samerun-reporter")
+        if config.getoption("capture") == "no" and hasattr(sys.stdout, "reconfigure"):
+            sys.stdout.reconfigure(line_buffering=True)  # as on a terminal
+
+
+def given_paths(config: Any) -> list[str]:
+    """The paths and test ids among the arguments that the user added to the check's own."""
+    count = config.getoption("samerun_given")
+    if not count:
+        return []
+    known, others = PARSERS[0].parse_known_and_unknown_args(config.invocation_params.args[-count:])
+    # Older releases of pytest count a path as unknown if an option parts it from an earlier one.
+    return [*known.file_or_dir, *(each for each in others if not each.startswith("-"))]
+
+
+def short_traceback(item: Any, call: Any, report: Any) -> str:
+    """The failure as `--tb=short` shows it, unless pytest was asked for another style."""
+    is_usual = isinstance(item, pytest.Function) and item.config.getoption("tbstyle") == "auto"
+    if is_usual and call.excinfo and hasattr(report.longrepr, "reprtraceback"):
+        return str(pytest.Item.repr_failure(item, call.excinfo, style="short"))
+    return str(report.longrepr)
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -130,6 +156,9 @@ class Reporter:
         self.is_worker = hasattr(config, "workerinput")
         self.reports: dict[str, list[tuple[str, str]]] = {}
         self.failures = 0
+        self.tracebacks = 0
+        self.debugged = False
+        self.config = config
 
     def say(self, **event: object) -> None:
         # Not from a copy that a test forked.
@@ -146,9 +175,55 @@ class Reporter:
         if reports := self.reports.pop(test, None):
             self.say(event="test", id=readable(test), reports=reports)
 
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        """Let the user's paths and test ids replace those of the check."""
+        if paths := given_paths(self.config):
+            files = {path: re.split(r"::|\[", path)[0] for path in paths}
+            by_name = self.config.getoption("pyargs")
+            absent = [path for path in paths if not (by_name or os.path.exists(files[path]))]
+            self.say(event="absent", ids=[*map(readable, absent)])
+            self.config.args[:] = [path for path in paths if path not in absent]
+            if not self.config.args:
+                pytest.exit("this cell has none of those tests", pytest.ExitCode.NO_TESTS_COLLECTED)
+
+    @pytest.hookimpl(hookwrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(self, item: Any, call: Any) -> Any:
+        report = (yield).get_result()
+        if report.failed and self.tracebacks < MOST_TRACEBACKS:
+            self.tracebacks += 1
+            with suppress(Exception):  # a test may have broken anything, and this is only a help
+                report.samerun_traceback = short_traceback(item, call, report)
+
+    def pytest_enter_pdb(self) -> None:
+        """Give the debugger the user's keyboard. Until then, the cell's input is empty."""
+        self.debugged = True
+        self.say(event="debugger")
+        with suppress(OSError):
+            keyboard = os.open(KEYBOARD, os.O_RDONLY | os.O_NONBLOCK)
+            os.set_blocking(keyboard, True)
+            os.dup2(keyboard, 0)
+            close(keyboard)
+            os.mkdir(f"{KEYBOARD}-in-use")  # the launcher then lifts the time limit
+            self.say(event="keyboard")
+
+    def pytest_sessionfinish(self) -> None:
+        most = self.config.getoption("maxfail")
+        if self.debugged or (most and self.failures >= most):
+            for test, reports in list(self.reports.items()):  # leaving a debugger skips tear-down
+                if self.debugged and any(outcome in ("failed", "error") for outcome, _ in reports):
+                    self.conclude(test)
+            self.say(event="stopped")
+
+    def show(self, test: str, text: str) -> None:
+        half = LONGEST_MESSAGE // 2
+        text = f"{text[:half]}\n...\n{text[-half:]}" if len(text) > LONGEST_MESSAGE else text
+        self.say(event="traceback", id=readable(test), text=readable(text))
+
     def pytest_collectreport(self, report: Any) -> None:
         if report.failed:
             self.say(event="collection-error", id=readable(report.nodeid))
+            self.show(report.nodeid or ".", str(report.longrepr))
         elif report.skipped:
             self.note(report.nodeid, "skipped", message_of(report))
             self.conclude(report.nodeid)
@@ -173,6 +248,8 @@ class Reporter:
         self.failures += report.failed and not hasattr(report, "wasxfail")
         test = id_of(report)
         self.note(test, outcome_of(report), "" if report.passed else message_of(report))
+        if report.failed and hasattr(report, "samerun_traceback"):
+            self.show(test, report.samerun_traceback)
         if report.outcome == "rerun":  # pytest-rerunfailures: only the last attempt counts
             del self.reports[test]
         elif report.when == "teardown":

@@ -47,6 +47,8 @@ def conclude(
         )
         if identity.kind == "command":
             report.account_for_changes(changed)
+    if report.absent:
+        warnings.append(f"it has no {some(report.absent)}")
     needed, used = observer.lacking_imports(result) if observer else ([], [])
     if used:
         warnings.append(f"its tests import {some(used)}, which the snapshot's wheel lacks")
@@ -100,7 +102,7 @@ def _verdict(
         tests=report.tests,
         matches=matches,
         undeclared=undeclared or None,
-        outputs=declared_outputs(identity.outputs, result),
+        outputs=declared_outputs(identity.outputs, result, bool(identity.partial)),
         attribution=attribution,
     )
 

@@ -1,5 +1,6 @@
 """Execute one cell in its container, and turn its output into a verdict and a run record."""
 
+import json
 import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -20,6 +21,7 @@ from samerun.errors import SamerunError
 from samerun.harness import OBSERVER
 from samerun.project.inputs import RunInputs
 from samerun.run.conclusion import conclude
+from samerun.run.following import Follower
 from samerun.run.observations import Observer
 from samerun.run.reports import PYTEST_REPORT, declares_failure
 from samerun.run.results import CellResult
@@ -28,6 +30,8 @@ from samerun.runtime.sandbox import SEARCHED_LOG_BYTES, Job, JobResult, Sandbox
 from samerun.store.progress import Progress
 from samerun.store.threads import in_parallel
 from samerun.store.tree import Spool, files_of, found_in, placed_in
+
+_PYTEST_CACHE = "run/pytest-cache"
 
 # Runs a job in place of the sandbox, and also returns the model requests that it made.
 RoutedRun = Callable[[Job], tuple[JobResult, Traffic]]
@@ -101,7 +105,14 @@ class CellExecutor:
                 "declared": "1" if declares_failure(identity) else "",
             }
             start = (Template(word) for word in harness.interface.pytest_command)
-            command = [*(word.safe_substitute(values) for word in start), *command]
+            own = self.inputs.experiment.plan.checks[cell.check].pytest or []
+            more = [f"--samerun-given={len(command) - len(own)}"] * bool(identity.partial)
+            if identity.last_failed:
+                more += ["-o", f"cache_dir=/{_PYTEST_CACHE}"]
+                listed = json.dumps(dict.fromkeys(identity.last_failed, True)).encode()
+                with Spool(self.sandbox.scratch) as spool:
+                    files[f"{_PYTEST_CACHE}/v/cache/lastfailed"] = spool.add(listed)
+            command = [*(word.safe_substitute(values) for word in start), *more, *command]
         image = self.images.build(self._locks.image(cell))
         options = {"watch": True, "fixed": [*self.inputs.experiment.plan.checks[cell.check].env]}
         options |= {"before": identity.before} if identity.before else {}
@@ -116,11 +127,16 @@ class CellExecutor:
         return Observer(self.snapshots.install(cell), workdir, image_lacks_tables=is_old)
 
     def execute(
-        self, cell: Cell, identity: Identity, routed: RoutedRun | None = None
+        self,
+        cell: Cell,
+        identity: Identity,
+        routed: RoutedRun | None = None,
+        follower: Follower | None = None,
     ) -> CellResult:
         """Run the cell and judge it. A cell with model routes needs `routed`."""
         workdir = self.workdir(cell)
         job = self.job(cell, identity, workdir)
+        job = follower.attach(job, identity) if follower else job
         started, clock = datetime.now(UTC), time.monotonic()
         result, traffic = routed(job) if routed else (self.sandbox.run(job), None)
         seconds = time.monotonic() - clock
@@ -160,7 +176,9 @@ class CellExecutor:
             imports={name: file for name, file in imports.items() if _is_top(name, imports)},
         )
         files = files_of(found_in("out", result.files))
-        return CellResult(cell, identity, verdict, record, result.log, files)
+        return CellResult(
+            cell, identity, verdict, record, result.log, files, tracebacks=report.tracebacks
+        )
 
     def _require_pytest(self, cell: Cell) -> None:
         own = self._locks.source(cell.variant).distribution

@@ -13,9 +13,11 @@ from samerun.core.formats.manifest import Manifest
 from samerun.core.formats.verdict import Identity
 from samerun.core.rules.identity import Experiment
 from samerun.core.rules.reuse import Decision, Earlier, decide
+from samerun.core.rules.status import FAILURES
 from samerun.core.text import some
 from samerun.gateway.journal import Journals
 from samerun.project.watch import SourceCheck, Watch
+from samerun.run.reports import END_OF_LOG
 from samerun.run.result_store import ResultStore
 from samerun.run.results import CellResult
 from samerun.store.threads import Memo
@@ -106,6 +108,8 @@ class History:
             self.store.put(result)
             for manifest in self._manifests(result.cell).values():
                 self._list(manifest)
+        if self._watch and result.identity.kind == "pytest":
+            self._note_failures(result)
         if self._watch and is_plans_own:
             self.store.mark_latest(result)
         if result.record.traffic and result.verdict and not result.reused:
@@ -115,6 +119,19 @@ class History:
             for identity in journals.identities() - {result.record.identity}:
                 self.store.forget(result.cell, identity)
             journals.clear()
+
+    def _note_failures(self, result: CellResult) -> None:
+        """Update the list for `--lf`. As in pytest, a test stays on it until it runs and passes."""
+        before = self.store.last_failed(result.cell)
+        if not result.verdict:
+            failed = before | result.tracebacks.keys() - {END_OF_LOG}
+        else:
+            failed = {test for test, each in result.tests.items() if each in FAILURES}
+            if result.identity.partial:
+                ran = {*result.tests, *(test.partition("::")[0] for test in result.tests)}
+                failed |= before - ran
+        if failed != before:
+            self.store.set_last_failed(result.cell, failed)
 
     def _manifests(self, cell: Cell) -> dict[str, Manifest]:
         """The cell's file lists, by the field of the identity that holds each one's digest."""

@@ -1,5 +1,6 @@
 """Run a plan's cells: reuse the results that still count, and execute the rest in parallel."""
 
+import shlex
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field, replace
@@ -9,13 +10,16 @@ from typing import Protocol
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.verdict import Identity
 from samerun.core.rules.reuse import Decision
+from samerun.errors import SamerunError
 from samerun.gateway.consent import Binder, Binding, Bindings
 from samerun.gateway.ledger import Replaced
-from samerun.run.executor import CellExecutor
+from samerun.run.executor import CellExecutor, RoutedRun
+from samerun.run.following import Follower
 from samerun.run.history import History
+from samerun.run.reports import NOTHING_SELECTED
 from samerun.run.results import CellResult, Results
 from samerun.run.results_folder import ResultsFolder
-from samerun.run.selection import Selection
+from samerun.run.selection import ONLY_FAILED, Selection
 from samerun.store.progress import Progress
 from samerun.store.threads import in_parallel
 
@@ -43,6 +47,7 @@ class MatrixRun:
     progress: Progress
     connect_cluster: ConnectCluster | None = None
     _replaced: Replaced = field(default_factory=dict)
+    _last_failed: dict[Cell, list[str]] = field(default_factory=dict)
 
     def run(self, cells: Sequence[Cell], bind: Binder) -> Results:
         """Reuse or execute each cell, and return the results in the order of `cells`.
@@ -52,21 +57,36 @@ class MatrixRun:
         """
         for cell in cells:
             self.folder.check(cell)
+        if self.selection.pytest_arguments:
+            self._last_failed = {cell: [*self.history.store.last_failed(cell)] for cell in cells}
+        if self.selection.given(*ONLY_FAILED):
+            cells = [cell for cell in cells if self._last_failed[cell]] or cells
         earlier = self._consult_history(cells)
         results = {cell: each for cell, each in earlier.items() if isinstance(each, CellResult)}
         decisions = {cell: each for cell, each in earlier.items() if isinstance(each, Decision)}
         due = [cell for cell in cells if cell not in results]
+        decisions = {} if self.selection.pytest_arguments else decisions
         bindings = bind(due)
         for reused in results.values():
             self._keep(reused)
         if due:
             results |= zip(due, self._execute_all(due, bindings, decisions), strict=True)
-        ordered = [results[cell] for cell in cells]
-        folders = {cell: self.folder.of(cell) for cell in cells}
+        ordered = [
+            results[cell] for cell in cells if results[cell].record.error != NOTHING_SELECTED
+        ]
+        if not ordered:
+            raise SamerunError(
+                f"No cell has a test that fits: {shlex.join(self.selection.pytest_arguments)}",
+                "Check those arguments. A path starts at the top of the snapshot, or at the plan's "
+                "folder for an input.",
+            )
+        folders = {each.cell: self.folder.of(each.cell) for each in ordered}
         return Results.of(self.local.inputs.experiment.plan, ordered, folders)
 
     def _consult_history(self, cells: Sequence[Cell]) -> dict[Cell, CellResult | Decision | None]:
         """Look up earlier results. With a warm cache, this starts no container."""
+        if self.selection.pytest_arguments:  # whoever debugs wants the tests to run, if it is free
+            cells = [each for each in cells if self._is_routed(each)]
         known = [cell for cell in cells if self.history.may_know(cell)]
         if known:
             self.local.images.build_all(self.local.inputs.experiment.locks.specs(known))
@@ -79,10 +99,11 @@ class MatrixRun:
         with self._executor(cells) as executor, self.progress.stage("Cells", len(cells)) as advance:
 
             def execute(cell: Cell) -> CellResult:
+                decision, is_alone = decisions.get(cell), len(cells) == 1
                 if cell.check in bindings:
-                    result = self._execute_routed(cell, bindings[cell.check], decisions.get(cell))
+                    result = self._execute_routed(cell, bindings[cell.check], decision, is_alone)
                 else:
-                    result = self._execute_plain(cell, executor, decisions.get(cell))
+                    result = self._execute_plain(cell, executor, decision, is_alone)
                 advance(1)
                 return result
 
@@ -90,20 +111,22 @@ class MatrixRun:
 
     def _executor(self, cells: Sequence[Cell]) -> AbstractContextManager[Executor]:
         """The cluster, if there is one and some cell has no model routes. Else this machine."""
-        checks = self.local.inputs.experiment.plan.checks
-        if self.connect_cluster and not all(checks[cell.check].routes for cell in cells):
+        if self.connect_cluster and not all(map(self._is_routed, cells)):
             return self.connect_cluster(cells)
         return nullcontext(self.local)
 
     def _execute_plain(
-        self, cell: Cell, executor: Executor, decision: Decision | None
+        self, cell: Cell, executor: Executor, decision: Decision | None, is_alone: bool
     ) -> CellResult:
-        result = executor.execute(cell, self._identity(cell))
+        if executor is self.local:
+            result = self._execute_here(cell, None, is_alone)
+        else:
+            result = executor.execute(cell, self._identity(cell))
         source = self.history.check_source(cell).state
         return self._keep(replace(result, source=source, decision=decision))
 
     def _execute_routed(
-        self, cell: Cell, bindings: Mapping[str, Binding], decision: Decision | None
+        self, cell: Cell, bindings: Mapping[str, Binding], decision: Decision | None, is_alone: bool
     ) -> CellResult:
         from samerun.run.routed import run_routed  # noqa: PLC0415 (needs the `gateway` extra)
 
@@ -118,13 +141,24 @@ class MatrixRun:
             routed = partial(
                 run_routed, self.local.sandbox, identity, bindings, journals, check, self._replaced
             )
-            result = self.local.execute(cell, identity, routed)
+            result = self._execute_here(cell, routed, is_alone)
             assert result.record.traffic
             source = result.record.traffic.source
             return self._keep(replace(result, source=source, decision=decision))
 
+    def _execute_here(self, cell: Cell, routed: RoutedRun | None, is_alone: bool) -> CellResult:
+        with (
+            self.progress.cell(str(cell), is_alone) as display,
+            self.folder.growing_log(cell) as write_log,
+        ):
+            follower = Follower(display, write_log)
+            return self.local.execute(cell, self._identity(cell), routed, follower)
+
+    def _is_routed(self, cell: Cell) -> bool:
+        return bool(self.local.inputs.experiment.plan.checks[cell.check].routes)
+
     def _identity(self, cell: Cell) -> Identity:
-        return self.selection.adjust(self.local.identity(cell))
+        return self.selection.adjust(self.local.identity(cell), self._last_failed.get(cell, ()))
 
     def _keep(self, result: CellResult) -> CellResult:
         self.history.keep(result, is_plans_own=result.identity == self.local.identity(result.cell))

@@ -9,10 +9,11 @@ from samerun.runtime.sandbox import JobResult
 from samerun.store.tree import File, found_in
 
 
-def declared_outputs(declared: Sequence[str], result: JobResult) -> dict[str, str]:
+def declared_outputs(declared: Sequence[str], result: JobResult, partial: bool) -> dict[str, str]:
     """The digest of each declared output file, by its path from /out.
 
     Raises `Malformed` if an output is missing, is a link, or has a name that a bundle cannot hold.
+    A `partial` run may have left out the test that writes an output, and so need not have it.
     """
     written = found_in("out", result.files)
     outputs: dict[str, str] = {}
@@ -21,7 +22,7 @@ def declared_outputs(declared: Sequence[str], result: JobResult) -> dict[str, st
             if f"{path}/".startswith(f"out/{name}/"):
                 raise Malformed(f"the declared output {path[:80]!a} has a name that cannot be kept")
         found = {path: node for path, node in written.items() if f"{path}/".startswith(f"{name}/")}
-        if not found:
+        if not (found or partial):
             wanted = sealing.nfc(f"{name}/").casefold()
             alike = (
                 path for path in written if sealing.nfc(f"{path}/").casefold().startswith(wanted)

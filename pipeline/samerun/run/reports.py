@@ -31,8 +31,12 @@ PYTEST_REPORT = "run/pytest.jsonl"
 JUNIT_REPORT = "out/junit.xml"
 MAX_REPORT_BYTES = 512 * 2**20
 
+END_OF_LOG = "the end of the log"  # stands for a test among the tracebacks
+NOTHING_SELECTED = "none of its tests was selected"
+
 _END_OF_BEFORE = "--- end of `before` ---\n"  # the launcher logs this
 _LONGEST_MESSAGE = 16_000
+_LAST_LINES = 15
 _SEVERITY = ["passed", "xpassed", "skipped", "xfailed", "failed", "error"]
 _SHELL_EXITS = {
     126: "a program could not be run",
@@ -40,14 +44,15 @@ _SHELL_EXITS = {
     **{128 + number: f"a program crashed with signal {number}" for number in range(1, 32)},
 }
 _NOT_RUN = {"disabled", "ignored", "notrun", "skipped", "suppressed"}
-_INTERNAL_ERROR = 3
+_INTERRUPTED, _INTERNAL_ERROR, _NO_TESTS = 2, 3, 5
+_NO_PROMPT = ". For a prompt, use `samerun run` on a single cell, at a terminal"
 _UNFINISHED = "pytest did not run to its end"
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Warning): .*", re.MULTILINE)
 _PYTEST_EXITS = {
-    2: "pytest was interrupted",
+    _INTERRUPTED: "pytest was interrupted",
     _INTERNAL_ERROR: "pytest had an internal error",
     4: "pytest could not use its arguments or settings",
-    5: "pytest collected no tests",
+    _NO_TESTS: "pytest collected no tests",
 }
 
 
@@ -58,6 +63,9 @@ class Report:
     tests: dict[str, Outcome] = field(default_factory=dict)
     messages: dict[str, list[str]] = field(default_factory=dict)
     imports: dict[str, str] = field(default_factory=dict)  # the file of each imported module
+    tracebacks: dict[str, str] = field(default_factory=dict)  # also of what was not collected
+    absent: list[str] = field(default_factory=list)  # paths that the user gave and the cell lacks
+    stopped: bool = False  # as the user asked, with `-x` or in a debugger
     error: str | None = None  # why these outcomes cannot make a verdict
 
     def add(self, test: str, outcome: Outcome, message: str) -> None:
@@ -97,8 +105,20 @@ class Report:
 class _Event(Model):
     """One line of the report that the harness's pytest plugin writes."""
 
-    event: Literal["collected", "collection-error", "test", "imports", "finished"]
+    event: Literal[
+        "absent",
+        "collected",
+        "collection-error",
+        "traceback",
+        "test",
+        "debugger",
+        "keyboard",
+        "stopped",
+        "imports",
+        "finished",
+    ]
     id: str = ""
+    text: str = ""
     ids: list[str] | None = None
     reports: list[tuple[Outcome, str]] | None = None
     imports: dict[str, str] | None = None
@@ -121,7 +141,8 @@ def read_report(identity: Identity, result: JobResult) -> Report:
     if isinstance(file, File) and file.size > MAX_REPORT_BYTES:
         return Report(error="its report is larger than 512 MiB")
     if is_pytest:
-        report = _from_pytest(file.read() if isinstance(file, File) else b"", result.status)
+        report = _from_pytest(file.read() if isinstance(file, File) else b"", status, identity)
+        status = min(status, 1) if report.stopped else status
     elif isinstance(file, File):
         report = _from_junit(file.read(), strictly=bool(identity.rules))
     elif file:
@@ -136,6 +157,9 @@ def read_report(identity: Identity, result: JobResult) -> Report:
         log = without_colours(log)
     if report.error == _UNFINISHED and (raised := _EXCEPTION.findall(log[-1000:])):
         report.error += f": {raised[-1]}"
+    if is_pytest and report.error not in (None, NOTHING_SELECTED) and not report.tracebacks:
+        # pytest gave no report of the cause, as for an error in conftest.py.
+        report.tracebacks[END_OF_LOG] = "\n".join(log.splitlines()[-_LAST_LINES:])
     if identity.rules and not is_pytest:
         # With a JUnit file, a run that exits 0 has said which tests it ran.
         if status or not file:
@@ -146,32 +170,50 @@ def read_report(identity: Identity, result: JobResult) -> Report:
     return report
 
 
-def _from_pytest(lines: bytes, status: int | None) -> Report:
+def _from_pytest(lines: bytes, status: int, identity: Identity) -> Report:
     report = Report()
     collected: list[str] = []
     broken: list[str] = []
-    finished = False
+    seen: set[str] = set()
     for line in io.BytesIO(lines):
         try:
             event = _Event.model_validate_json(line)
         except ValidationError:
             return Report(error="pytest's report is damaged")
+        seen.add(event.event)
         for outcome, message in event.reports or []:
-            report.add(event.id, outcome, message)
+            # Whether pytest coloured its output must not decide a `match`.
+            report.add(event.id, outcome, without_colours(message) if identity.rules else message)
         if event.event == "collection-error":
             broken.append(event.id or ".")
-        collected += event.ids or []
+        elif event.event == "traceback":
+            report.tracebacks.setdefault(event.id, without_colours(event.text))
+        (report.absent if event.event == "absent" else collected).extend(event.ids or [])
         report.imports |= event.imports or {}
-        finished |= event.event == "finished"
+    report.stopped = bool(identity.partial and "stopped" in seen and status <= _INTERRUPTED)
+    silent = [test for test in dict.fromkeys(collected) if test not in report.tests]
     if broken:
         report.error = f"pytest could not collect {some(broken)}"
+    elif identity.partial and status == _NO_TESTS:
+        report.error = NOTHING_SELECTED
+    elif "keyboard" in seen and not identity.partial:
+        report.error = "it was debugged, so its outcomes do not count"
+    elif "debugger" in seen and silent and not (report.stopped and report.has_failures):
+        report.error = "it was ended in a debugger" + _NO_PROMPT * ("keyboard" not in seen)
+    elif report.stopped:
+        pass
     elif status == _INTERNAL_ERROR:  # the cause of any missing outcome
         report.error = _PYTEST_EXITS[status]
-    elif silent := [test for test in dict.fromkeys(collected) if test not in report.tests]:
+    elif silent and "stopped" in seen:
+        report.error = (
+            f"pytest stopped at a failure, without an outcome for {some(silent, 3)}. Take `-x` or "
+            "`--maxfail` out of the check's and pytest's settings"
+        )
+    elif silent:
         report.error = f"pytest ended without an outcome for {some(silent, 3)}"
     elif status not in (0, 1):
-        report.error = _PYTEST_EXITS.get(status or 0, f"pytest ended with exit status {status}")
-    elif not finished:
+        report.error = _PYTEST_EXITS.get(status, f"pytest ended with exit status {status}")
+    elif "finished" not in seen:
         report.error = _UNFINISHED
     return report
 

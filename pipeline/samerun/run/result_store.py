@@ -134,6 +134,16 @@ class ResultStore:
         if read_if_exists(path) != sha256:
             write_text(path, sha256)
 
+    def last_failed(self, cell: Cell) -> set[str]:
+        """The tests last passed to `set_last_failed`, or none if that list is damaged."""
+        try:
+            return {*map(str, json.loads(read_if_exists(self.folder(cell) / "failed") or "[]"))}
+        except (ValueError, TypeError):
+            return set()
+
+    def set_last_failed(self, cell: Cell, tests: set[str]) -> None:
+        write_text(self.folder(cell) / "failed", json.dumps(sorted(tests)))
+
     def document(self, model: type[M], sha256: str) -> M | None:
         """The cached document with this hash, or None if it is missing or damaged."""
         data = file.read() if (file := self.cache.find(sha256)) else b""

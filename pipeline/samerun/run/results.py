@@ -1,7 +1,7 @@
 """The results of a run: `CellResult` for one cell, and `Results` for all of them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +13,7 @@ from samerun.core.formats.verdict import Identity, RunRecord, Status, Verdict
 from samerun.core.plan.model import Plan
 from samerun.core.rules.attribution import Attributed, attribute_cell
 from samerun.core.rules.reuse import Decision
-from samerun.core.rules.status import Judgement, judge_cell
+from samerun.core.rules.status import Judgement, assign_expectations, judge_cell
 from samerun.core.rules.usage import traffic_document
 from samerun.core.text import some
 from samerun.errors import Exit
@@ -42,6 +42,8 @@ class CellResult:
             "different". It is "unobserved" if samerun could not check, as in a rerun.
         decision: Why an earlier result was or was not reused. None if none was considered.
         left_out: The files of pytest settings beside the check's inputs that the cell did not get.
+        tracebacks: pytest's short traceback for each failed test, and for each file that it could
+            not collect. They are not stored, so a reused result has none.
     """
 
     cell: Cell
@@ -53,6 +55,7 @@ class CellResult:
     source: SourceState = "unobserved"
     decision: Decision | None = None
     left_out: Sequence[str] = ()
+    tracebacks: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def reused(self) -> bool:
@@ -104,6 +107,17 @@ class CellResult:
         attribution = self.verdict.attribution if self.verdict else None
         undeclared = self.verdict.undeclared if self.verdict else None
         return judge_cell(self.identity, self.tests, matches, attribution, undeclared)
+
+    @property
+    def unexpected_tracebacks(self) -> dict[str, str]:
+        """The `tracebacks`, without those of failures that the plan declares."""
+        if self.verdict:
+            return {t: text for t, text in self.tracebacks.items() if t in self.judgement.surprises}
+        failed: dict[str, Outcome] = dict.fromkeys(self.tracebacks, "failed")
+        declared, _ = assign_expectations(failed, self.identity.expectations)
+        return {
+            t: text for t, text in self.tracebacks.items() if "::" not in t or t not in declared
+        }
 
     def summary(self) -> dict[str, Any]:
         """The result as JSON data, as `--json` prints it for each cell (without "folder")."""

@@ -1,6 +1,8 @@
 """Write each cell's last result beside the plan, for people to read. samerun never reads it."""
 
 import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from filelock import FileLock
@@ -36,13 +38,22 @@ class ResultsFolder:
                     f"{path} is a link, and samerun writes its results there.", "Remove it."
                 )
 
+    @contextmanager
+    def growing_log(self, cell: Cell) -> Iterator[Callable[[bytes], None]]:
+        """Empty the cell's subfolder, and yield a function that appends to the log in it."""
+        with self._emptied(cell) as folder:
+            stream = open(folder / bundle_paths.LOG, "wb", buffering=0)  # noqa: SIM115
+
+        def append(output: bytes) -> None:
+            with writing_to(folder):
+                stream.write(output)
+
+        with stream:
+            yield append
+
     def put(self, result: CellResult) -> None:
         """Replace the cell's subfolder with this result's log, outputs, verdict and run record."""
-        folder = self.of(result.cell)
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with writing_to(folder), FileLock(self._folder / "lock"):
-            (self._folder / ".gitignore").write_text("*\n")
-            shutil.rmtree(folder, ignore_errors=True)
+        with self._emptied(result.cell) as folder:
             outputs = {
                 f"{bundle_paths.OUTPUTS}/{path}": file for path, file in result.files.items()
             }
@@ -53,3 +64,13 @@ class ResultsFolder:
             if result.verdict:
                 (folder / bundle_paths.VERDICT).write_bytes(result.verdict.encode())
             (folder / bundle_paths.RUN_RECORD).write_bytes(result.record.encode())
+
+    @contextmanager
+    def _emptied(self, cell: Cell) -> Iterator[Path]:
+        folder = self.of(cell)
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with writing_to(folder), FileLock(self._folder / "lock"):
+            (self._folder / ".gitignore").write_text("*\n")
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir(parents=True, exist_ok=True)
+            yield folder

@@ -10,6 +10,8 @@ from samerun.core.plan.model import Plan
 from samerun.core.text import some
 from samerun.errors import SamerunError
 
+ONLY_FAILED = ("--lf", "--last-failed")
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -24,7 +26,7 @@ class Selection:
         checks: The names of the checks to run. Empty means all.
         no_expect: Ignore the plan's expectations, so that a declared failure is unexpected too.
         pytest_arguments: More arguments for pytest, such as `["-k", "parse"]`. If there are any,
-            only the pytest checks run.
+            only the pytest checks run. A path or test id among them replaces the check's own.
     """
 
     python: Sequence[str] = ()
@@ -58,22 +60,36 @@ class Selection:
                 "No cell of the plan fits that selection.",
                 "Widen the selection. With arguments after --, only pytest checks run.",
             )
+        if len(cells) > 1 and (debugs := self.given("--pdb", "--trace")):
+            first = cells[0]
+            raise SamerunError(
+                f"{debugs} needs a single cell, and this run has {len(cells)}.",
+                f"Choose one, as with: --check {first.check} --snapshot {first.snapshot} "
+                f"--python {first.python}",
+            )
         return cells
 
-    def adjust(self, identity: Identity) -> Identity:
+    def given(self, *options: str) -> str | None:
+        """The first of these options that is among `pytest_arguments`."""
+        return next((each for each in options if each in self.pytest_arguments), None)
+
+    def adjust(self, identity: Identity, last_failed: Sequence[str] = ()) -> Identity:
         """Apply `no_expect` and `pytest_arguments` to a cell's identity.
 
+        `last_failed` are the cell's tests that failed when they last ran.
         A cell that they change gets a different identity, so its result is never reused as the
         result of the cell that the plan defines.
         """
         routing = identity.routing
         if routing and self.no_expect:
             routing = routing.model_copy(update={"attribution": None})
+        looks_back = self.given(*ONLY_FAILED, "--ff", "--failed-first")
         return identity.model_copy(
             update={
                 "routing": routing,
                 "arguments": [*identity.arguments, *self.pytest_arguments],
                 "partial": True if self.pytest_arguments else None,
+                "last_failed": sorted(last_failed) if looks_back else None,
                 "expectations": [] if self.no_expect else identity.expectations,
             }
         )

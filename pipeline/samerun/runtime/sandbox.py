@@ -21,6 +21,7 @@ SEARCHED_LOG_BYTES = 2**18  # how much of the end of a log is searched for a fai
 _MIB = 2**20
 # Time allowed for copying files in and out, on top of a job's timeout. Then the job is killed.
 _TRANSFER_SECONDS = 600
+_DEBUGGING_SECONDS = 24 * 3600
 _LIMIT_WORDS = {
     "seconds": "it timed out after {} s (`timeout`)",
     "memory_mib": "it used more than {} MiB of memory (`memory_mib`)",
@@ -54,6 +55,7 @@ class Job:
     collect: tuple[str, ...] = ("/out",)  # the folders whose files are returned
     options: dict[str, Any] = field(default_factory=dict)  # more for the launcher's start frame
     conversation: Conversation | None = None
+    on_log: Callable[[bytes], bytes] = bytes  # gets the log as it grows, and returns what to keep
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,8 @@ class Sandbox:
         try:
             result = self._run_on(runtime, job)
             # A job that may have sent model requests is never run twice.
-            if result.status is None and not job.conversation and self.runtime.is_on_trial(runtime):
+            may_repeat = not job.conversation or "keyboard" in job.options
+            if result.status is None and may_repeat and self.runtime.is_on_trial(runtime):
                 self._check(runtime, job)
         except RuntimeUnavailable as error:
             if not self.runtime.is_on_trial(runtime):
@@ -123,7 +126,8 @@ class Sandbox:
     def _run_on(self, runtime: Runtime, job: Job) -> JobResult:
         with self._container(runtime, job) as container:
             feeder = threading.Thread(target=_feed, args=(container, job, runtime), daemon=True)
-            watchdog = threading.Timer(job.limits.seconds + _TRANSFER_SECONDS, container.kill)
+            spare = _DEBUGGING_SECONDS if "keyboard" in job.options else _TRANSFER_SECONDS
+            watchdog = threading.Timer(job.limits.seconds + spare, container.kill)
             watchdog.daemon = True
             feeder.start()
             watchdog.start()
@@ -202,7 +206,7 @@ class Sandbox:
                         if job.conversation:
                             job.conversation.hear(frame.channel, chunk)
                         if frame.kind == "log":
-                            yield chunk
+                            yield job.on_log(chunk)
                 ending = frame
             except EOFError:
                 pass

@@ -6,11 +6,28 @@ from contextlib import contextmanager
 Advance = Callable[[int], None]
 
 
+class CellDisplay:
+    """A receiver of one running cell's output. This base class ignores it.
+
+    Attributes:
+        in_colour: Have pytest colour its output. The cell's log stays plain.
+        has_keyboard: Let a debugger in the cell read what is sent through `connect`.
+    """
+
+    in_colour = False
+    has_keyboard = False
+
+    def connect(self, type_in: Callable[[bytes], None]) -> None:
+        """Receive the function that types into a debugger. Empty bytes end its input."""
+
+    def show(self, output: bytes) -> None:
+        """Receive the next piece of output. It may hold anything, such as escape sequences."""
+
+
 class Progress:
     """A receiver of progress reports. This base class ignores them.
 
-    To show progress, subclass it and override `stage` or `note`, as the command line does to draw
-    its bars.
+    To show progress, subclass it and override `stage`, `cell` or `note`, as the command line does.
     """
 
     @contextmanager
@@ -22,6 +39,14 @@ class Progress:
         have just finished. Those calls may come from several threads.
         """
         yield lambda amount: None
+
+    @contextmanager
+    def cell(self, name: str, is_alone: bool) -> Iterator[CellDisplay]:
+        """Return a context manager that wraps the execution of one cell on this machine.
+
+        `is_alone` says that the run executes no other cell. Several threads may call this.
+        """
+        yield CellDisplay()
 
     def note(self, text: str) -> None:
         """Receive a message for the user, such as a warning. The work goes on afterwards."""

@@ -45,7 +45,7 @@ def release(
         junit=junit,
         options=shared.api_options(runtime, jobs, scheduler),
     )
-    report_results(results, as_json)
+    report_results(results, as_json, plan)
     if not results.bundle:
         raise SamerunError("No bundle was written, since a cell is in error.", "Its log says why.")
     check = shlex.join(

@@ -6,6 +6,8 @@ import typer
 
 from samerun import api
 from samerun.cli import shared
+from samerun.cli.bars import Bars
+from samerun.cli.completion import names_in_plan
 from samerun.cli.encoding import as_typed
 from samerun.cli.table import report_results
 
@@ -13,6 +15,8 @@ EXAMPLES = """
 samerun run
 samerun run --python 3.12 --check tests
 samerun run --python 3.12 -- -k hyphen
+samerun run -- --lf -x
+samerun run --python 3.12 -- tests/test_a.py::test_b --pdb
 """
 
 
@@ -26,13 +30,28 @@ def run(
     ] = None,
     plan: shared.PlanFile = api.DEFAULT_PLAN,
     python: Annotated[
-        list[str] | None, typer.Option(metavar="VERSION", help="Only this Python. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            metavar="VERSION",
+            help="Only this Python. Repeatable.",
+            autocompletion=names_in_plan("python"),
+        ),
     ] = None,
     snapshot: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this snapshot. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Only this snapshot. Repeatable.",
+            autocompletion=names_in_plan("snapshots"),
+        ),
     ] = None,
     check: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="Only this check. Repeatable.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME",
+            help="Only this check. Repeatable.",
+            autocompletion=names_in_plan("checks"),
+        ),
     ] = None,
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Execute every cell, and reuse no earlier result.")
@@ -69,7 +88,7 @@ def run(
         reuse=api.ReusePolicy(fresh, assume_unchanged),
         consent=shared.consent(allow_routes, allow_downloads),
         junit=junit,
-        options=shared.api_options(runtime, jobs, scheduler),
+        options=api.Options(runtime, jobs, Bars.for_run(arguments, as_json), scheduler),
     )
-    report_results(results, as_json)
+    report_results(results, as_json, plan)
     raise typer.Exit(results.exit_status)

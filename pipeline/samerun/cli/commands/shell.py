@@ -6,6 +6,7 @@ import typer
 
 from samerun import api
 from samerun.cli import shared
+from samerun.cli.completion import names_in_plan
 
 EXAMPLES = """
 samerun shell
@@ -15,9 +16,24 @@ samerun shell --python 3.12 --snapshot current
 
 def shell(
     plan: shared.PlanFile = api.DEFAULT_PLAN,
-    python: Annotated[str | None, typer.Option(metavar="VERSION", help="Use this Python.")] = None,
-    snapshot: Annotated[str | None, typer.Option(metavar="NAME", help="Use this snapshot.")] = None,
-    check: Annotated[str | None, typer.Option(metavar="NAME", help="Use this check.")] = None,
+    python: Annotated[
+        str | None,
+        typer.Option(
+            metavar="VERSION", help="Use this Python.", autocompletion=names_in_plan("python")
+        ),
+    ] = None,
+    snapshot: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Use this snapshot.", autocompletion=names_in_plan("snapshots")
+        ),
+    ] = None,
+    check: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="Use this check.", autocompletion=names_in_plan("checks")
+        ),
+    ] = None,
     allow_downloads: shared.AllowDownloads = False,
     runtime: shared.RuntimeChoice = None,
 ) -> None:

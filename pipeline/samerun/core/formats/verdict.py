@@ -74,6 +74,7 @@ class Identity(Model):
     expectations: list[Expected]
     harness: Digest
     partial: Literal[True] | None = Field(None, description="Set if only some tests were run.")
+    last_failed: list[str] | None = Field(None, description="For pytest's `--lf` and `--ff`.")
     routing: Routing | None = None
     rules: Literal[2] | None = Field(None, description="The harness's rules. Absent for rules 1.")
     may_change: list[str] | None = None

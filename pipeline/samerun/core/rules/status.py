@@ -39,8 +39,8 @@ def judge(
     """Compare the tests' outcomes with the expectations.
 
     Every expectation that names a test must hold, and a test that none names must not fail.
-    `matches` and `undeclared` are as in a `Verdict`. A pattern that matches no test is an error,
-    unless the run is `partial`, meaning that it ran only some of the tests.
+    `matches` and `undeclared` are as in a `Verdict`. It is an error if a pattern matches no test,
+    or if every test is skipped, unless the run is `partial`: it ran only some of the tests.
     """
     declared, idle_patterns = assign_expectations(tests, expectations)
     surprises = {
@@ -51,7 +51,7 @@ def judge(
     for test, what in (undeclared or {}).items():
         surprises.setdefault(test, f"failed with {what}, which no `match` of the plan names")
     error = None
-    if not {"passed", "failed"}.intersection(tests.values()):
+    if not ({"passed", "failed"}.intersection(tests.values()) or (partial and tests)):
         error = "no test passed or failed"
     elif idle_patterns and not partial:
         error = f"the expectation for {idle_patterns[0]!r} matches no test"

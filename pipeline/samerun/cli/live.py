@@ -1,0 +1,66 @@
+"""Show a cell's output as it happens, and pass the keyboard to a debugger in it."""
+
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from samerun import api
+from samerun.cli.terminal import err, plain
+from samerun.core.cell_text import SafeStream
+
+_PROMPT = re.compile(r"(\(Pdb\S*\)|ipdb>) (\x1b\[[\d;]*m)*\Z")
+_PLAIN = "\x1b[0m"
+_LONGEST_LINE = 2**16
+
+_printing = threading.Lock()
+
+
+class LiveOutput(api.CellDisplay):
+    """One cell's output on standard error. With a `label`, each line starts with that."""
+
+    def __init__(self, label: str = "", has_keyboard: bool = False) -> None:
+        self.in_colour = bool(err.color_system) and not err.no_color
+        self.has_keyboard = has_keyboard
+        self._label = plain(f"{label} | ").plain if label else ""
+        self._stream = SafeStream(self.in_colour)
+        self._line = ""  # the unfinished one
+        self._type_in: Callable[[bytes], None] | None = None
+
+    def connect(self, type_in: Callable[[bytes], None]) -> None:
+        self._type_in = type_in
+
+    def show(self, output: bytes) -> None:
+        self._print(self._stream.feed(output))
+        # Not earlier: reading would swallow what is typed ahead, and stop a background job.
+        if self._type_in and _PROMPT.search(self._line[-80:]):
+            threading.Thread(target=_pass_keys_on, args=[self._type_in], daemon=True).start()
+            self._type_in = None
+
+    def finish(self) -> None:
+        """End the last line, and any colour that the cell left on."""
+        self._print(self._stream.feed(b"", is_last=True))
+        self._print("\n" if self._line else "")
+        _write(_PLAIN * self.in_colour)
+
+    def _print(self, text: str) -> None:
+        *whole, self._line = (self._line + text).split("\n")
+        if len(self._line) > _LONGEST_LINE:
+            whole, self._line = [*whole, self._line], self._line[-80:] * (not self._label)
+        end = _PLAIN * self.in_colour
+        _write("".join(f"{self._label}{each}{end}\n" for each in whole) if self._label else text)
+
+
+def _write(text: str) -> None:
+    with _printing:
+        sys.stderr.write(text)
+        sys.stderr.flush()
+
+
+def _pass_keys_on(type_in: Callable[[bytes], None]) -> None:
+    with suppress(OSError, ValueError):  # the terminal or the cell has gone
+        while typed := os.read(sys.stdin.fileno(), 4096):
+            type_in(typed)
+        type_in(b"")
