@@ -149,7 +149,7 @@ def test_a_breakpoint_outlasts_the_timeout_and_its_result_is_never_reused(user):
         terminal.expect("(None, 'x')", "c\n")
         terminal.expect("it was debugged")
         assert terminal.process.wait() == 2
-    assert "For a prompt" in user.samerun("run", "--check", "b", status=2).out
+    assert "For a prompt" in user.samerun("run", "--check", "b", status=1).out
 
 
 WAITS = """\

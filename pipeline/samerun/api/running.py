@@ -5,15 +5,19 @@ from pathlib import Path
 
 from samerun.api.options import DEFAULT_PLAN, AnyPath, Options, optional_path
 from samerun.api.steps import open_stages, project_executor, run_project
+from samerun.errors import SamerunError
 from samerun.gateway.consent import Consent
-from samerun.project.destinations import check_junit_destination
+from samerun.project.destinations import check_coverage_destination, check_junit_destination
 from samerun.project.files import ProjectFiles
+from samerun.project.outputs import record_outputs
 from samerun.project.plan import Project
+from samerun.run.coverage_data import write_coverage
 from samerun.run.history import ReusePolicy
 from samerun.run.results import Results
 from samerun.run.selection import Selection
 from samerun.run.shell import open_shell
 from samerun.runtime.choose import host_platform
+from samerun.store.progress import Progress
 
 
 def run(
@@ -42,7 +46,7 @@ def run(
         check_junit_destination(junit)
     with open_stages(options) as stages:
         files = ProjectFiles(project, stages.cache.scratch, [junit] if junit else [])
-        return run_project(
+        results = run_project(
             stages,
             files,
             project_executor(stages, files, cells, consent),
@@ -52,6 +56,22 @@ def run(
             junit=junit,
             options=options,
         )
+        return _with_coverage(results, project, stages.progress)
+
+
+def _with_coverage(results: Results, project: Project, progress: Progress) -> Results:
+    """Write the cells' combined coverage beside the plan, if any was measured."""
+    reports, file = [e.coverage for e in results.cells if e.coverage], project.folder / ".coverage"
+    if not reports:
+        return results
+    try:
+        check_coverage_destination(file)
+    except SamerunError as error:  # no reason to hide the results
+        progress.note(f"No coverage was written: {error.problem} Move it away.")
+        return results
+    write_coverage(reports, project.folder, file)
+    record_outputs(project, [file])
+    return replace(results, coverage=file)
 
 
 def shell(

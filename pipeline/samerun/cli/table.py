@@ -56,6 +56,9 @@ def show_results(results: "api.Results", console: Console) -> None:
         if result.status != "as-expected":
             _show_trouble(result, results, shown, console)
     _show_warnings(results, console)
+    if results.coverage:
+        measured = sum(bool(result.coverage) for result in results.cells)
+        console.print(plain(f"{results.coverage} has the coverage of {measured} of these cells."))
     held = sum(result.status == "as-expected" for result in results.cells)
     total = len(results.cells)
     reused = sum(result.reused for result in results.cells)

@@ -24,6 +24,7 @@ from samerun.run.results import CellResult
 from samerun.runtime.protocol import RuntimeName
 from samerun.store.tree import File, Spool, Tree, files_of, found_in, manifest_of, placed_in
 
+_COVERAGE = "coverage.json"
 _TRACEBACKS = "tracebacks.json"
 ARCHIVES = "archives"
 
@@ -125,6 +126,8 @@ def result_tree(result: CellResult, scratch: Path) -> Tree:
             bundle_paths.LOG: result.log,
             _TRACEBACKS: spool.add(json.dumps(result.tracebacks).encode()),
         }
+        if result.coverage:
+            tree[_COVERAGE] = result.coverage
         if result.verdict:
             tree[bundle_paths.VERDICT] = spool.add(result.verdict.encode())
     return tree | placed_in(bundle_paths.OUTPUTS, result.files)
@@ -141,4 +144,13 @@ def read_result(tree: Tree, cell: Cell, identity: Identity, worker: str) -> Cell
     if verdict and not (verdict.identity == identity and verdict.outputs.items() <= hashed.items()):
         raise SamerunError(f"The worker {worker} sent a damaged result for {cell}.", "Run again.")
     log, tracebacks = files[bundle_paths.LOG], json.loads(files[_TRACEBACKS].read())
-    return CellResult(cell, identity, verdict, record, log, outputs, tracebacks=tracebacks)
+    return CellResult(
+        cell,
+        identity,
+        verdict,
+        record,
+        log,
+        outputs,
+        tracebacks=tracebacks,
+        coverage=files.get(_COVERAGE),
+    )

@@ -18,6 +18,7 @@ import pytest
 
 LONGEST_MESSAGE = 16_000
 MOST_TRACEBACKS = 200  # since pytest takes long to format one
+COVERAGE = "/run/coverage.json"
 KEYBOARD = "/run/keyboard"  # a pipe with what the user types, if the host has offered that
 FROM_WORKERS = ("collected", "imports")
 # What pytest says of a test whose subtests failed, besides their own reports.
@@ -143,6 +144,18 @@ def outcome_of(report: Any) -> str | None:
     return None
 
 
+def export_coverage(config: Any) -> None:
+    """Write what pytest-cov measured as JSON, so that the host opens no database of a cell's."""
+    data = config.pluginmanager.getplugin("_cov").cov_controller.cov.get_data()
+    files = {
+        readable(name): {"lines": data.lines(name), "arcs": data.arcs(name) or []}
+        for name in data.measured_files()
+        if not data.file_tracer(name)  # such as a template, which only its plugin can report
+    }
+    with open(COVERAGE, "w", encoding="utf-8") as file:
+        file.write(dumps({"has_arcs": data.has_arcs(), "files": files}))
+
+
 class Reporter:
     """The plugin that writes the report, one line for each event."""
 
@@ -265,5 +278,8 @@ class Reporter:
             and isinstance(file := object.__getattribute__(module, "__dict__").get("__file__"), str)
         }
         self.say(event="imports", imports=imports)
+        if getpid() == self.process and not self.is_worker:
+            with suppress(Exception):  # usually, pytest-cov is absent or was not asked to measure
+                export_coverage(self.config)
         self.say(event="finished")
         close(self.file)

@@ -51,6 +51,11 @@ def check_image_destination(output: Path) -> None:
     _check(output, "an image of samerun's", _is_image, _OTHER_OUTPUT)
 
 
+def check_coverage_destination(output: Path) -> None:
+    """Raise `SamerunError` unless coverage data can safely be written to `output`."""
+    _check(output, "a data file of coverage.py", _is_coverage, "Run without pytest-cov")
+
+
 def check_lock_destination(output: Path) -> None:
     """Raise `SamerunError` unless a lock can safely be written to `output`."""
     _check(output, "a lock", _is_lock, "Give the plan another `name`")
@@ -89,6 +94,11 @@ def _is_sums(path: Path) -> bool:
 
 def _is_junit(path: Path) -> bool:
     return bool(_JUNIT.search(read_at_most(path, _START_BYTES)))
+
+
+def _is_coverage(path: Path) -> bool:
+    start = read_at_most(path, _START_BYTES)
+    return start.startswith(b"SQLite format 3") and b"coverage_schema" in start
 
 
 def _is_image(path: Path) -> bool:

@@ -47,6 +47,8 @@ def conclude(
         )
         if identity.kind == "command":
             report.account_for_changes(changed)
+    if report.lacked_keyboard and (report.error or report.has_failures):
+        warnings.append("it opened a debugger. For a prompt, `run` a single cell at a terminal.")
     if report.absent:
         warnings.append(f"it has no {some(report.absent)}")
     needed, used = observer.lacking_imports(result) if observer else ([], [])

@@ -21,6 +21,7 @@ from samerun.errors import SamerunError
 from samerun.harness import OBSERVER
 from samerun.project.inputs import RunInputs
 from samerun.run.conclusion import conclude
+from samerun.run.coverage_data import COVERAGE_REPORT, project_coverage
 from samerun.run.following import Follower
 from samerun.run.observations import Observer
 from samerun.run.reports import PYTEST_REPORT, declares_failure
@@ -29,7 +30,7 @@ from samerun.run.workdir import Workdir, make_workdir
 from samerun.runtime.sandbox import SEARCHED_LOG_BYTES, Job, JobResult, Sandbox
 from samerun.store.progress import Progress
 from samerun.store.threads import in_parallel
-from samerun.store.tree import Spool, files_of, found_in, placed_in
+from samerun.store.tree import Spool, Tree, files_of, found_in, placed_in
 
 _PYTEST_CACHE = "run/pytest-cache"
 
@@ -176,9 +177,24 @@ class CellExecutor:
             imports={name: file for name, file in imports.items() if _is_top(name, imports)},
         )
         files = files_of(found_in("out", result.files))
+        measured, origins = result.files.get(COVERAGE_REPORT), self._origins(cell)
+        coverage = project_coverage(measured, workdir, origins, self.sandbox.scratch)
         return CellResult(
-            cell, identity, verdict, record, result.log, files, tracebacks=report.tracebacks
+            cell,
+            identity,
+            verdict,
+            record,
+            result.log,
+            files,
+            tracebacks=report.tracebacks,
+            coverage=coverage,
         )
+
+    def _origins(self, cell: Cell) -> dict[str, Tree]:
+        """The user's files in the cell, under the folder that they come from."""
+        plan, inputs = self.inputs.experiment.plan, self.inputs
+        path, found = plan.snapshots[cell.snapshot].path, {".": inputs.check_inputs[cell.check]}
+        return found | {f"{path}/.": inputs.local_trees[cell.snapshot]} if path else found
 
     def _require_pytest(self, cell: Cell) -> None:
         own = self._locks.source(cell.variant).distribution

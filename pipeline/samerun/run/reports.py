@@ -45,7 +45,6 @@ _SHELL_EXITS = {
 }
 _NOT_RUN = {"disabled", "ignored", "notrun", "skipped", "suppressed"}
 _INTERRUPTED, _INTERNAL_ERROR, _NO_TESTS = 2, 3, 5
-_NO_PROMPT = ". For a prompt, use `samerun run` on a single cell, at a terminal"
 _UNFINISHED = "pytest did not run to its end"
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Warning): .*", re.MULTILINE)
 _PYTEST_EXITS = {
@@ -66,6 +65,7 @@ class Report:
     tracebacks: dict[str, str] = field(default_factory=dict)  # also of what was not collected
     absent: list[str] = field(default_factory=list)  # paths that the user gave and the cell lacks
     stopped: bool = False  # as the user asked, with `-x` or in a debugger
+    lacked_keyboard: bool = False  # it opened a debugger, and nobody could type
     error: str | None = None  # why these outcomes cannot make a verdict
 
     def add(self, test: str, outcome: Outcome, message: str) -> None:
@@ -191,6 +191,7 @@ def _from_pytest(lines: bytes, status: int, identity: Identity) -> Report:
         (report.absent if event.event == "absent" else collected).extend(event.ids or [])
         report.imports |= event.imports or {}
     report.stopped = bool(identity.partial and "stopped" in seen and status <= _INTERRUPTED)
+    report.lacked_keyboard = "debugger" in seen and "keyboard" not in seen
     silent = [test for test in dict.fromkeys(collected) if test not in report.tests]
     if broken:
         report.error = f"pytest could not collect {some(broken)}"
@@ -199,7 +200,7 @@ def _from_pytest(lines: bytes, status: int, identity: Identity) -> Report:
     elif "keyboard" in seen and not identity.partial:
         report.error = "it was debugged, so its outcomes do not count"
     elif "debugger" in seen and silent and not (report.stopped and report.has_failures):
-        report.error = "it was ended in a debugger" + _NO_PROMPT * ("keyboard" not in seen)
+        report.error = "it was ended in a debugger"
     elif report.stopped:
         pass
     elif status == _INTERNAL_ERROR:  # the cause of any missing outcome

@@ -59,6 +59,7 @@ class _Entry(Document):
     contents: Sha256  # the log and the files, one after another
     log: _Piece
     files: dict[RelativePath, _Piece]
+    coverage: _Piece | None = None
 
 
 class ResultStore:
@@ -89,7 +90,14 @@ class ResultStore:
 
         files = {path: file(piece) for path, piece in entry.files.items()}
         return CellResult(
-            cell, entry.identity, entry.verdict, entry.record, file(entry.log), files, entry.source
+            cell,
+            entry.identity,
+            entry.verdict,
+            entry.record,
+            file(entry.log),
+            files,
+            entry.source,
+            coverage=file(entry.coverage) if entry.coverage else None,
         )
 
     def put(self, result: CellResult) -> None:
@@ -98,7 +106,7 @@ class ResultStore:
 
         def contents() -> Iterator[bytes]:
             offset = 0
-            for file in (result.log, *result.files.values()):
+            for file in filter(None, (result.log, *result.files.values(), result.coverage)):
                 pieces.append(_Piece(sha256=file.sha256, size=file.size, offset=offset))
                 offset += file.size
                 yield from file.chunks()
@@ -111,7 +119,8 @@ class ResultStore:
             source=result.source,
             contents=stored.sha256,
             log=pieces[0],
-            files=dict(zip(result.files, pieces[1:], strict=True)),
+            files=dict(zip(result.files, pieces[1:], strict=False)),
+            coverage=pieces[-1] if result.coverage else None,
         )
         # Canonical JSON would sort the tests. Plain JSON keeps the order in which they ran.
         sha256 = self.cache.add([json.dumps(entry.data()).encode()]).sha256

@@ -44,6 +44,8 @@ class CellResult:
         left_out: The files of pytest settings beside the check's inputs that the cell did not get.
         tracebacks: pytest's short traceback for each failed test, and for each file that it could
             not collect. They are not stored, so a reused result has none.
+        coverage: What pytest-cov measured of the user's files, if it ran. `Results` has the file
+            that coverage.py reads.
     """
 
     cell: Cell
@@ -56,6 +58,7 @@ class CellResult:
     decision: Decision | None = None
     left_out: Sequence[str] = ()
     tracebacks: Mapping[str, str] = field(default_factory=dict)
+    coverage: File | None = None
 
     @property
     def reused(self) -> bool:
@@ -154,6 +157,7 @@ class Results:
         signer: The public half of the key that signed the bundle.
         public_key: The file that holds that public key, if there is one.
         kept: Where the bundle that was at that path before has gone, if it showed something else.
+        coverage: The data file in which `run` combined the cells' coverage, if there was any.
     """
 
     plan: Plan
@@ -164,6 +168,7 @@ class Results:
     signer: "PublicKey | None" = None
     public_key: Path | None = None
     kept: Path | None = None
+    coverage: Path | None = None
 
     @classmethod
     def of(cls, plan: Plan, cells: Sequence[CellResult], folders: dict[Cell, Path]) -> "Results":
@@ -193,5 +198,5 @@ class Results:
         cells = [
             result.summary() | {"folder": str(self.folders[result.cell])} for result in self.cells
         ]
-        paths = {"bundle": self.bundle, "kept": self.kept}
+        paths = {"bundle": self.bundle, "kept": self.kept, "coverage": self.coverage}
         return {"format": 1, "cells": cells} | {key: str(at) for key, at in paths.items() if at}
