@@ -17,7 +17,7 @@ import pytest
 def total(): return 405
 def test_first(): open("/out/r.txt", "w")
 def test_alpha():
-    found = total()
+    found = total(); print("total is", found)
     assert found == 406
 @pytest.mark.skip
 def test_skipped(): pass
@@ -58,9 +58,10 @@ def test_a_traceback_stands_once_for_all_cells_and_before_what_follows_from_it(u
     user.write("test_a.py", TESTS.replace('open("/out/r.txt", "w")', "pass"))
     user.write("test_b.py", "import absent_module")
     shown = user.samerun("run", status=2).out
-    assert shown.count("test_a.py:6: in test_alpha\n    assert found == 406\nE   assert 405") == 1
+    assert shown.count("\ntest_a.py:6: in test_alpha\n    assert found == 406\nE   assert 405") == 1
     assert "test_a.py::test_alpha in a/old/3.11-linux-64, a/new/3.11-linux-64" in shown
     assert shown.count("E   ModuleNotFoundError: No module named 'absent_module'") == 1
+    assert "--- Captured stdout call ---\ntotal is 405" in shown
     assert shown.index("OSError: omega") < shown.index("did not write the declared output")
 
 
@@ -86,8 +87,24 @@ def test_stopping_and_selecting(user):
     assert ran(user, "-k", "skipped", status=0) == {"a": ["skipped"]}
     assert ran(user, "test_a.py::test_omega", "-k", "test_a.py", status=1) == {"a": ["omega"]}
     assert ran(user, user.folder / "test_a.py::test_first", status=0) == {"a": ["first"]}
-    assert "it has no typo.py" in user.samerun("run", "--", "test_b.py", "typo.py").out
-    assert "that fits: typo.py" in user.samerun("run", "--", "typo.py", status=2).err
+    assert "No cell has typo.py" in user.samerun("run", "--", "test_b.py", "typo.py", status=2).err
+    assert "that fits" in user.samerun("run", "--", "test_b.py::test_new", status=2).err
+
+
+def test_stopping_at_a_declared_failure_is_said_and_lf_passes_it_over(user):
+    user.plan(GREETERS, CHECKS, '[[checks.a.expect]]\ntests = "*alpha"')
+    assert "did not run 2 of its tests" in user.samerun("run", *ONE, "--", "-x").out
+    user.samerun("run", *ONE, status=1)
+    assert ran(user, "--lf", status=1) == {"a": ["omega"]}
+
+
+def test_a_slow_reader_does_not_time_a_cell_out(user):
+    user.write("test_b.py", "def test_it(): print('line\\n' * 500_000)")
+    user.plan(GREETERS, '[checks.b]\ninputs = "*_b.py"\npytest = ["-p", "no:capture"]')
+    process = user.start("run", "--snapshot", "new")
+    log = user.folder / ".samerun/greetings/cells/b/new/3.11-linux-64/log.txt"
+    wait_until(lambda: log.exists() and "1 passed" in log.read_text())
+    assert process.communicate()[1].count("line\n") == 500_000 and process.returncode == 0
 
 
 def test_the_last_failures_stay_until_they_pass(user):
@@ -180,11 +197,12 @@ def test_several_cells_show_their_latest_lines_or_else_all_with_their_names(user
 
 
 def test_colours_change_no_verdict(user):
-    rule = '[[checks.b.expect]]\ntests = "*"\nmatch = "- 2\\n"'
-    user.write("test_b.py", "def test_it(): assert '1' == '2'")
+    rule = '[[checks.b.expect]]\ntests = "*"'
+    test = "def test_it(pytestconfig): assert pytestconfig.get_terminal_writer().hasmarkup"
+    user.write("test_b.py", test)
     user.plan(GREETERS, CHECKS, rule)
     with Terminal(user, "run", "--check", "b", "--snapshot", "new") as terminal:
-        terminal.expect("\x1b[31mF")
+        terminal.expect("\x1b[31mFAILED")
         terminal.expect("1 of 1 cells as expected")
     coloured, plain = (
         user.samerun("run", "--json", "--check", "b", *more).cells["b/new/3.11"]

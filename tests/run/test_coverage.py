@@ -29,8 +29,8 @@ def report(project):
 
 @pytest.mark.parametrize(
     ("root", "settings"),
-    [("src/", ""), ("", "\n[tool.coverage.run]\nrelative_files = true")],
-    ids=["installed", "flat and relative"],
+    [("", ""), ("src/", "\n[tool.coverage.run]\nrelative_files = true")],
+    ids=["flat", "installed and relative"],
 )
 def test_the_cells_coverage_is_combined_with_the_hosts_paths(project, root, settings):
     build = pyproject("shop", ["flit-core"], "flit_core.buildapi") + settings
@@ -52,6 +52,12 @@ def test_the_cells_coverage_is_combined_with_the_hosts_paths(project, root, sett
     again = project.samerun("run", "--json")
     assert all(cell["reused"] for cell in again.cells.values())
     assert first.json["coverage"] == ".coverage" and report(project)[source] == ([6], None)
+
+    project.write(source, SHOP.replace("return 1", "return absent"))
+    shown = project.samerun("run", "--check", "b", "--", "--cov-reset", "--cov=tests").out
+    assert "give its name and not a folder: --cov=shop" in shown
+    assert f"\n{source}:3: in price" in project.samerun("run", "--check", "a", status=1).out
+    project.write(source, SHOP)
 
     mine = project.write(".coverage", "my notes")
     project.write(".gitignore", ".coverage")

@@ -1,5 +1,6 @@
 """Run a plan's matrix on this machine or on a cluster."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -7,9 +8,12 @@ from samerun.api.options import DEFAULT_PLAN, AnyPath, Options, optional_path
 from samerun.api.steps import open_stages, project_executor, run_project
 from samerun.errors import SamerunError
 from samerun.gateway.consent import Consent
-from samerun.project.destinations import check_coverage_destination, check_junit_destination
+from samerun.project.destinations import (
+    COVERAGE_FILE,
+    check_coverage_destination,
+    check_junit_destination,
+)
 from samerun.project.files import ProjectFiles
-from samerun.project.outputs import record_outputs
 from samerun.project.plan import Project
 from samerun.run.coverage_data import write_coverage
 from samerun.run.history import ReusePolicy
@@ -35,11 +39,7 @@ def run(
     `consent` approves model routes and downloads. `junit` names a JUnit XML file to write.
     """
     project, junit = Project(Path(plan)), optional_path(junit)
-    # An editor gives a test by its absolute path, which means nothing in a cell.
-    here = f"{project.folder.resolve()}/"
-    arguments = [
-        each.replace(here, "./", each.startswith(here)) for each in selection.pytest_arguments
-    ]
+    arguments = [_from_folder(each, project.folder) for each in selection.pytest_arguments]
     selection = replace(selection, pytest_arguments=arguments)
     cells = selection.cells(project.plan, host_platform())
     if junit:
@@ -59,9 +59,21 @@ def run(
         return _with_coverage(results, project, stages.progress)
 
 
+def _from_folder(argument: str, folder: Path) -> str:
+    """Shorten a test's absolute path, as an editor gives it, to one that works in a cell."""
+    path, separator, test = argument.partition("::")
+    real, top = Path(os.path.realpath(path)), folder.resolve()
+    if os.path.isabs(path) and os.path.exists(real) and real.is_relative_to(top):
+        return f"./{real.relative_to(top)}{separator}{test}"
+    return argument
+
+
 def _with_coverage(results: Results, project: Project, progress: Progress) -> Results:
     """Write the cells' combined coverage beside the plan, if any was measured."""
-    reports, file = [e.coverage for e in results.cells if e.coverage], project.folder / ".coverage"
+    reports, file = (
+        [e.coverage for e in results.cells if e.coverage],
+        project.folder / COVERAGE_FILE,
+    )
     if not reports:
         return results
     try:
@@ -70,7 +82,6 @@ def _with_coverage(results: Results, project: Project, progress: Progress) -> Re
         progress.note(f"No coverage was written: {error.problem} Move it away.")
         return results
     write_coverage(reports, project.folder, file)
-    record_outputs(project, [file])
     return replace(results, coverage=file)
 
 

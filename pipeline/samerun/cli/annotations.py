@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from samerun import api
@@ -12,7 +11,7 @@ from samerun.core.text import printable, some
 
 _MOST = 10  # GitHub shows no more errors for one step
 _LONGEST_MESSAGE = 2000
-_FRAME = re.compile(r"^(?:/src/)?([^\s/.][^:\n]*):(\d+):", re.MULTILINE)
+_FRAME = re.compile(r'^(?:E +File ")?([^\s:"]+)(?::|", line )(\d+)\b', re.MULTILINE)
 
 
 def annotations(results: "api.Results", plan_folder: Path | None) -> list[str]:
@@ -24,7 +23,7 @@ def annotations(results: "api.Results", plan_folder: Path | None) -> list[str]:
         return []
     failures, commands = unexpected_failures(results), []
     for each in failures[:_MOST]:
-        place = _place(each, results, plan_folder) if plan_folder else {}
+        place = _place(each, plan_folder) if plan_folder else {}
         title = f"{each.test} in {some(map(str, each.cells), 3)}"
         commands.append(_command(each.traceback[-_LONGEST_MESSAGE:], title=title, **place))
     explained = {cell for each in failures for cell in each.cells}
@@ -36,19 +35,14 @@ def annotations(results: "api.Results", plan_folder: Path | None) -> list[str]:
     return commands[:_MOST]
 
 
-def _place(failure: Failure, results: "api.Results", plan_folder: Path) -> dict[str, str]:
+def _place(failure: Failure, plan_folder: Path) -> dict[str, str]:
     """The traceback's innermost line that is in a file of the checkout, if there is one."""
     checkout = Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
 
-    def folders() -> Iterator[Path]:
-        if path := results.plan.origin(failure.cells[0].snapshot).path:
-            yield plan_folder / path
-        yield plan_folder
-
     for name, line in reversed(_FRAME.findall(failure.traceback)):
-        for file in (Path(os.path.abspath(folder.resolve() / name)) for folder in folders()):
-            if file.is_relative_to(checkout) and os.path.isfile(file):
-                return {"file": str(file.relative_to(checkout)), "line": line}
+        file = Path(os.path.abspath(plan_folder.resolve() / name))
+        if file.is_relative_to(checkout) and os.path.isfile(file):
+            return {"file": str(file.relative_to(checkout)), "line": line}
     return {}
 
 

@@ -17,7 +17,10 @@ from samerun.cli.terminal import err, plain
 from samerun.core.cell_text import SafeStream
 
 _WORTH_MENTIONING_SECONDS = 0.5
-_ASKS_FOR_OUTPUT = re.compile(r"-[lqsvx]*[sv][lqsvx]*|--verbose|--capture=(no|tee-sys)")
+_ASKS_FOR_OUTPUT = re.compile(
+    r"-[lqsvx]*[sv][lqsvx]*|--verbose|--capture=(no|tee-sys)|-r\w+|--durations(=.*)?"
+    r"|--co|--collect-only|--fixtures|--markers|--help|-h|--cov-report=term.*"
+)
 
 
 class Bars(api.Progress):
@@ -30,6 +33,7 @@ class Bars(api.Progress):
     def __init__(
         self, shows_one: bool = False, shows_all: bool = False, debugs: bool = False
     ) -> None:
+        self.showed_one = False
         self._shows_one = shows_one
         self._shows_all = shows_all
         self._debugs = debugs
@@ -67,6 +71,7 @@ class Bars(api.Progress):
         if self._shows_all or (self._shows_one and is_alone):
             if self._bars:
                 self._bars.live.stop()
+            self.showed_one = is_alone
             has_keyboard = is_alone and (self._debugs or sys.stdin.isatty())
             live = LiveOutput("" if is_alone else name, has_keyboard)
             try:

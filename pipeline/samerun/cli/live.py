@@ -5,6 +5,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from samerun import api
@@ -13,6 +14,13 @@ from samerun.core.cell_text import SafeStream
 
 _PROMPT = re.compile(r"(\(Pdb\S*\)|ipdb>) (\x1b\[[\d;]*m)*\Z")
 _PLAIN = "\x1b[0m"
+# The plan's own cells run without colour, since tests could notice it. So we add the main ones.
+_PYTESTS_WORDS = re.compile(
+    r"(?P<bad>^E   .*|^_{3,} .* _{3,}$|\b(?:FAILED|ERROR|\d+ (?:failed|errors?))\b)"
+    r"|(?P<good>\b(?:PASSED|\d+ passed)\b)|(?P<left>\b(?:SKIPPED|XFAIL|\d+ (?:skipped|xfailed))\b)",
+    re.MULTILINE,
+)
+_COLOURS: dict[str | None, int] = {"bad": 31, "good": 32, "left": 33}
 _LONGEST_LINE = 2**16
 
 _printing = threading.Lock()
@@ -27,12 +35,17 @@ class LiveOutput(api.CellDisplay):
         self._label = plain(f"{label} | ").plain if label else ""
         self._stream = SafeStream(self.in_colour)
         self._line = ""  # the unfinished one
+        # A slow reader must not hold the cell up, whose time limit would go on.
+        self._printer = ThreadPoolExecutor(1)
         self._type_in: Callable[[bytes], None] | None = None
 
     def connect(self, type_in: Callable[[bytes], None]) -> None:
         self._type_in = type_in
 
     def show(self, output: bytes) -> None:
+        self._printer.submit(self._show, output)
+
+    def _show(self, output: bytes) -> None:
         self._print(self._stream.feed(output))
         # Not earlier: reading would swallow what is typed ahead, and stop a background job.
         if self._type_in and _PROMPT.search(self._line[-80:]):
@@ -41,11 +54,16 @@ class LiveOutput(api.CellDisplay):
 
     def finish(self) -> None:
         """End the last line, and any colour that the cell left on."""
+        self._printer.shutdown()
         self._print(self._stream.feed(b"", is_last=True))
         self._print("\n" if self._line else "")
         _write(_PLAIN * self.in_colour)
 
     def _print(self, text: str) -> None:
+        if self.in_colour and "\x1b" not in text:
+            text = _PYTESTS_WORDS.sub(
+                lambda e: f"\x1b[{_COLOURS[e.lastgroup]}m{e[0]}{_PLAIN}", text
+            )
         *whole, self._line = (self._line + text).split("\n")
         if len(self._line) > _LONGEST_LINE:
             whole, self._line = [*whole, self._line], self._line[-80:] * (not self._label)

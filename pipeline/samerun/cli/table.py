@@ -36,18 +36,23 @@ _UNFOLDED_WIDTH = 200
 _UNITS = {"days": 24 * 3600, "h": 3600, "min": 60}
 
 
-def report_results(results: "api.Results", as_json: bool, plan_file: Path | None = None) -> None:
+def report_results(
+    results: "api.Results",
+    as_json: bool,
+    plan_file: Path | None = None,
+    with_tracebacks: bool = True,
+) -> None:
     """Show the results. With `as_json`, that goes to standard error and JSON to standard output."""
     console = err if as_json else out
-    show_results(results, console)
+    tracebacks = show_tracebacks(results, console) if with_tracebacks else []
+    show_results(results, {(c, each.test) for each in tracebacks for c in each.cells}, console)
     for command in annotations(results, plan_file.parent if plan_file else None):
         print(command, file=console.file)
     if as_json:
         print_json(results.document())
 
 
-def show_results(results: "api.Results", console: Console) -> None:
-    shown = {(c, each.test) for each in show_tracebacks(results, console) for c in each.cells}
+def show_results(results: "api.Results", shown: set[tuple[Cell, str]], console: Console) -> None:
     show_table(results, console)
     _show_outputs(results, console)
     _show_decisions(results, console)

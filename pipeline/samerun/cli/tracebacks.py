@@ -14,11 +14,11 @@ from samerun.core.text import some
 _MOST_SHOWN = 5
 _FIRST_LINES, _LAST_LINES = 10, 30
 _LONGEST_LINE = 400
-# What differs between two Pythons or two runs of one failure: the marks under an expression, the
-# Python's own files, addresses and temporary folders.
+# A failure is known by its error and its places in the user's files. The rest differs between
+# Pythons or between runs, as do addresses and temporary folders.
+_ESSENTIAL = re.compile(r"^E .*|^(?![/<]|\.\./)\S+:\d+:|^ERROR: .*", re.MULTILINE)
 _INCIDENTAL = re.compile(
-    r"^ *[~^]+\n|python3\.\d+t?/(?:(?!site-packages)\S+?:\d+)?|0x[0-9a-f]{6,}|/tmp/[\w./-]+",
-    re.MULTILINE,
+    r"^E +[~^]+$|python3\.\d+t?/\S*|0x[0-9a-f]{6,}|/tmp/[\w./-]+", re.MULTILINE
 )
 
 
@@ -32,10 +32,11 @@ class Failure:
 
 
 def unexpected_failures(results: "api.Results") -> list[Failure]:
-    found: dict[tuple[str, str], Failure] = {}
+    found: dict[tuple[str, ...], Failure] = {}
     for result in results.cells:
         for test, text in result.unexpected_tracebacks.items():
-            failure = found.setdefault((test, _INCIDENTAL.sub("", text)), Failure(test, text))
+            essence = _ESSENTIAL.findall(_INCIDENTAL.sub("", text)) or [text]
+            failure = found.setdefault((test, *essence), Failure(test, text))
             failure.cells.append(result.cell)
     return [each for each in found.values() if each.traceback.strip()]
 

@@ -31,7 +31,7 @@ SHIPPED: frozenset[str] = frozenset(
         "sha256:4b4f4bf91946a4eed761f75f582a4777c3cb3040c48880b58c3d2b0cd1fb390e",
         "sha256:8bdedc048891a441dcd4cb2eac114ad60eea81073836b447a6b0aa82e8f56569",
         "sha256:cd604200b4530de37747617a8cdf45e2857145c18be55f5395b428a00a7da459",
-        "sha256:45850b42a5e7da10cba4f3e4869edd777588e5078d337592deee969cce96fe24",
+        "sha256:f2496d7430daefc7b3f3fcdffeceb79c9b1da76b0881b383ff699eb362cebbd0",
         "sha256:e5f08761069ebf2dbe839edfd07c77a45e878178d71fbad8feead34adf9d7b5d",
     }
 )

@@ -18,6 +18,7 @@ import pytest
 
 LONGEST_MESSAGE = 16_000
 MOST_TRACEBACKS = 200  # since pytest takes long to format one
+MOST_CAPTURED_LINES = 8
 COVERAGE = "/run/coverage.json"
 KEYBOARD = "/run/keyboard"  # a pipe with what the user types, if the host has offered that
 FROM_WORKERS = ("collected", "imports")
@@ -37,7 +38,7 @@ def pytest_addoption(parser: Any) -> None:
 def pytest_configure(config: Any) -> None:
     if config.getoption("samerun_report"):
         config.pluginmanager.register(Reporter(config), "samerun-reporter")
-        if config.getoption("capture") == "no" and hasattr(sys.stdout, "reconfigure"):
+        if config.getoption("capture", None) == "no" and hasattr(sys.stdout, "reconfigure"):
             sys.stdout.reconfigure(line_buffering=True)  # as on a terminal
 
 
@@ -55,8 +56,12 @@ def short_traceback(item: Any, call: Any, report: Any) -> str:
     """The failure as `--tb=short` shows it, unless pytest was asked for another style."""
     is_usual = isinstance(item, pytest.Function) and item.config.getoption("tbstyle") == "auto"
     if is_usual and call.excinfo and hasattr(report.longrepr, "reprtraceback"):
-        return str(pytest.Item.repr_failure(item, call.excinfo, style="short"))
-    return str(report.longrepr)
+        lines = [str(pytest.Item.repr_failure(item, call.excinfo, style="short"))]
+    else:
+        lines = [str(report.longrepr)]
+    for title, text in report.sections if item.config.getoption("showcapture") != "no" else ():
+        lines += [f"--- {title} ---", *text.splitlines()[-MOST_CAPTURED_LINES:]]
+    return "\n".join(lines)
 
 
 @pytest.hookimpl(hookwrapper=True)
@@ -146,14 +151,15 @@ def outcome_of(report: Any) -> str | None:
 
 def export_coverage(config: Any) -> None:
     """Write what pytest-cov measured as JSON, so that the host opens no database of a cell's."""
-    data = config.pluginmanager.getplugin("_cov").cov_controller.cov.get_data()
+    coverage = config.pluginmanager.getplugin("_cov").cov_controller.cov
+    data, is_relative = coverage.get_data(), bool(coverage.get_option("run:relative_files"))
     files = {
         readable(name): {"lines": data.lines(name), "arcs": data.arcs(name) or []}
         for name in data.measured_files()
         if not data.file_tracer(name)  # such as a template, which only its plugin can report
     }
     with open(COVERAGE, "w", encoding="utf-8") as file:
-        file.write(dumps({"has_arcs": data.has_arcs(), "files": files}))
+        file.write(dumps({"has_arcs": data.has_arcs(), "is_relative": is_relative, "files": files}))
 
 
 class Reporter:
@@ -195,6 +201,7 @@ class Reporter:
             files = {path: re.split(r"::|\[", path)[0] for path in paths}
             by_name = self.config.getoption("pyargs")
             absent = [path for path in paths if not (by_name or os.path.exists(files[path]))]
+            self.say(event="paths", ids=[*map(readable, paths)])
             self.say(event="absent", ids=[*map(readable, absent)])
             self.config.args[:] = [path for path in paths if path not in absent]
             if not self.config.args:
@@ -203,13 +210,16 @@ class Reporter:
     @pytest.hookimpl(hookwrapper=True, tryfirst=True)
     def pytest_runtest_makereport(self, item: Any, call: Any) -> Any:
         report = (yield).get_result()
-        if report.failed and self.tracebacks < MOST_TRACEBACKS:
+        is_wanted = self.config.getoption("tbstyle", None) != "no"
+        if report.failed and is_wanted and self.tracebacks < MOST_TRACEBACKS:
             self.tracebacks += 1
             with suppress(Exception):  # a test may have broken anything, and this is only a help
                 report.samerun_traceback = short_traceback(item, call, report)
 
     def pytest_enter_pdb(self) -> None:
         """Give the debugger the user's keyboard. Until then, the cell's input is empty."""
+        if self.is_worker or getpid() != self.process:
+            return  # its prompt would never reach the user
         self.debugged = True
         self.say(event="debugger")
         with suppress(OSError):
@@ -220,9 +230,9 @@ class Reporter:
             os.mkdir(f"{KEYBOARD}-in-use")  # the launcher then lifts the time limit
             self.say(event="keyboard")
 
-    def pytest_sessionfinish(self) -> None:
+    def pytest_sessionfinish(self, session: Any) -> None:
         most = self.config.getoption("maxfail")
-        if self.debugged or (most and self.failures >= most):
+        if self.debugged or session.shouldstop or (most and self.failures >= most):
             for test, reports in list(self.reports.items()):  # leaving a debugger skips tear-down
                 if self.debugged and any(outcome in ("failed", "error") for outcome, _ in reports):
                     self.conclude(test)

@@ -12,6 +12,8 @@ from samerun.core.formats import sealing
 from samerun.errors import SamerunError
 from samerun.project.plan import read_at_most
 
+COVERAGE_FILE = ".coverage"
+
 _KEPT_DIGITS = 12
 KEPT_SUFFIX = re.compile(rf"-[0-9a-f]{{{_KEPT_DIGITS}}}([0-9a-f]{{52}})?\.zip$")
 
@@ -53,7 +55,7 @@ def check_image_destination(output: Path) -> None:
 
 def check_coverage_destination(output: Path) -> None:
     """Raise `SamerunError` unless coverage data can safely be written to `output`."""
-    _check(output, "a data file of coverage.py", _is_coverage, "Run without pytest-cov")
+    _check(output, "a data file of coverage.py", is_coverage, "Run without pytest-cov")
 
 
 def check_lock_destination(output: Path) -> None:
@@ -96,8 +98,9 @@ def _is_junit(path: Path) -> bool:
     return bool(_JUNIT.search(read_at_most(path, _START_BYTES)))
 
 
-def _is_coverage(path: Path) -> bool:
-    start = read_at_most(path, _START_BYTES)
+def is_coverage(path: Path) -> bool:
+    """Whether there is a data file of coverage.py at `path`."""
+    start = read_at_most(path, _START_BYTES) if path.is_file() else b""
     return start.startswith(b"SQLite format 3") and b"coverage_schema" in start
 
 

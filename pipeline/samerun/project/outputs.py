@@ -8,7 +8,7 @@ from pathlib import Path
 
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.digests import sha256_of
-from samerun.project.destinations import KEPT_SUFFIX
+from samerun.project.destinations import COVERAGE_FILE, KEPT_SUFFIX, is_coverage
 from samerun.project.plan import RESULTS_FOLDER, Project
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import cache_folder
@@ -35,6 +35,7 @@ def own_file_test(project: Project, outputs: Sequence[Path], root: Path) -> Call
     files = [project.plan_file, dist / sealing.SUMS, *outputs, *_recorded(project)]
     files += [project.folder / path for name in names for path in bundle_paths.locks(name)]
     files += [dist / f"{name}.zip" for name in names]
+    files += filter(is_coverage, [project.folder / COVERAGE_FILE])
     own = set(map(from_root, files))
     reruns = tuple(from_root(dist / f"{name}-rerun-") for name in names)
     return lambda path: (

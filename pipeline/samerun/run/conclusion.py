@@ -18,6 +18,8 @@ from samerun.run.workdir import Workdir
 from samerun.runtime.sandbox import SEARCHED_LOG_BYTES, JobResult
 from samerun.store.tree import File
 
+HAS_NO = "it has no "  # starts the warning for a path that the user gave
+
 _CHANGED_FILES = "run/changed.json"
 
 
@@ -49,8 +51,7 @@ def conclude(
             report.account_for_changes(changed)
     if report.lacked_keyboard and (report.error or report.has_failures):
         warnings.append("it opened a debugger. For a prompt, `run` a single cell at a terminal.")
-    if report.absent:
-        warnings.append(f"it has no {some(report.absent)}")
+    warnings += (HAS_NO + path for path in report.absent)
     needed, used = observer.lacking_imports(result) if observer else ([], [])
     if used:
         warnings.append(f"its tests import {some(used)}, which the snapshot's wheel lacks")
@@ -81,6 +82,8 @@ def conclude(
         outcome = f"{before} because its image is too old to have {table}. Run `samerun lock`"
     if isinstance(outcome, str):
         return Conclusion(report, error=outcome, warnings=warnings)
+    if report.not_run and outcome.status == "as-expected":
+        warnings.append(f"pytest stopped early, and did not run {report.not_run:,} of its tests")
     return Conclusion(report, verdict=outcome, warnings=warnings)
 
 

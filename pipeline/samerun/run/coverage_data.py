@@ -1,7 +1,7 @@
 """Combine what pytest-cov measured in the cells into one data file, with the host's paths."""
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated
@@ -9,9 +9,9 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from samerun.core.formats.document import Model
-from samerun.run.workdir import Workdir
+from samerun.run.host_paths import HostPaths
 from samerun.store.atomic import replacing
-from samerun.store.tree import File, Link, Spool, Tree
+from samerun.store.tree import File, Link, Spool
 
 COVERAGE_REPORT = "run/coverage.json"  # the harness's pytest plugin writes this
 
@@ -22,51 +22,43 @@ _Line = Annotated[int, Field(gt=-(10**7), lt=10**7)]  # in an arc, negative for 
 class _Measured(Model):
     lines: list[_Line]
     arcs: list[tuple[_Line, _Line]]
-    is_relative: bool = False  # as with coverage's `relative_files`
 
 
 class _Coverage(Model):
     has_arcs: bool
+    is_relative: bool  # coverage's setting `relative_files`
     files: dict[str, _Measured]
 
 
 def project_coverage(
-    report: File | Link | None, workdir: Workdir, origins: dict[str, Tree], scratch: Path
-) -> File | None:
-    """A cell's coverage of the user's own files, by their paths from the plan's folder.
+    report: File | Link | None, paths: HostPaths, scratch: Path
+) -> tuple[File | None, list[str]]:
+    """A cell's coverage of the user's own files, by their paths on the host, and any warning.
 
-    `origins` has those files, under the folder that they were copied from. The result is None if
-    the cell gave no usable report.
+    There is no coverage if the cell gave no usable report.
     """
     if not isinstance(report, File) or report.size > _MAX_BYTES:
-        return None
+        return None, []
     try:
         measured = _Coverage.model_validate_json(report.read())
     except ValidationError:
-        return None
+        return None, []
     files: dict[str, _Measured] = {}
     for name, each in measured.files.items():
-        if path := next(_paths_on_host(name, workdir, origins), None):
+        if path := paths.of(name):
             twin = files.get(path, each)  # a module may run both installed and from the source
             files[path] = _Measured(
-                lines=sorted({*each.lines, *twin.lines}),
-                arcs=sorted({*each.arcs, *twin.arcs}),
-                is_relative=not name.startswith("/"),
+                lines=sorted({*each.lines, *twin.lines}), arcs=sorted({*each.arcs, *twin.arcs})
             )
+    ran = (posixpath.join("/src", name) for name, each in measured.files.items() if each.lines)
+    modules, warnings = paths.workdir.modules, []
+    if modules and not any(map(paths.workdir.is_own, ran)):
+        warnings.append(
+            "pytest-cov saw none of the snapshot's code run. The tests import the installed "
+            f"package, so give its name and not a folder: --cov={modules[0]}"
+        )
     with Spool(scratch) as spool:
-        return spool.add(_Coverage(has_arcs=measured.has_arcs, files=files).encode())
-
-
-def _paths_on_host(name: str, workdir: Workdir, origins: dict[str, Tree]) -> Iterator[str]:
-    name = posixpath.normpath(posixpath.join("/src", name))
-    _, is_installed, module = name.rpartition("/site-packages/")
-    installed = [root + module for root in workdir.roots if is_installed and workdir.is_own(name)]
-    for path in installed or [name.removeprefix("/src/")]:
-        for folder, tree in origins.items():
-            ran, given = workdir.tree.get(path), tree.get(path)
-            # A build or a patch may have changed the file, and then its lines are other ones.
-            if isinstance(ran, File) and isinstance(given, File) and ran.sha256 == given.sha256:
-                yield posixpath.normpath(f"{folder}/{path}")
+        return spool.add(measured.model_copy(update={"files": files}).encode()), warnings
 
 
 def write_coverage(reports: Sequence[File], plan_folder: Path, destination: Path) -> None:
@@ -80,7 +72,7 @@ def write_coverage(reports: Sequence[File], plan_folder: Path, destination: Path
         data = CoverageData(f"{folder}/data")
         for cell in cells:
             files = {
-                path if each.is_relative else str((top / path).resolve()): each
+                path if cell.is_relative else str((top / path).resolve()): each
                 for path, each in cell.files.items()
             }
             if has_arcs:

@@ -23,6 +23,7 @@ from samerun.project.inputs import RunInputs
 from samerun.run.conclusion import conclude
 from samerun.run.coverage_data import COVERAGE_REPORT, project_coverage
 from samerun.run.following import Follower
+from samerun.run.host_paths import HostPaths
 from samerun.run.observations import Observer
 from samerun.run.reports import PYTEST_REPORT, declares_failure
 from samerun.run.results import CellResult
@@ -30,7 +31,7 @@ from samerun.run.workdir import Workdir, make_workdir
 from samerun.runtime.sandbox import SEARCHED_LOG_BYTES, Job, JobResult, Sandbox
 from samerun.store.progress import Progress
 from samerun.store.threads import in_parallel
-from samerun.store.tree import Spool, Tree, files_of, found_in, placed_in
+from samerun.store.tree import Spool, files_of, found_in, placed_in
 
 _PYTEST_CACHE = "run/pytest-cache"
 
@@ -149,6 +150,9 @@ class CellExecutor:
         snapshot = self.snapshots.install(cell)
         wheel, imports = snapshot.wheel, report.imports
         warnings = [*snapshot.warnings, *concluded.warnings, *_warnings(attributed, result)]
+        paths, measured = self._host_paths(cell, workdir), result.files.get(COVERAGE_REPORT)
+        coverage, doubts = project_coverage(measured, paths, self.sandbox.scratch)
+        warnings += doubts
         if not verdict or verdict.status != "as-expected":
             said = f"{concluded.error}\n{result.log_tail(SEARCHED_LOG_BYTES)}"
             plan = self.inputs.experiment.plan
@@ -177,8 +181,7 @@ class CellExecutor:
             imports={name: file for name, file in imports.items() if _is_top(name, imports)},
         )
         files = files_of(found_in("out", result.files))
-        measured, origins = result.files.get(COVERAGE_REPORT), self._origins(cell)
-        coverage = project_coverage(measured, workdir, origins, self.sandbox.scratch)
+        tracebacks = {test: paths.in_traceback(text) for test, text in report.tracebacks.items()}
         return CellResult(
             cell,
             identity,
@@ -186,15 +189,15 @@ class CellExecutor:
             record,
             result.log,
             files,
-            tracebacks=report.tracebacks,
+            tracebacks=tracebacks,
             coverage=coverage,
         )
 
-    def _origins(self, cell: Cell) -> dict[str, Tree]:
-        """The user's files in the cell, under the folder that they come from."""
-        plan, inputs = self.inputs.experiment.plan, self.inputs
-        path, found = plan.snapshots[cell.snapshot].path, {".": inputs.check_inputs[cell.check]}
-        return found | {f"{path}/.": inputs.local_trees[cell.snapshot]} if path else found
+    def _host_paths(self, cell: Cell, workdir: Workdir) -> HostPaths:
+        origins = [(".", self.inputs.check_inputs[cell.check])]
+        if path := self.inputs.experiment.plan.snapshots[cell.snapshot].path:
+            origins.append((path, self.inputs.local_trees[cell.snapshot]))
+        return HostPaths(workdir, origins)
 
     def _require_pytest(self, cell: Cell) -> None:
         own = self._locks.source(cell.variant).distribution

@@ -29,7 +29,8 @@ class Follower:
         job = replace(job, on_log=self._on_log)
         if identity.kind != "pytest":
             return job
-        if self.display.in_colour:
+        # Tests can notice `--color`, so the plan's own cells never get it.
+        if self.display.in_colour and identity.partial:
             self._is_coloured = True
             at = len(job.command) - len(identity.arguments)  # so that the user's --color wins
             job = replace(job, command=[*job.command[:at], "--color=yes", *job.command[at:]])

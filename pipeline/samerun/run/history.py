@@ -121,12 +121,12 @@ class History:
             journals.clear()
 
     def _note_failures(self, result: CellResult) -> None:
-        """Update the list for `--lf`. As in pytest, a test stays on it until it runs and passes."""
+        """Update the list for `--lf`. An unexpected failure stays on it until it runs again."""
         before = self.store.last_failed(result.cell)
         if not result.verdict:
-            failed = before | result.tracebacks.keys() - {END_OF_LOG}
+            failed = before | result.unexpected_tracebacks.keys() - {END_OF_LOG}
         else:
-            failed = {test for test, each in result.tests.items() if each in FAILURES}
+            failed = {each for each in result.judgement.surprises if result.tests[each] in FAILURES}
             if result.identity.partial:
                 ran = {*result.tests, *(test.partition("::")[0] for test in result.tests)}
                 failed |= before - ran

@@ -10,9 +10,11 @@ from typing import Protocol
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.verdict import Identity
 from samerun.core.rules.reuse import Decision
+from samerun.core.text import some
 from samerun.errors import SamerunError
 from samerun.gateway.consent import Binder, Binding, Bindings
 from samerun.gateway.ledger import Replaced
+from samerun.run.conclusion import HAS_NO
 from samerun.run.executor import CellExecutor, RoutedRun
 from samerun.run.following import Follower
 from samerun.run.history import History
@@ -58,7 +60,7 @@ class MatrixRun:
         for cell in cells:
             self.folder.check(cell)
         if self.selection.pytest_arguments:
-            self._last_failed = {cell: [*self.history.store.last_failed(cell)] for cell in cells}
+            self._last_failed = {cell: self._failed_before(cell) for cell in cells}
         if self.selection.given(*ONLY_FAILED):
             cells = [cell for cell in cells if self._last_failed[cell]] or cells
         earlier = self._consult_history(cells)
@@ -71,17 +73,30 @@ class MatrixRun:
             self._keep(reused)
         if due:
             results |= zip(due, self._execute_all(due, bindings, decisions), strict=True)
-        ordered = [
-            results[cell] for cell in cells if results[cell].record.error != NOTHING_SELECTED
-        ]
-        if not ordered:
-            raise SamerunError(
-                f"No cell has a test that fits: {shlex.join(self.selection.pytest_arguments)}",
-                "Check those arguments. A path starts at the top of the snapshot, or at the plan's "
-                "folder for an input.",
-            )
+        ordered = self._with_selected_tests([results[cell] for cell in cells])
         folders = {each.cell: self.folder.of(each.cell) for each in ordered}
         return Results.of(self.local.inputs.experiment.plan, ordered, folders)
+
+    def _failed_before(self, cell: Cell) -> list[str]:
+        """The cell's tests for `--lf`, without those whose file the user has removed."""
+        inputs, failed = self.local.inputs, self.history.store.last_failed(cell)
+        if not (source := inputs.local_trees.get(cell.snapshot)):
+            return [*failed]
+        files = source.keys() | inputs.check_inputs[cell.check].keys()
+        return [test for test in failed if test.partition("::")[0] in files]
+
+    def _with_selected_tests(self, results: list[CellResult]) -> list[CellResult]:
+        """Leave out the cells with no selected test. Raises if the arguments fit no cell."""
+        everywhere = set.intersection(*({*each.record.warnings} for each in results))
+        if absent := [each.removeprefix(HAS_NO) for each in everywhere if each.startswith(HAS_NO)]:
+            raise SamerunError(
+                f"No cell has {some(sorted(absent))}.",
+                "A path starts at the top of the snapshot, or at the plan's folder for an input.",
+            )
+        if not (selected := [each for each in results if each.record.error != NOTHING_SELECTED]):
+            arguments = shlex.join(self.selection.pytest_arguments)
+            raise SamerunError(f"No cell has a test that fits: {arguments}", "Select more tests.")
+        return selected
 
     def _consult_history(self, cells: Sequence[Cell]) -> dict[Cell, CellResult | Decision | None]:
         """Look up earlier results. With a warm cache, this starts no container."""

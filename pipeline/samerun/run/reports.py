@@ -44,13 +44,17 @@ _SHELL_EXITS = {
     **{128 + number: f"a program crashed with signal {number}" for number in range(1, 32)},
 }
 _NOT_RUN = {"disabled", "ignored", "notrun", "skipped", "suppressed"}
-_INTERRUPTED, _INTERNAL_ERROR, _NO_TESTS = 2, 3, 5
+_INTERRUPTED, _INTERNAL_ERROR, _USAGE_ERROR, _NO_TESTS = 2, 3, 4, 5
+_DEBUGGED = "it was debugged, so its outcomes do not count"
+_QUIT = "it was ended in a debugger"
+_NEEDS_NO_LOG = (None, NOTHING_SELECTED, _DEBUGGED, _QUIT)
+_NOT_FOUND = re.compile("^ERROR: not found: ", re.MULTILINE)
 _UNFINISHED = "pytest did not run to its end"
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Warning): .*", re.MULTILINE)
 _PYTEST_EXITS = {
     _INTERRUPTED: "pytest was interrupted",
     _INTERNAL_ERROR: "pytest had an internal error",
-    4: "pytest could not use its arguments or settings",
+    _USAGE_ERROR: "pytest could not use its arguments or settings",
     _NO_TESTS: "pytest collected no tests",
 }
 
@@ -63,7 +67,9 @@ class Report:
     messages: dict[str, list[str]] = field(default_factory=dict)
     imports: dict[str, str] = field(default_factory=dict)  # the file of each imported module
     tracebacks: dict[str, str] = field(default_factory=dict)  # also of what was not collected
-    absent: list[str] = field(default_factory=list)  # paths that the user gave and the cell lacks
+    paths: list[str] = field(default_factory=list)  # the paths and test ids that the user gave
+    absent: list[str] = field(default_factory=list)  # those of them that the cell lacks
+    not_run: int = 0  # how many of the collected tests have no outcome
     stopped: bool = False  # as the user asked, with `-x` or in a debugger
     lacked_keyboard: bool = False  # it opened a debugger, and nobody could type
     error: str | None = None  # why these outcomes cannot make a verdict
@@ -106,6 +112,7 @@ class _Event(Model):
     """One line of the report that the harness's pytest plugin writes."""
 
     event: Literal[
+        "paths",
         "absent",
         "collected",
         "collection-error",
@@ -157,7 +164,10 @@ def read_report(identity: Identity, result: JobResult) -> Report:
         log = without_colours(log)
     if report.error == _UNFINISHED and (raised := _EXCEPTION.findall(log[-1000:])):
         report.error += f": {raised[-1]}"
-    if is_pytest and report.error not in (None, NOTHING_SELECTED) and not report.tracebacks:
+    if report.paths and len(_NOT_FOUND.findall(log)) + len(report.absent) == len(report.paths):
+        is_usage = report.error == _PYTEST_EXITS[_USAGE_ERROR]
+        report.error = NOTHING_SELECTED if is_usage else report.error
+    if is_pytest and report.error not in _NEEDS_NO_LOG and not report.tracebacks:
         # pytest gave no report of the cause, as for an error in conftest.py.
         report.tracebacks[END_OF_LOG] = "\n".join(log.splitlines()[-_LAST_LINES:])
     if identity.rules and not is_pytest:
@@ -182,15 +192,17 @@ def _from_pytest(lines: bytes, status: int, identity: Identity) -> Report:
             return Report(error="pytest's report is damaged")
         seen.add(event.event)
         for outcome, message in event.reports or []:
-            # Whether pytest coloured its output must not decide a `match`.
-            report.add(event.id, outcome, without_colours(message) if identity.rules else message)
+            # Such a run may be in colour, which must not decide a `match`.
+            report.add(event.id, outcome, without_colours(message) if identity.partial else message)
         if event.event == "collection-error":
             broken.append(event.id or ".")
         elif event.event == "traceback":
             report.tracebacks.setdefault(event.id, without_colours(event.text))
-        (report.absent if event.event == "absent" else collected).extend(event.ids or [])
+        listed = {"paths": report.paths, "absent": report.absent}.get(event.event, collected)
+        listed += event.ids or []
         report.imports |= event.imports or {}
     report.stopped = bool(identity.partial and "stopped" in seen and status <= _INTERRUPTED)
+    report.not_run = len({*collected} - report.tests.keys())
     report.lacked_keyboard = "debugger" in seen and "keyboard" not in seen
     silent = [test for test in dict.fromkeys(collected) if test not in report.tests]
     if broken:
@@ -198,14 +210,14 @@ def _from_pytest(lines: bytes, status: int, identity: Identity) -> Report:
     elif identity.partial and status == _NO_TESTS:
         report.error = NOTHING_SELECTED
     elif "keyboard" in seen and not identity.partial:
-        report.error = "it was debugged, so its outcomes do not count"
+        report.error = _DEBUGGED
     elif "debugger" in seen and silent and not (report.stopped and report.has_failures):
-        report.error = "it was ended in a debugger"
+        report.error = _QUIT
     elif report.stopped:
         pass
-    elif status == _INTERNAL_ERROR:  # the cause of any missing outcome
+    elif status in (_INTERNAL_ERROR, _USAGE_ERROR):  # the cause of any missing outcome
         report.error = _PYTEST_EXITS[status]
-    elif silent and "stopped" in seen:
+    elif silent and "stopped" in seen and report.has_failures:
         report.error = (
             f"pytest stopped at a failure, without an outcome for {some(silent, 3)}. Take `-x` or "
             "`--maxfail` out of the check's and pytest's settings"

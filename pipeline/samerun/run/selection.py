@@ -61,11 +61,13 @@ class Selection:
                 "Widen the selection. With arguments after --, only pytest checks run.",
             )
         if len(cells) > 1 and (debugs := self.given("--pdb", "--trace")):
-            first = cells[0]
+            values = {
+                key: [getattr(e, key) for e in cells] for key in ("check", "snapshot", "python")
+            }
+            options = (f"--{key} {each[0]}" for key, each in values.items() if len({*each}) > 1)
             raise SamerunError(
                 f"{debugs} needs a single cell, and this run has {len(cells)}.",
-                f"Choose one, as with: --check {first.check} --snapshot {first.snapshot} "
-                f"--python {first.python}",
+                f"Choose one, as with: {' '.join(options)}",
             )
         return cells
 

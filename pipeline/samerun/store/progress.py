@@ -10,7 +10,8 @@ class CellDisplay:
     """A receiver of one running cell's output. This base class ignores it.
 
     Attributes:
-        in_colour: Have pytest colour its output. The cell's log stays plain.
+        in_colour: Have pytest colour its output, if the run has pytest arguments. The cell's log
+            stays plain.
         has_keyboard: Let a debugger in the cell read what is sent through `connect`.
     """
 

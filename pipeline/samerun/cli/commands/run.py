@@ -10,6 +10,7 @@ from samerun.cli.bars import Bars
 from samerun.cli.completion import names_in_plan
 from samerun.cli.encoding import as_typed
 from samerun.cli.table import report_results
+from samerun.cli.terminal import err, out
 
 EXAMPLES = """
 samerun run
@@ -82,13 +83,16 @@ def run(
     """
     arguments = tuple(map(as_typed, pytest_arguments or ()))
     selection = api.Selection(python or (), snapshot or (), check or (), no_expect, arguments)
+    bars = Bars.for_run(arguments, as_json)
     results = api.run(
         plan,
         selection=selection,
         reuse=api.ReusePolicy(fresh, assume_unchanged),
         consent=shared.consent(allow_routes, allow_downloads),
         junit=junit,
-        options=api.Options(runtime, jobs, Bars.for_run(arguments, as_json), scheduler),
+        options=api.Options(runtime, jobs, bars, scheduler),
     )
-    report_results(results, as_json, plan)
+    # On a terminal, pytest's own tracebacks then stand just above.
+    is_shown = bars.showed_one and out.is_terminal and err.is_terminal
+    report_results(results, as_json, plan, with_tracebacks=not is_shown)
     raise typer.Exit(results.exit_status)
