@@ -4,8 +4,10 @@ import os
 import pty
 import re
 import select
+import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -123,7 +125,7 @@ class Terminal:
     def __init__(self, user, *arguments):
         self.ours, theirs = pty.openpty()
         streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
-        variables = {"TERM": "xterm", "NO_COLOR": "", "COLUMNS": 200}
+        variables = {"TERM": "xterm", "NO_COLOR": "", "COLUMNS": 200, "PYTHONFAULTHANDLER": 1}
         self.process = user.start(*arguments, env=variables, **streams)
         os.close(theirs)
         self.seen, self.unread = "", 0
@@ -133,12 +135,19 @@ class Terminal:
 
     def __exit__(self, *_):
         self.process.terminate()
-        self.process.wait()
-        os.close(self.ours)
+        try:
+            self.process.wait(30)
+        except subprocess.TimeoutExpired:
+            self.process.send_signal(signal.SIGABRT)  # faulthandler says where it hangs
+            self.expect("no such text")
+        finally:
+            os.close(self.ours)
 
     def expect(self, text, then=""):
+        deadline = time.monotonic() + 120
         while (found := self.seen.find(text, self.unread)) < 0:
             assert select.select([self.ours], [], [], 120)[0], self.seen
+            assert time.monotonic() < deadline, self.seen[-5000:]
             try:
                 self.seen += os.read(self.ours, 65536).decode(errors="replace")
             except OSError:
