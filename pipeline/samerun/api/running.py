@@ -70,10 +70,8 @@ def _from_folder(argument: str, folder: Path) -> str:
 
 def _with_coverage(results: Results, project: Project, progress: Progress) -> Results:
     """Write the cells' combined coverage beside the plan, if any was measured."""
-    reports, file = (
-        [e.coverage for e in results.cells if e.coverage],
-        project.folder / COVERAGE_FILE,
-    )
+    reports = [each.coverage for each in results.cells if each.coverage]
+    file = project.folder / COVERAGE_FILE
     if not reports:
         return results
     try:

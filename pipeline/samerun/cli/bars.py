@@ -3,7 +3,7 @@
 import re
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
@@ -40,10 +40,10 @@ class Bars(api.Progress):
         self._bars: _BarsWithCells | None = None
 
     @classmethod
-    def for_run(cls, pytest_arguments: Sequence[str], as_json: bool) -> Self:
+    def for_run(cls, selection: "api.Selection", as_json: bool) -> Self:
         """The progress of `samerun run`, which shows the output that pytest's arguments ask for."""
-        debugs = not {"--pdb", "--trace"}.isdisjoint(pytest_arguments)
-        shows_all = debugs or any(map(_ASKS_FOR_OUTPUT.fullmatch, pytest_arguments))
+        debugs = bool(selection.debugger)
+        shows_all = debugs or any(map(_ASKS_FOR_OUTPUT.fullmatch, selection.pytest_arguments))
         return cls(not as_json, shows_all, debugs)
 
     @contextmanager

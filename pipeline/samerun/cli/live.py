@@ -1,12 +1,10 @@
 """Show a cell's output as it happens, and pass the keyboard to a debugger in it."""
 
-import os
 import re
 import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 from samerun import api
 from samerun.cli.terminal import err, plain
@@ -37,10 +35,10 @@ class LiveOutput(api.CellDisplay):
         self._line = ""  # the unfinished one
         # A slow reader must not hold the cell up, whose time limit would go on.
         self._printer = ThreadPoolExecutor(1)
-        self._type_in: Callable[[bytes], None] | None = None
+        self._give_keyboard: Callable[[], None] | None = None
 
-    def connect(self, type_in: Callable[[bytes], None]) -> None:
-        self._type_in = type_in
+    def connect(self, give_keyboard: Callable[[], None]) -> None:
+        self._give_keyboard = give_keyboard
 
     def show(self, output: bytes) -> None:
         self._printer.submit(self._show, output)
@@ -48,9 +46,9 @@ class LiveOutput(api.CellDisplay):
     def _show(self, output: bytes) -> None:
         self._print(self._stream.feed(output))
         # Not earlier: reading would swallow what is typed ahead, and stop a background job.
-        if self._type_in and _PROMPT.search(self._line[-80:]):
-            threading.Thread(target=_pass_keys_on, args=[self._type_in], daemon=True).start()
-            self._type_in = None
+        if self._give_keyboard and _PROMPT.search(self._line[-80:]):
+            self._give_keyboard()
+            self._give_keyboard = None
 
     def finish(self) -> None:
         """End the last line, and any colour that the cell left on."""
@@ -75,10 +73,3 @@ def _write(text: str) -> None:
     with _printing:
         sys.stderr.write(text)
         sys.stderr.flush()
-
-
-def _pass_keys_on(type_in: Callable[[bytes], None]) -> None:
-    with suppress(OSError, ValueError):  # the terminal or the cell has gone
-        while typed := os.read(sys.stdin.fileno(), 4096):
-            type_in(typed)
-        type_in(b"")

@@ -93,9 +93,10 @@ def pytest_collection_modifyitems(items: list[Any]) -> None:
             continue
         paths = [str(getattr(item, "path", None) or item.fspath) for item in group]
         seen: dict[str, int] = {}
+        paths_differ = len(set(paths)) > 1
         for number, item in enumerate(group):
             path = paths[number].rpartition("/site-packages/")[2].removeprefix("/src/")
-            name = f"{path}::{test.partition('::')[2]}" if len(set(paths)) > 1 else test
+            name = f"{path}::{test.partition('::')[2]}" if paths_differ else test
             count = seen[name] = seen.get(name, 0) + 1
             item.samerun_id = name + f" #{count}" * (count > 1)
 

@@ -119,12 +119,17 @@ def _pins(folder: Path, constraints: Sequence[str], notes: list[str]) -> str | N
         try:
             usable += [file] if read_pins_file(folder, file).entries else []
         except SamerunError as error:
-            notes.append(f"Left out: {error.problem.removeprefix(f'{folder}/')}")
+            notes.append(_left_out(error, folder))
     if usable and usable[0] not in _LOCKS and len(usable) > 1:
         notes.append(f"Left out, since `pins` takes one file: {some(usable)}.")
         return None
     notes += [f"Left out, since `pins` takes one file: {some(usable[1:])}."] * (len(usable) > 1)
     return next(iter(usable), None)
+
+
+def _left_out(error: SamerunError, folder: Path) -> str:
+    """The note for a file that cannot be read, without the host's path."""
+    return f"Left out: {error.problem.removeprefix(f'{folder}/')}"
 
 
 def _pythons(declared: Declared) -> tuple[list[str], str]:
@@ -207,7 +212,7 @@ def _general_file(otherwise: Needs) -> Needs:
     try:
         needs.add_file("requirements.txt")
     except SamerunError as error:
-        otherwise.notes.append(f"Left out: {error.problem.removeprefix(f'{needs.folder}/')}")
+        otherwise.notes.append(_left_out(error, needs.folder))
         return otherwise
     _drop_tools(needs)
     return needs if any(_PYTEST.match(each.name) for each in needs.requirements) else otherwise

@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
@@ -59,6 +59,7 @@ class ToxSettings:
         self._is_ini = is_ini
         self._steps = 0
         self._open_variables: set[str] = set()
+        self._variables = cache(self._read_variables)  # each variable's value asks for them
 
     @classmethod
     def find(cls, folder: Path) -> Self | None:
@@ -170,7 +171,7 @@ class ToxSettings:
             text = replaced
         return text if depth else re.sub(r"\\([{}])", r"\1", text)
 
-    def _variables(self, name: str) -> Table:
+    def _read_variables(self, name: str) -> Table:
         """The environment's `set_env`, before substitutions in its values."""
         given = self._value(name, "setenv")
         if not self._is_ini:

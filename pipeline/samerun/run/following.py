@@ -1,7 +1,11 @@
 """Follow a cell while it runs: its log goes to a file and a display, and keys to its debugger."""
 
+import os
 import re
+import sys
+import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -13,6 +17,18 @@ _KEYBOARD_PIPE = "/run/keyboard"  # where the harness's pytest plugin looks
 _KEYBOARD_CHANNEL = 0
 _COLOUR = re.compile(rb"\x1b\[[\d;]*m")
 _COLOUR_BEGUN = re.compile(rb"\x1b(\[[\d;]{0,32})?\Z")
+
+
+def pass_keys_on(send: Send) -> None:
+    """From now on, send this process's standard input to the job, in the background."""
+
+    def forward() -> None:
+        with suppress(OSError):
+            while typed := os.read(sys.stdin.fileno(), 4096):
+                send(_KEYBOARD_CHANNEL, typed)
+        send(_KEYBOARD_CHANNEL, b"")
+
+    threading.Thread(target=forward, daemon=True).start()
 
 
 @dataclass
@@ -41,7 +57,7 @@ class Follower:
         return job
 
     def begin(self, send: Send) -> None:
-        self.display.connect(partial(send, _KEYBOARD_CHANNEL))
+        self.display.connect(partial(pass_keys_on, send))
 
     def hear(self, channel: int | None, data: bytes) -> None:
         """The debugger answers in the log, which `_on_log` gets."""

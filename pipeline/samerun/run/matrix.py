@@ -21,7 +21,7 @@ from samerun.run.history import History
 from samerun.run.reports import NOTHING_SELECTED
 from samerun.run.results import CellResult, Results
 from samerun.run.results_folder import ResultsFolder
-from samerun.run.selection import ONLY_FAILED, Selection
+from samerun.run.selection import Selection
 from samerun.store.progress import Progress
 from samerun.store.threads import in_parallel
 
@@ -59,9 +59,9 @@ class MatrixRun:
         """
         for cell in cells:
             self.folder.check(cell)
-        if self.selection.pytest_arguments:
+        if self.selection.needs_last_failed:
             self._last_failed = {cell: self._failed_before(cell) for cell in cells}
-        if self.selection.given(*ONLY_FAILED):
+        if self.selection.only_failed:
             cells = [cell for cell in cells if self._last_failed[cell]] or cells
         earlier = self._consult_history(cells)
         results = {cell: each for cell, each in earlier.items() if isinstance(each, CellResult)}

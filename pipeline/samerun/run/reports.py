@@ -164,9 +164,12 @@ def read_report(identity: Identity, result: JobResult) -> Report:
         log = without_colours(log)
     if report.error == _UNFINISHED and (raised := _EXCEPTION.findall(log[-1000:])):
         report.error += f": {raised[-1]}"
-    if report.paths and len(_NOT_FOUND.findall(log)) + len(report.absent) == len(report.paths):
-        is_usage = report.error == _PYTEST_EXITS[_USAGE_ERROR]
-        report.error = NOTHING_SELECTED if is_usage else report.error
+    if (
+        report.error == _PYTEST_EXITS[_USAGE_ERROR]
+        and report.paths
+        and len(_NOT_FOUND.findall(log)) + len(report.absent) == len(report.paths)
+    ):
+        report.error = NOTHING_SELECTED
     if is_pytest and report.error not in _NEEDS_NO_LOG and not report.tracebacks:
         # pytest gave no report of the cause, as for an error in conftest.py.
         report.tracebacks[END_OF_LOG] = "\n".join(log.splitlines()[-_LAST_LINES:])
@@ -202,9 +205,9 @@ def _from_pytest(lines: bytes, status: int, identity: Identity) -> Report:
         listed += event.ids or []
         report.imports |= event.imports or {}
     report.stopped = bool(identity.partial and "stopped" in seen and status <= _INTERRUPTED)
-    report.not_run = len({*collected} - report.tests.keys())
     report.lacked_keyboard = "debugger" in seen and "keyboard" not in seen
     silent = [test for test in dict.fromkeys(collected) if test not in report.tests]
+    report.not_run = len(silent)
     if broken:
         report.error = f"pytest could not collect {some(broken)}"
     elif identity.partial and status == _NO_TESTS:

@@ -119,7 +119,7 @@ class ResultStore:
             source=result.source,
             contents=stored.sha256,
             log=pieces[0],
-            files=dict(zip(result.files, pieces[1:], strict=False)),
+            files=dict(zip(result.files, pieces[1 : -1 if result.coverage else None], strict=True)),
             coverage=pieces[-1] if result.coverage else None,
         )
         # Canonical JSON would sort the tests. Plain JSON keeps the order in which they ran.

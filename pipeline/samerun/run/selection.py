@@ -10,8 +10,6 @@ from samerun.core.plan.model import Plan
 from samerun.core.text import some
 from samerun.errors import SamerunError
 
-ONLY_FAILED = ("--lf", "--last-failed")
-
 
 @dataclass(frozen=True)
 class Selection:
@@ -60,38 +58,48 @@ class Selection:
                 "No cell of the plan fits that selection.",
                 "Widen the selection. With arguments after --, only pytest checks run.",
             )
-        if len(cells) > 1 and (debugs := self.given("--pdb", "--trace")):
+        if len(cells) > 1 and self.debugger:
             values = {
                 key: [getattr(e, key) for e in cells] for key in ("check", "snapshot", "python")
             }
             options = (f"--{key} {each[0]}" for key, each in values.items() if len({*each}) > 1)
             raise SamerunError(
-                f"{debugs} needs a single cell, and this run has {len(cells)}.",
+                f"{self.debugger} needs a single cell, and this run has {len(cells)}.",
                 f"Choose one, as with: {' '.join(options)}",
             )
         return cells
 
-    def given(self, *options: str) -> str | None:
-        """The first of these options that is among `pytest_arguments`."""
+    @property
+    def debugger(self) -> str | None:
+        """The pytest argument that opens the debugger, if there is one."""
+        return self._given("--pdb", "--trace")
+
+    @property
+    def only_failed(self) -> bool:
+        return bool(self._given("--lf", "--last-failed"))
+
+    @property
+    def needs_last_failed(self) -> bool:
+        return self.only_failed or bool(self._given("--ff", "--failed-first"))
+
+    def _given(self, *options: str) -> str | None:
         return next((each for each in options if each in self.pytest_arguments), None)
 
     def adjust(self, identity: Identity, last_failed: Sequence[str] = ()) -> Identity:
         """Apply `no_expect` and `pytest_arguments` to a cell's identity.
 
-        `last_failed` are the cell's tests that failed when they last ran.
         A cell that they change gets a different identity, so its result is never reused as the
-        result of the cell that the plan defines.
+        result of the cell that the plan defines. `last_failed` are its tests for `--lf`.
         """
         routing = identity.routing
         if routing and self.no_expect:
             routing = routing.model_copy(update={"attribution": None})
-        looks_back = self.given(*ONLY_FAILED, "--ff", "--failed-first")
         return identity.model_copy(
             update={
                 "routing": routing,
                 "arguments": [*identity.arguments, *self.pytest_arguments],
                 "partial": True if self.pytest_arguments else None,
-                "last_failed": sorted(last_failed) if looks_back else None,
+                "last_failed": sorted(last_failed) if self.needs_last_failed else None,
                 "expectations": [] if self.no_expect else identity.expectations,
             }
         )

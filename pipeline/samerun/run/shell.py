@@ -5,19 +5,18 @@ import select
 import shlex
 import sys
 import termios
-import threading
 import tty
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 
 from samerun.core.formats.cells import Cell
 from samerun.errors import Exit, SamerunError, unwritable_output
 from samerun.run.executor import CellExecutor
+from samerun.run.following import pass_keys_on
 from samerun.runtime.sandbox import Send
 from samerun.store.progress import Progress
 
-_KEYBOARD = 0
 _A_DAY = 24 * 3600
 
 
@@ -60,13 +59,7 @@ class _OurTerminal:
     """A `Conversation` that connects the shell to this process's standard input and output."""
 
     def begin(self, send: Send) -> None:
-        def pass_keys_on() -> None:
-            with suppress(OSError):
-                while typed := os.read(sys.stdin.fileno(), 4096):
-                    send(_KEYBOARD, typed)
-            send(_KEYBOARD, b"")
-
-        threading.Thread(target=pass_keys_on, daemon=True).start()
+        pass_keys_on(send)
 
     def hear(self, channel: int | None, data: bytes) -> None:
         # Past `sys.stdout`, which may hide a failure: a command such as `yes` has to be stopped.

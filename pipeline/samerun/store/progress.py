@@ -12,14 +12,15 @@ class CellDisplay:
     Attributes:
         in_colour: Have pytest colour its output, if the run has pytest arguments. The cell's log
             stays plain.
-        has_keyboard: Let a debugger in the cell read what is sent through `connect`.
+        has_keyboard: Let a debugger in the cell read standard input, once `connect`'s
+            function has been called.
     """
 
     in_colour = False
     has_keyboard = False
 
-    def connect(self, type_in: Callable[[bytes], None]) -> None:
-        """Receive the function that types into a debugger. Empty bytes end its input."""
+    def connect(self, give_keyboard: Callable[[], None]) -> None:
+        """Receive the function that starts passing standard input on to a debugger."""
 
     def show(self, output: bytes) -> None:
         """Receive the next piece of output. It may hold anything, such as escape sequences."""

@@ -83,7 +83,7 @@ def run(
     """
     arguments = tuple(map(as_typed, pytest_arguments or ()))
     selection = api.Selection(python or (), snapshot or (), check or (), no_expect, arguments)
-    bars = Bars.for_run(arguments, as_json)
+    bars = Bars.for_run(selection, as_json)
     results = api.run(
         plan,
         selection=selection,

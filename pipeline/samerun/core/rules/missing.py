@@ -117,7 +117,7 @@ def packages_of(program: str) -> list[str]:
 
 
 def _is_listed(name: str, programs: Sequence[str]) -> bool:
-    return name in _PACKAGES and set(_PACKAGES[name].split()) <= set(programs)
+    return name in _PACKAGES and set(packages_of(name)) <= set(programs)
 
 
 def skipped_program(log: str) -> str | None:
