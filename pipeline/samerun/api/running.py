@@ -49,7 +49,7 @@ def run(
         results = run_project(
             stages,
             files,
-            project_executor(stages, files, cells, consent),
+            project_executor(stages, files, cells, consent, keeps_bytecode=True),
             selection=selection,
             reuse=reuse,
             consent=consent,

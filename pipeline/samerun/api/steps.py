@@ -74,10 +74,16 @@ def project_inputs(
 
 
 def project_executor(
-    stages: Stages, files: ProjectFiles, cells: Sequence[Cell], consent: Consent = Consent()
+    stages: Stages,
+    files: ProjectFiles,
+    cells: Sequence[Cell],
+    consent: Consent = Consent(),
+    keeps_bytecode: bool = False,
 ) -> CellExecutor:
     checks, snapshots = (cell.check for cell in cells), (cell.snapshot for cell in cells)
-    return stages.executor(project_inputs(stages, files, checks, snapshots, consent))
+    return stages.executor(
+        project_inputs(stages, files, checks, snapshots, consent), keeps_bytecode
+    )
 
 
 def cluster_for(stages: Stages, local: CellExecutor, options: Options) -> ConnectCluster | None:

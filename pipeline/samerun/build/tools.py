@@ -49,11 +49,25 @@ class BuildTools:
         """
         if self.harness.interface.rules > 1 and (image.spec.wheels or image.spec.sdists):
             files = Virtualenv(image).with_snapshot("", {}) | files
+        command = ["python", *arguments]
+        return self.run_command(image, command, files, purpose, next_step, environment, log_as)
+
+    def run_command(
+        self,
+        image: Image,
+        command: list[str],
+        files: Tree,
+        purpose: str,
+        next_step: str,
+        environment: dict[str, str] | None = None,
+        log_as: str | None = None,
+    ) -> Tree:
+        """Like `run`, for a whole command, and with nothing in /venv but what `files` has."""
         result = self.sandbox.run(
             Job(
                 image=image,
                 files=files | placed_in(HARNESS_FOLDER, self.harness.files),
-                command=["python", *arguments],
+                command=command,
                 environment=image.spec.recipe.environment | (environment or {}),
                 limits=_LIMITS,
             )

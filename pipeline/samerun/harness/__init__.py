@@ -22,7 +22,11 @@ PROGRAMS = (LAUNCHER, BYTECODE, BACKEND)
 
 # The files of this samerun's harness. A bundle's harness may have others.
 OBSERVER = "samerun_observer.py"
-OWN_FILES = (*PROGRAMS, INTERFACE_FILE, OBSERVER, "samerun_checkout.py", "samerun_pytest.py")
+PRECOMPILE = "precompile.py"
+OWN_FILES = (
+    *(*PROGRAMS, INTERFACE_FILE, OBSERVER, PRECOMPILE),
+    *("samerun_bytecode.py", "samerun_checkout.py", "samerun_pytest.py"),
+)
 
 # The digest of each harness that samerun has shipped. Entries are added, never removed.
 SHIPPED: frozenset[str] = frozenset(

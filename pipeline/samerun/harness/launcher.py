@@ -250,7 +250,7 @@ def broken_limit(job: Frame) -> str | None:
         (disk.f_blocks - disk.f_bfree) * disk.f_frsize + (disk.f_files - disk.f_ffree) * 1024
         for disk in map(os.statvfs, job["writable"])
     )
-    return "disk_mib" if used > limits["disk_mib"] * MIB else None
+    return "disk_mib" if used - job.get("lent_bytes", 0) > limits["disk_mib"] * MIB else None
 
 
 def in_background(work: Any, *arguments: object) -> threading.Thread:
@@ -424,9 +424,14 @@ def main() -> None:
     run = Run(take_files(given))
     for folder in run.job["writable"]:
         settle(folder)
+    if lent := run.job.get("lent"):  # a file that is no part of the job, and counts for nothing
+        run.job["lent_bytes"] = os.stat(lent).st_size
     os.mkdir("/run/started")  # for the time, by the clock that stamps files
     started_ns = os.stat("/run/started").st_ctime_ns
     complaint = run.supervise()
+    if lent:
+        with suppress(OSError):
+            os.unlink(lent)
     room = run.job["limits"]["disk_mib"] * MIB
     for folder in [] if run.limit else run.job["collect"]:
         room = send_files(folder, room)

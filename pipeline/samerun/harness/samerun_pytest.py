@@ -1,6 +1,7 @@
 """A pytest plugin that reports every collected test, as lines of JSON written at once.
 
 If the process dies, the lines so far show which tests never got an outcome.
+PYTEST_DONT_REWRITE
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from os import close, getpid, write
 from typing import Any
 
 import pytest
+import samerun_bytecode
 
 LONGEST_MESSAGE = 16_000
 MOST_TRACEBACKS = 200  # since pytest takes long to format one
@@ -25,6 +27,8 @@ FROM_WORKERS = ("collected", "imports")
 # What pytest says of a test whose subtests failed, besides their own reports.
 SUBTEST_SUMMARY = re.compile(r"contains \d+ failed subtests?")
 PARSERS: list[Any] = []
+
+samerun_bytecode.start()  # now, since other plugins are imported before any hook is called
 
 
 def pytest_addoption(parser: Any) -> None:

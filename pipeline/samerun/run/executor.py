@@ -9,6 +9,7 @@ from string import Template
 from samerun import __version__
 from samerun.build.images import ImageBuilder
 from samerun.build.snapshots import SnapshotInstaller
+from samerun.build.tools import BuildTools
 from samerun.core.formats.cells import Cell, variants_of
 from samerun.core.formats.locks import Source
 from samerun.core.formats.routes import Traffic
@@ -24,6 +25,7 @@ from samerun.run.conclusion import conclude
 from samerun.run.coverage_data import COVERAGE_REPORT, project_coverage
 from samerun.run.following import Follower
 from samerun.run.host_paths import HostPaths
+from samerun.run.kept_bytecode import KeptBytecode
 from samerun.run.observations import Observer
 from samerun.run.reports import PYTEST_REPORT, declares_failure
 from samerun.run.results import CellResult
@@ -40,7 +42,10 @@ RoutedRun = Callable[[Job], tuple[JobResult, Traffic]]
 
 
 class CellExecutor:
-    """The executor that runs cells on this machine. It reads `RunInputs`, never the project."""
+    """The executor that runs cells on this machine. It reads `RunInputs`, never the project.
+
+    With `bytecode_tools`, it keeps bytecode between the executions of a pytest cell.
+    """
 
     def __init__(
         self,
@@ -48,12 +53,14 @@ class CellExecutor:
         images: ImageBuilder,
         snapshots: SnapshotInstaller,
         sandbox: Sandbox,
+        bytecode_tools: BuildTools | None = None,
     ) -> None:
         self.inputs = inputs
         self.images = images
         self.snapshots = snapshots
         self.sandbox = sandbox
         self.cells_at_once = sandbox.jobs
+        self._bytecode_tools = bytecode_tools
         self._locks = inputs.experiment.locks
 
     def prepare(self, cells: Sequence[Cell], progress: Progress) -> None:
@@ -138,10 +145,14 @@ class CellExecutor:
         """Run the cell and judge it. A cell with model routes needs `routed`."""
         workdir = self.workdir(cell)
         job = self.job(cell, identity, workdir)
+        kept = self._kept_bytecode(cell, job) if identity.kind == "pytest" else None
+        job = kept.lend() if kept else job
         job = follower.attach(job, identity) if follower else job
         started, clock = datetime.now(UTC), time.monotonic()
         result, traffic = routed(job) if routed else (self.sandbox.run(job), None)
         seconds = time.monotonic() - clock
+        if kept:
+            kept.note(result)
 
         attributed = attribute(identity.routing, traffic) if identity.routing and traffic else None
         attribution = attributed.attribution if attributed else None
@@ -192,6 +203,10 @@ class CellExecutor:
             tracebacks=tracebacks,
             coverage=coverage,
         )
+
+    def _kept_bytecode(self, cell: Cell, job: Job) -> KeptBytecode | None:
+        owner, tools = [self.inputs.experiment.plan.name, *cell], self._bytecode_tools
+        return KeptBytecode(tools, owner, job, self.snapshots.install(cell)) if tools else None
 
     def _host_paths(self, cell: Cell, workdir: Workdir) -> HostPaths:
         origins = [(".", self.inputs.check_inputs[cell.check])]

@@ -36,9 +36,10 @@ class Stages:
         """A new installer for the snapshots of `inputs`."""
         return SnapshotInstaller(inputs, self.archives, self.images, self.tools)
 
-    def executor(self, inputs: RunInputs) -> CellExecutor:
+    def executor(self, inputs: RunInputs, keeps_bytecode: bool = False) -> CellExecutor:
         """A new executor that runs the cells of `inputs` on this machine."""
-        return CellExecutor(inputs, self.images, self.installer(inputs), self.tools.sandbox)
+        tools = self.tools if keeps_bytecode else None
+        return CellExecutor(inputs, self.images, self.installer(inputs), self.tools.sandbox, tools)
 
 
 @contextmanager

@@ -46,26 +46,27 @@ def cached_layer(
     """
     if layer := find_layer(cache, key):
         return layer
-    name = _name(key)
-    with cache.lock(name):
-        if layer := find_layer(cache, key):
-            return layer
-        tree = make()
-        offsets: dict[str, int] = {}
-        tar = cache.add(tar_chunks(tree, folders, offsets))
-        index = {
-            path: node.target
-            if isinstance(node, Link)
-            else [node.sha256, node.size, node.executable, offsets[path]]
-            for path, node in sorted(tree.items())
-        }
-        layer = Layer(tar, cache.add([json.dumps(index).encode()]))
-        write_pointer(cache.root / "trees" / name, layer.tar.sha256, layer.index.sha256)
-        return layer
+    with cache.lock(_name(key)):
+        return find_layer(cache, key) or store_layer(cache, key, make(), folders)
+
+
+def store_layer(cache: Cache, key: object, tree: Tree, folders: Sequence[str] = ()) -> Layer:
+    """Store `tree` as the layer for `key`, in place of any earlier one."""
+    offsets: dict[str, int] = {}
+    tar = cache.add(tar_chunks(tree, folders, offsets))
+    index = {
+        path: node.target
+        if isinstance(node, Link)
+        else [node.sha256, node.size, node.executable, offsets[path]]
+        for path, node in sorted(tree.items())
+    }
+    layer = Layer(tar, cache.add([json.dumps(index).encode()]))
+    write_pointer(cache.root / "trees" / _name(key), layer.tar.sha256, layer.index.sha256)
+    return layer
 
 
 def find_layer(cache: Cache, key: object) -> Layer | None:
-    """The layer that `cached_layer` made for `key`, if the cache still has all of it."""
+    """The layer that was stored for `key`, if the cache still has all of it."""
     match [cache.find(sha256) for sha256 in read_pointer(cache.root / "trees" / _name(key))]:
         case [File() as tar, File() as index]:
             return Layer(tar, index)
