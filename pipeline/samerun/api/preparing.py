@@ -87,7 +87,7 @@ def verify_sources(
 ) -> list[SourceReport]:
     """Hash every snapshot afresh, and report each locked hash beside the observed one."""
     project = Project(Path(plan))
-    with open_stages(options, rehash=True) as stages:
+    with open_stages(options, cautious=True) as stages:
         files = ProjectFiles(project, stages.cache.scratch)
         inputs = project_inputs(stages, files, checks=(), snapshots=project.plan.snapshots)
         installer, reports = stages.installer(inputs), []

@@ -75,7 +75,7 @@ def release(
         check_junit_destination(junit, outputs)
     refuse_git_logins(project.plan)
     signing_key = _signing_key(key, options.progress)
-    with open_stages(options, rehash=True) as stages:
+    with open_stages(options, cautious=True) as stages:
         files = ProjectFiles(project, stages.cache.scratch, [*outputs, *filter(None, [junit])])
         executor = project_executor(stages, files, cells, consent)
         payload = _payload(stages, executor)
@@ -138,7 +138,7 @@ def rerun(
             )
         check_bundle_destination(output)
         folder = ResultsFolder(output.parent / RESULTS_FOLDER / output.stem)
-        with open_stages(options, rehash=True, harness_code=harness_of(original)) as stages:
+        with open_stages(options, cautious=True, harness_code=harness_of(original)) as stages:
             inputs = inputs_of(
                 original, stages.archives, stages.tools.harness, repositories or {}, consent
             )

@@ -35,15 +35,20 @@ from samerun.runtime.pruning import open_limited_cache
 
 @contextmanager
 def open_stages(
-    options: Options, *, rehash: bool = False, harness_code: HarnessCode | None = None
+    options: Options, *, cautious: bool = False, harness_code: HarnessCode | None = None
 ) -> Iterator[Stages]:
-    """Open the cache and connect the stages, with this samerun's harness unless given another."""
+    """Open the cache and connect the stages, with this samerun's harness unless given another.
+
+    `cautious` stages hash every cache entry again, and prefer the strongest runtime to the fastest.
+    """
     if options.scheduler is not None:
         check_scheduler(options.scheduler)
-    code = harness_code or own_code()
+    code, fastest = harness_code or own_code(), not cautious
     with (
-        open_limited_cache(rehash, options.progress.note) as opened,
-        connect_stages(opened, code, options.runtime, options.jobs, options.progress) as stages,
+        open_limited_cache(cautious, options.progress.note) as opened,
+        connect_stages(
+            opened, code, options.runtime, options.jobs, options.progress, fastest
+        ) as stages,
     ):
         yield stages
 

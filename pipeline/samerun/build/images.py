@@ -37,6 +37,7 @@ class ImageBuilder:
         self._cache = tools.cache
         self._images = Memo[Image]()
         self._interpreters = Memo[Image]()
+        self._bare_specs = Memo[ImageSpec]()
 
     def build_all(self, specs: Sequence[ImageSpec]) -> list[Image]:
         """Build the images in parallel, and show their progress."""
@@ -47,7 +48,7 @@ class ImageBuilder:
                 advance(1)
                 return image
 
-            return in_parallel(build, specs, self._tools.sandbox.jobs + 1)
+            return in_parallel(build, specs, self._tools.sandbox.jobs + 1, often_cached=True)
 
     def build(self, spec: ImageSpec) -> Image:
         """The image for `spec`. Only the layers that the cache lacks are built."""
@@ -55,7 +56,7 @@ class ImageBuilder:
 
     def interpreter(self, spec: ImageSpec) -> Image:
         """An image of only the spec's conda packages, which is enough to compile bytecode in."""
-        bare = _bare(spec)
+        bare = self._bare(spec)
         key, make = ["interpreter", bare.digest()], partial(self._conda_tree, spec)
         return self._interpreters.get(
             key[1],
@@ -82,8 +83,13 @@ class ImageBuilder:
             dependency.sdist.file, tree, dependency.builder, Origin(is_sdist=True)
         )
 
+    def _bare(self, spec: ImageSpec) -> ImageSpec:
+        """The spec without its Python packages."""
+        without = partial(spec.model_copy, update={"wheels": [], "sdists": [], "order": None})
+        return self._bare_specs.get(spec.digest(), without)
+
     def _assemble(self, spec: ImageSpec) -> Image:
-        tools, spread, bare = self._tools, _spread(spec), _bare(spec).digest()
+        tools, spread, bare = self._tools, _spread(spec), self._bare(spec).digest()
         keys = {name: ["wheels", bare, [each.digest() for each in spread[name]]] for name in spread}
         found = {name: layer for name, key in keys.items() if (layer := tools.find_cached(key))}
 
@@ -184,11 +190,6 @@ def _wanted(recipe: Recipe) -> Callable[[str], bool]:
 
 def _size(member: Member) -> int:
     return member.size if isinstance(member, Package) else member.sdist.size
-
-
-def _bare(spec: ImageSpec) -> ImageSpec:
-    """The spec without its Python packages."""
-    return spec.model_copy(update={"wheels": [], "sdists": [], "order": None})
 
 
 def _named(spec: ImageSpec) -> list[tuple[str, Member]]:

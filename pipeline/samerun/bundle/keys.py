@@ -10,13 +10,13 @@ from pathlib import Path
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
-from filelock import FileLock
 from platformdirs import user_data_path
 
 from samerun.core.attest.signatures import Private, Public, PublicKey, SigningKey
 from samerun.core.text import printable
 from samerun.errors import SamerunError
 from samerun.store.atomic import writing_to
+from samerun.store.locks import locked
 
 PASSPHRASE_VARIABLE = "SAMERUN_KEY_PASSPHRASE"
 MAX_KEY_BYTES = 2**16
@@ -108,7 +108,7 @@ def personal_key_path() -> Path:
 def _personal_key() -> SigningKey:
     path = personal_key_path()
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with FileLock(path.with_suffix(".lock")):
+    with locked(path.with_suffix(".lock")):
         if not path.exists():
             generate_key(path)
         key = load_signing_key(path)

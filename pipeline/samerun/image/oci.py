@@ -39,7 +39,7 @@ class Image:
             self.config, [(each.digest, each.tar.size) for each in self.layers.values()]
         )
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """The digest of the manifest. samerun identifies an image by this."""
         return digest_of(self.manifest)

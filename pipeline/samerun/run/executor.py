@@ -63,18 +63,27 @@ class CellExecutor:
         self._bytecode_tools = bytecode_tools
         self._locks = inputs.experiment.locks
 
-    def prepare(self, cells: Sequence[Cell], progress: Progress) -> None:
-        """Build the images and snapshots for `cells`, so that errors show before any cell runs."""
+    def prepare(self, cells: Sequence[Cell], progress: Progress, runs_next: bool = False) -> None:
+        """Build the images and snapshots for `cells`, so that errors show before any cell runs.
+
+        With `runs_next`, the first cells' containers start while the snapshots are built.
+        """
         for cell in cells:
             self._require_pytest(cell)
         self.sandbox.runtime()
         variants = variants_of(cells)
         in_parallel(self.snapshots.tree, variants, self.sandbox.jobs + 1)
         self.images.build_all(self._locks.specs(cells))
+        for cell in cells[: self.cells_at_once] if runs_next else ():
+            limits = self.inputs.experiment.plan.checks[cell.check].limits()
+            self.sandbox.expect(self.images.build(self._locks.image(cell)), limits)
         samples = list({cell.variant: cell for cell in cells}.values())
         with progress.stage("Snapshots", len(samples)) as advance:
             in_parallel(
-                lambda each: (self.snapshots.install(each), advance(1)), samples, self.sandbox.jobs
+                lambda each: (self.snapshots.install(each), advance(1)),
+                samples,
+                self.sandbox.jobs,
+                often_cached=True,
             )
         for cell in cells:
             self.workdir(cell)

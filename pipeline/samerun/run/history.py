@@ -1,10 +1,9 @@
 """Find earlier results that a run can reuse, and store its new results for later runs."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-
-from filelock import FileLock
 
 from samerun import __version__
 from samerun.core.formats.cells import Cell
@@ -90,7 +89,7 @@ class History:
         """Whether the cell's files on disk still match the copies that this run made."""
         return self._watch.check(cell) if self._watch else SourceCheck("unobserved")
 
-    def lock(self, cell: Cell) -> FileLock:
+    def lock(self, cell: Cell) -> AbstractContextManager[None]:
         """The file lock that keeps two runs from executing a cell with model routes at once."""
         return self.store.cache.lock(self.store.folder(cell).name)
 

@@ -110,7 +110,7 @@ class MatrixRun:
     def _execute_all(
         self, cells: Sequence[Cell], bindings: Bindings, decisions: Mapping[Cell, Decision]
     ) -> list[CellResult]:
-        self.local.prepare(cells, self.progress)
+        self.local.prepare(cells, self.progress, runs_next=not self.connect_cluster)
         with self._executor(cells) as executor, self.progress.stage("Cells", len(cells)) as advance:
 
             def execute(cell: Cell) -> CellResult:

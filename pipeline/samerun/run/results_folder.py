@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock
-
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
 from samerun.errors import SamerunError
 from samerun.run.results import CellResult
 from samerun.store.atomic import writing_to
+from samerun.store.locks import locked
 
 
 class ResultsFolder:
@@ -69,7 +68,7 @@ class ResultsFolder:
     def _emptied(self, cell: Cell) -> Iterator[Path]:
         folder = self.of(cell)
         self._folder.mkdir(parents=True, exist_ok=True)
-        with writing_to(folder), FileLock(self._folder / "lock"):
+        with writing_to(folder), locked(self._folder / "lock"):
             (self._folder / ".gitignore").write_text("*\n")
             shutil.rmtree(folder, ignore_errors=True)
             folder.mkdir(parents=True, exist_ok=True)

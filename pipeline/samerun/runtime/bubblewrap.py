@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
@@ -53,6 +54,7 @@ class Bubblewrap:
     folder of the cache is never mounted itself, because a cell could then read its path.
     """
 
+    is_engine = False
     watched: tuple[str, ...] = WRITABLE
 
     def __init__(self, cache: Cache, program: Path, version: str) -> None:
@@ -64,11 +66,10 @@ class Bubblewrap:
         self._roots = Memo[list[Path]]()
         # overlayfs needs two layers, and an image may have only one.
         self._empty = unpacked(cache, f"empty-{sha256_of(b'')}", dict)
-        trial = cache.scratch / "trial"
-        trial.mkdir()
+        trial = Path(tempfile.mkdtemp(dir=cache.scratch))
         write_tree(trial, {}, ["proc"])
-        self._stacks = not self._complaint([trial, self._empty])
-        if not self._stacks and (said := self._complaint([trial])):
+        self.stacks_layers = not self._complaint([trial, self._empty])
+        if not self.stacks_layers and (said := self._complaint([trial])):
             raise RuntimeUnavailable(
                 f"This system does not let bubblewrap make a user namespace: {said}",
                 "Start Docker or install Podman, or allow user namespaces. On Ubuntu 24.04 and "
@@ -103,7 +104,7 @@ class Bubblewrap:
     def _unpack(self, image: Image) -> list[Path]:
         """The folders that make up the image's root, highest first."""
         folders = image.spec.recipe.folders
-        if self._stacks:
+        if self.stacks_layers:
             lowest, *higher = image.layers.values()
             stack = [*map(self._layer, reversed(higher)), self._layer(lowest, folders), self._empty]
         else:

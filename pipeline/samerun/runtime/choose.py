@@ -1,4 +1,4 @@
-"""Choose the container runtime: by default the first of Docker, Podman and bubblewrap to work."""
+"""Choose the container runtime: Docker, Podman or bubblewrap."""
 
 import os
 import platform
@@ -16,6 +16,7 @@ from samerun.runtime.bwrap_program import find_bwrap
 from samerun.runtime.endpoints import endpoints
 from samerun.runtime.protocol import ENGINES, Runtime, RuntimeName, RuntimeUnavailable
 from samerun.store.cache import Cache
+from samerun.store.threads import lazily
 from samerun.store.tree import File
 
 if TYPE_CHECKING:
@@ -47,9 +48,10 @@ def asked_runtime(name: str | None) -> RuntimeName | None:
 class RuntimeChoice:
     """The runtime that a command uses. None is looked for until a job needs one.
 
-    Unless the user named one, an engine that fails before its first job ends gives way to
-    bubblewrap, and `note` tells the user of that. bubblewrap is also preferred to an engine that
-    would show a cell the user's name.
+    Unless the user named one, it is the first to work of Docker, Podman and bubblewrap, which puts
+    the strongest walls first. With `fastest`, bubblewrap comes first where it can stack layers.
+    A runtime that fails before its first job ends gives way to the next, and `note` tells the user
+    of that. bubblewrap is also preferred to an engine that would show a cell the user's name.
     """
 
     def __init__(
@@ -58,15 +60,18 @@ class RuntimeChoice:
         cache: Cache,
         fetch: Callable[[Package], File],
         note: Callable[[str], None],
+        fastest: bool = False,
     ) -> None:
         self._name = name
         self._cache = cache
         self._fetch = fetch
         self._note = note
+        self._fastest = fastest
         self._connections = ExitStack()
         self._choosing = threading.Lock()
         self._chosen: Runtime | None = None
-        self._on_trial: Runtime | None = None
+        self._on_trial: list[Runtime] = []
+        self._bubblewrap = lazily(self._find_bubblewrap)
 
     def __call__(self) -> Runtime:
         with self._choosing:
@@ -75,56 +80,77 @@ class RuntimeChoice:
 
     def is_on_trial(self, runtime: Runtime) -> bool:
         """Whether `runtime` would give way, or has given way, to another if it fails."""
-        return runtime is self._on_trial
+        return runtime in self._on_trial
 
     def keep(self, runtime: Runtime) -> None:
         """Settle on a runtime that has run a job. If it fails later, that is an error."""
         with self._choosing:
-            if runtime is self._chosen is self._on_trial:
-                self._on_trial = None
+            if runtime is self._chosen and runtime in self._on_trial:
+                self._on_trial.remove(runtime)
 
-    def replace(self, runtime: Runtime, problem: str) -> None:
-        """Go on with bubblewrap, since `runtime`, which is on trial, has this problem."""
+    def replace(self, runtime: Runtime, error: RuntimeUnavailable) -> None:
+        """Go on with the next runtime, since `runtime`, which is on trial, failed with `error`."""
         with self._choosing:
-            if runtime is self._chosen:
-                self._chosen = self._fall_back([problem])
+            if runtime is not self._chosen:
+                return
+            problems = [error.problem]
+            if isinstance(runtime, Bubblewrap):
+                successor = self._first_engine(problems)
+            else:
+                has_failed = any(isinstance(each, Bubblewrap) for each in self._on_trial)
+                successor = None if has_failed else self._fall_back(problems)
+            if not successor:
+                raise error
+            self._chosen = successor
 
     def close(self) -> None:
         self._connections.close()
 
     def _choose(self) -> Runtime:
         asked = asked_runtime(self._name)
-        problems: list[str] = []
         if asked == RuntimeName.BUBBLEWRAP:
-            return self._fall_back([])
+            return self._bubblewrap()
         if asked:
             return self._connections.enter_context(open_engine(asked, self._cache))
+        with suppress(SamerunError):  # `_fall_back` reports it, if there is no engine either
+            if self._fastest and self._bubblewrap().stacks_layers:
+                self._on_trial.append(self._bubblewrap())
+                return self._bubblewrap()
+        problems: list[str] = []
+        return self._first_engine(problems) or self._fall_back(problems)
+
+    def _first_engine(self, problems: list[str]) -> Runtime | None:
+        """The engine to use, if there is one. What is wrong with others is added to `problems`."""
         for name in ENGINES:
             try:
                 engine = self._connections.enter_context(open_engine(name, self._cache))
                 if engine.shows_user():
                     with suppress(RuntimeUnavailable):
-                        return self._fall_back(problems)
+                        if not self.is_on_trial(self._bubblewrap()):
+                            return None
             except RuntimeUnavailable as error:
                 problems += [] if isinstance(error, NoEngine) else [error.problem]
             else:
                 if problems:
                     self._note(f"{' '.join(problems)} Using {name.capitalize()} instead.")
-                self._on_trial = engine
+                self._on_trial.append(engine)
                 return engine
-        return self._fall_back(problems)
+        return None
 
     def _fall_back(self, problems: list[str]) -> Runtime:
         try:
-            if sys.platform != "linux":
-                raise RuntimeUnavailable("bubblewrap needs Linux.", "Start Docker, and use that.")
-            found = Bubblewrap(self._cache, *find_bwrap(self._cache, host_platform(), self._fetch))
+            found = self._bubblewrap()
         except RuntimeUnavailable as error:
             problem = "\n".join([*problems, error.problem])
             raise RuntimeUnavailable(problem, error.next_step) from None
         if problems:
             self._note(f"{' '.join(problems)} Using bubblewrap instead.")
         return found
+
+    def _find_bubblewrap(self) -> Bubblewrap:
+        if sys.platform != "linux":
+            raise RuntimeUnavailable("bubblewrap needs Linux.", "Start Docker, and use that.")
+        return Bubblewrap(self._cache, *find_bwrap(self._cache, host_platform(), self._fetch))
 
 
 @contextmanager

@@ -37,6 +37,8 @@ class Engine:
     this one leaves behind.
     """
 
+    is_engine = True
+
     def __init__(self, api: docker.APIClient, version: dict[str, Any], cache: Cache) -> None:
         is_podman = any("Podman" in part["Name"] for part in version.get("Components") or ())
         self.name = RuntimeName.PODMAN if is_podman else RuntimeName.DOCKER

@@ -55,6 +55,7 @@ class Runtime(Protocol):
 
     description: str  # its name and version, such as "bubblewrap 0.11.1"
     kernel: str  # the release of the Linux kernel that its containers run on
+    is_engine: bool  # whether another program does the work of starting a container
     watched: tuple[str, ...]  # the folders that the launcher puts in order, and measures
 
     def start(self, image: "Image", command: list[str], limits: "Limits") -> Container:

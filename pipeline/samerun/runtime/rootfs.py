@@ -1,18 +1,20 @@
 """Unpack layers into folders in the cache, for bubblewrap to mount."""
 
 import hashlib
+import marshal
 import os
 import shutil
 import stat
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from itertools import chain
 from pathlib import Path
 
 from samerun.core.formats.digests import sha256_of
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import Cache
 from samerun.store.eviction import disk_usage
-from samerun.store.stamps import mark_used, stamp_at
+from samerun.store.stamps import mark_used, stamp_numbers
 from samerun.store.tars import FILE_TIME, folder_mode
 from samerun.store.tree import File, Link, Tree, folders_of
 
@@ -68,17 +70,19 @@ def _folders(tree: Tree, empty_folders: Sequence[str]) -> set[str]:
     return folders_of([*tree, *(f"{folder}/" for folder in empty_folders)])
 
 
-def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
-    for entry in os.scandir(folder):
-        yield entry
+def _entries(root: str) -> list[os.DirEntry[str]]:
+    entries = list(os.scandir(root))
+    for entry in entries:
         if entry.is_dir(follow_symlinks=False):
-            yield from _entries(entry.path)
+            entries += os.scandir(entry.path)
+    return entries
 
 
 def _stamp(root: Path) -> str:
     """A hash of the `stat` data of everything in `root`. Any edit there changes it."""
-    stamps = sorted(str(stamp_at(entry.path)) for entry in _entries(str(root)))
-    return sha256_of("\n".join([str(FILE_TIME), str(stamp_at(root)), *stamps]).encode())
+    statuses = [root.lstat(), *(each.stat(follow_symlinks=False) for each in _entries(str(root)))]
+    numbers = chain.from_iterable(map(stamp_numbers, statuses))
+    return sha256_of(marshal.dumps([FILE_TIME, *numbers], 2))
 
 
 def _holds(root: Path, tree: Tree, folders: set[str]) -> bool:

@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -13,6 +15,7 @@ from samerun.image.oci import Image
 from samerun.runtime.choose import RuntimeChoice
 from samerun.runtime.frames import Frame, file_frames, header, read_frame
 from samerun.runtime.protocol import Container, Runtime, RuntimeUnavailable
+from samerun.runtime.waiting import WaitingContainers
 from samerun.sources.shape import MAX_FILES
 from samerun.store.tree import File, Link, Spool, Tree, read_exactly
 
@@ -97,7 +100,18 @@ class Sandbox:
         self._slots = threading.Semaphore(jobs)
         self._running: set[Container] = set()
         self._removals: list[threading.Thread] = []
+        self._waiting = WaitingContainers(jobs)
         self._stopped = False
+
+    def expect(self, image: Image, limits: Limits) -> None:
+        """Start a container now, for a job with this image and these limits that will come soon."""
+        runtime = self.runtime()
+        start = partial(self._start, runtime, image, limits)
+        starting = self._waiting.add((runtime, image.digest, limits), start)
+        if (
+            not runtime.is_engine
+        ):  # then this process does the work, and a thread would only slow it
+            wait([starting])
 
     def run(self, job: Job) -> JobResult:
         """Run the job and wait for its result. Blocks first while all slots are taken."""
@@ -111,7 +125,7 @@ class Sandbox:
         except RuntimeUnavailable as error:
             if not self.runtime.is_on_trial(runtime):
                 raise
-            self.runtime.replace(runtime, error.problem)
+            self.runtime.replace(runtime, error)
             return self.run(job)
         self.runtime.keep(runtime)
         return replace(result, runtime=runtime.description, kernel=runtime.kernel)
@@ -162,15 +176,20 @@ class Sandbox:
         self._slots.release(self.jobs)
         for removal in self._removals:
             removal.join()
+        self._waiting.close()
+
+    def _start(self, runtime: Runtime, image: Image, limits: Limits) -> Container:
+        python = f"/{image.spec.recipe.prefix}/bin/python3"
+        launcher = self._launcher.read().decode(errors="replace").replace("\0", "")
+        return runtime.start(image, [python, "-I", "-S", "-c", launcher], limits)
 
     @contextmanager
     def _container(self, runtime: Runtime, job: Job) -> Iterator[Container]:
-        python = f"/{job.image.spec.recipe.prefix}/bin/python3"
-        launcher = self._launcher.read().decode(errors="replace").replace("\0", "")
         with self._slots:
             if self._stopped:
                 raise Stopped
-            container = runtime.start(job.image, [python, "-I", "-S", "-c", launcher], job.limits)
+            waiting = self._waiting.take((runtime, job.image.digest, job.limits))
+            container = waiting or self._start(runtime, job.image, job.limits)
             self._running.add(container)
             try:
                 if self._stopped:

@@ -6,15 +6,15 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from platformdirs import user_cache_path
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from samerun.errors import SamerunError
 from samerun.store.atomic import read_if_exists, write_text, writing_to
+from samerun.store.locks import locked
 from samerun.store.stamps import Stamp, mark_used
 from samerun.store.tree import File
 
@@ -123,9 +123,10 @@ class Cache:
         (self.scratch / f"{_OUTSIDE}{folder.name}").symlink_to(folder)
         return folder
 
-    def lock(self, name: str) -> FileLock:
+    def lock(self, name: str) -> AbstractContextManager[None]:
         """Return a lock by `name`, to keep threads and processes from making one thing twice."""
-        return FileLock(self.root / "locks" / name)
+        (self.root / "locks").mkdir(exist_ok=True)
+        return locked(self.root / "locks" / name)
 
     def _note_hashed(self, sha256: str, current_stamp: str) -> None:
         self._hashed.add((sha256, current_stamp))
@@ -138,25 +139,19 @@ def open_cache(rehash: bool) -> Iterator[Cache]:
     root = cache_folder()
     root.mkdir(mode=0o700, parents=True, exist_ok=True)
     (root / "scratch").mkdir(exist_ok=True)
-    with housekeeping(root):
-        sweep_scratch(root)
-        scratch = Path(tempfile.mkdtemp(dir=root / "scratch"))
-        in_use = FileLock(scratch / _IN_USE, thread_local=False)
-        in_use.acquire()
-    try:
+    with ExitStack() as ending:
+        with housekeeping(root):
+            sweep_scratch(root)
+            scratch = Path(tempfile.mkdtemp(dir=root / "scratch"))
+            ending.enter_context(locked(scratch / _IN_USE))
+        ending.callback(_remove_scratch, scratch)
         with writing_to(root):
             yield Cache(root, scratch, rehash)
-    finally:
-        _remove_scratch(scratch)
-        in_use.release()
 
 
-@contextmanager
-def housekeeping(root: Path, kind: int = fcntl.LOCK_EX) -> Iterator[None]:
+def housekeeping(root: Path, kind: int = fcntl.LOCK_EX) -> AbstractContextManager[None]:
     """Lock the cache. While the lock is exclusive, no run can start or begin to hold an entry."""
-    with open(root / "housekeeping.lock", "a+") as lock:
-        fcntl.flock(lock, kind)
-        yield
+    return locked(root / "housekeeping.lock", kind)
 
 
 def sweep_scratch(root: Path) -> list[set[str]]:
@@ -166,10 +161,10 @@ def sweep_scratch(root: Path) -> list[set[str]]:
     for in_use in root.glob(f"scratch/*/{_IN_USE}"):
         try:
             # A run that is just ending may take its folder away under us.
-            with suppress(FileNotFoundError), FileLock(in_use, timeout=0):
+            with suppress(FileNotFoundError), locked(in_use, fcntl.LOCK_EX | fcntl.LOCK_NB):
                 (root / ESTIMATE).unlink(missing_ok=True)  # it never counted what it added
                 _remove_scratch(in_use.parent)
-        except Timeout:
+        except BlockingIOError:
             living.append(set((read_if_exists(in_use.with_name(_HELD)) or "").split()))
     return living
 

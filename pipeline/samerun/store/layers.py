@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from samerun.core.formats.digests import as_digest, sha256_of
-from samerun.core.formats.document import canonical
 from samerun.store.cache import Cache
 from samerun.store.pointers import read_pointer, write_pointer
 from samerun.store.tars import tar_chunks
@@ -74,4 +73,4 @@ def find_layer(cache: Cache, key: object) -> Layer | None:
 
 
 def _name(key: object) -> str:
-    return sha256_of(canonical(key))
+    return sha256_of(json.dumps(key, sort_keys=True).encode())

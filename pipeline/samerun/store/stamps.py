@@ -1,8 +1,12 @@
 """Tell whether a file has changed without reading it, and when a cache entry was last used."""
 
 import os
+from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, Self
+
+# The fields of a `Stamp`, taken from the result of `os.stat`.
+stamp_numbers = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
 
 class Stamp(NamedTuple):
@@ -16,7 +20,7 @@ class Stamp(NamedTuple):
     @classmethod
     def of(cls, status: os.stat_result) -> Self:
         """Take the stamp from the result of `os.stat` or `os.lstat`."""
-        return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return cls(*stamp_numbers(status))
 
     def __str__(self) -> str:
         return " ".join(map(str, self))

@@ -10,6 +10,8 @@ from typing import Generic, TypeVar
 T = TypeVar("T")
 R = TypeVar("R")
 
+_QUICK_SECONDS = 0.025
+
 
 class Memo(Generic[R]):
     """A thread-safe table of values that are each computed once. A failure is not remembered."""
@@ -31,14 +33,21 @@ def lazily(make: Callable[[], R]) -> Callable[[], R]:
     return partial(Memo[R]().get, None, make)
 
 
-def in_parallel(work: Callable[[T], R], items: Sequence[T], threads: int) -> list[R]:
+def in_parallel(
+    work: Callable[[T], R], items: Sequence[T], threads: int, often_cached: bool = False
+) -> list[R]:
     """Return `work(item)` for each item in order, computed on up to `threads` threads.
 
     The first error, or Ctrl-C, is raised at once, and items that have not started are dropped.
+    With `often_cached`, items run one at a time until one takes long. Threads that make many
+    small system calls spend more time handing over Python's lock than working.
     """
-    pool = ThreadPoolExecutor(max(threads, 1))
+    pool, futures, is_quick = ThreadPoolExecutor(max(threads, 1)), [], often_cached
     try:
-        futures = [pool.submit(work, item) for item in items]
+        for item in items:
+            futures.append(future := pool.submit(work, item))
+            if is_quick := is_quick and bool(wait([future], _QUICK_SECONDS).done):
+                future.result()
         for future in wait(futures, return_when=FIRST_EXCEPTION).done:
             future.result()
         return [future.result() for future in futures]

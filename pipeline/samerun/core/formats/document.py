@@ -44,6 +44,8 @@ class Model(BaseModel):
     Fields that are None are not written, so adding an optional field changes no existing digest.
     """
 
+    __slots__ = ("_digest",)  # pydantic neither copies nor compares a slot
+
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, defer_build=True)
 
     def data(self) -> dict[str, Any]:
@@ -55,8 +57,12 @@ class Model(BaseModel):
         return canonical(self.data())
 
     def digest(self) -> str:
-        """The SHA-256 of `encode()`, with the `sha256:` prefix."""
-        return digest_of(self.encode())
+        """The SHA-256 of `encode()`, with the `sha256:` prefix. It is worked out once."""
+        try:
+            known: str = object.__getattribute__(self, "_digest")
+        except AttributeError:
+            object.__setattr__(self, "_digest", known := digest_of(self.encode()))
+        return known
 
 
 class Document(Model):
