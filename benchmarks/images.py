@@ -30,7 +30,7 @@ USER root
 COPY wheels /wheels
 RUN python3 -m pip install --no-index --no-deps /wheels/*.whl
 """
-RUNTIMES = ("bubblewrap", "docker")
+RUNTIMES = {"samerun": "", "samerun on Docker": "docker"}  # by contender: SAMERUN_RUNTIME
 
 
 class ImageRace:
@@ -53,7 +53,7 @@ class ImageRace:
         try:
             yield
         finally:
-            for runtime in RUNTIMES:
+            for runtime in RUNTIMES.values():
                 self._empty_cache(runtime)
             _docker(
                 "rmi", *_docker("images", "--format={{.Repository}}:{{.Tag}}", TAG).split(), loaded
@@ -62,16 +62,14 @@ class ImageRace:
     def from_nothing(self) -> dict[str, Command]:
         first = self._variants[0]
         ours = {
-            f"samerun, {runtime}": self._build(
-                first.folder, runtime, lambda r=runtime: self._empty_cache(r)
-            )
-            for runtime in RUNTIMES
+            name: self._build(first.folder, runtime, lambda r=runtime: self._empty_cache(r))
+            for name, runtime in RUNTIMES.items()
         }
         return ours | {"docker build --no-cache": self._docker_build(first.folder, "--no-cache")}
 
     def after_one_change(self, round_number: int) -> dict[str, Command]:
         folder = self._variants[round_number + 1].folder
-        ours = {f"samerun, {runtime}": self._build(folder, runtime) for runtime in RUNTIMES}
+        ours = {name: self._build(folder, runtime) for name, runtime in RUNTIMES.items()}
         return ours | {"docker build": self._docker_build(folder)}
 
     def _lock(self, name: str, requirements: list[str]) -> Workload:
@@ -94,15 +92,15 @@ class ImageRace:
 
     def _empty_cache(self, runtime: str) -> None:
         """Leave the downloaded archives, and nothing that was made from them."""
-        cache = self._scratch / runtime
+        cache = self._scratch / f"cache-{runtime}"
         Command([*SAMERUN, "cache", "--prune"], self._scratch, self._environment(runtime)).run()
-        (cache / "blobs").mkdir(parents=True)
+        (cache / "blobs").mkdir(parents=True, exist_ok=True)
         archives = [each for variant in self._variants for each in variant.spec("3.12").packages()]
         for sha256 in {each.sha256 for each in archives + pinned("linux-64")}:
             shutil.copy(cache_folder() / "blobs" / sha256, cache / "blobs")
 
     def _environment(self, runtime: str) -> dict[str, object]:
-        return {"SAMERUN_CACHE": self._scratch / runtime, "SAMERUN_RUNTIME": runtime}
+        return {"SAMERUN_CACHE": self._scratch / f"cache-{runtime}", "SAMERUN_RUNTIME": runtime}
 
     def _build(
         self, folder: Path, runtime: str, before: Callable[[], None] = lambda: None

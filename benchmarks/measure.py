@@ -31,7 +31,7 @@ class Command:
 
     def run(self) -> Run:
         self.before()
-        variables = {"PYTHONDONTWRITEBYTECODE": "", **self.environment}
+        variables = {"PYTHONDONTWRITEBYTECODE": "", "SAMERUN_RUNTIME": "", **self.environment}
         with tempfile.TemporaryDirectory() as scratch:
             log, usage = Path(scratch, "log"), Path(scratch, "usage")
             # GNU time, since a child of this process would start out with this process's peak.

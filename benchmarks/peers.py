@@ -8,6 +8,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import workloads
@@ -51,43 +52,62 @@ def _joined(turns: list[dict[str, Figure]]) -> dict[str, Figure]:
     return {name: Figure([run for turn in turns for run in turn[name].runs]) for name in turns[0]}
 
 
-def matrix(workload: Workload, scratch: Path, rounds: int) -> Iterator[Row]:
-    ours = {f"samerun, {each}": workload.samerun("--fresh", "--runtime", each) for each in RUNTIMES}
-    warm = [command.run() for command in ours.values()]
-    figures = race(ours | workloads.peers(workload, scratch), rounds)
-    passed = {
-        _passed(run.output)
-        for run in (*warm, figures["nox -R"].runs[0], figures["bare pytest"].runs[0])
+def ours(workload: Workload, *arguments: str) -> dict[str, Command]:
+    command = workload.samerun(*arguments)
+    return {
+        name: replace(command, environment={"SAMERUN_RUNTIME": runtime})
+        for name, runtime in RUNTIMES.items()
     }
+
+
+def warm_race(contenders: dict[str, Command], rounds: int) -> dict[str, Figure]:
+    """Race after two runs of each, which make the bytecode. All must pass the same tests."""
+    for command in [*contenders.values()] * 2:
+        command.run()
+    figures = race(contenders, rounds)
+    # `tox -p` hides the output of what passes, and exits with 0 only if all does.
+    passed = {_passed(each.runs[0].output) for name, each in figures.items() if name != "tox -p"}
     if len(passed) != 1:
         sys.exit(f"The contenders did not pass the same number of tests: {passed}")
-    yield from against("nox -R", figures, "matrix, all executed", workload.name)
-    unchanged = race({"samerun": workload.samerun()}, rounds) | {"nox -R": figures["nox -R"]}
-    yield from against("nox -R", unchanged, "matrix, nothing changed", workload.name)
+    return figures
 
 
 def _passed(output: str) -> int:
-    return sum(int(count.replace(",", "")) for count in re.findall(r"([\d,]+) passed", output))
+    """The passed tests in samerun's table, or else in pytest's last lines."""
+    counted = output.rpartition(" snapshot ")[2]
+    return sum(int(count.replace(",", "")) for count in re.findall(r"([\d,]+) passed", counted))
 
 
-def after_an_edit(workload: Workload, rounds: int) -> None:
-    """Prints what samerun adds to the tests' own time, which pytest states in each cell's log."""
-    source, edits = workload.folder / "sqlparse/utils.py", itertools.count()
+def adk_runs(workload: Workload, scratch: Path, rounds: int) -> Iterator[Row]:
+    bare = {"bare pytest": workloads.peers(workload, scratch).pytest_on_all_cores()}
+    figures = warm_race(ours(workload, "--fresh") | bare, rounds)
+    yield from against("bare pytest", figures, "all executed", workload.name)
 
-    def edit() -> None:
-        source.write_text(f"{source.read_text()}# {workload.folder} {next(edits)}\n")
 
-    print(
-        "\n| after one edit | `samerun run` | the slower cell's tests | added |\n|---|---|---|---|"
-    )
-    for runtime in RUNTIMES:
-        workload.samerun("--runtime", runtime, "--fresh").run()
-        figure = race(
-            {runtime: replace(workload.samerun("--runtime", runtime), before=edit)}, rounds
-        )[runtime]
-        logs = [log.read_text() for log in workload.folder.glob(".samerun/**/log.txt")]
-        own = max(float(re.findall(r" in ([\d.]+)s", log)[-1]) for log in logs)
-        print(f"| {runtime} | {figure} | {own:.2f} s | {figure.seconds - own:.2f} s |")
+def small_runs(workload: Workload, scratch: Path, rounds: int) -> Iterator[Row]:
+    peers, edits = workloads.peers(workload, scratch), itertools.count()
+
+    def after_an_edit(commands: dict[str, Command]) -> dict[str, Command]:
+        def edit(folder: Path) -> None:
+            with open(folder / "sqlparse/utils.py", "a") as source:
+                source.write(f"# {scratch} {next(edits)}\n")
+
+        return {
+            name: replace(each, before=partial(edit, each.folder))
+            for name, each in commands.items()
+        }
+
+    others = {"nox -R": peers.nox(), "bare pytest": peers.pytest_on_all_cores()}
+    figures = warm_race(ours(workload, "--fresh") | others, rounds)
+    yield from against("nox -R", figures, "all executed", workload.name)
+    figures = warm_race({"samerun": workload.samerun(), "nox -R": peers.nox()}, rounds)
+    yield from against("nox -R", figures, "nothing changed", workload.name)
+    figures = warm_race(after_an_edit(ours(workload) | {"tox -p": peers.tox(workload)}), rounds)
+    yield from against("tox -p", figures, "after an edit", workload.name)
+    test = "tests/test_split.py::test_split_semicolon"
+    one = ours(workload, "--python", "3.12", "--", test)
+    figures = warm_race(after_an_edit(one | {"bare pytest": peers.pytest("here312", test)}), rounds)
+    yield from against("bare pytest", figures, "one test after an edit", workload.name)
 
 
 def verification(scratch: Path, rounds: int) -> Iterator[Row]:
@@ -150,25 +170,24 @@ def draw(rows: list[Row], path: Path) -> None:
 
 
 def main() -> None:
-    parts = ["images", "matrix", "edit", "verify"]
+    parts = ["images", "runs", "verify"]
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3, choices=range(1, len(CHANGING)))
+    parser.add_argument("--rounds", type=int, default=5, choices=range(1, len(CHANGING)))
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
-    parser.add_argument("--projects", nargs="+", choices=["adk", "small"], default=["adk", "small"])
+    parser.add_argument("--projects", nargs="+", choices=["small", "adk"], default=["small", "adk"])
     parser.add_argument("--chart", type=Path, help="where to draw the chart")
     asked = parser.parse_args()
     rows: list[Row] = []
     with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
+        scratch, runs = Path(name), {"small": small_runs, "adk": adk_runs}
         projects = {each: getattr(workloads, each)(scratch) for each in asked.projects}
-        for part, measure in (("images", images), ("matrix", matrix)):
-            for workload in projects.values() if part in asked.only else ():
-                rows += measure(workload, scratch, asked.rounds)
+        for project in projects if "runs" in asked.only else ():
+            rows += runs[project](projects[project], scratch, asked.rounds)
+        for workload in projects.values() if "images" in asked.only else ():
+            rows += images(workload, scratch, asked.rounds)
         if "verify" in asked.only:
             rows += verification(scratch, asked.rounds)
         print_table(rows)
-        if "edit" in asked.only and "small" in projects:
-            after_an_edit(projects["small"], asked.rounds)
     if asked.chart:
         draw(rows, asked.chart)
 

@@ -99,8 +99,43 @@ def small(scratch: Path) -> Workload:
     return Workload("small", folder, ["here"])
 
 
-def peers(workload: Workload, scratch: Path) -> dict[str, Command]:
+@dataclass(frozen=True)
+class Peers:
     """nox, tox and bare pytest, with the image's own builds of Python and the same wheels."""
+
+    folder: Path
+    jobs: dict[str, Any]
+
+    def nox(self) -> Command:
+        return Command([sys.executable, "-m", "nox", "-R"], self.folder)
+
+    def pytest_on_all_cores(self) -> Command:
+        return Command([sys.executable, "bare.py"], self.folder)
+
+    def pytest(self, job: str, *arguments: str) -> Command:
+        python = self.folder / ".nox" / job / "bin/python"
+        return Command([python, "-m", "pytest", *arguments], self.folder / job)
+
+    def tox(self, workload: Workload) -> Command:
+        """tox in a copy of the project. It builds one wheel for all Pythons, as its docs advise."""
+        folder = self.folder / "tox"
+        shutil.copytree(workload.folder, folder, ignore=shutil.ignore_patterns(".samerun"))
+        lines = ["[tox]", f"env_list = {','.join(self.jobs)}"]
+        for name, job in self.jobs.items():
+            *dependencies, _own = job["wheels"]
+            ((arguments, _),) = job["checks"]
+            lines += [
+                f"[testenv:{name}]\nbase_python = {job['python']}",
+                "package = wheel\nwheel_build_env = .pkg",
+                "\n  ".join(["deps =", *dependencies]),
+                f"commands = python -m pytest {shlex.join(arguments)}",
+            ]
+        (folder / "tox.ini").write_text("\n".join(lines) + "\n")
+        local = {"UV_NO_INDEX": 1, "UV_OFFLINE": 1, "UV_FIND_LINKS": self.folder / "wheels"}
+        return Command([sys.executable, "-m", "tox", "-p"], folder, local)
+
+
+def peers(workload: Workload, scratch: Path) -> Peers:
     folder = scratch / f"{workload.name}-peers"
     project = Project(workload.folder / "samerun.toml")
     cells = [cell for cell in project.plan.cells("linux-64") if cell.snapshot in workload.snapshots]
@@ -122,7 +157,13 @@ def peers(workload: Workload, scratch: Path) -> dict[str, Command]:
                     if each
                 }
                 wheels |= dict(filter(None, [executor.snapshots.install(cell).wheel]))
-                write_tree({**wheels}, folder / "wheels")
+                builder = locks.locks.builder(cell.variant)
+                tools = (
+                    {each.file: stages.archives.file(each) for each in builder.wheels}
+                    if builder
+                    else {}
+                )
+                write_tree(wheels | tools, folder / "wheels")
                 shutil.copytree(workload.folder, folder / name, ignore=shutil.ignore_patterns(".*"))
                 jobs[name] = {
                     "python": str(_python(stages, spec.conda, scratch / f"python{cell.python}")),
@@ -136,38 +177,8 @@ def peers(workload: Workload, scratch: Path) -> dict[str, Command]:
             jobs[name]["checks"].append([check.pytest, variables | check.env])
     for name, text in (("jobs.json", json.dumps(jobs)), ("noxfile.py", NOXFILE), ("bare.py", BARE)):
         (folder / name).write_text(text)
-    (folder / "tox.ini").write_text(_tox_ini(jobs))
-    commands = {
-        "nox -R": Command([sys.executable, "-m", "nox", "-R"], folder),
-        "tox -p": Command([sys.executable, "-m", "tox", "-p"], folder),
-        "bare pytest": Command([sys.executable, "bare.py"], folder),
-    }
-    for command in commands.values():
-        command.run()  # makes the virtualenvs, and their bytecode
-    return commands
-
-
-def _tox_ini(jobs: dict[str, Any]) -> str:
-    lines = ["[tox]", f"env_list = {','.join(jobs)}", "no_package = true"]
-    for name, job in jobs.items():
-        lines += [
-            f"[testenv:{name}]",
-            f"base_python = {job['python']}",
-            f"change_dir = {job['folder']}",
-        ]
-        lines += [
-            "allowlist_externals = env",
-            "deps =",
-            "  --no-deps",
-            *(f"  {each}" for each in job["wheels"]),
-        ]
-        lines.append("commands =")
-        for arguments, variables in job["checks"]:
-            assignments = [f"{key}={value}" for key, value in variables.items()]
-            lines.append(
-                f"  - env {shlex.join([*assignments, 'python', '-m', 'pytest', *arguments])}"
-            )
-    return "\n".join(lines) + "\n"
+    Command([sys.executable, "-m", "nox", "--install-only"], folder).run()
+    return Peers(folder, jobs)
 
 
 def _python(stages: Stages, packages: list[Package], prefix: Path) -> Path:
