@@ -137,6 +137,8 @@ def _file_chunks(root: str, sizes: Mapping[str, int], name: str) -> Iterator[byt
             if left < 0:
                 raise Malformed("it was changed while it was being read")
             yield chunk
+            if not left and len(chunk) < _CHUNK:  # a byte more was asked for, so this is the end
+                return
     finally:
         os.close(descriptor)
 

@@ -1,21 +1,28 @@
 """Unpack a conda package into a tree, as conda would install it but without running its scripts."""
 
+import io
 import json
 import re
+import sys
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from conda_package_streaming.package_streaming import stream_conda_component
+from conda_package_streaming.package_streaming import stream_conda_component, tar_generator
 
 from samerun.core.formats.locks import Package
 from samerun.errors import SamerunError
 from samerun.sources.archives import tar_node
 from samerun.sources.shape import check_size
 from samerun.store.tars import FILE_TIME
-from samerun.store.tree import File, Spool, Tree
+from samerun.store.tree import CHUNK, File, Spool, Tree
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 
 def unpack_conda(
@@ -67,7 +74,13 @@ def _members(
     package: Package, archive: File, component: str
 ) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
     with open(archive.holder, "rb") as stream:
-        yield from stream_conda_component(package.file, stream, component)
+        if not package.file.endswith(".conda"):
+            yield from stream_conda_component(package.file, stream, component)
+            return
+        name = f"{component}-{package.file.removesuffix('.conda')}.tar.zst"
+        # tarfile reads 10 KiB at a time. In large pieces, decompression runs beside other threads.
+        with zstd.ZstdFile(zipfile.ZipFile(stream).open(name)) as tar:
+            yield from tar_generator(io.BufferedReader(tar, 4 * CHUNK))
 
 
 def _placeholders(package: Package, archive: File) -> dict[str, tuple[bytes, bool]]:

@@ -1,5 +1,6 @@
 """Manifests, which list a tree of files so that one digest can stand for the whole tree."""
 
+from json.encoder import encode_basestring_ascii as _quoted
 from typing import Literal
 
 from pydantic import Field
@@ -31,6 +32,25 @@ class Manifest(Document):
 
     format: Literal[1] = 1
     files: dict[RelativePath, FileEntry | LinkEntry]
+
+    def encode(self) -> bytes:
+        """The same bytes as for any model. `json` takes five times as long to indent them."""
+        entries = ",\n".join(
+            f"    {_quoted(path)}: {{\n      {_members(self.files[path])}\n    }}"
+            for path in sorted(self.files)
+        )
+        files = f"{{\n{entries}\n  }}" if entries else "{}"
+        return f'{{\n  "files": {files},\n  "format": {self.format}\n}}\n'.encode()
+
+
+def _members(entry: FileEntry | LinkEntry) -> str:
+    if type(entry) is LinkEntry:
+        return f'"link": {_quoted(entry.link)}'
+    assert type(entry) is FileEntry
+    return (
+        f'"executable": {"true" if entry.executable else "false"},\n'
+        f'      "sha256": "{entry.sha256}",\n      "size": {entry.size}'
+    )
 
 
 class LocalSource(Document):
