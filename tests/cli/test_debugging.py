@@ -246,3 +246,32 @@ def test_bash_completes_commands_and_the_plans_names(user):
     assert completed("samerun run --check ''") == ["a", "b"]
     assert completed("samerun shell --snapshot n") == ["new"]
     assert completed("samerun run --plan absent --python 3") == []
+
+
+@pytest.mark.parametrize(
+    ("option", "printed"),
+    [
+        ("--collect-only", "<Function test_omega>"),
+        ("--fixtures", "tmp_path_factory"),
+        ("--markers", "@pytest.mark.skipif"),
+        ("--help", "--maxfail"),
+    ],
+)
+def test_pytests_listings_are_shown_and_are_no_result_of_the_plan(user, option, printed):
+    done = user.samerun("run", *ONE, "--", option)
+    assert printed in done.err and "ran no test" in done.out
+    user.samerun("run", *ONE, status=1)
+    user.plan(GREETERS, CHECKS.replace('["test_a.py"]', f'["test_a.py", "{option}"]'))
+    user.samerun("run", *ONE, status=2)
+
+
+def test_pytest_that_leaves_early_without_being_asked_is_an_error(user):
+    user.write("test_a.py", "import pytest\ndef test_it(): pytest.exit('bye', returncode=0)")
+    user.samerun("run", *ONE, "--", "-x", status=2)
+    user.write("conftest.py", "import pytest\ndef pytest_collection(): pytest.exit('bye', 0)")
+    user.plan(GREETERS, CHECKS.replace('"test_a.py"\n', '["test_a.py", "conftest.py"]\n'))
+    assert "pytest ran no test" in user.samerun("run", *ONE, "--", "-x", status=2).out
+
+
+def test_an_option_of_pytest_without_the_dashes_gets_a_hint(user):
+    assert "put `--` before it" in user.samerun("run", "--lf", status=2).err

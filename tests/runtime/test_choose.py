@@ -9,8 +9,18 @@ import pytest
 
 from support.engines import EngineProxy, mutual_tls, ssh_server
 from support.project import GREETERS
+from support.small_projects import public_key
 from support.surroundings import host_with
 
+RUN = ("run", "--fresh")
+# It passes samerun's first look, and then starts nothing.
+BROKEN_BWRAP = """#!/bin/sh
+case "$*" in
+  --version) echo bubblewrap 0.11.0 ;;
+  *samerun-probe) echo "execvp /samerun-probe" >&2 ;;
+  *) echo "no room for you" >&2 ;;
+esac
+"""
 NO_DOCKER = "Docker could not be reached at unix://"
 
 
@@ -34,9 +44,9 @@ def user(greeters, tmp_path, monkeypatch):
     return greeters
 
 
-def run(project, *arguments, **options):
+def run(project, *arguments, command=("release",), **options):
     """The runtime that was used, and what samerun said."""
-    done = project.samerun("run", "--json", "--fresh", *arguments, **options)
+    done = project.samerun(*command, "--json", *arguments, **options)
     cell = done.cells["c/new/3.11"]
     assert project.result(cell, "out/data").read_bytes() == (project.folder / "data").read_bytes()
     return json.loads(project.result(cell, "run.json").read_text())["runtime"], done.err
@@ -48,9 +58,33 @@ def docker(project, *arguments):
 
 
 @pytest.mark.docker
-def test_docker_is_the_default_when_an_engine_answers(user):
+def test_run_takes_the_fastest_runtime_and_what_signs_takes_the_strongest(user):
     del user.environment["DOCKER_HOST"]
+    used, said = run(user, command=RUN)
+    assert used.startswith("bubblewrap ") and "instead" not in said
     assert run(user)[0].startswith("docker ")
+    rerun = ("rerun", "dist/greetings.zip", "--trust", public_key(user))
+    assert run(user, command=rerun)[0].startswith("docker ")
+
+
+@pytest.mark.docker
+def test_run_takes_an_engine_where_bubblewrap_is_forbidden(user):
+    del user.environment["DOCKER_HOST"]
+    used, said = run(user, command=RUN, within=host_with("--unshare-user", "--disable-userns"))
+    assert used.startswith("docker ") and "instead" not in said
+
+
+@pytest.mark.docker
+def test_a_bubblewrap_that_cannot_run_a_cell_gives_way_to_an_engine(user, tmp_path):
+    (tmp_path / "usr/bin").mkdir(parents=True)
+    (tmp_path / "usr/bin/bwrap").write_text(BROKEN_BWRAP)
+    (tmp_path / "usr/bin/bwrap").chmod(0o755)
+    user.environment["PATH"] = str(tmp_path / "usr/bin")
+    alone = user.samerun(*RUN, status=2).err
+    assert "could not run a container" in alone and "no room for you" in alone
+    del user.environment["DOCKER_HOST"]
+    used, said = run(user, command=RUN)
+    assert used.startswith("docker ") and "no room for you. Using Docker instead" in said
 
 
 def test_podman_is_found_without_a_service(user, podman):

@@ -29,6 +29,18 @@ class GroupedCommands(TyperGroup):
 class CommandWithExamples(TyperCommand):
     """One command's help. It shows placeholders and our own words, and never a Python type."""
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except Exception as error:  # typer has no public name for its error of an unknown option
+            if self.name == "run" and type(error).__name__ == "NoSuchOption":
+                unknown: Any = error
+                ctx.fail(
+                    f"{unknown.format_message()}\nIf it is pytest's, put `--` before it, as in "
+                    "`samerun run -- -x`."
+                )
+            raise
+
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
         arguments = (each for each in self.params if each.param_type_name == "argument")
         return ["[OPTIONS]", *(each.metavar or "" for each in arguments)]

@@ -26,6 +26,8 @@ KEYBOARD = "/run/keyboard"  # a pipe with what the user types, if the host has o
 FROM_WORKERS = ("collected", "imports")
 # What pytest says of a test whose subtests failed, besides their own reports.
 SUBTEST_SUMMARY = re.compile(r"contains \d+ failed subtests?")
+# The options with which pytest only prints something, such as `--collect-only`.
+LISTINGS = ("collectonly", "help", "markers", "showfixtures", "show_fixtures_per_test", "setuponly")
 PARSERS: list[Any] = []
 
 samerun_bytecode.start()  # now, since other plugins are imported before any hook is called
@@ -296,5 +298,7 @@ class Reporter:
         if getpid() == self.process and not self.is_worker:
             with suppress(Exception):  # usually, pytest-cov is absent or was not asked to measure
                 export_coverage(self.config)
+        if any(self.config.getoption(each, False) for each in LISTINGS):
+            self.say(event="listed")
         self.say(event="finished")
         close(self.file)

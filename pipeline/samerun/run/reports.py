@@ -121,6 +121,7 @@ class _Event(Model):
         "debugger",
         "keyboard",
         "stopped",
+        "listed",
         "imports",
         "finished",
     ]
@@ -204,7 +205,8 @@ def _from_pytest(lines: bytes, status: int, identity: Identity) -> Report:
         listed = {"paths": report.paths, "absent": report.absent}.get(event.event, collected)
         listed += event.ids or []
         report.imports |= event.imports or {}
-    report.stopped = bool(identity.partial and "stopped" in seen and status <= _INTERRUPTED)
+    is_stopped = "stopped" in seen and status <= _INTERRUPTED
+    report.stopped = bool(identity.partial and is_stopped and report.tests)
     report.lacked_keyboard = "debugger" in seen and "keyboard" not in seen
     silent = [test for test in dict.fromkeys(collected) if test not in report.tests]
     report.not_run = len(silent)
@@ -216,7 +218,7 @@ def _from_pytest(lines: bytes, status: int, identity: Identity) -> Report:
         report.error = _DEBUGGED
     elif "debugger" in seen and silent and not (report.stopped and report.has_failures):
         report.error = _QUIT
-    elif report.stopped:
+    elif report.stopped or (identity.partial and "listed" in seen and not status):
         pass
     elif status in (_INTERNAL_ERROR, _USAGE_ERROR):  # the cause of any missing outcome
         report.error = _PYTEST_EXITS[status]
@@ -231,6 +233,8 @@ def _from_pytest(lines: bytes, status: int, identity: Identity) -> Report:
         report.error = _PYTEST_EXITS.get(status, f"pytest ended with exit status {status}")
     elif "finished" not in seen:
         report.error = _UNFINISHED
+    elif identity.partial and not report.tests:
+        report.error = "pytest ran no test"
     return report
 
 

@@ -40,7 +40,8 @@ def judge(
 
     Every expectation that names a test must hold, and a test that none names must not fail.
     `matches` and `undeclared` are as in a `Verdict`. It is an error if a pattern matches no test,
-    or if every test is skipped, unless the run is `partial`: it ran only some of the tests.
+    or if every test is skipped, unless the run is `partial`: it ran only some of the tests,
+    or only listed them.
     """
     declared, idle_patterns = assign_expectations(tests, expectations)
     surprises = {
@@ -51,7 +52,7 @@ def judge(
     for test, what in (undeclared or {}).items():
         surprises.setdefault(test, f"failed with {what}, which no `match` of the plan names")
     error = None
-    if not ({"passed", "failed"}.intersection(tests.values()) or (partial and tests)):
+    if not (partial or {"passed", "failed"}.intersection(tests.values())):
         error = "no test passed or failed"
     elif idle_patterns and not partial:
         error = f"the expectation for {idle_patterns[0]!r} matches no test"

@@ -56,7 +56,7 @@ def summarise(result: Judged) -> Summary:
         for test, outcome in result.verdict.tests.items()
     )
     order = (*words.values(), "passed", "xfailed", "xpassed", "skipped")
-    first, *rest = (f"{counts[word]:,} {word}" for word in order if counts[word])
+    first, *rest = [f"{counts[word]:,} {word}" for word in order if counts[word]] or ["ran no test"]
     if result.verdict.attribution:
         attribution = f"attribution {result.verdict.attribution}"
         if result.judgement and result.judgement.misattributed:
