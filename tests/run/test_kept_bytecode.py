@@ -83,7 +83,7 @@ def shop(project):
     return Shop(project)
 
 
-@pytest.mark.parametrize("release_of_pytest", ["pytest==6.2.5", "pytest==8.3.5", "pytest>=9.2"])
+@pytest.mark.parametrize("release_of_pytest", ["pytest==7.0.1", "pytest==8.3.5", "pytest>=9.2"])
 def test_unchanged_files_are_not_compiled_again_and_an_edit_is_seen(shop, release_of_pytest):
     shop.write({"tests/test_lazy.py": "def test_it(): import anyio.streams.text\n"})
     shop.plan([release_of_pytest, "anyio<4"])  # a plugin, so pytest rewrites it in each cell

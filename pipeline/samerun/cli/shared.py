@@ -22,8 +22,8 @@ RuntimeChoice = Annotated[
         metavar="docker|podman|bubblewrap",
         envvar="SAMERUN_RUNTIME",
         case_sensitive=False,
-        help="What runs the containers. By default SAMERUN_RUNTIME; without that, the first of "
-        "these that works.",
+        help="What runs the containers. By default SAMERUN_RUNTIME; without that, the strongest "
+        "that works for release and rerun, and the fastest for other commands.",
     ),
 ]
 Jobs = Annotated[
