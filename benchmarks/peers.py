@@ -67,7 +67,7 @@ def warm_race(contenders: dict[str, Command], rounds: int) -> dict[str, Figure]:
     figures = race(contenders, rounds)
     # `tox -p` hides the output of what passes, and exits with 0 only if all does.
     passed = {_passed(each.runs[0].output) for name, each in figures.items() if name != "tox -p"}
-    if len(passed) != 1:
+    if len(passed) != 1 or 0 in passed:
         sys.exit(f"The contenders did not pass the same number of tests: {passed}")
     return figures
 

@@ -255,14 +255,16 @@ def test_bash_completes_commands_and_the_plans_names(user):
         ("--fixtures", "tmp_path_factory"),
         ("--markers", "@pytest.mark.skipif"),
         ("--help", "--maxfail"),
+        ("--fixtures-per-test", "no tests ran"),
     ],
 )
 def test_pytests_listings_are_shown_and_are_no_result_of_the_plan(user, option, printed):
     done = user.samerun("run", *ONE, "--", option)
-    assert printed in done.err and "ran no test" in done.out
+    assert printed in done.err and "ran no test" in done.out and "stopped early" not in done.out
     user.samerun("run", *ONE, status=1)
     user.plan(GREETERS, CHECKS.replace('["test_a.py"]', f'["test_a.py", "{option}"]'))
     user.samerun("run", *ONE, status=2)
+    user.samerun("run", *ONE, "--", "-x", status=2)
 
 
 def test_pytest_that_leaves_early_without_being_asked_is_an_error(user):

@@ -49,6 +49,9 @@ def test_the_cells_coverage_is_combined_with_the_hosts_paths(project, root, sett
     project.samerun("run", "--check", "a", "--", "--cov-branch")
     assert report(project)[source] == ([4, 5, 6], [[2, 4], [4, 5], [4, 6]])
 
+    project.samerun("run", "--check", "a", "--", "--markers")
+    assert report(project)[source][0] == [4, 5, 6]
+
     again = project.samerun("run", "--json")
     assert all(cell["reused"] for cell in again.cells.values())
     assert first.json["coverage"] == ".coverage" and report(project)[source] == ([6], None)

@@ -19,7 +19,7 @@ def pytest_unconfigure():
 """
 PLAN = """
 name = "{name}"
-python = "3.11"
+python = "{python}"
 requirements = {requirements}
 {snapshot}
 [checks.tests]
@@ -44,14 +44,16 @@ class Shop:
         write_files(self.project, files)
         self.project.git("add", *files)
 
-    def plan(self, requirements=("pytest==8.3.5",), more=""):
+    def plan(self, requirements=("pytest==8.3.5",), more="", python="3.11"):
         listed = json.dumps(requirements)
         self.project.plan(
-            PLAN.format(name=self.name, requirements=listed, snapshot=HERE, more=more)
+            PLAN.format(
+                name=self.name, requirements=listed, snapshot=HERE, more=more, python=python
+            )
         )
 
-    def do(self, *command, status=0):
-        self.done = self.project.samerun(*command, "--json", status=status)
+    def do(self, command, *more, status=0):
+        self.done = self.project.samerun(command, "--json", *more, status=status)
         (self.cell,) = self.done.cells.values()
         return self
 
@@ -96,6 +98,31 @@ def test_unchanged_files_are_not_compiled_again_and_an_edit_is_seen(shop, releas
     assert "assert 6 == 5" in shop.done.err and "tests/test_price.py:2" in shop.done.err
 
 
+def test_an_old_pytest_rewrites_its_tests_itself(shop):
+    shop.plan(["pytest==4.6.11"], python="3.9")
+    assert shop.run(2).compiled == {"test_price.py"}
+
+
+def test_a_run_of_one_test_does_not_wait_for_the_bytecode_of_the_others(shop):
+    assert shop.run().compiled == shop.do("run", "--", "tests/test_price.py").compiled != set()
+    assert shop.do("run", "--", "tests/test_price.py").compiled == set()
+
+
+def test_two_cells_with_other_files_at_one_path_keep_their_own(shop):
+    backend = (shop.project.folder / "pyproject.toml").read_text()
+    other = {
+        "pyproject.toml": backend,
+        "README.md": "",
+        "shop/__init__.py": f"PRICE = 6\n{PADDING}",
+    }
+    shop.write({f"other/{path}": text for path, text in other.items()})
+    shop.plan(more='inputs = ["tests"]\n[snapshots.other]\npath = "other"')
+    for _ in range(3):
+        cells = shop.project.samerun("run", "--json", "--fresh", status=1).cells
+        assert [each["status"] for each in cells.values()] == ["as-expected", "unexpected"]
+    assert not any(shop.project.result(each, "out/compiled").read_text() for each in cells.values())
+
+
 def test_release_and_rerun_use_none(shop, make_project, tmp_path):
     assert shop.run(2).compiled == set()
     assert shop.do("release").compiled == {"__init__.py", "test_price.py"}
@@ -104,25 +131,42 @@ def test_release_and_rerun_use_none(shop, make_project, tmp_path):
     assert "test_price.py" in stranger.result(cell, "out/compiled").read_text()
 
 
-def test_a_cell_sees_the_same_files_warnings_and_orders(shop):
+@pytest.mark.parametrize("python", ["3.9", "3.11", "3.14"])
+def test_a_cell_sees_the_same_files_warnings_and_orders(shop, python):
     words = ", ".join(repr(f"word{number}") for number in range(4))
     numbers = "\n".join(f"SET{n} = {{{n}, {n + 8}, {n + 16}, {words}}}" for n in range(20))
-    shop.plan(more='outputs = ["seen"]')
+    shop.plan(more='outputs = ["seen", "traceback"]', python=python)
     shop.write(
         {
             "pytest.ini": "[pytest]\nfilterwarnings = error",
             "shop/sets.py": numbers,
+            "shop/compared.py": "class Peek:\n  def __eq__(self, other): return list(other)\n"
+            + numbers.replace("= {", "= Peek() == {").replace("'word0'", "f'word0'"),
+            "shop/plain.py": "",
+            "shop/broken.py": "def f(:",
+            "shop/long.py": f"NUMBER = {'1' * 700}",
             "shop/escapes.py": 'PATTERN = "\\d"',
             "shop/late/changed.py": "VALUE = 1",
             "tests/helpers/tuples.py": "def check(): assert (0, 'always true')",
             "tests/test_sights.py": """
-                import os, pathlib, sys, pytest
+                import os, pathlib, sys, traceback, unittest.mock, pytest
                 def test_sights():
                     files = sorted(map(str, pathlib.Path("/src").rglob("*")))
-                    import shop.sets
+                    with unittest.mock.patch("marshal.loads") as mocked:
+                        import shop.plain
+                    import shop.compared, shop.sets
                     sets = [list(each) for each in vars(shop.sets).values() if type(each) is set]
-                    seen = [files, sets, sorted(sys.modules), sorted(os.environ.items())]
+                    sets += [each for each in vars(shop.compared).values() if type(each) is list]
+                    seen = [files, sets, mocked.call_count, sorted(sys.modules), dict(os.environ)]
                     pathlib.Path("/out/seen").write_text(repr(seen))
+                def test_syntax_error(capsys):
+                    try: import shop.broken
+                    except SyntaxError: traceback.print_exc(file=sys.stdout)
+                    pathlib.Path("/out/traceback").write_text(capsys.readouterr().out)
+                def test_fewer_digits():
+                    sys.set_int_max_str_digits(640)
+                    try: import shop.long
+                    finally: sys.set_int_max_str_digits(4300)
                 def test_warning_of_python(): import shop.escapes
                 def test_warning_of_pytest():
                     pytest.register_assert_rewrite("helpers.tuples")
@@ -135,7 +179,11 @@ def test_a_cell_sees_the_same_files_warnings_and_orders(shop):
         }
     )
     assert shop.agrees_with_release(status=1)
-    assert shop.failed() == {"test_warning_of_python", "test_warning_of_pytest"}
+    assert shop.failed() == {
+        "test_fewer_digits",
+        "test_warning_of_python",
+        "test_warning_of_pytest",
+    }
 
 
 def test_pytests_settings_and_plugins_decide_how_assertions_are_rewritten(shop):

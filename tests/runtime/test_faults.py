@@ -12,6 +12,7 @@ import pytest
 
 from support.engines import EngineProxy
 from support.processes import running, wait_until
+from support.small_projects import ANY_CHECK, HEAD, HERE, commit, pyproject
 from support.surroundings import host_with
 from support.wheels import make_greeters, make_wheel
 
@@ -110,6 +111,33 @@ def test_sigkill_at_every_stage(story, index):
     released_now = project.samerun("release", "--json")
     assert released_now.cells["c/new/3.11"]["verdict_digest"] == story.verdict
     assert list(story.cache.glob("scratch/*")) == []
+
+
+def test_a_container_that_waits_for_a_failing_build_is_removed(project, runtime):
+    marker = uuid.uuid4().hex
+    backend = pyproject("shop", ["flit_core"], "flit_core.buildapi")
+    commit(project, {"pyproject.toml": backend, "README.md": "", "shop.py": ""})
+    project.plan(HEAD, HERE, ANY_CHECK)
+    project.samerun("lock")
+    slow = f"import subprocess; subprocess.run(['sh', '-c', 'sleep 3; false', '{marker}'], check=1)"
+    project.write("backend.py", slow)
+    own = backend.replace('"flit_core.buildapi"', '"backend"\nbackend-path = ["."]')
+    project.write("pyproject.toml", own)
+    project.write("shop.py", f"# {marker}")
+    # An odd limit tells the cell's container from any other test's.
+    project.plan(HEAD, HERE, ANY_CHECK, "disk_mib = 4001")
+
+    def waiting():
+        found = []
+        for mounts in Path("/proc").glob("[0-9]*/mounts"):
+            with suppress(OSError):
+                found += [mounts] * (f"size={(4001 + 256) * 1024}k" in mounts.read_text())
+        return found
+
+    with project.start("run", "--runtime", runtime) as process:
+        wait_until(lambda: running(marker) and waiting())
+        assert "Could not build the wheel" in process.communicate()[1]
+    wait_until(lambda: not waiting(), 30)
 
 
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

@@ -96,6 +96,8 @@ def _run_command() -> None:
         _fail(error)
     except OSError as error:
         _fail(explained(error))
+    except KeyboardInterrupt:  # while the command was being loaded
+        sys.exit(128 + signal.SIGINT)
 
 
 def _fail(error: SamerunError) -> None:

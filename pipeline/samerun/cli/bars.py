@@ -19,7 +19,8 @@ from samerun.core.cell_text import SafeStream
 _WORTH_MENTIONING_SECONDS = 0.5
 _ASKS_FOR_OUTPUT = re.compile(
     r"-[lqsvx]*[sv][lqsvx]*|--verbose|--capture=(no|tee-sys)|-r\w+|--durations(=.*)?"
-    r"|--co|--collect-only|--fixtures|--markers|--help|-h|--cov-report=term.*"
+    r"|--(co|collect-?only|fixtures(-per-test)?|funcargs|setup-?(only|plan|show)|markers|help)|-h"
+    r"|--cache-show.*|--cov-report=term.*"
 )
 
 

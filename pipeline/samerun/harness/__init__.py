@@ -38,7 +38,7 @@ SHIPPED: frozenset[str] = frozenset(
         "sha256:f2496d7430daefc7b3f3fcdffeceb79c9b1da76b0881b383ff699eb362cebbd0",
         "sha256:e5f08761069ebf2dbe839edfd07c77a45e878178d71fbad8feead34adf9d7b5d",
         "sha256:b0724fb58aae79ff5ee418a8e6e79b3c6ffc7d10ca9dd4ca1fa975251dbf4e91",
-        "sha256:42d6638ab24d5e7b7136b251f61ab786220952519c3f01726f232640425af361",
+        "sha256:b76f5d9191dd1040c9c4d344b50731d990cf9ebee641d51048d20dc35e96dafd",
     }
 )
 

@@ -424,7 +424,8 @@ def main() -> None:
     run = Run(take_files(given))
     for folder in run.job["writable"]:
         settle(folder)
-    if lent := run.job.get("lent"):  # a file that is no part of the job, and counts for nothing
+    lent = run.job.get("lent")  # a file in /run that is no part of the job, and counts for nothing
+    if lent and "/run" in run.job["writable"]:
         run.job["lent_bytes"] = os.stat(lent).st_size
     os.mkdir("/run/started")  # for the time, by the clock that stamps files
     started_ns = os.stat("/run/started").st_ctime_ns

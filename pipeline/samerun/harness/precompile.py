@@ -4,7 +4,7 @@
 gets none if its bytecode could behave in another way than a fresh compilation.
 """
 
-import ast
+import dis
 import gc
 import json
 import marshal
@@ -13,9 +13,8 @@ import sys
 import sysconfig
 import warnings
 from pathlib import Path
+from types import CodeType
 from typing import Any
-
-VARIABLE = (ast.Name, ast.Call, ast.JoinedStr)
 
 
 class Settings:
@@ -25,19 +24,17 @@ class Settings:
         self.getini = {"enable_assertion_pass_hook": way == "passes"}.__getitem__
 
 
-def shows_order_of_a_set(source: bytes) -> bool:
-    """Whether the source has a set of constants that is not merely compared with something.
+def shows_order_of_a_set(code: CodeType) -> bool:
+    """Whether the code has a set of constants for anything but a test with `in`.
 
     Python may list such a set in another order once its bytecode was saved and loaded.
     """
-    nodes = list(ast.walk(ast.parse(source))) if b"{" in source else []
-    comparisons = (each for each in nodes if isinstance(each, ast.Compare))
-    compared = {operand for each in comparisons for operand in (each.left, *each.comparators)}
-    return any(
-        len(each.elts) > 1 and not any(isinstance(part, VARIABLE) for part in ast.walk(each))
-        for each in nodes
-        if isinstance(each, ast.Set) and each not in compared
-    )
+    if any(isinstance(each, frozenset) for each in code.co_consts):
+        steps = list(dis.get_instructions(code))
+        for step, following in zip(steps, steps[1:]):
+            if isinstance(step.argval, frozenset) and following.opname != "CONTAINS_OP":
+                return True
+    return any(shows_order_of_a_set(each) for each in code.co_consts if isinstance(each, CodeType))
 
 
 def make_piece(name: str) -> bytes:
@@ -56,7 +53,7 @@ def make_piece(name: str) -> bytes:
             settings: Any = Settings(way)
             stamp, code = _rewrite_test(Path(path), settings)
             source_hash = None if isinstance(stamp, os.stat_result) else stamp
-    if given or shows_order_of_a_set(source):
+    if given or shows_order_of_a_set(code):
         return b""
     return marshal.dumps((source, source_hash, code))
 

@@ -16,10 +16,13 @@ from importlib._bootstrap_external import SourceLoader
 from types import BuiltinFunctionType, FunctionType
 from typing import Any
 
+import pytest
 from _pytest.assertion import rewrite
 
 KEPT = "/run/samerun/bytecode"  # its first line lists the pieces that follow, by name and size
 COMPILED = "/run/compiled.txt"  # each line gives the size and name of a source compiled here
+IMPORTLIB = "<frozen importlib._bootstrap_external>"
+USUAL_DIGITS = 4300
 
 
 class Pieces:
@@ -28,6 +31,7 @@ class Pieces:
     def __init__(self) -> None:
         # Tests may replace these functions, as fake file systems do.
         self.open, self.read, self.write, self.close = os.open, os.pread, os.write, os.close
+        self.load = marshal.loads
         self.places: dict[str, tuple[int, int]] = {}
         with open(KEPT, "rb") as file:
             offset = len(listing := file.readline())
@@ -37,7 +41,7 @@ class Pieces:
 
     def find(self, name: str, source: bytes) -> tuple[Any, Any] | None:
         """pytest's hash of the source, and the code. None if the source must be compiled."""
-        if type(builtins.compile) is not BuiltinFunctionType:
+        if not is_compiler_unchanged():
             return None
         try:
             if name not in self.places:
@@ -48,10 +52,16 @@ class Pieces:
             descriptor = self.open(KEPT, os.O_RDONLY)
             piece = self.read(descriptor, *self.places[name])
             self.close(descriptor)
-            made_from, source_hash, code = marshal.loads(piece)
+            made_from, source_hash, code = self.load(piece)
         except Exception:  # an empty piece stands for a source whose bytecode cannot be kept
             return None
         return (source_hash, code) if made_from == source else None
+
+
+def is_compiler_unchanged() -> bool:
+    """Whether `compile` is Python's own, with its usual limit for the digits of a number."""
+    digits = getattr(sys, "get_int_max_str_digits", lambda: USUAL_DIGITS)()
+    return type(builtins.compile) is BuiltinFunctionType and digits == USUAL_DIGITS
 
 
 def is_from(file: str, function: object) -> bool:
@@ -72,13 +82,14 @@ def serve_imports(pieces: Pieces) -> None:
     usual = SourceLoader.source_to_code
 
     def source_to_code(self: Any, data: Any, path: Any, *more: Any, **options: Any) -> Any:
-        __tracebackhide__ = True
         is_usual = type(data) is bytes and type(path) is str and not options
         if is_usual and (found := pieces.find(f"plain{path}", data)):
             return found[1]
         return usual(self, data, path, *more, **options)
 
-    if is_from("<frozen importlib._bootstrap_external>", usual):
+    # Python drops importlib's frames from a traceback only if no other frame is among them.
+    source_to_code.__code__ = source_to_code.__code__.replace(co_filename=IMPORTLIB)
+    if is_from(IMPORTLIB, usual):
         SourceLoader.source_to_code = source_to_code  # type: ignore[method-assign]
 
 
@@ -94,7 +105,9 @@ def serve_rewriting(pieces: Pieces) -> None:
         return usual(path, config)  # type: ignore[misc]
 
     # Only the image's own pytest made the pieces. A snapshot may bring another.
-    if is_from(rewrite.__file__, usual) and os.path.realpath(rewrite.__file__).startswith("/usr/"):
+    is_images = os.path.realpath(rewrite.__file__).startswith("/usr/")
+    is_from_7_on = hasattr(pytest, "version_tuple")
+    if is_images and is_from_7_on and is_from(rewrite.__file__, usual):
         rewrite._rewrite_test = rewrite_test  # type: ignore[assignment]
 
 

@@ -26,8 +26,11 @@ KEYBOARD = "/run/keyboard"  # a pipe with what the user types, if the host has o
 FROM_WORKERS = ("collected", "imports")
 # What pytest says of a test whose subtests failed, besides their own reports.
 SUBTEST_SUMMARY = re.compile(r"contains \d+ failed subtests?")
-# The options with which pytest only prints something, such as `--collect-only`.
-LISTINGS = ("collectonly", "help", "markers", "showfixtures", "show_fixtures_per_test", "setuponly")
+# The options with which pytest only prints something, and runs no test.
+LISTING = re.compile(
+    r"--(co|collect-?only|fixtures(-per-test)?|funcargs|setup-?(only|plan)|markers|cache-show.*|help)"
+    r"|-h"
+)
 PARSERS: list[Any] = []
 
 samerun_bytecode.start()  # now, since other plugins are imported before any hook is called
@@ -48,12 +51,17 @@ def pytest_configure(config: Any) -> None:
             sys.stdout.reconfigure(line_buffering=True)  # as on a terminal
 
 
-def given_paths(config: Any) -> list[str]:
-    """The paths and test ids among the arguments that the user added to the check's own."""
+def given_arguments(config: Any) -> list[str]:
+    """The arguments that the user added to the check's own."""
     count = config.getoption("samerun_given")
-    if not count:
+    return list(config.invocation_params.args[-count:]) if count else []
+
+
+def given_paths(config: Any) -> list[str]:
+    """The paths and test ids among the user's arguments."""
+    if not (arguments := given_arguments(config)):
         return []
-    known, others = PARSERS[0].parse_known_and_unknown_args(config.invocation_params.args[-count:])
+    known, others = PARSERS[0].parse_known_and_unknown_args(arguments)
     # Older releases of pytest count a path as unknown if an option parts it from an earlier one.
     return [*known.file_or_dir, *(each for each in others if not each.startswith("-"))]
 
@@ -295,10 +303,10 @@ class Reporter:
             and isinstance(file := object.__getattribute__(module, "__dict__").get("__file__"), str)
         }
         self.say(event="imports", imports=imports)
-        if getpid() == self.process and not self.is_worker:
+        if any(map(LISTING.fullmatch, given_arguments(self.config))):
+            self.say(event="listed")
+        elif getpid() == self.process and not self.is_worker:
             with suppress(Exception):  # usually, pytest-cov is absent or was not asked to measure
                 export_coverage(self.config)
-        if any(self.config.getoption(each, False) for each in LISTINGS):
-            self.say(event="listed")
         self.say(event="finished")
         close(self.file)

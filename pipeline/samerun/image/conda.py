@@ -24,6 +24,15 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
+_UNUSABLE = (
+    zipfile.BadZipFile,
+    zstd.ZstdError,
+    tarfile.TarError,
+    LookupError,
+    ValueError,
+    EOFError,
+)
+
 
 def unpack_conda(
     package: Package,
@@ -62,7 +71,7 @@ def unpack_conda(
                     tree[path] = spool.add(_retimed(content.read()))
                 else:
                     tree[path] = tar_node(package.file, tar, member, spool, tree)
-    except (zipfile.BadZipFile, tarfile.TarError, LookupError, ValueError, EOFError) as error:
+    except _UNUSABLE as error:
         raise SamerunError(
             f"{package.file} is not a usable conda package: {error}.",
             "Run `samerun lock --update`.",

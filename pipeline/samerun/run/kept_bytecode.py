@@ -40,6 +40,8 @@ class KeptBytecode:
         self._job = job
         self._snapshot = snapshot
         self._key = ["kept-bytecode", owner, job.image.digest, tools.harness.digest]
+        # By command, so that a run of one test never waits for the bytecode of all the others.
+        self._wanted_key = [*self._key, "wanted", job.command]
         self._dependencies = {f"{snapshot.site_packages}/{each}" for each in snapshot.dependencies}
         self._wanted = self._read_wanted()
 
@@ -66,23 +68,31 @@ class KeptBytecode:
         if noted.items() - self._wanted.items():
             with Spool(self._tools.cache.scratch) as spool:
                 listed = spool.add(json.dumps(self._wanted | noted).encode())
-            store_layer(self._tools.cache, [*self._key, "wanted"], {"wanted.json": listed})
+            store_layer(self._tools.cache, self._wanted_key, {"wanted.json": listed})
 
     def _read_wanted(self) -> dict[str, int]:
-        """The pieces that earlier executions lacked, each with its source's size."""
-        layer = find_layer(self._tools.cache, [*self._key, "wanted"])
+        """The pieces that this command lacked before, each with its source's size."""
+        layer = find_layer(self._tools.cache, self._wanted_key)
         wanted = json.loads(files_of(layer.tree)["wanted.json"].read()) if layer else {}
         return {name: size for name, size in wanted.items() if self._is_current(name)}
 
     def _pieces(self) -> dict[str, File]:
-        layer = find_layer(self._tools.cache, self._key)
-        stored = files_of(layer.tree) if layer else {}
-        pieces = {name: piece for name, piece in stored.items() if self._is_current(name)}
-        due = [name for name in self._wanted if name not in pieces]
+        """The current pieces, after making the wanted ones if that is worth it."""
+        bulk, recent = self._stored("bulk"), self._stored("recent")
+        due = [name for name in self._wanted if name not in bulk and name not in recent]
         if sum(self._wanted[name] for name in due) >= _WORTH_A_CONTAINER:
-            pieces |= self._make(due)
-            store_layer(self._tools.cache, self._key, {**pieces})
-        return pieces
+            recent |= self._make(due)
+            # An edit should not have the bytecode of the whole project written again.
+            if _size(recent) * 4 > _size(bulk):
+                bulk, recent = bulk | recent, {}
+                store_layer(self._tools.cache, [*self._key, "bulk"], {**bulk})
+            store_layer(self._tools.cache, [*self._key, "recent"], {**recent})
+        return bulk | recent
+
+    def _stored(self, part: str) -> dict[str, File]:
+        layer = find_layer(self._tools.cache, [*self._key, part])
+        stored = files_of(layer.tree) if layer else {}
+        return {name: piece for name, piece in stored.items() if self._is_current(name)}
 
     def _make(self, names: list[str]) -> dict[str, File]:
         """Make these pieces. One that cannot be made is empty, so that it is not tried again."""
@@ -110,3 +120,7 @@ class KeptBytecode:
         if isinstance(file := self._job.files.get(path), File):
             return file.sha256
         return _OF_IMAGE if path in self._dependencies else None
+
+
+def _size(pieces: dict[str, File]) -> int:
+    return sum(piece.size for piece in pieces.values())

@@ -209,7 +209,7 @@ def _from_pytest(lines: bytes, status: int, identity: Identity) -> Report:
     report.stopped = bool(identity.partial and is_stopped and report.tests)
     report.lacked_keyboard = "debugger" in seen and "keyboard" not in seen
     silent = [test for test in dict.fromkeys(collected) if test not in report.tests]
-    report.not_run = len(silent)
+    report.not_run = 0 if "listed" in seen else len(silent)
     if broken:
         report.error = f"pytest could not collect {some(broken)}"
     elif identity.partial and status == _NO_TESTS:
@@ -218,7 +218,7 @@ def _from_pytest(lines: bytes, status: int, identity: Identity) -> Report:
         report.error = _DEBUGGED
     elif "debugger" in seen and silent and not (report.stopped and report.has_failures):
         report.error = _QUIT
-    elif report.stopped or (identity.partial and "listed" in seen and not status):
+    elif report.stopped or ("listed" in seen and identity.partial and status <= 1):
         pass
     elif status in (_INTERNAL_ERROR, _USAGE_ERROR):  # the cause of any missing outcome
         report.error = _PYTEST_EXITS[status]

@@ -112,7 +112,7 @@ class RuntimeChoice:
             return self._bubblewrap()
         if asked:
             return self._connections.enter_context(open_engine(asked, self._cache))
-        with suppress(SamerunError):  # `_fall_back` reports it, if there is no engine either
+        with suppress(SamerunError, OSError):  # `_fall_back` reports it if there is no engine
             if self._fastest and self._bubblewrap().stacks_layers:
                 self._on_trial.append(self._bubblewrap())
                 return self._bubblewrap()

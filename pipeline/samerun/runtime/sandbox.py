@@ -108,9 +108,8 @@ class Sandbox:
         runtime = self.runtime()
         start = partial(self._start, runtime, image, limits)
         starting = self._waiting.add((runtime, image.digest, limits), start)
-        if (
-            not runtime.is_engine
-        ):  # then this process does the work, and a thread would only slow it
+        # Without an engine this process does the work, and a second thread would only slow it.
+        if not runtime.is_engine:
             wait([starting])
 
     def run(self, job: Job) -> JobResult:
