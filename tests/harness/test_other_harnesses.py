@@ -50,11 +50,12 @@ def later(tmp_path):
             *("/venv/bin/python", "-m", "pytest", "-p", "later_plugin", "--rootdir=/src"),
             *("--later-report=$report", "--later-modules=$modules"),
         ],
-        "pytest_files": ["later_plugin.py", "later_helper.py"],
+        "pytest_files": ["later_plugin.py", "later_helper.py", "later_bytecode.py"],
     }
     add = {
         "later_plugin.py": plugin.replace("samerun", "later") + "import later_helper\n",
         "later_helper.py": "",
+        "later_bytecode.py": "def start(): pass",
         "settings.ini": "",
         "interface.json": json.dumps(interface),
     }
@@ -81,12 +82,12 @@ def test_our_harness_is_listed_as_shipped(tmp_path):
 
 def test_a_later_samerun_reruns_our_bundle_with_our_harness(author, later):
     author.samerun("release", "--key", "../key")
-    assert rerun(author, env=later)[PLUGINS] == b"samerun_pytest"
+    assert rerun(author, env=later)[PLUGINS] == b"samerun_bytecode samerun_pytest"
 
 
 def test_we_rerun_a_later_bundle_with_its_harness(author, later):
     author.samerun("release", "--key", "../key", env=later)
-    assert rerun(author)[PLUGINS] == b"later_helper later_plugin"
+    assert rerun(author)[PLUGINS] == b"later_bytecode later_helper later_plugin"
 
 
 def test_a_file_added_to_a_harness_changes_nothing_that_another_harness_finds_cached(
