@@ -16,6 +16,8 @@ from images import CHANGING, RUNTIMES, ImageRace
 from measure import SAMERUN, Command, Figure, race
 from workloads import Workload
 
+ONE_TEST = "one test after an edit"  # its goal is in seconds, so the chart leaves it out
+
 
 @dataclass(frozen=True)
 class Row:
@@ -107,7 +109,7 @@ def small_runs(workload: Workload, scratch: Path, rounds: int) -> Iterator[Row]:
     test = "tests/test_split.py::test_split_semicolon"
     one = ours(workload, "--python", "3.12", "--", test)
     figures = warm_race(after_an_edit(one | {"bare pytest": peers.pytest("here312", test)}), rounds)
-    yield from against("bare pytest", figures, "one test after an edit", workload.name)
+    yield from against("bare pytest", figures, ONE_TEST, workload.name)
 
 
 def verification(scratch: Path, rounds: int) -> Iterator[Row]:
@@ -189,7 +191,7 @@ def main() -> None:
             rows += verification(scratch, asked.rounds)
         print_table(rows)
     if asked.chart:
-        draw(rows, asked.chart)
+        draw([row for row in rows if row.work != ONE_TEST], asked.chart)
 
 
 if __name__ == "__main__":
