@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 _NAMES_BY_MODULE = {
+    "samerun.api.bisecting": ["bisect"],
     "samerun.api.caching": ["CacheReport", "cache"],
     "samerun.api.checking": [
         "BundleComparison",
@@ -23,6 +24,9 @@ _NAMES_BY_MODULE = {
     "samerun.api.preparing": ["BuiltImage", "SourceReport", "build", "lock", "verify_sources"],
     "samerun.api.running": ["run", "shell"],
     "samerun.api.signing": ["RerunResults", "release", "rerun"],
+    "samerun.api.unpacking": ["rerun_against", "unpack"],
+    "samerun.bisect.result": ["Bisection"],
+    "samerun.bisect.script": ["ScriptOptions"],
     "samerun.gateway.consent": ["Consent", "Destination"],
     "samerun.run.history": ["ReusePolicy"],
     "samerun.run.results": ["CellResult", "Results"],
@@ -33,6 +37,7 @@ _NAMES_BY_MODULE = {
 }
 
 if TYPE_CHECKING:
+    from samerun.api.bisecting import bisect as bisect
     from samerun.api.caching import CacheReport as CacheReport, cache as cache
     from samerun.api.checking import (
         BundleComparison as BundleComparison,
@@ -54,6 +59,9 @@ if TYPE_CHECKING:
     )
     from samerun.api.running import run as run, shell as shell
     from samerun.api.signing import RerunResults as RerunResults, release as release, rerun as rerun
+    from samerun.api.unpacking import rerun_against as rerun_against, unpack as unpack
+    from samerun.bisect.result import Bisection as Bisection
+    from samerun.bisect.script import ScriptOptions as ScriptOptions
     from samerun.gateway.consent import Consent as Consent, Destination as Destination
     from samerun.run.history import ReusePolicy as ReusePolicy
     from samerun.run.results import CellResult as CellResult, Results as Results

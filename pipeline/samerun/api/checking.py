@@ -1,24 +1,28 @@
 """The commands that read bundles: verify, compare and why. They need no container or network."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from samerun.api.options import AnyPath, path_list
-from samerun.bundle.cautions import cautions
+from samerun.api.options import AnyPath, optional_path, path_list
+from samerun.bundle.cautions import accept_bundle, cautions
 from samerun.bundle.keys import load_trusted_keys
 from samerun.bundle.reader import open_bundle
 from samerun.bundle.second_opinion import SecondOpinion, ask_in_toto
 from samerun.core.attest.evidence import CellEvidence
 from samerun.core.attest.signatures import PublicKey
+from samerun.core.markdown import span, summary, table
 from samerun.core.plan.model import Plan
 from samerun.core.text import some
 from samerun.core.trust.compare import Comparison, compare_bundles
 from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.core.trust.why import Step, trace_tests
 from samerun.errors import Exit, Refused, SamerunError
+from samerun.project.summaries import check_summary, write_summary
+
+_MOST_FINDINGS = 5
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Verification:
     ignored: Sequence[str]  # unsigned files such as .DS_Store, which were not read
     warnings: Sequence[str]
     in_toto: SecondOpinion | None = None
+    is_trusted: bool = True  # False for the original of a rerun without `trust`
 
     @property
     def exit_status(self) -> Exit:
@@ -86,12 +91,14 @@ class BundleComparison(Comparison):
                 {
                     "path": str(bundle.path),
                     "signer": bundle.signer.fingerprint,
+                    "trusted": bundle.is_trusted,
                     "as_expected": bundle.as_expected,
                     "ignored": bundle.ignored,
                     "warnings": bundle.warnings,
                 }
                 for bundle in self.bundles
             ],
+            "changes": [*map(asdict, self.changes)],
             "refused": [{"path": str(path), "problem": why} for path, why in self.refused.items()],
             "cells": [
                 {
@@ -103,6 +110,28 @@ class BundleComparison(Comparison):
             ],
         }
 
+    def paragraphs(self) -> Iterator[str]:
+        """The comparison in Markdown."""
+        yield f"**Compared: {self.result}.**"
+        for changes in self.changes:
+            lines = (f"- {heading}: {span(names)}" for heading, names in changes.lines(10))
+            yield "\n".join([f"From bundle 1 to bundle {changes.bundle + 1}:", "", *lines])
+        rows = [
+            [
+                str(number),
+                span(each.path.name),
+                str(each.signer) + ", unknown" * (not each.is_trusted),
+            ]
+            for number, each in enumerate(self.bundles, 1)
+        ]
+        rows += (["", span(path.name), "refused"] for path in self.refused)
+        yield table([["", "bundle", "signer"], *rows])
+        rows = [
+            [span(each.cell), each.result, ", ".join(map(span, each.differences[:_MOST_FINDINGS]))]
+            for each in self.cells
+        ]
+        yield table([["cell", "result", "differences"], *rows])
+
 
 @dataclass(frozen=True)
 class Explanation:
@@ -111,11 +140,12 @@ class Explanation:
     signer: PublicKey
     cells: Sequence[Step]
     warnings: Sequence[str]
+    is_trusted: bool = True
 
     def document(self) -> dict[str, Any]:
         """What `samerun why --json` prints."""
         head = {"format": 1, "signer": self.signer.fingerprint, "warnings": self.warnings}
-        return head | {"cells": [asdict(cell) for cell in self.cells]}
+        return head | {"trusted": self.is_trusted, "cells": [asdict(cell) for cell in self.cells]}
 
 
 def verify(
@@ -133,7 +163,11 @@ def verify(
 
 
 def compare(
-    bundles: Iterable[AnyPath], trust: AnyPath | Iterable[AnyPath], *, threshold: int = 2
+    bundles: Iterable[AnyPath],
+    trust: AnyPath | Iterable[AnyPath],
+    *,
+    threshold: int = 2,
+    markdown: AnyPath | None = None,
 ) -> BundleComparison:
     """Compare two or more bundles cell by cell, and count the trusted keys that agree.
 
@@ -145,17 +179,22 @@ def compare(
         raise SamerunError("compare needs two bundles or more.", "samerun rerun makes a second.")
     if threshold < 1:
         raise SamerunError(f"A threshold of {threshold} would need no signer.", "Give 1 or more.")
-    return compare_with_keys(paths, load_trusted_keys(path_list(trust)), threshold)
+    check_summary(file := optional_path(markdown))
+    comparison = compare_with_keys(paths, load_trusted_keys(path_list(trust)), threshold)
+    if file:
+        write_summary(file, summary(comparison.paragraphs()))
+    return comparison
 
 
-def why(bundle: AnyPath, pattern: str, trust: AnyPath | Iterable[AnyPath]) -> Explanation:
+def why(bundle: AnyPath, pattern: str, trust: AnyPath | Iterable[AnyPath] = ()) -> Explanation:
     """Verify a bundle, and trace the tests that match `pattern` to all that they depend on.
 
-    `pattern` is a test's id or a part of one, in which `*` stands for any text.
+    `pattern` is a test's id or a part of one, in which `*` stands for any text. Without
+    `trust`, the bundle need only be whole.
     """
     trusted = load_trusted_keys(path_list(trust))
     with open_bundle(Path(bundle)) as opened:
-        verified = verify_bundle(opened, trusted)
+        verified = accept_bundle(opened, trusted)
     cells = trace_tests(verified, pattern)
     if not cells:
         tests = dict.fromkeys(test for result in verified.cells.values() for test in result.tests)
@@ -166,7 +205,7 @@ def why(bundle: AnyPath, pattern: str, trust: AnyPath | Iterable[AnyPath]) -> Ex
         for cell, result in verified.cells.items()
         if not result.verdict
     ]
-    return Explanation(verified.signer, cells, cautions(verified) + in_error)
+    return Explanation(verified.signer, cells, cautions(verified) + in_error, verified.is_trusted)
 
 
 def compare_with_keys(

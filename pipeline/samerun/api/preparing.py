@@ -47,7 +47,7 @@ def lock(
     """
     project = Project(Path(plan))
     earlier = None if update else read_locks(project)
-    with open_stages(options) as stages:
+    with open_stages(options, strongest=project.is_unpacked) as stages:
         files = ProjectFiles(project, stages.cache.scratch)
         written = solve_locks(stages, files, earlier.locks if earlier else None)
     return [project.folder / path for path in written.contents]
@@ -59,7 +59,7 @@ def build(
     """Build the images that cells run in. With `output`, write each there as an OCI archive."""
     project, platform = Project(Path(plan)), host_platform()
     check_platform(project.plan, platform)
-    with open_stages(options) as stages:
+    with open_stages(options, strongest=project.is_unpacked) as stages:
         locks = read_or_solve_locks(stages, ProjectFiles(project, stages.cache.scratch)).locks
         require_fresh(project, locks)
         wanted = [
@@ -87,7 +87,7 @@ def verify_sources(
 ) -> list[SourceReport]:
     """Hash every snapshot afresh, and report each locked hash beside the observed one."""
     project = Project(Path(plan))
-    with open_stages(options, cautious=True) as stages:
+    with open_stages(options, rehash=True) as stages:
         files = ProjectFiles(project, stages.cache.scratch)
         inputs = project_inputs(stages, files, checks=(), snapshots=project.plan.snapshots)
         installer, reports = stages.installer(inputs), []

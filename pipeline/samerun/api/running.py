@@ -5,13 +5,18 @@ from dataclasses import replace
 from pathlib import Path
 
 from samerun.api.options import DEFAULT_PLAN, AnyPath, Options, optional_path
-from samerun.api.steps import open_stages, project_executor, run_project
+from samerun.api.steps import (
+    check_reports,
+    open_stages,
+    project_executor,
+    run_project,
+    with_summary,
+)
 from samerun.errors import SamerunError
 from samerun.gateway.consent import Consent
 from samerun.project.destinations import (
     COVERAGE_FILE,
     check_coverage_destination,
-    check_junit_destination,
 )
 from samerun.project.files import ProjectFiles
 from samerun.project.plan import Project
@@ -31,21 +36,22 @@ def run(
     reuse: ReusePolicy = ReusePolicy(),
     consent: Consent = Consent(),
     junit: AnyPath | None = None,
+    markdown: AnyPath | None = None,
     options: Options = Options(),
 ) -> Results:
     """Run the selected cells of the plan, and return a result for each.
 
     A cell is not executed if an earlier result still counts for it; `reuse` can change that.
-    `consent` approves model routes and downloads. `junit` names a JUnit XML file to write.
+    `consent` approves model routes and downloads. `junit` names a JUnit XML file to write, and
+    `markdown` a summary.
     """
-    project, junit = Project(Path(plan)), optional_path(junit)
+    project, junit, summary = Project(Path(plan)), optional_path(junit), optional_path(markdown)
     arguments = [_from_folder(each, project.folder) for each in selection.pytest_arguments]
     selection = replace(selection, pytest_arguments=arguments)
     cells = selection.cells(project.plan, host_platform())
-    if junit:
-        check_junit_destination(junit)
-    with open_stages(options) as stages:
-        files = ProjectFiles(project, stages.cache.scratch, [junit] if junit else [])
+    check_reports(junit, summary)
+    with open_stages(options, strongest=project.is_unpacked) as stages:
+        files = ProjectFiles(project, stages.cache.scratch, [*filter(None, [junit, summary])])
         results = run_project(
             stages,
             files,
@@ -56,7 +62,7 @@ def run(
             junit=junit,
             options=options,
         )
-        return _with_coverage(results, project, stages.progress)
+        return with_summary(project, _with_coverage(results, project, stages.progress), summary)
 
 
 def _from_folder(argument: str, folder: Path) -> str:
@@ -93,7 +99,7 @@ def shell(
     """Open bash in the first selected cell, on this process's terminal, and return its status."""
     project = Project(Path(plan))
     cell = selection.cells(project.plan, host_platform())[0]
-    with open_stages(options) as stages:
+    with open_stages(options, strongest=project.is_unpacked) as stages:
         files = ProjectFiles(project, stages.cache.scratch)
         executor = project_executor(stages, files, [cell], consent)
         return open_shell(executor, cell, stages.progress)

@@ -8,8 +8,10 @@ from pathlib import Path
 
 from samerun.api.options import Options
 from samerun.cluster.address import check_scheduler
+from samerun.core import markdown
 from samerun.core.formats.cells import Cell
 from samerun.core.rules.locks import Locks
+from samerun.errors import SamerunError
 from samerun.gateway.consent import Consent, bind_planned
 from samerun.harness import HarnessCode, own_code
 from samerun.project.destinations import check_junit_destination
@@ -19,10 +21,12 @@ from samerun.project.locks import LockFiles, read_locks, write_locks
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import Project
 from samerun.project.settings_left_out import settings_left_out
+from samerun.project.summaries import check_summary, write_summary
 from samerun.project.watch import CopiedFiles, Watch
 from samerun.run.executor import CellExecutor
 from samerun.run.history import History, ReusePolicy
 from samerun.run.junit import write_junit
+from samerun.run.markdown import results_paragraphs
 from samerun.run.matrix import ConnectCluster, MatrixRun
 from samerun.run.result_store import ResultStore
 from samerun.run.results import Results
@@ -35,20 +39,23 @@ from samerun.runtime.pruning import open_limited_cache
 
 @contextmanager
 def open_stages(
-    options: Options, *, cautious: bool = False, harness_code: HarnessCode | None = None
+    options: Options,
+    *,
+    rehash: bool = False,
+    strongest: bool = False,
+    harness_code: HarnessCode | None = None,
 ) -> Iterator[Stages]:
     """Open the cache and connect the stages, with this samerun's harness unless given another.
 
-    `cautious` stages hash every cache entry again, and prefer the strongest runtime to the fastest.
+    With `rehash`, every cache entry is hashed again. With `strongest`, that runtime is preferred
+    to the fastest.
     """
     if options.scheduler is not None:
         check_scheduler(options.scheduler)
-    code, fastest = harness_code or own_code(), not cautious
+    code, progress = harness_code or own_code(), options.progress
     with (
-        open_limited_cache(cautious, options.progress.note) as opened,
-        connect_stages(
-            opened, code, options.runtime, options.jobs, options.progress, fastest
-        ) as stages,
+        open_limited_cache(rehash, progress.note) as opened,
+        connect_stages(opened, code, options.runtime, options.jobs, progress, strongest) as stages,
     ):
         yield stages
 
@@ -141,3 +148,21 @@ def _with_left_out(project: Project, inputs: RunInputs, results: Results) -> Res
         for each in results.cells
     ]
     return replace(results, cells=cells)
+
+
+def check_reports(junit: Path | None, summary: Path | None, others: Sequence[Path] = ()) -> None:
+    """Raise unless a JUnit report and a summary can be written, beside these other outputs."""
+    if junit:
+        check_junit_destination(junit, others)
+    if summary and summary.resolve() in (each.resolve() for each in (*others, junit) if each):
+        raise SamerunError(f"{summary} is where another output goes.", "Choose another --markdown.")
+    check_summary(summary)
+
+
+def with_summary(project: Project | None, results: Results, summary: Path | None) -> Results:
+    """Return the results, after writing them as Markdown if there is a path for that."""
+    if summary:
+        write_summary(summary, markdown.summary(results_paragraphs(results)))
+    if summary and project:
+        record_outputs(project, [summary])
+    return results

@@ -155,6 +155,7 @@ class SnapshotInstaller:
         if self._inputs.experiment.rules == 1:
             return InstalledSnapshot(tree, installed, site_packages, (name, archive))
         stale = hiding_installed_files(tree)
+        tree = {} if variant.snapshot in self._inputs.wheel_only else tree
         tree = {path: node for path, node in tree.items() if path not in stale}
         warnings = source_build.warnings()
         return InstalledSnapshot(tree, installed, site_packages, (name, archive), warnings)

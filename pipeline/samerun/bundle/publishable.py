@@ -62,7 +62,7 @@ class PublicationCheck:
         objections = [*self._plan_and_patches(files)]
         for check, tree in self._inputs.check_inputs.items():
             if tree:
-                objections += self._tree(("checks", check), tree, files.folder("."))
+                objections += self._tree(("checks", check), tree, files.input_folder())
         for name, file in self._inputs.downloads.items() if full else ():
             objections += self._judge(name, self._secrets(name, file), name)
         for variant in variants_of(cells):

@@ -1,6 +1,5 @@
 """Render a bundle's README, which tells its reader what it claims and how to check that."""
 
-import re
 import shlex
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -9,11 +8,8 @@ from samerun.core.attest import statements
 from samerun.core.attest.evidence import Evidence
 from samerun.core.attest.signatures import PublicKey
 from samerun.core.formats import bundle_paths
+from samerun.core.markdown import prose
 from samerun.core.rules.summary import describe_snapshot, summarise
-from samerun.core.text import printable
-
-# What Markdown reads as markup, or turns into a link, an image or an emoji.
-_MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@!]|:(?=\S)|(?<=www)\.")
 
 
 def render_readme(evidence: Evidence, signer: PublicKey, rerun_of: str | None) -> str:
@@ -24,7 +20,7 @@ def render_readme(evidence: Evidence, signer: PublicKey, rerun_of: str | None) -
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"prose": _prose, "word": shlex.quote}
+    environment.filters |= {"prose": prose, "word": shlex.quote}
     return environment.get_template("README.md.jinja").render(
         evidence=evidence,
         plan=evidence.experiment.plan,
@@ -36,8 +32,3 @@ def render_readme(evidence: Evidence, signer: PublicKey, rerun_of: str | None) -
         summarise=summarise,
         describe_snapshot=describe_snapshot,
     )
-
-
-def _prose(text: object) -> str:
-    """Put `text` on one line and escape it, so that Markdown shows it literally."""
-    return _MARKUP.sub(r"\\\g<0>", printable(" ".join(str(text).split())))

@@ -22,6 +22,7 @@ from samerun.fetch.downloads import fetch_downloads
 from samerun.gateway.consent import Consent
 from samerun.harness import LAUNCHER, OBSERVER, PROGRAMS, Harness, HarnessCode
 from samerun.project.inputs import RunInputs
+from samerun.runtime.choose import host_platform
 from samerun.sources.shape import check_tree
 from samerun.store.tree import File, Link, Spool, Tree
 
@@ -49,15 +50,16 @@ def inputs_of(
     archives: Archives,
     harness: Harness,
     repositories: Mapping[str, str],
-    consent: Consent,
+    consent: Consent | None,
 ) -> RunInputs:
     """Return the inputs of a rerun, and tell `archives` about the archives in the bundle.
 
     `repositories` maps the names of git snapshots to the URLs that the user gave with `--git`.
+    Without `consent`, the plan's downloads are not fetched.
     """
     experiment, scratch = bundle.experiment, archives.cache.scratch
     plan, locked = experiment.plan, experiment.locks.snapshots.snapshots
-    _supply_archives(archives, bundle)
+    supply_archives(archives, bundle)
     _bind_repositories(archives, bundle, repositories)
     return RunInputs(
         experiment=experiment,
@@ -67,16 +69,7 @@ def inputs_of(
             for name, each in plan.snapshots.items()
             if each.patch
         },
-        check_inputs={
-            check: _tree(
-                scratch,
-                bundle,
-                bundle_paths.INPUTS,
-                manifest,
-                bundle_paths.input_files(bundle.files.sums, manifest),
-            )
-            for check, manifest in experiment.inputs.items()
-        },
+        check_inputs=check_inputs_of(bundle, scratch),
         local_trees={
             name: _tree(
                 scratch,
@@ -90,12 +83,30 @@ def inputs_of(
             archives,
             plan.downloads_of(*plan.checks),
             partial(consent.require_downloads, bundle.label),
-        ),
+        )
+        if consent
+        else {},
         harness=harness,
         stale_lock=lambda why: SamerunError(
             f"{bundle.label}: its locks are stale: {why}.", _TELL_SIGNER
         ),
     )
+
+
+def check_inputs_of(bundle: Verified, scratch: Path) -> dict[str, Tree]:
+    """The input files of each of the bundle's checks."""
+    return {
+        check: _tree(scratch, bundle, bundle_paths.INPUTS, manifest, places)
+        for check, manifest in bundle.experiment.inputs.items()
+        for places in [bundle_paths.input_files(bundle.files.sums, manifest)]
+    }
+
+
+def require_this_platform(bundle: Verified) -> None:
+    if bundle.platform != host_platform():
+        raise SamerunError(
+            f"{bundle.label} was run on {bundle.platform}.", "Rerun it on such a machine."
+        )
 
 
 def _read(bundle: Verified, path: str) -> bytes:
@@ -122,7 +133,7 @@ def _tree(
     return tree
 
 
-def _supply_archives(archives: Archives, bundle: Verified) -> None:
+def supply_archives(archives: Archives, bundle: Verified) -> None:
     """Let `archives` take each package that the bundle contains from it, and not download it."""
 
     def take(path: str) -> File:

@@ -50,11 +50,14 @@ class KeyWatch:
 
 def refuse_git_logins(plan: Plan) -> None:
     """Raise if a snapshot's URL holds a user name, token or password. `publish` frees none."""
-    next_step = "Take it out, and let Git's credential helper supply it."
     for name, snapshot in plan.snapshots.items():
-        url = snapshot.git or ""
-        if _USER_IN_URL.match(url) or _PASSWORD_IN_URL.search(url):
-            problem = (
-                f"{bundle_paths.PLAN}: the URL of {name!r} holds a user name, token or password"
-            )
-            raise SamerunError(f"{problem}, and a bundle would publish it.", next_step)
+        refuse_git_login(snapshot.git or "", f"{bundle_paths.PLAN}: the URL of {name!r}")
+
+
+def refuse_git_login(url: str, name: str) -> None:
+    """The same for one URL, which messages call `name`."""
+    if _USER_IN_URL.match(url) or _PASSWORD_IN_URL.search(url):
+        raise SamerunError(
+            f"{name} holds a user name, token or password, and a bundle would publish it.",
+            "Take it out, and let Git's credential helper supply it.",
+        )

@@ -88,6 +88,9 @@ class Bars(api.Progress):
         else:
             yield api.CellDisplay()
 
+    def step(self, text: str) -> None:
+        err.print(plain(text))
+
     def note(self, text: str) -> None:
         err.print(plain(text, "yellow"))
 

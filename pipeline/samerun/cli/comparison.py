@@ -1,20 +1,34 @@
 """Show how bundles compare, for `compare` and `rerun`."""
 
+import re
 from collections import Counter
 
 from rich.console import Console
 
 from samerun import api
 from samerun.cli.terminal import plain
+from samerun.core.trust.compare import Remark
 
 _MOST_REMARKS = 20
+_OF_SOURCES = re.compile(r"inputs|source\.(tree|archive|commit|checkout)")
 _STYLES = {"same": "green", "unknown": "yellow", "different": "red", "incomparable": "red"}
 
 
 def show_comparison(comparison: "api.BundleComparison", console: Console) -> None:
+    _show_changes(comparison, console)
     _show_bundles(comparison, console)
     _show_cells(comparison, console)
     _show_conclusion(comparison, console)
+
+
+def _show_changes(comparison: "api.BundleComparison", console: Console) -> None:
+    for changes in comparison.changes:
+        first, other = comparison.bundles[0], comparison.bundles[changes.bundle]
+        console.print(plain(f"From {first.path} to {other.path}:", "bold"))
+        for heading, names in changes.lines():
+            style = "red" if heading.endswith("failing") else ""
+            console.print(plain(f"  {heading}: ", style) + plain(names))
+        console.print()
 
 
 def _show_bundles(comparison: "api.BundleComparison", console: Console) -> None:
@@ -29,15 +43,26 @@ def _show_bundles(comparison: "api.BundleComparison", console: Console) -> None:
 def _show_cells(comparison: "api.BundleComparison", console: Console) -> None:
     for each in comparison.cells:
         console.print(plain(f"{each.result:13}", _STYLES[each.result]) + plain(str(each.cell)))
-        for remark in each.remarks[:_MOST_REMARKS]:
+        remarks = [remark for remark in each.remarks if not _is_summed_up(remark, comparison)]
+        for remark in remarks[:_MOST_REMARKS]:
             finding = remark.finding
             which = " -> ".join(f"[{index + 1}]" for index in remark.bundles)
             what = f"{finding.kind} {finding.name}".strip()
             console.print(plain(f"  {which} {what}: {finding.summary}"))
             for line in finding.detail:
                 console.print(plain(f"      {line}", {"-": "red", "+": "green"}.get(line[0], "")))
-        if (rest := len(each.remarks) - _MOST_REMARKS) > 0:
+        if (rest := len(remarks) - _MOST_REMARKS) > 0:
             console.print(plain(f"  ... and {rest:,} more, which compare --json lists"))
+
+
+def _is_summed_up(remark: Remark, comparison: "api.BundleComparison") -> bool:
+    """Whether the lines on packages and sources have explained this field already."""
+    field = remark.finding.name if remark.finding.kind == "field" else ""
+    return any(
+        each.packages if field == "image" else each.sources and _OF_SOURCES.fullmatch(field)
+        for each in comparison.changes
+        if remark.bundles == (0, each.bundle)
+    )
 
 
 def _show_conclusion(comparison: "api.BundleComparison", console: Console) -> None:
@@ -51,6 +76,8 @@ def _show_conclusion(comparison: "api.BundleComparison", console: Console) -> No
             words += ", though not every verdict is as the plan declares"
         if not comparison.threshold_met:
             words += f", but the threshold is {comparison.threshold}"
+        if not all(each.is_trusted for each in comparison.bundles):
+            words += ". The first signer is unknown"
     else:
         cells = ", ".join(f"{count} {result}" for result, count in counts.items())
         words = f"of the cells, {cells}" if cells else "no bundle is authentic"

@@ -7,8 +7,9 @@ from typer.core import TyperCommand, TyperGroup
 # Each name, with `_` for `-`, is a module of `commands` and the function in it.
 COMMANDS_BY_JOB = {
     "Test a project": ["init", "run", "shell"],
+    "Find what broke": ["bisect"],
     "Publish evidence": ["release", "keygen"],
-    "Check someone's evidence": ["verify", "why", "rerun", "compare"],
+    "Check someone's evidence": ["verify", "why", "rerun", "unpack", "compare"],
     "Manage locks, images and the cache": ["lock", "build", "verify-sources", "cache"],
 }
 

@@ -44,6 +44,10 @@ Output = Annotated[
 Junit = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also write the results as JUnit XML.")
 ]
+Markdown = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Also write a summary for an issue or a CI page."),
+]
 AllowRoutes = Annotated[
     bool,
     typer.Option(
@@ -60,6 +64,10 @@ BundlePath = Annotated[
 Trust = Annotated[
     list[Path] | None,
     typer.Option(metavar="KEY.pub", help="The public key of a signer whom you trust. Repeatable."),
+]
+Repositories = Annotated[
+    list[str] | None,
+    typer.Option(metavar="SNAPSHOT=URL", help="Where to clone a git snapshot from. Repeatable."),
 ]
 AsJson = Annotated[
     bool, typer.Option("--json", help="Print the result as one JSON document on standard output.")

@@ -18,16 +18,17 @@ from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
 from samerun.core.rules.failures import suspects
 from samerun.core.rules.status import COMMAND_TEST
-from samerun.core.rules.summary import summarise
+from samerun.core.rules.summary import MARKS, summarise
 from samerun.core.rules.usage import describe_account, describe_request
 from samerun.core.text import some
 
-_MARKS = {
-    "passed": ("✓", "green"),
-    "expected": ("◆", "magenta"),
-    "unexpected": ("✗", "bold red"),
-    "error": ("!", "bold yellow"),
+_STYLES = {
+    "passed": "green",
+    "expected": "magenta",
+    "unexpected": "bold red",
+    "error": "bold yellow",
 }
+_MARKS = {tone: (mark, _STYLES[tone]) for tone, mark in MARKS.items()}
 _LEGEND = "✓ passed  ◆ failed as declared  ✗ unexpected  ! error  r reused  ? assumed"
 _MOST_SURPRISES = 10
 _MOST_REASONS = 5

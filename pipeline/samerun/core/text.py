@@ -3,7 +3,8 @@
 import difflib
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import count
 from pathlib import PurePath
 
 # Control characters, line separators, marks that reorder text, and lone surrogates.
@@ -44,3 +45,8 @@ def command_line(words: str, plan_file: PurePath) -> str:
     if str(plan_file) == "samerun.toml":
         return f"samerun {words}"
     return f"samerun {words} --plan {shlex.quote(str(plan_file))}"
+
+
+def numbered(name: str) -> Iterator[str]:
+    """`name`, and then `name-2` and so on, for finding a name that is free."""
+    return (name + f"-{number}" * (number > 1) for number in count(1))

@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from samerun.core.plan.pins import LOCK_FILES
 from samerun.core.text import some
 from samerun.errors import SamerunError
 from samerun.init.declared import PYPROJECT, Declared
@@ -33,7 +34,6 @@ _TOOLS = re.compile(
     r"(-.*)?"
 )
 _TK = ["tk", "xorg-libx11"]  # what tkinter needs, and images otherwise leave out
-_LOCKS = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
 _PYTEST = re.compile(r"pytest\b", re.IGNORECASE)
 _TEST_FILE = re.compile(r"(.*/)?(test_[^/]*|[^/]*_test)\.py")
 _LONE_TEST_FILE = re.compile(r"(.*/)?tests?\.py")
@@ -114,13 +114,13 @@ def _pins(folder: Path, constraints: Sequence[str], notes: list[str]) -> str | N
     """The project's own lock, or else the constraints file that its test requirements name."""
     usable = []
     for file in dict.fromkeys(
-        [*(each for each in _LOCKS if (folder / each).is_file()), *constraints]
+        [*(each for each in LOCK_FILES if (folder / each).is_file()), *constraints]
     ):
         try:
             usable += [file] if read_pins_file(folder, file).entries else []
         except SamerunError as error:
             notes.append(_left_out(error, folder))
-    if usable and usable[0] not in _LOCKS and len(usable) > 1:
+    if usable and usable[0] not in LOCK_FILES and len(usable) > 1:
         notes.append(f"Left out, since `pins` takes one file: {some(usable)}.")
         return None
     notes += [f"Left out, since `pins` takes one file: {some(usable[1:])}."] * (len(usable) > 1)

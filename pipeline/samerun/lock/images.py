@@ -1,7 +1,7 @@
 """Choose the packages of the images that cells run in and that wheels are built in."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from email.message import Message
 from functools import partial
 from typing import Literal, NamedTuple
@@ -49,6 +49,15 @@ class Built(NamedTuple):
     metadata: Message
 
 
+@dataclass(frozen=True)
+class Preferences:
+    """What keeps several locks alike, such as those of the releases in a bisection."""
+
+    # By purpose and snapshot: the version of each package that is tried first.
+    versions: Mapping[tuple[str, str], Mapping[str, str]] = field(default_factory=dict)
+    conda: Memo[list[Package]] = field(default_factory=Memo)  # locks that share it choose alike
+
+
 class ImageSolver:
     """A resolver for whole images, which chooses their conda packages and Python packages."""
 
@@ -61,6 +70,7 @@ class ImageSolver:
         archives: Archives,
         images: ImageBuilder,
         progress: Progress,
+        preferences: Preferences,
     ) -> None:
         self._archives = archives
         self._plan = plan
@@ -68,7 +78,8 @@ class ImageSolver:
         self._earlier = earlier
         self._releases = releases
         self._images = images
-        self._conda = Memo[list[Package]]()
+        self._conda = preferences.conda
+        self._preferred = preferences.versions
         self._dependencies = Memo[Built]()
         self._under_way: list[str] = []
         self._progress = progress
@@ -99,7 +110,12 @@ class ImageSolver:
         resolving = self._plan.resolving(slot.variant.snapshot)
         earlier = self._earlier.packages(*slot, like=resolving)
         wanted = Wanted(
-            requirements, _target(slot, conda), snapshot, self._plan.from_source, earlier
+            requirements,
+            _target(slot, conda),
+            snapshot,
+            self._plan.from_source,
+            earlier,
+            preferred=self._preferred.get((slot.purpose, slot.variant.snapshot), {}),
         )
         packages, order, notes = resolve(
             self._with_policy(wanted, resolving)

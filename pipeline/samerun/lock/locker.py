@@ -13,7 +13,7 @@ from samerun.core.formats.locks import (
 from samerun.core.rules.locks import Locks, image_request, snapshot_request
 from samerun.fetch.archives import Archives
 from samerun.lock.earlier import EarlierLocks
-from samerun.lock.images import ImageSlot, ImageSolver
+from samerun.lock.images import ImageSlot, ImageSolver, Preferences
 from samerun.lock.releases import Releases
 from samerun.lock.snapshots import SnapshotLocker
 from samerun.project.files import ProjectFiles
@@ -27,12 +27,15 @@ def lock_plan(
     archives: Archives,
     builder: ImageBuilder,
     progress: Progress,
+    preferences: Preferences | None = None,
 ) -> Locks:
     """Choose every package for the project's plan, keeping earlier choices where they still fit."""
     plan, earlier = files.project.plan, EarlierLocks(earlier_locks)
     releases = Releases(archives, earlier)
     pins = read_pins(files.project)
-    solver = ImageSolver(plan, pins, earlier, releases, archives, builder, progress)
+    solver = ImageSolver(
+        plan, pins, earlier, releases, archives, builder, progress, preferences or Preferences()
+    )
     locker = SnapshotLocker(files, archives, earlier, releases, solver)
     variants = [
         Variant(name, python, platform)

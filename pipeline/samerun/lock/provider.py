@@ -66,6 +66,7 @@ class Wanted:
     pinning: Pinning | None = None
     asker: str = "the plan"  # whose the requirements are, for messages
     lowest: bool = False  # the snapshot's own dependencies get their lowest releases
+    preferred: Mapping[str, str] = field(default_factory=dict)  # versions that outrank `earlier`
 
 
 def parse_requirements(owner: str, lines: Iterable[str]) -> list[Requirement]:
@@ -101,7 +102,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
             each.name: Version(each.version)
             for each in reversed(wanted.earlier)
             if each.origin == "pypi"
-        }
+        } | {name: Version(version) for name, version in wanted.preferred.items()}
         own, planned = wanted.snapshot, [*wanted.requirements]
         if own:
             # The plan may name the snapshot's project too. Then only its extras count.

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from samerun.core.formats import sealing
+from samerun.core.markdown import is_untouched_summary
 from samerun.errors import SamerunError
 from samerun.project.plan import read_at_most
 
@@ -18,6 +19,7 @@ _KEPT_DIGITS = 12
 KEPT_SUFFIX = re.compile(rf"-[0-9a-f]{{{_KEPT_DIGITS}}}([0-9a-f]{{52}})?\.zip$")
 
 _START_BYTES = 2**16
+_LONGEST_SUMMARY = 2**24
 _OTHER_OUTPUT = "Choose another --output"
 _SUMS_LINE = re.compile(rb"\\?[0-9a-fA-F]{64} [ *].+|\\?SHA256 \(.+\) = [0-9a-fA-F]{64}|#.*|\s*")
 # Each of our suites is named after a cell.
@@ -46,6 +48,11 @@ def check_junit_destination(output: Path, other_outputs: Iterable[Path] = ()) ->
     if output.resolve() in map(Path.resolve, other_outputs):
         raise SamerunError(f"{output} is where another output goes.", "Choose another --junit.")
     _check(output, "a JUnit report of samerun's", _is_junit, "Choose another --junit")
+
+
+def check_summary_destination(output: Path) -> None:
+    """Raise `SamerunError` unless a Markdown summary can safely be written to `output`."""
+    _check(output, "a summary of samerun's", _is_summary, "Choose another --markdown")
 
 
 def check_image_destination(output: Path) -> None:
@@ -96,6 +103,11 @@ def _is_sums(path: Path) -> bool:
 
 def _is_junit(path: Path) -> bool:
     return bool(_JUNIT.search(read_at_most(path, _START_BYTES)))
+
+
+def _is_summary(path: Path) -> bool:
+    """Whether it is as samerun wrote it. People add their own words before they paste one."""
+    return is_untouched_summary(read_at_most(path, _LONGEST_SUMMARY).decode(errors="replace"))
 
 
 def is_coverage(path: Path) -> bool:

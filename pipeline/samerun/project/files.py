@@ -4,8 +4,10 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from pathlib import Path
+from typing import Self
 
 from samerun.core.formats.checkout import Checkout
 from samerun.core.patterns import matches_path
@@ -21,10 +23,18 @@ from samerun.store.tree import Tree
 class ProjectFiles:
     """A reader of the files beside a plan, which copies each at most once, into `scratch`.
 
-    `outputs` are files that the current command writes. They are never copied.
+    `outputs` are files that the current command writes. They are never copied. `inputs` are the
+    checks' files, if those do not come from the plan's folder.
     """
 
-    def __init__(self, project: Project, scratch: Path, outputs: Sequence[Path] = ()) -> None:
+    def __init__(
+        self,
+        project: Project,
+        scratch: Path,
+        outputs: Sequence[Path] = (),
+        inputs: Mapping[str, Tree] | None = None,
+    ) -> None:
+        self._inputs = inputs
         self.project = project
         self.scratch = scratch
         self.outputs = outputs
@@ -38,8 +48,20 @@ class ProjectFiles:
             self._folders[root] = Folder(root, is_ours, self.scratch)
         return self._folders[root]
 
+    def with_plan(self, project: Project) -> Self:
+        """A reader of the same copies, for another plan in the same folder."""
+        other = copy(self)
+        other.project = project
+        return other
+
+    def input_folder(self) -> Folder | None:
+        """The folder that the checks' files come from, if they come from one."""
+        return self.folder(".") if self._inputs is None else None
+
     def check_tree(self, name: str) -> Tree:
         """The files of the project among a check's `inputs`. A download is not among them."""
+        if self._inputs is not None:
+            return self._inputs[name]
         check, downloads = self.project.plan.checks[name], self.project.plan.downloads or {}
         patterns = [
             pattern

@@ -1,7 +1,7 @@
 """Copy and hash everything that a run takes from the user's project, before any cell starts."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
 
@@ -37,6 +37,7 @@ class RunInputs:
     downloads: dict[str, File]  # by path
     harness: Harness
     stale_lock: Callable[[str], SamerunError]  # makes the error, given the reason
+    wheel_only: Collection[str] = ()  # snapshots whose cells get the built wheel, and no source
 
 
 def gather_inputs(
@@ -103,9 +104,8 @@ def _require_compilers(project: Project, name: str, tree: Tree, builders: list[I
 def _check_inputs(files: ProjectFiles, check: str) -> Tree:
     """Copy a check's `inputs`. A link to an existing file outside them is an error."""
     tree, origin = files.check_tree(check), f"The check {check!r}"
-    if not tree:
-        return {}
-    folder = files.folder(".")
+    if not (tree and (folder := files.input_folder())):
+        return tree
     links = [path for path, node in tree.items() if isinstance(node, Link)]
     present = {".", *tree, *folders_of(tree)} if links else set()
     for path in links:

@@ -42,10 +42,15 @@ def read_locks(project: Project) -> LockFiles | None:
     return LockFiles(locks, contents)
 
 
+def lock_files(name: str, locks: Locks) -> LockFiles:
+    """The files that hold `locks` for a plan of this name."""
+    images, snapshots = bundle_paths.locks(name)
+    return LockFiles(locks, {images: locks.images.encode(), snapshots: locks.snapshots.encode()})
+
+
 def write_locks(project: Project, locks: Locks) -> LockFiles:
     """Save both lock files. Neither is replaced until both are written, in case the disk fills."""
-    images, snapshots = bundle_paths.locks(project.plan.name)
-    contents = {images: locks.images.encode(), snapshots: locks.snapshots.encode()}
+    contents = lock_files(project.plan.name, locks).contents
     for path in contents:
         check_lock_destination(project.folder / path)
     with ExitStack() as stack:

@@ -8,17 +8,21 @@ from samerun.core.plan.parse import MAX_PLAN_BYTES, parse_plan
 from samerun.errors import SamerunError
 
 RESULTS_FOLDER = ".samerun"
+UNPACKED_MARK = "UNPACKED-BY-SAMERUN.txt"  # this file says that the plan may be a stranger's
 
 
 class Project:
-    """A plan as it was read from its file. Paths in the plan start at that file's folder."""
+    """A plan as it was read from its file. Paths in the plan start at that file's folder.
 
-    def __init__(self, plan_file: Path) -> None:
+    With `content`, the plan is taken as if the file held that.
+    """
+
+    def __init__(self, plan_file: Path, content: bytes | None = None) -> None:
         self.opened_ns = time.time_ns()
         self.plan_file = plan_file
         self.folder = plan_file.parent
         try:
-            self.plan_bytes = read_at_most(plan_file, MAX_PLAN_BYTES + 1)
+            self.plan_bytes = content or read_at_most(plan_file, MAX_PLAN_BYTES + 1)
         except (FileNotFoundError, IsADirectoryError):
             raise SamerunError(
                 f"There is no plan at {plan_file}.",
@@ -27,6 +31,7 @@ class Project:
         self.plan: Plan = parse_plan(self.plan_bytes, str(plan_file))
         self.results = self.folder / RESULTS_FOLDER / self.plan.name
         self.default_bundle = self.folder / "dist" / f"{self.plan.name}.zip"
+        self.is_unpacked = (self.folder / UNPACKED_MARK).exists()
 
 
 def read_at_most(path: Path, size: int) -> bytes:

@@ -211,6 +211,7 @@ class CellExecutor:
             files,
             tracebacks=tracebacks,
             coverage=coverage,
+            messages=report.messages,
         )
 
     def _kept_bytecode(self, cell: Cell, job: Job) -> KeptBytecode | None:

@@ -46,6 +46,8 @@ class CellResult:
             not collect. They are not stored, so a reused result has none.
         coverage: What pytest-cov measured of the user's files, if it ran. `Results` has the file
             that coverage.py reads.
+        messages: Each message of each test that did not pass. `record` has them joined. They are
+            not stored either.
     """
 
     cell: Cell
@@ -59,6 +61,7 @@ class CellResult:
     left_out: Sequence[str] = ()
     tracebacks: Mapping[str, str] = field(default_factory=dict)
     coverage: File | None = None
+    messages: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def reused(self) -> bool:

@@ -49,14 +49,14 @@ def connect_stages(
     runtime_name: RuntimeName | None,
     jobs: int | None,
     progress: Progress,
-    fastest: bool = False,
+    strongest: bool = True,
 ) -> Iterator[Stages]:
     """Yield the connected stages. On the way out, end every container that they started.
 
-    `fastest` says which runtime to prefer if none is named: the fastest, or else the strongest.
+    `strongest` says which runtime to prefer if none is named: that one, or else the fastest.
     """
     archives, harness = Archives(cache, progress.note), Harness.of(harness_code, cache.scratch)
-    runtime = RuntimeChoice(runtime_name, cache, archives.file, progress.note, fastest)
+    runtime = RuntimeChoice(runtime_name, cache, archives.file, progress.note, not strongest)
     sandbox = Sandbox(runtime, harness.files[LAUNCHER], cache.scratch, jobs or _usable_cores())
     tools = BuildTools(cache, sandbox, harness)
     try:

@@ -75,10 +75,7 @@ class JobResult:
 
     def log_tail(self, most: int) -> str:
         """The last `most` bytes of the log, as text."""
-        skipped = max(self.log.size - most, 0)
-        with open(self.log.holder, "rb") as stream:
-            stream.seek(self.log.offset + skipped)
-            return stream.read(self.log.size - skipped).decode(errors="replace")
+        return self.log.tail(most).decode(errors="replace")
 
 
 class Stopped(Exception):

@@ -57,13 +57,17 @@ def _environment() -> dict[str, str]:
     }
 
 
+def local_repository(url: str, relative_to: Path) -> str | None:
+    """The absolute path that `url` names, if it is the path of something on this machine."""
+    local, is_path = os.path.join(relative_to.absolute(), url), ":" not in url.partition("/")[0]
+    exists = any(os.path.exists(local + ending) for ending in ("", ".git", ".bundle"))
+    return local if is_path and exists else None
+
+
 def clone(url: str, relative_to: Path, scratch: Path) -> Path:
     """Make a bare clone in `scratch`, and return it. A relative `url` starts at `relative_to`."""
     repository = Path(tempfile.mkdtemp(dir=scratch))
-    source, local = url, os.path.join(relative_to.absolute(), url)
-    is_path = ":" not in url.partition("/")[0]
-    if is_path and any(os.path.exists(local + ending) for ending in ("", ".git", ".bundle")):
-        source = local
+    source = local_repository(url, relative_to) or url
     # Git runs outside the project, so that a relative path in its settings finds nothing there.
     # It accepts a folder with a `.git` under any safe.bareRepository.
     git(repository, "clone", "--bare", "--quiet", "--", source, ".git")

@@ -72,5 +72,9 @@ def find_layer(cache: Cache, key: object) -> Layer | None:
     return None
 
 
+def forget_layer(cache: Cache, key: object) -> None:
+    (cache.root / "trees" / _name(key)).unlink(missing_ok=True)
+
+
 def _name(key: object) -> str:
     return sha256_of(json.dumps(key, sort_keys=True).encode())

@@ -29,7 +29,7 @@ class CellDisplay:
 class Progress:
     """A receiver of progress reports. This base class ignores them.
 
-    To show progress, subclass it and override `stage`, `cell` or `note`, as the command line does.
+    To show progress, subclass it and override its methods, as the command line does.
     """
 
     @contextmanager
@@ -49,6 +49,9 @@ class Progress:
         `is_alone` says that the run executes no other cell. Several threads may call this.
         """
         yield CellDisplay()
+
+    def step(self, text: str) -> None:
+        """Receive a line on what a bisection has just learnt, or does next."""
 
     def note(self, text: str) -> None:
         """Receive a message for the user, such as a warning. The work goes on afterwards."""

@@ -9,7 +9,7 @@ import io
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Self
 
@@ -44,6 +44,11 @@ class File:
 
     def read(self) -> bytes:
         return b"".join(self.chunks())
+
+    def tail(self, most: int) -> bytes:
+        """The last `most` bytes."""
+        skipped = max(self.size - most, 0)
+        return replace(self, size=self.size - skipped, offset=self.offset + skipped).read()
 
 
 @dataclass(frozen=True, slots=True)

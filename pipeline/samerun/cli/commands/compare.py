@@ -27,13 +27,14 @@ def compare(
         int,
         typer.Option(min=1, metavar="N", help="How many trusted keys must agree; by default 2."),
     ] = 2,
+    markdown: shared.Markdown = None,
     as_json: shared.AsJson = False,
 ) -> None:
     """Compare bundles, and count the signers who agree.
 
     Each cell comes out as same, different, unknown or incomparable, with the reason.
     """
-    comparison = api.compare(bundles, trust or [], threshold=threshold)
+    comparison = api.compare(bundles, trust or [], threshold=threshold, markdown=markdown)
     if as_json:
         print_json(comparison.document())
     else:

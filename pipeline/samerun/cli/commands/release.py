@@ -27,6 +27,7 @@ def release(
     allow_routes: shared.AllowRoutes = False,
     allow_downloads: shared.AllowDownloads = False,
     junit: shared.Junit = None,
+    markdown: shared.Markdown = None,
     runtime: shared.RuntimeChoice = None,
     jobs: shared.Jobs = None,
     scheduler: shared.Scheduler = None,
@@ -43,6 +44,7 @@ def release(
         full=full,
         consent=shared.consent(allow_routes, allow_downloads),
         junit=junit,
+        markdown=markdown,
         options=shared.api_options(runtime, jobs, scheduler),
     )
     report_results(results, as_json, plan)

@@ -1,5 +1,6 @@
 """The command `samerun rerun`."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -9,9 +10,11 @@ from samerun.cli import shared
 from samerun.cli.comparison import show_comparison
 from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out, plain
+from samerun.errors import Exit, SamerunError
 
 EXAMPLES = """
-samerun rerun bundle.zip --trust theirs.pub
+samerun rerun bundle.zip
+samerun rerun bundle.zip --against ../my-checkout
 samerun rerun bundle.zip --trust theirs.pub --git released=../their-clone
 """
 
@@ -21,12 +24,14 @@ def rerun(
     trust: shared.Trust = None,
     key: shared.KeyFile = None,
     output: shared.Output = None,
-    git: Annotated[
-        list[str] | None,
+    against: Annotated[
+        Path | None,
         typer.Option(
-            metavar="SNAPSHOT=URL", help="Where to clone a git snapshot from. Repeatable."
+            metavar="FOLDER",
+            help="Run the checks on this checkout instead, to see if it fixes the failures.",
         ),
     ] = None,
+    git: shared.Repositories = None,
     route: Annotated[
         list[str] | None,
         typer.Option(metavar="ROUTE=URL", help="Where a model route's requests go. Repeatable."),
@@ -42,25 +47,49 @@ def rerun(
     runtime: shared.RuntimeChoice = None,
     jobs: shared.Jobs = None,
     scheduler: shared.Scheduler = None,
+    markdown: shared.Markdown = None,
     as_json: shared.AsJson = False,
 ) -> None:
     """Run a bundle's checks again, and compare the results.
 
     The bundle is verified first. Your own results go into a second bundle, signed with your key.
     """
+    routes = shared.pairs("--route", "ROUTE=URL", route)
+    route_keys = shared.pairs("--route-key", "ROUTE=VARIABLE", route_key)
+    consent, console = shared.consent(False, allow_downloads), err if as_json else out
+    options = shared.api_options(runtime, jobs, scheduler)
+    if against:
+        if key or output:
+            raise SamerunError("With --against, nothing is signed.", "Drop --key and --output.")
+        tried = api.rerun_against(
+            bundle,
+            against,
+            trust or [],
+            routes=routes,
+            route_keys=route_keys,
+            markdown=markdown,
+            consent=consent,
+            options=options,
+        )
+        report_results(tried, as_json)
+        if tried.exit_status:
+            console.print(plain(f"Not fixed: the bundle's checks do not pass on {against}."))
+            raise typer.Exit(Exit.DISAGREES)
+        console.print(plain(f"Fixed: on {against}, the failures are gone and nothing else fails."))
+        return
     results = api.rerun(
         bundle,
         trust or [],
         key=key,
         output=output,
         repositories=shared.pairs("--git", "SNAPSHOT=URL", git),
-        routes=shared.pairs("--route", "ROUTE=URL", route),
-        route_keys=shared.pairs("--route-key", "ROUTE=VARIABLE", route_key),
-        consent=shared.consent(False, allow_downloads),
-        options=shared.api_options(runtime, jobs, scheduler),
+        routes=routes,
+        route_keys=route_keys,
+        markdown=markdown,
+        consent=consent,
+        options=options,
     )
     report_results(results, as_json)
-    console = err if as_json else out
     console.print(plain(f"Wrote {results.bundle}."))
     show_comparison(results.comparison, console)
     raise typer.Exit(results.comparison.exit_status)

@@ -72,6 +72,7 @@ def run(
         typer.Option("--no-expect", help="Count every failure, even one that the plan declares."),
     ] = False,
     junit: shared.Junit = None,
+    markdown: shared.Markdown = None,
     runtime: shared.RuntimeChoice = None,
     jobs: shared.Jobs = None,
     scheduler: shared.Scheduler = None,
@@ -90,6 +91,7 @@ def run(
         reuse=api.ReusePolicy(fresh, assume_unchanged),
         consent=shared.consent(allow_routes, allow_downloads),
         junit=junit,
+        markdown=markdown,
         options=api.Options(runtime, jobs, bars, scheduler),
     )
     # On a terminal, pytest's own tracebacks then stand just above.

@@ -14,9 +14,11 @@ from samerun.cli.terminal import out, plain, print_json
 from samerun.core.trust.why import Step
 
 EXAMPLES = """
+samerun why bundle.zip test_hint_survives
 samerun why bundle.zip test_hint_survives --trust theirs.pub
 """
-_MOST_OF_A_KIND = {"output": 10, "file": 100}
+_MOST_OF_A_KIND = {"output": 10, "file": 100, "package": 0}
+_MOST_OUTCOMES = 20
 
 
 def why(
@@ -36,12 +38,28 @@ def why(
     if as_json:
         print_json(explanation.document())
         return
-    out.print(plain(f"{bundle} is authentic, signed by the {explanation.signer}"))
+    outcomes = [
+        f"{step.name}: {_outcome(step)} in {cell.name}"
+        for cell in explanation.cells
+        for step in cell.steps
+        if step.kind == "test"
+    ]
+    for line in outcomes[:_MOST_OUTCOMES]:
+        out.print(plain(line, "bold"))
+    if len(outcomes) > _MOST_OUTCOMES:
+        out.print(plain(f"... and {len(outcomes) - _MOST_OUTCOMES:,} more, below"))
+    state = "is authentic, signed" if explanation.is_trusted else "is signed"
+    out.print(plain(f"{bundle} {state} by the {explanation.signer}"))
     for warning in explanation.warnings:
         out.print(plain(warning, "yellow"))
     seen: set[object] = set()
     for cell in explanation.cells:
         out.print("", *_lines([cell], "", seen), sep="\n")
+
+
+def _outcome(test: Step) -> str:
+    is_declared = any(e.kind == "expectation" and e.name == test.note for e in test.steps)
+    return f"{test.note}{' as declared' * is_declared}"
 
 
 def _lines(steps: Sequence[Step], indent: str, seen: set[object]) -> Iterator[Text]:
@@ -67,4 +85,5 @@ def _lines(steps: Sequence[Step], indent: str, seen: set[object]) -> Iterator[Te
         seen.add(listing)
     for kind, most in _MOST_OF_A_KIND.items():
         if counts[kind] > most:
-            yield plain(f"{indent}... and {counts[kind] - most:,} more, which --json lists")
+            left = f"... and {counts[kind] - most:,} more" if most else f"{counts[kind]:,} {kind}s"
+            yield plain(f"{indent}{left}, which --json lists")

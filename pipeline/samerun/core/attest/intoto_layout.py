@@ -8,7 +8,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from cryptography.hazmat.primitives.asymmetric.ec import SECP256R1, EllipticCurvePublicKey
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
+from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from samerun.core.attest.evidence import Evidence
 from samerun.core.attest.signatures import PublicKey
@@ -107,6 +109,19 @@ def root_layout(evidence: Evidence, signer: PublicKey) -> dict[str, Any]:
 
 def _made_by(step: str) -> list[str]:
     return ["MATCH", "*", "WITH", "PRODUCTS", "FROM", step]
+
+
+def key_in(layout: object) -> PublicKey:
+    """The key that `root_layout` has put into a layout. Raises ValueError if there is none."""
+    keys = layout.get("keys") if isinstance(layout, dict) else None
+    match list(keys.values()) if isinstance(keys, dict) else []:
+        case [{"keytype": "ed25519", "keyval": {"public": str(public)}}]:
+            return PublicKey.of(Ed25519PublicKey.from_public_bytes(bytes.fromhex(public)))
+        case [{"keytype": "ecdsa", "keyval": {"public": str(public)}}]:
+            key = load_pem_public_key(public.encode())
+            if isinstance(key, EllipticCurvePublicKey) and isinstance(key.curve, SECP256R1):
+                return PublicKey.of(key)
+    raise ValueError("it names no key")
 
 
 def _key(key: PublicKey) -> dict[str, Any]:

@@ -110,6 +110,11 @@ class ImageSpec(Model):
         """The image's conda packages, wheels and sdists, without those of its build images."""
         return [*self.conda, *self.wheels, *(dependency.sdist for dependency in self.sdists)]
 
+    def versions(self) -> dict[str, str]:
+        """The version of each Python package, in the order in which pip would install them."""
+        found = {each.name: each.version for each in self.packages() if each.origin == "pypi"}
+        return {name: found[name] for name in (*(self.order or ()), *found) if name in found}
+
 
 class SdistDependency(Model):
     """A dependency that is built from its sdist, and the image in which its wheel is built."""

@@ -11,6 +11,8 @@ from packaging.version import Version
 from samerun.core.formats.digests import digest_of
 from samerun.core.formats.document import canonical
 
+LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
+
 
 @dataclass(frozen=True)
 class Pin:

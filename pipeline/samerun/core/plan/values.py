@@ -32,7 +32,8 @@ def _lowered(value: object) -> object:
     return as_sha256(value.strip().lower()) if isinstance(value, str) else value
 
 
-def _python(value: object) -> object:
+def python_version(value: object) -> str:
+    """Return a version such as "3.12" in its usual spelling, or raise ValueError."""
     if isinstance(value, float):
         raise ValueError(
             f'without quotes this is the number {value} (3.10 is the number 3.1); write "3.11"'
@@ -45,7 +46,7 @@ def _python(value: object) -> object:
     return text
 
 
-def _moment(value: object) -> object:
+def moment(value: object) -> object:
     """Spell a date, or a date and time, as a time in UTC. A date stands for the end of that day."""
     if isinstance(value, bool):
         return value
@@ -114,7 +115,7 @@ def _regular_expression(pattern: str) -> str:
 
 # A list without duplicates. The plan may give a single value in its place.
 OneOrMore = Annotated[list[T], BeforeValidator(_listed), AfterValidator(_distinct)]
-Python = Annotated[str, BeforeValidator(_python)]
+Python = Annotated[str, BeforeValidator(python_version)]
 InsidePath = Annotated[str, AfterValidator(_inside)]
 OutputPath = Annotated[RelativePath, BeforeValidator(_under_out)]
 Argument = Annotated[str, Field(pattern=r"^[^\x00]*$")]
@@ -127,7 +128,7 @@ Resolution = Annotated[Literal["highest", "lowest-direct"], BeforeValidator(_low
 Command = Annotated[list[Argument], Field(min_length=1)]
 # In a snapshot, `false` undoes the plan's setting.
 PinsFile = Annotated[Argument, Field(min_length=1), AfterValidator(posixpath.normpath)]
-Moment = Annotated[str | Literal[False], BeforeValidator(_moment)]
+Moment = Annotated[str | Literal[False], BeforeValidator(moment)]
 Lowered = Annotated[T, BeforeValidator(_lowered)]
 ReleaseRange = Annotated[str, AfterValidator(_pin)]
 RegularExpression = Annotated[str, AfterValidator(_regular_expression)]

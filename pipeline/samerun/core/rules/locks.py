@@ -212,7 +212,7 @@ def _departure_from_plan(plan: Plan, name: str, source: Source) -> str | None:
 
 def _unmet_requirement(lines: Sequence[str], spec: ImageSpec) -> str | None:
     """The first of these requirements, without a marker, that the image has another version for."""
-    versions = {each.name: each.version for each in spec.packages() if each.origin == "pypi"}
+    versions = spec.versions()
     for line in lines:
         wanted = Requirement(line)
         version = versions.get(canonicalize_name(wanted.name))

@@ -12,6 +12,8 @@ from samerun.core.rules.status import FAILURES, Judgement
 
 Tone = Literal["passed", "expected", "unexpected", "error"]
 
+MARKS: dict[Tone, str] = {"passed": "✓", "expected": "◆", "unexpected": "✗", "error": "!"}
+
 
 class Judged(Protocol):
     """A cell's result, whether it was just run or was read from a bundle."""

@@ -12,6 +12,7 @@ from typing import Literal, get_args
 
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.routes import Routing
+from samerun.core.trust.changes import Changes, changes_between
 from samerun.core.trust.explain import Finding, Side, identity_findings, verdict_findings
 from samerun.core.trust.routed import Run, routed_findings
 from samerun.core.trust.verify import Verified
@@ -40,6 +41,15 @@ class CellComparison:
     result: Result
     remarks: list[Remark]
 
+    @property
+    def differences(self) -> list[str]:
+        """A few words for each remark, such as "test test_a.py::test_b: passed -> failed"."""
+        findings = (each.finding for each in self.remarks)
+        words = (
+            e.name if e.kind == "field" else f"{e.kind} {e.name}: {e.summary}" for e in findings
+        )
+        return list(dict.fromkeys(words))
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -48,6 +58,7 @@ class Comparison:
     cells: list[CellComparison]
     keys: int  # distinct signers
     threshold: int | None
+    changes: Sequence[Changes]  # from the first bundle to each that is another experiment
 
     @property
     def threshold_met(self) -> bool:
@@ -81,7 +92,9 @@ def compare_bundles(bundles: Sequence[Verified], threshold: int | None) -> Compa
         for cell, result in bundle.cells.items():
             runs.setdefault(cell[:3], {})[index] = Side(bundle, result)
     cells = [_compare_cell(sides, len(bundles)) for sides in runs.values()]
-    return Comparison(cells, len({bundle.signer for bundle in bundles}), threshold)
+    changes = (changes_between(bundles[0], each, n) for n, each in enumerate(bundles) if n)
+    keys = len({bundle.signer for bundle in bundles})
+    return Comparison(cells, keys, threshold, [*filter(None, changes)])
 
 
 def _compare_cell(sides: Mapping[int, Side], count: int) -> CellComparison:

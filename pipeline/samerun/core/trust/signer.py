@@ -1,8 +1,11 @@
 """Find the trusted key that signed a bundle, or explain why there is none."""
 
+import base64
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+
+from cryptography.exceptions import UnsupportedAlgorithm
 
 from samerun.core.attest import dsse, intoto_layout
 from samerun.core.attest.signatures import PublicKey
@@ -29,6 +32,15 @@ def find_signer(bundle: Bundle, sums: bytes, trusted: Sequence[PublicKey]) -> Pu
     if any(key.signed(with_lf(sums), each) for key in trusted for each in signatures):
         raise refusal(bundle, sealing.SUMS, TO_CRLF, KEEP_LINE_ENDS)
     raise _explain(bundle, trusted)
+
+
+def claimed_key(bundle: Bundle) -> PublicKey:
+    """The key that the bundle names as its signer's. With it, the bundle can only prove whole."""
+    try:
+        layout = dsse.read_envelope(read_document(bundle, sealing.LAYOUT))
+        return intoto_layout.key_in(parse_json(base64.b64decode(layout.payload)))
+    except (ValueError, UnsupportedAlgorithm):
+        raise refusal(bundle, sealing.LAYOUT, "it names no key", DAMAGED) from None
 
 
 def _explain(bundle: Bundle, trusted: Sequence[PublicKey]) -> Refused:

@@ -35,6 +35,7 @@ class Verified(Evidence):
     sums_digest: str
     ignored: Sequence[str]  # clutter such as .DS_Store, which was never read
     files: PinnedFiles
+    is_trusted: bool = True  # False if its key was taken from the bundle, which proves no origin
 
     @property
     def label(self) -> str:

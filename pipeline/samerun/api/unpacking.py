@@ -1,0 +1,153 @@
+"""The commands for a maintainer who got a bundle: unpack it, and try a fix against it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from samerun.api.options import AnyPath, Options, optional_path, path_list
+from samerun.api.steps import cluster_for, open_stages, with_summary
+from samerun.bundle.against import plan_against
+from samerun.bundle.cautions import accept_bundle, cautions, large_limits
+from samerun.bundle.keys import load_trusted_keys
+from samerun.bundle.payload import packages_by_path
+from samerun.bundle.reader import open_bundle
+from samerun.bundle.rerun_inputs import (
+    check_inputs_of,
+    inputs_of,
+    require_this_platform,
+    supply_archives,
+)
+from samerun.bundle.unpacking import check_unpack_destination, project_tree, write_project
+from samerun.core.formats import bundle_paths
+from samerun.core.plan.writing import plan_bytes
+from samerun.core.rules.locks import Locks
+from samerun.core.trust.verify import Verified
+from samerun.errors import SamerunError
+from samerun.gateway.consent import Consent, bind_given
+from samerun.lock.images import Preferences
+from samerun.lock.locker import lock_plan
+from samerun.project.files import ProjectFiles
+from samerun.project.inputs import gather_inputs
+from samerun.project.locks import lock_files
+from samerun.project.plan import RESULTS_FOLDER, Project
+from samerun.project.summaries import check_summary
+from samerun.run.history import History, ReusePolicy
+from samerun.run.matrix import MatrixRun
+from samerun.run.result_store import ResultStore
+from samerun.run.results import Results
+from samerun.run.results_folder import ResultsFolder
+from samerun.run.selection import Selection
+from samerun.run.stages import Stages
+
+
+def unpack(
+    bundle: AnyPath,
+    folder: AnyPath,
+    trust: AnyPath | Iterable[AnyPath] = (),
+    *,
+    repositories: Mapping[str, str] | None = None,
+    options: Options = Options(),
+) -> Path:
+    """Check a bundle, write its plan, locks and files to a new folder, and return the plan's path.
+
+    `trust` and `repositories` are as for `rerun`. No container is started.
+    """
+    folder, repositories = Path(folder), repositories or {}
+    check_unpack_destination(folder)
+    with open_bundle(Path(bundle)) as opened, open_stages(options) as stages:
+        original = _accepted(accept_bundle(opened, load_trusted_keys(path_list(trust))), options)
+        archives, harness = stages.archives, stages.tools.harness
+        inputs = inputs_of(original, archives, harness, repositories, consent=None)
+        tree = project_tree(original, inputs, archives, repositories)
+        # With the packages of a full bundle in the cache, `run` needs no network.
+        packages = packages_by_path(original.experiment.locks, list(original.cells))
+        archives.files([each for path, each in packages.items() if path in original.files.sums])
+        for path, each in (original.experiment.plan.downloads or {}).items():
+            if bundle_paths.download(path) in original.files.sums:
+                archives.suppliers[each.sha256]()
+        write_project(tree, folder)
+    return folder / bundle_paths.PLAN
+
+
+def rerun_against(
+    bundle: AnyPath,
+    checkout: AnyPath,
+    trust: AnyPath | Iterable[AnyPath] = (),
+    *,
+    routes: Mapping[str, str] | None = None,
+    route_keys: Mapping[str, str] | None = None,
+    markdown: AnyPath | None = None,
+    consent: Consent = Consent(),
+    options: Options = Options(),
+) -> Results:
+    """Run a bundle's checks on `checkout`, in place of the snapshots with declared failures.
+
+    A cell is as expected if those tests pass and no other fails. Nothing is signed.
+    """
+    checkout, summary = Path(checkout), optional_path(markdown)
+    if not checkout.is_dir():
+        raise SamerunError(f"{checkout} is not a folder.", "Give --against the project's folder.")
+    check_summary(summary)
+    with (
+        open_bundle(Path(bundle)) as opened,
+        open_stages(options, rehash=True, strongest=True) as stages,
+    ):
+        original = _accepted(accept_bundle(opened, load_trusted_keys(path_list(trust))), options)
+        require_this_platform(original)
+        scratch = stages.cache.scratch
+        content = plan_bytes(plan_against(original, checkout))
+        project = Project(scratch / f"the plan for {checkout.resolve().name}", content)
+        plan, cells = project.plan, project.plan.cells(original.platform)
+        bindings = bind_given(plan, routes or {}, route_keys or {}, cells)
+        supply_archives(stages.archives, original)
+        given = check_inputs_of(original, scratch)
+        files = ProjectFiles(project, scratch, [*filter(None, [summary])], given)
+        locks = _lock_like(original, files, stages, checkout)
+        inputs = gather_inputs(
+            files,
+            lock_files(plan.name, locks),
+            stages.archives,
+            stages.tools.harness,
+            checks=plan.checks,
+            snapshots=plan.snapshots,
+            consent=consent,
+        )
+        # A wheel's cell had no pytest settings or conftest.py of the project's, and gets none now.
+        sources = ((each.cell.snapshot, each.source.archive) for each in original.cells.values())
+        wheels = {name for name, archive in sources if archive and archive.is_wheel}
+        executor = stages.executor(replace(inputs, wheel_only=wheels))
+        folder = Path(RESULTS_FOLDER, f"{plan.name}-against")
+        store = ResultStore(stages.cache, folder)
+        history = History(store, inputs.experiment, None, ReusePolicy(fresh=True))
+        cluster = cluster_for(stages, executor, options)
+        matrix = MatrixRun(
+            executor, history, ResultsFolder(folder), Selection(), stages.progress, cluster
+        )
+        results = matrix.run(cells, lambda _: bindings)
+        return with_summary(
+            None, replace(results, plan=plan.model_copy(update={"claim": None})), summary
+        )
+
+
+def _accepted(bundle: Verified, options: Options) -> Verified:
+    for caution in [*cautions(bundle), *large_limits(bundle.experiment.plan)]:
+        options.progress.note(caution)
+    return bundle
+
+
+def _lock_like(bundle: Verified, files: ProjectFiles, stages: Stages, checkout: Path) -> Locks:
+    """Lock the checkout with the bundle's packages, as far as its requirements allow."""
+    earlier, plan = bundle.experiment.locks, files.project.plan
+    cells = {each.snapshot: each for each in bundle.cells if each.snapshot in plan.snapshots}
+    versions = {("run", name): earlier.image(cell).versions() for name, cell in cells.items()}
+    archives, progress = stages.archives, stages.progress
+    locks = lock_plan(files, earlier, archives, stages.images, progress, Preferences(versions))
+    for cell in cells.values():
+        theirs, ours = (each.source(cell.variant).distribution for each in (earlier, locks))
+        if theirs and not (ours and ours.name == theirs.name):
+            what = f"is the project {ours.name}" if ours else "is no project that can be installed"
+            raise SamerunError(
+                f"{checkout} {what}, and the bundle tests {theirs.name}.",
+                f"Give --against the top folder of a checkout of {theirs.name}.",
+            )
+    return locks

@@ -1,0 +1,82 @@
+"""Word the result for a pair of releases or commits, after asking if a dependency is to blame."""
+
+from dataclasses import replace
+
+from samerun.bisect.finding import BAD, Change, Finding
+from samerun.bisect.packages import PackageSets
+from samerun.bisect.probes import Point, Prober
+from samerun.core.rules.bisection import Pair
+from samerun.core.rules.culprits import CulpritSearch
+from samerun.core.rules.sameness import common_failures
+from samerun.core.rules.trial import Trial
+from samerun.core.text import some
+from samerun.errors import Exit
+from samerun.store.progress import Progress
+
+SHORT_ID = 12
+
+
+def blame(
+    name: str,
+    pair: Pair[Point],
+    is_fix: bool,
+    prober: Prober,
+    trial: Trial[Point],
+    progress: Progress,
+) -> Finding:
+    """Confirm the pair, and say what it shows. `is_fix` says that the good one is the newer."""
+    good, bad = pair.good, pair.bad
+    progress.step(f"Repeating {good.label} and {bad.label}, to rule out chance.")
+    trial.confirm(good, bad)
+    change, traceback = Change(name, good.id, bad.id), trial.runs[bad][0].traceback
+    how = f"The check passes with {good.label}, and fails with {bad.label}."
+    if pair.between:
+        between = some(_short(each) for each in pair.between)
+        sentence = f"A range is left. {how} All between them had to be skipped: {between}."
+        return Finding(Exit.UNKNOWN, sentence, ranges=[change], traceback=traceback)
+    newer = good if is_fix else bad
+    finding = Finding(
+        Exit.OK,
+        f"{newer.label} {'fixed' if is_fix else 'broke'} it. {how}",
+        culprits=[change],
+        traceback=traceback,
+        name=f"bisect-{name}-{_short(newer)}",
+        points={"good": good, BAD: bad},
+        failures=common_failures(trial.runs[bad]),
+    )
+    return _with_dependencies(finding, pair, prober, trial, progress)
+
+
+def _with_dependencies(
+    finding: Finding, pair: Pair[Point], prober: Prober, trial: Trial[Point], progress: Progress
+) -> Finding:
+    """If the two did not get the same packages, give one of them the other's, and see."""
+    good, bad = (prober.versions(each) or {} for each in (pair.good, pair.bad))
+    changes = [Change(name, good.get(name), bad.get(name)) for name in sorted({*good, *bad})]
+    if not (listed := some((str(each) for each in changes if each.good != each.bad), 8)):
+        return finding
+    progress.step(f"Other packages differ between the two: {listed}. Swapping them.")
+    note = f"Other packages changed too, and may have a part in it: {listed}."
+    for own in (pair.bad, pair.good):
+        snapshot = own.snapshot | {"dependencies": False, "extras": []}
+        sets = PackageSets(prober, snapshot, list(bad), good, bad, f"{own.label} with ")
+        with_good, with_bad = sets.resolve([(good, good), (bad, bad)])
+        if not (with_good and with_bad):
+            continue
+        kinds = trial.kinds([with_good, with_bad])
+        if kinds == ["good", "bad"]:
+            steps = CulpritSearch(with_good, sets, trial).find(with_bad)
+            for step in steps:
+                trial.confirm(step.good, step.bad)
+            through = [sets.change(step) for step in steps]
+            cause = " together with ".join(map(str, through))
+            sentence = f"{finding.sentence} A dependency made the difference: {cause}."
+            return replace(finding, sentence=sentence, through=through)
+        if kinds == [trial.judged[own]] * 2:
+            note = f"Other packages changed too, but swapping them changes nothing: {listed}."
+            break
+    return replace(finding, notes=[*finding.notes, note])
+
+
+def _short(point: Point) -> str:
+    return (point.id or "")[: SHORT_ID if "git" in point.snapshot else None]

@@ -1,0 +1,102 @@
+"""Search a repository's commits for the one that broke or fixed a script."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from samerun.bisect.blame import SHORT_ID, blame
+from samerun.bisect.finding import Finding
+from samerun.bisect.probes import Point, Prober
+from samerun.core.plan.writing import Table
+from samerun.core.rules.bisection import narrow_commits
+from samerun.core.rules.trial import Trial
+from samerun.core.text import without_secrets
+from samerun.errors import Exit, SamerunError
+from samerun.sources.git import GitFailed, find_commit, git
+from samerun.store.progress import Progress
+
+
+@dataclass(frozen=True)
+class Repository:
+    """A clone of `url`, whose commits are points. `settings` are more keys for their snapshots."""
+
+    clone: Path
+    url: str
+    settings: Table
+
+    def commit(self, rev: str) -> Point:
+        """The commit that `rev` names. A version also finds its tag, such as `v1.2` for 1.2."""
+        tags = [] if self._has(rev) else self._words("tag", "--list")
+        fitting = [each for each in tags if re.fullmatch(rf"\D*{re.escape(rev)}", each)]
+        try:
+            commit = find_commit(self.clone, fitting[0] if len(fitting) == 1 else rev, self.url)
+        except SamerunError as error:
+            raise SamerunError(error.problem, "Check the address, --good and --bad.") from None
+        # Each point is cloned from this clone, which passes on only what a branch or tag has.
+        git(self.clone, "update-ref", f"refs/heads/samerun-{commit}", commit)
+        return self._point(commit)
+
+    def parents(self, commit: Point) -> Sequence[Point]:
+        return [*map(self._point, self._words("rev-parse", f"{commit.id}^@"))]
+
+    def merge_base(self, one: Point, other: Point) -> Point | None:
+        with suppress(GitFailed):
+            return self._point(*self._words("merge-base", str(one.id), str(other.id)))
+        return None
+
+    def path(self, older: Point, newer: Point) -> list[Point]:
+        span = f"{older.id}..{newer.id}"
+        listed = git(self.clone, "rev-list", "--ancestry-path", "--parents", span).decode()
+        parents = {commit: rest for commit, *rest in map(str.split, listed.splitlines())}
+        path = [str(newer.id)]
+        while path[-1] != older.id:
+            path.append(next(e for e in parents[path[-1]] if e in parents or e == older.id))
+        return [*map(self._point, reversed(path))]
+
+    def subject(self, commit: Point) -> str:
+        said = git(self.clone, "log", "-1", "--no-show-signature", "--format=%s", str(commit.id))
+        return said.decode(errors="replace").strip()
+
+    def _point(self, commit: str) -> Point:
+        snapshot = {"git": str(self.clone), "rev": commit} | self.settings
+        return Point(f"commit {commit[:SHORT_ID]}", snapshot, id=commit)
+
+    def _has(self, rev: str) -> bool:
+        with suppress(GitFailed):
+            return bool(self._words("rev-parse", "--verify", "-q", "--end-of-options", rev))
+        return False
+
+    def _words(self, *arguments: str) -> list[str]:
+        return git(self.clone, *arguments).decode(errors="replace").split()
+
+
+def search_commits(
+    repository: Repository,
+    good_rev: str,
+    bad_rev: str,
+    prober: Prober,
+    trial: Trial[Point],
+    progress: Progress,
+) -> Finding:
+    good, bad = repository.commit(good_rev), repository.commit(bad_rev)
+    if good == bad:
+        raise SamerunError(f"--good and --bad are both {good.label}.", "Name two commits.")
+    trial.seek_failure_of(bad)
+    trial.require(good, "good")
+    if not (pair := narrow_commits(good, bad, repository, trial)):
+        return Finding(
+            Exit.UNKNOWN,
+            f"{good.label} and {bad.label} have no common ancestor that is good or bad.",
+            notes=["Name two commits of which one descends from the other."],
+        )
+    is_fix = repository.merge_base(pair.good, pair.bad) == pair.bad
+    newer = pair.good if is_fix else pair.bad
+    fallback = re.sub(r"[^\w.-]+", "-", Path(without_secrets(repository.url)).stem) or "project"
+    finding = blame(prober.project_name(newer) or fallback, pair, is_fix, prober, trial, progress)
+    if pair.between:
+        return finding
+    what = "The merge" if len(repository.parents(newer)) > 1 else "The commit"
+    note = f"{what} is {newer.id}: {repository.subject(newer)}"
+    return replace(finding, notes=[note, *finding.notes])

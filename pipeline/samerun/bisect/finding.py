@@ -1,0 +1,121 @@
+"""What a search has found, and the wording of a search that found no culprit."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Final
+
+from samerun.bisect.probes import Point, Prober
+from samerun.core.rules.sameness import Failure, Kind, Observation
+from samerun.core.rules.trial import Flaky, NotAsNamed, Trial
+from samerun.errors import Exit, SamerunError
+from samerun.store.progress import Progress
+
+BAD: Final = "bad"  # the name of the failing snapshot in the final plan
+
+
+@dataclass(frozen=True)
+class Change:
+    """A project's version or commit where the check passes, and where it fails.
+
+    Either is None for a package that is not installed there.
+    """
+
+    name: str
+    good: str | None
+    bad: str | None
+
+    def __str__(self) -> str:
+        if self.good and self.bad:
+            return f"{self.name} {self.good} to {self.bad}"
+        return f"{self.name} {self.bad} added" if self.bad else f"{self.name} {self.good} removed"
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The end of a search.
+
+    Attributes:
+        exit_status: 0 with a culprit, 1 if the ends do not behave as named, and 3 if the check is
+            flaky or a range is left.
+        sentence: The finding, for people.
+        culprits: Each names two neighbours. Several are guilty together.
+        ranges: In place of `culprits`, if what lies between the two ends had to be skipped.
+        through: The dependencies that made the difference between a package's two releases.
+        notes: More that the user should know.
+        next_command: A command that takes the search further.
+        traceback: How the check fails.
+        name: A name for the final plan.
+        points: That plan's snapshots, by name.
+        failures: The failures that it declares, by test.
+    """
+
+    exit_status: Exit
+    sentence: str
+    culprits: Sequence[Change] = ()
+    ranges: Sequence[Change] = ()
+    through: Sequence[Change] = ()
+    notes: Sequence[str] = ()
+    next_command: str | None = None
+    traceback: str = ""
+    name: str = ""
+    points: Mapping[str, Point] = field(default_factory=dict)
+    failures: Mapping[str, Failure] = field(default_factory=dict)
+
+
+def start_trial(prober: Prober, progress: Progress) -> Trial[Point]:
+    """A trial that tells `progress` of each point that it has judged."""
+
+    def tell(point: Point, kind: Kind, run: Observation) -> None:
+        why = "" if kind == "good" else f": {_other_way(run) if kind == 'skip' else run.describe()}"
+        progress.step(f"{kind:4}  {point.label}{why}")
+
+    return Trial(prober.observe, prober.width, tell)
+
+
+def skipped(trial: Trial[Point]) -> dict[str, str]:
+    """Why each release or commit was skipped."""
+    return {
+        point.id: _other_way(trial.runs[point][0])
+        for point, kind in trial.judged.items()
+        if kind == "skip" and point.id
+    }
+
+
+def conclude(search: Callable[[], Finding], trial: Trial[Point], prober: Prober) -> Finding:
+    """Run the search. What it kept for going on after Ctrl-C stays only if it is of a culprit."""
+    try:
+        finding = search()
+    except Flaky as flaky:
+        assert isinstance(flaky.point, Point)
+        ways = Counter(run.describe() for run in flaky.runs).most_common()
+        counts = "; ".join(f"in {count}, {way}" for way, count in ways)
+        finding = Finding(
+            Exit.UNKNOWN,
+            f"The check is flaky, so nothing is blamed. Of {len(flaky.runs)} runs with "
+            f"{flaky.point.label}: {counts}.",
+            notes=["Make it fail every time, for example by repeating the step in a loop."],
+            traceback=next((run.traceback for run in flaky.runs if run.unexpected), ""),
+        )
+    except NotAsNamed as wrong:
+        assert isinstance(wrong.point, Point)
+        label, run = wrong.point.label, wrong.run
+        if not run.is_installed:
+            prober.forget([wrong.point])
+            raise SamerunError(
+                f"The {wrong.wanted} end, {label}, cannot be installed. {run.traceback}",
+                "Choose another end or another --python, or correct the requirements.",
+            ) from None
+        is_other = trial.judged.get(wrong.point) == "skip"
+        sentence = f"The {wrong.wanted} end, {label}, is not {wrong.wanted}: "
+        sentence += _other_way(run) if is_other else run.describe()
+        finding = Finding(Exit.DISAGREES, f"{sentence.rstrip('.')}.", traceback=run.traceback)
+    is_found = finding.exit_status == Exit.OK
+    prober.forget([e for e in trial.runs if not is_found or trial.judged.get(e) == "skip"])
+    return finding
+
+
+def _other_way(run: Observation) -> str:
+    if run.unexpected:
+        return run.describe().replace("it fails with", "it fails in another way, with", 1)
+    return run.trouble or "the failing test is skipped or absent"

@@ -1,0 +1,68 @@
+"""Read a cell's result as an `Observation`, which is what a bisection compares."""
+
+import re
+
+from samerun.core.rules.failures import without_colours
+from samerun.core.rules.sameness import (
+    WHOLE_CHECK,
+    Failure,
+    Observation,
+    failure_of_command,
+    failure_of_test,
+)
+from samerun.core.rules.status import COMMAND_TEST, FAILURES
+from samerun.run.results import CellResult
+
+TIME_OUT = "a time-out"
+
+_KILLED = -9  # by the launcher, for breaking a limit
+_NO_TESTS = 5
+_LOG_BYTES = 16_000  # as much as a command's message has
+_LAST_LINES = 40
+
+
+def observation_of(result: CellResult) -> Observation:
+    if not result.verdict:
+        return _of_error(result)
+    surprises = list(result.judgement.surprises)
+    failures = {
+        test: failure_of_command(messages[0])
+        if test == COMMAND_TEST and outcome in FAILURES
+        else failure_of_test(outcome, messages)
+        for test, outcome in result.tests.items()
+        if outcome in FAILURES or test in result.judgement.surprises
+        for messages in [result.messages.get(test, [])]
+    }
+    passed = [test for test, outcome in result.tests.items() if outcome == "passed"]
+    shown = [result.tracebacks.get(test) or _end_of_log(result) for test in surprises[:1]]
+    return Observation(
+        failures=failures, unexpected=surprises, passed=passed, traceback="".join(shown)
+    )
+
+
+def _of_error(result: CellResult) -> Observation:
+    """A check that hangs, crashes or cannot even collect its tests has failed too."""
+    error, status = result.record.error or "", result.record.exit_status
+    if error.startswith("it timed out"):
+        failure = Failure(outcome="failed", cause=TIME_OUT, matches=["status (124|137)"])
+    elif status in (None, 0, _KILLED) or (status, result.identity.kind) == (_NO_TESTS, "pytest"):
+        return Observation(trouble=error, traceback=_end_of_log(result))
+    elif status and (status < 0 or status > 128):
+        signal = -status if status < 0 else status - 128
+        cause = f"a crash by signal {signal}"
+        failure = Failure(outcome="failed", cause=cause, matches=[f"status {128 + signal}"])
+    else:
+        failure = failure_of_command(f"{_log(result)}\nstatus {status}")
+    traceback = next(iter(result.tracebacks.values()), "") or _end_of_log(result)
+    return Observation(
+        failures={WHOLE_CHECK: failure}, unexpected=[WHOLE_CHECK], traceback=traceback
+    )
+
+
+def _log(result: CellResult) -> str:
+    return without_colours(result.log.tail(_LOG_BYTES).decode(errors="replace")).rstrip()
+
+
+def _end_of_log(result: CellResult) -> str:
+    lines = _log(result).split("\n")[-_LAST_LINES:]
+    return re.sub(r'(?<=File ")/(src|venv/lib/[^/]+/site-packages)/', "", "\n".join(lines))

@@ -1,0 +1,187 @@
+"""Lock and run one check at the points of a bisection, and keep what each run showed."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+from samerun.bisect.observing import observation_of
+from samerun.build.images import ImageBuilder
+from samerun.build.tools import ToolFailed
+from samerun.core.formats.cells import Cell
+from samerun.core.formats.document import parse
+from samerun.core.formats.locks import Package
+from samerun.core.plan.writing import Table, plan_bytes
+from samerun.core.rules.locks import Locks
+from samerun.core.rules.sameness import Observation
+from samerun.errors import SamerunError
+from samerun.fetch.archives import Archives
+from samerun.fetch.client import MirrorFailed
+from samerun.lock.images import Preferences
+from samerun.lock.locker import lock_plan
+from samerun.project.files import ProjectFiles
+from samerun.project.locks import LockFiles, lock_files
+from samerun.project.plan import Project
+from samerun.run.executor import CellExecutor
+from samerun.runtime.choose import host_platform
+from samerun.runtime.protocol import RuntimeUnavailable
+from samerun.store.layers import find_layer, forget_layer, store_layer
+from samerun.store.progress import Progress
+from samerun.store.threads import Memo, in_parallel
+from samerun.store.tree import Spool, files_of
+
+_SNAPSHOT = "probe"
+
+
+@dataclass(frozen=True, eq=False)
+class Point:
+    """One thing to try: a snapshot's table for a plan, and the versions that its packages prefer.
+
+    Without `versions`, it prefers those of the first point that was locked.
+    """
+
+    label: str  # for people, such as "click 8.3.0"
+    snapshot: Table
+    versions: Mapping[str, str] | None = None
+    id: str | None = None  # its version or commit, if the result should list it when it is skipped
+
+    @property
+    def key(self) -> str:
+        """What tells points apart. A repository's address does not."""
+        return json.dumps([self.snapshot | {"git": None}, self.versions], sort_keys=True)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Point) and self.key == other.key
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+
+@dataclass
+class Prober:
+    """The runner of a plan's only check at any `Point`.
+
+    Each run's observation is kept in the cache, so an interrupted search repeats none.
+    """
+
+    plan: Table  # with one check and one Python. The points' snapshots are added to its own
+    files: ProjectFiles
+    archives: Archives
+    images: ImageBuilder
+    executor_for: Callable[[ProjectFiles, LockFiles, Cell], CellExecutor]
+    width: int  # how many points are tried at once
+    earlier: Locks | None = None  # a project's own, whose conda packages are kept
+    build_versions: Mapping[str, str] = field(default_factory=dict)
+    _first_versions: Mapping[str, str] | None = None
+    _conda: Memo[list[Package]] = field(default_factory=Memo)
+    _locks: Memo[Locks | Observation] = field(default_factory=Memo)
+    _executors: Memo[CellExecutor | Observation] = field(default_factory=Memo)
+    _keys: dict[Point, list[object]] = field(default_factory=dict)
+
+    @property
+    def cell(self) -> Cell:
+        (check,) = self.plan["checks"]
+        return Cell(check, _SNAPSHOT, self.plan["python"], host_platform())
+
+    def locks(self, point: Point) -> Locks | None:
+        """The point's locks, or None if it cannot be installed."""
+        found = self._locked(point)
+        return found if isinstance(found, Locks) else None
+
+    def versions(self, point: Point) -> dict[str, str] | None:
+        """The packages that the point gets beside its snapshot, if it can be installed."""
+        return locks.image(self.cell).versions() if (locks := self.locks(point)) else None
+
+    def project_name(self, point: Point) -> str | None:
+        """The name in the metadata of the point's snapshot, if it has any."""
+        locks = self.locks(point)
+        distribution = locks.source(self.cell.variant).distribution if locks else None
+        return distribution.name if distribution else None
+
+    def observe(self, runs: Sequence[tuple[Point, int]]) -> list[Observation]:
+        return in_parallel(lambda run: self._observe(*run), runs, self.width)
+
+    def forget(self, points: Sequence[Point]) -> None:
+        """Drop what was kept of these points, so that the next search tries them afresh."""
+        for key in (key for point in points for key in self._keys.get(point, ())):
+            forget_layer(self.archives.cache, key)
+
+    def lock(self, files: ProjectFiles, versions: Mapping[str, Mapping[str, str]]) -> Locks:
+        """Lock a plan as the points were locked. Each snapshot prefers its `versions`."""
+        preferred = {("run", name): each for name, each in versions.items()}
+        preferred |= {("build", name): self.build_versions for name in versions}
+        preferences = Preferences(preferred, self._conda)
+        return lock_plan(files, self.earlier, self.archives, self.images, Progress(), preferences)
+
+    def _files(self, point: Point) -> ProjectFiles:
+        ((name, check),) = self.plan["checks"].items()
+        plan = self.plan | {
+            "snapshots": self.plan.get("snapshots", {}) | {_SNAPSHOT: point.snapshot},
+            "checks": {name: check | {"snapshots": _SNAPSHOT}},
+        }
+        return self.files.with_plan(Project(self.files.project.plan_file, plan_bytes(plan)))
+
+    def _locked(self, point: Point) -> Locks | Observation:
+        def lock() -> Locks | Observation:
+            versions = (self._first_versions or {}) if point.versions is None else point.versions
+            # A build that fails may have taken long, and would fail again.
+            key = self._key(point, "failed build", self.plan, point.key, dict(versions))
+            if "git" in point.snapshot and (known := self._kept(key)):
+                return known
+            try:
+                locks = self.lock(self._files(point), {_SNAPSHOT: versions})
+            except SamerunError as error:
+                run = _not_installed(error)
+                return self._keep(key, run) if isinstance(error, ToolFailed) else run
+            if self._first_versions is None:
+                self._first_versions = locks.image(self.cell).versions()
+            return locks
+
+        return self._locks.get(point, lock)
+
+    def _prepare(self, point: Point) -> CellExecutor | Observation:
+        if isinstance(locks := self._locked(point), Observation):
+            return locks
+        try:
+            locked = lock_files(self.plan["name"], locks)
+            executor = self.executor_for(self._files(point), locked, self.cell)
+            executor.prepare([self.cell], Progress())
+        except SamerunError as error:
+            return _not_installed(error)
+        return executor
+
+    def _observe(self, point: Point, number: int) -> Observation:
+        executor = self._executors.get(point, partial(self._prepare, point))
+        if isinstance(executor, Observation):
+            return executor
+        identity = executor.identity(self.cell)
+        key = self._key(point, "run", identity.digest(), number)
+        if known := self._kept(key):
+            return known
+        return self._keep(key, observation_of(executor.execute(self.cell, identity)))
+
+    def _key(self, point: Point, *parts: object) -> object:
+        self._keys.setdefault(point, []).append(key := ["bisect", *parts])
+        return key
+
+    def _kept(self, key: object) -> Observation | None:
+        layer = find_layer(self.archives.cache, key)
+        return parse(Observation, files_of(layer.tree)["run.json"].read()) if layer else None
+
+    def _keep(self, key: object, run: Observation) -> Observation:
+        with Spool(self.archives.cache.scratch) as spool:
+            file = spool.add(json.dumps(run.data()).encode())
+        store_layer(self.archives.cache, key, {"run.json": file})
+        return run
+
+
+def _not_installed(error: SamerunError) -> Observation:
+    """The observation for a point that cannot be installed. Trouble of this machine is raised."""
+    if isinstance(error, MirrorFailed | RuntimeUnavailable):
+        raise error
+    problem = error.problem.replace(f", the snapshot {_SNAPSHOT!r},", "")
+    problem = problem.replace(f"he snapshot {_SNAPSHOT!r}", "he project")
+    first, *rest = problem.strip().splitlines()
+    why = " ".join([first, *rest[-1:]])[:300].rstrip(".")
+    trouble = f"it cannot be installed: {why}"
+    return Observation(trouble=trouble, traceback=problem, is_installed=False)

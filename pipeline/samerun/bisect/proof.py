@@ -1,0 +1,120 @@
+"""Write the plan that shows a finding: the good and the bad snapshot, and the declared failure."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from samerun.bisect.finding import BAD, Finding
+from samerun.core.formats import bundle_paths
+from samerun.core.plan.model import Check
+from samerun.core.plan.writing import Table, plan_bytes
+from samerun.core.rules.sameness import WHOLE_CHECK, Failure
+from samerun.core.rules.status import COMMAND_TEST, FAILURES
+from samerun.core.text import numbered
+from samerun.errors import SamerunError
+from samerun.store.atomic import replacing
+from samerun.store.tree import File, Tree, files_of
+
+# A hang, a crash or a failed collection puts a cell in error, which no plan can declare. This
+# turns it into a failure. The `>` keeps samerun from reading that output as a test runner's.
+_AS_A_FAILURE = (
+    'timeout --kill-after=5 {seconds} "$@" >/tmp/output 2>&1 && exec cat /tmp/output; status=$?; '
+    "sed 's/^/> /' /tmp/output; echo; echo It ended with the status $status.; exit 1"
+)
+_SPARE_SECONDS = 30
+
+
+def final_plan(plan: Table, finding: Finding, changed: Table) -> Table:
+    """`plan`, with the finding's snapshots. `changed` holds other values for their keys."""
+    ((name, check),) = plan["checks"].items()
+    failures = finding.failures
+    good = [each for each in finding.points if each != BAD]
+    own = [each | {"snapshot": good} for each in check.get("expect", ())]
+    check = check | {"snapshots": list(finding.points)}
+    if WHOLE_CHECK not in failures:
+        checks = {name: check | {"expect": [*own, *_expectations(failures, finding)]}}
+    else:
+        expect = _expectations({COMMAND_TEST: failures[WHOLE_CHECK]}, finding)
+        checks = {name: _as_a_command(check) | {"expect": expect}}
+        if own:  # a command could not tell the tests that may fail from the others
+            checks = {
+                name: check | {"snapshots": good, "expect": own},
+                f"{name}-breaks": checks[name] | {"snapshots": [BAD]},
+            }
+    snapshots = {name: point.snapshot | changed for name, point in finding.points.items()}
+    head = {key: value for key, value in plan.items() if value}
+    return (
+        {"name": "", "claim": finding.sentence}
+        | head
+        | {
+            "snapshots": plan.get("snapshots", {}) | snapshots,
+            "checks": checks,
+        }
+    )
+
+
+def _expectations(failures: Mapping[str, Failure], finding: Finding) -> list[Table]:
+    tests: dict[tuple[str, str | None], list[str]] = {}
+    for test, failure in failures.items():
+        matches: Sequence[str | None] = failure.matches or [None]
+        for match in matches if failure.outcome in FAILURES else ():
+            tests.setdefault((failure.outcome, match), []).append(test)
+    reason = ", ".join(map(str, finding.culprits))
+    return [
+        {"snapshot": BAD, "tests": named, "outcome": outcome, "reason": reason}
+        | ({"match": match} if match else {})
+        for (outcome, match), named in tests.items()
+    ]
+
+
+def _as_a_command(check: Table) -> Table:
+    usual = Check(command=["true"]).timeout
+    seconds = check.get("timeout", usual)
+    seconds = min(seconds, usual - _SPARE_SECONDS) if seconds <= usual else seconds
+    words = check.get("command") or ["python", "-m", "pytest", "--rootdir=/src", *check["pytest"]]
+    command = ["sh", "-c", _AS_A_FAILURE.format(seconds=seconds), "sh", *words]
+    kept = {key: value for key, value in check.items() if key != "pytest"}
+    return kept | {"command": command, "timeout": seconds + _SPARE_SECONDS}
+
+
+def write_in_own_folder(plan: Table, name: str, inputs: Tree) -> Path:
+    """Write the plan and its inputs to the folder `name`, or to `name-2` if that is taken."""
+    for each in numbered(name):
+        files = _with_plan(files_of(inputs), bundle_paths.PLAN, plan, each)
+        if not os.path.lexists(each) or _holds(Path(each), files):
+            break
+    for path, content in files.items():
+        with replacing(Path(each, path)) as stream:
+            stream.writelines([content] if isinstance(content, bytes) else content.chunks())
+        if isinstance(content, File) and content.executable:
+            Path(each, path).chmod(content.mode)
+    return Path(each, bundle_paths.PLAN)
+
+
+def write_beside(plan: Table, name: str, folder: Path) -> Path:
+    """Write the plan into a project's folder, under a name that no other plan there has."""
+    for each in numbered(name):
+        files = _with_plan({}, f"{each}.toml", plan, each)
+        taken = (os.path.lexists(folder / path) for path in (*files, *bundle_paths.locks(each)))
+        if not any(taken) or _holds(folder, files):
+            break
+    with replacing(folder / f"{each}.toml") as stream:
+        stream.write(plan_bytes(plan | {"name": each}))
+    return folder / f"{each}.toml"
+
+
+def _with_plan(
+    files: Mapping[str, File], path: str, plan: Table, name: str
+) -> dict[str, File | bytes]:
+    if path in files:
+        raise SamerunError(f"An input is called {path}, like the plan.", "Rename it.")
+    return {**files, path: plan_bytes(plan | {"name": name})}
+
+
+def _holds(folder: Path, files: Mapping[str, File | bytes]) -> bool:
+    """Whether an earlier search has written these very files."""
+    return not folder.is_symlink() and all(
+        (folder / path).is_file()
+        and (folder / path).read_bytes() == (each if isinstance(each, bytes) else each.read())
+        for path, each in files.items()
+    )

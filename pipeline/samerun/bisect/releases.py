@@ -1,0 +1,154 @@
+"""Search a package's releases for the one that broke or fixed a script."""
+
+import re
+from dataclasses import dataclass, replace
+
+from packaging.version import InvalidVersion, Version
+
+from samerun.bisect.blame import blame
+from samerun.bisect.finding import BAD, Finding
+from samerun.bisect.probes import Point, Prober
+from samerun.bisect.script import Script
+from samerun.core.plan.writing import Table
+from samerun.core.rules.bisection import look_back, narrow, recent_failure
+from samerun.core.rules.trial import NotAsNamed, Trial
+from samerun.errors import Exit, SamerunError
+from samerun.image.wheels import wheel_metadata
+from samerun.lock.earlier import EarlierLocks
+from samerun.lock.releases import IndexRelease, Releases
+from samerun.lock.resolver import missing_release_advice
+from samerun.store.progress import Progress
+
+_FORGE = re.compile(
+    r"https://(?:www\.)?(?:github\.com|gitlab\.com|codeberg\.org|bitbucket\.org)"
+    r"/(?!sponsors/)[\w.-]+/[\w.-]+",
+    re.ASCII,
+)
+_SOURCE_LABEL = re.compile(r"source|repo|code", re.IGNORECASE)
+_PLAIN_URL = re.compile(r"https://[\w.:/~-]+", re.ASCII)
+
+
+@dataclass
+class ReleaseSearch:
+    """A search among the releases of `package`, by its normalised name."""
+
+    package: str
+    script: Script
+    prober: Prober
+    trial: Trial[Point]
+    progress: Progress
+
+    def run(self, good_version: str | None, bad_version: str | None) -> Finding:
+        line, good, bad = self._line(good_version, bad_version)
+        trial = self.trial
+        if bad is None:
+            newest = self._newest(line)
+            if line[newest] != good and (good or trial.runs[line[newest]][0].unexpected):
+                bad = line[newest]
+            elif place := recent_failure(line[newest:], trial):
+                good, bad = line[newest], line[newest + place]
+            else:
+                return self._nothing_fails(line[newest])
+        trial.seek_failure_of(bad)
+        is_open = good is None
+        if good is None:
+            older = line[line.index(bad) :]
+            place = look_back(older, trial)
+            good = older[place] if place else line[self._newest(line)]
+            if trial.kinds([good]) != ["good"]:
+                return self._nothing_passes(bad)
+        trial.require(good, "good")
+        start, end = line.index(bad), line.index(good)
+        pair = narrow(line[start : end + 1] or line[end : start + 1][::-1], trial)
+        finding = blame(self.package, pair, end < start, self.prober, trial, self.progress)
+        if is_open and end > start and trial.kinds([last := line[self._newest(line)]]) == ["good"]:
+            command = self._command("--package", self.package, "--good", last, "--bad", bad)
+            note = f"It passes again with {last.label}. To find the fix: {command}"
+            finding = replace(finding, notes=[*finding.notes, note])
+        if url := self._repository(pair.bad):
+            command = self._command("--git", url, "--good", pair.good, "--bad", pair.bad)
+            finding = replace(finding, next_command=command)
+        return finding
+
+    def _line(
+        self, good: str | None, bad: str | None
+    ) -> tuple[list[Point], Point | None, Point | None]:
+        """The releases, newest first, and the two ends among them."""
+        every = Releases(self.prober.archives, EarlierLocks(None)).of(self.package)
+        if not every:
+            raise SamerunError(f"No index has {self.package}.", missing_release_advice(every))
+        ends = [self._release(each, every) if each else None for each in (good, bad)]
+        if ends[0] and ends[0] is ends[1]:
+            raise SamerunError(f"--good and --bad are both {good}.", "Name two releases.")
+        final = [each for each in every if not each.version.is_prerelease]
+        wants_early = not final or any(each and each.version.is_prerelease for each in ends)
+        good_end, bad_end = (self._point(each) if each else None for each in ends)
+        return [*map(self._point, every if wants_early else final)], good_end, bad_end
+
+    def _release(self, given: str, every: list[IndexRelease]) -> IndexRelease:
+        try:
+            return next(each for each in every if each.version == Version(given))
+        except (InvalidVersion, StopIteration):
+            problem = f"{self.package} has no release {given}."
+            raise SamerunError(problem, missing_release_advice(every)) from None
+
+    def _point(self, release: IndexRelease) -> Point:
+        snapshot: Table = {"pypi": f"{self.package}=={release.version}"}
+        # As for any dependency: where there are wheels and none fits, a build would seldom work.
+        snapshot |= {} if release.wheels else {"sdist": True}
+        snapshot |= {"extras": e} if (e := self.script.extras_of(self.package)) else {}
+        return Point(f"{self.package} {release.version}", snapshot, id=str(release.version))
+
+    def _newest(self, line: list[Point]) -> int:
+        """The place of the newest release that can be installed."""
+        for place, point in enumerate(line):
+            if self.trial.run([point])[0].is_installed:
+                return place
+            self.trial.kinds([point])
+        raise NotAsNamed(line[0], BAD, self.trial.runs[line[0]][0])
+
+    def _nothing_fails(self, newest: Point) -> Finding:
+        if (run := self.trial.runs[newest][0]).trouble:
+            raise NotAsNamed(newest, BAD, run)
+        self.trial.require(newest, "good")
+        tried = len(self.trial.runs) - 1
+        return Finding(
+            Exit.DISAGREES,
+            f"The check passes with {newest.label}, and none of the {tried} before it shows a bug.",
+            notes=["The script must fail, as with `assert`. If it does so earlier, give --bad."],
+        )
+
+    def _nothing_passes(self, bad: Point) -> Finding:
+        run = self.trial.runs[bad][0]
+        advice = "The cause may be in the script, or in another package. If you know, give --good."
+        if "No module named" in run.describe():
+            advice = "If the script needs another package, name it with --with."
+        return Finding(
+            Exit.DISAGREES,
+            f"The check passes with none of the {len(self.trial.runs)} releases that were tried. "
+            f"With {bad.label} {run.describe().rstrip('.')}.",
+            notes=[advice],
+            traceback=run.traceback,
+        )
+
+    def _command(self, *words: str | Point) -> str:
+        extras = self.script.extras_of(self.package)
+        more = ["--with", f"{self.package}[{','.join(extras)}]"] * bool(extras)
+        given = (str(each.id) if isinstance(each, Point) else each for each in words)
+        return self.script.command(*given, *more)
+
+    def _repository(self, point: Point) -> str | None:
+        """The address of the source, as the release's metadata gives it. It is never contacted."""
+        locks = self.prober.locks(point)
+        archive = locks.source(self.prober.cell.variant).archive if locks else None
+        if not (archive and archive.is_wheel):
+            return None
+        metadata = wheel_metadata(archive.file, self.prober.archives.tree(archive))
+        links = [str(each).partition(",")[::2] for each in metadata.get_all("Project-URL", [])]
+        links.sort(key=lambda link: not _SOURCE_LABEL.search(link[0]))
+        for label, url in [*links, ("", str(metadata["Home-page"] or ""))]:
+            if found := _FORGE.match(url.strip()):
+                return found[0]
+            if _SOURCE_LABEL.search(label) and _PLAIN_URL.fullmatch(url.strip()):
+                return url.strip()
+        return None

@@ -1,0 +1,79 @@
+"""The result of a bisection, as data and as Markdown for an issue."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from samerun.bisect.finding import Finding
+from samerun.core import markdown
+from samerun.run.markdown import results_table
+from samerun.run.results import Results
+
+_MOST_SKIPPED = 20
+
+
+@dataclass(frozen=True)
+class Bisection(Finding):
+    """What a bisection found, and the evidence for it.
+
+    Attributes:
+        skipped: By release or commit: why it could not be judged.
+        script: The name and the text of the script, if there was one.
+        plan: The plan of the good and the bad snapshot. None without a culprit.
+        results: The results of releasing that plan.
+        check_command: The command with which a stranger checks the bundle.
+    """
+
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    script: tuple[str, str] | None = None
+    plan: Path | None = None
+    results: Results | None = None
+    check_command: str | None = None
+
+    @property
+    def bundle(self) -> Path | None:
+        return self.results.bundle if self.results else None
+
+    def document(self) -> dict[str, Any]:
+        """What `samerun bisect --json` prints."""
+        return {
+            "format": 1,
+            "finding": self.sentence,
+            "culprits": [*map(asdict, self.culprits)],
+            "ranges": [*map(asdict, self.ranges)],
+            "through": [*map(asdict, self.through)],
+            "skipped": list(self.skipped),
+            "why_skipped": self.skipped,
+            "notes": self.notes,
+            "next_command": self.next_command,
+            "plan": self.plan and str(self.plan),
+            "bundle": self.bundle and str(self.bundle),
+        }
+
+    def markdown(self) -> str:
+        """The finding, the script, the traceback, the table, and how to check them."""
+        # These commands name the user's own paths.
+        notes = [each for each in self.notes if "samerun " not in each]
+        parts = [markdown.prose(self.sentence), *map(markdown.prose, notes)]
+        if self.script:
+            name, text = self.script
+            parts += [f"{markdown.span(name)}:", markdown.block(text, "python", most_lines=200)]
+        if self.traceback:
+            parts += ["How it fails:", markdown.block(self.traceback)]
+        parts += [results_table(self.results)] if self.results else []
+        listed = [f"- {markdown.span(e)}: {markdown.span(why)}" for e, why in self.skipped.items()]
+        if listed:
+            rest = [f"- and {len(listed) - _MOST_SKIPPED:,} more"] * (len(listed) > _MOST_SKIPPED)
+            parts += ["Skipped:", "\n".join([*listed[:_MOST_SKIPPED], *rest])]
+        if self.check_command and self.results:
+            commands = (
+                f"{self.check_command}\n"
+                f"{self.check_command.partition(' --git ')[0]} --against .   # tries a fix"
+            )
+            signer = f"It is signed by the {self.results.signer}."
+            parts += [
+                f"To check this, run the attached bundle again with samerun. {signer}",
+                markdown.block(commands, "sh"),
+            ]
+        return markdown.summary(parts)

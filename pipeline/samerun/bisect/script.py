@@ -1,0 +1,182 @@
+"""Read the script that a bisection runs: its files, its Python and its dependencies."""
+
+import glob
+import os
+import re
+import shlex
+import sys
+import tomllib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import InvalidSpecifier, SpecifierSet
+from packaging.utils import canonicalize_name
+
+from samerun.core.plan.writing import Table
+from samerun.errors import SamerunError
+from samerun.runtime.choose import host_platform
+from samerun.sources.folder import Folder
+from samerun.sources.shape import check_names
+from samerun.store.tree import Spool, Tree, files_of
+
+CHECK = "repro"
+DEFAULT_TIMEOUT = 60
+
+_MAX_BYTES = 2**24
+_METADATA = re.compile(r"^# /// script *\n((?:#(?: .*)?\n)*)# /// *$", re.MULTILINE)  # PEP 723
+_HAS_TESTS = re.compile(r"^(?:async +)?def test|^class +(?:Test|\w+\(.*TestCase)", re.MULTILINE)
+_MINORS = range(9, 16)
+
+
+@dataclass(frozen=True)
+class ScriptOptions:
+    """What a script needs besides the package under test. These add to its PEP 723 metadata.
+
+    Attributes:
+        requirements: More packages, such as "numpy<2".
+        inputs: More files or folders that it reads.
+        timeout: The seconds after which one run counts as timed out.
+    """
+
+    requirements: Sequence[str] = ()
+    inputs: Sequence[str | os.PathLike[str]] = ()
+    timeout: int | None = None
+
+
+@dataclass(frozen=True)
+class Script:
+    """A copy of the user's script, and all that a plan must say to run it."""
+
+    given: str  # as the user named it, perhaps with a test's name
+    path: str  # in `files`
+    files: Tree
+    text: str
+    python: str
+    requirements: list[Requirement]
+    options: ScriptOptions
+
+    @property
+    def is_pytest(self) -> bool:
+        """Whether pytest runs it: it has tests, and either is named so or does not call them."""
+        if "::" in self.given or not _HAS_TESTS.search(self.text):
+            return "::" in self.given
+        is_named = re.fullmatch(r"test_.*|.*_test\.py", Path(self.path).name)
+        return bool(is_named or not re.search(r"__main__|^test\w*\(", self.text, re.MULTILINE))
+
+    def plan(self, package: str | None) -> Table:
+        """A plan without snapshots. The script's own requirement of `package` is left out."""
+        lines = [str(e) for e in self.requirements if canonicalize_name(e.name) != package]
+        target = f"./{self.path}" if self.path.startswith(("-", "@")) else self.path
+        if self.is_pytest:
+            is_named = any(canonicalize_name(each.name) == "pytest" for each in self.requirements)
+            lines += ["pytest"] * (not is_named and package != "pytest")
+            how = {"pytest": [target + "".join(self.given.partition("::")[1:])]}
+        else:
+            how = {"command": ["python", target]}
+        inputs = {"inputs": [*map(glob.escape, self.files)]}
+        return {
+            "name": "bisect",
+            "python": self.python,
+            "platforms": host_platform(),
+            "requirements": lines,
+            "checks": {CHECK: inputs | how | {"timeout": self.options.timeout or DEFAULT_TIMEOUT}},
+        }
+
+    def extras_of(self, package: str | None) -> list[str]:
+        own = (each for each in self.requirements if canonicalize_name(each.name) == package)
+        return sorted({extra for each in own for extra in each.extras})
+
+    def command(self, *more: str) -> str:
+        """The `samerun bisect` command that runs this script in the same way."""
+        options = self.options
+        words = [self.given, *more, "--python", self.python]
+        words += (word for each in options.requirements for word in ("--with", each))
+        words += (word for each in options.inputs for word in ("--input", os.fspath(each)))
+        words += ["--timeout", str(options.timeout)] * bool(options.timeout)
+        return shlex.join(["samerun", "bisect", *words])
+
+
+def read_script(
+    given: str, package: str | None, python: str | None, options: ScriptOptions, scratch: Path
+) -> Script:
+    """Copy the script and its inputs. They need not be in Git, and Git may ignore them."""
+    file = Path(given.partition("::")[0]).absolute()
+    if not file.is_file():
+        raise SamerunError(
+            f"{given.partition('::')[0]} is not a file.", "Name a Python script, or a pytest file."
+        )
+    if file.stat().st_size > _MAX_BYTES:
+        raise SamerunError(f"{file.name} is larger than 16 MiB.", "Give its data with --input.")
+    file, here = Path(os.path.normpath(file)), Path.cwd()
+    root = here if file.is_relative_to(here) else file.parent
+    path, text = file.relative_to(root).as_posix(), file.read_text("utf-8-sig", "replace")
+    metadata = _metadata(path, text)
+    lines = [*metadata.get("dependencies", ()), *options.requirements, *filter(None, [package])]
+    python = python or _python(path, metadata.get("requires-python", ""))
+    script = Script(given, path, {}, text, python, [_requirement(e) for e in lines], options)
+    above = Path(path).parents if script.is_pytest else ()
+    conftests = [root / each / "conftest.py" for each in above]
+    with Spool(scratch) as spool:
+        for each in (file, *filter(Path.is_file, conftests)):
+            script.files[each.relative_to(root).as_posix()] = spool.add(each.read_bytes())
+    for named in options.inputs:
+        script.files.update(_input(Path(os.path.abspath(named)), root, scratch))
+    check_names("The script and its inputs", script.files, "Rename it.")
+    return script
+
+
+def _input(path: Path, root: Path, scratch: Path) -> Tree:
+    if not (path.exists() and path.is_relative_to(root)):
+        raise SamerunError(f"The input {path} is not in {root}.", "Check its path, or move it.")
+    name = path.relative_to(root).as_posix()
+    if path.is_dir():
+        folder = Folder(root, lambda each: "/.samerun/" in f"/{each}", scratch)
+        return {**files_of(folder.copy([glob.escape(name)], f"The input {name}"))}
+    with Spool(scratch) as spool, open(path, "rb") as stream:
+        return {name: spool.add(iter(lambda: stream.read(2**20), b""), os.access(path, os.X_OK))}
+
+
+def _metadata(path: str, text: str) -> Table:
+    found = _METADATA.search(text)
+    try:
+        if not found and re.search(r"^# /// script *$", text, re.MULTILINE):
+            raise ValueError("it does not end with the line `# ///`")
+        metadata = tomllib.loads(re.sub(r"(?m)^# ?", "", found[1])) if found else {}
+        lines = metadata.get("dependencies", [])
+        if not (isinstance(lines, list) and all(isinstance(each, str) for each in lines)):
+            raise ValueError("`dependencies` is not a list of strings")
+    except (ValueError, RecursionError) as error:
+        raise SamerunError(
+            f"{path}: its `# /// script` block cannot be read: {error}.",
+            "Fix it. PEP 723 describes it.",
+        ) from None
+    return metadata
+
+
+def _requirement(line: str) -> Requirement:
+    try:
+        requirement = Requirement(line)
+    except InvalidRequirement:
+        raise SamerunError(
+            f"{line!r} is not a requirement.", "Write it like numpy, numpy<2 or httpx[http2]."
+        ) from None
+    if requirement.url:
+        raise SamerunError(f"{requirement.name} is given by URL.", "Name a release on an index.")
+    return requirement
+
+
+def _python(path: str, bounds: object) -> str:
+    """The Python that runs samerun, or else the nearest one that the script allows."""
+    try:
+        allowed = SpecifierSet(str(bounds))
+    except InvalidSpecifier:
+        allowed = SpecifierSet("<0")
+    for minor in sorted(_MINORS, key=lambda each: (abs(each - sys.version_info.minor), -each)):
+        if allowed.contains(f"3.{minor}.99") or allowed.contains(f"3.{minor}"):
+            return f"3.{minor}"
+    raise SamerunError(
+        f"{path} requires Python {bounds}, and no Python from 3.9 on fits that.",
+        "Correct its `requires-python`, or give --python.",
+    )

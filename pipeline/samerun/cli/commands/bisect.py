@@ -1,0 +1,138 @@
+"""The command `samerun bisect`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from rich.console import Console
+
+from samerun import api
+from samerun.cli import shared
+from samerun.cli.table import show_table
+from samerun.cli.terminal import err, lines, out, plain, print_json
+from samerun.errors import Exit
+
+EXAMPLES = """
+samerun bisect repro.py --package click
+samerun bisect repro.py --package sqlparse --good 0.5.3 --bad 0.5.0
+samerun bisect test_a.py::test_b --git ../click --good 8.2.1 --bad 8.3.0
+samerun bisect --good 2026-06-01 --markdown issue.md
+"""
+_MOST_SKIPPED = 10
+_LAST_LINES = 25
+
+
+def bisect(
+    script: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="[SCRIPT]",
+            help="A Python script, a pytest file or a test id. Without one, the dependencies of "
+            "the project in this folder are searched.",
+        ),
+    ] = None,
+    package: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Search this package's releases.")
+    ] = None,
+    git: Annotated[
+        str | None, typer.Option(metavar="URL", help="Search this repository's commits.")
+    ] = None,
+    good: Annotated[
+        str | None,
+        typer.Option(
+            metavar="END",
+            help="A version or commit that passes. In a project, a commit or a date.",
+        ),
+    ] = None,
+    bad: Annotated[
+        str | None,
+        typer.Option(metavar="END", help="A version or commit that fails; by default the newest."),
+    ] = None,
+    python: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="The Python to search on.")
+    ] = None,
+    requirements: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--with", metavar="REQUIREMENT", help="A package that the script needs. Repeatable."
+        ),
+    ] = None,
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--input", metavar="PATH", help="A file or folder that the script needs. Repeatable."
+        ),
+    ] = None,
+    timeout: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=86_400, metavar="SECONDS", help="The script's time limit; by default 60."
+        ),
+    ] = None,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="PATH", help="Leave this out of each commit. Repeatable."),
+    ] = None,
+    plan: shared.PlanFile = api.DEFAULT_PLAN,
+    check: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In a project, only this check.")
+    ] = None,
+    snapshot: Annotated[
+        str | None, typer.Option(metavar="NAME", help="In a project, only this snapshot.")
+    ] = None,
+    key: shared.KeyFile = None,
+    output: shared.Output = None,
+    markdown: shared.Markdown = None,
+    allow_downloads: shared.AllowDownloads = False,
+    runtime: shared.RuntimeChoice = None,
+    jobs: shared.Jobs = None,
+    as_json: shared.AsJson = False,
+) -> None:
+    """Find the release, commit or dependency that broke a check.
+
+    It ends in a plan of the last good and the first bad one, and in that plan's signed bundle.
+    """
+    result = api.bisect(
+        script,
+        package=package,
+        git=git,
+        good=good,
+        bad=bad,
+        python=python,
+        needs=api.ScriptOptions(requirements or (), inputs or (), timeout),
+        exclude=exclude or (),
+        plan=plan,
+        check=check,
+        snapshot=snapshot,
+        key=key,
+        output=output,
+        markdown=markdown,
+        consent=shared.consent(False, allow_downloads),
+        options=shared.api_options(runtime, jobs),
+    )
+    _show(result, err if as_json else out)
+    if as_json:
+        print_json(result.document())
+    raise typer.Exit(result.exit_status)
+
+
+def _show(result: "api.Bisection", console: Console) -> None:
+    if result.traceback:
+        console.print("", lines("\n".join(result.traceback.split("\n")[-_LAST_LINES:])), sep="\n")
+    if result.results:
+        show_table(result.results, console)
+    else:
+        console.print()
+    for name, why in list(result.skipped.items())[:_MOST_SKIPPED]:
+        console.print(plain(f"Skipped {name}: {why}", "yellow"))
+    if (rest := len(result.skipped) - _MOST_SKIPPED) > 0:
+        console.print(plain(f"Skipped {rest:,} more, which --json lists.", "yellow"))
+    style = "bold green" if result.exit_status == Exit.OK else "bold yellow"
+    console.print(plain(result.sentence, style))
+    for note in result.notes:
+        console.print(lines(note))
+    if result.bundle:
+        console.print(plain(f"Wrote {result.plan}, and its signed bundle {result.bundle}."))
+        console.print(plain(f"Whoever gets that can check it with: {result.check_command}"))
+    if result.next_command:
+        console.print(plain(f"To narrow it to a commit: {result.next_command}"))

@@ -1,0 +1,32 @@
+"""The command `samerun unpack`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from samerun import api
+from samerun.cli import shared
+from samerun.cli.terminal import out, plain
+
+EXAMPLES = """
+samerun unpack bundle.zip report
+samerun unpack bundle.zip report --trust theirs.pub --git bad=../my-clone
+"""
+
+
+def unpack(
+    bundle: shared.BundlePath,
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
+    trust: shared.Trust = None,
+    git: shared.Repositories = None,
+) -> None:
+    """Turn a bundle into a folder in which run and shell work.
+
+    The bundle is checked first. Its code runs only in containers, on the strongest runtime.
+    """
+    repositories = shared.pairs("--git", "SNAPSHOT=URL", git)
+    options = shared.api_options(None)
+    api.unpack(bundle, folder, trust or [], repositories=repositories, options=options)
+    out.print(plain(f"Wrote {folder}. Next: cd {shlex.quote(str(folder))} && samerun run"))

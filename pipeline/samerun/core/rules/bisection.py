@@ -1,0 +1,125 @@
+"""Search a line of releases, or a graph of commits, for a good and a bad one that are neighbours.
+
+Nothing is assumed of a point that was not run. So a named pair is true even where a fault was
+fixed and came back, although it is then only one of several.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Generic, Protocol
+
+from samerun.core.rules.sameness import Kind
+from samerun.core.rules.trial import P, Trial
+
+_MOST_TRIED_IN_TURN = 16
+
+
+@dataclass(frozen=True)
+class Pair(Generic[P]):
+    """A good and a bad point, with all that lie between them. Each of those was skipped."""
+
+    good: P
+    bad: P
+    between: Sequence[P] = ()
+
+
+def narrow_places(
+    count: int,
+    kinds: Callable[[list[int]], list[Kind]],
+    width: int,
+    known: Mapping[int, Kind] | None = None,
+) -> tuple[int, int]:
+    """The places of a bad point and of the next good one, in a line from bad to good."""
+    seen: dict[int, Kind] = {**(known or {}), 0: "bad", count - 1: "good"}
+    while True:
+        good = min(place for place, kind in seen.items() if kind == "good")
+        bad = max(place for place, kind in seen.items() if kind == "bad" and place < good)
+        if not (untried := [place for place in range(bad + 1, good) if place not in seen]):
+            return bad, good
+        spread = (untried[len(untried) * step // (width + 1)] for step in range(1, width + 1))
+        chosen = list(dict.fromkeys(spread))
+        seen.update(zip(chosen, kinds(chosen), strict=True))
+
+
+def narrow(line: Sequence[P], trial: Trial[P]) -> Pair[P]:
+    """Find a pair in `line`, whose first point is bad and whose last is good."""
+    known = {place: trial.judged[each] for place, each in enumerate(line) if each in trial.judged}
+    bad, good = narrow_places(
+        len(line), lambda places: trial.kinds([line[each] for each in places]), trial.width, known
+    )
+    return Pair(line[good], line[bad], line[bad + 1 : good])
+
+
+def look_back(line: Sequence[P], trial: Trial[P]) -> int | None:
+    """The place of a good point in `line`, which starts with a bad one and goes back in time."""
+    seen: dict[int, Kind] = {0: "bad"}
+
+    def first_good(places: Iterable[int]) -> int | None:
+        due = [place for place in dict.fromkeys(places) if place not in seen]
+        for start in range(0, len(due), trial.width):
+            batch = due[start : start + trial.width]
+            seen.update(zip(batch, trial.kinds([line[each] for each in batch]), strict=True))
+            if good := [place for place in batch if seen[place] == "good"]:
+                return good[0]
+        return None
+
+    oldest = len(line) - 1
+    found = first_good([*(2**power for power in range(oldest.bit_length())), oldest])
+    # Old releases often do not run at all, and the good ones may lie just after those.
+    while found is None:
+        bad = max(place for place, kind in seen.items() if kind == "bad")
+        skipped = min((place for place in seen if place > bad), default=bad)
+        if skipped <= bad + 1:
+            untried = [place for place in range(len(line)) if place not in seen]
+            return first_good(untried[:_MOST_TRIED_IN_TURN])
+        found = first_good([(bad + skipped) // 2])
+    return found
+
+
+def recent_failure(line: Sequence[P], trial: Trial[P]) -> int | None:
+    """The place of the first point that fails, among the few after the start of `line`.
+
+    A missing module does not count, since that is how a release fails that lacks the feature.
+    """
+    recent = line[: _MOST_TRIED_IN_TURN + 1]
+    for start in range(1, len(recent), trial.width):
+        for place, run in enumerate(trial.run(recent[start : start + trial.width]), start):
+            causes = {run.failures[test].cause for test in run.unexpected}
+            if causes - {"ImportError", "ModuleNotFoundError"}:
+                return place
+    return None
+
+
+class History(Protocol[P]):
+    """A graph of commits."""
+
+    def parents(self, commit: P) -> Sequence[P]: ...
+
+    def merge_base(self, one: P, other: P) -> P | None:
+        """A newest commit that both descend from, which may be one of them."""
+
+    def path(self, older: P, newer: P) -> list[P]:
+        """The commits from `older` to its descendant `newer`, each a parent of the next."""
+
+
+def narrow_commits(good: P, bad: P, history: History[P], trial: Trial[P]) -> Pair[P] | None:
+    """Find a pair, and follow a merge into the branch that brought the change.
+
+    Returns None if the two have no common ancestor that is good or bad.
+    """
+    base = history.merge_base(good, bad)
+    if base is None or (old := trial.kinds([base])[0]) == "skip":
+        return None
+    tip = bad if old == "good" else good
+    new = trial.judged[tip]
+    while True:
+        path = history.path(base, tip)
+        pair = narrow(path[::-1] if new == "bad" else path, trial)
+        older, newer = (pair.good, pair.bad) if new == "bad" else (pair.bad, pair.good)
+        others = [] if pair.between else [e for e in history.parents(newer) if e != older]
+        for tip, kind in zip(others, trial.kinds(others), strict=True):
+            base = history.merge_base(older, tip) if kind == new else None
+            if base is not None and trial.kinds([base]) == [old]:
+                break
+        else:
+            return pair

@@ -1,0 +1,28 @@
+"""Write the Markdown summary that `--markdown` asks for."""
+
+import os
+from pathlib import Path
+
+from samerun.project.destinations import check_summary_destination
+from samerun.store.atomic import write_text, writing_to
+
+
+def check_summary(path: Path | None) -> None:
+    """Raise `SamerunError` unless a summary can be written there. None stands for no summary."""
+    if path and not _is_githubs(path):
+        check_summary_destination(path)
+
+
+def write_summary(path: Path, text: str) -> None:
+    """Write the summary. GitHub's page for a step may hold other text, so there it is added."""
+    check_summary(path)
+    if _is_githubs(path):
+        with writing_to(path), open(path, "a", encoding="utf-8") as page:
+            page.write(f"\n{text}")
+    else:
+        write_text(path, text)
+
+
+def _is_githubs(path: Path) -> bool:
+    page = os.environ.get("GITHUB_STEP_SUMMARY")
+    return bool(page) and path.resolve() == Path(page or "").resolve()

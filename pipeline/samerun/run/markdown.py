@@ -1,0 +1,48 @@
+"""Write a run's results as Markdown, for an issue or a CI page."""
+
+from collections.abc import Iterator
+
+from samerun.core import markdown
+from samerun.core.rules.summary import MARKS, summarise
+from samerun.run.results import Results
+
+_MOST_CELLS = 20
+_MOST_TESTS = 10
+_MOST_TRACEBACKS = 5
+
+
+def results_table(results: Results) -> str:
+    """The matrix, with a column for each Python."""
+    used = {result.cell.python for result in results.cells}
+    pythons = [each for each in results.plan.python if each in used]
+    rows: dict[tuple[str, str], dict[str, str]] = {}
+    for result in results.cells:
+        summary = summarise(result)
+        entry = f"{MARKS[summary.tone]} {summary}" + " (reused)" * result.reused
+        rows.setdefault(result.cell[:2], {})[result.cell.python] = markdown.prose(entry)
+    head = ["check", "snapshot", *(f"Python {each}" for each in pythons)]
+    body = (
+        [*map(markdown.span, names), *(entries.get(each, "") for each in pythons)]
+        for names, entries in rows.items()
+    )
+    return markdown.table([head, *body])
+
+
+def results_paragraphs(results: Results) -> Iterator[str]:
+    """The count, the claim, the table, and what is not as the plan declares."""
+    troubled = [result for result in results.cells if result.status != "as-expected"]
+    total, name = len(results.cells), markdown.span(results.plan.name)
+    yield f"**{total - len(troubled)} of {total} cells as expected** in {name}."
+    yield markdown.prose(results.plan.claim or "")
+    yield results_table(results)
+    for result in troubled[:_MOST_CELLS]:
+        trouble = result.record.error or result.judgement.misattributed
+        surprises = [f"{test} {how}" for test, how in result.judgement.surprises.items()]
+        listed = [*map(markdown.span, filter(None, [trouble, *surprises[:_MOST_TESTS]]))]
+        listed += [f"and {len(surprises) - _MOST_TESTS:,} more"] * (len(surprises) > _MOST_TESTS)
+        yield "\n".join([f"{markdown.span(result.cell)}:", "", *(f"- {each}" for each in listed)])
+    tracebacks = {t: text for each in troubled for t, text in each.unexpected_tracebacks.items()}
+    for test, text in list(tracebacks.items())[:_MOST_TRACEBACKS]:
+        yield f"{markdown.span(test)}:\n\n{markdown.block(text, most_lines=40)}"
+    if results.bundle:
+        yield f"{markdown.span(results.bundle.name)} is signed by the {results.signer}."
