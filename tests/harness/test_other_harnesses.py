@@ -88,6 +88,7 @@ def test_a_later_samerun_reruns_our_bundle_with_our_harness(author, later):
 def test_we_rerun_a_later_bundle_with_its_harness(author, later):
     author.samerun("release", "--key", "../key", env=later)
     assert rerun(author)[PLUGINS] == b"later_bytecode later_helper later_plugin"
+    assert "harness is not one" in author.samerun("rerun", BUNDLE, status=1).err
 
 
 def test_a_file_added_to_a_harness_changes_nothing_that_another_harness_finds_cached(

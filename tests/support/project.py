@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -78,7 +79,9 @@ class Project:
         process = self.start(*arguments, **options)
         out, err = process.communicate(typed)
         done = Done(process.returncode, out, err)
-        assert "Traceback (most recent call last)" not in err or "samerun/" not in err, err
+        assert not re.search(r'File ".*/samerun/.*\.py", line', err.replace("/run/samerun/", "")), (
+            err
+        )
         assert status in (None, done.status), done.text
         return done
 

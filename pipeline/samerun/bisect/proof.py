@@ -32,9 +32,9 @@ def final_plan(plan: Table, finding: Finding, changed: Table) -> Table:
     own = [each | {"snapshot": good} for each in check.get("expect", ())]
     check = check | {"snapshots": list(finding.points)}
     if WHOLE_CHECK not in failures:
-        checks = {name: check | {"expect": [*own, *_expectations(failures, finding)]}}
+        checks = {name: check | {"expect": [*own, *_expectations(failures)]}}
     else:
-        expect = _expectations({COMMAND_TEST: failures[WHOLE_CHECK]}, finding)
+        expect = _expectations({COMMAND_TEST: failures[WHOLE_CHECK]})
         checks = {name: _as_a_command(check) | {"expect": expect}}
         if own:  # a command could not tell the tests that may fail from the others
             checks = {
@@ -42,7 +42,7 @@ def final_plan(plan: Table, finding: Finding, changed: Table) -> Table:
                 f"{name}-breaks": checks[name] | {"snapshots": [BAD]},
             }
     snapshots = {name: point.snapshot | changed for name, point in finding.points.items()}
-    head = {key: value for key, value in plan.items() if value}
+    head = {key: value for key, value in plan.items() if value and key != "checks"}
     return (
         {"name": "", "claim": finding.sentence}
         | head
@@ -53,16 +53,14 @@ def final_plan(plan: Table, finding: Finding, changed: Table) -> Table:
     )
 
 
-def _expectations(failures: Mapping[str, Failure], finding: Finding) -> list[Table]:
+def _expectations(failures: Mapping[str, Failure]) -> list[Table]:
     tests: dict[tuple[str, str | None], list[str]] = {}
     for test, failure in failures.items():
         matches: Sequence[str | None] = failure.matches or [None]
         for match in matches if failure.outcome in FAILURES else ():
             tests.setdefault((failure.outcome, match), []).append(test)
-    reason = ", ".join(map(str, finding.culprits))
     return [
-        {"snapshot": BAD, "tests": named, "outcome": outcome, "reason": reason}
-        | ({"match": match} if match else {})
+        {"snapshot": BAD, "tests": named, "outcome": outcome} | ({"match": match} if match else {})
         for (outcome, match), named in tests.items()
     ]
 

@@ -8,13 +8,13 @@ from samerun.core.text import printable
 
 # What Markdown reads as markup, or turns into a link, an image or an emoji.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@!]|:(?=\S)|(?<=www)\.")
-_STARTS_A_BLOCK = re.compile(r"^[-+=]|(?<=^\d)[.)](?= )")
+_STARTS_A_BLOCK = re.compile(r"^(\d*)([-+=.)])")
 
 
 def prose(text: object) -> str:
     """Put `text` on one line and escape it, so that Markdown shows it literally."""
     escaped = _MARKUP.sub(r"\\\g<0>", printable(" ".join(str(text).split())))
-    return _STARTS_A_BLOCK.sub(r"\\\g<0>", escaped)
+    return _STARTS_A_BLOCK.sub(r"\1\\\2", escaped)
 
 
 def span(text: object) -> str:
@@ -35,8 +35,8 @@ def block(text: str, language: str = "text", most_lines: int = 80) -> str:
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """A table whose first row is its head. The entries are Markdown already."""
-    lines = [[re.sub(r"(?<!\\)\|", r"\\|", entry) for entry in row] for row in rows]
+    """A table whose first row is its head. Users' text in an entry must be a `span`."""
+    lines = [[entry.replace("|", r"\|") for entry in row] for row in rows]
     lines.insert(1, ["---"] * len(rows[0]))
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 

@@ -7,11 +7,11 @@ from samerun.core.rules.sameness import Failure, Kind, Observation, common_failu
 
 P = TypeVar("P", bound=Hashable)
 
-# The search chooses the final pair by their first runs. A check that fails half the time then gets
-# through six more runs of each in 1 search of 4,096.
-RUNS_OF_THE_PAIR = 7
+# The search chooses the final pair by their first runs. Even if the check fails half the time at
+# only one of the two, it gets through ten more runs in just 1 search of 1,024.
+RUNS_OF_THE_PAIR = 11
 RUNS_OF_AN_END = 4
-_RUNS_BEFORE_GIVING_UP = 10
+_RUNS_BEFORE_GIVING_UP = 11
 
 
 class Flaky(Exception):

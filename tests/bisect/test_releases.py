@@ -1,0 +1,181 @@
+"""`bisect SCRIPT --package`, from the command line to the bundle."""
+
+import shlex
+import signal
+import time
+from pathlib import Path
+
+import pytest
+
+from support.shelf import BAD, GOOD, SCRIPT, TEST, culprits, publish, shelf_for, unique
+from support.small_projects import commit, contents, public_key
+
+OTHER = "raise RuntimeError('something else')"
+
+
+@pytest.fixture
+def shelf(project, tmp_path):
+    project.write("repro.py", unique(SCRIPT))
+    return shelf_for(project, tmp_path)
+
+
+def bisect(project, *arguments, script="repro.py", status=0):
+    words = ["bisect", script, "--package", "SrShop", "--python", "3.11", "--json", *arguments]
+    return project.samerun(*words, status=status)
+
+
+def test_it_searches_back_and_ends_in_a_plan_a_bundle_and_a_summary(project, shelf):
+    link = "Project-URL: Source, https://github.com/example/shop/tree/main\n"
+    publish(shelf, "srshop", [OTHER, GOOD, GOOD, GOOD, *[BAD] * 7], metadata=link)
+    commit(project, {".gitignore": "*"})
+    project.write("bisect-srshop-5/mine.txt", "mine")
+    done = bisect(project, "--markdown", "issue.md")
+    assert culprits(done) == [("srshop", "4", "5")]
+    assert "bad   srshop 11: it fails with AssertionError: the price is 6" in done.err
+    assert "--git https://github.com/example/shop --good 4 --bad 5" in done.json["next_command"]
+    assert [each.name for each in (project.folder / "bisect-srshop-5").iterdir()] == ["mine.txt"]
+    assert done.json["plan"] == "bisect-srshop-5-2/samerun.toml"
+
+    bundle = done.json["bundle"]
+    assert project.samerun("verify", bundle, "--trust", public_key(project), "--json").json[
+        "as_expected"
+    ]
+    plan = contents(project.folder / bundle)["samerun.toml"].decode()
+    assert 'match = "AssertionError: the price is 6"' in plan
+    summary = (project.folder / "issue.md").read_text()
+    for part in ("srshop 5 broke it", SCRIPT, "the price is 6\n```", "| `bad` | ◆ 1 failed as"):
+        assert part in summary
+    assert str(project.folder) not in summary
+    (command,) = (line for line in summary.splitlines() if line.endswith(".zip"))
+    project.samerun("rerun", f"dist/{shlex.split(command)[2]}")
+
+    project.write("issue.md", f"My own words.\n{summary}")
+    assert "Choose another --markdown" in bisect(project, "--markdown", "issue.md", status=2).err
+
+
+def test_a_fix_and_a_relapse(project, shelf):
+    publish(shelf, "srshop", [GOOD, BAD, BAD, GOOD, GOOD, BAD, BAD, GOOD, GOOD])
+    assert culprits(bisect(project, "--good", "5", "--bad", "2")) == [("srshop", "4", "3")]
+    assert culprits(bisect(project)) == [("srshop", "8", "7")]
+    done = bisect(project, "--bad", "7")
+    assert culprits(done) == [("srshop", "5", "6")] and "--good 9 --bad 7" in done.json["notes"][0]
+    assert project.samerun("run", "--plan", done.json["plan"]).status == 0
+
+
+def test_skips_are_listed_and_a_range_blames_nothing(project, shelf):
+    hangs, lacks = "import time; time.sleep(600)", (GOOD, "srabsent")
+    publish(shelf, "srshop", [GOOD, OTHER, hangs, lacks, BAD])
+    done = bisect(project, "--good", "1", "--timeout", "2", status=3).json
+    assert (done["culprits"], done["bundle"]) == ([], None)
+    assert done["ranges"] == [{"name": "srshop", "good": "1", "bad": "5"}]
+    why = done["why_skipped"]
+    assert sorted(done["skipped"]) == ["2", "3", "4"]
+    assert "something else" in why["2"] and "time-out" in why["3"] and "srabsent" in why["4"]
+    assert not list(project.folder.glob("bisect-*"))
+
+
+@pytest.mark.parametrize(
+    ("releases", "arguments", "status", "said"),
+    [
+        ([GOOD, GOOD], ["--good", "1", "--bad", "2"], 1, "srshop 2, is not bad: it passes"),
+        ([BAD, BAD], ["--good", "1"], 1, "srshop 1, is not good: it fails with AssertionError"),
+        ([OTHER, BAD], ["--good", "1"], 1, "in another way"),
+        ([BAD, BAD], [], 1, "passes with none of the 2 releases"),
+        ([GOOD, GOOD], [], 1, "none of the 1 before it"),
+        ([(GOOD, "srabsent"), BAD], ["--good", "1"], 2, "No index has srabsent"),
+        ([GOOD, BAD], ["--good", "7"], 2, "has no release 7"),
+        ([GOOD, BAD], ["--with", "a b"], 2, "is not a requirement"),
+        ([GOOD, BAD], ["--check", "a"], 2, "take no script"),
+    ],
+)
+def test_ends_that_are_not_as_named(project, shelf, releases, arguments, status, said):
+    publish(shelf, "srshop", releases)
+    assert said in bisect(project, *arguments, status=status).text
+    assert not list(project.folder.glob("bisect-*"))
+
+
+def test_a_flaky_check_is_called_so(project, shelf):
+    coin = "import os\ndef price(): return 5 + os.urandom(1)[0] % 2"
+    publish(shelf, "srshop", [coin] * 3)
+    done = bisect(project, "--good", "1", status=None)
+    if done.status == 1:  # an end fell the wrong way eleven times, as in 1 search of 2,000
+        done = bisect(project, "--good", "1", status=None)
+    assert done.status == 3 and "flaky" in done.json["finding"] and not done.json["culprits"]
+
+
+@pytest.mark.parametrize(
+    ("script", "text", "broken"),
+    [
+        ("repro.py", SCRIPT, "import time; time.sleep(600)"),
+        ("repro.py", SCRIPT, "import ctypes; ctypes.string_at(0)"),
+        ("repro.py", SCRIPT, "import srgone"),
+        ("repro.py", "import srshop\nassert srshop.price() == 5", BAD),
+        ("repro.py", "import srshop, sys\nsys.exit(srshop.price() - 5)", BAD),
+        ("repro.py", TEST, BAD),
+        ("tests/test_it.py::test_price", TEST, BAD),
+        ("test_it.py", TEST, "from os import srgone"),
+        ("my é [1].py", f"\ufeff{SCRIPT}".replace("\n", "\r\n"), BAD),
+    ],
+    ids=["hang", "crash", "import", "bare", "exit", "pytest", "id", "collection", "windows"],
+)
+def test_each_way_of_failing_is_declared_and_its_fix_is_seen(project, shelf, script, text, broken):
+    publish(shelf, "srshop", [GOOD, broken])
+    project.write(script.partition("::")[0], unique(text).encode())
+    limit = ["--timeout", "2"] * ("sleep" in broken)
+    done = bisect(project, *limit, script=script)
+    assert culprits(done) == [("srshop", "1", "2")] and done.json["bundle"], done.json["notes"]
+
+
+def test_the_scripts_metadata_inputs_and_conftest_count(project, shelf):
+    publish(shelf, "srshop", [GOOD, BAD])
+    publish(shelf, "srhelp", ["N = 5", "N = 0"])
+    head = (
+        '# /// script\n# requires-python = "==3.12.*"\n# dependencies = ["srhelp<2", "srshop==2"]'
+    )
+    test = "import srhelp, srshop\ndef test_it(n): assert srshop.price() == srhelp.N == n"
+    project.write("tests/test_it.py", unique(f"{head}\n# ///\n{test}"))
+    fixture = "import pytest\n@pytest.fixture\ndef n(): return int(open('data/n').read())"
+    project.write("tests/conftest.py", fixture)
+    project.write("data/n", "5")
+    done = project.samerun(
+        "bisect", "tests/test_it.py", "--package", "srshop", "--input", "data", "--json"
+    )
+    assert "cells/repro/bad/3.12-linux-64/log.txt" in contents(project.folder / done.json["bundle"])
+    project.write("tests/test_it.py", f"{head}\n{test}")
+    assert "does not end with" in bisect(project, script="tests/test_it.py", status=2).err
+
+
+def test_other_packages_stay_constant_and_one_that_made_the_difference_is_named(project, shelf):
+    uses = "from srhelp import price"
+    publish(shelf, "srhelp", [GOOD, GOOD, BAD, BAD])
+    publish(shelf, "srother", ["", ""])
+    publish(shelf, "srshop", [(uses, "srhelp<2", "srother"), (uses, "srhelp", "srother<2")])
+    done = bisect(project)
+    assert done.json["through"] == [{"name": "srhelp", "good": "2", "bad": "3"}]
+    assert "A dependency made the difference: srhelp 2 to 3" in done.json["finding"]
+    lock = contents(project.folder / done.json["bundle"])["containers/bisect-srshop-2.lock.json"]
+    assert b"srother-1-" in lock and b"srother-2-" not in lock
+
+    publish(shelf, "srshop", [(GOOD, "srhelp<2"), (BAD, "srhelp")])
+    done = bisect(project).json
+    assert not done["through"] and "swapping them changes nothing" in done["notes"][0]
+
+
+def test_it_goes_on_after_ctrl_c_without_repeating_a_run(project, shelf):
+    # A run that is repeated prints another number, and the traceback that is shown has that.
+    slow = "import os, time\ntime.sleep(1)\ndef price(): return 5"
+    marked = "import os\ndef price(): print(os.urandom(8).hex(), flush=True); return 6"
+    publish(shelf, "srshop", [slow, slow, marked])
+    words = ["bisect", "repro.py", "--package", "srshop", "--python", "3.11", "--good", "1"]
+    default = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+    cache, started = project.environment["SAMERUN_CACHE"], time.time() - 1
+    with project.start(*words, preexec_fn=default) as process:
+        while "good  srshop 1" not in process.stderr.readline():
+            assert process.poll() is None
+        process.send_signal(signal.SIGINT)
+        assert "Traceback" not in process.communicate()[1] and process.returncode == 130
+    small = (each for each in Path(cache, "blobs").iterdir() if each.stat().st_size < 10_000)
+    before = b"".join(each.read_bytes() for each in small if each.stat().st_mtime >= started)
+    done = project.samerun(*words)
+    mark = done.out.strip().partition("\n")[0]
+    assert len(mark) == 16 and mark.encode() in before
