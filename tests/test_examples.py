@@ -50,3 +50,25 @@ def test_a_maintainer_needs_two_commands(example, project, tmp_path):
     assert digests(maintainer.samerun("release", "--json")) == digests(first)
     commit(maintainer)
     assert digests(maintainer.samerun("run", "--json")) == digests(first)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "good", "bad"),
+    [
+        (["lookup_default.py", "--package", "click", "--bad", "8.3.1"], "8.2.2", "8.3.0"),
+        (
+            ["lookup_default.py", "--package", "click", "--good", "8.3.3", "--bad", "8.3.0"],
+            "8.3.2",
+            "8.3.1",
+        ),
+        (
+            ["hints.py", "--package", "sqlparse", "--bad", "0.5.0", "--good", "0.5.3"],
+            "0.5.2",
+            "0.5.1",
+        ),
+    ],
+)
+def test_real_regressions_and_fixes_are_found(example, arguments, good, bad):
+    found = example("regressions").samerun("bisect", *arguments, "--json").json
+    assert found["culprits"] == [{"name": arguments[2], "good": good, "bad": bad}]
+    assert found["bundle"]

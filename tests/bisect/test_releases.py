@@ -179,3 +179,11 @@ def test_it_goes_on_after_ctrl_c_without_repeating_a_run(project, shelf):
     done = project.samerun(*words)
     mark = done.out.strip().partition("\n")[0]
     assert len(mark) == 16 and mark.encode() in before
+
+
+@pytest.mark.parametrize("text", [SCRIPT, TEST], ids=["script", "pytest"])
+def test_one_assertion_is_one_way_of_failing_whatever_value_it_shows(project, shelf, text):
+    publish(shelf, "srshop", [GOOD, BAD.replace("6", "7"), BAD])
+    project.write("repro.py", unique(text))
+    done = bisect(project)
+    assert culprits(done) == [("srshop", "1", "2")] and done.json["bundle"]

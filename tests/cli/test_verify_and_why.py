@@ -46,11 +46,14 @@ def test_why_leads_from_a_test_to_all_that_it_rests_on(command, honest, honest_z
         "sources/candidate/tidy/core.py",
         "patches/mutant.diff",
         "harness/main.py",
-        *(path for path in honest if path.startswith(("packages/pypi", "packages/linux"))),
         *(path for path in honest if path.endswith("manifest.json")),
     ):
         assert sha256(honest[path]) in done.stdout, path
     assert done.stdout.count("file test_hints.py") == 1
+    listed = command("why", honest_zip, "*::test_hint", "--json", "--trust", key.public_path).stdout
+    packages = [path for path in honest if path.startswith(("packages/pypi", "packages/linux"))]
+    assert packages and all(sha256(honest[path]) in listed for path in packages)
+    assert "packages, which --json lists" in done.stdout
 
 
 def test_why_takes_part_of_an_id_and_says_when_nothing_matches(command, honest_zip, key):

@@ -28,7 +28,7 @@ def observation_of(result: CellResult) -> Observation:
     failures = {
         test: failure_of_command(messages[0])
         if test == COMMAND_TEST and outcome in FAILURES
-        else failure_of_test(outcome, messages)
+        else failure_of_test(outcome, messages, result.tracebacks.get(test, ""))
         for test, outcome in result.tests.items()
         if outcome in FAILURES or test in result.judgement.surprises
         for messages in [result.messages.get(test, [])]

@@ -8,13 +8,13 @@ from samerun.core.text import printable
 
 # What Markdown reads as markup, or turns into a link, an image or an emoji.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~#$@!]|:(?=\S)|(?<=www)\.")
-_STARTS_A_BLOCK = re.compile(r"^(\d*)([-+=.)])")
+_STARTS_A_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=]))")
 
 
 def prose(text: object) -> str:
     """Put `text` on one line and escape it, so that Markdown shows it literally."""
     escaped = _MARKUP.sub(r"\\\g<0>", printable(" ".join(str(text).split())))
-    return _STARTS_A_BLOCK.sub(r"\1\\\2", escaped)
+    return _STARTS_A_BLOCK.sub(r"\1\\", escaped)
 
 
 def span(text: object) -> str:

@@ -32,6 +32,8 @@ def test_a_lines_pattern_finds_that_line(line):
         (run("ValueError: 3"), run("TypeError: 3"), "skip"),
         (run("AssertionError", "assert a"), run("AssertionError", "assert a"), "bad"),
         (run("AssertionError", "assert a"), run("AssertionError", "assert b"), "skip"),
+        (run("AssertionError: 6", "assert a, a"), run("AssertionError: 7", "assert a, a"), "bad"),
+        (run("AssertionError: 6", "assert a, a"), run("AssertionError: 7", "assert b, b"), "skip"),
         (run("KeyError: 'a'"), Observation(passed=["command"]), "good"),
         (run("KeyError: 'a'"), Observation(passed=["another"]), "skip"),
         (run("KeyError: 'a'"), Observation(trouble="it used too much memory"), "skip"),

@@ -91,8 +91,8 @@ def test_a_cell_that_is_missing_or_in_error_is_unknown(compared):
 @pytest.mark.parametrize(
     ("changes", "lines"),
     [
-        ({"inputs": {"test_hints.py": b"x"}}, ["field inputs", "file test_hints.py changed"]),
-        ({"local": {"new.py": b""}}, ["field source.tree", "file new.py added"]),
+        ({"inputs": {"test_hints.py": b"x"}}, ["the inputs of hints: test_hints.py"]),
+        ({"local": {"new.py": b""}}, ["sources: current: new.py changed"]),
         ({"harness": {"main.py": b""}}, ["field harness", "file main.py changed"]),
         (
             {"plan": PLAN.replace("show =", 'env = {MODE = "x"}\nshow =')},
@@ -104,7 +104,7 @@ def test_a_cell_that_is_missing_or_in_error_is_unknown(compared):
         ),
         (
             {"pytest_version": "9.0"},
-            ["package pytest-9.0-py3-none-any.whl added", "file site-packages/pytest.py changed"],
+            ["packages: pytest ", " -> 9.0"],
         ),
         (
             {"platform": "linux-aarch64", "plan": f'platforms = "linux-aarch64"\n{PLAN}'},

@@ -25,6 +25,9 @@ _TRACEBACK = re.compile(
     r"Traceback \(most recent call last\):\n(?P<frames>(?: .*\n)+)(?P<error>\S.*)"
 )
 _PYTESTS_ERROR = re.compile(r"^(?!E ).*\nE +(\S.*)", re.MULTILINE)
+_PYTHONS_FRAME = re.compile(r'^  File "/src/(.*\n    .*)', re.MULTILINE)
+_PYTESTS_FRAME = re.compile(r"^(?![/<E ]|\.\./)(.*:\d+: in .*\n    .*)", re.MULTILINE)
+_ASSERTION = "AssertionError"
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?=: |$)")
 
 
@@ -35,6 +38,7 @@ class Failure(Model):
     cause: str  # such as "KeyError" or "exit status 1"
     matches: list[str]  # patterns that its message has
     line: str = ""  # the message's main line, for people
+    place: str = ""  # of a failed assertion: the lines of the user's files that led to it
 
 
 class Observation(Model):
@@ -62,15 +66,17 @@ def as_pattern(line: str) -> str:
     return r"\S+".join(escaped)
 
 
-def failure_of_test(outcome: Outcome, messages: Sequence[str]) -> Failure:
+def failure_of_test(outcome: Outcome, messages: Sequence[str], traceback: str = "") -> Failure:
     """Describe a test's failure. It has several messages if, say, several subtests failed."""
     firsts = [message.strip().partition("\n")[0] for message in messages] or [""]
     named = _EXCEPTION.match(firsts[0])
-    cause = named[0] if named else "assert" if firsts[0].startswith("assert") else outcome
+    cause = named[0] if named else _ASSERTION if firsts[0].startswith("assert") else outcome
     lines = [*firsts, *(line for message in messages for line in _suspect_lines(message))]
     patterns = [*filter(None, dict.fromkeys(map(as_pattern, lines)))]
     matches = ["|".join(patterns)] if len(messages) > 1 else patterns
-    return Failure(outcome=outcome, cause=cause, matches=matches, line=firsts[0][:_LONGEST_LINE])
+    place = _place(cause, _PYTESTS_FRAME, traceback)
+    line = firsts[0][:_LONGEST_LINE]
+    return Failure(outcome=outcome, cause=cause, matches=matches, line=line, place=place)
 
 
 def failure_of_command(log: str) -> Failure:
@@ -90,7 +96,13 @@ def failure_of_command(log: str) -> Failure:
     if len(tests := failed_tests(log)) > 1:
         lines += [log[each.start : each.end].lstrip("=\n").partition("\n")[0] for each in tests]
     patterns = [*filter(None, dict.fromkeys(map(as_pattern, lines)))]
-    return Failure(outcome="failed", cause=cause, matches=patterns, line=main[:_LONGEST_LINE])
+    place = _place(cause, _PYTHONS_FRAME, tracebacks[-1]["frames"] if tracebacks else "")
+    line = main[:_LONGEST_LINE]
+    return Failure(outcome="failed", cause=cause, matches=patterns, line=line, place=place)
+
+
+def _place(cause: str, frame: re.Pattern[str], traceback: str) -> str:
+    return "\n".join(frame.findall(traceback)) if cause == _ASSERTION else ""
 
 
 def _suspect_lines(message: str) -> list[str]:
@@ -125,5 +137,8 @@ def kind_of(run: Observation, sought: dict[str, Failure]) -> Kind:
 
 
 def _is_like(found: Failure, sought: Failure) -> bool:
+    """One assertion is one way of failing, whichever wrong value it reports."""
+    if found.place and found.place == sought.place:
+        return True
     needed = set(sought.matches) - {as_pattern(sought.cause)}
     return found.cause == sought.cause and needed <= set(found.matches)
