@@ -68,6 +68,14 @@ def test_it_verifies(name, project):
     assert (verified["rules"], faults) == ((2, []) if name == "rules" else (1, [True]))
 
 
+@pytest.mark.parametrize("name", ["path", "releases"])
+def test_it_unpacks_and_runs(name, stranger):
+    stranger.samerun("unpack", sample(name)[0], ".")
+    assert [each["status"] for each in stranger.samerun("run", "--json").json["cells"]] == STATUSES[
+        name
+    ]
+
+
 @pytest.mark.parametrize("name", ["path", "releases", "git", "rules"])
 def test_it_reruns_to_the_same_images_and_verdicts(name, stranger):
     repository = SAMPLES / "halves.git-bundle"

@@ -104,4 +104,4 @@ def test_it_says_when_the_dependencies_are_not_the_cause(story):
     story.publish(a=NUMBERED)
     assert "your own files" in story.bisect(status=1).json["notes"][0]
     assert "neither a commit" in story.bisect("yesterday", status=2).err
-    assert "not a date" in story.bisect("2020-13-01", status=2).err
+    assert "nor a date" in story.bisect("2020-13-01", status=2).err

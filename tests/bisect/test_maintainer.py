@@ -201,3 +201,39 @@ def test_a_summary_is_added_to_githubs_page_and_is_no_input(project, tmp_path):
     for _ in range(2):
         project.samerun("release", "--markdown", "summary.md", status=1)
     assert "`demo.zip` is signed by" in (project.folder / "summary.md").read_text()
+
+
+def test_a_folder_that_git_would_take_for_a_repository_is_refused(project):
+    write_files(project, dict.fromkeys(["HEAD", "config", "objects/a", "Refs/a"], ""), "lib")
+    project.plan('name = "demo"\npython = "3.11"\n[checks.a]\ninputs = "lib"\ncommand = ["true"]')
+    project.samerun("release")
+    assert "lib/ looks like a Git" in project.samerun("unpack", BUNDLE, "x", status=1).err
+
+
+def test_a_test_that_crashed_must_pass_and_not_skip(project, make_project, tmp_path):
+    publish(shelf_for(project, tmp_path), "srshop", [GOOD, "import os\nprice = os.abort"])
+    project.write("test_it.py", TEST)
+    found = project.samerun("bisect", "test_it.py", "--package", "srshop", "--json").json
+    checkout = make_project(tmp_path / "checkout")
+    commit(checkout, {"pyproject.toml": BUILD, "README.md": ""})
+    for text, status in (("import pytest\ndef price(): pytest.skip()", 1), (GOOD, 0)):
+        checkout.write("srshop.py", text)
+        project.samerun("rerun", found["bundle"], "--against", checkout.folder, status=status)
+
+
+def test_holding_a_dependency_back_is_a_fix_and_changed_tests_are_named(project, tmp_path):
+    publish(shelf := shelf_for(project, tmp_path), "srhelp", [GOOD])
+    build = f"{BUILD}\ndependencies = ['srhelp']"
+    files = {"srshop.py": "from srhelp import price", "test_it.py": TEST, ".gitignore": "dist"}
+    commit(project, {"pyproject.toml": build, "README.md": ""} | files)
+    project.plan(WITH_PYTEST, HERE, "[checks.a]\npytest = []")
+    project.samerun("lock")
+    commit(project)
+    publish(shelf, "srhelp", [GOOD, BAD])
+    project.samerun("lock", "--update")
+    bundle = project.samerun("bisect", "--good", "HEAD", "--json").json["bundle"]
+    project.samerun("rerun", bundle, "--against", ".", status=1)
+    project.write("pyproject.toml", build.replace("'srhelp'", "'srhelp<2'"))
+    project.write("test_it.py", f"{TEST}\n")
+    said = project.samerun("rerun", bundle, "--against", ".").err
+    assert "srhelp 1 for 2" in said and "differ from the bundle's: test_it.py" in said

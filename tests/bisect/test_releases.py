@@ -11,6 +11,16 @@ from support.shelf import BAD, GOOD, SCRIPT, TEST, culprits, publish, shelf_for,
 from support.small_projects import commit, contents, public_key
 
 OTHER = "raise RuntimeError('something else')"
+STARRED = """import pytest, srshop
+@pytest.mark.parametrize("sign", "*+")
+def test_it(sign): assert sign == "+" or srshop.price() == 5
+"""
+LOGS = """import logging, sys, srshop
+try: 1 / 0
+except ZeroDivisionError: logging.exception("harmless")
+sys.exit(srshop.TROUBLE)
+"""
+GROUP = "def price(): raise ExceptionGroup('tasks', [{}])"
 
 
 @pytest.fixture
@@ -58,7 +68,7 @@ def test_a_fix_and_a_relapse(project, shelf):
     assert culprits(bisect(project, "--good", "5", "--bad", "2")) == [("srshop", "4", "3")]
     assert culprits(bisect(project)) == [("srshop", "8", "7")]
     done = bisect(project, "--bad", "7")
-    assert culprits(done) == [("srshop", "5", "6")] and "--good 9 --bad 7" in done.json["notes"][0]
+    assert culprits(done) == [("srshop", "5", "6")] and "--good 9 --bad 7" in done.json["notes"][1]
     assert project.samerun("run", "--plan", done.json["plan"]).status == 0
 
 
@@ -114,11 +124,23 @@ def test_a_flaky_check_is_called_so(project, shelf):
         ("repro.py", TEST, BAD),
         ("tests/test_it.py::test_price", TEST, BAD),
         ("test_it.py", TEST, "from os import srgone"),
+        ("test_it.py", STARRED, BAD),
         ("my é [1].py", f"\ufeff{SCRIPT}".replace("\n", "\r\n"), BAD),
     ],
-    ids=["hang", "crash", "import", "bare", "exit", "pytest", "id", "collection", "windows"],
+    ids=[
+        "hang",
+        "crash",
+        "import",
+        "bare",
+        "exit",
+        "pytest",
+        "id",
+        "collection",
+        "star",
+        "windows",
+    ],
 )
-def test_each_way_of_failing_is_declared_and_its_fix_is_seen(project, shelf, script, text, broken):
+def test_each_way_of_failing_is_declared(project, shelf, script, text, broken):
     publish(shelf, "srshop", [GOOD, broken])
     project.write(script.partition("::")[0], unique(text).encode())
     limit = ["--timeout", "2"] * ("sleep" in broken)
@@ -187,3 +209,39 @@ def test_one_assertion_is_one_way_of_failing_whatever_value_it_shows(project, sh
     project.write("repro.py", unique(text))
     done = bisect(project)
     assert culprits(done) == [("srshop", "1", "2")] and done.json["bundle"]
+
+
+@pytest.mark.parametrize(
+    ("text", "releases"),
+    [
+        (SCRIPT, [GOOD, GROUP.format("KeyError('other')"), GROUP.format("KeyError('sought')")]),
+        (TEST, [GOOD, GROUP.format("KeyError('other')"), GROUP.format("KeyError('sought')")]),
+        (LOGS, ["TROUBLE = 0", "TROUBLE = 'other'", "TROUBLE = 'sought'"]),
+        (SCRIPT, [GOOD, *(f"raise OSError('1 error:\\n{e}')" for e in ("other", "sought"))]),
+    ],
+    ids=["group", "group in pytest", "logged", "second line"],
+)
+def test_failures_that_only_start_alike_are_told_apart(project, shelf, text, releases):
+    publish(shelf, "srshop", releases)
+    project.write("repro.py", unique(text))
+    assert bisect(project, "--good", "1", status=3).json["skipped"] == ["2"]
+    publish(shelf, "srshop", [releases[0], releases[0], releases[2]])
+    plan = contents(project.folder / bisect(project, "--good", "1").json["bundle"])["samerun.toml"]
+    assert b"sought" in plan
+
+
+def test_a_mistyped_test_is_not_searched_for(project, shelf):
+    publish(shelf, "srshop", [GOOD, BAD])
+    project.write("test_it.py", TEST)
+    done = bisect(project, script="test_it.py::test_prize", status=1)
+    assert "pytest finds no test_it.py::test_prize" in done.err and "srshop 1" not in done.err
+
+
+def test_a_secret_enters_neither_the_bundle_nor_the_summary(project, shelf):
+    publish(shelf, "srshop", [GOOD, BAD])
+    url = "postgres://bob:Xk29vLq7pz@db.internal.acme.io/x"
+    project.write("repro.py", unique(f"import srshop\nassert srshop.price() == 5, {url!r}"))
+    done = bisect(project, "--markdown", "issue.md").json
+    assert done["culprits"] and not done["bundle"] and "holds a password" in done["notes"][0]
+    summary = (project.folder / "issue.md").read_text()
+    assert "Xk29" not in summary and "srshop 2 broke it" in summary and "left out" in summary

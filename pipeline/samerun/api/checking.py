@@ -13,7 +13,7 @@ from samerun.bundle.reader import open_bundle
 from samerun.bundle.second_opinion import SecondOpinion, ask_in_toto
 from samerun.core.attest.evidence import CellEvidence
 from samerun.core.attest.signatures import PublicKey
-from samerun.core.markdown import span, summary, table
+from samerun.core.markdown import span, table
 from samerun.core.plan.model import Plan
 from samerun.core.text import some
 from samerun.core.trust.compare import Comparison, compare_bundles
@@ -182,7 +182,7 @@ def compare(
     check_summary(file := optional_path(markdown))
     comparison = compare_with_keys(paths, load_trusted_keys(path_list(trust)), threshold)
     if file:
-        write_summary(file, summary(comparison.paragraphs()))
+        write_summary(file, comparison.paragraphs())
     return comparison
 
 

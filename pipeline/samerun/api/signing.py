@@ -25,7 +25,6 @@ from samerun.bundle.seal import seal
 from samerun.bundle.secrets import refuse_git_logins
 from samerun.core.attest.signatures import SigningKey
 from samerun.core.formats import sealing
-from samerun.core.markdown import summary as markdown_summary
 from samerun.errors import Exit, SamerunError
 from samerun.gateway.consent import Consent, bind_given
 from samerun.project.destinations import check_bundle_destination
@@ -193,9 +192,7 @@ def rerun(
         theirs = replace(theirs, is_trusted=False, warnings=cautions(original))
         comparison = replace(comparison, bundles=[theirs, ours])
     if summary:
-        write_summary(
-            summary, markdown_summary([*results_paragraphs(results), *comparison.paragraphs()])
-        )
+        write_summary(summary, [*results_paragraphs(results), *comparison.paragraphs()])
     return RerunResults(**vars(results), comparison=comparison)
 
 

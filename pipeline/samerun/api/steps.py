@@ -8,7 +8,6 @@ from pathlib import Path
 
 from samerun.api.options import Options
 from samerun.cluster.address import check_scheduler
-from samerun.core import markdown
 from samerun.core.formats.cells import Cell
 from samerun.core.rules.locks import Locks
 from samerun.errors import SamerunError
@@ -162,7 +161,7 @@ def check_reports(junit: Path | None, summary: Path | None, others: Sequence[Pat
 def with_summary(project: Project | None, results: Results, summary: Path | None) -> Results:
     """Return the results, after writing them as Markdown if there is a path for that."""
     if summary:
-        write_summary(summary, markdown.summary(results_paragraphs(results)))
+        write_summary(summary, results_paragraphs(results))
     if summary and project:
         record_outputs(project, [summary])
     return results

@@ -1,12 +1,12 @@
 """The commands for a maintainer who got a bundle: unpack it, and try a fix against it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from samerun.api.options import AnyPath, Options, optional_path, path_list
 from samerun.api.steps import cluster_for, open_stages, with_summary
-from samerun.bundle.against import plan_against
+from samerun.bundle.against import plan_against, without_snapshots_bounds
 from samerun.bundle.cautions import accept_bundle, cautions, large_limits
 from samerun.bundle.keys import load_trusted_keys
 from samerun.bundle.payload import packages_by_path
@@ -19,13 +19,16 @@ from samerun.bundle.rerun_inputs import (
 )
 from samerun.bundle.unpacking import check_unpack_destination, project_tree, write_project
 from samerun.core.formats import bundle_paths
-from samerun.core.plan.writing import plan_bytes
+from samerun.core.plan.writing import Table, plan_bytes
+from samerun.core.rules.identity import Experiment
 from samerun.core.rules.locks import Locks
+from samerun.core.text import some
 from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
 from samerun.gateway.consent import Consent, bind_given
 from samerun.lock.images import Preferences
 from samerun.lock.locker import lock_plan
+from samerun.lock.resolver import Unresolvable
 from samerun.project.files import ProjectFiles
 from samerun.project.inputs import gather_inputs
 from samerun.project.locks import lock_files
@@ -94,15 +97,10 @@ def rerun_against(
     ):
         original = _accepted(accept_bundle(opened, load_trusted_keys(path_list(trust))), options)
         require_this_platform(original)
-        scratch = stages.cache.scratch
-        content = plan_bytes(plan_against(original, checkout))
-        project = Project(scratch / f"the plan for {checkout.resolve().name}", content)
-        plan, cells = project.plan, project.plan.cells(original.platform)
-        bindings = bind_given(plan, routes or {}, route_keys or {}, cells)
         supply_archives(stages.archives, original)
-        given = check_inputs_of(original, scratch)
-        files = ProjectFiles(project, scratch, [*filter(None, [summary])], given)
-        locks = _lock_like(original, files, stages, checkout)
+        files, locks = _lock_checkout(original, checkout, stages, [*filter(None, [summary])])
+        plan, cells = files.project.plan, files.project.plan.cells(original.platform)
+        bindings = bind_given(plan, routes or {}, route_keys or {}, cells)
         inputs = gather_inputs(
             files,
             lock_files(plan.name, locks),
@@ -112,6 +110,8 @@ def rerun_against(
             snapshots=plan.snapshots,
             consent=consent,
         )
+        for note in _differences(original, inputs.experiment):
+            stages.progress.note(note)
         # A wheel's cell had no pytest settings or conftest.py of the project's, and gets none now.
         sources = ((each.cell.snapshot, each.source.archive) for each in original.cells.values())
         wheels = {name for name, archive in sources if archive and archive.is_wheel}
@@ -135,19 +135,50 @@ def _accepted(bundle: Verified, options: Options) -> Verified:
     return bundle
 
 
-def _lock_like(bundle: Verified, files: ProjectFiles, stages: Stages, checkout: Path) -> Locks:
+def _lock_checkout(
+    bundle: Verified, checkout: Path, stages: Stages, outputs: list[Path]
+) -> tuple[ProjectFiles, Locks]:
     """Lock the checkout with the bundle's packages, as far as its requirements allow."""
-    earlier, plan = bundle.experiment.locks, files.project.plan
-    cells = {each.snapshot: each for each in bundle.cells if each.snapshot in plan.snapshots}
+    document, earlier = plan_against(bundle, checkout), bundle.experiment.locks
+    scratch, cells = stages.cache.scratch, {each.snapshot: each for each in bundle.cells}
     versions = {("run", name): earlier.image(cell).versions() for name, cell in cells.items()}
-    archives, progress = stages.archives, stages.progress
-    locks = lock_plan(files, earlier, archives, stages.images, progress, Preferences(versions))
-    for cell in cells.values():
-        theirs, ours = (each.source(cell.variant).distribution for each in (earlier, locks))
+    given = check_inputs_of(bundle, scratch)
+
+    def lock(plan: Table) -> tuple[ProjectFiles, Locks]:
+        project = Project(scratch / f"the plan for {checkout.resolve().name}", plan_bytes(plan))
+        files, preferences = ProjectFiles(project, scratch, outputs, given), Preferences(versions)
+        archives, progress = stages.archives, stages.progress
+        return files, lock_plan(files, earlier, archives, stages.images, progress, preferences)
+
+    try:
+        files, locks = lock(document)
+    except Unresolvable:  # such as after the fix of holding a dependency back
+        files, locks = lock(without_snapshots_bounds(document))
+    for name in document["snapshots"]:
+        theirs, ours = (each.source(cells[name].variant).distribution for each in (earlier, locks))
         if theirs and not (ours and ours.name == theirs.name):
             what = f"is the project {ours.name}" if ours else "is no project that can be installed"
             raise SamerunError(
                 f"{checkout} {what}, and the bundle tests {theirs.name}.",
                 f"Give --against the top folder of a checkout of {theirs.name}.",
             )
-    return locks
+    return files, locks
+
+
+def _differences(bundle: Verified, now: Experiment) -> Iterator[str]:
+    """Say what else may make the failures go away: other packages, or changed tests."""
+    earlier = bundle.experiment
+    results = [each for each in bundle.cells.values() if each.cell.snapshot in now.plan.snapshots]
+    packages, tests = set[str](), set[str]()
+    for result in results:
+        old, new = (each.locks.image(result.cell).versions() for each in (earlier, now))
+        packages |= {f"{n} {new[n]} for {old[n]}" for n in new if old.get(n, new[n]) != new[n]}
+        if local := earlier.local_sources.get(result.cell.snapshot):
+            before, after = local.tree.files, now.local_sources[result.cell.snapshot].tree.files
+            files = (test.partition("::")[0] for test in result.tests)
+            own = (path for path in files if path not in earlier.inputs[result.cell.check].files)
+            tests |= {path for path in own if before.get(path) != after.get(path)}
+    if packages:
+        yield f"The checkout's requirements lead to other packages: {some(sorted(packages))}."
+    if tests:
+        yield f"These tests of the checkout differ from the bundle's: {some(sorted(tests))}."

@@ -40,6 +40,7 @@ def blame(
         f"{newer.label} {'fixed' if is_fix else 'broke'} it. {how}",
         culprits=[change],
         traceback=traceback,
+        is_fix=is_fix,
         name=f"bisect-{name}-{_short(newer)}",
         points={"good": good, BAD: bad},
         failures=common_failures(trial.runs[bad]),
@@ -71,7 +72,12 @@ def _with_dependencies(
             through = [sets.change(step) for step in steps]
             cause = " together with ".join(map(str, through))
             sentence = f"{finding.sentence} A dependency made the difference: {cause}."
-            return replace(finding, sentence=sentence, through=through)
+            notes = [
+                f"For {step.name} that is a range. Skipped: {some(step.between) or 'none'}."
+                for step in steps
+                if not step.is_adjacent
+            ]
+            return replace(finding, sentence=sentence, through=through, notes=notes)
         if kinds == [trial.judged[own]] * 2:
             note = f"Other packages changed too, but swapping them changes nothing: {listed}."
             break

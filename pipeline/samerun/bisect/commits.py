@@ -97,6 +97,10 @@ def search_commits(
     finding = blame(prober.project_name(newer) or fallback, pair, is_fix, prober, trial, progress)
     if pair.between:
         return finding
-    what = "The merge" if len(repository.parents(newer)) > 1 else "The commit"
-    note = f"{what} is {newer.id}: {repository.subject(newer)}"
-    return replace(finding, notes=[note, *finding.notes])
+    parents = repository.parents(newer)
+    notes = [
+        f"The {'merge' if parents[1:] else 'commit'} is {newer.id}: {repository.subject(newer)}"
+    ]
+    if len({*trial.kinds(parents)}) > 1:
+        notes.append("The cause may lie in the branch that it merged, which could not be searched.")
+    return replace(finding, notes=[*notes, *finding.notes])

@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import mkdtemp
 
 from samerun.bisect.finding import BAD, Finding
-from samerun.bisect.packages import PackageSets, without_bounds
+from samerun.bisect.packages import PackageSets
 from samerun.bisect.probes import Point, Prober
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
@@ -15,6 +15,7 @@ from samerun.core.formats.document import Malformed, parse
 from samerun.core.formats.locks import ImageLock
 from samerun.core.plan.model import Plan
 from samerun.core.plan.pins import LOCK_FILES
+from samerun.core.plan.requirements import without_bounds
 from samerun.core.plan.values import moment
 from samerun.core.plan.writing import Table, table_of
 from samerun.core.rules.culprits import CulpritSearch, Step, Versions
@@ -51,6 +52,21 @@ def plan_of_cell(plan: Plan, locks: Locks, cell: Cell) -> Table:
     return {key: value for key, value in document.items() if value}
 
 
+def commit_and_date(since: str, folder: Path) -> tuple[str | None, str]:
+    """The commit that `since` names, with its date, or else only the date that it is."""
+    try:
+        if re.match(r"\d{4}-\d\d-\d\d", since):
+            return None, str(moment(since))
+        asked = ("log", "-1", "--no-show-signature", "--format=%H %cI", "--end-of-options")
+        commit, date = git(folder, *asked, f"{since}^{{commit}}", "--").decode().split()
+    except (GitFailed, ValueError):
+        raise SamerunError(
+            f"--good {since} is neither a commit of {folder.resolve()} nor a date.",
+            "Give a commit, tag or branch, or a date like 2026-06-01.",
+        ) from None
+    return commit, date
+
+
 def _snapshot(plan: Plan, locks: Locks, cell: Cell, name: str) -> Table:
     """The snapshot's table, with its files as they are locked."""
     table = table_of(plan.snapshots[name], "python", *_CHOOSE_VERSIONS)
@@ -83,7 +99,7 @@ class DependencySearch:
         now, old = self.locks.image(self.cell).versions(), self._versions_at(since)
         if old == now:
             sentence = f"{self.cell} has the same Python packages now as at {since}."
-            return Finding(Exit.DISAGREES, sentence, notes=["Name an earlier --good."])
+            return Finding(Exit.DISAGREES, sentence, advice=["Name an earlier --good."])
         lines = list(dict.fromkeys(map(without_bounds, self._lines)))
         sets = PackageSets(self.prober, self._snapshot, lines, old, now)
         self.trial.seek_failure_of(bad := sets.point(now))
@@ -155,20 +171,10 @@ class DependencySearch:
 
     def _versions_at(self, since: str) -> Versions:
         """The cell's packages as of a date, or by the locks that the project had at a commit."""
-        if re.match(r"\d{4}-\d\d-\d\d", since):
-            try:
-                return self._resolved(f"as of {since}", {"exclude_newer": moment(since)})
-            except ValueError as error:
-                raise SamerunError(f"--good: {error}.", "Correct it.") from None
         folder, plan = self.project.folder, self.project.plan
-        try:
-            asked = ("log", "-1", "--no-show-signature", "--format=%H %cI", "--end-of-options")
-            commit, date = git(folder, *asked, f"{since}^{{commit}}", "--").decode().split()
-        except (GitFailed, ValueError):
-            raise SamerunError(
-                f"--good {since} is neither a commit of {folder.resolve()} nor a date.",
-                "Give a commit, tag or branch, or a date like 2026-06-01.",
-            ) from None
+        commit, date = commit_and_date(since, folder)
+        if not commit:
+            return self._resolved(f"as of {since}", {"exclude_newer": date})
 
         def read(path: str) -> bytes | None:
             with suppress(GitFailed):

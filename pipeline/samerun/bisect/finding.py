@@ -43,8 +43,10 @@ class Finding:
         ranges: In place of `culprits`, if what lies between the two ends had to be skipped.
         through: The dependencies that made the difference between a package's two releases.
         notes: More that the user should know.
+        advice: What to do next. It may name the user's own paths, so no summary has it.
         next_command: A command that takes the search further.
         traceback: How the check fails.
+        is_fix: Whether the good one is the newer.
         name: A name for the final plan.
         points: That plan's snapshots, by name.
         failures: The failures that it declares, by test.
@@ -56,8 +58,10 @@ class Finding:
     ranges: Sequence[Change] = ()
     through: Sequence[Change] = ()
     notes: Sequence[str] = ()
+    advice: Sequence[str] = ()
     next_command: str | None = None
     traceback: str = ""
+    is_fix: bool = False
     name: str = ""
     points: Mapping[str, Point] = field(default_factory=dict)
     failures: Mapping[str, Failure] = field(default_factory=dict)
@@ -94,7 +98,7 @@ def conclude(search: Callable[[], Finding], trial: Trial[Point], prober: Prober)
             Exit.UNKNOWN,
             f"The check is flaky, so nothing is blamed. Of {len(flaky.runs)} runs with "
             f"{flaky.point.label}: {counts}.",
-            notes=["Make it fail every time, for example by repeating the step in a loop."],
+            advice=["Make it fail every time, for example by repeating the step in a loop."],
             traceback=next((run.traceback for run in flaky.runs if run.unexpected), ""),
         )
     except NotAsNamed as wrong:
@@ -104,7 +108,8 @@ def conclude(search: Callable[[], Finding], trial: Trial[Point], prober: Prober)
             prober.forget([wrong.point])
             raise SamerunError(
                 f"The {wrong.wanted} end, {label}, cannot be installed. {run.traceback}",
-                "Choose another end or another --python, or correct the requirements.",
+                (prober.earlier and prober.advice.get(wrong.point))
+                or "Choose another end or another --python, or correct the requirements.",
             ) from None
         is_other = trial.judged.get(wrong.point) == "skip"
         sentence = f"The {wrong.wanted} end, {label}, is not {wrong.wanted}: "

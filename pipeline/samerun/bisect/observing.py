@@ -17,6 +17,7 @@ TIME_OUT = "a time-out"
 
 _KILLED = -9  # by the launcher, for breaking a limit
 _NO_TESTS = 5
+_NO_SUCH_TEST = re.compile(r"^ERROR: not found: /src/(.*)", re.MULTILINE)
 _LOG_BYTES = 16_000  # as much as a command's message has
 _LAST_LINES = 40
 
@@ -45,6 +46,8 @@ def _of_error(result: CellResult) -> Observation:
     error, status = result.record.error or "", result.record.exit_status
     if error.startswith("it timed out"):
         failure = Failure(outcome="failed", cause=TIME_OUT, matches=["status (124|137)"])
+    elif "could not collect" not in error and (absent := _NO_SUCH_TEST.search(_log(result))):
+        return Observation(trouble=f"pytest finds no {absent[1]}")
     elif status in (None, 0, _KILLED) or (status, result.identity.kind) == (_NO_TESTS, "pytest"):
         return Observation(trouble=error, traceback=_end_of_log(result))
     elif status and (status < 0 or status > 128):

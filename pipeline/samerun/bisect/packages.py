@@ -52,11 +52,12 @@ class PackageSets:
             for line in self.requirements
             if (name := canonicalize_name(Requirement(line).name)) in versions or name not in added
         ]
-        lines += [
-            f"{name}=={version}"
+        exact = {
+            name: f"{name}=={version}"
             for name, version in sorted(versions.items())
             if name in fixed or name in removed or Version(version).is_prerelease
-        ]
+        }
+        lines = [*(line for line in lines if canonicalize_name(line) not in exact), *exact.values()]
         changes = self._changes(self.good, versions)
         listed = some((f"{e.name} {e.bad}" if e.bad else f"no {e.name}" for e in changes), 4)
         label = f"{self.title}the good packages" + f", but {listed}" * bool(changes)
@@ -85,15 +86,3 @@ class PackageSets:
     def _changes(old: Versions, new: Versions) -> list[Change]:
         changes = (Change(name, old.get(name), new.get(name)) for name in sorted({*old, *new}))
         return [each for each in changes if each.good != each.bad]
-
-
-def without_bounds(line: str, keep_upper: bool = False) -> str:
-    """The requirement for any release, or with `keep_upper` for any that is not too new for it."""
-    requirement = Requirement(line)
-    upper = [
-        f"<={each.version}" if each.operator == "==" else str(each)
-        for each in (requirement.specifier if keep_upper else ())
-        if each.operator in ("<", "<=", "!=") or (each.operator == "==" and "*" not in each.version)
-    ]
-    requirement.specifier = type(requirement.specifier)(",".join(upper))
-    return str(requirement)

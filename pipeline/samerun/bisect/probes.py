@@ -72,6 +72,7 @@ class Prober:
     width: int  # how many points are tried at once
     earlier: Locks | None = None  # a project's own, whose conda packages are kept
     build_versions: Mapping[str, str] = field(default_factory=dict)
+    advice: dict[Point, str] = field(default_factory=dict)  # for a plan, where locking failed
     _first_versions: Mapping[str, str] | None = None
     _conda: Memo[list[Package]] = field(default_factory=Memo)
     _locks: Memo[Locks | Observation] = field(default_factory=Memo)
@@ -101,9 +102,10 @@ class Prober:
     def observe(self, runs: Sequence[tuple[Point, int]]) -> list[Observation]:
         return in_parallel(lambda run: self._observe(*run), runs, self.width)
 
-    def forget(self, points: Sequence[Point]) -> None:
-        """Drop what was kept of these points, so that the next search tries them afresh."""
-        for key in (key for point in points for key in self._keys.get(point, ())):
+    def forget(self, points: Sequence[Point] | None = None) -> None:
+        """Drop what was kept of these points, or of all, so that they are tried afresh."""
+        chosen = list(self._keys) if points is None else points
+        for key in (key for point in chosen for key in self._keys.get(point, ())):
             forget_layer(self.archives.cache, key)
 
     def lock(self, files: ProjectFiles, versions: Mapping[str, Mapping[str, str]]) -> Locks:
@@ -131,7 +133,7 @@ class Prober:
             try:
                 locks = self.lock(self._files(point), {_SNAPSHOT: versions})
             except SamerunError as error:
-                run = _not_installed(error)
+                run, self.advice[point] = _not_installed(error), error.next_step
                 return self._keep(key, run) if isinstance(error, ToolFailed) else run
             if self._first_versions is None:
                 self._first_versions = locks.image(self.cell).versions()

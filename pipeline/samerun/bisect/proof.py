@@ -8,7 +8,7 @@ from samerun.bisect.finding import BAD, Finding
 from samerun.core.formats import bundle_paths
 from samerun.core.plan.model import Check
 from samerun.core.plan.writing import Table, plan_bytes
-from samerun.core.rules.sameness import WHOLE_CHECK, Failure
+from samerun.core.rules.sameness import WHOLE_CHECK, Failure, as_pattern
 from samerun.core.rules.status import COMMAND_TEST, FAILURES
 from samerun.core.text import numbered
 from samerun.errors import SamerunError
@@ -31,15 +31,16 @@ def final_plan(plan: Table, finding: Finding, changed: Table) -> Table:
     good = [each for each in finding.points if each != BAD]
     own = [each | {"snapshot": good} for each in check.get("expect", ())]
     check = check | {"snapshots": list(finding.points)}
-    if WHOLE_CHECK not in failures:
+    if not (whole := _as_a_whole(failures)):
         checks = {name: check | {"expect": [*own, *_expectations(failures)]}}
     else:
-        expect = _expectations({COMMAND_TEST: failures[WHOLE_CHECK]})
-        checks = {name: _as_a_command(check) | {"expect": expect}}
-        if own:  # a command could not tell the tests that may fail from the others
+        command = _as_a_command(check) | {"expect": _expectations({COMMAND_TEST: whole})}
+        checks = {name: command}
+        # The check itself shows which tests pass, and allows for those that may fail.
+        if own or "pytest" in check:
             checks = {
-                name: check | {"snapshots": good, "expect": own},
-                f"{name}-breaks": checks[name] | {"snapshots": [BAD]},
+                name: check | {"snapshots": good} | ({"expect": own} if own else {}),
+                f"{name}-whole": command | ({"snapshots": [BAD]} if own else {}),
             }
     snapshots = {name: point.snapshot | changed for name, point in finding.points.items()}
     head = {key: value for key, value in plan.items() if value and key != "checks"}
@@ -51,6 +52,15 @@ def final_plan(plan: Table, finding: Finding, changed: Table) -> Table:
             "checks": checks,
         }
     )
+
+
+def _as_a_whole(failures: Mapping[str, Failure]) -> Failure | None:
+    """The failure to declare for the whole check, if it cannot be declared test by test."""
+    # In a plan, `*` stands for any text, so such an id would also name tests that pass.
+    if starred := [test for test in failures if "*" in test]:
+        matches = [f"(FAILED|ERROR) {as_pattern(starred[0])}"]
+        return Failure(outcome="failed", cause="", matches=matches)
+    return failures.get(WHOLE_CHECK)
 
 
 def _expectations(failures: Mapping[str, Failure]) -> list[Table]:
@@ -71,7 +81,7 @@ def _as_a_command(check: Table) -> Table:
     seconds = min(seconds, usual - _SPARE_SECONDS) if seconds <= usual else seconds
     words = check.get("command") or ["python", "-m", "pytest", "--rootdir=/src", *check["pytest"]]
     command = ["sh", "-c", _AS_A_FAILURE.format(seconds=seconds), "sh", *words]
-    kept = {key: value for key, value in check.items() if key != "pytest"}
+    kept = {key: value for key, value in check.items() if key not in ("pytest", "expect")}
     return kept | {"command": command, "timeout": seconds + _SPARE_SECONDS}
 
 

@@ -43,7 +43,8 @@ class ReleaseSearch:
         trial = self.trial
         if bad is None:
             newest = self._newest(line)
-            if line[newest] != good and (good or trial.runs[line[newest]][0].unexpected):
+            run = trial.runs[line[newest]][0]
+            if line[newest] != good and (good or run.unexpected or run.trouble):
                 bad = line[newest]
             elif place := recent_failure(line[newest:], trial):
                 good, bad = line[newest], line[newest + place]
@@ -63,8 +64,8 @@ class ReleaseSearch:
         finding = blame(self.package, pair, end < start, self.prober, trial, self.progress)
         if is_open and end > start and trial.kinds([last := line[self._newest(line)]]) == ["good"]:
             command = self._command("--package", self.package, "--good", last, "--bad", bad)
-            note = f"It passes again with {last.label}. To find the fix: {command}"
-            finding = replace(finding, notes=[*finding.notes, note])
+            notes = [*finding.notes, f"It passes again with {last.label}."]
+            finding = replace(finding, notes=notes, advice=[f"To find the fix: {command}"])
         if url := self._repository(pair.bad):
             command = self._command("--git", url, "--good", pair.good, "--bad", pair.bad)
             finding = replace(finding, next_command=command)
@@ -108,26 +109,26 @@ class ReleaseSearch:
         raise NotAsNamed(line[0], BAD, self.trial.runs[line[0]][0])
 
     def _nothing_fails(self, newest: Point) -> Finding:
-        if (run := self.trial.runs[newest][0]).trouble:
-            raise NotAsNamed(newest, BAD, run)
         self.trial.require(newest, "good")
         tried = len(self.trial.runs) - 1
         return Finding(
             Exit.DISAGREES,
             f"The check passes with {newest.label}, and none of the {tried} before it shows a bug.",
-            notes=["The script must fail, as with `assert`. If it does so earlier, give --bad."],
+            advice=["The script must fail, as with `assert`. If it does so earlier, give --bad."],
         )
 
     def _nothing_passes(self, bad: Point) -> Finding:
         run = self.trial.runs[bad][0]
         advice = "The cause may be in the script, or in another package. If you know, give --good."
         if "No module named" in run.describe():
-            advice = "If the script needs another package, name it with --with."
+            advice = "Name a package that the script needs with --with, and a file with --input."
+        elif len(run.unexpected) > 1:
+            advice = "One of these tests may always fail. Name only the one that you are after."
         return Finding(
             Exit.DISAGREES,
             f"The check passes with none of the {len(self.trial.runs)} releases that were tried. "
             f"With {bad.label} {run.describe().rstrip('.')}.",
-            notes=[advice],
+            advice=[advice],
             traceback=run.traceback,
         )
 

@@ -45,17 +45,15 @@ class Bisection(Finding):
             "through": [*map(asdict, self.through)],
             "skipped": list(self.skipped),
             "why_skipped": self.skipped,
-            "notes": self.notes,
+            "notes": [*self.notes, *self.advice],
             "next_command": self.next_command,
             "plan": self.plan and str(self.plan),
             "bundle": self.bundle and str(self.bundle),
         }
 
-    def markdown(self) -> str:
-        """The finding, the script, the traceback, the table, and how to check them."""
-        # These commands name the user's own paths.
-        notes = [each for each in self.notes if "samerun " not in each]
-        parts = [markdown.prose(self.sentence), *map(markdown.prose, notes)]
+    def paragraphs(self) -> list[str]:
+        """The finding, the script, the traceback, the table and how to check them, in Markdown."""
+        parts = [*map(markdown.sentence, [self.sentence, *self.notes])]
         if self.script:
             name, text = self.script
             parts += [f"{markdown.span(name)}:", markdown.block(text, "python", most_lines=200)]
@@ -67,13 +65,11 @@ class Bisection(Finding):
             rest = [f"- and {len(listed) - _MOST_SKIPPED:,} more"] * (len(listed) > _MOST_SKIPPED)
             parts += ["Skipped:", "\n".join([*listed[:_MOST_SKIPPED], *rest])]
         if self.check_command and self.results:
-            commands = (
-                f"{self.check_command}\n"
-                f"{self.check_command.partition(' --git ')[0]} --against .   # tries a fix"
-            )
+            fix = f"{self.check_command.partition(' --git ')[0]} --against .   # tries a fix"
+            commands = "\n".join([self.check_command, *[fix] * (not self.is_fix)])
             signer = f"It is signed by the {self.results.signer}."
             parts += [
                 f"To check this, run the attached bundle again with samerun. {signer}",
                 markdown.block(commands, "sh"),
             ]
-        return markdown.summary(parts)
+        return parts

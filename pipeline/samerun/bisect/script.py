@@ -69,12 +69,14 @@ class Script:
         """A plan without snapshots. The script's own requirement of `package` is left out."""
         lines = [str(e) for e in self.requirements if canonicalize_name(e.name) != package]
         target = f"./{self.path}" if self.path.startswith(("-", "@")) else self.path
+        how: Table
         if self.is_pytest:
             is_named = any(canonicalize_name(each.name) == "pytest" for each in self.requirements)
             lines += ["pytest"] * (not is_named and package != "pytest")
             how = {"pytest": [target + "".join(self.given.partition("::")[1:])]}
         else:
             how = {"command": ["python", target]}
+            how |= {"env": {"PYTHONUNBUFFERED": "1"}}  # so that an exception ends the log
         inputs = {"inputs": [*map(glob.escape, self.files)]}
         return {
             "name": "bisect",

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from samerun.bundle.derived_plans import as_a_folder, document_without_pins
 from samerun.core.attest.evidence import CellEvidence
+from samerun.core.plan.requirements import without_bounds
 from samerun.core.plan.writing import Table
 from samerun.core.rules.status import COMMAND_TEST, FAILURES
 from samerun.core.trust.verify import Verified
@@ -32,6 +33,8 @@ def plan_against(bundle: Verified, checkout: Path) -> Table:
         ]
         if own:
             checks[name] = check | {"snapshots": [e.cell.snapshot for e in own], "expect": expect}
+    for name in list(checks):
+        checks |= _tests_behind(bundle, name, checks[name]["snapshots"], document["checks"], checks)
     # The bundle's tests count, and not the checkout's files of the same names.
     inputs = {path for name in checks for path in bundle.experiment.inputs[name].files}
     files: Table = {"exclude": sorted(map(glob.escape, inputs))} if inputs else {}
@@ -39,6 +42,33 @@ def plan_against(bundle: Verified, checkout: Path) -> Table:
     path = str(checkout.resolve())
     snapshots = {name: as_a_folder(plan, name, path) | files for name in names}
     return document | {"platforms": bundle.platform, "snapshots": snapshots, "checks": checks}
+
+
+def _tests_behind(
+    bundle: Verified, name: str, snapshots: list[str], every: Table, taken: Table
+) -> Table:
+    """The pytest check that the check `name` runs as a command, with all that passed in it.
+
+    A bisection declares a crash in such a command, which would pass even if the test were skipped.
+    """
+    command, found = bundle.experiment.plan.checks[name].command or [], {}
+    for result in bundle.cells.values():
+        check, arguments = result.cell.check, result.identity.arguments
+        is_behind = "pytest" in command and command[len(command) - len(arguments) :] == arguments
+        if is_behind and result.identity.kind == "pytest" and check not in taken:
+            passed = [test for test, outcome in result.tests.items() if outcome == "passed"]
+            expect = [{"tests": passed, "outcome": "passed"}] * bool(passed)
+            found[check] = every[check] | {"snapshots": snapshots, "expect": expect}
+    return found
+
+
+def without_snapshots_bounds(document: Table) -> Table:
+    """The same plan, in which the checkout's own requirements may rule out the bundle's choices."""
+    snapshots = {
+        name: each | {"requirements": [*map(without_bounds, each.get("requirements", ()))]}
+        for name, each in document["snapshots"].items()
+    }
+    return document | {"snapshots": snapshots}
 
 
 def _must_pass(result: CellEvidence) -> list[str]:

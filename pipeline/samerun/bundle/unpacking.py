@@ -34,7 +34,7 @@ from samerun.sources.git import git, local_repository
 from samerun.sources.shape import check_tree
 from samerun.sources.snapshots import patched
 from samerun.store.atomic import writing_to
-from samerun.store.tree import Link, Spool, Tree, placed_in
+from samerun.store.tree import Link, Spool, Tree, folders_of, placed_in
 
 _UNSAFE = "It cannot be unpacked safely. `samerun rerun` writes none of its files."
 _MARK_TEXT = """\
@@ -190,14 +190,24 @@ def _check(bundle: Verified, tree: Tree) -> None:
         raise Refused(f"{bundle.label}: {error}.", _UNSAFE) from None
     except SamerunError as error:
         raise Refused(error.problem, _UNSAFE) from None
+    names = {_as_file_systems_read(path) for path in tree.keys() | folders_of(tree)}
+    # Git also takes any folder with these for a repository, and would obey its `config`.
+    for head in (each for each in names if f"/{each}".endswith("/head")):
+        beside = {
+            name for name in ("objects", "refs", "commondir") if f"{head[:-4]}{name}" in names
+        }
+        if "commondir" in beside or len(beside) == 2:
+            raise Refused(
+                f"{bundle.label}: {head[:-4] or 'it'} looks like a Git repository.", _UNSAFE
+            )
     for path, node in tree.items():
         target = node.target if isinstance(node, Link) else ""
-        parts = {_as_file_systems_read(each) for each in f"{path}/{target}".split("/")}
+        parts = set(_as_file_systems_read(f"{path}/{target}").split("/"))
         if reserved := parts & {".git", "git~1", RESULTS_FOLDER}:
             raise Refused(f"{bundle.label}: {path} has to do with {min(reserved)}.", _UNSAFE)
 
 
-def _as_file_systems_read(name: str) -> str:
+def _as_file_systems_read(path: str) -> str:
     """macOS ignores invisible characters, and Windows last dots and what follows a colon."""
-    visible = "".join(each for each in name if unicodedata.category(each) != "Cf")
-    return visible.casefold().partition(":")[0].rstrip(". ")
+    visible = "".join(each for each in path if unicodedata.category(each) != "Cf")
+    return "/".join(name.partition(":")[0].rstrip(". ") for name in visible.casefold().split("/"))

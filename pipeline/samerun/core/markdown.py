@@ -17,8 +17,13 @@ def prose(text: object) -> str:
     return _STARTS_A_BLOCK.sub(r"\1\\", escaped)
 
 
+def sentence(text: object) -> str:
+    """Like `prose`, for an issue. There GitHub links `@name` and `#1` even if they are escaped."""
+    return re.sub(r"\\[@#](?=\w)", r"\g<0><!-- -->", prose(text))
+
+
 def span(text: object) -> str:
-    """`text` as code within a line. There GitHub links no `@name` or `#1`, even if escaped."""
+    """`text` as code within a line."""
     line = printable(" ".join(str(text).split()))
     quote = _longer_than_any_in(line, 1)
     return f"{quote} {line} {quote}" if "`" in line or not line else f"`{line}`"

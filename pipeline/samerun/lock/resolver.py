@@ -38,7 +38,7 @@ class Resolution(NamedTuple):
     notes: list[str]  # what the user should know about the choice
 
 
-class _Unresolvable(SamerunError):
+class Unresolvable(SamerunError):
     """No choice meets the requirements, or the one that pip makes needs the plan's consent."""
 
 
@@ -54,7 +54,7 @@ def resolve(
     try:
         try:
             return attempt(wanted)
-        except _Unresolvable:
+        except Unresolvable:
             if not (wanted.snapshot and wanted.snapshot.binds):
                 raise
         # pip would give up. But a snapshot is there to be tested, whatever others say of it.
@@ -69,7 +69,7 @@ def _attempt(provider: Provider, releases: Releases) -> Resolution:
     except ResolutionImpossible as error:
         raise _with_pins(provider, releases, list(error.causes)) from None
     except ResolutionTooDeep:
-        raise _Unresolvable(
+        raise Unresolvable(
             f"No set of packages for {provider.wanted.target} was found in {_MAX_ROUNDS:,} steps.",
             "Narrow the plan's `requirements` with lower bounds.",
         ) from None
@@ -154,20 +154,20 @@ def _needs_consent(provider: Provider, releases: Releases, held: list[Candidate]
             f"For {wanted.target}, pip would build {each.release.name} {each.release.version} "
             f"from its sdist: {why}."
         )
-    return _Unresolvable(
+    return Unresolvable(
         "\n".join(problems),
         "Require a release that has a wheel, or have it built by putting this at the top of the "
         f"plan: {plan_line('from_source', [*wanted.from_source, *names])}",
     )
 
 
-def _with_pins(provider: Provider, releases: Releases, causes: list[Cause]) -> _Unresolvable:
+def _with_pins(provider: Provider, releases: Releases, causes: list[Cause]) -> Unresolvable:
     """The error for a failed resolution, with the pins that have a part in it."""
     error, own = _explain(provider, releases, causes), provider.wanted.snapshot
     involved = (each for cause in causes for each in (cause.requirement, cause.parent) if each)
     names = {provider.identify(each)[0] for each in involved} - {own and own.name}
     if pinned := sorted(filter(provider.pinning.binds, names)):
-        error = _Unresolvable(
+        error = Unresolvable(
             f"{error.problem} {some(map(provider.pinning.words, pinned), 8)}.",
             f"Update {provider.pinning.pins.file}, or put the requirement into the snapshot's own "
             "`requirements`, which outrank it.",
@@ -175,7 +175,7 @@ def _with_pins(provider: Provider, releases: Releases, causes: list[Cause]) -> _
     return error
 
 
-def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> _Unresolvable:
+def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> Unresolvable:
     """The error for a failed resolution: a missing release, a missing wheel or a conflict."""
     target, snapshot = provider.wanted.target, provider.wanted.snapshot
     for cause in causes:
@@ -189,21 +189,21 @@ def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> _Un
         matching = [each for each in every if requirement.specifier.contains(each.version, True)]
         if not matching:
             problem = f"No index has {wish}{',' * bool(releases.limitation)}{releases.limitation}."
-            return _Unresolvable(problem, missing_release_advice(every))
+            return Unresolvable(problem, missing_release_advice(every))
         usable = [e for e in matching if releases.wheel(e, target) or releases.sdist(e, target)]
         if not usable and (why := _newer_unfit(releases, target, [cause])):
-            return _Unresolvable(
+            return Unresolvable(
                 f"There is no wheel or sdist for {target} of {wish}: {why}.",
                 "Choose a release that has an sdist, or a wheel for that glibc or an older one.",
             )
         if not usable:
-            return _Unresolvable(
+            return Unresolvable(
                 f"There is no wheel or sdist for {target} of {wish}.",
                 "Choose a release or a Python that has one.",
             )
         skipped = [provider.skipped.get((each.name, each.version)) for each in usable]
         if all(skipped):
-            return _Unresolvable(f"Nothing meets {wish}. {skipped[0]}", "Allow another release.")
+            return Unresolvable(f"Nothing meets {wish}. {skipped[0]}", "Allow another release.")
     wishes = dict.fromkeys(
         f"{_asker(provider, cause)} requires {cause.requirement}" for cause in causes
     )
@@ -214,7 +214,7 @@ def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> _Un
             why := _newer_unfit(releases, target, asking)
         ):
             problem += f" The cause may be that {why}."
-    return _Unresolvable(
+    return Unresolvable(
         problem,
         "Loosen one of them, or give the snapshot `dependencies = false`.",
     )

@@ -33,7 +33,7 @@ def results_paragraphs(results: Results) -> Iterator[str]:
     troubled = [result for result in results.cells if result.status != "as-expected"]
     total, name = len(results.cells), markdown.span(results.plan.name)
     yield f"**{total - len(troubled)} of {total} cells as expected** in {name}."
-    yield markdown.prose(results.plan.claim or "")
+    yield markdown.sentence(results.plan.claim or "")
     yield results_table(results)
     for result in troubled[:_MOST_CELLS]:
         trouble = result.record.error or result.judgement.misattributed

@@ -56,7 +56,8 @@ class Selection:
         if not cells:
             raise SamerunError(
                 "No cell of the plan fits that selection.",
-                "Widen the selection. With arguments after --, only pytest checks run.",
+                "Widen the selection. With arguments after --, only pytest checks run. To debug a "
+                "`command`, use `samerun shell`.",
             )
         if len(cells) > 1 and self.debugger:
             values = {

@@ -114,6 +114,12 @@ def test_the_one_commit_that_made_a_change_is_found_behind_merges(graph, data, w
     assert (pair.good if is_fix else pair.bad) == culprit
 
 
+def test_a_branch_is_searched_even_if_its_fork_is_skipped():
+    graph = Graph([[], [0], [0], [2], [3], [1, 4]])
+    truth = ["uninstallable", "good", "good", "bad", "bad", "bad"]
+    assert narrow_commits(1, 5, graph, trial_of(truth.__getitem__, 2, 5, 1)).bad == 3
+
+
 class Index:
     """Packages with the releases 0 to 7. Each pair in `twins` must be of one release."""
 

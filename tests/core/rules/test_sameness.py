@@ -14,7 +14,7 @@ from samerun.core.rules.sameness import (
 
 def run(error, source="check()"):
     frame = f'  File "/src/a.py", line 3, in <module>\n    {source}\n    ^^^^^'
-    log = f"Traceback (most recent call last):\n{frame}\n{error}\nlate output\nexit status 1"
+    log = f"Traceback (most recent call last):\n{frame}\n{error}\nexit status 1"
     return Observation(failures={"command": failure_of_command(log)}, unexpected=["command"])
 
 

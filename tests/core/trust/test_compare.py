@@ -91,8 +91,8 @@ def test_a_cell_that_is_missing_or_in_error_is_unknown(compared):
 @pytest.mark.parametrize(
     ("changes", "lines"),
     [
-        ({"inputs": {"test_hints.py": b"x"}}, ["the inputs of hints: test_hints.py"]),
-        ({"local": {"new.py": b""}}, ["sources: current: new.py changed"]),
+        ({"inputs": {"test_hints.py": b"x"}}, ["the inputs of hints: ", "test_hints.py changed"]),
+        ({"local": {"new.py": b""}}, ["sources: ", "new.py changed"]),
         ({"harness": {"main.py": b""}}, ["field harness", "file main.py changed"]),
         (
             {"plan": PLAN.replace("show =", 'env = {MODE = "x"}\nshow =')},

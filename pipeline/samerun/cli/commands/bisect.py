@@ -1,5 +1,7 @@
 """The command `samerun bisect`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -92,28 +94,38 @@ def bisect(
 
     It ends in a plan of the last good and the first bad one, and in that plan's signed bundle.
     """
-    result = api.bisect(
-        script,
-        package=package,
-        git=git,
-        good=good,
-        bad=bad,
-        python=python,
-        needs=api.ScriptOptions(requirements or (), inputs or (), timeout),
-        exclude=exclude or (),
-        plan=plan,
-        check=check,
-        snapshot=snapshot,
-        key=key,
-        output=output,
-        markdown=markdown,
-        consent=shared.consent(False, allow_downloads),
-        options=shared.api_options(runtime, jobs),
-    )
+    with _telling_how_to_go_on():
+        result = api.bisect(
+            script,
+            package=package,
+            git=git,
+            good=good,
+            bad=bad,
+            python=python,
+            needs=api.ScriptOptions(requirements or (), inputs or (), timeout),
+            exclude=exclude or (),
+            plan=plan,
+            check=check,
+            snapshot=snapshot,
+            key=key,
+            output=output,
+            markdown=markdown,
+            consent=shared.consent(False, allow_downloads),
+            options=shared.api_options(runtime, jobs),
+        )
     _show(result, err if as_json else out)
     if as_json:
         print_json(result.document())
     raise typer.Exit(result.exit_status)
+
+
+@contextmanager
+def _telling_how_to_go_on() -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        err.print(plain("Stopped. The same command goes on from here."))
+        raise
 
 
 def _show(result: "api.Bisection", console: Console) -> None:
@@ -129,7 +141,7 @@ def _show(result: "api.Bisection", console: Console) -> None:
         console.print(plain(f"Skipped {rest:,} more, which --json lists.", "yellow"))
     style = "bold green" if result.exit_status == Exit.OK else "bold yellow"
     console.print(plain(result.sentence, style))
-    for note in result.notes:
+    for note in (*result.notes, *result.advice):
         console.print(lines(note))
     if result.bundle:
         console.print(plain(f"Wrote {result.plan}, and its signed bundle {result.bundle}."))

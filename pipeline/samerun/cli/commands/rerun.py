@@ -59,8 +59,10 @@ def rerun(
     consent, console = shared.consent(False, allow_downloads), err if as_json else out
     options = shared.api_options(runtime, jobs, scheduler)
     if against:
-        if key or output:
-            raise SamerunError("With --against, nothing is signed.", "Drop --key and --output.")
+        if key or output or git:
+            raise SamerunError(
+                "With --against, nothing is signed or cloned.", "Drop --key, --output and --git."
+            )
         tried = api.rerun_against(
             bundle,
             against,
@@ -73,9 +75,9 @@ def rerun(
         )
         report_results(tried, as_json)
         if tried.exit_status:
-            console.print(plain(f"Not fixed: the bundle's checks do not pass on {against}."))
+            console.print(plain("Not fixed: the bundle's checks do not pass on the checkout."))
             raise typer.Exit(Exit.DISAGREES)
-        console.print(plain(f"Fixed: on {against}, the failures are gone and nothing else fails."))
+        console.print(plain("Fixed: the failures are gone, and nothing else fails."))
         return
     results = api.rerun(
         bundle,

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 
 _OPERAND = r"""'[^']*'|"[^"]*"|[\w.]+"""
 _MARKER_TOKEN = re.compile(
@@ -85,3 +86,15 @@ def _operand(text: str, about_extras: bool) -> str:
         return f"platform_{variable}" if variable == "python_implementation" else variable
     value = re.sub(r"[-_.]+", "-", text[1:-1]).lower() if about_extras else text[1:-1]
     return f"'{value}'" if '"' in value else f'"{value}"'
+
+
+def without_bounds(line: str, keep_upper: bool = False) -> str:
+    """The requirement for any release, or with `keep_upper` for any that is not too new for it."""
+    requirement = Requirement(line)
+    upper = [
+        f"<={each.version}" if each.operator == "==" else str(each)
+        for each in (requirement.specifier if keep_upper else ())
+        if each.operator in ("<", "<=", "!=") or (each.operator == "==" and "*" not in each.version)
+    ]
+    requirement.specifier = SpecifierSet(",".join(upper))
+    return str(requirement)

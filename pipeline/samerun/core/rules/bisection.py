@@ -50,29 +50,30 @@ def narrow(line: Sequence[P], trial: Trial[P]) -> Pair[P]:
     return Pair(line[good], line[bad], line[bad + 1 : good])
 
 
-def look_back(line: Sequence[P], trial: Trial[P]) -> int | None:
-    """The place of a good point in `line`, which starts with a bad one and goes back in time."""
-    seen: dict[int, Kind] = {0: "bad"}
+def look_back(line: Sequence[P], trial: Trial[P], wanted: Kind = "good") -> int | None:
+    """The place of a `wanted` point in `line`, which starts with the other kind, and goes back."""
+    start = trial.judged[line[0]]
+    seen: dict[int, Kind] = {0: start}
 
-    def first_good(places: Iterable[int]) -> int | None:
+    def first_wanted(places: Iterable[int]) -> int | None:
         due = [place for place in dict.fromkeys(places) if place not in seen]
-        for start in range(0, len(due), trial.width):
-            batch = due[start : start + trial.width]
+        for number in range(0, len(due), trial.width):
+            batch = due[number : number + trial.width]
             seen.update(zip(batch, trial.kinds([line[each] for each in batch]), strict=True))
-            if good := [place for place in batch if seen[place] == "good"]:
-                return good[0]
+            if found := [place for place in batch if seen[place] == wanted]:
+                return found[0]
         return None
 
     oldest = len(line) - 1
-    found = first_good([*(2**power for power in range(oldest.bit_length())), oldest])
-    # Old releases often do not run at all, and the good ones may lie just after those.
+    found = first_wanted([*(2**power for power in range(oldest.bit_length())), oldest])
+    # Old releases often do not run at all, and the wanted ones may lie just after those.
     while found is None:
-        bad = max(place for place, kind in seen.items() if kind == "bad")
-        skipped = min((place for place in seen if place > bad), default=bad)
-        if skipped <= bad + 1:
+        last = max(place for place, kind in seen.items() if kind == start)
+        skipped = min((place for place in seen if place > last), default=last)
+        if skipped <= last + 1:
             untried = [place for place in range(len(line)) if place not in seen]
-            return first_good(untried[:_MOST_TRIED_IN_TURN])
-        found = first_good([(bad + skipped) // 2])
+            return first_wanted(untried[:_MOST_TRIED_IN_TURN])
+        found = first_wanted([(last + skipped) // 2])
     return found
 
 
@@ -118,8 +119,13 @@ def narrow_commits(good: P, bad: P, history: History[P], trial: Trial[P]) -> Pai
         older, newer = (pair.good, pair.bad) if new == "bad" else (pair.bad, pair.good)
         others = [] if pair.between else [e for e in history.parents(newer) if e != older]
         for tip, kind in zip(others, trial.kinds(others), strict=True):
-            base = history.merge_base(older, tip) if kind == new else None
-            if base is not None and trial.kinds([base]) == [old]:
+            fork = history.merge_base(older, tip) if kind == new else None
+            if fork is None or trial.kinds([fork]) == [new]:
+                continue
+            branch = history.path(fork, tip)[::-1]
+            place = len(branch) - 1 if trial.judged[fork] == old else look_back(branch, trial, old)
+            if place:
+                base = branch[place]
                 break
         else:
             return pair

@@ -11,12 +11,16 @@ from pydantic import Field
 
 from samerun.core.formats.document import Model, Outcome
 from samerun.core.rules.failures import failed_tests, suspects
+from samerun.core.text import some
 
 Kind = Literal["good", "bad", "skip"]
 
 WHOLE_CHECK = "the whole check"  # stands for a test, if the check broke down without outcomes
 
 _LONGEST_LINE = 200
+_LINES_OF_A_MESSAGE = 3
+_GROUP = "Exception Group Traceback"
+_IN_A_GROUP = re.compile(r"^ +\| ([\w.]+(?:: .*)?)$", re.MULTILINE)
 # What differs between runs or releases of one failure: addresses, versions, times and the like.
 _INCIDENTAL = re.compile(
     r"(0x[0-9a-fA-F]+|/tmp/\S+|[0-9a-f]{8}-[0-9a-f-]{27}|\d+(?:\.\d+)+[\w+]*|\d{5,})"
@@ -56,7 +60,9 @@ class Observation(Model):
         if self.trouble or not self.unexpected:
             return self.trouble or "it passes"
         failure = self.failures[self.unexpected[0]]
-        return f"it fails with {failure.line or failure.cause}"
+        tests = [each for each in self.unexpected if "::" in each]
+        where = f", in {some(tests, 2)}" * bool(tests)
+        return f"it fails with {failure.line or failure.cause}{where}"
 
 
 def as_pattern(line: str) -> str:
@@ -68,37 +74,61 @@ def as_pattern(line: str) -> str:
 
 def failure_of_test(outcome: Outcome, messages: Sequence[str], traceback: str = "") -> Failure:
     """Describe a test's failure. It has several messages if, say, several subtests failed."""
-    firsts = [message.strip().partition("\n")[0] for message in messages] or [""]
-    named = _EXCEPTION.match(firsts[0])
-    cause = named[0] if named else _ASSERTION if firsts[0].startswith("assert") else outcome
-    lines = [*firsts, *(line for message in messages for line in _suspect_lines(message))]
-    patterns = [*filter(None, dict.fromkeys(map(as_pattern, lines)))]
-    matches = ["|".join(patterns)] if len(messages) > 1 else patterns
-    place = _place(cause, _PYTESTS_FRAME, traceback)
-    line = firsts[0][:_LONGEST_LINE]
-    return Failure(outcome=outcome, cause=cause, matches=matches, line=line, place=place)
+    texts = [[*filter(str.strip, message.split("\n"))] or [""] for message in messages] or [[""]]
+    first = texts[0][0].strip()
+    named = _EXCEPTION.match(first)
+    cause = named[0] if named else _ASSERTION if first.startswith("assert") else outcome
+    # pytest explains an assertion in further lines, which may change with its own release.
+    count = 1 if first.startswith("assert") else _LINES_OF_A_MESSAGE
+    lines = [line for text in texts for line in text[:count]]
+    patterns = _patterns([*lines, *(line for each in messages for line in _suspect_lines(each))])
+    return Failure(
+        outcome=outcome,
+        cause=cause,
+        matches=["|".join(patterns)] if len(messages) > 1 else patterns,
+        line=first[:_LONGEST_LINE],
+        place=_place(cause, _PYTESTS_FRAME, traceback),
+    )
 
 
 def failure_of_command(log: str) -> Failure:
     """Describe a failure by the end of its log, whose last line gives the exit status."""
-    printed, _, status = log.rpartition("\n")
-    if tracebacks := list(_TRACEBACK.finditer(printed)):
-        lines = [tracebacks[-1]["error"]]
-        if ": " not in lines[0]:  # as for a bare `assert`, which only its own line tells apart
-            source = [each for each in tracebacks[-1]["frames"].split("\n") if each.strip(" ~^")]
-            lines += [] if source[-1].startswith("  File ") else source[-1:]
-    else:
-        lines = _PYTESTS_ERROR.findall(printed)[-1:] or printed.strip().split("\n")[-1:]
-    named = _EXCEPTION.match(lines[0])
-    is_exception = named and (tracebacks or named[0].endswith(("Error", "Exception", "Warning")))
-    cause, main = named[0] if named and is_exception else status, lines[0].strip()
-    lines += [*_suspect_lines(log), *([] if is_exception else [status])]
+    printed, _, status = log.replace("INTERNALERROR> ", "").rpartition("\n")
+    lines, frames = _exception_in(printed.rstrip())
+    named = _EXCEPTION.match(lines[0]) if lines else None
+    lines = lines or [printed.rstrip().rpartition("\n")[2].strip()]
+    cause, main = named[0] if named else status, lines[0][:_LONGEST_LINE]
+    lines += [*_suspect_lines(log), *[status] * (not named or status != "exit status 1")]
     if len(tests := failed_tests(log)) > 1:
         lines += [log[each.start : each.end].lstrip("=\n").partition("\n")[0] for each in tests]
-    patterns = [*filter(None, dict.fromkeys(map(as_pattern, lines)))]
-    place = _place(cause, _PYTHONS_FRAME, tracebacks[-1]["frames"] if tracebacks else "")
-    line = main[:_LONGEST_LINE]
-    return Failure(outcome="failed", cause=cause, matches=patterns, line=line, place=place)
+    place = _place(cause, _PYTHONS_FRAME, frames)
+    return Failure(outcome="failed", cause=cause, matches=_patterns(lines), line=main, place=place)
+
+
+def _exception_in(printed: str) -> tuple[list[str], str]:
+    """The lines that tell the last exception from others, and its frames if it ended the output."""
+    last = list(_TRACEBACK.finditer(printed))[-1:]
+    rest = printed[last[0].end() :] if last else printed
+    if _GROUP in rest:
+        return _IN_A_GROUP.findall(rest[rest.index(_GROUP) :])[: 2 * _LINES_OF_A_MESSAGE], ""
+    if of_pytest := _PYTESTS_ERROR.findall(rest)[-1:]:
+        return of_pytest, ""
+    if not last:
+        return [], ""
+    error, frames = last[0]["error"], last[0]["frames"]
+    source = [each for each in frames.split("\n") if each.strip(" ~^")][-1]
+    # Only its own line tells one bare `assert` from another.
+    own = [source] * (": " not in error and not source.startswith("  File "))
+    # The exception may have been caught and logged. Then the real failure is in the last line.
+    following = [*filter(str.strip, rest.split("\n"))]
+    more = [*following[: _LINES_OF_A_MESSAGE - 1], *following[-1:]]
+    return [error, *own, *more], "" if following else frames
+
+
+def _patterns(lines: Sequence[str]) -> list[str]:
+    """A pattern for each line, without those that are part of another."""
+    every = [*filter(None, dict.fromkeys(map(as_pattern, lines)))]
+    return [each for each in every if not any(each in e and each != e for e in every)]
 
 
 def _place(cause: str, frame: re.Pattern[str], traceback: str) -> str:
