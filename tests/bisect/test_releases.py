@@ -245,3 +245,12 @@ def test_a_secret_enters_neither_the_bundle_nor_the_summary(project, shelf):
     assert done["culprits"] and not done["bundle"] and "holds a password" in done["notes"][0]
     summary = (project.folder / "issue.md").read_text()
     assert "Xk29" not in summary and "srshop 2 broke it" in summary and "left out" in summary
+
+
+def test_the_search_starts_at_the_newest_release_that_can_be_installed(project, shelf):
+    publish(shelf, "srshop", [BAD] * 6, metadata="Requires-Python: >=3.99\n")
+    publish(shelf, "srshop", [GOOD, BAD])
+    done = bisect(project)
+    assert culprits(done) == [("srshop", "1", "2")] and done.json["skipped"] == [*"6543"]
+    said = bisect(project, "--with", "srabsent", status=2).err
+    assert "No index has srabsent" in said

@@ -21,6 +21,7 @@ from samerun.bisect.probes import Prober
 from samerun.bisect.releases import ReleaseSearch
 from samerun.bisect.result import Bisection
 from samerun.bisect.script import CHECK, ScriptOptions, read_script
+from samerun.bundle.publishable import Unpublishable
 from samerun.core.attest.signatures import SigningKey
 from samerun.core.formats.cells import Cell
 from samerun.core.plan.writing import Table, plan_bytes
@@ -178,10 +179,9 @@ class Bisector:
                 self.stages, files, self.key, output, self.consent, self.options, as_declared=True
             )
         except SamerunError as error:
-            # For a script, the usual advice would be to leave the script itself out.
-            step = "Take that out, and search again." if result.script else error.next_step
-            is_refusal = error.problem.startswith("No bundle was written")
-            advice = f"{error.problem}\n{step}" if is_refusal else str(error)
+            advice = str(error)
+            if result.script and isinstance(error, Unpublishable):  # `exclude` would drop it
+                advice = f"{error.problem}\nTake that out, and search again."
             return replace(result, advice=[*result.advice, advice, f"To release the plan: {again}"])
         result = replace(result, results=results)
         if any(each.verdict and _contradicts(each) for each in results.cells):

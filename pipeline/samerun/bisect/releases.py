@@ -24,6 +24,7 @@ _FORGE = re.compile(
     r"/(?!sponsors/)[\w.-]+/[\w.-]+",
     re.ASCII,
 )
+_SAME_TROUBLES = 3
 _SOURCE_LABEL = re.compile(r"source|repo|code", re.IGNORECASE)
 _PLAIN_URL = re.compile(r"https://[\w.:/~-]+", re.ASCII)
 
@@ -102,10 +103,15 @@ class ReleaseSearch:
 
     def _newest(self, line: list[Point]) -> int:
         """The place of the newest release that can be installed."""
+        troubles = []
         for place, point in enumerate(line):
-            if self.trial.run([point])[0].is_installed:
+            if (run := self.trial.run([point])[0]).is_installed:
                 return place
             self.trial.kinds([point])
+            # The very same words for each release point to the script's own requirements.
+            troubles += [run.trouble] * ("needs Python" not in run.traceback)
+            if troubles.count(run.trouble) == _SAME_TROUBLES:
+                break
         raise NotAsNamed(line[0], BAD, self.trial.runs[line[0]][0])
 
     def _nothing_fails(self, newest: Point) -> Finding:

@@ -31,6 +31,10 @@ _SIGNED_URL = re.compile(r"[?&][\w-]*(token|signature|secret|key|\bsig)=", re.IG
 _PATCHED_FILE = re.compile(rb'^(?:---|\+\+\+) "?([^\t\n"]+)', re.MULTILINE)
 
 
+class Unpublishable(SamerunError):
+    """The error for files that may not enter a bundle."""
+
+
 @dataclass(frozen=True)
 class _Objection:
     """A reason not to publish one file, and what the plan can say about it."""
@@ -241,7 +245,7 @@ class PublicationCheck:
                 _line("publish", self._plan.publish, public),
             ]
         problem = "No bundle was written, because it would publish these files:"
-        raise SamerunError("\n".join([problem, *listed]), "\n".join(steps))
+        raise Unpublishable("\n".join([problem, *listed]), "\n".join(steps))
 
     def _excluding(self, objections: Sequence[_Objection]) -> Iterator[str]:
         paths: dict[tuple[str, str], list[str]] = {}

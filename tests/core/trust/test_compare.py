@@ -92,7 +92,7 @@ def test_a_cell_that_is_missing_or_in_error_is_unknown(compared):
     ("changes", "lines"),
     [
         ({"inputs": {"test_hints.py": b"x"}}, ["the inputs of hints: ", "test_hints.py changed"]),
-        ({"local": {"new.py": b""}}, ["sources: ", "new.py changed"]),
+        ({"local": {"new.py": b""}}, ["sources: ", "new.py, tidy/core.py changed"]),
         ({"harness": {"main.py": b""}}, ["field harness", "file main.py changed"]),
         (
             {"plan": PLAN.replace("show =", 'env = {MODE = "x"}\nshow =')},
