@@ -30,8 +30,26 @@ ROUNDS = 5
 Rows = Iterator[tuple[str, Run]]
 
 
+def warm_cache(scratch: Path) -> dict[str, object]:
+    """The variables for new caches, in which samerun has only the image of this Python."""
+    cache, folder = scratch / "cache", scratch / "warm"
+    shutil.rmtree(cache, ignore_errors=True)
+    folder.mkdir(exist_ok=True)
+    plan = f'name = "warm"\npython = "{PYTHON}"\n[checks.a]\ncommand = ["true"]\n'
+    (folder / "samerun.toml").write_text(plan)
+    variables = {"SAMERUN_CACHE": cache, "UV_CACHE_DIR": cache / "uv", "UV_PYTHON": sys.executable}
+    for command in ("lock", "run"):
+        Command([*SAMERUN, command], folder, variables).run()
+    return {**variables}
+
+
 def bisect(folder: Path, *arguments: str) -> Run:
-    return Command([*SAMERUN, "bisect", "--json", *arguments], folder).run()
+    with tempfile.TemporaryDirectory() as scratch:
+        variables = warm_cache(Path(scratch))
+        run = Command([*SAMERUN, "bisect", "--json", *arguments], folder, variables).run()
+    if '"bundle": null' in run.output:
+        sys.exit(f"No bundle was written:\n{run.output}")
+    return run
 
 
 def releases(folder: Path, asked: argparse.Namespace) -> Rows:
@@ -57,9 +75,10 @@ def flask(folder: Path, _: argparse.Namespace) -> Rows:
     folder = unpack_sdist(*FLASK, folder)
     for words in (["init"], ["add", "."], ["commit", "--message", "Release"]):
         call(folder, *GIT, *words)
-    Command([*SAMERUN, "init", "--python", "3.12"], folder).run()
+    Command([*SAMERUN, "init", "--python", PYTHON], folder).run()
     plan = folder / "samerun.toml"
-    plan.write_text(re.sub(r"(?m)^pins = .*\n", "", plan.read_text()))
+    public = 'publish = ["tests/test_apps/.env"]'  # samerun would take that for credentials
+    plan.write_text(re.sub(r"(?m)^pins = .*", public, plan.read_text()))
     call(folder, *GIT, "add", "samerun.toml")
     yield "Flask, from its uv.lock", bisect(folder, "--good", "HEAD")
     yield "Flask, from a date", bisect(folder, "--good", "2026-03-01")
@@ -72,11 +91,6 @@ def timed(folder: Path, _: argparse.Namespace) -> Rows:
     listed = call(folder, *PIP, "index", "versions", "--json", "platformdirs")
     newest, *_rest, oldest = versions = json.loads(listed)["versions"][:64]
     ends = ["--package", "platformdirs", "--good", newest, "--bad", oldest]
-    warm = folder / "warm"
-    (folder / "samerun.toml").write_text(
-        f'name = "warm"\npython = "{PYTHON}"\n[checks.a]\ncommand = ["true"]\n'
-    )
-    Command([*SAMERUN, "run"], folder, {"SAMERUN_CACHE": warm}).run()
     loop = 'for v; do uv run --no-project --with "platformdirs==$v" site_log.py || true; done'
     contenders = {
         f"samerun, {len(versions)} releases": [*SAMERUN, "bisect", "--json", "site_log.py", *ends],
@@ -84,12 +98,9 @@ def timed(folder: Path, _: argparse.Namespace) -> Rows:
     }
     runs: dict[str, list[Run]] = {name: [] for name in contenders}
     for _ in range(ROUNDS):
-        shutil.copytree(warm, cache := folder / "cache", symlinks=True)
-        caches = {"SAMERUN_CACHE": cache, "UV_CACHE_DIR": cache / "uv", "UV_PYTHON": sys.executable}
-        Command([*SAMERUN, "run", "--fresh"], folder, caches).run()
+        caches = warm_cache(folder)
         for name, words in contenders.items():
             runs[name].append(Command(words, folder, caches).run())
-        shutil.rmtree(cache)
     for name, each in runs.items():
         median = statistics.median_low(run.seconds for run in each)
         yield name, next(run for run in each if run.seconds == median)

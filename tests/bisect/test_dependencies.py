@@ -53,6 +53,13 @@ def test_two_packages_are_guilty_together(story):
     project.samerun("run", "--plan", done.json["plan"])
 
 
+def test_a_second_cause_that_fails_in_another_way_is_mentioned(story):
+    story.begin("a.N < 3 and 1 / (c.N - 6)")
+    story.publish(a=NUMBERED, c=NUMBERED)
+    done = story.bisect()
+    assert culprits(done) == [("a", "2", "3")] and "also fails" in done.json["notes"][0]
+
+
 def test_only_sets_that_resolve_are_tried(story):
     story.publish(core=NUMBERED[:1], b=[("N = 1", "core==1")])
     story.begin("__import__('core').N < 4")

@@ -41,6 +41,7 @@ def plan_of_cell(plan: Plan, locks: Locks, cell: Cell) -> Table:
         if each.applies_to(cell.snapshot, cell.python)
     ]
     bases = plan.lineage(cell.snapshot)[:-1]
+    check = {key: value for key, value in check.items() if value or key != "expect"}
     document = table_of(plan, "claim", "snapshots", "downloads", *_CHOOSE_VERSIONS) | {
         "python": cell.python,
         "platforms": cell.platform,
@@ -148,7 +149,7 @@ class DependencySearch:
             if (others := sets.companions(step))
         ]
         if has_more:
-            notes.append("The other changes break it too. Hold this one back, and search again.")
+            notes.append("It also fails with the other changes. Deal with this, and search again.")
         if not all(step.is_adjacent for step in steps):
             between = some(f"{step.name} {each}" for step in steps for each in step.between)
             sentence = (

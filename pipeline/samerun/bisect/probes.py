@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from samerun import __version__
 from samerun.bisect.observing import observation_of
 from samerun.build.images import ImageBuilder
 from samerun.build.tools import ToolFailed
@@ -163,7 +164,7 @@ class Prober:
         return self._keep(key, observation_of(executor.execute(self.cell, identity)))
 
     def _key(self, point: Point, *parts: object) -> object:
-        self._keys.setdefault(point, []).append(key := ["bisect", *parts])
+        self._keys.setdefault(point, []).append(key := ["bisect", __version__, *parts])
         return key
 
     def _kept(self, key: object) -> Observation | None:

@@ -60,8 +60,9 @@ class CulpritSearch(Generic[P]):
         """The culprits. They break the check together, and it passes with any one stepped back."""
         point = self._fewest_changes(bad)
         if (rest := self._undo_each(bad, [self.changes(point)])[0]) and self._is_less(rest, bad):
-            self.has_another_cause = self._trial.kinds([rest]) == ["bad"]
-            if self.has_another_cause and len(self.changes(point)) > 1:
+            (kind,) = self._trial.kinds([rest])
+            self.has_another_cause = bool(self._trial.runs[rest][0].unexpected)
+            if kind == "bad" and len(self.changes(point)) > 1:
                 other = self._fewest_changes(rest)
                 point = min(point, other, key=lambda each: len(self.changes(each)))
         seen, narrowed = {point}, set[str]()
