@@ -112,3 +112,17 @@ def test_it_says_when_the_dependencies_are_not_the_cause(story):
     assert "your own files" in story.bisect(status=1).json["notes"][0]
     assert "neither a commit" in story.bisect("yesterday", status=2).err
     assert "nor a date" in story.bisect("2020-13-01", status=2).err
+
+
+def test_a_declared_failure_that_now_passes_and_a_failing_before(story):
+    declared = 'expect = [{ tests = "*", match = "broken" }]'
+    project, before = story.project, 'before = [["python", "-c", "import b; assert b.N < 4"]]'
+    story.begin("True")
+    story.publish(a=NUMBERED, b=NUMBERED)
+    for condition, line, due in (("a.N > 2", declared, "a"), ("True", before, "b")):
+        project.write("uses.py", unique(f"import a\nassert {condition}, 'broken'"))
+        project.plan(HEAD, f"requirements = {list('abc')}", CHECK, line)
+        done = story.bisect()
+        assert culprits(done)[0][0] == due and done.json["bundle"]
+    project.plan(HEAD, f"requirements = {list('abc')}", CHECK, 'outputs = "absent"')
+    assert "did not write" in story.bisect(status=2).err

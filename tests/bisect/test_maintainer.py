@@ -6,8 +6,10 @@ import subprocess
 import pytest
 
 from support.project import GREETERS
-from support.shelf import BAD, GOOD, TEST, publish, shelf_for
+from support.shelf import BAD, GOOD, SCRIPT, TEST, publish, shelf_for
+from support.simulator import Simulator
 from support.small_projects import (
+    HEAD,
     HERE,
     WITH_PYTEST,
     commit,
@@ -237,3 +239,27 @@ def test_holding_a_dependency_back_is_a_fix_and_changed_tests_are_named(project,
     project.write("test_it.py", f"{TEST}\n")
     said = project.samerun("rerun", bundle, "--against", ".").err
     assert "srhelp 1 for 2" in said and "differ from the bundle's: test_it.py" in said
+
+
+def test_each_check_keeps_its_own_packages_against_a_checkout(project, tmp_path):
+    publish(shelf_for(project, tmp_path), "srshop", [GOOD, BAD])
+    commit(project, {"repro.py": SCRIPT, ".gitignore": "dist"})
+    check = '[checks.{}]\nrequirements = "{}"\ncommand = ["python", "repro.py"]'
+    declared = 'expect = [{ tests = "*", match = "is 6" }]'
+    project.plan(
+        HEAD, HERE, check.format("new", "srshop"), declared, check.format("old", "srshop<2")
+    )
+    project.samerun("release")
+    assert "other packages" not in project.samerun("rerun", BUNDLE, "--against", ".", status=1).err
+
+
+@pytest.mark.parametrize(
+    "inputs",
+    [{"d": ".", "out": "d/" * 41 + "../outside"}, {"a" * 300: b""}, {".gitmodules": "a"}],
+    ids=["many hops", "long name", "link for Git"],
+)
+def test_a_crafted_entry_is_refused(project, key, inputs):
+    simulated = Simulator(inputs={"test_hints.py": b"", **inputs})
+    simulated.release(key, project.folder / "crafted.zip")
+    done = project.samerun("unpack", "crafted.zip", "x", "--trust", key.public_path, status=1)
+    assert "cannot be unpacked safely" in done.err and not list(project.folder.glob("[x.]*"))

@@ -127,11 +127,16 @@ class Bisector:
             junit=None,
             options=self.options,
         )
-        if not (failing := [each.cell for each in results.cells if each.status != "as-expected"]):
+        if not (failing := [each for each in results.cells if each.status != "as-expected"]):
             sentence = "Every cell is as expected with the locks on disk."
             advice = ["To try the newest packages, first run `samerun lock --update`."]
             return Bisection(Exit.DISAGREES, sentence, advice=advice)
-        cell, locks = failing[0], executor.inputs.experiment.locks
+        cell, record, locks = failing[0].cell, failing[0].record, executor.inputs.experiment.locks
+        if record.error and record.exit_status == 0:
+            raise SamerunError(
+                f"{cell} is in error, and yet exits with 0: {record.error}.",
+                "bisect follows failures. Have the check assert what it needs, or name another.",
+            )
         progress.step(f"Searching for what breaks {cell}.")
         prober = self._prober(plan_of_cell(project.plan, locks, cell), files)
         builder = locks.builder(cell.variant)
@@ -205,7 +210,6 @@ class Bisector:
 
 
 def _contradicts(result: CellResult) -> bool:
-    """Whether a good cell fails, or the bad one does not."""
-    if result.cell.snapshot != BAD:
-        return result.status == "unexpected"
-    return set(FAILURES).isdisjoint(result.tests.values())
+    """Whether a good cell fails, or the bad one does not fail as it did."""
+    has_failed = not set(FAILURES).isdisjoint(result.tests.values())
+    return result.status == "unexpected" and not (result.cell.snapshot == BAD and has_failed)

@@ -19,6 +19,7 @@ from samerun.bundle.rerun_inputs import (
 )
 from samerun.bundle.unpacking import check_unpack_destination, project_tree, write_project
 from samerun.core.formats import bundle_paths
+from samerun.core.formats.cells import Cell
 from samerun.core.plan.writing import Table, plan_bytes
 from samerun.core.rules.identity import Experiment
 from samerun.core.rules.locks import Locks
@@ -26,7 +27,7 @@ from samerun.core.text import some
 from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
 from samerun.gateway.consent import Consent, bind_given
-from samerun.lock.images import Preferences
+from samerun.lock.images import ImageSlot, Preferences
 from samerun.lock.locker import lock_plan
 from samerun.lock.resolver import Unresolvable
 from samerun.project.files import ProjectFiles
@@ -141,8 +142,11 @@ def _lock_checkout(
     """Lock the checkout with the bundle's packages, as far as its requirements allow."""
     document, earlier = plan_against(bundle, checkout), bundle.experiment.locks
     scratch, cells = stages.cache.scratch, {each.snapshot: each for each in bundle.cells}
-    versions = {("run", name): earlier.image(cell).versions() for name, cell in cells.items()}
     given = check_inputs_of(bundle, scratch)
+
+    def versions(slot: ImageSlot) -> Mapping[str, str]:
+        cell = Cell(slot.check or "", *slot.variant)
+        return earlier.image(cell).versions() if slot.purpose == "run" else {}
 
     def lock(plan: Table) -> tuple[ProjectFiles, Locks]:
         project = Project(scratch / f"the plan for {checkout.resolve().name}", plan_bytes(plan))

@@ -21,6 +21,7 @@ from samerun.core.plan.writing import Table, table_of
 from samerun.core.rules.culprits import CulpritSearch, Step, Versions
 from samerun.core.rules.locks import Locks
 from samerun.core.rules.sameness import common_failures
+from samerun.core.rules.summary import describe_snapshot
 from samerun.core.rules.trial import NotAsNamed, Trial
 from samerun.core.text import some
 from samerun.errors import Exit, SamerunError
@@ -100,7 +101,11 @@ class DependencySearch:
         now, old = self.locks.image(self.cell).versions(), self._versions_at(since)
         if old == now:
             sentence = f"{self.cell} has the same Python packages now as at {since}."
-            return Finding(Exit.DISAGREES, sentence, advice=["Name an earlier --good."])
+            return Finding(
+                Exit.DISAGREES,
+                sentence,
+                advice=["Name an earlier --good.", *self._about_the_snapshot()],
+            )
         lines = list(dict.fromkeys(map(without_bounds, self._lines)))
         sets = PackageSets(self.prober, self._snapshot, lines, old, now)
         self.trial.seek_failure_of(bad := sets.point(now))
@@ -113,6 +118,7 @@ class DependencySearch:
                 Exit.DISAGREES,
                 f"With the Python packages of {since}, {wrong.run.describe().rstrip('.')}.",
                 notes=["So the cause may be in your own files, or in a conda package."],
+                advice=self._about_the_snapshot(),
                 traceback=wrong.run.traceback,
             )
         search = CulpritSearch(good, sets, self.trial, self._note_unresolved)
@@ -123,6 +129,18 @@ class DependencySearch:
             for version in step.between:
                 self.unresolved.setdefault(f"{step.name}=={version}", "it fails in another way")
         return self._finding(steps, sets, search.has_another_cause)
+
+    def _about_the_snapshot(self) -> list[str]:
+        plan, name = self.project.plan, self.cell.snapshot
+        if (origin := plan.origin(name)).is_local:
+            return []
+        source = describe_snapshot(
+            plan, plan.lineage(name)[0], self.locks.source(self.cell.variant)
+        )
+        return [
+            f"The snapshot {name!r} stayed {source}. If that is what moved, search it with "
+            f"`samerun bisect SCRIPT {'--git URL' if origin.git else '--package NAME'}`."
+        ]
 
     def _good_end(self, sets: PackageSets) -> Point:
         """The old versions of what the project needs today. If that fails, the very old set."""

@@ -14,6 +14,7 @@ from samerun.core.rules.status import COMMAND_TEST, FAILURES
 from samerun.run.results import CellResult
 
 TIME_OUT = "a time-out"
+IN_BEFORE = "a failure in `before`"
 
 _KILLED = -9  # by the launcher, for breaking a limit
 _NO_TESTS = 5
@@ -35,7 +36,8 @@ def observation_of(result: CellResult) -> Observation:
         for messages in [result.messages.get(test, [])]
     }
     passed = [test for test, outcome in result.tests.items() if outcome == "passed"]
-    shown = [result.tracebacks.get(test) or _end_of_log(result) for test in surprises[:1]]
+    failed = [test for test in surprises if result.tests[test] in FAILURES]
+    shown = [result.tracebacks.get(test) or _end_of_log(result) for test in failed[:1]]
     return Observation(
         failures=failures, unexpected=surprises, passed=passed, traceback="".join(shown)
     )
@@ -46,6 +48,9 @@ def _of_error(result: CellResult) -> Observation:
     error, status = result.record.error or "", result.record.exit_status
     if error.startswith("it timed out"):
         failure = Failure(outcome="failed", cause=TIME_OUT, matches=["status (124|137)"])
+    elif error.startswith("its `before` command"):
+        failure = failure_of_command(f"{_log(result)}\nstatus {error.rpartition(' ')[2]}")
+        failure = failure.model_copy(update={"cause": IN_BEFORE})
     elif "could not collect" not in error and (absent := _NO_SUCH_TEST.search(_log(result))):
         return Observation(trouble=f"pytest finds no {absent[1]}")
     elif status in (None, 0, _KILLED) or (status, result.identity.kind) == (_NO_TESTS, "pytest"):

@@ -18,7 +18,7 @@ from samerun.core.rules.sameness import Observation
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.client import MirrorFailed
-from samerun.lock.images import Preferences
+from samerun.lock.images import ImageSlot, Preferences
 from samerun.lock.locker import lock_plan
 from samerun.project.files import ProjectFiles
 from samerun.project.locks import LockFiles, lock_files
@@ -111,8 +111,11 @@ class Prober:
 
     def lock(self, files: ProjectFiles, versions: Mapping[str, Mapping[str, str]]) -> Locks:
         """Lock a plan as the points were locked. Each snapshot prefers its `versions`."""
-        preferred = {("run", name): each for name, each in versions.items()}
-        preferred |= {("build", name): self.build_versions for name in versions}
+
+        def preferred(slot: ImageSlot) -> Mapping[str, str]:
+            is_build = slot.purpose == "build"
+            return self.build_versions if is_build else versions.get(slot.variant.snapshot, {})
+
         preferences = Preferences(preferred, self._conda)
         return lock_plan(files, self.earlier, self.archives, self.images, Progress(), preferences)
 

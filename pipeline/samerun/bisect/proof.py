@@ -1,10 +1,12 @@
 """Write the plan that shows a finding: the good and the bad snapshot, and the declared failure."""
 
 import os
+import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from samerun.bisect.finding import BAD, Finding
+from samerun.bisect.observing import IN_BEFORE
 from samerun.core.formats import bundle_paths
 from samerun.core.plan.model import Check
 from samerun.core.plan.writing import Table, plan_bytes
@@ -34,7 +36,9 @@ def final_plan(plan: Table, finding: Finding, changed: Table) -> Table:
     if not (whole := _as_a_whole(failures)):
         checks = {name: check | {"expect": [*own, *_expectations(failures)]}}
     else:
-        command = _as_a_command(check) | {"expect": _expectations({COMMAND_TEST: whole})}
+        command = _as_a_command(check, whole.cause == IN_BEFORE) | {
+            "expect": _expectations({COMMAND_TEST: whole})
+        }
         checks = {name: command}
         # The check itself shows which tests pass, and allows for those that may fail.
         if own or "pytest" in check:
@@ -75,11 +79,14 @@ def _expectations(failures: Mapping[str, Failure]) -> list[Table]:
     ]
 
 
-def _as_a_command(check: Table) -> Table:
+def _as_a_command(check: Table, with_before: bool) -> Table:
     usual = Check(command=["true"]).timeout
     seconds = check.get("timeout", usual)
     seconds = min(seconds, usual - _SPARE_SECONDS) if seconds <= usual else seconds
     words = check.get("command") or ["python", "-m", "pytest", "--rootdir=/src", *check["pytest"]]
+    if with_before:
+        check = dict(check)
+        words = ["sh", "-c", " && ".join(map(shlex.join, [*check.pop("before"), words]))]
     command = ["sh", "-c", _AS_A_FAILURE.format(seconds=seconds), "sh", *words]
     kept = {key: value for key, value in check.items() if key not in ("pytest", "expect")}
     return kept | {"command": command, "timeout": seconds + _SPARE_SECONDS}

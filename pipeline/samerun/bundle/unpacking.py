@@ -104,6 +104,10 @@ def write_project(tree: Tree, folder: Path) -> None:
     try:
         with writing_to(folder):
             write_tree(partial, tree, ())
+        # This file system has the last word: it may ignore letter case, for example.
+        for path in (path for path, node in tree.items() if isinstance(node, Link)):
+            if not Path(os.path.realpath(partial / path)).is_relative_to(partial.resolve()):
+                raise Refused(f"The bundle's link {path} leads out of its folder.", _UNSAFE)
         git(partial, "init", "--quiet", "--template=")
         git(partial, "-c", "core.fsmonitor=false", "add", "--intent-to-add", "--force", ".")
         if folder.is_dir():  # it may be the working directory of the user's shell
@@ -203,7 +207,9 @@ def _check(bundle: Verified, tree: Tree) -> None:
     for path, node in tree.items():
         target = node.target if isinstance(node, Link) else ""
         parts = set(_as_file_systems_read(f"{path}/{target}").split("/"))
-        if reserved := parts & {".git", "git~1", RESULTS_FOLDER}:
+        if max(map(len, path.encode().split(b"/"))) > 255 or len(target.encode()) > 1024:
+            raise Refused(f"{bundle.label}: {path[:60]}: a name or link is too long.", _UNSAFE)
+        if reserved := parts & {".git", "git~1", RESULTS_FOLDER, *[".gitmodules"] * bool(target)}:
             raise Refused(f"{bundle.label}: {path} has to do with {min(reserved)}.", _UNSAFE)
 
 

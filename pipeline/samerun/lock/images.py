@@ -1,6 +1,6 @@
 """Choose the packages of the images that cells run in and that wheels are built in."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from email.message import Message
 from functools import partial
@@ -53,8 +53,8 @@ class Built(NamedTuple):
 class Preferences:
     """What keeps several locks alike, such as those of the releases in a bisection."""
 
-    # By purpose and snapshot: the version of each package that is tried first.
-    versions: Mapping[tuple[str, str], Mapping[str, str]] = field(default_factory=dict)
+    # For an image: the version of each package that is tried first.
+    versions: Callable[[ImageSlot], Mapping[str, str]] = lambda _: {}
     conda: Memo[list[Package]] = field(default_factory=Memo)  # locks that share it choose alike
 
 
@@ -115,7 +115,7 @@ class ImageSolver:
             snapshot,
             self._plan.from_source,
             earlier,
-            preferred=self._preferred.get((slot.purpose, slot.variant.snapshot), {}),
+            preferred=self._preferred(slot),
         )
         packages, order, notes = resolve(
             self._with_policy(wanted, resolving)

@@ -143,7 +143,7 @@ def _show(result: "api.Bisection", console: Console) -> None:
     console.print(plain(result.sentence, style))
     for note in (*result.notes, *result.advice):
         console.print(lines(note))
-    if result.bundle:
+    if result.check_command:
         console.print(plain(f"Wrote {result.plan}, and its signed bundle {result.bundle}."))
         console.print(plain(f"Whoever gets that can check it with: {result.check_command}"))
     if result.next_command:

@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import Field
 
 from samerun.core.formats.document import Model, Outcome
-from samerun.core.rules.failures import failed_tests, suspects
+from samerun.core.rules.failures import CHANGED_FILES, failed_tests, suspects
 from samerun.core.text import some
 
 Kind = Literal["good", "bad", "skip"]
@@ -62,6 +62,10 @@ class Observation(Model):
         failure = self.failures[self.unexpected[0]]
         tests = [each for each in self.unexpected if "::" in each]
         where = f", in {some(tests, 2)}" * bool(tests)
+        if failure.outcome not in ("failed", "error"):
+            return f"it has {failure.outcome} against the plan's expectation{where}"
+        if failure.line.startswith(CHANGED_FILES):
+            return failure.line
         return f"it fails with {failure.line or failure.cause}{where}"
 
 
