@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from samerun.bisect.finding import BAD, Change, Finding
-from samerun.bisect.packages import PackageSets
+from samerun.bisect.packages import PackageSets, changes_between
 from samerun.bisect.probes import Point, Prober
 from samerun.core.rules.bisection import Pair
 from samerun.core.rules.culprits import CulpritSearch
@@ -53,8 +53,7 @@ def _with_dependencies(
 ) -> Finding:
     """If the two did not get the same packages, give one of them the other's, and see."""
     good, bad = (prober.versions(each) or {} for each in (pair.good, pair.bad))
-    changes = [Change(name, good.get(name), bad.get(name)) for name in sorted({*good, *bad})]
-    if not (listed := some((str(each) for each in changes if each.good != each.bad), 8)):
+    if not (listed := some(map(str, changes_between(good, bad)), 8)):
         return finding
     progress.step(f"Other packages differ between the two: {listed}. Swapping them.")
     note = f"Other packages changed too, and may have a part in it: {listed}."

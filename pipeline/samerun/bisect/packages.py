@@ -58,7 +58,7 @@ class PackageSets:
             if name in fixed or name in removed or Version(version).is_prerelease
         }
         lines = [*(line for line in lines if canonicalize_name(line) not in exact), *exact.values()]
-        changes = self._changes(self.good, versions)
+        changes = changes_between(self.good, versions)
         listed = some((f"{e.name} {e.bad}" if e.bad else f"no {e.name}" for e in changes), 4)
         label = f"{self.title}the good packages" + f", but {listed}" * bool(changes)
         return Point(label, self.snapshot | {"requirements": lines}, dict(versions))
@@ -69,7 +69,7 @@ class PackageSets:
 
     def companions(self, step: Step[Point]) -> list[Change]:
         """What had to change together with the step's own project."""
-        changes = self._changes(self.versions(step.good), self.versions(step.bad))
+        changes = changes_between(self.versions(step.good), self.versions(step.bad))
         return [each for each in changes if each.name != step.name]
 
     def stating(self, point: Point, names: Collection[str]) -> Point:
@@ -82,7 +82,8 @@ class PackageSets:
         found = found and self.prober.versions(self.point(found))
         return None if found is None else self.point(found)
 
-    @staticmethod
-    def _changes(old: Versions, new: Versions) -> list[Change]:
-        changes = (Change(name, old.get(name), new.get(name)) for name in sorted({*old, *new}))
-        return [each for each in changes if each.good != each.bad]
+
+def changes_between(old: Versions, new: Versions) -> list[Change]:
+    """The packages that were added, removed or given another version, sorted by name."""
+    changes = (Change(name, old.get(name), new.get(name)) for name in sorted({*old, *new}))
+    return [each for each in changes if each.good != each.bad]
