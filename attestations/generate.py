@@ -6,7 +6,7 @@ from typing import Any, get_args
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import core_schema
 
-from samerun.core.formats.attestation import Envelope, ReleasePredicate
+from samerun.core.formats.attestation import Envelope, ReleasePredicate, SignerClaim
 from samerun.core.formats.document import Model, canonical
 from samerun.core.formats.harness import HarnessInterface
 from samerun.core.formats.image import ImageListing
@@ -29,6 +29,7 @@ MODELS: dict[str, type[Model]] = {
     "envelope": Envelope,
     "harness-interface": HarnessInterface,
     "release": ReleasePredicate,
+    "signer": SignerClaim,
 }
 
 

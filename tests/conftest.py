@@ -16,7 +16,7 @@ from support.project import GREETERS, Project
 from support.provider import Provider
 from support.wheels import make_greeters
 
-pytest_plugins = ["support.bundles", "support.channel"]
+pytest_plugins = ["support.bundles", "support.channel", "support.ssh"]
 
 CACHE = Path(os.environ.get("SAMERUN_TEST_CACHE") or user_cache_path("samerun-tests"))
 
@@ -32,7 +32,7 @@ def _has(tool):
             _has("docker")
             and not subprocess.run(["docker", "info"], capture_output=True).returncode
         )
-    return bool(shutil.which(tool))
+    return os.path.isfile(tool) if os.path.isabs(tool) else bool(shutil.which(tool))
 
 
 def pytest_runtest_setup(item):

@@ -6,7 +6,8 @@ import sys
 
 import pytest
 
-from samerun.bundle.keys import generate_key, load_public_half, load_signing_key, load_trusted_keys
+from samerun.bundle.keys import generate_key, load_key, load_public_half
+from samerun.bundle.trust_files import load_policy
 from samerun.errors import Exit, SamerunError
 from support.simulator import Simulator
 
@@ -36,6 +37,10 @@ def make(recipe, folder):
     return folder / "key", folder / "key.pub"
 
 
+def load_trusted_keys(paths):
+    return load_policy(paths).key_files()
+
+
 def problem(function, argument):
     with pytest.raises(SamerunError) as caught:
         function(argument)
@@ -47,7 +52,7 @@ def problem(function, argument):
 def test_keys_as_people_have_them(recipe, tmp_path, monkeypatch):
     monkeypatch.setenv("SAMERUN_KEY_PASSPHRASE", PASSPHRASE)
     private, public = make(recipe, tmp_path)
-    key = load_signing_key(private)
+    key = load_key(private)
     (trusted,) = load_trusted_keys([public])
     assert trusted == key.public == load_public_half(private)
     assert key.public_path == public
@@ -55,7 +60,8 @@ def test_keys_as_people_have_them(recipe, tmp_path, monkeypatch):
     assert not trusted.signed(b"massage", key.sign(b"message"))
 
     assert "is a private key" in problem(load_trusted_keys, [private])
-    assert "is a public key" in problem(load_signing_key, public)
+    if "openssl" in recipe:
+        assert "is a public key" in problem(load_key, public)
 
     # No bundle may hold the key, but its public half is welcome.
     Simulator(inputs={"key.pub": public.read_bytes()}).release(key, tmp_path / "good.zip")
@@ -66,10 +72,10 @@ def test_keys_as_people_have_them(recipe, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["openssl-ed25519", "ssh-p256"])
 def test_a_key_saved_on_windows(name, tmp_path):
     private, public = make(PLAIN[name], tmp_path)
-    before = load_signing_key(private).public
+    before = load_key(private).public
     for path in (private, public):
         path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
-    assert [load_signing_key(private).public] == load_trusted_keys([public]) == [before]
+    assert [load_key(private).public] == load_trusted_keys([public]) == [before]
 
 
 def test_one_key_in_two_forms_is_one_key(tmp_path):
@@ -83,9 +89,9 @@ def test_one_key_in_two_forms_is_one_key(tmp_path):
 def test_a_wrong_or_missing_passphrase(name, tmp_path, monkeypatch):
     private, _ = make(ENCRYPTED[name], tmp_path)
     monkeypatch.delenv("SAMERUN_KEY_PASSPHRASE", raising=False)
-    assert "Set SAMERUN_KEY_PASSPHRASE" in problem(load_signing_key, private)
+    assert "Set SAMERUN_KEY_PASSPHRASE" in problem(load_key, private)
     monkeypatch.setenv("SAMERUN_KEY_PASSPHRASE", "wrong")
-    assert "does not open" in problem(load_signing_key, private)
+    assert "does not open" in problem(load_key, private)
 
 
 def test_a_passphrase_from_a_prompt(tmp_path, monkeypatch):
@@ -117,26 +123,28 @@ def test_a_passphrase_from_a_prompt(tmp_path, monkeypatch):
 )
 def test_an_unsupported_type(recipe, kind, tmp_path):
     private, public = make(recipe, tmp_path)
-    assert f"unsupported type: {kind}." in problem(load_signing_key, private)
-    assert f"unsupported type: {kind}." in problem(load_trusted_keys, [public])
+    assert f"unsupported type: {kind}." in problem(load_key, private)
+    assert "add it to ssh-agent" in problem(load_key, private)
+    if "openssl" in recipe:
+        assert f"unsupported type: {kind}." in problem(load_trusted_keys, [public])
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "is not a key"),
+        (b"", "holds no key"),
         (b"\x00\xff" * 40, "is not a key"),
         (b"ssh-ed25519 AAAA\n", "is not a key"),
-        (b"x" * 2**17, "too large"),
+        (b"x" * (2**23 + 1), "too large"),
         ("-----BEGIN PUBLIC KEY-----".encode("utf-16"), "UTF-16"),
-        (b"ssh-ed25519 AAAAa\nssh-ed25519 AAAAb\n", "several keys"),
+        (b"# ours\nssh-ed25519 AAAAb\n", "line 2 is not a key"),
     ],
     ids=range(6),
 )
 def test_a_file_that_is_no_key(content, message, tmp_path):
     (tmp_path / "key").write_bytes(content)
     assert message in problem(load_trusted_keys, [tmp_path / "key"])
-    assert "cannot be read" in problem(load_signing_key, tmp_path / "missing")
+    assert "cannot be read" in problem(load_key, tmp_path / "missing")
 
 
 @pytest.mark.parametrize("existing", ["key", "key.pub"])
@@ -156,13 +164,13 @@ def test_keygen_encrypts_when_there_is_a_passphrase(tmp_path, monkeypatch):
     monkeypatch.setenv("SAMERUN_KEY_PASSPHRASE", PASSPHRASE)
     key = generate_key(tmp_path / "key")
     assert b"ENCRYPTED" in (tmp_path / "key").read_bytes()
-    assert load_signing_key(tmp_path / "key").public == key.public
+    assert load_key(tmp_path / "key").public == key.public
 
 
 def test_the_personal_key_is_made_once(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
-    first = load_signing_key(None)
+    first = load_key(None)
     assert first.public_path.is_relative_to(tmp_path)
     first.public_path.unlink()
-    assert [load_signing_key(None).public] == load_trusted_keys([first.public_path])
-    assert load_signing_key(None).public == first.public
+    assert [load_key(None).public] == load_trusted_keys([first.public_path])
+    assert load_key(None).public == first.public

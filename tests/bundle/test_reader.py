@@ -12,6 +12,7 @@ import pytest
 
 from samerun.bundle.reader import open_bundle, open_zip
 from samerun.core.formats import sealing
+from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import verify_bundle
 from samerun.errors import Exit, Refused, SamerunError
 from support.simulator import Pipe, Simulator, read_zip, write_folder
@@ -28,12 +29,12 @@ def zipped(files, *extra, top="hints/", stream=None, method=zipfile.ZIP_STORED):
 
 
 def verify_zip(data, key):
-    return verify_bundle(open_zip(io.BytesIO(data), "x.zip"), [key.public])
+    return verify_bundle(open_zip(io.BytesIO(data), "x.zip"), TrustPolicy.of(key.public))
 
 
 def verify_path(path, key):
     with open_bundle(path) as bundle:
-        return verify_bundle(bundle, [key.public])
+        return verify_bundle(bundle, TrustPolicy.of(key.public))
 
 
 def patched(data, at, form, *values):

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from samerun.bundle.keys import load_trusted_keys
 from samerun.bundle.reader import open_bundle
+from samerun.bundle.trust_files import load_policy
 from samerun.core.trust.verify import verify_bundle
 from samerun.errors import Refused
 from support.project import GREETERS
@@ -64,7 +64,7 @@ def test_a_release_verifies_and_any_changed_file_is_named(author, tmp_path):
 
     with zipfile.ZipFile(author.folder / BUNDLE) as archive:
         archive.extractall(tmp_path)
-    top, trusted = tmp_path / "greetings", load_trusted_keys([tmp_path / "a.pub"])
+    top, trusted = tmp_path / "greetings", load_policy([tmp_path / "a.pub"])
     files = [path for path in top.rglob("*") if path.is_file()]
     assert top / "sources/old/greeter-1.0.dist-info/licenses/LICENSE" in files
     for file in files:

@@ -10,8 +10,8 @@ from securesystemslib.signer import SSlibKey
 
 from samerun.bundle.secrets import KeyWatch
 from samerun.core.attest import statements
-from samerun.core.formats.digests import digest_of
 from samerun.core.formats.sealing import RELEASE
+from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import verify_bundle
 from samerun.errors import Exit, SamerunError
 from support.simulator import (
@@ -98,14 +98,14 @@ def test_locks_and_a_plan_saved_on_windows(key, tmp_path):
     for path in ("samerun.toml", "containers/hints.lock.json", "snapshots/hints.lock.json"):
         files[path] = b"\xef\xbb\xbf" + files[path].replace(b"\n", b"\r\n")
     sealed = read_zip(seal_files(files, key, tmp_path / "x.zip"))
-    assert verify_bundle(MemoryBundle(sealed), [key.public]).as_expected
+    assert verify_bundle(MemoryBundle(sealed), TrustPolicy.of(key.public)).as_expected
 
 
-def test_only_a_rerun_may_hold_a_cell_in_error(key, tmp_path):
+def test_only_a_rerun_may_hold_a_cell_in_error(honest, key, tmp_path):
     simulator = Simulator(errors={"mutant": "It timed out."})
     assert "only a rerun" in refused_files(simulator.files(), key, tmp_path)
-    rerun = simulator.release(key, tmp_path / "x.zip", rerun_of=digest_of(b""))
-    verified = verify_bundle(MemoryBundle(read_zip(rerun)), [key.public])
+    rerun = simulator.release(key, tmp_path / "x.zip", honest)
+    verified = verify_bundle(MemoryBundle(read_zip(rerun)), TrustPolicy.of(key.public))
     assert [result.status for result in verified.cells.values()][-2:] == ["error", "error"]
     assert not verified.as_expected
 

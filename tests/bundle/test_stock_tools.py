@@ -1,33 +1,17 @@
 """The very commands that a bundle's README gives, run with no network."""
 
-import re
-import subprocess
-
 import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from samerun.core.attest import statements
 from samerun.core.attest.signatures import SigningKey
+from support.readme_commands import commands, run
 from support.simulator import PLAN, Simulator, payload_of, read_zip, relisted, write_folder
 
 pytestmark = pytest.mark.needs("cosign", "openssl", "unshare")
 
 TOOLS = ["samerun verify", "openssl", "sha256sum", "cosign", "cosign", "in-toto-verify"]
 AWKWARD = "it's $(touch pwned) `x` [é]"
-
-
-def commands(files):
-    blocks = re.findall(r"^```sh\n(.*?)^```$", files["README.md"].decode(), re.M | re.S)
-    lines = [line for line in "".join(blocks).splitlines() if not line.startswith("samerun rerun")]
-    assert all(line.startswith(tool) for line, tool in zip(lines, TOOLS, strict=True))
-    return lines
-
-
-def run(line, folder):
-    command = ["unshare", "--map-root-user", "--net", "sh", "-c", line]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
-    assert done.returncode in (0, 1) and "unshare:" not in done.stderr, done.stderr
-    return done
 
 
 def unpack(files, key, folder):
@@ -47,7 +31,7 @@ def signed(request, key, tmp_path_factory):
 
 def test_every_command_passes_and_leaves_a_folder_that_verifies(signed, tmp_path):
     key, files = signed
-    folder, lines = unpack(files, key, tmp_path), commands(files)
+    folder, lines = unpack(files, key, tmp_path), commands(files, TOOLS)
     for line in [*lines, lines[0]]:
         done = run(line, folder)
         assert done.returncode == 0, (line, done.stdout, done.stderr)
@@ -57,7 +41,7 @@ def test_every_command_passes_and_leaves_a_folder_that_verifies(signed, tmp_path
 def test_every_command_refuses_a_changed_bundle(signed, tmp_path):
     key, files = signed
     changed = {p: d + b"\n" for p, d in files.items() if p.endswith((".toml", "verdict.json"))}
-    for line in commands(files):
+    for line in commands(files, TOOLS):
         # Whoever rewrites the list gets past sha256sum, but not past openssl.
         forged = files | changed if line.startswith("sha256sum") else relisted(files | changed)
         assert run(line, unpack(forged, key, tmp_path)).returncode == 1, line
@@ -65,7 +49,7 @@ def test_every_command_refuses_a_changed_bundle(signed, tmp_path):
 
 def test_every_signature_check_refuses_another_key(honest, keys, tmp_path):
     folder = unpack(honest, keys[1], tmp_path)
-    for line in commands(honest):
+    for line in commands(honest, TOOLS):
         assert run(line, folder).returncode == (0 if line.startswith("sha256sum") else 1), line
 
 
@@ -79,7 +63,7 @@ def test_every_signature_check_refuses_another_key(honest, keys, tmp_path):
 )
 def test_in_toto_verify_looks_at_the_files_on_disk(honest, key, tmp_path, path, data, rule):
     files = {name: content for name, content in (honest | {path: data}).items() if content}
-    done = run(commands(honest)[-1], unpack(files, key, tmp_path))
+    done = run(commands(honest, TOOLS)[-1], unpack(files, key, tmp_path))
     assert done.returncode == 1 and f"RuleVerificationError: '{rule}" in done.stderr
 
 
@@ -93,6 +77,6 @@ def test_cosign_accepts_every_other_kind_of_statement(honest, key, tmp_path):
     ):
         path = next(path for path in honest if path.startswith(f"attestations/{start}"))
         file = file or payload_of(honest[path], key)["subject"][0]["name"]
-        line = commands(honest)[3].partition("--type")[0]
+        line = commands(honest, TOOLS)[3].partition("--type")[0]
         done = run(f"{line} --type {kind} --signature {path} {file}", folder)
         assert done.returncode == 0, done.stderr

@@ -30,6 +30,7 @@ from samerun.core.attest import dsse
 from samerun.core.attest.signatures import SigningKey
 from samerun.core.formats import sealing
 from samerun.core.formats.document import Malformed
+from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import verify_bundle
 from samerun.errors import Refused
 from support.simulator import PLAN, MemoryBundle, Pipe, Simulator, forge, read_zip
@@ -84,7 +85,9 @@ def verify_rewritten(path, document):
     """The verdicts of a bundle whose signer rewrote one document, or None if it is refused."""
     data = dsse.wrap(document, KEY) if path.startswith("attestations/") else document
     try:
-        verified = verify_bundle(MemoryBundle(forge(honest() | {path: data}, KEY)), [KEY.public])
+        verified = verify_bundle(
+            MemoryBundle(forge(honest() | {path: data}, KEY)), TrustPolicy.of(KEY.public)
+        )
     except Refused:
         return None
     return [result.verdict for result in verified.cells.values()]

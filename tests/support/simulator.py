@@ -7,13 +7,16 @@ result with `forge` to get a dishonest one.
 import hashlib
 import io
 import json
+import re
 import tempfile
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from samerun.bundle.seal import seal
+from samerun.bundle.signatories import KeyFileSignatory
 from samerun.core.attest import dsse
+from samerun.core.attest.signatures import SigningKey
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.digests import digest_of
@@ -132,8 +135,15 @@ class Simulator:
     def rules(self):
         return json.loads(self.harness.get("interface.json", "{}")).get("rules", 1)
 
-    def release(self, key, output, rerun_of=None):
-        return seal_files(self.files(), key, output, platform=self.platform, rerun_of=rerun_of)
+    def release(self, key, output, original=None):
+        """`key` is a key file's or a signatory. `original` are the files of a bundle to rerun."""
+        carried = {
+            f"{bundle_paths.ORIGINAL}/{path}": data
+            for path, data in (original or {}).items()
+            if re.fullmatch(r"SHA256SUMS|cells/.*/(run|verdict)\.json", path)
+        }
+        rerun_of = original and digest_of(original[sealing.SUMS])
+        return seal_files(self.files() | carried, key, output, self.platform, rerun_of)
 
     def files(self):
         """The unsigned payload."""
@@ -302,7 +312,8 @@ def seal_files(files, key, output, platform="linux-64", rerun_of=None):
     with tempfile.TemporaryDirectory() as folder:
         with Spool(Path(folder)) as spool:
             payload = {path: spool.add(data) for path, data in files.items()}
-        seal(payload, key, output, platform=platform, rerun_of=rerun_of)
+        signatory = KeyFileSignatory(key) if isinstance(key, SigningKey) else key
+        seal(payload, signatory, output, platform=platform, rerun_of=rerun_of)
     return output
 
 

@@ -27,6 +27,7 @@ _NAMES_BY_MODULE = {
     "samerun.api.unpacking": ["rerun_against", "unpack"],
     "samerun.bisect.result": ["Bisection"],
     "samerun.bisect.script": ["ScriptOptions"],
+    "samerun.core.attest.signers": ["Signer", "SigstoreIdentity"],
     "samerun.gateway.consent": ["Consent", "Destination"],
     "samerun.run.history": ["ReusePolicy"],
     "samerun.run.results": ["CellResult", "Results"],
@@ -62,6 +63,7 @@ if TYPE_CHECKING:
     from samerun.api.unpacking import rerun_against as rerun_against, unpack as unpack
     from samerun.bisect.result import Bisection as Bisection
     from samerun.bisect.script import ScriptOptions as ScriptOptions
+    from samerun.core.attest.signers import Signer as Signer, SigstoreIdentity as SigstoreIdentity
     from samerun.gateway.consent import Consent as Consent, Destination as Destination
     from samerun.run.history import ReusePolicy as ReusePolicy
     from samerun.run.results import CellResult as CellResult, Results as Results

@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from samerun.api.bisector import Bisector, ScriptSource
 from samerun.api.options import DEFAULT_PLAN, AnyPath, Options, optional_path
-from samerun.api.signing import signing_key_for
+from samerun.api.signers import signatory_for
 from samerun.api.steps import open_stages
 from samerun.bisect.dependencies import commit_and_date
 from samerun.bisect.result import Bisection
@@ -39,6 +39,8 @@ def bisect(
     check: str | None = None,
     snapshot: str | None = None,
     key: AnyPath | None = None,
+    sigstore: bool = False,
+    sigstore_config: AnyPath | None = None,
     output: AnyPath | None = None,
     markdown: AnyPath | None = None,
     consent: Consent = Consent(),
@@ -57,11 +59,11 @@ def bisect(
     project = None if script else Project(Path(plan))
     if project:
         commit_and_date(str(good), project.folder)
-    signing_key = signing_key_for(key, options.progress)
+    signatory = signatory_for(key, sigstore, sigstore_config, options.progress)
     with open_stages(
         options, rehash=True, strongest=bool(project and project.is_unpacked)
     ) as stages:
-        bisector = Bisector(stages, signing_key, output, summary, consent, options)
+        bisector = Bisector(stages, signatory, output, summary, consent, options)
         if project:
             selection = Selection(python or (), snapshot or (), check or ())
             result = bisector.dependencies(project, selection, str(good))

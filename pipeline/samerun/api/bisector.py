@@ -22,7 +22,7 @@ from samerun.bisect.releases import ReleaseSearch
 from samerun.bisect.result import Bisection
 from samerun.bisect.script import CHECK, ScriptOptions, read_script
 from samerun.bundle.publishable import Unpublishable
-from samerun.core.attest.signatures import SigningKey
+from samerun.bundle.signatories import Signatory
 from samerun.core.formats.cells import Cell
 from samerun.core.plan.writing import Table, plan_bytes
 from samerun.core.rules.status import FAILURES
@@ -58,7 +58,7 @@ class Bisector:
     """One bisection, with the stages that it uses and the places of its outputs."""
 
     stages: Stages
-    key: SigningKey
+    signatory: Signatory
     output: Path | None
     summary: Path | None
     consent: Consent
@@ -181,7 +181,13 @@ class Bisector:
         try:
             write_locks(project, prober.lock(files, versions))
             results = release_project(
-                self.stages, files, self.key, output, self.consent, self.options, as_declared=True
+                self.stages,
+                files,
+                self.signatory,
+                output,
+                self.consent,
+                self.options,
+                as_declared=True,
             )
         except SamerunError as error:
             advice = str(error)

@@ -2,21 +2,23 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from samerun.api.options import AnyPath, optional_path, path_list
+from samerun.api.signers import Trust, policy_for
 from samerun.bundle.cautions import accept_bundle, cautions
-from samerun.bundle.keys import load_trusted_keys
 from samerun.bundle.reader import open_bundle
 from samerun.bundle.second_opinion import SecondOpinion, ask_in_toto
 from samerun.core.attest.evidence import CellEvidence
-from samerun.core.attest.signatures import PublicKey
-from samerun.core.markdown import span, table
+from samerun.core.attest.signers import Signer
+from samerun.core.formats.attestation import ReleasedSnapshot
+from samerun.core.markdown import sentence, span, table
 from samerun.core.plan.model import Plan
 from samerun.core.text import some
 from samerun.core.trust.compare import Comparison, compare_bundles
+from samerun.core.trust.original import RerunComparison
 from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.core.trust.why import Step, trace_tests
 from samerun.errors import Exit, Refused, SamerunError
@@ -31,17 +33,18 @@ class Verification:
 
     path: Path
     plan: Plan
-    signer: PublicKey
+    signer: Signer
     cells: Sequence[CellEvidence]
     as_expected: bool  # every cell is as the plan declares
     sums_digest: str  # the digest of its SHA256SUMS, by which a rerun names it
     rerun_of: str | None  # for a rerun, the `sums_digest` of the original
+    compared: RerunComparison | None  # for a rerun, how it compares with the original
+    snapshots: Mapping[str, ReleasedSnapshot]  # the version and commit of each `path` snapshot
     full: bool  # it holds every package
     rules: int  # by which its cells were built and judged
     ignored: Sequence[str]  # unsigned files such as .DS_Store, which were not read
     warnings: Sequence[str]
     in_toto: SecondOpinion | None = None
-    is_trusted: bool = True  # False for the original of a rerun without `trust`
 
     @property
     def exit_status(self) -> Exit:
@@ -49,14 +52,18 @@ class Verification:
 
     def document(self) -> dict[str, Any]:
         """What `samerun verify --json` prints."""
+        compared = self.compared and self.compared.results
         return {
             "format": 1,
             "authentic": True,
             "as_expected": self.as_expected,
             "name": self.plan.name,
             "signer": self.signer.fingerprint,
+            "signed_by": self.signer.document(),
             "sums_digest": self.sums_digest,
             "rerun_of": self.rerun_of,
+            "compared": self.compared and self.compared.result,
+            "snapshots": {name: each.model_dump() for name, each in self.snapshots.items()},
             "full": self.full,
             "rules": self.rules,
             "ignored": self.ignored,
@@ -68,6 +75,7 @@ class Verification:
                     "status": result.status,
                     "verdict_digest": result.record.verdict,
                 }
+                | ({"compared": compared[result.cell]} if compared else {})
                 for result in self.cells
             ],
         } | ({"in_toto": asdict(self.in_toto)} if self.in_toto else {})
@@ -79,6 +87,7 @@ class BundleComparison(Comparison):
 
     bundles: Sequence[Verification]  # the authentic ones; a remark's indexes refer to this list
     refused: Mapping[Path, str]  # the others, each with the reason
+    warnings: Sequence[str] = ()  # what was left out of the files of trusted keys
 
     def document(self) -> dict[str, Any]:
         """What `samerun compare --json` prints."""
@@ -86,12 +95,15 @@ class BundleComparison(Comparison):
             "format": 1,
             "result": self.result,
             "keys": self.keys,
+            "people": self.people,
             "threshold": self.threshold,
+            "warnings": self.warnings,
             "bundles": [
                 {
                     "path": str(bundle.path),
                     "signer": bundle.signer.fingerprint,
-                    "trusted": bundle.is_trusted,
+                    "signed_by": bundle.signer.document(),
+                    "trusted": bundle.signer.is_trusted,
                     "as_expected": bundle.as_expected,
                     "ignored": bundle.ignored,
                     "warnings": bundle.warnings,
@@ -120,7 +132,7 @@ class BundleComparison(Comparison):
             [
                 str(number),
                 span(each.path.name),
-                str(each.signer) + ", unknown" * (not each.is_trusted),
+                sentence(each.signer) + ", unknown" * (not each.signer.is_trusted),
             ]
             for number, each in enumerate(self.bundles, 1)
         ]
@@ -137,41 +149,47 @@ class BundleComparison(Comparison):
 class Explanation:
     """What the outcomes of some tests depend on: one tree of steps for each cell that ran them."""
 
-    signer: PublicKey
+    signer: Signer
     cells: Sequence[Step]
     warnings: Sequence[str]
-    is_trusted: bool = True
 
     def document(self) -> dict[str, Any]:
         """What `samerun why --json` prints."""
-        head = {"format": 1, "signer": self.signer.fingerprint, "warnings": self.warnings}
-        return head | {"trusted": self.is_trusted, "cells": [asdict(cell) for cell in self.cells]}
+        return {
+            "format": 1,
+            "signer": self.signer.fingerprint,
+            "signed_by": self.signer.document(),
+            "warnings": self.warnings,
+            "trusted": self.signer.is_trusted,
+            "cells": [asdict(cell) for cell in self.cells],
+        }
 
 
 def verify(
-    bundle: AnyPath, trust: AnyPath | Iterable[AnyPath], *, in_toto: bool = False
+    bundle: AnyPath, trust: Trust, *, sigstore_config: AnyPath | None = None, in_toto: bool = False
 ) -> Verification:
-    """Check that a trusted key signed the bundle and that its files agree, and return its results.
+    """Check that someone in `trust` signed the bundle and that its files agree. Return its results.
 
     Raises `Refused` if the bundle is not authentic. With `in_toto`, an authentic bundle is also
     given to in-toto's own verifier, for a second opinion.
     """
-    trusted = load_trusted_keys(path_list(trust))
+    policy = policy_for(trust, sigstore_config)
     with open_bundle(Path(bundle)) as opened:
-        verified = verify_bundle(opened, trusted)
-        return _verification(verified, ask_in_toto(verified) if in_toto else None)
+        verified = verify_bundle(opened, policy)
+        return _verification(verified, policy.warnings, ask_in_toto(verified) if in_toto else None)
 
 
 def compare(
     bundles: Iterable[AnyPath],
-    trust: AnyPath | Iterable[AnyPath],
+    trust: Trust,
     *,
+    sigstore_config: AnyPath | None = None,
     threshold: int = 2,
     markdown: AnyPath | None = None,
 ) -> BundleComparison:
-    """Compare two or more bundles cell by cell, and count the trusted keys that agree.
+    """Compare two or more bundles cell by cell, and count the trusted people who agree.
 
-    The result is `same` only if at least `threshold` different keys signed equal verdicts.
+    The result is `same` only if at least `threshold` different people signed equal verdicts.
     A bundle that is not authentic is listed in `refused`, and does not count.
     """
     paths = path_list(bundles)
@@ -180,21 +198,33 @@ def compare(
     if threshold < 1:
         raise SamerunError(f"A threshold of {threshold} would need no signer.", "Give 1 or more.")
     check_summary(file := optional_path(markdown))
-    comparison = compare_with_keys(paths, load_trusted_keys(path_list(trust)), threshold)
+    policy, counted, refused = policy_for(trust, sigstore_config), [], {}
+    with ExitStack() as stack:
+        for path in paths:
+            try:
+                counted.append(verify_bundle(stack.enter_context(open_bundle(path)), policy))
+            except Refused as error:
+                if policy.is_empty:
+                    raise
+                refused[path] = error.problem
+        comparison = compare_verified(counted, threshold)
+    comparison = replace(comparison, refused=refused, warnings=policy.warnings)
     if file:
         write_summary(file, comparison.paragraphs())
     return comparison
 
 
-def why(bundle: AnyPath, pattern: str, trust: AnyPath | Iterable[AnyPath] = ()) -> Explanation:
+def why(
+    bundle: AnyPath, pattern: str, trust: Trust = (), *, sigstore_config: AnyPath | None = None
+) -> Explanation:
     """Verify a bundle, and trace the tests that match `pattern` to all that they depend on.
 
     `pattern` is a test's id or a part of one, in which `*` stands for any text. Without
     `trust`, the bundle need only be whole.
     """
-    trusted = load_trusted_keys(path_list(trust))
+    policy = policy_for(trust, sigstore_config)
     with open_bundle(Path(bundle)) as opened:
-        verified = accept_bundle(opened, trusted)
+        verified = accept_bundle(opened, policy)
     cells = trace_tests(verified, pattern)
     if not cells:
         tests = dict.fromkeys(test for result in verified.cells.values() for test in result.tests)
@@ -205,28 +235,18 @@ def why(bundle: AnyPath, pattern: str, trust: AnyPath | Iterable[AnyPath] = ()) 
         for cell, result in verified.cells.items()
         if not result.verdict
     ]
-    return Explanation(verified.signer, cells, cautions(verified) + in_error, verified.is_trusted)
+    return Explanation(verified.signer, cells, [*policy.warnings, *cautions(verified), *in_error])
 
 
-def compare_with_keys(
-    paths: Sequence[Path], trusted: Sequence[PublicKey], threshold: int | None
-) -> BundleComparison:
-    """Verify and compare bundles. With no threshold, as after a rerun, all must be authentic."""
-    counted, refused = [], {}
-    with ExitStack() as stack:
-        for path in paths:
-            try:
-                counted.append(verify_bundle(stack.enter_context(open_bundle(path)), trusted))
-            except Refused as error:
-                if threshold is None or not trusted:
-                    raise
-                refused[path] = error.problem
-        comparison = compare_bundles(counted, threshold)
-    bundles = [_verification(bundle) for bundle in counted]
-    return BundleComparison(**vars(comparison), bundles=bundles, refused=refused)
+def compare_verified(bundles: Sequence[Verified], threshold: int | None = None) -> BundleComparison:
+    """Compare bundles that are still open. After a rerun there is no threshold."""
+    comparison = compare_bundles(bundles, threshold)
+    return BundleComparison(**vars(comparison), bundles=[*map(_verification, bundles)], refused={})
 
 
-def _verification(bundle: Verified, in_toto: SecondOpinion | None = None) -> Verification:
+def _verification(
+    bundle: Verified, warnings: Sequence[str] = (), in_toto: SecondOpinion | None = None
+) -> Verification:
     return Verification(
         path=Path(bundle.label),
         plan=bundle.experiment.plan,
@@ -235,9 +255,11 @@ def _verification(bundle: Verified, in_toto: SecondOpinion | None = None) -> Ver
         as_expected=bundle.as_expected,
         sums_digest=bundle.sums_digest,
         rerun_of=bundle.release.rerun_of,
+        compared=bundle.compared,
+        snapshots=bundle.path_snapshots,
         full=bundle.full,
         rules=bundle.experiment.rules,
         ignored=bundle.ignored,
-        warnings=cautions(bundle),
+        warnings=[*warnings, *cautions(bundle)],
         in_toto=in_toto,
     )

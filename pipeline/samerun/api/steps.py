@@ -106,6 +106,17 @@ def cluster_for(stages: Stages, local: CellExecutor, options: Options) -> Connec
     return partial(connect, options.scheduler, local, stages.archives, options.runtime)
 
 
+def fresh_matrix(
+    stages: Stages, executor: CellExecutor, owner: Path, folder: Path, options: Options
+) -> MatrixRun:
+    """A run of a bundle's cells that reuses nothing. Its results are cached as those of `owner`."""
+    store, cluster = ResultStore(stages.cache, owner), cluster_for(stages, executor, options)
+    history = History(store, executor.inputs.experiment, None, ReusePolicy(fresh=True))
+    return MatrixRun(
+        executor, history, ResultsFolder(folder), Selection(), stages.progress, cluster
+    )
+
+
 def run_project(
     stages: Stages,
     files: ProjectFiles,

@@ -1,14 +1,14 @@
 """The commands for a maintainer who got a bundle: unpack it, and try a fix against it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from samerun.api.options import AnyPath, Options, optional_path, path_list
-from samerun.api.steps import cluster_for, open_stages, with_summary
+from samerun.api.options import AnyPath, Options, optional_path
+from samerun.api.signers import Trust, policy_for
+from samerun.api.steps import fresh_matrix, open_stages, with_summary
 from samerun.bundle.against import plan_against, without_snapshots_bounds
-from samerun.bundle.cautions import accept_bundle, cautions, large_limits
-from samerun.bundle.keys import load_trusted_keys
+from samerun.bundle.cautions import accept_for_running
 from samerun.bundle.payload import packages_by_path
 from samerun.bundle.reader import open_bundle
 from samerun.bundle.rerun_inputs import (
@@ -35,20 +35,16 @@ from samerun.project.inputs import gather_inputs
 from samerun.project.locks import lock_files
 from samerun.project.plan import RESULTS_FOLDER, Project
 from samerun.project.summaries import check_summary
-from samerun.run.history import History, ReusePolicy
-from samerun.run.matrix import MatrixRun
-from samerun.run.result_store import ResultStore
 from samerun.run.results import Results
-from samerun.run.results_folder import ResultsFolder
-from samerun.run.selection import Selection
 from samerun.run.stages import Stages
 
 
 def unpack(
     bundle: AnyPath,
     folder: AnyPath,
-    trust: AnyPath | Iterable[AnyPath] = (),
+    trust: Trust = (),
     *,
+    sigstore_config: AnyPath | None = None,
     repositories: Mapping[str, str] | None = None,
     options: Options = Options(),
 ) -> Path:
@@ -59,7 +55,7 @@ def unpack(
     folder, repositories = Path(folder), repositories or {}
     check_unpack_destination(folder)
     with open_bundle(Path(bundle)) as opened, open_stages(options) as stages:
-        original = _accepted(accept_bundle(opened, load_trusted_keys(path_list(trust))), options)
+        original = accept_for_running(opened, policy_for(trust, sigstore_config), options.progress)
         archives, harness = stages.archives, stages.tools.harness
         inputs = inputs_of(original, archives, harness, repositories, consent=None)
         tree = project_tree(original, inputs, archives, repositories)
@@ -76,8 +72,9 @@ def unpack(
 def rerun_against(
     bundle: AnyPath,
     checkout: AnyPath,
-    trust: AnyPath | Iterable[AnyPath] = (),
+    trust: Trust = (),
     *,
+    sigstore_config: AnyPath | None = None,
     routes: Mapping[str, str] | None = None,
     route_keys: Mapping[str, str] | None = None,
     markdown: AnyPath | None = None,
@@ -96,7 +93,7 @@ def rerun_against(
         open_bundle(Path(bundle)) as opened,
         open_stages(options, rehash=True, strongest=True) as stages,
     ):
-        original = _accepted(accept_bundle(opened, load_trusted_keys(path_list(trust))), options)
+        original = accept_for_running(opened, policy_for(trust, sigstore_config), options.progress)
         require_this_platform(original)
         supply_archives(stages.archives, original)
         files, locks = _lock_checkout(original, checkout, stages, [*filter(None, [summary])])
@@ -118,22 +115,11 @@ def rerun_against(
         wheels = {name for name, archive in sources if archive and archive.is_wheel}
         executor = stages.executor(replace(inputs, wheel_only=wheels))
         folder = Path(RESULTS_FOLDER, f"{plan.name}-against")
-        store = ResultStore(stages.cache, folder)
-        history = History(store, inputs.experiment, None, ReusePolicy(fresh=True))
-        cluster = cluster_for(stages, executor, options)
-        matrix = MatrixRun(
-            executor, history, ResultsFolder(folder), Selection(), stages.progress, cluster
-        )
+        matrix = fresh_matrix(stages, executor, folder, folder, options)
         results = matrix.run(cells, lambda _: bindings)
         return with_summary(
             None, replace(results, plan=plan.model_copy(update={"claim": None})), summary
         )
-
-
-def _accepted(bundle: Verified, options: Options) -> Verified:
-    for caution in [*cautions(bundle), *large_limits(bundle.experiment.plan)]:
-        options.progress.note(caution)
-    return bundle
 
 
 def _lock_checkout(

@@ -67,7 +67,7 @@ class Bisection(Finding):
         if self.check_command and self.results:
             fix = f"{self.check_command.partition(' --git ')[0]} --against .   # tries a fix"
             commands = "\n".join([self.check_command, *[fix] * (not self.is_fix)])
-            signer = f"It is signed by the {self.results.signer}."
+            signer = f"It is signed by {markdown.sentence(self.results.signer)}."
             parts += [
                 f"To check this, run the attached bundle again with samerun. {signer}",
                 markdown.block(commands, "sh"),

@@ -1,40 +1,45 @@
 """What a user is warned of in a bundle, and what is refused if its signer is unknown."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-
-from samerun.core.attest.signatures import PublicKey
 from samerun.core.plan.model import Plan
 from samerun.core.trust.files import Bundle
-from samerun.core.trust.signer import claimed_key
+from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.errors import Refused
 from samerun.harness import SHIPPED
+from samerun.store.progress import Progress
 
 
-def accept_bundle(bundle: Bundle, trusted: Sequence[PublicKey]) -> Verified:
-    """Verify the bundle. With no `trusted` key, it must be whole, and ask for nothing unusual."""
-    if trusted:
-        return verify_bundle(bundle, trusted)
-    whole = replace(verify_bundle(bundle, [claimed_key(bundle)]), is_trusted=False)
+def accept_bundle(bundle: Bundle, policy: TrustPolicy) -> Verified:
+    """Verify the bundle. If `policy` is empty, it must be whole, and ask for nothing unusual."""
+    if not policy.is_empty:
+        return verify_bundle(bundle, policy)
+    whole = verify_bundle(bundle, TrustPolicy(takes_anyone=True))
     unusual = large_limits(whole.experiment.plan)
     if whole.experiment.harness.digest() not in SHIPPED:
         unusual.insert(0, "Its harness is not one that this samerun knows to have been shipped.")
     if unusual:
         raise Refused(
             " ".join([f"{bundle.label}: its signer is unknown.", *unusual[:5]]),
-            "Upgrade samerun, or if you trust the signer, give their public key with --trust.",
+            "Upgrade samerun, or if you trust the signer, name them with --trust or --identity.",
         )
     return whole
+
+
+def accept_for_running(bundle: Bundle, policy: TrustPolicy, progress: Progress) -> Verified:
+    """Like `accept_bundle`, and tell the user what to know before its code runs."""
+    accepted = accept_bundle(bundle, policy)
+    for each in [*policy.warnings, *cautions(accepted), *large_limits(accepted.experiment.plan)]:
+        progress.note(each)
+    return accepted
 
 
 def cautions(bundle: Verified) -> list[str]:
     """Warn of an unknown signer, of a harness that samerun has not shipped, and of old rules."""
     harness, found = bundle.experiment.harness.digest(), []
-    if not bundle.is_trusted:
+    if not bundle.signer.is_trusted:
         found.append(
-            "The bundle is whole, but its signer is unknown: without --trust, anyone could have "
-            "made it."
+            "The bundle is whole, but its signer is unknown: without --trust or --identity, anyone "
+            "could have made it."
         )
     if harness not in SHIPPED:
         found.append(

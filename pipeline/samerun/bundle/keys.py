@@ -4,25 +4,31 @@ import getpass
 import locale
 import os
 import sys
-from collections.abc import Iterable
+from datetime import UTC, datetime
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519
+from cryptography.hazmat.primitives.asymmetric import ed25519
 from platformdirs import user_data_path
 
-from samerun.core.attest.signatures import Private, Public, PublicKey, SigningKey
+from samerun.core.attest.signatures import Private, PublicKey, SigningKey, supported
+from samerun.core.attest.sshsig import SshKey
+from samerun.core.formats.document import Malformed
 from samerun.core.text import printable
+from samerun.core.trust.key_lists import parse_key_list
 from samerun.errors import SamerunError
 from samerun.store.atomic import writing_to
 from samerun.store.locks import locked
 
 PASSPHRASE_VARIABLE = "SAMERUN_KEY_PASSPHRASE"
-MAX_KEY_BYTES = 2**16
+MAX_KEY_FILE_BYTES = 8 * 2**20
+PRIVATE_MARK = "PRIVATE KEY-----"
 
-_PRIVATE_MARK = b"PRIVATE KEY-----"
-_SUPPORTED = "Use an Ed25519 or ECDSA P-256 key, in PEM or OpenSSH form; samerun keygen makes one."
+_SUPPORTED = (
+    "A key file must be Ed25519 or ECDSA P-256; samerun keygen makes one. For an RSA key or a "
+    "security key, add it to ssh-agent, and give --key its .pub file."
+)
 
 
 def generate_key(path: Path) -> SigningKey:
@@ -60,44 +66,50 @@ def generate_key(path: Path) -> SigningKey:
     return key
 
 
-def load_signing_key(path: Path | None) -> SigningKey:
-    """Load the private key at `path`, or for None the personal key, which is made on first use."""
+def load_key(path: Path | None) -> SigningKey | SshKey:
+    """Load what `--key` names: a private key, or the public half of a key in ssh-agent.
+
+    None stands for the personal key, which is made on first use.
+    """
     if path is None:
         return _personal_key()
-    data = _read(path)
-    if _PRIVATE_MARK not in data:
-        _parse_public(path, data)
+    text = read_key_text(path)
+    if PRIVATE_MARK in text:
+        return _signing_key(path, text)
+    key = _parse_public(path, text)
+    if "-----BEGIN" in text:
         raise SamerunError(
             f"{path} is a public key, which cannot sign.",
             "Give --key the private key: usually the same name without .pub.",
         )
-    material, encrypted = _parse_private(path, data)
-    public_path = _public_path(path)
-    return SigningKey(
-        material, public_path if public_path.is_file() else None, data if encrypted else b""
-    )
-
-
-def load_trusted_keys(paths: Iterable[Path]) -> list[PublicKey]:
-    """Load the public keys given with `--trust`, without duplicates. A private key is an error."""
-    keys = []
-    for path in paths:
-        data = _read(path)
-        if _PRIVATE_MARK in data:
-            raise SamerunError(
-                f"{path} is a private key.",
-                f"Keep it secret, and give --trust the public half: usually {_public_path(path)}.",
-            )
-        keys.append(PublicKey.of(_parse_public(path, data)))
-    return list(dict.fromkeys(keys))
+    return key
 
 
 def load_public_half(path: Path) -> PublicKey:
     """Return the public key in the file, or the public half of the private key in it."""
-    data = _read(path)
-    if _PRIVATE_MARK in data:
-        return PublicKey.of(_parse_private(path, data)[0].public_key())
-    return PublicKey.of(_parse_public(path, data))
+    text = read_key_text(path)
+    if PRIVATE_MARK in text:
+        return _signing_key(path, text).public
+    key = _parse_public(path, text)
+    if not key.as_key_file:
+        raise SamerunError(f"{path} holds the {key}, which needs no PEM form.", _SUPPORTED)
+    return key.as_key_file
+
+
+def read_key_text(path: Path) -> str:
+    """The text of a file of keys, however it was saved."""
+    try:
+        with open(path, "rb") as stream:
+            data = stream.read(MAX_KEY_FILE_BYTES + 1)
+    except OSError as error:
+        problem = f"{path} cannot be read: {error.strerror}."
+        raise SamerunError(problem, "Check the path; samerun keygen makes a new key.") from None
+    if len(data) > MAX_KEY_FILE_BYTES:
+        problem = f"{path} is too large to hold keys: the limit is {MAX_KEY_FILE_BYTES >> 20} MiB."
+        raise SamerunError(problem, "Check the path.")
+    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
+        raise SamerunError(f"{path} is UTF-16 text.", "Save it as UTF-8.")
+    return data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
 
 
 def personal_key_path() -> Path:
@@ -111,7 +123,7 @@ def _personal_key() -> SigningKey:
     with locked(path.with_suffix(".lock")):
         if not path.exists():
             generate_key(path)
-        key = load_signing_key(path)
+        key = _signing_key(path, read_key_text(path))
         if key.public_path is None:
             _public_path(path).write_text(key.public.pem)
     return SigningKey(key.material, _public_path(path), key.encrypted)
@@ -121,34 +133,18 @@ def _public_path(path: Path) -> Path:
     return Path(f"{path}.pub")
 
 
-def _read(path: Path) -> bytes:
+def _parse_public(path: Path, text: str) -> SshKey:
     try:
-        with open(path, "rb") as stream:
-            data = stream.read(MAX_KEY_BYTES + 1)
-    except OSError as error:
-        problem = f"The key {path} cannot be read: {error.strerror}."
-        raise SamerunError(problem, "Check the path; samerun keygen makes a new key.") from None
-    if len(data) > MAX_KEY_BYTES:
-        raise SamerunError(f"{path} is too large to be a key.", _SUPPORTED)
-    if data.startswith((b"\xff\xfe", b"\xfe\xff")):
-        raise SamerunError(f"{path} is UTF-16 text.", "Save it as UTF-8.")
-    return data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").strip() + b"\n"
+        listed = parse_key_list(text, str(path), path.name, datetime.now(UTC)).keys
+    except Malformed as error:
+        raise SamerunError(f"{path}: {error}.", _SUPPORTED) from None
+    if len(listed) > 1:
+        raise SamerunError(f"{path} holds several keys.", "Give a file with only one.")
+    return listed[0].key
 
 
-def _parse_public(path: Path, data: bytes) -> Public:
-    is_pem = b"-----BEGIN" in data
-    if data.count(b"-----BEGIN" if is_pem else b" AAAA") > 1:
-        raise SamerunError(f"{path} holds several keys.", "Put each key in a separate file.")
-    load = serialization.load_pem_public_key if is_pem else serialization.load_ssh_public_key
-    try:
-        key = load(data)
-    except (ValueError, UnsupportedAlgorithm, NotImplementedError):
-        raise SamerunError(f"{path} is not a key that samerun can read.", _SUPPORTED) from None
-    return _supported(path, key)
-
-
-def _parse_private(path: Path, data: bytes) -> tuple[Private, bool]:
-    """Return the key, and whether a passphrase protects it."""
+def _signing_key(path: Path, text: str) -> SigningKey:
+    data, public_path = f"{text.strip()}\n".encode(), _public_path(path)
     is_ssh = b"BEGIN OPENSSH" in data
     load = serialization.load_ssh_private_key if is_ssh else serialization.load_pem_private_key
     passphrase = None
@@ -158,27 +154,18 @@ def _parse_private(path: Path, data: bytes) -> tuple[Private, bool]:
         except TypeError:
             passphrase = _passphrase(path)
             key = load(data, passphrase)
+        supported(key.public_key())
+    except Malformed as error:
+        raise SamerunError(f"{path}: {error}.", _SUPPORTED) from None
     except (ValueError, TypeError, UnsupportedAlgorithm, NotImplementedError):
         if passphrase is None:
             raise SamerunError(f"{path} is not a key that samerun can read.", _SUPPORTED) from None
         raise SamerunError(
             f"The passphrase does not open {path}.", f"Try again, or check {PASSPHRASE_VARIABLE}."
         ) from None
-    _supported(path, key.public_key())
     assert isinstance(key, Private)
-    return key, passphrase is not None
-
-
-def _supported(path: Path, key: object) -> Public:
-    if isinstance(key, ed25519.Ed25519PublicKey):
-        return key
-    if isinstance(key, ec.EllipticCurvePublicKey):
-        if isinstance(key.curve, ec.SECP256R1):
-            return key
-        kind = f"ECDSA on {key.curve.name}"
-    else:
-        kind = type(key).__name__.removesuffix("PublicKey")
-    raise SamerunError(f"{path} is a key of an unsupported type: {kind}.", _SUPPORTED)
+    encrypted = b"" if passphrase is None else data
+    return SigningKey(key, public_path if public_path.is_file() else None, encrypted)
 
 
 def _passphrase(path: Path) -> bytes:

@@ -1,6 +1,6 @@
 """Collect a bundle's payload: the files that go into it before anything is signed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
@@ -10,9 +10,12 @@ from samerun.build.snapshots import SnapshotInstaller
 from samerun.build.tools import ToolFailed
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell, Variant, variants_of
+from samerun.core.formats.checkout import Revision
 from samerun.core.formats.locks import Package
 from samerun.core.formats.verdict import BuildRecord
 from samerun.core.rules.locks import Locks
+from samerun.core.trust.original import ORIGINAL_SUMS, carried_files
+from samerun.core.trust.verify import Verified
 from samerun.fetch.archives import Archives
 from samerun.project.inputs import RunInputs
 from samerun.run.results import CellResult
@@ -34,6 +37,8 @@ class PayloadCollector:
     images: ImageBuilder
     archives: Archives
     progress: Progress
+    revisions: Mapping[str, Revision] = field(default_factory=dict)  # by `path` snapshot
+    original: Verified | None = None  # the bundle that was rerun
     _built: Memo[dict[str, File]] = field(default_factory=Memo)
 
     def collect(self, results: Sequence[CellResult], full: bool) -> dict[str, File]:
@@ -54,7 +59,7 @@ class PayloadCollector:
         with Spool(self.archives.cache.scratch) as spool:
             return {
                 path: spool.add(each) if isinstance(each, bytes) else each
-                for contents in chain([files], map(cell_files, results))
+                for contents in chain([files], map(cell_files, results), self._of_original())
                 for path, each in contents.items()
             }
 
@@ -63,6 +68,12 @@ class PayloadCollector:
         is_local = variant.snapshot in self.inputs.local_trees
         source = self.snapshots.source_build(variant) if is_local else None
         return self._built.get(variant, lambda: self._wheel_and_sdist(source)) if source else {}
+
+    def _of_original(self) -> Iterator[Files]:
+        if original := self.original:
+            yield {ORIGINAL_SUMS: original.listing}
+            for path in carried_files(original):
+                yield {f"{bundle_paths.ORIGINAL}/{path}": original.files.read(path)}
 
     def _wheel_and_sdist(self, source: SourceBuild) -> dict[str, File]:
         built = dict([source.build("wheel")])
@@ -111,6 +122,8 @@ class PayloadCollector:
             for path, file in files_of(self.snapshots.tree(variant)).items()
             if local or path in source.blobs or path in source.licenses
         }
+        if local and name in self.revisions:
+            local = local.model_copy(update={"format": 3, "revision": self.revisions[name]})
         if local:
             files[bundle_paths.local_source(name)] = local.encode()
         if source_build := self.snapshots.source_build(variant):

@@ -4,15 +4,23 @@ import shlex
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from samerun.core.attest import statements
+from samerun.core.attest import sshsig, statements
 from samerun.core.attest.evidence import Evidence
-from samerun.core.attest.signatures import PublicKey
-from samerun.core.formats import bundle_paths
-from samerun.core.markdown import prose
-from samerun.core.rules.summary import describe_snapshot, summarise
+from samerun.core.attest.signers import Signer
+from samerun.core.formats import bundle_paths, sealing
+from samerun.core.markdown import prose, span
+from samerun.core.rules.summary import describe_snapshot, describe_state, summarise
+from samerun.core.text import printable
+from samerun.core.trust.original import RerunComparison
 
 
-def render_readme(evidence: Evidence, signer: PublicKey, rerun_of: str | None) -> str:
+def render_readme(
+    evidence: Evidence,
+    signer: Signer,
+    private_sigstore: bool,
+    rerun_of: str | None,
+    compared: RerunComparison | None,
+) -> str:
     """Return the README's Markdown. For a rerun, `rerun_of` identifies the original bundle."""
     environment = Environment(
         loader=PackageLoader(__package__),
@@ -20,12 +28,21 @@ def render_readme(evidence: Evidence, signer: PublicKey, rerun_of: str | None) -
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters |= {"prose": prose, "word": shlex.quote}
+    environment.filters |= {
+        "prose": prose,
+        "span": span,
+        "word": lambda e: shlex.quote(printable(e)),
+    }
     return environment.get_template("README.md.jinja").render(
         evidence=evidence,
         plan=evidence.experiment.plan,
         signer=signer,
+        private_sigstore=private_sigstore,
         rerun_of=rerun_of,
+        compared=compared,
+        sealing=sealing,
+        namespace=sshsig.NAMESPACE,
+        describe_state=describe_state,
         example=next((result for result in evidence.cells.values() if result.verdict), None),
         bundle_paths=bundle_paths,
         statements=statements,

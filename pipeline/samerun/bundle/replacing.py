@@ -69,13 +69,15 @@ def record_checksum(bundle: Path) -> None:
 
 
 def _findings(bundle: Bundle) -> object:
-    """What a bundle shows: its claim, verdicts, signer, packages and model requests."""
+    """What a bundle shows: its claim, verdicts, signer, commits, packages and model requests."""
     sums = sealing.parse_sums(read_document(bundle, sealing.SUMS))
     signer = dsse.read_envelope(read_document(bundle, sealing.RELEASE)).signatures[0].keyid
+    signer = sums.get(sealing.SIGNER, signer)  # a sealing key is new every time
     hashes, requests = {}, {}
     for path, sha256 in sums.items():
         top, *rest = path.split("/")
-        if top in ("packages", "builds") or (top, rest[3:]) == ("cells", [bundle_paths.VERDICT]):
+        is_verdict = (top, rest[3:]) == ("cells", [bundle_paths.VERDICT])
+        if is_verdict or top in ("packages", "builds", "manifests", bundle_paths.ORIGINAL):
             hashes[path] = sha256
         elif (top, rest[3:]) == ("cells", [bundle_paths.RUN_RECORD]):
             requests[path] = parse(RunRecord, read_document(bundle, path)).traffic

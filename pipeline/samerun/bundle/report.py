@@ -8,15 +8,22 @@ from markupsafe import Markup
 
 from samerun.core.attest import statements
 from samerun.core.attest.evidence import CellEvidence, Evidence
-from samerun.core.attest.signatures import PublicKey
+from samerun.core.attest.signers import Signer
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.verdict import Expected
 from samerun.core.patterns import select_paths
-from samerun.core.rules.summary import Tone, describe_snapshot, summarise, tone_of_test
+from samerun.core.rules.summary import (
+    Tone,
+    describe_snapshot,
+    describe_state,
+    summarise,
+    tone_of_test,
+)
 from samerun.core.rules.usage import describe_account, describe_request
 from samerun.core.text import printable
 from samerun.core.trust.files import PinnedFiles
+from samerun.core.trust.original import RerunComparison
 
 # These limits keep the page small for a large run. It links to the files that hold the rest.
 MOST_ROWS = 200
@@ -48,7 +55,11 @@ class _Shown:
 
 
 def render_report(
-    evidence: Evidence, files: PinnedFiles, signer: PublicKey, rerun_of: str | None
+    evidence: Evidence,
+    files: PinnedFiles,
+    signer: Signer,
+    rerun_of: str | None,
+    compared: RerunComparison | None,
 ) -> str:
     """Return the HTML of the report. `files` is read for the outputs that the page shows."""
     environment = Environment(
@@ -65,6 +76,8 @@ def render_report(
         plan=evidence.experiment.plan,
         signer=signer,
         rerun_of=rerun_of,
+        compared=compared,
+        describe_state=describe_state,
         rows=_matrix(evidence),
         shown=_shown(evidence, files),
         anchors={cell: f"cell-{number}" for number, cell in enumerate(evidence.cells, 1)},

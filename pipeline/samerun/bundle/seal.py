@@ -15,14 +15,17 @@ from samerun.bundle.readme import render_readme
 from samerun.bundle.replacing import keep_earlier, locked_folder, record_checksum
 from samerun.bundle.report import render_report
 from samerun.bundle.secrets import KeyWatch, refuse_git_logins
+from samerun.bundle.signatories import Signatory, own_policy
 from samerun.core.attest import dsse, intoto_layout, statements
 from samerun.core.attest.evidence import Evidence
 from samerun.core.attest.sbom import bill_of_materials
 from samerun.core.attest.signatures import SigningKey
+from samerun.core.attest.signers import Signer
 from samerun.core.formats import sealing
 from samerun.core.formats.document import Malformed, Platform, canonical
 from samerun.core.trust.examine import examine
 from samerun.core.trust.files import PinnedFiles
+from samerun.core.trust.original import compare_with_original
 from samerun.core.trust.verify import verify_bundle
 from samerun.errors import Refused, SamerunError
 from samerun.project.destinations import check_bundle_destination
@@ -34,7 +37,7 @@ _ALREADY_PACKED = (".conda", ".whl", ".gz", ".bz2", ".xz", ".zst", ".zip")
 
 def seal(
     payload: Mapping[str, File],
-    key: SigningKey,
+    signatory: Signatory,
     output: Path,
     *,
     platform: Platform,
@@ -56,11 +59,11 @@ def seal(
         with ExitStack() as locks:
             with replacing(output) as stream:
                 with zipfile.ZipFile(stream, "w") as archive:
-                    packer = _Packer(archive, evidence.experiment.plan.name, key)
+                    packer = _Packer(archive, evidence.experiment.plan.name, signatory.sealing_key)
                     for path in sorted(payload):
                         packer.add_stream(path, payload[path].size, files.chunks(path))
-                    _sign(packer, evidence, files, key, rerun_of)
-                verify_bundle(bundle := open_zip(stream, str(output)), [key.public])
+                    _sign(packer, evidence, files, signatory, rerun_of)
+                verify_bundle(bundle := open_zip(stream, str(output)), own_policy(signatory))
                 locks.enter_context(locked_folder(output.parent))
                 kept = keep_earlier(output, bundle)
             record_checksum(output)
@@ -129,13 +132,18 @@ class _Packer:
 
 
 def _sign(
-    packer: _Packer, evidence: Evidence, files: PinnedFiles, key: SigningKey, rerun_of: str | None
+    packer: _Packer,
+    evidence: Evidence,
+    files: PinnedFiles,
+    signatory: Signatory,
+    rerun_of: str | None,
 ) -> None:
     """Add the SBOMs, statements, README, report and layout, and last the signed SHA256SUMS.
 
     The order matters, because later files hold the hashes of earlier ones.
     """
-    signer = key.public
+    key = signatory.sealing_key.public
+    compared = compare_with_original(files, evidence, rerun_of) if rerun_of else None
     for image in evidence.built_images.values():
         packer.add(f"{image.folder}/{sealing.SBOM}", canonical(bill_of_materials(image)))
     signed = {}
@@ -143,19 +151,31 @@ def _sign(
         packer.add_signed(path, statement)
         signed[path] = packer.sums[path]
     release = statements.release_statement(
-        evidence, signed, signer=signer.fingerprint, samerun=__version__, rerun_of=rerun_of
+        evidence,
+        signed,
+        signer=key.fingerprint,
+        samerun=__version__,
+        rerun_of=rerun_of,
+        compared=compared.result if compared else None,
+        cells_compared=compared.results if compared else {},
     )
     packer.add_signed(sealing.RELEASE, release)
 
-    packer.add(sealing.README, render_readme(evidence, signer, rerun_of).encode())
-    packer.add(sealing.REPORT, render_report(evidence, files, signer, rerun_of).encode())
+    signer = Signer(signatory.credential())
+    if signer.claim:
+        packer.add(sealing.SIGNER, signer.claim.encode())
+        packer.add(sealing.SEALING_KEY, key.pem.encode())
+    is_private = bool(signatory.sigstore and signatory.sigstore.is_private)
+    readme = render_readme(evidence, signer, is_private, rerun_of, compared)
+    packer.add(sealing.README, readme.encode())
+    packer.add(sealing.REPORT, render_report(evidence, files, signer, rerun_of, compared).encode())
 
-    for step, link in intoto_layout.links(evidence, packer.sums, signer).items():
-        packer.add_signed(intoto_layout.link_path(step, signer), link)
+    for step, link in intoto_layout.links(evidence, packer.sums, key).items():
+        packer.add_signed(intoto_layout.link_path(step, key), link)
     # in-toto-verify looks for the layout's signature under a key id that it computes itself.
-    keyid = SSlibKey.from_crypto(signer.material).keyid
-    packer.add_signed(sealing.LAYOUT, intoto_layout.root_layout(evidence, signer), keyid)
+    keyid = SSlibKey.from_crypto(key.material).keyid
+    packer.add_signed(sealing.LAYOUT, intoto_layout.root_layout(evidence, key), keyid)
 
     listing = sealing.encode_sums(packer.sums)
     packer.add(sealing.SUMS, listing)
-    packer.add(sealing.SIGNATURE, key.sign(listing))
+    packer.add(sealing.SIGNATURE, signatory.sign(listing))

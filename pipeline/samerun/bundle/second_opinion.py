@@ -30,7 +30,7 @@ def ask_in_toto(bundle: Verified) -> SecondOpinion:
     try:
         with tempfile.TemporaryDirectory(prefix="samerun-") as scratch:
             key, folder = Path(scratch, "signer.pub"), Path(scratch, "bundle")
-            key.write_text(bundle.signer.pem)
+            key.write_text(bundle.sealing_key.pem)
             for path in bundle.files.sums:
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)
                 with open(folder / path, "wb") as stream:

@@ -1,13 +1,17 @@
-"""Show how bundles compare, for `compare` and `rerun`."""
+"""Show how bundles compare, for `compare`, `rerun` and `verify`."""
 
 import re
-from collections import Counter
+from typing import TYPE_CHECKING
 
 from rich.console import Console
 
 from samerun import api
 from samerun.cli.terminal import plain
-from samerun.core.trust.compare import Remark
+from samerun.core.text import counted, some
+from samerun.core.trust.agreement import Remark
+
+if TYPE_CHECKING:
+    from samerun.core.trust.original import RerunComparison
 
 _MOST_REMARKS = 20
 _OF_SOURCES = re.compile(r"inputs|source\.(tree|archive|commit|checkout)")
@@ -19,6 +23,21 @@ def show_comparison(comparison: "api.BundleComparison", console: Console) -> Non
     _show_bundles(comparison, console)
     _show_cells(comparison, console)
     _show_conclusion(comparison, console)
+
+
+def show_rerun_comparison(compared: "RerunComparison | None", console: Console) -> None:
+    """Show what a rerun's own bundle says of its original."""
+    if not compared:
+        console.print(plain("Compared with the original: not recorded. Use `samerun compare`."))
+        return
+    heading = plain(
+        f"Compared with the original: {compared.result}", f"bold {_STYLES[compared.result]}"
+    )
+    console.print(heading + plain(f"; of the cells, {compared.counts}"))
+    for each in compared.cells:
+        if each.result != "same":
+            result = plain(f"  {each.result:13}", _STYLES[each.result])
+            console.print(result + plain(f"{each.cell}: {some(each.differences)}"))
 
 
 def _show_changes(comparison: "api.BundleComparison", console: Console) -> None:
@@ -33,9 +52,16 @@ def _show_changes(comparison: "api.BundleComparison", console: Console) -> None:
 
 def _show_bundles(comparison: "api.BundleComparison", console: Console) -> None:
     for number, bundle in enumerate(comparison.bundles, 1):
-        console.print(plain(f"[{number}] {bundle.path}", "bold") + plain(f"  {bundle.signer}"))
+        console.print(
+            plain(f"[{number}] {bundle.path}", "bold") + plain(f"  signed by {bundle.signer}")
+        )
         for caution in bundle.warnings:
             console.print(plain(f"    {caution}", "yellow"))
+    for signed in (each for each in comparison.people if len(each) > 1):
+        numbers = ", ".join(f"[{index + 1}]" for index in signed)
+        console.print(plain(f"One person signed {numbers}, and counts once."))
+    for warning in comparison.warnings:
+        console.print(plain(warning, "yellow"))
     for problem in comparison.refused.values():
         console.print(plain(f"Untrusted, so it counts neither way: {problem}", "yellow"))
 
@@ -65,21 +91,28 @@ def _is_summed_up(remark: Remark, comparison: "api.BundleComparison") -> bool:
     )
 
 
+def _signers_claim(comparison: "api.BundleComparison") -> str:
+    """Such as "2 people claim". Where each signer is just one key file, it says "keys"."""
+    signers = {each.signer.credential: each.signer.kind for each in comparison.bundles}
+    are_keys = list(signers.values()) == ["key"] * comparison.keys
+    if comparison.keys == 1:
+        return "1 key claims" if are_keys else "1 person claims"
+    return f"{comparison.keys} {'keys' if are_keys else 'people'} claim"
+
+
 def _show_conclusion(comparison: "api.BundleComparison", console: Console) -> None:
-    counts = Counter(each.result for each in comparison.cells)
-    if counts.keys() == {"same"}:
-        claim = "1 key claims" if comparison.keys == 1 else f"{comparison.keys} keys claim"
-        words = f"{claim} the same verdict in every cell"
+    results = [each.result for each in comparison.cells]
+    if set(results) == {"same"}:
+        words = f"{_signers_claim(comparison)} the same verdict in every cell"
         if any(each.attributed for each in comparison.bundles[0].cells):
             words += " (with model routes: the same behaviour and outcomes)"
         if not comparison.bundles[0].as_expected:
             words += ", though not every verdict is as the plan declares"
         if not comparison.threshold_met:
             words += f", but the threshold is {comparison.threshold}"
-        if not all(each.is_trusted for each in comparison.bundles):
+        if not all(each.signer.is_trusted for each in comparison.bundles):
             words += ". The first signer is unknown"
     else:
-        cells = ", ".join(f"{count} {result}" for result, count in counts.items())
-        words = f"of the cells, {cells}" if cells else "no bundle is authentic"
+        words = f"of the cells, {counted(results)}" if results else "no bundle is authentic"
     verdict = plain(comparison.result.capitalize(), f"bold {_STYLES[comparison.result]}")
     console.print(verdict + plain(f": {words}."))

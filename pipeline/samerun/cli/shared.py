@@ -36,7 +36,22 @@ Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="Execute the cells on this Dask cluster.")
 ]
 KeyFile = Annotated[
-    Path | None, typer.Option(metavar="FILE", help="The signing key; by default your personal one.")
+    Path | None,
+    typer.Option(
+        metavar="FILE",
+        help="A private key, or the .pub file of a key in ssh-agent; by default your personal key.",
+    ),
+]
+Sigstore = Annotated[
+    bool,
+    typer.Option(
+        "--sigstore",
+        help="Sign as this CI job, or as your login in a browser. That enters a public log.",
+    ),
+]
+SigstoreConfig = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="The trust configuration of a private Sigstore instance."),
 ]
 Output = Annotated[
     Path | None, typer.Option(metavar="X.zip", help="Where the bundle goes; by default into dist/.")
@@ -63,7 +78,19 @@ BundlePath = Annotated[
 ]
 Trust = Annotated[
     list[Path] | None,
-    typer.Option(metavar="KEY.pub", help="The public key of a signer whom you trust. Repeatable."),
+    typer.Option(
+        metavar="FILE",
+        help="Signers whom you trust: a public key, one person's list of SSH keys, an "
+        "allowed_signers file, or a folder of these. Repeatable.",
+    ),
+]
+Identity = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ID", help="A Sigstore identity that you trust, exactly. Repeatable."),
+]
+Issuer = Annotated[
+    list[str] | None,
+    typer.Option(metavar="URL", help="The issuer of every --identity, or one for each, in order."),
 ]
 Repositories = Annotated[
     list[str] | None,
@@ -78,6 +105,21 @@ def api_options(
     runtime: api.RuntimeName | None, jobs: int | None = None, scheduler: str | None = None
 ) -> api.Options:
     return api.Options(runtime, jobs, Bars(), scheduler)
+
+
+def trusted(
+    files: list[Path] | None, identities: list[str] | None, issuers: list[str] | None
+) -> "list[Path | api.SigstoreIdentity]":
+    """All whom `--trust`, `--identity` and `--issuer` name."""
+    identities, issuers = identities or [], issuers or []
+    if len(issuers) == 1 and identities:
+        issuers = issuers * len(identities)
+    if len(issuers) != len(identities):
+        raise SamerunError(
+            "--identity and --issuer go together, since any issuer could claim any identity.",
+            "Give one --issuer for all identities, or one for each.",
+        )
+    return [*(files or ()), *map(api.SigstoreIdentity, identities, issuers)]
 
 
 def consent(allow_routes: bool, allow_downloads: bool) -> "api.Consent":

@@ -3,6 +3,7 @@
 import difflib
 import re
 import shlex
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import count
 from pathlib import PurePath
@@ -28,6 +29,11 @@ def some(names: Iterable[str], most: int = 5) -> str:
     listed = list(names)
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
+
+
+def counted(words: Iterable[str]) -> str:
+    """Count equal words for a message: "1 different, 3 same"."""
+    return ", ".join(f"{count} {word}" for word, count in Counter(words).items())
 
 
 def without_secrets(text: str) -> str:

@@ -45,4 +45,5 @@ def results_paragraphs(results: Results) -> Iterator[str]:
     for test, text in list(tracebacks.items())[:_MOST_TRACEBACKS]:
         yield f"{markdown.span(test)}:\n\n{markdown.block(text, most_lines=40)}"
     if results.bundle:
-        yield f"{markdown.span(results.bundle.name)} is signed by the {results.signer}."
+        signer = markdown.sentence(results.signer)
+        yield f"{markdown.span(results.bundle.name)} is signed by {signer}."

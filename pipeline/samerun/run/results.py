@@ -20,7 +20,7 @@ from samerun.errors import Exit
 from samerun.store.tree import File
 
 if TYPE_CHECKING:
-    from samerun.core.attest.signatures import PublicKey
+    from samerun.core.attest.signers import Signer
 
 _LONGEST_SHOWN = 4096
 
@@ -157,8 +157,8 @@ class Results:
         shown: For each cell, the text of the outputs that its check names in `show`, by path.
             Only the first 4,096 bytes of each are kept.
         bundle: The signed bundle. This and the next three are None if nothing was signed.
-        signer: The public half of the key that signed the bundle.
-        public_key: The file that holds that public key, if there is one.
+        signer: Who signed the bundle.
+        public_key: The file that holds their public key, if there is one.
         kept: Where the bundle that was at that path before has gone, if it showed something else.
         coverage: The data file in which `run` combined the cells' coverage, if there was any.
     """
@@ -168,7 +168,7 @@ class Results:
     folders: dict[Cell, Path]
     shown: dict[Cell, dict[str, str]]
     bundle: Path | None = None
-    signer: "PublicKey | None" = None
+    signer: "Signer | None" = None
     public_key: Path | None = None
     kept: Path | None = None
     coverage: Path | None = None

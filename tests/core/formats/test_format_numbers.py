@@ -50,7 +50,7 @@ FORMAT_1_DEFAULTS = {
 
 
 class LaterSource(LocalSource):
-    format: Literal[1, 2, 3] = 1
+    format: Literal[1, 2, 3, 4] = 1
     commit: str | None = None
 
 
@@ -77,9 +77,9 @@ def test_a_later_plan_format_has_its_own_defaults(monkeypatch):
 
 
 def test_one_type_gains_a_format_and_the_others_do_not():
-    later = b'{"format": 3, "commit": "c", "tree": {"format": 1, "files": {}}}'
+    later = b'{"format": 4, "commit": "c", "tree": {"format": 1, "files": {}}}'
     assert parse(LaterSource, later).commit == "c"
-    with pytest.raises(NewerFormat, match="it has format 3, and this samerun reads format 2"):
+    with pytest.raises(NewerFormat, match="it has format 4, and this samerun reads format 3"):
         parse(LocalSource, later)
     with pytest.raises(NewerFormat):
         parse(LaterSource, later.replace(b'"format": 1', b'"format": 2'))

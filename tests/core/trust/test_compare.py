@@ -6,17 +6,23 @@ from dataclasses import replace
 import pytest
 from rich.console import Console
 
-from samerun.api.checking import compare_with_keys
+from samerun import api
 from samerun.cli.comparison import show_comparison
-from samerun.core.formats.digests import digest_of
 from samerun.core.trust.compare import compare_bundles
+from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import verify_bundle
-from samerun.errors import Exit, Refused
+from samerun.errors import Exit
 from support.simulator import HINT, OTHER, PLAN, MemoryBundle, Simulator, read_zip, sha256
 
-RERUN = digest_of(b"")
 DISSENT = Simulator(tests={"candidate": {HINT: "passed", OTHER: "failed"}})
 CRASH = Simulator(errors={"candidate": "It timed out."})
+
+
+def signed(simulator, key, path):
+    """Only a rerun may have a cell in error, so such a run gets an original."""
+    whole = replace(simulator, errors={})
+    original = simulator.errors and read_zip(whole.release(key, path.parent / "original/x.zip"))
+    return simulator.release(key, path, original or None)
 
 
 @pytest.fixture
@@ -25,11 +31,11 @@ def compared(keys, tmp_path):
 
     def run(*simulators, signers=(0, 1, 2), trusted=(0, 1, 2), threshold=2):
         paths = [
-            simulator.release(keys[signer], tmp_path / f"{number}.zip", RERUN)
+            signed(simulator, keys[signer], tmp_path / f"{number}.zip")
             for number, (simulator, signer) in enumerate(zip(simulators, signers, strict=False))
         ]
         console = Console(file=io.StringIO(), soft_wrap=True)
-        comparison = compare_with_keys(paths, [keys[n].public for n in trusted], threshold)
+        comparison = api.compare(paths, [keys[n].public_path for n in trusted], threshold=threshold)
         show_comparison(comparison, console)
         return comparison.exit_status, console.file.getvalue()
 
@@ -52,7 +58,7 @@ def test_one_key_counts_once(compared):
     status, text = compared(*runs, signers=(0, 0), trusted=(0, 0))
     assert status == Exit.UNKNOWN
     assert "1 key claims" in text and "the threshold is 2" in text
-    assert compared(*runs, signers=(0, 0), threshold=None)[0] == Exit.OK
+    assert compared(*runs, signers=(0, 0), threshold=1)[0] == Exit.OK
 
 
 def test_one_trusted_dissent_defeats_a_threshold_that_is_met(compared):
@@ -67,11 +73,6 @@ def test_an_untrusted_bundle_is_named_and_counts_neither_way(compared):
     assert "counts neither way" in text and "2.zip" in text
     assert compared(Simulator(), Simulator(), trusted=(0,))[0] == Exit.UNKNOWN
     assert compared(Simulator(), Simulator(), trusted=(2,), threshold=1)[0] == Exit.UNKNOWN
-
-
-def test_nothing_untrusted_is_passed_over_after_a_rerun(compared):
-    with pytest.raises(Refused):
-        compared(Simulator(), DISSENT, trusted=(0,), threshold=None)
 
 
 def test_agreeing_on_a_surprise_is_agreement(compared):
@@ -150,7 +151,8 @@ def test_every_mix_of_up_to_three_runs_in_every_order(keys, tmp_path):
     runs = {"same": Simulator(), "dissent": DISSENT, "crash": CRASH, "other": Simulator(local={})}
     bundles = {
         (kind, number): verify_bundle(
-            MemoryBundle(read_zip(run.release(key, tmp_path / "x.zip", RERUN))), [key.public]
+            MemoryBundle(read_zip(signed(run, key, tmp_path / "x.zip"))),
+            TrustPolicy.of(key.public),
         )
         for kind, run in runs.items()
         for number, key in enumerate(keys[:2])

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from samerun.bundle.reader import open_zip
+from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import verify_bundle
 from samerun.errors import Refused
 from support import fuzz
@@ -52,7 +53,7 @@ def test_a_changed_zip_is_refused_unless_every_file_is_intact(honest_zip, key, r
     data = bytearray(honest_zip.read_bytes())
     data[random.randrange(len(data))] ^= mask
     try:
-        verified = verify_bundle(open_zip(io.BytesIO(data), "x.zip"), [key.public])
+        verified = verify_bundle(open_zip(io.BytesIO(data), "x.zip"), TrustPolicy.of(key.public))
     except Refused:
         return
     files = read_zip(honest_zip)

@@ -12,6 +12,7 @@ from samerun.core.attest import dsse, intoto_layout
 from samerun.core.formats.digests import digest_of
 from samerun.core.formats.document import canonical
 from samerun.core.formats.sealing import LAYOUT, RELEASE, SIGNATURE, SUMS
+from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import verify_bundle
 from samerun.errors import Refused
 from support.simulator import (
@@ -32,7 +33,7 @@ from support.simulator import (
 
 def refusal(files, *trusted):
     with pytest.raises(Refused) as caught:
-        verify_bundle(MemoryBundle(files), [each.public for each in trusted])
+        verify_bundle(MemoryBundle(files), TrustPolicy.of(*(each.public for each in trusted)))
     assert caught.value.next_step
     return caught.value.problem
 
@@ -52,8 +53,8 @@ def without(files, start):
 
 
 def test_an_honest_bundle_verifies(honest, keys):
-    verified = verify_bundle(MemoryBundle(honest), [keys[1].public, keys[0].public])
-    assert verified.signer == keys[0].public
+    verified = verify_bundle(MemoryBundle(honest), TrustPolicy.of(keys[1].public, keys[0].public))
+    assert verified.signer.credential == keys[0].public
     assert verified.as_expected and verified.full
     assert len(verified.cells) == 6
     assert verified.sums_digest == digest_of(honest[SUMS])
@@ -62,13 +63,13 @@ def test_an_honest_bundle_verifies(honest, keys):
 
 
 def test_signing_the_same_files_again_is_no_forgery(honest, key):
-    assert verify_bundle(MemoryBundle(forge(honest, key)), [key.public]).as_expected
+    assert verify_bundle(MemoryBundle(forge(honest, key)), TrustPolicy.of(key.public)).as_expected
 
 
 def test_an_unexpected_cell_is_authentic_but_not_as_expected(key, tmp_path):
     simulator = Simulator(tests={"baseline": {HINT: "passed"}})
     files = read_zip(simulator.release(key, tmp_path / "x.zip"))
-    assert not verify_bundle(MemoryBundle(files), [key.public]).as_expected
+    assert not verify_bundle(MemoryBundle(files), TrustPolicy.of(key.public)).as_expected
 
 
 @pytest.mark.parametrize("rewrite", [dict, relisted], ids=["as-listed", "relisted"])
@@ -94,7 +95,7 @@ def test_clutter_is_named_and_never_read(honest, key):
     clutter = [".DS_Store", "__MACOSX/._x", "cells/Thumbs.db", "samerun-inspection.link"]
     bundle = MemoryBundle(honest)
     bundle.sizes |= dict.fromkeys(clutter, 1)  # Reading one would raise KeyError.
-    assert verify_bundle(bundle, [key.public]).ignored == clutter
+    assert verify_bundle(bundle, TrustPolicy.of(key.public)).ignored == clutter
 
 
 def test_a_signed_file_with_a_name_like_clutter_is_checked(key, tmp_path):
@@ -104,7 +105,7 @@ def test_a_signed_file_with_a_name_like_clutter_is_checked(key, tmp_path):
 
 def test_a_file_that_changes_after_verification_is_refused_when_read(honest, key):
     bundle = MemoryBundle(honest)
-    verified = verify_bundle(bundle, [key.public])
+    verified = verify_bundle(bundle, TrustPolicy.of(key.public))
     bundle._files["inputs/test_hints.py"] = b"evil\n"
     with pytest.raises(Refused, match=r"inputs/test_hints\.py: it was changed"):
         list(verified.chunks("inputs/test_hints.py"))
@@ -200,7 +201,8 @@ def test_a_newer_format_is_refused_by_name(honest, key):
     statement = payload_of(honest[RELEASE], key) | {"predicateType": "urn:samerun:release:2"}
     with pytest.raises(Refused, match=r"release:2.*\nUpgrade samerun"):
         verify_bundle(
-            MemoryBundle(forge(honest | {RELEASE: envelope_of(statement, key)}, key)), [key.public]
+            MemoryBundle(forge(honest | {RELEASE: envelope_of(statement, key)}, key)),
+            TrustPolicy.of(key.public),
         )
 
 

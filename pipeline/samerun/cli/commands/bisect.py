@@ -83,6 +83,8 @@ def bisect(
         str | None, typer.Option(metavar="NAME", help="In a project, only this snapshot.")
     ] = None,
     key: shared.KeyFile = None,
+    sigstore: shared.Sigstore = False,
+    sigstore_config: shared.SigstoreConfig = None,
     output: shared.Output = None,
     markdown: shared.Markdown = None,
     allow_downloads: shared.AllowDownloads = False,
@@ -108,6 +110,8 @@ def bisect(
             check=check,
             snapshot=snapshot,
             key=key,
+            sigstore=sigstore,
+            sigstore_config=sigstore_config,
             output=output,
             markdown=markdown,
             consent=shared.consent(False, allow_downloads),

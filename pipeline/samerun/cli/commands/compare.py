@@ -12,6 +12,7 @@ from samerun.cli.terminal import out, print_json
 
 EXAMPLES = """
 samerun compare theirs.zip mine.zip --trust theirs.pub --trust mine.pub
+samerun compare a.zip b.zip c.zip --trust allowed_signers --threshold 3
 """
 
 
@@ -23,9 +24,12 @@ def compare(
         ),
     ],
     trust: shared.Trust = None,
+    identity: shared.Identity = None,
+    issuer: shared.Issuer = None,
+    sigstore_config: shared.SigstoreConfig = None,
     threshold: Annotated[
         int,
-        typer.Option(min=1, metavar="N", help="How many trusted keys must agree; by default 2."),
+        typer.Option(min=1, metavar="N", help="How many trusted people must agree; by default 2."),
     ] = 2,
     markdown: shared.Markdown = None,
     as_json: shared.AsJson = False,
@@ -34,7 +38,13 @@ def compare(
 
     Each cell comes out as same, different, unknown or incomparable, with the reason.
     """
-    comparison = api.compare(bundles, trust or [], threshold=threshold, markdown=markdown)
+    comparison = api.compare(
+        bundles,
+        shared.trusted(trust, identity, issuer),
+        sigstore_config=sigstore_config,
+        threshold=threshold,
+        markdown=markdown,
+    )
     if as_json:
         print_json(comparison.document())
     else:

@@ -14,12 +14,16 @@ from samerun.errors import SamerunError
 EXAMPLES = """
 samerun release
 samerun release --key ~/release.key --full
+samerun release --key ~/.ssh/id_ed25519.pub
+samerun release --sigstore
 """
 
 
 def release(
     plan: shared.PlanFile = api.DEFAULT_PLAN,
     key: shared.KeyFile = None,
+    sigstore: shared.Sigstore = False,
+    sigstore_config: shared.SigstoreConfig = None,
     output: shared.Output = None,
     full: Annotated[
         bool, typer.Option("--full", help="Add every package, so that a rerun needs no network.")
@@ -40,6 +44,8 @@ def release(
     results = api.release(
         plan,
         key=key,
+        sigstore=sigstore,
+        sigstore_config=sigstore_config,
         output=output,
         full=full,
         consent=shared.consent(allow_routes, allow_downloads),
@@ -50,8 +56,10 @@ def release(
     report_results(results, as_json, plan)
     if not results.bundle:
         raise SamerunError("No bundle was written, since a cell is in error.", "Its log says why.")
-    check = shlex.join(
-        ["samerun", "verify", str(results.bundle), "--trust", str(results.public_key or "KEY.pub")]
-    )
+    trust = ["--trust", str(results.public_key or "KEY.pub")]
+    if results.signer and isinstance(who := results.signer.credential, api.SigstoreIdentity):
+        trust = ["--identity", who.identity, "--issuer", who.issuer]
+        trust += ["--sigstore-config", str(sigstore_config)] * bool(sigstore_config)
+    check = shlex.join(["samerun", "verify", str(results.bundle), *trust])
     (err if as_json else out).print(plain(f"Wrote {results.bundle}. To check it: {check}"))
     raise typer.Exit(results.exit_status)

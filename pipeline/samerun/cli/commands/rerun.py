@@ -22,7 +22,11 @@ samerun rerun bundle.zip --trust theirs.pub --git released=../their-clone
 def rerun(
     bundle: shared.BundlePath,
     trust: shared.Trust = None,
+    identity: shared.Identity = None,
+    issuer: shared.Issuer = None,
+    sigstore_config: shared.SigstoreConfig = None,
     key: shared.KeyFile = None,
+    sigstore: shared.Sigstore = False,
     output: shared.Output = None,
     against: Annotated[
         Path | None,
@@ -52,21 +56,24 @@ def rerun(
 ) -> None:
     """Run a bundle's checks again, and compare the results.
 
-    The bundle is verified first. Your own results go into a second bundle, signed with your key.
+    The bundle is verified first. Your own results go into a second bundle, which you sign.
     """
     routes = shared.pairs("--route", "ROUTE=URL", route)
     route_keys = shared.pairs("--route-key", "ROUTE=VARIABLE", route_key)
     consent, console = shared.consent(False, allow_downloads), err if as_json else out
     options = shared.api_options(runtime, jobs, scheduler)
+    signers = shared.trusted(trust, identity, issuer)
     if against:
-        if key or output or git:
+        if key or sigstore or output or git:
             raise SamerunError(
-                "With --against, nothing is signed or cloned.", "Drop --key, --output and --git."
+                "With --against, nothing is signed or cloned.",
+                "Drop --key, --sigstore, --output and --git.",
             )
         tried = api.rerun_against(
             bundle,
             against,
-            trust or [],
+            signers,
+            sigstore_config=sigstore_config,
             routes=routes,
             route_keys=route_keys,
             markdown=markdown,
@@ -81,8 +88,10 @@ def rerun(
         return
     results = api.rerun(
         bundle,
-        trust or [],
+        signers,
         key=key,
+        sigstore=sigstore,
+        sigstore_config=sigstore_config,
         output=output,
         repositories=shared.pairs("--git", "SNAPSHOT=URL", git),
         routes=routes,

@@ -20,6 +20,9 @@ def unpack(
     bundle: shared.BundlePath,
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A new or empty folder.")],
     trust: shared.Trust = None,
+    identity: shared.Identity = None,
+    issuer: shared.Issuer = None,
+    sigstore_config: shared.SigstoreConfig = None,
     git: shared.Repositories = None,
 ) -> None:
     """Turn a bundle into a folder in which run and shell work.
@@ -28,5 +31,12 @@ def unpack(
     """
     repositories = shared.pairs("--git", "SNAPSHOT=URL", git)
     options = shared.api_options(None)
-    api.unpack(bundle, folder, trust or [], repositories=repositories, options=options)
+    api.unpack(
+        bundle,
+        folder,
+        shared.trusted(trust, identity, issuer),
+        sigstore_config=sigstore_config,
+        repositories=repositories,
+        options=options,
+    )
     out.print(plain(f"Wrote {folder}. Next: cd {shlex.quote(str(folder))} && samerun run"))

@@ -6,13 +6,16 @@ import typer
 
 from samerun import api
 from samerun.cli import shared
+from samerun.cli.comparison import show_rerun_comparison
 from samerun.cli.terminal import out, plain, print_json
-from samerun.core.rules.summary import describe_snapshot, summarise
+from samerun.core.rules.summary import describe_snapshot, describe_state, summarise
 from samerun.core.text import some
 from samerun.errors import Refused
 
 EXAMPLES = """
 samerun verify bundle.zip --trust theirs.pub
+samerun verify bundle.zip --trust allowed_signers
+samerun verify bundle.zip --identity me@example.org --issuer https://login.example.org
 """
 _STYLES = {"passed": "green", "expected": "magenta", "unexpected": "bold red", "error": "yellow"}
 
@@ -20,6 +23,9 @@ _STYLES = {"passed": "green", "expected": "magenta", "unexpected": "bold red", "
 def verify(
     bundle: shared.BundlePath,
     trust: shared.Trust = None,
+    identity: shared.Identity = None,
+    issuer: shared.Issuer = None,
+    sigstore_config: shared.SigstoreConfig = None,
     in_toto: Annotated[
         bool,
         typer.Option(
@@ -32,11 +38,16 @@ def verify(
 ) -> None:
     """Check that a bundle is authentic, and show its results.
 
-    This needs no network and runs nothing from the bundle. It exits with 0 only if a trusted key
-    signed the bundle and every cell is as its plan declares.
+    This needs no network and runs nothing from the bundle. It exits with 0 only if someone whom
+    you trust signed the bundle and every cell is as its plan declares.
     """
     try:
-        verified = api.verify(bundle, trust or [], in_toto=in_toto)
+        verified = api.verify(
+            bundle,
+            shared.trusted(trust, identity, issuer),
+            sigstore_config=sigstore_config,
+            in_toto=in_toto,
+        )
     except Refused as error:
         if as_json:
             print_json(
@@ -70,17 +81,27 @@ def _show(verified: api.Verification) -> None:
         elif result.record.error:
             out.print(plain(f"    {result.record.error}"))
 
+    for name, state in verified.snapshots.items():
+        words = f"The snapshot {name}: {describe_state(plan, name, state)}."
+        out.print(plain(words, "yellow" if state.edited else ""))
     if verified.rerun_of:
         out.print(plain(f"It is a rerun of the bundle {verified.rerun_of}."))
     if verified.ignored:
         out.print(plain(f"Not signed, and not read: {some(verified.ignored, most=20)}"))
     for caution in verified.warnings:
         out.print(plain(caution, "yellow"))
-    out.print(plain("Authentic: yes", "bold green") + plain(f", signed by the {verified.signer}"))
+    out.print(plain("Authentic: yes", "bold green") + plain(f", signed by {verified.signer}"))
+    if logged := verified.signer.logged:
+        out.print(plain(f"  Sigstore logged the signature at {logged.time:%Y-%m-%d %H:%M:%S} UTC."))
+        job = {"repository": logged.repository, "commit": logged.commit}
+        for what in filter(job.get, job):
+            out.print(plain(f"  The signing job's {what}: {job[what]}"))
     held = sum(result.status == "as-expected" for result in verified.cells)
     word, style = ("yes", "bold green") if verified.as_expected else ("no", "bold red")
     cells = f", {held} of {len(verified.cells)} cells as declared"
     out.print(plain(f"As expected: {word}", style) + plain(cells))
+    if verified.rerun_of:
+        show_rerun_comparison(verified.compared, out)
     if verified.in_toto and verified.in_toto.agrees:
         out.print(plain("Second opinion: in-toto-verify accepts the bundle too."))
     elif verified.in_toto:

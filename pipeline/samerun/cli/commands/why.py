@@ -28,13 +28,21 @@ def why(
         typer.Argument(metavar="TEST", help="A test's id, or part of one. * stands for any text."),
     ],
     trust: shared.Trust = None,
+    identity: shared.Identity = None,
+    issuer: shared.Issuer = None,
+    sigstore_config: shared.SigstoreConfig = None,
     as_json: shared.AsJson = False,
 ) -> None:
     """Show everything that one test's result depends on.
 
     That is the check's inputs, the source files, the image and its packages, each with its hash.
     """
-    explanation = api.why(bundle, as_typed(pattern), trust or [])
+    explanation = api.why(
+        bundle,
+        as_typed(pattern),
+        shared.trusted(trust, identity, issuer),
+        sigstore_config=sigstore_config,
+    )
     if as_json:
         print_json(explanation.document())
         return
@@ -48,8 +56,8 @@ def why(
         out.print(plain(line, "bold"))
     if len(outcomes) > _MOST_OUTCOMES:
         out.print(plain(f"... and {len(outcomes) - _MOST_OUTCOMES:,} more, below"))
-    state = "is authentic, signed" if explanation.is_trusted else "is signed"
-    out.print(plain(f"{bundle} {state} by the {explanation.signer}"))
+    state = "is authentic, signed" if explanation.signer.is_trusted else "is signed"
+    out.print(plain(f"{bundle} {state} by {explanation.signer}"))
     for warning in explanation.warnings:
         out.print(plain(warning, "yellow"))
     seen: set[object] = set()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from samerun.core.formats import bundle_paths
+from samerun.core.formats.attestation import ReleasedSnapshot
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.document import Outcome, Platform
 from samerun.core.formats.locks import ImageSpec, Package, Source
@@ -89,6 +90,24 @@ class Evidence:
     def as_expected(self) -> bool:
         """Whether every cell's status is `as-expected`."""
         return all(result.status == "as-expected" for result in self.cells.values())
+
+    @property
+    def path_snapshots(self) -> dict[str, ReleasedSnapshot]:
+        """The version and commit of each `path` snapshot, if the bundle records its revision."""
+        wheels = {
+            build.snapshot: file
+            for build in self.builds.values()
+            for file in sorted(build.record.files)
+            if file.endswith(".whl") and "-" in file
+        }
+        return {
+            name: ReleasedSnapshot(
+                **local.revision.data(),
+                version=wheels[name].split("-")[1] if name in wheels else local.version,
+            )
+            for name, local in self.experiment.local_sources.items()
+            if local.revision
+        }
 
     @property
     def plan_files(self) -> list[str]:

@@ -8,12 +8,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from cryptography.hazmat.primitives.asymmetric.ec import SECP256R1, EllipticCurvePublicKey
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from cryptography.hazmat.primitives.serialization import load_pem_public_key
 
 from samerun.core.attest.evidence import Evidence
-from samerun.core.attest.signatures import PublicKey
+from samerun.core.attest.signatures import PublicKey, parse_pem
 from samerun.core.formats import sealing
 
 STEPS = ("pin", "build", "run", "attest")
@@ -118,9 +116,7 @@ def key_in(layout: object) -> PublicKey:
         case [{"keytype": "ed25519", "keyval": {"public": str(public)}}]:
             return PublicKey.of(Ed25519PublicKey.from_public_bytes(bytes.fromhex(public)))
         case [{"keytype": "ecdsa", "keyval": {"public": str(public)}}]:
-            key = load_pem_public_key(public.encode())
-            if isinstance(key, EllipticCurvePublicKey) and isinstance(key.curve, SECP256R1):
-                return PublicKey.of(key)
+            return parse_pem(public)
     raise ValueError("it names no key")
 
 

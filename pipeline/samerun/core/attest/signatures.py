@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
 
-from cryptography.exceptions import InvalidSignature
+from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
+from cryptography.hazmat.primitives.asymmetric.types import PublicKeyTypes
 from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_public_key
 
 from samerun.core.formats.digests import sha256_of
+from samerun.core.formats.document import Malformed
 
 Public = ed25519.Ed25519PublicKey | ec.EllipticCurvePublicKey
 Private = ed25519.Ed25519PrivateKey | ec.EllipticCurvePrivateKey
@@ -30,8 +32,7 @@ class PublicKey:
     @classmethod
     def of(cls, material: Public) -> Self:
         """Wrap a key from the `cryptography` library, and compute its fingerprint."""
-        der = material.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
-        return cls(sha256_of(der), material)
+        return cls(fingerprint_of(material), material)
 
     @property
     def algorithm(self) -> str:
@@ -61,6 +62,33 @@ class PublicKey:
 
     def __str__(self) -> str:
         return f"{self.algorithm} key {self.fingerprint}"
+
+
+def fingerprint_of(material: PublicKeyTypes) -> str:
+    """The SHA-256 of a key's SubjectPublicKeyInfo, in hex."""
+    return sha256_of(material.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo))
+
+
+def supported(material: object) -> PublicKey:
+    """Wrap a key of a type that a key file may have, or raise Malformed."""
+    if isinstance(material, ed25519.Ed25519PublicKey):
+        return PublicKey.of(material)
+    if isinstance(material, ec.EllipticCurvePublicKey):
+        if isinstance(material.curve, ec.SECP256R1):
+            return PublicKey.of(material)
+        kind = f"ECDSA on {material.curve.name}"
+    else:
+        kind = type(material).__name__.removesuffix("PublicKey")
+    raise Malformed(f"it is a key of an unsupported type: {kind}")
+
+
+def parse_pem(text: str) -> PublicKey:
+    """Read a public key in PEM form, or raise Malformed."""
+    try:
+        material = load_pem_public_key(text.encode())
+    except (ValueError, UnsupportedAlgorithm):
+        raise Malformed("it is not a key that samerun can read") from None
+    return supported(material)
 
 
 @dataclass(frozen=True)

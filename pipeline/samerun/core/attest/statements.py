@@ -10,7 +10,13 @@ from typing import Any
 from samerun.core.attest.evidence import Build, CellEvidence, Evidence, ImageEvidence
 from samerun.core.attest.sbom import bill_of_materials, package_url
 from samerun.core.formats import bundle_paths, sealing
-from samerun.core.formats.attestation import ReleasedCell, ReleasePredicate
+from samerun.core.formats.attestation import (
+    Agreement,
+    ReleasedCell,
+    ReleasedSnapshot,
+    ReleasePredicate,
+)
+from samerun.core.formats.cells import Cell
 from samerun.core.formats.digests import as_digest, as_sha256
 from samerun.core.formats.locks import Package
 from samerun.core.formats.verdict import Verdict
@@ -31,8 +37,10 @@ def statements(evidence: Evidence) -> Iterator[tuple[str, Json]]:
         yield sealing.statement_path("image", image.folder), _image_provenance(evidence, image)
         sbom = _statement([_image(image)], CYCLONEDX, bill_of_materials(image))
         yield sealing.statement_path("sbom", image.folder), sbom
+    snapshots = evidence.path_snapshots
     for build in evidence.builds.values():
-        yield sealing.statement_path("wheel", build.folder), _build_provenance(build)
+        provenance = _build_provenance(build, snapshots.get(build.snapshot or ""))
+        yield sealing.statement_path("wheel", build.folder), provenance
     for result in evidence.cells.values():
         if result.verdict:
             yield test_result_path(result), _test_result(evidence, result, result.verdict)
@@ -50,18 +58,25 @@ def release_statement(
     signer: str,
     samerun: str,
     rerun_of: str | None,
+    compared: Agreement | None,
+    cells_compared: Mapping[Cell, Agreement],
 ) -> Json:
     """Build the statement that sums up the bundle and lists the hashes of all other statements.
 
-    `signer` is the key's fingerprint, and `samerun` is the version that signed. For a rerun,
-    `rerun_of` is the digest of the original bundle's `SHA256SUMS`.
+    `signer` is the fingerprint of the key that signs it, and `samerun` is the version that signed.
+    For a rerun, `rerun_of` is the digest of the original bundle's `SHA256SUMS`, and the last two
+    arguments say how the rerun and each of its cells compare with the original.
     """
+    snapshots = evidence.path_snapshots
     release = ReleasePredicate(
+        format=2 if compared or snapshots else 1,
         name=evidence.experiment.plan.name,
         platform=evidence.platform,
         signer=signer,
         samerun=samerun,
         rerun_of=rerun_of,
+        compared=compared,
+        snapshots=snapshots or None,
         full=evidence.full,
         as_expected=evidence.as_expected,
         cells={
@@ -70,6 +85,7 @@ def release_statement(
                 identity=result.record.identity,
                 verdict=result.record.verdict,
                 record=as_digest(evidence.sums[result.path(bundle_paths.RUN_RECORD)]),
+                compared=cells_compared.get(cell),
             )
             for cell, result in evidence.cells.items()
         },
@@ -90,14 +106,18 @@ def _image_provenance(evidence: Evidence, image: ImageEvidence) -> Json:
     )
 
 
-def _build_provenance(build: Build) -> Json:
+def _build_provenance(build: Build, state: ReleasedSnapshot | None) -> Json:
     archives = [build.archive] if build.archive else []
+    parameters: Json = {"tree": build.record.tree} | (state.data() if state else {})
+    # Only a commit that was built as it is counts among the build's sources.
+    commit = state.commit if state and not state.edited else None
     return _provenance(
         [_resource(file, sha256) for file, sha256 in sorted(build.record.files.items())],
         "urn:samerun:wheel:1",
-        {"tree": build.record.tree} | ({"snapshot": build.snapshot} if build.snapshot else {}),
+        parameters | ({"snapshot": build.snapshot} if build.snapshot else {}),
         [
             _resource("tree", build.record.tree),
+            *([{"name": "commit", "digest": {"gitCommit": commit}}] if commit else []),
             _image(build.builder),
             *map(_package, [*archives, *build.builder.spec.packages()]),
         ],

@@ -1,12 +1,16 @@
-"""The DSSE envelope that wraps every signed statement, and samerun's own release predicate."""
+"""The DSSE envelope around every signed statement, and samerun's own documents about a bundle."""
 
 from typing import Literal
 
 from pydantic import Field
 
+from samerun.core.formats.checkout import Revision
 from samerun.core.formats.digests import Digest, Sha256
 from samerun.core.formats.document import Document, Model, Name, Platform, RelativePath
 from samerun.core.formats.verdict import Status
+
+# How runs compare, from the worst to the best.
+Agreement = Literal["incomparable", "different", "unknown", "same"]
 
 
 class Signature(Model):
@@ -24,6 +28,21 @@ class Envelope(Model):
     signatures: list[Signature] = Field(min_length=1, max_length=1)
 
 
+class SignerClaim(Document):
+    """A `signer.json`, which names the only signer who may sign a bundle's SHA256SUMS."""
+
+    format: Literal[1] = 1
+    ssh_key: str | None = Field(None, description="As in a `.pub` file, with no comment.")
+    identity: str | None = Field(None, description="For Sigstore, in place of `ssh_key`.")
+    issuer: str | None = Field(None, description="The OIDC issuer of `identity`.")
+
+
+class ReleasedSnapshot(Revision):
+    """Which state of a project a `path` snapshot is."""
+
+    version: str | None = Field(None, description="Absent if nothing is built, and none is given.")
+
+
 class ReleasedCell(Model):
     """One cell's entry in the release statement: its status and the digests of its documents."""
 
@@ -31,6 +50,7 @@ class ReleasedCell(Model):
     identity: Digest
     verdict: Digest | None = Field(None, description="Absent when the cell is in error.")
     record: Digest
+    compared: Agreement | None = Field(None, description="With the original, in a rerun.")
 
 
 class ReleasePredicate(Document):
@@ -39,12 +59,16 @@ class ReleasePredicate(Document):
     Its in-toto predicate type is urn:samerun:release:1.
     """
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = Field(1, description="2 if it has `compared` or `snapshots`.")
     name: Name
     platform: Platform
-    signer: Sha256 = Field(description="The SHA-256 of the key's SubjectPublicKeyInfo.")
+    signer: Sha256 = Field(
+        description="The SHA-256 of the SubjectPublicKeyInfo of the key file or the sealing key."
+    )
     samerun: str
     rerun_of: Digest | None = Field(None, description="Digest of the original's SHA256SUMS.")
+    compared: Agreement | None = Field(None, description="The worst of the cells' `compared`.")
+    snapshots: dict[Name, ReleasedSnapshot] | None = Field(None, description="Those with a `path`.")
     full: bool = Field(description="The bundle holds every package.")
     as_expected: bool
     cells: dict[str, ReleasedCell]

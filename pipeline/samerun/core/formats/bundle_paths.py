@@ -15,6 +15,7 @@ PLAN = "samerun.toml"
 INPUTS = "inputs"
 HARNESS = "harness"
 TOOLS = "packages/tools"
+ORIGINAL = "original"  # in a rerun's bundle: the files of the original that it is compared by
 
 # In a cell's folder. A cell in error has no verdict and no outputs.
 VERDICT = "verdict.json"

@@ -8,6 +8,7 @@ from samerun.core.formats.document import Model, RelativePath, Size
 
 MAX_COMMITS = 5_000_000
 
+CommitId = Annotated[str, Field(pattern="^([0-9a-f]{40}|[0-9a-f]{64})$")]
 RefName = Annotated[str, Field(pattern=r"^[^\x00-\x20\x7f]+$")]
 GitTime = Annotated[str, Field(pattern=r"^\d+ [+-]\d{4}$", description="Seconds, and a zone.")]
 
@@ -25,7 +26,7 @@ class Tag(Model):
 class Head(Model):
     """The commit that is checked out."""
 
-    commit: str = Field(pattern="^([0-9a-f]{40}|[0-9a-f]{64})$")
+    commit: CommitId
     abbreviation: Size = Field(description="How many digits its short id has.")
     authored: GitTime
     committed: GitTime
@@ -36,6 +37,13 @@ class Head(Model):
     edited_on: Size | None = Field(
         None, description="With uncommitted edits: the start of today, in seconds since 1970."
     )
+
+
+class Revision(Model):
+    """The commit that a `path` snapshot was released from. It is empty if there is none."""
+
+    commit: CommitId | None = None
+    edited: bool | None = Field(None, description="The snapshot's files are not the commit's.")
 
 
 class Checkout(Model):

@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from samerun.core.formats.checkout import Checkout
+from samerun.core.formats.checkout import Checkout, Revision
 from samerun.core.formats.digests import Sha256
 from samerun.core.formats.document import Document, Model, RelativePath, Size
 
@@ -59,7 +59,8 @@ class LocalSource(Document):
     It is kept apart from the lock because local files can change between runs.
     """
 
-    format: Literal[1, 2] = Field(1, description="2 if it has `checkout`.")
+    format: Literal[1, 2, 3] = Field(1, description="2 with `checkout`, and 3 with `revision`.")
     tree: Manifest
     checkout: Checkout | None = Field(None, description="Absent outside Git, or with `version`.")
     version: str | None = Field(None, description="For build back ends that would ask Git for it.")
+    revision: Revision | None = Field(None, description="No part of any cell's identity.")

@@ -17,11 +17,15 @@ SBOM = "sbom.cdx.json"  # in an image's folder
 ATTESTATIONS = "attestations"
 RELEASE = f"{ATTESTATIONS}/release.intoto.json"
 LAYOUT = f"{ATTESTATIONS}/root.layout"
+# Only where the signer has no key file, so that a throw-away key signs the statements.
+SIGNER = f"{ATTESTATIONS}/signer.json"
+SEALING_KEY = f"{ATTESTATIONS}/sealing-key.pub"
 INSPECTION = "samerun-inspection"
 
 MAX_ENTRIES = 250_000
 MAX_UNPACKED_BYTES = 32 * 2**30
 MAX_DOCUMENT_BYTES = 64 * 2**20
+MAX_SIGNATURE_BYTES = 2**20
 MAX_NAME_BYTES = 1024
 MAX_FOLDER_DEPTH = 64
 

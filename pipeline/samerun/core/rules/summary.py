@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from samerun.core.formats.attestation import ReleasedSnapshot
 from samerun.core.formats.locks import Source
 from samerun.core.formats.verdict import Verdict
 from samerun.core.plan.model import Plan
@@ -69,6 +70,15 @@ def summarise(result: Judged) -> Summary:
     if counts[words["unexpected"]]:
         return Summary("unexpected", first, ", ".join(rest))
     return Summary("expected" if counts[words["expected"]] else "passed", first, ", ".join(rest))
+
+
+def describe_state(plan: Plan, name: str, state: ReleasedSnapshot) -> str:
+    """Say which version and commit a `path` snapshot is, and whether it had uncommitted edits."""
+    version = f"version {state.version}, " if state.version else ""
+    if not state.commit:
+        return f"{version}not from any commit"
+    edits = "with uncommitted edits" if state.edited else "with no uncommitted edits"
+    return f"{version}commit {state.commit}, {'patched' if plan.snapshots[name].base else edits}"
 
 
 def describe_snapshot(plan: Plan, name: str, source: Source) -> str:

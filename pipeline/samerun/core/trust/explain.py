@@ -1,34 +1,23 @@
-"""Explain how two runs of one cell differ, down to the field, test, line, layer or file."""
+"""Explain how two runs of one cell differ, down to the line, layer or file."""
 
 import difflib
 import os.path
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
-from typing import Literal
 
 from samerun.core.attest.evidence import CellEvidence, ImageEvidence
-from samerun.core.differences import differences, shown
+from samerun.core.differences import differences
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.image import ImageListing, LayerListing
 from samerun.core.formats.manifest import LinkEntry, Manifest
-from samerun.core.formats.verdict import Verdict
+from samerun.core.trust.findings import Finding, changes
 from samerun.core.trust.verify import Verified
 
 MOST_LINES = 12
 _MOST_DIFFED_BYTES = 2**20
 _MOST_DIFFED_LINES = 200  # difflib's time grows faster than its input
 _LINE_WIDTH = 120
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One thing that a comparison reports about a cell, such as a test whose outcome changed."""
-
-    kind: Literal["field", "test", "output", "attribution", "requests", "missing", "error"]
-    name: str
-    summary: str
-    detail: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -39,38 +28,13 @@ class Side:
     result: CellEvidence
 
 
-def identity_findings(first: Side, second: Side) -> Iterator[Finding]:
-    """Yield each field in which two identities differ, with the files behind a changed digest."""
-    for name, one, other in differences(
-        first.result.identity.data(), second.result.identity.data()
-    ):
-        detail = _at_most(_behind_digest(name, first, second))
-        yield Finding("field", name, f"{shown(one)} -> {shown(other)}", detail)
-
-
-def verdict_findings(first: Side, second: Side) -> Iterator[Finding]:
-    """Yield each test and output in which two verdicts differ, with a short diff for text."""
-    one, other = first.result.verdict, second.result.verdict
-    assert one and other
-    yield from outcome_findings(one, other)
-    for name, change in _changes(one.outputs, other.outputs):
-        detail = _at_most(_output_diff(name, first, second)) if change == "changed" else []
-        yield Finding("output", name, change, detail)
-
-
-def outcome_findings(one: Verdict, other: Verdict) -> Iterator[Finding]:
-    """Yield each test whose outcome, or whose `match` result, differs between two verdicts."""
-    for test in sorted(one.tests | other.tests | one.matches | other.matches):
-        outcomes = [verdict.tests.get(test, "absent") for verdict in (one, other)]
-        if outcomes[0] != outcomes[1]:
-            yield Finding("test", test, " -> ".join(outcomes))
-        elif one.matches.get(test) != other.matches.get(test):
-            held = (verdict.matches.get(test) for verdict in (one, other))
-            summary = " -> ".join("match held" if each else "match failed" for each in held)
-            yield Finding("test", test, summary)
-        elif (one.undeclared or {}).get(test) != (other.undeclared or {}).get(test):
-            how = ((each.undeclared or {}).get(test, "as declared") for each in (one, other))
-            yield Finding("test", test, " -> ".join(how))
+def detail_of(finding: Finding, first: Side, second: Side) -> list[str]:
+    """The files behind a field's changed digest, or a short diff of a changed output."""
+    if finding.kind == "field":
+        return _at_most(_behind_digest(finding.name, first, second))
+    if (finding.kind, finding.summary) == ("output", "changed"):
+        return _at_most(_output_diff(finding.name, first, second))
+    return []
 
 
 def _behind_digest(name: str, first: Side, second: Side) -> Iterator[str]:
@@ -107,7 +71,7 @@ def _image_lines(
     yield from _at_most((f"{each.field} changed" for each in recipes), MOST_LINES // 6)
     before, after = _layers(first, one), _layers(second, other)
     blobs = ({name: layer.blob for name, layer in each.items()} for each in (before, after))
-    for name, change in _changes(*blobs):
+    for name, change in changes(*blobs):
         yield f"layer {name} {change}"
         if change == "changed":
             files = _at_most(_lines("  file", before[name].files, after[name].files), 4)
@@ -134,14 +98,8 @@ def _entries(manifest: Manifest) -> dict[str, str]:
     }
 
 
-def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    for name in sorted({*old, *new}):
-        if old.get(name) != new.get(name):
-            yield name, "added" if name not in old else "removed" if name not in new else "changed"
-
-
 def _lines(what: str, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
-    return (f"{what} {name} {change}" for name, change in _changes(old, new))
+    return (f"{what} {name} {change}" for name, change in changes(old, new))
 
 
 def _output_diff(name: str, first: Side, second: Side) -> Iterator[str]:

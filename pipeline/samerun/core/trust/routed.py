@@ -11,7 +11,7 @@ from samerun.core.differences import differences, shown
 from samerun.core.formats.routes import Request, Routing, Traffic
 from samerun.core.formats.verdict import Verdict
 from samerun.core.rules.attribution import identified
-from samerun.core.trust.explain import Finding, outcome_findings
+from samerun.core.trust.findings import Finding, outcome_findings
 
 Weight = Literal["incomparable", "different", "unknown"]
 # By field: the distinct values seen in a route's requests, each under a hashable key.

@@ -1,104 +1,154 @@
-"""Find the trusted key that signed a bundle, or explain why there is none."""
+"""Decide who signed a bundle, and whether the verifier's policy trusts them.
+
+A key file signs SHA256SUMS and every statement. An SSH key or a Sigstore identity signs only
+SHA256SUMS, which lists the signer's name and the throw-away key that signed the statements.
+"""
 
 import base64
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable
 from contextlib import suppress
 
-from cryptography.exceptions import UnsupportedAlgorithm
-
-from samerun.core.attest import dsse, intoto_layout
-from samerun.core.attest.signatures import PublicKey
+from samerun.core.attest import dsse, intoto_layout, sshsig
+from samerun.core.attest.signatures import PublicKey, parse_pem
+from samerun.core.attest.signers import Logged, Signer
 from samerun.core.formats import sealing
+from samerun.core.formats.attestation import SignerClaim
 from samerun.core.formats.digests import SHA256_PATTERN
 from samerun.core.formats.document import Malformed, parse_json
-from samerun.core.trust.files import DAMAGED, Bundle, hash_file, read_document, refusal
+from samerun.core.text import printable
+from samerun.core.trust.files import DAMAGED, Bundle, PinnedFiles, read_document, refusal
+from samerun.core.trust.key_file_damage import find_damage
 from samerun.core.trust.line_ends import KEEP_LINE_ENDS, TO_CRLF, with_lf
+from samerun.core.trust.policy import TrustPolicy
 from samerun.errors import Refused
 
 _ASK_THE_SIGNER = "Ask the signer for their public key for --trust. Never take it from the bundle."
+_LONGEST_BARE_SIGNATURE = 256  # a key file's signature is bare bytes, and may start with anything
 
 
-def find_signer(bundle: Bundle, sums: bytes, trusted: Sequence[PublicKey]) -> PublicKey:
-    """Return the key in `trusted` that signed `sums`, the bytes of SHA256SUMS, or raise Refused."""
-    if not trusted:
-        raise Refused(f"{bundle.label}: no key is trusted: --trust is missing.", _ASK_THE_SIGNER)
+def find_signer(bundle: Bundle, sums: bytes, policy: TrustPolicy) -> Signer:
+    """Return who signed `sums`, the bytes of SHA256SUMS, if `policy` allows. Or raise Refused."""
+    if bundle.sizes.get(sealing.SIGNATURE, 0) > sealing.MAX_SIGNATURE_BYTES:
+        raise refusal(bundle, sealing.SIGNATURE, "it is too large to be a signature", DAMAGED)
     signature = read_document(bundle, sealing.SIGNATURE)
-    for key in trusted:
+    try:
+        if signature.startswith(sshsig.BEGIN):
+            return _ssh_signer(bundle, sums, sshsig.SshSignature.parse(signature), policy)
+        if len(signature) > _LONGEST_BARE_SIGNATURE and signature.lstrip().startswith(b"{"):
+            return _sigstore_signer(bundle, sums, signature, policy)
+    except Malformed as error:
+        raise refusal(bundle, sealing.SIGNATURE, str(error), DAMAGED) from None
+    return _key_file_signer(bundle, sums, signature, policy)
+
+
+def sealing_key(files: PinnedFiles, signer: Signer) -> PublicKey:
+    """The key that must have signed the statements. Refuses a bundle that names another signer."""
+    named = files.parse(SignerClaim, sealing.SIGNER) if sealing.SIGNER in files.sums else None
+    if named != signer.claim:
+        cause = f"it is by {signer}, who is not the signer that the bundle's own files name"
+        next_step = "Someone has signed another's bundle as their own. Do not rely on it."
+        raise refusal(files.bundle, sealing.SIGNATURE, cause, next_step)
+    if isinstance(signer.credential, PublicKey):
+        return signer.credential
+    with files.blaming(sealing.SEALING_KEY):
+        text = files.read(sealing.SEALING_KEY).decode(errors="replace")
+        if (key := parse_pem(text)).pem != text:  # stock tools must not find another key in it
+            raise Malformed("it holds more than one key in samerun's form")
+    return key
+
+
+def _key_file_signer(bundle: Bundle, sums: bytes, signature: bytes, policy: TrustPolicy) -> Signer:
+    keys = [_key_in_layout(bundle)] if policy.takes_anyone else policy.key_files()
+    claimed = _claimed_fingerprint(bundle) if len(keys) > 1 else None
+    for key in sorted(keys, key=lambda each: each.fingerprint != claimed):
         if key.signed(sums, signature):
-            return key
-    # Told that every file is text, Git converts the signature too.
-    signatures = {signature, with_lf(signature)} if b"\r\n" in sums else set()
-    if any(key.signed(with_lf(sums), each) for key in trusted for each in signatures):
+            return _holder(bundle, key, policy)
+    if damage := find_damage(bundle, sums, signature, keys):
+        raise damage
+    claimed = _claimed_fingerprint(bundle)
+    raise _untrusted(bundle, policy, f" (the bundle claims the key {claimed})" * bool(claimed))
+
+
+def _ssh_signer(
+    bundle: Bundle, sums: bytes, signature: sshsig.SshSignature, policy: TrustPolicy
+) -> Signer:
+    if signature.namespace != sshsig.NAMESPACE:
+        purpose = f"its namespace is {signature.namespace[:100]!r}, and not {sshsig.NAMESPACE!r}"
+        raise Malformed(f"it was made for another purpose: {purpose}")
+    _require_cover(bundle, sums, signature.covers)
+    return _holder(bundle, signature.key, policy)
+
+
+def _sigstore_signer(bundle: Bundle, sums: bytes, signature: bytes, policy: TrustPolicy) -> Signer:
+    # The parser of certificates is slow to import, and most bundles have none.
+    from samerun.core.attest.certificates import read_sigstore_signature  # noqa: PLC0415
+
+    certificate, value = read_sigstore_signature(signature)
+    _require_cover(bundle, sums, lambda message: certificate.key.signed(message, value))
+    subject = certificate.subject
+    if policy.takes_anyone:
+        return Signer(subject, is_trusted=False)
+    if subject not in policy.identities or not policy.sigstore:
+        options = shlex.join(["--identity", subject.identity, "--issuer", subject.issuer])
+        cause = f"no trusted identity made this signature (the bundle claims {options})"
+        next_step = "Ask the signer for their identity and issuer. Both must match exactly."
+        raise refusal(bundle, sealing.SIGNATURE, cause, next_step)
+    try:
+        time = policy.sigstore.logged_time(sums, signature, certificate.der)
+    except Malformed as error:
+        next_step = f"If a private Sigstore signed it, give its --sigstore-config. Else: {DAMAGED}"
+        cause = f"Sigstore does not vouch for it: {error}"
+        raise refusal(bundle, sealing.SIGNATURE, cause, next_step) from None
+    logged = Logged(time, certificate.repository, certificate.commit)
+    return Signer(subject, subject.identity, logged=logged)
+
+
+def _require_cover(bundle: Bundle, sums: bytes, covers: Callable[[bytes], bool]) -> None:
+    if covers(sums):
+        return
+    if b"\r\n" in sums and covers(with_lf(sums)):
         raise refusal(bundle, sealing.SUMS, TO_CRLF, KEEP_LINE_ENDS)
-    raise _explain(bundle, trusted)
+    cause = f"it is not what {sealing.SIGNATURE} signs: one was changed, or is another bundle's"
+    raise refusal(bundle, sealing.SUMS, cause, DAMAGED)
 
 
-def claimed_key(bundle: Bundle) -> PublicKey:
+def _holder(bundle: Bundle, key: PublicKey | sshsig.SshKey, policy: TrustPolicy) -> Signer:
+    if policy.takes_anyone:
+        return Signer(key, is_trusted=False)
+    if signer := policy.holder_of(key):
+        return signer
+    if objections := policy.objections_to(key):
+        cause = f"it is by the {key}, which may not sign bundles: {objections[0]}"
+        next_step = "If you trust that key with bundles, change the line, or add one for it."
+        raise refusal(bundle, sealing.SIGNATURE, cause, next_step)
+    raise _untrusted(bundle, policy, f" (it is by the {key})")
+
+
+def _untrusted(bundle: Bundle, policy: TrustPolicy, hint: str) -> Refused:
+    if policy.is_empty and not policy.takes_anyone:
+        problem = f"{bundle.label}: no key is trusted: --trust is missing."
+        return Refused(printable(problem), _ASK_THE_SIGNER)
+    next_step = "\n".join([*policy.warnings, _ASK_THE_SIGNER])
+    return refusal(
+        bundle, sealing.SIGNATURE, f"no trusted key made this signature{hint}", next_step
+    )
+
+
+def _key_in_layout(bundle: Bundle) -> PublicKey:
     """The key that the bundle names as its signer's. With it, the bundle can only prove whole."""
     try:
         layout = dsse.read_envelope(read_document(bundle, sealing.LAYOUT))
         return intoto_layout.key_in(parse_json(base64.b64decode(layout.payload)))
-    except (ValueError, UnsupportedAlgorithm):
+    except ValueError:
         raise refusal(bundle, sealing.LAYOUT, "it names no key", DAMAGED) from None
 
 
-def _explain(bundle: Bundle, trusted: Sequence[PublicKey]) -> Refused:
-    """Build the most helpful error for a bundle whose signature matched no trusted key.
-
-    The bundle is refused in any case. This only tells a damaged bundle from another signer's.
-    """
-    for key in trusted:
-        if any(_is_signed(bundle, path, key) for path in intoto_layout.export_paths(key)):
-            cause = f"it is not what {key} signed, or {sealing.SIGNATURE} was changed"
-            path, flaw = _first_flaw(bundle, key) or (sealing.SUMS, "")
-            if flaw:
-                cause = f"{flaw}, and {sealing.SIGNATURE} does not match {sealing.SUMS}"
-            return refusal(bundle, path, cause, DAMAGED)
-    cause = f"no trusted key made this signature{_claimed_signer(bundle)}"
-    return refusal(bundle, sealing.SIGNATURE, cause, _ASK_THE_SIGNER)
-
-
-def _first_flaw(bundle: Bundle, key: PublicKey) -> tuple[str, str] | None:
-    """Find a changed, missing or added file, and return its path and what happened to it.
-
-    The signed links list the files too, so they reveal a change even if SHA256SUMS was rewritten.
-    """
-    known = {sealing.SUMS, sealing.SIGNATURE, *intoto_layout.export_paths(key)}
-    for path in intoto_layout.export_paths(key):
-        if not _is_signed(bundle, path, key):
-            return path, "it was changed" if path in bundle.sizes else "it is missing"
-    for step in intoto_layout.STEPS:
-        for path, digests in _products(bundle, intoto_layout.link_path(step, key), key).items():
-            known.add(sealing.nfc(path))
-            if sealing.nfc(path) not in bundle.sizes:
-                return path, "it is missing"
-            if digests != {"sha256": hash_file(bundle, path)}:
-                return path, "it was changed"
-    added = (name for name in bundle.sizes if name not in known and not sealing.is_clutter(name))
-    return next(((name, "it was added") for name in added), None)
-
-
-def _is_signed(bundle: Bundle, path: str, key: PublicKey) -> bool:
-    try:
-        dsse.unwrap(read_document(bundle, path), key)
-    except (Malformed, Refused):
-        return False
-    return True
-
-
-def _products(bundle: Bundle, path: str, key: PublicKey) -> dict[str, object]:
-    with suppress(Malformed):
-        match parse_json(dsse.unwrap(read_document(bundle, path), key)):
-            case {"products": dict(products)}:
-                return products
-    return {}
-
-
-def _claimed_signer(bundle: Bundle) -> str:
-    """A note for the error that gives the key id in the bundle, which is unverified, or ""."""
+def _claimed_fingerprint(bundle: Bundle) -> str | None:
+    """The key id in the release statement, which is unverified."""
     with suppress(Malformed, Refused):
         keyid = dsse.read_envelope(read_document(bundle, sealing.RELEASE)).signatures[0].keyid
         if re.fullmatch(SHA256_PATTERN, keyid or ""):
-            return f" (the bundle claims the key {keyid})"
-    return ""
+            return keyid
+    return None

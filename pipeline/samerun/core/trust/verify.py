@@ -1,8 +1,8 @@
 """Decide whether a bundle is authentic, for `samerun verify` and the other bundle commands.
 
 Invariants:
-- Only the caller's keys are trusted, and one of them must have signed everything.
-- A file is relied on only if that key signed its hash.
+- Only the caller's policy says who is trusted, and one such signer must have signed SHA256SUMS.
+- A file is relied on only if its hash is listed there. That goes for a sealing key too.
 - Every statement is recomputed from the files, and must equal the one that was signed.
 - Nothing from the bundle is run, not even a regular expression.
 """
@@ -15,6 +15,7 @@ from samerun.core.attest import dsse, intoto_layout, statements
 from samerun.core.attest.evidence import Evidence
 from samerun.core.attest.sbom import bill_of_materials
 from samerun.core.attest.signatures import PublicKey
+from samerun.core.attest.signers import Signer
 from samerun.core.differences import departure, shown
 from samerun.core.formats import sealing
 from samerun.core.formats.attestation import ReleasePredicate
@@ -23,38 +24,46 @@ from samerun.core.formats.document import Malformed, NewerFormat, canonical, par
 from samerun.core.trust.examine import examine, expect_bytes
 from samerun.core.trust.files import DAMAGED, Bundle, PinnedFiles, hash_file, read_document, refusal
 from samerun.core.trust.line_ends import KEEP_LINE_ENDS, conversion
-from samerun.core.trust.signer import find_signer
+from samerun.core.trust.original import RerunComparison, compare_with_original
+from samerun.core.trust.policy import TrustPolicy
+from samerun.core.trust.signer import find_signer, sealing_key
 
 
 @dataclass(frozen=True)
 class Verified(Evidence):
     """An authentic bundle. Its files can be read for as long as the bundle is open."""
 
-    signer: PublicKey
+    signer: Signer
+    sealing_key: PublicKey  # it signed the statements, and says nothing about who the signer is
     release: ReleasePredicate
-    sums_digest: str
+    compared: RerunComparison | None  # for a rerun that records how it compared with its original
+    listing: bytes  # its SHA256SUMS
     ignored: Sequence[str]  # clutter such as .DS_Store, which was never read
     files: PinnedFiles
-    is_trusted: bool = True  # False if its key was taken from the bundle, which proves no origin
 
     @property
     def label(self) -> str:
         """The bundle's name in messages."""
         return self.files.bundle.label
 
+    @property
+    def sums_digest(self) -> str:
+        """The digest of its SHA256SUMS, by which a rerun names it."""
+        return digest_of(self.listing)
+
     def chunks(self, path: str) -> Iterator[bytes]:
         """Read a file in chunks. Raises Refused at the end if it changed after it was verified."""
         return self.files.chunks(path)
 
 
-def verify_bundle(bundle: Bundle, trusted: Sequence[PublicKey]) -> Verified:
-    """Verify a bundle against the `trusted` keys. Raises Refused unless it is authentic.
+def verify_bundle(bundle: Bundle, policy: TrustPolicy) -> Verified:
+    """Verify a bundle. Raises Refused unless it is authentic, and `policy` trusts its signer.
 
     An authentic bundle can still hold unexpected results, so check `as_expected` too.
     """
-    # 1. A trusted key signed SHA256SUMS.
+    # 1. A trusted signer signed SHA256SUMS.
     listing = read_document(bundle, sealing.SUMS)
-    signer = find_signer(bundle, listing, trusted)
+    signer = find_signer(bundle, listing, policy)
     try:
         files = PinnedFiles(bundle, sealing.parse_sums(listing))
     except Malformed as error:
@@ -63,28 +72,34 @@ def verify_bundle(bundle: Bundle, trusted: Sequence[PublicKey]) -> Verified:
     # 2. The bundle holds exactly the files that it lists.
     ignored = _check_files(files)
 
-    # 3. Those files agree with each other.
-    release = _read_release(files, signer)
+    # 3. Those files name the same signer, and agree with each other.
+    key = sealing_key(files, signer)
+    release = _read_release(files, key)
     evidence = examine(files, release.platform, is_rerun=release.rerun_of is not None)
+    compared = None
+    if release.rerun_of and release.compared:
+        compared = compare_with_original(files, evidence, release.rerun_of)
 
-    # 4. The same key signed each statement that follows from them.
-    _check_statements(files, signer, evidence, release)
+    # 4. The signer's key, or their sealing key, signed each statement that follows from the files.
+    _check_statements(files, key, evidence, release, compared)
 
     # 5. The only other files are the README, the report and the export for in-toto-verify.
-    for path in (sealing.README, sealing.REPORT, *intoto_layout.export_paths(signer)):
+    for path in (sealing.README, sealing.REPORT, *intoto_layout.export_paths(key)):
         files.account_for(path)
     for path in files.sums:
         if path not in files.accounted:
             raise files.refusal(path, "nothing in the plan, locks or verdicts accounts for it")
 
     # 6. That export is exactly what samerun writes, so in-toto-verify will run no other command.
-    _check_export(files, signer, evidence)
+    _check_export(files, key, evidence)
 
     return Verified(
         **vars(evidence),
         signer=signer,
+        sealing_key=key,
         release=release,
-        sums_digest=digest_of(listing),
+        compared=compared,
+        listing=listing,
         ignored=[*bundle.outside, *ignored],
         files=files,
     )
@@ -124,7 +139,11 @@ def _read_release(files: PinnedFiles, signer: PublicKey) -> ReleasePredicate:
 
 
 def _check_statements(
-    files: PinnedFiles, signer: PublicKey, evidence: Evidence, release: ReleasePredicate
+    files: PinnedFiles,
+    signer: PublicKey,
+    evidence: Evidence,
+    release: ReleasePredicate,
+    compared: RerunComparison | None,
 ) -> None:
     """Recompute each SBOM and statement, and require the bundle's copy to be the same."""
     for image in evidence.built_images.values():
@@ -139,6 +158,8 @@ def _check_statements(
         signer=signer.fingerprint,
         samerun=release.samerun,
         rerun_of=release.rerun_of,
+        compared=compared.result if compared else None,
+        cells_compared=compared.results if compared else {},
     )
     _expect_signed(files, signer, sealing.RELEASE, due)
 

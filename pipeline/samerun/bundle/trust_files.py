@@ -1,0 +1,100 @@
+"""Build a verifier's `TrustPolicy` from their files, folders and Sigstore identities."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from importlib import import_module
+from pathlib import Path
+
+from samerun.bundle.keys import PRIVATE_MARK, read_key_text
+from samerun.core.attest.signers import SigstoreIdentity
+from samerun.core.formats.document import Malformed
+from samerun.core.trust.key_lists import KeyList, parse_key_list
+from samerun.core.trust.policy import SigstoreRoot, TrustPolicy, is_pattern
+from samerun.errors import SamerunError
+
+MAX_TRUSTED_KEYS = 10_000
+MAX_PATTERNS = 100  # each is held against every name
+
+_FORMS = (
+    "Give --trust a public key, a list of SSH keys, an allowed_signers file, or a folder of these. "
+    "Keys in PEM form must be Ed25519 or ECDSA P-256."
+)
+
+
+def load_policy(
+    paths: Sequence[Path],
+    identities: Sequence[SigstoreIdentity] = (),
+    sigstore_config: Path | None = None,
+) -> TrustPolicy:
+    """Read what the user gave as `--trust`, `--identity`, `--issuer` and `--sigstore-config`."""
+    now, lists, warnings = datetime.now(UTC), list[KeyList](), list[str]()
+    for path in paths:
+        found, strays = _folder(path, now) if path.is_dir() else ([_file(path, now)], [])
+        lists, warnings = lists + found, warnings + strays
+    warnings += [f"{e.label}, {why}, so it is left out." for e in lists for why in e.left_out]
+    _check_limits(lists)
+    if not all(map(all, identities)):
+        raise SamerunError(
+            "--identity or --issuer is empty.", "Give both, as the signer states them."
+        )
+    return TrustPolicy(lists, identities, _root(sigstore_config) if identities else None, warnings)
+
+
+def require_sigstore(option: str) -> None:
+    """Raise unless the library for `option` is installed."""
+    try:
+        import_module("sigstore.verify")
+    except ImportError:
+        problem = f"{option} needs the library sigstore."
+        raise SamerunError(problem, "Install it: pip install 'samerun[sigstore]'") from None
+
+
+def _root(config: Path | None) -> SigstoreRoot:
+    require_sigstore("--identity")
+    from samerun.bundle.keyless import trusted_instance  # noqa: PLC0415 (needs the extra)
+
+    return trusted_instance(config)
+
+
+class _NoKeys(SamerunError):
+    """The error for a file that is not a list of keys."""
+
+
+def _file(path: Path, now: datetime) -> KeyList:
+    text = read_key_text(path)
+    if PRIVATE_MARK in text:
+        raise SamerunError(
+            f"{path} is a private key.",
+            f"Keep it secret, and give --trust the public half: usually {path}.pub.",
+        )
+    try:
+        # A pipe's name, such as /dev/fd/63, says nothing about its keys.
+        return parse_key_list(text, str(path), path.name if path.is_file() else "", now)
+    except Malformed as error:
+        raise _NoKeys(f"{path}: {error}.", _FORMS) from None
+
+
+def _folder(folder: Path, now: datetime) -> tuple[list[KeyList], list[str]]:
+    """The lists in a folder, and a warning for each other thing there, such as a README."""
+    lists, warnings = [], []
+    for path in sorted(each for each in folder.iterdir() if not each.name.startswith(".")):
+        try:
+            if not path.is_file():
+                raise _NoKeys(f"{path}: it is not a file.", _FORMS)
+            lists.append(_file(path, now))
+        except _NoKeys as error:
+            warnings.append(f"{error.problem} It is left out.")
+    if not lists:
+        problem = " ".join([f"The folder {folder} holds no key.", *warnings[:3]])
+        raise SamerunError(problem, _FORMS)
+    return lists, warnings
+
+
+def _check_limits(lists: Sequence[KeyList]) -> None:
+    lines = {tuple(listed.principals) for each in lists for listed in each.keys}
+    patterns = sum(len(line) for line in lines if any(map(is_pattern, line)))
+    if sum(len(each.keys) for each in lists) > MAX_TRUSTED_KEYS or patterns > MAX_PATTERNS:
+        raise SamerunError(
+            f"--trust names more than {MAX_TRUSTED_KEYS:,} keys or {MAX_PATTERNS} patterns.",
+            "Give only the lines of those whose bundles you check.",
+        )

@@ -1,0 +1,52 @@
+"""Name the fields, tests and outputs in which two verdicts differ."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from samerun.core.differences import differences, shown
+from samerun.core.formats.verdict import Identity, Verdict
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that a comparison reports about a cell, such as a test whose outcome changed."""
+
+    kind: Literal["field", "test", "output", "attribution", "requests", "missing", "error"]
+    name: str
+    summary: str
+    detail: list[str] = field(default_factory=list)
+
+
+def identity_findings(one: Identity, other: Identity) -> Iterator[Finding]:
+    """Yield each field in which two identities differ."""
+    for name, old, new in differences(one.data(), other.data()):
+        yield Finding("field", name, f"{shown(old)} -> {shown(new)}")
+
+
+def verdict_findings(one: Verdict, other: Verdict) -> Iterator[Finding]:
+    """Yield each test and output in which two verdicts differ."""
+    yield from outcome_findings(one, other)
+    yield from (Finding("output", *change) for change in changes(one.outputs, other.outputs))
+
+
+def outcome_findings(one: Verdict, other: Verdict) -> Iterator[Finding]:
+    """Yield each test whose outcome, or whose `match` result, differs between two verdicts."""
+    for test in sorted(one.tests | other.tests | one.matches | other.matches):
+        outcomes = [verdict.tests.get(test, "absent") for verdict in (one, other)]
+        if outcomes[0] != outcomes[1]:
+            yield Finding("test", test, " -> ".join(outcomes))
+        elif one.matches.get(test) != other.matches.get(test):
+            held = (verdict.matches.get(test) for verdict in (one, other))
+            summary = " -> ".join("match held" if each else "match failed" for each in held)
+            yield Finding("test", test, summary)
+        elif (one.undeclared or {}).get(test) != (other.undeclared or {}).get(test):
+            how = ((each.undeclared or {}).get(test, "as declared") for each in (one, other))
+            yield Finding("test", test, " -> ".join(how))
+
+
+def changes(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Yield each name whose value differs, and whether it was added, removed or changed."""
+    for name in sorted({*old, *new}):
+        if old.get(name) != new.get(name):
+            yield name, "added" if name not in old else "removed" if name not in new else "changed"
