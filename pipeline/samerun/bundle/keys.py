@@ -1,6 +1,7 @@
 """Generate and load key files, in PEM form (as OpenSSL writes them) or in OpenSSH's forms."""
 
 import getpass
+import io
 import locale
 import os
 import sys
@@ -109,7 +110,7 @@ def read_key_text(path: Path) -> str:
         raise SamerunError(problem, "Check the path.")
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise SamerunError(f"{path} is UTF-16 text.", "Save it as UTF-8.")
-    return data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
 
 
 def personal_key_path() -> Path:

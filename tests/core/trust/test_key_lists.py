@@ -133,8 +133,10 @@ def test_a_folder_is_its_files(write, bundles, tmp_path, command):
     assert command("compare", *bundles, "--trust", "team", "--threshold", "3").returncode == 3
 
 
-def test_a_file_as_people_save_it(write, bundles):
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_a_file_as_people_save_it(end, write, bundles):
     text = '\ufeff# The team\r\n\r\n  "Ren\u00e9e Smith",ren\t{a}  her laptop \r\n'
+    text = text.replace("\r\n", end)
     assert api.verify(bundles[0], write({SIGNERS: text})).signer.name == "Ren\u00e9e Smith, ren"
 
 
