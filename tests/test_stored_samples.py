@@ -65,7 +65,9 @@ def test_it_verifies(name, project):
     assert verified["in_toto"] == {"agrees": True, "problem": None}
     assert [cell["status"] for cell in verified["cells"]] == STATUSES[name]
     faults = ["rules 1, which had known faults" in each for each in verified["warnings"]]
-    assert (verified["rules"], faults) == ((2, []) if name == "rules" else (1, [True]))
+    assert (verified["rules"], any(faults)) == ((2, False) if name == "rules" else (1, True))
+    others = [each for each in verified["warnings"] if "rules 1" not in each]
+    assert [each[:23] for each in others] == ["This rerun does not say"] * (name == "rerun")
 
 
 @pytest.mark.parametrize("name", ["path", "releases"])

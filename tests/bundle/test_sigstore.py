@@ -28,7 +28,7 @@ ISSUER, OTHER_ISSUER = "https://ci.example.org", "https://login.example.org"
 JOB = "https://forge.example.org/team/tidy/release.yml@refs/tags/v1"
 ALICE, MALLORY = "alice@example.org", "mallory@example.org"
 REPOSITORY, COMMIT = "https://forge.example.org/team/tidy", "c0ffee" * 6 + "1234"
-TOOLS = ["samerun verify", "cosign verify-blob ", "cosign", "cosign", "in-toto-verify"]
+TOOLS = ["samerun verify", "rm -f", "cosign verify-blob ", "cosign", "cosign", "in-toto-verify"]
 SIGN = """
 import sys
 from pathlib import Path
@@ -85,10 +85,13 @@ def test_the_readmes_commands_take_a_good_bundle_and_no_changed_one(rekor, times
     stand_in = StandIn(tmp_path / "sigstore", rekor, timestamps)
     files = sign(stand_in, tmp_path / "x.zip", JOB)
     shutil.copy(stand_in.trusted_root, tmp_path / "trusted_root.json")
-    lines = commands(files, TOOLS)[: 5 if rekor == 2 else 2]
+    lines = commands(files, TOOLS)[: 6 if rekor == 2 else 3]
     changed = files | {"report.html": b"changed"}
-    for forged in (changed, relisted(changed)):
-        assert not any(passing(lines, write_folder(forged, tmp_path / "forged")))
+    # The same job may well have signed another list of checksums, which has no sealing key on it.
+    (tmp_path / "sums").write_bytes(listing := files[SUMS].splitlines(keepends=True)[0])
+    of_other_files = files | {SUMS: listing, SIGNATURE: sign(stand_in, tmp_path / "sums", JOB)}
+    for forged in (changed, relisted(changed), of_other_files):
+        assert sum(passing(lines, write_folder(forged, tmp_path / "forged"))) == 1  # rm
     assert all(passing(lines, write_folder(files, tmp_path / "good")))
 
 
@@ -164,8 +167,9 @@ def test_a_signature_that_was_lifted_or_put_together(jobs, stand_in, verify, tmp
     assert verify(jobs | {SIGNATURE: json.dumps(ours).encode()}, JOB)
 
 
-def test_a_false_timestamp_beside_a_true_one_is_not_shown(verify, tmp_path):
-    stand_in = StandIn(tmp_path / "sigstore", rekor=2)
+@pytest.mark.parametrize("rekor", [1, 2])
+def test_a_false_timestamp_beside_a_true_time_is_not_shown(rekor, verify, tmp_path):
+    stand_in = StandIn(tmp_path / "sigstore", rekor)
     files = sign(stand_in, tmp_path / "x.zip", JOB)
     signature = json.loads(files[SIGNATURE])
     stamps = signature["verificationMaterial"]["timestampVerificationData"]["rfc3161Timestamps"]
@@ -174,7 +178,8 @@ def test_a_false_timestamp_beside_a_true_one_is_not_shown(verify, tmp_path):
     false = true.replace(b"\x18\x0f" + year.encode(), b"\x18\x0f2001")
     assert false != true
     stamps.insert(0, {"signedTimestamp": base64.b64encode(false).decode()})
-    said = verify(files | {SIGNATURE: json.dumps(signature).encode()}, JOB, config=stand_in.config)
+    respelled = json.dumps(signature).replace("inclusionPromise", "inclusion_promise")
+    said = verify(files | {SIGNATURE: respelled.encode()}, JOB, config=stand_in.config)
     assert f"signature at {year}-" in said
 
 

@@ -28,7 +28,7 @@ KINDS = [
     for name in TYPES
     if name not in ("bob", "mallory")
 ]
-TOOLS = ["samerun verify", "ssh-keygen -Y verify", "cosign", "cosign", "in-toto-verify"]
+TOOLS = ["samerun verify", "rm -f", "ssh-keygen -Y verify", "cosign", "cosign", "in-toto-verify"]
 OTHER_CLAIM = Simulator(plan=PLAN.replace("drops", "keeps"))
 
 
@@ -76,8 +76,10 @@ def test_each_type_of_key_signs_and_ssh_keygen_agrees(name, agent, signed, tmp_p
     folder = write_folder(files, tmp_path / "bundle")
     signer = api.verify(folder, allowed).signer
     fingerprint = agent.run("ssh-keygen", "-lf", agent.public(name), text=True).stdout.split()[1]
-    assert str(signer).startswith("someone@example.org, with") and fingerprint in str(signer)
-    check = commands(files, TOOLS)[1]
+    assert str(signer).startswith(
+        "someone@example.org (in allowed_signers), with"
+    ) and fingerprint in str(signer)
+    check = commands(files, TOOLS)[2]
     assert passing([check], folder) == [True]
 
     write_folder(relisted(files | {"report.html": b"changed"}), folder)
@@ -117,7 +119,7 @@ def test_the_readmes_commands_take_a_good_bundle_and_none_takes_a_forged_one(
     signed, team, agent, tmp_path
 ):
     honest = signed("alice")
-    lines = commands(honest, TOOLS)
+    lines, only_rm = commands(honest, TOOLS), [each == "rm -f" for each in TOOLS]
     # The forger has a sealing key of their own, under which every statement is in order.
     forger = agent.signatory("alice")
     forger_files = read_zip(OTHER_CLAIM.release(forger, tmp_path / "made" / "forged.zip"))
@@ -125,10 +127,10 @@ def test_the_readmes_commands_take_a_good_bundle_and_none_takes_a_forged_one(
         forger_files | {SIGNATURE: honest[SIGNATURE]},
         forger_files | {SIGNATURE: honest[SIGNATURE], SUMS: honest[SUMS]},
     ):
-        assert passing(lines, write_folder(forged, tmp_path / "forged")) == [False] * 5
-    assert passing([*lines, lines[0]], write_folder(honest, tmp_path / "good")) == [True] * 6
+        assert passing(lines, write_folder(forged, tmp_path / "forged")) == only_rm
+    assert passing([*lines, lines[0]], write_folder(honest, tmp_path / "good")) == [True] * 7
     team.write_text(f"bob {agent.text('bob')}\n")
-    assert passing(lines[:2], tmp_path / "good") == [False] * 2
+    assert passing(lines, tmp_path / "good") == only_rm
 
 
 def test_signing_anothers_bundle_as_ones_own(signed, agent, honest, key, verify, refusal):

@@ -69,14 +69,30 @@ def test_edited_means_that_the_snapshots_files_are_not_the_commits(name, project
 
 
 def test_an_edit_in_a_submodule(project, make_project, tmp_path):
-    commit(library := make_project(tmp_path / "library"), {"b.py": ""})
+    commit(library := make_project(tmp_path / "library"), {"b.py": "", "notes.txt": ""})
     project.plan(HEAD, HERE, 'include = ["vendor/*.py"]', ANY_CHECK)
     commit(project, FILES)
     project.git("-c", "protocol.file.allow=always", "submodule", "add", library.folder, "vendor")
     commit(project)
     assert revision(project, tmp_path)["edited"] is False
+    project.write("vendor/notes.txt", "not included")
+    assert revision(project, tmp_path)["edited"] is False
+    project.git("-C", "vendor", "update-index", "--assume-unchanged", "b.py")
     project.write("vendor/b.py", "new")
     assert revision(project, tmp_path)["edited"] is True
+
+
+def test_it_is_the_copy_that_counts_and_not_the_files_of_a_moment_later(project, tmp_path):
+    project.plan(HEAD, SNAPSHOT, ANY_CHECK)
+    (project.folder / "pkg").mkdir()
+    (project.folder / "pkg/link").symlink_to("a.py")
+    commit(project, FILES)
+    assert revision(project, tmp_path)["edited"] is False
+    project.write("pkg/a.py", "a = 2\n")
+    files = ProjectFiles(Project(project.folder / "samerun.toml"), tmp_path / "scratch")
+    files.snapshot_tree("here")
+    project.git("stash")
+    assert snapshot_revision(files, "here").edited
 
 
 def test_outside_git_and_before_the_first_commit(project, tmp_path):

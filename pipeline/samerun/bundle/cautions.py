@@ -34,7 +34,7 @@ def accept_for_running(bundle: Bundle, policy: TrustPolicy, progress: Progress) 
 
 
 def cautions(bundle: Verified) -> list[str]:
-    """Warn of an unknown signer, of a harness that samerun has not shipped, and of old rules."""
+    """Warn of an unknown signer, of a harness that samerun has not shipped, and of old formats."""
     harness, found = bundle.experiment.harness.digest(), []
     if not bundle.signer.is_trusted:
         found.append(
@@ -45,6 +45,11 @@ def cautions(bundle: Verified) -> list[str]:
         found.append(
             f"The harness ({harness}) is not one that samerun has shipped, as far as this version "
             "knows. That code ran the cells and reported their outcomes, so read harness/ first."
+        )
+    if bundle.release.rerun_of and not bundle.compared:
+        found.append(
+            "This rerun does not say how it compared with its original, so it may differ from it. "
+            "Give both bundles to `samerun compare`."
         )
     if bundle.experiment.rules == 1:
         found.append(

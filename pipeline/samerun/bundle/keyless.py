@@ -54,7 +54,8 @@ class Instance:
         # The library passes over a false time if a true one is there too, and does not say which
         # was which. So each is tried alone.
         try:
-            for document in _with_one_time(json.loads(signature)):
+            # It also reads other spellings of the keys, so its own spelling is what gets split.
+            for document in _with_one_time(json.loads(Bundle.from_json(signature).to_json())):
                 try:
                     bundle = Bundle.from_json(json.dumps(document))
                     self._verifier.verify_artifact(message, bundle, _Exactly(certificate))

@@ -1,7 +1,6 @@
 """Generate and load key files, in PEM form (as OpenSSL writes them) or in OpenSSH's forms."""
 
 import getpass
-import io
 import locale
 import os
 import sys
@@ -110,7 +109,9 @@ def read_key_text(path: Path) -> str:
         raise SamerunError(problem, "Check the path.")
     if data.startswith((b"\xff\xfe", b"\xfe\xff")):
         raise SamerunError(f"{path} is UTF-16 text.", "Save it as UTF-8.")
-    return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig", "replace").read()
+    text = data.decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    # Among line feeds, a lone CR ends no line for OpenSSH, so what follows may be a comment.
+    return text if "\n" in text else text.replace("\r", "\n")
 
 
 def personal_key_path() -> Path:
@@ -141,6 +142,7 @@ def _parse_public(path: Path, text: str) -> SshKey:
         raise SamerunError(f"{path}: {error}.", _SUPPORTED) from None
     if len(listed) > 1:
         raise SamerunError(f"{path} holds several keys.", "Give a file with only one.")
+    assert isinstance(listed[0].key, SshKey)
     return listed[0].key
 
 

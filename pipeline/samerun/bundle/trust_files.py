@@ -8,8 +8,8 @@ from pathlib import Path
 from samerun.bundle.keys import PRIVATE_MARK, read_key_text
 from samerun.core.attest.signers import SigstoreIdentity
 from samerun.core.formats.document import Malformed
-from samerun.core.trust.key_lists import KeyList, parse_key_list
-from samerun.core.trust.policy import SigstoreRoot, TrustPolicy, is_pattern
+from samerun.core.trust.key_lists import KeyList, is_pattern, parse_key_list
+from samerun.core.trust.policy import SigstoreRoot, TrustPolicy
 from samerun.errors import SamerunError
 
 MAX_TRUSTED_KEYS = 10_000

@@ -25,11 +25,8 @@ def show_comparison(comparison: "api.BundleComparison", console: Console) -> Non
     _show_conclusion(comparison, console)
 
 
-def show_rerun_comparison(compared: "RerunComparison | None", console: Console) -> None:
+def show_rerun_comparison(compared: "RerunComparison", console: Console) -> None:
     """Show what a rerun's own bundle says of its original."""
-    if not compared:
-        console.print(plain("Compared with the original: not recorded. Use `samerun compare`."))
-        return
     heading = plain(
         f"Compared with the original: {compared.result}", f"bold {_STYLES[compared.result]}"
     )

@@ -88,11 +88,16 @@ class ProjectFiles:
                 "which files are private.",
                 "List the snapshot's files in `include`, or run `git init`.",
             )
-        downloads = (
-            self.project.folder.resolve() / each for each in self.project.plan.downloads or ()
-        )
-        copies = [glob.escape(os.path.relpath(each, folder.root)) for each in downloads]
-        return folder.copy(snapshot.include or ["."], origin, [*(snapshot.exclude or ()), *copies])
+        include, exclude = self.snapshot_patterns(name)
+        return folder.copy(include, origin, exclude)
+
+    def snapshot_patterns(self, name: str) -> tuple[list[str], list[str]]:
+        """The patterns for what a `path` snapshot includes, and for what it then leaves out."""
+        project, snapshot = self.project, self.project.plan.origin(name)
+        root = self.folder(snapshot.path or ".").root
+        downloads = (project.folder.resolve() / each for each in project.plan.downloads or ())
+        copies = [glob.escape(os.path.relpath(each, root)) for each in downloads]
+        return snapshot.include or ["."], [*(snapshot.exclude or ()), *copies]
 
     def snapshot_checkout(self, name: str, asks_git: bool) -> Checkout | None:
         """What a `path` snapshot's build learns of Git. None outside Git, or with `version`."""

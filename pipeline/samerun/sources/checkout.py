@@ -1,8 +1,7 @@
-"""Ask Git about a checkout: its commit, its edits, and what a build needs to find its version."""
+"""Ask Git for the few facts about a checkout from which a build can work out its version."""
 
 import os
 import re
-import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
@@ -42,26 +41,6 @@ def uncommitted_files(top: Path) -> dict[str, str]:
         return {}  # nothing is committed yet
     words = os.fsdecode(listed).split("\0")[:-1]
     return dict(zip(words[1::2], words[::2], strict=True))
-
-
-def head_commit(folder: Path) -> str | None:
-    """The id of the commit that is checked out, or None before the first commit."""
-    try:
-        return git(folder, "rev-parse", "--verify", "--quiet", "HEAD^{commit}").decode().strip()
-    except GitFailed:
-        return None
-
-
-def edited_files(folder: Path, commit: str, scratch: Path) -> set[str]:
-    """The tracked paths below `folder` that are not as in `commit`: changed, added or deleted."""
-    settings = "-c", "diff.autoRefreshIndex=true", "-c", "core.splitIndex=false"
-    options = "--name-only", "-z", "--no-renames", "--relative", "--ignore-submodules=untracked"
-    diff = *settings, "diff", *options, commit, "--", "."
-    # The user's index knows of added files. Only a new one shows `assume-unchanged` edits.
-    with tempfile.TemporaryDirectory(dir=scratch) as temporary:
-        git(folder, *settings, "read-tree", commit, index=(index := Path(temporary, "index")))
-        listed = git(folder, *diff) + git(folder, *diff, index=index)
-    return set(os.fsdecode(listed).split("\0")[:-1])
 
 
 def describe_head(repository: Path, rev: str, edited: bool = False) -> Head | None:

@@ -27,16 +27,13 @@ class GitFailed(SamerunError):
     """An error for a `git` command that exited with a non-zero status."""
 
 
-def git(folder: Path, *arguments: str, index: Path | None = None) -> bytes:
-    """Run `git` in `folder` without terminal prompts, and return its output or raise GitFailed.
-
-    `index` is a file to use in place of the repository's own index.
-    """
+def git(folder: Path, *arguments: str) -> bytes:
+    """Run `git` in `folder` without terminal prompts, and return its output or raise GitFailed."""
     try:
         done = subprocess.run(
             [*_GIT, *arguments],
             cwd=folder,
-            env=_environment() | ({"GIT_INDEX_FILE": str(index.absolute())} if index else {}),
+            env=_environment(),
             stdin=subprocess.DEVNULL,
             capture_output=True,
         )

@@ -71,6 +71,7 @@ def test_options_mean_what_they_mean_to_ssh_keygen(agent, tmp_path):
         ("alice cert-authority {a}", "cannot honour the option cert-authority"),
         ("Alice Smith {a}", "cannot honour the option Smith"),
         ("!alice {a}", "its principals match nobody"),
+        ("alice@old.org,!*@old.org {a}", "its principals match nobody"),
     ],
 )
 def test_a_refusal_names_the_line_and_the_others_still_count(line, cause, write, bundles):
@@ -104,6 +105,10 @@ def test_options_of_other_kinds_of_file_are_not_taken_for_a_name(front, write):
         (1, {SIGNERS: "alice@example.org {a}\n*@example.org {b}\n"}),
         (2, {SIGNERS: "alice@example.org {a}\n*@example.org,!alice@* {b}\n"}),
         (2, {SIGNERS: "alice@example.com {a}\n*@example.org {b}\n"}),
+        (1, {SIGNERS: "*,!Alice {a}\nalice {b}\n"}),
+        (1, {SIGNERS: "*@example.org {a}\nalice@* {b}\n"}),
+        (2, {SIGNERS: "*@example.org {a}\n*@example.com {b}\n"}),
+        (1, {SIGNERS: "alice {a}\nbob {b}\nalice ssh-dss AAAAB3Nz\nbob ssh-dss AAAAB3Nz\n"}),
         (1, {"one": "alice {a}\n", "two": "alice {b}\n"}),
         (1, {SIGNERS: "{a} alice\n{b} bob\n"}),
         (2, {"alice.keys": "alice {a}\nbob {b}\n"}),
@@ -123,6 +128,21 @@ def test_a_quorum_counts_people(people, files, write, bundles):
     assert compared.exit_status == (Exit.OK if people == 2 else Exit.UNKNOWN)
 
 
+@pytest.mark.parametrize(
+    ("field", "good", "bad"),
+    [("expires_at", "2999-01-01T00:00:00Z", "2020-01-01"), ("usage_type", "signing", "auth")],
+)
+def test_a_forges_own_conditions(field, good, bad, write, bundles):
+    def listing(value):
+        return write(
+            {"keys": '[{{"key": "{a}", "FIELD": "'.replace("FIELD", field) + value + '"}}]'}
+        )
+
+    assert api.verify(bundles[0], listing(good)).as_expected
+    with pytest.raises(Refused, match=field):
+        api.verify(bundles[0], listing(bad))
+
+
 def test_a_folder_is_its_files(write, bundles, tmp_path, command):
     files = {"alice.keys": "{a}\n{c}\n", "bob.pub": "{b}", "README.md": "Keys.", ".keep": ""}
     write({f"team/{name}": text for name, text in files.items()})
@@ -135,7 +155,7 @@ def test_a_folder_is_its_files(write, bundles, tmp_path, command):
 
 @pytest.mark.parametrize("end", ["\r\n", "\r"])
 def test_a_file_as_people_save_it(end, write, bundles):
-    text = '\ufeff# The team\r\n\r\n  "Ren\u00e9e Smith",ren\t{a}  her laptop \r\n'
+    text = '\ufeff# The team\r\n\r\n  "Ren\u00e9e Smith,ren"\t{a}  her laptop \r\n'
     text = text.replace("\r\n", end)
     assert api.verify(bundles[0], write({SIGNERS: text})).signer.name == "Ren\u00e9e Smith, ren"
 
@@ -152,6 +172,10 @@ def test_a_name_stays_text(write, bundles, command, tmp_path):
     [
         ({"x": "alice {a}\n{b}\n"}, "only some of its keys have a name"),
         ({"x": "# nobody yet\n"}, "holds no key"),
+        ({"x": "# gone\ralice {a}\n"}, "holds no key"),
+        ({"x": '"alice"namespaces="git" {a}\n'}, "quotes must enclose all the names"),
+        ({"x": 'alice namespaces="git" {pem}'}, "on lines of its own"),
+        ({"x": "# revoked: {pem}"}, "on lines of its own"),
         ({"x": "[]"}, "holds no key"),
         ({"x": "<!DOCTYPE html>\n"}, "line 1 is not a key"),
         ({"x": "ssh-dss AAAAB3Nz\n"}, "does not accept keys of the type ssh-dss"),

@@ -100,7 +100,7 @@ def _show(verified: api.Verification) -> None:
     word, style = ("yes", "bold green") if verified.as_expected else ("no", "bold red")
     cells = f", {held} of {len(verified.cells)} cells as declared"
     out.print(plain(f"As expected: {word}", style) + plain(cells))
-    if verified.rerun_of:
+    if verified.compared:
         show_rerun_comparison(verified.compared, out)
     if verified.in_toto and verified.in_toto.agrees:
         out.print(plain("Second opinion: in-toto-verify accepts the bundle too."))

@@ -34,6 +34,7 @@ class Signer:
     Attributes:
         credential: The key that signed, or the Sigstore identity.
         name: What the verifier's own files or identities call the signer.
+        named_in: The `allowed_signers` file that gives this name, if one does.
         is_trusted: False if `credential` was taken from the bundle, which proves no origin.
         other_keys: The fingerprints of all keys that the verifier's files give this person.
         logged: For a trusted Sigstore identity, the time, and the CI job's repository and commit.
@@ -41,6 +42,7 @@ class Signer:
 
     credential: Credential
     name: str | None = None
+    named_in: str | None = None
     is_trusted: bool = True
     other_keys: frozenset[str] = frozenset()
     logged: Logged | None = None
@@ -78,13 +80,14 @@ class Signer:
         claim, logged = self.claim, self.logged
         facts = logged._asdict() | {"time": f"{logged.time:%Y-%m-%dT%H:%M:%SZ}"} if logged else {}
         names = claim.model_dump(exclude={"format"}, exclude_none=True) if claim else {}
-        return {"kind": self.kind, "name": self.name, **names, **facts}
+        return {"kind": self.kind, "name": self.name, "named_in": self.named_in, **names, **facts}
 
     def __str__(self) -> str:
         """The signer in words that can follow "signed by"."""
         if isinstance(self.credential, SigstoreIdentity):
             words = f"{self.credential.identity} (issuer {self.credential.issuer})"
             return words if self.is_trusted else f"someone who claims to be {words}"
-        if self.name and isinstance(self.credential, SshKey):
-            return f"{self.name}, with the {self.credential}"
-        return f"the {self.credential}" + f" of {self.name}" * bool(self.name)
+        name = f"{self.name} (in {self.named_in})" if self.named_in else self.name
+        if name and isinstance(self.credential, SshKey):
+            return f"{name}, with the {self.credential}"
+        return f"the {self.credential}" + f" of {name}" * bool(name)

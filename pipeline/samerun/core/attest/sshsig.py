@@ -60,7 +60,7 @@ class SshKey:
         except ValueError:
             raise Malformed("the key is damaged") from None
         if kind not in _ALGORITHMS:
-            what = "SSH certificates" if "-cert-" in kind else f"keys of the type {kind}"
+            what = "SSH certificates" if "-cert-" in kind else f"keys of the type {kind[:100]}"
             raise UnsupportedKey(f"samerun does not accept {what}")
         try:
             material = serialization.load_ssh_public_key(f"{kind} {encoded}".encode())

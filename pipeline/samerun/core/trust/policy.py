@@ -1,5 +1,6 @@
 """Whom a verifier trusts, and which of those keys belong to one person."""
 
+import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,7 +11,7 @@ from samerun.core.attest.signers import Credential, Signer, SigstoreIdentity
 from samerun.core.attest.sshsig import SshKey
 from samerun.core.formats.sealing import nfc
 from samerun.core.text import some
-from samerun.core.trust.key_lists import KeyList, ListedKey, matches_patterns
+from samerun.core.trust.key_lists import KeyList, ListedKey, is_pattern, matches_patterns
 
 
 class SigstoreRoot(Protocol):
@@ -50,24 +51,24 @@ class TrustPolicy:
 
     def key_files(self) -> list[PublicKey]:
         """Each listed key that could have signed as a key file, whether or not it may."""
-        keys = (listed.key.as_key_file for each in self.lists for listed in each.keys)
-        return list(dict.fromkeys(filter(None, keys)))
+        keys = (listed.key for each in self.lists for listed in each.keys)
+        files = (key.as_key_file for key in keys if isinstance(key, SshKey))
+        return list(dict.fromkeys(filter(None, files)))
 
     def holder_of(self, key: PublicKey | SshKey) -> Signer | None:
         """The trusted person who signs with `key`, if there is one."""
-        names = [
-            name
-            for each, listed in self._entries(key)
-            if not listed.objection
-            for name in listed.principals or [each.name or ""]
-            if not name.startswith("!")
-        ]
-        if not names:
+        allowing = [(each, listed) for each, listed in self._entries(key) if not listed.objection]
+        if not allowing:
             return None
         own = next(each for each in groups(self._holdings()) if key.fingerprint in each)
         fingerprints = frozenset(each for each in own if isinstance(each, str))
-        name = some(filter(None, dict.fromkeys(names)), 3)
-        return Signer(key, name or None, other_keys=fingerprints)
+        # A principal says more than the name of a file.
+        source = next((each for each, _ in allowing if not each.is_one_person), allowing[0][0])
+        names = [name for each, listed in allowing if each is source for name in listed.names]
+        if not names:
+            return Signer(key, source.name or None, other_keys=fingerprints)
+        name = some(dict.fromkeys(names), 3)
+        return Signer(key, name, named_in=source.name or None, other_keys=fingerprints)
 
     def objections_to(self, key: PublicKey | SshKey) -> list[str]:
         """Why each line that lists `key` does not let it sign."""
@@ -86,25 +87,37 @@ class TrustPolicy:
 
         A key that may not sign bundles still shows that its holders are one person.
         """
-        lines: set[tuple[str, ...]] = set()
+        listed = [one for each in self.lists for one in each.keys]
         for each in self.lists:
-            if each.name is not None:
-                yield [listed.key.fingerprint for listed in each.keys]
-            for listed in each.keys:
-                # To be careful, names that differ only in case are taken for one person's.
-                line = tuple(nfc(name).casefold() for name in listed.principals if name)
-                lines.add(line)
-                yield [listed.key.fingerprint, *((name,) for name in line if name[0] != "!")]
-        # A key for `*@example.org` is also a key of alice@example.org.
-        names = {name for line in lines for name in line if name[0] != "!"}
-        for line in lines:
-            if patterns := [(name,) for name in line if is_pattern(name)]:
-                yield [*patterns, *((name,) for name in names if matches_patterns(name, line))]
+            if each.is_one_person:
+                yield [one.fingerprint for one in each.keys]
+        for one in listed:
+            yield [one.fingerprint, *((_folded(name),) for name in one.names)]
+        # A key for `*@example.org` is also a key of alice@example.org, and of `alice@*`.
+        names = {name for one in listed for name in one.names}
+        for line in {tuple(one.principals) for one in listed}:
+            if patterns := [*filter(is_pattern, line)]:
+                matched = (name for name in names if _may_match(name, line, patterns))
+                yield [(_folded(name),) for name in (*patterns, *matched)]
 
 
-def is_pattern(principal: str) -> bool:
-    """Whether an entry among a line's principals stands for many names, as `*@example.org` does."""
-    return not principal.startswith("!") and ("*" in principal or "?" in principal)
+def _folded(name: str) -> str:
+    """To be careful, names that differ only in case are taken for one person's."""
+    return nfc(name).casefold()
+
+
+def _may_match(name: str, line: Sequence[str], patterns: Sequence[str]) -> bool:
+    """Whether a line with these patterns takes in `name`, or someone whom that pattern does."""
+    if not is_pattern(name):
+        return matches_patterns(name, line) or matches_patterns(
+            _folded(name), [*map(_folded, line)]
+        )
+    start, *_, end = re.split("[*?]", _folded(name))
+    return any(
+        (start.startswith(first) or first.startswith(start))
+        and (end.endswith(last) or last.endswith(end))
+        for first, *_, last in (re.split("[*?]", _folded(each)) for each in patterns)
+    )
 
 
 def groups(sets: Iterable[Iterable[Hashable]]) -> list[set[Hashable]]:
