@@ -6,7 +6,6 @@ import pytest
 from markdown_it import MarkdownIt
 from playwright.sync_api import sync_playwright
 
-from samerun.core.formats.digests import digest_of
 from support.simulator import BASELINE, HINT, OTHER, PLAN, Simulator, read_zip, sha256, write_folder
 
 pytestmark = pytest.mark.needs("chromium", "unshare")
@@ -31,7 +30,7 @@ def opened(browser, key, tmp_path):
     page.on("console", lambda message: complaints.append(message.text))
 
     def open_report(simulator, width=1280, height=800):
-        files = read_zip(simulator.release(key, tmp_path / "x.zip", digest_of(b"")))
+        files = read_zip(simulator.rerun(key, tmp_path / "x.zip"))
         page.set_viewport_size({"width": width, "height": height})
         page.goto((write_folder(files, tmp_path / "bundle") / "report.html").as_uri())
         assert requests == [page.url] and complaints == []

@@ -20,7 +20,7 @@ from support.project import GREETERS
 from support.readme_commands import commands, passing
 from support.sigstore_stand_in import StandIn, offline
 from support.simulator import forge, read_zip, relisted, write_folder
-from support.small_projects import ANY_CHECK
+from support.small_projects import ANY_CHECK, HERE, commit
 
 pytestmark = [pytest.mark.needs("openssl", "setpriv"), pytest.mark.xdist_group("sigstore")]
 
@@ -203,14 +203,17 @@ def test_without_trust_the_identity_is_only_a_claim(jobs, tmp_path):
 
 
 def test_a_real_release_in_ci_and_a_rerun_after_a_login(stand_in, greeters):
-    greeters.plan(GREETERS, ANY_CHECK)
+    greeters.plan(GREETERS, HERE, ANY_CHECK)
+    commit(greeters, {"notes.txt": ""})
+    greeters.samerun("lock")
     greeters.samerun("build")
     private = ["--sigstore", "--sigstore-config", stand_in.config]
-    done = greeters.samerun("release", *private, within=stand_in.within(JOB, ISSUER))
+    done = greeters.samerun("release", *private, within=stand_in.within(JOB, ISSUER, commit=COMMIT))
     assert done.err.startswith("Your identity will enter the log")
     assert stand_in.requests().count("rekor") == stand_in.requests().count("fulcio") == 1
     check = done.out.rpartition("To check it: samerun ")[2].split()
-    assert "As expected: yes" in greeters.samerun(*check, within=offline()).out
+    said = greeters.samerun(*check, within=offline()).out
+    assert "As expected: yes" in said and f"{COMMIT}, which no snapshot names" in said
     assert json.loads(read_zip(greeters.folder / "dist/greetings.zip")[SIGNER])["identity"] == JOB
 
     trust, login = ["--identity", JOB, "--issuer", ISSUER], {"login": "browser"}

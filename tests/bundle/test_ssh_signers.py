@@ -194,6 +194,10 @@ def test_a_security_keys_line_does_not_trust_the_bare_key_inside_it(agent, tmp_p
     assert policy.holder_of(hardware) and not policy.holder_of(bare) and not policy.key_files()
 
 
+def test_a_damaged_signature_is_not_blamed_on_the_list_of_keys(signed, refusal):
+    assert "it is no SSH or Sigstore signature" in refusal(signed("alice") | {SIGNATURE: b""})
+
+
 def test_converted_line_ends_are_named(signed, refusal):
     converted = {path: data.replace(b"\n", b"\r\n") for path, data in signed("alice").items()}
     assert "line ends were changed" in refusal(converted)
@@ -242,7 +246,9 @@ def test_a_real_release_and_rerun_ask_the_agent_once_each(agent, greeters, team,
     greeters.samerun("release", "--key", windows)
     theirs, ours = "dist/greetings.zip", "dist/mine.zip"
     options = ["--key", agent.public("rsa"), "--output", ours]
+    team.write_text(f'{team.read_text()}me namespaces="git" {agent.text("rsa")}\n')
     done = greeters.samerun("rerun", theirs, "--trust", team, *options)
+    assert "will refuse your bundle" in done.err
     assert "signed by alice@example.org" in done.out and "2 people claim" in done.out
     assert (tmp_path / "bin/ssh-keygen.calls").read_text() == "\n\n"
 

@@ -10,7 +10,7 @@ import json
 import re
 import tempfile
 import zipfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from samerun.bundle.seal import seal
@@ -144,6 +144,11 @@ class Simulator:
         }
         rerun_of = original and digest_of(original[sealing.SUMS])
         return seal_files(self.files() | carried, key, output, self.platform, rerun_of)
+
+    def rerun(self, key, output):
+        """Sign it as a rerun, of the same run with no cell in error."""
+        original = replace(self, errors={}).release(key, output.parent / "original/x.zip")
+        return self.release(key, output, read_zip(original))
 
     def files(self):
         """The unsigned payload."""

@@ -16,7 +16,7 @@ from samerun.core.attest.signers import Signer
 from samerun.core.formats.attestation import ReleasedSnapshot
 from samerun.core.markdown import sentence, span, table
 from samerun.core.plan.model import Plan
-from samerun.core.text import some
+from samerun.core.text import counted, some
 from samerun.core.trust.compare import Comparison, compare_bundles
 from samerun.core.trust.original import RerunComparison
 from samerun.core.trust.verify import Verified, verify_bundle
@@ -122,9 +122,45 @@ class BundleComparison(Comparison):
             ],
         }
 
+    @property
+    def notes(self) -> list[str]:
+        """Why a bundle or a key did not count as a signer of its own."""
+        twins = (", ".join(f"[{n + 1}]" for n in each) for each in self.people if len(each) > 1)
+        return [
+            *(
+                f"One person signed {each}, and counts once. Keys are one person's if they have "
+                "one principal, or lie in one list without principals."
+                for each in twins
+            ),
+            *self.warnings,
+            *(f"Untrusted, so it counts neither way: {each}" for each in self.refused.values()),
+        ]
+
+    @property
+    def conclusion(self) -> str:
+        """The reason for `result`, in a few words."""
+        results = [each.result for each in self.cells]
+        if set(results) != {"same"}:
+            return f"of the cells, {counted(results)}" if results else "no bundle is authentic"
+        signers = {each.signer.credential: each.signer.kind for each in self.bundles}
+        are_keys = list(signers.values()) == ["key"] * self.keys
+        one, many = ("key", "keys") if are_keys else ("person", "people")
+        words = f"1 {one} claims" if self.keys == 1 else f"{self.keys} {many} claim"
+        words += " the same verdict in every cell"
+        if any(each.attributed for each in self.bundles[0].cells):
+            words += " (with model routes: the same behaviour and outcomes)"
+        if not self.bundles[0].as_expected:
+            words += ", though not every verdict is as the plan declares"
+        if not self.threshold_met:
+            words += f", but the threshold is {self.threshold}"
+        if not all(each.signer.is_trusted for each in self.bundles):
+            words += ". The first signer is unknown"
+        return words
+
     def paragraphs(self) -> Iterator[str]:
         """The comparison in Markdown."""
-        yield f"**Compared: {self.result}.**"
+        yield f"**Compared: {self.result}.** {self.conclusion[0].upper()}{self.conclusion[1:]}."
+        yield from map(sentence, self.notes)
         for changes in self.changes:
             lines = (f"- {heading}: {span(names)}" for heading, names in changes.lines(10))
             yield "\n".join([f"From bundle 1 to bundle {changes.bundle + 1}:", "", *lines])
@@ -197,17 +233,19 @@ def compare(
         raise SamerunError("compare needs two bundles or more.", "samerun rerun makes a second.")
     if threshold < 1:
         raise SamerunError(f"A threshold of {threshold} would need no signer.", "Give 1 or more.")
+    for path in (each for each in paths if each.suffix in (".pub", ".keys") and each.is_file()):
+        raise SamerunError(f"{path} is no bundle.", "Repeat --trust before each file of keys.")
     check_summary(file := optional_path(markdown))
-    policy, counted, refused = policy_for(trust, sigstore_config), [], {}
+    policy, authentic, refused = policy_for(trust, sigstore_config), [], {}
     with ExitStack() as stack:
         for path in paths:
             try:
-                counted.append(verify_bundle(stack.enter_context(open_bundle(path)), policy))
+                authentic.append(verify_bundle(stack.enter_context(open_bundle(path)), policy))
             except Refused as error:
                 if policy.is_empty:
                     raise
                 refused[path] = error.problem
-        comparison = compare_verified(counted, threshold)
+        comparison = compare_verified(authentic, threshold)
     comparison = replace(comparison, refused=refused, warnings=policy.warnings)
     if file:
         write_summary(file, comparison.paragraphs())

@@ -24,9 +24,10 @@ from samerun.bundle.rerun_inputs import harness_of, inputs_of, require_this_plat
 from samerun.bundle.seal import seal
 from samerun.bundle.secrets import refuse_git_logins
 from samerun.bundle.signatories import Signatory, own_policy
-from samerun.core.attest.signers import Signer
+from samerun.core.attest.signers import Signer, SigstoreIdentity
 from samerun.core.formats import sealing
-from samerun.core.trust.verify import verify_bundle
+from samerun.core.trust.policy import TrustPolicy
+from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.errors import Exit, SamerunError
 from samerun.gateway.consent import Consent, bind_given
 from samerun.project.destinations import check_bundle_destination
@@ -42,6 +43,7 @@ from samerun.run.results import Results
 from samerun.run.selection import Selection, check_platform
 from samerun.run.stages import Stages
 from samerun.runtime.choose import host_platform
+from samerun.store.progress import Progress
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,6 +113,11 @@ def release_project(
     executor = project_executor(stages, files, cells, consent)
     local = (name for name in executor.inputs.local_trees if project.plan.origin(name).path)
     revisions = {name: snapshot_revision(files, name) for name in local}
+    for name in (name for name, each in revisions.items() if each.edited):
+        if not project.plan.snapshots[name].base:
+            stages.progress.note(
+                f"The snapshot {name!r} has uncommitted edits. The bundle says so."
+            )
     payload = replace(_payload(stages, executor), revisions=revisions)
     publication = PublicationCheck(payload, signatory.sealing_key)
     publication.check_sources(files, cells, full)
@@ -189,10 +196,24 @@ def rerun(
             PublicationCheck(payload, signatory.sealing_key).check_results(results, original)
             results = _seal(payload, results, signatory, output)
         with open_bundle(output) as ours:
-            comparison = compare_verified([original, verify_bundle(ours, own_policy(signatory))])
+            rerun = _as_listed(verify_bundle(ours, own_policy(signatory)), policy, options.progress)
+            comparison = compare_verified([original, rerun])
     if summary:
-        write_summary(summary, [*results_paragraphs(results), *comparison.paragraphs()])
+        write_summary(summary, [*comparison.paragraphs(), *results_paragraphs(results)])
     return RerunResults(**vars(results), comparison=comparison)
+
+
+def _as_listed(ours: Verified, policy: TrustPolicy, progress: Progress) -> Verified:
+    """The user's own bundle, with the name that their files of keys give them."""
+    if isinstance(key := ours.signer.credential, SigstoreIdentity):
+        return ours
+    if holder := policy.holder_of(key):
+        return replace(ours, signer=holder)
+    for objection in policy.objections_to(key)[:1]:
+        progress.note(
+            f"`verify` and `compare` will refuse your bundle with this file: {objection}."
+        )
+    return ours
 
 
 def _payload(stages: Stages, executor: CellExecutor) -> PayloadCollector:

@@ -34,7 +34,7 @@ def accept_for_running(bundle: Bundle, policy: TrustPolicy, progress: Progress) 
 
 
 def cautions(bundle: Verified) -> list[str]:
-    """Warn of an unknown signer, of a harness that samerun has not shipped, and of old formats."""
+    """What the reader of an accepted bundle should know, such as that its signer is unknown."""
     harness, found = bundle.experiment.harness.digest(), []
     if not bundle.signer.is_trusted:
         found.append(
@@ -46,6 +46,10 @@ def cautions(bundle: Verified) -> list[str]:
             f"The harness ({harness}) is not one that samerun has shipped, as far as this version "
             "knows. That code ran the cells and reported their outcomes, so read harness/ first."
         )
+    job = bundle.signer.logged.commit if bundle.signer.logged else None
+    commits = {each.commit for each in bundle.path_snapshots.values() if each.commit}
+    if job and commits and job not in commits and not bundle.release.rerun_of:
+        found.append(f"The job that signed ran for the commit {job}, which no snapshot names.")
     if bundle.release.rerun_of and not bundle.compared:
         found.append(
             "This rerun does not say how it compared with its original, so it may differ from it. "

@@ -73,7 +73,7 @@ def trusted_instance(config: Path | None) -> Instance:
     if config is None:
         with _explaining("Sigstore's public root cannot be loaded", "Give --sigstore-config."):
             return Instance(ClientTrustConfig.production(offline=True).trusted_root, False)
-    text = read_key_text(config)
+    text = read_key_text(config, _CONFIG_ADVICE)
     with _explaining(f"{config} is not a Sigstore configuration", _CONFIG_ADVICE):
         # A verifier needs only the trusted root, which cosign's users have as a file of its own.
         document = json.loads(text)
@@ -99,7 +99,10 @@ class SigstoreSignatory:
             f"Your identity will enter {log}, and cannot be taken out of it: your e-mail address, "
             "or in CI the repository, workflow and commit. The bundle's files stay out of it."
         )
-        text = read_key_text(config) if config else None
+        text = read_key_text(config, _CONFIG_ADVICE) if config else None
+        if text is not None and '"signingConfig"' not in text and '"signing_config"' not in text:
+            problem = f"{config} names no services to sign with. A trusted root can only verify."
+            raise SamerunError(problem, _CONFIG_ADVICE)
         if not _ambient_token() and not _can_log_in():
             problem = "--sigstore finds no identity of a CI job, and no browser or terminal."
             raise SamerunError(problem, _LOGIN_ADVICE)

@@ -92,18 +92,21 @@ def load_public_half(path: Path) -> PublicKey:
         return _signing_key(path, text).public
     key = _parse_public(path, text)
     if not key.as_key_file:
-        raise SamerunError(f"{path} holds the {key}, which needs no PEM form.", _SUPPORTED)
+        raise SamerunError(
+            f"{path} holds the {key}, which has no PEM form here.",
+            "Give --trust the file as it is.",
+        )
     return key.as_key_file
 
 
-def read_key_text(path: Path) -> str:
-    """The text of a file of keys, however it was saved."""
+def read_key_text(path: Path, advice: str = "Check the path; samerun keygen makes a key.") -> str:
+    """The text of a file of keys, however it was saved. `advice` is for a file that is missing."""
     try:
         with open(path, "rb") as stream:
             data = stream.read(MAX_KEY_FILE_BYTES + 1)
     except OSError as error:
         problem = f"{path} cannot be read: {error.strerror}."
-        raise SamerunError(problem, "Check the path; samerun keygen makes a new key.") from None
+        raise SamerunError(problem, advice) from None
     if len(data) > MAX_KEY_FILE_BYTES:
         problem = f"{path} is too large to hold keys: the limit is {MAX_KEY_FILE_BYTES >> 20} MiB."
         raise SamerunError(problem, "Check the path.")
@@ -139,7 +142,9 @@ def _parse_public(path: Path, text: str) -> SshKey:
     try:
         listed = parse_key_list(text, str(path), path.name, datetime.now(UTC)).keys
     except Malformed as error:
-        raise SamerunError(f"{path}: {error}.", _SUPPORTED) from None
+        raise SamerunError(
+            f"{path}: {error}.", "Give another key; samerun keygen makes one."
+        ) from None
     if len(listed) > 1:
         raise SamerunError(f"{path} holds several keys.", "Give a file with only one.")
     assert isinstance(listed[0].key, SshKey)
@@ -162,7 +167,9 @@ def _signing_key(path: Path, text: str) -> SigningKey:
         raise SamerunError(f"{path}: {error}.", _SUPPORTED) from None
     except (ValueError, TypeError, UnsupportedAlgorithm, NotImplementedError):
         if passphrase is None:
-            raise SamerunError(f"{path} is not a key that samerun can read.", _SUPPORTED) from None
+            raise SamerunError(
+                f"{path} is not a key that samerun can read itself.", _SUPPORTED
+            ) from None
         raise SamerunError(
             f"The passphrase does not open {path}.", f"Try again, or check {PASSPHRASE_VARIABLE}."
         ) from None
@@ -177,7 +184,7 @@ def _passphrase(path: Path) -> bytes:
     if not sys.stdin.isatty():
         raise SamerunError(
             f"{path} needs a passphrase, and there is no terminal to ask on.",
-            f"Set {PASSPHRASE_VARIABLE}.",
+            f"Set {PASSPHRASE_VARIABLE}. For a key in ssh-agent, give --key its .pub file.",
         )
     try:
         return getpass.getpass(printable(f"Passphrase for {path}: ")).encode()

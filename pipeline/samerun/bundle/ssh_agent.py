@@ -33,6 +33,8 @@ class AgentSignatory:
     def sign(self, sums: bytes) -> bytes:
         if self._key.is_hardware:
             self._progress.note("Touch your security key to sign the bundle.")
+        else:
+            self._progress.note("Asking ssh-agent to sign the bundle.")
         # Given a copy of the public key, ssh-keygen cannot turn to a private key beside it.
         with tempfile.TemporaryDirectory(prefix="samerun-") as folder:
             (copy := Path(folder, "key.pub")).write_text(f"{self._key.text}\n")

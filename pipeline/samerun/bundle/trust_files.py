@@ -1,6 +1,9 @@
 """Build a verifier's `TrustPolicy` from their files, folders and Sigstore identities."""
 
+import re
+from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +18,7 @@ from samerun.errors import SamerunError
 MAX_TRUSTED_KEYS = 10_000
 MAX_PATTERNS = 100  # each is held against every name
 
+_NOT_MEANT = re.compile(r"revo(ked|cation)|(~|#|\.(bak|old|orig|rej))$", re.IGNORECASE)
 _FORMS = (
     "Give --trust a public key, a list of SSH keys, an allowed_signers file, or a folder of these. "
     "Keys in PEM form must be Ed25519 or ECDSA P-256."
@@ -33,6 +37,8 @@ def load_policy(
         lists, warnings = lists + found, warnings + strays
     warnings += [f"{e.label}, {why}, so it is left out." for e in lists for why in e.left_out]
     _check_limits(lists)
+    names = Counter(name for name, _ in {(each.name, each.label) for each in lists})
+    lists = [replace(e, name=e.label) if e.name and names[e.name] > 1 else e for e in lists]
     if not all(map(all, identities)):
         raise SamerunError(
             "--identity or --issuer is empty.", "Give both, as the signer states them."
@@ -61,7 +67,9 @@ class _NoKeys(SamerunError):
 
 
 def _file(path: Path, now: datetime) -> KeyList:
-    text = read_key_text(path)
+    text = read_key_text(
+        path, "Give --trust the path of a file. Save a forge's list of keys first."
+    )
     if PRIVATE_MARK in text:
         raise SamerunError(
             f"{path} is a private key.",
@@ -81,9 +89,11 @@ def _folder(folder: Path, now: datetime) -> tuple[list[KeyList], list[str]]:
         try:
             if not path.is_file():
                 raise _NoKeys(f"{path}: it is not a file.", _FORMS)
+            if _NOT_MEANT.search(path.name):
+                raise _NoKeys(f"{path}: it looks like a backup, or a list of revoked keys.", _FORMS)
             lists.append(_file(path, now))
         except _NoKeys as error:
-            warnings.append(f"{error.problem} It is left out.")
+            warnings.append(f"{error.problem} The whole file is left out.")
     if not lists:
         problem = " ".join([f"The folder {folder} holds no key.", *warnings[:3]])
         raise SamerunError(problem, _FORMS)

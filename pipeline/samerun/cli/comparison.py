@@ -7,7 +7,7 @@ from rich.console import Console
 
 from samerun import api
 from samerun.cli.terminal import plain
-from samerun.core.text import counted, some
+from samerun.core.text import some
 from samerun.core.trust.agreement import Remark
 
 if TYPE_CHECKING:
@@ -54,13 +54,8 @@ def _show_bundles(comparison: "api.BundleComparison", console: Console) -> None:
         )
         for caution in bundle.warnings:
             console.print(plain(f"    {caution}", "yellow"))
-    for signed in (each for each in comparison.people if len(each) > 1):
-        numbers = ", ".join(f"[{index + 1}]" for index in signed)
-        console.print(plain(f"One person signed {numbers}, and counts once."))
-    for warning in comparison.warnings:
-        console.print(plain(warning, "yellow"))
-    for problem in comparison.refused.values():
-        console.print(plain(f"Untrusted, so it counts neither way: {problem}", "yellow"))
+    for note in comparison.notes:
+        console.print(plain(note, "yellow"))
 
 
 def _show_cells(comparison: "api.BundleComparison", console: Console) -> None:
@@ -88,28 +83,6 @@ def _is_summed_up(remark: Remark, comparison: "api.BundleComparison") -> bool:
     )
 
 
-def _signers_claim(comparison: "api.BundleComparison") -> str:
-    """Such as "2 people claim". Where each signer is just one key file, it says "keys"."""
-    signers = {each.signer.credential: each.signer.kind for each in comparison.bundles}
-    are_keys = list(signers.values()) == ["key"] * comparison.keys
-    if comparison.keys == 1:
-        return "1 key claims" if are_keys else "1 person claims"
-    return f"{comparison.keys} {'keys' if are_keys else 'people'} claim"
-
-
 def _show_conclusion(comparison: "api.BundleComparison", console: Console) -> None:
-    results = [each.result for each in comparison.cells]
-    if set(results) == {"same"}:
-        words = f"{_signers_claim(comparison)} the same verdict in every cell"
-        if any(each.attributed for each in comparison.bundles[0].cells):
-            words += " (with model routes: the same behaviour and outcomes)"
-        if not comparison.bundles[0].as_expected:
-            words += ", though not every verdict is as the plan declares"
-        if not comparison.threshold_met:
-            words += f", but the threshold is {comparison.threshold}"
-        if not all(each.signer.is_trusted for each in comparison.bundles):
-            words += ". The first signer is unknown"
-    else:
-        words = f"of the cells, {counted(results)}" if results else "no bundle is authentic"
     verdict = plain(comparison.result.capitalize(), f"bold {_STYLES[comparison.result]}")
-    console.print(verdict + plain(f": {words}."))
+    console.print(verdict + plain(f": {comparison.conclusion}."))

@@ -202,4 +202,9 @@ class Results:
             result.summary() | {"folder": str(self.folders[result.cell])} for result in self.cells
         ]
         paths = {"bundle": self.bundle, "kept": self.kept, "coverage": self.coverage}
-        return {"format": 1, "cells": cells} | {key: str(at) for key, at in paths.items() if at}
+        signed = {"signed_by": self.signer.document()} if self.signer else {}
+        return (
+            {"format": 1, "cells": cells}
+            | {key: str(at) for key, at in paths.items() if at}
+            | signed
+        )

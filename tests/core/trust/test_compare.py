@@ -18,20 +18,13 @@ DISSENT = Simulator(tests={"candidate": {HINT: "passed", OTHER: "failed"}})
 CRASH = Simulator(errors={"candidate": "It timed out."})
 
 
-def signed(simulator, key, path):
-    """Only a rerun may have a cell in error, so such a run gets an original."""
-    whole = replace(simulator, errors={})
-    original = simulator.errors and read_zip(whole.release(key, path.parent / "original/x.zip"))
-    return simulator.release(key, path, original or None)
-
-
 @pytest.fixture
 def compared(keys, tmp_path):
     """Compares runs, each signed by the next key, and returns the status and what was printed."""
 
     def run(*simulators, signers=(0, 1, 2), trusted=(0, 1, 2), threshold=2):
         paths = [
-            signed(simulator, keys[signer], tmp_path / f"{number}.zip")
+            simulator.rerun(keys[signer], tmp_path / f"{number}.zip")
             for number, (simulator, signer) in enumerate(zip(simulators, signers, strict=False))
         ]
         console = Console(file=io.StringIO(), soft_wrap=True)
@@ -151,7 +144,7 @@ def test_every_mix_of_up_to_three_runs_in_every_order(keys, tmp_path):
     runs = {"same": Simulator(), "dissent": DISSENT, "crash": CRASH, "other": Simulator(local={})}
     bundles = {
         (kind, number): verify_bundle(
-            MemoryBundle(read_zip(signed(run, key, tmp_path / "x.zip"))),
+            MemoryBundle(read_zip(run.rerun(key, tmp_path / "x.zip"))),
             TrustPolicy.of(key.public),
         )
         for kind, run in runs.items()

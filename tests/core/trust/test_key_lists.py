@@ -145,12 +145,21 @@ def test_a_forges_own_conditions(field, good, bad, write, bundles):
 
 def test_a_folder_is_its_files(write, bundles, tmp_path, command):
     files = {"alice.keys": "{a}\n{c}\n", "bob.pub": "{b}", "README.md": "Keys.", ".keep": ""}
+    files |= {"revoked_keys": "{a}\n{b}\n", "bob.pub~": "{b}\n{c}\n"}
     write({f"team/{name}": text for name, text in files.items()})
     done = command("compare", *bundles, "--trust", "team")
     assert "of alice.keys" in done.stdout and "One person signed [1], [3]" in done.stdout
     assert "README.md: line 1 is not a key" in done.stdout and ".keep" not in done.stdout
     assert "Same: 2 people claim" in done.stdout
-    assert command("compare", *bundles, "--trust", "team", "--threshold", "3").returncode == 3
+    three = ["--threshold", "3", "--markdown", "summary.md"]
+    assert command("compare", *bundles, "--trust", "team", *three).returncode == 3
+    summary = (tmp_path / "summary.md").read_text()
+    assert "but the threshold is 3" in summary and summary.count("whole file is left out") == 3
+
+
+def test_files_of_one_name_are_told_apart(write, bundles):
+    compared = api.compare(bundles[:2], write({"x/id.pub": "{a}", "y/id.pub": "{b}"}))
+    assert [each.signer.name[-8:] for each in compared.bundles] == ["x/id.pub", "y/id.pub"]
 
 
 @pytest.mark.parametrize("end", ["\r\n", "\r"])

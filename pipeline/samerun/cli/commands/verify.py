@@ -82,7 +82,9 @@ def _show(verified: api.Verification) -> None:
             out.print(plain(f"    {result.record.error}"))
 
     for name, state in verified.snapshots.items():
-        words = f"The snapshot {name}: {describe_state(plan, name, state)}."
+        words = (
+            f"The snapshot {name}: {describe_state(plan, name, state, bool(verified.rerun_of))}."
+        )
         out.print(plain(words, "yellow" if state.edited else ""))
     if verified.rerun_of:
         out.print(plain(f"It is a rerun of the bundle {verified.rerun_of}."))

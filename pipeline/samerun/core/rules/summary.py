@@ -72,13 +72,14 @@ def summarise(result: Judged) -> Summary:
     return Summary("expected" if counts[words["expected"]] else "passed", first, ", ".join(rest))
 
 
-def describe_state(plan: Plan, name: str, state: ReleasedSnapshot) -> str:
+def describe_state(plan: Plan, name: str, state: ReleasedSnapshot, is_rerun: bool) -> str:
     """Say which version and commit a `path` snapshot is, and whether it had uncommitted edits."""
     version = f"version {state.version}, " if state.version else ""
     if not state.commit:
         return f"{version}not from any commit"
     edits = "with uncommitted edits" if state.edited else "with no uncommitted edits"
-    return f"{version}commit {state.commit}, {'patched' if plan.snapshots[name].base else edits}"
+    edits = "patched" if plan.snapshots[name].base else edits
+    return f"{version}commit {state.commit}, {edits}" + ", says the original" * is_rerun
 
 
 def describe_snapshot(plan: Plan, name: str, source: Source) -> str:

@@ -75,7 +75,9 @@ def parse_key_list(text: str, label: str, name: str, now: datetime) -> KeyList:
     lines, keys, left_out, are_named = list(_lines(text, now)), [], [], set()
     for number, line, objection in lines:
         if not (found := _LINE.fullmatch(line)):
-            raise Malformed(f"line {number} is not a key that samerun can read")
+            form = ": it should be `NAME,NAME OPTION,OPTION KEY`, with no other spaces"
+            hint = form * bool(re.search(r"\S\s+\S+\sAAAA", line))
+            raise Malformed(f"line {number} is not a key that samerun can read{hint}")
         principals, options = _principals_and_options(number, [*filter(None, found.group(1, 2))])
         are_named.add(bool(principals))
         key: SshKey | str = " ".join(found[3].split())
@@ -149,7 +151,10 @@ def _objection(options: list[str], now: datetime) -> str | None:
     for option in options:
         word, _, value = option.partition("=")
         if (word := word.lower()) not in ("namespaces", "valid-after", "valid-before"):
-            raise _CannotHonour(f"samerun cannot honour the option {option.partition('=')[0]}")
+            hint = " (a name with a space needs quotes)" * (option.isalpha() and option.istitle())
+            raise _CannotHonour(
+                f"samerun cannot honour the option {option.partition('=')[0]}{hint}"
+            )
         if word in values or not re.fullmatch(_QUOTED, value):
             raise _CannotHonour(f"the option {word} must come once, with its value in quotes")
         values[word] = value[1:-1]

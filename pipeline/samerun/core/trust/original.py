@@ -6,6 +6,7 @@ run records on it, so its signer cannot change what the original said.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from samerun.core.attest.evidence import Evidence
 from samerun.core.formats import bundle_paths, sealing
@@ -30,7 +31,7 @@ class RerunComparison:
     def result(self) -> Agreement:
         return worst(each.result for each in self.cells)
 
-    @property
+    @cached_property
     def results(self) -> dict[Cell, Agreement]:
         return {each.cell: each.result for each in self.cells}
 

@@ -17,7 +17,7 @@ from samerun.core.formats import sealing
 from samerun.core.formats.attestation import SignerClaim
 from samerun.core.formats.digests import SHA256_PATTERN
 from samerun.core.formats.document import Malformed, parse_json
-from samerun.core.text import printable
+from samerun.core.text import printable, some
 from samerun.core.trust.files import DAMAGED, Bundle, PinnedFiles, read_document, refusal
 from samerun.core.trust.key_file_damage import find_damage
 from samerun.core.trust.line_ends import KEEP_LINE_ENDS, TO_CRLF, with_lf
@@ -65,6 +65,9 @@ def _key_file_signer(bundle: Bundle, sums: bytes, signature: bytes, policy: Trus
     for key in sorted(keys, key=lambda each: each.fingerprint != claimed):
         if key.signed(sums, signature):
             return _holder(bundle, key, policy)
+    if sealing.SIGNER in bundle.sizes:
+        cause = f"it is no SSH or Sigstore signature, though {sealing.SIGNER} calls for one"
+        raise refusal(bundle, sealing.SIGNATURE, cause, DAMAGED)
     if damage := find_damage(bundle, sums, signature, keys):
         raise damage
     claimed = _claimed_fingerprint(bundle)
@@ -93,7 +96,9 @@ def _sigstore_signer(bundle: Bundle, sums: bytes, signature: bytes, policy: Trus
     if subject not in policy.identities or not policy.sigstore:
         options = shlex.join(["--identity", subject.identity, "--issuer", subject.issuer])
         cause = f"no trusted identity made this signature (the bundle claims {options})"
+        given = some(f"{each.identity} (issuer {each.issuer})" for each in policy.identities)
         next_step = "Ask the signer for their identity and issuer. Both must match exactly."
+        next_step += printable(f" You gave {given}.") * bool(given)
         raise refusal(bundle, sealing.SIGNATURE, cause, next_step)
     try:
         time = policy.sigstore.logged_time(sums, signature, certificate.der)
