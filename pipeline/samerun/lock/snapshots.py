@@ -15,6 +15,7 @@ from samerun.core.formats.checkout import Checkout
 from samerun.core.formats.digests import sha256_of
 from samerun.core.formats.locks import ImageSpec, Package, Source
 from samerun.core.plan.model import Snapshot
+from samerun.core.rules.file_names import commit_file
 from samerun.core.rules.locks import snapshot_request
 from samerun.core.text import nearest
 from samerun.errors import SamerunError
@@ -217,7 +218,7 @@ class SnapshotLocker:
             repository, (earlier and earlier.commit) or snapshot.rev or "", url
         )
         tar = commit_archive(self._archives.cache, repository, commit, name, snapshot)
-        file = f"{commit[:12]}-{tar.sha256[:12]}.tar"
+        file = commit_file(commit, tar.sha256)
         archive = Package(
             origin="git", name="commit", version=commit, file=file, size=tar.size, sha256=tar.sha256
         )
