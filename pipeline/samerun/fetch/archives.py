@@ -5,6 +5,7 @@ repository.
 """
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from samerun.core.formats.locks import Package
@@ -31,6 +32,9 @@ class Archives:
         self.mirrors = lazily(self._open_mirrors)
         # By SHA-256: how to get archives that no mirror has, or that a bundle brings along.
         self.suppliers: dict[str, Callable[[], File]] = {}
+        # By snapshot: how to get the clone of the repository that was named for it.
+        self.clones: dict[str, Callable[[], Path]] = {}
+        self.downloaded: set[str] = set()  # the plan's downloads that this command fetched, by hash
         self._files = Memo[File]()
 
     def file(self, package: Package) -> File:

@@ -3,8 +3,10 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
+from http.cookiejar import CookieJar
+from typing import Any, Self, TypeVar
 
 import httpx2
 from requests.utils import get_netrc_auth
@@ -76,12 +78,26 @@ class Client:
     def __init__(self, mirror: Mirror) -> None:
         self.mirror = mirror
         self.listings = Memo[Any]()  # by URL: the conda indexes that this command has loaded
-        self._http = httpx2.Client(
-            transport=Transport(mirror),
+        self._pauses: Sequence[float | None] = _PAUSES
+        self.transport = Transport(mirror)
+        self._credentials = _Credentials(False, [*mirror.urls, *mirror.find_links])
+        self._cookies = CookieJar()
+        self._http = self._over(self.transport)
+
+    def without_retries(self, transport: httpx2.BaseTransport) -> Self:
+        """A client with this one's credentials and cookies, which tries each request only once."""
+        other = copy(self)
+        other._pauses, other._http = (None,), self._over(transport)
+        return other
+
+    def _over(self, transport: httpx2.BaseTransport) -> httpx2.Client:
+        return httpx2.Client(
+            transport=transport,
             trust_env=False,
-            timeout=mirror.timeout,
+            timeout=self.mirror.timeout,
             follow_redirects=True,
-            auth=_Credentials(False, [*mirror.urls, *mirror.find_links]),
+            auth=self._credentials,
+            cookies=self._cookies,
         )
 
     def get(
@@ -100,7 +116,7 @@ class Client:
         # Ask for no content encoding of an archive, since its hash is that of the stored bytes.
         headers = {"Accept": accept} | ({"Accept-Encoding": "identity"} if accept == "*/*" else {})
         headers |= conditions or {}
-        for pause in _PAUSES:
+        for pause in self._pauses:
             try:
                 with self._http.stream("GET", url, headers=headers) as response:
                     if response.status_code == 404:

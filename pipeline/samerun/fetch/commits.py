@@ -9,6 +9,7 @@ from samerun.fetch.archives import Archives
 from samerun.sources import git
 from samerun.store.cache import Cache
 from samerun.store.tars import tar_chunks
+from samerun.store.threads import lazily
 from samerun.store.tree import File, placed_in
 
 
@@ -28,9 +29,12 @@ def supply_from_git(
     archive = source.archive
     assert archive and source.commit
     commit = source.commit
+    clone = archives.clones.setdefault(
+        name, lazily(lambda: git.clone(url, folder, archives.cache.scratch))
+    )
 
     def fetch() -> File:
-        repository = git.clone(url, folder, archives.cache.scratch)
+        repository = clone()
         found = git.find_commit(repository, commit, url)
         made = commit_archive(archives.cache, repository, found, name, plan.origin(name))
         if made.sha256 != archive.sha256:

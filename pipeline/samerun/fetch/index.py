@@ -28,9 +28,13 @@ class _FileLink(Link):
 
 
 class Index:
-    """The user's Python package indexes and `find-links` locations. Each page is loaded once."""
+    """The user's Python package indexes and `find-links` locations. Each page is loaded once.
 
-    def __init__(self, client: Client, note: Callable[[str], None]) -> None:
+    `note` is told of an index that is skipped although its 403 may be a refusal. Without `note`,
+    such a 403 is an error.
+    """
+
+    def __init__(self, client: Client, note: Callable[[str], None] | None) -> None:
         self.client = client
         self._note = note
         self._pages = Memo[list[Link]]()
@@ -45,6 +49,10 @@ class Index:
     def page(self, url: str) -> list[Link]:
         """Return the links at `url`, which may be an index page, a local folder or an archive."""
         return self._pages.get(url, lambda: [*map(_as_file_link, self._load(url))])
+
+    def adopt_pages(self, other: "Index") -> None:
+        """Take over the pages that `other` has loaded, so that they are not asked for again."""
+        self._pages.made |= other._pages.made
 
     def _load(self, url: str) -> list[Link]:
         location = Link(url)
@@ -83,6 +91,8 @@ class Index:
             if not admitted and (signed_in or len(indexes) == 1):
                 return False
             if signed_in or not admitted:
+                if self._note is None:
+                    return False
                 self._note(
                     f"{without_secrets(index)} answers 403 for some projects, so they are looked "
                     "for elsewhere, as in pip. If it should have them, check your access to it."

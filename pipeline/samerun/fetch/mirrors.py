@@ -1,6 +1,7 @@
 """Download archives from the user's pip and conda mirrors into the cache."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 
 import httpx2
 
@@ -63,6 +64,29 @@ class Mirrors:
                 raise _wrong(url, f"has the SHA-256 {observed}, but must have {sha256}")
 
         return client.get(url, lambda got: self._cache.add(_bounded(url, got, size), accept))
+
+    def serves(self, client: Client, url: str, package: Package) -> bool | None:
+        """Whether `url` serves the locked bytes, which are then cached. None for a 404.
+
+        It reads no more than the locked size, and nothing of a file that states another size.
+        """
+
+        def accept(observed: str) -> None:
+            if observed != package.sha256:
+                raise _wrong(url, "has another SHA-256")
+
+        def compare(response: httpx2.Response) -> bool:
+            if response.headers.get("Content-Length", str(package.size)) == str(package.size):
+                with suppress(WrongBytes):
+                    self._cache.add(_bounded(url, response, package.size), accept)
+                    return True
+            # A login page or a firewall's notice says nothing about the file.
+            if response.headers.get("Content-Type", "").startswith("text/html"):
+                problem = f"{without_secrets(url)} answered with a web page."
+                raise MirrorFailed(problem, client.mirror.advice)
+            return False
+
+        return client.get(url, compare)
 
     def download_locked(self, client: Client, url: str, package: Package) -> File | None:
         """Like `download`. The error for wrong bytes says if the files in them are right."""

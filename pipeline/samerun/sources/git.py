@@ -98,6 +98,20 @@ def find_commit(repository: Path, rev: str, url: str) -> str:
         ) from None
 
 
+def tagged_commit(repository: Path, tag: str) -> str | None:
+    """The commit that `tag` names, or None if the repository has no such tag."""
+    try:
+        found = git(repository, "rev-parse", "--verify", "--quiet", f"refs/tags/{tag}^{{commit}}")
+    except GitFailed:
+        return None
+    return found.decode().strip()
+
+
+def is_in_history(repository: Path, commit: str) -> bool:
+    """Whether a branch or tag leads to `commit`. A forge also serves its forks' commits by id."""
+    return bool(git(repository, "for-each-ref", "--count=1", f"--contains={commit}"))
+
+
 def read_commit(
     repository: Path, commit: str, exclude: Sequence[str], origin: str, scratch: Path
 ) -> Tree:
