@@ -24,6 +24,7 @@ from samerun.bundle.rerun_inputs import harness_of, inputs_of, require_this_plat
 from samerun.bundle.seal import seal
 from samerun.bundle.secrets import refuse_git_logins
 from samerun.bundle.signatories import Signatory, own_policy
+from samerun.bundle.upstream import check_upstream
 from samerun.core.attest.signers import Signer, SigstoreIdentity
 from samerun.core.formats import sealing
 from samerun.core.trust.policy import TrustPolicy
@@ -189,9 +190,11 @@ def rerun(
             inputs = inputs_of(
                 original, stages.archives, stages.tools.harness, repositories or {}, consent
             )
+            cloned = repositories or {}
+            unchecked = check_upstream(original, stages.archives, cloned, stages.progress)
             executor = stages.executor(inputs)
             matrix = fresh_matrix(stages, executor, output, folder, options)
-            results = matrix.run(cells, lambda _: bindings)
+            results = replace(matrix.run(cells, lambda _: bindings), unchecked=unchecked)
             payload = replace(_payload(stages, executor), original=original)
             PublicationCheck(payload, signatory.sealing_key).check_results(results, original)
             results = _seal(payload, results, signatory, output)

@@ -18,6 +18,7 @@ from samerun.bundle.rerun_inputs import (
     supply_archives,
 )
 from samerun.bundle.unpacking import check_unpack_destination, project_tree, write_project
+from samerun.bundle.upstream import check_upstream
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
 from samerun.core.plan.writing import Table, plan_bytes
@@ -96,6 +97,7 @@ def rerun_against(
         original = accept_for_running(opened, policy_for(trust, sigstore_config), options.progress)
         require_this_platform(original)
         supply_archives(stages.archives, original)
+        unchecked = check_upstream(original, stages.archives, (), stages.progress)
         files, locks = _lock_checkout(original, checkout, stages, [*filter(None, [summary])])
         plan, cells = files.project.plan, files.project.plan.cells(original.platform)
         bindings = bind_given(plan, routes or {}, route_keys or {}, cells)
@@ -116,7 +118,7 @@ def rerun_against(
         executor = stages.executor(replace(inputs, wheel_only=wheels))
         folder = Path(RESULTS_FOLDER, f"{plan.name}-against")
         matrix = fresh_matrix(stages, executor, folder, folder, options)
-        results = matrix.run(cells, lambda _: bindings)
+        results = replace(matrix.run(cells, lambda _: bindings), unchecked=unchecked)
         return with_summary(
             None, replace(results, plan=plan.model_copy(update={"claim": None})), summary
         )

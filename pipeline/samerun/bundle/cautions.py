@@ -1,6 +1,7 @@
 """What a user is warned of in a bundle, and what is refused if its signer is unknown."""
 
 from samerun.core.plan.model import Plan
+from samerun.core.rules.recipes import is_shipped
 from samerun.core.trust.files import Bundle
 from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import Verified, verify_bundle
@@ -15,6 +16,10 @@ def accept_bundle(bundle: Bundle, policy: TrustPolicy) -> Verified:
         return verify_bundle(bundle, policy)
     whole = verify_bundle(bundle, TrustPolicy(takes_anyone=True))
     unusual = large_limits(whole.experiment.plan)
+    if _has_own_recipe(whole):
+        unusual.insert(
+            0, "An image's recipe is not one that this samerun knows to have been shipped."
+        )
     if whole.experiment.harness.digest() not in SHIPPED:
         unusual.insert(0, "Its harness is not one that this samerun knows to have been shipped.")
     if unusual:
@@ -46,6 +51,11 @@ def cautions(bundle: Verified) -> list[str]:
             f"The harness ({harness}) is not one that samerun has shipped, as far as this version "
             "knows. That code ran the cells and reported their outcomes, so read harness/ first."
         )
+    if _has_own_recipe(bundle):
+        found.append(
+            "An image's recipe is not one that samerun has shipped, as far as this version knows. "
+            "It can replace any file of upstream's, so read it in containers/ first."
+        )
     job = bundle.signer.logged.commit if bundle.signer.logged else None
     commits = {each.commit for each in bundle.path_snapshots.values() if each.commit}
     if job and commits and job not in commits and not bundle.release.rerun_of:
@@ -62,6 +72,10 @@ def cautions(bundle: Verified) -> list[str]:
             "failure could hide another. Ask its signer to release it again with a newer samerun."
         )
     return found
+
+
+def _has_own_recipe(bundle: Verified) -> bool:
+    return not all(is_shipped(each.spec.recipe) for each in bundle.built_images.values())
 
 
 def large_limits(plan: Plan) -> list[str]:

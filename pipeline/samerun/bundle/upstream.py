@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from samerun.core.formats.cells import variants_of
 from samerun.core.formats.locks import Package, Source
 from samerun.core.rules.file_names import misnamed_in_image, names_its_commit
-from samerun.core.rules.unchecked import Unchecked
+from samerun.core.rules.unchecked import Unchecked, unchecked_sentences
 from samerun.core.rules.upstream import Contradicted, judge
 from samerun.core.text import printable, some
 from samerun.core.trust.verify import Verified
@@ -25,7 +25,7 @@ _DISTRUST = "Do not rely on this bundle, and tell its signer."
 def check_upstream(
     bundle: Verified, archives: Archives, cloned: Collection[str], progress: Progress
 ) -> list[Unchecked]:
-    """Raise Refused if a locked file is not upstream's. Return those that could not be checked.
+    """Raise Refused if a locked file is not upstream's. Name and return the unchecked ones.
 
     `cloned` names the git snapshots for which the user gave a repository. Call this after
     `inputs_of` or `supply_archives`, which tell `archives` of those and of the bundle's own files.
@@ -39,7 +39,10 @@ def check_upstream(
             why = _check_commit(bundle, archives, name, source, progress)
         if why:
             unchecked.append(Unchecked(source.archive.file, why))
-    return list(dict.fromkeys([*unchecked, *_unchecked_downloads(bundle, archives)]))
+    unchecked = list(dict.fromkeys([*unchecked, *_unchecked_downloads(bundle, archives)]))
+    for sentence in unchecked_sentences(unchecked):
+        progress.note(sentence)
+    return unchecked
 
 
 def _locked(bundle: Verified) -> tuple[list[Package], list[tuple[str, Source]]]:

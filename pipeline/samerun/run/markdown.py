@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from samerun.core import markdown
 from samerun.core.rules.summary import MARKS, summarise
+from samerun.core.rules.unchecked import unchecked_sentences
 from samerun.run.results import Results
 
 _MOST_CELLS = 20
@@ -44,6 +45,7 @@ def results_paragraphs(results: Results) -> Iterator[str]:
     tracebacks = {t: text for each in troubled for t, text in each.unexpected_tracebacks.items()}
     for test, text in list(tracebacks.items())[:_MOST_TRACEBACKS]:
         yield f"{markdown.span(test)}:\n\n{markdown.block(text, most_lines=40)}"
+    yield from map(markdown.sentence, unchecked_sentences(results.unchecked or ()))
     if results.bundle:
         signer = markdown.sentence(results.signer)
         yield f"{markdown.span(results.bundle.name)} is signed by {signer}."

@@ -1,7 +1,7 @@
 """The results of a run: `CellResult` for one cell, and `Results` for all of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +14,7 @@ from samerun.core.plan.model import Plan
 from samerun.core.rules.attribution import Attributed, attribute_cell
 from samerun.core.rules.reuse import Decision
 from samerun.core.rules.status import Judgement, assign_expectations, judge_cell
+from samerun.core.rules.unchecked import Unchecked
 from samerun.core.rules.usage import traffic_document
 from samerun.core.text import some
 from samerun.errors import Exit
@@ -161,6 +162,7 @@ class Results:
         public_key: The file that holds their public key, if there is one.
         kept: Where the bundle that was at that path before has gone, if it showed something else.
         coverage: The data file in which `run` combined the cells' coverage, if there was any.
+        unchecked: After a rerun, the bundle's files that could not be held against upstream.
     """
 
     plan: Plan
@@ -172,6 +174,7 @@ class Results:
     public_key: Path | None = None
     kept: Path | None = None
     coverage: Path | None = None
+    unchecked: Sequence[Unchecked] | None = None
 
     @classmethod
     def of(cls, plan: Plan, cells: Sequence[CellResult], folders: dict[Cell, Path]) -> "Results":
@@ -202,9 +205,9 @@ class Results:
             result.summary() | {"folder": str(self.folders[result.cell])} for result in self.cells
         ]
         paths = {"bundle": self.bundle, "kept": self.kept, "coverage": self.coverage}
-        signed = {"signed_by": self.signer.document()} if self.signer else {}
-        return (
-            {"format": 1, "cells": cells}
-            | {key: str(at) for key, at in paths.items() if at}
-            | signed
-        )
+        document: dict[str, Any] = {"format": 1, "cells": cells}
+        if self.signer:
+            document["signed_by"] = self.signer.document()
+        if self.unchecked is not None:
+            document["unchecked"] = [*map(asdict, self.unchecked)]
+        return document | {key: str(at) for key, at in paths.items() if at}
