@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from support.provider import Provider
+from support.sigstore_stand_in import offline
 
 SAMPLES = Path(__file__).parents[1] / "attestations/samples/format-1"
 ROUTED = {
@@ -55,7 +56,29 @@ def stranger(project, empty_cache):
 
 
 def test_no_sample_is_left_out():
-    assert {path.stem for path in SAMPLES.parent.rglob("*.zip")} == STATUSES.keys()
+    assert {path.stem for path in SAMPLES.parent.rglob("*.zip")} == {*STATUSES, "ssh", "sigstore"}
+
+
+def test_a_release_with_an_ssh_key_and_its_rerun_with_sigstore(project):
+    folder = SAMPLES.with_name("format-3")
+    trust = ["--trust", folder / "allowed_signers", "--in-toto", "--json"]
+    trust += ["--identity", "https://forge.example.org/sample/rerun.yml@refs/heads/main"]
+    trust += [
+        "--issuer",
+        "https://ci.example.org",
+        "--sigstore-config",
+        folder / "trusted_root.json",
+    ]
+    release, rerun = (
+        project.samerun("verify", folder / name, *trust, within=offline()).json
+        for name in ("ssh.zip", "sigstore.zip")
+    )
+    assert release["in_toto"]["agrees"] and rerun["in_toto"]["agrees"]
+    assert (release["signed_by"]["name"], release["warnings"]) == ("sample@example.org", [])
+    assert release["snapshots"]["current"].items() >= {"version": "1.0", "edited": False}.items()
+    assert rerun["signed_by"]["time"].startswith("2027-01-02")
+    assert rerun["rerun_of"] == release["sums_digest"]
+    assert [cell["compared"] for cell in rerun["cells"]] == ["different", "same"]
 
 
 @pytest.mark.parametrize("name", STATUSES)
