@@ -7,12 +7,14 @@ from uuid import uuid4
 
 import pytest
 
+from samerun.sources.git import stands_for
 from support.bad_servers import TRICKLING_HEADERS, refusing_url
 from support.index import LoopbackIndex
 from support.small_projects import (
     ANY_CHECK,
     HEAD,
     bundle_of,
+    cached,
     commit,
     lock_of,
     make_sdist,
@@ -213,7 +215,7 @@ def test_a_commit_and_a_download_are_named_unless_their_sources_were_asked(
 
     def reasons(*options):
         found = unchecked(project.samerun("rerun", bundle_of(project), "--json", *options))
-        assert found.pop("data") == "this download comes from the bundle or the cache"
+        assert found.pop("data") == "this download does not come from its address"
         assert not index.requests and found.keys() <= {archive}
         return found.get(archive)
 
@@ -221,10 +223,11 @@ def test_a_commit_and_a_download_are_named_unless_their_sources_were_asked(
         assert reasons() == "no repository was given for this commit"
         assert reasons(f"--git=up={repository.folder}") is None
         assert reasons(f"--git=up={tmp_path}/gone") == "the repository could not be cloned"
+        repository.git("branch", "kept")
         repository.git("commit", "--amend", "--message", "Leave the locked commit behind")
         repository.git("tag", "--force", "v1")
-        assert "tag names another commit" in reasons(f"--git=up={repository.folder}")
-        repository.git("tag", "--delete", "v1")
+        assert "`rev` does not name this commit" in reasons(f"--git=up={repository.folder}")
+        repository.git("branch", "--delete", "--force", "kept")
         assert "on no branch or tag" in reasons(f"--git=up={repository.folder}")
 
 
@@ -247,5 +250,35 @@ def test_a_commit_is_held_against_the_clone_even_if_the_cache_has_its_archive(
     with refusing_url() as project.environment["CONDA_CHANNEL_ALIAS"]:
         said = refusal(project, bundle_of(forger), f"--git=up={repository.folder}")
         assert f"the commit {repository.head} has other files" in said
-        lacking = project.samerun("rerun", bundle_of(forger), f"--git=up={fork.folder}", status=2)
-        assert f"has no tag, branch or commit '{repository.head}'" in lacking.err
+        lacking = project.samerun("rerun", bundle_of(forger), f"--git=up={fork.folder}")
+        assert "because the repository lacks this commit" in lacking.err
+
+
+def test_what_a_rev_stands_for(repository):
+    repository.git("checkout", "-b", "unmerged")
+    later = commit(repository, {"more": ""}, tag="v2")
+    first = repository.head
+    for rev, commits in {
+        "v1": [first],
+        "refs/tags/v2": [later],
+        "v9": [],
+        "main": [first],
+        "unmerged": [first, later],
+        later[:12]: [later],
+    }.items():
+        assert [e for e in (first, later) if stands_for(repository.folder, rev, e)] == commits
+
+
+def test_a_download_with_the_hash_of_another_is_not_taken_for_fetched(project, index):
+    (index.folder / "theirs").write_text(data := str(uuid4()))
+    sha256 = hashlib.sha256(data.encode()).hexdigest()
+    downloads = [
+        f'[downloads.{name}]\nurl = "{index.url}../files/{name}"\nsha256 = "{sha256}"'
+        for name in ("official", "theirs")
+    ]
+    project.plan(HEAD, *downloads, f'{ANY_CHECK}inputs = ["official", "theirs"]')
+    project.samerun("release", "--allow-downloads")
+    cached(project, sha256).unlink()
+    with refusing_url() as project.environment["CONDA_CHANNEL_ALIAS"]:
+        done = project.samerun("rerun", bundle_of(project), "--allow-downloads", "--json")
+    assert unchecked(done).keys() & {"official", "theirs"} == {"official"}

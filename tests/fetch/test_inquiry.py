@@ -185,14 +185,12 @@ def test_a_listed_file_that_is_not_served_refutes_nothing(user, status):
     ("status", "why"),
     [(401, "declined (HTTP 401)"), (403, "declined (HTTP 403)"), (503, "could not be read")],
 )
-def test_an_index_that_fails_prevents_a_refusal_but_no_confirmation(user, status, why, position):
+def test_an_index_that_fails_leaves_the_word_to_the_other(user, status, why, position):
     user.index({WHEEL: REAL})
     failing = user.index(interfere=answering(status))
     user.urls.insert(position, user.urls.pop())
-    assert user.check(locked(), locked(content=FORGED)) == [
-        CONFIRMED,
-        f"the index {why}, and another index has the release without these bytes",
-    ]
+    findings = user.check(locked(), locked(content=FORGED), locked("a-9-py3-none-any.whl"))
+    assert findings == [CONFIRMED, "refused", f"the index {why}"]
     assert failing.requests.count("/index/a/") == 1
 
 
@@ -268,7 +266,7 @@ def test_a_mirror_that_refuses_connections_leaves_the_word_to_the_next(user):
     user.urls.append(user.stack.enter_context(refusing_url()))
     user.channel({BUILD: REAL}, {})
     confirmed, forged = user.check(locked(BUILD), locked(BUILD, FORGED))
-    assert confirmed == CONFIRMED and forged.startswith("the conda channel could not be reached")
+    assert confirmed == CONFIRMED and forged == "refused"
 
 
 MANY = {f"p{number}-1.0-py3-none-any.whl": REAL for number in range(40)}

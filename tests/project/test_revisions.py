@@ -2,6 +2,7 @@
 
 import base64
 import json
+import shutil
 
 import pytest
 
@@ -41,7 +42,14 @@ def converted_by_git(project):
     project.write("pkg/a.py", b"a = 1\r\n")
 
 
+def stripped_by_a_filter(project):
+    project.git("config", "filter.strip.clean", "grep -v DEBUG")
+    project.write(".git/info/attributes", "a.py filter=strip\n")
+    project.write("pkg/a.py", "a = 1\na = 2  # DEBUG\n")
+
+
 CHANGES = {
+    "filtered": (True, stripped_by_a_filter),
     "none": (False, lambda project: None),
     "saved again": (False, lambda project: project.write("pkg/a.py", "a = 1\n")),
     "line ends": (False, converted_by_git),
@@ -79,6 +87,9 @@ def test_an_edit_in_a_submodule(project, make_project, tmp_path):
     assert revision(project, tmp_path)["edited"] is False
     project.git("-C", "vendor", "update-index", "--assume-unchanged", "b.py")
     project.write("vendor/b.py", "new")
+    assert revision(project, tmp_path)["edited"] is True
+    project.plan(HEAD, HERE, ANY_CHECK)
+    shutil.rmtree(project.folder / "vendor")
     assert revision(project, tmp_path)["edited"] is True
 
 

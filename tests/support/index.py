@@ -32,6 +32,7 @@ class LoopbackIndex:
                 pass
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+        self._server.socket.listen(128)  # a connection past the usual 5 would wait for a second
         self.url = f"http://127.0.0.1:{self._server.server_port}/index/"
 
     def __enter__(self):

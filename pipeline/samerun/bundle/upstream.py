@@ -98,34 +98,35 @@ def _check_commit(
     """Archive the commit from the user's repository, and compare. Returns what stays in doubt."""
     archive, snapshot = source.archive, bundle.experiment.plan.snapshots[name]
     assert archive and source.commit
+    doubt = "the repository could not be cloned"
     try:
-        repository = archives.clones[name]()
-    except git.GitFailed as failure:
-        if not (
-            archive.sha256 in bundle.files.sums.values() or archives.cache.find(archive.sha256)
-        ):
-            raise
-        progress.note(failure.problem)
-        return "the repository could not be cloned"
-    commit = git.find_commit(repository, source.commit, f"The repository given for {name!r}")
+        repository, doubt = archives.clones[name](), "the repository lacks this commit"
+        commit = git.find_commit(repository, source.commit, f"The repository given for {name!r}")
+    except SamerunError as failure:
+        if archive.sha256 in bundle.files.sums.values() or archives.cache.find(archive.sha256):
+            progress.note(failure.problem)
+            return doubt
+        raise SamerunError(
+            failure.problem, f"Give --git {name}= a repository that has it."
+        ) from None
     made = commit_archive(archives.cache, repository, commit, name, snapshot)
     if (commit, made.sha256) != (source.commit, archive.sha256):
         cause = f"the commit {source.commit} has other files in the repository given for {name!r}"
         raise _refusal(bundle, archive, cause)
-    if git.tagged_commit(repository, snapshot.rev or "") not in (None, commit):
-        return "the plan's tag names another commit in the repository"
     if not git.is_in_history(repository, commit):
         return "this commit is on no branch or tag of the repository"
+    if not git.stands_for(repository, snapshot.rev or "", commit):
+        return "the plan's `rev` does not name this commit in the repository"
     return None
 
 
 def _unchecked_downloads(bundle: Verified, archives: Archives) -> Iterator[Unchecked]:
-    """The plan's downloads that come from the bundle or the cache, and not from their addresses."""
+    """The plan's downloads that come from the bundle, the cache or another download's address."""
     plan = bundle.experiment.plan
     for path, each in plan.downloads_of(*plan.checks).items():
         is_at_hand = each.sha256 in archives.suppliers or archives.cache.find(each.sha256)
-        if is_at_hand and each.sha256 not in archives.downloaded:
-            yield Unchecked(path, "this download comes from the bundle or the cache")
+        if is_at_hand and each not in archives.downloaded:
+            yield Unchecked(path, "this download does not come from its address")
 
 
 def _refusal(bundle: Verified, package: Package, cause: str, next_step: str = _DISTRUST) -> Refused:

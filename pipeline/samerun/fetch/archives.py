@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from samerun.core.formats.locks import Package
+from samerun.core.plan.model import Download
 from samerun.fetch.repacking import LockedFiles, tree_key
 from samerun.sources.archives import unpack_source, unpack_wheel
 from samerun.store.cache import Cache
@@ -34,7 +35,7 @@ class Archives:
         self.suppliers: dict[str, Callable[[], File]] = {}
         # By snapshot: how to get the clone of the repository that was named for it.
         self.clones: dict[str, Callable[[], Path]] = {}
-        self.downloaded: set[str] = set()  # the plan's downloads that this command fetched, by hash
+        self.downloaded: set[Download] = set()  # those that this command fetched from their URLs
         self._files = Memo[File]()
 
     def file(self, package: Package) -> File:

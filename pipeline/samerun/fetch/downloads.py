@@ -29,7 +29,7 @@ def fetch_downloads(
             DOWNLOADS_AT_ONCE,
         )
         found |= zip(missing, fetched, strict=True)
-        archives.downloaded.update(missing)
+        archives.downloaded.update(wanted[path] for path in missing.values())
     return {path: found[each.sha256] for path, each in wanted.items()}
 
 

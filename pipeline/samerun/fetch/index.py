@@ -72,7 +72,7 @@ class Index:
             if declined.status == 403 and self._means_not_found(index, declined.signed_in):
                 return []
             raise
-        except (ValueError, AttributeError, TypeError):
+        except (ValueError, AttributeError, TypeError, LookupError, AssertionError):
             problem = f"{without_secrets(url)} did not answer with a package index."
             raise MirrorFailed(problem, self.client.mirror.advice) from None
 

@@ -1,5 +1,6 @@
 """Download archives from the user's pip and conda mirrors into the cache."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
@@ -81,8 +82,8 @@ class Mirrors:
                     self._cache.add(_bounded(url, response, package.size), accept)
                     return True
             # A login page or a firewall's notice says nothing about the file.
-            if response.headers.get("Content-Type", "").startswith("text/html"):
-                problem = f"{without_secrets(url)} answered with a web page."
+            if re.search("html|json|xml", response.headers.get("Content-Type", "")):
+                problem = f"{without_secrets(url)} answered with a page, and not with the file."
                 raise MirrorFailed(problem, client.mirror.advice)
             return False
 

@@ -24,5 +24,5 @@ def snapshot_revision(files: ProjectFiles, name: str) -> Revision:
         and not (is_ours(path) or any(matches_path(each, path) for each in exclude))
     }
     is_patched = bool(plan.snapshots[name].base)
-    is_same = not is_patched and is_unedited(folder.root, files.snapshot_tree(name), committed)
+    is_same = not is_patched and is_unedited(files.snapshot_tree(name), committed)
     return Revision(commit=commit, edited=not is_same)

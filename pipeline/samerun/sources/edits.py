@@ -8,6 +8,7 @@ import hashlib
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -37,24 +38,24 @@ def head_commit(folder: Path) -> str | None:
 
 def committed_files(folder: Path, commit: str) -> dict[str, Committed]:
     """The commit's files below `folder`, with those of the submodules that are checked out."""
-    files = {}
+    files: dict[str, Committed] = {}
     for row in os.fsdecode(git(folder, "ls-tree", "-r", "-z", commit)).split("\0")[:-1]:
         facts, _, path = row.partition("\t")
         mode, kind, blob = facts.split()
-        if kind == "blob":
-            files[path] = Committed(mode, blob, folder, path)
-        elif (folder / path / ".git").exists():
-            with suppress(GitFailed):  # it lacks that commit, so none of its files is committed
-                files |= {f"{path}/{k}": v for k, v in committed_files(folder / path, blob).items()}
+        inner = {"": Committed(mode, blob, folder, path)}
+        # A submodule that is gone, or lacks that commit, stays one entry, which no copy has.
+        if kind == "commit" and (folder / path / ".git").exists():
+            with suppress(GitFailed):
+                inner = {f"/{k}": each for k, each in committed_files(folder / path, blob).items()}
+        files |= {path + below: each for below, each in inner.items()}
     return files
 
 
-def is_unedited(folder: Path, copy: Tree, committed: Mapping[str, Committed]) -> bool:
-    """Whether committing `copy`, the files of `folder`, would give exactly `committed`."""
+def is_unedited(copy: Tree, committed: Mapping[str, Committed]) -> bool:
+    """Whether committing `copy` would give exactly `committed`."""
     if copy.keys() != committed.keys():
         return False
-    setting = git(folder, "config", "--type=bool", "--default=true", "core.fileMode")
-    has_modes = setting.strip() == b"true"
+    is_set = cache(_is_set)
     doubtful: dict[Path, list[tuple[Committed, File]]] = {}
     for path, node in copy.items():
         due = committed[path]
@@ -62,7 +63,9 @@ def is_unedited(folder: Path, copy: Tree, committed: Mapping[str, Committed]) ->
             target = git(due.folder, "cat-file", "blob", due.blob) if due.mode == "120000" else b""
             if os.fsdecode(target) != node.target:
                 return False
-        elif has_modes and due.mode != ("100755" if node.executable else "100644"):
+        elif due.mode != ("100755" if node.executable else "100644") and is_set(
+            due.folder, "core.symlinks" if due.mode == "120000" else "core.fileMode"
+        ):
             return False
         elif git_object_id("blob", node.size, node.chunks()) != due.blob:
             doubtful.setdefault(due.folder, []).append((due, node))
@@ -73,6 +76,10 @@ def is_unedited(folder: Path, copy: Tree, committed: Mapping[str, Committed]) ->
     )
 
 
+def _is_set(folder: Path, setting: str) -> bool:
+    return git(folder, "config", "--type=bool", "--default=true", setting).strip() == b"true"
+
+
 def _are_converted(folder: Path, files: list[tuple[Committed, File]]) -> bool:
     """Whether these differ from their blobs only as Git converts them, by line ends or LFS."""
     try:
@@ -80,7 +87,12 @@ def _are_converted(folder: Path, files: list[tuple[Committed, File]]) -> bool:
             with open(folder / due.path, "rb") as stream:
                 if hashlib.file_digest(stream, "sha256").hexdigest() != copy.sha256:
                     return False
-        blobs = git(folder, "hash-object", "--", *(due.path for due, _ in files)).decode().split()
+        paths = [due.path for due, _ in files]
+        # Another filter, such as one that strips notebooks, hides what the copy really holds.
+        filters = git(folder, "check-attr", "-z", "filter", "--", *paths).split(b"\0")[2::3]
+        if not {b"unspecified", b"unset", b"lfs"}.issuperset(filters):
+            return False
+        blobs = git(folder, "hash-object", "--", *paths).decode().split()
     except (OSError, GitFailed):
         return False
     return blobs == [due.blob for due, _ in files]

@@ -98,13 +98,17 @@ def find_commit(repository: Path, rev: str, url: str) -> str:
         ) from None
 
 
-def tagged_commit(repository: Path, tag: str) -> str | None:
-    """The commit that `tag` names, or None if the repository has no such tag."""
+def stands_for(repository: Path, rev: str, commit: str) -> bool:
+    """Whether `rev` names `commit`, or is a branch that has moved on from it."""
+    resolve = ("rev-parse", "--verify", "--quiet", "--end-of-options")
     try:
-        found = git(repository, "rev-parse", "--verify", "--quiet", f"refs/tags/{tag}^{{commit}}")
+        if git(repository, *resolve, f"{rev}^{{commit}}").decode().strip() == commit:
+            return True
+        name = git(repository, "rev-parse", "--symbolic-full-name", *resolve[1:], rev).decode()
+        git(repository, "merge-base", "--is-ancestor", commit, name.strip())
     except GitFailed:
-        return None
-    return found.decode().strip()
+        return False
+    return name.startswith("refs/heads/")
 
 
 def is_in_history(repository: Path, commit: str) -> bool:

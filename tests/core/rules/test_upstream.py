@@ -59,9 +59,16 @@ def test_a_release_without_the_locked_bytes_contradicts(answers):
 
 
 @given(ANSWERS)
-def test_nothing_is_contradicted_while_an_index_has_not_answered(answers):
+def test_an_index_that_is_down_neither_contradicts_nor_confirms(answers):
+    without = judge(package(), answers)
     finding = judge(package(), [Answer(failure="it is down"), *answers])
-    assert finding is None or finding.why.startswith("it is down")
+    assert finding in (without, Unchecked(package().file, "it is down"))
+    assert (finding is None) == (without is None)
+
+
+def test_an_index_that_is_down_does_not_excuse_other_bytes():
+    answers = [Answer(failure="it is down"), Answer([Offer(package().file, False)])]
+    assert type(judge(package(), answers)) is Contradicted
 
 
 @given(ANSWERS, offers(STRANGERS), st.randoms(use_true_random=False))

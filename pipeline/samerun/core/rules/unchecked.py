@@ -28,7 +28,7 @@ def unchecked_sentences(unchecked: Iterable[Unchecked]) -> list[str]:
     The rarest reason comes first, so that one odd file is not lost among many that were offline.
     """
     names: dict[str, list[str]] = {}
-    for each in dict.fromkeys(unchecked):
+    for each in unchecked:
         names.setdefault(each.why, []).append(each.name)
     groups = sorted(names.items(), key=lambda group: len(group[1]))
     if len(groups) > _MOST_SENTENCES:

@@ -2,7 +2,8 @@
 
 Invariants:
 - A file is confirmed only if an index has its bytes as that file of that release.
-- It is contradicted only if an index has the release, and every index could be asked.
+- It is contradicted if an index has the release and none has those bytes in it. Another index that
+  cannot be asked does not excuse it, or one dead address would turn the check off.
 - Otherwise it is unchecked, with the reason. Nothing passes in silence.
 """
 
@@ -81,10 +82,11 @@ def judge(package: Package, answers: Sequence[Answer]) -> Unchecked | Contradict
     failures = [each.failure for each in answers if each.failure]
     if any(each.has_locked_bytes is None for each in own):
         failures.append(f"the {place} states no SHA-256")
-    if failures:
-        is_disputed = {each.has_locked_bytes for each in release} == {False}
-        dispute = f", and another {place} has the release without these bytes" * is_disputed
-        return Unchecked(package.file, failures[0] + dispute)
+    is_disputed = {each.has_locked_bytes for each in release} == {False} and any(
+        of_release(package, each.offers) and not each.failure for each in answers
+    )
+    if failures and not is_disputed:
+        return Unchecked(package.file, failures[0])
     named = f"{package.name} {package.version}"
     if own:
         return Contradicted(package, f"your {place} has this file of {named} with other bytes")
