@@ -4,7 +4,7 @@ This module does no I/O.
 """
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from samerun.core.formats.routes import RequestOutcome, Usage, WireProtocol
@@ -12,6 +12,8 @@ from samerun.gateway.calls import LONGEST_NAME
 
 # The limit for one body, or one event in a stream. A larger one is forwarded but not parsed.
 MAX_READ_BYTES = 64 * 2**20
+# The headers that `Answer` reads, which a recording must therefore keep.
+TELLING_HEADERS: frozenset[str] = frozenset()
 _MOST_NAMES = 8
 _MALFORMED = "the response was malformed"
 _REPORTED = "the response reported an error"
@@ -20,11 +22,19 @@ _REPORTED = "the response reported an error"
 class Answer:
     """An incremental parser of one response. Call `feed` for each chunk, then `conclude`.
 
-    `models` lists the models that the response has named so far.
+    `models` lists the models that the response has named so far, and `handed_over` says how it
+    has announced a fallback. The names in `headers` are in lower case.
     """
 
-    def __init__(self, protocol: WireProtocol, status: int, is_stream: bool) -> None:
+    def __init__(
+        self,
+        protocol: WireProtocol,
+        status: int,
+        is_stream: bool,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
         self.models: list[str] = []
+        self.handed_over: str | None = None
         self._read: Callable[[dict[str, Any]], None] = {
             "openai-chat": self._chat,
             "openai-responses": self._responses,

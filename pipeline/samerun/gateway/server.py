@@ -169,15 +169,20 @@ class Gateway:
                 allow_redirects=False,
             ) as response:
                 is_stream = response.content_type == "text/event-stream"
-                answer = Answer(request.protocol, response.status, is_stream)
+                shown = mask.headers(response.headers.items())
+                lowered = {name.lower(): value for name, value in shown}
+                answer = Answer(request.protocol, response.status, is_stream, lowered)
                 request = request.model_copy(update={"status": response.status})
                 outgoing.set_status(response.status)
-                outgoing.headers.extend(mask.headers(response.headers.items()))
+                outgoing.headers.extend(shown)
                 await outgoing.prepare(incoming)
                 async for received in response.content.iter_any():
                     answer.feed(chunk := mask.passing(received))
-                    if answer.models != request.answered_by:
-                        request = request.model_copy(update={"answered_by": [*answer.models]})
+                    if (answer.models, answer.handed_over) != (
+                        request.answered_by,
+                        request.handed_over,
+                    ):
+                        request = request.model_copy(update=_who_answered(answer))
                         self._ledger.settle(request)
                     await outgoing.write(chunk)
                 answer.feed(mask.rest())
@@ -199,6 +204,10 @@ class Gateway:
         return outgoing
 
 
+def _who_answered(answer: Answer) -> dict[str, object]:
+    return {"answered_by": [*answer.models], "handed_over": answer.handed_over}
+
+
 def _settled(
     request: Request,
     answer: Answer | None,
@@ -206,7 +215,7 @@ def _settled(
     unanswered: tuple[RequestOutcome, str | None],
 ) -> Request:
     outcome, problem = answer.conclude(whole) if answer else unanswered
-    learned = {"answered_by": answer.models, "usage": answer.usage(outcome)} if answer else {}
+    learned = _who_answered(answer) | {"usage": answer.usage(outcome)} if answer else {}
     return request.model_copy(update={"outcome": outcome, "problem": problem, **learned})
 
 

@@ -86,7 +86,7 @@ class Watch:
         self._since = files.project.opened_ns - _TICK_NS
         self._scopes = Memo[_Scope]()
 
-    def check(self, cell: Cell) -> SourceCheck:
+    def check(self, cell: Cell, *, before_request: bool = False) -> SourceCheck:
         """Check only the files that affect `cell`: its part of the plan, inputs and snapshot."""
         plan, check, snapshot, copied = self._project.plan, cell.check, cell.snapshot, self._copied
 

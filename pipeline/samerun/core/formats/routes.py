@@ -113,6 +113,9 @@ class Request(Model):
     repeats: str | None = Field(None, description="The id of an earlier try with the same bytes.")
     status: int | None = Field(None, description="The provider's HTTP status.")
     answered_by: list[str] = Field([], description="Each model that the response named.")
+    handed_over: str | None = Field(
+        None, description="How the response announced a fallback of its own, in samerun's words."
+    )
     usage: Usage | None = None
     problem: str | None = Field(None, description="Why it did not complete, in samerun's words.")
 
