@@ -1,7 +1,7 @@
 """What the gateway adds to a request and to each chunk, and whether it loses records under load.
 
 Client, gateway and provider are three processes on loopback. The gateway syncs its journal in
-samerun's cache folder, and looks at a project's files before each request, as it does in a run.
+samerun's cache folder, and checks a project's files before each request, as it does in a run.
 """
 
 import argparse
@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import closing
 from multiprocessing.connection import Connection
 from pathlib import Path
 
@@ -31,6 +32,7 @@ from samerun.project.watch import CopiedFiles, Watch
 from samerun.store.cache import cache_folder
 
 MOST_ADDED_MS = 5
+FILES_PER_FOLDER = 10
 STREAMS = 100
 CHUNKS = 20
 CHUNK_GAP_SECONDS = 0.02
@@ -84,9 +86,9 @@ def relay(listener: socket.socket, url: str, folder: Path, control: Connection) 
     gateway = Gateway(
         Ledger(routing, Journal(folder / "journal")),
         {"main": Binding(url, "sk-benchmark-0123456789")},
-        lambda: watch.check(CELL).changed,
+        lambda: watch.check(CELL, before_request=True).changed,
     )
-    with gateway.serving(listener):
+    with closing(watch), gateway.serving(listener):
         control.recv()
 
 
@@ -137,7 +139,7 @@ async def measure(direct: str, through: str, requests: int) -> tuple[bool, list[
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--requests", type=int, default=1000)
-    parser.add_argument("--files", type=int, default=200, help="in the watched project")
+    parser.add_argument("--files", type=int, default=2000, help="in the watched project")
     arguments = parser.parse_args()
     listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(2)]
     direct, gateway = (f"http://127.0.0.1:{each.getsockname()[1]}" for each in listeners)
@@ -146,7 +148,10 @@ def main() -> int:
         folder = Path(name)
         (source := folder / "project" / "source").mkdir(parents=True)
         for number in range(arguments.files):
-            (source / f"module_{number}.py").write_text(f"NUMBER = {number}\n")
+            # Each digit is one level, so no folder has more than ten subfolders.
+            package = source.joinpath(*(f"part_{n}" for n in str(number // FILES_PER_FOLDER)))
+            package.mkdir(parents=True, exist_ok=True)
+            (package / f"module_{number}.py").write_text(f"NUMBER = {number}\n")
         source.with_name("samerun.toml").write_text(PLAN.format(url=direct))
         ours, theirs = multiprocessing.Pipe()
         provider = multiprocessing.Process(target=provide, args=[listeners[0]])

@@ -1,17 +1,20 @@
 """Detect whether the user's files changed after a run copied them.
 
 Cells run on the copy, so an edit never changes a result. But after an edit, further paid model
-requests would be wasted, and the result must not be reused. A check costs one `lstat` for each file
-and folder. Files are hashed again only when one of those has changed.
+requests would be wasted, and the result must not be reused. A full look costs one `lstat` for each
+file and folder. Files are hashed again only when one of those has changed. Before a model request,
+the look is skipped if the kernel reports that nothing was touched.
 """
 
 import os
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.routes import SourceState
@@ -22,8 +25,11 @@ from samerun.project.files import ProjectFiles, read_patches
 from samerun.project.plan import Project
 from samerun.sources.snapshots import patched
 from samerun.store.stamps import Stamp, stamp_at
-from samerun.store.threads import Memo
+from samerun.store.threads import Memo, lazily
 from samerun.store.tree import Tree, folders_of, manifest_of
+
+if TYPE_CHECKING:
+    from samerun.project.notifications import Notifier, Subscription
 
 # The coarsest file systems round a change time down by this much.
 _TICK_NS = 2 * 10**9
@@ -48,32 +54,43 @@ class _Scope:
     """A group of files that are watched together. Once changed, it stays so for the whole run.
 
     `compare` reads the files and returns a changed path, if any. It is skipped while their stamps
-    show no change.
+    show no change. `subscribe` asks for notifications of edits, where those are available.
     """
 
-    def __init__(self, paths: list[str], since: int, compare: Callable[[], str | None]) -> None:
+    def __init__(
+        self,
+        paths: list[str],
+        since: int,
+        compare: Callable[[], str | None],
+        subscribe: Callable[[], "Subscription | None"] = lambda: None,
+    ) -> None:
         self._paths, self._since, self._compare = paths, since, compare
+        self._subscription = lazily(subscribe)
         self._stamps: list[Stamp | None] | None = None
         self._last = SourceCheck("same")
         self._lock = threading.Lock()
 
-    def check(self) -> SourceCheck:
+    def check(self, before_request: bool) -> SourceCheck:
         with self._lock:
             if self._last.state == "different":
                 return self._last
-            stamps = [stamp_at(path) for path in self._paths]
-            if self._stamps is None and all(
-                each and each.changed_ns < self._since for each in stamps
-            ):
-                self._stamps = stamps
-            if stamps != self._stamps or self._last.state == "unobserved":
-                self._stamps = stamps
-                try:
-                    changed = self._compare()
-                    self._last = SourceCheck("different" if changed else "same", changed)
-                except (SamerunError, OSError):
-                    self._last = SourceCheck("unobserved")
+            subscription = self._subscription() if before_request else None
+            if not (subscription and self._last.state == "same" and subscription.is_quiet()):
+                with subscription.looking() if subscription else nullcontext():
+                    self._look()
             return self._last
+
+    def _look(self) -> None:
+        stamps = [stamp_at(path) for path in self._paths]
+        if self._stamps is None and all(each and each.changed_ns < self._since for each in stamps):
+            self._stamps = stamps
+        if stamps != self._stamps or self._last.state == "unobserved":
+            self._stamps = stamps
+            try:
+                changed = self._compare()
+                self._last = SourceCheck("different" if changed else "same", changed)
+            except (SamerunError, OSError):
+                self._last = SourceCheck("unobserved")
 
 
 class Watch:
@@ -85,9 +102,19 @@ class Watch:
         self._copied = copied
         self._since = files.project.opened_ns - _TICK_NS
         self._scopes = Memo[_Scope]()
+        self._notifier = Memo["Notifier | None"]()
+
+    def close(self) -> None:
+        """Release the kernel's watches, if there are any. Later checks are all full looks."""
+        if notifier := self._notifier.get(None, lambda: None):
+            notifier.close()
 
     def check(self, cell: Cell, *, before_request: bool = False) -> SourceCheck:
-        """Check only the files that affect `cell`: its part of the plan, inputs and snapshot."""
+        """Check only the files that affect `cell`: its part of the plan, inputs and snapshot.
+
+        With `before_request`, the kernel's notifications replace the look where they can. The
+        watch must then be closed after use.
+        """
         plan, check, snapshot, copied = self._project.plan, cell.check, cell.snapshot, self._copied
 
         def inputs(now: ProjectFiles) -> Tree:
@@ -104,8 +131,9 @@ class Watch:
             makers["inputs", check] = partial(self._tree_scope, ".", before, inputs)
         if (path := plan.origin(snapshot).path) is not None:
             before = copied.local_trees[snapshot]
-            makers["source", snapshot] = partial(self._tree_scope, path, before, source)
-        found = [self._scopes.get(key, make).check() for key, make in makers.items()]
+            is_patched = len(plan.lineage(snapshot)) > 1
+            makers["source", snapshot] = partial(self._tree_scope, path, before, source, is_patched)
+        found = [self._scopes.get(key, make).check(before_request) for key, make in makers.items()]
         return min(found, key=lambda each: ("different", "unobserved", "same").index(each.state))
 
     def _plan_scope(self, cell: Cell) -> _Scope:
@@ -137,9 +165,16 @@ class Watch:
 
         files = [project.plan_file, *(project.folder / each for each in patch_files.values())]
         paths = {str(form) for each in files for form in (each, each.resolve())}
+        # These few are always looked at, which also covers links to other folders.
         return _Scope(sorted(paths), self._since, compare)
 
-    def _tree_scope(self, below: str, before: Tree, copy: Callable[[ProjectFiles], Tree]) -> _Scope:
+    def _tree_scope(
+        self,
+        below: str,
+        before: Tree,
+        copy: Callable[[ProjectFiles], Tree],
+        is_patched: bool = False,
+    ) -> _Scope:
         root = (self._project.folder / below).resolve()
 
         def compare() -> str | None:
@@ -155,7 +190,22 @@ class Watch:
 
         # A folder's stamp changes when a file is added to it.
         paths = [f"{root}/{path}" for path in ("", *folders_of(before), *before)]
-        return _Scope(paths, self._since, compare)
+
+        def subscribe() -> "Subscription | None":
+            notifier = self._notifier.get(None, _open_notifier)
+            return notifier.subscribe(paths, hides_files=is_patched) if notifier else None
+
+        return _Scope(paths, self._since, compare, subscribe)
+
+
+def _open_notifier() -> "Notifier | None":
+    """A new notifier, or None without Linux, the `gateway` extra or a free inotify instance."""
+    if sys.platform == "linux":
+        with suppress(ImportError, OSError):
+            from samerun.project.notifications import Notifier  # noqa: PLC0415 (an extra)
+
+            return Notifier()
+    return None
 
 
 def _first(paths: Iterable[str]) -> str | None:
