@@ -12,6 +12,7 @@ from samerun.core.formats.harness import HarnessInterface
 from samerun.core.formats.image import ImageListing
 from samerun.core.formats.locks import ImageLock, SnapshotLock
 from samerun.core.formats.manifest import LocalSource, Manifest
+from samerun.core.formats.recording import Exchange
 from samerun.core.formats.verdict import BuildRecord, RunRecord, Verdict
 from samerun.core.plan.model import Plan
 from samerun.core.plan.values import _listed
@@ -26,6 +27,7 @@ MODELS: dict[str, type[Model]] = {
     "build-record": BuildRecord,
     "verdict": Verdict,
     "run-record": RunRecord,
+    "exchange": Exchange,
     "envelope": Envelope,
     "harness-interface": HarnessInterface,
     "release": ReleasePredicate,

@@ -286,7 +286,9 @@ def test_five_pythons_fit_a_narrow_terminal():
             cell=Cell("tests", f"django{number}", python, "linux-64"),
             verdict=verdict,
             judgement=SimpleNamespace(surprises={}),
+            record=SimpleNamespace(replayed=None),
             reused=False,
+            replayed=False,
             decision=None,
         )
         for number in range(10)

@@ -9,14 +9,15 @@ import pytest
 
 from samerun.bundle.reader import open_bundle
 from samerun.core.formats import sealing
+from samerun.core.formats.cells import Cell
 from samerun.core.formats.verdict import Verdict
+from samerun.core.trust.agreement import CellRun, compare_runs
 from samerun.core.trust.examine import examine
 from samerun.core.trust.files import PinnedFiles
-from samerun.core.trust.routed import Run, routed_findings
 from samerun.errors import Refused
 from support.agents import KEY, write_agent
 from support.provider import Provider, answer, fail
-from support.records import changed, identity, request, routing, traffic
+from support.records import changed, earlier, identity, request
 
 
 @pytest.fixture(scope="module")
@@ -82,8 +83,8 @@ def test_a_rerun_uses_no_address_or_variable_from_the_bundle(released):
 
     with Provider() as mine:
         routes = [f"--route={name}={mine.url}" for name in ("primary", "backup", "child")]
-        done = project.samerun("rerun", *released.checked, *routes)
-        assert "Same: 2 keys claim the same" in done.out
+        done = project.samerun("rerun", *released.checked, *routes, status=3)
+        assert "answers.txt" in done.out and "answered_by" not in done.out  # random bytes
         assert [each.headers.get("authorization") for each in mine.log] == [None] * 3
 
         mine.default = answer(version="a-002")
@@ -105,7 +106,7 @@ def run_of(*requests, outcome="passed", attribution="as-planned"):
         outputs={},
         attribution=attribution,
     )
-    return Run(verdict, traffic(*requests))
+    return CellRun(verdict.identity, earlier(requests).record, verdict)
 
 
 def hotter(route="primary"):
@@ -114,20 +115,21 @@ def hotter(route="primary"):
 
 
 @pytest.mark.parametrize(
-    ("other", "weights"),
+    ("other", "result"),
     [
-        (run_of(request(outcome="failed"), request(), request(), request("child")), set()),
-        (run_of(hotter(), request("child")), {"incomparable"}),
-        (run_of(request(protocol="openai-responses"), request("child")), {"incomparable"}),
-        (run_of(request(provider="other.example.org"), request("child")), {"incomparable"}),
-        (run_of(request(), hotter(), request("child")), {"unknown"}),
-        (run_of(request(), hotter("child")), {None}),
-        (run_of(request(), request("child"), outcome="failed"), {"different"}),
-        (run_of(request(), request("child"), attribution="contradicted"), {"different"}),
-        (run_of(request(), request("child"), attribution="unknown"), {"unknown"}),
+        (run_of(request(outcome="failed"), request(), request(), request("child")), "same"),
+        (run_of(hotter(), request("child")), "incomparable"),
+        (run_of(request(protocol="openai-responses"), request("child")), "incomparable"),
+        (run_of(request(provider="other.example.org"), request("child")), "incomparable"),
+        (run_of(request(), hotter(), request("child")), "unknown"),
+        (run_of(request(), hotter("child")), "same"),
+        (run_of(request(), request("child"), outcome="failed"), "different"),
+        (run_of(request(), request("child"), attribution="contradicted"), "different"),
+        (run_of(request(), request("child"), attribution="unknown"), "unknown"),
     ],
 )
-def test_compare_holds_behaviour_and_outcomes_against_each_other(other, weights):
+def test_compare_holds_behaviour_and_outcomes_against_each_other(other, result):
     one = run_of(request(), request("child"))
     for pair in ((one, other), (other, one)):
-        assert {weight for weight, _ in routed_findings(routing(), *pair)} == weights
+        cell = Cell("agent", "new", "3.11", "linux-64")
+        assert compare_runs(cell, dict(enumerate(pair)), 2).result == result

@@ -1,31 +1,55 @@
+import functools
 import http.client
+import itertools
 import json
 import socket
 from contextlib import ExitStack
 
 import pytest
 
-from samerun.core.formats.routes import PlannedRoute, Routing
+from samerun.core.formats.routes import PlannedRoute, Routing, Traffic
 from samerun.gateway.consent import Binding
 from samerun.gateway.journal import Journal, read_journal
 from samerun.gateway.ledger import Ledger
+from samerun.gateway.recorder import Recorder
+from samerun.gateway.replay import Recording, Replay
+from samerun.gateway.replaying import ReplayGateway, ReplayLedger
 from samerun.gateway.server import Gateway
 
 KEY = "sk-host-only-0123456789"
 
 
 class Served:
-    """A gateway on a loopback port, with the routes `primary` and `backup`."""
+    """A gateway on a loopback port, with the routes `primary` and `backup`.
+
+    With `record` it keeps a recording, and with `replay` it answers from that one.
+    """
 
     key = KEY
 
-    def __init__(self, url, journal, changed=lambda: None, max_requests=None, **primary):
+    def __init__(
+        self,
+        url,
+        journal,
+        changed=lambda: None,
+        max_requests=None,
+        record=False,
+        replay=None,
+        **primary,
+    ):
         routes = {
             "primary": PlannedRoute(role="main", fallback=False, url=url, model="a", **primary),
             "backup": PlannedRoute(role="main", fallback=True, url=url, model="b"),
         }
-        self.ledger = Ledger(Routing(routes=routes, max_requests=max_requests), Journal(journal))
-        gateway = Gateway(self.ledger, dict.fromkeys(routes, Binding(url, KEY)), changed)
+        routing = Routing(routes=routes, max_requests=max_requests)
+        self.ledger = (ReplayLedger if replay else Ledger)(routing, Journal(journal))
+        self.recorder = Recorder(journal.parent, self.ledger) if record or replay else None
+        if replay:
+            self.replay = Replay(replay)
+            gateway = ReplayGateway(self.ledger, self.replay, self.recorder)
+        else:
+            bindings = dict.fromkeys(routes, Binding(url, KEY))
+            gateway = Gateway(self.ledger, bindings, changed, self.recorder)
         self.stack = ExitStack()
         listener = self.stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.port = listener.getsockname()[1]
@@ -46,15 +70,22 @@ class Served:
         self.stack.close()
         return self.so_far()
 
+    @functools.cache  # noqa: B019
+    def recording(self):
+        traffic = Traffic(**dict(self.record()), source="same", interrupted=[])
+        return Recording(*self.recorder.finish(traffic))
+
     def outcomes(self):
         return [each.outcome for each in self.record().requests]
 
 
 @pytest.fixture
 def serve(provider, tmp_path):
+    numbers = itertools.count()
     with ExitStack() as stack:
 
-        def start(url=f"{provider.url}/v1", journal=tmp_path / "journal", **settings):
+        def start(url=f"{provider.url}/v1", journal=None, **settings):
+            journal = journal or tmp_path / f"journal-{next(numbers)}"
             served = Served(url, journal, **settings)
             stack.callback(served.stack.close)
             return served

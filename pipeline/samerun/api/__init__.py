@@ -10,14 +10,8 @@ from typing import TYPE_CHECKING
 _NAMES_BY_MODULE = {
     "samerun.api.bisecting": ["bisect"],
     "samerun.api.caching": ["CacheReport", "cache"],
-    "samerun.api.checking": [
-        "BundleComparison",
-        "Explanation",
-        "Verification",
-        "compare",
-        "verify",
-        "why",
-    ],
+    "samerun.api.checking": ["Explanation", "Verification", "verify", "why"],
+    "samerun.api.comparing": ["BundleComparison", "compare"],
     "samerun.api.keys": ["keygen"],
     "samerun.api.options": ["DEFAULT_PLAN", "Options"],
     "samerun.api.planning": ["init", "read_plan"],
@@ -41,13 +35,12 @@ if TYPE_CHECKING:
     from samerun.api.bisecting import bisect as bisect
     from samerun.api.caching import CacheReport as CacheReport, cache as cache
     from samerun.api.checking import (
-        BundleComparison as BundleComparison,
         Explanation as Explanation,
         Verification as Verification,
-        compare as compare,
         verify as verify,
         why as why,
     )
+    from samerun.api.comparing import BundleComparison as BundleComparison, compare as compare
     from samerun.api.keys import keygen as keygen
     from samerun.api.options import DEFAULT_PLAN as DEFAULT_PLAN, Options as Options
     from samerun.api.planning import init as init, read_plan as read_plan

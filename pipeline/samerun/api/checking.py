@@ -1,12 +1,11 @@
-"""The commands that read bundles: verify, compare and why. They need no container or network."""
+"""The commands that read one bundle: verify and why. They need no container or network."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from samerun.api.options import AnyPath, optional_path, path_list
+from samerun.api.options import AnyPath
 from samerun.api.signers import Trust, policy_for
 from samerun.bundle.cautions import accept_bundle, cautions
 from samerun.bundle.reader import open_bundle
@@ -14,17 +13,12 @@ from samerun.bundle.second_opinion import SecondOpinion, ask_in_toto
 from samerun.core.attest.evidence import CellEvidence
 from samerun.core.attest.signers import Signer
 from samerun.core.formats.attestation import ReleasedSnapshot
-from samerun.core.markdown import sentence, span, table
 from samerun.core.plan.model import Plan
-from samerun.core.text import counted, some
-from samerun.core.trust.compare import Comparison, compare_bundles
+from samerun.core.text import some
 from samerun.core.trust.original import RerunComparison
 from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.core.trust.why import Step, trace_tests
-from samerun.errors import Exit, Refused, SamerunError
-from samerun.project.summaries import check_summary, write_summary
-
-_MOST_FINDINGS = 5
+from samerun.errors import Exit, SamerunError
 
 
 @dataclass(frozen=True)
@@ -74,111 +68,14 @@ class Verification:
                     "image": result.image.digest,
                     "status": result.status,
                     "verdict_digest": result.record.verdict,
+                    "replayed": bool(result.record.replayed),
+                    "scores": result.verdict and result.verdict.scores,
+                    "tolerances": result.identity.scores,
                 }
                 | ({"compared": compared[result.cell]} if compared else {})
                 for result in self.cells
             ],
         } | ({"in_toto": asdict(self.in_toto)} if self.in_toto else {})
-
-
-@dataclass(frozen=True)
-class BundleComparison(Comparison):
-    """How some bundles compare, cell by cell, and which of them were counted."""
-
-    bundles: Sequence[Verification]  # the authentic ones; a remark's indexes refer to this list
-    refused: Mapping[Path, str]  # the others, each with the reason
-    warnings: Sequence[str] = ()  # what was left out of the files of trusted keys
-
-    def document(self) -> dict[str, Any]:
-        """What `samerun compare --json` prints."""
-        return {
-            "format": 1,
-            "result": self.result,
-            "keys": self.keys,
-            "people": self.people,
-            "threshold": self.threshold,
-            "warnings": self.warnings,
-            "bundles": [
-                {
-                    "path": str(bundle.path),
-                    "signer": bundle.signer.fingerprint,
-                    "signed_by": bundle.signer.document(),
-                    "trusted": bundle.signer.is_trusted,
-                    "as_expected": bundle.as_expected,
-                    "ignored": bundle.ignored,
-                    "warnings": bundle.warnings,
-                }
-                for bundle in self.bundles
-            ],
-            "changes": [*map(asdict, self.changes)],
-            "refused": [{"path": str(path), "problem": why} for path, why in self.refused.items()],
-            "cells": [
-                {
-                    **each.cell._asdict(),
-                    "result": each.result,
-                    "findings": [asdict(r.finding) | {"bundles": r.bundles} for r in each.remarks],
-                }
-                for each in self.cells
-            ],
-        }
-
-    @property
-    def notes(self) -> list[str]:
-        """Why a bundle or a key did not count as a signer of its own."""
-        twins = (", ".join(f"[{n + 1}]" for n in each) for each in self.people if len(each) > 1)
-        return [
-            *(
-                f"One person signed {each}, and counts once. Keys are one person's if they have "
-                "one principal, or lie in one list without principals."
-                for each in twins
-            ),
-            *self.warnings,
-            *(f"Untrusted, so it counts neither way: {each}" for each in self.refused.values()),
-        ]
-
-    @property
-    def conclusion(self) -> str:
-        """The reason for `result`, in a few words."""
-        results = [each.result for each in self.cells]
-        if set(results) != {"same"}:
-            return f"of the cells, {counted(results)}" if results else "no bundle is authentic"
-        signers = {each.signer.credential: each.signer.kind for each in self.bundles}
-        are_keys = list(signers.values()) == ["key"] * self.keys
-        one, many = ("key", "keys") if are_keys else ("person", "people")
-        words = f"1 {one} claims" if self.keys == 1 else f"{self.keys} {many} claim"
-        words += " the same verdict in every cell"
-        if any(each.attributed for each in self.bundles[0].cells):
-            words += " (with model routes: the same behaviour and outcomes)"
-        if not self.bundles[0].as_expected:
-            words += ", though not every verdict is as the plan declares"
-        if not self.threshold_met:
-            words += f", but the threshold is {self.threshold}"
-        if not all(each.signer.is_trusted for each in self.bundles):
-            words += ". The first signer is unknown"
-        return words
-
-    def paragraphs(self) -> Iterator[str]:
-        """The comparison in Markdown."""
-        yield f"**Compared: {self.result}.** {self.conclusion[0].upper()}{self.conclusion[1:]}."
-        yield from map(sentence, self.notes)
-        for changes in self.changes:
-            lines = (f"- {heading}: {span(names)}" for heading, names in changes.lines(10))
-            yield "\n".join([f"From bundle 1 to bundle {changes.bundle + 1}:", "", *lines])
-        rows = [
-            [
-                str(number),
-                span(each.path.name),
-                sentence(each.signer) + ", unknown" * (not each.signer.is_trusted),
-            ]
-            for number, each in enumerate(self.bundles, 1)
-        ]
-        rows += (["", span(path.name), "refused"] for path in self.refused)
-        yield table([["", "bundle", "signer"], *rows])
-        rows = [
-            [span(each.cell), each.result, ", ".join(map(span, each.differences[:_MOST_FINDINGS]))]
-            for each in self.cells
-        ]
-        yield table([["cell", "result", "differences"], *rows])
 
 
 @dataclass(frozen=True)
@@ -212,44 +109,9 @@ def verify(
     policy = policy_for(trust, sigstore_config)
     with open_bundle(Path(bundle)) as opened:
         verified = verify_bundle(opened, policy)
-        return _verification(verified, policy.warnings, ask_in_toto(verified) if in_toto else None)
-
-
-def compare(
-    bundles: Iterable[AnyPath],
-    trust: Trust,
-    *,
-    sigstore_config: AnyPath | None = None,
-    threshold: int = 2,
-    markdown: AnyPath | None = None,
-) -> BundleComparison:
-    """Compare two or more bundles cell by cell, and count the trusted people who agree.
-
-    The result is `same` only if at least `threshold` different people signed equal verdicts.
-    A bundle that is not authentic is listed in `refused`, and does not count.
-    """
-    paths = path_list(bundles)
-    if len(paths) < 2:
-        raise SamerunError("compare needs two bundles or more.", "samerun rerun makes a second.")
-    if threshold < 1:
-        raise SamerunError(f"A threshold of {threshold} would need no signer.", "Give 1 or more.")
-    for path in (each for each in paths if each.suffix in (".pub", ".keys") and each.is_file()):
-        raise SamerunError(f"{path} is no bundle.", "Repeat --trust before each file of keys.")
-    check_summary(file := optional_path(markdown))
-    policy, authentic, refused = policy_for(trust, sigstore_config), [], {}
-    with ExitStack() as stack:
-        for path in paths:
-            try:
-                authentic.append(verify_bundle(stack.enter_context(open_bundle(path)), policy))
-            except Refused as error:
-                if policy.is_empty:
-                    raise
-                refused[path] = error.problem
-        comparison = compare_verified(authentic, threshold)
-    comparison = replace(comparison, refused=refused, warnings=policy.warnings)
-    if file:
-        write_summary(file, comparison.paragraphs())
-    return comparison
+        return verification_of(
+            verified, policy.warnings, ask_in_toto(verified) if in_toto else None
+        )
 
 
 def why(
@@ -276,13 +138,7 @@ def why(
     return Explanation(verified.signer, cells, [*policy.warnings, *cautions(verified), *in_error])
 
 
-def compare_verified(bundles: Sequence[Verified], threshold: int | None = None) -> BundleComparison:
-    """Compare bundles that are still open. After a rerun there is no threshold."""
-    comparison = compare_bundles(bundles, threshold)
-    return BundleComparison(**vars(comparison), bundles=[*map(_verification, bundles)], refused={})
-
-
-def _verification(
+def verification_of(
     bundle: Verified, warnings: Sequence[str] = (), in_toto: SecondOpinion | None = None
 ) -> Verification:
     return Verification(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from samerun.api.checking import BundleComparison, compare_verified
+from samerun.api.comparing import BundleComparison, compare_verified
 from samerun.api.options import DEFAULT_PLAN, AnyPath, Options, optional_path
 from samerun.api.signers import Trust, policy_for, signatory_for
 from samerun.api.steps import (
@@ -20,6 +20,7 @@ from samerun.bundle.cautions import accept_for_running
 from samerun.bundle.payload import PayloadCollector
 from samerun.bundle.publishable import PublicationCheck
 from samerun.bundle.reader import open_bundle
+from samerun.bundle.recordings import bind_or_replay, recordings_of
 from samerun.bundle.rerun_inputs import harness_of, inputs_of, require_this_platform
 from samerun.bundle.seal import seal
 from samerun.bundle.secrets import refuse_git_logins
@@ -30,7 +31,7 @@ from samerun.core.formats import sealing
 from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.errors import Exit, SamerunError
-from samerun.gateway.consent import Consent, bind_given
+from samerun.gateway.consent import Consent
 from samerun.project.destinations import check_bundle_destination
 from samerun.project.files import ProjectFiles
 from samerun.project.outputs import record_outputs
@@ -166,6 +167,7 @@ def rerun(
     `trust` names the trusted signers. Without any, the bundle need only be whole.
     `repositories` gives each git snapshot the address to clone it from. `routes` gives each model
     route its URL, and `route_keys` the environment variable that holds its key.
+    A check that was recorded is replayed, unless `routes` names one of its routes.
     `consent` counts only for the plan's downloads.
     """
     bundle, policy = Path(bundle), policy_for(trust, sigstore_config, signs=sigstore)
@@ -174,7 +176,7 @@ def rerun(
         original = accept_for_running(opened, policy, options.progress)
         plan, cells = original.experiment.plan, list(original.cells)
         require_this_platform(original)
-        bindings = bind_given(plan, routes or {}, route_keys or {}, cells)
+        bindings, replayed = bind_or_replay(original, plan, cells, routes or {}, route_keys or {})
         config = sigstore_config if sigstore else None
         signatory = signatory_for(key, sigstore, config, options.progress)
         output = Path(output or f"dist/{plan.name}-rerun-{signatory.short_name}.zip")
@@ -193,7 +195,8 @@ def rerun(
             cloned = repositories or {}
             unchecked = check_upstream(original, stages.archives, cloned, stages.progress)
             executor = stages.executor(inputs)
-            matrix = fresh_matrix(stages, executor, output, folder, options)
+            recordings = recordings_of(original, replayed, stages.cache.scratch)
+            matrix = fresh_matrix(stages, executor, output, folder, recordings, options)
             results = replace(matrix.run(cells, lambda _: bindings), unchecked=unchecked)
             payload = replace(_payload(stages, executor), original=original)
             PublicationCheck(payload, signatory.sealing_key).check_results(results, original)

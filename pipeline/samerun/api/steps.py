@@ -1,7 +1,7 @@
 """The steps that the commands which build or run something have in common."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from samerun.core.formats.cells import Cell
 from samerun.core.rules.locks import Locks
 from samerun.errors import SamerunError
 from samerun.gateway.consent import Consent, bind_planned
+from samerun.gateway.replay import Recording
 from samerun.harness import HarnessCode, own_code
 from samerun.project.destinations import check_junit_destination
 from samerun.project.files import ProjectFiles
@@ -107,13 +108,18 @@ def cluster_for(stages: Stages, local: CellExecutor, options: Options) -> Connec
 
 
 def fresh_matrix(
-    stages: Stages, executor: CellExecutor, owner: Path, folder: Path, options: Options
+    stages: Stages,
+    executor: CellExecutor,
+    owner: Path,
+    folder: Path,
+    recordings: Mapping[Cell, Recording],
+    options: Options,
 ) -> MatrixRun:
     """A run of a bundle's cells that reuses nothing. Its results are cached as those of `owner`."""
     store, cluster = ResultStore(stages.cache, owner), cluster_for(stages, executor, options)
     history = History(store, executor.inputs.experiment, None, ReusePolicy(fresh=True))
     return MatrixRun(
-        executor, history, ResultsFolder(folder), Selection(), stages.progress, cluster
+        executor, history, ResultsFolder(folder), Selection(), stages.progress, cluster, recordings
     )
 
 
@@ -133,10 +139,11 @@ def run_project(
     watch = Watch(files, CopiedFiles(inputs.check_inputs, inputs.local_trees, inputs.patches))
     history = History(ResultStore(stages.cache, project.plan_file), inputs.experiment, watch, reuse)
     folder, cluster = ResultsFolder(project.results), cluster_for(stages, executor, options)
-    results = MatrixRun(executor, history, folder, selection, stages.progress, cluster).run(
-        selection.cells(project.plan, host_platform()),
-        partial(bind_planned, project.plan, project.plan_file, consent),
-    )
+    cells = selection.cells(project.plan, host_platform())
+    recordings = history.recordings(cells, bool(selection.pytest_arguments)) if reuse.replay else {}
+    matrix = MatrixRun(executor, history, folder, selection, stages.progress, cluster, recordings)
+    with closing(watch):
+        results = matrix.run(cells, partial(bind_planned, project.plan, project.plan_file, consent))
     results = _with_left_out(project, inputs, results)
     if junit:
         check_junit_destination(junit)

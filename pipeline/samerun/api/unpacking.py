@@ -11,6 +11,7 @@ from samerun.bundle.against import plan_against, without_snapshots_bounds
 from samerun.bundle.cautions import accept_for_running
 from samerun.bundle.payload import packages_by_path
 from samerun.bundle.reader import open_bundle
+from samerun.bundle.recordings import bind_or_replay, recorded_cells, recordings_of
 from samerun.bundle.rerun_inputs import (
     check_inputs_of,
     inputs_of,
@@ -27,7 +28,7 @@ from samerun.core.rules.locks import Locks
 from samerun.core.text import some
 from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
-from samerun.gateway.consent import Consent, bind_given
+from samerun.gateway.consent import Consent
 from samerun.lock.images import ImageSlot, Preferences
 from samerun.lock.locker import lock_plan
 from samerun.lock.resolver import Unresolvable
@@ -36,6 +37,7 @@ from samerun.project.inputs import gather_inputs
 from samerun.project.locks import lock_files
 from samerun.project.plan import RESULTS_FOLDER, Project
 from samerun.project.summaries import check_summary
+from samerun.run.result_store import ResultStore
 from samerun.run.results import Results
 from samerun.run.stages import Stages
 
@@ -67,6 +69,9 @@ def unpack(
             if bundle_paths.download(path) in original.files.sums:
                 archives.suppliers[each.sha256]()
         write_project(tree, folder)
+        store, scratch = ResultStore(stages.cache, folder / bundle_paths.PLAN), stages.cache.scratch
+        for cell, recording in recordings_of(original, recorded_cells(original), scratch).items():
+            store.mark_recording(cell, recording, partial=False)  # for `run --replay`
     return folder / bundle_paths.PLAN
 
 
@@ -100,7 +105,7 @@ def rerun_against(
         unchecked = check_upstream(original, stages.archives, (), stages.progress)
         files, locks = _lock_checkout(original, checkout, stages, [*filter(None, [summary])])
         plan, cells = files.project.plan, files.project.plan.cells(original.platform)
-        bindings = bind_given(plan, routes or {}, route_keys or {}, cells)
+        bindings, replayed = bind_or_replay(original, plan, cells, routes or {}, route_keys or {})
         inputs = gather_inputs(
             files,
             lock_files(plan.name, locks),
@@ -117,7 +122,8 @@ def rerun_against(
         wheels = {name for name, archive in sources if archive and archive.is_wheel}
         executor = stages.executor(replace(inputs, wheel_only=wheels))
         folder = Path(RESULTS_FOLDER, f"{plan.name}-against")
-        matrix = fresh_matrix(stages, executor, folder, folder, options)
+        recordings = recordings_of(original, replayed, stages.cache.scratch)
+        matrix = fresh_matrix(stages, executor, folder, folder, recordings, options)
         results = replace(matrix.run(cells, lambda _: bindings), unchecked=unchecked)
         return with_summary(
             None, replace(results, plan=plan.model_copy(update={"claim": None})), summary

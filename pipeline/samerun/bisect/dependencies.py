@@ -35,7 +35,9 @@ _CHOOSE_VERSIONS = ("requirements", "pins", "exclude_newer", "resolution")
 def plan_of_cell(plan: Plan, locks: Locks, cell: Cell) -> Table:
     """The plan for this cell's check alone, with nothing left in it that chooses versions."""
     own = plan.checks[cell.check]
-    check = table_of(own, "requirements", "programs", "snapshots", "python", "outputs", "show")
+    check = table_of(
+        own, "requirements", "programs", "snapshots", "python", "outputs", "show", "scores"
+    )
     check["expect"] = [
         table_of(each, "snapshot", "python")
         for each in own.expect

@@ -2,6 +2,7 @@
 
 from samerun.core.plan.model import Plan
 from samerun.core.rules.recipes import is_shipped
+from samerun.core.rules.summary import REPLAY_MEANS
 from samerun.core.trust.files import Bundle
 from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import Verified, verify_bundle
@@ -65,6 +66,8 @@ def cautions(bundle: Verified) -> list[str]:
             "This rerun does not say how it compared with its original, so it may differ from it. "
             "Give both bundles to `samerun compare`."
         )
+    if bundle.has_replays:
+        found.append(f"It holds replayed cells, and counts for no --threshold. {REPLAY_MEANS}")
     if bundle.experiment.rules == 1:
         found.append(
             "This bundle was made under samerun's rules 1, which had known faults: a leftover "

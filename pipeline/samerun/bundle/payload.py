@@ -153,6 +153,8 @@ def packages_by_path(locks: Locks, cells: Sequence[Cell]) -> dict[str, Package]:
 def cell_files(result: CellResult) -> Files:
     """The files that a bundle gets from one cell, by their paths there."""
     files: Files = {bundle_paths.RUN_RECORD: result.record.encode(), bundle_paths.LOG: result.log}
+    if result.recording:
+        files[bundle_paths.RECORDING] = result.recording
     if result.verdict:
         files[bundle_paths.VERDICT] = result.verdict.encode()
         files |= {

@@ -19,12 +19,14 @@ from samerun.core.rules.missing import plan_line
 from samerun.core.rules.secrets import HOME_FOLDER, PASSWORD, kind_of_file
 from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
+from samerun.gateway.recorder import readable_texts
 from samerun.project.files import ProjectFiles
 from samerun.run.results import CellResult, Results
 from samerun.sources.folder import Folder
 from samerun.store.tree import File, Link, Tree, files_of, folders_of
 
 _UNTRACKED = "Git does not track it"
+_REPEATING_THE_LOG = (bundle_paths.VERDICT, bundle_paths.RUN_RECORD)
 _MOST_LISTED = 20
 _MOST_NAMES = 20
 _SIGNED_URL = re.compile(r"[?&][\w-]*(token|signature|secret|key|\bsig)=", re.IGNORECASE)
@@ -58,6 +60,7 @@ class PublicationCheck:
         self._plan = payload.inputs.experiment.plan
         self._scanner = Scanner(KeyWatch(key), payload.archives.cache.scratch)
         self._scanned: dict[tuple[str, str], list[Secret]] = {}
+        self._recordings: set[str] = set()  # their paths in the bundle
         self._public: set[bytes] = set()
         self._publicly_patched: set[str] = set()  # the paths in patches that `publish` names
 
@@ -92,8 +95,11 @@ class PublicationCheck:
         self._refuse(objections, "Change the project's build, so that it leaves that out.")
 
     def check_results(self, results: Results, original: Verified | None) -> None:
-        """Raise if a log or an output holds a secret, unless the `original` of a rerun has it."""
+        """Raise if a cell's files hold a secret, unless the `original` of a rerun has it."""
         objections, cells = [], [result.cell for result in results.cells]
+        self._recordings = {
+            f"{bundle_paths.cell_folder(e)}/{bundle_paths.RECORDING}" for e in cells
+        }
         published = cache(lambda: self._secrets_of(original, cells) if original else set())
         for result in results.cells:
             folder = bundle_paths.cell_folder(result.cell)
@@ -103,7 +109,7 @@ class PublicationCheck:
                     secrets = [e for e in secrets if self._is_new(e, path, result, published())]
                 inside = path.removeprefix(f"{folder}/")
                 # The verdict and the run record repeat test ids and messages from the log.
-                name = inside if inside.startswith(f"{bundle_paths.OUTPUTS}/") else bundle_paths.LOG
+                name = bundle_paths.LOG if inside in _REPEATING_THE_LOG else inside
                 names = f"{folder}/{name}", name, name.removeprefix(f"{bundle_paths.OUTPUTS}/")
                 objections += self._judge(path, self._unpublished(secrets), *names)
         if original:  # its plan cannot be edited
@@ -202,8 +208,17 @@ class PublicationCheck:
         if isinstance(file, bytes):
             return self._scanner.scan(path, len(file), [file])
         if (key := (path, file.sha256)) not in self._scanned:
-            self._scanned[key] = self._scanner.scan(path, file.size, file.chunks())
+            self._scanned[key] = self._scan(path, file.size, file.chunks())
         return self._scanned[key]
+
+    def _scan(self, path: str, size: int, chunks: Iterable[bytes]) -> list[Secret]:
+        if path not in self._recordings:
+            return self._scanner.scan(path, size, chunks)
+        return [
+            secret._replace(line=number)
+            for number, text in enumerate(readable_texts(chunks), 1)
+            for secret in self._scanner.scan(path, len(text), [text])
+        ]
 
     def _secrets_of(self, bundle: Verified, cells: Iterable[Cell]) -> set[object]:
         """The digest of each secret that a bundle has made public, and its path with its kind."""
@@ -211,7 +226,7 @@ class PublicationCheck:
             (path, secret)
             for path in bundle.files.sums
             if not path.startswith("packages/")
-            for secret in self._scanner.scan(path, bundle.files.size(path), bundle.chunks(path))
+            for secret in self._scan(path, bundle.files.size(path), bundle.chunks(path))
         ]
         is_full = any(path.startswith("packages/") for path in bundle.files.sums)
         for variant in variants_of(cells):

@@ -9,7 +9,8 @@ from samerun.core.attest.evidence import Evidence
 from samerun.core.attest.signers import Signer
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.markdown import prose, span
-from samerun.core.rules.summary import describe_snapshot, describe_state, summarise
+from samerun.core.rules.scores import describe_scores
+from samerun.core.rules.summary import REPLAY_MEANS, describe_snapshot, describe_state, summarise
 from samerun.core.text import printable
 from samerun.core.trust.original import RerunComparison
 
@@ -47,5 +48,7 @@ def render_readme(
         bundle_paths=bundle_paths,
         statements=statements,
         summarise=summarise,
+        describe_scores=describe_scores,
+        replay_means=REPLAY_MEANS,
         describe_snapshot=describe_snapshot,
     )

@@ -14,6 +14,7 @@ from samerun.core.formats.cells import Cell
 from samerun.core.formats.verdict import Expected
 from samerun.core.patterns import select_paths
 from samerun.core.rules.summary import (
+    REPLAY_MEANS,
     Tone,
     describe_snapshot,
     describe_state,
@@ -22,6 +23,7 @@ from samerun.core.rules.summary import (
 )
 from samerun.core.rules.usage import describe_account, describe_request
 from samerun.core.text import printable
+from samerun.core.trust.agreement import CellRun, compare_runs, score_table
 from samerun.core.trust.files import PinnedFiles
 from samerun.core.trust.original import RerunComparison
 
@@ -78,6 +80,8 @@ def render_report(
         rerun_of=rerun_of,
         compared=compared,
         describe_state=describe_state,
+        replay_means=REPLAY_MEANS,
+        scores=_scores(evidence, compared),
         rows=_matrix(evidence),
         shown=_shown(evidence, files),
         anchors={cell: f"cell-{number}" for number, cell in enumerate(evidence.cells, 1)},
@@ -107,6 +111,17 @@ def _matrix(evidence: Evidence) -> dict[str, dict[str, dict[str, Cell]]]:
     for cell in sorted(evidence.cells, key=lambda cell: not checks[cell.check].show):
         rows.setdefault(cell.check, {}).setdefault(cell.snapshot, {})[cell.python] = cell
     return rows
+
+
+def _scores(evidence: Evidence, compared: RerunComparison | None) -> list[list[str]]:
+    """The rows of the table of scores. A rerun's have the original's value too."""
+    if compared:
+        return score_table(compared.cells)
+    return score_table(
+        compare_runs(cell, {0: CellRun(each.identity, each.record, each.verdict)}, 1)
+        for cell, each in evidence.cells.items()
+        if each.identity.scores
+    )
 
 
 def _shown(evidence: Evidence, files: PinnedFiles) -> list[_Shown]:

@@ -8,7 +8,7 @@ from rich.console import Console
 from samerun import api
 from samerun.cli.terminal import plain
 from samerun.core.text import some
-from samerun.core.trust.agreement import Remark
+from samerun.core.trust.agreement import CellComparison, Remark, score_table
 
 if TYPE_CHECKING:
     from samerun.core.trust.original import RerunComparison
@@ -22,6 +22,8 @@ def show_comparison(comparison: "api.BundleComparison", console: Console) -> Non
     _show_changes(comparison, console)
     _show_bundles(comparison, console)
     _show_cells(comparison, console)
+    numbers = [f"[{number}]" for number in range(1, len(comparison.bundles) + 1)]
+    _show_scores(comparison.cells, numbers, console)
     _show_conclusion(comparison, console)
 
 
@@ -35,6 +37,16 @@ def show_rerun_comparison(compared: "RerunComparison", console: Console) -> None
         if each.result != "same":
             result = plain(f"  {each.result:13}", _STYLES[each.result])
             console.print(result + plain(f"{each.cell}: {some(each.differences)}"))
+    _show_scores(compared.cells, ["original", "rerun"], console)
+
+
+def _show_scores(cells: list[CellComparison], bundles: list[str], console: Console) -> None:
+    if rows := score_table(cells):
+        rows.insert(0, ["cell", "score", *bundles, "tolerance"])
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        for number, row in enumerate(rows):
+            line = "  ".join(map(str.ljust, row, widths)).rstrip()
+            console.print(plain(f"  {line}", "" if number else "bold"))
 
 
 def _show_changes(comparison: "api.BundleComparison", console: Console) -> None:

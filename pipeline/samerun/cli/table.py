@@ -17,6 +17,7 @@ from samerun.cli.tracebacks import show_tracebacks
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
 from samerun.core.rules.failures import suspects
+from samerun.core.rules.scores import describe_scores
 from samerun.core.rules.status import COMMAND_TEST
 from samerun.core.rules.summary import MARKS, summarise
 from samerun.core.rules.usage import describe_account, describe_request
@@ -29,7 +30,7 @@ _STYLES = {
     "error": "bold yellow",
 }
 _MARKS = {tone: (mark, _STYLES[tone]) for tone, mark in MARKS.items()}
-_LEGEND = "✓ passed  ◆ failed as declared  ✗ unexpected  ! error  r reused  ? assumed"
+_LEGEND = "✓ passed  ◆ failed as declared  ✗ unexpected  ! error  r reused  ? assumed  p replayed"
 _MOST_SURPRISES = 10
 _MOST_REASONS = 5
 _LONGEST_MESSAGE = 160
@@ -56,6 +57,9 @@ def report_results(
 def show_results(results: "api.Results", shown: set[tuple[Cell, str]], console: Console) -> None:
     show_table(results, console)
     _show_outputs(results, console)
+    for result in results.cells:
+        for words in describe_scores(result.verdict):
+            console.print(plain(f"{result.cell}: ", "bold") + plain(words))
     _show_decisions(results, console)
     for result in results.cells:
         _show_requests(result, console)
@@ -72,6 +76,8 @@ def show_results(results: "api.Results", shown: set[tuple[Cell, str]], console: 
     words = f"{held} of {total} cells as expected{', with warnings' * bool(assumed)}."
     if reused:
         words += f" {reused} reused" + f", {assumed} assumed-not-verified" * bool(assumed) + "."
+    if replayed := sum(result.replayed for result in results.cells):
+        words += f" {replayed} replayed."
     style = "bold red" if held < total else "bold yellow" if assumed else "bold green"
     console.print(plain(words, style))
 
@@ -116,7 +122,7 @@ def _brief_entry(result: "api.CellResult") -> Text:
     summary = summarise(result)
     mark, style = _MARKS[summary.tone]
     count = summary.headline.split()[0]
-    reuse = " ?" if _is_assumed(result) else " r" * result.reused
+    reuse = " ?" if _is_assumed(result) else " r" * result.reused + " p" * result.replayed
     return plain(f"{mark} {count}" if count[0].isdigit() else mark, style) + plain(reuse)
 
 
@@ -168,7 +174,12 @@ def _show_requests(result: "api.CellResult", console: Console) -> None:
     attributed, traffic = result.attributed, result.record.traffic
     if not (attributed and traffic):
         return
-    console.print(plain(f"{result.cell}: attribution {attributed.attribution}", "bold"))
+    console.print(
+        plain(
+            f"{result.cell}: attribution {attributed.attribution}{', replayed' * result.replayed}",
+            "bold",
+        )
+    )
     for why in attributed.contradictions[:_MOST_REASONS]:
         console.print(plain(f"    {why}"))
     for role, account in attributed.roles.items():

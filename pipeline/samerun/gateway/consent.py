@@ -6,7 +6,7 @@ user must approve both, or give them on the command line.
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
@@ -122,7 +122,9 @@ def bind_given(
         if spelled not in urls:
             raise SamerunError(
                 f"The check {check!r} sends model requests on its route {name!r}. According to "
-                f"the bundle, that route served {route.model} at {route.url}.",
+                f"the bundle, that route served {route.model} at {route.url}."
+                + " The bundle has no recording to replay."
+                * (not plan.checks[check].record),
                 f"Say where they go: --route {name}=URL, and --route-key {name}=VARIABLE.",
             )
         # Look the key up by the same name as the URL, so it goes only where it was meant to.
@@ -151,12 +153,17 @@ def _bound(wanted: Mapping[tuple[str, str], Destination]) -> Bindings:
     for (check, name), destination in wanted.items():
         key = _key(check, name, destination.key_env) if destination.key_env else None
         bindings.setdefault(check, {})[name] = Binding(destination.url, key)
-    if bindings and not find_spec("aiohttp"):
+    require_gateway(bindings)
+    return bindings
+
+
+def require_gateway(checks: Iterable[str]) -> None:
+    """Raise if there are `checks` with routes, and the gateway's library is missing."""
+    if (check := next(iter(checks), None)) and not find_spec("aiohttp"):
         raise SamerunError(
-            f"The check {next(iter(bindings))!r} has routes, and the gateway is not installed.",
+            f"The check {check!r} has routes, and the gateway is not installed.",
             "Install it: pip install 'samerun[gateway]'",
         )
-    return bindings
 
 
 def _key(check: str, route: str, variable: str) -> str:

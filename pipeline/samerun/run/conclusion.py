@@ -12,7 +12,7 @@ from samerun.core.rules.status import FAILURES, judge_cell
 from samerun.core.text import some
 from samerun.run.matching import MAX_SEARCH_SECONDS, match_messages
 from samerun.run.observations import Observer
-from samerun.run.outputs import declared_outputs
+from samerun.run.outputs import declared_outputs, declared_scores
 from samerun.run.reports import Report, read_report
 from samerun.run.workdir import Workdir
 from samerun.runtime.sandbox import SEARCHED_LOG_BYTES, JobResult
@@ -100,15 +100,21 @@ def _verdict(
             return f"{module} was imported from {file}, which is not the snapshot's"
     matches, undeclared = match_messages(identity, report)
     judgement = judge_cell(identity, report.tests, matches, attribution, undeclared)
-    return judgement.error or Verdict(
-        format=2 if identity.rules else 1,
+    if judgement.error:
+        return judgement.error
+    outputs = declared_outputs(identity.outputs, result, bool(identity.partial))
+    scores = declared_scores(identity, result)
+    return Verdict(
+        format=3 if identity.scores else 2 if identity.rules else 1,
         identity=identity,
         status="unexpected" if judgement.status == "unexpected" else "as-expected",
         tests=report.tests,
         matches=matches,
         undeclared=undeclared or None,
-        outputs=declared_outputs(identity.outputs, result, bool(identity.partial)),
+        outputs=outputs,
         attribution=attribution,
+        scores=scores.scores if scores else None,
+        other_scores=scores.other_scores if scores else None,
     )
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from string import Template
+from typing import NamedTuple
 
 from samerun import __version__
 from samerun.build.images import ImageBuilder
@@ -17,6 +18,7 @@ from samerun.core.formats.verdict import Identity, RunRecord
 from samerun.core.rules.attribution import Attributed, attribute
 from samerun.core.rules.missing import missing_programs
 from samerun.core.rules.modules import missing_modules
+from samerun.core.rules.summary import describe_unused
 from samerun.core.text import some
 from samerun.errors import SamerunError
 from samerun.harness import OBSERVER
@@ -33,12 +35,20 @@ from samerun.run.workdir import Workdir, make_workdir
 from samerun.runtime.sandbox import SEARCHED_LOG_BYTES, Job, JobResult, Sandbox
 from samerun.store.progress import Progress
 from samerun.store.threads import in_parallel
-from samerun.store.tree import Spool, files_of, found_in, placed_in
+from samerun.store.tree import File, Spool, files_of, found_in, placed_in
 
 _PYTEST_CACHE = "run/pytest-cache"
 
-# Runs a job in place of the sandbox, and also returns the model requests that it made.
-RoutedRun = Callable[[Job], tuple[JobResult, Traffic]]
+
+class Routed(NamedTuple):
+    """A job's result, with the model requests that it made and any recording of them."""
+
+    result: JobResult
+    traffic: Traffic | None = None
+    recording: File | None = None
+
+
+RoutedRun = Callable[[Job], Routed]  # runs a job in place of the sandbox
 
 
 class CellExecutor:
@@ -158,7 +168,7 @@ class CellExecutor:
         job = kept.lend() if kept else job
         job = follower.attach(job, identity) if follower else job
         started, clock = datetime.now(UTC), time.monotonic()
-        result, traffic = routed(job) if routed else (self.sandbox.run(job), None)
+        result, traffic, recording = routed(job) if routed else Routed(self.sandbox.run(job))
         seconds = time.monotonic() - clock
         if kept:
             kept.note(result)
@@ -181,7 +191,10 @@ class CellExecutor:
             installed = {each.name for each in self._locks.image(cell).wheels}
             advice = missing_modules(said, plan.requirements, workdir.names(), installed)
             warnings += filter(None, [advice])
+        if traffic and traffic.replayed and traffic.replayed.unused:
+            warnings.append(describe_unused(traffic.replayed))
         record = RunRecord(
+            format=2 if traffic and traffic.needs_format_2 else 1,
             identity=identity.digest(),
             verdict=verdict.digest() if verdict else None,
             error=concluded.error,
@@ -212,6 +225,7 @@ class CellExecutor:
             tracebacks=tracebacks,
             coverage=coverage,
             messages=report.messages,
+            recording=recording,
         )
 
     def _kept_bytecode(self, cell: Cell, job: Job) -> KeptBytecode | None:

@@ -1,6 +1,6 @@
 """Find earlier results that a run can reuse, and store its new results for later runs."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -14,7 +14,10 @@ from samerun.core.rules.identity import Experiment
 from samerun.core.rules.reuse import Decision, Earlier, decide
 from samerun.core.rules.status import FAILURES
 from samerun.core.text import some
+from samerun.errors import SamerunError
+from samerun.gateway.consent import require_gateway
 from samerun.gateway.journal import Journals
+from samerun.gateway.replay import Recording
 from samerun.project.watch import SourceCheck, Watch
 from samerun.run.reports import END_OF_LOG
 from samerun.run.result_store import ResultStore
@@ -33,12 +36,14 @@ class ReusePolicy:
         assume_unchanged: Also reuse a result under 48 hours old when samerun cannot tell whether
             it still counts, such as one from a model with no fixed version (`--assume-unchanged`).
             A result with a known difference is never reused.
+        replay: Answer model requests from each cell's last recording, and send none (`--replay`).
         clock: Returns the current time, with a time zone. It is used to measure those 48 hours.
     """
 
     fresh: bool = False
     assume_unchanged: bool = False
     clock: Callable[[], datetime] = lambda: datetime.now(UTC)
+    replay: bool = False
 
 
 class History:
@@ -80,14 +85,33 @@ class History:
             samerun=__version__,
             now=policy.clock(),
             assume_unchanged=policy.assume_unchanged,
+            needs_recording=bool(self._experiment.plan.checks[cell.check].record),
         )
         if decision.reuse:
             return replace(found, decision=decision)
         return self._naming_files(decision, cell, found.identity)
 
-    def check_source(self, cell: Cell) -> SourceCheck:
+    def check_source(self, cell: Cell, *, before_request: bool = False) -> SourceCheck:
         """Whether the cell's files on disk still match the copies that this run made."""
-        return self._watch.check(cell) if self._watch else SourceCheck("unobserved")
+        if not self._watch:
+            return SourceCheck("unobserved")
+        return self._watch.check(cell, before_request=before_request)
+
+    def recordings(self, cells: Sequence[Cell], partial: bool) -> dict[Cell, Recording]:
+        """The last recording of each of these cells that has routes. Raises if one has none."""
+        found, checks = {}, self._experiment.plan.checks
+        for cell in (each for each in cells if checks[each.check].routes):
+            if not (recording := self.store.last_recording(cell, partial)):
+                add = f"Add `record = true` to the check {cell.check!r}. " * (
+                    not checks[cell.check].record
+                )
+                raise SamerunError(
+                    f"There is no recording of {cell} to replay.",
+                    f"{add}Run it once without --replay, or leave it out with --check.",
+                )
+            found[cell] = recording
+        require_gateway(cell.check for cell in found)
+        return found
 
     def lock(self, cell: Cell) -> AbstractContextManager[None]:
         """The file lock that keeps two runs from executing a cell with model routes at once."""
@@ -101,14 +125,19 @@ class History:
         """Store a result for later runs. A reused result keeps its original entry and start time.
 
         `is_plans_own` is false if options such as `--no-expect` changed the cell's identity. Such a
-        result does not become the cell's latest.
+        result does not become the cell's latest. A replay is not stored at all.
         """
+        if self._watch and result.identity.kind == "pytest":
+            self._note_failures(result)
+        if result.replayed:
+            return
         if self._watch and not result.reused:
             self.store.put(result)
             for manifest in self._manifests(result.cell).values():
                 self._list(manifest)
-        if self._watch and result.identity.kind == "pytest":
-            self._note_failures(result)
+        if self._watch and result.record.traffic and result.recording:
+            recording = Recording(result.record.traffic, result.recording)
+            self.store.mark_recording(result.cell, recording, bool(result.identity.partial))
         if self._watch and is_plans_own:
             self.store.mark_latest(result)
         if result.record.traffic and result.verdict and not result.reused:

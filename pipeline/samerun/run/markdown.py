@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from samerun.core import markdown
-from samerun.core.rules.summary import MARKS, summarise
+from samerun.core.rules.scores import describe_scores
+from samerun.core.rules.summary import MARKS, REPLAY_MEANS, summarise
 from samerun.core.rules.unchecked import unchecked_sentences
 from samerun.run.results import Results
 
@@ -36,6 +37,12 @@ def results_paragraphs(results: Results) -> Iterator[str]:
     yield f"**{total - len(troubled)} of {total} cells as expected** in {name}."
     yield markdown.sentence(results.plan.claim or "")
     yield results_table(results)
+    yield REPLAY_MEANS * any(result.replayed for result in results.cells)
+    yield "\n".join(
+        f"- {markdown.span(result.cell)}: {markdown.span(words)}"
+        for result in results.cells
+        for words in describe_scores(result.verdict)
+    )
     for result in troubled[:_MOST_CELLS]:
         trouble = result.record.error or result.judgement.misattributed
         surprises = [f"{test} {how}" for test, how in result.judgement.surprises.items()]

@@ -14,6 +14,7 @@ from samerun.core.text import some
 from samerun.errors import SamerunError
 from samerun.gateway.consent import Binder, Binding, Bindings
 from samerun.gateway.ledger import Replaced
+from samerun.gateway.replay import Recording
 from samerun.run.conclusion import HAS_NO
 from samerun.run.executor import CellExecutor, RoutedRun
 from samerun.run.following import Follower
@@ -48,6 +49,7 @@ class MatrixRun:
     selection: Selection
     progress: Progress
     connect_cluster: ConnectCluster | None = None
+    recordings: Mapping[Cell, Recording] = field(default_factory=dict)  # of the cells to replay
     _replaced: Replaced = field(default_factory=dict)
     _last_failed: dict[Cell, list[str]] = field(default_factory=dict)
 
@@ -55,7 +57,7 @@ class MatrixRun:
         """Reuse or execute each cell, and return the results in the order of `cells`.
 
         `bind` supplies the addresses and API keys of model routes. It is asked only about the cells
-        that must be executed.
+        that must be executed live.
         """
         for cell in cells:
             self.folder.check(cell)
@@ -63,12 +65,12 @@ class MatrixRun:
             self._last_failed = {cell: self._failed_before(cell) for cell in cells}
         if self.selection.only_failed:
             cells = [cell for cell in cells if self._last_failed[cell]] or cells
-        earlier = self._consult_history(cells)
+        earlier = self._consult_history([each for each in cells if each not in self.recordings])
         results = {cell: each for cell, each in earlier.items() if isinstance(each, CellResult)}
         decisions = {cell: each for cell, each in earlier.items() if isinstance(each, Decision)}
         due = [cell for cell in cells if cell not in results]
         decisions = {} if self.selection.pytest_arguments else decisions
-        bindings = bind(due)
+        bindings = bind([cell for cell in due if cell not in self.recordings])
         for reused in results.values():
             self._keep(reused)
         if due:
@@ -115,7 +117,9 @@ class MatrixRun:
 
             def execute(cell: Cell) -> CellResult:
                 decision, is_alone = decisions.get(cell), len(cells) == 1
-                if cell.check in bindings:
+                if cell in self.recordings:
+                    result = self._execute_replay(cell, is_alone)
+                elif cell.check in bindings:
                     result = self._execute_routed(cell, bindings[cell.check], decision, is_alone)
                 else:
                     result = self._execute_plain(cell, executor, decision, is_alone)
@@ -143,7 +147,7 @@ class MatrixRun:
     def _execute_routed(
         self, cell: Cell, bindings: Mapping[str, Binding], decision: Decision | None, is_alone: bool
     ) -> CellResult:
-        from samerun.run.routed import run_routed  # noqa: PLC0415 (needs the `gateway` extra)
+        from samerun.run.routed import run_live  # noqa: PLC0415 (needs the `gateway` extra)
 
         history, identity = self.history, self._identity(cell)
         # Without the lock, another run would mistake this run's journal for an interrupted one.
@@ -153,13 +157,24 @@ class MatrixRun:
             if isinstance(latest, CellResult):
                 return self._keep(latest)
             journals, check = history.journals(cell), partial(history.check_source, cell)
+            records = bool(self.local.inputs.experiment.plan.checks[cell.check].record)
+            sandbox, replaced = self.local.sandbox, self._replaced
             routed = partial(
-                run_routed, self.local.sandbox, identity, bindings, journals, check, self._replaced
+                run_live, sandbox, identity, bindings, journals, check, replaced, records
             )
             result = self._execute_here(cell, routed, is_alone)
             assert result.record.traffic
             source = result.record.traffic.source
             return self._keep(replace(result, source=source, decision=decision))
+
+    def _execute_replay(self, cell: Cell, is_alone: bool) -> CellResult:
+        from samerun.run.routed import run_replayed  # noqa: PLC0415 (needs the `gateway` extra)
+
+        check, recording = partial(self.history.check_source, cell), self.recordings[cell]
+        routed = partial(run_replayed, self.local.sandbox, self._identity(cell), recording, check)
+        result = self._execute_here(cell, routed, is_alone)
+        assert result.record.traffic
+        return self._keep(replace(result, source=result.record.traffic.source))
 
     def _execute_here(self, cell: Cell, routed: RoutedRun | None, is_alone: bool) -> CellResult:
         with (

@@ -1,10 +1,12 @@
-"""Pick a check's declared outputs from what its cell left in /out."""
+"""Pick a check's declared outputs and scores from what its cell left in /out."""
 
 from collections.abc import Sequence
 
-from samerun.core.formats import sealing
+from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.digests import as_digest
 from samerun.core.formats.document import Malformed
+from samerun.core.formats.verdict import Identity
+from samerun.core.rules.scores import MAX_SCORES_BYTES, Scores, read_scores
 from samerun.runtime.sandbox import JobResult
 from samerun.store.tree import File, found_in
 
@@ -40,3 +42,21 @@ def declared_outputs(declared: Sequence[str], result: JobResult, partial: bool) 
     except Malformed as error:
         raise Malformed(f"no bundle could hold its declared outputs: {error}") from None
     return outputs
+
+
+def declared_scores(identity: Identity, result: JobResult) -> Scores | None:
+    """The cell's scores, if the check declares any. Raises `Malformed` if one is unusable.
+
+    A `partial` run need not have them, as it need not have the other outputs.
+    """
+    path = f"out/{bundle_paths.SCORES}"
+    if not identity.scores:
+        return None
+    try:
+        if not isinstance(file := result.files.get(path), File):
+            raise Malformed("it is not a file")
+        return read_scores(file.tail(MAX_SCORES_BYTES + 1), identity.scores)
+    except Malformed as error:
+        if identity.partial:
+            return None
+        raise Malformed(f"/{path}: {error}") from None

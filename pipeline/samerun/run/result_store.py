@@ -30,8 +30,9 @@ from samerun.core.formats.document import (
     canonical,
     parse,
 )
-from samerun.core.formats.routes import SourceState
+from samerun.core.formats.routes import SourceState, Traffic
 from samerun.core.formats.verdict import Identity, RunRecord, Verdict
+from samerun.gateway.replay import Recording
 from samerun.run.results import CellResult
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import Cache
@@ -85,6 +86,14 @@ class ResultStore:
         if entry.record.verdict != (entry.verdict and entry.verdict.digest()):
             return None
 
+        traffic, recording = entry.record.traffic, None
+        if (
+            traffic
+            and traffic.recording
+            and not (recording := self.cache.find(as_sha256(traffic.recording)))
+        ):
+            return None
+
         def file(piece: _Piece) -> File:
             return File(piece.sha256, piece.size, False, contents.holder, piece.offset)
 
@@ -98,6 +107,7 @@ class ResultStore:
             files,
             entry.source,
             coverage=file(entry.coverage) if entry.coverage else None,
+            recording=recording,
         )
 
     def put(self, result: CellResult) -> None:
@@ -126,7 +136,29 @@ class ResultStore:
         sha256 = self.cache.add([json.dumps(entry.data()).encode()]).sha256
         if result.identity.routing:
             write_text(self.folder(result.cell) / PAID, "")
-        write_pointer(self._pointer(result.cell, result.record.identity), sha256, stored.sha256)
+        recording = [self.cache.add(result.recording.chunks()).sha256] if result.recording else []
+        pointer = self._pointer(result.cell, result.record.identity)
+        write_pointer(pointer, sha256, stored.sha256, *recording)
+
+    def last_recording(self, cell: Cell, partial: bool) -> Recording | None:
+        """The recording last passed to `mark_recording`, which is whole unless `partial`."""
+        hashes = read_pointer(self._recording_pointer(cell, partial))
+        if len(hashes) != 2:
+            return None
+        traffic, file = self.document(Traffic, hashes[0]), self.cache.find(hashes[1])
+        return Recording(traffic, file) if traffic and file else None
+
+    def mark_recording(self, cell: Cell, recording: Recording, partial: bool) -> None:
+        """Keep a recording for later replays. `partial` says that only some of the tests ran.
+
+        One with no request replaces no other, so a check that fails to start loses no answers.
+        """
+        file = self.cache.find(recording.file.sha256) or self.cache.add(recording.file.chunks())
+        hashes = self.cache.add([recording.traffic.encode()]).sha256, file.sha256
+        write_text(self.folder(cell) / PAID, "")
+        for kind in {True, partial}:
+            if file.size or not self.last_recording(cell, kind):
+                write_pointer(self._recording_pointer(cell, kind), *hashes)
 
     def forget(self, cell: Cell, identity: Digest) -> None:
         """Drop the result with this identity, if there is one."""
@@ -160,6 +192,10 @@ class ResultStore:
             return parse(model, data) if sha256_of(data) == sha256 else None
         except Malformed:
             return None
+
+    def _recording_pointer(self, cell: Cell, partial: bool) -> Path:
+        folder = self.folder(cell)  # eviction sees only names that end in a hash
+        return folder / f"{'any' if partial else 'whole'}-{folder.name}"
 
     def _pointer(self, cell: Cell, identity: Digest) -> Path:
         return self.folder(cell) / as_sha256(identity)

@@ -14,6 +14,7 @@ from samerun.core.plan.model import Plan
 from samerun.core.rules.attribution import Attributed, attribute_cell
 from samerun.core.rules.reuse import Decision
 from samerun.core.rules.status import Judgement, assign_expectations, judge_cell
+from samerun.core.rules.summary import REPLAY_MEANS
 from samerun.core.rules.unchecked import Unchecked
 from samerun.core.rules.usage import traffic_document
 from samerun.core.text import some
@@ -49,6 +50,7 @@ class CellResult:
             that coverage.py reads.
         messages: Each message of each test that did not pass. `record` has them joined. They are
             not stored either.
+        recording: The model requests and responses, for a check with `record` or a replay.
     """
 
     cell: Cell
@@ -63,11 +65,22 @@ class CellResult:
     tracebacks: Mapping[str, str] = field(default_factory=dict)
     coverage: File | None = None
     messages: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    recording: File | None = None
 
     @property
     def reused(self) -> bool:
         """Whether this result comes from an earlier run, so that the cell was not executed."""
         return bool(self.decision and self.decision.reuse)
+
+    @property
+    def replayed(self) -> bool:
+        """Whether the model's answers came from a recording."""
+        return bool(self.record.replayed)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """The value of each score that the check declares. Empty if the cell is in error."""
+        return (self.verdict and self.verdict.scores) or {}
 
     @cached_property
     def attributed(self) -> Attributed | None:
@@ -76,11 +89,13 @@ class CellResult:
 
     @property
     def warnings(self) -> list[str]:
-        """The run record's warnings, plus any about the project's files or unverified reuse.
+        """The run record's warnings, plus any about a replay, the project's files or reuse.
 
         The added warnings are not written into the record, which stays as the cell produced it.
         """
         warnings = [*self.record.warnings]
+        if self.replayed:
+            warnings.append(f"replayed. {REPLAY_MEANS}")
         if self.left_out:
             warnings.append(
                 f"pytest would read {some(self.left_out)}, but the cell gets only the check's "
@@ -144,6 +159,11 @@ class CellResult:
             summary |= {"reuse": decision.reuse} if decision.reuse else {}
         if self.record.traffic and self.attributed:
             summary |= traffic_document(self.record.traffic, self.attributed)
+            summary["replayed"] = self.replayed
+        if replayed := self.record.replayed:
+            summary["unused_answers"] = replayed.unused
+        if self.identity.scores:
+            summary |= {"scores": self.scores, "tolerances": self.identity.scores}
         return summary
 
 

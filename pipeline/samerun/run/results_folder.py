@@ -56,6 +56,7 @@ class ResultsFolder:
             outputs = {
                 f"{bundle_paths.OUTPUTS}/{path}": file for path, file in result.files.items()
             }
+            outputs |= {bundle_paths.RECORDING: result.recording} if result.recording else {}
             for path, file in {bundle_paths.LOG: result.log, **outputs}.items():
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)
                 with open(folder / path, "wb") as stream:

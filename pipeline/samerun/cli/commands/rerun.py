@@ -38,7 +38,10 @@ def rerun(
     git: shared.Repositories = None,
     route: Annotated[
         list[str] | None,
-        typer.Option(metavar="ROUTE=URL", help="Where a model route's requests go. Repeatable."),
+        typer.Option(
+            metavar="ROUTE=URL",
+            help="Send a model route's requests there, and replay no recording. Repeatable.",
+        ),
     ] = None,
     route_key: Annotated[
         list[str] | None,
@@ -84,7 +87,8 @@ def rerun(
         if tried.exit_status:
             console.print(plain("Not fixed: the bundle's checks do not pass on the checkout."))
             raise typer.Exit(Exit.DISAGREES)
-        console.print(plain("Fixed: the failures are gone, and nothing else fails."))
+        how = ", with replayed answers" * any(each.replayed for each in tried.cells)
+        console.print(plain(f"Fixed: the failures are gone, and nothing else fails{how}."))
         return
     results = api.rerun(
         bundle,

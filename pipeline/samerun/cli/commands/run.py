@@ -17,6 +17,7 @@ samerun run
 samerun run --python 3.12 --check tests
 samerun run --python 3.12 -- -k hyphen
 samerun run -- --lf -x
+samerun run --replay
 samerun run --python 3.12 -- tests/test_a.py::test_b --pdb
 """
 
@@ -65,6 +66,12 @@ def run(
             "still counts, such as one from a model with no fixed version.",
         ),
     ] = False,
+    replay: Annotated[
+        bool,
+        typer.Option(
+            "--replay", help="Answer model requests from the last recording, and send none."
+        ),
+    ] = False,
     allow_routes: shared.AllowRoutes = False,
     allow_downloads: shared.AllowDownloads = False,
     no_expect: Annotated[
@@ -88,7 +95,7 @@ def run(
     results = api.run(
         plan,
         selection=selection,
-        reuse=api.ReusePolicy(fresh, assume_unchanged),
+        reuse=api.ReusePolicy(fresh, assume_unchanged, replay=replay),
         consent=shared.consent(allow_routes, allow_downloads),
         junit=junit,
         markdown=markdown,

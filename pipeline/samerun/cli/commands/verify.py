@@ -8,6 +8,7 @@ from samerun import api
 from samerun.cli import shared
 from samerun.cli.comparison import show_rerun_comparison
 from samerun.cli.terminal import out, plain, print_json
+from samerun.core.rules.scores import describe_scores
 from samerun.core.rules.summary import describe_snapshot, describe_state, summarise
 from samerun.core.text import some
 from samerun.errors import Refused
@@ -73,6 +74,8 @@ def _show(verified: api.Verification) -> None:
     for label, result in zip(labels, verified.cells, strict=True):
         summary = summarise(result)
         out.print(plain(f"  {label:{width}}  ") + plain(str(summary), _STYLES[summary.tone]))
+        for words in describe_scores(result.verdict):
+            out.print(plain(f"    {words}"))
         if result.judgement and result.judgement.misattributed:
             out.print(plain(f"    {result.judgement.misattributed}"))
         if result.judgement and result.judgement.surprises:

@@ -92,6 +92,11 @@ class Evidence:
         return all(result.status == "as-expected" for result in self.cells.values())
 
     @property
+    def has_replays(self) -> bool:
+        """Whether any cell's model answers came from a recording."""
+        return any(result.record.replayed for result in self.cells.values())
+
+    @property
     def path_snapshots(self) -> dict[str, ReleasedSnapshot]:
         """The version and commit of each `path` snapshot, if the bundle records its revision."""
         wheels = {

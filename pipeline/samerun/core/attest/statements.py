@@ -86,6 +86,7 @@ def release_statement(
                 verdict=result.record.verdict,
                 record=as_digest(evidence.sums[result.path(bundle_paths.RUN_RECORD)]),
                 compared=cells_compared.get(cell),
+                replayed=True if result.record.replayed else None,
             )
             for cell, result in evidence.cells.items()
         },
@@ -148,12 +149,17 @@ def _test_result(evidence: Evidence, result: CellEvidence, verdict: Verdict) -> 
     if result.source.archive and not result.source.patches:
         subjects.append(_package(result.source.archive))
     failed, warned = tests(*FAILURES), tests("xfailed", "xpassed")
+    traffic, recording = result.record.traffic, []
+    if traffic and traffic.recording:
+        note = {"annotations": {"replayed": bool(traffic.replayed)}}
+        recording.append(_file(evidence, result.path(bundle_paths.RECORDING)) | note)
     predicate = {
         "result": "FAILED" if failed else "WARNED" if warned else "PASSED",
         "configuration": [
             _file(evidence, bundle_paths.PLAN),
             _file(evidence, result.path(bundle_paths.RUN_RECORD)),
             _image(result.image),
+            *recording,
         ],
         "passedTests": tests("passed"),
         "warnedTests": warned,

@@ -51,6 +51,7 @@ class ReleasedCell(Model):
     verdict: Digest | None = Field(None, description="Absent when the cell is in error.")
     record: Digest
     compared: Agreement | None = Field(None, description="With the original, in a rerun.")
+    replayed: Literal[True] | None = Field(None, description="Its answers came from a recording.")
 
 
 class ReleasePredicate(Document):

@@ -21,7 +21,9 @@ ORIGINAL = "original"  # in a rerun's bundle: the files of the original that it 
 VERDICT = "verdict.json"
 RUN_RECORD = "run.json"
 LOG = "log.txt"
+RECORDING = "recording.jsonl"  # with `record = true`
 OUTPUTS = "out"
+SCORES = "scores.json"  # among the outputs, with `scores`
 
 # In an image's folder.
 IMAGE_MANIFEST = "manifest.json"

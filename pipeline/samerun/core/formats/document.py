@@ -112,7 +112,7 @@ def parse_json(data: bytes) -> Any:
     too_deep = Malformed(f"it is nested more than {MAX_NESTING} deep")
     try:
         value = json.loads(
-            data.decode("utf-8-sig"), object_pairs_hook=_unique_keys, parse_constant=_not_a_number
+            data.decode("utf-8-sig"), object_pairs_hook=unique_keys, parse_constant=_not_a_number
         )
     except RecursionError:
         raise too_deep from None
@@ -150,7 +150,8 @@ def parse(model: type[M], data: bytes) -> M:
         raise Malformed(f"{where}: {first['msg'].removeprefix('Value error, ')}") from None
 
 
-def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """A hook for `json.loads` that raises ValueError for a repeated key."""
     members: dict[str, Any] = {}
     for key, value in pairs:
         if key in members:

@@ -118,6 +118,7 @@ class Request(Model):
     )
     usage: Usage | None = None
     problem: str | None = Field(None, description="Why it did not complete, in samerun's words.")
+    exchange: Digest | None = Field(None, description="The digest of its line in the recording.")
 
 
 class Attempt(Model):
@@ -128,8 +129,28 @@ class Attempt(Model):
     unidentified: Size = Field(description="Events that could not be read as a model request.")
 
 
+class Replayed(Model):
+    """The mark of an execution whose answers came from a recording, and not from a model."""
+
+    of: Digest = Field(description="The recording that was made live.")
+    unused: list[str] = Field(description="The recorded answers that it never asked for.")
+
+
 class Traffic(Attempt):
     """The gateway's records from a cell's latest execution, and from earlier interrupted ones."""
 
     source: SourceState = Field(description="Whether the files on disk changed during the cell.")
     interrupted: list[Attempt] = Field(description="Earlier executions that reached no verdict.")
+    recording: Digest | None = Field(None, description="The digest of its `recording.jsonl`.")
+    replayed: Replayed | None = None
+
+    @property
+    def live_recording(self) -> str | None:
+        """The digest of the live recording that has this execution's answers, if there is one."""
+        return self.replayed.of if self.replayed else self.recording
+
+    @property
+    def needs_format_2(self) -> bool:
+        """Whether it holds anything that a run record of format 1 cannot."""
+        requests = (each for attempt in (self, *self.interrupted) for each in attempt.requests)
+        return bool(self.recording) or any(e.handed_over or "embed" in e.protocol for e in requests)

@@ -5,7 +5,7 @@ A repeatable check gives the same verdict, byte for byte. What may vary goes in 
 
 from typing import Literal
 
-from pydantic import Field
+from pydantic import Field, FiniteFloat
 
 from samerun.core.formats.digests import Digest, GitId, Sha256
 from samerun.core.formats.document import (
@@ -18,7 +18,7 @@ from samerun.core.formats.document import (
     RelativePath,
 )
 from samerun.core.formats.locks import FileName
-from samerun.core.formats.routes import Attribution, Routing, Traffic
+from samerun.core.formats.routes import Attribution, Replayed, Routing, Traffic
 
 Status = Literal["as-expected", "unexpected", "error"]
 
@@ -80,6 +80,7 @@ class Identity(Model):
     may_change: list[str] | None = None
     before: list[list[str]] | None = None
     downloads: dict[RelativePath, Digest] | None = None
+    scores: dict[str, FiniteFloat] | None = Field(None, description="Each score's tolerance.")
 
 
 class Verdict(Document):
@@ -88,7 +89,7 @@ class Verdict(Document):
     A repeatable check gives the same bytes on every run.
     """
 
-    format: Literal[1, 2] = Field(1, description="2 if the identity has `rules`.")
+    format: Literal[1, 2, 3] = Field(1, description="2 if the identity has `rules`, 3 `scores`.")
     identity: Identity
     status: Literal["as-expected", "unexpected"]
     tests: dict[str, Outcome]
@@ -98,12 +99,14 @@ class Verdict(Document):
     )
     outputs: dict[RelativePath, Digest]
     attribution: Attribution | None = Field(None, description="Only for a cell with routes.")
+    scores: dict[str, FiniteFloat] | None = Field(None, description="Those that the plan declares.")
+    other_scores: Digest | None = Field(None, description="Of all else that `scores.json` holds.")
 
 
 class RunRecord(Document):
     """A cell's `run.json`: the details that may differ between runs, such as times and messages."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = Field(1, description="2 with a recording, embeddings or a hand-over.")
     identity: Digest
     verdict: Digest | None = Field(None, description="Absent when the cell is in error.")
     error: str | None = None
@@ -124,6 +127,11 @@ class RunRecord(Document):
     snapshot_folders: list[str] = Field(description="Where in the cell the snapshot's code lay.")
     imports: dict[str, str] = Field(description="Where pytest imported its top modules from.")
     traffic: Traffic | None = Field(None, description="Only for a cell with routes.")
+
+    @property
+    def replayed(self) -> Replayed | None:
+        """Where the model's answers came from, if not from the model."""
+        return self.traffic.replayed if self.traffic else None
 
 
 class BuildRecord(Document):

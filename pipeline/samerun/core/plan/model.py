@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, FiniteFloat, model_validator
 
+from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell, Variant
 from samerun.core.formats.digests import GitId, Sha256
 from samerun.core.formats.document import (
@@ -215,6 +216,8 @@ class Check(Model):
     processes: int = Field(1024, ge=1, le=2**15)
     routes: dict[RouteName, Route] = Field(default_factory=dict)
     max_requests: int | None = Field(None, ge=0)
+    record: bool | None = None
+    scores: dict[Trimmed, Annotated[FiniteFloat, Field(ge=0)]] | None = Field(None, min_length=1)
     expect: list[Expectation] = Field(default_factory=list)
 
     @model_validator(mode="after")
@@ -222,7 +225,7 @@ class Check(Model):
         if (self.pytest is None) == (self.command is None):
             raise ValueError("a check needs exactly one of pytest and command")
         for shown in self.show:
-            if not any(f"{shown}/".startswith(f"{output}/") for output in self.outputs):
+            if not any(f"{shown}/".startswith(f"{output}/") for output in self.all_outputs):
                 raise ValueError(f"show names {shown}, which is not among the outputs")
         return self
 
@@ -231,6 +234,8 @@ class Check(Model):
         declares = self.max_requests is not None or any(each.attribution for each in self.expect)
         if declares and not self.routes:
             raise ValueError("max_requests and attribution need a check that has routes")
+        if self.record and not self.routes:
+            raise ValueError("record keeps model requests, so it needs a check that has routes")
         variables: dict[str, str] = {}
         for name, route in self.routes.items():
             if (twin := variables.setdefault(route_variable(name), name)) != name:
@@ -245,6 +250,11 @@ class Check(Model):
     @property
     def kind(self) -> Literal["pytest", "command"]:
         return "command" if self.command else "pytest"
+
+    @property
+    def all_outputs(self) -> list[str]:
+        """The declared outputs, with the file of any `scores`."""
+        return sorted({*self.outputs, *[bundle_paths.SCORES] * bool(self.scores)})
 
     @property
     def has_own_image(self) -> bool:

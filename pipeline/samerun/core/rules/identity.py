@@ -58,7 +58,7 @@ class Experiment:
             inputs=self._input_digests[cell.check],
             kind=check.kind,
             arguments=check.command or check.pytest or [],
-            outputs=sorted(check.outputs),
+            outputs=check.all_outputs,
             environment=self.locks.image(cell).recipe.environment | check.env,
             limits=check.limits(),
             expectations=check.expectations(cell),
@@ -68,6 +68,7 @@ class Experiment:
             may_change=check.may_change and sorted(check.may_change),
             before=check.before or None,
             downloads={path: as_digest(each.sha256) for path, each in downloads.items()} or None,
+            scores=check.scores,
         )
 
     @cached_property

@@ -48,13 +48,22 @@ class Decision:
 
 
 def decide(
-    today: Identity, earlier: Earlier, *, samerun: str, now: datetime, assume_unchanged: bool
+    today: Identity,
+    earlier: Earlier,
+    *,
+    samerun: str,
+    now: datetime,
+    assume_unchanged: bool,
+    needs_recording: bool = False,
 ) -> Decision:
     """Decide whether `earlier` can stand for the cell whose identity is `today`.
 
     `samerun` is the running version. `assume_unchanged` allows reusing a recent `unknown` result.
     """
-    if known := list(_known_differences(today, earlier, samerun)):
+    known = list(_known_differences(today, earlier, samerun))
+    if needs_recording and not (earlier.record.traffic and earlier.record.traffic.recording):
+        known.append("it was not recorded")
+    if known:
         return Decision("refused", known)
     unknowns = list(dict.fromkeys(_unknowns(earlier)))
     if not unknowns:
@@ -84,6 +93,8 @@ def _known_differences(today: Identity, earlier: Earlier, samerun: str) -> Itera
     # A failure may have had a passing cause, and trying again is free unless a model is called.
     if earlier.unexpected and not identity.routing:
         yield "it was unexpected"
+    if record.replayed:
+        yield "it was a replay"
     if earlier.superseded:
         yield "a later execution was interrupted"
     if earlier.source == "different":

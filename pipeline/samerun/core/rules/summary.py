@@ -2,16 +2,22 @@
 
 import re
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 from samerun.core.formats.attestation import ReleasedSnapshot
 from samerun.core.formats.locks import Source
-from samerun.core.formats.verdict import Verdict
+from samerun.core.formats.routes import Replayed
+from samerun.core.formats.verdict import RunRecord, Verdict
 from samerun.core.plan.model import Plan
 from samerun.core.rules.status import FAILURES, Judgement
+from samerun.core.text import some
 
 Tone = Literal["passed", "expected", "unexpected", "error"]
+
+REPLAY_MEANS = (
+    "A replay shows that a verdict follows from the recorded answers, not that a model gave them."
+)
 
 MARKS: dict[Tone, str] = {"passed": "✓", "expected": "◆", "unexpected": "✗", "error": "!"}
 
@@ -24,6 +30,9 @@ class Judged(Protocol):
 
     @property
     def judgement(self) -> Judgement | None: ...
+
+    @property
+    def record(self) -> RunRecord: ...
 
 
 @dataclass(frozen=True)
@@ -51,6 +60,12 @@ def tone_of_test(result: Judged, test: str) -> Tone:
 
 def summarise(result: Judged) -> Summary:
     """Count a cell's tests by result, and make the most important finding the headline."""
+    summary = _summarise_tests(result)
+    rest = ", ".join(filter(None, [summary.rest, "replayed" * bool(result.record.replayed)]))
+    return replace(summary, rest=rest)
+
+
+def _summarise_tests(result: Judged) -> Summary:
     if result.verdict is None:
         return Summary("error", "in error", "no verdict")
     words = {"unexpected": "unexpected", "expected": "failed as declared"}
@@ -70,6 +85,12 @@ def summarise(result: Judged) -> Summary:
     if counts[words["unexpected"]]:
         return Summary("unexpected", first, ", ".join(rest))
     return Summary("expected" if counts[words["expected"]] else "passed", first, ", ".join(rest))
+
+
+def describe_unused(replayed: Replayed) -> str:
+    """Name the recorded answers that a replay never asked for."""
+    count = len(replayed.unused)
+    return f"{count:,} recorded answer{'s' * (count != 1)} went unused: {some(replayed.unused)}"
 
 
 def describe_state(plan: Plan, name: str, state: ReleasedSnapshot, is_rerun: bool) -> str:

@@ -13,11 +13,19 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple, get_args
 
+from samerun.core.formats import bundle_paths
 from samerun.core.formats.attestation import Agreement
 from samerun.core.formats.cells import Cell
-from samerun.core.formats.routes import Routing
 from samerun.core.formats.verdict import Identity, RunRecord, Verdict
-from samerun.core.trust.findings import Finding, identity_findings, verdict_findings
+from samerun.core.rules.scores import is_within
+from samerun.core.rules.summary import describe_unused
+from samerun.core.trust.findings import (
+    Finding,
+    changes,
+    identity_findings,
+    outcome_findings,
+    verdict_findings,
+)
 from samerun.core.trust.routed import Run, routed_findings
 
 _WORST_FIRST: tuple[Agreement, ...] = get_args(Agreement)
@@ -42,6 +50,14 @@ class Remark:
 _Weighed = tuple[Agreement | None, Remark]  # the result that a remark implies, if any
 
 
+class ScoreRow(NamedTuple):
+    """One of a cell's scores, side by side."""
+
+    name: str
+    tolerance: float
+    values: list[float | None]  # by bundle; None where the cell is missing or in error
+
+
 @dataclass(frozen=True)
 class CellComparison:
     """The result of comparing one cell across the bundles, with the findings that explain it."""
@@ -49,6 +65,7 @@ class CellComparison:
     cell: Cell
     result: Agreement
     remarks: list[Remark]
+    scores: list[ScoreRow]
 
     @property
     def differences(self) -> list[str]:
@@ -59,6 +76,15 @@ class CellComparison:
             for e in findings
         )
         return list(dict.fromkeys(words))
+
+
+def score_table(cells: Iterable[CellComparison]) -> list[list[str]]:
+    """A row for each score: the cell, the score's name, each bundle's value, and the tolerance."""
+    return [
+        [str(each.cell), name, *("none" if e is None else str(e) for e in values), str(tolerance)]
+        for each in cells
+        for name, tolerance, values in each.scores
+    ]
 
 
 def worst(results: Iterable[Agreement | None]) -> Agreement:
@@ -83,8 +109,8 @@ def compare_runs(cell: Cell, runs: Mapping[int, CellRun], count: int) -> CellCom
     results: set[Agreement | None] = {"incomparable" if others else "same"}
     for alike in by_identity.values():
         verdicts = {index: run.verdict for index, run in alike.items() if run.verdict}
-        if routing := next((each.identity.routing for each in verdicts.values()), None):
-            weighed += _by_behaviour(routing, alike)
+        if any(each.identity.routing or each.identity.scores for each in verdicts.values()):
+            weighed += _pair_by_pair(alike)
             continue
         firsts: dict[str | None, int] = {}  # the first bundle to give each verdict
         for index in verdicts:
@@ -98,23 +124,58 @@ def compare_runs(cell: Cell, runs: Mapping[int, CellRun], count: int) -> CellCom
     weighed += [("unknown", remark) for remark in _gaps(runs, count)]
 
     results.update(weight for weight, _ in weighed)
-    return CellComparison(cell, worst(results), [each for _, each in weighed])
+    return CellComparison(
+        cell, worst(results), [each for _, each in weighed], _score_rows(runs, count)
+    )
 
 
-def _by_behaviour(routing: Routing, alike: Mapping[int, CellRun]) -> Iterator[_Weighed]:
-    """Compare the runs of a cell with model routes, pair by pair.
+def _pair_by_pair(alike: Mapping[int, CellRun]) -> Iterator[_Weighed]:
+    """Compare the runs of a cell that has model routes or scores, and so need not repeat itself.
 
     Comparing with the first run is not enough: two runs can contradict each other, although neither
     contradicts a third that recorded less.
     """
-    runs = {
-        index: Run(run.verdict, run.record.traffic)
-        for index, run in alike.items()
-        if run.verdict and run.record.traffic
-    }
-    for one, other in combinations(runs, 2):
-        for weight, finding in routed_findings(routing, runs[one], runs[other]):
+    for one, other in combinations(alike, 2):
+        for weight, finding in _pair_findings(alike[one], alike[other]):
             yield weight, Remark((one, other), finding)
+    for index, run in alike.items():
+        if (replayed := run.record.replayed) and replayed.unused:
+            yield None, Remark((index,), Finding("replay", "", describe_unused(replayed)))
+
+
+def _pair_findings(one: CellRun, other: CellRun) -> Iterator[tuple[Agreement | None, Finding]]:
+    first, second = one.verdict, other.verdict
+    if not (first and second):
+        return
+    old, new = one.record.traffic, other.record.traffic
+    is_replay = one.record.replayed or other.record.replayed
+    if is_replay and old and new and old.live_recording == new.live_recording:
+        # With the same answers, a cell must repeat itself like any other.
+        if one.record.verdict != other.record.verdict:
+            found = [*verdict_findings(first, second)] or [Finding("replay", "", "another verdict")]
+            yield from (("different", each) for each in found)
+        return
+    yield from (("different", each) for each in outcome_findings(first, second))
+    for name, tolerance in (first.identity.scores or {}).items():
+        was, now = ((each.scores or {}).get(name) for each in (first, second))
+        if was is None or now is None or not is_within(was, now, tolerance):
+            yield "different", Finding("score", name, f"{was} -> {now}, beyond {tolerance}")
+    for name, change in changes(first.outputs, second.outputs):
+        is_scores = first.identity.scores and name == bundle_paths.SCORES
+        if not is_scores or first.other_scores != second.other_scores:
+            yield "unknown", Finding("output", name, change)
+    if first.identity.routing and old and new:
+        yield from routed_findings(first.identity.routing, Run(first, old), Run(second, new))
+
+
+def _score_rows(runs: Mapping[int, CellRun], count: int) -> list[ScoreRow]:
+    verdicts = [runs[index].verdict if index in runs else None for index in range(count)]
+    identities = (run.identity for run in [*runs.values()][::-1] if run.identity)
+    tolerances = {name: most for each in identities for name, most in (each.scores or {}).items()}
+    return [
+        ScoreRow(name, tolerance, [(e.scores or {}).get(name) if e else None for e in verdicts])
+        for name, tolerance in tolerances.items()
+    ]
 
 
 def _gaps(runs: Mapping[int, CellRun], count: int) -> Iterator[Remark]:

@@ -18,6 +18,7 @@ class Comparison:
 
     cells: list[CellComparison]
     people: Sequence[Sequence[int]]  # for each person, the indexes of the bundles that they signed
+    replays: Sequence[int]  # the bundles with a replayed cell, which count for nobody
     threshold: int | None
     changes: Sequence[Changes]  # from the first bundle to each that is another experiment
 
@@ -55,8 +56,10 @@ def compare_bundles(bundles: Sequence[Verified], threshold: int | None) -> Compa
             runs.setdefault(cell[:3], {})[index] = Side(bundle, result)
     cells = [_compare_cell(sides, len(bundles)) for sides in runs.values()]
     changes = (changes_between(bundles[0], each, n) for n, each in enumerate(bundles) if n)
-    people = people_among([bundle.signer for bundle in bundles])
-    return Comparison(cells, people, threshold, [*filter(None, changes)])
+    replays = [index for index, bundle in enumerate(bundles) if bundle.has_replays]
+    signed = people_among([bundle.signer for bundle in bundles])
+    people = [live for each in signed if (live := [n for n in each if n not in replays])]
+    return Comparison(cells, people, replays, threshold, [*filter(None, changes)])
 
 
 def _compare_cell(sides: Mapping[int, Side], count: int) -> CellComparison:

@@ -1,8 +1,8 @@
 """Read a bundle's files into `Evidence`, and refuse the bundle if they contradict each other.
 
 Whatever can be recomputed is recomputed: the cells from the plan, each identity from the locks and
-inputs, each attribution from the requests, and each status from the attribution, the outcomes and
-the expectations.
+inputs, each attribution from the requests, each score from its file, and each status from the
+attribution, the outcomes and the expectations.
 """
 
 from collections.abc import Iterator, Mapping
@@ -18,15 +18,17 @@ from samerun.core.formats.locks import ImageSpec, Package
 from samerun.core.formats.verdict import BuildRecord, Identity, RunRecord, Verdict
 from samerun.core.rules.attribution import Attributed, attribute_cell
 from samerun.core.rules.identity import Experiment
+from samerun.core.rules.scores import Scores, read_scores
 from samerun.core.rules.status import Judgement, judge_cell
 from samerun.core.trust.files import PinnedFiles
+from samerun.core.trust.recordings import check_recording
 from samerun.core.trust.sources import read_experiment
 
 
 def examine(files: PinnedFiles, platform: Platform, *, is_rerun: bool) -> Evidence:
     """Check that a bundle's files agree and return what they record, or raise Refused.
 
-    Signatures are not checked here. Only a rerun's bundle may hold a cell in error.
+    Signatures are not checked here. Only a rerun's bundle may hold a replay, or a cell in error.
     """
     experiment = read_experiment(files, platform)
     locks, cells = experiment.locks, experiment.plan.cells(platform)
@@ -45,6 +47,9 @@ def examine(files: PinnedFiles, platform: Platform, *, is_rerun: bool) -> Eviden
         if not results[cell].verdict and not is_rerun:
             path = results[cell].path(bundle_paths.RUN_RECORD)
             raise files.refusal(path, "the cell is in error, which only a rerun may report")
+        if results[cell].record.replayed and not is_rerun:
+            path = results[cell].path(bundle_paths.RUN_RECORD)
+            raise files.refusal(path, "the cell is a replay, which only a rerun may report")
     builds |= {build.folder: build for build in build_of.values() if build}
 
     full = _holds_packages(files, locks.packages(cells))
@@ -147,6 +152,10 @@ def _read_cell(
     if bool(identity.routing) != bool(record.traffic):
         raise files.refusal(record_path, "it must hold `traffic` exactly when the check has routes")
     attributed = attribute_cell(identity, record)
+    if (traffic := record.traffic) and experiment.plan.checks[cell.check].record:
+        check_recording(files, f"{folder}/{bundle_paths.RECORDING}", traffic, bool(record.verdict))
+    elif traffic and traffic.live_recording:
+        raise files.refusal(record_path, "it names a recording, though the check has no `record`")
 
     verdict, judgement = None, None
     if record.verdict:
@@ -178,8 +187,15 @@ def _read_verdict(
         raise files.refusal(path, "its `undeclared` names a test that it does not have")
     if verdict.identity == identity and judgement.error:
         raise files.refusal(path, f"it is not a valid verdict: {judgement.error}")
+    scores: dict[str, object] = dict.fromkeys(Scores._fields)
+    if identity.scores:
+        scores_path = f"{folder}/{bundle_paths.OUTPUTS}/{bundle_paths.SCORES}"
+        files.expect(scores_path, verdict.outputs.get(bundle_paths.SCORES, ""), path)
+        with files.blaming(scores_path):
+            scores = read_scores(files.read(scores_path), identity.scores)._asdict()
     due = verdict.model_copy(
         update={"identity": identity, "attribution": attribution, "status": judgement.status}
+        | scores
     )
     expect_bytes(files, path, due.encode())
     for output, digest in verdict.outputs.items():

@@ -12,7 +12,9 @@ from samerun.core.formats.verdict import Identity, Verdict
 class Finding:
     """One thing that a comparison reports about a cell, such as a test whose outcome changed."""
 
-    kind: Literal["field", "test", "output", "attribution", "requests", "missing", "error"]
+    kind: Literal[
+        "field", "test", "score", "output", "attribution", "replay", "requests", "missing", "error"
+    ]
     name: str
     summary: str
     detail: list[str] = field(default_factory=list)
@@ -28,6 +30,8 @@ def verdict_findings(one: Verdict, other: Verdict) -> Iterator[Finding]:
     """Yield each test and output in which two verdicts differ."""
     yield from outcome_findings(one, other)
     yield from (Finding("output", *change) for change in changes(one.outputs, other.outputs))
+    if one.attribution != other.attribution:
+        yield Finding("attribution", "", f"{one.attribution} -> {other.attribution}")
 
 
 def outcome_findings(one: Verdict, other: Verdict) -> Iterator[Finding]:

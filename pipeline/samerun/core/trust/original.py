@@ -53,16 +53,16 @@ def compare_with_original(files: PinnedFiles, rerun: Evidence, rerun_of: str) ->
     with files.blaming(ORIGINAL_SUMS):
         sums = sealing.parse_sums(files.read(ORIGINAL_SUMS))
     _require_same(files, sums, rerun.plan_files)
-    return RerunComparison(
-        [
-            compare_runs(
-                cell,
-                {0: _original_run(files, sums, cell), 1: CellRun(e.identity, e.record, e.verdict)},
-                2,
-            )
-            for cell, e in rerun.cells.items()
-        ]
-    )
+    compared = []
+    for cell, ours in rerun.cells.items():
+        theirs, replayed = _original_run(files, sums, cell), ours.record.replayed
+        traffic = theirs.record.traffic
+        if replayed and not (traffic and traffic.live_recording == replayed.of):
+            path = ours.path(bundle_paths.RUN_RECORD)
+            raise files.refusal(path, "it replays another recording than the original's")
+        runs = {0: theirs, 1: CellRun(ours.identity, ours.record, ours.verdict)}
+        compared.append(compare_runs(cell, runs, 2))
+    return RerunComparison(compared)
 
 
 def _require_same(files: PinnedFiles, sums: Mapping[str, str], paths: Iterable[str]) -> None:

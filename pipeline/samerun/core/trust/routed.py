@@ -1,7 +1,7 @@
-"""Compare two runs of a cell with model routes, by their request settings and test outcomes.
+"""Compare two runs of a cell with model routes, by their attributions and request settings.
 
-A model's answers vary, so outputs and the number of requests are ignored. Something that only one
-run recorded was simply not observed in the other, so it counts as unknown and not as different.
+A model's answers vary, so the number of requests is ignored. Something that only one run recorded
+was simply not observed in the other, so it counts as unknown and not as different.
 """
 
 from collections.abc import Iterator, Mapping
@@ -11,7 +11,7 @@ from samerun.core.differences import differences, shown
 from samerun.core.formats.routes import Request, Routing, Traffic
 from samerun.core.formats.verdict import Verdict
 from samerun.core.rules.attribution import identified
-from samerun.core.trust.findings import Finding, outcome_findings
+from samerun.core.trust.findings import Finding
 
 Weight = Literal["incomparable", "different", "unknown"]
 # By field: the distinct values seen in a route's requests, each under a hashable key.
@@ -33,8 +33,6 @@ def routed_findings(
     The weight is None for a `child` route beside a `main` one, which is reported but decides
     nothing.
     """
-    for finding in outcome_findings(one.verdict, other.verdict):
-        yield "different", finding
     attributions = [str(run.verdict.attribution) for run in (one, other)]
     if "unknown" in attributions or len(set(attributions)) > 1:
         weight: Weight = "unknown" if "unknown" in attributions else "different"

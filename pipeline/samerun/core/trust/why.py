@@ -12,6 +12,8 @@ from samerun.core.formats.digests import as_digest
 from samerun.core.formats.manifest import LinkEntry, Manifest
 from samerun.core.formats.routes import Request
 from samerun.core.patterns import matches_test
+from samerun.core.rules.scores import describe_scores
+from samerun.core.rules.summary import REPLAY_MEANS
 from samerun.core.rules.usage import describe_account, describe_request
 from samerun.core.trust.verify import Verified
 
@@ -58,6 +60,7 @@ def _cell(bundle: Verified, result: CellEvidence, tests: list[str]) -> Step:
         Step("verdict", result.path(bundle_paths.VERDICT), result.record.verdict),
         Step("statement", statement, as_digest(bundle.files.sums[statement])),
         *_attribution(result),
+        *(Step("score", words) for words in describe_scores(result.verdict)),
         *_outputs(result),
         *(Step("before", shlex.join(command)) for command in identity.before or ()),
         *(Step("download", path, digest) for path, digest in (identity.downloads or {}).items()),
@@ -106,6 +109,10 @@ def _attribution(result: CellEvidence) -> Iterator[Step]:
     if not (attributed and traffic and result.judgement):
         return
     steps = [Step("reason", why) for why in attributed.reasons]
+    if traffic.replayed:
+        steps.append(Step("replayed", "from a recording", traffic.replayed.of, REPLAY_MEANS))
+    if traffic.recording:
+        steps.append(Step("recording", result.path(bundle_paths.RECORDING), traffic.recording))
     for role, account in attributed.roles.items():
         requests = [_request(each) for each in traffic.requests if each.role == role]
         steps.append(Step("role", role, note=describe_account(account), steps=requests))
