@@ -154,7 +154,7 @@ def test_a_redirect_is_not_followed_by_anyone(gateway, provider):
     "call",
     [
         {"method": "GET"},
-        {"path": "/primary/embeddings"},
+        {"path": "/primary/moderations"},
         {"path": "/primary/v1/messages/batches"},
         {"path": "/primary/v1beta/models/a:countTokens"},
         {"path": "/primary/../files/chat/completions"},

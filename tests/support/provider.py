@@ -208,3 +208,39 @@ def _gemini(model, tokens):
         part("Hello", tokens and (tokens[0], 1)),
         part(" there", tokens, finishReason="STOP"),
     ]
+
+
+def embed(version=None, tokens=5):
+    """Give each input the vector [0.5, -1.0], in OpenAI's form or in Gemini's."""
+
+    def act(handler):
+        received, vector = handler.received, [0.5, -1.0]
+        if received.path.endswith("/embeddings"):
+            texts = received.body["input"]
+            if received.body.get("encoding_format") == "base64":
+                vector = "AAAAPwAAgL8="
+            count = 1 if isinstance(texts, str) else len(texts)
+            data = [{"object": "embedding", "index": n, "embedding": vector} for n in range(count)]
+            body = {"object": "list", "data": data, "model": version or f"{received.model}-001"}
+            body["usage"] = {"prompt_tokens": tokens, "total_tokens": tokens}
+        else:
+            body = {"usageMetadata": {"promptTokenCount": tokens}}
+            if batch := received.body.get("requests"):
+                body["embeddings"] = [{"values": vector} for _ in batch]
+            else:
+                body["embedding"] = {"values": vector}
+        handler.reply(200, body)
+
+    return act
+
+
+def stream(*events, headers=None):
+    """Stream `events`: each a JSON object, the text of a `data` line, or bytes to send as is."""
+
+    def act(handler):
+        kind = {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"}
+        handler.begin(200, kind | (headers or {}))
+        for each in (*events, b""):
+            handler.chunk(each if isinstance(each, bytes) else _event(each))
+
+    return act

@@ -7,14 +7,15 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from samerun.core.formats.routes import RequestOutcome, Usage, WireProtocol
-from samerun.gateway.calls import LONGEST_NAME
+from samerun.core.formats.routes import EMBEDDINGS, RequestOutcome, Usage, WireProtocol
+from samerun.gateway.authorship import HEADERS, Authorship
+from samerun.gateway.framing import Body, BodyWithoutVectors, Event, Events, member, objects
 
-# The limit for one body, or one event in a stream. A larger one is forwarded but not parsed.
+# The limit for one body, or one event in a stream. A larger one is forwarded but not parsed. The
+# vectors in an embeddings response do not count.
 MAX_READ_BYTES = 64 * 2**20
 # The headers that `Answer` reads, which a recording must therefore keep.
-TELLING_HEADERS: frozenset[str] = frozenset()
-_MOST_NAMES = 8
+TELLING_HEADERS: frozenset[str] = HEADERS
 _MALFORMED = "the response was malformed"
 _REPORTED = "the response reported an error"
 
@@ -22,8 +23,7 @@ _REPORTED = "the response reported an error"
 class Answer:
     """An incremental parser of one response. Call `feed` for each chunk, then `conclude`.
 
-    `models` lists the models that the response has named so far, and `handed_over` says how it
-    has announced a fallback. The names in `headers` are in lower case.
+    The names in `headers` are in lower case.
     """
 
     def __init__(
@@ -33,54 +33,70 @@ class Answer:
         is_stream: bool,
         headers: Mapping[str, str] | None = None,
     ) -> None:
-        self.models: list[str] = []
-        self.handed_over: str | None = None
         self._read: Callable[[dict[str, Any]], None] = {
             "openai-chat": self._chat,
             "openai-responses": self._responses,
             "anthropic-messages": self._messages,
             "gemini-generate": self._gemini,
+            "openai-embeddings": self._embeddings,
+            "gemini-embed": self._gemini_embeddings,
         }[protocol]
         self._is_stream = is_stream
-        self._failure = None if 200 <= status < 300 else f"the provider answered {status}"
+        self._accepted = 200 <= status < 300
+        self._failure = None if self._accepted else f"the provider answered {status}"
+        # No model wrote an HTTP error, whatever its headers say was tried.
+        self._authorship = Authorship(headers if headers and self._accepted else {})
         self._closed = False  # the protocol's final event has arrived
         self._may_end = False  # the answer is complete, provided that the body ends cleanly
         self._pending = False  # the provider accepted the request, to run in the background
         self._too_large = False
         self._inputs: dict[str, int] = {}
         self._outputs: dict[str, int] = {}
-        self._unread = bytearray()
-        self._event: list[bytes] = []
-        self._held = 0
-        self._after_cr = False
+        self._events = Events()
+        self._body = BodyWithoutVectors() if protocol in EMBEDDINGS else Body()
+
+    @property
+    def models(self) -> list[str]:
+        """The models that the response has named so far."""
+        return self._authorship.models
+
+    @property
+    def handed_over(self) -> str | None:
+        """How the response has announced a fallback, in samerun's words, or None."""
+        return self._authorship.handed_over
 
     def feed(self, chunk: bytes) -> None:
         """Take the next chunk of the body. Chunks may be split at any byte."""
-        if self._failure or self._too_large or not chunk:
+        if not self._accepted or self._too_large or not chunk:
             return
         if self._is_stream:
-            self._feed_lines(chunk)
+            for event in self._events.feed(chunk):
+                self._event(event)
         else:
-            self._unread += chunk
-        if len(self._unread) + self._held > MAX_READ_BYTES:
-            self._too_large, self._unread, self._event = True, bytearray(), []
+            self._body.feed(chunk)
+        if self._events.held + len(self._body.kept) > MAX_READ_BYTES:
+            self._too_large, self._events, self._body = True, Events(), Body()
 
     def conclude(self, whole: bool) -> tuple[RequestOutcome, str | None]:
         """Return the request's outcome and, unless it completed, the reason.
 
         `whole` says that the body arrived in full, and the connection did not break.
         """
-        if whole and self._is_stream:
-            self.feed(b"\n\n")
+        if self._is_stream:
+            for event in self._events.finish():
+                # A server may write its error and hang up. Anything else here was cut short.
+                if whole or event.name == b"error" or _reports_error(_parse(event.data)):
+                    self._event(event)
         elif whole and not (self._failure or self._too_large):
-            self._document(bytes(self._unread))
-            if not (self._may_end or self._pending or self._failure):
-                self._failure = _MALFORMED
+            self._document(self._body.kept)
+            if not (self._may_end or self._pending):
+                self._fail(_MALFORMED)
         if self._failure:
             return "failed", self._failure
         if self._too_large:
             return "unknown", "the response was too large to read"
         if self._closed or (whole and self._may_end):
+            self._authorship.complete()
             return "completed", None
         return "unknown", "the response ended before the answer did"
 
@@ -97,53 +113,48 @@ class Answer:
             output_tokens=sum(outputs.values()) if outputs else None,
         )
 
-    def _feed_lines(self, chunk: bytes) -> None:
-        """Parse server-sent events. Lines end in CR, LF or both; an empty line ends an event."""
-        rest = chunk.removeprefix(b"\n") if self._after_cr else chunk
-        self._after_cr = chunk.endswith(b"\r")
-        for piece in rest.splitlines(keepends=True):
-            self._unread += piece
-            if not piece.endswith((b"\n", b"\r")):
-                continue
-            line = bytes(self._unread).rstrip(b"\r\n").removeprefix(b"\xef\xbb\xbf")
-            self._unread.clear()
-            if line.startswith(b"data:"):
-                self._event.append(line[5:])
-                self._held += len(line)
-            elif not line:
-                data, self._event, self._held = b"\n".join(self._event).strip(), [], 0
-                if data == b"[DONE]":
-                    self._closed |= self._may_end or self._read == self._chat
-                elif data and not self._failure:
-                    self._document(data)
+    def _fail(self, why: str) -> None:
+        """Keep the first failure. Reading goes on, since the rest may name another model."""
+        self._failure = self._failure or why
 
-    def _document(self, data: bytes) -> None:
-        try:
-            value = json.loads(data)
-        except (ValueError, RecursionError):
-            value = None
+    def _event(self, event: Event) -> None:
+        if event.name == b"error":
+            self._fail(_REPORTED)
+        elif event.name is None:
+            # Gemini's SDK parses every stray line. The others skip them, but JSON there is news.
+            if self._read == self._gemini or event.data.startswith((b"{", b"[")):
+                self._document(event.data)
+        elif event.data == b"[DONE]":
+            self._closed |= self._may_end or self._read == self._chat
+        elif event.data and event.name != b"ping":
+            self._document(event.data)
+
+    def _document(self, data: bytes | bytearray) -> None:
+        value = _parse(data)
         # Without alt=sse, Gemini streams one JSON array.
         for each in value if isinstance(value, list) else [value]:
             if not isinstance(each, dict):
-                self._failure = _MALFORMED
-            elif each.get("error") or each.get("type") == "error":
-                self._failure = _REPORTED
-            else:
+                self._fail(_MALFORMED)
+                continue
+            if _reports_error(each):
+                self._fail(_REPORTED)
+            # A proxy's own error may repeat the alias that was asked for, which is no version.
+            if not each.get("error"):
+                self._authorship.read_routers(each)
                 self._read(each)
 
     def _chat(self, part: dict[str, Any]) -> None:
         self._note(part.get("model"), part.get("usage"), ["prompt_tokens"], ["completion_tokens"])
-        for choice in _objects(part.get("choices")):
-            if choice.get("finish_reason") == "error":
-                self._failure = _REPORTED
+        for choice in objects(part.get("choices")):
             self._may_end |= bool(choice.get("finish_reason") or choice.get("message"))
 
     def _responses(self, part: dict[str, Any]) -> None:
-        for response in _objects([part.get("response") if self._is_stream else part]):
+        self._authorship.read_openai(part)
+        for response in objects([part.get("response") if self._is_stream else part]):
             usage, status = response.get("usage"), response.get("status")
             self._note(response.get("model"), usage, ["input_tokens"], ["output_tokens"])
             if status in ("failed", "cancelled"):
-                self._failure = _REPORTED
+                self._fail(_REPORTED)
             self._pending = status in ("queued", "in_progress")
             # "incomplete" still counts as an answer: an output limit or a filter cut it short.
             ended = (
@@ -154,8 +165,9 @@ class Answer:
 
     def _messages(self, part: dict[str, Any]) -> None:
         inputs = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"]
-        for message in _objects([part, part.get("message")]):
+        for message in objects([part, part.get("message")]):
             self._note(message.get("model"), message.get("usage"), inputs, ["output_tokens"])
+            self._authorship.read_anthropic(message)
         self._may_end |= part.get("type") == "message"
         self._closed |= part.get("type") == "message_stop"
 
@@ -166,23 +178,52 @@ class Answer:
             ["promptTokenCount", "toolUsePromptTokenCount"],
             ["candidatesTokenCount", "thoughtsTokenCount"],
         )
-        for each in _objects(part.get("candidates")):
+        for each in objects(part.get("candidates")):
             self._may_end |= bool(each.get("finishReason")) or not self._is_stream
-        for each in _objects([part.get("promptFeedback")]):
+        for each in objects([part.get("promptFeedback")]):
             self._may_end |= bool(each.get("blockReason"))
+
+    def _embeddings(self, part: dict[str, Any]) -> None:
+        self._note(part.get("model"), part.get("usage"), ["prompt_tokens"], [])
+        self._may_end |= any("embedding" in each for each in objects(part.get("data")))
+
+    def _gemini_embeddings(self, part: dict[str, Any]) -> None:
+        self._note(None, part.get("usageMetadata"), ["promptTokenCount"], [])
+        self._may_end |= bool(objects([part.get("embedding")]) or objects(part.get("embeddings")))
 
     def _note(self, model: object, usage: object, inputs: list[str], outputs: list[str]) -> None:
         """Keep a model's name and token counts. Counts are running totals, so the latest wins."""
-        if isinstance(model, str) and model:
-            name = model[:LONGEST_NAME].encode(errors="replace").decode()
-            if name not in self.models and len(self.models) < _MOST_NAMES:
-                self.models.append(name)
-        for given in _objects([usage]):
+        self._authorship.name(model)
+        for given in objects([usage]):
             for counts, names in ((self._inputs, inputs), (self._outputs, outputs)):
                 counts |= {
                     n: given[n] for n in names if type(given.get(n)) is int and given[n] >= 0
                 }
 
 
-def _objects(values: object) -> list[dict[str, Any]]:
-    return [each for each in values if isinstance(each, dict)] if isinstance(values, list) else []
+def _parse(data: bytes | bytearray) -> object:
+    try:
+        return json.loads(data)
+    except (ValueError, RecursionError):
+        return None
+
+
+def _reports_error(part: object) -> bool:
+    """Whether a body or an event reports an error, in the form of any protocol.
+
+    Proxies translate answers between protocols, but often leave errors as they came.
+    """
+    if not isinstance(part, dict):
+        return False
+    return bool(
+        part.get("error")
+        or part.keys() == {"error"}
+        or part.get("type") in ("error", "response.failed")
+        or part.get("object") == "error"
+        or member(part, "response", "error")
+        or any(
+            # vLLM says "abort" when its engine gave up on the request.
+            choice.get("error") or choice.get("finish_reason") in ("error", "abort")
+            for choice in objects(part.get("choices"))
+        )
+    )

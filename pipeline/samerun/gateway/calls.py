@@ -12,7 +12,7 @@ from typing import Any
 
 from samerun.core.formats.digests import digest_of
 from samerun.core.formats.document import Malformed
-from samerun.core.formats.routes import Behaviour, WireProtocol
+from samerun.core.formats.routes import EMBEDDINGS, Behaviour, WireProtocol
 
 Json = dict[str, Any]
 
@@ -21,14 +21,17 @@ API_VERSION = r"/v[0-9]+(?:alpha|beta)?[0-9]*"
 FEATURE_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
 LONGEST_NAME = 200
 
+_GEMINI_MODEL = rf"({API_VERSION})?(/publishers/google)?/models/(?P<model>[A-Za-z0-9][\w.@-]*)"
 _PATHS: dict[WireProtocol, re.Pattern[str]] = {
     "openai-chat": re.compile(f"({API_VERSION})?/chat/completions"),
     "openai-responses": re.compile(f"({API_VERSION})?/responses"),
     "anthropic-messages": re.compile(f"({API_VERSION})?/messages"),
     "gemini-generate": re.compile(
-        rf"({API_VERSION})?(/publishers/google)?/models/(?P<model>[A-Za-z0-9][\w.@-]*)"
-        ":(?P<method>generateContent|streamGenerateContent)",
-        re.ASCII,
+        f"{_GEMINI_MODEL}:(?P<method>generateContent|streamGenerateContent)", re.ASCII
+    ),
+    "openai-embeddings": re.compile(f"({API_VERSION})?/embeddings"),
+    "gemini-embed": re.compile(
+        f"{_GEMINI_MODEL}:(?P<method>embedContent|batchEmbedContents)", re.ASCII
     ),
 }
 # Fields that hold the conversation, its compaction settings, or labels of one attempt or run. Every
@@ -39,6 +42,8 @@ _NOT_BEHAVIOUR = {
     *("user", "metadata", "labels", "safety_identifier", "prompt_cache_key", "store"),
     *("cache_control", "stream_options", "model"),
 }
+# Fields of an embeddings request that hold the text to embed.
+_EMBEDDED = ("input", "messages", "content", "title")
 _LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens")
 _EFFORTS = (
     ("reasoning_effort",),
@@ -62,7 +67,7 @@ class Call:
 
 
 def read_call(path: str, headers: Mapping[str, str], body: bytes) -> Call:
-    """Parse a request, or raise Malformed if it is not valid in one of the four protocols.
+    """Parse a request, or raise Malformed if it is not valid in one of the known protocols.
 
     `path` is the part of the URL after the route's name, such as /v1/chat/completions.
     """
@@ -72,7 +77,9 @@ def read_call(path: str, headers: Mapping[str, str], body: bytes) -> Call:
                 return _read(protocol, found, headers, body)
             except RecursionError:
                 raise Malformed("its body is nested too deeply") from None
-    raise Malformed("it is not chat completions, responses, messages or generateContent")
+    raise Malformed(
+        "it is not chat completions, responses, messages, generateContent or embeddings"
+    )
 
 
 def _read(
@@ -85,6 +92,10 @@ def _read(
             raise Malformed("its path and its body name two models")
         model, fields = path["model"], _flat_gemini(fields)
         fields["stream"] = path["method"] == "streamGenerateContent"
+    elif protocol == "gemini-embed":
+        model, fields = path["model"], _embedding_settings(fields, path)
+    if protocol in EMBEDDINGS:
+        fields = _without(fields, *_EMBEDDED)
     if not isinstance(model, str) or not 0 < len(model) <= LONGEST_NAME or not model.isprintable():
         raise Malformed("it names no model")
 
@@ -140,6 +151,40 @@ def _flat_gemini(fields: Json) -> Json:
     if isinstance(thinking := fields.get("thinkingConfig"), dict):
         fields["thinkingConfig"] = _camel(thinking)
     return fields
+
+
+def _embedding_settings(fields: Json, path: re.Match[str]) -> Json:
+    """Merge the settings of a Gemini embeddings request, whatever the size and order of its batch.
+
+    Each request in a batch names a model of its own, which must be the path's.
+    """
+    if path["method"] == "embedContent":
+        requests = [_flat_embedding(fields, path["model"])]
+    else:
+        batch = fields.get("requests")
+        if not (batch and isinstance(batch, list) and all(isinstance(r, dict) for r in batch)):
+            raise Malformed("its batch is not a list of requests")
+        shared = _flat_embedding(_without(fields, "requests"), path["model"])
+        requests = [shared | _flat_embedding(each, path["model"]) for each in batch]
+    distinct = {_digest(each): each for each in requests}
+    return requests[0] if len(distinct) == 1 else {"requests": sorted(distinct)}
+
+
+def _flat_embedding(request: Json, model: str) -> Json:
+    """Return the settings of one Gemini embedding, with those of its config lifted to the top."""
+    request = _camel(request)
+    if not isinstance(config := request.pop("embedContentConfig", None) or {}, dict):
+        raise Malformed("its embedContentConfig is not a JSON object")
+    fields = [*request.items(), *_camel(config).items()]
+    spellings = (None, model, f"models/{model}", f"publishers/google/models/{model}")
+    for name, value in fields:
+        if name.casefold() == "model" and value not in spellings:
+            raise Malformed("its path and its body name two models")
+        if name.casefold() == "requests":
+            raise Malformed("it has a batch where one request belongs")
+    return _once_each(
+        [(n, v) for n, v in fields if n not in (*_EMBEDDED, "model") and v is not None]
+    )
 
 
 def _camel(fields: Json) -> Json:

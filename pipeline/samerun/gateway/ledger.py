@@ -10,6 +10,8 @@ from samerun.gateway.journal import Journal
 
 # Refused calls cost nothing, so without a limit a cell could fill the disk with their records.
 MOST_TURNED_AWAY = 1000
+# The fields by which a request allows Anthropic, LiteLLM or OpenRouter to use another model.
+_FALLBACK_FIELDS = {"fallbacks", "models"}
 
 # Models that the provider has replaced with another version. The key is a route's address, model
 # and version, and the value describes the response that named a different version.
@@ -19,8 +21,8 @@ Replaced = dict[tuple[str, str, str | None], str]
 class Ledger:
     """The gateway's state for one cell, which admits or refuses requests and journals them.
 
-    Once a request or response is known to differ from its route, no further request is admitted. A
-    ledger is not thread-safe.
+    Once a request or response is known to differ from its route, no further request is admitted.
+    The exception is a hand-over, if the plan expects `contradicted`. A ledger is not thread-safe.
     """
 
     def __init__(
@@ -32,7 +34,7 @@ class Ledger:
         self.journal = journal
         self._failure: str | None = None
         self._over_cap: str | None = None
-        self._contradiction: str | None = None
+        self._contradictions: dict[str, str] = {}  # by request id
         self._sent = 0
         self._turned_away = 0
         self._tries: dict[tuple[str, bytes], str] = {}  # ids by route and body hash; memory only
@@ -45,7 +47,7 @@ class Ledger:
     @property
     def halt(self) -> str | None:
         """The reason why no more requests may be sent, even those already admitted, or None."""
-        return self._failure or self._contradiction
+        return self._failure or next(iter(self._contradictions.values()), None)
 
     def admit(self, route: str, provider: str, call: Call, body: bytes) -> Request:
         """Decide whether `call` may be sent, and return the record that was made of it.
@@ -84,10 +86,14 @@ class Ledger:
     def notice(self, request: Request) -> None:
         """Compare a request and its response so far with its route, and halt if they differ."""
         planned = self.routing.routes[request.route]
-        found = departure(request, planned)
-        if found and request.answered_by:
-            self._replaced[planned.url, planned.model, planned.version] = found
-        self._contradiction = self._contradiction or found
+        if request.handed_over and self.routing.attribution == "contradicted":
+            # A stream may name the other model first, and only then announce the hand-over.
+            self._contradictions.pop(request.id, None)
+        elif found := departure(request, planned):
+            if self._turned_away <= MOST_TURNED_AWAY:  # or refused calls could fill the memory
+                self._contradictions[request.id] = found
+            if _shows_replacement(request):
+                self._replaced[planned.url, planned.model, planned.version] = found
 
     def settle(self, request: Request) -> None:
         """Record what is now known of a request's response, and check that against its route."""
@@ -119,3 +125,16 @@ class Ledger:
             self.journal.write(request)
         except OSError as error:
             self.cannot_record(error)
+
+
+def _shows_replacement(request: Request) -> bool:
+    """Whether the version that answered is the one that other cells would get too.
+
+    A fallback concerns one request only, and a response may not announce it until its end.
+    """
+    return (
+        request.outcome == "completed"
+        and bool(request.answered_by)
+        and not request.handed_over
+        and _FALLBACK_FIELDS.isdisjoint(request.behaviour.parameters)
+    )

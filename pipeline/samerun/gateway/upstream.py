@@ -8,11 +8,15 @@ from collections.abc import Iterable
 
 import regex
 
-from samerun.core.formats.routes import Request
+from samerun.core.formats.routes import Request, WireProtocol
+from samerun.gateway.answers import TELLING_HEADERS, Answer
 from samerun.gateway.calls import API_VERSION, FEATURE_HEADERS
 
 # These are allowlists, since other fields could select another account, method or model unrecorded.
-_FORWARDED_HEADERS = {"accept", "user-agent", "idempotency-key", "x-goog-api-client"}
+_FORWARDED_HEADERS = {
+    *("accept", "user-agent", "idempotency-key", "x-goog-api-client"),
+    "x-openrouter-metadata",  # asks OpenRouter to list the models that it tried
+}
 _FORWARDED_QUERY = {"alt", "beta", "api-version"}
 # Response headers that apply to one hop only, redirect the client or give it a credential.
 _WITHHELD_HEADERS = {
@@ -20,8 +24,16 @@ _WITHHELD_HEADERS = {
     *("content-length", "content-encoding", "proxy-authenticate"),
     *("location", "alt-svc", "set-cookie"),
 }
-# A shorter "key" is a placeholder such as "none", and masking it would garble answers.
-_SHORTEST_SECRET = 8
+# Masking a shorter key, or one of these words, would leave no error that a client can parse.
+_SHORTEST_MASKED = 4
+_SYNTAX = "null true false data event error type code message status object response.failed choices"
+_WORDS = re.compile(r"([A-Z]{1,14}|[A-Z]?[a-z]{1,14})?([A-Z][a-z]{2,13})*[0-9]{0,8}|(.)\3*")
+_EVENT_END = re.compile(rb"(?>\r\n|\r|\n){2}")
+# Every event of an answer has one of these members, in whichever protocol.
+_ANSWER_EVENT = re.compile(rb'"(?:choices|candidates|type)"\s*:')
+_LONGEST_SPELLING = len(r"\\\u002f")
+# A body or event that is larger than this is masked without asking whether it is an error.
+_MOST_HELD_BYTES = 256 * 2**20
 
 Pairs = Iterable[tuple[str, str]]
 
@@ -52,7 +64,7 @@ def forwarded_headers(request: Request, key: str | None, given: Pairs) -> dict[s
     }
     if key and request.protocol == "anthropic-messages":
         headers["x-api-key"] = key
-    elif key and request.protocol == "gemini-generate":
+    elif key and request.protocol in ("gemini-generate", "gemini-embed"):
         headers["x-goog-api-key"] = key
     elif key:
         headers["authorization"] = f"Bearer {key}"
@@ -67,36 +79,105 @@ def forwarded_query(given: Pairs) -> dict[str, str]:
 class KeyMask:
     """A filter that replaces the API key with asterisks in one response.
 
-    Providers quote a key that they reject, and whatever a cell receives can end up in a bundle.
+    Providers quote a key that they reject, and whatever a cell receives can end up in a bundle. But
+    a key such as `anything` also occurs in honest answers, so after `spare_answers` such a key is
+    masked only in errors.
     """
 
     def __init__(self, key: str | None) -> None:
-        is_secret = key and len(key) >= _SHORTEST_SECRET
-        self._key = regex.compile(b"".join(map(_spellings, key or ""))) if is_secret else None
-        self._held = b""
+        key = key if key and len(key) >= _SHORTEST_MASKED and key not in _SYNTAX else ""
+        self._key = regex.compile(b"".join(map(_spellings, key))) if key else None
+        self._longest = len(key) * _LONGEST_SPELLING
+        self._is_ordinary = bool(key) and _is_ordinary(key)
+        self._spared: WireProtocol | None = None
+        self._is_stream = False
+        self._part = bytearray()  # the body or event so far; only its held end, if none is spared
+        self._passed = 0  # how much of it the cell has been given
+        self._has_key = False
+
+    def spare_answers(self, protocol: WireProtocol, status: int, is_stream: bool) -> None:
+        """Describe the response, so that answers can be told from errors. Call this first."""
+        if self._is_ordinary and 200 <= status < 300:
+            self._spared, self._is_stream = protocol, is_stream
 
     def headers(self, given: Pairs) -> list[tuple[str, str]]:
         """Return the response headers that the cell may see, with the key masked."""
+        spared = {"content-type", *TELLING_HEADERS} if self._spared else set()
         return [
-            (name, self._masked(value.encode(errors="replace")).decode())
+            (name, (text if name.lower() in spared else self._masked(text)).decode())
             for name, value in given
             if name.lower() not in _WITHHELD_HEADERS
+            for text in [value.encode(errors="replace")]
         ]
 
     def passing(self, chunk: bytes) -> bytes:
-        """Mask a chunk of the body. If it ends in what may be the key's start, hold that back."""
-        text = self._masked(self._held + chunk)
-        begun = self._key.search(text, partial=True) if self._key else None
-        cut = begun.start() if begun and begun.partial else len(text)
-        self._held = text[cut:]
+        """Mask a chunk of the body. Hold back its end, if what follows decides how to mask that."""
+        if not self._key:
+            return chunk
+        if self._spared and len(self._part) > _MOST_HELD_BYTES:
+            self._spared, self._part, self._passed = None, self._part[self._passed :], 0
+        if self._spared:
+            return self._passing_answers(chunk)
+        text = self._masked(bytes(self._part) + chunk)
+        cut = self._start_of_key(text)
+        self._part = bytearray(text[cut:])
         return text[:cut]
 
     def rest(self) -> bytes:
         """Return the bytes that are still held back when the body ends."""
-        return self._held
+        self._part, self._passed = bytearray(self._finish(len(self._part))), 0
+        self._spared, self._key = None, None
+        return bytes(self._part)
+
+    def _passing_answers(self, chunk: bytes) -> bytes:
+        """Pass everything up to the key, and from there wait until its event or body has ended."""
+        assert self._key
+        ready, searched = bytearray(), max(0, len(self._part) - 3)
+        self._part += chunk
+        while self._is_stream and (end := _EVENT_END.search(self._part, searched)):
+            ready += self._finish(end.end())
+            searched = 0
+        if not self._has_key:
+            text = bytes(self._part[self._passed :])
+            found = self._key.search(text)
+            cut = found.start() if found else self._start_of_key(text)
+            ready += text[:cut]
+            self._has_key, self._passed = bool(found), self._passed + cut
+        return bytes(ready)
+
+    def _finish(self, end: int) -> bytes:
+        """Remove the event or body up to `end`, and return what the cell is still to get of it."""
+        held = bytes(self._part[self._passed : end])
+        if self._key and self._key.search(held) and not self._is_answer(bytes(self._part[:end])):
+            held = self._masked(held)
+        del self._part[:end]
+        self._passed, self._has_key = 0, False
+        return held
+
+    def _is_answer(self, part: bytes) -> bool:
+        if not self._spared:
+            return False
+        if self._is_stream and not (b"data:" in part and _ANSWER_EVENT.search(part)):
+            return False
+        answer = Answer(self._spared, 200, self._is_stream)
+        answer.feed(part)
+        return answer.conclude(whole=True)[0] != "failed"
+
+    def _start_of_key(self, text: bytes) -> int:
+        """Return where `text` ends in what may be the key's start, or else its length."""
+        assert self._key
+        begun = self._key.search(text, max(0, len(text) - self._longest), partial=True)
+        return int(begun.start()) if begun and begun.partial else len(text)
 
     def _masked(self, text: bytes) -> bytes:
         return self._key.sub(lambda found: b"*" * len(found[0]), text) if self._key else text
+
+
+def _is_ordinary(key: str) -> bool:
+    """Whether honest text could hold `key`: it is short, or made of words and small numbers."""
+    if len(key) < 8 or re.fullmatch(r"(sk-)?[0-9]{,12}", key):
+        return True
+    return all(_WORDS.fullmatch(piece) for piece in re.split("[^A-Za-z0-9]+", key))
 
 
 def _spellings(character: str) -> bytes:

@@ -15,7 +15,15 @@ from samerun.core.formats.document import Model, Size
 
 Role = Literal["entry", "main", "child"]
 ROLES: tuple[Role, ...] = ("entry", "main", "child")
-WireProtocol = Literal["openai-chat", "openai-responses", "anthropic-messages", "gemini-generate"]
+WireProtocol = Literal[
+    "openai-chat",
+    "openai-responses",
+    "anthropic-messages",
+    "gemini-generate",
+    "openai-embeddings",
+    "gemini-embed",
+]
+EMBEDDINGS: tuple[WireProtocol, ...] = ("openai-embeddings", "gemini-embed")
 RequestOutcome = Literal["completed", "failed", "unknown", "refused"]
 Attribution = Literal["as-planned", "contradicted", "unknown"]
 SourceState = Literal["same", "different", "unobserved"]

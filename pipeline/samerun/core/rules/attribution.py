@@ -14,6 +14,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from samerun.core.formats.routes import (
+    EMBEDDINGS,
     ROLES,
     Attempt,
     Attribution,
@@ -28,6 +29,8 @@ from samerun.core.formats.verdict import Identity, RunRecord
 
 # A model's name, optionally followed by a date or revision, such as `model-a-2026-06-01`.
 _ALIAS = r"(models/)?{}([-@]\d\d\d+(-\d\d)*)?"
+# OpenAI answers `text-embedding-ada-002` as `text-embedding-ada-002-v2`.
+_EMBEDDINGS_ALIAS = _ALIAS + r"(-v\d+)?"
 
 
 @dataclass(frozen=True)
@@ -95,7 +98,7 @@ def attribute(routing: Routing, attempt: Attempt) -> Attributed:
     }
     # The `main` role decides the cell's attribution, or every role if there is no `main`. Another
     # role's fallbacks and gaps show only in its own account. But a wrong model, output limit or
-    # version contradicts the plan in any role.
+    # version, or a hand-over to a model that no route declares, contradicts the plan in any role.
     leading = [roles["main"]] if "main" in roles else list(roles.values())
     contradictions = [why for account in leading for why in account.grounds.contradictions]
     contradictions += filter(None, (departure(each, routing.routes[each.route]) for each in valid))
@@ -120,7 +123,8 @@ def identified(routing: Routing, attempt: Attempt) -> list[Request]:
 def departure(request: Request, route: PlannedRoute) -> str | None:
     """Describe how a request differs from its route in model, output limit or version, if it does.
 
-    The response may still be incomplete: only the models that it has named so far are checked.
+    A response that announced a hand-over differs too, whichever model it named. The response may
+    still be incomplete: only what it has said so far is checked.
     """
     field, limit = f"routes.{request.route}", request.behaviour.max_output_tokens
     if request.model != route.model:
@@ -130,6 +134,8 @@ def departure(request: Request, route: PlannedRoute) -> str | None:
         return (
             f"{field}.max_output_tokens is {route.max_output_tokens}, but a request had {carried}"
         )
+    if request.handed_over:
+        return f"{field}.model is {route.model!r}, but {request.handed_over}"
     for named in request.answered_by:
         if route.version not in (None, named):
             return f"{field}.version is {route.version!r}, but a response named {named!r}"
@@ -141,11 +147,12 @@ def _account(role: Role, routing: Routing, requests: Sequence[Request]) -> Accou
     grounds = Grounds(
         _distinct(_contradictions(routing, requests)), _distinct(_gaps(role, routing, sent))
     )
+    generating = [each for each in sent if each.protocol not in EMBEDDINGS]
     return Account(
         grounds,
         dict(Counter(each.outcome for each in requests)),
         _tokens([each.usage.input_tokens if each.usage else None for each in sent]),
-        _tokens([each.usage.output_tokens if each.usage else None for each in sent]),
+        _tokens([each.usage.output_tokens if each.usage else None for each in generating]),
     )
 
 
@@ -176,9 +183,10 @@ def _gaps(role: Role, routing: Routing, sent: Sequence[Request]) -> Iterator[str
             yield f"a response on routes.{each.route} named no version"
         # A response that names another model could be an alias or a substitute, and we cannot tell
         # which. Only the planned name, with an optional date or revision, counts as the same model.
+        alias = _EMBEDDINGS_ALIAS if each.protocol in EMBEDDINGS else _ALIAS
         for named in [] if route.version else each.answered_by:
             if not re.fullmatch(
-                _ALIAS.format(re.escape(route.model.removeprefix("models/"))), named
+                alias.format(re.escape(route.model.removeprefix("models/"))), named
             ):
                 yield f"routes.{each.route} asks for {route.model!r}, and {named!r} answered"
 

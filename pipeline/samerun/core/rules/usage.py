@@ -31,10 +31,11 @@ def describe_tokens(tokens: Tokens) -> str:
 def describe_request(request: Request) -> str:
     """Describe one request in a line: its role, route, model, provider and outcome."""
     named = f", answered by {', '.join(request.answered_by)}" if request.answered_by else ""
+    handed_over = f"; {request.handed_over}" if request.handed_over else ""
     problem = f": {request.problem}" if request.problem else ""
     return (
         f"{request.role} on {request.route}, {request.model} at {request.provider}, "
-        f"{request.protocol}, {request.outcome}{named}{problem}"
+        f"{request.protocol}, {request.outcome}{named}{problem}{handed_over}"
     )
 
 
