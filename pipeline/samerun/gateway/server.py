@@ -148,6 +148,8 @@ class Gateway(Listener):
                 proxy=self._proxies[request.route],
                 allow_redirects=False,
             ) as response:
+                is_stream = response.content_type == "text/event-stream"
+                mask.spare_answers(request.protocol, response.status, is_stream)
                 shown = mask.headers(response.headers.items())
                 heard.status, heard.headers = response.status, allowed_headers(shown)
                 answer = answer_to(request, response.status, heard.headers)

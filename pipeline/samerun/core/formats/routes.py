@@ -161,4 +161,6 @@ class Traffic(Attempt):
     def needs_format_2(self) -> bool:
         """Whether it holds anything that a run record of format 1 cannot."""
         requests = (each for attempt in (self, *self.interrupted) for each in attempt.requests)
-        return bool(self.recording) or any(e.handed_over or "embed" in e.protocol for e in requests)
+        return bool(self.recording) or any(
+            each.handed_over or each.protocol in EMBEDDINGS for each in requests
+        )
