@@ -36,6 +36,17 @@ def with_gemini(url):
     return reply.embeddings[1].values
 
 
+@pytest.mark.parametrize("ask", [with_openai, with_gemini])
+def test_embeddings_are_replayed(ask, serve, provider):
+    provider.default = embed()
+    live = serve(record=True)
+    vector = ask(live.url)
+    assert TEXT.encode() in live.recording().file.read()
+    replay = serve(replay=live.recording())
+    assert (ask(replay.url), len(provider.log)) == (vector, 1)
+    assert [each.outcome for each in replay.record().requests] == ["completed"]
+
+
 @pytest.mark.parametrize(
     ("ask", "protocol", "header", "named", "parameter"),
     [

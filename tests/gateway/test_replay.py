@@ -121,6 +121,16 @@ def test_what_was_refused_is_refused_and_what_was_answered_is_answered(serve, pr
     assert facts(replay) == facts(live)[::-1] and not replay.ledger.error
 
 
+def test_a_hand_over_in_a_header_is_replayed(serve, provider):
+    told = {"X-LiteLLM-Attempted-Fallbacks": "1", "X-LiteLLM-Model-Group": "spare"}
+    provider.default = lambda handler: handler.reply(200, parts(handler.received)[0], told)
+    live = serve(record=True)
+    live.post().read()
+    replay = serve(replay=live.recording())
+    replay.post().read()
+    assert facts(replay) == facts(live) and "spare" in facts(replay)[0]["handed_over"]
+
+
 def test_the_key_is_masked_in_the_recording_too(serve, provider):
     live = serve(record=True)
     provider.default = fail(401, f"{live.key} is wrong".encode(), {"X-Request-Id": live.key})
