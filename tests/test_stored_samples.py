@@ -26,6 +26,8 @@ STATUSES = {
     "path": ["as-expected"] * 4,
     "releases": ["as-expected"] * 4,
     "rules": ["unexpected", "as-expected"],
+    "recorded": ["as-expected"],
+    "replayed": ["as-expected"],
     "git": ["as-expected"] * 2,
     "routes": ["as-expected"] * 9,
     "rerun": ["unexpected", "error", *["as-expected"] * 7],
@@ -87,10 +89,12 @@ def test_it_verifies(name, project):
     assert verified["authentic"], verified["problem"]
     assert verified["in_toto"] == {"agrees": True, "problem": None}
     assert [cell["status"] for cell in verified["cells"]] == STATUSES[name]
+    is_first = sample(name)[0].parent == SAMPLES
     faults = ["rules 1, which had known faults" in each for each in verified["warnings"]]
-    assert (verified["rules"], any(faults)) == ((2, False) if name == "rules" else (1, True))
+    assert (verified["rules"], any(faults)) == ((1, True) if is_first else (2, False))
     others = [each for each in verified["warnings"] if "rules 1" not in each]
-    assert [each[:23] for each in others] == ["This rerun does not say"] * (name == "rerun")
+    due = {"rerun": ["This rerun does not say"], "replayed": ["It holds replayed cells"]}
+    assert [each[:23] for each in others] == due.get(name, [])
 
 
 @pytest.mark.parametrize("name", ["path", "releases"])
@@ -101,7 +105,7 @@ def test_it_unpacks_and_runs(name, stranger):
     ]
 
 
-@pytest.mark.parametrize("name", ["path", "releases", "git", "rules"])
+@pytest.mark.parametrize("name", ["path", "releases", "git", "rules", "recorded", "replayed"])
 def test_it_reruns_to_the_same_images_and_verdicts(name, stranger):
     repository = SAMPLES / "halves.git-bundle"
     clones = [f"--git={each}={repository}" for each in ("tag", "commit") if name == "git"]
