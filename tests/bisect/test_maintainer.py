@@ -23,6 +23,10 @@ from support.small_projects import (
 BUILD = pyproject("srshop", ["flit_core"], "flit_core.buildapi")
 BUNDLE = "dist/demo.zip"
 UNKNOWN = "signer is unknown"
+ASK = """
+import os, urllib.request
+urllib.request.urlopen(os.environ["SAMERUN_ROUTE_MAIN"] + "/chat/completions", b'{"model": "a"}')
+"""
 REPORT = """
 [snapshots.good]
 pypi = "srshop==1"
@@ -102,6 +106,18 @@ def test_a_fix_is_tried_against_a_checkout(project, report, files, status, said)
     commit(project, {"pyproject.toml": BUILD, "README.md": ""} | files)
     assert said in project.samerun("rerun", report.bundle, "--against", ".", status=status).text
     assert project.git("status", "--porcelain") == ""
+
+
+def test_a_fix_is_tried_with_replayed_answers(project, provider, tmp_path):
+    publish(shelf_for(project, tmp_path), "srshop", [GOOD, BAD])
+    project.write("tests/test_it.py", ASK + TEST)
+    route = f'routes.main = {{ role = "main", url = "{provider.url}", model = "a" }}'
+    project.plan(WITH_PYTEST, REPORT, "record = true", route)
+    project.samerun("release", "--allow-routes")
+    write_files(project, {"fix/pyproject.toml": BUILD, "fix/README.md": "", "fix/srshop.py": GOOD})
+    project.git("init", "fix")
+    done = project.samerun("rerun", BUNDLE, "--against", "fix")
+    assert "nothing else fails, with replayed answers" in done.out and len(provider.log) == 2
 
 
 def test_an_unpacked_report_runs_inside_a_checkout_that_ignores_it(project, report):

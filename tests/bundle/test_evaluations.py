@@ -1,6 +1,7 @@
 """An evaluation that is recorded, replayed, and held to its scores."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -146,9 +147,12 @@ def test_mending_a_grader_costs_nothing(greeters, provider):
     )
     assert greeters.result(live, "recording.jsonl").read_text().count("\n") == 20
 
-    # A check that cannot start does not lose the answers that were paid for.
-    write_quiz(greeters, provider.url, code="raise SystemExit(1)")
+    # Neither a crash nor an expired key loses the answers that were paid for.
+    write_quiz(greeters, provider.url, code=QUIZ.replace("range(20)]", "[0]] + 1"))
     run("--allow-routes", status=2)
+    write_quiz(greeters, provider.url)
+    provider.script = [fail(401)] * 20
+    run("--allow-routes", "--fresh")
     write_quiz(greeters, provider.url, code=(mended := QUIZ.replace("each ==", "each.lower() ==")))
     replay = run("--replay", "--junit", "junit.xml", env={"MODEL_KEY": ""})
     assert (replay["scores"], replay["replayed"]) == ({"accuracy": 0.55}, True)
@@ -160,16 +164,70 @@ def test_mending_a_grader_costs_nothing(greeters, provider):
     assert any("2 recorded answers went unused" in each for each in fewer["warnings"])
     write_quiz(greeters, provider.url, code=mended.replace("a number?", "a numeral?"))
     assert '"Is 0 a number?" -> "Is 0 a numeral?"' in run("--replay", status=2)["error"]
-    assert len(provider.log) == 40
+    assert len(provider.log) == 61
 
     write_quiz(greeters, provider.url, code=mended)
     run("--replay")
-    assert not run("--allow-routes")["reused"] and len(provider.log) == 60
+    assert not run("--allow-routes")["reused"] and len(provider.log) == 81
     assert run()["reused"] and run("--replay")["replayed"]
 
 
+def test_a_run_of_some_tests_keeps_its_recording_apart(greeters, provider):
+    def answers(*options):
+        (cell,) = greeters.samerun("run", "--json", *options).cells.values()
+        return greeters.result(cell, "recording.jsonl").read_text().count("yes")
+
+    tests = "".join(f"def test_{n}(): ask('Is {n} one?')\n" for n in (1, 2))
+    write_quiz(greeters, provider.url, code=QUIZ.partition("answers =")[0] + tests)
+    plan = (greeters.folder / "samerun.toml").read_text()
+    plan = plan.replace('command = ["python", ', "pytest = [")
+    greeters.plan(re.sub(r"(?m)^(outputs|scores) = .*$", "", plan))
+    provider.default = right(9)
+    assert answers("--allow-routes") == 2
+    provider.default = right(0)
+    assert answers("--allow-routes", "--", "-k", "test_1") == 0
+    replays = [["--", "-k", "test_1"], ["--", "-k", "test_2"], []]
+    assert [answers("--replay", *each) for each in replays] == [0, 1, 2]
+
+
+def test_three_scores_must_agree_in_every_pair(released, project, provider):
+    for count in (10, 12):
+        provider.default = right(count)
+        live = ["--route", f"main={provider.url}", "--output", f"{count}.zip"]
+        project.samerun("rerun", released.bundle, *live)
+    trust = [*released.trust, "--trust", public_key(project)]
+    done = project.samerun("compare", released.bundle, "10.zip", "12.zip", *trust, status=1)
+    assert "[2] -> [3] score accuracy: 0.5 -> 0.6" in done.out
+
+
+@pytest.mark.parametrize(
+    ("options", "said"),
+    [
+        (["--route", "mian=http://127.0.0.1:1"], "Its routes are: main, quiz.main."),
+        (["--route-key", "main=MY_KEY"], "Add --route main=URL."),
+        (["--route", "main=http://127.0.0.1:1", "--route-key", f"main={KEY}"], "not its value"),
+    ],
+)
+def test_a_mistake_in_naming_a_route(options, said, released, project):
+    done = project.samerun("rerun", released.bundle, *options, status=2)
+    assert said in done.err and KEY not in done.text
+
+
+def test_a_key_that_a_stream_spells_out_stops_the_release(greeters, provider):
+    events = [{"model": "a-001", "choices": [{"delta": {"content": each}}]} for each in KEY]
+    body = "".join(f"data: {json.dumps(each)}\n\n" for each in events) + "data: [DONE]\n\n"
+    provider.default = lambda e: e.reply(200, body.encode(), {"Content-Type": "text/event-stream"})
+    code = QUIZ.replace("json.load(", "(").replace(
+        'answer["choices"][0]["message"]["content"]', "str(len(answer.read()))"
+    )
+    write_quiz(greeters, provider.url, code=code, head='publish = "recording.jsonl"\n')
+    done = greeters.samerun("release", "--allow-routes", status=2)
+    assert "recording.jsonl holds the API key in $MODEL_KEY" in done.err and KEY not in done.text
+    assert not list(greeters.folder.glob("dist/*.zip"))
+
+
 def test_an_unpacked_bundle_replays_too(released, project):
-    project.samerun("unpack", released.bundle, ".")
+    assert "samerun run --replay" in project.samerun("unpack", released.bundle, ".").out
     assert (
         project.samerun("run", "--replay", "--json").json["cells"][0]["scores"]["accuracy"] == 0.55
     )

@@ -56,8 +56,16 @@ class Served:
         self.url = f"http://127.0.0.1:{self.port}/primary"
         self.stack.enter_context(gateway.serving(listener))
 
-    def post(self, path="/primary/chat/completions", body=None, method="POST", headers=(), **more):
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)
+    def post(
+        self,
+        path="/primary/chat/completions",
+        body=None,
+        method="POST",
+        headers=(),
+        wait=60,
+        **more,
+    ):
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=wait)
         self.stack.callback(connection.close)
         body = body or json.dumps({"model": "a", "messages": [], **more})
         connection.request(method, path, body, dict(headers))

@@ -52,7 +52,7 @@ def read(protocol, body, headers=None, is_stream=False, status=200):
     if is_stream and protocol == RESPONSES:
         body = {"type": "response.completed", "response": body}
     data = json.dumps(body).encode()
-    answer = Answer(protocol, status, is_stream, headers)
+    answer = Answer(protocol, status, is_stream, headers, asked="prod")
     answer.feed(b"data: %b\n\n" % data if is_stream else data)
     assert answer.conclude(True)[0] == ("completed" if status == 200 else "failed")
     return answer
@@ -69,6 +69,7 @@ HAND_OVERS = [
     (CHAT, chat(), {"x-openai-model": "a-2026-07-01"}, "'a-2026-07-01' answered"),
     (CHAT, chat(), {"x-ms-served-model": B}, B),
     (CHAT, chat(), {"llm_provider-openai-model": B}, B),
+    (CHAT, chat("b-0125"), {"llm_provider-openai-model": "a"}, "'a' answered"),
     (CHAT, vercel("x/a", "y/b"), {}, "'y/b'"),
     (CHAT, openrouter("x/a", "x/a", "y/b"), {}, "'y/b'"),
     (RESPONSES, response(headers={"OpenAI-Model": ["b"]}), {}, "'b' answered"),
@@ -90,7 +91,7 @@ HONEST = [
     (CHAT, chat(), {"openai-model": "not a name"}),
     (CHAT, chat("a"), {"openai-model": A}),
     (CHAT, chat(""), {"openai-model": A}),
-    (CHAT, chat("smart"), {"llm_provider-x-ms-served-model": A}),
+    (CHAT, chat("prod"), {"llm_provider-x-ms-served-model": A}),
     (CHAT, chat(moderation={"input": {"model": "moderator"}}), {}),
     (CHAT, vercel("x/a"), {}),
     (CHAT, openrouter("x/a", "x/a"), {}),
@@ -135,6 +136,17 @@ def test_an_alias_in_a_header_is_not_taken_for_a_version_while_the_body_is_await
     assert answer.models == []
     answer.feed(b"data: %b\n\n" % json.dumps(chat()).encode())
     assert answer.models == [A]
+
+
+def test_a_header_cannot_hide_a_model_that_the_stream_names_later():
+    answer = Answer(CHAT, 200, True, {"x-ms-served-model": "a"}, asked="a")
+    for name in "ab":
+        answer.feed(b"data: %b\n\n" % json.dumps(chat(name)).encode())
+    assert answer.models == ["a", "b"]
+
+
+def test_a_second_edition_of_an_embedding_model_is_no_hand_over():
+    assert not read(CHAT, chat("ada-002-v2"), {"openai-model": "ada-002"}).handed_over
 
 
 def test_nobody_answered_an_http_error():

@@ -34,7 +34,8 @@ ORDINARY = [
     *("12345678", "sk-1234", "EMPTY", "ollama", "hunter2", "YOUR_OPENAI_API_KEY", "token-abc123"),
     *("sk-1234567890", "sk-" + "1" * 48, "correcthorse", "notNeeded"),
 ]
-RANDOM = ["sk-proj-Xk9fQ2mZp7LwT4vB", "5f0c1d9e", "qzkvhwpxmtrbdlgnsfjc"]
+RANDOM = ["sk-proj-Xk9fQ2mZp7LwT4vB", "5f0c1d9e", "qzkvhwpxmtrbdlgnsfjc", "xK9$mQ2"]
+RANDOM += ["correct-horse-battery-staple", "sk-proj-Acme-20261234"]
 CUTS = st.lists(st.integers(0, 1200))
 every_protocol = pytest.mark.parametrize("protocol", PATHS)
 

@@ -1,10 +1,12 @@
 """A recording and its replay, seen from the client's side."""
 
+import asyncio
 import http.client
 import json
 import re
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from unittest.mock import Mock
 
 import anthropic
 import openai
@@ -120,6 +122,31 @@ def test_what_was_refused_is_refused_and_what_was_answered_is_answered(serve, pr
     assert [replay.post(n=n).status for n in (2, 1)] == [403, 200]
     assert facts(replay) == facts(live)[::-1] and not replay.ledger.error
 
+    capped = serve(replay=live.recording(), version="a-001", max_requests=1)
+    assert [capped.post(n=n).status for n in (1, 2)] == [200, 403] and not capped.ledger.error
+    # Once the plan names that version, the refusal would pass for the model's wrong answer.
+    corrected = serve(replay=live.recording(), version="a-002")
+    assert [corrected.post(n=n).status for n in (1, 2)] == [200, 403]
+    assert "number 2 was never sent, since routes.primary.version" in corrected.ledger.error
+
+
+def test_samerun_s_own_error_is_never_replayed_as_an_answer(serve):
+    stopped = serve(record=True, changed=iter([None, "quiz.py"]).__next__)
+    for _ in ("live", "its replay", "a replay of that"):
+        assert [stopped.post(n=n).status for n in (1, 2)] == [200, 403]
+        assert stopped.ledger.error and stopped.recording().file.read().count(b"\n") == 1
+        stopped = serve(replay=stopped.recording())
+
+
+def test_a_request_whose_answer_never_came_says_so(serve, provider):
+    provider.default, live = hang, serve(record=True)
+    with pytest.raises(TimeoutError):
+        live.post(wait=0.1)
+    replay = serve(replay=live.recording())
+    with pytest.raises(TimeoutError):
+        replay.post(wait=0.1)
+    assert replay.post().status == 403 and "the check hung up first" in replay.ledger.error
+
 
 def test_a_hand_over_in_a_header_is_replayed(serve, provider):
     told = {"X-LiteLLM-Attempted-Fallbacks": "1", "X-LiteLLM-Model-Group": "spare"}
@@ -152,12 +179,15 @@ def test_equal_requests_get_their_own_answers_in_order_and_no_more(serve, provid
     assert replay.replay.summary().unused == ["number 2 (main on primary, a)"]
 
 
-def test_concurrent_requests_get_their_answers_and_end_in_the_recorded_order(serve, provider):
+def test_concurrent_requests_get_their_answers_and_end_in_the_recorded_order(
+    serve, provider, monkeypatch
+):
     def last_first(handler):
         number = handler.received.body["seed"]
         handler.server.wait_for(len(turns))
         turns[number].wait()
-        handler.reply(200, {"model": "a-001", "choices": [{"message": number}]})
+        choice = {"message": number, "finish_reason": "stop"}
+        handler.reply(200, {"model": "a-001", "choices": [choice]})
 
     def in_order_of_ending(gateway):
         with ThreadPoolExecutor(len(turns)) as pool:
@@ -178,8 +208,17 @@ def test_concurrent_requests_get_their_answers_and_end_in_the_recorded_order(ser
     assert [json.loads(each["request"]["body"])["seed"] for each in ended] == list(range(12))[::-1]
 
     # A client that asks one at a time is kept waiting for the others only once.
+    monkeypatch.setattr(asyncio, "wait_for", waits := Mock(wraps=asyncio.wait_for))
     patient = serve(replay=live.recording())
     assert [said(patient.post(seed=n)) for n in range(12)] == list(range(12))
+    assert waits.call_count == 1
+
+    # One that gives up during that wait gets the answer when it tries again.
+    hasty = serve(replay=live.recording())
+    client = openai.OpenAI(base_url=hasty.url, api_key="cell", timeout=0.5)
+    asked = {"model": "a", "messages": [], "seed": 0}
+    assert client.chat.completions.create(**asked).choices[0].message == 0
+    assert hasty.outcomes() == ["refused", "completed"] and not hasty.ledger.error
 
 
 @pytest.mark.parametrize(
@@ -232,6 +271,23 @@ def test_a_secret_that_a_stream_cut_into_pieces_can_be_found(serve, provider):
     live.post(stream=True, system="line one\nline two").read()
     (text,) = readable_texts(live.recording().file.chunks())
     assert secret.encode() in text and b"line one\nline two" in text
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        b'[{"parts": [{"text": "hun"}]},\n{"parts": [{"text": "ter2"}]}]',
+        b'data: {"delta":\ndata: "hun"}\n\ndata: {"delta":\ndata: "ter2"}\n\n',
+        b"".join(
+            b'data: {"output_index": %d, "delta": "%b"}\n\n' % each
+            for each in [(0, b"hun"), (1, b"other"), (0, b"ter2")]
+        ),
+    ],
+)
+def test_pieces_are_joined_in_each_form_of_stream(body, serve, provider):
+    provider.default, live = lambda handler: handler.reply(200, body), serve(record=True)
+    live.post().read()
+    assert b"hunter2" in b"".join(readable_texts(live.recording().file.chunks()))
 
 
 def test_an_exchange_that_is_too_large_puts_the_cell_in_error(serve, provider):

@@ -23,7 +23,7 @@ from samerun.bundle.reader import open_bundle
 from samerun.bundle.recordings import bind_or_replay, recordings_of
 from samerun.bundle.rerun_inputs import harness_of, inputs_of, require_this_platform
 from samerun.bundle.seal import seal
-from samerun.bundle.secrets import refuse_git_logins
+from samerun.bundle.secrets import refuse_api_keys, refuse_git_logins
 from samerun.bundle.signatories import Signatory, own_policy
 from samerun.bundle.upstream import check_upstream
 from samerun.core.attest.signers import Signer, SigstoreIdentity
@@ -137,6 +137,8 @@ def release_project(
     )
     if results.exit_status == Exit.FAILED or (as_declared and results.exit_status):
         return results
+    routes = (each for check in project.plan.checks.values() for each in check.routes.values())
+    refuse_api_keys(results.cells, filter(None, (each.key_env for each in routes)))
     publication.check_results(results, original=None)
     results = _seal(payload, results, signatory, bundle, full=full)
     record_outputs(project, [*outputs, *filter(None, [results.kept])])
@@ -199,6 +201,7 @@ def rerun(
             matrix = fresh_matrix(stages, executor, output, folder, recordings, options)
             results = replace(matrix.run(cells, lambda _: bindings), unchecked=unchecked)
             payload = replace(_payload(stages, executor), original=original)
+            refuse_api_keys(results.cells, (route_keys or {}).values())
             PublicationCheck(payload, signatory.sealing_key).check_results(results, original)
             results = _seal(payload, results, signatory, output)
         with open_bundle(output) as ours:

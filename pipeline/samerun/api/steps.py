@@ -140,7 +140,7 @@ def run_project(
     history = History(ResultStore(stages.cache, project.plan_file), inputs.experiment, watch, reuse)
     folder, cluster = ResultsFolder(project.results), cluster_for(stages, executor, options)
     cells = selection.cells(project.plan, host_platform())
-    recordings = history.recordings(cells, bool(selection.pytest_arguments)) if reuse.replay else {}
+    recordings = history.recordings(cells, selection.pytest_arguments) if reuse.replay else {}
     matrix = MatrixRun(executor, history, folder, selection, stages.progress, cluster, recordings)
     with closing(watch):
         results = matrix.run(cells, partial(bind_planned, project.plan, project.plan_file, consent))

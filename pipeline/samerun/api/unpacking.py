@@ -71,7 +71,7 @@ def unpack(
         write_project(tree, folder)
         store, scratch = ResultStore(stages.cache, folder / bundle_paths.PLAN), stages.cache.scratch
         for cell, recording in recordings_of(original, recorded_cells(original), scratch).items():
-            store.mark_recording(cell, recording, partial=False)  # for `run --replay`
+            store.mark_recording(cell, recording, (), went_well=True)  # for `run --replay`
     return folder / bundle_paths.PLAN
 
 

@@ -1,13 +1,18 @@
-"""Keep the signing key and passwords out of a bundle, since a bundle is made to be published."""
+"""Keep the signing key, API keys and passwords out of a bundle, which is made to be published."""
 
 import base64
 import re
 from collections.abc import Iterable, Iterator
 
+from samerun.bundle.payload import cell_files
 from samerun.core.attest.signatures import SigningKey
 from samerun.core.formats import bundle_paths
 from samerun.core.plan.model import Plan
 from samerun.errors import SamerunError
+from samerun.gateway.consent import key_in
+from samerun.gateway.recorder import readable_texts
+from samerun.gateway.upstream import is_ordinary
+from samerun.run.results import CellResult
 from samerun.store.tree import sliding_windows
 
 _PASSWORD_IN_URL = re.compile(r"""://[^\s/:@"']*:[^\s/@"]+@""")
@@ -61,3 +66,21 @@ def refuse_git_login(url: str, name: str) -> None:
             f"{name} holds a user name, token or password, and a bundle would publish it.",
             "Take it out, and let Git's credential helper supply it.",
         )
+
+
+def refuse_api_keys(results: Iterable[CellResult], variables: Iterable[str]) -> None:
+    """Raise if the key in one of these variables got into a routed cell's files.
+
+    The gateway masks a key that a response quotes, but not one that a stream spells out in pieces.
+    """
+    keys = {key.encode(): each for each in variables if not is_ordinary(key := key_in(each))}
+    for result in (each for each in results if keys and each.identity.routing):
+        for path, file in cell_files(result).items():
+            chunks = [file] if isinstance(file, bytes) else file.chunks()
+            chunks = readable_texts(chunks) if file is result.recording else chunks
+            windows = sliding_windows(chunks, max(map(len, keys)) - 1)
+            for variable in (keys[e] for _, window in windows for e in keys if e in window):
+                raise SamerunError(
+                    f"No bundle was written, because {path} holds the API key in ${variable}.",
+                    "The provider has sent it back in an answer. Stop that, or use another key.",
+                )

@@ -23,7 +23,7 @@ _REPORTED = "the response reported an error"
 class Answer:
     """An incremental parser of one response. Call `feed` for each chunk, then `conclude`.
 
-    The names in `headers` are in lower case.
+    The names in `headers` are in lower case. `asked` is the model that the request named.
     """
 
     def __init__(
@@ -32,6 +32,7 @@ class Answer:
         status: int,
         is_stream: bool,
         headers: Mapping[str, str] | None = None,
+        asked: str | None = None,
     ) -> None:
         self._read: Callable[[dict[str, Any]], None] = {
             "openai-chat": self._chat,
@@ -45,7 +46,7 @@ class Answer:
         self._accepted = 200 <= status < 300
         self._failure = None if self._accepted else f"the provider answered {status}"
         # No model wrote an HTTP error, whatever its headers say was tried.
-        self._authorship = Authorship(headers if headers and self._accepted else {})
+        self._authorship = Authorship(headers if headers and self._accepted else {}, asked)
         self._closed = False  # the protocol's final event has arrived
         self._may_end = False  # the answer is complete, provided that the body ends cleanly
         self._pending = False  # the provider accepted the request, to run in the background

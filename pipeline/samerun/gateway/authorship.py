@@ -60,19 +60,20 @@ class Authorship:
     such as in a header. The two are weighed together, since either may be only an alias.
     """
 
-    def __init__(self, headers: Mapping[str, str]) -> None:
+    def __init__(self, headers: Mapping[str, str], asked: str | None) -> None:
         self.models: list[str] = []
         self.handed_over: str | None = None
         self._named: list[str] = []
         self._stated: dict[str, str] = {}  # the place where each was found
         # Azure and LiteLLM may fill `model` with the deployment or alias that was asked for.
-        self._body_echoes = False
+        self._echo: str | None = None
         for notice in _NOTICES:
             if _YES.fullmatch(headers.get(notice.header, "").strip()):
                 self._fall_back(notice.proxy, headers.get(notice.target or ""), notice.header)
         for header in _SERVED:
-            if self._state(headers.get(header, "").strip(), f"the header {header}"):
-                self._body_echoes |= header not in _OPENAI
+            is_stated = self._state(headers.get(header, "").strip(), f"the header {header}")
+            if is_stated and header not in _OPENAI:
+                self._echo = asked
 
     def name(self, model: object) -> None:
         """Note the value of the protocol's own field for the model."""
@@ -149,7 +150,7 @@ class Authorship:
         models = [
             name
             for name in self._named
-            if not self._body_echoes
+            if name != self._echo
             or _FULL_DATE.search(name)
             or any(_agree(name, stated) for stated in self._stated)
         ]
@@ -178,5 +179,8 @@ def _split(name: str) -> tuple[str, str | None]:
 
 def _agree(one: str, other: str) -> bool:
     """Whether two names can mean one version, as `model-a` and `model-a-001` can."""
+    # OpenAI answers `text-embedding-ada-002` as `text-embedding-ada-002-v2`.
+    if re.fullmatch(re.escape(min(one, other)) + r"-v\d+", max(one, other)):
+        return True
     (stem, revision), (other_stem, other_revision) = _split(one), _split(other)
     return stem == other_stem and (revision == other_revision or None in (revision, other_revision))

@@ -92,7 +92,7 @@ def bind_planned(plan: Plan, plan_file: Path, consent: Consent, cells: Sequence[
     """
     wanted = {
         (check, name): Destination(route.url, route.key_env)
-        for check, name, route in _routes(plan, cells)
+        for check, name, route in _routes(plan, (cell.check for cell in cells))
     }
     marks = {each: _approval_mark(plan_file, each) for each in wanted.values()}
     new = [each for each, mark in marks.items() if not mark.exists()]
@@ -115,17 +115,35 @@ def bind_given(
     The addresses and variables in a bundle's plan are never used. Both mappings are keyed by ROUTE,
     or by CHECK.ROUTE to bind one check's route differently from the others.
     """
-    wanted, known = {}, set()
-    for check, name, route in _routes(plan, cells):
-        known |= {name, f"{check}.{name}"}
+    routes = [*_routes(plan, plan.checks)]
+    known = sorted({each for check, name, _ in routes for each in (name, f"{check}.{name}")})
+    for name in sorted({*urls, *variables}.difference(known)):
+        raise SamerunError(
+            f"{name!r} is not a route of the bundle.",
+            f"Its routes are: {some(known, 20) or 'none'}.",
+        )
+    for name, variable in variables.items():
+        if name not in urls:
+            raise SamerunError(f"--route-key {name} has no address.", f"Add --route {name}=URL.")
+        if variable not in os.environ and not re.fullmatch("[A-Z][A-Z0-9]*(_[A-Z0-9]+)*", variable):
+            raise SamerunError(  # it may be the key itself, so it is not repeated
+                f"--route-key {name} names no environment variable that is set.",
+                f"Give the variable's name and not its value, as in --route-key {name}=MY_KEY.",
+            )
+    wanted = {}
+    for check, name, route in _routes(plan, (cell.check for cell in cells)):
         spelled = f"{check}.{name}" if f"{check}.{name}" in urls else name
         if spelled not in urls:
             raise SamerunError(
                 f"The check {check!r} sends model requests on its route {name!r}. According to "
-                f"the bundle, that route served {route.model} at {route.url}."
-                + " The bundle has no recording to replay."
-                * (not plan.checks[check].record),
-                f"Say where they go: --route {name}=URL, and --route-key {name}=VARIABLE.",
+                f"the bundle, that route served {route.model} at {route.url}. "
+                + (
+                    "A check is replayed as a whole or not at all."
+                    if plan.checks[check].record
+                    else "The bundle has no recording to replay."
+                ),
+                f"Say where they go: --route {name}=URL, and --route-key {name}=VARIABLE. Do so "
+                f"for each of its routes: {some(plan.checks[check].routes, 20)}.",
             )
         # Look the key up by the same name as the URL, so it goes only where it was meant to.
         destination = Destination(urls[spelled], variables.get(spelled))
@@ -134,16 +152,11 @@ def bind_given(
         except ValueError as error:
             raise SamerunError(f"--route {spelled}: {error}.", "Correct it.") from None
         wanted[check, name] = destination
-    for name in (urls.keys() - known) | (variables.keys() - urls.keys()):
-        raise SamerunError(
-            f"{name!r} is not a route of the bundle that --route binds.",
-            f"Its routes are: {some(sorted(known), 20) or 'none'}.",
-        )
     return _bound(wanted)
 
 
-def _routes(plan: Plan, cells: Sequence[Cell]) -> Iterator[tuple[str, str, Route]]:
-    for check in dict.fromkeys(cell.check for cell in cells):
+def _routes(plan: Plan, checks: Iterable[str]) -> Iterator[tuple[str, str, Route]]:
+    for check in dict.fromkeys(checks):
         for name, route in plan.checks[check].routes.items():
             yield check, name, route
 
@@ -166,8 +179,13 @@ def require_gateway(checks: Iterable[str]) -> None:
         )
 
 
+def key_in(variable: str) -> str:
+    """The API key in an environment variable, which is empty if that is not set."""
+    return os.environ.get(variable, "").strip().removeprefix("\ufeff")
+
+
 def _key(check: str, route: str, variable: str) -> str:
-    key = os.environ.get(variable, "").strip().removeprefix("\ufeff")
+    key = key_in(variable)
     if not re.fullmatch("[!-~]+", key):
         fault = "holds a space or a character that no key has" if key else "is not set"
         raise SamerunError(

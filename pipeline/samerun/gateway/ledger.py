@@ -49,11 +49,14 @@ class Ledger:
         """The reason why no more requests may be sent, even those already admitted, or None."""
         return self._failure or next(iter(self._contradictions.values()), None)
 
-    def admit(self, route: str, provider: str, call: Call, body: bytes) -> Request:
+    def admit(
+        self, route: str, provider: str, call: Call, body: bytes, objection: str | None = None
+    ) -> Request:
         """Decide whether `call` may be sent, and return the record that was made of it.
 
         Its outcome is `refused` if it must not be sent. Otherwise it is `unknown` until `settle`
-        updates it, so the journal is right even if samerun is killed first.
+        updates it, so the journal is right even if samerun is killed first. `objection` is a reason
+        of the caller's own not to send it.
         """
         planned, fingerprint = self.routing.routes[route], (route, hashlib.sha256(body).digest())
         request = Request(
@@ -72,9 +75,9 @@ class Ledger:
         known = self._replaced.get((planned.url, planned.model, planned.version))
         if known and not self.halt and self.routing.attribution != "contradicted":
             self.fail(f"its request was not sent, since in another cell {known}")
-        if self._sent == self.routing.max_requests and not self.halt:
+        if self._sent == self.routing.max_requests and not (self.halt or objection):
             self._over_cap = f"it asked for more than {self._sent:,} requests (`max_requests`)"
-        if why := self.halt or self._over_cap:
+        if why := self.halt or self._over_cap or objection:
             refused = request.model_copy(update={"outcome": "refused", "problem": why})
             self.turn_away(refused)
             return refused
@@ -102,6 +105,7 @@ class Ledger:
 
     def withdraw(self, request: Request, why: str) -> None:
         """Record that an admitted request was not sent after all."""
+        self._sent -= 1
         self._write(request.model_copy(update={"outcome": "refused", "problem": why}))
 
     def turn_away(self, request: Request | None) -> None:

@@ -123,7 +123,7 @@ def answer_to(request: Request, status: int, headers: Mapping[str, str]) -> Answ
     is_stream = (
         headers.get("content-type", "").partition(";")[0].strip().lower() == "text/event-stream"
     )
-    return Answer(request.protocol, status, is_stream, headers)
+    return Answer(request.protocol, status, is_stream, headers, request.model)
 
 
 async def end_response(

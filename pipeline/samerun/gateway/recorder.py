@@ -22,6 +22,7 @@ from samerun.core.formats.recording import (
 from samerun.core.formats.routes import Traffic
 from samerun.core.formats.sealing import MAX_DOCUMENT_BYTES
 from samerun.gateway.answers import TELLING_HEADERS
+from samerun.gateway.framing import Events, objects
 from samerun.gateway.ledger import Ledger
 from samerun.store.tree import File, Spool
 
@@ -110,16 +111,19 @@ def readable_texts(recording: Iterable[bytes]) -> Iterator[bytes]:
     for line in split_lines(recording):
         exchange = parse(Exchange, line)
         answer = exchange.response.content if exchange.response else b""
-        events = re.findall(rb"(?m)^data:(.*)$", answer.replace(b"\r", b"\n"))
+        events = Events()
+        parts = [each.data for each in (*events.feed(answer), *events.finish())]
         joined: dict[str, list[str]] = {}
-        documents: list[tuple[str, str | bytes]] = [
-            ("", line),
-            ("asked", exchange.request.body),
-            ("whole", answer),
-        ]
-        for place, document in [*documents, *(("event", each) for each in events)]:
+        for place, document in [("", line), ("asked", exchange.request.body.encode())]:
             with suppress(ValueError, RecursionError):
                 _collect_strings(json.loads(document), place, joined)
+        for document in parts:
+            with suppress(ValueError, RecursionError):
+                value = json.loads(document)
+                # Without alt=sse, Gemini streams one JSON array.
+                for event in objects(value if isinstance(value, list) else [value]):
+                    item = event.get("output_index", event.get("index"))
+                    _collect_strings(event, f"answer {item}", joined)
         texts = ("".join(each).encode(errors="replace") for each in joined.values())
         yield b"\n".join([answer, *texts])
 

@@ -104,6 +104,8 @@ class Gateway(Listener):
             is_refused = request.outcome == "refused"
             if why := request.problem if is_refused else await self._last_objection(request):
                 heard.ending = "whole"
+                if self._ledger.error:  # a replay must not take samerun's own error for an answer
+                    recorder = None
                 return refusal(why)
             return await self._relay(incoming, request, asked, heard)
         finally:

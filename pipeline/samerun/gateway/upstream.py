@@ -88,7 +88,7 @@ class KeyMask:
         key = key if key and len(key) >= _SHORTEST_MASKED and key not in _SYNTAX else ""
         self._key = regex.compile(b"".join(map(_spellings, key))) if key else None
         self._longest = len(key) * _LONGEST_SPELLING
-        self._is_ordinary = bool(key) and _is_ordinary(key)
+        self._is_ordinary = bool(key) and is_ordinary(key)
         self._spared: WireProtocol | None = None
         self._is_stream = False
         self._part = bytearray()  # the body or event so far; only its held end, if none is spared
@@ -173,11 +173,11 @@ class KeyMask:
         return self._key.sub(lambda found: b"*" * len(found[0]), text) if self._key else text
 
 
-def _is_ordinary(key: str) -> bool:
-    """Whether honest text could hold `key`: it is short, or made of words and small numbers."""
-    if len(key) < 8 or re.fullmatch(r"(sk-)?[0-9]{,12}", key):
+def is_ordinary(key: str) -> bool:
+    """Whether honest text could hold `key`: it is short, or a few words and small numbers."""
+    if len(key) < 6 or re.fullmatch(r"(sk-)?([0-9]{,12}|(.)\3*)", key):
         return True
-    return all(_WORDS.fullmatch(piece) for piece in re.split("[^A-Za-z0-9]+", key))
+    return len(key) <= 20 and all(map(_WORDS.fullmatch, re.split("[^A-Za-z0-9]+", key)))
 
 
 def _spellings(character: str) -> bytes:

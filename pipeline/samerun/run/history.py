@@ -11,7 +11,7 @@ from samerun.core.formats.digests import as_sha256
 from samerun.core.formats.manifest import Manifest
 from samerun.core.formats.verdict import Identity
 from samerun.core.rules.identity import Experiment
-from samerun.core.rules.reuse import Decision, Earlier, decide
+from samerun.core.rules.reuse import Decision, Earlier, decide, standing_failures
 from samerun.core.rules.status import FAILURES
 from samerun.core.text import some
 from samerun.errors import SamerunError
@@ -97,16 +97,16 @@ class History:
             return SourceCheck("unobserved")
         return self._watch.check(cell, before_request=before_request)
 
-    def recordings(self, cells: Sequence[Cell], partial: bool) -> dict[Cell, Recording]:
+    def recordings(self, cells: Sequence[Cell], arguments: Sequence[str]) -> dict[Cell, Recording]:
         """The last recording of each of these cells that has routes. Raises if one has none."""
         found, checks = {}, self._experiment.plan.checks
         for cell in (each for each in cells if checks[each.check].routes):
-            if not (recording := self.store.last_recording(cell, partial)):
+            if not (recording := self.store.last_recording(cell, arguments)):
                 add = f"Add `record = true` to the check {cell.check!r}. " * (
                     not checks[cell.check].record
                 )
                 raise SamerunError(
-                    f"There is no recording of {cell} to replay.",
+                    f"There is no recording of {cell} to replay, for the plan at this path.",
                     f"{add}Run it once without --replay, or leave it out with --check.",
                 )
             found[cell] = recording
@@ -121,11 +121,12 @@ class History:
         """The gateway's logs of the model requests that the cell sent since its last verdict."""
         return Journals(self.store.folder(cell))
 
-    def keep(self, result: CellResult, is_plans_own: bool) -> None:
+    def keep(self, result: CellResult, is_plans_own: bool, arguments: Sequence[str]) -> None:
         """Store a result for later runs. A reused result keeps its original entry and start time.
 
         `is_plans_own` is false if options such as `--no-expect` changed the cell's identity. Such a
-        result does not become the cell's latest. A replay is not stored at all.
+        result does not become the cell's latest. A replay is not stored at all. `arguments` are
+        those that the run added to pytest's.
         """
         if self._watch and result.identity.kind == "pytest":
             self._note_failures(result)
@@ -137,7 +138,8 @@ class History:
                 self._list(manifest)
         if self._watch and result.record.traffic and result.recording:
             recording = Recording(result.record.traffic, result.recording)
-            self.store.mark_recording(result.cell, recording, bool(result.identity.partial))
+            added = arguments if result.identity.partial else ()
+            self.store.mark_recording(result.cell, recording, added, _went_well(result, recording))
         if self._watch and is_plans_own:
             self.store.mark_latest(result)
         if result.record.traffic and result.verdict and not result.reused:
@@ -183,3 +185,10 @@ class History:
                 changed = sorted(path for path in old | new if old.get(path) != new.get(path))
                 named[reason] = f"{reason}: {some(changed, 3)}"
         return replace(decision, reasons=[named.get(each, each) for each in decision.reasons])
+
+
+def _went_well(result: CellResult, recording: Recording) -> bool:
+    """Whether a live execution is as expected, with an answer to everything that it asked."""
+    assert result.identity.routing
+    failures = standing_failures(result.identity.routing, recording.traffic)
+    return result.status == "as-expected" and recording.answers > 0 and not any(failures)

@@ -191,6 +191,7 @@ class MatrixRun:
         return self.selection.adjust(self.local.identity(cell), self._last_failed.get(cell, ()))
 
     def _keep(self, result: CellResult) -> CellResult:
-        self.history.keep(result, is_plans_own=result.identity == self.local.identity(result.cell))
+        is_plans_own = result.identity == self.local.identity(result.cell)
+        self.history.keep(result, is_plans_own, self.selection.pytest_arguments)
         self.folder.put(result)
         return result

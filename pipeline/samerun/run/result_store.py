@@ -7,7 +7,7 @@ copy in `.samerun/` is never read back.
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -140,25 +140,31 @@ class ResultStore:
         pointer = self._pointer(result.cell, result.record.identity)
         write_pointer(pointer, sha256, stored.sha256, *recording)
 
-    def last_recording(self, cell: Cell, partial: bool) -> Recording | None:
-        """The recording last passed to `mark_recording`, which is whole unless `partial`."""
-        hashes = read_pointer(self._recording_pointer(cell, partial))
-        if len(hashes) != 2:
-            return None
-        traffic, file = self.document(Traffic, hashes[0]), self.cache.find(hashes[1])
-        return Recording(traffic, file) if traffic and file else None
+    def last_recording(self, cell: Cell, arguments: Sequence[str]) -> Recording | None:
+        """The recording for a replay that adds these arguments of pytest.
 
-    def mark_recording(self, cell: Cell, recording: Recording, partial: bool) -> None:
-        """Keep a recording for later replays. `partial` says that only some of the tests ran.
-
-        One with no request replaces no other, so a check that fails to start loses no answers.
+        That is the last one with the same arguments, or else that of the whole check.
         """
+        return self._recording(cell, arguments) or self._recording(cell, ())
+
+    def mark_recording(
+        self, cell: Cell, recording: Recording, arguments: Sequence[str], went_well: bool
+    ) -> None:
+        """Keep a recording for later replays.
+
+        Unless its execution `went_well`, it replaces none that has more answers. So a crash or an
+        expired key loses nothing that was paid for.
+        """
+        earlier = None if went_well else self._recording(cell, arguments)
+        if earlier and earlier.answers > recording.answers:
+            return
         file = self.cache.find(recording.file.sha256) or self.cache.add(recording.file.chunks())
         hashes = self.cache.add([recording.traffic.encode()]).sha256, file.sha256
         write_text(self.folder(cell) / PAID, "")
-        for kind in {True, partial}:
-            if file.size or not self.last_recording(cell, kind):
-                write_pointer(self._recording_pointer(cell, kind), *hashes)
+        if read_pointer(pointer := self._recording_pointer(cell, arguments)) != [*hashes]:
+            write_pointer(pointer, *hashes)
+            for outdated in self.folder(cell).glob("part-*") if went_well and not arguments else ():
+                outdated.unlink(missing_ok=True)
 
     def forget(self, cell: Cell, identity: Digest) -> None:
         """Drop the result with this identity, if there is one."""
@@ -193,9 +199,16 @@ class ResultStore:
         except Malformed:
             return None
 
-    def _recording_pointer(self, cell: Cell, partial: bool) -> Path:
-        folder = self.folder(cell)  # eviction sees only names that end in a hash
-        return folder / f"{'any' if partial else 'whole'}-{folder.name}"
+    def _recording(self, cell: Cell, arguments: Sequence[str]) -> Recording | None:
+        hashes = read_pointer(self._recording_pointer(cell, arguments))
+        if len(hashes) != 2:
+            return None
+        traffic, file = self.document(Traffic, hashes[0]), self.cache.find(hashes[1])
+        return Recording(traffic, file) if traffic and file else None
+
+    def _recording_pointer(self, cell: Cell, arguments: Sequence[str]) -> Path:
+        kind = "part" if arguments else "whole"
+        return self.folder(cell) / f"{kind}-{sha256_of(canonical([*arguments]))}"
 
     def _pointer(self, cell: Cell, identity: Digest) -> Path:
         return self.folder(cell) / as_sha256(identity)

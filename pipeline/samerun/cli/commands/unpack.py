@@ -31,7 +31,7 @@ def unpack(
     """
     repositories = shared.pairs("--git", "SNAPSHOT=URL", git)
     options = shared.api_options(None)
-    api.unpack(
+    plan = api.unpack(
         bundle,
         folder,
         shared.trusted(trust, identity, issuer),
@@ -39,4 +39,6 @@ def unpack(
         repositories=repositories,
         options=options,
     )
-    out.print(plain(f"Wrote {folder}. Next: cd {shlex.quote(str(folder))} && samerun run"))
+    routed = [each for each in api.read_plan(plan).checks.values() if each.routes]
+    run = "samerun run" + " --replay" * bool(routed and all(each.record for each in routed))
+    out.print(plain(f"Wrote {folder}. Next: cd {shlex.quote(str(folder))} && {run}"))

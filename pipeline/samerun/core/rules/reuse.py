@@ -101,12 +101,12 @@ def _known_differences(today: Identity, earlier: Earlier, samerun: str) -> Itera
         yield "its source or plan changed while it ran"
     if identity.routing and record.traffic:
         yield from attribute(identity.routing, record.traffic).contradictions
-        failures = _standing_failures(identity.routing, record.traffic)
+        failures = standing_failures(identity.routing, record.traffic)
         for route in dict.fromkeys(each.route for each in failures):
             yield f"it rests on a failed response on routes.{route}"
 
 
-def _standing_failures(routing: Routing, traffic: Traffic) -> Iterator[Request]:
+def standing_failures(routing: Routing, traffic: Traffic) -> Iterator[Request]:
     """Yield the failed requests that no later retry, or fallback in the same role, made up for.
 
     Each completed fallback makes up for one failed request, including that request's earlier tries.

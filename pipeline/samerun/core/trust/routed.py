@@ -10,8 +10,10 @@ from typing import Literal, NamedTuple
 from samerun.core.differences import differences, shown
 from samerun.core.formats.routes import Request, Routing, Traffic
 from samerun.core.formats.verdict import Verdict
-from samerun.core.rules.attribution import identified
+from samerun.core.rules.attribution import attribute, identified
 from samerun.core.trust.findings import Finding
+
+_MOST_REASONS = 5
 
 Weight = Literal["incomparable", "different", "unknown"]
 # By field: the distinct values seen in a route's requests, each under a hashable key.
@@ -36,7 +38,8 @@ def routed_findings(
     attributions = [str(run.verdict.attribution) for run in (one, other)]
     if "unknown" in attributions or len(set(attributions)) > 1:
         weight: Weight = "unknown" if "unknown" in attributions else "different"
-        yield weight, Finding("attribution", "", " -> ".join(attributions))
+        reasons = [*{why: 0 for e in (one, other) for why in attribute(routing, e.traffic).reasons}]
+        yield weight, Finding("attribution", "", " -> ".join(attributions), reasons[:_MOST_REASONS])
 
     has_main = any(route.role == "main" for route in routing.routes.values())
     first, second = (identified(routing, run.traffic) for run in (one, other))
