@@ -121,6 +121,14 @@ def test_a_live_rerun_is_held_to_the_tolerance(model, status, line, released, pr
     assert f"<td>0.55</td><td>{score}</td><td>0.05</td>" in ours["report.html"].decode()
 
 
+def test_a_comparison_says_why_an_attribution_is_unknown(released, project, provider):
+    provider.default = lambda e: e.reply(200, {"choices": [{"message": {"content": "yes"}}]})
+    live = ["--route", f"main={provider.url}", "--json"]
+    (cell,) = project.samerun("rerun", released.bundle, *live, status=1).json["comparison"]["cells"]
+    (finding,) = (each for each in cell["findings"] if each["kind"] == "attribution")
+    assert finding["detail"] == ["a response on routes.main named no version"]
+
+
 def test_a_replay_is_held_to_the_byte(greeters, provider):
     provider.default = right(11)
     by_chance = QUIZ.replace("/ 20}", "/ 20 + int(os.urandom(3).hex(), 16) / 1e9}")

@@ -29,12 +29,12 @@ class Side:
 
 
 def detail_of(finding: Finding, first: Side, second: Side) -> list[str]:
-    """The files behind a field's changed digest, or a short diff of a changed output."""
+    """The files behind a field's changed digest, a short diff, or else the finding's own."""
     if finding.kind == "field":
         return _at_most(_behind_digest(finding.name, first, second))
     if (finding.kind, finding.summary) == ("output", "changed"):
         return _at_most(_output_diff(finding.name, first, second))
-    return []
+    return finding.detail
 
 
 def _behind_digest(name: str, first: Side, second: Side) -> Iterator[str]:

@@ -38,7 +38,8 @@ def routed_findings(
     attributions = [str(run.verdict.attribution) for run in (one, other)]
     if "unknown" in attributions or len(set(attributions)) > 1:
         weight: Weight = "unknown" if "unknown" in attributions else "different"
-        reasons = [*{why: 0 for e in (one, other) for why in attribute(routing, e.traffic).reasons}]
+        found = (why for run in (one, other) for why in attribute(routing, run.traffic).reasons)
+        reasons = list(dict.fromkeys(found))
         yield weight, Finding("attribution", "", " -> ".join(attributions), reasons[:_MOST_REASONS])
 
     has_main = any(route.role == "main" for route in routing.routes.values())
