@@ -118,7 +118,7 @@ def _scores(evidence: Evidence, compared: RerunComparison | None) -> list[list[s
     if compared:
         return score_table(compared.cells)
     return score_table(
-        compare_runs(cell, {0: CellRun(each.identity, each.record, each.verdict)}, 1)
+        compare_runs(cell, {0: CellRun.of(each)}, 1)
         for cell, each in evidence.cells.items()
         if each.identity.scores
     )

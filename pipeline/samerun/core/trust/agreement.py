@@ -11,8 +11,9 @@ therefore keep the old ones for stored bundles.
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import combinations
-from typing import NamedTuple, get_args
+from typing import NamedTuple, Self, get_args
 
+from samerun.core.attest.evidence import CellEvidence
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.attestation import Agreement
 from samerun.core.formats.cells import Cell
@@ -37,6 +38,10 @@ class CellRun(NamedTuple):
     identity: Identity | None
     record: RunRecord
     verdict: Verdict | None
+
+    @classmethod
+    def of(cls, result: CellEvidence) -> Self:
+        return cls(result.identity, result.record, result.verdict)
 
 
 @dataclass(frozen=True)

@@ -72,6 +72,6 @@ def _compare_cell(sides: Mapping[int, Side], count: int) -> CellComparison:
         return replace(remark, finding=replace(remark.finding, detail=detail))
 
     results = {index: side.result for index, side in sides.items()}
-    runs = {index: CellRun(e.identity, e.record, e.verdict) for index, e in results.items()}
+    runs = {index: CellRun.of(each) for index, each in results.items()}
     compared = compare_runs(results[min(results)].cell, runs, count)
     return replace(compared, remarks=[*map(explained, compared.remarks)])

@@ -60,8 +60,7 @@ def compare_with_original(files: PinnedFiles, rerun: Evidence, rerun_of: str) ->
         if replayed and not (traffic and traffic.live_recording == replayed.of):
             path = ours.path(bundle_paths.RUN_RECORD)
             raise files.refusal(path, "it replays another recording than the original's")
-        runs = {0: theirs, 1: CellRun(ours.identity, ours.record, ours.verdict)}
-        compared.append(compare_runs(cell, runs, 2))
+        compared.append(compare_runs(cell, {0: theirs, 1: CellRun.of(ours)}, 2))
     return RerunComparison(compared)
 
 
