@@ -1,4 +1,4 @@
-"""samerun beside its peers, in one run: the tables and the chart of docs/performance.md."""
+"""samerun beside its peers, in one run: the tables and the chart of docs/explanation/performance.md."""
 
 import argparse
 import itertools

@@ -20,7 +20,7 @@ from support.project import GREETERS
 from support.simulator import read_zip
 from support.surroundings import host_with
 
-PAGE = (Path(__file__).parents[1] / "docs/cookbook.md").read_text()
+PAGE = (Path(__file__).parents[1] / "docs/how-to/cookbook.md").read_text()
 
 
 def blocks(language, text):

@@ -10,7 +10,7 @@ from pathlib import Path
 from support.provider import Provider, fail, parts
 from support.simulator import read_zip
 
-PAGE = (Path(__file__).parents[1] / "docs/cookbook.md").read_text()
+PAGE = (Path(__file__).parents[1] / "docs/how-to/cookbook.md").read_text()
 SECTION = re.search(r"^## Evaluate a model with Inspect AI.*?^## ", PAGE, re.M | re.S)[0]
 PLAN, TASK, SCRIPT, *COMMANDS = re.findall(r"^```\w+\n(.*?)^```$", SECTION, re.M | re.S)
 RELEASE, REPLAY, LIVE, MEND = "".join(COMMANDS).splitlines()

@@ -246,7 +246,7 @@ def test_a_download_needs_approval_and_only_a_full_bundle_holds_it(project, inde
 
 @pytest.mark.parametrize("server", ["PostgreSQL", "Redis"])
 def test_the_cookbooks_servers(project, server):
-    cookbook = (Path(__file__).parents[1] / "docs/cookbook.md").read_text()
+    cookbook = (Path(__file__).parents[1] / "docs/how-to/cookbook.md").read_text()
     section = cookbook.partition(f"## Tests that need {server}")[2]
     plan, test = re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)[:2]
     project.write("tests/test_server.py", test + "\n\ndef test_other(): assert 0\n")
@@ -256,7 +256,7 @@ def test_the_cookbooks_servers(project, server):
 
 
 def test_the_recipes_for_coverage_lint_and_lowest_versions(project):
-    page = (Path(__file__).parents[1] / "docs/tox.md").read_text()
+    page = (Path(__file__).parents[1] / "docs/how-to/tox.md").read_text()
     recipes = re.findall(r"```toml\n(.*?)```", page.partition("## Recipes")[2], re.DOTALL)
     source = "def price() -> int:\n    return 1\n"
     test = "import shop\n\n\ndef test_price():\n    assert shop.price()\n"

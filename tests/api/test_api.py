@@ -16,7 +16,7 @@ from samerun.errors import Refused, SamerunError
 from support.project import GREETERS
 from support.simulator import HINT, Simulator, write_folder
 
-MANUAL = (Path(__file__).parents[2] / "docs/api.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/reference/api.md").read_text()
 
 
 @pytest.fixture(autouse=True)

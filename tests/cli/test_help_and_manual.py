@@ -12,7 +12,11 @@ from samerun.cli import make_app
 from samerun.cli.help import COMMANDS_BY_JOB
 
 REPOSITORY = Path(__file__).parents[2]
-PAGES = [*REPOSITORY.glob("*.md"), *REPOSITORY.glob("docs/*.md"), *REPOSITORY.glob("examples/*.md")]
+PAGES = [
+    *REPOSITORY.glob("*.md"),
+    *REPOSITORY.glob("docs/**/*.md"),
+    *REPOSITORY.glob("examples/*.md"),
+]
 COMMANDS = get_command(make_app([])).commands
 OPTION = re.compile(r"(?<![\w-])--[a-z][a-z-]*")
 
@@ -56,7 +60,7 @@ def test_a_commands_examples_are_valid(name):
 
 @pytest.mark.parametrize("name", COMMANDS)
 def test_the_manual_lists_exactly_a_commands_options(name):
-    manual = (REPOSITORY / "docs/commands.md").read_text()
+    manual = (REPOSITORY / "docs/reference/commands.md").read_text()
     section = re.search(rf"^### {name}\n(.*?)^#", manual, re.DOTALL | re.MULTILINE)[1]
     shared = OPTION.findall(section.partition("Shared options:")[2])
     assert set(OPTION.findall(section)) == options_of(name)

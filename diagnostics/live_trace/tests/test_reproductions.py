@@ -1,11 +1,11 @@
-"""Runs the Python blocks of docs/live-trace.md: the shared set-up, and then each fault's lines."""
+"""Runs the Python blocks of the diagnostic's page: the shared set-up, then each fault's lines."""
 
 import re
 from pathlib import Path
 
 import pytest
 
-PAGE = (Path(__file__).parents[3] / "docs" / "live-trace.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/explanation/live-trace.md").read_text()
 SET_UP, *BLOCKS = re.findall(r"^```python\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE)
 FAULTS = re.findall(r"^\*\*(\d+)\. ", PAGE, re.MULTILINE)
 

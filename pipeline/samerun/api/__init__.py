@@ -1,4 +1,4 @@
-"""samerun's commands as Python functions. docs/api.md describes them.
+"""samerun's commands as Python functions. docs/reference/api.md describes them.
 
 They print nothing, and raise `SamerunError` when they cannot do their job. Each name is imported
 on first use, so `verify` loads no container code, and `run` no signing code.

@@ -71,7 +71,8 @@ def seal(
     except Refused as error:
         raise SamerunError(
             f"No bundle was written, since it would not verify. {error.problem}",
-            "If it exceeds a limit in docs/formats.md, split the plan. Otherwise report a bug.",
+            "If it exceeds a limit in docs/reference/formats.md, split the plan. "
+            "Otherwise report a bug.",
         ) from None
 
 

@@ -33,5 +33,5 @@ def require_tls_off_loopback(address: str, role: str) -> None:
         raise SamerunError(
             f"The {role} {address} is not on loopback, and does not use TLS.",
             "Start the cluster with --protocol tls, and give this client Dask's "
-            "distributed.comm.tls settings: docs/cluster.md shows how.",
+            "distributed.comm.tls settings: docs/how-to/cluster.md shows how.",
         )

@@ -98,7 +98,8 @@ def _security(address: str) -> Security:
     except OSError as error:
         raise SamerunError(
             f"{address} needs TLS, and Dask's settings {files} cannot be used: {error}",
-            "Set distributed.comm.tls.ca-file, client.cert and client.key, as in docs/cluster.md.",
+            "Set distributed.comm.tls.ca-file, client.cert and client.key, as in "
+            "docs/how-to/cluster.md.",
         ) from None
     return security
 

@@ -19,7 +19,8 @@ Table = dict[str, Any]
 def unusable(path: Path, cause: object) -> SamerunError:
     """The error for a settings file that `init` cannot understand."""
     return SamerunError(
-        f"{path} cannot be used: {cause}.", "Fix it, or write the plan by hand (docs/plan.md)."
+        f"{path} cannot be used: {cause}.",
+        "Fix it, or write the plan by hand (docs/reference/plan.md).",
     )
 
 

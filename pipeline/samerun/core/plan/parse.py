@@ -21,7 +21,7 @@ PLAN_FORMATS: dict[int, type[Plan]] = {1: Plan}
 MAX_PLAN_BYTES = 2**20
 MAX_CELLS = 100_000
 
-_MEND = "Fix that line; docs/plan.md describes every key."
+_MEND = "Fix that line; docs/reference/plan.md describes every key."
 
 
 class _Fault(NamedTuple):
