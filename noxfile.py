@@ -35,7 +35,9 @@ def benchmark(session: nox.Session) -> None:
     """Measure samerun beside its peers, and draw the chart. It needs Docker and GNU time."""
     session.install("--quiet", "--editable", ".[benchmark]")
     session.run(
-        "python", "benchmarks/peers.py", *(session.posargs or ["--chart", "docs/explanation/performance.png"])
+        "python",
+        "benchmarks/peers.py",
+        *(session.posargs or ["--chart", "docs/explanation/performance.png"]),
     )
 
 

@@ -1,4 +1,4 @@
-"""Bisect real regressions, and time one search beside a loop of `uv run`: docs/how-to/bisect.md.
+"""Bisect real regressions, and time one search beside a loop of `uv run`.
 
 python benchmarks/bisections.py [NAME ...] [--click URL]
 """

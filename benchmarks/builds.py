@@ -24,7 +24,7 @@ from common import GIT, PIP, PYTHON, Notes, call, print_totals, unpack_sdist
 
 from samerun import api
 from samerun.api.steps import open_stages
-from samerun.core.text import some
+from samerun.core.text import short_list
 from samerun.errors import SamerunError
 
 Files = dict[str, str]  # by path: a hash, and whether the file is executable
@@ -266,7 +266,7 @@ def differences(where: str, theirs: Files, ours: Files, presence_only: set[str])
         "differing": {p for p in both if theirs[p] != ours[p] and not p.endswith("-info/RECORD")},
     }
     return [
-        f"{where}, {kind} {some((p.rpartition('site-packages/')[2] for p in sorted(paths)), 5)}"
+        f"{where}, {kind} {short_list(p.rpartition('site-packages/')[2] for p in sorted(paths))}"
         for kind, paths in found.items()
         if paths
     ]

@@ -9,10 +9,9 @@ from pathlib import Path
 
 from samerun.api.options import Options
 from samerun.api.steps import open_stages
-from samerun.lock.earlier import EarlierLocks
+from samerun.lock.existing import ExistingLocks
 from samerun.lock.releases import Releases
 from samerun.runtime.bwrap_program import find_bwrap
-from samerun.runtime.choose import host_platform
 from samerun.store.progress import Progress
 
 GIT = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.org"]
@@ -52,7 +51,7 @@ def without_network(writable: Path) -> list[str | Path]:
     It can write to the folder `writable` alone, and reach no socket under /run.
     """
     with open_stages(Options()) as stages:
-        program, _ = find_bwrap(stages.cache, host_platform(), stages.archives.file)
+        program, _ = find_bwrap(stages.cache, stages.platform, stages.archives.file)
     options = (
         "--die-with-parent --unshare-all --uid 65534 --gid 65534 --cap-drop ALL --ro-bind / / "
         "--dev /dev --proc /proc --tmpfs /run"
@@ -67,7 +66,7 @@ def without_network(writable: Path) -> list[str | Path]:
 def unpack_sdist(name: str, version: str, sha256: str, folder: Path) -> Path:
     """Unpack an sdist without its PKG-INFO and egg-info. Its hash must start with `sha256`."""
     with open_stages(Options()) as stages:
-        releases = Releases(stages.archives, EarlierLocks(None))
+        releases = Releases(stages.archives, ExistingLocks(None))
         (release,) = (r for r in releases.of(name) if str(r.version) == version)
         package = releases.package(release, release.sdists[0])
         if not package.sha256.startswith(sha256):

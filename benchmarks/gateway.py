@@ -22,10 +22,10 @@ import aiohttp
 from aiohttp import web
 
 from samerun.core.formats.cells import Cell
-from samerun.gateway.consent import Binding
-from samerun.gateway.journal import Journal, read_journal
-from samerun.gateway.ledger import Ledger
-from samerun.gateway.server import Gateway
+from samerun.models.consent import Binding
+from samerun.models.journal import Journal, read_journal
+from samerun.models.ledger import Ledger
+from samerun.models.live_server import Gateway
 from samerun.project.files import ProjectFiles
 from samerun.project.plan import Project
 from samerun.project.watch import CopiedFiles, Watch

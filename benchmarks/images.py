@@ -16,7 +16,6 @@ from samerun.api.options import Options
 from samerun.api.steps import open_stages
 from samerun.core.formats.locks import ImageSpec
 from samerun.runtime.bwrap_program import pinned
-from samerun.runtime.choose import host_platform
 from samerun.store.cache import cache_folder
 
 # The package that changes: one release for each round, and one to start from.
@@ -83,7 +82,7 @@ class ImageRace:
         variant = Workload(name, folder, ["any"])
         with open_stages(Options()) as stages:
             spec: ImageSpec = variant.spec("3.12")
-            stages.archives.files(spec.conda + pinned(host_platform()))
+            stages.archives.files(spec.conda + pinned(stages.platform))
             write_tree(
                 {each.file: stages.archives.file(each) for each in spec.wheels}, folder / "wheels"
             )

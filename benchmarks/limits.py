@@ -8,9 +8,9 @@ from pathlib import Path
 
 from measure import SAMERUN, Command
 
-from samerun.bundle.keys import generate_key
 from samerun.core.attest.signatures import SigningKey
 from samerun.core.formats import sealing
+from samerun.signers.key_files import generate_key
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from support.simulator import BASELINE, Simulator, forge, read_zip

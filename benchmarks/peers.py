@@ -1,4 +1,4 @@
-"""samerun beside its peers, in one run: the tables and the chart of docs/explanation/performance.md."""
+"""samerun beside its peers, in one run: the figures of docs/explanation/performance.md."""
 
 import argparse
 import itertools
@@ -16,7 +16,7 @@ from images import CHANGING, RUNTIMES, ImageRace
 from measure import SAMERUN, Command, Figure, race
 from workloads import Workload
 
-ONE_TEST = "one test after an edit"  # its goal is in seconds, so the chart leaves it out
+ONE_TEST = "one test after an edit"  # it is compared in seconds, so the chart leaves it out
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,8 @@
 
     python benchmarks/projects.py --python PATH --keep FOLDER [--jobs N] [NAME...]
 
-Prints the figures of docs/reference/projects.md. projects.toml lists the projects. Their builds run on this
-machine, so each sdist is pinned by hash. Their tests get no network.
+Prints the figures of docs/reference/projects.md. projects.toml lists the projects. Their builds run
+on this machine, so each sdist is pinned by hash. Their tests get no network.
 """
 
 import argparse

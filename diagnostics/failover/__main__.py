@@ -15,8 +15,8 @@ from failover.provider import Logged, serving
 from samerun import api
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.routes import Request
-from samerun.core.rules.usage import describe_account, describe_request
 from samerun.errors import Exit, SamerunError
+from samerun.reporting.model_usage import describe_account, describe_request
 from samerun.run.results import CellResult
 from samerun.runtime.protocol import RuntimeName
 

@@ -1,3 +1,3 @@
-"""Signed, rerunnable evidence of how a Python project behaves across releases."""
+"""A hermetic test matrix for Python projects, with signed results that anyone can rerun."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

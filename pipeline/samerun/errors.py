@@ -36,6 +36,16 @@ class Refused(SamerunError):
     exit_status = Exit.DISAGREES
 
 
+class BadFile(SamerunError):
+    """A file cannot be used. `fault` is the rest of the sentence that starts with its name."""
+
+    def __init__(self, file: object, fault: str, next_step: str) -> None:
+        super().__init__(f"{file}{fault}", next_step)
+        self.args = (file, fault, next_step)
+        self.file = file
+        self.fault = fault
+
+
 def unwritable_output(error: OSError) -> SamerunError:
     """The error for a standard output that takes no more, such as a file on a full disk."""
     return SamerunError(

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import nox
 
-from samerun.bundle.keys import personal_key_path
 from samerun.errors import SamerunError
 from samerun.project.plan import Project
+from samerun.signers.key_files import personal_key_path
 
 
 def register(plan: str | Path = "samerun.toml", *, prefix: str = "") -> None:

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from samerun.bundle.keys import generate_key
+from samerun.signers.key_files import generate_key
 from support.project import GREETERS
 
 TESTS = """

@@ -8,8 +8,8 @@ from samerun.errors import SamerunError
 from samerun.fetch.client import Client
 from samerun.fetch.conda_settings import conda_mirror
 from samerun.fetch.pip_settings import pip_mirror
-from samerun.gateway.consent import Binding
-from samerun.gateway.server import Gateway, _proxy
+from samerun.models.consent import Binding
+from samerun.models.live_server import Gateway, _proxy
 from samerun.sources.git import GitFailed, git
 from support.mirror_user import PROXY, SERVER
 from support.small_projects import ANY_CHECK, HEAD, commit

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import samerun
-from samerun.harness import SHIPPED, Harness, own_code
+from samerun.harness import Harness, own_code
+from samerun.verify.shipped import HARNESSES
 from support.project import GREETERS
 from support.simulator import Simulator, read_zip
 
@@ -77,7 +78,7 @@ def rerun(project, **options):
 
 
 def test_our_harness_is_listed_as_shipped(tmp_path):
-    assert Harness.of(own_code(), tmp_path).digest in SHIPPED
+    assert Harness.of(own_code(), tmp_path).digest in HARNESSES
 
 
 def test_a_later_samerun_reruns_our_bundle_with_our_harness(author, later):

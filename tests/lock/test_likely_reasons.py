@@ -9,13 +9,13 @@ import zipfile
 import pytest
 from packaging.requirements import Requirement
 
+from samerun.advice.programs import missing_programs
 from samerun.core.formats.locks import Package
-from samerun.core.rules.missing import missing_programs
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.repacking import OTHER_FILES, SAME_FILES
 from samerun.image.target import Target
-from samerun.lock.earlier import EarlierLocks
+from samerun.lock.existing import ExistingLocks
 from samerun.lock.provider import Wanted
 from samerun.lock.releases import Releases
 from samerun.lock.resolver import resolve
@@ -117,7 +117,7 @@ def unresolvable(archives, *requirements):
     target = Target("3.11", "linux-64", "3.11.9")
     wanted = Wanted([*map(Requirement, requirements)], target, None, [], [])
     with pytest.raises(SamerunError) as refused:
-        resolve(wanted, Releases(archives, EarlierLocks(None)), pytest.fail)
+        resolve(wanted, Releases(archives, ExistingLocks(None)), pytest.fail)
     return str(refused.value)
 
 

@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.image.target import Target
-from samerun.lock.earlier import EarlierLocks
+from samerun.lock.existing import ExistingLocks
 from samerun.lock.pinning import Pinning
 from samerun.lock.provider import Wanted
 from samerun.lock.releases import Releases
@@ -64,7 +64,7 @@ def chosen(file, *requirements, python="3.11", outranking=()):
     asked = [*map(Requirement, requirements)]
     wanted = Wanted(asked, target, None, [], [], pinning)
     with open_cache(rehash=False) as cache:
-        resolution = resolve(wanted, Releases(Archives(cache), EarlierLocks(None)), None)
+        resolution = resolve(wanted, Releases(Archives(cache), ExistingLocks(None)), None)
     return {each.name: each.version for each in resolution.packages}
 
 

@@ -13,7 +13,7 @@ from packaging.version import Version
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.image.target import Target
-from samerun.lock.earlier import EarlierLocks
+from samerun.lock.existing import ExistingLocks
 from samerun.lock.provider import OwnProject, Wanted
 from samerun.lock.releases import Releases
 from samerun.lock.resolver import resolve
@@ -39,7 +39,7 @@ def resolved(*requirements, snapshot=None, from_source=()):
 
     wanted = Wanted([*map(Requirement, requirements)], TARGET, snapshot, from_source, [])
     with open_cache(rehash=False) as cache:
-        return resolve(wanted, Releases(Archives(cache), EarlierLocks(None)), sdist_metadata)
+        return resolve(wanted, Releases(Archives(cache), ExistingLocks(None)), sdist_metadata)
 
 
 def versions(resolution):

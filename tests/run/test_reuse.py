@@ -157,7 +157,7 @@ def test_a_run_that_reuses_all_loads_no_runtime_and_no_gateway(probe):
         env=os.environ | probe.environment,
         text=True,
     ).split()
-    heavy = ("docker", "aiohttp", "rattler", "samerun.gateway.server", "cryptography")
+    heavy = ("docker", "aiohttp", "rattler", "samerun.models.live_server", "cryptography")
     assert (reused, [name for name in modules if name.startswith(heavy)]) == ("True", [])
 
 

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from samerun.bundle.keys import generate_key
+from samerun.signers.key_files import generate_key
 from support.project import GREETERS
 from support.simulator import Simulator, read_zip
 

@@ -20,12 +20,11 @@ if __name__ == "__main__":
     import atheris
 
     with atheris.instrument_imports(include=["samerun"]):
-        import samerun.bundle.seal
-        import samerun.core.trust.compare  # noqa: F401
+        import samerun.release.seal
+        import samerun.verify.compare  # noqa: F401
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from samerun.bundle.reader import open_zip
 from samerun.core.attest import dsse
 from samerun.core.attest.signatures import SigningKey
 from samerun.core.formats import sealing
@@ -33,6 +32,7 @@ from samerun.core.formats.document import Malformed
 from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import verify_bundle
 from samerun.errors import Refused
+from samerun.verify.reader import open_zip
 from support.simulator import PLAN, MemoryBundle, Pipe, Simulator, forge, read_zip
 
 KEY = SigningKey(Ed25519PrivateKey.from_private_bytes(bytes(range(32))))

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from samerun.core.formats.routes import Behaviour, PlannedRoute, Request, Routing, Traffic
 from samerun.core.formats.verdict import Identity, Limits, RunRecord, SourceIdentity
-from samerun.core.rules.reuse import Earlier, decide
+from samerun.run.reuse import Earlier, decide
 
 STARTED = datetime(2026, 6, 1, 12, tzinfo=UTC)
 ONE, OTHER = "sha256:" + "1" * 64, "sha256:" + "2" * 64

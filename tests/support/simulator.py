@@ -13,8 +13,6 @@ import zipfile
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from samerun.bundle.seal import seal
-from samerun.bundle.signatories import KeyFileSignatory
 from samerun.core.attest import dsse
 from samerun.core.attest.signatures import SigningKey
 from samerun.core.formats import bundle_paths, sealing
@@ -37,12 +35,16 @@ from samerun.core.formats.locks import (
 )
 from samerun.core.formats.manifest import FileEntry, LinkEntry, LocalSource, Manifest
 from samerun.core.formats.verdict import BuildRecord, RunRecord, Verdict
+from samerun.core.judge.expectations import compare_outcomes
+from samerun.core.judge.matching import match_messages
+from samerun.core.judge.report import Report
+from samerun.core.plan.experiment import Experiment
+from samerun.core.plan.locks import Locks, image_request, snapshot_request
 from samerun.core.plan.parse import parse_plan
-from samerun.core.rules.identity import Experiment
-from samerun.core.rules.locks import Locks, image_request, snapshot_request
-from samerun.core.rules.status import judge
-from samerun.run.matching import match_messages
-from samerun.run.reports import Report
+from samerun.core.rules import RULES
+from samerun.release.seal import seal
+from samerun.run.search import search
+from samerun.signers.methods import KeyFileSigning
 from samerun.store.tree import Spool
 
 PLAN = """\
@@ -133,10 +135,10 @@ class Simulator:
 
     @property
     def rules(self):
-        return json.loads(self.harness.get("interface.json", "{}")).get("rules", 1)
+        return RULES[json.loads(self.harness.get("interface.json", "{}")).get("rules", 1)]
 
     def release(self, key, output, original=None):
-        """`key` is a key file's or a signatory. `original` are the files of a bundle to rerun."""
+        """`key` is a key or a signing method. `original` are the files of a bundle to rerun."""
         carried = {
             f"{bundle_paths.ORIGINAL}/{path}": data
             for path, data in (original or {}).items()
@@ -283,10 +285,10 @@ class Simulator:
         folder, verdict = bundle_paths.cell_folder(cell), None
         if cell.snapshot not in self.errors:
             report = Report(tests, {test: [said] for test, said in messages.items()})
-            matches = match_messages(identity, report).matches
+            matches = match_messages(identity, report, self.rules, search).matches
             verdict = Verdict(
                 identity=identity,
-                status=judge(tests, matches, identity.expectations).status,
+                status=compare_outcomes(tests, matches, identity.expectations).status,
                 tests=tests,
                 matches=matches,
                 outputs={name: digest_of(data) for name, data in outputs.items()},
@@ -317,8 +319,8 @@ def seal_files(files, key, output, platform="linux-64", rerun_of=None):
     with tempfile.TemporaryDirectory() as folder:
         with Spool(Path(folder)) as spool:
             payload = {path: spool.add(data) for path, data in files.items()}
-        signatory = KeyFileSignatory(key) if isinstance(key, SigningKey) else key
-        seal(payload, signatory, output, platform=platform, rerun_of=rerun_of)
+        signing = KeyFileSigning(key) if isinstance(key, SigningKey) else key
+        seal(payload, signing, output, platform=platform, rerun_of=rerun_of)
     return output
 
 

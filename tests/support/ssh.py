@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from samerun.api.signers import signatory_for
+from samerun.signers.choose import choose_signing
 from samerun.store.progress import Progress
 
 # OpenSSH's own software stand-in for a security key, from Debian's openssh-tests.
@@ -49,8 +49,8 @@ class Agent:
     def text(self, name):
         return " ".join(self.public(name).read_text().split()[:2])
 
-    def signatory(self, name):
-        return signatory_for(self.public(name), False, None, Progress())
+    def signing(self, name):
+        return choose_signing(self.public(name), False, None, Progress())
 
     def sign(self, name, message, namespace="samerun", *options):
         command = ["ssh-keygen", "-Y", "sign", "-n", namespace, "-f", self.public(name), *options]

@@ -7,7 +7,7 @@ from pathlib import Path
 import samerun
 from samerun.fetch.archives import Archives
 from samerun.runtime.bwrap_program import find_bwrap
-from samerun.runtime.choose import host_platform
+from samerun.runtime.choose import RuntimeChoice
 from samerun.store.cache import open_cache
 
 NOBODY = 65534
@@ -16,7 +16,8 @@ NOBODY = 65534
 def host_with(*changes):
     """The host as it is, but for `changes`, which are bubblewrap's options."""
     with open_cache(rehash=False) as cache:
-        program, _ = find_bwrap(cache, host_platform(), Archives(cache).file)
+        fetch = Archives(cache).file
+        program, _ = find_bwrap(cache, RuntimeChoice(None, cache, fetch, print).platform, fetch)
     return [program, "--die-with-parent", "--dev-bind", "/", "/", *changes]
 
 

@@ -13,7 +13,8 @@ _NAMES_BY_MODULE = {
     "samerun.api.checking": ["Explanation", "Verification", "verify", "why"],
     "samerun.api.comparing": ["BundleComparison", "compare"],
     "samerun.api.keys": ["keygen"],
-    "samerun.api.options": ["DEFAULT_PLAN", "Options"],
+    "samerun.api.options": ["Options"],
+    "samerun.api.paths": ["DEFAULT_PLAN"],
     "samerun.api.planning": ["init", "read_plan"],
     "samerun.api.preparing": ["BuiltImage", "SourceReport", "build", "lock", "verify_sources"],
     "samerun.api.running": ["run", "shell"],
@@ -22,7 +23,7 @@ _NAMES_BY_MODULE = {
     "samerun.bisect.result": ["Bisection"],
     "samerun.bisect.script": ["ScriptOptions"],
     "samerun.core.attest.signers": ["Signer", "SigstoreIdentity"],
-    "samerun.gateway.consent": ["Consent", "Destination"],
+    "samerun.models.consent": ["Consent", "Destination"],
     "samerun.run.history": ["ReusePolicy"],
     "samerun.run.results": ["CellResult", "Results"],
     "samerun.run.selection": ["Selection"],
@@ -42,7 +43,8 @@ if TYPE_CHECKING:
     )
     from samerun.api.comparing import BundleComparison as BundleComparison, compare as compare
     from samerun.api.keys import keygen as keygen
-    from samerun.api.options import DEFAULT_PLAN as DEFAULT_PLAN, Options as Options
+    from samerun.api.options import Options as Options
+    from samerun.api.paths import DEFAULT_PLAN as DEFAULT_PLAN
     from samerun.api.planning import init as init, read_plan as read_plan
     from samerun.api.preparing import (
         BuiltImage as BuiltImage,
@@ -57,7 +59,7 @@ if TYPE_CHECKING:
     from samerun.bisect.result import Bisection as Bisection
     from samerun.bisect.script import ScriptOptions as ScriptOptions
     from samerun.core.attest.signers import Signer as Signer, SigstoreIdentity as SigstoreIdentity
-    from samerun.gateway.consent import Consent as Consent, Destination as Destination
+    from samerun.models.consent import Consent as Consent, Destination as Destination
     from samerun.run.history import ReusePolicy as ReusePolicy
     from samerun.run.results import CellResult as CellResult, Results as Results
     from samerun.run.selection import Selection as Selection

@@ -8,21 +8,22 @@ from urllib.parse import unquote
 from packaging.requirements import InvalidRequirement, Requirement
 
 from samerun.api.bisector import Bisector, ScriptSource
-from samerun.api.options import DEFAULT_PLAN, AnyPath, Options, optional_path
-from samerun.api.signers import signatory_for
+from samerun.api.options import Options
+from samerun.api.paths import DEFAULT_PLAN, AnyPath, optional_path
 from samerun.api.steps import open_stages
 from samerun.bisect.dependencies import commit_and_date
 from samerun.bisect.result import Bisection
 from samerun.bisect.script import ScriptOptions
-from samerun.bundle.secrets import refuse_git_login
 from samerun.core.plan.values import python_version
 from samerun.errors import SamerunError
-from samerun.gateway.consent import Consent
-from samerun.project.destinations import check_bundle_destination
+from samerun.models.consent import Consent
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import Project
-from samerun.project.summaries import check_summary, write_summary
+from samerun.release.secrets import refuse_git_login
 from samerun.run.selection import Selection
+from samerun.signers.choose import choose_signing
+from samerun.store.destinations import check_bundle_destination
+from samerun.store.summaries import check_summary, write_summary
 
 
 def bisect(
@@ -59,11 +60,13 @@ def bisect(
     project = None if script else Project(Path(plan))
     if project:
         commit_and_date(str(good), project.folder)
-    signatory = signatory_for(key, sigstore, sigstore_config, options.progress)
+    signing = choose_signing(
+        optional_path(key), sigstore, optional_path(sigstore_config), options.progress
+    )
     with open_stages(
         options, rehash=True, strongest=bool(project and project.is_unpacked)
     ) as stages:
-        bisector = Bisector(stages, signatory, output, summary, consent, options)
+        bisector = Bisector(stages, signing, output, summary, consent, options)
         if project:
             selection = Selection(python or (), snapshot or (), check or ())
             result = bisector.dependencies(project, selection, str(good))

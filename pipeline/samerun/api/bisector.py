@@ -16,29 +16,28 @@ from samerun.api.steps import project_executor, run_project
 from samerun.bisect import proof
 from samerun.bisect.commits import Repository, search_commits
 from samerun.bisect.dependencies import DependencySearch, plan_of_cell
-from samerun.bisect.finding import BAD, Finding, conclude, skipped, start_trial
+from samerun.bisect.finding import BAD, Finding, conclude, skipped, start_sampler
 from samerun.bisect.probes import Prober
 from samerun.bisect.releases import ReleaseSearch
 from samerun.bisect.result import Bisection
 from samerun.bisect.script import CHECK, ScriptOptions, read_script
-from samerun.bundle.publishable import Unpublishable
-from samerun.bundle.signatories import Signatory
 from samerun.core.formats.cells import Cell
-from samerun.core.plan.writing import Table, plan_bytes
-from samerun.core.rules.status import FAILURES
+from samerun.core.judge.expectations import FAILURES
 from samerun.errors import Exit, SamerunError
-from samerun.gateway.consent import Consent
+from samerun.models.consent import Consent
+from samerun.project.derived_plans import Table, plan_bytes
 from samerun.project.files import ProjectFiles
 from samerun.project.inputs import gather_inputs
 from samerun.project.locks import LockFiles, write_locks
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import Project
+from samerun.release.publishable import Unpublishable
 from samerun.run.executor import CellExecutor
 from samerun.run.history import ReusePolicy
 from samerun.run.results import CellResult
 from samerun.run.selection import Selection
 from samerun.run.stages import Stages
-from samerun.runtime.choose import host_platform
+from samerun.signers.methods import SigningMethod
 from samerun.sources.git import clone, local_repository
 
 
@@ -58,7 +57,7 @@ class Bisector:
     """One bisection, with the stages that it uses and the places of its outputs."""
 
     stages: Stages
-    signatory: Signatory
+    signing: SigningMethod
     output: Path | None
     summary: Path | None
     consent: Consent
@@ -70,10 +69,10 @@ class Bisector:
         scratch, progress = self.stages.cache.scratch, self.stages.progress
         script = read_script(given, source.package, python, needs, scratch)
         name = source.package and canonicalize_name(Requirement(source.package).name)
-        plan, inputs = script.plan(name), {CHECK: script.files}
+        plan, inputs = script.plan(name, self.stages.platform), {CHECK: script.files}
         project = Project(scratch / "the plan for the script", plan_bytes(plan))
         prober = self._prober(plan, ProjectFiles(project, scratch, inputs=inputs))
-        trial = start_trial(prober, progress)
+        sampler = start_sampler(prober, progress)
         search: Callable[[], Finding]
         if source.git:
             settings = {"extras": script.extras_of(name), "exclude": list(source.exclude)}
@@ -83,13 +82,13 @@ class Bisector:
                 {key: value for key, value in settings.items() if value},
             )
             ends = str(source.good), source.bad or "HEAD"
-            search = partial(search_commits, repository, *ends, prober, trial, progress)
+            search = partial(search_commits, repository, *ends, prober, sampler, progress)
         else:
-            releases = ReleaseSearch(str(name), script, prober, trial, progress)
+            releases = ReleaseSearch(str(name), script, prober, sampler, progress)
             search = partial(releases.run, source.good, source.bad)
-        finding = conclude(search, trial, prober)
+        finding = conclude(search, sampler, prober)
         result = Bisection(
-            **vars(finding), skipped=skipped(trial), script=(script.path, script.text)
+            **vars(finding), skipped=skipped(sampler), script=(script.path, script.text)
         )
         if not finding.points:
             return result
@@ -107,7 +106,7 @@ class Bisector:
         stages, progress = self.stages, self.stages.progress
         outputs = [project.plan_file, *filter(None, [self.output, self.summary])]
         files = ProjectFiles(project, stages.cache.scratch, outputs)
-        cells = selection.cells(project.plan, host_platform())
+        cells = selection.cells(project.plan, stages.platform)
         checks = [each.check for each in cells if not project.plan.checks[each.check].routes]
         if not checks:
             raise SamerunError(
@@ -115,7 +114,7 @@ class Bisector:
                 "Name another --check.",
             )
         selection = replace(selection, checks=checks)
-        cells = selection.cells(project.plan, host_platform())
+        cells = selection.cells(project.plan, stages.platform)
         executor = project_executor(stages, files, cells, self.consent)
         results = run_project(
             stages,
@@ -141,9 +140,9 @@ class Bisector:
         prober = self._prober(plan_of_cell(project.plan, locks, cell), files)
         builder = locks.builder(cell.variant)
         prober.earlier, prober.build_versions = locks, builder.versions() if builder else {}
-        trial = start_trial(prober, progress)
-        search = DependencySearch(project, locks, cell, prober, trial, progress)
-        finding = conclude(partial(search.run, since), trial, prober)
+        sampler = start_sampler(prober, progress)
+        search = DependencySearch(project, locks, cell, prober, sampler, progress)
+        finding = conclude(partial(search.run, since), sampler, prober)
         result = Bisection(**vars(finding), skipped=search.unresolved)
         if not finding.points:
             return result
@@ -183,7 +182,7 @@ class Bisector:
             results = release_project(
                 self.stages,
                 files,
-                self.signatory,
+                self.signing,
                 output,
                 self.consent,
                 self.options,

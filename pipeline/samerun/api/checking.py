@@ -1,24 +1,28 @@
 """The commands that read one bundle: verify and why. They need no container or network."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from samerun.api.options import AnyPath
-from samerun.api.signers import Trust, policy_for
-from samerun.bundle.cautions import accept_bundle, cautions
-from samerun.bundle.reader import open_bundle
-from samerun.bundle.second_opinion import SecondOpinion, ask_in_toto
-from samerun.core.attest.evidence import CellEvidence
-from samerun.core.attest.signers import Signer
+from samerun.api.paths import AnyPath, optional_path
+from samerun.core.attest.contents import RecordedCell
+from samerun.core.attest.signers import Signer, SigstoreIdentity
 from samerun.core.formats.attestation import ReleasedSnapshot
 from samerun.core.plan.model import Plan
-from samerun.core.text import some
+from samerun.core.text import short_list
 from samerun.core.trust.original import RerunComparison
+from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import Verified, verify_bundle
-from samerun.core.trust.why import Step, trace_tests
 from samerun.errors import Exit, SamerunError
+from samerun.signers.trusted import load_policy
+from samerun.verify.reader import open_bundle
+from samerun.verify.second_opinion import SecondOpinion, ask_in_toto
+from samerun.verify.warnings import accept_bundle, bundle_warnings
+from samerun.verify.why import Step, trace_tests
+
+Trust = AnyPath | SigstoreIdentity | Iterable[AnyPath | SigstoreIdentity]
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Verification:
     path: Path
     plan: Plan
     signer: Signer
-    cells: Sequence[CellEvidence]
+    cells: Sequence[RecordedCell]
     as_expected: bool  # every cell is as the plan declares
     sums_digest: str  # the digest of its SHA256SUMS, by which a rerun names it
     rerun_of: str | None  # for a rerun, the `sums_digest` of the original
@@ -98,6 +102,24 @@ class Explanation:
         }
 
 
+def policy_for(trust: Trust, sigstore_config: AnyPath | None, signs: bool = False) -> TrustPolicy:
+    """The policy that trusts these files and identities. `signs` says that Sigstore signs too."""
+    if isinstance(trust, str | os.PathLike | SigstoreIdentity):
+        trust = [trust]
+    paths, identities = [], []
+    for signer in trust:
+        if isinstance(signer, SigstoreIdentity):
+            identities.append(signer)
+        else:
+            paths.append(Path(signer))
+    if sigstore_config and not (identities or signs):
+        raise SamerunError(
+            "--sigstore-config alone trusts nobody.",
+            "Name the signer with --identity and --issuer.",
+        )
+    return load_policy(paths, identities, optional_path(sigstore_config))
+
+
 def verify(
     bundle: AnyPath, trust: Trust, *, sigstore_config: AnyPath | None = None, in_toto: bool = False
 ) -> Verification:
@@ -128,14 +150,16 @@ def why(
     cells = trace_tests(verified, pattern)
     if not cells:
         tests = dict.fromkeys(test for result in verified.cells.values() for test in result.tests)
-        hint = f"Its tests are {some(tests)}." if tests else "All its cells are in error."
+        hint = f"Its tests are {short_list(tests)}." if tests else "All its cells are in error."
         raise SamerunError(f"No test in {bundle} matches {pattern!r}.", hint)
     in_error = [
         f"{cell} is in error, so it has no tests to show."
         for cell, result in verified.cells.items()
         if not result.verdict
     ]
-    return Explanation(verified.signer, cells, [*policy.warnings, *cautions(verified), *in_error])
+    return Explanation(
+        verified.signer, cells, [*policy.warnings, *bundle_warnings(verified), *in_error]
+    )
 
 
 def verification_of(
@@ -152,8 +176,8 @@ def verification_of(
         compared=bundle.compared,
         snapshots=bundle.path_snapshots,
         full=bundle.full,
-        rules=bundle.experiment.rules,
+        rules=bundle.experiment.rules.number,
         ignored=bundle.ignored,
-        warnings=[*warnings, *cautions(bundle)],
+        warnings=[*warnings, *bundle_warnings(bundle)],
         in_toto=in_toto,
     )

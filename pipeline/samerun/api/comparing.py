@@ -6,17 +6,16 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from samerun.api.checking import Verification, verification_of
-from samerun.api.options import AnyPath, optional_path, path_list
-from samerun.api.signers import Trust, policy_for
-from samerun.bundle.reader import open_bundle
-from samerun.core.markdown import sentence, span, table
+from samerun.api.checking import Trust, Verification, policy_for, verification_of
+from samerun.api.paths import AnyPath, optional_path, path_list
 from samerun.core.text import counted
 from samerun.core.trust.agreement import score_table
-from samerun.core.trust.compare import Comparison, compare_bundles
 from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.errors import Refused, SamerunError
-from samerun.project.summaries import check_summary, write_summary
+from samerun.reporting.markdown import sentence, span, table
+from samerun.store.summaries import check_summary, write_summary
+from samerun.verify.compare import Comparison, compare_bundles
+from samerun.verify.reader import open_bundle
 
 _MOST_FINDINGS = 5
 
@@ -110,7 +109,7 @@ class BundleComparison(Comparison):
         yield f"**Compared: {self.result}.** {self.conclusion[0].upper()}{self.conclusion[1:]}."
         yield from map(sentence, self.notes)
         for changes in self.changes:
-            lines = (f"- {heading}: {span(names)}" for heading, names in changes.lines(10))
+            lines = (f"- {heading}: {span(names)}" for _, heading, names in changes.lines(10))
             yield "\n".join([f"From bundle 1 to bundle {changes.bundle + 1}:", "", *lines])
         rows = [
             [

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from samerun.api.options import AnyPath
-from samerun.bundle.keys import generate_key, load_public_half
+from samerun.api.paths import AnyPath
 from samerun.core.attest.signatures import PublicKey
+from samerun.signers.key_files import generate_key, load_public_half
 
 
 def keygen(path: AnyPath, *, show: bool = False) -> PublicKey:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from samerun.api.options import DEFAULT_PLAN, AnyPath
+from samerun.api.paths import DEFAULT_PLAN, AnyPath
 from samerun.core.plan.model import Plan
 from samerun.init.draft import Draft
 from samerun.init.write import write_plan

@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from samerun.api.options import DEFAULT_PLAN, AnyPath, Options
+from samerun.api.options import Options
+from samerun.api.paths import DEFAULT_PLAN, AnyPath
 from samerun.api.steps import open_stages, project_inputs, read_or_solve_locks, solve_locks
 from samerun.core.formats import bundle_paths
 from samerun.image.oci import archive_chunks
-from samerun.project.destinations import check_image_destination
 from samerun.project.files import ProjectFiles
 from samerun.project.locks import read_locks, require_fresh
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import Project
 from samerun.run.selection import check_platform
-from samerun.runtime.choose import host_platform
 from samerun.sources.snapshots import HashCheck
 from samerun.store.atomic import replacing
+from samerun.store.destinations import check_image_destination
 
 
 @dataclass(frozen=True)
@@ -57,15 +57,15 @@ def build(
     plan: AnyPath = DEFAULT_PLAN, *, output: AnyPath | None = None, options: Options = Options()
 ) -> list[BuiltImage]:
     """Build the images that cells run in. With `output`, write each there as an OCI archive."""
-    project, platform = Project(Path(plan)), host_platform()
-    check_platform(project.plan, platform)
+    project = Project(Path(plan))
     with open_stages(options, strongest=project.is_unpacked) as stages:
+        check_platform(project.plan, stages.platform)
         locks = read_or_solve_locks(stages, ProjectFiles(project, stages.cache.scratch)).locks
         require_fresh(project, locks)
         wanted = [
             each
             for each in locks.images.images
-            if (each.purpose, each.spec.platform) == ("run", platform)
+            if (each.purpose, each.spec.platform) == ("run", stages.platform)
         ]
         images, built = stages.images.build_all([each.spec for each in wanted]), []
         for locked, image in zip(wanted, images, strict=True):

@@ -4,7 +4,8 @@ import os
 from dataclasses import replace
 from pathlib import Path
 
-from samerun.api.options import DEFAULT_PLAN, AnyPath, Options, optional_path
+from samerun.api.options import Options
+from samerun.api.paths import DEFAULT_PLAN, AnyPath, optional_path
 from samerun.api.steps import (
     check_reports,
     open_stages,
@@ -13,11 +14,7 @@ from samerun.api.steps import (
     with_summary,
 )
 from samerun.errors import SamerunError
-from samerun.gateway.consent import Consent
-from samerun.project.destinations import (
-    COVERAGE_FILE,
-    check_coverage_destination,
-)
+from samerun.models.consent import Consent
 from samerun.project.files import ProjectFiles
 from samerun.project.plan import Project
 from samerun.run.coverage_data import write_coverage
@@ -25,7 +22,10 @@ from samerun.run.history import ReusePolicy
 from samerun.run.results import Results
 from samerun.run.selection import Selection
 from samerun.run.shell import open_shell
-from samerun.runtime.choose import host_platform
+from samerun.store.destinations import (
+    COVERAGE_FILE,
+    check_coverage_destination,
+)
 from samerun.store.progress import Progress
 
 
@@ -48,9 +48,9 @@ def run(
     project, junit, summary = Project(Path(plan)), optional_path(junit), optional_path(markdown)
     arguments = [_from_folder(each, project.folder) for each in selection.pytest_arguments]
     selection = replace(selection, pytest_arguments=arguments)
-    cells = selection.cells(project.plan, host_platform())
     check_reports(junit, summary)
     with open_stages(options, strongest=project.is_unpacked) as stages:
+        cells = selection.cells(project.plan, stages.platform)
         files = ProjectFiles(project, stages.cache.scratch, [*filter(None, [junit, summary])])
         results = run_project(
             stages,
@@ -98,8 +98,8 @@ def shell(
 ) -> int:
     """Open bash in the first selected cell, on this process's terminal, and return its status."""
     project = Project(Path(plan))
-    cell = selection.cells(project.plan, host_platform())[0]
     with open_stages(options, strongest=project.is_unpacked) as stages:
+        cell = selection.cells(project.plan, stages.platform)[0]
         files = ProjectFiles(project, stages.cache.scratch)
         executor = project_executor(stages, files, [cell], consent)
         return open_shell(executor, cell, stages.progress)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from samerun.api.checking import Trust, policy_for
 from samerun.api.comparing import BundleComparison, compare_verified
-from samerun.api.options import DEFAULT_PLAN, AnyPath, Options, optional_path
-from samerun.api.signers import Trust, policy_for, signatory_for
+from samerun.api.options import Options
+from samerun.api.paths import DEFAULT_PLAN, AnyPath, optional_path
 from samerun.api.steps import (
     check_reports,
     fresh_matrix,
@@ -16,36 +17,37 @@ from samerun.api.steps import (
     run_project,
     with_summary,
 )
-from samerun.bundle.cautions import accept_for_running
-from samerun.bundle.payload import PayloadCollector
-from samerun.bundle.publishable import PublicationCheck
-from samerun.bundle.reader import open_bundle
-from samerun.bundle.recordings import bind_or_replay, recordings_of
-from samerun.bundle.rerun_inputs import harness_of, inputs_of, require_this_platform
-from samerun.bundle.seal import seal
-from samerun.bundle.secrets import refuse_api_keys, refuse_git_logins
-from samerun.bundle.signatories import Signatory, own_policy
-from samerun.bundle.upstream import check_upstream
 from samerun.core.attest.signers import Signer, SigstoreIdentity
 from samerun.core.formats import sealing
 from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.errors import Exit, SamerunError
-from samerun.gateway.consent import Consent
-from samerun.project.destinations import check_bundle_destination
+from samerun.models.consent import Consent
+from samerun.models.interface import ModelRoutes
 from samerun.project.files import ProjectFiles
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import RESULTS_FOLDER, Project
 from samerun.project.revisions import snapshot_revision
-from samerun.project.summaries import check_summary, write_summary
+from samerun.release.payload import PayloadCollector
+from samerun.release.publishable import PublicationCheck
+from samerun.release.seal import seal
+from samerun.release.secrets import refuse_api_keys, refuse_git_logins
+from samerun.rerun.inputs import harness_of, inputs_of, require_platform
+from samerun.rerun.recordings import bind_or_replay, recordings_of
+from samerun.rerun.upstream.check import check_upstream
 from samerun.run.executor import CellExecutor
 from samerun.run.history import ReusePolicy
 from samerun.run.markdown import results_paragraphs
 from samerun.run.results import Results
 from samerun.run.selection import Selection, check_platform
 from samerun.run.stages import Stages
-from samerun.runtime.choose import host_platform
+from samerun.signers.choose import choose_signing
+from samerun.signers.methods import SigningMethod, own_policy
+from samerun.store.destinations import check_bundle_destination
 from samerun.store.progress import Progress
+from samerun.store.summaries import check_summary, write_summary
+from samerun.verify.reader import open_bundle
+from samerun.verify.warnings import accept_for_running
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,15 +85,16 @@ def release(
     """
     project, junit, summary = Project(Path(plan)), optional_path(junit), optional_path(markdown)
     bundle = Path(output or project.default_bundle)
-    check_platform(project.plan, host_platform())
     check_bundle_destination(bundle)
     check_reports(junit, summary, _written_with(bundle))
     refuse_git_logins(project.plan)
-    signatory = signatory_for(key, sigstore, sigstore_config, options.progress)
     with open_stages(options, rehash=True, strongest=True) as stages:
+        check_platform(project.plan, stages.platform)
+        config = optional_path(sigstore_config)
+        signing = choose_signing(optional_path(key), sigstore, config, options.progress)
         files = ProjectFiles(project, stages.cache.scratch, [*filter(None, [junit, summary])])
         results = release_project(
-            stages, files, signatory, bundle, consent, options, full=full, junit=junit
+            stages, files, signing, bundle, consent, options, full=full, junit=junit
         )
     return with_summary(project, results, summary)
 
@@ -99,7 +102,7 @@ def release(
 def release_project(
     stages: Stages,
     files: ProjectFiles,
-    signatory: Signatory,
+    signing: SigningMethod,
     bundle: Path,
     consent: Consent,
     options: Options,
@@ -111,7 +114,7 @@ def release_project(
     """Do the work of `release`. With `as_declared`, an unexpected cell also means no bundle."""
     project, outputs = files.project, _written_with(bundle)
     files.outputs = [*files.outputs, *outputs]
-    cells = Selection().cells(project.plan, host_platform())
+    cells = Selection().cells(project.plan, stages.platform)
     executor = project_executor(stages, files, cells, consent)
     local = (name for name in executor.inputs.local_trees if project.plan.origin(name).path)
     revisions = {name: snapshot_revision(files, name) for name in local}
@@ -121,7 +124,7 @@ def release_project(
                 f"The snapshot {name!r} has uncommitted edits. The bundle says so."
             )
     payload = replace(_payload(stages, executor), revisions=revisions)
-    publication = PublicationCheck(payload, signatory.sealing_key)
+    publication = PublicationCheck(payload, signing.sealing_key)
     publication.check_sources(files, cells, full)
     executor.prepare(cells, stages.progress)
     publication.check_distributions(cells)
@@ -140,7 +143,7 @@ def release_project(
     routes = (each for check in project.plan.checks.values() for each in check.routes.values())
     refuse_api_keys(results.cells, filter(None, (each.key_env for each in routes)))
     publication.check_results(results, original=None)
-    results = _seal(payload, results, signatory, bundle, full=full)
+    results = _seal(payload, results, signing, bundle, full=full)
     record_outputs(project, [*outputs, *filter(None, [results.kept])])
     return results
 
@@ -174,42 +177,47 @@ def rerun(
     """
     bundle, policy = Path(bundle), policy_for(trust, sigstore_config, signs=sigstore)
     check_summary(summary := optional_path(markdown))
+    repositories, routes, route_keys = repositories or {}, routes or {}, route_keys or {}
     with open_bundle(bundle) as opened:
         original = accept_for_running(opened, policy, options.progress)
         plan, cells = original.experiment.plan, list(original.cells)
-        require_this_platform(original)
-        bindings, replayed = bind_or_replay(original, plan, cells, routes or {}, route_keys or {})
-        config = sigstore_config if sigstore else None
-        signatory = signatory_for(key, sigstore, config, options.progress)
-        output = Path(output or f"dist/{plan.name}-rerun-{signatory.short_name}.zip")
-        if output.exists() and output.samefile(bundle):
-            raise SamerunError(
-                f"{output} is the bundle that is being rerun.", "Choose another --output."
-            )
-        check_bundle_destination(output)
-        folder = output.parent / RESULTS_FOLDER / output.stem
-        with open_stages(
-            options, rehash=True, strongest=True, harness_code=harness_of(original)
-        ) as stages:
-            inputs = inputs_of(
-                original, stages.archives, stages.tools.harness, repositories or {}, consent
-            )
-            cloned = repositories or {}
-            unchecked = check_upstream(original, stages.archives, cloned, stages.progress)
+        harness = harness_of(original)
+        with open_stages(options, rehash=True, strongest=True, harness_code=harness) as stages:
+            require_platform(original, stages.platform)
+            bindings, replayed = bind_or_replay(original, plan, cells, routes, route_keys)
+            config = optional_path(sigstore_config) if sigstore else None
+            signing = choose_signing(optional_path(key), sigstore, config, options.progress)
+            output = Path(output or f"dist/{plan.name}-rerun-{signing.short_name}.zip")
+            _check_rerun_destination(output, bundle)
+
+            archives = stages.archives
+            inputs = inputs_of(original, archives, stages.tools.harness, repositories, consent)
+            unchecked = check_upstream(original, archives, repositories, stages.progress)
             executor = stages.executor(inputs)
             recordings = recordings_of(original, replayed, stages.cache.scratch)
-            matrix = fresh_matrix(stages, executor, output, folder, recordings, options)
-            results = replace(matrix.run(cells, lambda _: bindings), unchecked=unchecked)
+            folder = output.parent / RESULTS_FOLDER / output.stem
+            models = ModelRoutes(lambda _: bindings, recordings)
+            matrix = fresh_matrix(stages, executor, output, folder, models, options)
+            results = replace(matrix.run(cells), unchecked=unchecked)
+
             payload = replace(_payload(stages, executor), original=original)
-            refuse_api_keys(results.cells, (route_keys or {}).values())
-            PublicationCheck(payload, signatory.sealing_key).check_results(results, original)
-            results = _seal(payload, results, signatory, output)
+            refuse_api_keys(results.cells, route_keys.values())
+            PublicationCheck(payload, signing.sealing_key).check_results(results, original)
+            results = _seal(payload, results, signing, output)
         with open_bundle(output) as ours:
-            rerun = _as_listed(verify_bundle(ours, own_policy(signatory)), policy, options.progress)
+            rerun = _as_listed(verify_bundle(ours, own_policy(signing)), policy, options.progress)
             comparison = compare_verified([original, rerun])
     if summary:
         write_summary(summary, [*comparison.paragraphs(), *results_paragraphs(results)])
     return RerunResults(**vars(results), comparison=comparison)
+
+
+def _check_rerun_destination(output: Path, bundle: Path) -> None:
+    if output.exists() and output.samefile(bundle):
+        raise SamerunError(
+            f"{output} is the bundle that is being rerun.", "Choose another --output."
+        )
+    check_bundle_destination(output)
 
 
 def _as_listed(ours: Verified, policy: TrustPolicy, progress: Progress) -> Verified:
@@ -234,7 +242,7 @@ def _payload(stages: Stages, executor: CellExecutor) -> PayloadCollector:
 def _seal(
     collector: PayloadCollector,
     results: Results,
-    signatory: Signatory,
+    signing: SigningMethod,
     output: Path,
     full: bool = False,
 ) -> Results:
@@ -243,8 +251,8 @@ def _seal(
         payload = collector.collect(results.cells, full)
         advance(1)
     # No bar is drawn from here on, since signing may prompt at the terminal.
-    kept = seal(payload, signatory, output, platform=host_platform(), rerun_of=rerun_of)
+    kept = seal(payload, signing, output, platform=collector.images.platform, rerun_of=rerun_of)
     if kept:
         collector.progress.note(f"The earlier {output} differs, so it was moved to {kept}.")
-    signer, public_key = Signer(signatory.credential()), signatory.public_path
+    signer, public_key = Signer(signing.credential()), signing.public_path
     return replace(results, bundle=output, signer=signer, public_key=public_key, kept=kept)

@@ -1,6 +1,6 @@
 """The steps that the commands which build or run something have in common."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -9,19 +9,17 @@ from pathlib import Path
 from samerun.api.options import Options
 from samerun.cluster.address import check_scheduler
 from samerun.core.formats.cells import Cell
-from samerun.core.rules.locks import Locks
+from samerun.core.plan.locks import Locks
 from samerun.errors import SamerunError
-from samerun.gateway.consent import Consent, bind_planned
-from samerun.gateway.replay import Recording
 from samerun.harness import HarnessCode, own_code
-from samerun.project.destinations import check_junit_destination
+from samerun.models.consent import Consent, bind_planned
+from samerun.models.interface import ModelRoutes
 from samerun.project.files import ProjectFiles
 from samerun.project.inputs import RunInputs, gather_inputs
 from samerun.project.locks import LockFiles, read_locks, write_locks
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import Project
 from samerun.project.settings_left_out import settings_left_out
-from samerun.project.summaries import check_summary, write_summary
 from samerun.project.watch import CopiedFiles, Watch
 from samerun.run.executor import CellExecutor
 from samerun.run.history import History, ReusePolicy
@@ -33,8 +31,9 @@ from samerun.run.results import Results
 from samerun.run.results_folder import ResultsFolder
 from samerun.run.selection import Selection
 from samerun.run.stages import Stages, connect_stages
-from samerun.runtime.choose import host_platform
 from samerun.runtime.pruning import open_limited_cache
+from samerun.store.destinations import check_junit_destination
+from samerun.store.summaries import check_summary, write_summary
 
 
 @contextmanager
@@ -112,14 +111,14 @@ def fresh_matrix(
     executor: CellExecutor,
     owner: Path,
     folder: Path,
-    recordings: Mapping[Cell, Recording],
+    models: ModelRoutes,
     options: Options,
 ) -> MatrixRun:
     """A run of a bundle's cells that reuses nothing. Its results are cached as those of `owner`."""
     store, cluster = ResultStore(stages.cache, owner), cluster_for(stages, executor, options)
     history = History(store, executor.inputs.experiment, None, ReusePolicy(fresh=True))
     return MatrixRun(
-        executor, history, ResultsFolder(folder), Selection(), stages.progress, cluster, recordings
+        executor, history, ResultsFolder(folder), Selection(), stages.progress, models, cluster
     )
 
 
@@ -139,11 +138,14 @@ def run_project(
     watch = Watch(files, CopiedFiles(inputs.check_inputs, inputs.local_trees, inputs.patches))
     history = History(ResultStore(stages.cache, project.plan_file), inputs.experiment, watch, reuse)
     folder, cluster = ResultsFolder(project.results), cluster_for(stages, executor, options)
-    cells = selection.cells(project.plan, host_platform())
+    cells = selection.cells(project.plan, stages.platform)
     recordings = history.recordings(cells, selection.pytest_arguments) if reuse.replay else {}
-    matrix = MatrixRun(executor, history, folder, selection, stages.progress, cluster, recordings)
+    models = ModelRoutes(
+        partial(bind_planned, project.plan, project.plan_file, consent), recordings
+    )
+    matrix = MatrixRun(executor, history, folder, selection, stages.progress, models, cluster)
     with closing(watch):
-        results = matrix.run(cells, partial(bind_planned, project.plan, project.plan_file, consent))
+        results = matrix.run(cells)
     results = _with_left_out(project, inputs, results)
     if junit:
         check_junit_destination(junit)

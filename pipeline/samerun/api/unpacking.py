@@ -4,42 +4,44 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from samerun.api.options import AnyPath, Options, optional_path
-from samerun.api.signers import Trust, policy_for
+from samerun.api.checking import Trust, policy_for
+from samerun.api.options import Options
+from samerun.api.paths import AnyPath, optional_path
 from samerun.api.steps import fresh_matrix, open_stages, with_summary
-from samerun.bundle.against import plan_against, without_snapshots_bounds
-from samerun.bundle.cautions import accept_for_running
-from samerun.bundle.payload import packages_by_path
-from samerun.bundle.reader import open_bundle
-from samerun.bundle.recordings import bind_or_replay, recorded_cells, recordings_of
-from samerun.bundle.rerun_inputs import (
-    check_inputs_of,
-    inputs_of,
-    require_this_platform,
-    supply_archives,
-)
-from samerun.bundle.unpacking import check_unpack_destination, project_tree, write_project
-from samerun.bundle.upstream import check_upstream
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
-from samerun.core.plan.writing import Table, plan_bytes
-from samerun.core.rules.identity import Experiment
-from samerun.core.rules.locks import Locks
-from samerun.core.text import some
+from samerun.core.plan.experiment import Experiment
+from samerun.core.plan.locks import Locks
+from samerun.core.text import short_list
 from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
-from samerun.gateway.consent import Consent
 from samerun.lock.images import ImageSlot, Preferences
 from samerun.lock.locker import lock_plan
 from samerun.lock.resolver import Unresolvable
+from samerun.models.consent import Consent
+from samerun.models.interface import ModelRoutes
+from samerun.project.derived_plans import Table, plan_bytes
 from samerun.project.files import ProjectFiles
 from samerun.project.inputs import gather_inputs
 from samerun.project.locks import lock_files
 from samerun.project.plan import RESULTS_FOLDER, Project
-from samerun.project.summaries import check_summary
+from samerun.release.payload import packages_by_path
+from samerun.rerun.against import plan_against, without_snapshots_bounds
+from samerun.rerun.inputs import (
+    check_inputs_of,
+    inputs_of,
+    require_platform,
+    supply_archives,
+)
+from samerun.rerun.recordings import bind_or_replay, recorded_cells, recordings_of
+from samerun.rerun.unpacking import check_unpack_destination, project_tree, write_project
+from samerun.rerun.upstream.check import check_upstream
 from samerun.run.result_store import ResultStore
 from samerun.run.results import Results
 from samerun.run.stages import Stages
+from samerun.store.summaries import check_summary
+from samerun.verify.reader import open_bundle
+from samerun.verify.warnings import accept_for_running
 
 
 def unpack(
@@ -100,7 +102,7 @@ def rerun_against(
         open_stages(options, rehash=True, strongest=True) as stages,
     ):
         original = accept_for_running(opened, policy_for(trust, sigstore_config), options.progress)
-        require_this_platform(original)
+        require_platform(original, stages.platform)
         supply_archives(stages.archives, original)
         unchecked = check_upstream(original, stages.archives, (), stages.progress)
         files, locks = _lock_checkout(original, checkout, stages, [*filter(None, [summary])])
@@ -123,8 +125,9 @@ def rerun_against(
         executor = stages.executor(replace(inputs, wheel_only=wheels))
         folder = Path(RESULTS_FOLDER, f"{plan.name}-against")
         recordings = recordings_of(original, replayed, stages.cache.scratch)
-        matrix = fresh_matrix(stages, executor, folder, folder, recordings, options)
-        results = replace(matrix.run(cells, lambda _: bindings), unchecked=unchecked)
+        models = ModelRoutes(lambda _: bindings, recordings)
+        matrix = fresh_matrix(stages, executor, folder, folder, models, options)
+        results = replace(matrix.run(cells), unchecked=unchecked)
         return with_summary(
             None, replace(results, plan=plan.model_copy(update={"claim": None})), summary
         )
@@ -177,6 +180,6 @@ def _differences(bundle: Verified, now: Experiment) -> Iterator[str]:
             own = (path for path in files if path not in earlier.inputs[result.cell.check].files)
             tests |= {path for path in own if before.get(path) != after.get(path)}
     if packages:
-        yield f"The checkout's requirements lead to other packages: {some(sorted(packages))}."
+        yield f"The checkout's requirements lead to other packages: {short_list(sorted(packages))}."
     if tests:
-        yield f"These tests of the checkout differ from the bundle's: {some(sorted(tests))}."
+        yield f"These tests of the checkout differ from the bundle's: {short_list(sorted(tests))}."

@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
+from samerun.bisect.culprits import CulpritSearch
+from samerun.bisect.failure_signature import common_failures
 from samerun.bisect.finding import BAD, Change, Finding
+from samerun.bisect.narrowing import Pair
 from samerun.bisect.packages import PackageSets, changes_between
 from samerun.bisect.probes import Point, Prober
-from samerun.core.rules.bisection import Pair
-from samerun.core.rules.culprits import CulpritSearch
-from samerun.core.rules.sameness import common_failures
-from samerun.core.rules.trial import Trial
-from samerun.core.text import some
+from samerun.bisect.sampler import Sampler
+from samerun.core.text import short_list
 from samerun.errors import Exit
 from samerun.store.progress import Progress
 
@@ -21,17 +21,17 @@ def blame(
     pair: Pair[Point],
     is_fix: bool,
     prober: Prober,
-    trial: Trial[Point],
+    sampler: Sampler[Point],
     progress: Progress,
 ) -> Finding:
     """Confirm the pair, and say what it shows. `is_fix` says that the good one is the newer."""
     good, bad = pair.good, pair.bad
     progress.step(f"Repeating {good.label} and {bad.label}, to rule out chance.")
-    trial.confirm(good, bad)
-    change, traceback = Change(name, good.id, bad.id), trial.runs[bad][0].traceback
+    sampler.confirm(good, bad)
+    change, traceback = Change(name, good.id, bad.id), sampler.runs[bad][0].traceback
     how = f"The check passes with {good.label}, and fails with {bad.label}."
     if pair.between:
-        between = some(_short(each) for each in pair.between)
+        between = short_list(_short(each) for each in pair.between)
         sentence = f"A range is left. {how} All between them had to be skipped: {between}."
         return Finding(Exit.UNKNOWN, sentence, ranges=[change], traceback=traceback)
     newer = good if is_fix else bad
@@ -43,17 +43,17 @@ def blame(
         is_fix=is_fix,
         name=f"bisect-{name}-{_short(newer)}",
         points={"good": good, BAD: bad},
-        failures=common_failures(trial.runs[bad]),
+        failures=common_failures(sampler.runs[bad]),
     )
-    return _with_dependencies(finding, pair, prober, trial, progress)
+    return _with_dependencies(finding, pair, prober, sampler, progress)
 
 
 def _with_dependencies(
-    finding: Finding, pair: Pair[Point], prober: Prober, trial: Trial[Point], progress: Progress
+    finding: Finding, pair: Pair[Point], prober: Prober, sampler: Sampler[Point], progress: Progress
 ) -> Finding:
     """If the two did not get the same packages, give one of them the other's, and see."""
     good, bad = (prober.versions(each) or {} for each in (pair.good, pair.bad))
-    if not (listed := some(map(str, changes_between(good, bad)), 8)):
+    if not (listed := short_list(map(str, changes_between(good, bad)), 8)):
         return finding
     progress.step(f"Other packages differ between the two: {listed}. Swapping them.")
     note = f"Other packages changed too, and may have a part in it: {listed}."
@@ -63,21 +63,21 @@ def _with_dependencies(
         with_good, with_bad = sets.resolve([(good, good), (bad, bad)])
         if not (with_good and with_bad):
             continue
-        kinds = trial.kinds([with_good, with_bad])
+        kinds = sampler.kinds([with_good, with_bad])
         if kinds == ["good", "bad"]:
-            steps = CulpritSearch(with_good, sets, trial).find(with_bad)
+            steps = CulpritSearch(with_good, sets, sampler).find(with_bad)
             for step in steps:
-                trial.confirm(step.good, step.bad)
+                sampler.confirm(step.good, step.bad)
             through = [sets.change(step) for step in steps]
             cause = " together with ".join(map(str, through))
             sentence = f"{finding.sentence} A dependency made the difference: {cause}."
             notes = [
-                f"For {step.name} that is a range. Skipped: {some(step.between) or 'none'}."
+                f"For {step.name} that is a range. Skipped: {short_list(step.between) or 'none'}."
                 for step in steps
                 if not step.is_adjacent
             ]
             return replace(finding, sentence=sentence, through=through, notes=notes)
-        if kinds == [trial.judged[own]] * 2:
+        if kinds == [sampler.judged[own]] * 2:
             note = f"Other packages changed too, but swapping them changes nothing: {listed}."
             break
     return replace(finding, notes=[*finding.notes, note])

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from samerun.bisect.blame import SHORT_ID, blame
 from samerun.bisect.finding import Finding
+from samerun.bisect.narrowing import narrow_commits
 from samerun.bisect.probes import Point, Prober
-from samerun.core.plan.writing import Table
-from samerun.core.rules.bisection import narrow_commits
-from samerun.core.rules.trial import Trial
+from samerun.bisect.sampler import Sampler
 from samerun.core.text import without_secrets
 from samerun.errors import Exit, SamerunError
+from samerun.project.derived_plans import Table
 from samerun.sources.git import GitFailed, find_commit, git
 from samerun.store.progress import Progress
 
@@ -77,15 +77,15 @@ def search_commits(
     good_rev: str,
     bad_rev: str,
     prober: Prober,
-    trial: Trial[Point],
+    sampler: Sampler[Point],
     progress: Progress,
 ) -> Finding:
     good, bad = repository.commit(good_rev), repository.commit(bad_rev)
     if good == bad:
         raise SamerunError(f"--good and --bad are both {good.label}.", "Name two commits.")
-    trial.seek_failure_of(bad)
-    trial.require(good, "good")
-    if not (pair := narrow_commits(good, bad, repository, trial)):
+    sampler.seek_failure_of(bad)
+    sampler.require(good, "good")
+    if not (pair := narrow_commits(good, bad, repository, sampler)):
         return Finding(
             Exit.UNKNOWN,
             f"{good.label} and {bad.label} have no common ancestor that is good or bad.",
@@ -94,13 +94,13 @@ def search_commits(
     is_fix = repository.merge_base(pair.good, pair.bad) == pair.bad
     newer = pair.good if is_fix else pair.bad
     fallback = re.sub(r"[^\w.-]+", "-", Path(without_secrets(repository.url)).stem) or "project"
-    finding = blame(prober.project_name(newer) or fallback, pair, is_fix, prober, trial, progress)
+    finding = blame(prober.project_name(newer) or fallback, pair, is_fix, prober, sampler, progress)
     if pair.between:
         return finding
     parents = repository.parents(newer)
     notes = [
         f"The {'merge' if parents[1:] else 'commit'} is {newer.id}: {repository.subject(newer)}"
     ]
-    if len({*trial.kinds(parents)}) > 1:
+    if len({*sampler.kinds(parents)}) > 1:
         notes.append("The cause may lie in the branch that it merged, which could not be searched.")
     return replace(finding, notes=[*notes, *finding.notes])

@@ -6,26 +6,26 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import mkdtemp
 
+from samerun.bisect.culprits import CulpritSearch, Step, Versions
+from samerun.bisect.failure_signature import common_failures
 from samerun.bisect.finding import BAD, Finding
 from samerun.bisect.packages import PackageSets
 from samerun.bisect.probes import Point, Prober
+from samerun.bisect.sampler import NotAsNamed, Sampler
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.document import Malformed, parse
 from samerun.core.formats.locks import ImageLock
+from samerun.core.plan.locks import Locks
 from samerun.core.plan.model import Plan
-from samerun.core.plan.pins import LOCK_FILES
 from samerun.core.plan.requirements import without_bounds
 from samerun.core.plan.values import moment
-from samerun.core.plan.writing import Table, table_of
-from samerun.core.rules.culprits import CulpritSearch, Step, Versions
-from samerun.core.rules.locks import Locks
-from samerun.core.rules.sameness import common_failures
-from samerun.core.rules.summary import describe_snapshot
-from samerun.core.rules.trial import NotAsNamed, Trial
-from samerun.core.text import some
+from samerun.core.text import short_list
 from samerun.errors import Exit, SamerunError
+from samerun.project.derived_plans import Table, table_of
+from samerun.project.pinned_versions import LOCK_FILES
 from samerun.project.plan import Project
+from samerun.reporting.descriptions import describe_snapshot
 from samerun.sources.git import GitFailed, git
 from samerun.store.progress import Progress
 
@@ -89,7 +89,7 @@ class DependencySearch:
     locks: Locks
     cell: Cell
     prober: Prober
-    trial: Trial[Point]
+    sampler: Sampler[Point]
     progress: Progress
     unresolved: dict[str, str] = field(default_factory=dict)  # the releases that were skipped
 
@@ -110,9 +110,9 @@ class DependencySearch:
             )
         lines = list(dict.fromkeys(map(without_bounds, self._lines)))
         sets = PackageSets(self.prober, self._snapshot, lines, old, now)
-        self.trial.seek_failure_of(bad := sets.point(now))
+        self.sampler.seek_failure_of(bad := sets.point(now))
         try:
-            self.trial.require(good := self._good_end(sets), "good")
+            self.sampler.require(good := self._good_end(sets), "good")
         except NotAsNamed as wrong:
             if not wrong.run.is_installed:
                 raise
@@ -123,11 +123,11 @@ class DependencySearch:
                 advice=self._about_the_snapshot(),
                 traceback=wrong.run.traceback,
             )
-        search = CulpritSearch(good, sets, self.trial, self._note_unresolved)
+        search = CulpritSearch(good, sets, self.sampler, self._note_unresolved)
         steps = search.find(bad)
         self.progress.step("Repeating the last sets, to rule out chance.")
         for step in steps:
-            self.trial.confirm(step.good, step.bad)
+            self.sampler.confirm(step.good, step.bad)
             for version in step.between:
                 self.unresolved.setdefault(f"{step.name}=={version}", "it fails in another way")
         return self._finding(steps, sets, search.has_another_cause)
@@ -151,7 +151,7 @@ class DependencySearch:
         found = sets.versions(first) if first else wish
         wish = {name: sets.good.get(name, version) for name, version in found.items()}
         ends = [each for each in sets.resolve([(wish, ()), (sets.good, ())]) if each]
-        good = (each for each in ends if self.trial.kinds([each]) == ["good"])
+        good = (each for each in ends if self.sampler.kinds([each]) == ["good"])
         return next(good, ends[0] if ends else sets.point(sets.good))
 
     def _note_unresolved(self, name: str, version: str) -> None:
@@ -162,16 +162,16 @@ class DependencySearch:
     def _finding(self, steps: list[Step[Point]], sets: PackageSets, has_more: bool) -> Finding:
         changes, bad = [sets.change(step) for step in steps], steps[0].bad
         listed = ", together with ".join(map(str, changes))
-        traceback = self.trial.runs[bad][0].traceback
+        traceback = self.sampler.runs[bad][0].traceback
         notes = [
-            f"With {step.name}, these had to change too: {some(map(str, others), 8)}."
+            f"With {step.name}, these had to change too: {short_list(map(str, others), 8)}."
             for step in steps
             if (others := sets.companions(step))
         ]
         if has_more:
             notes.append("It also fails with the other changes. Deal with this, and search again.")
         if not all(step.is_adjacent for step in steps):
-            between = some(f"{step.name} {each}" for step in steps for each in step.between)
+            between = short_list(f"{step.name} {each}" for step in steps for each in step.between)
             sentence = (
                 f"A range is left: {listed} breaks {self.cell}. Skipped: {between or 'none'}."
             )
@@ -187,7 +187,7 @@ class DependencySearch:
             traceback=traceback,
             name=f"bisect-{changes[0].name}-{changes[0].bad or 'removed'}",
             points={name: sets.stating(e, names) for name, e in (points | {BAD: bad}).items()},
-            failures=common_failures(self.trial.runs[bad]),
+            failures=common_failures(self.sampler.runs[bad]),
         )
 
     def _versions_at(self, since: str) -> Versions:
@@ -238,5 +238,5 @@ class DependencySearch:
             f"the packages {how}", self._snapshot | {"requirements": lines} | settings, {}
         )
         if (versions := self.prober.versions(point)) is None:
-            raise NotAsNamed(point, "good", *self.trial.run([point]))
+            raise NotAsNamed(point, "good", *self.sampler.run([point]))
         return versions

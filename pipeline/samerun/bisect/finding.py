@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
+from samerun.bisect.failure_signature import Failure, Kind, Observation
 from samerun.bisect.probes import Point, Prober
-from samerun.core.rules.sameness import Failure, Kind, Observation
-from samerun.core.rules.trial import Flaky, NotAsNamed, Trial
+from samerun.bisect.sampler import Flaky, NotAsNamed, Sampler
 from samerun.errors import Exit, SamerunError
 from samerun.store.progress import Progress
 
@@ -67,26 +67,26 @@ class Finding:
     failures: Mapping[str, Failure] = field(default_factory=dict)
 
 
-def start_trial(prober: Prober, progress: Progress) -> Trial[Point]:
-    """A trial that tells `progress` of each point that it has judged."""
+def start_sampler(prober: Prober, progress: Progress) -> Sampler[Point]:
+    """A sampler that tells `progress` of each point that it has judged."""
 
     def tell(point: Point, kind: Kind, run: Observation) -> None:
         why = "" if kind == "good" else f": {_other_way(run) if kind == 'skip' else run.describe()}"
         progress.step(f"{kind:4}  {point.label}{why}")
 
-    return Trial(prober.observe, prober.width, tell)
+    return Sampler(prober.observe, prober.width, tell)
 
 
-def skipped(trial: Trial[Point]) -> dict[str, str]:
+def skipped(sampler: Sampler[Point]) -> dict[str, str]:
     """Why each release or commit was skipped."""
     return {
-        point.id: _other_way(trial.runs[point][0])
-        for point, kind in trial.judged.items()
+        point.id: _other_way(sampler.runs[point][0])
+        for point, kind in sampler.judged.items()
         if kind == "skip" and point.id
     }
 
 
-def conclude(search: Callable[[], Finding], trial: Trial[Point], prober: Prober) -> Finding:
+def conclude(search: Callable[[], Finding], sampler: Sampler[Point], prober: Prober) -> Finding:
     """Run the search. What it kept for going on after Ctrl-C stays only if it is of a culprit."""
     try:
         finding = search()
@@ -111,16 +111,16 @@ def conclude(search: Callable[[], Finding], trial: Trial[Point], prober: Prober)
                 (prober.earlier and prober.advice.get(wrong.point))
                 or "Choose another end or another --python, or correct the requirements.",
             ) from None
-        is_other = trial.judged.get(wrong.point) == "skip"
+        is_other = sampler.judged.get(wrong.point) == "skip"
         sentence = f"The {wrong.wanted} end, {label}, is not {wrong.wanted}: "
         sentence += _other_way(run) if is_other else run.describe()
         finding = Finding(Exit.DISAGREES, f"{sentence.rstrip('.')}.", traceback=run.traceback)
     is_found = finding.exit_status == Exit.OK
-    prober.forget([e for e in trial.runs if not is_found or trial.judged.get(e) == "skip"])
+    prober.forget([e for e in sampler.runs if not is_found or sampler.judged.get(e) == "skip"])
     return finding
 
 
 def _other_way(run: Observation) -> str:
     if run.unexpected:
-        return run.describe().replace("it fails with", "it fails in another way, with", 1)
+        return run.describe(fails="it fails in another way, with")
     return run.trouble or "the failing test is skipped or absent"

@@ -7,13 +7,13 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from samerun.bisect.culprits import Step, Versions, Wish
 from samerun.bisect.finding import Change
 from samerun.bisect.probes import Point, Prober
-from samerun.core.plan.writing import Table
-from samerun.core.rules.culprits import Step, Versions, Wish
-from samerun.core.text import some
-from samerun.lock.earlier import EarlierLocks
+from samerun.core.text import short_list
+from samerun.lock.existing import ExistingLocks
 from samerun.lock.releases import Releases
+from samerun.project.derived_plans import Table
 from samerun.store.threads import in_parallel
 
 
@@ -30,7 +30,7 @@ class PackageSets:
     _releases: Releases = field(init=False)
 
     def __post_init__(self) -> None:
-        self._releases = Releases(self.prober.archives, EarlierLocks(None))
+        self._releases = Releases(self.prober.archives, ExistingLocks(None))
 
     def resolve(self, wishes: Sequence[Wish]) -> list[Point | None]:
         return in_parallel(lambda wish: self._nearest(*wish), wishes, self.prober.width)
@@ -59,7 +59,7 @@ class PackageSets:
         }
         lines = [*(line for line in lines if canonicalize_name(line) not in exact), *exact.values()]
         changes = changes_between(self.good, versions)
-        listed = some((f"{e.name} {e.bad}" if e.bad else f"no {e.name}" for e in changes), 4)
+        listed = short_list((f"{e.name} {e.bad}" if e.bad else f"no {e.name}" for e in changes), 4)
         label = f"{self.title}the good packages" + f", but {listed}" * bool(changes)
         return Point(label, self.snapshot | {"requirements": lines}, dict(versions))
 

@@ -5,33 +5,33 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from samerun import __version__
+from samerun.bisect.failure_signature import Observation
 from samerun.bisect.observing import observation_of
 from samerun.build.images import ImageBuilder
 from samerun.build.tools import ToolFailed
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.document import parse
 from samerun.core.formats.locks import Package
-from samerun.core.plan.writing import Table, plan_bytes
-from samerun.core.rules.locks import Locks
-from samerun.core.rules.sameness import Observation
+from samerun.core.plan.locks import Locks
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.client import MirrorFailed
 from samerun.lock.images import ImageSlot, Preferences
 from samerun.lock.locker import lock_plan
+from samerun.lock.snapshots import UnsupportedPython
+from samerun.project.derived_plans import Table, plan_bytes
 from samerun.project.files import ProjectFiles
 from samerun.project.locks import LockFiles, lock_files
 from samerun.project.plan import Project
 from samerun.run.executor import CellExecutor
-from samerun.runtime.choose import host_platform
 from samerun.runtime.protocol import RuntimeUnavailable
 from samerun.store.layers import find_layer, forget_layer, store_layer
 from samerun.store.progress import Progress
 from samerun.store.threads import Memo, in_parallel
 from samerun.store.tree import Spool, files_of
+from samerun.version import exact_version
 
-_SNAPSHOT = "probe"
+_SNAPSHOT = "under-test"  # messages about a point that cannot be installed show this name
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,7 @@ class Prober:
     @property
     def cell(self) -> Cell:
         (check,) = self.plan["checks"]
-        return Cell(check, _SNAPSHOT, self.plan["python"], host_platform())
+        return Cell(check, _SNAPSHOT, self.plan["python"], self.images.platform)
 
     def locks(self, point: Point) -> Locks | None:
         """The point's locks, or None if it cannot be installed."""
@@ -167,7 +167,7 @@ class Prober:
         return self._keep(key, observation_of(executor.execute(self.cell, identity)))
 
     def _key(self, point: Point, *parts: object) -> object:
-        self._keys.setdefault(point, []).append(key := ["bisect", __version__, *parts])
+        self._keys.setdefault(point, []).append(key := ["bisect", exact_version(), *parts])
         return key
 
     def _kept(self, key: object) -> Observation | None:
@@ -185,9 +185,11 @@ def _not_installed(error: SamerunError) -> Observation:
     """The observation for a point that cannot be installed. Trouble of this machine is raised."""
     if isinstance(error, MirrorFailed | RuntimeUnavailable):
         raise error
-    problem = error.problem.replace(f", the snapshot {_SNAPSHOT!r},", "")
-    problem = problem.replace(f"he snapshot {_SNAPSHOT!r}", "he project")
-    first, *rest = problem.strip().splitlines()
+    first, *rest = error.problem.strip().splitlines()
     why = " ".join([first, *rest[-1:]])[:300].rstrip(".")
-    trouble = f"it cannot be installed: {why}"
-    return Observation(trouble=trouble, traceback=problem, is_installed=False)
+    return Observation(
+        trouble=f"it cannot be installed: {why}",
+        traceback=error.problem,
+        is_installed=False,
+        needs_other_python=isinstance(error, UnsupportedPython),
+    )

@@ -5,15 +5,15 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from samerun.bisect.failure_signature import WHOLE_CHECK, Failure, as_pattern
 from samerun.bisect.finding import BAD, Finding
 from samerun.bisect.observing import IN_BEFORE
 from samerun.core.formats import bundle_paths
+from samerun.core.judge.expectations import COMMAND_TEST, FAILURES
 from samerun.core.plan.model import Check
-from samerun.core.plan.writing import Table, plan_bytes
-from samerun.core.rules.sameness import WHOLE_CHECK, Failure, as_pattern
-from samerun.core.rules.status import COMMAND_TEST, FAILURES
 from samerun.core.text import numbered
 from samerun.errors import SamerunError
+from samerun.project.derived_plans import Table, plan_bytes
 from samerun.store.atomic import replacing
 from samerun.store.tree import File, Tree, files_of
 

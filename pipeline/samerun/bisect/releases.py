@@ -5,18 +5,19 @@ from dataclasses import dataclass, replace
 
 from packaging.version import InvalidVersion, Version
 
+from samerun.advice.modules import lacks_module
 from samerun.bisect.blame import blame
 from samerun.bisect.finding import BAD, Finding
+from samerun.bisect.narrowing import look_back, narrow, recent_failure
 from samerun.bisect.probes import Point, Prober
+from samerun.bisect.sampler import NotAsNamed, Sampler
 from samerun.bisect.script import Script
-from samerun.core.plan.writing import Table
-from samerun.core.rules.bisection import look_back, narrow, recent_failure
-from samerun.core.rules.trial import NotAsNamed, Trial
 from samerun.errors import Exit, SamerunError
 from samerun.image.wheels import wheel_metadata
-from samerun.lock.earlier import EarlierLocks
+from samerun.lock.existing import ExistingLocks
 from samerun.lock.releases import IndexRelease, Releases
 from samerun.lock.resolver import missing_release_advice
+from samerun.project.derived_plans import Table
 from samerun.store.progress import Progress
 
 _FORGE = re.compile(
@@ -36,34 +37,38 @@ class ReleaseSearch:
     package: str
     script: Script
     prober: Prober
-    trial: Trial[Point]
+    sampler: Sampler[Point]
     progress: Progress
 
     def run(self, good_version: str | None, bad_version: str | None) -> Finding:
         line, good, bad = self._line(good_version, bad_version)
-        trial = self.trial
+        sampler = self.sampler
         if bad is None:
             newest = self._newest(line)
-            run = trial.runs[line[newest]][0]
+            run = sampler.runs[line[newest]][0]
             if line[newest] != good and (good or run.unexpected or run.trouble):
                 bad = line[newest]
-            elif place := recent_failure(line[newest:], trial):
+            elif place := recent_failure(line[newest:], sampler):
                 good, bad = line[newest], line[newest + place]
             else:
                 return self._nothing_fails(line[newest])
-        trial.seek_failure_of(bad)
+        sampler.seek_failure_of(bad)
         is_open = good is None
         if good is None:
             older = line[line.index(bad) :]
-            place = look_back(older, trial)
+            place = look_back(older, sampler)
             good = older[place] if place else line[self._newest(line)]
-            if trial.kinds([good]) != ["good"]:
+            if sampler.kinds([good]) != ["good"]:
                 return self._nothing_passes(bad)
-        trial.require(good, "good")
+        sampler.require(good, "good")
         start, end = line.index(bad), line.index(good)
-        pair = narrow(line[start : end + 1] or line[end : start + 1][::-1], trial)
-        finding = blame(self.package, pair, end < start, self.prober, trial, self.progress)
-        if is_open and end > start and trial.kinds([last := line[self._newest(line)]]) == ["good"]:
+        pair = narrow(line[start : end + 1] or line[end : start + 1][::-1], sampler)
+        finding = blame(self.package, pair, end < start, self.prober, sampler, self.progress)
+        if (
+            is_open
+            and end > start
+            and sampler.kinds([last := line[self._newest(line)]]) == ["good"]
+        ):
             command = self._command("--package", self.package, "--good", last, "--bad", bad)
             notes = [*finding.notes, f"It passes again with {last.label}."]
             finding = replace(finding, notes=notes, advice=[f"To find the fix: {command}"])
@@ -76,7 +81,7 @@ class ReleaseSearch:
         self, good: str | None, bad: str | None
     ) -> tuple[list[Point], Point | None, Point | None]:
         """The releases, newest first, and the two ends among them."""
-        every = Releases(self.prober.archives, EarlierLocks(None)).of(self.package)
+        every = Releases(self.prober.archives, ExistingLocks(None)).of(self.package)
         if not every:
             raise SamerunError(f"No index has {self.package}.", missing_release_advice(every))
         ends = [self._release(each, every) if each else None for each in (good, bad)]
@@ -105,18 +110,19 @@ class ReleaseSearch:
         """The place of the newest release that can be installed."""
         troubles = []
         for place, point in enumerate(line):
-            if (run := self.trial.run([point])[0]).is_installed:
+            if (run := self.sampler.run([point])[0]).is_installed:
                 return place
-            self.trial.kinds([point])
+            self.sampler.kinds([point])
             # The very same words for each release point to the script's own requirements.
-            troubles += [run.trouble] * ("needs Python" not in run.traceback)
+            if not run.needs_other_python:
+                troubles.append(run.trouble)
             if troubles.count(run.trouble) == _SAME_TROUBLES:
                 break
-        raise NotAsNamed(line[0], BAD, self.trial.runs[line[0]][0])
+        raise NotAsNamed(line[0], BAD, self.sampler.runs[line[0]][0])
 
     def _nothing_fails(self, newest: Point) -> Finding:
-        self.trial.require(newest, "good")
-        tried = len(self.trial.runs) - 1
+        self.sampler.require(newest, "good")
+        tried = len(self.sampler.runs) - 1
         return Finding(
             Exit.DISAGREES,
             f"The check passes with {newest.label}, and none of the {tried} before it shows a bug.",
@@ -124,15 +130,15 @@ class ReleaseSearch:
         )
 
     def _nothing_passes(self, bad: Point) -> Finding:
-        run = self.trial.runs[bad][0]
+        run = self.sampler.runs[bad][0]
         advice = "The cause may be in the script, or in another package. If you know, give --good."
-        if "No module named" in run.describe():
+        if run.first_failure and lacks_module(run.first_failure.line):
             advice = "Name a package that the script needs with --with, and a file with --input."
         elif len(run.unexpected) > 1:
             advice = "One of these tests may always fail. Name only the one that you are after."
         return Finding(
             Exit.DISAGREES,
-            f"The check passes with none of the {len(self.trial.runs)} releases that were tried. "
+            f"The check passes with none of the {len(self.sampler.runs)} releases that were tried. "
             f"With {bad.label} {run.describe().rstrip('.')}.",
             advice=[advice],
             traceback=run.traceback,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from samerun.bisect.finding import Finding
-from samerun.core import markdown
+from samerun.reporting import markdown
 from samerun.run.markdown import results_table
 from samerun.run.results import Results
 

@@ -14,9 +14,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from samerun.core.plan.writing import Table
+from samerun.core.formats.document import Platform
 from samerun.errors import SamerunError
-from samerun.runtime.choose import host_platform
+from samerun.project.derived_plans import Table
 from samerun.sources.folder import Folder
 from samerun.sources.shape import check_names
 from samerun.store.tree import Spool, Tree, files_of
@@ -65,7 +65,7 @@ class Script:
         is_named = re.fullmatch(r"test_.*|.*_test\.py", Path(self.path).name)
         return bool(is_named or not re.search(r"__main__|^test\w*\(", self.text, re.MULTILINE))
 
-    def plan(self, package: str | None) -> Table:
+    def plan(self, package: str | None, platform: Platform) -> Table:
         """A plan without snapshots. The script's own requirement of `package` is left out."""
         lines = [str(e) for e in self.requirements if canonicalize_name(e.name) != package]
         target = f"./{self.path}" if self.path.startswith(("-", "@")) else self.path
@@ -81,7 +81,7 @@ class Script:
         return {
             "name": "bisect",
             "python": self.python,
-            "platforms": host_platform(),
+            "platforms": platform,
             "requirements": lines,
             "checks": {CHECK: inputs | how | {"timeout": self.options.timeout or DEFAULT_TIMEOUT}},
         }

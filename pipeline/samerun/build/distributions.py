@@ -10,14 +10,14 @@ from typing import Literal, Self
 
 from pydantic import TypeAdapter, ValidationError
 
+from samerun.advice.programs import missing_programs
 from samerun.build.tools import HARNESS_FOLDER, BuildTools, ToolFailed
 from samerun.core.formats.checkout import Checkout
+from samerun.core.judge.evidence import SEARCHED_LOG_BYTES
 from samerun.core.plan.model import Plan
-from samerun.core.rules.missing import missing_programs
 from samerun.errors import SamerunError
 from samerun.harness import BACKEND
 from samerun.image.oci import Image
-from samerun.runtime.sandbox import SEARCHED_LOG_BYTES
 from samerun.sources.build_system import BuildSystem, build_system
 from samerun.sources.leftovers import Leftovers, find_leftovers
 from samerun.sources.versions import lists_files_with_git, version_files, version_variables
@@ -89,8 +89,8 @@ class SourceBuild:
 
     @cached_property
     def leftovers(self) -> Leftovers:
-        """What earlier builds left in the tree. Under rules 1, nothing counts as that."""
-        if self.tools.harness.interface.rules == 1:
+        """What earlier builds left in the tree."""
+        if not self.tools.harness.rules.drops_leftovers:
             return Leftovers(set(), [])
         tools, origin = {each.name for each in self.builder.spec.packages()}, self.origin
         return find_leftovers(
@@ -158,9 +158,13 @@ class SourceBuild:
                     raise NeedsGit(f"the build of {self.name} asks Git", "") from None
                 log = failure.result.log_tail(SEARCHED_LOG_BYTES)
                 missing = missing_programs(log, self.programs)
-                usual = _NEXT_STEP + _NO_VERSION * self.origin.asks_git
-                next_step = f"It seems that {missing}" if missing else usual
-                raise ToolFailed(_TOOLS_FRAMES.sub("", failure.problem), next_step) from None
+                next_step = _NEXT_STEP
+                if missing:
+                    next_step = f"It seems that {missing}"
+                elif self.origin.asks_git:
+                    next_step += _NO_VERSION
+                own_lines = _TOOLS_FRAMES.sub("", failure.log)
+                raise ToolFailed(failure.summary, own_lines, next_step, failure.result) from None
 
         origin = vars(self.origin) | {"checkout": checkout and checkout.data()}
         inputs = [self.tree_digest, self.builder.digest, origin, arguments]

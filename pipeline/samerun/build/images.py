@@ -10,6 +10,7 @@ from operator import or_
 
 from samerun.build.distributions import Origin, SourceBuild
 from samerun.build.tools import BuildTools
+from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import ImageSpec, Package, Recipe, SdistDependency
 from samerun.fetch.archives import Archives
 from samerun.image.conda import unpack_conda
@@ -38,6 +39,11 @@ class ImageBuilder:
         self._images = Memo[Image]()
         self._interpreters = Memo[Image]()
         self._bare_specs = Memo[ImageSpec]()
+
+    @property
+    def platform(self) -> Platform:
+        """The platform of the images that can run here."""
+        return self._tools.sandbox.runtime.platform
 
     def build_all(self, specs: Sequence[ImageSpec]) -> list[Image]:
         """Build the images in parallel, and show their progress."""

@@ -100,10 +100,10 @@ class SnapshotInstaller:
         experiment, source = self._inputs.experiment, self._locks.source(variant)
         plan, name, tree = experiment.plan, variant.snapshot, self.tree(variant)
         facts = experiment.local_sources.get(name) or source
-        if experiment.rules == 1:
-            origin = Origin(version=facts.version)
-        else:
+        if experiment.rules.builds_in_checkout:
             origin = Origin.of(plan, name, tree, facts.checkout, bool(source.asks_git))
+        else:
+            origin = Origin(version=facts.version)
         return self._images.source_build(
             f"the snapshot {name!r}", tree, builder, origin, plan.programs
         )
@@ -119,7 +119,7 @@ class SnapshotInstaller:
             snapshot = self._build_and_install(variant, spec)
         except NeedsGit as error:
             raise self._inputs.stale_lock(error.problem) from None
-        if self._inputs.experiment.rules == 1:
+        if not self._inputs.experiment.rules.one_virtualenv:
             return replace(snapshot, environment=snapshot.installed)
         venv = Virtualenv(self._images.build(spec))
         project = self._locks.source(variant).distribution
@@ -152,7 +152,7 @@ class SnapshotInstaller:
         if distribution_of(wheel_metadata(name, wheel), system.requires) != locked:
             raise self._inputs.stale_lock(f"the name or dependencies of the {snapshot} changed")
         installed = self._install_wheel(spec, name, wheel)
-        if self._inputs.experiment.rules == 1:
+        if not self._inputs.experiment.rules.drops_leftovers:
             return InstalledSnapshot(tree, installed, site_packages, (name, archive))
         stale = hiding_installed_files(tree)
         tree = {} if variant.snapshot in self._inputs.wheel_only else tree

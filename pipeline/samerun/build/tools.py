@@ -22,7 +22,15 @@ _LOG_TAIL = 3000
 class ToolFailed(SamerunError):
     """The error for a build tool that crashed, hit a limit or exited with a non-zero status."""
 
-    result: JobResult
+    def __init__(self, summary: str, log: str, next_step: str, result: JobResult) -> None:
+        super().__init__(f"{summary}\n{log}".rstrip(), next_step)
+        self.summary = summary
+        self.log = log  # the end of the tool's output
+        self.result = result
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """A worker sends its client the words alone, since the result's files stay with it."""
+        return SamerunError, (self.problem, self.next_step)
 
 
 @dataclass(frozen=True)
@@ -47,7 +55,7 @@ class BuildTools:
 
         A failure raises `ToolFailed`, which says "Could not <purpose>" and then `next_step`.
         """
-        if self.harness.interface.rules > 1 and (image.spec.wheels or image.spec.sdists):
+        if self.harness.rules.one_virtualenv and (image.spec.wheels or image.spec.sdists):
             files = Virtualenv(image).with_snapshot("", {}) | files
         command = ["python", *arguments]
         return self.run_command(image, command, files, purpose, next_step, environment, log_as)
@@ -72,12 +80,10 @@ class BuildTools:
                 limits=_LIMITS,
             )
         )
-        if result.broke_down or result.status != 0:
-            cause = result.broke_down or f"exit status {result.status}"
+        if result.breakdown or result.status != 0:
+            cause = result.breakdown or f"exit status {result.status}"
             log = result.log_tail(_LOG_TAIL).rstrip()
-            failure = ToolFailed(f"Could not {purpose}: {cause}.\n{log}".rstrip(), next_step)
-            failure.result = result
-            raise failure
+            raise ToolFailed(f"Could not {purpose}: {cause}.", log, next_step, result)
         return found_in("out", result.files) | ({log_as: result.log} if log_as else {})
 
     def cached(self, key: object, make: Callable[[], Tree]) -> Layer:

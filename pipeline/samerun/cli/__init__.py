@@ -50,7 +50,9 @@ def _samerun(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Turn "this fails on release A and passes on B" into evidence that a stranger can check."""
+    """samerun is a hermetic test matrix for Python projects, with signed results that anyone can
+    rerun.
+    """
 
 
 def main() -> None:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from samerun import api
 from samerun.cli.tracebacks import Failure, unexpected_failures
-from samerun.core.cell_text import without_commands
-from samerun.core.text import printable, some
+from samerun.core.text import printable, short_list
+from samerun.reporting.cell_text import without_commands
 
 _MOST = 10  # GitHub shows no more errors for one step
 _LONGEST_MESSAGE = 2000
@@ -24,12 +24,14 @@ def annotations(results: "api.Results", plan_folder: Path | None) -> list[str]:
     failures, commands = unexpected_failures(results), []
     for each in failures[:_MOST]:
         place = _place(each, plan_folder) if plan_folder else {}
-        title = f"{each.test} in {some(map(str, each.cells), 3)}"
+        title = f"{each.test} in {short_list(map(str, each.cells), 3)}"
         commands.append(_command(each.traceback[-_LONGEST_MESSAGE:], title=title, **place))
     explained = {cell for each in failures for cell in each.cells}
     for result in results.cells:
         if result.status != "as-expected" and result.cell not in explained:
-            surprises = some(f"{test} {how}" for test, how in result.judgement.surprises.items())
+            surprises = short_list(
+                f"{test} {how}" for test, how in result.judgement.surprises.items()
+            )
             message = result.record.error or result.judgement.misattributed or surprises
             commands.append(_command(message[:_LONGEST_MESSAGE], title=str(result.cell)))
     return commands[:_MOST]

@@ -14,7 +14,7 @@ from rich.text import Text
 from samerun import api
 from samerun.cli.live import LiveOutput
 from samerun.cli.terminal import err, plain
-from samerun.core.cell_text import SafeStream
+from samerun.reporting.cell_text import SafeStream
 
 _WORTH_MENTIONING_SECONDS = 0.5
 _ASKS_FOR_OUTPUT = re.compile(

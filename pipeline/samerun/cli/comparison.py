@@ -7,8 +7,9 @@ from rich.console import Console
 
 from samerun import api
 from samerun.cli.terminal import plain
-from samerun.core.text import some
+from samerun.core.text import short_list
 from samerun.core.trust.agreement import CellComparison, Remark, score_table
+from samerun.verify.changes import NEWLY_FAILING
 
 if TYPE_CHECKING:
     from samerun.core.trust.original import RerunComparison
@@ -36,7 +37,7 @@ def show_rerun_comparison(compared: "RerunComparison", console: Console) -> None
     for each in compared.cells:
         if each.result != "same":
             result = plain(f"  {each.result:13}", _STYLES[each.result])
-            console.print(result + plain(f"{each.cell}: {some(each.differences)}"))
+            console.print(result + plain(f"{each.cell}: {short_list(each.differences)}"))
     _show_scores(compared.cells, ["original", "rerun"], console)
 
 
@@ -53,8 +54,8 @@ def _show_changes(comparison: "api.BundleComparison", console: Console) -> None:
     for changes in comparison.changes:
         first, other = comparison.bundles[0], comparison.bundles[changes.bundle]
         console.print(plain(f"From {first.path} to {other.path}:", "bold"))
-        for heading, names in changes.lines():
-            style = "red" if heading.endswith("failing") else ""
+        for kind, heading, names in changes.lines():
+            style = "red" if kind == NEWLY_FAILING else ""
             console.print(plain(f"  {heading}: ", style) + plain(names))
         console.print()
 
@@ -64,8 +65,8 @@ def _show_bundles(comparison: "api.BundleComparison", console: Console) -> None:
         console.print(
             plain(f"[{number}] {bundle.path}", "bold") + plain(f"  signed by {bundle.signer}")
         )
-        for caution in bundle.warnings:
-            console.print(plain(f"    {caution}", "yellow"))
+        for warning in bundle.warnings:
+            console.print(plain(f"    {warning}", "yellow"))
     for note in comparison.notes:
         console.print(plain(note, "yellow"))
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from samerun import api
 from samerun.cli.terminal import err, plain
-from samerun.core.cell_text import SafeStream
+from samerun.reporting.cell_text import SafeStream
 
 _PROMPT = re.compile(r"(\(Pdb\S*\)|ipdb>) (\x1b\[[\d;]*m)*\Z")
 _PLAIN = "\x1b[0m"

@@ -16,12 +16,11 @@ from samerun.cli.terminal import err, lines, out, plain, print_json
 from samerun.cli.tracebacks import show_tracebacks
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
-from samerun.core.rules.failures import suspects
-from samerun.core.rules.scores import describe_scores
-from samerun.core.rules.status import COMMAND_TEST
-from samerun.core.rules.summary import MARKS, summarise
-from samerun.core.rules.usage import describe_account, describe_request
-from samerun.core.text import some
+from samerun.core.judge.expectations import COMMAND_TEST
+from samerun.core.judge.logs import suspects
+from samerun.core.text import short_list
+from samerun.reporting.descriptions import MARKS, describe_scores, summarise
+from samerun.reporting.model_usage import describe_account, describe_request
 
 _STYLES = {
     "passed": "green",
@@ -152,7 +151,7 @@ def _show_warnings(results: "api.Results", console: Console) -> None:
         for warning in result.warnings:
             cells.setdefault(warning, []).append(str(result.cell))
     for warning, names in cells.items():
-        console.print(plain(f"{some(names, 3)}: {warning}", "yellow"))
+        console.print(plain(f"{short_list(names, 3)}: {warning}", "yellow"))
 
 
 def _is_assumed(result: "api.CellResult") -> bool:
@@ -167,7 +166,7 @@ def _show_decisions(results: "api.Results", console: Console) -> None:
             why = f"reuse {decision.answer}: {'; '.join(decision.reasons[:_MOST_REASONS])}"
             cells.setdefault(why, []).append(str(result.cell))
     for why, names in cells.items():
-        console.print(plain(f"Executed {some(names, 3)} again, {why}"))
+        console.print(plain(f"Executed {short_list(names, 3)} again, {why}"))
 
 
 def _show_requests(result: "api.CellResult", console: Console) -> None:

@@ -6,9 +6,9 @@ from rich.console import Console
 from rich.text import Text
 
 from samerun.cli.encoding import as_typed
-from samerun.core.cell_text import without_commands
 from samerun.core.formats.document import canonical
 from samerun.core.text import printable
+from samerun.reporting.cell_text import without_commands
 
 # Without markup or emoji codes, a name like "[red]" or ":x:" stays what it is.
 out = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)

@@ -9,7 +9,7 @@ from samerun import api
 from samerun.cli.terminal import lines, plain
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
-from samerun.core.text import some
+from samerun.core.text import short_list
 
 _MOST_SHOWN = 5
 _FIRST_LINES, _LAST_LINES = 10, 30
@@ -45,7 +45,7 @@ def show_tracebacks(results: "api.Results", console: Console) -> list[Failure]:
     """Show the first few failures, and return those."""
     failures = unexpected_failures(results)
     for failure in failures[:_MOST_SHOWN]:
-        cells = some(map(str, failure.cells), 3)
+        cells = short_list(map(str, failure.cells), 3)
         console.print(plain(f"___ {failure.test}", "bold red") + plain(f" in {cells}"))
         said = failure.traceback.strip("\n").split("\n")
         if (hidden := len(said) - _FIRST_LINES - _LAST_LINES) > 1:

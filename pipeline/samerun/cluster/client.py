@@ -17,8 +17,7 @@ from typing import Any, TypeVar
 from dask import config
 from distributed import Client, KilledWorker, Security
 
-from samerun import __version__
-from samerun.cluster import messages, parcel, worker
+from samerun.cluster import messages, worker
 from samerun.cluster.address import require_tls_off_loopback
 from samerun.cluster.messages import Executed, Lacking, Order
 from samerun.core.formats.cells import Cell
@@ -29,6 +28,7 @@ from samerun.run.executor import CellExecutor
 from samerun.run.results import CellResult
 from samerun.runtime.protocol import RuntimeName
 from samerun.store.threads import Memo
+from samerun.version import exact_version
 
 R = TypeVar("R")
 
@@ -144,7 +144,9 @@ class Cluster:
         self.cells_at_once = 2 * sum(self._workers().values())
         packages = local.inputs.experiment.locks.packages(cells)
         own = archives.files([each for each in packages if each.sha256 in archives.suppliers])
-        pieces = parcel.pack(messages.inputs_tree(local.inputs, own, self._scratch), self._scratch)
+        pieces = messages.pack(
+            messages.inputs_tree(local.inputs, own, self._scratch), self._scratch
+        )
         self._inputs = [piece.sha256 for piece in pieces]
         self._pieces = {piece.sha256: piece for piece in pieces}
 
@@ -156,7 +158,9 @@ class Cluster:
         """
         if identity.routing:
             raise ValueError(f"{cell} has model routes, and must not be sent to a cluster")
-        order = Order(self._run, __version__, self._runtime, self._inputs, cell, identity.encode())
+        order = Order(
+            self._run, exact_version(), self._runtime, self._inputs, cell, identity.encode()
+        )
         for _ in range(_LOST_WORKERS_PER_CELL):
             with suppress(_WorkerLost):
                 return self._receive(self._have_executed(order), cell, identity)
@@ -204,7 +208,7 @@ class Cluster:
             raise SamerunError(
                 f"The cluster could not execute {order.cell}: {error!r}",
                 "Check that scheduler and workers are running, and have samerun[cluster] "
-                f"{__version__}.",
+                f"{exact_version()}.",
             ) from None
 
     def _supply(self, lacking: Lacking) -> None:
@@ -230,7 +234,7 @@ class Cluster:
                     raise _WorkerLost
                 yield content
 
-        tree = parcel.unpack(pieces(), self._scratch)
+        tree = messages.unpack(pieces(), self._scratch)
         result = messages.read_result(tree, cell, identity, reply.worker)
         wheel = self._local.snapshots.install(cell).wheel
         if wheel and wheel[1].sha256 != result.record.wheel_sha256:

@@ -1,11 +1,15 @@
 """The messages between the client and the workers, and how inputs and results are encoded.
 
+A tree travels in pieces that are known by their hashes, so a worker is sent none twice.
 No message holds a key or the address of a mirror.
 """
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
@@ -14,18 +18,31 @@ from samerun.core.formats.document import parse
 from samerun.core.formats.locks import ImageLock, SnapshotLock
 from samerun.core.formats.manifest import LocalSource
 from samerun.core.formats.verdict import Identity, RunRecord, Verdict
+from samerun.core.judge.evidence import CellError
+from samerun.core.plan.experiment import Experiment
+from samerun.core.plan.locks import Locks
 from samerun.core.plan.parse import parse_plan
-from samerun.core.rules.identity import Experiment
-from samerun.core.rules.locks import Locks
 from samerun.errors import SamerunError
 from samerun.harness import Harness
 from samerun.project.inputs import RunInputs
 from samerun.run.results import CellResult
+from samerun.runtime.frames import file_frames, header, read_frame
 from samerun.runtime.protocol import RuntimeName
-from samerun.store.tree import File, Spool, Tree, files_of, found_in, manifest_of, placed_in
+from samerun.store.tree import (
+    File,
+    Link,
+    Spool,
+    Tree,
+    files_of,
+    found_in,
+    manifest_of,
+    placed_in,
+    read_exactly,
+)
 
 _COVERAGE = "coverage.json"
-_TRACEBACKS = "tracebacks.json"
+_DETAILS = "details.json"
+_DETAILS_TYPE = TypeAdapter(tuple[dict[str, str], CellError | None, list[str]])
 ARCHIVES = "archives"
 
 
@@ -36,7 +53,7 @@ class Order:
     run: str  # a random id of the client's run
     samerun: str  # the client's version, which the worker must have too
     runtime: RuntimeName | None
-    inputs: list[str]  # the hashes of the pieces that hold the run's inputs (see `parcel`)
+    inputs: list[str]  # the hashes of the pieces that hold the run's inputs
     cell: Cell
     identity: bytes
 
@@ -99,7 +116,7 @@ def read_inputs(tree: Tree, harness: Harness) -> RunInputs:
             name: parse(LocalSource, data) for name, data in contents(tree, "sources").items()
         },
         harness=harness.manifest,
-        rules=harness.interface.rules,
+        rules=harness.rules,
     )
     return RunInputs(
         experiment,
@@ -120,11 +137,12 @@ def contents(tree: Tree, folder: str) -> dict[str, bytes]:
 
 def result_tree(result: CellResult, scratch: Path) -> Tree:
     """Lay a cell's result out as one tree, to send it to the client."""
+    details = dict(result.tracebacks), result.error, list(result.absent)
     with Spool(scratch) as spool:
         tree: Tree = {
             bundle_paths.RUN_RECORD: spool.add(result.record.encode()),
             bundle_paths.LOG: result.log,
-            _TRACEBACKS: spool.add(json.dumps(result.tracebacks).encode()),
+            _DETAILS: spool.add(json.dumps(_DETAILS_TYPE.dump_python(details)).encode()),
         }
         if result.coverage:
             tree[_COVERAGE] = result.coverage
@@ -143,14 +161,38 @@ def read_result(tree: Tree, cell: Cell, identity: Identity, worker: str) -> Cell
     hashed = {path: as_digest(file.sha256) for path, file in outputs.items()}
     if verdict and not (verdict.identity == identity and verdict.outputs.items() <= hashed.items()):
         raise SamerunError(f"The worker {worker} sent a damaged result for {cell}.", "Run again.")
-    log, tracebacks = files[bundle_paths.LOG], json.loads(files[_TRACEBACKS].read())
+    tracebacks, error, absent = _DETAILS_TYPE.validate_python(json.loads(files[_DETAILS].read()))
     return CellResult(
         cell,
         identity,
         verdict,
         record,
-        log,
+        files[bundle_paths.LOG],
         outputs,
         tracebacks=tracebacks,
+        error=error,
+        absent=absent,
         coverage=files.get(_COVERAGE),
     )
+
+
+def pack(tree: Tree, scratch: Path) -> list[File]:
+    """Serialise `tree` into pieces, most of them between one and two MiB."""
+    with Spool(scratch) as spool:
+        pieces = [spool.add(piece) for piece in file_frames(tree)]
+        return [*pieces, spool.add(header(kind="end"))]
+
+
+def unpack(pieces: Iterable[bytes], scratch: Path) -> Tree:
+    """Rebuild a tree from the pieces that `pack` made, which must be given in order."""
+    with Spool(scratch) as spool:
+        whole = spool.add(pieces)
+    tree: Tree = {}
+    with open(whole.holder, "rb") as stream, Spool(scratch) as spool:
+        while (frame := read_frame(stream)).path:
+            content = read_exactly(stream, frame.size)
+            tree[frame.path] = (
+                Link(frame.target) if frame.target else spool.add(content, frame.executable)
+            )
+    whole.holder.unlink()
+    return tree

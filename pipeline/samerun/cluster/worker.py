@@ -12,8 +12,7 @@ from functools import partial
 
 from distributed import get_worker
 
-from samerun import __version__
-from samerun.cluster import messages, parcel
+from samerun.cluster import messages
 from samerun.cluster.messages import Executed, Lacking, Order
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.document import parse
@@ -21,11 +20,11 @@ from samerun.core.formats.verdict import Identity
 from samerun.errors import SamerunError
 from samerun.run.executor import CellExecutor
 from samerun.run.stages import connect_stages
-from samerun.runtime.choose import host_platform
 from samerun.runtime.pruning import open_limited_cache
 from samerun.store.cache import Cache
 from samerun.store.progress import Progress
 from samerun.store.tree import File, files_of, found_in
+from samerun.version import exact_version
 
 _INLINE_BYTES = 2**20
 _ABANDONED_SECONDS = 600
@@ -52,7 +51,7 @@ class _Run:
             if lacking := [sha256 for sha256, piece in found.items() if piece is None]:
                 return lacking
             pieces = (piece.read() for sha256 in order.inputs if (piece := found[sha256]))
-            tree = parcel.unpack(pieces, self.cache.scratch)
+            tree = messages.unpack(pieces, self.cache.scratch)
             code = messages.contents(tree, bundle_paths.HARNESS)
             stages = self.resources.enter_context(
                 connect_stages(self.cache, code, order.runtime, threads, Progress())
@@ -91,11 +90,11 @@ def _using(name: str) -> Iterator[_Run]:
 def execute(order: Order) -> Lacking | Executed:
     """The Dask task: execute the order's cell, or reply with the inputs that are missing here."""
     worker = get_worker()
-    if order.samerun != __version__:
+    if order.samerun != exact_version():
         raise SamerunError(
-            f"The worker {worker.address} has samerun {__version__}, and the client "
+            f"The worker {worker.address} has samerun {exact_version()}, and the client "
             f"{order.samerun}.",
-            "Install the same release on both.",
+            "Install the very same samerun on both.",
         )
     with _using(order.run) as run:
         if lacking := run.open(order, worker.state.nthreads):
@@ -104,7 +103,7 @@ def execute(order: Order) -> Lacking | Executed:
         identity, scratch = parse(Identity, order.identity), run.cache.scratch
         _check_images(run.executor, order, identity, worker.address)
         result = run.executor.execute(order.cell, identity)
-        pieces = parcel.pack(messages.result_tree(result, scratch), scratch)
+        pieces = messages.pack(messages.result_tree(result, scratch), scratch)
         if sum(piece.size for piece in pieces) <= _INLINE_BYTES:
             return Executed(worker.address, [piece.read() for piece in pieces])
         run.outgoing |= {piece.sha256: piece for piece in pieces}
@@ -114,7 +113,7 @@ def execute(order: Order) -> Lacking | Executed:
 def _check_images(executor: CellExecutor, order: Order, wanted: Identity, address: str) -> None:
     """Raise unless this worker has the same platform, image, source and inputs as the client."""
     next_step = "Take that worker out of the cluster, and run `samerun build` there to see why."
-    if (platform := host_platform()) != order.cell.platform:
+    if (platform := executor.images.platform) != order.cell.platform:
         raise SamerunError(f"The worker {address} has the wrong platform, {platform}.", next_step)
     own = executor.identity(order.cell)
     if (own.image, own.source, own.inputs) != (wanted.image, wanted.source, wanted.inputs):

@@ -24,11 +24,16 @@ def nearest(word: str, choices: Iterable[str]) -> str:
     return next(iter(difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)), "")
 
 
-def some(names: Iterable[str], most: int = 5) -> str:
+def short_list(names: Iterable[str], most: int = 5) -> str:
     """Join the first `most` names for a message, and count the rest: "a, b and 3 more"."""
     listed = list(names)
     rest = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + rest
+
+
+def plural(number: int, noun: str) -> str:
+    """A number with its noun, such as "1 test" or "1,200 tests"."""
+    return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def counted(words: Iterable[str]) -> str:
@@ -55,4 +60,6 @@ def command_line(words: str, plan_file: PurePath) -> str:
 
 def numbered(name: str) -> Iterator[str]:
     """`name`, and then `name-2` and so on, for finding a name that is free."""
-    return (name + f"-{number}" * (number > 1) for number in count(1))
+    yield name
+    for number in count(2):
+        yield f"{name}-{number}"

@@ -13,6 +13,7 @@ from typing import Self
 from samerun.core.formats.document import parse
 from samerun.core.formats.harness import INTERFACE_FILE, HarnessInterface
 from samerun.core.formats.manifest import Manifest
+from samerun.core.rules import RULES, Rules
 from samerun.store.tree import File, Spool, manifest_of
 
 LAUNCHER = "launcher.py"
@@ -28,19 +29,6 @@ OWN_FILES = (
     *("samerun_bytecode.py", "samerun_checkout.py", "samerun_pytest.py"),
 )
 
-# The digest of each harness that samerun has shipped. Entries are added, never removed.
-SHIPPED: frozenset[str] = frozenset(
-    {
-        "sha256:0e5d318648f99105d81f43e0b050e38dffe58905e13702aa38abfbd970baae50",
-        "sha256:4b4f4bf91946a4eed761f75f582a4777c3cb3040c48880b58c3d2b0cd1fb390e",
-        "sha256:8bdedc048891a441dcd4cb2eac114ad60eea81073836b447a6b0aa82e8f56569",
-        "sha256:cd604200b4530de37747617a8cdf45e2857145c18be55f5395b428a00a7da459",
-        "sha256:f2496d7430daefc7b3f3fcdffeceb79c9b1da76b0881b383ff699eb362cebbd0",
-        "sha256:e5f08761069ebf2dbe839edfd07c77a45e878178d71fbad8feead34adf9d7b5d",
-        "sha256:b0724fb58aae79ff5ee418a8e6e79b3c6ffc7d10ca9dd4ca1fa975251dbf4e91",
-        "sha256:b76f5d9191dd1040c9c4d344b50731d990cf9ebee641d51048d20dc35e96dafd",
-    }
-)
 
 HarnessCode = Mapping[str, bytes | Iterable[bytes]]  # by file name
 
@@ -68,6 +56,10 @@ class Harness:
     def interface(self) -> HarnessInterface:
         file = self.files.get(INTERFACE_FILE)
         return parse(HarnessInterface, file.read()) if file else HarnessInterface()
+
+    @property
+    def rules(self) -> Rules:
+        return RULES[self.interface.rules]
 
 
 def own_code() -> HarnessCode:

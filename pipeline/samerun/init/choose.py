@@ -8,15 +8,15 @@ from pathlib import Path
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
-from samerun.core.plan.pins import LOCK_FILES
-from samerun.core.text import some
-from samerun.errors import SamerunError
+from samerun.core.text import short_list
+from samerun.errors import BadFile, SamerunError
 from samerun.init.declared import PYPROJECT, Declared
 from samerun.init.draft import Draft, DraftCheck, DraftSnapshot
 from samerun.init.imports import imported_by_tests, imported_requirements
 from samerun.init.needs import Needs
 from samerun.init.tox_matrix import MAIN_CHECK, MAIN_SNAPSHOT, ToxMatrix, tox_matrix
 from samerun.init.tox_settings import UNKNOWN, ToxSettings
+from samerun.project.pinned_versions import LOCK_FILES
 from samerun.project.pins import read_pins_file
 from samerun.sources.folder import in_git, visible_files
 
@@ -121,15 +121,19 @@ def _pins(folder: Path, constraints: Sequence[str], notes: list[str]) -> str | N
         except SamerunError as error:
             notes.append(_left_out(error, folder))
     if usable and usable[0] not in LOCK_FILES and len(usable) > 1:
-        notes.append(f"Left out, since `pins` takes one file: {some(usable)}.")
+        notes.append(f"Left out, since `pins` takes one file: {short_list(usable)}.")
         return None
-    notes += [f"Left out, since `pins` takes one file: {some(usable[1:])}."] * (len(usable) > 1)
+    notes += [f"Left out, since `pins` takes one file: {short_list(usable[1:])}."] * (
+        len(usable) > 1
+    )
     return next(iter(usable), None)
 
 
 def _left_out(error: SamerunError, folder: Path) -> str:
     """The note for a file that cannot be read, without the host's path."""
-    return f"Left out: {error.problem.removeprefix(f'{folder}/')}"
+    if isinstance(error, BadFile):
+        return f"Left out: {os.path.relpath(str(error.file), folder)}{error.fault}"
+    return f"Left out: {error.problem}"
 
 
 def _pythons(declared: Declared) -> tuple[list[str], str]:
@@ -198,7 +202,7 @@ def _needs(declared: Declared, tox: ToxSettings | None) -> Needs:
             lines = [line for line in base.deps if UNKNOWN not in line]
             needs.add(f"tox's deps in {tox.path.name}", tox.path.name, lines)
             needs.extras += base.extras
-        for source, lines in declared.all_requirements():
+        for source, lines, _ in declared.all_requirements():
             if not (needs.requirements or needs.extras) and any(map(_PYTEST.match, lines)):
                 needs.add(source, PYPROJECT, lines)
                 _drop_tools(needs)
@@ -222,7 +226,7 @@ def _drop_tools(needs: Needs) -> None:
     tools = [each for each in needs.requirements if _TOOLS.fullmatch(canonicalize_name(each.name))]
     if tools:
         needs.requirements = [each for each in needs.requirements if each not in tools]
-        needs.notes.append(f"Left out as development tools: {some(t.name for t in tools)}.")
+        needs.notes.append(f"Left out as development tools: {short_list(t.name for t in tools)}.")
 
 
 def _test_paths(files: Sequence[str], notes: list[str]) -> list[str]:

@@ -148,12 +148,14 @@ class Declared:
             *listed(self._setup.get("install_requires")),
         ]
 
-    def all_requirements(self) -> Iterator[tuple[str, list[str]]]:
-        """The requirements of every extra and group, each list with words for where it is."""
-        yield from ((f"the extra {name}", lines) for name, lines in self.extras().items())
+    def all_requirements(self) -> Iterator[tuple[str, list[str], bool]]:
+        """Each extra and group: words for where it is, its requirements, and if it is an extra."""
+        for name, lines in self.extras().items():
+            yield f"the extra {name}", lines, True
         for name, lines in table(self._pyproject.get("dependency-groups")).items():
-            yield f"the dependency group {name}", listed(lines)
-        yield from ((source, lines) for source, _, lines in self._tool_groups())
+            yield f"the dependency group {name}", listed(lines), False
+        for source, _, lines in self._tool_groups():
+            yield source, lines, False
 
     def split(self, needs: Needs, with_pytest: bool = True) -> tuple[list[str], list[str]]:
         """Divide `needs` into the snapshot's extras and the plan's requirements."""

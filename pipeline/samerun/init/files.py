@@ -7,7 +7,7 @@ from io import StringIO
 from pathlib import Path
 from typing import Any
 
-from samerun.errors import SamerunError
+from samerun.errors import BadFile, SamerunError
 
 MAX_SETTINGS_BYTES = 4 * 2**20
 
@@ -18,8 +18,9 @@ Table = dict[str, Any]
 
 def unusable(path: Path, cause: object) -> SamerunError:
     """The error for a settings file that `init` cannot understand."""
-    return SamerunError(
-        f"{path} cannot be used: {cause}.",
+    return BadFile(
+        path,
+        f" cannot be used: {cause}.",
         "Fix it, or write the plan by hand (docs/reference/plan.md).",
     )
 
@@ -29,7 +30,7 @@ def read_text(path: Path) -> str:
     try:
         return _read(path).decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise SamerunError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
+        raise BadFile(path, " is not UTF-8 text.", "Save it as UTF-8.") from None
 
 
 def read_toml(path: Path) -> Table:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from samerun.advice.modules import brings
 from samerun.core.plan.requirements import standard_spelling
-from samerun.core.rules.modules import brings
 from samerun.init.declared import Declared
 from samerun.init.files import MAX_SETTINGS_BYTES
 
@@ -51,8 +51,8 @@ def imported_requirements(
     for module in sorted(modules.keys() - sys.stdlib_module_names):
         if any(brings(name, module) for name in [*have, declared.name]):
             continue
-        for source, lines in declared.all_requirements():
-            named, is_extra = list(_named(lines)), source.startswith("the extra")
+        for source, lines, is_extra in declared.all_requirements():
+            named = list(_named(lines))
             names = {name for name, _ in named}
             if not (fitting := {name for name in names if brings(name, module)}):
                 continue

@@ -9,14 +9,14 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from samerun.core.plan.requirement_lines import (
+from samerun.core.plan.requirements import standard_spelling
+from samerun.init.files import read_text, unusable
+from samerun.project.requirement_lines import (
     include_in,
     is_location,
     logical_lines,
     without_options,
 )
-from samerun.core.plan.requirements import standard_spelling
-from samerun.init.files import read_text, unusable
 
 _MAX_FILES = 200
 _ITSELF = re.compile(r"(?:(?:-e|--editable)[\s=]*)?(?:file:)?[./]+(?:\[(.*)\])?")

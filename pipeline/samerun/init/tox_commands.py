@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from samerun.core.rules.missing import packages_of
-from samerun.core.text import some
+from samerun.advice.programs import packages_of
+from samerun.core.text import short_list
 from samerun.init.draft import DraftCheck
 from samerun.init.tox_settings import SITE_PACKAGES, UNKNOWN, ToxEnvironment
 
@@ -44,7 +44,7 @@ def sort_commands(environment: ToxEnvironment, project: Path) -> Commands:
             found.left_out.append(f"the variable {name}")
         elif value:
             env[name] = value
-    if passed := some(environment.passed, 100):
+    if passed := short_list(environment.passed, 100):
         found.left_out.append(f"the variables that it passes on ({passed})")
     folder = posixpath.normpath(posixpath.join("/src", environment.folder)).removeprefix("/src")
     folder = folder[1:] if UNKNOWN not in folder and (project / folder[1:]).is_dir() else ""

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from samerun.core.formats.cells import PythonName
-from samerun.core.text import some
+from samerun.core.text import short_list
 from samerun.init.declared import Declared
 from samerun.init.draft import DraftCheck, DraftSnapshot
 from samerun.init.needs import Needs
@@ -60,7 +60,7 @@ def tox_matrix(tox: ToxSettings, declared: Declared, pythons: Sequence[str]) -> 
     if unlisted := tox.other_names():
         left_out["is not in the `env_list`"] = unlisted
     matrix.notes += [
-        f"Left out of tox, as it {why}: {some(n, 200)}." for why, n in left_out.items()
+        f"Left out of tox, as it {why}: {short_list(n, 200)}." for why, n in left_out.items()
     ]
     if matrix.snapshots:
         _share(matrix)

@@ -14,19 +14,18 @@ from samerun.build.images import ImageBuilder
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.locks import ImageSpec, Package, SdistDependency
 from samerun.core.plan.model import Plan, Resolving
-from samerun.core.plan.pins import Pins
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.image.target import Target
 from samerun.image.wheels import wheel_metadata
 from samerun.lock.conda import LOCAL_GIT, has_compiler, solve_conda
-from samerun.lock.earlier import EarlierLocks
+from samerun.lock.existing import ExistingLocks
 from samerun.lock.pinning import Pinning
 from samerun.lock.provider import OwnProject, Wanted, parse_requirements
 from samerun.lock.recipe import recipe
 from samerun.lock.releases import Releases
 from samerun.lock.resolver import resolve
-from samerun.runtime.choose import host_platform
+from samerun.project.pinned_versions import Pins
 from samerun.sources.archives import unpack_wheel
 from samerun.sources.build_system import BuildSystem, build_system, compilers
 from samerun.store.progress import Progress
@@ -65,7 +64,7 @@ class ImageSolver:
         self,
         plan: Plan,
         pins: Mapping[str, Pins],
-        earlier: EarlierLocks,
+        earlier: ExistingLocks,
         releases: Releases,
         archives: Archives,
         images: ImageBuilder,
@@ -177,9 +176,9 @@ class ImageSolver:
         asked = [LOCAL_GIT] if origin.asks_git else []
         programs = list(dict.fromkeys([*self._plan.programs_of(slot.check), *programs, *asked]))
         requirements = parse_requirements(name, system.requires)
-        # Only images of this machine's platform can run. What the back end reports there is
+        # Only images of the runtime's platform can run. What the back end reports there is
         # assumed to hold on the other platforms too.
-        here = slot._replace(variant=slot.variant._replace(platform=host_platform()))
+        here = slot._replace(variant=slot.variant._replace(platform=self._images.platform))
 
         def source_build() -> SourceBuild:
             spec = self._solve(here, programs, requirements)

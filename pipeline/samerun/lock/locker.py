@@ -10,9 +10,9 @@ from samerun.core.formats.locks import (
     SnapshotLock,
     Source,
 )
-from samerun.core.rules.locks import Locks, image_request, snapshot_request
+from samerun.core.plan.locks import Locks, image_request, snapshot_request
 from samerun.fetch.archives import Archives
-from samerun.lock.earlier import EarlierLocks
+from samerun.lock.existing import ExistingLocks
 from samerun.lock.images import ImageSlot, ImageSolver, Preferences
 from samerun.lock.releases import Releases
 from samerun.lock.snapshots import SnapshotLocker
@@ -30,7 +30,7 @@ def lock_plan(
     preferences: Preferences | None = None,
 ) -> Locks:
     """Choose every package for the project's plan, keeping earlier choices where they still fit."""
-    plan, earlier = files.project.plan, EarlierLocks(earlier_locks)
+    plan, earlier = files.project.plan, ExistingLocks(earlier_locks)
     releases = Releases(archives, earlier)
     pins = read_pins(files.project)
     solver = ImageSolver(

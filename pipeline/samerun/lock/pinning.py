@@ -9,11 +9,11 @@ from packaging.version import Version
 from unearth import Link
 
 from samerun.core.formats.locks import Package
-from samerun.core.plan.pins import Pin, Pins
-from samerun.core.text import some
+from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.image.target import Target
 from samerun.lock.releases import IndexRelease, Releases
+from samerun.project.pinned_versions import Pin, Pins
 
 NO_PINS = Pins("", (), is_lock=False)
 
@@ -103,8 +103,10 @@ class Pinning:
             elif not self.wants(each.name, Version(each.version)):
                 other.append(f"{each.name} {each.version}")
         file = self.pins.file
-        notes = [f"The plan outranks {file} for {some(other)}."] * bool(other)
-        return notes + [f"{file} does not pin {some(absent)}, so samerun chose."] * bool(absent)
+        notes = [f"The plan outranks {file} for {short_list(other)}."] * bool(other)
+        return notes + [f"{file} does not pin {short_list(absent)}, so samerun chose."] * bool(
+            absent
+        )
 
     def _hashes(self, name: str, version: Version) -> set[str] | None:
         return self.pins.hashes_for(self.entries(name), version)

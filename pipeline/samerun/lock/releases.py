@@ -16,14 +16,14 @@ from packaging.version import Version
 from unearth import Link
 
 from samerun.core.formats.locks import Package
-from samerun.core.rules.locks import parse_sdist_name
+from samerun.core.plan.locks import parse_sdist_name
 from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.client import MirrorFailed
 from samerun.image.target import Target
 from samerun.image.wheels import wheel_metadata
-from samerun.lock.earlier import EarlierLocks
+from samerun.lock.existing import ExistingLocks
 from samerun.sources.archives import unpack_wheel
 from samerun.store.threads import Memo
 from samerun.store.tree import File
@@ -48,7 +48,7 @@ class IndexRelease:
 class Releases:
     """A view of the package indexes, which fetches each listing, file and metadata only once."""
 
-    def __init__(self, archives: Archives, earlier: EarlierLocks) -> None:
+    def __init__(self, archives: Archives, earlier: ExistingLocks) -> None:
         self._archives = archives
         self._earlier = earlier
         archives.locked_files.learn(earlier.sources)

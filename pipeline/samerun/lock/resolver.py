@@ -14,9 +14,9 @@ from typing import NamedTuple
 from packaging.version import Version
 from resolvelib import BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 
+from samerun.advice.programs import plan_line
 from samerun.core.formats.locks import Package
-from samerun.core.rules.missing import plan_line
-from samerun.core.text import some
+from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.fetch.archives import DOWNLOADS_AT_ONCE
 from samerun.image.target import Target
@@ -168,7 +168,7 @@ def _with_pins(provider: Provider, releases: Releases, causes: list[Cause]) -> U
     names = {provider.identify(each)[0] for each in involved} - {own and own.name}
     if pinned := sorted(filter(provider.pinning.binds, names)):
         error = Unresolvable(
-            f"{error.problem} {some(map(provider.pinning.words, pinned), 8)}.",
+            f"{error.problem} {short_list(map(provider.pinning.words, pinned), 8)}.",
             f"Update {provider.pinning.pins.file}, or put the requirement into the snapshot's own "
             "`requirements`, which outrank it.",
         )
@@ -207,7 +207,7 @@ def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> Unr
     wishes = dict.fromkeys(
         f"{_asker(provider, cause)} requires {cause.requirement}" for cause in causes
     )
-    problem = f"The requirements cannot all be met for {target}: {some(wishes, 8)}."
+    problem = f"The requirements cannot all be met for {target}: {short_list(wishes, 8)}."
     for name in dict.fromkeys(provider.identify(cause.requirement)[0] for cause in causes):
         asking = [cause for cause in causes if provider.identify(cause.requirement)[0] == name]
         if not (snapshot and name == snapshot.name) and (
@@ -229,4 +229,4 @@ def missing_release_advice(releases: Sequence[IndexRelease]) -> str:
     """The next step to suggest when none of a project's `releases` is the one asked for."""
     if not releases:
         return "Check the name, and pip's index settings (`pip config list`)."
-    return f"The newest releases are {some(str(each.version) for each in releases[:5])}."
+    return f"The newest releases are {short_list(str(each.version) for each in releases[:5])}."

@@ -14,16 +14,16 @@ from samerun.core.formats.cells import Variant
 from samerun.core.formats.checkout import Checkout
 from samerun.core.formats.digests import sha256_of
 from samerun.core.formats.locks import ImageSpec, Package, Source
+from samerun.core.plan.locks import snapshot_request
 from samerun.core.plan.model import Snapshot
-from samerun.core.rules.file_names import commit_file
-from samerun.core.rules.locks import snapshot_request
 from samerun.core.text import nearest
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.commits import commit_archive
+from samerun.fetch.file_names import commit_file
 from samerun.image.target import Target
 from samerun.image.wheels import distribution_of, wheel_metadata
-from samerun.lock.earlier import EarlierLocks
+from samerun.lock.existing import ExistingLocks
 from samerun.lock.images import Built, ImageSlot, ImageSolver
 from samerun.lock.provider import OwnProject, is_exact
 from samerun.lock.releases import IndexRelease, Releases
@@ -36,6 +36,10 @@ from samerun.sources.gitids import tree_id
 from samerun.sources.snapshots import licenses, named_blobs, patched
 from samerun.store.threads import Memo, lazily
 from samerun.store.tree import Tree, manifest_of
+
+
+class UnsupportedPython(SamerunError):
+    """The error for a snapshot whose `requires-python` excludes one of its Pythons."""
 
 
 class _Commit(NamedTuple):
@@ -58,7 +62,7 @@ class SnapshotLocker:
         self,
         files: ProjectFiles,
         archives: Archives,
-        earlier: EarlierLocks,
+        earlier: ExistingLocks,
         releases: Releases,
         solver: ImageSolver,
     ) -> None:
@@ -233,7 +237,7 @@ class SnapshotLocker:
 def _own_project(name: str, settings: Snapshot, metadata: Message, target: Target) -> OwnProject:
     """The snapshot for the resolver. Raises unless it supports the Python and has the `extras`."""
     if not target.satisfies(metadata["Requires-Python"]):
-        raise SamerunError(
+        raise UnsupportedPython(
             f"The snapshot {name!r} needs Python {metadata['Requires-Python']}, not "
             f"{target.full_version}.",
             "Give the snapshot a `python` without that one, or choose another release.",

@@ -13,10 +13,11 @@ from samerun.core.formats.checkout import Checkout
 from samerun.core.patterns import matches_path
 from samerun.errors import SamerunError
 from samerun.project.outputs import own_file_test
-from samerun.project.plan import Project, read_at_most
+from samerun.project.plan import Project
 from samerun.sources.checkout import describe_head, folder_in_repository, uncommitted_files
 from samerun.sources.folder import Folder, visible_files
 from samerun.sources.patch import MAX_PATCH_BYTES, normalise_patch
+from samerun.store.atomic import read_at_most
 from samerun.store.tree import Tree
 
 

@@ -9,14 +9,14 @@ from samerun.core.formats import bundle_paths
 from samerun.core.formats.digests import sha256_of
 from samerun.core.formats.locks import ImageSpec
 from samerun.core.formats.manifest import LocalSource
-from samerun.core.rules.identity import Experiment
-from samerun.core.rules.locks import Locks
+from samerun.core.plan.experiment import Experiment
+from samerun.core.plan.locks import Locks
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.commits import supply_from_git
 from samerun.fetch.downloads import fetch_downloads
-from samerun.gateway.consent import Consent
 from samerun.harness import Harness
+from samerun.models.consent import Consent
 from samerun.project.files import ProjectFiles, read_patches
 from samerun.project.locks import LockFiles, require_fresh, stale_lock
 from samerun.project.plan import Project
@@ -82,9 +82,7 @@ def gather_inputs(
             )
 
     manifests = {check: manifest_of(tree) for check, tree in inputs.items()}
-    experiment = Experiment(
-        plan, locks, manifests, local_sources, harness.manifest, harness.interface.rules
-    )
+    experiment = Experiment(plan, locks, manifests, local_sources, harness.manifest, harness.rules)
     documents = {bundle_paths.PLAN: project.plan_bytes, **lock_files.contents}
     stale = partial(stale_lock, project)
     approve = partial(consent.require_downloads, str(project.plan_file))

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.document import M, Malformed, NewerFormat, parse
 from samerun.core.formats.locks import ImageLock, SnapshotLock
-from samerun.core.rules.locks import Locks
+from samerun.core.plan.locks import Locks
 from samerun.core.text import command_line
 from samerun.errors import SamerunError
-from samerun.project.destinations import check_lock_destination
 from samerun.project.pins import read_pins
-from samerun.project.plan import Project, read_at_most
-from samerun.store.atomic import replacing
+from samerun.project.plan import Project
+from samerun.store.atomic import read_at_most, replacing
+from samerun.store.destinations import check_lock_destination
 
 MAX_LOCK_BYTES = 64 * 2**20
 

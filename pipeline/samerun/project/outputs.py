@@ -8,10 +8,10 @@ from pathlib import Path
 
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.digests import sha256_of
-from samerun.project.destinations import COVERAGE_FILE, KEPT_SUFFIX, is_coverage
 from samerun.project.plan import RESULTS_FOLDER, Project
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import cache_folder
+from samerun.store.destinations import COVERAGE_FILE, KEPT_SUFFIX, is_coverage
 from samerun.store.stamps import stamp_at
 
 

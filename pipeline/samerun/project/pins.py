@@ -16,16 +16,17 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from samerun.core.plan.pins import Pin, Pins
-from samerun.core.plan.requirement_lines import (
+from samerun.core.plan.requirements import standard_spelling, without_extras
+from samerun.errors import BadFile, SamerunError
+from samerun.project.pinned_versions import Pin, Pins
+from samerun.project.plan import Project
+from samerun.project.requirement_lines import (
     include_in,
     is_location,
     logical_lines,
     without_options,
 )
-from samerun.core.plan.requirements import standard_spelling, without_extras
-from samerun.errors import SamerunError
-from samerun.project.plan import Project, read_at_most
+from samerun.store.atomic import read_at_most
 
 MAX_PINS_BYTES = 32 * 2**20
 MAX_INCLUDED_FILES = 200
@@ -61,8 +62,9 @@ def read_pins_file(folder: Path, file: str) -> Pins:
 
 
 def _unusable(path: Path, cause: str) -> SamerunError:
-    return SamerunError(
-        f"{path} cannot be used as `pins`: {cause}.",
+    return BadFile(
+        path,
+        f" cannot be used as `pins`: {cause}.",
         "Fix it, or name a uv.lock, pylock.toml, poetry.lock, pdm.lock or requirements file.",
     )
 
@@ -76,7 +78,7 @@ def _text(path: Path) -> str:
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise SamerunError(f"{path} is not UTF-8 text.", "Save it as UTF-8.") from None
+        raise BadFile(path, " is not UTF-8 text.", "Save it as UTF-8.") from None
 
 
 def _lock_entries(path: Path, text: str) -> Iterator[Pin]:

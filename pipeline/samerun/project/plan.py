@@ -6,6 +6,7 @@ from pathlib import Path
 from samerun.core.plan.model import Plan
 from samerun.core.plan.parse import MAX_PLAN_BYTES, parse_plan
 from samerun.errors import SamerunError
+from samerun.store.atomic import read_at_most
 
 RESULTS_FOLDER = ".samerun"
 UNPACKED_MARK = "UNPACKED-BY-SAMERUN.txt"  # this file says that the plan may be a stranger's
@@ -32,9 +33,3 @@ class Project:
         self.results = self.folder / RESULTS_FOLDER / self.plan.name
         self.default_bundle = self.folder / "dist" / f"{self.plan.name}.zip"
         self.is_unpacked = (self.folder / UNPACKED_MARK).exists()
-
-
-def read_at_most(path: Path, size: int) -> bytes:
-    """The file's first `size` bytes. To detect an oversized file, ask for the limit plus one."""
-    with open(path, "rb") as stream:
-        return stream.read(size)

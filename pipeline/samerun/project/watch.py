@@ -17,14 +17,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from samerun.core.formats.cells import Cell
-from samerun.core.formats.routes import SourceState
 from samerun.core.plan.model import Plan
 from samerun.core.plan.requirements import standard_spelling
 from samerun.errors import SamerunError
 from samerun.project.files import ProjectFiles, read_patches
 from samerun.project.plan import Project
 from samerun.sources.snapshots import patched
-from samerun.store.stamps import Stamp, stamp_at
+from samerun.store.stamps import SourceCheck, Stamp, stamp_at
 from samerun.store.threads import Memo, lazily
 from samerun.store.tree import Tree, folders_of, manifest_of
 
@@ -33,13 +32,6 @@ if TYPE_CHECKING:
 
 # The coarsest file systems round a change time down by this much.
 _TICK_NS = 2 * 10**9
-
-
-class SourceCheck(NamedTuple):
-    """The result of comparing the files on disk with a run's copy of them."""
-
-    state: SourceState
-    changed: str | None = None  # the path of one changed file, if the state is "different"
 
 
 class CopiedFiles(NamedTuple):

@@ -52,7 +52,7 @@ def project_coverage(
             )
     ran = (posixpath.join("/src", name) for name, each in measured.files.items() if each.lines)
     modules, warnings = paths.workdir.modules, []
-    if modules and not any(map(paths.workdir.is_own, ran)):
+    if modules and not any(map(paths.workdir.code.is_own, ran)):
         warnings.append(
             "pytest-cov saw none of the snapshot's code run. The tests import the installed "
             f"package, so give its name and not a folder: --cov={modules[0]}"

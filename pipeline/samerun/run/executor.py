@@ -1,54 +1,41 @@
-"""Execute one cell in its container, and turn its output into a verdict and a run record."""
+"""Execute one cell: make its `Task`, run it, hand its `Evidence` to the judge, and record it."""
 
-import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
-from string import Template
-from typing import NamedTuple
 
-from samerun import __version__
+from samerun.advice.modules import missing_modules
+from samerun.advice.programs import missing_programs
 from samerun.build.images import ImageBuilder
 from samerun.build.snapshots import SnapshotInstaller
 from samerun.build.tools import BuildTools
 from samerun.core.formats.cells import Cell, variants_of
 from samerun.core.formats.locks import Source
-from samerun.core.formats.routes import Traffic
+from samerun.core.formats.routes import Traffic, route_variable
 from samerun.core.formats.verdict import Identity, RunRecord
-from samerun.core.rules.attribution import Attributed, attribute
-from samerun.core.rules.missing import missing_programs
-from samerun.core.rules.modules import missing_modules
-from samerun.core.rules.summary import describe_unused
-from samerun.core.text import some
+from samerun.core.judge.attribution import attribute
+from samerun.core.judge.evidence import CellError, ErrorKind, Evidence
+from samerun.core.judge.verdicts import judge
+from samerun.core.text import short_list
+from samerun.core.trust.findings import describe_unused
 from samerun.errors import SamerunError
-from samerun.harness import OBSERVER
+from samerun.models.interface import CellGateway
 from samerun.project.inputs import RunInputs
-from samerun.run.conclusion import conclude
 from samerun.run.coverage_data import COVERAGE_REPORT, project_coverage
-from samerun.run.following import Follower
 from samerun.run.host_paths import HostPaths
 from samerun.run.kept_bytecode import KeptBytecode
-from samerun.run.observations import Observer
-from samerun.run.reports import PYTEST_REPORT, declares_failure
+from samerun.run.live_log import LiveLog
 from samerun.run.results import CellResult
+from samerun.run.search import search
+from samerun.run.task import Task
 from samerun.run.workdir import Workdir, make_workdir
-from samerun.runtime.sandbox import SEARCHED_LOG_BYTES, Job, JobResult, Sandbox
+from samerun.runtime.sandbox import Job, JobResult, Sandbox
+from samerun.runtime.tunnel import PORT, Tunnel
 from samerun.store.progress import Progress
 from samerun.store.threads import in_parallel
-from samerun.store.tree import File, Spool, files_of, found_in, placed_in
-
-_PYTEST_CACHE = "run/pytest-cache"
-
-
-class Routed(NamedTuple):
-    """A job's result, with the model requests that it made and any recording of them."""
-
-    result: JobResult
-    traffic: Traffic | None = None
-    recording: File | None = None
-
-
-RoutedRun = Callable[[Job], Routed]  # runs a job in place of the sandbox
+from samerun.store.tree import File, files_of, found_in
+from samerun.version import exact_version
 
 
 class CellExecutor:
@@ -114,95 +101,61 @@ class CellExecutor:
         downloads = {path: self.inputs.downloads[path] for path in paths}
         return make_workdir(cell, snapshot, self.inputs.check_inputs[cell.check] | downloads)
 
-    def job(self, cell: Cell, identity: Identity, workdir: Workdir) -> Job:
-        """The cell as a job for the sandbox. The harness decides how pytest is started."""
-        snapshot, harness = self.snapshots.install(cell), self.inputs.harness
-        files = snapshot.environment | placed_in("src", workdir.tree)
-        observer = self._observer(cell, workdir)
-        if line := observer and observer.start_line():
-            with Spool(self.sandbox.scratch) as spool:
-                added = {OBSERVER: harness.files[OBSERVER], "samerun.pth": spool.add(line)}
-            files |= placed_in(snapshot.site_packages, added)
-        command = identity.arguments
-        if identity.kind == "pytest":
-            plugins = {name: harness.files[name] for name in harness.interface.pytest_files}
-            files |= placed_in(snapshot.site_packages, plugins)
-            values = {
-                "report": f"/{PYTEST_REPORT}",
-                "modules": ",".join(workdir.modules),
-                "declared": "1" if declares_failure(identity) else "",
-            }
-            start = (Template(word) for word in harness.interface.pytest_command)
-            own = self.inputs.experiment.plan.checks[cell.check].pytest or []
-            more = [f"--samerun-given={len(command) - len(own)}"] * bool(identity.partial)
-            if identity.last_failed:
-                more += ["-o", f"cache_dir=/{_PYTEST_CACHE}"]
-                listed = json.dumps(dict.fromkeys(identity.last_failed, True)).encode()
-                with Spool(self.sandbox.scratch) as spool:
-                    files[f"{_PYTEST_CACHE}/v/cache/lastfailed"] = spool.add(listed)
-            command = [*(word.safe_substitute(values) for word in start), *more, *command]
-        image = self.images.build(self._locks.image(cell))
-        options = {"watch": True, "fixed": [*self.inputs.experiment.plan.checks[cell.check].env]}
-        options |= {"before": identity.before} if identity.before else {}
-        return Job(
-            image, files, command, identity.environment, identity.limits, ("/out", "/run"), options
+    def task(self, cell: Cell, identity: Identity) -> Task:
+        """The cell with its image, snapshot and files, ready to run."""
+        return Task(
+            identity,
+            self.inputs.experiment.plan.checks[cell.check],
+            self.images.build(self._locks.image(cell)),
+            self.snapshots.install(cell),
+            self.workdir(cell),
+            self.inputs.harness,
         )
-
-    def _observer(self, cell: Cell, workdir: Workdir) -> Observer | None:
-        if self.inputs.experiment.rules == 1:
-            return None
-        is_old = self._locks.image(cell).is_old
-        return Observer(self.snapshots.install(cell), workdir, image_lacks_tables=is_old)
 
     def execute(
         self,
         cell: Cell,
         identity: Identity,
-        routed: RoutedRun | None = None,
-        follower: Follower | None = None,
+        gateway: CellGateway | None = None,
+        live_log: LiveLog | None = None,
     ) -> CellResult:
-        """Run the cell and judge it. A cell with model routes needs `routed`."""
-        workdir = self.workdir(cell)
-        job = self.job(cell, identity, workdir)
+        """Run the cell and judge it. A cell with model routes needs a `gateway`."""
+        task = self.task(cell, identity)
+        job = task.job(self.sandbox.scratch)
         kept = self._kept_bytecode(cell, job) if identity.kind == "pytest" else None
-        job = kept.lend() if kept else job
-        job = follower.attach(job, identity) if follower else job
+        if kept:
+            job = kept.lend()
+        if live_log:
+            job = live_log.attach(job, identity)
+
         started, clock = datetime.now(UTC), time.monotonic()
-        result, traffic, recording = routed(job) if routed else Routed(self.sandbox.run(job))
+        result, traffic, recording = self._run(job, gateway)
         seconds = time.monotonic() - clock
         if kept:
             kept.note(result)
 
-        attributed = attribute(identity.routing, traffic) if identity.routing and traffic else None
-        attribution = attributed.attribution if attributed else None
-        concluded = conclude(identity, result, workdir, self._observer(cell, workdir), attribution)
-        verdict, report = concluded.verdict, concluded.report
-        snapshot = self.snapshots.install(cell)
-        wheel, imports = snapshot.wheel, report.imports
-        warnings = [*snapshot.warnings, *concluded.warnings, *_warnings(attributed, result)]
-        paths, measured = self._host_paths(cell, workdir), result.files.get(COVERAGE_REPORT)
+        evidence = task.evidence(result, traffic)
+        conclusion = judge(evidence, self.inputs.experiment.rules, search)
+        verdict, error, report = conclusion.verdict, conclusion.error, conclusion.report
+
+        paths, measured = self._host_paths(cell, task.workdir), result.files.get(COVERAGE_REPORT)
         coverage, doubts = project_coverage(measured, paths, self.sandbox.scratch)
-        warnings += doubts
+        warnings = [*task.snapshot.warnings, *conclusion.warnings, *_warnings(evidence), *doubts]
         if not verdict or verdict.status != "as-expected":
-            said = f"{concluded.error}\n{result.log_tail(SEARCHED_LOG_BYTES)}"
-            plan = self.inputs.experiment.plan
-            own = plan.checks[cell.check].programs or ()
-            warnings += filter(None, [missing_programs(said, plan.programs, own)])
-            installed = {each.name for each in self._locks.image(cell).wheels}
-            advice = missing_modules(said, plan.requirements, workdir.names(), installed)
-            warnings += filter(None, [advice])
+            warnings += self._hints(task, f"{error}\n{evidence.log_tail()}")
         if traffic and traffic.replayed and traffic.replayed.unused:
             warnings.append(describe_unused(traffic.replayed))
+        wheel, imports = task.snapshot.wheel, report.imports
         record = RunRecord(
             format=2 if traffic and traffic.needs_format_2 else 1,
             identity=identity.digest(),
             verdict=verdict.digest() if verdict else None,
-            error=concluded.error,
+            error=error.message if error else None,
             started=started.isoformat(timespec="seconds").replace("+00:00", "Z"),
             seconds=round(seconds, 3),
             runtime=result.runtime,
             kernel=result.kernel,
-            samerun=__version__,
+            samerun=exact_version(),
             exit_status=result.status,
             messages={test: "\n\n".join(said) for test, said in report.messages.items()},
             warnings=warnings,
@@ -210,23 +163,50 @@ class CellExecutor:
             asserted=_asserted(self._locks.source(cell.variant)),
             wheel=wheel[0] if wheel else None,
             wheel_sha256=wheel[1].sha256 if wheel else None,
-            snapshot_folders=workdir.folders,
+            snapshot_folders=list(task.workdir.code.folders),
             imports={name: file for name, file in imports.items() if _is_top(name, imports)},
         )
-        files = files_of(found_in("out", result.files))
-        tracebacks = {test: paths.in_traceback(text) for test, text in report.tracebacks.items()}
         return CellResult(
             cell,
             identity,
             verdict,
             record,
             result.log,
-            files,
-            tracebacks=tracebacks,
+            files_of(found_in("out", result.files)),
+            error=error,
+            absent=report.absent,
+            tracebacks={test: paths.in_traceback(text) for test, text in report.tracebacks.items()},
             coverage=coverage,
             messages=report.messages,
             recording=recording,
         )
+
+    def _run(
+        self, job: Job, gateway: CellGateway | None
+    ) -> tuple[JobResult, Traffic | None, File | None]:
+        """Run the job. Behind a gateway, also return its model requests and their recording."""
+        if not gateway:
+            return self.sandbox.run(job), None, None
+        base_urls = {
+            route_variable(name): f"http://127.0.0.1:{PORT}/{name}" for name in gateway.routes
+        }
+        with gateway.serving() as address, Tunnel(address) as tunnel:
+            environment, options = job.environment | base_urls, job.options | tunnel.options
+            job = replace(job, environment=environment, options=options, conversation=tunnel)
+            result = self.sandbox.run(job)
+        if gateway.error:
+            result = replace(result, breakdown=CellError(ErrorKind.GATEWAY, gateway.error))
+        return result, *gateway.finish()
+
+    def _hints(self, task: Task, log: str) -> list[str]:
+        """What the log of a cell that went wrong suggests to add to the plan."""
+        plan = self.inputs.experiment.plan
+        installed = {wheel.name for wheel in task.image.spec.wheels}
+        hints = [
+            missing_programs(log, plan.programs, task.check.programs or ()),
+            missing_modules(log, plan.requirements, task.workdir.names(), installed),
+        ]
+        return [hint for hint in hints if hint]
 
     def _kept_bytecode(self, cell: Cell, job: Job) -> KeptBytecode | None:
         owner, tools = [self.inputs.experiment.plan.name, *cell], self._bytecode_tools
@@ -249,11 +229,13 @@ class CellExecutor:
             )
 
 
-def _warnings(attributed: Attributed | None, result: JobResult) -> list[str]:
+def _warnings(evidence: Evidence) -> list[str]:
     warnings = []
-    if attributed and attributed.attribution == "unknown":
-        warnings.append(f"its attribution is unknown: {'; '.join(attributed.gaps)}")
-    if names := some(ascii(path[:80]) for path in result.unnameable):
+    if evidence.identity.routing and evidence.traffic:
+        attributed = attribute(evidence.identity.routing, evidence.traffic)
+        if attributed.attribution == "unknown":
+            warnings.append(f"its attribution is unknown: {'; '.join(attributed.gaps)}")
+    if names := short_list(ascii(path[:80]) for path in evidence.unnameable):
         warnings.append(f"not collected, for their names: {names}")
     return warnings
 

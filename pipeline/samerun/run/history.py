@@ -5,24 +5,22 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
-from samerun import __version__
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.digests import as_sha256
 from samerun.core.formats.manifest import Manifest
 from samerun.core.formats.verdict import Identity
-from samerun.core.rules.identity import Experiment
-from samerun.core.rules.reuse import Decision, Earlier, decide, standing_failures
-from samerun.core.rules.status import FAILURES
-from samerun.core.text import some
+from samerun.core.judge.expectations import FAILURES
+from samerun.core.judge.outcomes import END_OF_LOG
+from samerun.core.plan.experiment import Experiment
 from samerun.errors import SamerunError
-from samerun.gateway.consent import require_gateway
-from samerun.gateway.journal import Journals
-from samerun.gateway.replay import Recording
-from samerun.project.watch import SourceCheck, Watch
-from samerun.run.reports import END_OF_LOG
+from samerun.models.interface import Journals, Recording
+from samerun.project.watch import Watch
 from samerun.run.result_store import ResultStore
 from samerun.run.results import CellResult
+from samerun.run.reuse import Decision, Earlier, decide, standing_failures
+from samerun.store.stamps import SourceCheck
 from samerun.store.threads import Memo
+from samerun.version import exact_version
 
 
 @dataclass(frozen=True)
@@ -82,14 +80,13 @@ class History:
         decision = decide(
             identity,
             Earlier(found.identity, found.record, found.source, superseded, unexpected),
-            samerun=__version__,
+            samerun=exact_version(),
             now=policy.clock(),
             assume_unchanged=policy.assume_unchanged,
+            changed_files=self._changed_files(cell, found.identity),
             needs_recording=bool(self._experiment.plan.checks[cell.check].record),
         )
-        if decision.reuse:
-            return replace(found, decision=decision)
-        return self._naming_files(decision, cell, found.identity)
+        return replace(found, decision=decision) if decision.reuse else decision
 
     def check_source(self, cell: Cell, *, before_request: bool = False) -> SourceCheck:
         """Whether the cell's files on disk still match the copies that this run made."""
@@ -100,17 +97,16 @@ class History:
     def recordings(self, cells: Sequence[Cell], arguments: Sequence[str]) -> dict[Cell, Recording]:
         """The last recording of each of these cells that has routes. Raises if one has none."""
         found, checks = {}, self._experiment.plan.checks
-        for cell in (each for each in cells if checks[each.check].routes):
+        for cell in cells:
+            if not checks[cell.check].routes:
+                continue
             if not (recording := self.store.last_recording(cell, arguments)):
-                add = f"Add `record = true` to the check {cell.check!r}. " * (
-                    not checks[cell.check].record
-                )
-                raise SamerunError(
-                    f"There is no recording of {cell} to replay, for the plan at this path.",
-                    f"{add}Run it once without --replay, or leave it out with --check.",
-                )
+                problem = f"There is no recording of {cell} to replay, for the plan at this path."
+                next_step = "Run it once without --replay, or leave it out with --check."
+                if not checks[cell.check].record:
+                    next_step = f"Add `record = true` to the check {cell.check!r}. {next_step}"
+                raise SamerunError(problem, next_step)
             found[cell] = recording
-        require_gateway(cell.check for cell in found)
         return found
 
     def lock(self, cell: Cell) -> AbstractContextManager[None]:
@@ -174,17 +170,19 @@ class History:
         """Save a file list in the cache, so that a later run can name the files that changed."""
         self._listed.get(id(manifest), lambda: self.store.cache.add([manifest.encode()]))
 
-    def _naming_files(self, decision: Decision, cell: Cell, earlier: Identity) -> Decision:
-        """Add the names of the changed files to reasons such as "inputs changed"."""
+    def _changed_files(self, cell: Cell, earlier: Identity) -> dict[str, list[str]]:
+        """The files that differ from an earlier result's, by the identity's field for them."""
         digests = {"inputs": earlier.inputs, "source.tree": earlier.source.tree}
-        named = {}
+        changed = {}
         for field, manifest in self._manifests(cell).items():
-            reason, sha256 = f"{field} changed", as_sha256(digests[field])
-            if reason in decision.reasons and (before := self.store.document(Manifest, sha256)):
+            if manifest.digest() == digests[field]:
+                continue
+            if before := self.store.document(Manifest, as_sha256(digests[field])):
                 old, new = before.files, manifest.files
-                changed = sorted(path for path in old | new if old.get(path) != new.get(path))
-                named[reason] = f"{reason}: {some(changed, 3)}"
-        return replace(decision, reasons=[named.get(each, each) for each in decision.reasons])
+                changed[field] = sorted(
+                    path for path in old | new if old.get(path) != new.get(path)
+                )
+        return changed
 
 
 def _went_well(result: CellResult, recording: Recording) -> bool:

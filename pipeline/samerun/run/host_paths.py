@@ -22,7 +22,7 @@ class HostPaths:
         """The user's file that the cell has at `name`, installed or not, if it is unchanged."""
         name, workdir = posixpath.normpath(posixpath.join("/src", name)), self.workdir
         _, is_installed, module = name.rpartition("/site-packages/")
-        roots = workdir.roots if is_installed and workdir.is_own(name) else []
+        roots = workdir.roots if is_installed and workdir.code.is_own(name) else []
         for path in [root + module for root in roots] or [name.removeprefix("/src/")]:
             for folder, tree in self.origins:
                 ran, given = workdir.tree.get(path), tree.get(path)

@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from samerun.core import markdown
-from samerun.core.rules.scores import describe_scores
-from samerun.core.rules.summary import MARKS, REPLAY_MEANS, summarise
-from samerun.core.rules.unchecked import unchecked_sentences
+from samerun.reporting import markdown
+from samerun.reporting.descriptions import MARKS, REPLAY_MEANS, describe_scores, summarise
+from samerun.reporting.unchecked import unchecked_sentences
 from samerun.run.results import Results
 
 _MOST_CELLS = 20

@@ -1,4 +1,4 @@
-"""Prepare the harness's observer for a cell, and draw conclusions from its notes."""
+"""Prepare the harness's observer for a cell, and find out what its notes show."""
 
 import ast
 import posixpath
@@ -11,8 +11,9 @@ from dataclasses import dataclass
 from importlib.util import resolve_name
 
 from samerun.build.snapshots import InstalledSnapshot
+from samerun.core.judge.evidence import Observed
 from samerun.run.workdir import Workdir
-from samerun.runtime.sandbox import SEARCHED_LOG_BYTES, JobResult
+from samerun.runtime.sandbox import JobResult
 from samerun.store.tree import File, files_of, folders_of
 
 _NOTES = "run/observed.txt"
@@ -20,7 +21,6 @@ _TEST_CODE = re.compile(r"(^|\.)(conftest|_?tests?|testsuite|test_\w+|\w+_tests?
 # Files that are only compiled or read by tools, and that a wheel often leaves out for that reason.
 _NOT_DATA = re.compile(r"\.(py[cidx]?|px[di]|so|[ch](pp|xx)?|cc|rs)$|(^|/)(\.|py\.typed$)")
 _BUILDS_PATH = re.compile(rb"__file__|__path__|(files|join|joinpath|get_data|Loader)\(| / [\"']")
-_LACKS_TABLE = re.compile(r"(service|port)/proto not found|protocol not found|\biconv")
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,18 @@ class Observer:
         call = f"samerun_observer.start({lacking!a}, {self.image_lacks_tables})"
         return f"import samerun_observer; {call}\n".encode()
 
-    def lacking_imports(self, result: JobResult) -> tuple[list[str], list[str]]:
+    def observed(self, result: JobResult) -> Observed:
+        """What the notes of a finished cell show."""
+        needed, used = self._lacking_imports(result)
+        tables = [fields[0] for fields in _notes(result, "used")]
+        data = self._lacking_files(result)
+        return Observed(needed, used, data, tables if self.image_lacks_tables else None)
+
+    def _lacking_imports(self, result: JobResult) -> tuple[list[str], list[str]]:
         """The modules that the wheel lacks: those that it needs, and others that were imported."""
         asked: dict[str, bool] = {}  # by module: whether a file of the wheel asked for it
         for fields in _notes(result, "import"):
-            asked[fields[0]] = asked.get(fields[0], False) or self.workdir.is_own(fields[-1])
+            asked[fields[0]] = asked.get(fields[0], False) or self.workdir.code.is_own(fields[-1])
         needed, used = [], []
         for module, by_wheel in asked.items():
             is_test = bool(_TEST_CODE.search(module))
@@ -56,24 +63,17 @@ class Observer:
                 used.append(module)
         return needed, used
 
-    def lacking_files(self, result: JobResult) -> list[str]:
+    def _lacking_files(self, result: JobResult) -> list[str]:
         """The data files that the wheel lacks, although its own code names them and opened them.
 
         The name matters, since a test may also hand the code any file of the source tree.
         """
-        notes = [fields for fields in _notes(result, "open") if self.workdir.is_own(fields[-1])]
+        notes = [
+            fields for fields in _notes(result, "open") if self.workdir.code.is_own(fields[-1])
+        ]
         lacking = self._lacking_data() if notes else {}
         opened = {lacking.get(posixpath.normpath(fields[0])) for fields in notes}
         return sorted(path for path in opened if path and self._names(path))
-
-    def lacking_table(self, result: JobResult, failed: bool, skipped: bool) -> str | None:
-        """The system table that the image lacks, if a test may have failed or skipped for it."""
-        if not self.image_lacks_tables or result.broke_down:
-            return None
-        used = [fields[0] for fields in _notes(result, "used")]
-        if found := _LACKS_TABLE.search(result.log_tail(SEARCHED_LOG_BYTES)):
-            used.insert(0, "iconv" if found[0] == "iconv" else "/etc/services")
-        return next((each for each in used if failed or (skipped and "find_library" in each)), None)
 
     def _lacking(self) -> list[str]:
         """The source tree's modules that nothing installs: inside its packages, or beside them."""

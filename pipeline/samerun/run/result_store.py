@@ -32,7 +32,7 @@ from samerun.core.formats.document import (
 )
 from samerun.core.formats.routes import SourceState, Traffic
 from samerun.core.formats.verdict import Identity, RunRecord, Verdict
-from samerun.gateway.replay import Recording
+from samerun.models.interface import Recording
 from samerun.run.results import CellResult
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import Cache
@@ -61,6 +61,7 @@ class _Entry(Document):
     log: _Piece
     files: dict[RelativePath, _Piece]
     coverage: _Piece | None = None
+    absent: list[str] | None = None
 
 
 class ResultStore:
@@ -108,6 +109,7 @@ class ResultStore:
             entry.source,
             coverage=file(entry.coverage) if entry.coverage else None,
             recording=recording,
+            absent=entry.absent or (),
         )
 
     def put(self, result: CellResult) -> None:
@@ -131,6 +133,7 @@ class ResultStore:
             log=pieces[0],
             files=dict(zip(result.files, pieces[1 : -1 if result.coverage else None], strict=True)),
             coverage=pieces[-1] if result.coverage else None,
+            absent=list(result.absent) or None,
         )
         # Canonical JSON would sort the tests. Plain JSON keeps the order in which they ran.
         sha256 = self.cache.add([json.dumps(entry.data()).encode()]).sha256

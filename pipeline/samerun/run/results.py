@@ -10,15 +10,16 @@ from samerun.core.formats.cells import Cell
 from samerun.core.formats.document import Outcome
 from samerun.core.formats.routes import SourceState
 from samerun.core.formats.verdict import Identity, RunRecord, Status, Verdict
+from samerun.core.judge.attribution import Attributed, attribute_cell
+from samerun.core.judge.evidence import CellError
+from samerun.core.judge.expectations import Judgement, assign_expectations, compare_with_plan
 from samerun.core.plan.model import Plan
-from samerun.core.rules.attribution import Attributed, attribute_cell
-from samerun.core.rules.reuse import Decision
-from samerun.core.rules.status import Judgement, assign_expectations, judge_cell
-from samerun.core.rules.summary import REPLAY_MEANS
-from samerun.core.rules.unchecked import Unchecked
-from samerun.core.rules.usage import traffic_document
-from samerun.core.text import some
+from samerun.core.text import short_list
 from samerun.errors import Exit
+from samerun.reporting.descriptions import REPLAY_MEANS
+from samerun.reporting.model_usage import traffic_document
+from samerun.reporting.unchecked import Unchecked
+from samerun.run.reuse import Decision
 from samerun.store.tree import File
 
 if TYPE_CHECKING:
@@ -34,8 +35,7 @@ class CellResult:
     Attributes:
         cell: The check, snapshot, Python and platform.
         identity: Everything that defines the cell, such as its image, inputs and arguments.
-        verdict: The repeatable part of the result (`verdict.json`). None if the cell is in error,
-            and `record.error` then says why.
+        verdict: The repeatable part of the result (`verdict.json`). None if the cell is in error.
         record: The details that may differ between runs (`run.json`), such as times and messages.
         log: The command's standard output and standard error.
         files: Every file that the cell wrote to /out, declared or not, by its path from there.
@@ -51,6 +51,8 @@ class CellResult:
         messages: Each message of each test that did not pass. `record` has them joined. They are
             not stored either.
         recording: The model requests and responses, for a check with `record` or a replay.
+        error: Why the cell has no verdict, with its `kind`.
+        absent: The paths among the run's pytest arguments that the cell lacks.
     """
 
     cell: Cell
@@ -66,6 +68,8 @@ class CellResult:
     coverage: File | None = None
     messages: Mapping[str, Sequence[str]] = field(default_factory=dict)
     recording: File | None = None
+    error: CellError | None = None
+    absent: Sequence[str] = ()
 
     @property
     def reused(self) -> bool:
@@ -98,8 +102,8 @@ class CellResult:
             warnings.append(f"replayed. {REPLAY_MEANS}")
         if self.left_out:
             warnings.append(
-                f"pytest would read {some(self.left_out)}, but the cell gets only the check's "
-                "`inputs`. Add what it should use to them."
+                f"pytest would read {short_list(self.left_out)}, but the cell gets only the "
+                "check's `inputs`. Add what it should use to them."
             )
         if self.source == "different" and self.verdict:
             warnings.append(
@@ -128,7 +132,7 @@ class CellResult:
         matches = self.verdict.matches if self.verdict else {}
         attribution = self.verdict.attribution if self.verdict else None
         undeclared = self.verdict.undeclared if self.verdict else None
-        return judge_cell(self.identity, self.tests, matches, attribution, undeclared)
+        return compare_with_plan(self.identity, self.tests, matches, attribution, undeclared)
 
     @property
     def unexpected_tracebacks(self) -> dict[str, str]:

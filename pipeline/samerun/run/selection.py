@@ -7,7 +7,7 @@ from samerun.core.formats.cells import Cell
 from samerun.core.formats.document import Platform
 from samerun.core.formats.verdict import Identity
 from samerun.core.plan.model import Plan
-from samerun.core.text import some
+from samerun.core.text import short_list
 from samerun.errors import SamerunError
 
 
@@ -107,7 +107,7 @@ class Selection:
 
 
 def check_platform(plan: Plan, platform: Platform) -> None:
-    """Raise `SamerunError` unless the plan lists `platform`, which is this machine's."""
+    """Raise `SamerunError` unless the plan lists `platform`, which is the runtime's."""
     if platform not in plan.platforms:
         raise SamerunError(
             f"This machine runs {platform}, which is not among the plan's platforms.",
@@ -118,4 +118,6 @@ def check_platform(plan: Plan, platform: Platform) -> None:
 def _check_known(kind: str, asked: Sequence[str], known: Collection[str]) -> None:
     for name in asked:
         if name not in known:
-            raise SamerunError(f"The plan has no {kind} {name!r}.", f"It has {some(known, 20)}.")
+            raise SamerunError(
+                f"The plan has no {kind} {name!r}.", f"It has {short_list(known, 20)}."
+            )

@@ -13,7 +13,7 @@ from dataclasses import replace
 from samerun.core.formats.cells import Cell
 from samerun.errors import Exit, SamerunError, unwritable_output
 from samerun.run.executor import CellExecutor
-from samerun.run.following import pass_keys_on
+from samerun.run.live_log import pass_keys_on
 from samerun.runtime.sandbox import Send
 from samerun.store.progress import Progress
 
@@ -25,7 +25,7 @@ def open_shell(executor: CellExecutor, cell: Cell, progress: Progress) -> int:
     executor.prepare([cell], progress)
     sys.stdout.flush()
     identity = executor.identity(cell)
-    job = executor.job(cell, identity, executor.workdir(cell))
+    job = executor.task(cell, identity).job(executor.sandbox.scratch)
     runner = ["python", "-m", "pytest"] if identity.kind == "pytest" else []
     progress.note(f"A shell in {cell}. Its check runs: {shlex.join(runner + identity.arguments)}")
     on_terminal = sys.stdin.isatty() and sys.stdout.isatty()
@@ -46,8 +46,8 @@ def open_shell(executor: CellExecutor, cell: Cell, progress: Progress) -> int:
             result = executor.sandbox.run(job)
     except _Unread:
         return Exit.UNREAD
-    if result.broke_down:
-        raise SamerunError(f"The shell ended: {result.broke_down}.", "Open it again.")
+    if result.breakdown:
+        raise SamerunError(f"The shell ended: {result.breakdown}.", "Open it again.")
     return result.status or 0
 
 

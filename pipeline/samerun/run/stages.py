@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from samerun.build.images import ImageBuilder
 from samerun.build.snapshots import SnapshotInstaller
 from samerun.build.tools import BuildTools
+from samerun.core.formats.document import Platform
 from samerun.fetch.archives import Archives
 from samerun.harness import LAUNCHER, Harness, HarnessCode
 from samerun.project.inputs import RunInputs
@@ -31,6 +32,11 @@ class Stages:
     tools: BuildTools
     images: ImageBuilder
     progress: Progress
+
+    @property
+    def platform(self) -> Platform:
+        """The platform of the cells, as the runtime names it."""
+        return self.images.platform
 
     def installer(self, inputs: RunInputs) -> SnapshotInstaller:
         """A new installer for the snapshots of `inputs`."""

@@ -1,18 +1,15 @@
 """Lay out a cell's /src folder, so that tests always import the snapshot's own code."""
 
-import re
 from dataclasses import dataclass
-from functools import cached_property
-from posixpath import normpath
 
 from samerun.build.snapshots import InstalledSnapshot
 from samerun.core.formats.cells import Cell
+from samerun.core.judge.evidence import SnapshotCode
 from samerun.errors import SamerunError
 from samerun.sources.shape import check_names
 from samerun.store.tree import File, Link, Tree, files_of, folders_of
 
 _MODULE_SUFFIXES = (".py", ".so")
-_DETOUR = re.compile(r"/src/(.+?)/\.\.(?=/)")
 
 
 @dataclass(frozen=True)
@@ -21,32 +18,17 @@ class Workdir:
 
     tree: Tree  # by path from /src
     modules: list[str]  # the snapshot's top-level modules
-    folders: list[str]  # from which the snapshot's code may be imported
     roots: list[str]  # the folders of /src, such as "" or "src/", that hold those modules
     given: frozenset[str]  # the paths in `tree` that are inputs or source files
-    _own: frozenset[str]  # the snapshot's installed files, by path from site-packages
-
-    def impostor(self, module: str, file: str) -> bool:
-        """Whether a module that the snapshot provides was imported from another file in /src."""
-        stem = module.replace(".", "/")
-        provided = not self._own.isdisjoint((f"{stem}.py", f"{stem}/__init__.py"))
-        return provided and file.startswith("/src/") and not self.is_own(file)
+    code: SnapshotCode
 
     def names(self) -> set[str]:
         """The names that could import a file here. Submodules of the snapshot have longer ones."""
-        others = (path for path in self.tree if not self.is_own(f"/src/{path}"))
-        return {*self.modules, *(n.removesuffix(".py") for path in others for n in path.split("/"))}
-
-    def is_own(self, file: str) -> bool:
-        """Whether the file at this path in the cell is one of the snapshot's wheel."""
-        # `sys.path` may have an entry such as "/src/tests/..". Behind a link, `..` leads elsewhere.
-        while (detour := _DETOUR.match(file)) and detour[1] in self._subfolders:
-            file = normpath(detour[0]) + file[detour.end() :]
-        return any(file.removeprefix(f"{folder}/") in self._own for folder in self.folders)
-
-    @cached_property
-    def _subfolders(self) -> set[str]:
-        return folders_of(self.tree)
+        names = set(self.modules)
+        for path in self.tree:
+            if not self.code.is_own(f"/src/{path}"):
+                names.update(part.removesuffix(".py") for part in path.split("/"))
+        return names
 
 
 def make_workdir(cell: Cell, snapshot: InstalledSnapshot, inputs: Tree) -> Workdir:
@@ -98,7 +80,8 @@ def make_workdir(cell: Cell, snapshot: InstalledSnapshot, inputs: Tree) -> Workd
     )
     given = frozenset(inputs.keys() | snapshot.source_tree.keys())
     names = sorted(filter(str.isidentifier, modules))
-    return Workdir(tree, names, folders, roots, given, frozenset(importable))
+    code = SnapshotCode(frozenset(importable), folders, frozenset(folders_of(tree)))
+    return Workdir(tree, names, roots, given, code)
 
 
 def _source_roots(source_tree: Tree, importable: Tree) -> list[str]:

@@ -6,6 +6,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 from samerun.core.formats.document import Platform
@@ -22,19 +23,16 @@ from samerun.store.tree import File
 if TYPE_CHECKING:
     from samerun.runtime.engine import Engine
 
+_PLATFORMS: dict[str, Platform] = {
+    "x86_64": "linux-64",
+    "amd64": "linux-64",
+    "aarch64": "linux-aarch64",
+    "arm64": "linux-aarch64",
+}
+
 
 class NoEngine(RuntimeUnavailable):
     """The error for an engine that is not there, and that no setting of the user's names."""
-
-
-def host_platform() -> Platform:
-    """The platform of the images that this machine can run, by conda's name for it."""
-    machine = platform.machine().lower()
-    if machine in ("x86_64", "amd64"):
-        return "linux-64"
-    if machine in ("aarch64", "arm64"):
-        return "linux-aarch64"
-    raise SamerunError(f"samerun has no images for {machine}.", "Use an x86-64 or Arm64 machine.")
 
 
 def asked_runtime(name: str | None) -> RuntimeName | None:
@@ -77,6 +75,16 @@ class RuntimeChoice:
         with self._choosing:
             self._chosen = self._chosen or self._choose()
             return self._chosen
+
+    @cached_property
+    def platform(self) -> Platform:
+        """The platform of the cells that this runtime runs, by conda's name for it."""
+        machine = platform.machine().lower()
+        if machine not in _PLATFORMS:
+            raise SamerunError(
+                f"samerun has no images for {machine}.", "Use an x86-64 or Arm64 machine."
+            )
+        return _PLATFORMS[machine]
 
     def is_on_trial(self, runtime: Runtime) -> bool:
         """Whether `runtime` would give way, or has given way, to another if it fails."""
@@ -150,7 +158,7 @@ class RuntimeChoice:
     def _find_bubblewrap(self) -> Bubblewrap:
         if sys.platform != "linux":
             raise RuntimeUnavailable("bubblewrap needs Linux.", "Start Docker, and use that.")
-        return Bubblewrap(self._cache, *find_bwrap(self._cache, host_platform(), self._fetch))
+        return Bubblewrap(self._cache, *find_bwrap(self._cache, self.platform, self._fetch))
 
 
 @contextmanager

@@ -11,15 +11,14 @@ from typing import Any, Protocol
 
 from samerun.core.formats.document import Malformed
 from samerun.core.formats.verdict import Limits
+from samerun.core.judge.evidence import CellError, ErrorKind
 from samerun.image.oci import Image
 from samerun.runtime.choose import RuntimeChoice
 from samerun.runtime.frames import Frame, file_frames, header, read_frame
+from samerun.runtime.prestarted import PrestartedContainers
 from samerun.runtime.protocol import Container, Runtime, RuntimeUnavailable
-from samerun.runtime.waiting import WaitingContainers
 from samerun.sources.shape import MAX_FILES
 from samerun.store.tree import File, Link, Spool, Tree, read_exactly
-
-SEARCHED_LOG_BYTES = 2**18  # how much of the end of a log is searched for a failure's cause
 
 _MIB = 2**20
 # Time allowed for copying files in and out, on top of a job's timeout. Then the job is killed.
@@ -68,7 +67,7 @@ class JobResult:
     files: Tree
     log: File
     status: int | None  # negative for a signal; None if the container reported no status
-    broke_down: str | None  # why the job did not end normally, such as a timeout or a crash
+    breakdown: CellError | None  # why the job did not end normally, such as a timeout or a crash
     unnameable: Sequence[str] = ()  # files not collected, because their paths are unusable
     runtime: str = ""  # the description of the runtime that ran it
     kernel: str = ""
@@ -97,7 +96,7 @@ class Sandbox:
         self._slots = threading.Semaphore(jobs)
         self._running: set[Container] = set()
         self._removals: list[threading.Thread] = []
-        self._waiting = WaitingContainers(jobs)
+        self._waiting = PrestartedContainers(jobs)
         self._stopped = False
 
     def expect(self, image: Image, limits: Limits) -> None:
@@ -131,7 +130,7 @@ class Sandbox:
         empty = Job(job.image, {}, ["true"], job.image.spec.recipe.environment, job.limits)
         if (result := self._run_on(runtime, empty)).status is None:
             problem = f"{runtime.description.capitalize()} could not run a container"
-            raise RuntimeUnavailable(f"{problem}: {result.broke_down}.", "Use another runtime.")
+            raise RuntimeUnavailable(f"{problem}: {result.breakdown}.", "Use another runtime.")
 
     def _run_on(self, runtime: Runtime, job: Job) -> JobResult:
         with self._container(runtime, job) as container:
@@ -150,10 +149,9 @@ class Sandbox:
             finally:
                 watchdog.cancel()
             if result.status is None:
-                errors = container.close().strip()
-                result = replace(
-                    result, broke_down=": ".join(filter(None, (result.broke_down, errors)))
-                )
+                said = [str(result.breakdown or ""), container.close().strip()]
+                kind = result.breakdown.kind if result.breakdown else ErrorKind.CONTAINER_LOST
+                result = replace(result, breakdown=CellError(kind, ": ".join(filter(None, said))))
             else:
                 # Remove it in the background: on Docker, that takes as long as starting the next.
                 self._removals.append(removal := threading.Thread(target=container.close))
@@ -231,7 +229,7 @@ class Sandbox:
         with Spool(self.scratch) as file_spool, Spool(self.scratch) as log_spool:
             log = log_spool.add(log_chunks(file_spool))
         if isinstance(ending, str):
-            return JobResult({}, log, None, ending)
+            return JobResult({}, log, None, CellError(ErrorKind.CONTAINER_LOST, ending))
         return JobResult(files, log, ending.status, _breakdown(ending, job.limits), unnameable)
 
 
@@ -264,10 +262,15 @@ def _feed(container: Container, job: Job, runtime: Runtime) -> None:
         container.kill()  # a file has gone from the cache, and the launcher would wait for it
 
 
-def _breakdown(ending: Frame, limits: Limits) -> str | None:
+def _breakdown(ending: Frame, limits: Limits) -> CellError | None:
     """Why the command did not end normally, or None if it did."""
     if ending.limit:
-        return _LIMIT_WORDS[ending.limit].format(getattr(limits, ending.limit))
+        kind = ErrorKind.TIMED_OUT if ending.limit == "seconds" else ErrorKind.OVER_LIMIT
+        return CellError(kind, _LIMIT_WORDS[ending.limit].format(getattr(limits, ending.limit)))
     if ending.status is not None and ending.status < 0:
-        return f"it crashed with signal {-ending.status}"
-    return ending.complaint
+        return CellError(ErrorKind.CRASHED, f"it crashed with signal {-ending.status}")
+    if not ending.complaint:
+        return None
+    if (status := ending.status_of_before) is not None:
+        return CellError(ErrorKind.BEFORE_FAILED, ending.complaint, status)
+    return CellError(ErrorKind.NOT_STARTED, ending.complaint)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from samerun.core.patterns import matches_path, select_paths
-from samerun.core.text import some
+from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.sources.git import git
 from samerun.sources.shape import check_size, check_tree, lfs_pointers
@@ -88,7 +88,7 @@ class Folder:
                     raise SamerunError(f"{origin}: {path} is not a plain file.", "Leave it out.")
         if pointers := list(lfs_pointers(copied)):
             raise SamerunError(
-                f"{origin} has a Git LFS pointer in place of a file: {some(pointers)}.",
+                f"{origin} has a Git LFS pointer in place of a file: {short_list(pointers)}.",
                 "Run `git lfs pull`, or leave it out.",
             )
         self._copied |= copied

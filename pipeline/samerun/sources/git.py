@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from samerun.core.patterns import matches_path
-from samerun.core.text import some, without_secrets
+from samerun.core.text import short_list, without_secrets
 from samerun.errors import SamerunError
 from samerun.sources.shape import check_size, check_tree, lfs_pointers
 from samerun.store.tree import Link, Spool, Tree, read_exactly
@@ -132,7 +132,7 @@ def read_commit(
         if not any(matches_path(pattern, path) for pattern in exclude)
     }
     if submodules := [path for path, fields in entries.items() if fields[1] == "commit"]:
-        raise SamerunError(f"{origin} has a submodule: {some(submodules)}.", _LEAVE_OUT)
+        raise SamerunError(f"{origin} has a submodule: {short_list(submodules)}.", _LEAVE_OUT)
     check_size(origin, len(entries), sum(int(fields[3]) for fields in entries.values()))
 
     tree: Tree = {}
@@ -160,5 +160,5 @@ def read_commit(
             reader.stdout.readline()
     check_tree(origin, tree, _LEAVE_OUT)
     if pointers := list(lfs_pointers(tree)):
-        raise SamerunError(f"{origin} has a Git LFS pointer: {some(pointers)}.", _LEAVE_OUT)
+        raise SamerunError(f"{origin} has a Git LFS pointer: {short_list(pointers)}.", _LEAVE_OUT)
     return tree

@@ -1,4 +1,4 @@
-"""Write files atomically, so that a reader never sees a half-written one."""
+"""Read small files, and write files atomically so that no reader sees a half-written one."""
 
 import os
 import secrets
@@ -63,3 +63,9 @@ def read_if_exists(path: Path) -> str | None:
         return path.read_text(errors="replace")
     except FileNotFoundError:
         return None
+
+
+def read_at_most(path: Path, size: int) -> bytes:
+    """The file's first `size` bytes. To detect an oversized file, ask for the limit plus one."""
+    with open(path, "rb") as stream:
+        return stream.read(size)

@@ -5,6 +5,8 @@ from operator import attrgetter
 from pathlib import Path
 from typing import NamedTuple, Self
 
+from samerun.core.formats.routes import SourceState
+
 # The fields of a `Stamp`, taken from the result of `os.stat`.
 stamp_numbers = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
@@ -38,3 +40,10 @@ def mark_used(stamp_file: Path) -> None:
     """Record that a cache entry is in use now. Eviction goes by this time."""
     stamp_file.parent.mkdir(exist_ok=True)
     stamp_file.touch()
+
+
+class SourceCheck(NamedTuple):
+    """The result of comparing the files on disk with a run's copy of them."""
+
+    state: SourceState
+    changed: str | None = None  # the path of one changed file, if the state is "different"

@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings, strategies as st
 
 from samerun import api
-from samerun.bundle.trust_files import load_policy
 from samerun.core.attest.sshsig import SshKey
 from samerun.core.trust.policy import groups
 from samerun.errors import Exit, Refused, SamerunError
+from samerun.signers.trusted import load_policy
 from support.simulator import Simulator
 
 SIGNERS = "allowed_signers"

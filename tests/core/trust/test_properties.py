@@ -4,10 +4,10 @@ import json
 import pytest
 from hypothesis import given, settings, strategies as st
 
-from samerun.bundle.reader import open_zip
 from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import verify_bundle
 from samerun.errors import Refused
+from samerun.verify.reader import open_zip
 from support import fuzz
 from support.simulator import read_zip
 

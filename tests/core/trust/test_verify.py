@@ -2,8 +2,6 @@
 
 import base64
 import json
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -351,12 +349,3 @@ def test_a_release_statement_that_flatters(key, tmp_path):
     statement["predicate"]["as_expected"] = True
     files = forge(files | {RELEASE: envelope_of(statement, key)}, key)
     assert "predicate.as_expected is true" in refusal(files, key)
-
-
-def test_verifying_loads_nothing_that_builds_runs_or_connects():
-    script = "import sys, samerun.cli; samerun.cli.make_app(['verify']); print(*sys.modules)"
-    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert "samerun.core.trust.verify" in modules
-    stages = ("build", "fetch", "gateway", "image", "lock", "run", "runtime.sandbox")
-    heavy = {f"samerun.{stage}" for stage in stages} | {"docker", "rattler", "http.client"}
-    assert heavy.isdisjoint(modules)

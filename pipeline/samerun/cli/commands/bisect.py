@@ -10,6 +10,7 @@ from rich.console import Console
 
 from samerun import api
 from samerun.cli import shared
+from samerun.cli.container_options import Jobs, RuntimeChoice, api_options
 from samerun.cli.table import show_table
 from samerun.cli.terminal import err, lines, out, plain, print_json
 from samerun.errors import Exit
@@ -88,8 +89,8 @@ def bisect(
     output: shared.Output = None,
     markdown: shared.Markdown = None,
     allow_downloads: shared.AllowDownloads = False,
-    runtime: shared.RuntimeChoice = None,
-    jobs: shared.Jobs = None,
+    runtime: RuntimeChoice = None,
+    jobs: Jobs = None,
     as_json: shared.AsJson = False,
 ) -> None:
     """Find the release, commit or dependency that broke a check.
@@ -115,7 +116,7 @@ def bisect(
             output=output,
             markdown=markdown,
             consent=shared.consent(False, allow_downloads),
-            options=shared.api_options(runtime, jobs),
+            options=api_options(runtime, jobs),
         )
     _show(result, err if as_json else out)
     if as_json:

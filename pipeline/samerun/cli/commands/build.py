@@ -7,8 +7,9 @@ import typer
 
 from samerun import api
 from samerun.cli import shared
+from samerun.cli.container_options import Jobs, RuntimeChoice, api_options
 from samerun.cli.terminal import out, plain, print_json
-from samerun.core.text import some
+from samerun.core.text import short_list
 
 EXAMPLES = """
 samerun build
@@ -22,22 +23,22 @@ def build(
         Path | None,
         typer.Option(metavar="FOLDER", help="Also write each image here, as an OCI archive."),
     ] = None,
-    runtime: shared.RuntimeChoice = None,
-    jobs: shared.Jobs = None,
+    runtime: RuntimeChoice = None,
+    jobs: Jobs = None,
     as_json: shared.AsJson = False,
 ) -> None:
     """Build the container images from the locks.
 
     `run` and `release` build them too, so you need this only to export or prepare images.
     """
-    images = api.build(plan, output=output, options=shared.api_options(runtime, jobs))
+    images = api.build(plan, output=output, options=api_options(runtime, jobs))
     if as_json:
         rows = [vars(image) | {"archive": image.archive and str(image.archive)} for image in images]
         print_json({"format": 1, "images": rows})
         return
     for image in images:
         out.print(
-            plain(f"{image.python} {image.platform}  {image.digest}  {some(image.snapshots)}")
+            plain(f"{image.python} {image.platform}  {image.digest}  {short_list(image.snapshots)}")
         )
         if image.archive:
             out.print(plain(f"  {image.archive}"))

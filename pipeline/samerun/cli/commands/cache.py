@@ -6,6 +6,7 @@ import typer
 
 from samerun import api
 from samerun.cli import shared
+from samerun.cli.container_options import RuntimeChoice, api_options
 from samerun.cli.terminal import out, plain, print_json
 
 EXAMPLES = """
@@ -29,7 +30,7 @@ def cache(
             min=0, metavar="N", help="With --prune, remove only what is unused for N days."
         ),
     ] = None,
-    runtime: shared.RuntimeChoice = None,
+    runtime: RuntimeChoice = None,
     as_json: shared.AsJson = False,
 ) -> None:
     """Show or empty what samerun keeps on this machine.
@@ -37,7 +38,7 @@ def cache(
     That includes the images that it loaded into Docker or Podman. SAMERUN_CACHE moves the cache's
     folder, and SAMERUN_CACHE_LIMIT sets the size that samerun keeps it within.
     """
-    report = api.cache(prune=prune, unused_days=unused_days, options=shared.api_options(runtime))
+    report = api.cache(prune=prune, unused_days=unused_days, options=api_options(runtime))
     if as_json:
         parts = [*map(vars, report.parts)]
         print_json(

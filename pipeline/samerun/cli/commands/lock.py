@@ -6,6 +6,7 @@ import typer
 
 from samerun import api
 from samerun.cli import shared
+from samerun.cli.container_options import Jobs, RuntimeChoice, api_options
 from samerun.cli.terminal import out, plain, print_json
 
 EXAMPLES = """
@@ -20,15 +21,15 @@ def lock(
         bool,
         typer.Option("--update", help="Ignore the existing pins, and take the newest packages."),
     ] = False,
-    runtime: shared.RuntimeChoice = None,
-    jobs: shared.Jobs = None,
+    runtime: RuntimeChoice = None,
+    jobs: Jobs = None,
     as_json: shared.AsJson = False,
 ) -> None:
     """Pin every package and snapshot by hash.
 
     This writes two lock files, in containers/ and snapshots/ beside the plan. Commit them.
     """
-    locks = api.lock(plan, update=update, options=shared.api_options(runtime, jobs))
+    locks = api.lock(plan, update=update, options=api_options(runtime, jobs))
     paths = [str(path) for path in locks]
     if as_json:
         print_json({"format": 1, "locks": paths})

@@ -7,6 +7,7 @@ import typer
 
 from samerun import api
 from samerun.cli import shared
+from samerun.cli.container_options import Jobs, RuntimeChoice, Scheduler, api_options
 from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out, plain
 from samerun.errors import SamerunError
@@ -32,9 +33,9 @@ def release(
     allow_downloads: shared.AllowDownloads = False,
     junit: shared.Junit = None,
     markdown: shared.Markdown = None,
-    runtime: shared.RuntimeChoice = None,
-    jobs: shared.Jobs = None,
-    scheduler: shared.Scheduler = None,
+    runtime: RuntimeChoice = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     as_json: shared.AsJson = False,
 ) -> None:
     """Run every check, and write the results to a signed bundle.
@@ -51,7 +52,7 @@ def release(
         consent=shared.consent(allow_routes, allow_downloads),
         junit=junit,
         markdown=markdown,
-        options=shared.api_options(runtime, jobs, scheduler),
+        options=api_options(runtime, jobs, scheduler),
     )
     report_results(results, as_json, plan)
     if not results.bundle:

@@ -8,6 +8,7 @@ import typer
 from samerun import api
 from samerun.cli import shared
 from samerun.cli.comparison import show_comparison
+from samerun.cli.container_options import Jobs, RuntimeChoice, Scheduler, api_options
 from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out, plain
 from samerun.errors import Exit, SamerunError
@@ -51,9 +52,9 @@ def rerun(
         ),
     ] = None,
     allow_downloads: shared.AllowDownloads = False,
-    runtime: shared.RuntimeChoice = None,
-    jobs: shared.Jobs = None,
-    scheduler: shared.Scheduler = None,
+    runtime: RuntimeChoice = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     markdown: shared.Markdown = None,
     as_json: shared.AsJson = False,
 ) -> None:
@@ -64,7 +65,7 @@ def rerun(
     routes = shared.pairs("--route", "ROUTE=URL", route)
     route_keys = shared.pairs("--route-key", "ROUTE=VARIABLE", route_key)
     consent, console = shared.consent(False, allow_downloads), err if as_json else out
-    options = shared.api_options(runtime, jobs, scheduler)
+    options = api_options(runtime, jobs, scheduler)
     signers = shared.trusted(trust, identity, issuer)
     if against:
         if key or sigstore or output or git:

@@ -8,6 +8,7 @@ from samerun import api
 from samerun.cli import shared
 from samerun.cli.bars import Bars
 from samerun.cli.completion import names_in_plan
+from samerun.cli.container_options import Jobs, RuntimeChoice, Scheduler
 from samerun.cli.encoding import as_typed
 from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out
@@ -80,9 +81,9 @@ def run(
     ] = False,
     junit: shared.Junit = None,
     markdown: shared.Markdown = None,
-    runtime: shared.RuntimeChoice = None,
-    jobs: shared.Jobs = None,
-    scheduler: shared.Scheduler = None,
+    runtime: RuntimeChoice = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     as_json: shared.AsJson = False,
 ) -> None:
     """Run the plan's checks, and reuse unchanged results.

@@ -7,6 +7,7 @@ import typer
 from samerun import api
 from samerun.cli import shared
 from samerun.cli.completion import names_in_plan
+from samerun.cli.container_options import RuntimeChoice, api_options
 
 EXAMPLES = """
 samerun shell
@@ -35,7 +36,7 @@ def shell(
         ),
     ] = None,
     allow_downloads: shared.AllowDownloads = False,
-    runtime: shared.RuntimeChoice = None,
+    runtime: RuntimeChoice = None,
 ) -> None:
     """Open bash in the container in which a check runs.
 
@@ -46,5 +47,5 @@ def shell(
         snapshots=[snapshot] if snapshot else (),
         checks=[check] if check else (),
     )
-    consent, options = shared.consent(False, allow_downloads), shared.api_options(runtime)
+    consent, options = shared.consent(False, allow_downloads), api_options(runtime)
     raise typer.Exit(api.shell(plan, selection=selection, consent=consent, options=options))

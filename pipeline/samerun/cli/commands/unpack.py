@@ -8,6 +8,7 @@ import typer
 
 from samerun import api
 from samerun.cli import shared
+from samerun.cli.container_options import api_options
 from samerun.cli.terminal import out, plain
 
 EXAMPLES = """
@@ -30,7 +31,7 @@ def unpack(
     The bundle is checked first. Its code runs only in containers, on the strongest runtime.
     """
     repositories = shared.pairs("--git", "SNAPSHOT=URL", git)
-    options = shared.api_options(None)
+    options = api_options(None)
     plan = api.unpack(
         bundle,
         folder,

@@ -8,10 +8,14 @@ from samerun import api
 from samerun.cli import shared
 from samerun.cli.comparison import show_rerun_comparison
 from samerun.cli.terminal import out, plain, print_json
-from samerun.core.rules.scores import describe_scores
-from samerun.core.rules.summary import describe_snapshot, describe_state, summarise
-from samerun.core.text import some
+from samerun.core.text import short_list
 from samerun.errors import Refused
+from samerun.reporting.descriptions import (
+    describe_scores,
+    describe_snapshot,
+    describe_state,
+    summarise,
+)
 
 EXAMPLES = """
 samerun verify bundle.zip --trust theirs.pub
@@ -80,7 +84,7 @@ def _show(verified: api.Verification) -> None:
             out.print(plain(f"    {result.judgement.misattributed}"))
         if result.judgement and result.judgement.surprises:
             surprises = (f"{test} ({how})" for test, how in result.judgement.surprises.items())
-            out.print(plain(f"    {some(surprises)}"))
+            out.print(plain(f"    {short_list(surprises)}"))
         elif result.record.error:
             out.print(plain(f"    {result.record.error}"))
 
@@ -92,9 +96,9 @@ def _show(verified: api.Verification) -> None:
     if verified.rerun_of:
         out.print(plain(f"It is a rerun of the bundle {verified.rerun_of}."))
     if verified.ignored:
-        out.print(plain(f"Not signed, and not read: {some(verified.ignored, most=20)}"))
-    for caution in verified.warnings:
-        out.print(plain(caution, "yellow"))
+        out.print(plain(f"Not signed, and not read: {short_list(verified.ignored, most=20)}"))
+    for warning in verified.warnings:
+        out.print(plain(warning, "yellow"))
     out.print(plain("Authentic: yes", "bold green") + plain(f", signed by {verified.signer}"))
     if logged := verified.signer.logged:
         out.print(plain(f"  Sigstore logged the signature at {logged.time:%Y-%m-%d %H:%M:%S} UTC."))

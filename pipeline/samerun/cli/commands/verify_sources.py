@@ -2,6 +2,7 @@
 
 from samerun import api
 from samerun.cli import shared
+from samerun.cli.container_options import RuntimeChoice, api_options
 from samerun.cli.terminal import out, plain
 from samerun.errors import SamerunError
 
@@ -10,15 +11,13 @@ samerun verify-sources
 """
 
 
-def verify_sources(
-    plan: shared.PlanFile = api.DEFAULT_PLAN, runtime: shared.RuntimeChoice = None
-) -> None:
+def verify_sources(plan: shared.PlanFile = api.DEFAULT_PLAN, runtime: RuntimeChoice = None) -> None:
     """Check every snapshot against its locked hashes.
 
     A hash is shown as "asserted" if the plan states it, and as "observed" if only the lock does.
     """
     differing = []
-    for report in api.verify_sources(plan, options=shared.api_options(runtime)):
+    for report in api.verify_sources(plan, options=api_options(runtime)):
         out.print(plain(report.snapshot, "bold") + plain(f" ({', '.join(report.targets)})"))
         if not report.checks:
             out.print(plain("  a path: its files are hashed when they run"))

@@ -11,7 +11,7 @@ from samerun import api
 from samerun.cli import shared
 from samerun.cli.encoding import as_typed
 from samerun.cli.terminal import out, plain, print_json
-from samerun.core.trust.why import Step
+from samerun.verify.why import Step
 
 EXAMPLES = """
 samerun why bundle.zip test_hint_survives

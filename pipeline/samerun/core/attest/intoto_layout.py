@@ -10,7 +10,7 @@ from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from samerun.core.attest.evidence import Evidence
+from samerun.core.attest.contents import BundleContents
 from samerun.core.attest.signatures import PublicKey, parse_pem
 from samerun.core.formats import sealing
 
@@ -40,7 +40,7 @@ def export_paths(signer: PublicKey) -> list[str]:
 
 
 def links(
-    evidence: Evidence, sums: Mapping[str, str], signer: PublicKey
+    evidence: BundleContents, sums: Mapping[str, str], signer: PublicKey
 ) -> dict[str, dict[str, Any]]:
     """Build each step's link, by step name.
 
@@ -66,7 +66,7 @@ def links(
     }
 
 
-def root_layout(evidence: Evidence, signer: PublicKey) -> dict[str, Any]:
+def root_layout(evidence: BundleContents, signer: PublicKey) -> dict[str, Any]:
     """Build the layout, which has `in-toto-verify` compare the files on disk with the links."""
     required = [*evidence.plan_files, *evidence.verdict_files]
     unlinked = [sealing.SUMS, sealing.SIGNATURE, sealing.LAYOUT, *sealing.CLUTTER]

@@ -4,7 +4,7 @@ import uuid
 from typing import Any
 from urllib.parse import quote
 
-from samerun.core.attest.evidence import ImageEvidence
+from samerun.core.attest.contents import RecordedImage
 from samerun.core.formats.digests import as_sha256
 from samerun.core.formats.locks import Package
 
@@ -23,7 +23,7 @@ def package_url(package: Package) -> str:
     return f"pkg:generic/{name}@{version}"
 
 
-def bill_of_materials(image: ImageEvidence) -> dict[str, Any]:
+def bill_of_materials(image: RecordedImage) -> dict[str, Any]:
     """The SBOM that lists an image's packages. It has no timestamp, so it is reproducible."""
     components = {package_url(package): _component(package) for package in image.spec.packages()}
     return {

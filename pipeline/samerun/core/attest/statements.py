@@ -7,7 +7,7 @@ change needs a new format number, or existing bundles stop verifying.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from samerun.core.attest.evidence import Build, CellEvidence, Evidence, ImageEvidence
+from samerun.core.attest.contents import Build, BundleContents, RecordedCell, RecordedImage
 from samerun.core.attest.sbom import bill_of_materials, package_url
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.attestation import (
@@ -20,7 +20,7 @@ from samerun.core.formats.cells import Cell
 from samerun.core.formats.digests import as_digest, as_sha256
 from samerun.core.formats.locks import Package
 from samerun.core.formats.verdict import Verdict
-from samerun.core.rules.status import FAILURES
+from samerun.core.judge.expectations import FAILURES
 
 STATEMENT = "https://in-toto.io/Statement/v1"
 PROVENANCE = "https://slsa.dev/provenance/v1"
@@ -31,7 +31,7 @@ RELEASE = "urn:samerun:release:1"
 Json = dict[str, Any]
 
 
-def statements(evidence: Evidence) -> Iterator[tuple[str, Json]]:
+def statements(evidence: BundleContents) -> Iterator[tuple[str, Json]]:
     """Yield the path and contents of every statement except the release statement."""
     for image in evidence.built_images.values():
         yield sealing.statement_path("image", image.folder), _image_provenance(evidence, image)
@@ -46,13 +46,13 @@ def statements(evidence: Evidence) -> Iterator[tuple[str, Json]]:
             yield test_result_path(result), _test_result(evidence, result, result.verdict)
 
 
-def test_result_path(result: CellEvidence) -> str:
+def test_result_path(result: RecordedCell) -> str:
     """The path in the bundle of a cell's test-result statement."""
     return sealing.statement_path("test-result", bundle_paths.cell_folder(result.cell))
 
 
 def release_statement(
-    evidence: Evidence,
+    evidence: BundleContents,
     statement_sums: Mapping[str, str],
     *,
     signer: str,
@@ -96,7 +96,7 @@ def release_statement(
     return _statement([_file(evidence, path) for path in paths], RELEASE, release.data())
 
 
-def _image_provenance(evidence: Evidence, image: ImageEvidence) -> Json:
+def _image_provenance(evidence: BundleContents, image: RecordedImage) -> Json:
     spec = image.spec
     builders = [evidence.built_images[each.builder.digest()] for each in spec.sdists]
     return _provenance(
@@ -137,7 +137,7 @@ def _provenance(subjects: list[Json], kind: str, parameters: Json, needs: list[J
     return _statement(subjects, PROVENANCE, predicate)
 
 
-def _test_result(evidence: Evidence, result: CellEvidence, verdict: Verdict) -> Json:
+def _test_result(evidence: BundleContents, result: RecordedCell, verdict: Verdict) -> Json:
     def tests(*outcomes: str) -> list[str]:
         return sorted(test for test, outcome in verdict.tests.items() if outcome in outcomes)
 
@@ -181,11 +181,11 @@ def _resource(name: str, digest: str) -> Json:
     return {"name": name, "digest": {"sha256": as_sha256(digest)}}
 
 
-def _file(evidence: Evidence, path: str) -> Json:
+def _file(evidence: BundleContents, path: str) -> Json:
     return _resource(path, evidence.sums[path])
 
 
-def _image(image: ImageEvidence) -> Json:
+def _image(image: RecordedImage) -> Json:
     return _resource(f"{image.folder}/{bundle_paths.IMAGE_MANIFEST}", image.digest)
 
 

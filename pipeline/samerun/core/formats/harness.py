@@ -8,8 +8,7 @@ from samerun.core.formats.document import Document, Name
 
 INTERFACE_FILE = "interface.json"
 
-# Rules 1 are those of samerun 0.1.0. They are kept only to verify and rerun its bundles.
-Rules = Literal[1, 2]
+RulesNumber = Literal[1, 2]  # `core.rules` says what each means
 
 
 class HarnessInterface(Document):
@@ -20,7 +19,9 @@ class HarnessInterface(Document):
     """
 
     format: Literal[1] = 1
-    rules: Rules = Field(1, description="By which rules its cells are built, set up and judged.")
+    rules: RulesNumber = Field(
+        1, description="By which rules its cells are built, set up and judged."
+    )
     pytest_command: list[str] = Field(
         [
             *("/venv/bin/python", "-m", "pytest", "-p", "samerun_pytest", "--rootdir=/src"),

@@ -14,7 +14,7 @@ from samerun.core.formats.document import NewerFormat, check_format
 from samerun.core.plan.lines import Location, existing_part, line_of
 from samerun.core.plan.model import Check, Download, Expectation, Plan, Route, Snapshot
 from samerun.core.text import nearest
-from samerun.errors import SamerunError
+from samerun.errors import BadFile
 
 # A plan without a `format` key has format 1, in every release of samerun.
 PLAN_FORMATS: dict[int, type[Plan]] = {1: Plan}
@@ -33,25 +33,25 @@ class _Fault(NamedTuple):
 
 
 def parse_plan(data: bytes, file: str) -> Plan:
-    """Parse a plan's bytes, or raise SamerunError for its first mistake.
+    """Parse a plan's bytes, or raise BadFile for its first mistake.
 
     `file` is the name that error messages give the plan.
     """
     if len(data) > MAX_PLAN_BYTES:
-        raise SamerunError(f"{file} is larger than 1 MiB.", "Split it into several plans.")
+        raise BadFile(file, " is larger than 1 MiB.", "Split it into several plans.")
     try:
         text = data.decode("utf-8-sig")
         document = tomllib.loads(text)
         number = document.get("format", 1)
         check_format(number, PLAN_FORMATS)
     except UnicodeDecodeError:
-        raise SamerunError(f"{file} is not UTF-8 text.", "Save it as UTF-8.") from None
+        raise BadFile(file, " is not UTF-8 text.", "Save it as UTF-8.") from None
     except NewerFormat as error:
-        raise SamerunError(f"{file}: {error}.", "Upgrade samerun.") from None
+        raise BadFile(file, f": {error}.", "Upgrade samerun.") from None
     except RecursionError:
-        raise SamerunError(f"{file} is nested too deeply.", _MEND) from None
+        raise BadFile(file, " is nested too deeply.", _MEND) from None
     except ValueError as error:
-        raise SamerunError(f"{file} is not valid TOML: {error}.", _MEND) from None
+        raise BadFile(file, f" is not valid TOML: {error}.", _MEND) from None
 
     model = PLAN_FORMATS.get(number, Plan) if isinstance(number, int) else Plan
     try:
@@ -65,8 +65,8 @@ def parse_plan(data: bytes, file: str) -> Plan:
         if found is None:
             return plan
         fault = found
-    where = f"{file}, line {line_of(text, fault.location)}" if fault.location else file
-    raise SamerunError(f"{where}: {fault.cause}.", fault.next_step)
+    line = f", line {line_of(text, fault.location)}" if fault.location else ""
+    raise BadFile(file, f"{line}: {fault.cause}.", fault.next_step)
 
 
 def _explain(details: ErrorDetails, document: dict[str, Any]) -> _Fault:

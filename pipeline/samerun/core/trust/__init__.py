@@ -1,4 +1,1 @@
-"""Verify, compare and explain bundles.
-
-This package does no I/O of its own, and imports nothing that builds images or runs cells.
-"""
+"""Decide whether a bundle is authentic, and whether two runs of a cell agree."""

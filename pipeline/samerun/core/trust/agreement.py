@@ -13,16 +13,16 @@ from dataclasses import dataclass
 from itertools import combinations
 from typing import NamedTuple, Self, get_args
 
-from samerun.core.attest.evidence import CellEvidence
+from samerun.core.attest.contents import RecordedCell
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.attestation import Agreement
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.verdict import Identity, RunRecord, Verdict
-from samerun.core.rules.scores import is_within
-from samerun.core.rules.summary import describe_unused
+from samerun.core.judge.scores import is_within
 from samerun.core.trust.findings import (
     Finding,
     changes,
+    describe_unused,
     identity_findings,
     outcome_findings,
     verdict_findings,
@@ -40,7 +40,7 @@ class CellRun(NamedTuple):
     verdict: Verdict | None
 
     @classmethod
-    def of(cls, result: CellEvidence) -> Self:
+    def of(cls, result: RecordedCell) -> Self:
         return cls(result.identity, result.record, result.verdict)
 
 

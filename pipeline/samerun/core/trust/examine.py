@@ -1,4 +1,4 @@
-"""Read a bundle's files into `Evidence`, and refuse the bundle if they contradict each other.
+"""Read a bundle's files into `BundleContents`, and refuse the bundle if they contradict each other.
 
 Whatever can be recomputed is recomputed: the cells from the plan, each identity from the locks and
 inputs, each attribution from the requests, each score from its file, and each status from the
@@ -7,7 +7,7 @@ attribution, the outcomes and the expectations.
 
 from collections.abc import Iterator, Mapping
 
-from samerun.core.attest.evidence import Build, CellEvidence, Evidence, ImageEvidence
+from samerun.core.attest.contents import Build, BundleContents, RecordedCell, RecordedImage
 from samerun.core.differences import departure
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell, PythonName, Variant, variants_of
@@ -16,16 +16,16 @@ from samerun.core.formats.document import Platform, parse_json
 from samerun.core.formats.image import ImageListing, oci_config, oci_manifest
 from samerun.core.formats.locks import ImageSpec, Package
 from samerun.core.formats.verdict import BuildRecord, Identity, RunRecord, Verdict
-from samerun.core.rules.attribution import Attributed, attribute_cell
-from samerun.core.rules.identity import Experiment
-from samerun.core.rules.scores import Scores, read_scores
-from samerun.core.rules.status import Judgement, judge_cell
+from samerun.core.judge.attribution import Attributed, attribute_cell
+from samerun.core.judge.expectations import Judgement, compare_with_plan
+from samerun.core.judge.scores import Scores, read_scores
+from samerun.core.plan.experiment import Experiment
 from samerun.core.trust.files import PinnedFiles
 from samerun.core.trust.recordings import check_recording
 from samerun.core.trust.sources import read_experiment
 
 
-def examine(files: PinnedFiles, platform: Platform, *, is_rerun: bool) -> Evidence:
+def examine(files: PinnedFiles, platform: Platform, *, is_rerun: bool) -> BundleContents:
     """Check that a bundle's files agree and return what they record, or raise Refused.
 
     Signatures are not checked here. Only a rerun's bundle may hold a replay, or a cell in error.
@@ -53,7 +53,9 @@ def examine(files: PinnedFiles, platform: Platform, *, is_rerun: bool) -> Eviden
     builds |= {build.folder: build for build in build_of.values() if build}
 
     full = _holds_packages(files, locks.packages(cells))
-    return Evidence(experiment, platform, images, builds, results, full, dict(files.accounted))
+    return BundleContents(
+        experiment, platform, images, builds, results, full, dict(files.accounted)
+    )
 
 
 def expect_bytes(files: PinnedFiles, path: str, due: bytes) -> None:
@@ -76,7 +78,7 @@ def _holds_packages(files: PinnedFiles, packages: list[Package]) -> bool:
     return True
 
 
-def _read_image(files: PinnedFiles, spec: ImageSpec, lock_path: str) -> ImageEvidence:
+def _read_image(files: PinnedFiles, spec: ImageSpec, lock_path: str) -> RecordedImage:
     named = PythonName.of(spec.python).version
     versions = [package.version for package in spec.conda if package.name == "python"]
     if len(versions) != 1 or not f"{versions[0]}.".startswith(f"{named}."):
@@ -87,10 +89,10 @@ def _read_image(files: PinnedFiles, spec: ImageSpec, lock_path: str) -> ImageEvi
     manifest = oci_manifest(config, [(layer.blob, layer.size) for layer in layers])
     expect_bytes(files, f"{folder}/{bundle_paths.IMAGE_CONFIG}", config)
     expect_bytes(files, f"{folder}/{bundle_paths.IMAGE_MANIFEST}", manifest)
-    return ImageEvidence(spec, folder, digest_of(manifest))
+    return RecordedImage(spec, folder, digest_of(manifest))
 
 
-def _dependency_builds(files: PinnedFiles, images: Mapping[str, ImageEvidence]) -> Iterator[Build]:
+def _dependency_builds(files: PinnedFiles, images: Mapping[str, RecordedImage]) -> Iterator[Build]:
     for image in images.values():
         for each in image.spec.sdists:
             folder = bundle_paths.dependency_build_folder(each.sdist, each.builder)
@@ -101,7 +103,7 @@ def _snapshot_build(
     files: PinnedFiles,
     experiment: Experiment,
     variant: Variant,
-    images: Mapping[str, ImageEvidence],
+    images: Mapping[str, RecordedImage],
 ) -> Build | None:
     spec = experiment.locks.builder(variant)
     if spec is None:
@@ -123,7 +125,7 @@ def _snapshot_build(
 def _read_build(
     files: PinnedFiles,
     folder: str,
-    builder: ImageEvidence,
+    builder: RecordedImage,
     archive: Package | None,
     snapshot: str | None,
 ) -> Build:
@@ -140,9 +142,9 @@ def _read_cell(
     files: PinnedFiles,
     experiment: Experiment,
     cell: Cell,
-    image: ImageEvidence,
+    image: RecordedImage,
     build: Build | None,
-) -> CellEvidence:
+) -> RecordedCell:
     folder = bundle_paths.cell_folder(cell)
     identity = experiment.identity(cell, image.digest, build.builder.digest if build else None)
     record_path = f"{folder}/{bundle_paths.RUN_RECORD}"
@@ -169,7 +171,7 @@ def _read_cell(
     if record.wheel and built.get(record.wheel) != record.wheel_sha256:
         raise files.refusal(record_path, f"{record.wheel} is not the wheel that was built")
     source = experiment.locks.source(cell.variant)
-    return CellEvidence(
+    return RecordedCell(
         cell, identity, source, image, build, record, verdict, judgement, attributed
     )
 
@@ -180,7 +182,7 @@ def _read_verdict(
     path = f"{folder}/{bundle_paths.VERDICT}"
     verdict = files.parse(Verdict, path)
     attribution = attributed.attribution if attributed else None
-    judgement = judge_cell(
+    judgement = compare_with_plan(
         identity, verdict.tests, verdict.matches, attribution, verdict.undeclared
     )
     if not verdict.tests.keys() >= (verdict.undeclared or {}).keys():

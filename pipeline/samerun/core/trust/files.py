@@ -41,13 +41,26 @@ def refusal(bundle: Bundle, path: str, cause: str, next_step: str = INCONSISTENT
     return Refused(printable(f"{bundle.label}: {path}: {cause}."), next_step)
 
 
+class Damaged(Refused):
+    """The refusal of the bundle `label`, because this copy is not what was signed."""
+
+    def __init__(self, problem: str, next_step: str, label: str = "") -> None:
+        super().__init__(problem, next_step)
+        self.label = label
+
+
+def damaged(bundle: Bundle, path: str, cause: str) -> Damaged:
+    """Like `refusal`, for a file that was changed or lost after the bundle was signed."""
+    return Damaged(refusal(bundle, path, cause).problem, DAMAGED, bundle.label)
+
+
 def read_document(bundle: Bundle, path: str) -> bytes:
     """Read a whole file without checking its hash. Raises Refused if it is missing or too large."""
     size = bundle.sizes.get(nfc(path))
     if size is None:
-        raise refusal(bundle, path, "it is missing", DAMAGED)
+        raise damaged(bundle, path, "it is missing")
     if size > MAX_DOCUMENT_BYTES:
-        raise refusal(bundle, path, f"it is larger than {MAX_DOCUMENT_BYTES >> 20} MiB", DAMAGED)
+        raise damaged(bundle, path, f"it is larger than {MAX_DOCUMENT_BYTES >> 20} MiB")
     return b"".join(bundle.chunks(nfc(path)))
 
 
@@ -138,4 +151,4 @@ class PinnedFiles:
     def changed(self, path: str) -> Refused:
         """Build the error for a file whose hash is not the one in SHA256SUMS."""
         cause = f"it was changed: its SHA-256 is not the one in {SUMS}"
-        return refusal(self.bundle, path, cause, DAMAGED)
+        return damaged(self.bundle, path, cause)

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from samerun.core.differences import differences, shown
+from samerun.core.formats.routes import Replayed
 from samerun.core.formats.verdict import Identity, Verdict
+from samerun.core.text import plural, short_list
 
 
 @dataclass(frozen=True)
@@ -54,3 +56,9 @@ def changes(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[tuple[st
     for name in sorted({*old, *new}):
         if old.get(name) != new.get(name):
             yield name, "added" if name not in old else "removed" if name not in new else "changed"
+
+
+def describe_unused(replayed: Replayed) -> str:
+    """Name the recorded answers that a replay never asked for."""
+    answers = plural(len(replayed.unused), "recorded answer")
+    return f"{answers} went unused: {short_list(replayed.unused)}"

@@ -7,7 +7,7 @@ from samerun.core.attest import dsse, intoto_layout
 from samerun.core.attest.signatures import PublicKey
 from samerun.core.formats import sealing
 from samerun.core.formats.document import Malformed, parse_json
-from samerun.core.trust.files import DAMAGED, Bundle, hash_file, read_document, refusal
+from samerun.core.trust.files import Bundle, damaged, hash_file, read_document, refusal
 from samerun.core.trust.line_ends import KEEP_LINE_ENDS, TO_CRLF, with_lf
 from samerun.errors import Refused
 
@@ -26,7 +26,7 @@ def find_damage(
             path, flaw = _first_flaw(bundle, key) or (sealing.SUMS, "")
             if flaw:
                 cause = f"{flaw}, and {sealing.SIGNATURE} does not match {sealing.SUMS}"
-            return refusal(bundle, path, cause, DAMAGED)
+            return damaged(bundle, path, cause)
     return None
 
 

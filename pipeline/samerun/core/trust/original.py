@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from samerun.core.attest.evidence import Evidence
+from samerun.core.attest.contents import BundleContents
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.attestation import Agreement
 from samerun.core.formats.cells import Cell
@@ -41,13 +41,15 @@ class RerunComparison:
         return counted(each.result for each in self.cells)
 
 
-def carried_files(original: Evidence) -> list[str]:
+def carried_files(original: BundleContents) -> list[str]:
     """The paths in `original`, besides SHA256SUMS, of the files that a rerun's bundle carries."""
     records = (each.path(bundle_paths.RUN_RECORD) for each in original.cells.values())
     return [*records, *original.verdict_files]
 
 
-def compare_with_original(files: PinnedFiles, rerun: Evidence, rerun_of: str) -> RerunComparison:
+def compare_with_original(
+    files: PinnedFiles, rerun: BundleContents, rerun_of: str
+) -> RerunComparison:
     """Check the carried files against the digest `rerun_of`, and compare. Raises Refused."""
     files.expect(ORIGINAL_SUMS, rerun_of, sealing.RELEASE)
     with files.blaming(ORIGINAL_SUMS):

@@ -10,7 +10,7 @@ from samerun.core.attest.signatures import PublicKey
 from samerun.core.attest.signers import Credential, Signer, SigstoreIdentity
 from samerun.core.attest.sshsig import SshKey
 from samerun.core.formats.sealing import nfc
-from samerun.core.text import some
+from samerun.core.text import short_list
 from samerun.core.trust.key_lists import KeyList, ListedKey, is_pattern, matches_patterns
 
 
@@ -67,7 +67,7 @@ class TrustPolicy:
         names = [name for each, listed in allowing if each is source for name in listed.names]
         if not names:
             return Signer(key, source.name or None, other_keys=fingerprints)
-        name = some(dict.fromkeys(names), 3)
+        name = short_list(dict.fromkeys(names), 3)
         return Signer(key, name, named_in=source.name or None, other_keys=fingerprints)
 
     def objections_to(self, key: PublicKey | SshKey) -> list[str]:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from samerun.core.differences import differences, shown
 from samerun.core.formats.routes import Request, Routing, Traffic
 from samerun.core.formats.verdict import Verdict
-from samerun.core.rules.attribution import attribute, identified
+from samerun.core.judge.attribution import attribute, identified
 from samerun.core.trust.findings import Finding
 
 _MOST_REASONS = 5

@@ -17,8 +17,8 @@ from samerun.core.formats import sealing
 from samerun.core.formats.attestation import SignerClaim
 from samerun.core.formats.digests import SHA256_PATTERN
 from samerun.core.formats.document import Malformed, parse_json
-from samerun.core.text import printable, some
-from samerun.core.trust.files import DAMAGED, Bundle, PinnedFiles, read_document, refusal
+from samerun.core.text import printable, short_list
+from samerun.core.trust.files import DAMAGED, Bundle, PinnedFiles, damaged, read_document, refusal
 from samerun.core.trust.key_file_damage import find_damage
 from samerun.core.trust.line_ends import KEEP_LINE_ENDS, TO_CRLF, with_lf
 from samerun.core.trust.policy import TrustPolicy
@@ -31,7 +31,7 @@ _LONGEST_BARE_SIGNATURE = 256  # a key file's signature is bare bytes, and may s
 def find_signer(bundle: Bundle, sums: bytes, policy: TrustPolicy) -> Signer:
     """Return who signed `sums`, the bytes of SHA256SUMS, if `policy` allows. Or raise Refused."""
     if bundle.sizes.get(sealing.SIGNATURE, 0) > sealing.MAX_SIGNATURE_BYTES:
-        raise refusal(bundle, sealing.SIGNATURE, "it is too large to be a signature", DAMAGED)
+        raise damaged(bundle, sealing.SIGNATURE, "it is too large to be a signature")
     signature = read_document(bundle, sealing.SIGNATURE)
     try:
         if signature.startswith(sshsig.BEGIN):
@@ -39,7 +39,7 @@ def find_signer(bundle: Bundle, sums: bytes, policy: TrustPolicy) -> Signer:
         if len(signature) > _LONGEST_BARE_SIGNATURE and signature.lstrip().startswith(b"{"):
             return _sigstore_signer(bundle, sums, signature, policy)
     except Malformed as error:
-        raise refusal(bundle, sealing.SIGNATURE, str(error), DAMAGED) from None
+        raise damaged(bundle, sealing.SIGNATURE, str(error)) from None
     return _key_file_signer(bundle, sums, signature, policy)
 
 
@@ -67,7 +67,7 @@ def _key_file_signer(bundle: Bundle, sums: bytes, signature: bytes, policy: Trus
             return _holder(bundle, key, policy)
     if sealing.SIGNER in bundle.sizes:
         cause = f"it is no SSH or Sigstore signature, though {sealing.SIGNER} calls for one"
-        raise refusal(bundle, sealing.SIGNATURE, cause, DAMAGED)
+        raise damaged(bundle, sealing.SIGNATURE, cause)
     if damage := find_damage(bundle, sums, signature, keys):
         raise damage
     claimed = _claimed_fingerprint(bundle)
@@ -96,7 +96,7 @@ def _sigstore_signer(bundle: Bundle, sums: bytes, signature: bytes, policy: Trus
     if subject not in policy.identities or not policy.sigstore:
         options = shlex.join(["--identity", subject.identity, "--issuer", subject.issuer])
         cause = f"no trusted identity made this signature (the bundle claims {options})"
-        given = some(f"{each.identity} (issuer {each.issuer})" for each in policy.identities)
+        given = short_list(f"{each.identity} (issuer {each.issuer})" for each in policy.identities)
         next_step = "Ask the signer for their identity and issuer. Both must match exactly."
         next_step += printable(f" You gave {given}.") * bool(given)
         raise refusal(bundle, sealing.SIGNATURE, cause, next_step)
@@ -116,7 +116,7 @@ def _require_cover(bundle: Bundle, sums: bytes, covers: Callable[[bytes], bool])
     if b"\r\n" in sums and covers(with_lf(sums)):
         raise refusal(bundle, sealing.SUMS, TO_CRLF, KEEP_LINE_ENDS)
     cause = f"it is not what {sealing.SIGNATURE} signs: one was changed, or is another bundle's"
-    raise refusal(bundle, sealing.SUMS, cause, DAMAGED)
+    raise damaged(bundle, sealing.SUMS, cause)
 
 
 def _holder(bundle: Bundle, key: PublicKey | sshsig.SshKey, policy: TrustPolicy) -> Signer:
@@ -147,7 +147,7 @@ def _key_in_layout(bundle: Bundle) -> PublicKey:
         layout = dsse.read_envelope(read_document(bundle, sealing.LAYOUT))
         return intoto_layout.key_in(parse_json(base64.b64decode(layout.payload)))
     except ValueError:
-        raise refusal(bundle, sealing.LAYOUT, "it names no key", DAMAGED) from None
+        raise damaged(bundle, sealing.LAYOUT, "it names no key") from None
 
 
 def _claimed_fingerprint(bundle: Bundle) -> str | None:

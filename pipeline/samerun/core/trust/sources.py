@@ -10,12 +10,13 @@ from samerun.core.formats.document import Platform
 from samerun.core.formats.harness import INTERFACE_FILE, HarnessInterface
 from samerun.core.formats.locks import ImageLock, SnapshotLock, Source
 from samerun.core.formats.manifest import FileEntry, LocalSource, Manifest
+from samerun.core.plan.experiment import Experiment
+from samerun.core.plan.locks import Locks
 from samerun.core.plan.model import Plan
 from samerun.core.plan.parse import parse_plan
-from samerun.core.rules.identity import Experiment
-from samerun.core.rules.locks import Locks
+from samerun.core.rules import RULES
 from samerun.core.trust.files import PinnedFiles, refusal
-from samerun.errors import SamerunError
+from samerun.errors import BadFile
 
 
 def read_experiment(files: PinnedFiles, platform: Platform) -> Experiment:
@@ -61,16 +62,16 @@ def read_experiment(files: PinnedFiles, platform: Platform) -> Experiment:
                 tree = local_sources[name].tree
                 _expect_tree(files, {each: f"{folder}/{each}" for each in tree.files}, tree, path)
     interface = f"{bundle_paths.HARNESS}/{INTERFACE_FILE}"
-    rules = files.parse(HarnessInterface, interface).rules if interface in files.sums else 1
-    return Experiment(plan, locks, inputs, local_sources, _read_harness(files), rules)
+    number = files.parse(HarnessInterface, interface).rules if interface in files.sums else 1
+    return Experiment(plan, locks, inputs, local_sources, _read_harness(files), RULES[number])
 
 
 def _read_plan(files: PinnedFiles) -> Plan:
     data = files.read(bundle_paths.PLAN)
     try:
         return parse_plan(data, bundle_paths.PLAN)
-    except SamerunError as error:
-        cause = error.problem.removeprefix(bundle_paths.PLAN).strip(",: .")
+    except BadFile as error:
+        cause = error.fault.strip(",: .")
         next_step = "A newer samerun may read it; otherwise tell its signer."
         raise refusal(files.bundle, bundle_paths.PLAN, cause, next_step) from None
 

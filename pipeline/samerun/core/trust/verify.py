@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from samerun.core.attest import dsse, intoto_layout, statements
-from samerun.core.attest.evidence import Evidence
+from samerun.core.attest.contents import BundleContents
 from samerun.core.attest.sbom import bill_of_materials
 from samerun.core.attest.signatures import PublicKey
 from samerun.core.attest.signers import Signer
@@ -22,7 +22,14 @@ from samerun.core.formats.attestation import ReleasePredicate
 from samerun.core.formats.digests import digest_of
 from samerun.core.formats.document import Malformed, NewerFormat, canonical, parse, parse_json
 from samerun.core.trust.examine import examine, expect_bytes
-from samerun.core.trust.files import DAMAGED, Bundle, PinnedFiles, hash_file, read_document, refusal
+from samerun.core.trust.files import (
+    Bundle,
+    PinnedFiles,
+    damaged,
+    hash_file,
+    read_document,
+    refusal,
+)
 from samerun.core.trust.line_ends import KEEP_LINE_ENDS, conversion
 from samerun.core.trust.original import RerunComparison, compare_with_original
 from samerun.core.trust.policy import TrustPolicy
@@ -30,7 +37,7 @@ from samerun.core.trust.signer import find_signer, sealing_key
 
 
 @dataclass(frozen=True)
-class Verified(Evidence):
+class Verified(BundleContents):
     """An authentic bundle. Its files can be read for as long as the bundle is open."""
 
     signer: Signer
@@ -112,7 +119,7 @@ def _check_files(files: PinnedFiles) -> list[str]:
     for path in files.sums:
         name = sealing.nfc(path)
         if name not in unlisted:
-            raise refusal(bundle, path, f"it is missing, though {sealing.SUMS} lists it", DAMAGED)
+            raise damaged(bundle, path, f"it is missing, though {sealing.SUMS} lists it")
         unlisted.remove(name)
     for name in sorted(unlisted):
         if not sealing.is_clutter(name):
@@ -141,7 +148,7 @@ def _read_release(files: PinnedFiles, signer: PublicKey) -> ReleasePredicate:
 def _check_statements(
     files: PinnedFiles,
     signer: PublicKey,
-    evidence: Evidence,
+    evidence: BundleContents,
     release: ReleasePredicate,
     compared: RerunComparison | None,
 ) -> None:
@@ -164,7 +171,7 @@ def _check_statements(
     _expect_signed(files, signer, sealing.RELEASE, due)
 
 
-def _check_export(files: PinnedFiles, signer: PublicKey, evidence: Evidence) -> None:
+def _check_export(files: PinnedFiles, signer: PublicKey, evidence: BundleContents) -> None:
     """Recompute the in-toto layout and links, and require the bundle's to be the same.
 
     Links matter too: if a link's file holds a layout, in-toto-verify runs that layout's commands.

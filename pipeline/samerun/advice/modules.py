@@ -1,0 +1,121 @@
+"""Guess which project on an index brings a module, and notice a missing one in a log."""
+
+import re
+import sys
+from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
+
+from packaging.utils import canonicalize_name
+
+from samerun.advice.programs import plan_line
+
+# Well-known modules whose project has another name.
+_PROJECTS = {
+    "_pytest": "pytest",
+    "attr": "attrs",
+    "bs4": "beautifulsoup4",
+    "Crypto": "pycryptodome",
+    "cv2": "opencv-python",
+    "dateutil": "python-dateutil",
+    "dns": "dnspython",
+    "dotenv": "python-dotenv",
+    "git": "gitpython",
+    "grpc": "grpcio",
+    "grpc_status": "grpcio-status",
+    "jwt": "pyjwt",
+    "OpenSSL": "pyopenssl",
+    "PIL": "pillow",
+    "pkg_resources": "setuptools",
+    "rest_framework": "djangorestframework",
+    "serial": "pyserial",
+    "sklearn": "scikit-learn",
+    "socks": "pysocks",
+    "xdist": "pytest-xdist",
+    "yaml": "pyyaml",
+    "zmq": "pyzmq",
+}
+# By pytest plugin: its @marks, fixtures(), settings= and -options. `*` stands for any text.
+_PLUGINS = {
+    "pytest-aiohttp": "aiohttp_client() aiohttp_server()",
+    "pytest-asyncio": "@asyncio asyncio_*= --asyncio-* unused_tcp_port()",
+    "pytest-benchmark": "@benchmark benchmark() --benchmark-*",
+    "pytest-cov": "--cov --cov-* --no-cov* @no_cover",
+    "pytest-django": "@django_db DJANGO_SETTINGS_MODULE= --ds --reuse-db admin_client() rf()",
+    "pytest-freezer": "freezer() @freeze_time",
+    "pytest-httpbin": "httpbin() httpbin_*()",
+    "pytest-httpserver": "httpserver()",
+    "pytest-httpx": "httpx_mock()",
+    "pytest-instafail": "--instafail",
+    "pytest-mock": "mocker() class_mocker() module_mocker() session_mocker()",
+    "pytest-regressions": "data_regression() file_regression()",
+    "pytest-rerunfailures": "@flaky --reruns",
+    "pytest-socket": "--disable-socket --allow-hosts @enable_socket",
+    "pytest-subtests": "subtests()",
+    "pytest-timeout": "@timeout timeout= --timeout",
+    "pytest-trio": "@trio trio_mode= autojump_clock()",
+    "pytest-xdist": "-n -nauto -n[0-9]* --numprocesses --dist @xdist_group worker_id()",
+    "requests-mock": "requests_mock()",
+}
+# How pytest says that it does not know one of these, by its spelling above.
+_UNKNOWN_TO_PYTEST = {
+    "{}()": r"fixture '(\w{1,80})' not found",
+    "@{}": r"(?:Unknown pytest\.mark\.|'(?=\w{1,80}' not found in `markers`))(\w{1,80})",
+    "{}=": r"Unknown config option: (\w{1,80})",
+    "{}": r"(?:pytest|__main__\.py): error: unrecognized arguments: (.{1,1000})",
+}
+_MISSING = re.compile(r"ModuleNotFoundError: No module named '(\w{1,80})'")
+
+
+def project_of(module: str) -> str:
+    """The name that the project of a top-level module most likely has."""
+    return _PROJECTS.get(module) or canonicalize_name(module)
+
+
+def brings(project: str, module: str) -> bool:
+    """Whether the project's name suggests that it has this top-level module."""
+    name, guess = canonicalize_name(project), project_of(module)
+    return name in (guess, f"py{guess}", f"python-{guess}", f"{guess}-binary", f"{guess}-py")
+
+
+def lacks_module(line: str) -> bool:
+    """Whether this line of a failure is Python's own word that a module is missing."""
+    return "No module named" in line
+
+
+def missing_modules(
+    log: str, requirements: Sequence[str], own: Collection[str], installed: Collection[str]
+) -> str | None:
+    """Name the modules and pytest plugins that `log` shows to be missing, with the line to add.
+
+    `own` are names in the cell's own folder, which no package would bring. `installed` are the
+    packages of its image.
+    """
+    found = dict.fromkeys(_MISSING.findall(log))
+    names = [each for each in found if each not in own and each not in sys.stdlib_module_names][:8]
+    plugins = [each for each in _missing_plugins(log) if each not in installed]
+    if not (names or plugins):
+        return None
+    line = plan_line("requirements", [*requirements, *map(project_of, names), *plugins])
+    lacks = []
+    if names:
+        lacks.append(f"the module {', '.join(names)}")
+    if plugins:
+        lacks.append(f"the pytest plugin {', '.join(plugins)}")
+    return (
+        f"the image lacks {' and '.join(lacks)}. Check that the package has this name, put "
+        f"this at the top of the plan, and run `samerun lock`: {line}"
+    )
+
+
+def _missing_plugins(log: str) -> list[str]:
+    words = {
+        spelling.format(word.partition("=")[0])
+        for spelling, pattern in _UNKNOWN_TO_PYTEST.items()
+        for found in re.findall(pattern, log)
+        for word in found.split()
+    }
+    return [
+        plugin
+        for plugin, patterns in _PLUGINS.items()
+        if any(fnmatchcase(word, pattern) for word in words for pattern in patterns.split())
+    ]

@@ -1,0 +1,184 @@
+"""Describe how a check failed, so that a bisection can tell one failure from another.
+
+The description is made of the `match` patterns that declare the failure in the final plan.
+"""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from pydantic import Field
+
+from samerun.core.formats.document import Model, Outcome
+from samerun.core.judge.logs import CHANGED_FILES, failed_tests, suspects
+from samerun.core.text import short_list
+
+Kind = Literal["good", "bad", "skip"]
+
+WHOLE_CHECK = "the whole check"  # stands for a test, if the check broke down without outcomes
+
+_LONGEST_LINE = 200
+_LINES_OF_A_MESSAGE = 3
+_GROUP = "Exception Group Traceback"
+_IN_A_GROUP = re.compile(r"^ +\| ([\w.]+(?:: .*)?)$", re.MULTILINE)
+# What differs between runs or releases of one failure: addresses, versions, times and the like.
+_INCIDENTAL = re.compile(
+    r"(0x[0-9a-fA-F]+|/tmp/\S+|[0-9a-f]{8}-[0-9a-f-]{27}|\d+(?:\.\d+)+[\w+]*|\d{5,})"
+)
+_TRACEBACK = re.compile(
+    r"Traceback \(most recent call last\):\n(?P<frames>(?: .*\n)+)(?P<error>\S.*)"
+)
+_PYTESTS_ERROR = re.compile(r"^(?!E ).*\nE +(\S.*)", re.MULTILINE)
+_PYTHONS_FRAME = re.compile(r'^  File "/src/(.*\n    .*)', re.MULTILINE)
+_PYTESTS_FRAME = re.compile(r"^(?![/<E ]|\.\./)(.*:\d+: in .*\n    .*)", re.MULTILINE)
+_ASSERTION = "AssertionError"
+_EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?=: |$)")
+
+
+class Failure(Model):
+    """One test's failure, or any other outcome of it that the plan does not expect."""
+
+    outcome: Outcome
+    cause: str  # such as "KeyError" or "exit status 1"
+    matches: list[str]  # patterns that its message has
+    line: str = ""  # the message's main line, for people
+    place: str = ""  # of a failed assertion: the lines of the user's files that led to it
+
+
+class Observation(Model):
+    """What one run of a check showed."""
+
+    failures: dict[str, Failure] = Field(default_factory=dict)  # by test, also declared ones
+    unexpected: list[str] = Field(default_factory=list)
+    passed: list[str] = Field(default_factory=list)
+    traceback: str = ""
+    trouble: str | None = None  # why the run says nothing, such as that it could not be installed
+    is_installed: bool = True
+    needs_other_python: bool = False
+
+    @property
+    def first_failure(self) -> Failure | None:
+        """The first of the failures that the plan does not declare."""
+        return self.failures[self.unexpected[0]] if self.unexpected else None
+
+    def describe(self, fails: str = "it fails with") -> str:
+        """A few words for people, such as "it fails with KeyError: 'a'"."""
+        failure = self.first_failure
+        if self.trouble or not failure:
+            return self.trouble or "it passes"
+        tests = [test for test in self.unexpected if "::" in test]
+        where = f", in {short_list(tests, 2)}" if tests else ""
+        if failure.outcome not in ("failed", "error"):
+            return f"it has {failure.outcome} against the plan's expectation{where}"
+        if failure.line.startswith(CHANGED_FILES):
+            return failure.line
+        return f"{fails} {failure.line or failure.cause}{where}"
+
+
+def as_pattern(line: str) -> str:
+    """A regular expression for `line`, and for any line that differs from it only by chance."""
+    pieces = _INCIDENTAL.split(line.strip()[:_LONGEST_LINE])
+    escaped = (re.sub(r"[][(){}.*+?^$|\\]", r"\\\g<0>", each) for each in pieces[::2])
+    return r"\S+".join(escaped)
+
+
+def failure_of_test(outcome: Outcome, messages: Sequence[str], traceback: str = "") -> Failure:
+    """Describe a test's failure. It has several messages if, say, several subtests failed."""
+    texts = [[*filter(str.strip, message.split("\n"))] or [""] for message in messages] or [[""]]
+    first = texts[0][0].strip()
+    named = _EXCEPTION.match(first)
+    cause = named[0] if named else _ASSERTION if first.startswith("assert") else outcome
+    # pytest explains an assertion in further lines, which may change with its own release.
+    count = 1 if first.startswith("assert") else _LINES_OF_A_MESSAGE
+    lines = [line for text in texts for line in text[:count]]
+    patterns = _patterns([*lines, *(line for each in messages for line in _suspect_lines(each))])
+    return Failure(
+        outcome=outcome,
+        cause=cause,
+        matches=["|".join(patterns)] if len(messages) > 1 else patterns,
+        line=first[:_LONGEST_LINE],
+        place=_place(cause, _PYTESTS_FRAME, traceback),
+    )
+
+
+def failure_of_command(log: str) -> Failure:
+    """Describe a failure by the end of its log, whose last line gives the exit status."""
+    printed, _, status = log.replace("INTERNALERROR> ", "").rpartition("\n")
+    lines, frames = _exception_in(printed.rstrip())
+    named = _EXCEPTION.match(lines[0]) if lines else None
+    lines = lines or [printed.rstrip().rpartition("\n")[2].strip()]
+    cause, main = named[0] if named else status, lines[0][:_LONGEST_LINE]
+    lines += [*_suspect_lines(log), *[status] * (not named or status != "exit status 1")]
+    if len(tests := failed_tests(log)) > 1:
+        lines += [log[each.start : each.end].lstrip("=\n").partition("\n")[0] for each in tests]
+    place = _place(cause, _PYTHONS_FRAME, frames)
+    return Failure(outcome="failed", cause=cause, matches=_patterns(lines), line=main, place=place)
+
+
+def _exception_in(printed: str) -> tuple[list[str], str]:
+    """The lines that tell the last exception from others, and its frames if it ended the output."""
+    last = list(_TRACEBACK.finditer(printed))[-1:]
+    rest = printed[last[0].end() :] if last else printed
+    if _GROUP in rest:
+        return _IN_A_GROUP.findall(rest[rest.index(_GROUP) :])[: 2 * _LINES_OF_A_MESSAGE], ""
+    if of_pytest := _PYTESTS_ERROR.findall(rest)[-1:]:
+        return of_pytest, ""
+    if not last:
+        return [], ""
+    error, frames = last[0]["error"], last[0]["frames"]
+    source = [each for each in frames.split("\n") if each.strip(" ~^")][-1]
+    # Only its own line tells one bare `assert` from another.
+    own = [source] * (": " not in error and not source.startswith("  File "))
+    # The exception may have been caught and logged. Then the real failure is in the last line.
+    following = [*filter(str.strip, rest.split("\n"))]
+    more = [*following[: _LINES_OF_A_MESSAGE - 1], *following[-1:]]
+    return [error, *own, *more], "" if following else frames
+
+
+def _patterns(lines: Sequence[str]) -> list[str]:
+    """A pattern for each line, without those that are part of another."""
+    every = [*filter(None, dict.fromkeys(map(as_pattern, lines)))]
+    return [each for each in every if not any(each in e and each != e for e in every)]
+
+
+def _place(cause: str, frame: re.Pattern[str], traceback: str) -> str:
+    return "\n".join(frame.findall(traceback)) if cause == _ASSERTION else ""
+
+
+def _suspect_lines(message: str) -> list[str]:
+    """The lines that a plan must name, or else the failure would not count as declared."""
+    return [message[each.start : each.end].partition("\n")[0] for each in suspects(message)]
+
+
+def common_failures(runs: Sequence[Observation]) -> dict[str, Failure]:
+    """The failures that all `runs` have. Of messages that differ, only the cause is kept."""
+    common = {}
+    for test, failure in runs[0].failures.items():
+        others = [run.failures.get(test) for run in runs]
+        if all(each and each.cause == failure.cause for each in others):
+            shared = [p for p in failure.matches if all(p in e.matches for e in others if e)]
+            is_named = failure.line.startswith(failure.cause)
+            matches = shared or [as_pattern(failure.cause)] * is_named
+            common[test] = failure.model_copy(update={"matches": matches})
+    return common
+
+
+def kind_of(run: Observation, sought: dict[str, Failure]) -> Kind:
+    """Whether `run` has one of the `sought` failures, or passes those tests, or says nothing."""
+    if any(
+        test in sought and _is_like(run.failures[test], sought[test]) for test in run.unexpected
+    ):
+        return "bad"
+    if run.trouble or run.unexpected:
+        return "skip"
+    # A test that is skipped or absent has not passed.
+    tests = {test for test, failure in sought.items() if failure.outcome in ("failed", "error")}
+    return "skip" if tests - {WHOLE_CHECK} and tests.isdisjoint(run.passed) else "good"
+
+
+def _is_like(found: Failure, sought: Failure) -> bool:
+    """One assertion is one way of failing, whichever wrong value it reports."""
+    if found.place and found.place == sought.place:
+        return True
+    needed = set(sought.matches) - {as_pattern(sought.cause)}
+    return found.cause == sought.cause and needed <= set(found.matches)

@@ -1,1 +1,0 @@
-"""Write signed bundles, and safely read bundles that come from other people."""

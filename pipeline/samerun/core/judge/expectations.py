@@ -1,0 +1,116 @@
+"""Decide a cell's status by comparing its tests' outcomes with the plan's expectations."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from samerun.core.formats.document import Outcome
+from samerun.core.formats.routes import Attribution, Routing
+from samerun.core.formats.verdict import Expected, Identity, Status
+from samerun.core.judge.evidence import CellError, ErrorKind
+from samerun.core.patterns import matches_test
+
+FAILURES = ("failed", "error")
+COMMAND_TEST = "command"  # the test that stands for a command, or for its exit status
+
+
+@dataclass(frozen=True)
+class Judgement:
+    """The result of comparing a cell's outcomes with its expectations."""
+
+    declared: dict[str, list[Expected]]  # by test: the expectations that name it
+    surprises: dict[str, str]  # by unexpected test: how it departs from the plan
+    error: CellError | None  # why the cell can have no verdict, such as "no test passed or failed"
+    misattributed: str | None = None  # how the attribution departs from the declared one
+
+    @property
+    def status(self) -> Status:
+        """`error` if there is one, else `unexpected` if anything departs from the plan."""
+        if self.error:
+            return "error"
+        return "unexpected" if self.surprises or self.misattributed else "as-expected"
+
+
+def compare_outcomes(
+    tests: Mapping[str, Outcome],
+    matches: Mapping[str, bool],
+    expectations: Sequence[Expected],
+    partial: bool = False,
+    undeclared: Mapping[str, str] | None = None,
+) -> Judgement:
+    """Compare the tests' outcomes with the expectations.
+
+    Every expectation that names a test must hold, and a test that none names must not fail.
+    `matches` and `undeclared` are as in a `Verdict`. It is an error if a pattern matches no test,
+    or if every test is skipped, unless the run is `partial`: it ran only some of the tests,
+    or only listed them.
+    """
+    declared, idle_patterns = assign_expectations(tests, expectations)
+    surprises = {}
+    for test, outcome in tests.items():
+        if surprise := _surprise(outcome, matches.get(test, False), declared.get(test, [])):
+            surprises[test] = surprise
+    for test, what in (undeclared or {}).items():
+        surprises.setdefault(test, f"failed with {what}, which no `match` of the plan names")
+    error = None
+    if not (partial or {"passed", "failed"}.intersection(tests.values())):
+        error = CellError(ErrorKind.NOTHING_TESTED, "no test passed or failed")
+    elif idle_patterns and not partial:
+        problem = f"the expectation for {idle_patterns[0]!r} matches no test"
+        error = CellError(ErrorKind.BAD_EXPECTATION, problem)
+    return Judgement(declared, surprises, error)
+
+
+def compare_with_plan(
+    identity: Identity,
+    tests: Mapping[str, Outcome],
+    matches: Mapping[str, bool],
+    attribution: Attribution | None,
+    undeclared: Mapping[str, str] | None = None,
+) -> Judgement:
+    """Judge a cell's outcomes and its attribution, which is None for a cell without routes."""
+    judgement = compare_outcomes(
+        tests, matches, identity.expectations, bool(identity.partial), undeclared
+    )
+    if identity.routing is None or attribution is None:
+        return judgement
+    return replace(judgement, misattributed=_misattributed(identity.routing, attribution))
+
+
+def _misattributed(routing: Routing, attribution: Attribution) -> str | None:
+    if routing.attribution is None:
+        return "its attribution is contradicted" if attribution == "contradicted" else None
+    if routing.attribution != attribution:
+        return f"its attribution is {attribution}, but was declared {routing.attribution}"
+    return None
+
+
+def assign_expectations(
+    tests: Mapping[str, Outcome], expectations: Sequence[Expected]
+) -> tuple[dict[str, list[Expected]], list[str]]:
+    """Return the expectations that name each test, and the patterns that match no test."""
+    declared: dict[str, list[Expected]] = {}
+    idle_patterns = []
+    for expectation in expectations:
+        named: set[str] = set()
+        for pattern in expectation.tests:
+            candidates = tests.keys() if "*" in pattern else tests.keys() & {pattern}
+            found = [test for test in candidates if matches_test(pattern, test)]
+            named.update(found)
+            if not found:
+                idle_patterns.append(pattern)
+        for test in sorted(named):
+            declared.setdefault(test, []).append(expectation)
+    return declared, idle_patterns
+
+
+def _surprise(outcome: Outcome, matched: bool, expectations: list[Expected]) -> str | None:
+    """Say how one test's outcome departs from its expectations, if it does."""
+    if not expectations:
+        return outcome if outcome in FAILURES else None
+    for each in expectations:
+        if each.outcome != outcome:
+            return f"{outcome}, but was declared {each.outcome}"
+    patterns = [repr(each.match) for each in expectations if each.match is not None]
+    if patterns and not matched:
+        return f"{outcome}, but a message of it does not match {' and '.join(patterns)}"
+    return None

@@ -1,0 +1,82 @@
+"""Work out each test's outcome from a cell's report, its exit status and its log."""
+
+import re
+
+from samerun.core.formats.verdict import Identity
+from samerun.core.judge.evidence import CellError, ErrorKind, Evidence
+from samerun.core.judge.expectations import COMMAND_TEST, FAILURES
+from samerun.core.judge.junit import JUNIT_REPORT, read_junit
+from samerun.core.judge.logs import COVERAGE_GATE, suspects, why_nothing_was_tested, without_colours
+from samerun.core.judge.pytest_events import NOTHING_SELECTED, read_pytest_events
+from samerun.core.judge.report import LONGEST_MESSAGE, Report, unreadable
+from samerun.core.rules import Rules
+
+END_OF_LOG = "the end of the log"  # stands for a test among the tracebacks
+
+_END_OF_BEFORE = "--- end of `before` ---\n"  # the launcher logs this
+_LAST_LINES = 15
+_NOT_FOUND = re.compile("^ERROR: not found: ", re.MULTILINE)
+_EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Warning): .*", re.MULTILINE)
+
+
+def declares_failure(identity: Identity, rules: Rules) -> bool:
+    """Whether the cell's pytest is told to leave the tests' failures out of its exit status."""
+    outcomes = {expected.outcome for expected in identity.expectations}
+    return rules.finds_undeclared and not outcomes.isdisjoint(FAILURES)
+
+
+def read_report(evidence: Evidence, rules: Rules) -> Report:
+    """The outcomes of a finished cell. If they cannot make a verdict, the report has an `error`."""
+    if evidence.breakdown:
+        return Report(error=evidence.breakdown)
+    if evidence.report == "too large":
+        return unreadable("its report is larger than 512 MiB")
+    log = evidence.log_tail(LONGEST_MESSAGE)
+    if evidence.identity.before:
+        log = log.rpartition(_END_OF_BEFORE)[2]
+    log = without_colours(log.rstrip()) if rules.reads_logs else log.rstrip()
+    if evidence.identity.kind == "pytest":
+        return _of_pytest(evidence, log, rules)
+    return _of_command(evidence, log, rules)
+
+
+def _of_pytest(evidence: Evidence, log: str, rules: Rules) -> Report:
+    identity, status = evidence.identity, evidence.exit_status or 0
+    lines = evidence.report if isinstance(evidence.report, bytes) else b""
+    report = read_pytest_events(lines, status, identity)
+    if not (error := report.error):
+        status = min(status, 1) if report.stopped else status
+        report.account_for_exit(status, log, explained=not declares_failure(identity, rules))
+        return report
+
+    if error.kind == ErrorKind.NO_LAST_EVENT and (raised := _EXCEPTION.findall(log[-1000:])):
+        error = CellError(error.kind, f"{error}: {raised[-1]}")
+    not_found = len(_NOT_FOUND.findall(log)) + len(report.absent)
+    if error.kind == ErrorKind.BAD_ARGUMENTS and report.paths and not_found == len(report.paths):
+        error = NOTHING_SELECTED
+    if error.kind not in (ErrorKind.NOTHING_SELECTED, ErrorKind.DEBUGGED) and not report.tracebacks:
+        # pytest gave no report of the cause, as for an error in conftest.py.
+        report.tracebacks[END_OF_LOG] = "\n".join(log.splitlines()[-_LAST_LINES:])
+    report.error = error
+    return report
+
+
+def _of_command(evidence: Evidence, log: str, rules: Rules) -> Report:
+    """A command that writes no JUnit file counts as one test, named "command"."""
+    status, junit = evidence.exit_status or 0, evidence.report
+    if isinstance(junit, bytes):
+        report = read_junit(junit, rules)
+    elif junit == "link":
+        return unreadable(f"/{JUNIT_REPORT} is a link")
+    else:
+        report = Report({} if status else {COMMAND_TEST: "passed"})
+
+    explained = True
+    if rules.reads_logs:
+        # With a JUnit file, a run that exits 0 has said which tests it ran.
+        if status or junit is None:
+            report.error = report.error or why_nothing_was_tested(log, bool(status))
+        explained = all(suspect.what != COVERAGE_GATE for suspect in suspects(log))
+    if not report.error:
+        report.account_for_exit(status, log, explained)
+    return report

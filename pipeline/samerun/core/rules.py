@@ -1,0 +1,81 @@
+"""The rules by which cells are built and judged: one `Rules` value for each number.
+
+A bundle reruns under the rules that it was made with, so a released value never changes. Code asks
+these fields, and never the number.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from samerun.core.formats.harness import RulesNumber
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules:
+    """One set of rules.
+
+    Attributes:
+        number: What a harness and an identity call them.
+        verdict_format: The lowest format of a verdict under them.
+        known_faults: Why a verdict under them deserves less trust, if it does.
+        drops_leftovers: What earlier builds left in a source tree is neither built nor tested.
+        builds_in_checkout: A build that asks Git gets a stand-in repository.
+        one_virtualenv: The image's packages and the snapshot form one environment, as after pip.
+        observes: The harness notes the modules and files that a cell asks for and its wheel lacks.
+        watches_given_files: A check that changes its inputs or source files is reported.
+        reads_logs: A command's log can show that it tested nothing, or that a tool failed too.
+        strict_junit: JUnit tests of equal names stay apart, and outcomes in attributes count.
+        finds_undeclared: A declared failure does not hide other trouble.
+        match_library: The library whose syntax a `match` has.
+    """
+
+    number: RulesNumber
+    verdict_format: Literal[1, 2]
+    known_faults: str | None
+    drops_leftovers: bool
+    builds_in_checkout: bool
+    one_virtualenv: bool
+    observes: bool
+    watches_given_files: bool
+    reads_logs: bool
+    strict_junit: bool
+    finds_undeclared: bool
+    match_library: Literal["re", "regex"]
+
+    @property
+    def in_identity(self) -> Literal[2] | None:
+        """The identity's field `rules`, which the first rules did not have."""
+        return None if self.number == 1 else self.number
+
+
+RULES: dict[RulesNumber, Rules] = {
+    1: Rules(
+        number=1,
+        verdict_format=1,
+        known_faults="a leftover build/ folder could be tested in place of the source, for "
+        "example, and a declared failure could hide another",
+        drops_leftovers=False,
+        builds_in_checkout=False,
+        one_virtualenv=False,
+        observes=False,
+        watches_given_files=False,
+        reads_logs=False,
+        strict_junit=False,
+        finds_undeclared=False,
+        match_library="regex",
+    ),
+    2: Rules(
+        number=2,
+        verdict_format=2,
+        known_faults=None,
+        drops_leftovers=True,
+        builds_in_checkout=True,
+        one_virtualenv=True,
+        observes=True,
+        watches_given_files=True,
+        reads_logs=True,
+        strict_junit=True,
+        finds_undeclared=True,
+        match_library="re",
+    ),
+}

@@ -1,1 +1,0 @@
-"""The rules that decide a cell's identity, status, attribution and reuse."""

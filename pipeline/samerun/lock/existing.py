@@ -1,0 +1,118 @@
+"""Look up what the existing locks chose, so that new locks can keep those choices."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+
+from packaging.utils import canonicalize_name
+
+from samerun.core.formats.cells import Variant
+from samerun.core.formats.locks import ImageSpec, LockedImage, Package, Source
+from samerun.core.plan.locks import Locks, recorded_resolving
+from samerun.core.plan.model import Resolving
+from samerun.errors import SamerunError
+from samerun.fetch.repacking import ACCEPT_REPACKED, SAME_FILES
+from samerun.project.pinned_versions import Pins
+
+_FIND_OUT = "Find out why its bytes changed. `samerun lock --update` accepts the new ones."
+
+
+class ExistingLocks:
+    """The choices in a plan's existing locks. Given None, it is empty and constrains nothing."""
+
+    def __init__(self, earlier: Locks | None) -> None:
+        self._lock = earlier.images if earlier else None
+        self._images = earlier.images.images if earlier else []
+        self._snapshots = earlier.snapshots.snapshots if earlier else {}
+        self.sources = [source for each in self._snapshots.values() for source in each.sources]
+        archives = [source.archive for source in self.sources]
+        archives += _packages(image.spec for image in self._images)
+        self._files = {(each.subdir, each.file): each for each in archives if each}
+
+    def packages(
+        self, purpose: str, variant: Variant, check: str | None, like: Resolving | None = None
+    ) -> list[Package]:
+        """The packages locked earlier, starting with those of the image most like this one.
+
+        With `like`, only from images that were resolved in that way. Otherwise a new snapshot for
+        the latest Django would get the release that another snapshot has asked for.
+        """
+
+        def is_comparable(image: LockedImage) -> bool:
+            if not (like and self._lock):
+                return True
+            if image.checks and check not in image.checks:
+                return False
+            if variant.snapshot in image.snapshots:  # its requirements may have been edited
+                before = recorded_resolving(self._lock, variant.snapshot)
+                return before._replace(requirements=like.requirements) == like
+            return any(recorded_resolving(self._lock, each) == like for each in image.snapshots)
+
+        ranked = sorted(
+            filter(is_comparable, self._images),
+            key=lambda image: (
+                image.spec.platform != variant.platform,
+                image.spec.python != variant.python,
+                image.purpose != purpose,
+                variant.snapshot not in image.snapshots,
+                bool(check) != bool(image.checks),
+            ),
+        )
+        edited = set()
+        if like and self._lock and variant.snapshot in self._snapshots:
+            before = recorded_resolving(self._lock, variant.snapshot).requirements
+            edited = {_name(line) for line in {*before} ^ {*like.requirements}}
+        return [each for each in _packages(i.spec for i in ranked) if each.name not in edited]
+
+    def followed(self, pins: Pins) -> bool:
+        """Whether the locks were made with these very pins."""
+        return bool(self._lock and (self._lock.pins or {}).get(pins.file) == pins.digest())
+
+    def release(self, snapshot: str, pypi: str, cutoff: str | None, target: str) -> str | None:
+        """The version that a snapshot was locked to, if its range and date are still the same."""
+        locked = self._snapshots.get(snapshot)
+        if not (locked and self._lock) or locked.request.get("pypi") != pypi:
+            return None
+        if recorded_resolving(self._lock, snapshot).exclude_newer != cutoff:
+            return None
+        ranked = sorted(locked.sources, key=lambda source: target not in source.targets)
+        return next((each.archive.version for each in ranked if each.archive), None)
+
+    def source(self, snapshot: str, request: Mapping[str, object]) -> Source | None:
+        """What the snapshot was locked to, if it still names the same repository and rev."""
+        locked = self._snapshots.get(snapshot)
+        if locked and all(locked.request.get(key) == request[key] for key in ("git", "rev")):
+            return next(iter(locked.sources), None)
+        return None
+
+    def file(self, name: str) -> Package | None:
+        """The wheel or sdist with this file name, if it was locked earlier."""
+        return self._files.get((None, name))
+
+    def has(self, file: str) -> bool:
+        """Whether a wheel or sdist with this file name was locked earlier."""
+        return self.file(file) is not None
+
+    def check(self, package: Package, compare: Callable[[Package], str] = lambda _: "") -> Package:
+        """Return `package`, or raise `SamerunError` if its file was locked with another hash.
+
+        `compare` gets the locked package, and says how the files in the two archives compare.
+        """
+        locked = self._files.get((package.subdir, package.file), package)
+        if locked.sha256 != package.sha256:
+            finding = compare(locked)
+            raise SamerunError(
+                f"{package.file} is locked with the SHA-256 {locked.sha256}, but the mirror's has "
+                f"{package.sha256}. {finding}".rstrip(),
+                ACCEPT_REPACKED if finding == SAME_FILES else _FIND_OUT,
+            )
+        return package
+
+
+def _name(requirement: object) -> str:
+    return canonicalize_name(re.split(r"[^\w.-]", str(requirement))[0])
+
+
+def _packages(specs: Iterable[ImageSpec]) -> list[Package]:
+    return [
+        package for spec in specs for each in spec.with_builders() for package in each.packages()
+    ]

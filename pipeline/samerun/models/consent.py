@@ -1,0 +1,202 @@
+"""Decide which address and API key each model route uses.
+
+A plan may come from a stranger, and could name any address and any environment variable. So the
+user must approve both, or give them on the command line.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from platformdirs import user_data_path
+
+from samerun.core.formats.cells import Cell
+from samerun.core.formats.digests import sha256_of
+from samerun.core.formats.document import canonical
+from samerun.core.formats.routes import check_address
+from samerun.core.plan.model import Plan, Route
+from samerun.core.text import short_list
+from samerun.errors import SamerunError
+from samerun.store.atomic import write_text
+
+
+@dataclass(frozen=True)
+class Binding:
+    """The approved address of a route, and the API key to send there. It is never stored."""
+
+    url: str
+    key: str | None = field(default=None, repr=False)
+
+
+class Destination(NamedTuple):
+    """A place that a plan wants to send model requests to, which the user must approve.
+
+    `str()` gives a phrase for a prompt, such as "https://example.org/v1, with the key in $MY_KEY".
+
+    Attributes:
+        url: The route's base URL.
+        key_env: The name of the environment variable whose value would be sent there as the API
+            key, or None if the route uses no key.
+    """
+
+    url: str
+    key_env: str | None
+
+    def __str__(self) -> str:
+        return f"{self.url}, with " + (f"the key in ${self.key_env}" if self.key_env else "no key")
+
+
+@dataclass(frozen=True)
+class Consent:
+    """The user's policy for approving the addresses of a plan's model routes and downloads.
+
+    A plan may come from a stranger, so samerun reads no API key and sends no request without
+    approval. The default, `Consent()`, allows only destinations that were approved earlier for the
+    same plan file. Any other raises SamerunError.
+
+    Attributes:
+        allow_all: Allow every destination without asking, like `--allow-routes`. This applies to
+            one run, and is not remembered.
+        ask: A function that is given the destinations that are not yet approved, and returns True
+            to approve them all. The approval is remembered for this plan file.
+        allow_downloads: Fetch the plan's `downloads` without asking, like `--allow-downloads`.
+        ask_downloads: Like `ask`, for the addresses of the downloads that the cache lacks.
+    """
+
+    allow_all: bool = False
+    ask: Callable[[Sequence[Destination]], bool] | None = None
+    allow_downloads: bool = False
+    ask_downloads: Callable[[Sequence[str]], bool] | None = None
+
+    def require_downloads(self, asker: str, urls: Sequence[str]) -> None:
+        """Raise unless the user allows the plan or bundle `asker` to fetch these addresses."""
+        if not (self.allow_downloads or (self.ask_downloads and self.ask_downloads(urls))):
+            raise SamerunError(
+                f"{asker} would download {short_list(urls, 20)}.",
+                "To allow that, run it in a terminal and answer yes, or pass --allow-downloads.",
+            )
+
+
+Bindings = dict[str, dict[str, Binding]]  # by check and route
+Binder = Callable[[Sequence[Cell]], Bindings]
+
+
+def bind_planned(plan: Plan, plan_file: Path, consent: Consent, cells: Sequence[Cell]) -> Bindings:
+    """Bind the routes of `cells` to the plan's own addresses and keys, if `consent` allows.
+
+    No key is read from the environment until every destination is approved.
+    """
+    wanted = {
+        (check, name): Destination(route.url, route.key_env)
+        for check, name, route in _routes(plan, (cell.check for cell in cells))
+    }
+    marks = {each: _approval_mark(plan_file, each) for each in wanted.values()}
+    new = [each for each, mark in marks.items() if not mark.exists()]
+    if new and not consent.allow_all:
+        if not (consent.ask and consent.ask(new)):
+            raise SamerunError(
+                f"{plan_file} would send model requests to {short_list(map(str, new), 20)}.",
+                "To allow that, run it in a terminal and answer yes, or pass --allow-routes.",
+            )
+        for each in new:
+            write_text(marks[each], f"{plan_file.resolve()!r}\n{each}\n")
+    return _bound(wanted)
+
+
+def bind_given(
+    plan: Plan, urls: Mapping[str, str], variables: Mapping[str, str], cells: Sequence[Cell]
+) -> Bindings:
+    """Bind a rerun's routes to the `urls` and key `variables` that the user gave.
+
+    The addresses and variables in a bundle's plan are never used. Both mappings are keyed by ROUTE,
+    or by CHECK.ROUTE to bind one check's route differently from the others.
+    """
+    routes = [*_routes(plan, plan.checks)]
+    known = sorted({each for check, name, _ in routes for each in (name, f"{check}.{name}")})
+    for name in sorted({*urls, *variables}.difference(known)):
+        raise SamerunError(
+            f"{name!r} is not a route of the bundle.",
+            f"Its routes are: {short_list(known, 20) or 'none'}.",
+        )
+    for name, variable in variables.items():
+        if name not in urls:
+            raise SamerunError(f"--route-key {name} has no address.", f"Add --route {name}=URL.")
+        if variable not in os.environ and not re.fullmatch("[A-Z][A-Z0-9]*(_[A-Z0-9]+)*", variable):
+            raise SamerunError(  # it may be the key itself, so it is not repeated
+                f"--route-key {name} names no environment variable that is set.",
+                f"Give the variable's name and not its value, as in --route-key {name}=MY_KEY.",
+            )
+    wanted = {}
+    for check, name, route in _routes(plan, (cell.check for cell in cells)):
+        spelled = f"{check}.{name}" if f"{check}.{name}" in urls else name
+        if spelled not in urls:
+            raise SamerunError(
+                f"The check {check!r} sends model requests on its route {name!r}. According to "
+                f"the bundle, that route served {route.model} at {route.url}. "
+                + (
+                    "A check is replayed as a whole or not at all."
+                    if plan.checks[check].record
+                    else "The bundle has no recording to replay."
+                ),
+                f"Say where they go: --route {name}=URL, and --route-key {name}=VARIABLE. Do so "
+                f"for each of its routes: {short_list(plan.checks[check].routes, 20)}.",
+            )
+        # Look the key up by the same name as the URL, so it goes only where it was meant to.
+        destination = Destination(urls[spelled], variables.get(spelled))
+        try:
+            check_address(destination.url, has_key=bool(destination.key_env))
+        except ValueError as error:
+            raise SamerunError(f"--route {spelled}: {error}.", "Correct it.") from None
+        wanted[check, name] = destination
+    return _bound(wanted)
+
+
+def _routes(plan: Plan, checks: Iterable[str]) -> Iterator[tuple[str, str, Route]]:
+    for check in dict.fromkeys(checks):
+        for name, route in plan.checks[check].routes.items():
+            yield check, name, route
+
+
+def _bound(wanted: Mapping[tuple[str, str], Destination]) -> Bindings:
+    bindings: Bindings = {}
+    for (check, name), destination in wanted.items():
+        key = _key(check, name, destination.key_env) if destination.key_env else None
+        bindings.setdefault(check, {})[name] = Binding(destination.url, key)
+    require_gateway(bindings)
+    return bindings
+
+
+def require_gateway(checks: Iterable[str]) -> None:
+    """Raise if there are `checks` with routes, and the gateway's library is missing."""
+    if (check := next(iter(checks), None)) and not find_spec("aiohttp"):
+        raise SamerunError(
+            f"The check {check!r} has routes, and the gateway is not installed.",
+            "Install it: pip install 'samerun[gateway]'",
+        )
+
+
+def key_in(variable: str) -> str:
+    """The API key in an environment variable, which is empty if that is not set."""
+    return os.environ.get(variable, "").strip().removeprefix("\ufeff")
+
+
+def _key(check: str, route: str, variable: str) -> str:
+    key = key_in(variable)
+    if not re.fullmatch("[!-~]+", key):
+        fault = "holds a space or a character that no key has" if key else "is not set"
+        raise SamerunError(
+            f"The route {route!r} of the check {check!r} takes its key from {variable}, "
+            f"which {fault}.",
+            f"Set {variable} to the key. No cell has been started.",
+        )
+    return key
+
+
+def _approval_mark(plan_file: Path, destination: Destination) -> Path:
+    """Return the file whose existence means that `destination` is approved for this plan."""
+    name = sha256_of(canonical([str(plan_file.resolve()), *destination]))
+    return user_data_path("samerun") / "approved-routes" / name

@@ -1,0 +1,117 @@
+"""All that a run needs of model routes. `run/` imports no other module of this package."""
+
+import socket
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from samerun.core.formats.cells import Cell
+from samerun.core.formats.routes import Attempt, Traffic
+from samerun.core.formats.verdict import Identity
+from samerun.models.consent import Binder, Bindings, require_gateway
+from samerun.models.journal import Journal, Journals as Journals, read_journal
+from samerun.models.ledger import Ledger, Replaced
+from samerun.models.recorder import Recorder
+from samerun.models.replay import Recording as Recording, Replay
+from samerun.store.stamps import SourceCheck
+from samerun.store.tree import File
+
+if TYPE_CHECKING:
+    from samerun.models.listener import Listener
+
+
+@dataclass
+class CellGateway:
+    """The gateway for one execution of one cell, with live or replayed answers."""
+
+    _identity: Identity
+    _server: "Listener"
+    _ledger: Ledger
+    _recorder: Recorder | None
+    _check_source: Callable[..., SourceCheck]
+    _interrupted: list[Attempt] = field(default_factory=list)
+    _replay: Replay | None = None
+
+    @property
+    def routes(self) -> list[str]:
+        return list(self._ledger.routing.routes)
+
+    @property
+    def error(self) -> str | None:
+        """Why the gateway stopped the cell, if it did."""
+        return self._ledger.error
+
+    @contextmanager
+    def serving(self) -> Iterator[Path]:
+        """Serve the cell's requests during the block, and yield the path of the Unix socket."""
+        # Anyone who can connect to the socket can use the API key, so it goes in a private folder.
+        # A socket's path is limited to about 100 bytes, so the cache and TMPDIR may be too deep.
+        with (
+            tempfile.TemporaryDirectory(prefix="samerun-", dir="/tmp") as folder,
+            socket.socket(socket.AF_UNIX) as listener,
+        ):
+            listener.bind(address := f"{folder}/gateway")
+            with self._server.serving(listener):
+                yield Path(address)
+
+    def finish(self) -> tuple[Traffic, File | None]:
+        """The requests that the cell made, and their recording if there is one."""
+        traffic = Traffic(
+            **dict(read_journal(self._identity.digest(), self._ledger.journal.path)),
+            source=self._check_source().state,
+            interrupted=self._interrupted,
+            replayed=self._replay.summary() if self._replay else None,
+        )
+        return self._recorder.finish(traffic) if self._recorder else (traffic, None)
+
+
+@dataclass
+class ModelRoutes:
+    """The model routes of one run. A cell in `recordings` is replayed, and any other is live."""
+
+    bind: Binder
+    recordings: Mapping[Cell, Recording] = field(default_factory=dict)
+    _bindings: Bindings = field(default_factory=dict)
+    _replaced: Replaced = field(default_factory=dict)
+
+    def approve(self, cells: Sequence[Cell]) -> None:
+        """Get the addresses and keys for these cells, which are due. Raises without consent."""
+        require_gateway(cell.check for cell in cells if cell in self.recordings)
+        self._bindings = self.bind([cell for cell in cells if cell not in self.recordings])
+
+    def live(
+        self,
+        identity: Identity,
+        journals: Journals,
+        check_source: Callable[..., SourceCheck],
+        scratch: Path,
+        records: bool,
+    ) -> CellGateway:
+        """A gateway to the cell's providers. With `records`, it keeps the exchanges too."""
+        from samerun.models.live_server import Gateway  # noqa: PLC0415 (needs the extra)
+
+        assert identity.routing
+        interrupted = journals.attempts()
+        ledger = Ledger(identity.routing, Journal(journals.new(identity.digest())), self._replaced)
+        recorder = Recorder(scratch, ledger) if records else None
+        bindings = self._bindings[identity.check]
+        server = Gateway(
+            ledger, bindings, lambda: check_source(before_request=True).changed, recorder
+        )
+        return CellGateway(identity, server, ledger, recorder, check_source, interrupted)
+
+    def replayed(
+        self, cell: Cell, identity: Identity, check_source: Callable[[], SourceCheck], scratch: Path
+    ) -> CellGateway:
+        """A gateway that answers from the cell's recording, and keeps no lasting journal."""
+        from samerun.models import replay_server  # noqa: PLC0415 (needs the extra)
+
+        assert identity.routing
+        journal = Journal(Path(tempfile.mkdtemp(dir=scratch), "journal"))
+        ledger = replay_server.ReplayLedger(identity.routing, journal)
+        replay, recorder = Replay(self.recordings[cell]), Recorder(scratch, ledger)
+        server = replay_server.ReplayGateway(ledger, replay, recorder)
+        return CellGateway(identity, server, ledger, recorder, check_source, [], replay)

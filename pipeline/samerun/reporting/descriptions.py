@@ -1,0 +1,120 @@
+"""Short descriptions of cells and snapshots, shared by the terminal, the README and the report."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Literal, Protocol
+
+from samerun.core.formats.attestation import ReleasedSnapshot
+from samerun.core.formats.locks import Source
+from samerun.core.formats.verdict import RunRecord, Verdict
+from samerun.core.judge.expectations import FAILURES, Judgement
+from samerun.core.plan.model import Plan
+
+Tone = Literal["passed", "expected", "unexpected", "error"]
+
+REPLAY_MEANS = (
+    "A replay shows that a verdict follows from the recorded answers, not that a model gave them."
+)
+
+MARKS: dict[Tone, str] = {"passed": "✓", "expected": "◆", "unexpected": "✗", "error": "!"}
+
+
+class Judged(Protocol):
+    """A cell's result, whether it was just run or was read from a bundle."""
+
+    @property
+    def verdict(self) -> Verdict | None: ...
+
+    @property
+    def judgement(self) -> Judgement | None: ...
+
+    @property
+    def record(self) -> RunRecord: ...
+
+
+@dataclass(frozen=True)
+class Summary:
+    """A cell's result in a few words, such as "2 failed as declared, 1 passed".
+
+    `headline` is the most important part, and `tone` says how to display it.
+    """
+
+    tone: Tone  # "expected": there are failures or contradictions, all declared by the plan
+    headline: str
+    rest: str
+
+    def __str__(self) -> str:
+        return ", ".join(filter(None, (self.headline, self.rest)))
+
+
+def tone_of_test(result: Judged, test: str) -> Tone:
+    """Classify one test as unexpected, a declared failure ("expected"), or else "passed"."""
+    assert result.verdict and result.judgement
+    if test in result.judgement.surprises:
+        return "unexpected"
+    return "expected" if result.verdict.tests[test] in FAILURES else "passed"
+
+
+def summarise(result: Judged) -> Summary:
+    """Count a cell's tests by result, and make the most important finding the headline."""
+    summary = _summarise_tests(result)
+    rest = ", ".join(filter(None, [summary.rest, "replayed" * bool(result.record.replayed)]))
+    return replace(summary, rest=rest)
+
+
+def _summarise_tests(result: Judged) -> Summary:
+    if result.verdict is None:
+        return Summary("error", "in error", "no verdict")
+    words = {"unexpected": "unexpected", "expected": "failed as declared"}
+    counts = Counter(
+        words.get(tone_of_test(result, test), outcome)
+        for test, outcome in result.verdict.tests.items()
+    )
+    order = (*words.values(), "passed", "xfailed", "xpassed", "skipped")
+    first, *rest = [f"{counts[word]:,} {word}" for word in order if counts[word]] or ["ran no test"]
+    if result.verdict.attribution:
+        attribution = f"attribution {result.verdict.attribution}"
+        if result.judgement and result.judgement.misattributed:
+            return Summary("unexpected", attribution, ", ".join([first, *rest]))
+        if result.verdict.attribution == "contradicted" and not counts[words["unexpected"]]:
+            return Summary("expected", f"{attribution} as declared", ", ".join([first, *rest]))
+        rest.append(attribution)
+    if counts[words["unexpected"]]:
+        return Summary("unexpected", first, ", ".join(rest))
+    return Summary("expected" if counts[words["expected"]] else "passed", first, ", ".join(rest))
+
+
+def describe_state(plan: Plan, name: str, state: ReleasedSnapshot, is_rerun: bool) -> str:
+    """Say which version and commit a `path` snapshot is, and whether it had uncommitted edits."""
+    version = f"version {state.version}, " if state.version else ""
+    if not state.commit:
+        return f"{version}not from any commit"
+    edits = "with uncommitted edits" if state.edited else "with no uncommitted edits"
+    edits = "patched" if plan.snapshots[name].base else edits
+    return f"{version}commit {state.commit}, {edits}" + ", says the original" * is_rerun
+
+
+def describe_snapshot(plan: Plan, name: str, source: Source) -> str:
+    """Say briefly where a snapshot comes from, such as `sqlparse==0.5.1` or `local files`."""
+    snapshot = plan.snapshots[name]
+    if snapshot.base:
+        return f"{snapshot.base}, patched"
+    if snapshot.pypi and source.archive and not re.fullmatch("[^=]+==[^,*]+", snapshot.pypi):
+        return f"{source.archive.name}=={source.archive.version}"
+    if snapshot.pypi:
+        return snapshot.pypi
+    if source.commit:
+        return f"commit {source.commit[:12]}"
+    return "local files" if snapshot.path is not None else "no files"
+
+
+def describe_scores(verdict: Verdict | None) -> list[str]:
+    """Words such as "accuracy 0.9 (tolerance 0.05)" for each of a verdict's scores."""
+    if not (verdict and verdict.scores):
+        return []
+    tolerances = verdict.identity.scores or {}
+    return [
+        f"{name} {value} (tolerance {tolerances.get(name)})"
+        for name, value in verdict.scores.items()
+    ]

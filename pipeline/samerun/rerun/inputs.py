@@ -1,0 +1,173 @@
+"""Take the inputs of a rerun from a verified bundle.
+
+The bundle may be a stranger's, so no host path that it names is ever used, and an address only
+if the user approves it.
+"""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+
+from samerun.core.formats import bundle_paths
+from samerun.core.formats.cells import variants_of
+from samerun.core.formats.document import Platform
+from samerun.core.formats.harness import INTERFACE_FILE, HarnessInterface
+from samerun.core.formats.manifest import LinkEntry, Manifest
+from samerun.core.text import short_list
+from samerun.core.trust.verify import Verified
+from samerun.errors import SamerunError
+from samerun.fetch.archives import Archives
+from samerun.fetch.commits import supply_from_git
+from samerun.fetch.downloads import fetch_downloads
+from samerun.harness import LAUNCHER, OBSERVER, PROGRAMS, Harness, HarnessCode
+from samerun.models.consent import Consent
+from samerun.project.inputs import RunInputs
+from samerun.release.payload import packages_by_path
+from samerun.sources.shape import check_tree
+from samerun.store.tree import File, Link, Spool, Tree
+
+_TELL_SIGNER = "This bundle cannot be rerun. Tell its signer."
+_LONGEST_LAUNCHER = 2**17 - 1  # it is passed as one argument, and this is Linux's limit for one
+
+
+def harness_of(bundle: Verified) -> HarnessCode:
+    """Return the bundle's copy of the harness. Raise if it is incomplete or cannot be started."""
+    paths = {name: f"{bundle_paths.HARNESS}/{name}" for name in bundle.experiment.harness.files}
+    interface = HarnessInterface()
+    if INTERFACE_FILE in paths:
+        interface = bundle.files.parse(HarnessInterface, paths[INTERFACE_FILE])
+    needed = [*PROGRAMS, *interface.pytest_files]
+    if bundle.experiment.rules.observes:
+        needed.append(OBSERVER)
+    for name in needed:
+        if name not in paths:
+            problem = f"{bundle.label}: {bundle_paths.HARNESS}/{name} is missing."
+            raise SamerunError(problem, _TELL_SIGNER)
+    if bundle.files.size(paths[LAUNCHER]) > _LONGEST_LAUNCHER:
+        raise SamerunError(f"{bundle.label}: {paths[LAUNCHER]} is too long.", _TELL_SIGNER)
+    return {name: bundle.chunks(path) for name, path in paths.items()}
+
+
+def inputs_of(
+    bundle: Verified,
+    archives: Archives,
+    harness: Harness,
+    repositories: Mapping[str, str],
+    consent: Consent | None,
+) -> RunInputs:
+    """Return the inputs of a rerun, and tell `archives` about the archives in the bundle.
+
+    `repositories` maps the names of git snapshots to the URLs that the user gave with `--git`.
+    Without `consent`, the plan's downloads are not fetched.
+    """
+    experiment, scratch = bundle.experiment, archives.cache.scratch
+    plan, locked = experiment.plan, experiment.locks.snapshots.snapshots
+    supply_archives(archives, bundle)
+    _bind_repositories(archives, bundle, repositories)
+    return RunInputs(
+        experiment=experiment,
+        documents={path: _read(bundle, path) for path in bundle.plan_files},
+        patches={
+            name: _read(bundle, bundle_paths.patch(name))
+            for name, each in plan.snapshots.items()
+            if each.patch
+        },
+        check_inputs=check_inputs_of(bundle, scratch),
+        local_trees={
+            name: _tree(
+                scratch,
+                bundle,
+                bundle_paths.source_folder(name, locked[name], locked[name].sources[0]),
+                local.tree,
+            )
+            for name, local in experiment.local_sources.items()
+        },
+        downloads=fetch_downloads(
+            archives,
+            plan.downloads_of(*plan.checks),
+            partial(consent.require_downloads, bundle.label),
+        )
+        if consent
+        else {},
+        harness=harness,
+        stale_lock=lambda why: SamerunError(
+            f"{bundle.label}: its locks are stale: {why}.", _TELL_SIGNER
+        ),
+    )
+
+
+def check_inputs_of(bundle: Verified, scratch: Path) -> dict[str, Tree]:
+    """The input files of each of the bundle's checks."""
+    return {
+        check: _tree(scratch, bundle, bundle_paths.INPUTS, manifest, places)
+        for check, manifest in bundle.experiment.inputs.items()
+        for places in [bundle_paths.input_files(bundle.files.sums, manifest)]
+    }
+
+
+def require_platform(bundle: Verified, platform: Platform) -> None:
+    if bundle.platform != platform:
+        raise SamerunError(
+            f"{bundle.label} was run on {bundle.platform}.", "Rerun it on such a machine."
+        )
+
+
+def _read(bundle: Verified, path: str) -> bytes:
+    return b"".join(bundle.chunks(path))
+
+
+def _tree(
+    scratch: Path,
+    bundle: Verified,
+    folder: str,
+    manifest: Manifest,
+    places: Mapping[str, str] | None = None,
+) -> Tree:
+    """The files of `manifest`, which lie in `folder` unless `places` says otherwise."""
+    places = places or {}
+    with Spool(scratch) as spool:
+        tree: Tree = {
+            path: Link(entry.link)
+            if isinstance(entry, LinkEntry)
+            else spool.add(bundle.chunks(places.get(path, f"{folder}/{path}")), entry.executable)
+            for path, entry in manifest.files.items()
+        }
+    check_tree(f"{bundle.label}: {folder}", tree, _TELL_SIGNER)
+    return tree
+
+
+def supply_archives(archives: Archives, bundle: Verified) -> None:
+    """Let `archives` take each package that the bundle contains from it, and not download it."""
+
+    def take(path: str) -> File:
+        return archives.cache.add(bundle.chunks(path))
+
+    for path, package in packages_by_path(bundle.experiment.locks, list(bundle.cells)).items():
+        if bundle.files.sums.get(path) == package.sha256:
+            archives.suppliers[package.sha256] = partial(take, path)
+    for name, download in (bundle.experiment.plan.downloads or {}).items():
+        if bundle.files.sums.get(path := bundle_paths.download(name)) == download.sha256:
+            archives.suppliers[download.sha256] = partial(take, path)
+
+
+def _bind_repositories(
+    archives: Archives, bundle: Verified, repositories: Mapping[str, str]
+) -> None:
+    """Let `archives` clone git snapshots from the user's URLs. Raise if a needed URL is missing."""
+    plan, locks = bundle.experiment.plan, bundle.experiment.locks
+    names = [name for name, snapshot in plan.snapshots.items() if snapshot.git]
+    for name in repositories.keys() - names:
+        raise SamerunError(
+            f"{bundle.label} has no git snapshot {name!r}.",
+            f"It has: {short_list(names) or 'none'}.",
+        )
+    for variant in variants_of(bundle.cells):
+        name, source = plan.lineage(variant.snapshot)[0], locks.source(variant)
+        if name in repositories:
+            supply_from_git(archives, plan, name, source, repositories[name], Path.cwd())
+        elif name in names and source.archive and source.archive.sha256 not in archives.suppliers:
+            raise SamerunError(
+                f"{bundle.label} does not contain the snapshot {name!r}, commit {source.commit}.",
+                f"Say where to clone it from: --git {name}=URL. Its plan suggests "
+                f"{plan.snapshots[name].git}",
+            )

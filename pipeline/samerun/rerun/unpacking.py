@@ -1,0 +1,218 @@
+"""Turn a bundle into a project's folder, which gives the bundle no hold on the host.
+
+Its plan is rewritten so that it names no path outside the folder, and no address to clone but the
+user's own. The locks keep their packages.
+"""
+
+import os
+import shutil
+import tempfile
+import unicodedata
+from collections.abc import Mapping
+from pathlib import Path
+
+from samerun.core.formats import bundle_paths
+from samerun.core.formats.cells import variants_of
+from samerun.core.formats.document import Malformed
+from samerun.core.formats.locks import LockedSnapshot, Source
+from samerun.core.formats.sealing import check_distinct
+from samerun.core.patterns import select_paths
+from samerun.core.plan.locks import Locks, image_request, snapshot_request
+from samerun.core.plan.model import Plan
+from samerun.core.plan.parse import parse_plan
+from samerun.core.text import numbered
+from samerun.core.trust.verify import Verified
+from samerun.errors import Refused, SamerunError
+from samerun.fetch.archives import Archives
+from samerun.project.derived_plans import Table, as_a_folder, document_without_pins, plan_bytes
+from samerun.project.inputs import RunInputs
+from samerun.project.locks import lock_files
+from samerun.project.plan import RESULTS_FOLDER, UNPACKED_MARK
+from samerun.runtime.rootfs import write_tree
+from samerun.sources.git import git, local_repository
+from samerun.sources.shape import check_tree
+from samerun.sources.snapshots import patched
+from samerun.store.atomic import writing_to
+from samerun.store.tree import Link, Spool, Tree, folders_of, placed_in
+
+_UNSAFE = "It cannot be unpacked safely. `samerun rerun` writes none of its files."
+_MARK_TEXT = """\
+samerun unpacked this folder from a bundle, whose code may be a stranger's.
+While this file is here, samerun runs that code on the strongest runtime.
+"""
+
+
+def check_unpack_destination(folder: Path) -> None:
+    if os.path.lexists(folder) and (
+        folder.is_symlink() or not folder.is_dir() or os.listdir(folder)
+    ):
+        raise SamerunError(f"{folder} exists, and is not an empty folder.", "Name a new folder.")
+
+
+def project_tree(
+    bundle: Verified, inputs: RunInputs, archives: Archives, repositories: Mapping[str, str]
+) -> Tree:
+    """All files of the folder. Raises `Refused` if one of them is unsafe to write."""
+    plan, scratch = bundle.experiment.plan, archives.cache.scratch
+    tree: Tree = {}
+    for files in inputs.check_inputs.values():
+        _add(bundle, tree, files)
+    tops = {path.partition("/")[0].casefold() for path in tree}
+    home = next(each for each in numbered("sources") if each not in tops)
+    document, folders = (
+        document_without_pins(plan),
+        _folders(bundle, inputs, archives, repositories),
+    )
+    texts = {UNPACKED_MARK: _MARK_TEXT.encode()}
+    for name in list(document.get("snapshots", ())):
+        table, origin = document["snapshots"][name], plan.origin(name)
+        if name in folders:
+            _add(bundle, tree, placed_in(f"{home}/{name}", folders[name]))
+            table = as_a_folder(plan, name, f"{home}/{name}") | _version(bundle, name)
+        elif origin.path is not None or (origin.git and plan.lineage(name)[0] not in repositories):
+            del document["snapshots"][name]  # no cell uses it, so the bundle lacks its files
+            continue
+        elif "git" in table:
+            url = repositories[name]
+            commit = bundle.experiment.locks.snapshots.snapshots[name].sources[0].commit
+            table |= {"git": local_repository(url, Path.cwd()) or url, "rev": commit}
+        elif "patch" in table:
+            table["patch"] = f"{home}/{name}.diff"
+            texts[table["patch"]] = inputs.patches[name]
+        document["snapshots"][name] = table
+    for name, check in document["checks"].items():
+        _select_inputs(check, plan, name, inputs.check_inputs[name], home)
+    texts[bundle_paths.PLAN] = plan_bytes(document)
+    new = parse_plan(texts[bundle_paths.PLAN], f"{bundle.label}: {bundle_paths.PLAN}")
+    texts |= lock_files(plan.name, _locks_for(new, bundle.experiment.locks)).contents
+    with Spool(scratch) as spool:
+        own: Tree = {path: spool.add(text) for path, text in texts.items()}
+    # A check's inputs may well hold the signer's plan and locks.
+    tree |= own
+    _check(bundle, tree)
+    return tree
+
+
+def write_project(tree: Tree, folder: Path) -> None:
+    """Write the folder as a whole, as a Git repository of its own with no commit.
+
+    Inside another repository, that one's .gitignore would otherwise hide files from the cells.
+    """
+    folder.absolute().parent.mkdir(parents=True, exist_ok=True)
+    partial = Path(tempfile.mkdtemp(prefix=".samerun-", dir=folder.absolute().parent))
+    try:
+        with writing_to(folder):
+            write_tree(partial, tree, ())
+        # This file system has the last word: it may ignore letter case, for example.
+        for path in (path for path, node in tree.items() if isinstance(node, Link)):
+            if not Path(os.path.realpath(partial / path)).is_relative_to(partial.resolve()):
+                raise Refused(f"The bundle's link {path} leads out of its folder.", _UNSAFE)
+        git(partial, "init", "--quiet", "--template=")
+        git(partial, "-c", "core.fsmonitor=false", "add", "--intent-to-add", "--force", ".")
+        if folder.is_dir():  # it may be the working directory of the user's shell
+            for child in partial.iterdir():
+                child.rename(folder / child.name)
+        else:
+            partial.rename(folder)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _folders(
+    bundle: Verified, inputs: RunInputs, archives: Archives, repositories: Mapping[str, str]
+) -> dict[str, Tree]:
+    """The files of each snapshot that becomes a folder: a `path`, or a commit in the bundle."""
+    plan, locks = bundle.experiment.plan, bundle.experiment.locks
+    folders = {n: tree for n, tree in inputs.local_trees.items() if plan.origin(n).path is not None}
+    for variant in variants_of(bundle.cells):
+        name, archive = variant.snapshot, locks.source(variant).archive
+        if plan.origin(name).git and archive and plan.lineage(name)[0] not in repositories:
+            tree = archives.tree(archive)
+            folders[name] = patched(plan, name, tree, inputs.patches, archives.cache.scratch)
+    return folders
+
+
+def _version(bundle: Verified, name: str) -> Table:
+    """The version that the snapshot's build got, for a build that would ask Git for it."""
+    plan, locked = bundle.experiment.plan, bundle.experiment.locks.snapshots.snapshots[name]
+    local = bundle.experiment.local_sources.get(name)
+    if not any(each.asks_git for each in locked.sources) and (not local or local.checkout):
+        return {"version": version} if (version := plan.origin(name).version) else {}
+    builds = (each for each in bundle.builds.values() if each.snapshot == name)
+    wheels = (file for each in builds for file in each.record.files if file.endswith(".whl"))
+    return next(({"version": file.split("-")[1]} for file in wheels if "-" in file), {})
+
+
+def _select_inputs(check: Table, plan: Plan, name: str, files: Tree, home: str) -> None:
+    """Have the check's patterns select in the new folder what they selected in the signer's."""
+    paths = [*files, *plan.downloads_of(name)]
+    check["inputs"] = [each for each in plan.checks[name].inputs if select_paths(each, paths)]
+    ours = [f"{home}/a", UNPACKED_MARK]
+    if any(select_paths(each, ours) or each.startswith("*") for each in check["inputs"]):
+        check["exclude"] = [*check.get("exclude", ()), home, UNPACKED_MARK]
+
+
+def _locks_for(plan: Plan, locks: Locks) -> Locks:
+    """The same choices, as locks of the rewritten plan."""
+
+    def as_local(source: Source) -> Source:
+        return Source(
+            targets=source.targets,
+            patches=[],
+            blobs={},
+            licenses={},
+            distribution=source.distribution,
+        )
+
+    snapshots = {
+        name: LockedSnapshot(
+            request=snapshot_request(plan, name),
+            sources=[
+                as_local(e) if snapshot.path else e for e in locks.snapshots.snapshots[name].sources
+            ],
+        )
+        for name, snapshot in plan.snapshots.items()
+    }
+    snapshot_lock = locks.snapshots.model_copy(update={"snapshots": snapshots})
+    changed = {"request": image_request(plan, snapshot_lock), "pins": None}
+    return Locks(locks.images.model_copy(update=changed), snapshot_lock)
+
+
+def _add(bundle: Verified, tree: Tree, more: Tree) -> None:
+    for path, node in more.items():
+        known = tree.setdefault(path, node)
+        if getattr(known, "sha256", known) != getattr(node, "sha256", node):
+            raise Refused(f"{bundle.label} has two different files called {path}.", _UNSAFE)
+
+
+def _check(bundle: Verified, tree: Tree) -> None:
+    try:
+        check_distinct(tree)
+        check_tree(bundle.label, tree, _UNSAFE)
+    except Malformed as error:
+        raise Refused(f"{bundle.label}: {error}.", _UNSAFE) from None
+    except SamerunError as error:
+        raise Refused(error.problem, _UNSAFE) from None
+    names = {_as_file_systems_read(path) for path in tree.keys() | folders_of(tree)}
+    # Git also takes any folder with these for a repository, and would obey its `config`.
+    for head in (each for each in names if f"/{each}".endswith("/head")):
+        beside = {
+            name for name in ("objects", "refs", "commondir") if f"{head[:-4]}{name}" in names
+        }
+        if "commondir" in beside or len(beside) == 2:
+            raise Refused(
+                f"{bundle.label}: {head[:-4] or 'it'} looks like a Git repository.", _UNSAFE
+            )
+    for path, node in tree.items():
+        target = node.target if isinstance(node, Link) else ""
+        parts = set(_as_file_systems_read(f"{path}/{target}").split("/"))
+        if max(map(len, path.encode().split(b"/"))) > 255 or len(target.encode()) > 1024:
+            raise Refused(f"{bundle.label}: {path[:60]}: a name or link is too long.", _UNSAFE)
+        if reserved := parts & {".git", "git~1", RESULTS_FOLDER, *[".gitmodules"] * bool(target)}:
+            raise Refused(f"{bundle.label}: {path} has to do with {min(reserved)}.", _UNSAFE)
+
+
+def _as_file_systems_read(path: str) -> str:
+    """macOS ignores invisible characters, and Windows last dots and what follows a colon."""
+    visible = "".join(each for each in path if unicodedata.category(each) != "Cf")
+    return "/".join(name.partition(":")[0].rstrip(". ") for name in visible.casefold().split("/"))

@@ -1,0 +1,1 @@
+"""Ask the user's own indexes whether a bundle's locked files are upstream's. See `check`."""

@@ -1,0 +1,133 @@
+"""Hold a bundle's locked hashes against the user's own indexes, conda channel and clones.
+
+A signer chooses both the hashes in a lock and, in a full bundle, the bytes that have them. Only
+a source that the user chose can say whether those are upstream's.
+"""
+
+from collections.abc import Collection, Iterator
+
+from samerun.core.formats.cells import variants_of
+from samerun.core.formats.locks import Package, Source
+from samerun.core.text import printable, short_list
+from samerun.core.trust.verify import Verified
+from samerun.errors import Refused, SamerunError
+from samerun.fetch.archives import Archives
+from samerun.fetch.commits import commit_archive
+from samerun.fetch.file_names import misnamed_in_image, names_its_commit
+from samerun.reporting.unchecked import Unchecked, unchecked_sentences
+from samerun.rerun.upstream.decision import Contradicted, judge
+from samerun.sources import git
+from samerun.store.progress import Progress
+
+_DISTRUST = "Do not rely on this bundle, and tell its signer."
+
+
+def check_upstream(
+    bundle: Verified, archives: Archives, cloned: Collection[str], progress: Progress
+) -> list[Unchecked]:
+    """Raise Refused if a locked file is not upstream's. Name and return the unchecked ones.
+
+    `cloned` names the git snapshots for which the user gave a repository. Call this after
+    `inputs_of` or `supply_archives`, which tell `archives` of those and of the bundle's own files.
+    """
+    packages, commits = _locked(bundle)
+    unchecked = _check_packages(bundle, archives, packages, progress)
+    for name, source in commits:
+        assert source.archive
+        why: str | None = "no repository was given for this commit"
+        if name in cloned:
+            why = _check_commit(bundle, archives, name, source, progress)
+        if why:
+            unchecked.append(Unchecked(source.archive.file, why))
+    unchecked = list(dict.fromkeys([*unchecked, *_unchecked_downloads(bundle, archives)]))
+    for sentence in unchecked_sentences(unchecked):
+        progress.note(sentence)
+    return unchecked
+
+
+def _locked(bundle: Verified) -> tuple[list[Package], list[tuple[str, Source]]]:
+    """The packages that the cells need, and the commits by the snapshot that names the repository.
+
+    `Locks.packages` will not do: of two entries with one hash, it hides one.
+    """
+    plan, locks, cells = bundle.experiment.plan, bundle.experiment.locks, list(bundle.cells)
+    packages, commits = [], {}
+    for variant in variants_of(cells):
+        name, source = plan.lineage(variant.snapshot)[0], locks.source(variant)
+        if source.archive and plan.snapshots[name].git:
+            if not names_its_commit(source):
+                cause = f"it is not named after the commit {source.commit}"
+                raise _refusal(bundle, source.archive, cause)
+            commits[name, source.archive] = name, source
+        elif source.archive:  # `verify` has compared its names with each other and with the plan
+            packages.append(source.archive)
+    for spec in locks.specs(cells):
+        for package, cause in misnamed_in_image(spec):
+            raise _refusal(bundle, package, cause)
+        packages += spec.packages()
+    return list(dict.fromkeys(packages)), list(commits.values())
+
+
+def _check_packages(
+    bundle: Verified, archives: Archives, packages: list[Package], progress: Progress
+) -> list[Unchecked]:
+    from samerun.rerun.upstream.queries import ask_servers  # noqa: PLC0415 (the HTTP client is slow to import)
+
+    with progress.stage("Upstream", len(packages)) as advance:
+        asked = ask_servers(archives, packages, bundle.platform, advance)
+    findings = [judge(each, asked.answers[each]) for each in packages]
+    if contradicted := [each for each in findings if isinstance(each, Contradicted)]:
+        first, *others = contradicted
+        cause = f"{first.cause}. The bundle locks the SHA-256 {first.package.sha256}"
+        if others:
+            cause += f". Also not upstream's: {short_list(each.package.file for each in others)}"
+        tool = "conda" if first.package.origin == "conda" else "pip"
+        next_step = (
+            f"{_DISTRUST} If the file comes from another source that you trust, or your mirror "
+            f"lacks or repacks it, name that source in {tool}'s settings."
+        )
+        raise _refusal(bundle, first.package, cause, next_step)
+    for failure in asked.failures:
+        progress.note(failure.problem if isinstance(failure, SamerunError) else str(failure))
+    return [each for each in findings if isinstance(each, Unchecked)]
+
+
+def _check_commit(
+    bundle: Verified, archives: Archives, name: str, source: Source, progress: Progress
+) -> str | None:
+    """Archive the commit from the user's repository, and compare. Returns what stays in doubt."""
+    archive, snapshot = source.archive, bundle.experiment.plan.snapshots[name]
+    assert archive and source.commit
+    doubt = "the repository could not be cloned"
+    try:
+        repository, doubt = archives.clones[name](), "the repository lacks this commit"
+        commit = git.find_commit(repository, source.commit, f"The repository given for {name!r}")
+    except SamerunError as failure:
+        if archive.sha256 in bundle.files.sums.values() or archives.cache.find(archive.sha256):
+            progress.note(failure.problem)
+            return doubt
+        raise SamerunError(
+            failure.problem, f"Give --git {name}= a repository that has it."
+        ) from None
+    made = commit_archive(archives.cache, repository, commit, name, snapshot)
+    if (commit, made.sha256) != (source.commit, archive.sha256):
+        cause = f"the commit {source.commit} has other files in the repository given for {name!r}"
+        raise _refusal(bundle, archive, cause)
+    if not git.is_in_history(repository, commit):
+        return "this commit is on no branch or tag of the repository"
+    if not git.stands_for(repository, snapshot.rev or "", commit):
+        return "the plan's `rev` does not name this commit in the repository"
+    return None
+
+
+def _unchecked_downloads(bundle: Verified, archives: Archives) -> Iterator[Unchecked]:
+    """The plan's downloads that come from the bundle, the cache or another download's address."""
+    plan = bundle.experiment.plan
+    for path, each in plan.downloads_of(*plan.checks).items():
+        is_at_hand = each.sha256 in archives.suppliers or archives.cache.find(each.sha256)
+        if is_at_hand and each not in archives.downloaded:
+            yield Unchecked(path, "this download does not come from its address")
+
+
+def _refusal(bundle: Verified, package: Package, cause: str, next_step: str = _DISTRUST) -> Refused:
+    return Refused(printable(f"{bundle.label}: {package.file}: {cause}."), next_step)

@@ -1,0 +1,196 @@
+"""Ask one index or conda mirror which files of a locked release it has, and with which bytes.
+
+Every address comes from the user's settings or from the server. Bytes in the cache count for
+nothing, since a bundle may have put them there.
+"""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import rattler
+from unearth import Link
+
+from samerun.core.formats.digests import SHA256_PATTERN
+from samerun.core.formats.locks import Package
+from samerun.errors import SamerunError
+from samerun.fetch.archives import Archives
+from samerun.fetch.client import Client, Declined, MirrorFailed
+from samerun.fetch.index import Index
+from samerun.fetch.listing import Listing
+from samerun.rerun.upstream.deadline import LEAST_BYTES, DeadlineTransport
+from samerun.rerun.upstream.decision import (
+    Answer,
+    Offer,
+    of_file,
+    of_release,
+    place_of,
+    worth_hashing,
+)
+from samerun.store.threads import Memo
+
+R = TypeVar("R")
+
+FAILURES = (SamerunError, OSError)
+
+
+def unusable_settings(origin: str) -> str:
+    """The reason to publish if the user's settings for such packages are at fault."""
+    return f"{'conda' if origin == 'conda' else 'pip'}'s settings cannot be used"
+
+
+class PackageServer(ABC):
+    """One server or folder of the user's. It is asked nothing twice, even after a failure."""
+
+    def __init__(self, archives: Archives, client: Client) -> None:
+        self.failure: Exception | None = None  # the first that cost an answer
+        self._archives = archives
+        self._transport = DeadlineTransport(client.transport)
+        self._client = client.without_retries(self._transport)
+        self._outcomes = Memo[Any]()
+
+    def answer(self, package: Package) -> Answer:
+        """What this server has of the package's release, or why it cannot tell."""
+        try:
+            return Answer(self._offers(package))
+        except FAILURES as failure:
+            self.failure = self.failure or failure
+            cause = self.failure if self._transport.gave_up else failure
+            return Answer(failure=self._reason(package.origin, cause))
+
+    def knock(self, package: Package) -> None:
+        """Send a first request, so that a silent server is given up before its turn comes."""
+        with suppress(*FAILURES):
+            self._knock(package)
+
+    def dismiss(self) -> None:
+        """End every request that is still waiting."""
+        self._transport.give_up("its answer is no longer needed")
+
+    @abstractmethod
+    def _offers(self, package: Package) -> list[Offer]: ...
+
+    @abstractmethod
+    def _knock(self, package: Package) -> object: ...
+
+    def _once(self, key: Hashable, ask: Callable[[], R]) -> R:
+        def outcome() -> R | Exception:
+            try:
+                return ask()
+            except FAILURES as failure:
+                return failure
+
+        found: R | Exception = self._outcomes.get(key, outcome)
+        if isinstance(found, Exception):
+            raise found
+        return found
+
+    def _serves(self, url: str, package: Package) -> bool | None:
+        mirrors = self._archives.mirrors()
+        return self._once((url, package), lambda: mirrors.serves(self._client, url, package))
+
+    def _hashed(self, package: Package, offers: list[Offer]) -> list[Offer]:
+        """The offers, after downloading those that could be the locked bytes and state no hash."""
+        hashed = {}
+        for offer in worth_hashing(package, offers):
+            if (is_same := self._serves(offer.url, package)) is None:
+                problem = f"{offer.file} is listed, but not served."
+                raise MirrorFailed(problem, self._client.mirror.advice)
+            hashed[offer] = offer._replace(has_locked_bytes=is_same)
+            if is_same:
+                break
+        return [hashed.get(each, each) for each in offers]
+
+    def _reason(self, origin: str, failure: Exception) -> str:
+        """Our own words for a failure, since its message holds an address."""
+        place = f"the {place_of(origin)}"
+        if isinstance(failure, Declined):
+            return f"{place} declined (HTTP {failure.status})"
+        if not isinstance(failure, MirrorFailed | OSError):
+            return unusable_settings(origin)
+        return f"{place} could not be {'reached' if self._transport.gave_up else 'read'}"
+
+
+class IndexServer(PackageServer):
+    """One of pip's indexes or `find-links` locations, by its position among them."""
+
+    def __init__(self, archives: Archives, position: int) -> None:
+        super().__init__(archives, archives.mirrors().index().client)
+        self._index = Index(self._client, note=None)
+        self._position = position
+
+    def dismiss(self) -> None:
+        super().dismiss()
+        self._archives.mirrors().index().adopt_pages(self._index)
+
+    def _offers(self, package: Package) -> list[Offer]:
+        offers = (
+            Offer(link.filename, _has_hash(link, package.sha256), link.url_without_fragment)
+            for link in self._links(package)
+        )
+        return self._hashed(package, of_release(package, offers))
+
+    def _knock(self, package: Package) -> object:
+        return self._links(package)
+
+    def _links(self, package: Package) -> list[Link]:
+        url = self._index.locations(package.name)[self._position]
+        return self._once(url, lambda: self._index.page(url))
+
+
+class ChannelServer(PackageServer):
+    """One address of conda-forge.
+
+    A channel may serve builds that its repodata no longer lists, so the file has the last word.
+    """
+
+    def __init__(self, archives: Archives, url: str, platform: str) -> None:
+        super().__init__(archives, archives.mirrors().conda())
+        self._url = url
+        self._platform = platform
+
+    def _offers(self, package: Package) -> list[Offer]:
+        archives = self._archives
+        url = f"{self._url}/{package.subdir}/{package.file}"
+        # The rerun would download this file anyway, and then needs no repodata.
+        is_due = not (package.sha256 in archives.suppliers or archives.cache.find(package.sha256))
+        with suppress(*FAILURES):
+            if is_due and self._serves(url, package):
+                return [Offer(package.file, True)]
+        with suppress(*FAILURES):
+            if of_file(package, listed := self._listed(package, package.subdir or "")):
+                return self._hashed(package, listed)
+        if (is_same := self._serves(url, package)) is not None:
+            return [Offer(package.file, is_same)]
+        # The lock chose the folder, and a release is no less real for being in the other one.
+        subdirs = (self._platform, "noarch")
+        return self._hashed(package, [e for each in subdirs for e in self._listed(package, each)])
+
+    def _knock(self, package: Package) -> object:
+        url = f"{self._url}/noarch/repodata.json"  # every channel has it; only its start is read
+        return self._client.get(url, lambda response: next(response.iter_raw(LEAST_BYTES), None))
+
+    def _listed(self, package: Package, subdir: str) -> list[Offer]:
+        cache, name = self._archives.cache, package.name.lower()
+        listing = self._once(subdir, lambda: Listing(self._client, cache, self._url, subdir))
+        records = self._once(
+            (subdir, name), lambda: listing.records(rattler.PackageName.unchecked(name))
+        )
+        offers = (
+            Offer(
+                each.file_name,
+                each.sha256.hex() == package.sha256 if each.sha256 else None,
+                f"{self._url}/{subdir}/{each.file_name}",
+            )
+            for each in records
+        )
+        return of_release(package, offers)
+
+
+def _has_hash(link: Link, sha256: str) -> bool | None:
+    """Whether the SHA-256 that an index states is this one, or None if it states none."""
+    stated = link.hashes.get("sha256") if isinstance(link.hashes, dict) else None
+    stated = str(stated or (link.hash if link.hash_name == "sha256" else "")).lower()
+    return stated == sha256 if re.fullmatch(SHA256_PATTERN, stated) else None

@@ -1,0 +1,94 @@
+"""What a user is warned of in a bundle, and what is refused if its signer is unknown."""
+
+from samerun.core.plan.model import Plan
+from samerun.core.trust.files import Bundle
+from samerun.core.trust.policy import TrustPolicy
+from samerun.core.trust.verify import Verified, verify_bundle
+from samerun.errors import Refused
+from samerun.reporting.descriptions import REPLAY_MEANS
+from samerun.store.progress import Progress
+from samerun.verify.shipped import HARNESSES, is_shipped
+
+
+def accept_bundle(bundle: Bundle, policy: TrustPolicy) -> Verified:
+    """Verify the bundle. If `policy` is empty, it must be whole, and ask for nothing unusual."""
+    if not policy.is_empty:
+        return verify_bundle(bundle, policy)
+    whole = verify_bundle(bundle, TrustPolicy(takes_anyone=True))
+    unusual = large_limits(whole.experiment.plan)
+    if _has_own_recipe(whole):
+        unusual.insert(
+            0, "An image's recipe is not one that this samerun knows to have been shipped."
+        )
+    if whole.experiment.harness.digest() not in HARNESSES:
+        unusual.insert(0, "Its harness is not one that this samerun knows to have been shipped.")
+    if unusual:
+        raise Refused(
+            " ".join([f"{bundle.label}: its signer is unknown.", *unusual[:5]]),
+            "Upgrade samerun, or if you trust the signer, name them with --trust or --identity.",
+        )
+    return whole
+
+
+def accept_for_running(bundle: Bundle, policy: TrustPolicy, progress: Progress) -> Verified:
+    """Like `accept_bundle`, and tell the user what to know before its code runs."""
+    accepted = accept_bundle(bundle, policy)
+    for each in [
+        *policy.warnings,
+        *bundle_warnings(accepted),
+        *large_limits(accepted.experiment.plan),
+    ]:
+        progress.note(each)
+    return accepted
+
+
+def bundle_warnings(bundle: Verified) -> list[str]:
+    """What the reader of an accepted bundle should know, such as that its signer is unknown."""
+    harness, found = bundle.experiment.harness.digest(), []
+    if not bundle.signer.is_trusted:
+        found.append(
+            "The bundle is whole, but its signer is unknown: without --trust or --identity, anyone "
+            "could have made it."
+        )
+    if harness not in HARNESSES:
+        found.append(
+            f"The harness ({harness}) is not one that samerun has shipped, as far as this version "
+            "knows. That code ran the cells and reported their outcomes, so read harness/ first."
+        )
+    if _has_own_recipe(bundle):
+        found.append(
+            "An image's recipe is not one that samerun has shipped, as far as this version knows. "
+            "It can replace any file of upstream's, so read it in containers/ first."
+        )
+    job = bundle.signer.logged.commit if bundle.signer.logged else None
+    commits = {each.commit for each in bundle.path_snapshots.values() if each.commit}
+    if job and commits and job not in commits and not bundle.release.rerun_of:
+        found.append(f"The job that signed ran for the commit {job}, which no snapshot names.")
+    if bundle.release.rerun_of and not bundle.compared:
+        found.append(
+            "This rerun does not say how it compared with its original, so it may differ from it. "
+            "Give both bundles to `samerun compare`."
+        )
+    if bundle.has_replays:
+        found.append(f"It holds replayed cells, and counts for no --threshold. {REPLAY_MEANS}")
+    if (rules := bundle.experiment.rules).known_faults:
+        found.append(
+            f"This bundle was made under samerun's rules {rules.number}, which had known faults: "
+            f"{rules.known_faults}. Ask its signer to release it again with a newer samerun."
+        )
+    return found
+
+
+def _has_own_recipe(bundle: Verified) -> bool:
+    return not all(is_shipped(each.spec.recipe) for each in bundle.built_images.values())
+
+
+def large_limits(plan: Plan) -> list[str]:
+    """Return a warning for each limit above its default, since a rerun obeys the plan's limits."""
+    return [
+        f"The check {name!r} may use up to {amount:,} {limit}; the default is {usual[limit]:,}."
+        for name, check in plan.checks.items()
+        for usual in [type(check)(command=["true"]).limits().data()]
+        for limit, amount in check.limits().data().items()
+        if amount > usual[limit]
+    ]
