@@ -1,6 +1,9 @@
-"""The two stories in examples/, as the tutorial tells them."""
+"""The examples, and the tutorial that walks through them."""
 
+import os
+import re
 import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,14 +11,49 @@ import pytest
 from support.small_projects import bundle_of, commit, contents, digests, rerun, twine_check
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.md"
+LEFTOVERS = shutil.ignore_patterns("containers", "snapshots", "dist", ".samerun")
 
 
 @pytest.fixture
 def example(make_project, tmp_path):
-    leftovers = shutil.ignore_patterns("containers", "snapshots", "dist", ".samerun")
     return lambda name: make_project(
-        shutil.copytree(EXAMPLES / name, tmp_path / name, ignore=leftovers)
+        shutil.copytree(EXAMPLES / name, tmp_path / name, ignore=LEFTOVERS)
     )
+
+
+def comparable(line):
+    """A line of output without what depends on the reader: their keys, and bisect's Python."""
+    line = re.sub(r"[0-9a-f]{64}", "KEY", line)
+    return re.sub(r"Python 3\.\d+", "Python", line).rstrip()
+
+
+def test_the_tutorial_prints_what_it_shows(make_project, tmp_path):
+    reader = make_project(shutil.copytree(EXAMPLES, tmp_path / "tutorial", ignore=LEFTOVERS))
+    blocks = re.findall(r"^```console\n(.*?)^```$", TUTORIAL.read_text(), re.M | re.S)
+    steps = re.split(r"^\$ ", "".join(blocks), flags=re.M)[1:]
+    assert steps
+
+    folder = reader.folder
+    for step in steps:
+        command, *shown = step.splitlines()
+        if command.startswith("cd "):
+            folder = (folder / command.removeprefix("cd ")).resolve()
+            continue
+        done = subprocess.run(
+            command,
+            shell=True,
+            cwd=folder,
+            env=os.environ | reader.environment,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        assert done.returncode == 0, done.stdout
+        printed = [comparable(line) for line in done.stdout.splitlines()]
+        for line in shown:
+            if line != "...":
+                assert comparable(line) in printed, command
 
 
 def test_a_bug_report_reruns_to_the_same_bytes(example, project):
