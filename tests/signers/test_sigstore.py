@@ -33,15 +33,15 @@ SIGN = """
 import sys
 from pathlib import Path
 from samerun.api import Progress
-from samerun.signers.choose import signatory_for
+from samerun.signers.choose import choose_signing
 from support.simulator import Simulator
 
-signatory = signatory_for(None, True, sys.argv[1], Progress())
+signing = choose_signing(None, True, Path(sys.argv[1]), Progress())
 output = Path(sys.argv[2])
 if output.suffix == ".zip":
-    Simulator().release(signatory, output)
+    Simulator().release(signing, output)
 else:
-    output.write_bytes(signatory.sign(output.read_bytes()))
+    output.write_bytes(signing.sign(output.read_bytes()))
 """
 
 
