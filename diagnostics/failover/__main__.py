@@ -16,7 +16,7 @@ from samerun import api
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.routes import Request
 from samerun.errors import Exit, SamerunError
-from samerun.reporting.model_usage import describe_account, describe_request
+from samerun.reporting.descriptions import describe_account, describe_request
 from samerun.run.results import CellResult
 from samerun.runtime.protocol import RuntimeName
 

@@ -12,7 +12,7 @@ from samerun.models.answers import TELLING_HEADERS, Answer
 from samerun.models.calls import Call
 from samerun.models.journal import Journal
 from samerun.models.ledger import Ledger
-from samerun.reporting.model_usage import describe_request
+from samerun.reporting.descriptions import describe_request
 from support.provider import Received, parts, stream
 from support.records import changed, decision, earlier, request, routing, traffic
 

@@ -17,7 +17,7 @@ from samerun.fetch.repodata import zstd
 from samerun.fetch.settings import Mirror
 from samerun.rerun.upstream import deadline
 from samerun.rerun.upstream.decision import MOST_HASHED, Contradicted, judge
-from samerun.rerun.upstream.queries import ask_servers
+from samerun.rerun.upstream.servers import ask_servers
 from samerun.store.cache import open_cache
 from support.bad_servers import TRICKLING_BODY, TRICKLING_HEADERS, answering, refusing_url, silent
 from support.index import LoopbackIndex

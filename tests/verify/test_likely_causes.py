@@ -7,7 +7,7 @@ import zipfile
 import pytest
 
 from samerun import api
-from samerun.core.trust.line_ends import TO_CRLF, TO_LF, conversion
+from samerun.core.trust.damage import TO_CRLF, TO_LF, conversion
 from samerun.errors import Refused
 from samerun.release.replacing import record_checksum
 from support.project import Project

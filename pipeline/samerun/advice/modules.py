@@ -2,61 +2,17 @@
 
 import re
 import sys
+import tomllib
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
+from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
 from samerun.advice.programs import plan_line
 
-# Well-known modules whose project has another name.
-_PROJECTS = {
-    "_pytest": "pytest",
-    "attr": "attrs",
-    "bs4": "beautifulsoup4",
-    "Crypto": "pycryptodome",
-    "cv2": "opencv-python",
-    "dateutil": "python-dateutil",
-    "dns": "dnspython",
-    "dotenv": "python-dotenv",
-    "git": "gitpython",
-    "grpc": "grpcio",
-    "grpc_status": "grpcio-status",
-    "jwt": "pyjwt",
-    "OpenSSL": "pyopenssl",
-    "PIL": "pillow",
-    "pkg_resources": "setuptools",
-    "rest_framework": "djangorestframework",
-    "serial": "pyserial",
-    "sklearn": "scikit-learn",
-    "socks": "pysocks",
-    "xdist": "pytest-xdist",
-    "yaml": "pyyaml",
-    "zmq": "pyzmq",
-}
-# By pytest plugin: its @marks, fixtures(), settings= and -options. `*` stands for any text.
-_PLUGINS = {
-    "pytest-aiohttp": "aiohttp_client() aiohttp_server()",
-    "pytest-asyncio": "@asyncio asyncio_*= --asyncio-* unused_tcp_port()",
-    "pytest-benchmark": "@benchmark benchmark() --benchmark-*",
-    "pytest-cov": "--cov --cov-* --no-cov* @no_cover",
-    "pytest-django": "@django_db DJANGO_SETTINGS_MODULE= --ds --reuse-db admin_client() rf()",
-    "pytest-freezer": "freezer() @freeze_time",
-    "pytest-httpbin": "httpbin() httpbin_*()",
-    "pytest-httpserver": "httpserver()",
-    "pytest-httpx": "httpx_mock()",
-    "pytest-instafail": "--instafail",
-    "pytest-mock": "mocker() class_mocker() module_mocker() session_mocker()",
-    "pytest-regressions": "data_regression() file_regression()",
-    "pytest-rerunfailures": "@flaky --reruns",
-    "pytest-socket": "--disable-socket --allow-hosts @enable_socket",
-    "pytest-subtests": "subtests()",
-    "pytest-timeout": "@timeout timeout= --timeout",
-    "pytest-trio": "@trio trio_mode= autojump_clock()",
-    "pytest-xdist": "-n -nauto -n[0-9]* --numprocesses --dist @xdist_group worker_id()",
-    "requests-mock": "requests_mock()",
-}
-# How pytest says that it does not know one of these, by its spelling above.
+_KNOWN = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+# How pytest says that it does not know something of a plugin's, by its spelling in that file.
 _UNKNOWN_TO_PYTEST = {
     "{}()": r"fixture '(\w{1,80})' not found",
     "@{}": r"(?:Unknown pytest\.mark\.|'(?=\w{1,80}' not found in `markers`))(\w{1,80})",
@@ -68,7 +24,7 @@ _MISSING = re.compile(r"ModuleNotFoundError: No module named '(\w{1,80})'")
 
 def project_of(module: str) -> str:
     """The name that the project of a top-level module most likely has."""
-    return _PROJECTS.get(module) or canonicalize_name(module)
+    return _KNOWN["projects"].get(module) or canonicalize_name(module)
 
 
 def brings(project: str, module: str) -> bool:
@@ -116,6 +72,6 @@ def _missing_plugins(log: str) -> list[str]:
     }
     return [
         plugin
-        for plugin, patterns in _PLUGINS.items()
+        for plugin, patterns in _KNOWN["plugins"].items()
         if any(fnmatchcase(word, pattern) for word in words for pattern in patterns.split())
     ]

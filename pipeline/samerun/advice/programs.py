@@ -2,79 +2,16 @@
 
 import json
 import re
+import tomllib
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 from samerun.core.judge.logs import NOT_FOUND_BY_SHELL
 
-# By package: the programs, headers, libraries (without `.so`) and pkg-config names that it brings.
-_BRINGS = {
-    "autoconf": "autoconf autoreconf",
-    "binutils": "ar as ld nm objdump readelf strip",
-    "bzip2": "bunzip2 bzlib.h libbz2",
-    "cairo": "cairo.h libcairo",
-    "cyrus-sasl": "sasl/sasl.h libsasl2",
-    "diffutils": "cmp diff",
-    "ffmpeg": "ffprobe",
-    "file zstd": "file",  # as for libmagic
-    "findutils": "find xargs",
-    "fontconfig": "fc-list libfontconfig",
-    "freetype": "ft2build.h libfreetype freetype2",
-    "gawk": "awk",
-    "gcc": "cc",
-    "geos": "geos-config geos_c.h libgeos_c",
-    "gettext": "msgfmt msgmerge xgettext",
-    "glib": "glib-2.0 libglib-2.0 libgobject-2.0 libgthread-2.0",
-    "gmp": "gmp.h libgmp",
-    "gnupg": "gpg",
-    "graphviz": "dot graphviz/cgraph.h",
-    "gxx": "c++ g++",
-    "gzip": "gunzip zcat",
-    "hdf5": "hdf5.h libhdf5",
-    "krb5": "krb5-config gssapi/gssapi.h",
-    "libcurl": "curl-config curl/curl.h",
-    "libegl": "libEGL",
-    "libgdal-core": "gdal-config libgdal",
-    "libgl": "libGL",
-    "libjpeg-turbo": "jpeg jpeglib.h libjpeg",
-    "libmagic zstd": "libmagic",  # its package does not say that it needs zstd
-    "libpng": "png.h",
-    "libpq": "pg_config libpq-fe.h",
-    "libsndfile": "sndfile.h",
-    "libsodium": "sodium.h",
-    "libxcb": "",
-    "libxml2-devel": "xml2-config libxml/xmlversion.h libxml-2.0",
-    "libxslt": "xslt-config xsltproc",
-    "mariadb-connector-c": "mariadb_config mysql_config mysql.h libmariadb mysqlclient",
-    "mercurial": "hg",
-    "nodejs": "node npm npx",
-    "openjdk": "java javac",
-    "openldap": "lber.h ldap.h libldap",
-    "openssh": "scp ssh ssh-keygen",
-    "pango": "libpango-1.0",
-    "portaudio": "portaudio.h libportaudio",
-    "postgresql": "initdb pg_ctl postgres psql",
-    "procps-ng": "free pgrep pkill ps",
-    "redis-server": "redis-cli",
-    "rust": "cargo rustc",
-    "sqlite": "sqlite3",
-    "tk": "libtcl8.6 libtk8.6 libtcl9.0 libtcl9tk9.0",
-    "unixodbc": "sql.h libodbc",
-    "xorg-libsm": "libSM",
-    "xorg-libx11": "X11/Xlib.h libX11",
-    "xorg-libxext": "libXext",
-    "xorg-libxrender": "libXrender",
-    "yaml": "yaml.h libyaml libyaml-0",
-    "zlib": "zlib.h",
-    "zsh": "",
-    "zstd": "zstd.h libzstd",
-}
-_NAMED_AFTER_THEIR_PROGRAM = (
-    "automake bison cmake curl fish flex gfortran git go jq m4 make ninja pandoc patch perl "
-    "pkg-config rsync swig tar tesseract unzip wget which xz zip"
-)
-_PACKAGES = {name: name for name in _NAMED_AFTER_THEIR_PROGRAM.split()} | {
-    thing: package for package, things in _BRINGS.items() for thing in (package, *things.split())
-}
+_KNOWN = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+_PACKAGES: dict[str, str] = {name: name for name in _KNOWN["named_after_what_they_bring"].split()}
+for _package, _things in _KNOWN["brings"].items():
+    _PACKAGES |= dict.fromkeys([_package, *_things.split()], _package)
 
 _NAME = r"([\w+][\w.+-]{0,99})"
 _SURELY_MISSING = re.compile(

@@ -32,8 +32,13 @@ from samerun.release.payload import PayloadCollector
 from samerun.release.publishable import PublicationCheck
 from samerun.release.seal import seal
 from samerun.release.secrets import refuse_api_keys, refuse_git_logins
-from samerun.rerun.inputs import harness_of, inputs_of, require_platform
-from samerun.rerun.recordings import bind_or_replay, recordings_of
+from samerun.rerun.inputs import (
+    bind_or_replay,
+    harness_of,
+    inputs_of,
+    recordings_of,
+    require_platform,
+)
 from samerun.rerun.upstream.check import check_upstream
 from samerun.run.executor import CellExecutor
 from samerun.run.history import ReusePolicy

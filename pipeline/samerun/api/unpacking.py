@@ -28,12 +28,14 @@ from samerun.project.plan import RESULTS_FOLDER, Project
 from samerun.release.payload import packages_by_path
 from samerun.rerun.against import plan_against, without_snapshots_bounds
 from samerun.rerun.inputs import (
+    bind_or_replay,
     check_inputs_of,
     inputs_of,
+    recorded_cells,
+    recordings_of,
     require_platform,
     supply_archives,
 )
-from samerun.rerun.recordings import bind_or_replay, recorded_cells, recordings_of
 from samerun.rerun.unpacking import check_unpack_destination, project_tree, write_project
 from samerun.rerun.upstream.check import check_upstream
 from samerun.run.result_store import ResultStore

@@ -19,8 +19,13 @@ from samerun.core.formats.cells import Cell
 from samerun.core.judge.expectations import COMMAND_TEST
 from samerun.core.judge.logs import suspects
 from samerun.core.text import short_list
-from samerun.reporting.descriptions import MARKS, describe_scores, summarise
-from samerun.reporting.model_usage import describe_account, describe_request
+from samerun.reporting.descriptions import (
+    MARKS,
+    describe_account,
+    describe_request,
+    describe_scores,
+    summarise,
+)
 
 _STYLES = {
     "passed": "green",

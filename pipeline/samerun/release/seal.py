@@ -22,9 +22,8 @@ from samerun.core.trust.files import PinnedFiles
 from samerun.core.trust.original import compare_with_original
 from samerun.core.trust.verify import verify_bundle
 from samerun.errors import Refused, SamerunError
-from samerun.release.readme import render_readme
+from samerun.release.pages import render_pages
 from samerun.release.replacing import keep_earlier, locked_folder, record_checksum
-from samerun.release.report import render_report
 from samerun.release.secrets import KeyWatch, refuse_git_logins
 from samerun.signers.methods import SigningMethod, own_policy
 from samerun.store.atomic import replacing
@@ -167,9 +166,9 @@ def _sign(
         packer.add(sealing.SIGNER, signer.claim.encode())
         packer.add(sealing.SEALING_KEY, key.pem.encode())
     is_private = bool(signing.sigstore and signing.sigstore.is_private)
-    readme = render_readme(evidence, signer, is_private, rerun_of, compared)
+    readme, report = render_pages(evidence, files, signer, is_private, rerun_of, compared)
     packer.add(sealing.README, readme.encode())
-    packer.add(sealing.REPORT, render_report(evidence, files, signer, rerun_of, compared).encode())
+    packer.add(sealing.REPORT, report.encode())
 
     for step, link in intoto_layout.links(evidence, packer.sums, key).items():
         packer.add_signed(intoto_layout.link_path(step, key), link)

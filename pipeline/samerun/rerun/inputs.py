@@ -1,18 +1,19 @@
-"""Take the inputs of a rerun from a verified bundle.
+"""Take the inputs of a rerun, and the recordings for a replay, from a verified bundle.
 
 The bundle may be a stranger's, so no host path that it names is ever used, and an address only
 if the user approves it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 
 from samerun.core.formats import bundle_paths
-from samerun.core.formats.cells import variants_of
+from samerun.core.formats.cells import Cell, variants_of
 from samerun.core.formats.document import Platform
 from samerun.core.formats.harness import INTERFACE_FILE, HarnessInterface
 from samerun.core.formats.manifest import LinkEntry, Manifest
+from samerun.core.plan.model import Plan
 from samerun.core.text import short_list
 from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
@@ -20,7 +21,8 @@ from samerun.fetch.archives import Archives
 from samerun.fetch.commits import supply_from_git
 from samerun.fetch.downloads import fetch_downloads
 from samerun.harness import LAUNCHER, OBSERVER, PROGRAMS, Harness, HarnessCode
-from samerun.models.consent import Consent
+from samerun.models.consent import Bindings, Consent, bind_given, require_gateway
+from samerun.models.replay import Recording
 from samerun.project.inputs import RunInputs
 from samerun.release.payload import packages_by_path
 from samerun.sources.shape import check_tree
@@ -171,3 +173,38 @@ def _bind_repositories(
                 f"Say where to clone it from: --git {name}=URL. Its plan suggests "
                 f"{plan.snapshots[name].git}",
             )
+
+
+def bind_or_replay(
+    bundle: Verified,
+    plan: Plan,
+    cells: Iterable[Cell],
+    urls: Mapping[str, str],
+    variables: Mapping[str, str],
+) -> tuple[Bindings, list[Cell]]:
+    """Bind the routes of the checks that run live, and list the cells that are replayed instead.
+
+    A check is replayed if the bundle has its recordings, and `urls` names none of its routes.
+    """
+    live, replayed, recorded = list[Cell](), list[Cell](), recorded_cells(bundle)
+    for cell in cells:
+        routes = plan.checks[cell.check].routes
+        names = {*routes, *(f"{cell.check}.{each}" for each in routes)}
+        is_replayed = cell in recorded and names.isdisjoint(urls)
+        (replayed if is_replayed else live).append(cell)
+    require_gateway(cell.check for cell in replayed)
+    return bind_given(plan, urls, variables, live), replayed
+
+
+def recorded_cells(bundle: Verified) -> set[Cell]:
+    return {c for c, e in bundle.cells.items() if e.record.traffic and e.record.traffic.recording}
+
+
+def recordings_of(bundle: Verified, cells: Iterable[Cell], scratch: Path) -> dict[Cell, Recording]:
+    """Copy the recordings of these cells to `scratch`."""
+    with Spool(scratch) as spool:
+        return {
+            cell: Recording(traffic, spool.add(bundle.chunks(result.path(bundle_paths.RECORDING))))
+            for cell in cells
+            if (traffic := (result := bundle.cells[cell]).record.traffic)
+        }

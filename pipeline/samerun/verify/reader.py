@@ -15,8 +15,8 @@ from typing import BinaryIO
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.document import Malformed
 from samerun.core.text import printable
+from samerun.core.trust.damage import KEEP_LINE_ENDS
 from samerun.core.trust.files import DAMAGED, Bundle, Damaged, damaged
-from samerun.core.trust.line_ends import KEEP_LINE_ENDS
 from samerun.errors import Refused, SamerunError
 from samerun.verify import strictzip, wrappers
 

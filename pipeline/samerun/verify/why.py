@@ -13,8 +13,12 @@ from samerun.core.formats.manifest import LinkEntry, Manifest
 from samerun.core.formats.routes import Request
 from samerun.core.patterns import matches_test
 from samerun.core.trust.verify import Verified
-from samerun.reporting.descriptions import REPLAY_MEANS, describe_scores
-from samerun.reporting.model_usage import describe_account, describe_request
+from samerun.reporting.descriptions import (
+    REPLAY_MEANS,
+    describe_account,
+    describe_request,
+    describe_scores,
+)
 
 
 @dataclass(frozen=True)

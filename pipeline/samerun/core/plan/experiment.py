@@ -5,9 +5,8 @@ The runner and the verifier both use this module, so they cannot disagree about 
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 
-from samerun.core.formats.cells import Cell
+from samerun.core.formats.cells import Cell, Variant
 from samerun.core.formats.digests import as_digest
 from samerun.core.formats.manifest import LocalSource, Manifest
 from samerun.core.formats.verdict import Identity, SourceIdentity
@@ -48,14 +47,14 @@ class Experiment:
             platform=cell.platform,
             image=image,
             source=SourceIdentity(
-                tree=source.tree or self._local_digests[cell.snapshot],
+                tree=self.tree_digest(cell.variant),
                 archive=as_digest(source.archive.sha256) if source.archive else None,
                 commit=source.commit,
                 version=local.version if local else source.version,
                 build_image=build_image,
                 checkout=checkout.digest() if checkout else None,
             ),
-            inputs=self._input_digests[cell.check],
+            inputs=self.inputs[cell.check].digest(),
             kind=check.kind,
             arguments=check.command or check.pytest or [],
             outputs=check.all_outputs,
@@ -67,14 +66,10 @@ class Experiment:
             rules=self.rules.in_identity,
             may_change=check.may_change and sorted(check.may_change),
             before=check.before or None,
-            downloads={path: as_digest(each.sha256) for path, each in downloads.items()} or None,
+            downloads={path: as_digest(file.sha256) for path, file in downloads.items()} or None,
             scores=check.scores,
         )
 
-    @cached_property
-    def _input_digests(self) -> dict[str, str]:
-        return {check: manifest.digest() for check, manifest in self.inputs.items()}
-
-    @cached_property
-    def _local_digests(self) -> dict[str, str]:
-        return {name: local.tree.digest() for name, local in self.local_sources.items()}
+    def tree_digest(self, variant: Variant) -> str:
+        """The digest of a snapshot's files: the lock's, or else that of the local ones."""
+        return self.locks.source(variant).tree or self.local_sources[variant.snapshot].tree.digest()

@@ -1,8 +1,8 @@
 """Parse and validate a plan, with errors that name the line at fault."""
 
 import tomllib
-import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from packaging.requirements import Requirement
@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from samerun.core.formats.document import NewerFormat, check_format
-from samerun.core.plan.lines import Location, existing_part, line_of
+from samerun.core.formats.sealing import nfc
 from samerun.core.plan.model import Check, Download, Expectation, Plan, Route, Snapshot
 from samerun.core.text import nearest
 from samerun.errors import BadFile
@@ -22,6 +22,9 @@ MAX_PLAN_BYTES = 2**20
 MAX_CELLS = 100_000
 
 _MEND = "Fix that line; docs/reference/plan.md describes every key."
+_LONGEST_STATEMENT = 500  # in lines
+
+Location = Sequence[str | int]
 
 
 class _Fault(NamedTuple):
@@ -59,19 +62,18 @@ def parse_plan(data: bytes, file: str) -> Plan:
     except ValidationError as error:
         # A mistyped key also causes a "missing key" error. Report the typo, which explains both.
         first = min(error.errors(), key=lambda details: details["type"] != "extra_forbidden")
-        fault = _explain(first, document)
+        fault: _Fault | None = _explain(first, document)
     else:
-        found = next(_broken_references(plan), None)
-        if found is None:
-            return plan
-        fault = found
-    line = f", line {line_of(text, fault.location)}" if fault.location else ""
+        fault = next(_broken_references(plan), None)
+    if fault is None:
+        return plan
+    line = f", line {_line_of(text, fault.location)}" if fault.location else ""
     raise BadFile(file, f"{line}: {fault.cause}.", fault.next_step)
 
 
 def _explain(details: ErrorDetails, document: dict[str, Any]) -> _Fault:
     """Reword one of pydantic's errors in terms of the plan's own keys."""
-    location = existing_part(document, details["loc"])
+    location = _existing_part(document, details["loc"])
     key = str(details["loc"][-1]) if details["loc"] else ""
     if details["type"] == "extra_forbidden":
         return _Fault(
@@ -174,7 +176,45 @@ def _same_folder(table: str, names: Iterable[str]) -> Iterator[_Fault]:
     """Find names that differ only in letter case or Unicode form."""
     folders: dict[str, str] = {}
     for name in names:
-        twin = folders.setdefault(unicodedata.normalize("NFC", name).casefold(), name)
+        twin = folders.setdefault(nfc(name).casefold(), name)
         if twin != name:
             cause = f"{twin!r} and {name!r} would share a folder on some file systems"
             yield _Fault((table, name), cause, "Rename one.")
+
+
+def _existing_part(document: Any, location: Location) -> list[str | int]:
+    """The longest prefix of the key path `location` that exists in `document`."""
+    found: list[str | int] = []
+    for step in location:
+        if not isinstance(document, dict | list):
+            break
+        if step not in (document if isinstance(document, dict) else range(len(document))):
+            break
+        document = document[step]  # type: ignore[index]
+        found.append(step)
+    return found
+
+
+def _line_of(text: str, location: Location) -> int:
+    """The number of the line, counted from 1, that defines the key at `location`.
+
+    tomllib reports no positions, so this searches for the shortest prefix that contains the key.
+    """
+    lines = [line + "\n" for line in text.split("\n")]
+
+    def whole_statements(count: int) -> tuple[int, dict[str, Any]]:
+        """Parse the first `count` lines, and more if they end inside a multi-line value."""
+        for end in range(count, min(count + _LONGEST_STATEMENT, len(lines))):
+            try:
+                return end, tomllib.loads("".join(lines[:end]))
+            except tomllib.TOMLDecodeError:
+                continue
+        return len(lines), tomllib.loads(text)
+
+    def exists(count: int) -> bool:
+        return len(_existing_part(whole_statements(count)[1], location)) == len(location)
+
+    first = max(bisect_left(range(len(lines)), True, key=exists), 1)
+    key = next((step for step in reversed(location) if isinstance(step, str)), "")
+    statement = range(first, whole_statements(first)[0] + 1)
+    return next((number for number in statement if key in lines[number - 1]), first)

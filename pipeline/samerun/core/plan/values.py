@@ -12,9 +12,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
 from samerun.core.formats.cells import PythonName
 from samerun.core.formats.digests import as_sha256
-from samerun.core.formats.document import (
-    RelativePath,
-)
+from samerun.core.formats.document import RelativePath
 from samerun.core.plan.requirements import standard_spelling
 
 T = TypeVar("T")

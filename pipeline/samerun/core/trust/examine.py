@@ -6,22 +6,24 @@ attribution, the outcomes and the expectations.
 """
 
 from collections.abc import Iterator, Mapping
+from itertools import zip_longest
 
 from samerun.core.attest.contents import Build, BundleContents, RecordedCell, RecordedImage
 from samerun.core.differences import departure
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell, PythonName, Variant, variants_of
 from samerun.core.formats.digests import as_digest, digest_of
-from samerun.core.formats.document import Platform, parse_json
+from samerun.core.formats.document import Malformed, Platform, parse, parse_json
 from samerun.core.formats.image import ImageListing, oci_config, oci_manifest
 from samerun.core.formats.locks import ImageSpec, Package
+from samerun.core.formats.recording import Exchange, split_lines
+from samerun.core.formats.routes import Traffic
 from samerun.core.formats.verdict import BuildRecord, Identity, RunRecord, Verdict
 from samerun.core.judge.attribution import Attributed, attribute_cell
 from samerun.core.judge.expectations import Judgement, compare_with_plan
 from samerun.core.judge.scores import Scores, read_scores
 from samerun.core.plan.experiment import Experiment
 from samerun.core.trust.files import PinnedFiles
-from samerun.core.trust.recordings import check_recording
 from samerun.core.trust.sources import read_experiment
 
 
@@ -37,18 +39,17 @@ def examine(files: PinnedFiles, platform: Platform, *, is_rerun: bool) -> Bundle
     builds = {build.folder: build for build in _dependency_builds(files, images)}
 
     results = {}
-    image_of = {id(each.spec): images.get(each.spec.digest()) for each in locks.images.images}
-    variants = variants_of(cells)
-    build_of = {each: _snapshot_build(files, experiment, each, images) for each in variants}
+    build_of = {
+        variant: _snapshot_build(files, experiment, variant, images)
+        for variant in variants_of(cells)
+    }
     for cell in cells:
-        image, build = image_of[id(locks.image(cell))], build_of[cell.variant]
-        assert image
-        results[cell] = _read_cell(files, experiment, cell, image, build)
-        if not results[cell].verdict and not is_rerun:
-            path = results[cell].path(bundle_paths.RUN_RECORD)
+        image = images[locks.image(cell).digest()]
+        result = results[cell] = _read_cell(files, experiment, cell, image, build_of[cell.variant])
+        path = result.path(bundle_paths.RUN_RECORD)
+        if not result.verdict and not is_rerun:
             raise files.refusal(path, "the cell is in error, which only a rerun may report")
-        if results[cell].record.replayed and not is_rerun:
-            path = results[cell].path(bundle_paths.RUN_RECORD)
+        if result.record.replayed and not is_rerun:
             raise files.refusal(path, "the cell is a replay, which only a rerun may report")
     builds |= {build.folder: build for build in build_of.values() if build}
 
@@ -108,15 +109,13 @@ def _snapshot_build(
     spec = experiment.locks.builder(variant)
     if spec is None:
         return None
-    source = experiment.locks.source(variant)
+    archive = experiment.locks.source(variant).archive
     folder = bundle_paths.snapshot_build_folder(variant)
-    build = _read_build(files, folder, images[spec.digest()], source.archive, variant.snapshot)
+    build = _read_build(files, folder, images[spec.digest()], archive, variant.snapshot)
     path = f"{folder}/{bundle_paths.BUILD_RECORD}"
-    if build.record.tree != (
-        source.tree or experiment.local_sources[variant.snapshot].tree.digest()
-    ):
+    if build.record.tree != experiment.tree_digest(variant):
         raise files.refusal(path, "it records a build of files other than the snapshot's")
-    if source.archive is None:
+    if archive is None:
         for name, sha256 in build.record.files.items():
             files.expect(f"{folder}/{name}", sha256, path)
     return build
@@ -155,7 +154,7 @@ def _read_cell(
         raise files.refusal(record_path, "it must hold `traffic` exactly when the check has routes")
     attributed = attribute_cell(identity, record)
     if (traffic := record.traffic) and experiment.plan.checks[cell.check].record:
-        check_recording(files, f"{folder}/{bundle_paths.RECORDING}", traffic, bool(record.verdict))
+        _check_recording(files, f"{folder}/{bundle_paths.RECORDING}", traffic, bool(record.verdict))
     elif traffic and traffic.live_recording:
         raise files.refusal(record_path, "it names a recording, though the check has no `record`")
 
@@ -205,3 +204,22 @@ def _read_verdict(
             raise files.refusal(path, f"the plan does not declare the output {output}")
         files.expect(f"{folder}/{bundle_paths.OUTPUTS}/{output}", digest, path)
     return verdict, judgement
+
+
+def _check_recording(files: PinnedFiles, path: str, traffic: Traffic, has_verdict: bool) -> None:
+    """Refuse the bundle unless the file at `path` is the recording of `traffic`.
+
+    Only a cell in error may have a request that could not be recorded.
+    """
+    files.expect(path, traffic.recording or "", "the cell's run record")
+    recorded = [request for request in traffic.requests if request.exchange or has_verdict]
+    with files.blaming(path):
+        pairs = zip_longest(recorded, split_lines(files.chunks(path)))
+        for number, (request, line) in enumerate(pairs, 1):
+            if not (request and line and request.exchange == digest_of(line)):
+                raise Malformed(f"line {number} is not the one that the cell's run record names")
+            exchange = parse(Exchange, line)
+            status = exchange.response.status if exchange.response else None
+            facts = exchange.id, exchange.request.route, status
+            if facts != (request.id, request.route, request.status):
+                raise Malformed(f"line {number} has another id, route or status than its record")

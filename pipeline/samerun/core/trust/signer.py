@@ -18,9 +18,8 @@ from samerun.core.formats.attestation import SignerClaim
 from samerun.core.formats.digests import SHA256_PATTERN
 from samerun.core.formats.document import Malformed, parse_json
 from samerun.core.text import printable, short_list
+from samerun.core.trust.damage import KEEP_LINE_ENDS, TO_CRLF, find_damage, with_lf
 from samerun.core.trust.files import DAMAGED, Bundle, PinnedFiles, damaged, read_document, refusal
-from samerun.core.trust.key_file_damage import find_damage
-from samerun.core.trust.line_ends import KEEP_LINE_ENDS, TO_CRLF, with_lf
 from samerun.core.trust.policy import TrustPolicy
 from samerun.errors import Refused
 

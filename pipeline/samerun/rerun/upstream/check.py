@@ -71,7 +71,7 @@ def _locked(bundle: Verified) -> tuple[list[Package], list[tuple[str, Source]]]:
 def _check_packages(
     bundle: Verified, archives: Archives, packages: list[Package], progress: Progress
 ) -> list[Unchecked]:
-    from samerun.rerun.upstream.queries import ask_servers  # noqa: PLC0415 (the HTTP client is slow to import)
+    from samerun.rerun.upstream.servers import ask_servers  # noqa: PLC0415 (the HTTP client is slow to import)
 
     with progress.stage("Upstream", len(packages)) as advance:
         asked = ask_servers(archives, packages, bundle.platform, advance)

@@ -1,4 +1,4 @@
-"""Ask one index or conda mirror which files of a locked release it has, and with which bytes.
+"""Ask the user's indexes and conda mirrors which files of a locked release they have.
 
 Every address comes from the user's settings or from the server. Bytes in the cache count for
 nothing, since a bundle may have put them there.
@@ -6,9 +6,10 @@ nothing, since a bundle may have put them there.
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import rattler
 from unearth import Link
@@ -16,7 +17,7 @@ from unearth import Link
 from samerun.core.formats.digests import SHA256_PATTERN
 from samerun.core.formats.locks import Package
 from samerun.errors import SamerunError
-from samerun.fetch.archives import Archives
+from samerun.fetch.archives import DOWNLOADS_AT_ONCE, Archives
 from samerun.fetch.client import Client, Declined, MirrorFailed
 from samerun.fetch.index import Index
 from samerun.fetch.listing import Listing
@@ -24,19 +25,21 @@ from samerun.rerun.upstream.deadline import LEAST_BYTES, DeadlineTransport
 from samerun.rerun.upstream.decision import (
     Answer,
     Offer,
+    confirms,
     of_file,
     of_release,
     place_of,
     worth_hashing,
 )
-from samerun.store.threads import Memo
+from samerun.store.progress import Advance
+from samerun.store.threads import Memo, in_parallel
 
 R = TypeVar("R")
 
-FAILURES = (SamerunError, OSError)
+_FAILURES = (SamerunError, OSError)
 
 
-def unusable_settings(origin: str) -> str:
+def _unusable_settings(origin: str) -> str:
     """The reason to publish if the user's settings for such packages are at fault."""
     return f"{'conda' if origin == 'conda' else 'pip'}'s settings cannot be used"
 
@@ -55,14 +58,14 @@ class PackageServer(ABC):
         """What this server has of the package's release, or why it cannot tell."""
         try:
             return Answer(self._offers(package))
-        except FAILURES as failure:
+        except _FAILURES as failure:
             self.failure = self.failure or failure
             cause = self.failure if self._transport.gave_up else failure
             return Answer(failure=self._reason(package.origin, cause))
 
     def knock(self, package: Package) -> None:
         """Send a first request, so that a silent server is given up before its turn comes."""
-        with suppress(*FAILURES):
+        with suppress(*_FAILURES):
             self._knock(package)
 
     def dismiss(self) -> None:
@@ -79,7 +82,7 @@ class PackageServer(ABC):
         def outcome() -> R | Exception:
             try:
                 return ask()
-            except FAILURES as failure:
+            except _FAILURES as failure:
                 return failure
 
         found: R | Exception = self._outcomes.get(key, outcome)
@@ -109,7 +112,7 @@ class PackageServer(ABC):
         if isinstance(failure, Declined):
             return f"{place} declined (HTTP {failure.status})"
         if not isinstance(failure, MirrorFailed | OSError):
-            return unusable_settings(origin)
+            return _unusable_settings(origin)
         return f"{place} could not be {'reached' if self._transport.gave_up else 'read'}"
 
 
@@ -156,10 +159,10 @@ class ChannelServer(PackageServer):
         url = f"{self._url}/{package.subdir}/{package.file}"
         # The rerun would download this file anyway, and then needs no repodata.
         is_due = not (package.sha256 in archives.suppliers or archives.cache.find(package.sha256))
-        with suppress(*FAILURES):
+        with suppress(*_FAILURES):
             if is_due and self._serves(url, package):
                 return [Offer(package.file, True)]
-        with suppress(*FAILURES):
+        with suppress(*_FAILURES):
             if of_file(package, listed := self._listed(package, package.subdir or "")):
                 return self._hashed(package, listed)
         if (is_same := self._serves(url, package)) is not None:
@@ -194,3 +197,69 @@ def _has_hash(link: Link, sha256: str) -> bool | None:
     stated = link.hashes.get("sha256") if isinstance(link.hashes, dict) else None
     stated = str(stated or (link.hash if link.hash_name == "sha256" else "")).lower()
     return stated == sha256 if re.fullmatch(SHA256_PATTERN, stated) else None
+
+
+class ServerAnswers(NamedTuple):
+    """The answers on each file, and the errors that left some file unconfirmed."""
+
+    answers: dict[Package, list[Answer]]
+    failures: list[Exception]  # their messages may hold addresses
+
+
+def ask_servers(
+    archives: Archives, packages: Sequence[Package], platform: str, advance: Advance
+) -> ServerAnswers:
+    """Ask about each file until one server confirms it. Silent servers are waited for together."""
+    groups = [[each for each in packages if each.origin == kind] for kind in ("pypi", "conda")]
+    parts = in_parallel(
+        lambda group: _ask(archives, group, platform, advance), [*filter(None, groups)], len(groups)
+    )
+    return ServerAnswers(
+        {package: answers for part in parts for package, answers in part.answers.items()},
+        [failure for part in parts for failure in part.failures],
+    )
+
+
+def _ask(
+    archives: Archives, packages: list[Package], platform: str, advance: Advance
+) -> ServerAnswers:
+    """Like `ask_servers`, for packages of one origin."""
+    first = packages[0]
+    try:
+        servers = _servers(archives, first, platform)
+    except _FAILURES as failure:
+        advance(len(packages))
+        unusable = Answer(failure=_unusable_settings(first.origin))
+        return ServerAnswers({each: [unusable] for each in packages}, [failure])
+    missed: set[PackageServer] = set()
+
+    def ask(package: Package) -> list[Answer]:
+        answers = {}
+        for server in servers:
+            answers[server] = server.answer(package)
+            if confirms(package, answers[server].offers):
+                break
+        else:
+            missed.update(each for each in answers if answers[each].failure)
+        advance(1)
+        return [*answers.values()]
+
+    with ThreadPoolExecutor(len(servers) + 1) as knocking:
+        try:
+            for server in servers[1:]:
+                knocking.submit(server.knock, first)
+            answers = in_parallel(ask, packages, DOWNLOADS_AT_ONCE)
+        finally:
+            for server in servers:
+                server.dismiss()
+    failures = [each.failure for each in servers if each in missed and each.failure]
+    return ServerAnswers(dict(zip(packages, answers, strict=True)), failures)
+
+
+def _servers(archives: Archives, package: Package, platform: str) -> list[PackageServer]:
+    """The places where the user's settings look for such a package, in their order."""
+    mirrors = archives.mirrors()
+    if package.origin == "conda":
+        return [ChannelServer(archives, url, platform) for url in mirrors.conda().mirror.urls]
+    locations = mirrors.index().locations(package.name)
+    return [IndexServer(archives, position) for position in range(len(locations))]

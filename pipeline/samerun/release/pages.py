@@ -1,12 +1,17 @@
-"""Render a bundle's report.html: a single page with no scripts and no network requests."""
+"""Render the two pages of a bundle that are for people.
 
+The README says what the bundle claims and how to check that. The report is a single HTML page with
+no scripts and no network requests.
+"""
+
+import shlex
 from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from samerun.core.attest import statements
+from samerun.core.attest import sshsig, statements
 from samerun.core.attest.contents import BundleContents, RecordedCell
 from samerun.core.attest.signers import Signer
 from samerun.core.formats import bundle_paths, sealing
@@ -17,15 +22,8 @@ from samerun.core.text import printable
 from samerun.core.trust.agreement import CellRun, compare_runs, score_table
 from samerun.core.trust.files import PinnedFiles
 from samerun.core.trust.original import RerunComparison
-from samerun.reporting.descriptions import (
-    REPLAY_MEANS,
-    Tone,
-    describe_snapshot,
-    describe_state,
-    summarise,
-    tone_of_test,
-)
-from samerun.reporting.model_usage import describe_account, describe_request
+from samerun.reporting import descriptions
+from samerun.reporting.markdown import prose, span
 
 # These limits keep the page small for a large run. It links to the files that hold the rest.
 MOST_ROWS = 200
@@ -39,7 +37,7 @@ class _Test:
 
     name: str
     outcome: str
-    tone: Tone
+    tone: descriptions.Tone
     surprise: str | None
     expectations: list[Expected]
     message: str
@@ -56,45 +54,51 @@ class _Shown:
     pythons: dict[str, list[str]] = field(default_factory=dict)  # by snapshot
 
 
-def render_report(
+def render_pages(
     evidence: BundleContents,
     files: PinnedFiles,
     signer: Signer,
+    private_sigstore: bool,
     rerun_of: str | None,
     compared: RerunComparison | None,
-) -> str:
-    """Return the HTML of the report. `files` is read for the outputs that the page shows."""
-    environment = Environment(
-        loader=PackageLoader(__package__),
-        undefined=StrictUndefined,
-        autoescape=True,
-        finalize=_as_text,
-        trim_blocks=True,
-        lstrip_blocks=True,
+) -> tuple[str, str]:
+    """Return the README's Markdown and the report's HTML.
+
+    `files` is read for the outputs that are shown. `rerun_of` identifies a rerun's original.
+    """
+    common = Environment(
+        loader=PackageLoader(__package__), undefined=StrictUndefined, trim_blocks=True
     )
-    environment.filters["href"] = quote
-    return environment.get_template("report.html.jinja").render(
+    common.filters.update(prose=prose, span=span, href=quote)
+    common.filters["word"] = lambda text: shlex.quote(printable(text))
+    common.globals.update(
         evidence=evidence,
         plan=evidence.experiment.plan,
         signer=signer,
         rerun_of=rerun_of,
         compared=compared,
-        describe_state=describe_state,
-        replay_means=REPLAY_MEANS,
+        bundle_paths=bundle_paths,
+        descriptions=descriptions,
+        sealing=sealing,
+        sshsig=sshsig,
+        statements=statements,
+    )
+    markdown = common.overlay(keep_trailing_newline=True)
+    readme = markdown.get_template("README.md.jinja").render(
+        private_sigstore=private_sigstore,
+        example=next((result for result in evidence.cells.values() if result.verdict), None),
+    )
+    html = common.overlay(autoescape=True, finalize=_as_text, lstrip_blocks=True)
+    report = html.get_template("report.html.jinja").render(
         scores=_scores(evidence, compared),
         rows=_matrix(evidence),
         shown=_shown(evidence, files),
         anchors={cell: f"cell-{number}" for number, cell in enumerate(evidence.cells, 1)},
-        summaries={cell: summarise(result) for cell, result in evidence.cells.items()},
+        summaries={cell: descriptions.summarise(result) for cell, result in evidence.cells.items()},
         tests_of=_tests,
-        describe_snapshot=describe_snapshot,
-        describe_account=describe_account,
-        describe_request=describe_request,
-        statement_of=statements.test_result_path,
-        bundle_paths=bundle_paths,
-        sealing=sealing,
         most=MOST_ROWS,
     )
+    return readme, report
 
 
 def _as_text(value: object) -> object:
@@ -146,7 +150,7 @@ def _tests(result: RecordedCell) -> list[_Test]:
         _Test(
             name,
             outcome,
-            tone_of_test(result, name),
+            descriptions.tone_of_test(result, name),
             result.judgement.surprises.get(name),
             result.judgement.declared.get(name, []),
             _shortened(result.record.messages.get(name, "")),
