@@ -99,16 +99,14 @@ class BundleContents:
     @property
     def path_snapshots(self) -> dict[str, ReleasedSnapshot]:
         """The version and commit of each `path` snapshot, if the bundle records its revision."""
-        wheels = {
-            build.snapshot: file
-            for build in self.builds.values()
-            for file in sorted(build.record.files)
-            if file.endswith(".whl") and "-" in file
-        }
+        versions = {}
+        for build in self.builds.values():
+            for file in sorted(build.record.files):
+                if file.endswith(".whl") and "-" in file:
+                    versions[build.snapshot] = file.split("-")[1]
         return {
             name: ReleasedSnapshot(
-                **local.revision.data(),
-                version=wheels[name].split("-")[1] if name in wheels else local.version,
+                **local.revision.data(), version=versions.get(name, local.version)
             )
             for name, local in self.experiment.local_sources.items()
             if local.revision
@@ -122,4 +120,4 @@ class BundleContents:
     @property
     def verdict_files(self) -> list[str]:
         """The path in the bundle of each `verdict.json`."""
-        return [each.path(bundle_paths.VERDICT) for each in self.cells.values() if each.verdict]
+        return [cell.path(bundle_paths.VERDICT) for cell in self.cells.values() if cell.verdict]

@@ -90,4 +90,4 @@ class Signer:
         name = f"{self.name} (in {self.named_in})" if self.named_in else self.name
         if name and isinstance(self.credential, SshKey):
             return f"{name}, with the {self.credential}"
-        return f"the {self.credential}" + f" of {name}" * bool(name)
+        return f"the {self.credential} of {name}" if name else f"the {self.credential}"

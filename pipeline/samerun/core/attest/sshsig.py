@@ -150,7 +150,7 @@ def _verify(key: SshKey, message: bytes, value: bytes) -> None:
     material = key.material
     is_rsa = isinstance(material, rsa.RSAPublicKey)
     # A security key also signs a byte of flags, a counter of four bytes, and its application.
-    if len(rest) != 5 * key.is_hardware:
+    if len(rest) != (5 if key.is_hardware else 0):
         raise InvalidSignature
     if algorithm not in (_RSA_HASHES if is_rsa else [key.kind.encode()]):
         raise InvalidSignature
@@ -162,7 +162,7 @@ def _verify(key: SshKey, message: bytes, value: bytes) -> None:
         material.verify(whole, message, padding.PKCS1v15(), _RSA_HASHES[algorithm])
     elif isinstance(material, ec.EllipticCurvePublicKey):
         numbers, rest = _fields(signature, 2)
-        if rest or any(each >= b"\x80" for each in numbers):  # negative
+        if rest or any(number >= b"\x80" for number in numbers):  # negative
             raise InvalidSignature
         der = encode_dss_signature(*map(int.from_bytes, numbers))
         material.verify(der, message, ec.ECDSA(_CURVE_HASHES[material.curve.key_size]))

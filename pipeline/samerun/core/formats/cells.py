@@ -14,7 +14,7 @@ class PythonName(NamedTuple):
 
     @classmethod
     def of(cls, python: str) -> Self:
-        return cls(python.removesuffix("t"), "t" * python.endswith("t"))
+        return cls(python.removesuffix("t"), "t" if python.endswith("t") else "")
 
     @property
     def minor(self) -> int:

@@ -33,23 +33,21 @@ def image_request(plan: Plan, snapshots: SnapshotLock) -> dict[str, JsonValue]:
 
     Of a check, only its own requirements and programs count. A setting that is unused is absent.
     """
-    resolving = {name: plan.resolving(name) for name in plan.snapshots}
-    optional: dict[str, dict[str, Any]] = {
-        key: {name: value for name, each in resolving.items() if (value := each[position])}
-        for position, key in enumerate(_RESOLVING_KEYS)
-    }
-    optional[_OF_CHECKS] = {
-        name: {
-            "requirements": [*sorted({standard_spelling(e) for e in check.requirements or ()})],
-            "programs": [*sorted(check.programs or ())],
-        }
-        for name, check in plan.checks.items()
-        if check.has_own_image
-    }
+    optional: dict[str, dict[str, Any]] = {key: {} for key in (*_RESOLVING_KEYS, _OF_CHECKS)}
+    for name in plan.snapshots:
+        for key, value in zip(_RESOLVING_KEYS, plan.resolving(name), strict=True):
+            if value:
+                optional[key][name] = value
+    for name, check in plan.checks.items():
+        if check.has_own_image:
+            optional[_OF_CHECKS][name] = {
+                "requirements": sorted(set(map(standard_spelling, check.requirements or ()))),
+                "programs": sorted(check.programs or ()),
+            }
     return {
         "python": [*sorted(plan.python)],
         "platforms": [*sorted(plan.platforms)],
-        "requirements": [*sorted({standard_spelling(each) for each in plan.requirements})],
+        "requirements": [*sorted({standard_spelling(line) for line in plan.requirements})],
         "programs": [*sorted(plan.programs)],
         "from_source": [*sorted(plan.from_source)],
         "snapshots": snapshots.digest(),
@@ -59,8 +57,9 @@ def image_request(plan: Plan, snapshots: SnapshotLock) -> dict[str, JsonValue]:
 
 def recorded_resolving(lock: ImageLock, snapshot: str) -> Resolving:
     """The settings by which `lock` chose a snapshot's dependencies."""
-    tables = (lock.request.get(key) for key in _RESOLVING_KEYS)
-    found: list[Any] = [each.get(snapshot) if isinstance(each, dict) else None for each in tables]
+    found: list[Any] = []
+    for table in map(lock.request.get, _RESOLVING_KEYS):
+        found.append(table.get(snapshot) if isinstance(table, dict) else None)
     return Resolving(found[0] or [], *found[1:])
 
 
@@ -87,7 +86,7 @@ class Locks:
     def stale(self, plan: Plan) -> str | None:
         """Say why these locks do not match `plan`, or return None if they do."""
         locked = self.snapshots.snapshots
-        for name in sorted(plan.snapshots.keys() ^ locked.keys()):
+        if (name := min(plan.snapshots.keys() ^ locked.keys(), default=None)) is not None:
             return f"the snapshot {name!r} was {'removed' if name in locked else 'added'}"
         for name, snapshot in plan.snapshots.items():
             # A `path` is read anew at each run, so leaving a file out is like any other edit.
@@ -113,17 +112,15 @@ class Locks:
                 if departure := _departure_from_plan(plan, name, source):
                     return f"the snapshot {name!r} {departure}"
         own = {name for name, check in plan.checks.items() if check.has_own_image}
-        due = {
-            (check, Variant(*place, platform))
-            for check in own
-            for place in plan.places(check)
-            for platform in plan.platforms
-        }
+        due = set()
+        for check, platform in product(own, plan.platforms):
+            due |= {(check, Variant(*place, platform)) for place in plan.places(check)}
         locked_for = {(check, variant) for _, variant, check in self._specs if check}
-        for check, variant in sorted(due - locked_for):
+        if unlocked := due - locked_for:
+            check, variant = min(unlocked)
             return f"the check {check!r} is not locked for {variant.snapshot}/{variant.target}"
-        for check in sorted({check for check, _ in locked_for} - own):
-            return f"the check {check!r} has an image that the plan does not ask for"
+        if unasked := {check for check, _ in locked_for} - own:
+            return f"the check {min(unasked)!r} has an image that the plan does not ask for"
         for (purpose, variant, asker), spec in self._specs.items():
             if purpose == "run" and variant.snapshot in plan.snapshots:
                 lines = plan.settings(variant.snapshot).requirements or []
@@ -148,14 +145,11 @@ class Locks:
 
     def specs(self, cells: Sequence[Cell]) -> list[ImageSpec]:
         """Every image that `cells` run in or that builds something for them."""
-        chosen = {
-            id(spec): spec
-            for cell in cells
-            for spec in (self.image(cell), self.builder(cell.variant))
-            if spec
-        }
-        every = (each for spec in chosen.values() for each in spec.with_builders())
-        return list({spec.digest(): spec for spec in every}.values())
+        specs: dict[str, ImageSpec] = {}
+        for cell in cells:
+            for spec in filter(None, (self.image(cell), self.builder(cell.variant))):
+                specs |= {needed.digest(): needed for needed in spec.with_builders()}
+        return list(specs.values())
 
     def packages(self, cells: Sequence[Cell]) -> list[Package]:
         """Every archive that `cells` need, each once. A full bundle holds these."""

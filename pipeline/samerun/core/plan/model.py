@@ -254,7 +254,7 @@ class Check(Model):
     @property
     def all_outputs(self) -> list[str]:
         """The declared outputs, with the file of any `scores`."""
-        return sorted({*self.outputs, *[bundle_paths.SCORES] * bool(self.scores)})
+        return sorted({*self.outputs, bundle_paths.SCORES} if self.scores else set(self.outputs))
 
     @property
     def has_own_image(self) -> bool:
@@ -328,13 +328,11 @@ class Plan(Document):
     def places(self, check: str) -> list[tuple[str, str]]:
         """Each snapshot and Python that a check runs on."""
         settings = self.checks[check]
-        return [
-            (snapshot, python)
-            for snapshot in settings.snapshots or self.snapshots
-            for own in [self.pythons(snapshot)]
-            for python in settings.python or self.python
-            if python in own
-        ]
+        places = []
+        for snapshot in settings.snapshots or self.snapshots:
+            own = self.pythons(snapshot)
+            places += [(snapshot, name) for name in settings.python or self.python if name in own]
+        return places
 
     def pythons(self, snapshot: str) -> list[str]:
         """The part of the plan's Pythons that a snapshot runs on."""

@@ -27,7 +27,7 @@ from samerun.core.trust.findings import (
     outcome_findings,
     verdict_findings,
 )
-from samerun.core.trust.routed import Run, routed_findings
+from samerun.core.trust.routed import routed_findings
 
 _WORST_FIRST: tuple[Agreement, ...] = get_args(Agreement)
 
@@ -75,12 +75,7 @@ class CellComparison:
     @property
     def differences(self) -> list[str]:
         """A few words for each remark, such as "test test_a.py::test_b: passed -> failed"."""
-        findings = (each.finding for each in self.remarks)
-        words = (
-            e.name if e.kind == "field" else f"{e.kind} {e.name}".strip() + f": {e.summary}"
-            for e in findings
-        )
-        return list(dict.fromkeys(words))
+        return list(dict.fromkeys(remark.finding.brief for remark in self.remarks))
 
 
 def score_table(cells: Iterable[CellComparison]) -> list[list[str]]:
@@ -158,11 +153,11 @@ def _pair_findings(one: CellRun, other: CellRun) -> Iterator[tuple[Agreement | N
         # With the same answers, a cell must repeat itself like any other.
         if one.record.verdict != other.record.verdict:
             found = [*verdict_findings(first, second)] or [Finding("replay", "", "another verdict")]
-            yield from (("different", each) for each in found)
+            yield from (("different", finding) for finding in found)
         return
-    yield from (("different", each) for each in outcome_findings(first, second))
+    yield from (("different", finding) for finding in outcome_findings(first, second))
     for name, tolerance in (first.identity.scores or {}).items():
-        was, now = ((each.scores or {}).get(name) for each in (first, second))
+        was, now = ((verdict.scores or {}).get(name) for verdict in (first, second))
         if was is None or now is None or not is_within(was, now, tolerance):
             yield "different", Finding("score", name, f"{was} -> {now}, beyond {tolerance}")
     for name, change in changes(first.outputs, second.outputs):
@@ -170,7 +165,7 @@ def _pair_findings(one: CellRun, other: CellRun) -> Iterator[tuple[Agreement | N
         if not is_scores or first.other_scores != second.other_scores:
             yield "unknown", Finding("output", name, change)
     if first.identity.routing and old and new:
-        yield from routed_findings(first.identity.routing, Run(first, old), Run(second, new))
+        yield from routed_findings(first.identity.routing, (first, second), (old, new))
 
 
 def _score_rows(runs: Mapping[int, CellRun], count: int) -> list[ScoreRow]:

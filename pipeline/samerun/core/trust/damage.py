@@ -25,7 +25,7 @@ def find_damage(
     """The error for a bundle that one of `keys` once signed, though `signature` matches none."""
     # Told that every file is text, Git converts the signature too.
     signatures = {signature, with_lf(signature)} if b"\r\n" in sums else set()
-    if any(key.signed(with_lf(sums), each) for key in keys for each in signatures):
+    if any(key.signed(with_lf(sums), form) for key in keys for form in signatures):
         return refusal(bundle, sealing.SUMS, TO_CRLF, KEEP_LINE_ENDS)
     for key in keys:
         if any(_is_signed(bundle, path, key) for path in intoto_layout.export_paths(key)):

@@ -140,13 +140,13 @@ class PinnedFiles:
         try:
             yield
         except NewerFormat as error:
-            raise refusal(self.bundle, path, str(error), "Upgrade samerun.") from None
+            raise self.refusal(path, str(error), "Upgrade samerun.") from None
         except Malformed as error:
             raise self.refusal(path, str(error)) from None
 
-    def refusal(self, path: str, cause: str) -> Refused:
+    def refusal(self, path: str, cause: str, next_step: str = INCONSISTENT) -> Refused:
         """Build the error for a signed file that disagrees with the rest of the bundle."""
-        return refusal(self.bundle, path, cause)
+        return refusal(self.bundle, path, cause, next_step)
 
     def changed(self, path: str) -> Refused:
         """Build the error for a file whose hash is not the one in SHA256SUMS."""

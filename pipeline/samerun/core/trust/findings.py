@@ -21,6 +21,12 @@ class Finding:
     summary: str
     detail: list[str] = field(default_factory=list)
 
+    @property
+    def brief(self) -> str:
+        if self.kind == "field":
+            return self.name
+        return f"{self.kind} {self.name}".strip() + f": {self.summary}"
+
 
 def identity_findings(one: Identity, other: Identity) -> Iterator[Finding]:
     """Yield each field in which two identities differ."""
@@ -51,7 +57,7 @@ def outcome_findings(one: Verdict, other: Verdict) -> Iterator[Finding]:
             yield Finding("test", test, " -> ".join(how))
 
 
-def changes(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+def changes(old: Mapping[str, object], new: Mapping[str, object]) -> Iterator[tuple[str, str]]:
     """Yield each name whose value differs, and whether it was added, removed or changed."""
     for name in sorted({*old, *new}):
         if old.get(name) != new.get(name):

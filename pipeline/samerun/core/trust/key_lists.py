@@ -71,12 +71,13 @@ def parse_key_list(text: str, label: str, name: str, now: datetime) -> KeyList:
         blocks = _PEM.findall(text)
         if len(blocks) != text.count("-----BEGIN"):
             raise Malformed("it is not a key that samerun can read, on lines of its own")
-        return KeyList(label, name, [ListedKey(SshKey.of(parse_pem(each))) for each in blocks])
-    lines, keys, left_out, are_named = list(_lines(text, now)), [], [], set()
+        return KeyList(label, name, [ListedKey(SshKey.of(parse_pem(block))) for block in blocks])
+    lines = list(_lines(text, now))
+    keys, left_out, are_named = [], [], set()
     for number, line, objection in lines:
         if not (found := _LINE.fullmatch(line)):
             form = ": it should be `NAME,NAME OPTION,OPTION KEY`, with no other spaces"
-            hint = form * bool(re.search(r"\S\s+\S+\sAAAA", line))
+            hint = form if re.search(r"\S\s+\S+\sAAAA", line) else ""
             raise Malformed(f"line {number} is not a key that samerun can read{hint}")
         principals, options = _principals_and_options(number, [*filter(None, found.group(1, 2))])
         are_named.add(bool(principals))
@@ -149,16 +150,15 @@ def _objection(options: list[str], now: datetime) -> str | None:
     """Why a line's options rule out its key, or None. They mean what they do to `ssh-keygen`."""
     values: dict[str, str] = {}
     for option in options:
-        word, _, value = option.partition("=")
-        if (word := word.lower()) not in ("namespaces", "valid-after", "valid-before"):
-            hint = " (a name with a space needs quotes)" * (option.isalpha() and option.istitle())
-            raise _CannotHonour(
-                f"samerun cannot honour the option {option.partition('=')[0]}{hint}"
-            )
+        spelled, _, value = option.partition("=")
+        if (word := spelled.lower()) not in ("namespaces", "valid-after", "valid-before"):
+            may_be_a_name = option.isalpha() and option.istitle()
+            hint = " (a name with a space needs quotes)" if may_be_a_name else ""
+            raise _CannotHonour(f"samerun cannot honour the option {spelled}{hint}")
         if word in values or not re.fullmatch(_QUOTED, value):
             raise _CannotHonour(f"the option {word} must come once, with its value in quotes")
         values[word] = value[1:-1]
-    after, before = (values.get(each) for each in ("valid-after", "valid-before"))
+    after, before = values.get("valid-after"), values.get("valid-before")
     is_early = after is not None and now < _time(after)
     is_late = before is not None and now > _time(before)
     if not matches_patterns(NAMESPACE, values.get("namespaces", "*").split(",")):

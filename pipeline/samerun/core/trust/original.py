@@ -4,7 +4,7 @@ A rerun names its original by the digest of its SHA256SUMS. It holds that list, 
 run records on it, so its signer cannot change what the original said.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -54,22 +54,19 @@ def compare_with_original(
     files.expect(ORIGINAL_SUMS, rerun_of, sealing.RELEASE)
     with files.blaming(ORIGINAL_SUMS):
         sums = sealing.parse_sums(files.read(ORIGINAL_SUMS))
-    _require_same(files, sums, rerun.plan_files)
+    for path in rerun.plan_files:
+        if sums.get(path) != files.sums[path]:
+            raise files.refusal(path, "it is not that of the bundle which this one claims to rerun")
     compared = []
     for cell, ours in rerun.cells.items():
-        theirs, replayed = _original_run(files, sums, cell), ours.record.replayed
+        theirs = _original_run(files, sums, cell)
         traffic = theirs.record.traffic
+        replayed = ours.record.replayed
         if replayed and not (traffic and traffic.live_recording == replayed.of):
             path = ours.path(bundle_paths.RUN_RECORD)
             raise files.refusal(path, "it replays another recording than the original's")
         compared.append(compare_runs(cell, {0: theirs, 1: CellRun.of(ours)}, 2))
     return RerunComparison(compared)
-
-
-def _require_same(files: PinnedFiles, sums: Mapping[str, str], paths: Iterable[str]) -> None:
-    for path in paths:
-        if sums.get(path) != files.sums[path]:
-            raise files.refusal(path, "it is not that of the bundle which this one claims to rerun")
 
 
 def _original_run(files: PinnedFiles, sums: Mapping[str, str], cell: Cell) -> CellRun:

@@ -5,7 +5,7 @@ was simply not observed in the other, so it counts as unknown and not as differe
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from samerun.core.differences import differences, shown
 from samerun.core.formats.routes import Request, Routing, Traffic
@@ -20,30 +20,23 @@ Weight = Literal["incomparable", "different", "unknown"]
 Observed = dict[str, dict[object, object]]
 
 
-class Run(NamedTuple):
-    """One run of a cell with model routes: its verdict and its recorded requests."""
-
-    verdict: Verdict
-    traffic: Traffic
-
-
 def routed_findings(
-    routing: Routing, one: Run, other: Run
+    routing: Routing, verdicts: tuple[Verdict, Verdict], traffics: tuple[Traffic, Traffic]
 ) -> Iterator[tuple[Weight | None, Finding]]:
     """Yield each finding about two runs, with its weight: the result that it implies for the cell.
 
     The weight is None for a `child` route beside a `main` one, which is reported but decides
     nothing.
     """
-    attributions = [str(run.verdict.attribution) for run in (one, other)]
+    attributions = [str(verdict.attribution) for verdict in verdicts]
     if "unknown" in attributions or len(set(attributions)) > 1:
         weight: Weight = "unknown" if "unknown" in attributions else "different"
-        found = (why for run in (one, other) for why in attribute(routing, run.traffic).reasons)
+        found = (why for traffic in traffics for why in attribute(routing, traffic).reasons)
         reasons = list(dict.fromkeys(found))
         yield weight, Finding("attribution", "", " -> ".join(attributions), reasons[:_MOST_REASONS])
 
     has_main = any(route.role == "main" for route in routing.routes.values())
-    first, second = (identified(routing, run.traffic) for run in (one, other))
+    first, second = (identified(routing, traffic) for traffic in traffics)
     for name, route in routing.routes.items():
         old, new = _observed(name, first), _observed(name, second)
         for field in old:
@@ -76,6 +69,7 @@ def _departures(
     added = [value for key, value in new.items() if key not in old]
     if gone and added:
         for field, one, other in differences(gone[0], added[0]):
-            yield "incomparable", f"{'.' * bool(field)}{field} {shown(one)} -> {shown(other)}"
+            inner = f".{field}" if field else ""
+            yield "incomparable", f"{inner} {shown(one)} -> {shown(other)}"
     elif gone or added:
         yield "unknown", f" {shown((gone or added)[0])} was seen in only one run"

@@ -48,7 +48,7 @@ def sealing_key(files: PinnedFiles, signer: Signer) -> PublicKey:
     if named != signer.claim:
         cause = f"it is by {signer}, who is not the signer that the bundle's own files name"
         next_step = "Someone has signed another's bundle as their own. Do not rely on it."
-        raise refusal(files.bundle, sealing.SIGNATURE, cause, next_step)
+        raise files.refusal(sealing.SIGNATURE, cause, next_step)
     if isinstance(signer.credential, PublicKey):
         return signer.credential
     with files.blaming(sealing.SEALING_KEY):
@@ -61,7 +61,7 @@ def sealing_key(files: PinnedFiles, signer: Signer) -> PublicKey:
 def _key_file_signer(bundle: Bundle, sums: bytes, signature: bytes, policy: TrustPolicy) -> Signer:
     keys = [_key_in_layout(bundle)] if policy.takes_anyone else policy.key_files()
     claimed = _claimed_fingerprint(bundle) if len(keys) > 1 else None
-    for key in sorted(keys, key=lambda each: each.fingerprint != claimed):
+    for key in sorted(keys, key=lambda key: key.fingerprint != claimed):
         if key.signed(sums, signature):
             return _holder(bundle, key, policy)
     if sealing.SIGNER in bundle.sizes:
@@ -70,7 +70,7 @@ def _key_file_signer(bundle: Bundle, sums: bytes, signature: bytes, policy: Trus
     if damage := find_damage(bundle, sums, signature, keys):
         raise damage
     claimed = _claimed_fingerprint(bundle)
-    raise _untrusted(bundle, policy, f" (the bundle claims the key {claimed})" * bool(claimed))
+    raise _untrusted(bundle, policy, f" (the bundle claims the key {claimed})" if claimed else "")
 
 
 def _ssh_signer(
@@ -95,9 +95,10 @@ def _sigstore_signer(bundle: Bundle, sums: bytes, signature: bytes, policy: Trus
     if subject not in policy.identities or not policy.sigstore:
         options = shlex.join(["--identity", subject.identity, "--issuer", subject.issuer])
         cause = f"no trusted identity made this signature (the bundle claims {options})"
-        given = short_list(f"{each.identity} (issuer {each.issuer})" for each in policy.identities)
+        given = short_list(f"{name} (issuer {issuer})" for name, issuer in policy.identities)
         next_step = "Ask the signer for their identity and issuer. Both must match exactly."
-        next_step += printable(f" You gave {given}.") * bool(given)
+        if given:
+            next_step += printable(f" You gave {given}.")
         raise refusal(bundle, sealing.SIGNATURE, cause, next_step)
     try:
         time = policy.sigstore.logged_time(sums, signature, certificate.der)
@@ -135,9 +136,8 @@ def _untrusted(bundle: Bundle, policy: TrustPolicy, hint: str) -> Refused:
         problem = f"{bundle.label}: no key is trusted: --trust is missing."
         return Refused(printable(problem), _ASK_THE_SIGNER)
     next_step = "\n".join([*policy.warnings, _ASK_THE_SIGNER])
-    return refusal(
-        bundle, sealing.SIGNATURE, f"no trusted key made this signature{hint}", next_step
-    )
+    cause = f"no trusted key made this signature{hint}"
+    return refusal(bundle, sealing.SIGNATURE, cause, next_step)
 
 
 def _key_in_layout(bundle: Bundle) -> PublicKey:

@@ -1,6 +1,5 @@
 """Read a bundle's plan, locks and manifests, and check its inputs and sources against them."""
 
-import re
 from collections.abc import Mapping
 
 from samerun.core.formats import bundle_paths
@@ -9,13 +8,13 @@ from samerun.core.formats.digests import git_object_id
 from samerun.core.formats.document import Platform
 from samerun.core.formats.harness import INTERFACE_FILE, HarnessInterface
 from samerun.core.formats.locks import ImageLock, SnapshotLock, Source
-from samerun.core.formats.manifest import FileEntry, LocalSource, Manifest
+from samerun.core.formats.manifest import FileEntry, LinkEntry, LocalSource, Manifest
 from samerun.core.plan.experiment import Experiment
 from samerun.core.plan.locks import Locks
 from samerun.core.plan.model import Plan
 from samerun.core.plan.parse import parse_plan
 from samerun.core.rules import RULES
-from samerun.core.trust.files import PinnedFiles, refusal
+from samerun.core.trust.files import PinnedFiles
 from samerun.errors import BadFile
 
 
@@ -37,10 +36,8 @@ def read_experiment(files: PinnedFiles, platform: Platform) -> Experiment:
     inputs = {}
     for check in plan.checks:
         path = bundle_paths.inputs_manifest(check)
-        inputs[check] = files.parse(Manifest, path)
-        _expect_tree(
-            files, bundle_paths.input_files(files.sums, inputs[check]), inputs[check], path
-        )
+        manifest = inputs[check] = files.parse(Manifest, path)
+        _expect_tree(files, bundle_paths.input_files(files.sums, manifest), manifest, path)
     for name, download in plan.downloads_of(*plan.checks).items():
         if (path := bundle_paths.download(name)) in files.sums:
             files.expect(path, download.sha256, bundle_paths.PLAN)
@@ -48,7 +45,7 @@ def read_experiment(files: PinnedFiles, platform: Platform) -> Experiment:
     local_sources = {}
     used = set(variants_of(plan.cells(platform)))
     for name, locked in locks.snapshots.snapshots.items():
-        used_targets = {each.target for each in plan.variants(name) if each in used}
+        used_targets = {variant.target for variant in plan.variants(name) if variant in used}
         for source in locked.sources:
             if plan.snapshots[name].patch:
                 files.expect(bundle_paths.patch(name), source.patches[-1], lock_path)
@@ -60,7 +57,7 @@ def read_experiment(files: PinnedFiles, platform: Platform) -> Experiment:
                 path = bundle_paths.local_source(name)
                 local_sources[name] = files.parse(LocalSource, path)
                 tree = local_sources[name].tree
-                _expect_tree(files, {each: f"{folder}/{each}" for each in tree.files}, tree, path)
+                _expect_tree(files, {file: f"{folder}/{file}" for file in tree.files}, tree, path)
     interface = f"{bundle_paths.HARNESS}/{INTERFACE_FILE}"
     number = files.parse(HarnessInterface, interface).rules if interface in files.sums else 1
     return Experiment(plan, locks, inputs, local_sources, _read_harness(files), RULES[number])
@@ -73,20 +70,17 @@ def _read_plan(files: PinnedFiles) -> Plan:
     except BadFile as error:
         cause = error.fault.strip(",: .")
         next_step = "A newer samerun may read it; otherwise tell its signer."
-        raise refusal(files.bundle, bundle_paths.PLAN, cause, next_step) from None
+        raise files.refusal(bundle_paths.PLAN, cause, next_step) from None
 
 
 def _read_harness(files: PinnedFiles) -> Manifest:
-    name = re.compile(rf"{bundle_paths.HARNESS}/([^/]+)")
-    return Manifest(
-        files={
-            found[1]: FileEntry(
-                sha256=files.account_for(path), size=files.size(path), executable=False
-            )
-            for path in files.sums
-            if (found := name.fullmatch(path))
-        }
-    )
+    entries: dict[str, FileEntry | LinkEntry] = {}
+    for path in files.sums:
+        folder, _, name = path.rpartition("/")
+        if folder == bundle_paths.HARNESS:
+            sha256 = files.account_for(path)
+            entries[name] = FileEntry(sha256=sha256, size=files.size(path), executable=False)
+    return Manifest(files=entries)
 
 
 def _expect_tree(

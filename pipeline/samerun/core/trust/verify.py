@@ -23,14 +23,7 @@ from samerun.core.formats.digests import digest_of
 from samerun.core.formats.document import Malformed, NewerFormat, canonical, parse, parse_json
 from samerun.core.trust.damage import KEEP_LINE_ENDS, conversion
 from samerun.core.trust.examine import examine, expect_bytes
-from samerun.core.trust.files import (
-    Bundle,
-    PinnedFiles,
-    damaged,
-    hash_file,
-    read_document,
-    refusal,
-)
+from samerun.core.trust.files import Bundle, PinnedFiles, damaged, hash_file, read_document, refusal
 from samerun.core.trust.original import RerunComparison, compare_with_original
 from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.signer import find_signer, sealing_key
