@@ -122,9 +122,9 @@ def _scores(evidence: BundleContents, compared: RerunComparison | None) -> list[
     if compared:
         return score_table(compared.cells)
     return score_table(
-        compare_runs(cell, {0: CellRun.of(each)}, 1)
-        for cell, each in evidence.cells.items()
-        if each.identity.scores
+        compare_runs(cell, {0: CellRun.of(result)}, 1)
+        for cell, result in evidence.cells.items()
+        if result.identity.scores
     )
 
 
@@ -134,8 +134,9 @@ def _shown(evidence: BundleContents, files: PinnedFiles) -> list[_Shown]:
     for cell, result in evidence.cells.items():
         for wanted in evidence.experiment.plan.checks[cell.check].show:
             for name in select_paths(wanted, result.outputs):
-                key, path = (cell.check, name, result.outputs[name]), result.output_path(name)
+                key = (cell.check, name, result.outputs[name])
                 if key not in shown and len(shown) < MOST_ROWS:
+                    path = result.output_path(name)
                     shown[key] = _Shown(cell.check, name, path, files.text(path, MOST_SHOWN_BYTES))
                 if key in shown:
                     shown[key].pythons.setdefault(cell.snapshot, []).append(cell.python)

@@ -42,25 +42,27 @@ class PayloadCollector:
 
     def collect(self, results: Sequence[CellResult], full: bool) -> dict[str, File]:
         """Return the files by their paths in the bundle. `full` adds every package's archive."""
-        inputs, cells = self.inputs, [result.cell for result in results]
+        inputs = self.inputs
+        cells = [result.cell for result in results]
         files: Files = {**inputs.documents, **self._images(cells)}
-        files |= {f"{bundle_paths.HARNESS}/{name}": f for name, f in inputs.harness.files.items()}
+        for name, file in inputs.harness.files.items():
+            files[f"{bundle_paths.HARNESS}/{name}"] = file
         files |= {bundle_paths.patch(name): patch for name, patch in inputs.patches.items()}
         for variant in variants_of(cells):
             files |= self._snapshot(variant)
         files |= self._check_inputs(files)
         if full:
-            files |= {bundle_paths.download(path): f for path, f in inputs.downloads.items()}
+            files |= {bundle_paths.download(path): file for path, file in inputs.downloads.items()}
             packages = packages_by_path(inputs.experiment.locks, cells)
             files |= zip(packages, self.archives.files(list(packages.values())), strict=True)
 
         # One cell at a time, so that the documents of all cells are never in memory together.
+        payload = {}
         with Spool(self.archives.cache.scratch) as spool:
-            return {
-                path: spool.add(each) if isinstance(each, bytes) else each
-                for contents in chain([files], map(cell_files, results), self._of_original())
-                for path, each in contents.items()
-            }
+            for contents in chain([files], map(cell_files, results), self._of_original()):
+                for path, content in contents.items():
+                    payload[path] = spool.add(content) if isinstance(content, bytes) else content
+        return payload
 
     def distributions(self, variant: Variant) -> dict[str, File]:
         """The wheel and sdist that a bundle gets for a `path` snapshot, by their file names."""
@@ -86,21 +88,22 @@ class PayloadCollector:
 
     def _check_inputs(self, others: Files) -> Files:
         """The inputs and their manifests, without the files that are among the sources already."""
-        sums = {path: each.sha256 for path, each in others.items() if isinstance(each, File)}
+        sums = {path: file.sha256 for path, file in others.items() if isinstance(file, File)}
         files: Files = {}
         for check, tree in self.inputs.check_inputs.items():
             manifest = self.inputs.experiment.inputs[check]
             files[bundle_paths.inputs_manifest(check)] = manifest.encode()
             places = bundle_paths.input_files(sums, manifest)
-            files |= {
-                places[path]: f for path, f in files_of(tree).items() if places[path] not in sums
-            }
+            for path, file in files_of(tree).items():
+                if places[path] not in sums:
+                    files[places[path]] = file
         return files
 
     def _images(self, cells: list[Cell]) -> Files:
         files: Files = {}
         for spec in self.inputs.experiment.locks.specs(cells):
-            image, folder = self.images.build(spec), bundle_paths.image_folder(spec)
+            image = self.images.build(spec)
+            folder = bundle_paths.image_folder(spec)
             files[f"{folder}/{bundle_paths.IMAGE_MANIFEST}"] = image.manifest
             files[f"{folder}/{bundle_paths.IMAGE_CONFIG}"] = image.config
             files[f"{folder}/{bundle_paths.IMAGE_LISTING}"] = image.listing().encode()
@@ -111,11 +114,11 @@ class PayloadCollector:
 
     def _snapshot(self, variant: Variant) -> Files:
         """Return all files of a `path` snapshot, or only the blobs and licences of any other."""
-        experiment, name = self.inputs.experiment, variant.snapshot
-        source, local = experiment.locks.source(variant), experiment.local_sources.get(name)
-        folder = bundle_paths.source_folder(
-            name, experiment.locks.snapshots.snapshots[name], source
-        )
+        locks = self.inputs.experiment.locks
+        name = variant.snapshot
+        source = locks.source(variant)
+        local = self.inputs.experiment.local_sources.get(name)
+        folder = bundle_paths.source_folder(name, locks.snapshots.snapshots[name], source)
         files: Files = {
             f"{folder}/{path}": file
             for path, file in files_of(self.snapshots.tree(variant)).items()
@@ -145,7 +148,7 @@ def _build(source: SourceBuild, folder: str, published: dict[str, File]) -> File
 
 def packages_by_path(locks: Locks, cells: Sequence[Cell]) -> dict[str, Package]:
     """Return the archives of a full bundle by path: those that `cells` need, and bubblewrap's."""
-    packages = {bundle_paths.package(each): each for each in locks.packages(cells)}
+    packages = {bundle_paths.package(package): package for package in locks.packages(cells)}
     return packages | {bundle_paths.tool(tool): tool for tool in pinned(cells[0].platform)}
 
 
@@ -156,7 +159,6 @@ def cell_files(result: CellResult) -> Files:
         files[bundle_paths.RECORDING] = result.recording
     if result.verdict:
         files[bundle_paths.VERDICT] = result.verdict.encode()
-        files |= {
-            f"{bundle_paths.OUTPUTS}/{path}": result.files[path] for path in result.verdict.outputs
-        }
+        for path in result.verdict.outputs:
+            files[f"{bundle_paths.OUTPUTS}/{path}"] = result.files[path]
     return {f"{bundle_paths.cell_folder(result.cell)}/{path}": file for path, file in files.items()}

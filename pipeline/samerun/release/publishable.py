@@ -25,7 +25,6 @@ from samerun.run.results import CellResult, Results
 from samerun.sources.folder import Folder
 from samerun.store.tree import File, Link, Tree, files_of, folders_of
 
-_UNTRACKED = "Git does not track it"
 _REPEATING_THE_LOG = (bundle_paths.VERDICT, bundle_paths.RUN_RECORD)
 _MOST_LISTED = 20
 _MOST_NAMES = 20
@@ -43,6 +42,7 @@ class _Objection:
 
     where: str
     why: str
+    kind: str | None  # of the secret that it holds; None if it is only untracked
     publish: str | None = None  # the path for `publish`, unless that cannot free it
     exclude: tuple[str, str, str] | None = None  # as in ("snapshots", "current", "deploy.pem")
 
@@ -75,8 +75,8 @@ class PublicationCheck:
         for variant in variants_of(cells):
             name = self._plan.lineage(variant.snapshot)[0]
             if (path := self._plan.snapshots[name].path) is not None:
-                tree, folder = files.snapshot_tree(name), files.folder(path)
-                objections += self._tree(("snapshots", name), tree, folder, path)
+                tree = files.snapshot_tree(name)
+                objections += self._tree(("snapshots", name), tree, files.folder(path), path)
             elif self._plan.snapshots[name].git:
                 objections += self._tree(("snapshots", name), self._of_commit(variant, full), None)
         self._refuse(objections)
@@ -89,68 +89,60 @@ class PublicationCheck:
                 for secret in self._unpublished(self._secrets(name, file)):
                     # An sdist has the project's files below a top folder.
                     path = secret.member.partition("/")[2] if ".tar" in name else secret.member
-                    if not any(f"/{each}".endswith(f"/{path}") for each in self._publicly_patched):
+                    if not any(
+                        f"/{known}".endswith(f"/{path}") for known in self._publicly_patched
+                    ):
                         where = f"{variant.snapshot}/{name}"
                         objections += self._judge(where, [secret], path or name)
         self._refuse(objections, "Change the project's build, so that it leaves that out.")
 
     def check_results(self, results: Results, original: Verified | None) -> None:
         """Raise if a cell's files hold a secret, unless the `original` of a rerun has it."""
-        objections, cells = [], [result.cell for result in results.cells]
-        self._recordings = {
-            f"{bundle_paths.cell_folder(e)}/{bundle_paths.RECORDING}" for e in cells
-        }
+        objections = []
+        cells = [result.cell for result in results.cells]
+        folders = map(bundle_paths.cell_folder, cells)
+        self._recordings = {f"{folder}/{bundle_paths.RECORDING}" for folder in folders}
         published = cache(lambda: self._secrets_of(original, cells) if original else set())
         for result in results.cells:
             folder = bundle_paths.cell_folder(result.cell)
             for path, file in cell_files(result).items():
                 secrets = self._secrets(path, file)
                 if original:
-                    secrets = [e for e in secrets if self._is_new(e, path, result, published())]
+                    secrets = [one for one in secrets if _is_new(one, path, result, published())]
                 inside = path.removeprefix(f"{folder}/")
                 # The verdict and the run record repeat test ids and messages from the log.
                 name = bundle_paths.LOG if inside in _REPEATING_THE_LOG else inside
                 names = f"{folder}/{name}", name, name.removeprefix(f"{bundle_paths.OUTPUTS}/")
                 objections += self._judge(path, self._unpublished(secrets), *names)
         if original:  # its plan cannot be edited
-            objections = [replace(each, publish=None) for each in objections]
+            objections = [replace(objection, publish=None) for objection in objections]
         see = f"The files are in {results.folders[results.cells[0].cell].parents[3]}."
         step = "Change the check, so that it leaves that out."
-        if any(HOME_FOLDER in each.why for each in objections):
+        if any(objection.kind == HOME_FOLDER for objection in objections):
             step = "An engine without root shows that path to a cell. Use `--runtime bubblewrap`."
         elif original:
             step = "Tell the bundle's signer, who can change the check or the plan's `publish`."
         self._refuse(objections, f"{see} {step}")
 
-    def _is_new(self, secret: Secret, path: str, result: CellResult, old: set[object]) -> bool:
-        """Whether a rerun's cell can have got a secret from elsewhere than the original bundle."""
-        if secret.kind in (SIGNING_KEY, HOME_FOLDER):
-            return secret.kind == SIGNING_KEY or secret.digest not in old
-        has_other_sources = result.identity.routing or result.identity.source.commit
-        # A check may make up another key in every run, so the same kind of secret counts as old.
-        return bool(has_other_sources) and old.isdisjoint([secret.digest, (path, secret.kind)])
-
     def _unpublished(self, secrets: Iterable[Secret]) -> list[Secret]:
-        return [each for each in secrets if each.digest not in self._public]
+        return [secret for secret in secrets if secret.digest not in self._public]
 
     def _plan_and_patches(self, files: ProjectFiles) -> Iterator[_Objection]:
         plan_file = str(files.project.plan_file)
         in_plan = self._secrets(bundle_paths.PLAN, files.project.plan_bytes)
-        urls = (each.url for each in (self._plan.downloads or {}).values())
+        urls = (download.url for download in (self._plan.downloads or {}).values())
         in_plan += [Secret(PASSWORD, url.encode()) for url in urls if _SIGNED_URL.search(url)]
         yield from self._judge(plan_file, in_plan, bundle_paths.PLAN)
         for name, patch in self._inputs.patches.items():
-            path, folder = self._plan.snapshots[name].patch or "", files.folder(".")
-            touched = [each.decode(errors="replace") for each in _PATCHED_FILE.findall(patch)]
+            path = self._plan.snapshots[name].patch or ""
+            folder = files.folder(".")
+            touched = [found.decode(errors="replace") for found in _PATCHED_FILE.findall(patch)]
             if self._plan.publishes(path):
                 self._publicly_patched.update(touched)
-            kinds = {kind_of_file(each, patch) for each in touched}
-            secrets = [
-                *self._secrets(path, patch),
-                *(Secret(kind, patch) for kind in kinds if kind),
-            ]
+            kinds = {kind_of_file(file, patch) for file in touched}
+            secrets = self._secrets(path, patch) + [Secret(kind, patch) for kind in kinds if kind]
             if secrets and folder.in_git and folder.untracked([path]):
-                yield _Objection(path, f"{_UNTRACKED}, and it holds {secrets[0].kind}")
+                yield _untracked(path, secrets)
             else:
                 yield from self._judge(path, secrets, path)
 
@@ -177,11 +169,11 @@ class PublicationCheck:
             where = posixpath.normpath(posixpath.join(below, path))
             name = path if where.startswith(("../", "/")) else where
             if path in untracked:
-                holding = f", and it holds {secrets[0].kind}" if secrets else ""
-                yield _Objection(where, _UNTRACKED + holding, None, (*table, path))
-            elif secrets:
-                for each in self._judge(where, secrets, name):
-                    yield replace(each, exclude=(*table, path))
+                objections = [_untracked(where, secrets)]
+            else:
+                objections = self._judge(where, secrets, name)
+            for objection in objections:
+                yield replace(objection, exclude=(*table, path))
         try:
             check_distinct(files if folder else ())
             for path in files if folder else ():
@@ -196,13 +188,14 @@ class PublicationCheck:
         """The objection to a file's secrets, unless `publish` has one of the file's `names`."""
         if not secrets:
             return []
-        first = min(secrets, key=lambda each: each.kind != SIGNING_KEY)
+        first = min(secrets, key=lambda secret: secret.kind != SIGNING_KEY)
         if first.kind != SIGNING_KEY and self._plan.publishes(*names):
-            self._public.update(each.digest for each in secrets)
+            self._public.update(secret.digest for secret in secrets)
             return []
-        where += f" ({first.member})" * bool(first.member)
-        why = f"it holds {first.kind}" + f", in line {first.line}" * bool(first.line)
-        return [_Objection(where, why, None if first.kind == SIGNING_KEY else names[0])]
+        member = f" ({first.member})" if first.member else ""
+        line = f", in line {first.line}" if first.line else ""
+        publish = None if first.kind == SIGNING_KEY else names[0]
+        return [_Objection(where + member, f"it holds {first.kind}{line}", first.kind, publish)]
 
     def _secrets(self, path: str, file: File | bytes) -> list[Secret]:
         if isinstance(file, bytes):
@@ -214,46 +207,44 @@ class PublicationCheck:
     def _scan(self, path: str, size: int, chunks: Iterable[bytes]) -> list[Secret]:
         if path not in self._recordings:
             return self._scanner.scan(path, size, chunks)
-        return [
-            secret._replace(line=number)
-            for number, text in enumerate(readable_texts(chunks), 1)
-            for secret in self._scanner.scan(path, len(text), [text])
-        ]
+        found = []
+        for number, text in enumerate(readable_texts(chunks), 1):
+            found += [secret._replace(line=number) for secret in self._secrets(path, text)]
+        return found
 
     def _secrets_of(self, bundle: Verified, cells: Iterable[Cell]) -> set[object]:
         """The digest of each secret that a bundle has made public, and its path with its kind."""
-        found = [
-            (path, secret)
-            for path in bundle.files.sums
-            if not path.startswith("packages/")
-            for secret in self._scan(path, bundle.files.size(path), bundle.chunks(path))
-        ]
-        is_full = any(path.startswith("packages/") for path in bundle.files.sums)
+        found = []
+        for path in bundle.files.sums:
+            if not path.startswith("packages/"):
+                found.append((path, self._scan(path, bundle.files.size(path), bundle.chunks(path))))
         for variant in variants_of(cells):
             if self._plan.origin(variant.snapshot).git:
-                found += [
-                    (path, secret)
-                    for path, file in files_of(self._of_commit(variant, full=True)).items()
-                    if is_full or self._plan.publishes(path)
-                    for secret in self._secrets(path, file)
-                ]
-        return {each for path, secret in found for each in (secret.digest, (path, secret.kind))}
+                for path, file in files_of(self._of_commit(variant, full=True)).items():
+                    if bundle.full or self._plan.publishes(path):
+                        found.append((path, self._secrets(path, file)))
+        public: set[object] = set()
+        for path, secrets in found:
+            for secret in secrets:
+                public |= {secret.digest, (path, secret.kind)}
+        return public
 
     def _refuse(self, objections: Sequence[_Objection], first_step: str = "") -> None:
         if not objections:
             return
-        reasons = {each.where: each.why for each in reversed(objections)}
+        reasons = {objection.where: objection.why for objection in reversed(objections)}
         listed = [f"  {where}: {reasons[where]}" for where in sorted(reasons)[:_MOST_LISTED]]
-        listed += [f"  and {len(reasons) - len(listed):,} more"] * (len(reasons) > len(listed))
+        if unlisted := len(reasons) - len(listed):
+            listed.append(f"  and {unlisted:,} more")
         steps = [*self._excluding(objections)] or [first_step or "Take that out."]
-        if any(SIGNING_KEY in each.why for each in objections):
+        if any(objection.kind == SIGNING_KEY for objection in objections):
             steps.append("Keep the signing key outside the project. `publish` never frees it.")
-        if any(each.why == _UNTRACKED for each in objections):
+        if any(objection.kind is None for objection in objections):
             steps.append(
                 "Or list untracked files in .gitignore. Have Git track one only if you have read "
                 "it, and want everyone to see it."
             )
-        if public := [each.publish for each in objections if each.publish]:
+        if public := [objection.publish for objection in objections if objection.publish]:
             how = "make this its `publish` line" if self._plan.publish else "put this at its top"
             steps += [
                 f"If they are meant to be public, like test keys, open the plan and {how}:",
@@ -264,7 +255,7 @@ class PublicationCheck:
 
     def _excluding(self, objections: Sequence[_Objection]) -> Iterator[str]:
         paths: dict[tuple[str, str], list[str]] = {}
-        for kind, name, path in (each.exclude for each in objections if each.exclude):
+        for kind, name, path in filter(None, (objection.exclude for objection in objections)):
             paths.setdefault((kind, name), []).append(path)
         for (kind, name), unwanted in paths.items():
             table = (self._plan.snapshots if kind == "snapshots" else self._plan.checks)[name]
@@ -273,6 +264,21 @@ class PublicationCheck:
             how = "make this the `exclude` line" if table.exclude else "put this"
             yield f"To leave them out, {how} under [{kind}.{key}] in the plan{lock}:"
             yield _line("exclude", table.exclude, unwanted)
+
+
+def _is_new(secret: Secret, path: str, result: CellResult, old: set[object]) -> bool:
+    """Whether a rerun's cell can have got a secret from elsewhere than the original bundle."""
+    if secret.kind in (SIGNING_KEY, HOME_FOLDER):
+        return secret.kind == SIGNING_KEY or secret.digest not in old
+    has_other_sources = result.identity.routing or result.identity.source.commit
+    # A check may make up another key in every run, so the same kind of secret counts as old.
+    return bool(has_other_sources) and old.isdisjoint([secret.digest, (path, secret.kind)])
+
+
+def _untracked(where: str, secrets: Sequence[Secret]) -> _Objection:
+    kind = secrets[0].kind if secrets else None
+    holding = f", and it holds {kind}" if kind else ""
+    return _Objection(where, f"Git does not track it{holding}", kind)
 
 
 def _links_by_target(tree: Tree) -> dict[str, list[str]]:

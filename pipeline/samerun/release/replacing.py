@@ -57,12 +57,12 @@ def record_checksum(bundle: Path) -> None:
     mark = b"\\" if escaped != name else b""  # sha256sum's prefix for a line with an escaped name
     listing = bundle.with_name(sealing.SUMS)
     old = listing.read_bytes().removeprefix(b"\xef\xbb\xbf") if listing.exists() else b""
-    kept = [
-        line
-        for line in old.splitlines()
-        if line.removeprefix(b"\\")[66:].removeprefix(b"./") != escaped
-        and not line.startswith(b"%bSHA256 (%b) = " % (mark, escaped))  # from `sha256sum --tag`
-    ]
+    kept = []
+    for line in old.splitlines():
+        listed = line.removeprefix(b"\\")[66:].removeprefix(b"./")
+        is_tagged = line.startswith(b"%bSHA256 (%b) = " % (mark, escaped))  # by `sha256sum --tag`
+        if listed != escaped and not is_tagged:
+            kept.append(line)
     with replacing(listing) as new:
         own = b"%b%b  %b" % (mark, _hash(bundle).encode(), escaped)
         new.writelines(line + b"\n" for line in [*kept, own])

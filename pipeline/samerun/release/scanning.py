@@ -110,18 +110,23 @@ class Scanner:
 
     def _text(self, chunks: Iterable[bytes]) -> Iterator[Secret]:
         """Search a stream. A match near a piece's end is left to the next, which has it all."""
-        text, line = b"", 1
+        text = b""
+        line = 1
         for chunk in chain(filter(None, chunks), [b""]):
             text += chunk
             end = max(len(text) - LONGEST_SECRET, 0) if chunk else len(text)
-            if end and self._key.is_in(text):
+            if not end:
+                continue
+            if self._key.is_in(text):
                 yield Secret(SIGNING_KEY, b"")
             counted = 0
-            for found in sorted(secrets_in(text), key=lambda each: each.start) if end else ():
+            for found in sorted(secrets_in(text), key=lambda found: found.start):
                 if found.start < end:
-                    line, counted = line + text.count(b"\n", counted, found.start), found.start
+                    line += text.count(b"\n", counted, found.start)
+                    counted = found.start
                     yield Secret(found.kind, _digest(found.value), line)
-            text, line = text[end:], line + text.count(b"\n", counted, end)
+            line += text.count(b"\n", counted, end)
+            text = text[end:]
 
     def _counted(self, chunks: Iterable[bytes]) -> Iterator[bytes]:
         for chunk in chunks:

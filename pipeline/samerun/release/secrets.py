@@ -73,13 +73,16 @@ def refuse_api_keys(results: Iterable[CellResult], variables: Iterable[str]) -> 
 
     The gateway masks a key that a response quotes, but not one that a stream spells out in pieces.
     """
-    keys = {key.encode(): each for each in variables if not is_ordinary(key := key_in(each))}
-    for result in (each for each in results if keys and each.identity.routing):
+    keys = {key.encode(): name for name in variables if not is_ordinary(key := key_in(name))}
+    for result in results:
+        if not (keys and result.identity.routing):
+            continue
         for path, file in cell_files(result).items():
             chunks = [file] if isinstance(file, bytes) else file.chunks()
             chunks = readable_texts(chunks) if file is result.recording else chunks
             windows = sliding_windows(chunks, max(map(len, keys)) - 1)
-            for variable in (keys[e] for _, window in windows for e in keys if e in window):
+            leaked = (keys[key] for _, window in windows for key in keys if key in window)
+            if variable := next(leaked, None):
                 raise SamerunError(
                     f"No bundle was written, because {path} holds the API key in ${variable}.",
                     "The provider has sent it back in an answer. Stop that, or use another key.",
