@@ -47,8 +47,8 @@ def missing_modules(
     packages of its image.
     """
     found = dict.fromkeys(_MISSING.findall(log))
-    names = [each for each in found if each not in own and each not in sys.stdlib_module_names][:8]
-    plugins = [each for each in _missing_plugins(log) if each not in installed]
+    names = [name for name in found if name not in own and name not in sys.stdlib_module_names][:8]
+    plugins = [plugin for plugin in _missing_plugins(log) if plugin not in installed]
     if not (names or plugins):
         return None
     line = plan_line("requirements", [*requirements, *map(project_of, names), *plugins])
@@ -64,12 +64,10 @@ def missing_modules(
 
 
 def _missing_plugins(log: str) -> list[str]:
-    words = {
-        spelling.format(word.partition("=")[0])
-        for spelling, pattern in _UNKNOWN_TO_PYTEST.items()
-        for found in re.findall(pattern, log)
-        for word in found.split()
-    }
+    words = set()
+    for spelling, pattern in _UNKNOWN_TO_PYTEST.items():
+        for found in re.findall(pattern, log):
+            words |= {spelling.format(word.partition("=")[0]) for word in found.split()}
     return [
         plugin
         for plugin, patterns in _KNOWN["plugins"].items()

@@ -43,7 +43,7 @@ def missing_programs(log: str, programs: Sequence[str], of_check: Sequence[str] 
     if not names:
         return None
     problem = f"the image lacks {', '.join(names)}"
-    if not (packages := [each for name in names for each in packages_of(name)]):
+    if not (packages := [package for name in names for package in packages_of(name)]):
         return f"{problem}. If a conda-forge package has that, add it to the plan's `programs`."
     line = plan_line("programs", [*programs, *packages])
     return f"{problem}. Put this at the top of the plan, and run `samerun lock`: {line}"

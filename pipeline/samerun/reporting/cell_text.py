@@ -36,8 +36,13 @@ class SafeStream:
         unfinished = None if is_last else _UNFINISHED.search(text)
         end = unfinished.start() if unfinished else len(text)
         text, self._held = re.sub("\r\n?", "\n", text[:end]), text[end:]
-        pieces = enumerate(_COLOUR.split(text))
-        return "".join(e * self._in_colour if n % 2 else self._plain(e) for n, e in pieces)
+        shown = []
+        for position, piece in enumerate(_COLOUR.split(text)):
+            if position % 2 == 0:  # text and colours take turns
+                shown.append(self._plain(piece))
+            elif self._in_colour:
+                shown.append(piece)
+        return "".join(shown)
 
     def _plain(self, text: str) -> str:
         line = self._line + printable(text, keep="\n\t")

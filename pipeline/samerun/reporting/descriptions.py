@@ -12,6 +12,7 @@ from samerun.core.formats.verdict import RunRecord, Verdict
 from samerun.core.judge.attribution import Account, Attributed, Tokens
 from samerun.core.judge.expectations import FAILURES, Judgement
 from samerun.core.plan.model import Plan
+from samerun.core.text import plural
 
 Tone = Literal["passed", "expected", "unexpected", "error"]
 
@@ -61,8 +62,9 @@ def tone_of_test(result: Judged, test: str) -> Tone:
 def summarise(result: Judged) -> Summary:
     """Count a cell's tests by result, and make the most important finding the headline."""
     summary = _summarise_tests(result)
-    rest = ", ".join(filter(None, [summary.rest, "replayed" * bool(result.record.replayed)]))
-    return replace(summary, rest=rest)
+    if not result.record.replayed:
+        return summary
+    return replace(summary, rest=f"{summary.rest}, replayed" if summary.rest else "replayed")
 
 
 def _summarise_tests(result: Judged) -> Summary:
@@ -94,7 +96,8 @@ def describe_state(plan: Plan, name: str, state: ReleasedSnapshot, is_rerun: boo
         return f"{version}not from any commit"
     edits = "with uncommitted edits" if state.edited else "with no uncommitted edits"
     edits = "patched" if plan.snapshots[name].base else edits
-    return f"{version}commit {state.commit}, {edits}" + ", says the original" * is_rerun
+    source = ", says the original" if is_rerun else ""
+    return f"{version}commit {state.commit}, {edits}{source}"
 
 
 def describe_snapshot(plan: Plan, name: str, source: Source) -> str:
@@ -129,7 +132,7 @@ def describe_account(account: Account) -> str:
         return "no request"
     outcomes = ", ".join(f"{number:,} {outcome}" for outcome, number in account.outcomes.items())
     return (
-        f"{count:,} request{'s' * (count != 1)} ({outcomes}); "
+        f"{plural(count, 'request')} ({outcomes}); "
         f"tokens in {describe_tokens(account.input_tokens)}, "
         f"out {describe_tokens(account.output_tokens)}; {account.grounds.attribution}"
     )
@@ -139,9 +142,8 @@ def describe_tokens(tokens: Tokens) -> str:
     """Format a token total, and say how many requests reported no count."""
     if tokens.total is None:
         return "not reported"
-    return f"{tokens.total:,}" + (
-        f" ({tokens.unreported:,} not reported)" * bool(tokens.unreported)
-    )
+    unreported = f" ({tokens.unreported:,} not reported)" if tokens.unreported else ""
+    return f"{tokens.total:,}{unreported}"
 
 
 def describe_request(request: Request) -> str:
@@ -160,9 +162,9 @@ def traffic_document(traffic: Traffic, attributed: Attributed) -> dict[str, Any]
     return {
         "attribution": attributed.attribution,
         "attribution_reasons": attributed.reasons,
-        "requests": [each.model_dump(mode="json") for each in traffic.requests],
+        "requests": [request.model_dump(mode="json") for request in traffic.requests],
         "unidentified": traffic.unidentified,
-        "interrupted": [each.model_dump(mode="json") for each in traffic.interrupted],
+        "interrupted": [attempt.model_dump(mode="json") for attempt in traffic.interrupted],
         "source": traffic.source,
         "roles": {
             role: {

@@ -48,7 +48,7 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 def summary(paragraphs: Iterable[str]) -> str:
     """A whole document of these paragraphs, without the empty ones. It ends in its own checksum."""
-    text = "".join(f"{each}\n\n" for each in paragraphs if each)
+    text = "".join(f"{paragraph}\n\n" for paragraph in paragraphs if paragraph)
     return text + _checksum(text)
 
 

@@ -97,12 +97,14 @@ def secrets_in(text: bytes) -> Iterator[Found]:
         encoded = b"".join(found[0].split())
         if b"PRIVATE KEY" in base64.b64decode(encoded[: len(encoded) // 4 * 4]):
             yield Found(PRIVATE_KEY, found.start(), encoded[:128])
-    for pattern in [*_OTHER_KEYS, *[_JWK_SECRET] * (b"kty" in text)]:
-        yield from (Found(PRIVATE_KEY, each.start(), each[1]) for each in pattern.finditer(text))
-    for found in (each for pattern in _URL_LOGINS for each in pattern.finditer(text)):
-        user, _, password = re.sub(b"^=", b":", found[1]).partition(b":")
-        if _TOKEN.fullmatch(user) or not _PLACEHOLDER.fullmatch(password):
-            yield Found(PASSWORD, found.start(), found[0])
+    for pattern in [*_OTHER_KEYS, _JWK_SECRET] if b"kty" in text else _OTHER_KEYS:
+        for found in pattern.finditer(text):
+            yield Found(PRIVATE_KEY, found.start(), found[1])
+    for pattern in _URL_LOGINS:
+        for found in pattern.finditer(text):
+            user, _, password = re.sub(b"^=", b":", found[1]).partition(b":")
+            if _TOKEN.fullmatch(user) or not _PLACEHOLDER.fullmatch(password):
+                yield Found(PASSWORD, found.start(), found[0])
     for found in _ENGINE_FOLDER.finditer(text):
         before = text[max(found.start() - 200, 0) : found.start()]
         yield Found(HOME_FOLDER, found.start(), re.split(rb"[\s:,=]", before)[-1])

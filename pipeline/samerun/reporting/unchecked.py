@@ -28,14 +28,14 @@ def unchecked_sentences(unchecked: Iterable[Unchecked]) -> list[str]:
     The rarest reason comes first, so that one odd file is not lost among many that were offline.
     """
     names: dict[str, list[str]] = {}
-    for each in unchecked:
-        names.setdefault(each.why, []).append(each.name)
+    for file in unchecked:
+        names.setdefault(file.why, []).append(file.name)
     groups = sorted(names.items(), key=lambda group: len(group[1]))
     if len(groups) > _MOST_SENTENCES:
         rest = [name for _, files in groups[_MOST_SENTENCES - 1 :] for name in files]
         groups[_MOST_SENTENCES - 1 :] = [("of other reasons, which --json lists", rest)]
-    return [
-        printable(f"Not checked against upstream, because {why}: {listed}.")
-        for why, files in groups
-        for listed in [short_list(files, _NAMES_IN_A_SENTENCE)]
-    ]
+    sentences = []
+    for why, files in groups:
+        listed = short_list(files, _NAMES_IN_A_SENTENCE)
+        sentences.append(printable(f"Not checked against upstream, because {why}: {listed}."))
+    return sentences

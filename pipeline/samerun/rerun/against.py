@@ -14,24 +14,27 @@ from samerun.sources.folder import in_git
 
 def plan_against(bundle: Verified, checkout: Path) -> Table:
     """The bundle's plan, with `checkout` in place of each snapshot that has declared failures."""
-    plan, results = bundle.experiment.plan, bundle.cells.values()
-    names = list(dict.fromkeys(each.cell.snapshot for each in results if _must_pass(each)))
+    plan = bundle.experiment.plan
+    failing = {
+        cell: tests for cell, result in bundle.cells.items() if (tests := _must_pass(result))
+    }
+    names = list(dict.fromkeys(cell.snapshot for cell in failing))
     if not names:
         raise SamerunError(
             f"{bundle.label} declares no failure, so a checkout has nothing to fix.",
             "Rerun it without --against.",
         )
-    document, checks = document_without_pins(plan), {}
-    for name, check in document["checks"].items():
-        own = [each for each in results if each.cell.check == name and each.cell.snapshot in names]
-        expect = [
-            {"snapshot": each.cell.snapshot, "python": each.cell.python, "tests": tests}
-            | {"outcome": "passed"}
-            for each in own
-            if (tests := _must_pass(each)) and tests != [COMMAND_TEST]
-        ]
-        if own:
-            checks[name] = check | {"snapshots": [e.cell.snapshot for e in own], "expect": expect}
+    document = document_without_pins(plan)
+    checks: Table = {}
+    for cell in bundle.cells:
+        if cell.snapshot not in names:
+            continue
+        blank: Table = document["checks"][cell.check] | {"snapshots": [], "expect": []}
+        check = checks.setdefault(cell.check, blank)
+        check["snapshots"].append(cell.snapshot)
+        if cell in failing and failing[cell] != [COMMAND_TEST]:
+            where = {"snapshot": cell.snapshot, "python": cell.python}
+            check["expect"].append(where | {"tests": failing[cell], "outcome": "passed"})
     for name in list(checks):
         checks |= _tests_behind(bundle, name, checks[name]["snapshots"], document["checks"], checks)
     # The bundle's tests count, and not the checkout's files of the same names.
@@ -50,13 +53,14 @@ def _tests_behind(
 
     A bisection declares a crash in such a command, which would pass even if the test were skipped.
     """
-    command, found = bundle.experiment.plan.checks[name].command or [], {}
+    command = bundle.experiment.plan.checks[name].command or []
+    found = {}
     for result in bundle.cells.values():
         check, arguments = result.cell.check, result.identity.arguments
         is_behind = "pytest" in command and command[len(command) - len(arguments) :] == arguments
         if is_behind and result.identity.kind == "pytest" and check not in taken:
             passed = [test for test, outcome in result.tests.items() if outcome == "passed"]
-            expect = [{"tests": passed, "outcome": "passed"}] * bool(passed)
+            expect = [{"tests": passed, "outcome": "passed"}] if passed else []
             found[check] = every[check] | {"snapshots": snapshots, "expect": expect}
     return found
 
@@ -64,8 +68,8 @@ def _tests_behind(
 def without_snapshots_bounds(document: Table) -> Table:
     """The same plan, in which the checkout's own requirements may rule out the bundle's choices."""
     snapshots = {
-        name: each | {"requirements": [*map(without_bounds, each.get("requirements", ()))]}
-        for name, each in document["snapshots"].items()
+        name: table | {"requirements": [*map(without_bounds, table.get("requirements", ()))]}
+        for name, table in document["snapshots"].items()
     }
     return document | {"snapshots": snapshots}
 
@@ -73,5 +77,5 @@ def without_snapshots_bounds(document: Table) -> Table:
 def _must_pass(result: RecordedCell) -> list[str]:
     """The tests that the cell's plan declares to fail. A command fails by itself if it does."""
     declared = result.judgement.declared if result.judgement else {}
-    tests = [test for test, each in declared.items() if any(e.outcome in FAILURES for e in each)]
+    tests = [test for test in declared if any(rule.outcome in FAILURES for rule in declared[test])]
     return [test for test in tests if test != COMMAND_TEST] or tests

@@ -62,35 +62,30 @@ def inputs_of(
     `repositories` maps the names of git snapshots to the URLs that the user gave with `--git`.
     Without `consent`, the plan's downloads are not fetched.
     """
-    experiment, scratch = bundle.experiment, archives.cache.scratch
-    plan, locked = experiment.plan, experiment.locks.snapshots.snapshots
+    plan = bundle.experiment.plan
+    scratch = archives.cache.scratch
     supply_archives(archives, bundle)
     _bind_repositories(archives, bundle, repositories)
+    documents = {path: _read(bundle, path) for path in bundle.plan_files}
+    patched = (name for name, snapshot in plan.snapshots.items() if snapshot.patch)
+    patches = {name: _read(bundle, bundle_paths.patch(name)) for name in patched}
+    check_inputs = check_inputs_of(bundle, scratch)
+    local_trees = {}
+    for name, local in bundle.experiment.local_sources.items():
+        locked = bundle.experiment.locks.snapshots.snapshots[name]
+        folder = bundle_paths.source_folder(name, locked, locked.sources[0])
+        local_trees[name] = _tree(scratch, bundle, folder, local.tree, {})
+    downloads = {}
+    if consent:
+        approve = partial(consent.require_downloads, bundle.label)
+        downloads = fetch_downloads(archives, plan.downloads_of(*plan.checks), approve)
     return RunInputs(
-        experiment=experiment,
-        documents={path: _read(bundle, path) for path in bundle.plan_files},
-        patches={
-            name: _read(bundle, bundle_paths.patch(name))
-            for name, each in plan.snapshots.items()
-            if each.patch
-        },
-        check_inputs=check_inputs_of(bundle, scratch),
-        local_trees={
-            name: _tree(
-                scratch,
-                bundle,
-                bundle_paths.source_folder(name, locked[name], locked[name].sources[0]),
-                local.tree,
-            )
-            for name, local in experiment.local_sources.items()
-        },
-        downloads=fetch_downloads(
-            archives,
-            plan.downloads_of(*plan.checks),
-            partial(consent.require_downloads, bundle.label),
-        )
-        if consent
-        else {},
+        experiment=bundle.experiment,
+        documents=documents,
+        patches=patches,
+        check_inputs=check_inputs,
+        local_trees=local_trees,
+        downloads=downloads,
         harness=harness,
         stale_lock=lambda why: SamerunError(
             f"{bundle.label}: its locks are stale: {why}.", _TELL_SIGNER
@@ -100,11 +95,11 @@ def inputs_of(
 
 def check_inputs_of(bundle: Verified, scratch: Path) -> dict[str, Tree]:
     """The input files of each of the bundle's checks."""
-    return {
-        check: _tree(scratch, bundle, bundle_paths.INPUTS, manifest, places)
-        for check, manifest in bundle.experiment.inputs.items()
-        for places in [bundle_paths.input_files(bundle.files.sums, manifest)]
-    }
+    trees = {}
+    for check, manifest in bundle.experiment.inputs.items():
+        places = bundle_paths.input_files(bundle.files.sums, manifest)
+        trees[check] = _tree(scratch, bundle, bundle_paths.INPUTS, manifest, places)
+    return trees
 
 
 def require_platform(bundle: Verified, platform: Platform) -> None:
@@ -119,21 +114,17 @@ def _read(bundle: Verified, path: str) -> bytes:
 
 
 def _tree(
-    scratch: Path,
-    bundle: Verified,
-    folder: str,
-    manifest: Manifest,
-    places: Mapping[str, str] | None = None,
+    scratch: Path, bundle: Verified, folder: str, manifest: Manifest, places: Mapping[str, str]
 ) -> Tree:
     """The files of `manifest`, which lie in `folder` unless `places` says otherwise."""
-    places = places or {}
+    tree: Tree = {}
     with Spool(scratch) as spool:
-        tree: Tree = {
-            path: Link(entry.link)
-            if isinstance(entry, LinkEntry)
-            else spool.add(bundle.chunks(places.get(path, f"{folder}/{path}")), entry.executable)
-            for path, entry in manifest.files.items()
-        }
+        for path, entry in manifest.files.items():
+            if isinstance(entry, LinkEntry):
+                tree[path] = Link(entry.link)
+            else:
+                place = places.get(path, f"{folder}/{path}")
+                tree[path] = spool.add(bundle.chunks(place), entry.executable)
     check_tree(f"{bundle.label}: {folder}", tree, _TELL_SIGNER)
     return tree
 
@@ -156,15 +147,16 @@ def _bind_repositories(
     archives: Archives, bundle: Verified, repositories: Mapping[str, str]
 ) -> None:
     """Let `archives` clone git snapshots from the user's URLs. Raise if a needed URL is missing."""
-    plan, locks = bundle.experiment.plan, bundle.experiment.locks
+    plan = bundle.experiment.plan
     names = [name for name, snapshot in plan.snapshots.items() if snapshot.git]
-    for name in repositories.keys() - names:
+    if unknown := repositories.keys() - names:
         raise SamerunError(
-            f"{bundle.label} has no git snapshot {name!r}.",
+            f"{bundle.label} has no git snapshot {min(unknown)!r}.",
             f"It has: {short_list(names) or 'none'}.",
         )
     for variant in variants_of(bundle.cells):
-        name, source = plan.lineage(variant.snapshot)[0], locks.source(variant)
+        name = plan.lineage(variant.snapshot)[0]
+        source = bundle.experiment.locks.source(variant)
         if name in repositories:
             supply_from_git(archives, plan, name, source, repositories[name], Path.cwd())
         elif name in names and source.archive and source.archive.sha256 not in archives.suppliers:
@@ -186,10 +178,11 @@ def bind_or_replay(
 
     A check is replayed if the bundle has its recordings, and `urls` names none of its routes.
     """
-    live, replayed, recorded = list[Cell](), list[Cell](), recorded_cells(bundle)
+    recorded = recorded_cells(bundle)
+    live, replayed = list[Cell](), list[Cell]()
     for cell in cells:
         routes = plan.checks[cell.check].routes
-        names = {*routes, *(f"{cell.check}.{each}" for each in routes)}
+        names = {*routes, *(f"{cell.check}.{route}" for route in routes)}
         is_replayed = cell in recorded and names.isdisjoint(urls)
         (replayed if is_replayed else live).append(cell)
     require_gateway(cell.check for cell in replayed)
@@ -197,14 +190,16 @@ def bind_or_replay(
 
 
 def recorded_cells(bundle: Verified) -> set[Cell]:
-    return {c for c, e in bundle.cells.items() if e.record.traffic and e.record.traffic.recording}
+    traffics = {cell: result.record.traffic for cell, result in bundle.cells.items()}
+    return {cell for cell, traffic in traffics.items() if traffic and traffic.recording}
 
 
 def recordings_of(bundle: Verified, cells: Iterable[Cell], scratch: Path) -> dict[Cell, Recording]:
     """Copy the recordings of these cells to `scratch`."""
+    recordings = {}
     with Spool(scratch) as spool:
-        return {
-            cell: Recording(traffic, spool.add(bundle.chunks(result.path(bundle_paths.RECORDING))))
-            for cell in cells
-            if (traffic := (result := bundle.cells[cell]).record.traffic)
-        }
+        for cell in cells:
+            if traffic := bundle.cells[cell].record.traffic:
+                path = bundle.cells[cell].path(bundle_paths.RECORDING)
+                recordings[cell] = Recording(traffic, spool.add(bundle.chunks(path)))
+    return recordings

@@ -36,6 +36,7 @@ from samerun.store.atomic import writing_to
 from samerun.store.tree import Link, Spool, Tree, folders_of, placed_in
 
 _UNSAFE = "It cannot be unpacked safely. `samerun rerun` writes none of its files."
+_RESERVED = {".git", "git~1", RESULTS_FOLDER}
 _MARK_TEXT = """\
 samerun unpacked this folder from a bundle, whose code may be a stranger's.
 While this file is here, samerun runs that code on the strongest runtime.
@@ -53,19 +54,18 @@ def project_tree(
     bundle: Verified, inputs: RunInputs, archives: Archives, repositories: Mapping[str, str]
 ) -> Tree:
     """All files of the folder. Raises `Refused` if one of them is unsafe to write."""
-    plan, scratch = bundle.experiment.plan, archives.cache.scratch
+    plan = bundle.experiment.plan
     tree: Tree = {}
     for files in inputs.check_inputs.values():
         _add(bundle, tree, files)
     tops = {path.partition("/")[0].casefold() for path in tree}
-    home = next(each for each in numbered("sources") if each not in tops)
-    document, folders = (
-        document_without_pins(plan),
-        _folders(bundle, inputs, archives, repositories),
-    )
+    home = next(name for name in numbered("sources") if name not in tops)
+    document = document_without_pins(plan)
+    folders = _folders(bundle, inputs, archives, repositories)
     texts = {UNPACKED_MARK: _MARK_TEXT.encode()}
     for name in list(document.get("snapshots", ())):
-        table, origin = document["snapshots"][name], plan.origin(name)
+        table = document["snapshots"][name]
+        origin = plan.origin(name)
         if name in folders:
             _add(bundle, tree, placed_in(f"{home}/{name}", folders[name]))
             table = as_a_folder(plan, name, f"{home}/{name}") | _version(bundle, name)
@@ -85,10 +85,9 @@ def project_tree(
     texts[bundle_paths.PLAN] = plan_bytes(document)
     new = parse_plan(texts[bundle_paths.PLAN], f"{bundle.label}: {bundle_paths.PLAN}")
     texts |= lock_files(plan.name, _locks_for(new, bundle.experiment.locks)).contents
-    with Spool(scratch) as spool:
-        own: Tree = {path: spool.add(text) for path, text in texts.items()}
-    # A check's inputs may well hold the signer's plan and locks.
-    tree |= own
+    # These replace any files of their names: a check's inputs may hold the signer's plan and locks.
+    with Spool(archives.cache.scratch) as spool:
+        tree |= {path: spool.add(text) for path, text in texts.items()}
     _check(bundle, tree)
     return tree
 
@@ -122,10 +121,11 @@ def _folders(
     bundle: Verified, inputs: RunInputs, archives: Archives, repositories: Mapping[str, str]
 ) -> dict[str, Tree]:
     """The files of each snapshot that becomes a folder: a `path`, or a commit in the bundle."""
-    plan, locks = bundle.experiment.plan, bundle.experiment.locks
+    plan = bundle.experiment.plan
     folders = {n: tree for n, tree in inputs.local_trees.items() if plan.origin(n).path is not None}
     for variant in variants_of(bundle.cells):
-        name, archive = variant.snapshot, locks.source(variant).archive
+        name = variant.snapshot
+        archive = bundle.experiment.locks.source(variant).archive
         if plan.origin(name).git and archive and plan.lineage(name)[0] not in repositories:
             tree = archives.tree(archive)
             folders[name] = patched(plan, name, tree, inputs.patches, archives.cache.scratch)
@@ -134,45 +134,39 @@ def _folders(
 
 def _version(bundle: Verified, name: str) -> Table:
     """The version that the snapshot's build got, for a build that would ask Git for it."""
-    plan, locked = bundle.experiment.plan, bundle.experiment.locks.snapshots.snapshots[name]
+    locked = bundle.experiment.locks.snapshots.snapshots[name]
     local = bundle.experiment.local_sources.get(name)
-    if not any(each.asks_git for each in locked.sources) and (not local or local.checkout):
-        return {"version": version} if (version := plan.origin(name).version) else {}
-    builds = (each for each in bundle.builds.values() if each.snapshot == name)
-    wheels = (file for each in builds for file in each.record.files if file.endswith(".whl"))
-    return next(({"version": file.split("-")[1]} for file in wheels if "-" in file), {})
+    if not any(source.asks_git for source in locked.sources) and (not local or local.checkout):
+        version = bundle.experiment.plan.origin(name).version
+        return {"version": version} if version else {}
+    for build in bundle.builds.values():
+        for file in build.record.files:
+            if build.snapshot == name and file.endswith(".whl") and "-" in file:
+                return {"version": file.split("-")[1]}
+    return {}
 
 
 def _select_inputs(check: Table, plan: Plan, name: str, files: Tree, home: str) -> None:
     """Have the check's patterns select in the new folder what they selected in the signer's."""
     paths = [*files, *plan.downloads_of(name)]
-    check["inputs"] = [each for each in plan.checks[name].inputs if select_paths(each, paths)]
+    check["inputs"] = [glob for glob in plan.checks[name].inputs if select_paths(glob, paths)]
     ours = [f"{home}/a", UNPACKED_MARK]
-    if any(select_paths(each, ours) or each.startswith("*") for each in check["inputs"]):
+    if any(select_paths(glob, ours) or glob.startswith("*") for glob in check["inputs"]):
         check["exclude"] = [*check.get("exclude", ()), home, UNPACKED_MARK]
 
 
 def _locks_for(plan: Plan, locks: Locks) -> Locks:
     """The same choices, as locks of the rewritten plan."""
-
-    def as_local(source: Source) -> Source:
-        return Source(
-            targets=source.targets,
-            patches=[],
-            blobs={},
-            licenses={},
-            distribution=source.distribution,
-        )
-
-    snapshots = {
-        name: LockedSnapshot(
-            request=snapshot_request(plan, name),
-            sources=[
-                as_local(e) if snapshot.path else e for e in locks.snapshots.snapshots[name].sources
-            ],
-        )
-        for name, snapshot in plan.snapshots.items()
-    }
+    snapshots = {}
+    for name, snapshot in plan.snapshots.items():
+        sources = locks.snapshots.snapshots[name].sources
+        if snapshot.path:
+            blank: Table = {"patches": [], "blobs": {}, "licenses": {}}
+            sources = [
+                Source(targets=source.targets, distribution=source.distribution, **blank)
+                for source in sources
+            ]
+        snapshots[name] = LockedSnapshot(request=snapshot_request(plan, name), sources=sources)
     snapshot_lock = locks.snapshots.model_copy(update={"snapshots": snapshots})
     changed = {"request": image_request(plan, snapshot_lock), "pins": None}
     return Locks(locks.images.model_copy(update=changed), snapshot_lock)
@@ -195,24 +189,19 @@ def _check(bundle: Verified, tree: Tree) -> None:
         raise Refused(error.problem, _UNSAFE) from None
     names = {_as_file_systems_read(path) for path in tree.keys() | folders_of(tree)}
     # Git also takes any folder with these for a repository, and would obey its `config`.
-    for head in (each for each in names if f"/{each}".endswith("/head")):
-        beside = {
-            name for name in ("objects", "refs", "commondir") if f"{head[:-4]}{name}" in names
-        }
-        if "commondir" in beside or len(beside) == 2:
-            raise Refused(
-                f"{bundle.label}: {head[:-4] or 'it'} looks like a Git repository.", _UNSAFE
-            )
+    for folder in (name[:-4] for name in names if f"/{name}".endswith("/head")):
+        if f"{folder}commondir" in names or {f"{folder}objects", f"{folder}refs"} <= names:
+            raise Refused(f"{bundle.label}: {folder or 'it'} looks like a Git repository.", _UNSAFE)
     for path, node in tree.items():
         target = node.target if isinstance(node, Link) else ""
         parts = set(_as_file_systems_read(f"{path}/{target}").split("/"))
         if max(map(len, path.encode().split(b"/"))) > 255 or len(target.encode()) > 1024:
             raise Refused(f"{bundle.label}: {path[:60]}: a name or link is too long.", _UNSAFE)
-        if reserved := parts & {".git", "git~1", RESULTS_FOLDER, *[".gitmodules"] * bool(target)}:
+        if reserved := parts & (_RESERVED | {".gitmodules"} if target else _RESERVED):
             raise Refused(f"{bundle.label}: {path} has to do with {min(reserved)}.", _UNSAFE)
 
 
 def _as_file_systems_read(path: str) -> str:
     """macOS ignores invisible characters, and Windows last dots and what follows a colon."""
-    visible = "".join(each for each in path if unicodedata.category(each) != "Cf")
+    visible = "".join(letter for letter in path if unicodedata.category(letter) != "Cf")
     return "/".join(name.partition(":")[0].rstrip(". ") for name in visible.casefold().split("/"))

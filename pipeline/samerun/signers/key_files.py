@@ -133,7 +133,7 @@ def _parse_public(path: Path, text: str) -> SshKey:
 
 
 def _signing_key(path: Path, text: str) -> SigningKey:
-    data, public_path = f"{text.strip()}\n".encode(), _public_path(path)
+    data = f"{text.strip()}\n".encode()
     is_ssh = b"BEGIN OPENSSH" in data
     load = serialization.load_ssh_private_key if is_ssh else serialization.load_pem_private_key
     passphrase = None
@@ -156,6 +156,7 @@ def _signing_key(path: Path, text: str) -> SigningKey:
         ) from None
     assert isinstance(key, Private)
     encrypted = b"" if passphrase is None else data
+    public_path = _public_path(path)
     return SigningKey(key, public_path if public_path.is_file() else None, encrypted)
 
 

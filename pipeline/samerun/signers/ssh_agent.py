@@ -52,14 +52,14 @@ class SshAgentSigning:
         listed = self._run(["ssh-add", "-L"], b"", _AGENT_SECONDS)
         held = (line.split()[:2] for line in listed.stdout.decode(errors="replace").splitlines())
         if self._key.text.split() not in held:
-            is_absent = listed.returncode == _NO_AGENT
-            cause = "no ssh-agent answers" if is_absent else "ssh-agent does not hold it"
-            start = 'Start one with `eval "$(ssh-agent)"`. ' * is_absent
-            other = " Or give --key the private key." * bool(self._key.as_key_file)
-            raise SamerunError(
-                f"{self.public_path} is a public key, and {cause}.",
-                f"{start}Add the private key with `ssh-add`.{other}",
-            )
+            cause = "ssh-agent does not hold it"
+            next_step = "Add the private key with `ssh-add`."
+            if listed.returncode == _NO_AGENT:
+                cause = "no ssh-agent answers"
+                next_step = f'Start one with `eval "$(ssh-agent)"`. {next_step}'
+            if self._key.as_key_file:
+                next_step += " Or give --key the private key."
+            raise SamerunError(f"{self.public_path} is a public key, and {cause}.", next_step)
 
     def _run(
         self, command: list[str | Path], given: bytes, seconds: int | None = None

@@ -118,7 +118,7 @@ def _file(path: Path, now: datetime) -> KeyList:
 def _folder(folder: Path, now: datetime) -> tuple[list[KeyList], list[str]]:
     """The lists in a folder, and a warning for each other thing there, such as a README."""
     lists, warnings = [], []
-    for path in sorted(each for each in folder.iterdir() if not each.name.startswith(".")):
+    for path in sorted(child for child in folder.iterdir() if not child.name.startswith(".")):
         try:
             if not path.is_file():
                 raise _NoKeys(f"{path}: it is not a file.", _FORMS)
@@ -134,9 +134,10 @@ def _folder(folder: Path, now: datetime) -> tuple[list[KeyList], list[str]]:
 
 
 def _check_limits(lists: Sequence[KeyList]) -> None:
-    lines = {tuple(listed.principals) for each in lists for listed in each.keys}
+    keys = [listed for key_list in lists for listed in key_list.keys]
+    lines = {tuple(listed.principals) for listed in keys}
     patterns = sum(len(line) for line in lines if any(map(is_pattern, line)))
-    if sum(len(each.keys) for each in lists) > MAX_TRUSTED_KEYS or patterns > MAX_PATTERNS:
+    if len(keys) > MAX_TRUSTED_KEYS or patterns > MAX_PATTERNS:
         raise SamerunError(
             f"--trust names more than {MAX_TRUSTED_KEYS:,} keys or {MAX_PATTERNS} patterns.",
             "Give only the lines of those whose bundles you check.",

@@ -1,6 +1,5 @@
 """Sum up how two different experiments differ: first their tests, then packages and sources."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -8,6 +7,7 @@ from samerun.core.attest.contents import BundleContents, RecordedCell
 from samerun.core.formats.manifest import Manifest
 from samerun.core.judge.expectations import FAILURES
 from samerun.core.text import short_list
+from samerun.core.trust.findings import changes
 from samerun.reporting.descriptions import describe_snapshot
 
 NEWLY_FAILING = "newly failing"
@@ -40,7 +40,8 @@ class Changes:
 
 def changes_between(first: BundleContents, other: BundleContents, index: int) -> Changes | None:
     """The changes, or None if no cell of the two is the same check with another identity."""
-    pairs = [p for p in _pairs(first, other) if p[0].record.identity != p[1].record.identity]
+    every = _pairs(first, other)
+    pairs = [(old, new) for old, new in every if old.record.identity != new.record.identity]
     if not pairs:
         return None
     tests: dict[str, dict[str, list[str]]] = {kind: {} for kind in TEST_CHANGES}
@@ -56,13 +57,18 @@ def changes_between(first: BundleContents, other: BundleContents, index: int) ->
 
 def _pairs(first: BundleContents, other: BundleContents) -> list[_Pair]:
     """The cells of equal names, and those that differ only in the name of their one snapshot."""
-    old, new = ({cell[:3]: e for cell, e in side.cells.items()} for side in (first, other))
+    old = {cell[:3]: result for cell, result in first.cells.items()}
+    new = {cell[:3]: result for cell, result in other.cells.items()}
     pairs = [(old[key], new[key]) for key in old if key in new]
-    rests = [[key for key in side if (key in old) != (key in new)] for side in (old, new)]
-    counts = [Counter(key[::2] for key in rest) for rest in rests]
-    twins = {key[::2]: key for key in rests[1]}
-    alone = (key for key in rests[0] if counts[0][key[::2]] == counts[1][key[::2]] == 1)
-    return pairs + [(old[key], new[twins[key[::2]]]) for key in alone]
+    unpaired: dict[tuple[str, str], tuple[list[RecordedCell], list[RecordedCell]]] = {}
+    for key, result in (old | new).items():
+        if key not in old or key not in new:
+            gone, added = unpaired.setdefault((result.cell.check, result.cell.python), ([], []))
+            (gone if key in old else added).append(result)
+    for gone, added in unpaired.values():
+        if len(gone) == len(added) == 1:
+            pairs.append((gone[0], added[0]))
+    return pairs
 
 
 def _change(old: str | None, new: str | None) -> str | None:
@@ -79,8 +85,8 @@ def _change(old: str | None, new: str | None) -> str | None:
 
 def _packages(old: RecordedCell, new: RecordedCell) -> Iterator[str]:
     before, after = (
-        {(p.origin == "conda", p.name): p.version for p in each.image.spec.packages()}
-        for each in (old, new)
+        {(package.origin == "conda", package.name): package.version for package in packages}
+        for packages in (old.image.spec.packages(), new.image.spec.packages())
     )
     for key in sorted({*before, *after}):
         if key not in before or key not in after:
@@ -92,20 +98,20 @@ def _packages(old: RecordedCell, new: RecordedCell) -> Iterator[str]:
 def _sources(
     first: BundleContents, other: BundleContents, old: RecordedCell, new: RecordedCell
 ) -> Iterator[str]:
-    sides = (first.experiment, old), (other.experiment, new)
+    before, after = first.experiment, other.experiment
     if old.identity.source.tree != new.identity.source.tree:
-        trees = [side.local_sources.get(each.cell.snapshot) for side, each in sides]
-        if trees[0] and trees[1]:
-            yield f"{new.cell.snapshot}: {_files(trees[0].tree, trees[1].tree)}"
+        old_local = before.local_sources.get(old.cell.snapshot)
+        new_local = after.local_sources.get(new.cell.snapshot)
+        if old_local and new_local:
+            yield f"{new.cell.snapshot}: {_files(old_local.tree, new_local.tree)}"
         else:
-            names = (describe_snapshot(s.plan, e.cell.snapshot, e.source) for s, e in sides)
-            yield f"{new.cell.snapshot}: {' -> '.join(names)}"
+            was = describe_snapshot(before.plan, old.cell.snapshot, old.source)
+            now = describe_snapshot(after.plan, new.cell.snapshot, new.source)
+            yield f"{new.cell.snapshot}: {was} -> {now}"
     if old.identity.inputs != new.identity.inputs:
-        inputs = (side.inputs[each.cell.check] for side, each in sides)
-        yield f"the inputs of {new.cell.check}: {_files(*inputs)}"
+        check = new.cell.check
+        yield f"the inputs of {check}: {_files(before.inputs[check], after.inputs[check])}"
 
 
 def _files(old: Manifest, new: Manifest) -> str:
-    paths = sorted({*old.files, *new.files})
-    changed = [path for path in paths if old.files.get(path) != new.files.get(path)]
-    return f"{short_list(changed)} changed"
+    return f"{short_list(path for path, _ in changes(old.files, new.files))} changed"

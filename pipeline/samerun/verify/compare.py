@@ -35,7 +35,7 @@ class Comparison:
     @property
     def result(self) -> Agreement:
         """The worst result of any cell. With too few signers, `same` becomes `unknown`."""
-        result = worst(each.result for each in self.cells)
+        result = worst(cell.result for cell in self.cells)
         return "unknown" if result == "same" and not self.threshold_met else result
 
     @property
@@ -55,10 +55,12 @@ def compare_bundles(bundles: Sequence[Verified], threshold: int | None) -> Compa
         for cell, result in bundle.cells.items():
             runs.setdefault(cell[:3], {})[index] = Side(bundle, result)
     cells = [_compare_cell(sides, len(bundles)) for sides in runs.values()]
-    changes = (changes_between(bundles[0], each, n) for n, each in enumerate(bundles) if n)
+    changes = (changes_between(bundles[0], bundles[n], n) for n in range(1, len(bundles)))
     replays = [index for index, bundle in enumerate(bundles) if bundle.has_replays]
-    signed = people_among([bundle.signer for bundle in bundles])
-    people = [live for each in signed if (live := [n for n in each if n not in replays])]
+    people = []
+    for signed in people_among([bundle.signer for bundle in bundles]):
+        if live := [index for index in signed if index not in replays]:
+            people.append(live)
     return Comparison(cells, people, replays, threshold, [*filter(None, changes)])
 
 
@@ -71,7 +73,6 @@ def _compare_cell(sides: Mapping[int, Side], count: int) -> CellComparison:
         detail = detail_of(remark.finding, *(sides[index] for index in remark.bundles))
         return replace(remark, finding=replace(remark.finding, detail=detail))
 
-    results = {index: side.result for index, side in sides.items()}
-    runs = {index: CellRun.of(each) for index, each in results.items()}
-    compared = compare_runs(results[min(results)].cell, runs, count)
+    runs = {index: CellRun.of(side.result) for index, side in sides.items()}
+    compared = compare_runs(sides[min(sides)].result.cell, runs, count)
     return replace(compared, remarks=[*map(explained, compared.remarks)])

@@ -56,21 +56,22 @@ def _behind_digest(name: str, first: Side, second: Side) -> Iterator[str]:
             if first.result.source.archive or second.result.source.archive:
                 # A lock lists only some files, and no executable bits. Compare only the files that
                 # both sides list, since an unlisted one may still exist.
-                one = {path: one[path] for path in one if path in other}
-                other = {path: other[path].removesuffix(" executable") for path in one}
-                one = {path: entry.removesuffix(" executable") for path, entry in one.items()}
+                shared = one.keys() & other.keys()
+                one = {path: one[path].removesuffix(" executable") for path in shared}
+                other = {path: other[path].removesuffix(" executable") for path in shared}
             yield from _lines("file", one, other)
 
 
 def _image_lines(
     first: Side, one: RecordedImage, second: Side, other: RecordedImage
 ) -> Iterator[str]:
-    old, new = ({p.file: p.sha256 for p in image.spec.packages()} for image in (one, other))
+    old = {package.file: package.sha256 for package in one.spec.packages()}
+    new = {package.file: package.sha256 for package in other.spec.packages()}
     yield from _at_most(_lines("package", old, new), MOST_LINES // 3)
     recipes = differences(one.spec.recipe.data(), other.spec.recipe.data(), "recipe")
-    yield from _at_most((f"{each.field} changed" for each in recipes), MOST_LINES // 6)
+    yield from _at_most((f"{found.field} changed" for found in recipes), MOST_LINES // 6)
     before, after = _layers(first, one), _layers(second, other)
-    blobs = ({name: layer.blob for name, layer in each.items()} for each in (before, after))
+    blobs = ({name: layer.blob for name, layer in layers.items()} for layers in (before, after))
     for name, change in changes(*blobs):
         yield f"layer {name} {change}"
         if change == "changed":
@@ -90,12 +91,13 @@ def _source_files(side: Side) -> dict[str, str]:
 
 
 def _entries(manifest: Manifest) -> dict[str, str]:
-    return {
-        path: f"link to {entry.link}"
-        if isinstance(entry, LinkEntry)
-        else entry.sha256 + " executable" * entry.executable
-        for path, entry in manifest.files.items()
-    }
+    entries = {}
+    for path, entry in manifest.files.items():
+        if isinstance(entry, LinkEntry):
+            entries[path] = f"link to {entry.link}"
+        else:
+            entries[path] = f"{entry.sha256} executable" if entry.executable else entry.sha256
+    return entries
 
 
 def _lines(what: str, old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[str]:
@@ -123,7 +125,7 @@ def _clipped(text: str, skip: int) -> str:
     if len(text) <= _LINE_WIDTH:
         return text
     end = skip + _LINE_WIDTH
-    return "..." * bool(skip) + text[skip:end] + "..." * (len(text) > end)
+    return ("..." if skip else "") + text[skip:end] + ("..." if len(text) > end else "")
 
 
 def _at_most(lines: Iterator[str], most: int = MOST_LINES) -> list[str]:

@@ -21,6 +21,7 @@ from samerun.errors import Refused, SamerunError
 from samerun.verify import strictzip, wrappers
 
 _CHUNK = 2**18
+_GIVE_A_BUNDLE = "Give a bundle's ZIP file or its unpacked folder."
 # A file may be swapped after it was listed, so do not follow a link or block on a pipe.
 _OPEN_FLAGS = sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 
@@ -53,7 +54,7 @@ def open_bundle(path: Path) -> Iterator[Bundle]:
             yield open_zip(stream, str(path))
     else:
         cause = "is neither a file nor a folder" if path.exists() else "does not exist"
-        raise SamerunError(f"{path} {cause}.", "Give a bundle's ZIP file or its unpacked folder.")
+        raise SamerunError(f"{path} {cause}.", _GIVE_A_BUNDLE)
 
 
 def open_zip(stream: BinaryIO, label: str) -> Bundle:
@@ -100,10 +101,7 @@ def _open_folder(path: Path) -> Bundle:
     if not has_any(wrappers.MARKS):
         wrappers.refuse_wrapping_folder(path)
     if not has_any((sealing.SUMS, sealing.SIGNATURE, bundle_paths.PLAN)):
-        raise Refused(
-            f"{path} is not a bundle: it has no {sealing.SUMS}.",
-            "Give a bundle's ZIP file or its unpacked folder.",
-        )
+        raise Refused(f"{path} is not a bundle: it has no {sealing.SUMS}.", _GIVE_A_BUNDLE)
     with _refusing(str(path)):
         sizes = dict(_walk(path))
         check_limits(list(sizes.items()))
@@ -111,7 +109,8 @@ def _open_folder(path: Path) -> Bundle:
 
 
 def _walk(root: Path) -> Iterator[tuple[str, int]]:
-    folders, count = [""], 0
+    folders = [""]
+    count = 0
     while folders:
         folder = folders.pop()
         with os.scandir(root / folder) as children:
@@ -152,9 +151,10 @@ def _below_top_folder(
     """
     stored = {sealing.nfc(name): name for name in sizes}
     outside = []
-    if stored.keys().isdisjoint((sealing.SUMS, sealing.SIGNATURE)):
-        marks = (name.partition("/") for name in stored)
-        top = next((f"{a}/" for a, _, b in marks if b in (sealing.SUMS, sealing.SIGNATURE)), "")
+    marks = (sealing.SUMS, sealing.SIGNATURE)
+    if stored.keys().isdisjoint(marks):
+        parts = (name.partition("/") for name in stored)
+        top = next((f"{folder}/" for folder, _, rest in parts if rest in marks), "")
         outside = sorted(name for name in stored if not name.startswith(top))
         for name in outside:
             if not _is_beside(name):

@@ -1,5 +1,7 @@
 """What a user is warned of in a bundle, and what is refused if its signer is unknown."""
 
+from collections.abc import Iterator
+
 from samerun.core.plan.model import Plan
 from samerun.core.trust.files import Bundle
 from samerun.core.trust.policy import TrustPolicy
@@ -15,13 +17,12 @@ def accept_bundle(bundle: Bundle, policy: TrustPolicy) -> Verified:
     if not policy.is_empty:
         return verify_bundle(bundle, policy)
     whole = verify_bundle(bundle, TrustPolicy(takes_anyone=True))
-    unusual = large_limits(whole.experiment.plan)
-    if _has_own_recipe(whole):
-        unusual.insert(
-            0, "An image's recipe is not one that this samerun knows to have been shipped."
-        )
+    unusual = []
     if whole.experiment.harness.digest() not in HARNESSES:
-        unusual.insert(0, "Its harness is not one that this samerun knows to have been shipped.")
+        unusual.append("Its harness is not one that this samerun knows to have been shipped.")
+    if _has_own_recipe(whole):
+        unusual.append("An image's recipe is not one that this samerun knows to have been shipped.")
+    unusual += _large_limits(whole.experiment.plan)
     if unusual:
         raise Refused(
             " ".join([f"{bundle.label}: its signer is unknown.", *unusual[:5]]),
@@ -33,24 +34,21 @@ def accept_bundle(bundle: Bundle, policy: TrustPolicy) -> Verified:
 def accept_for_running(bundle: Bundle, policy: TrustPolicy, progress: Progress) -> Verified:
     """Like `accept_bundle`, and tell the user what to know before its code runs."""
     accepted = accept_bundle(bundle, policy)
-    for each in [
-        *policy.warnings,
-        *bundle_warnings(accepted),
-        *large_limits(accepted.experiment.plan),
-    ]:
-        progress.note(each)
+    limits = _large_limits(accepted.experiment.plan)
+    for warning in [*policy.warnings, *bundle_warnings(accepted), *limits]:
+        progress.note(warning)
     return accepted
 
 
 def bundle_warnings(bundle: Verified) -> list[str]:
     """What the reader of an accepted bundle should know, such as that its signer is unknown."""
-    harness, found = bundle.experiment.harness.digest(), []
+    found = []
     if not bundle.signer.is_trusted:
         found.append(
             "The bundle is whole, but its signer is unknown: without --trust or --identity, anyone "
             "could have made it."
         )
-    if harness not in HARNESSES:
+    if (harness := bundle.experiment.harness.digest()) not in HARNESSES:
         found.append(
             f"The harness ({harness}) is not one that samerun has shipped, as far as this version "
             "knows. That code ran the cells and reported their outcomes, so read harness/ first."
@@ -61,7 +59,7 @@ def bundle_warnings(bundle: Verified) -> list[str]:
             "It can replace any file of upstream's, so read it in containers/ first."
         )
     job = bundle.signer.logged.commit if bundle.signer.logged else None
-    commits = {each.commit for each in bundle.path_snapshots.values() if each.commit}
+    commits = {state.commit for state in bundle.path_snapshots.values() if state.commit}
     if job and commits and job not in commits and not bundle.release.rerun_of:
         found.append(f"The job that signed ran for the commit {job}, which no snapshot names.")
     if bundle.release.rerun_of and not bundle.compared:
@@ -80,15 +78,14 @@ def bundle_warnings(bundle: Verified) -> list[str]:
 
 
 def _has_own_recipe(bundle: Verified) -> bool:
-    return not all(is_shipped(each.spec.recipe) for each in bundle.built_images.values())
+    return not all(is_shipped(image.spec.recipe) for image in bundle.built_images.values())
 
 
-def large_limits(plan: Plan) -> list[str]:
-    """Return a warning for each limit above its default, since a rerun obeys the plan's limits."""
-    return [
-        f"The check {name!r} may use up to {amount:,} {limit}; the default is {usual[limit]:,}."
-        for name, check in plan.checks.items()
-        for usual in [type(check)(command=["true"]).limits().data()]
-        for limit, amount in check.limits().data().items()
-        if amount > usual[limit]
-    ]
+def _large_limits(plan: Plan) -> Iterator[str]:
+    """Yield a warning for each limit above its default, since a rerun obeys the plan's limits."""
+    for name, check in plan.checks.items():
+        usual = type(check)(command=["true"]).limits().data()
+        for limit, amount in check.limits().data().items():
+            if amount > usual[limit]:
+                allowed = f"The check {name!r} may use up to {amount:,} {limit}"
+                yield f"{allowed}; the default is {usual[limit]:,}."

@@ -41,20 +41,21 @@ def trace_tests(bundle: Verified, pattern: str) -> list[Step]:
     If the pattern matches no whole test id in the bundle, it may match part of one.
     """
     for attempt in (pattern, f"*{pattern}*"):
-        cells = [
-            _cell(bundle, result, tests)
-            for result in bundle.cells.values()
-            if result.verdict
-            and (tests := [test for test in result.verdict.tests if matches_test(attempt, test)])
-        ]
+        cells = []
+        for result in bundle.cells.values():
+            if tests := [test for test in result.tests if matches_test(attempt, test)]:
+                cells.append(_cell(bundle, result, tests))
         if cells:
             return cells
     return []
 
 
 def _cell(bundle: Verified, result: RecordedCell, tests: list[str]) -> Step:
-    identity, statement = result.identity, test_result_path(result)
-    inputs = bundle.experiment.inputs[result.cell.check]
+    identity = result.identity
+    statement = test_result_path(result)
+    inputs = _files(bundle.experiment.inputs[result.cell.check])
+    source = list(_source(bundle, result))
+    harness = _files(bundle.experiment.harness)
     by_stem: dict[str, list[str]] = {}
     for name in result.outputs:
         by_stem.setdefault(PurePosixPath(name).stem, []).append(name)
@@ -68,17 +69,10 @@ def _cell(bundle: Verified, result: RecordedCell, tests: list[str]) -> Step:
         *(Step("before", shlex.join(command)) for command in identity.before or ()),
         *(Step("download", path, digest) for path, digest in (identity.downloads or {}).items()),
         Step(identity.kind, shlex.join(identity.arguments)),
-        Step("inputs", result.cell.check, identity.inputs, steps=_files(inputs)),
-        Step(
-            "source", result.cell.snapshot, identity.source.tree, steps=[*_source(bundle, result)]
-        ),
+        Step("inputs", result.cell.check, identity.inputs, steps=inputs),
+        Step("source", result.cell.snapshot, identity.source.tree, steps=source),
         _image("image", result.image),
-        Step(
-            "harness",
-            bundle_paths.HARNESS,
-            identity.harness,
-            steps=_files(bundle.experiment.harness),
-        ),
+        Step("harness", bundle_paths.HARNESS, identity.harness, steps=harness),
     ]
     return Step("cell", str(result.cell), result.record.identity, result.status, steps)
 
@@ -117,7 +111,7 @@ def _attribution(result: RecordedCell) -> Iterator[Step]:
     if traffic.recording:
         steps.append(Step("recording", result.path(bundle_paths.RECORDING), traffic.recording))
     for role, account in attributed.roles.items():
-        requests = [_request(each) for each in traffic.requests if each.role == role]
+        requests = [_request(request) for request in traffic.requests if request.role == role]
         steps.append(Step("role", role, note=describe_account(account), steps=requests))
     for attempt in traffic.interrupted:
         requests = [*map(_request, attempt.requests)]

@@ -47,12 +47,9 @@ def _refusal(label: str, inner: list[str], give: str) -> Refused:
 def _bundles_among(names: Iterable[str]) -> tuple[list[str], list[str]]:
     """The folders with a bundle's marks, as "a/b/" or "", and the ZIP files. None is in another."""
     listed = [name for name in names if not sealing.is_clutter(name)]
-    marked = {
-        name.removesuffix(mark)
-        for name in listed
-        for mark in MARKS
-        if f"/{name}".endswith(f"/{mark}")
-    }
+    marked = set()
+    for mark in MARKS:
+        marked |= {name.removesuffix(mark) for name in listed if f"/{name}".endswith(f"/{mark}")}
     if "" in marked:
         return [""], []
 
@@ -73,7 +70,7 @@ def _nearest_names(root: Path) -> Iterator[str]:
         folder = folders.popleft()
         with suppress(OSError), os.scandir(root / folder) as children:
             for child in children:
-                name = folder + child.name + "/" * child.is_dir(follow_symlinks=False)
+                name = folder + child.name + ("/" if child.is_dir(follow_symlinks=False) else "")
                 if name.endswith("/") and not child.name.startswith("."):
                     folders.append(name)
                 yield name

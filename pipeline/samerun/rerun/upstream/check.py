@@ -50,10 +50,11 @@ def _locked(bundle: Verified) -> tuple[list[Package], list[tuple[str, Source]]]:
 
     `Locks.packages` will not do: of two entries with one hash, it hides one.
     """
-    plan, locks, cells = bundle.experiment.plan, bundle.experiment.locks, list(bundle.cells)
+    plan, locks = bundle.experiment.plan, bundle.experiment.locks
     packages, commits = [], {}
-    for variant in variants_of(cells):
-        name, source = plan.lineage(variant.snapshot)[0], locks.source(variant)
+    for variant in variants_of(bundle.cells):
+        name = plan.lineage(variant.snapshot)[0]
+        source = locks.source(variant)
         if source.archive and plan.snapshots[name].git:
             if not names_its_commit(source):
                 cause = f"it is not named after the commit {source.commit}"
@@ -61,9 +62,9 @@ def _locked(bundle: Verified) -> tuple[list[Package], list[tuple[str, Source]]]:
             commits[name, source.archive] = name, source
         elif source.archive:  # `verify` has compared its names with each other and with the plan
             packages.append(source.archive)
-    for spec in locks.specs(cells):
-        for package, cause in misnamed_in_image(spec):
-            raise _refusal(bundle, package, cause)
+    for spec in locks.specs(list(bundle.cells)):
+        if misnamed := next(misnamed_in_image(spec), None):
+            raise _refusal(bundle, *misnamed)
         packages += spec.packages()
     return list(dict.fromkeys(packages)), list(commits.values())
 
@@ -75,12 +76,12 @@ def _check_packages(
 
     with progress.stage("Upstream", len(packages)) as advance:
         asked = ask_servers(archives, packages, bundle.platform, advance)
-    findings = [judge(each, asked.answers[each]) for each in packages]
-    if contradicted := [each for each in findings if isinstance(each, Contradicted)]:
+    findings = [judge(package, asked.answers[package]) for package in packages]
+    if contradicted := [finding for finding in findings if isinstance(finding, Contradicted)]:
         first, *others = contradicted
         cause = f"{first.cause}. The bundle locks the SHA-256 {first.package.sha256}"
         if others:
-            cause += f". Also not upstream's: {short_list(each.package.file for each in others)}"
+            cause += f". Also not upstream's: {short_list(other.package.file for other in others)}"
         tool = "conda" if first.package.origin == "conda" else "pip"
         next_step = (
             f"{_DISTRUST} If the file comes from another source that you trust, or your mirror "
@@ -89,18 +90,20 @@ def _check_packages(
         raise _refusal(bundle, first.package, cause, next_step)
     for failure in asked.failures:
         progress.note(failure.problem if isinstance(failure, SamerunError) else str(failure))
-    return [each for each in findings if isinstance(each, Unchecked)]
+    return [finding for finding in findings if isinstance(finding, Unchecked)]
 
 
 def _check_commit(
     bundle: Verified, archives: Archives, name: str, source: Source, progress: Progress
 ) -> str | None:
     """Archive the commit from the user's repository, and compare. Returns what stays in doubt."""
-    archive, snapshot = source.archive, bundle.experiment.plan.snapshots[name]
+    archive = source.archive
+    snapshot = bundle.experiment.plan.snapshots[name]
     assert archive and source.commit
     doubt = "the repository could not be cloned"
     try:
-        repository, doubt = archives.clones[name](), "the repository lacks this commit"
+        repository = archives.clones[name]()
+        doubt = "the repository lacks this commit"
         commit = git.find_commit(repository, source.commit, f"The repository given for {name!r}")
     except SamerunError as failure:
         if archive.sha256 in bundle.files.sums.values() or archives.cache.find(archive.sha256):
@@ -123,9 +126,9 @@ def _check_commit(
 def _unchecked_downloads(bundle: Verified, archives: Archives) -> Iterator[Unchecked]:
     """The plan's downloads that come from the bundle, the cache or another download's address."""
     plan = bundle.experiment.plan
-    for path, each in plan.downloads_of(*plan.checks).items():
-        is_at_hand = each.sha256 in archives.suppliers or archives.cache.find(each.sha256)
-        if is_at_hand and each not in archives.downloaded:
+    for path, download in plan.downloads_of(*plan.checks).items():
+        is_at_hand = download.sha256 in archives.suppliers or archives.cache.find(download.sha256)
+        if is_at_hand and download not in archives.downloaded:
             yield Unchecked(path, "this download does not come from its address")
 
 

@@ -70,7 +70,9 @@ class _Exchange(httpx2.SyncByteStream):
         self._step: Future[Any] = Future()
 
     def __iter__(self) -> Iterator[bytes]:
-        chunks, received, self._silence = iter(self.body), 0, 0.0
+        chunks = iter(self.body)
+        received = 0
+        self._silence = 0.0
         while (chunk := self.await_step(lambda: next(chunks, None))) is not None:
             received += len(chunk)
             if received >= LEAST_BYTES:
@@ -85,7 +87,8 @@ class _Exchange(httpx2.SyncByteStream):
 
     def await_step(self, step: Callable[[], R]) -> R:
         """Return what `step` returns. It runs on a thread that the process does not wait for."""
-        server, future = self._server, Future[R]()
+        server = self._server
+        future = Future[R]()
         if not server.gave_up:
             self._step = future
             threading.Thread(target=_fulfil, args=(future, step), daemon=True).start()
@@ -95,7 +98,8 @@ class _Exchange(httpx2.SyncByteStream):
             # Time in which this process did not run is not the server's fault.
             self._silence += min(time.monotonic() - started, 2 * _TICK)
             if self._seen != server.signs_of_life:
-                self._seen, self._silence = server.signs_of_life, 0.0
+                self._seen = server.signs_of_life
+                self._silence = 0.0
             if self._silence >= SILENCE_SECONDS:
                 server.give_up(f"it sent next to nothing for {SILENCE_SECONDS:g} s")
         if not future.done():

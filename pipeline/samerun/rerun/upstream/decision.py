@@ -46,22 +46,22 @@ class Contradicted:
 def of_release(package: Package, offers: Iterable[Offer]) -> list[Offer]:
     """The offers that are files of the package's release."""
     own = identify(package.origin, package.file)
-    return [
-        each
-        for each in offers
-        if own and (other := identify(package.origin, each.file)) and other.release == own.release
-    ]
+    found = []
+    for offer in offers:
+        if own and (other := identify(package.origin, offer.file)) and other.release == own.release:
+            found.append(offer)
+    return found
 
 
 def of_file(package: Package, offers: Iterable[Offer]) -> list[Offer]:
     """The offers that are the locked file itself, however its name is spelled."""
     own = identify(package.origin, package.file)
-    return [each for each in offers if own and identify(package.origin, each.file) == own]
+    return [offer for offer in offers if own and identify(package.origin, offer.file) == own]
 
 
 def confirms(package: Package, offers: Iterable[Offer]) -> bool:
     """Whether these offers have the locked file with the locked bytes."""
-    return any(each.has_locked_bytes for each in of_file(package, offers))
+    return any(offer.has_locked_bytes for offer in of_file(package, offers))
 
 
 def worth_hashing(package: Package, offers: Sequence[Offer]) -> list[Offer]:
@@ -69,28 +69,28 @@ def worth_hashing(package: Package, offers: Sequence[Offer]) -> list[Offer]:
     if confirms(package, offers):
         return []
     candidates = of_file(package, offers) or of_release(package, offers)
-    return [each for each in candidates if each.has_locked_bytes is None][:MOST_HASHED]
+    return [offer for offer in candidates if offer.has_locked_bytes is None][:MOST_HASHED]
 
 
 def judge(package: Package, answers: Sequence[Answer]) -> Unchecked | Contradicted | None:
     """The finding on a locked file, given every index's answer. None if it is confirmed."""
-    release = of_release(package, (each for answer in answers for each in answer.offers))
+    release = of_release(package, (offer for answer in answers for offer in answer.offers))
     own = of_file(package, release)
     if confirms(package, own):
         return None
     place = place_of(package.origin)
-    failures = [each.failure for each in answers if each.failure]
-    if any(each.has_locked_bytes is None for each in own):
+    failures = [answer.failure for answer in answers if answer.failure]
+    if any(offer.has_locked_bytes is None for offer in own):
         failures.append(f"the {place} states no SHA-256")
-    is_disputed = {each.has_locked_bytes for each in release} == {False} and any(
-        of_release(package, each.offers) and not each.failure for each in answers
+    is_disputed = {offer.has_locked_bytes for offer in release} == {False} and any(
+        of_release(package, answer.offers) and not answer.failure for answer in answers
     )
     if failures and not is_disputed:
         return Unchecked(package.file, failures[0])
     named = f"{package.name} {package.version}"
     if own:
         return Contradicted(package, f"your {place} has this file of {named} with other bytes")
-    if any(each.has_locked_bytes for each in release):
+    if any(offer.has_locked_bytes for offer in release):
         why = f"the {place} has these bytes only as another file of the release"
         return Unchecked(package.file, why)
     if release:

@@ -104,7 +104,7 @@ class PackageServer(ABC):
             hashed[offer] = offer._replace(has_locked_bytes=is_same)
             if is_same:
                 break
-        return [hashed.get(each, each) for each in offers]
+        return [hashed.get(offer, offer) for offer in offers]
 
     def _reason(self, origin: str, failure: Exception) -> str:
         """Our own words for a failure, since its message holds an address."""
@@ -168,27 +168,25 @@ class ChannelServer(PackageServer):
         if (is_same := self._serves(url, package)) is not None:
             return [Offer(package.file, is_same)]
         # The lock chose the folder, and a release is no less real for being in the other one.
-        subdirs = (self._platform, "noarch")
-        return self._hashed(package, [e for each in subdirs for e in self._listed(package, each)])
+        listed = self._listed(package, self._platform) + self._listed(package, "noarch")
+        return self._hashed(package, listed)
 
     def _knock(self, package: Package) -> object:
         url = f"{self._url}/noarch/repodata.json"  # every channel has it; only its start is read
         return self._client.get(url, lambda response: next(response.iter_raw(LEAST_BYTES), None))
 
     def _listed(self, package: Package, subdir: str) -> list[Offer]:
-        cache, name = self._archives.cache, package.name.lower()
+        cache = self._archives.cache
+        name = package.name.lower()
         listing = self._once(subdir, lambda: Listing(self._client, cache, self._url, subdir))
         records = self._once(
             (subdir, name), lambda: listing.records(rattler.PackageName.unchecked(name))
         )
-        offers = (
-            Offer(
-                each.file_name,
-                each.sha256.hex() == package.sha256 if each.sha256 else None,
-                f"{self._url}/{subdir}/{each.file_name}",
-            )
-            for each in records
-        )
+        offers = []
+        for record in records:
+            is_same = record.sha256.hex() == package.sha256 if record.sha256 else None
+            url = f"{self._url}/{subdir}/{record.file_name}"
+            offers.append(Offer(record.file_name, is_same, url))
         return of_release(package, offers)
 
 
@@ -210,7 +208,9 @@ def ask_servers(
     archives: Archives, packages: Sequence[Package], platform: str, advance: Advance
 ) -> ServerAnswers:
     """Ask about each file until one server confirms it. Silent servers are waited for together."""
-    groups = [[each for each in packages if each.origin == kind] for kind in ("pypi", "conda")]
+    groups = [
+        [package for package in packages if package.origin == kind] for kind in ("pypi", "conda")
+    ]
     parts = in_parallel(
         lambda group: _ask(archives, group, platform, advance), [*filter(None, groups)], len(groups)
     )
@@ -230,7 +230,7 @@ def _ask(
     except _FAILURES as failure:
         advance(len(packages))
         unusable = Answer(failure=_unusable_settings(first.origin))
-        return ServerAnswers({each: [unusable] for each in packages}, [failure])
+        return ServerAnswers({package: [unusable] for package in packages}, [failure])
     missed: set[PackageServer] = set()
 
     def ask(package: Package) -> list[Answer]:
@@ -240,7 +240,7 @@ def _ask(
             if confirms(package, answers[server].offers):
                 break
         else:
-            missed.update(each for each in answers if answers[each].failure)
+            missed.update(server for server in answers if answers[server].failure)
         advance(1)
         return [*answers.values()]
 
@@ -252,7 +252,7 @@ def _ask(
         finally:
             for server in servers:
                 server.dismiss()
-    failures = [each.failure for each in servers if each in missed and each.failure]
+    failures = [server.failure for server in servers if server in missed and server.failure]
     return ServerAnswers(dict(zip(packages, answers, strict=True)), failures)
 
 
