@@ -11,7 +11,7 @@ from samerun.api.options import Options
 from samerun.api.steps import open_stages
 from samerun.lock.existing import ExistingLocks
 from samerun.lock.releases import Releases
-from samerun.runtime.bwrap_program import find_bwrap
+from samerun.runtime.bubblewrap import find_bwrap
 from samerun.store.progress import Progress
 
 GIT = ["git", "-c", "user.name=benchmark", "-c", "user.email=benchmark@example.org"]

@@ -15,7 +15,7 @@ from workloads import Workload, write_tree
 from samerun.api.options import Options
 from samerun.api.steps import open_stages
 from samerun.core.formats.locks import ImageSpec
-from samerun.runtime.bwrap_program import pinned
+from samerun.runtime.bubblewrap import pinned
 from samerun.store.cache import cache_folder
 
 # The package that changes: one release for each round, and one to start from.

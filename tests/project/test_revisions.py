@@ -8,7 +8,6 @@ import pytest
 
 from samerun.project.files import ProjectFiles
 from samerun.project.plan import Project
-from samerun.project.revisions import snapshot_revision
 from support.small_projects import (
     ANY_CHECK,
     HEAD,
@@ -29,7 +28,7 @@ SNAPSHOT = '[snapshots.here]\npath = "pkg"\nexclude = ["notes.txt"]\n'
 def revision(project, tmp_path):
     (tmp_path / "scratch").mkdir(exist_ok=True)
     files = ProjectFiles(Project(project.folder / "samerun.toml"), tmp_path / "scratch")
-    return snapshot_revision(files, "here").data()
+    return files.snapshot_revision("here").data()
 
 
 def hidden_edit(project):
@@ -103,7 +102,7 @@ def test_it_is_the_copy_that_counts_and_not_the_files_of_a_moment_later(project,
     files = ProjectFiles(Project(project.folder / "samerun.toml"), tmp_path / "scratch")
     files.snapshot_tree("here")
     project.git("stash")
-    assert snapshot_revision(files, "here").edited
+    assert files.snapshot_revision("here").edited
 
 
 def test_outside_git_and_before_the_first_commit(project, tmp_path):

@@ -1,7 +1,7 @@
 import os
 import time
 
-from samerun.store.pointers import read_pointer, write_pointer
+from samerun.store.cache import read_pointer, write_pointer
 from samerun.store.stamps import stamp_at
 
 A, B = "a" * 64, "b" * 64

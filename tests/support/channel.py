@@ -8,7 +8,7 @@ import tarfile
 import pytest
 from conda_package_streaming.package_streaming import stream_conda_info
 
-from samerun.runtime.bwrap_program import pinned
+from samerun.runtime.bubblewrap import pinned
 from support.index import LoopbackIndex
 from support.project import GREETERS
 from support.small_projects import ANY_CHECK, cached

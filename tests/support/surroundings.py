@@ -6,7 +6,7 @@ from pathlib import Path
 
 import samerun
 from samerun.fetch.archives import Archives
-from samerun.runtime.bwrap_program import find_bwrap
+from samerun.runtime.bubblewrap import find_bwrap
 from samerun.runtime.choose import RuntimeChoice
 from samerun.store.cache import open_cache
 

@@ -22,8 +22,7 @@ from samerun.project.plan import Project
 from samerun.release.secrets import refuse_git_login
 from samerun.run.selection import Selection
 from samerun.signers.choose import choose_signing
-from samerun.store.destinations import check_bundle_destination
-from samerun.store.summaries import check_summary, write_summary
+from samerun.store.destinations import check_bundle_destination, check_summary, write_summary
 
 
 def bisect(

@@ -13,7 +13,7 @@ from samerun.core.trust.agreement import score_table
 from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.errors import Refused, SamerunError
 from samerun.reporting.markdown import sentence, span, table
-from samerun.store.summaries import check_summary, write_summary
+from samerun.store.destinations import check_summary, write_summary
 from samerun.verify.compare import Comparison, compare_bundles
 from samerun.verify.reader import open_bundle
 

@@ -27,7 +27,6 @@ from samerun.models.interface import ModelRoutes
 from samerun.project.files import ProjectFiles
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import RESULTS_FOLDER, Project
-from samerun.project.revisions import snapshot_revision
 from samerun.release.payload import PayloadCollector
 from samerun.release.publishable import PublicationCheck
 from samerun.release.seal import seal
@@ -48,9 +47,8 @@ from samerun.run.selection import Selection, check_platform
 from samerun.run.stages import Stages
 from samerun.signers.choose import choose_signing
 from samerun.signers.methods import SigningMethod, own_policy
-from samerun.store.destinations import check_bundle_destination
+from samerun.store.destinations import check_bundle_destination, check_summary, write_summary
 from samerun.store.progress import Progress
-from samerun.store.summaries import check_summary, write_summary
 from samerun.verify.reader import open_bundle
 from samerun.verify.warnings import accept_for_running
 
@@ -122,7 +120,7 @@ def release_project(
     cells = Selection().cells(project.plan, stages.platform)
     executor = project_executor(stages, files, cells, consent)
     local = (name for name in executor.inputs.local_trees if project.plan.origin(name).path)
-    revisions = {name: snapshot_revision(files, name) for name in local}
+    revisions = {name: files.snapshot_revision(name) for name in local}
     for name in (name for name, each in revisions.items() if each.edited):
         if not project.plan.snapshots[name].base:
             stages.progress.note(

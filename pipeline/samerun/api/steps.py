@@ -15,11 +15,10 @@ from samerun.harness import HarnessCode, own_code
 from samerun.models.consent import Consent, bind_planned
 from samerun.models.interface import ModelRoutes
 from samerun.project.files import ProjectFiles
-from samerun.project.inputs import RunInputs, gather_inputs
+from samerun.project.inputs import RunInputs, gather_inputs, settings_left_out
 from samerun.project.locks import LockFiles, read_locks, write_locks
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import Project
-from samerun.project.settings_left_out import settings_left_out
 from samerun.project.watch import CopiedFiles, Watch
 from samerun.run.executor import CellExecutor
 from samerun.run.history import History, ReusePolicy
@@ -32,8 +31,7 @@ from samerun.run.results_folder import ResultsFolder
 from samerun.run.selection import Selection
 from samerun.run.stages import Stages, connect_stages
 from samerun.runtime.pruning import open_limited_cache
-from samerun.store.destinations import check_junit_destination
-from samerun.store.summaries import check_summary, write_summary
+from samerun.store.destinations import check_junit_destination, check_summary, write_summary
 
 
 @contextmanager

@@ -41,7 +41,7 @@ from samerun.rerun.upstream.check import check_upstream
 from samerun.run.result_store import ResultStore
 from samerun.run.results import Results
 from samerun.run.stages import Stages
-from samerun.store.summaries import check_summary
+from samerun.store.destinations import check_summary
 from samerun.verify.reader import open_bundle
 from samerun.verify.warnings import accept_for_running
 

@@ -23,7 +23,7 @@ from samerun.core.plan.values import moment
 from samerun.core.text import short_list
 from samerun.errors import Exit, SamerunError
 from samerun.project.derived_plans import Table, table_of
-from samerun.project.pinned_versions import LOCK_FILES
+from samerun.project.pins import LOCK_FILES
 from samerun.project.plan import Project
 from samerun.reporting.descriptions import describe_snapshot
 from samerun.sources.git import GitFailed, git

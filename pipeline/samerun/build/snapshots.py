@@ -3,15 +3,19 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from installer.utils import parse_metadata_file
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
 from samerun.build.distributions import NeedsGit, Origin, SourceBuild
 from samerun.build.images import ImageBuilder
-from samerun.build.old_locks import why_image_is_untrue
 from samerun.build.tools import BuildTools
 from samerun.core.formats.cells import Cell, Variant
-from samerun.core.formats.locks import ImageSpec, Source
+from samerun.core.formats.locks import Distribution, ImageSpec, Source
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
-from samerun.image.venv import VENV, Virtualenv, source_of_bytecode
+from samerun.image.target import Target
+from samerun.image.venv import VENV, Virtualenv, contested, source_of_bytecode
 from samerun.image.wheels import distribution_of, install_wheel, wheel_metadata
 from samerun.project.inputs import RunInputs
 from samerun.sources.archives import unpack_wheel
@@ -189,3 +193,33 @@ class SnapshotInstaller:
             if (module := source_of_bytecode(path)) in after
             and after[module].sha256 == before[module].sha256
         }
+
+
+def why_image_is_untrue(
+    venv: Virtualenv, snapshot: Distribution | None, installed: Tree
+) -> str | None:
+    """Say what the image gets wrong for a snapshot with these `installed` files, if anything."""
+    packaged, spec = venv.packaged, venv.spec
+    for path in contested(packaged) | venv.rivals(installed):
+        file = path.rpartition("/site-packages/")[2]
+        return f"two packages have the file {file}, and the locks do not say which one wins"
+    if snapshot is None:
+        return None
+    target = Target.of(spec.python, spec.platform, spec.conda)
+    present = {each.name for each in spec.packages()}
+    for path, metadata in files_of(packaged).items():
+        if not path.endswith(".dist-info/METADATA"):
+            continue
+        headers = parse_metadata_file(metadata.read().decode(errors="replace"))
+        for line in headers.get_all("Requires-Dist", []):
+            if (
+                canonicalize_name(line.partition("[")[0].strip()) != snapshot.name
+                or "[" not in line
+            ):
+                continue
+            asked = Requirement(line)
+            for needed in map(Requirement, snapshot.requires) if target.applies(asked) else ():
+                lacking = canonicalize_name(needed.name) not in {*present, snapshot.name}
+                if lacking and target.applies(needed, asked.extras) and not target.applies(needed):
+                    return f"{headers['Name']} requires {asked}, and the image lacks {needed.name}"
+    return None

@@ -4,23 +4,27 @@ A supplier is a function that produces one archive, such as by reading a bundle 
 repository.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from samerun.core.formats.locks import Package
-from samerun.core.plan.model import Download
+from samerun.core.formats.locks import Package, Source
+from samerun.core.plan.model import Download, Plan, Snapshot
+from samerun.errors import SamerunError
 from samerun.fetch.repacking import LockedFiles, tree_key
+from samerun.sources import git
 from samerun.sources.archives import unpack_source, unpack_wheel
 from samerun.store.cache import Cache
 from samerun.store.layers import cached_layer
+from samerun.store.tars import tar_chunks
 from samerun.store.threads import Memo, in_parallel, lazily
-from samerun.store.tree import File, Tree
+from samerun.store.tree import File, Tree, placed_in
 
 if TYPE_CHECKING:
     from samerun.fetch.mirrors import Mirrors
 
 DOWNLOADS_AT_ONCE = 8
+_CHECK_IT = "Check its `url` and `sha256`, and the network."
 
 
 class Archives:
@@ -66,3 +70,70 @@ class Archives:
         from samerun.fetch.mirrors import Mirrors  # noqa: PLC0415
 
         return Mirrors(self.cache, self.locked_files, self._note)
+
+
+def fetch_downloads(
+    archives: Archives, wanted: Mapping[str, Download], approve: Callable[[Sequence[str]], None]
+) -> dict[str, File]:
+    """Return the files by path. `approve` gets the addresses that must be used, and may raise."""
+    found = {}
+    for each in wanted.values():
+        supplier = archives.suppliers.get(each.sha256)
+        if file := archives.cache.find(each.sha256) or (supplier and supplier()):
+            found[each.sha256] = file
+    missing = {each.sha256: path for path, each in wanted.items() if each.sha256 not in found}
+    if missing:
+        approve([wanted[path].url for path in missing.values()])
+        fetched = in_parallel(
+            lambda path: _fetch(archives, path, wanted[path]),
+            [*missing.values()],
+            DOWNLOADS_AT_ONCE,
+        )
+        found |= zip(missing, fetched, strict=True)
+        archives.downloaded.update(wanted[path] for path in missing.values())
+    return {path: found[each.sha256] for path, each in wanted.items()}
+
+
+def _fetch(archives: Archives, path: str, download: Download) -> File:
+    mirrors = archives.mirrors()
+    try:
+        file = mirrors.download(mirrors.web(), download.url, download.sha256)
+    except SamerunError as error:
+        raise SamerunError(f"The download {path} failed. {error.problem}", _CHECK_IT) from None
+    if file is None:
+        raise SamerunError(f"The download {path} failed. {download.url} does not exist.", _CHECK_IT)
+    return file
+
+
+def commit_archive(
+    cache: Cache, repository: Path, commit: str, name: str, snapshot: Snapshot
+) -> File:
+    """Store a commit's files in the cache as a reproducible tar, less the snapshot's `exclude`."""
+    origin = f"The snapshot {name!r}"
+    tree = git.read_commit(repository, commit, snapshot.exclude or [], origin, cache.scratch)
+    return cache.add(tar_chunks(placed_in("source", tree)))
+
+
+def supply_from_git(
+    archives: Archives, plan: Plan, name: str, source: Source, url: str, folder: Path
+) -> None:
+    """Tell `archives` to clone `url` if the cache lacks the snapshot's commit."""
+    archive = source.archive
+    assert archive and source.commit
+    commit = source.commit
+    clone = archives.clones.setdefault(
+        name, lazily(lambda: git.clone(url, folder, archives.cache.scratch))
+    )
+
+    def fetch() -> File:
+        repository = clone()
+        found = git.find_commit(repository, commit, url)
+        made = commit_archive(archives.cache, repository, found, name, plan.origin(name))
+        if made.sha256 != archive.sha256:
+            raise SamerunError(
+                f"The files of commit {commit} are not those locked for the snapshot {name!r}.",
+                "Do not trust this copy of the repository. To accept it: `samerun lock --update`.",
+            )
+        return made
+
+    archives.suppliers.setdefault(archive.sha256, fetch)

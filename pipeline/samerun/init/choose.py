@@ -16,8 +16,7 @@ from samerun.init.imports import imported_by_tests, imported_requirements
 from samerun.init.needs import Needs
 from samerun.init.tox_matrix import MAIN_CHECK, MAIN_SNAPSHOT, ToxMatrix, tox_matrix
 from samerun.init.tox_settings import UNKNOWN, ToxSettings
-from samerun.project.pinned_versions import LOCK_FILES
-from samerun.project.pins import read_pins_file
+from samerun.project.pins import LOCK_FILES, read_pins_file
 from samerun.sources.folder import in_git, visible_files
 
 # Python 3.10 to 3.14. Another version is chosen only if the project supports none of these.

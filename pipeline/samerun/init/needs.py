@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from samerun.core.plan.requirements import standard_spelling
 from samerun.init.files import read_text, unusable
-from samerun.project.requirement_lines import (
+from samerun.project.pins import (
     include_in,
     is_location,
     logical_lines,

@@ -3,10 +3,12 @@
 import asyncio
 import re
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 import rattler
 from rattler import exceptions
+from rattler.config import Config
 
 from samerun.core.formats.cells import PythonName
 from samerun.core.formats.document import Platform
@@ -14,10 +16,13 @@ from samerun.core.formats.locks import Package
 from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
-from samerun.fetch.client import MirrorFailed
+from samerun.fetch.client import Client, MirrorFailed
+from samerun.fetch.repodata import Listing, Records
+from samerun.fetch.transport import CONNECTIONS
 from samerun.image.target import GLIBC
-from samerun.lock.channel import ChannelSource
 from samerun.lock.recipe import MIME_PACKAGE
+from samerun.store.cache import Cache
+from samerun.store.threads import in_parallel
 
 # Git for a build that only asks about its checkout. No plan spells it so, and it comes without
 # what Git needs for the network and for its Perl scripts.
@@ -28,6 +33,54 @@ _BASIC_PROGRAMS = ["bash", "coreutils", "grep", "less", "sed", "libstdcxx", "tzc
 # needed only to compile code, to embed Python or to open windows.
 _OPTIONAL = re.compile(r"tk|libpython|ld_impl_.*|kernel-headers_.*")
 _COMPILER = re.compile(r"gcc_impl_.*|clang")
+
+
+class _ChannelSource:
+    """A channel in the form of rattler's `RepoDataSource`. Use it in a `with` block.
+
+    rattler's client has no setting for a client certificate, and takes its authorities from the
+    process's environment. So rattler gets records from here, and opens no connection itself.
+    """
+
+    def __init__(self, client: Client, cache: Cache, url: str, subdirs: list[str]) -> None:
+        def listing(subdir: str) -> Listing:
+            found: Listing = client.listings.get(
+                f"{url}/{subdir}", lambda: Listing(client, cache, url, subdir)
+            )
+            return found
+
+        self._listings = dict(zip(subdirs, in_parallel(listing, subdirs, 2), strict=True))
+        self._threads = ThreadPoolExecutor(CONNECTIONS)
+        self._failure: Exception | None = None
+        # rattler insists on a client. This one is never used, and unlike the default one it does
+        # not load authorities, which fails on a system that has none.
+        unused = rattler.Client.from_config(Config.from_toml("tls-no-verify = true"))
+        self.gateway = rattler.Gateway(cache_dir=cache.scratch, client=unused)
+
+    def __enter__(self) -> "_ChannelSource":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown(cancel_futures=True)
+        if self._failure:  # rattler passes on only its text
+            raise self._failure from None
+
+    async def fetch_package_records(
+        self, platform: rattler.Subdir, name: rattler.PackageName
+    ) -> Records:
+        """Return the records of the package `name` in one folder."""
+        listing = self._listings[str(platform)]
+        try:
+            if name.normalized not in (listing.shards or ()):
+                return listing.records(name)
+            return await asyncio.wrap_future(self._threads.submit(listing.records, name))
+        except Exception as failure:
+            self._failure = self._failure or failure
+            raise
+
+    def package_names(self, platform: rattler.Subdir) -> list[str]:
+        """Return no names. rattler needs them only for patterns, which a plan cannot hold."""
+        return []
 
 
 def has_compiler(packages: Sequence[Package]) -> bool:
@@ -63,7 +116,7 @@ def solve_conda(
             keep.setdefault(package.name, package.file)
     for url in client.mirror.urls:
         try:
-            with ChannelSource(client, archives.cache, url, [platform, "noarch"]) as source:
+            with _ChannelSource(client, archives.cache, url, [platform, "noarch"]) as source:
                 records = asyncio.run(_solve(source, platform, specs, keep))
             return [_package(record) for record in records]
         except (exceptions.SolverError, exceptions.InvalidMatchSpecError) as error:
@@ -79,7 +132,7 @@ def solve_conda(
 
 
 async def _solve(
-    source: ChannelSource,
+    source: _ChannelSource,
     platform: Platform,
     specs: list[str],
     keep: dict[str, str],

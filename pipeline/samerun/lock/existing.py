@@ -11,7 +11,7 @@ from samerun.core.plan.locks import Locks, recorded_resolving
 from samerun.core.plan.model import Resolving
 from samerun.errors import SamerunError
 from samerun.fetch.repacking import ACCEPT_REPACKED, SAME_FILES
-from samerun.project.pinned_versions import Pins
+from samerun.project.pins import Pins
 
 _FIND_OUT = "Find out why its bytes changed. `samerun lock --update` accepts the new ones."
 

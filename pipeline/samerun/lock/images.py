@@ -25,7 +25,7 @@ from samerun.lock.provider import OwnProject, Wanted, parse_requirements
 from samerun.lock.recipe import recipe
 from samerun.lock.releases import Releases
 from samerun.lock.resolver import resolve
-from samerun.project.pinned_versions import Pins
+from samerun.project.pins import Pins
 from samerun.sources.archives import unpack_wheel
 from samerun.sources.build_system import BuildSystem, build_system, compilers
 from samerun.store.progress import Progress

@@ -13,7 +13,7 @@ from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.image.target import Target
 from samerun.lock.releases import IndexRelease, Releases
-from samerun.project.pinned_versions import Pin, Pins
+from samerun.project.pins import Pin, Pins
 
 NO_PINS = Pins("", (), is_lock=False)
 

@@ -5,7 +5,7 @@ its dependencies. Here `sdist_metadata` learns them in a container.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from email.message import Message
@@ -20,7 +20,6 @@ from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.fetch.archives import DOWNLOADS_AT_ONCE
 from samerun.image.target import Target
-from samerun.lock.order import depths
 from samerun.lock.provider import Candidate, Cause, Key, Provider, Wanted
 from samerun.lock.releases import IndexRelease, Releases
 from samerun.store.threads import in_parallel
@@ -28,6 +27,7 @@ from samerun.store.threads import in_parallel
 _MAX_ROUNDS = 20_000
 _LOWER_BOUND = re.compile(">|==|~=")
 _PYTHON: Key = ("<python>", ())  # pip's graph has Requires-Python as a dependency
+_MOST_VISITS = 5  # as in pip, which keeps a graph with many cycles from taking too long
 
 
 class Resolution(NamedTuple):
@@ -82,7 +82,7 @@ def _attempt(provider: Provider, releases: Releases) -> Resolution:
     needs[_PYTHON] = []
     for each in plain:
         needs[each.key] += [_PYTHON] if provider.metadata(each)["Requires-Python"] else []
-    depth = depths(needs, sorted(filter(None, graph.iter_children(None))))
+    depth = _depths(needs, sorted(filter(None, graph.iter_children(None))))
     order = sorted((each.key for each in plain), key=lambda key: (depth[key], key), reverse=True)
     files = [(each.release, each.link) for each in plain if each.link]
     packages = in_parallel(lambda each: releases.package(*each), files, DOWNLOADS_AT_ONCE)
@@ -93,6 +93,33 @@ def _attempt(provider: Provider, releases: Releases) -> Resolution:
     notes += [provider.notes[each] for each in chosen.values() if each in provider.notes]
     notes += provider.pinning.notes(each for each in packages if each.name not in provider.lowered)
     return Resolution(packages, [name for name, _ in order], list(dict.fromkeys(notes)))
+
+
+def _depths(needs: Mapping[Key, Iterable[Key]], roots: Iterable[Key]) -> dict[Key, int]:
+    """How early pip installs each node of a dependency graph: the greater the number, the earlier.
+
+    Nodes that need nothing come first, then those that need only these, and so on. What remains
+    is in a cycle or needs one, and counts by the longest path from `roots` to it.
+    """
+    left = {node: list(children) for node, children in needs.items()}
+    found: dict[Key, int] = {}
+    while ready := [node for node in left if not any(child in left for child in left[node])]:
+        found |= dict.fromkeys(ready, len(left))
+        for node in ready:
+            del left[node]
+
+    visits = dict.fromkeys(left, 0)
+
+    def visit(node: Key, path: frozenset[Key]) -> None:
+        if node in left and node not in path and visits[node] < _MOST_VISITS:
+            for child in left[node]:
+                visit(child, path | {node})
+            visits[node] += 1
+            found[node] = max(found.get(node, 0), len(path) + 1)
+
+    for root in roots:
+        visit(root, frozenset())
+    return found
 
 
 def _departures(

@@ -18,8 +18,7 @@ from samerun.core.plan.locks import snapshot_request
 from samerun.core.plan.model import Snapshot
 from samerun.core.text import nearest
 from samerun.errors import SamerunError
-from samerun.fetch.archives import Archives
-from samerun.fetch.commits import commit_archive
+from samerun.fetch.archives import Archives, commit_archive
 from samerun.fetch.file_names import commit_file
 from samerun.image.target import Target
 from samerun.image.wheels import distribution_of, wheel_metadata
@@ -32,8 +31,7 @@ from samerun.project.files import ProjectFiles, read_patches
 from samerun.sources import git
 from samerun.sources.build_system import build_system
 from samerun.sources.checkout import describe_head
-from samerun.sources.gitids import tree_id
-from samerun.sources.snapshots import licenses, named_blobs, patched
+from samerun.sources.snapshots import licenses, named_blobs, patched, tree_id
 from samerun.store.threads import Memo, lazily
 from samerun.store.tree import Tree, manifest_of
 

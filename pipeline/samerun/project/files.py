@@ -9,12 +9,13 @@ from copy import copy
 from pathlib import Path
 from typing import Self
 
-from samerun.core.formats.checkout import Checkout
+from samerun.core.formats.checkout import Checkout, Revision
 from samerun.core.patterns import matches_path
 from samerun.errors import SamerunError
 from samerun.project.outputs import own_file_test
 from samerun.project.plan import Project
 from samerun.sources.checkout import describe_head, folder_in_repository, uncommitted_files
+from samerun.sources.edits import committed_files, head_commit, is_unedited
 from samerun.sources.folder import Folder, visible_files
 from samerun.sources.patch import MAX_PATCH_BYTES, normalise_patch
 from samerun.store.atomic import read_at_most
@@ -89,10 +90,10 @@ class ProjectFiles:
                 "which files are private.",
                 "List the snapshot's files in `include`, or run `git init`.",
             )
-        include, exclude = self.snapshot_patterns(name)
+        include, exclude = self._snapshot_patterns(name)
         return folder.copy(include, origin, exclude)
 
-    def snapshot_patterns(self, name: str) -> tuple[list[str], list[str]]:
+    def _snapshot_patterns(self, name: str) -> tuple[list[str], list[str]]:
         """The patterns for what a `path` snapshot includes, and for what it then leaves out."""
         project, snapshot = self.project, self.project.plan.origin(name)
         root = self.folder(snapshot.path or ".").root
@@ -120,6 +121,24 @@ class ProjectFiles:
             added=[path for path in tree if changes.get(posixpath.join(below, path)) == "A"],
             untracked=folder.untracked(tree),
         )
+
+    def snapshot_revision(self, name: str) -> Revision:
+        """The revision of the run's copy of a snapshot. Files that it leaves out do not count."""
+        snapshot = self.project.plan.origin(name)
+        assert snapshot.path is not None
+        folder = self.folder(snapshot.path)
+        if not (folder.in_git and (commit := head_commit(folder.root))):
+            return Revision()
+        is_ours = own_file_test(self.project, self.outputs, folder.root)
+        include, exclude = self._snapshot_patterns(name)
+        committed = {}
+        for path, blob in committed_files(folder.root, commit).items():
+            is_left_out = is_ours(path) or any(matches_path(pattern, path) for pattern in exclude)
+            if not is_left_out and any(matches_path(pattern, path) for pattern in include):
+                committed[path] = blob
+        is_patched = bool(self.project.plan.snapshots[name].base)
+        edited = is_patched or not is_unedited(self.snapshot_tree(name), committed)
+        return Revision(commit=commit, edited=edited)
 
 
 def read_patches(project: Project) -> dict[str, bytes]:

@@ -7,27 +7,26 @@ import hashlib
 import os
 import re
 import tomllib
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import astuple, dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from packaging.markers import Marker
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from samerun.core.formats.digests import digest_of
+from samerun.core.formats.document import canonical
 from samerun.core.plan.requirements import standard_spelling, without_extras
 from samerun.errors import BadFile, SamerunError
-from samerun.project.pinned_versions import Pin, Pins
 from samerun.project.plan import Project
-from samerun.project.requirement_lines import (
-    include_in,
-    is_location,
-    logical_lines,
-    without_options,
-)
 from samerun.store.atomic import read_at_most
 
+LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
 MAX_PINS_BYTES = 32 * 2**20
 MAX_INCLUDED_FILES = 200
 
@@ -41,6 +40,58 @@ _SOURCES = {
     **dict.fromkeys(["url", "archive"], _URL),
 }
 _HASH = re.compile(r"--hash[\s=]+(\S+)")
+_INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[\s=]*(.+)")
+_LOCATION = re.compile(r"-e|--editable|[./~]|[\w+]+:|[^\s;]*(/|\.whl$|\.tar\.gz$|\.zip$)")
+_NAME_AT_URL = re.compile(r"[\w.-]+(\[[^]]*\])?@\s*[\w+]+:")
+
+
+@dataclass(frozen=True)
+class Pin:
+    """One entry of a lock or constraints file: the versions and hashes that it asks for."""
+
+    name: str  # normalised
+    bounds: str = ""  # such as "==1.2"
+    marker: str = ""
+    hashes: tuple[str, ...] = ()  # as "sha256:...". If there are any, a file must have one of them
+    source: str = ""  # such as "a Git repository", if it is no release on an index
+
+    def allows(self, version: Version) -> bool:
+        return SpecifierSet(self.bounds).contains(version, prereleases=True)
+
+
+@dataclass(frozen=True)
+class Pins:
+    """The entries of the file that a plan names in `pins`."""
+
+    file: str
+    entries: tuple[Pin, ...]
+    is_lock: bool  # a lock's entries for one project are alternatives, and constraints all hold
+
+    def digest(self) -> str:
+        """A hash of what the file asks for. Its comments, layout and addresses do not count."""
+        return digest_of(canonical(sorted(map(astuple, set(self.entries)))))
+
+    def of(self, name: str, holds: Callable[[Marker], bool]) -> list[Pin]:
+        """The entries that decide the project `name`, where `holds` evaluates their markers."""
+        entries = self._by_name.get(name, [])
+        applying = [each for each in entries if not each.marker or holds(Marker(each.marker))]
+        # A lock's marker also says when a package is installed. If we need it, its version stands.
+        return applying or (entries if self.is_lock else [])
+
+    def hashes_for(self, entries: Iterable[Pin], version: Version) -> set[str] | None:
+        """The hashes that these entries give for `version`, or None if they do not allow it."""
+        entries = list(entries)
+        allowing = [each for each in entries if each.allows(version)]
+        if not allowing or (not self.is_lock and allowing != entries):
+            return None
+        return {each for entry in allowing for each in entry.hashes}
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Pin]]:
+        found: dict[str, list[Pin]] = {}
+        for entry in self.entries:
+            found.setdefault(entry.name, []).append(entry)
+        return found
 
 
 def read_pins(project: Project) -> dict[str, Pins]:
@@ -59,6 +110,39 @@ def read_pins_file(folder: Path, file: str) -> Pins:
         if path.suffix.lower() == ".toml" or "requirements" not in path.stem.lower():
             return Pins(file, tuple(_lock_entries(path, text)), is_lock=True)
     return Pins(file, tuple(_requirement_entries(path)), is_lock=False)
+
+
+class Include(NamedTuple):
+    """What a line such as `-r base.txt` refers to."""
+
+    file: str
+    is_constraints: bool
+
+
+def logical_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Each line's number and text, without comments, and joined where it ends in a backslash."""
+    start, parts = 1, []
+    for number, line in enumerate([*lines, ""], 1):
+        line = re.split(r"(?:^|\s)#", line)[0].rstrip()
+        parts.append(line.removesuffix("\\"))
+        if not line.endswith("\\"):
+            yield start, "".join(parts).strip()
+            start, parts = number + 1, []
+
+
+def include_in(line: str) -> Include | None:
+    found = _INCLUDE.fullmatch(line)
+    return Include(found[2].strip("\"'"), found[1] in ("-c", "--constraint")) if found else None
+
+
+def is_location(line: str) -> bool:
+    """Whether the line gives a path or a URL in place of a project's name."""
+    return bool(_LOCATION.match(line) and not _NAME_AT_URL.match(line))
+
+
+def without_options(line: str) -> str:
+    """A requirement without what follows it for pip, such as `--hash`."""
+    return re.split(r"\s--", line)[0]
 
 
 def _unusable(path: Path, cause: str) -> SamerunError:

@@ -19,7 +19,7 @@ from samerun.core.trust.verify import Verified
 from samerun.fetch.archives import Archives
 from samerun.project.inputs import RunInputs
 from samerun.run.results import CellResult
-from samerun.runtime.bwrap_program import pinned
+from samerun.runtime.bubblewrap import pinned
 from samerun.store.progress import Progress
 from samerun.store.threads import Memo
 from samerun.store.tree import File, Spool, files_of

@@ -17,9 +17,7 @@ from samerun.core.plan.model import Plan
 from samerun.core.text import short_list
 from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
-from samerun.fetch.archives import Archives
-from samerun.fetch.commits import supply_from_git
-from samerun.fetch.downloads import fetch_downloads
+from samerun.fetch.archives import Archives, fetch_downloads, supply_from_git
 from samerun.harness import LAUNCHER, OBSERVER, PROGRAMS, Harness, HarnessCode
 from samerun.models.consent import Bindings, Consent, bind_given, require_gateway
 from samerun.models.replay import Recording

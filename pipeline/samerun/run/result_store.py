@@ -35,9 +35,8 @@ from samerun.core.formats.verdict import Identity, RunRecord, Verdict
 from samerun.models.interface import Recording
 from samerun.run.results import CellResult
 from samerun.store.atomic import read_if_exists, write_text
-from samerun.store.cache import Cache
+from samerun.store.cache import Cache, read_pointer, write_pointer
 from samerun.store.eviction import PAID
-from samerun.store.pointers import read_pointer, write_pointer
 from samerun.store.tree import File
 
 

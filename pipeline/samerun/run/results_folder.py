@@ -10,7 +10,7 @@ from samerun.core.formats.cells import Cell
 from samerun.errors import SamerunError
 from samerun.run.results import CellResult
 from samerun.store.atomic import writing_to
-from samerun.store.locks import locked
+from samerun.store.cache import locked
 
 
 class ResultsFolder:

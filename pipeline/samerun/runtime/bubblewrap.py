@@ -2,20 +2,24 @@
 
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
 
 from samerun.core.formats.digests import sha256_of
+from samerun.core.formats.document import Platform
+from samerun.core.formats.locks import Package
 from samerun.core.formats.verdict import Limits
 from samerun.errors import SamerunError
+from samerun.image.conda import unpack_conda
 from samerun.image.oci import Image
 from samerun.runtime.protocol import (
     ERROR_BYTES,
@@ -33,7 +37,7 @@ from samerun.store.cache import Cache
 from samerun.store.layers import Layer
 from samerun.store.tars import folder_mode
 from samerun.store.threads import Memo
-from samerun.store.tree import CHUNK, Tree
+from samerun.store.tree import CHUNK, File, Tree
 
 _GRACE_SECONDS = 1
 _MOUNT_LAYERS = [sys.executable, "-I", "-S", str(Path(__file__).with_name("mount_layers.py"))]
@@ -44,6 +48,7 @@ _ISOLATION = [
     *("--uid", str(USER_ID), "--gid", str(USER_ID), "--hostname", HOST_NAME),
     *("--die-with-parent", "--new-session", "--as-pid-1", "--chdir", "/"),
 ]
+OLDEST = (0, 8)  # the first with --disable-userns
 
 
 class Bubblewrap:
@@ -192,3 +197,61 @@ class _Process:
         with self._process.stderr as stream:
             while chunk := stream.read(ERROR_BYTES):
                 self._errors = (self._errors + chunk)[-ERROR_BYTES:]
+
+
+def _conda(file: str, size: int, sha256: str) -> Package:
+    name, version, _ = file.rsplit("-", 2)
+    return Package(
+        origin="conda",
+        subdir="linux-64",
+        name=name,
+        version=version,
+        file=file,
+        size=size,
+        sha256=sha256,
+    )
+
+
+def pinned(platform: Platform) -> list[Package]:
+    """The conda packages of the bubblewrap that samerun fetches. There are none for Arm64."""
+    if platform != "linux-64":
+        return []
+    return [
+        _conda(
+            "bubblewrap-0.11.1-h008f793_0.conda",
+            51188,
+            "63cba44b69dc6c5685d393b9a9354c775519f9dc5cbf3429e1c5a31350479133",
+        ),
+        _conda(
+            "libcap-2.77-hd0affe5_1.conda",
+            124432,
+            "37c41b1024d0c75da76822e3c079aabaf121618a32fe05e53a897b35a88008fc",
+        ),
+    ]
+
+
+def find_bwrap(
+    cache: Cache, platform: Platform, fetch: Callable[[Package], File]
+) -> tuple[Path, str]:
+    """The path and version of `bwrap`: the host's if it is new enough, else the pinned one."""
+    if found := shutil.which("bwrap"):
+        said = subprocess.run([found, "--version"], capture_output=True, text=True).stdout
+        version = re.search(r"(\d+)\.(\d+)\S*", said)
+        if version and (int(version[1]), int(version[2])) >= OLDEST:
+            return Path(found), version[0]
+    packages = pinned(platform)
+    if not packages:
+        raise RuntimeUnavailable(
+            f"bubblewrap 0.8 or later is not installed, and samerun has no build for {platform}.",
+            "Install your distribution's bubblewrap package, or start Docker.",
+        )
+
+    def read_tree() -> Tree:
+        return {
+            path: node
+            for package in packages
+            for path, node in unpack_conda(package, fetch(package), "/usr", cache.scratch).items()
+        }
+
+    root = unpacked(cache, f"bubblewrap-{packages[0].sha256}", read_tree)
+    return root / "bin/bwrap", packages[0].version

@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING
 from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import Package
 from samerun.errors import SamerunError
-from samerun.runtime.bubblewrap import Bubblewrap
-from samerun.runtime.bwrap_program import find_bwrap
+from samerun.runtime.bubblewrap import Bubblewrap, find_bwrap
 from samerun.runtime.endpoints import endpoints
 from samerun.runtime.protocol import ENGINES, Runtime, RuntimeName, RuntimeUnavailable
 from samerun.store.cache import Cache

@@ -20,7 +20,7 @@ from samerun.core.trust.key_lists import parse_key_list
 from samerun.errors import SamerunError
 from samerun.signers.key_text import PRIVATE_MARK, read_key_text
 from samerun.store.atomic import writing_to
-from samerun.store.locks import locked
+from samerun.store.cache import locked
 
 PASSPHRASE_VARIABLE = "SAMERUN_KEY_PASSPHRASE"
 

@@ -1,17 +1,18 @@
 """Apply a snapshot's patches, and compute and check the hashes that its lock records."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from samerun.core.formats.digests import git_object_id
 from samerun.core.formats.locks import Blob, Source
 from samerun.core.patterns import select_paths
 from samerun.core.plan.model import Plan, Snapshot
 from samerun.errors import SamerunError
-from samerun.sources.gitids import blob_id, tree_id
 from samerun.sources.patch import apply_patch
-from samerun.store.tree import Tree, files_of, manifest_of
+from samerun.store.tree import File, Link, Tree, files_of, folders_of, manifest_of
 
 _LICENSE = re.compile(
     r"([^/]+\.dist-info/)?(licenses/.+|(licen[cs]e|copying|notice)[^/]*)", re.IGNORECASE
@@ -47,7 +48,7 @@ def named_blobs(name: str, snapshot: Snapshot, tree: Tree, unpatched: Tree) -> d
         paths.update(found)
     blobs = {
         path: Blob(
-            git=blob_id(files[path]),
+            git=_blob_id(files[path]),
             sha256=files[path].sha256,
             asserted=path in snapshot.asserted_blobs,
         )
@@ -90,7 +91,7 @@ def hash_checks(source: Source, tree: Tree) -> Iterator[HashCheck]:
     files = files_of(tree)
     for path, blob in source.blobs.items():
         yield HashCheck(
-            path, blob.git, blob_id(files[path]) if path in files else "missing", blob.asserted
+            path, blob.git, _blob_id(files[path]) if path in files else "missing", blob.asserted
         )
     hashed = source.licenses | {path: blob.sha256 for path, blob in source.blobs.items()}
     for path, sha256 in hashed.items():
@@ -98,3 +99,33 @@ def hash_checks(source: Source, tree: Tree) -> Iterator[HashCheck]:
             yield HashCheck(path, sha256, observed, False)
     yield HashCheck("Git tree", source.git_tree or "missing", tree_id(tree), False)
     yield HashCheck("tree digest", source.tree or "missing", manifest_of(tree).digest(), False)
+
+
+def _blob_id(node: File | Link) -> str:
+    """Return Git's id for a file's content or a link's target, as `git hash-object` does."""
+    if isinstance(node, Link):
+        target = node.target.encode(errors="surrogateescape")
+        return git_object_id("blob", len(target), [target])
+    return git_object_id("blob", node.size, node.chunks())
+
+
+def tree_id(tree: Tree) -> str:
+    """Return Git's id for the whole tree, as `git write-tree` does."""
+    # Git sorts a folder as if its name ended in a slash.
+    listings: defaultdict[str, list[tuple[bytes, bytes]]] = defaultdict(list)
+
+    def enter(path: str, mode: str, object_id: str, suffix: str = "") -> None:
+        folder, _, name = path.rpartition("/")
+        entry = f"{mode} {name}\0".encode() + bytes.fromhex(object_id)
+        listings[folder].append(((name + suffix).encode(), entry))
+
+    def close(folder: str) -> str:
+        entries = b"".join(entry for _, entry in sorted(listings[folder]))
+        return git_object_id("tree", len(entries), [entries])
+
+    for path, node in tree.items():
+        mode = "120000" if isinstance(node, Link) else "100755" if node.executable else "100644"
+        enter(path, mode, _blob_id(node))
+    for folder in sorted(folders_of(tree), key=len, reverse=True):
+        enter(folder, "40000", close(folder), "/")
+    return close("")

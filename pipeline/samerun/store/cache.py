@@ -5,16 +5,16 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
+from samerun.core.formats.digests import Sha256, sha256_of
 from samerun.errors import SamerunError
 from samerun.store.atomic import read_if_exists, write_text, writing_to
-from samerun.store.locks import locked
 from samerun.store.stamps import Stamp, mark_used
 from samerun.store.tree import File
 
@@ -149,6 +149,18 @@ def open_cache(rehash: bool) -> Iterator[Cache]:
             yield Cache(root, scratch, rehash)
 
 
+@contextmanager
+def locked(path: Path, kind: int = fcntl.LOCK_EX) -> Iterator[None]:
+    """Lock `path` against other threads and processes during the block. Its folder must exist.
+
+    With `LOCK_NB` in `kind`, a lock that is taken raises `BlockingIOError` instead of waiting. A
+    lock ends when its process does.
+    """
+    with open(path, "a+") as file:
+        fcntl.flock(file, kind)
+        yield
+
+
 def housekeeping(root: Path, kind: int = fcntl.LOCK_EX) -> AbstractContextManager[None]:
     """Lock the cache. While the lock is exclusive, no run can start or begin to hold an entry."""
     return locked(root / "housekeeping.lock", kind)
@@ -186,3 +198,23 @@ def remove(path: Path) -> None:
         shutil.rmtree(path, ignore_errors=True)
     else:
         path.unlink(missing_ok=True)
+
+
+def write_pointer(path: Path, *hashes: Sha256) -> None:
+    """Write a pointer to the entries with these hashes, replacing any earlier one at `path`.
+
+    A pointer is a small file that leads from a key to entries. It ends in a checksum of its own
+    name and contents. One that was damaged, edited or moved therefore counts as missing, and never
+    leads to the wrong entry.
+    """
+    write_text(path, " ".join([*hashes, _checksum(path, hashes)]))
+
+
+def read_pointer(path: Path) -> list[Sha256]:
+    """The hashes that were written to `path`, or none if it is missing or not intact."""
+    *hashes, checksum = (read_if_exists(path) or "").split(" ")
+    return hashes if checksum == _checksum(path, hashes) else []
+
+
+def _checksum(path: Path, hashes: Sequence[Sha256]) -> Sha256:
+    return sha256_of(" ".join([path.parent.name, path.name, *hashes]).encode())

@@ -10,8 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from samerun.core.formats.digests import SHA256_PATTERN
-from samerun.store.cache import remove
-from samerun.store.pointers import read_pointer
+from samerun.store.cache import read_pointer, remove
 
 PAID = "paid"  # this file marks the folder of a cell whose results cost money
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from samerun.core.formats.digests import as_digest, sha256_of
-from samerun.store.cache import Cache
-from samerun.store.pointers import read_pointer, write_pointer
+from samerun.store.cache import Cache, read_pointer, write_pointer
 from samerun.store.tars import tar_chunks
 from samerun.store.tree import File, Link, Tree
 

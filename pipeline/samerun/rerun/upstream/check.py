@@ -11,8 +11,7 @@ from samerun.core.formats.locks import Package, Source
 from samerun.core.text import printable, short_list
 from samerun.core.trust.verify import Verified
 from samerun.errors import Refused, SamerunError
-from samerun.fetch.archives import Archives
-from samerun.fetch.commits import commit_archive
+from samerun.fetch.archives import Archives, commit_archive
 from samerun.fetch.file_names import misnamed_in_image, names_its_commit
 from samerun.reporting.unchecked import Unchecked, unchecked_sentences
 from samerun.rerun.upstream.decision import Contradicted, judge

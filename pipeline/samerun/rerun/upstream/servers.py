@@ -20,7 +20,7 @@ from samerun.errors import SamerunError
 from samerun.fetch.archives import DOWNLOADS_AT_ONCE, Archives
 from samerun.fetch.client import Client, Declined, MirrorFailed
 from samerun.fetch.index import Index
-from samerun.fetch.listing import Listing
+from samerun.fetch.repodata import Listing
 from samerun.rerun.upstream.deadline import LEAST_BYTES, DeadlineTransport
 from samerun.rerun.upstream.decision import (
     Answer,
