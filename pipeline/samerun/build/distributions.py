@@ -18,6 +18,7 @@ from samerun.core.plan.model import Plan
 from samerun.errors import SamerunError
 from samerun.harness import BACKEND
 from samerun.image.oci import Image
+from samerun.image.venv import Virtualenv
 from samerun.sources.build_system import BuildSystem, build_system
 from samerun.sources.leftovers import Leftovers, find_leftovers
 from samerun.sources.versions import lists_files_with_git, version_files, version_variables
@@ -149,9 +150,13 @@ class SourceBuild:
 
         def make() -> Tree:
             files = self._files(git) | self._in_place_of_git()
+            spec = self.builder.spec
+            if self.tools.harness.rules.one_virtualenv and (spec.wheels or spec.sdists):
+                files = Virtualenv(self.builder).with_snapshot("", {}) | files
+            command = ["python", *arguments]
             try:
                 return self.tools.run(
-                    self.builder, arguments, files, purpose, _NEXT_STEP, environment, _LOG
+                    self.builder, command, files, purpose, _NEXT_STEP, environment, _LOG
                 )
             except ToolFailed as failure:
                 if git == "stop" and failure.result.status == -signal.SIGUSR1:

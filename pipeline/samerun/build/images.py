@@ -17,7 +17,7 @@ from samerun.image.conda import unpack_conda
 from samerun.image.oci import Image
 from samerun.image.venv import contested, packaged_files
 from samerun.image.wheels import install_wheel
-from samerun.sources.archives import unpack_wheel
+from samerun.sources.archives import unpack_archive
 from samerun.sources.shape import check_names
 from samerun.store.layers import Layer, cached_layer
 from samerun.store.progress import Progress
@@ -145,11 +145,9 @@ class ImageBuilder:
 
     def _generated(self, base: Image) -> Layer:
         """The layer of files that the recipe's `generate` script writes, such as time zones."""
-        arguments = ["-c", base.spec.recipe.generate or ""]
+        command = ["python", "-c", base.spec.recipe.generate or ""]
         purpose = f"generate the files of the image for Python {base.spec.python}"
-        make = partial(
-            self._tools.run, base, arguments, {}, purpose, "Run `samerun lock --update`."
-        )
+        make = partial(self._tools.run, base, command, {}, purpose, "Run `samerun lock --update`.")
         return self._tools.cached(["generated", base.digest], make)
 
     def _conda_tree(self, spec: ImageSpec) -> Tree:
@@ -175,7 +173,7 @@ class ImageBuilder:
         scratch, recipe = self._cache.scratch, spec.recipe
         tree: Tree = {}
         for name, archive in in_parallel(self._wheel, members, 4):
-            wheel = unpack_wheel(name, archive, scratch)
+            wheel = unpack_archive(name, archive, scratch)
             tree |= install_wheel(name, wheel, spec, recipe.prefix, recipe.scripts, scratch)
         return tree
 

@@ -18,7 +18,7 @@ from samerun.image.target import Target
 from samerun.image.venv import VENV, Virtualenv, contested, source_of_bytecode
 from samerun.image.wheels import distribution_of, install_wheel, wheel_metadata
 from samerun.project.inputs import RunInputs
-from samerun.sources.archives import unpack_wheel
+from samerun.sources.archives import unpack_archive
 from samerun.sources.build_system import build_system
 from samerun.sources.leftovers import hiding_installed_files
 from samerun.sources.snapshots import HashCheck, hash_checks, patched
@@ -127,7 +127,7 @@ class SnapshotInstaller:
             return replace(snapshot, environment=snapshot.installed)
         venv = Virtualenv(self._images.build(spec))
         project = self._locks.source(variant).distribution
-        if venv.spec.is_old and (why := why_image_is_untrue(venv, project, snapshot.installed)):
+        if venv.spec.is_old and (why := _fault_of_old_image(venv, project, snapshot.installed)):
             raise self._inputs.stale_lock(why)
         start = f"{venv.site_packages}/"
         return replace(
@@ -152,7 +152,7 @@ class SnapshotInstaller:
         if not (source_build and system):
             return InstalledSnapshot(tree, {}, site_packages)
         name, archive = source_build.build("wheel")
-        wheel = unpack_wheel(name, archive, self._scratch)
+        wheel = unpack_archive(name, archive, self._scratch)
         if distribution_of(wheel_metadata(name, wheel), system.requires) != locked:
             raise self._inputs.stale_lock(f"the name or dependencies of the {snapshot} changed")
         installed = self._install_wheel(spec, name, wheel)
@@ -195,31 +195,29 @@ class SnapshotInstaller:
         }
 
 
-def why_image_is_untrue(
+def _fault_of_old_image(
     venv: Virtualenv, snapshot: Distribution | None, installed: Tree
 ) -> str | None:
-    """Say what the image gets wrong for a snapshot with these `installed` files, if anything."""
-    packaged, spec = venv.packaged, venv.spec
-    for path in contested(packaged) | venv.rivals(installed):
-        file = path.rpartition("/site-packages/")[2]
+    """Say why the image of a lock of format 1 cannot be the environment that pip would make."""
+    if clashes := contested(venv.packaged) | venv.rivals(installed):
+        file = next(iter(clashes)).rpartition("/site-packages/")[2]
         return f"two packages have the file {file}, and the locks do not say which one wins"
     if snapshot is None:
         return None
-    target = Target.of(spec.python, spec.platform, spec.conda)
-    present = {each.name for each in spec.packages()}
-    for path, metadata in files_of(packaged).items():
+    target = Target.of(venv.spec.python, venv.spec.platform, venv.spec.conda)
+    present = {snapshot.name, *(package.name for package in venv.spec.packages())}
+    for path, metadata in files_of(venv.packaged).items():
         if not path.endswith(".dist-info/METADATA"):
             continue
         headers = parse_metadata_file(metadata.read().decode(errors="replace"))
         for line in headers.get_all("Requires-Dist", []):
-            if (
-                canonicalize_name(line.partition("[")[0].strip()) != snapshot.name
-                or "[" not in line
-            ):
+            name, has_extras, _ = line.partition("[")
+            if not has_extras or canonicalize_name(name.strip()) != snapshot.name:
                 continue
-            asked = Requirement(line)
-            for needed in map(Requirement, snapshot.requires) if target.applies(asked) else ():
-                lacking = canonicalize_name(needed.name) not in {*present, snapshot.name}
+            if not target.applies(asked := Requirement(line)):
+                continue
+            for needed in map(Requirement, snapshot.requires):
+                lacking = canonicalize_name(needed.name) not in present
                 if lacking and target.applies(needed, asked.extras) and not target.applies(needed):
                     return f"{headers['Name']} requires {asked}, and the image lacks {needed.name}"
     return None

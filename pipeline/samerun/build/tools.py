@@ -7,7 +7,6 @@ from samerun.core.formats.verdict import Limits
 from samerun.errors import SamerunError
 from samerun.harness import BYTECODE, Harness
 from samerun.image.oci import Image
-from samerun.image.venv import Virtualenv
 from samerun.runtime.sandbox import Job, JobResult, Sandbox
 from samerun.store.cache import Cache
 from samerun.store.layers import Layer, cached_layer, find_layer
@@ -44,25 +43,6 @@ class BuildTools:
     def run(
         self,
         image: Image,
-        arguments: list[str],
-        files: Tree,
-        purpose: str,
-        next_step: str,
-        environment: dict[str, str] | None = None,
-        log_as: str | None = None,
-    ) -> Tree:
-        """Run Python with `arguments` in `image`, and return the files that it wrote to /out.
-
-        A failure raises `ToolFailed`, which says "Could not <purpose>" and then `next_step`.
-        """
-        if self.harness.rules.one_virtualenv and (image.spec.wheels or image.spec.sdists):
-            files = Virtualenv(image).with_snapshot("", {}) | files
-        command = ["python", *arguments]
-        return self.run_command(image, command, files, purpose, next_step, environment, log_as)
-
-    def run_command(
-        self,
-        image: Image,
         command: list[str],
         files: Tree,
         purpose: str,
@@ -70,7 +50,11 @@ class BuildTools:
         environment: dict[str, str] | None = None,
         log_as: str | None = None,
     ) -> Tree:
-        """Like `run`, for a whole command, and with nothing in /venv but what `files` has."""
+        """Run `command` in `image`, and return the files that it wrote to /out.
+
+        /venv has only what `files` has. A failure raises `ToolFailed`, which says "Could not
+        <purpose>" and then `next_step`.
+        """
         result = self.sandbox.run(
             Job(
                 image=image,
@@ -106,8 +90,8 @@ class BuildTools:
             for path, node in tree.items()
             if path.endswith(".py") and isinstance(node, File)
         }
-        arguments = ["-S", f"/{HARNESS_FOLDER}/{BYTECODE}"]
+        command = ["python", "-S", f"/{HARNESS_FOLDER}/{BYTECODE}"]
         purpose = f"compile bytecode for Python {image.spec.python}"
         next_step = "Try again, or try another `--runtime`."
-        made = self.run(image, arguments, sources, purpose, next_step) if sources else {}
+        made = self.run(image, command, sources, purpose, next_step) if sources else {}
         return [found_in(str(number), made) for number in range(len(trees))]

@@ -1,4 +1,4 @@
-"""Get a locked package's archive from the cache, or else from a supplier or a mirror.
+"""Get a locked archive or a plan's download from the cache, or else from a supplier or a server.
 
 A supplier is a function that produces one archive, such as by reading a bundle or cloning a
 repository.
@@ -13,7 +13,7 @@ from samerun.core.plan.model import Download, Plan, Snapshot
 from samerun.errors import SamerunError
 from samerun.fetch.repacking import LockedFiles, tree_key
 from samerun.sources import git
-from samerun.sources.archives import unpack_source, unpack_wheel
+from samerun.sources.archives import unpack_package
 from samerun.store.cache import Cache
 from samerun.store.layers import cached_layer
 from samerun.store.tars import tar_chunks
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from samerun.fetch.mirrors import Mirrors
 
 DOWNLOADS_AT_ONCE = 8
-_CHECK_IT = "Check its `url` and `sha256`, and the network."
+_NEXT_STEP = "Check its `url` and `sha256`, and the network."
 
 
 class Archives:
@@ -58,11 +58,10 @@ class Archives:
 
     def tree(self, package: Package) -> Tree:
         """The files inside a wheel, an sdist or a commit's archive."""
-        unpack = unpack_wheel if package.is_wheel else unpack_source
         return cached_layer(
             self.cache,
             tree_key(package),
-            lambda: unpack(package.file, self.file(package), self.cache.scratch),
+            lambda: unpack_package(package, self.file(package), self.cache.scratch),
         ).tree
 
     def _open_mirrors(self) -> "Mirrors":
@@ -75,33 +74,38 @@ class Archives:
 def fetch_downloads(
     archives: Archives, wanted: Mapping[str, Download], approve: Callable[[Sequence[str]], None]
 ) -> dict[str, File]:
-    """Return the files by path. `approve` gets the addresses that must be used, and may raise."""
+    """Fetch the data files that a plan lists under `downloads`, each once, and return them by path.
+
+    `approve` gets the addresses that must be used, and may raise.
+    """
     found = {}
-    for each in wanted.values():
-        supplier = archives.suppliers.get(each.sha256)
-        if file := archives.cache.find(each.sha256) or (supplier and supplier()):
-            found[each.sha256] = file
-    missing = {each.sha256: path for path, each in wanted.items() if each.sha256 not in found}
-    if missing:
-        approve([wanted[path].url for path in missing.values()])
+    missing = {}  # the paths, by hash
+    for path, download in wanted.items():
+        supplier = archives.suppliers.get(download.sha256)
+        if file := archives.cache.find(download.sha256) or (supplier and supplier()):
+            found[download.sha256] = file
+        else:
+            missing[download.sha256] = path
+    if paths := list(missing.values()):
+        approve([wanted[path].url for path in paths])
         fetched = in_parallel(
-            lambda path: _fetch(archives, path, wanted[path]),
-            [*missing.values()],
-            DOWNLOADS_AT_ONCE,
+            lambda path: _download(archives, path, wanted[path]), paths, DOWNLOADS_AT_ONCE
         )
         found |= zip(missing, fetched, strict=True)
-        archives.downloaded.update(wanted[path] for path in missing.values())
-    return {path: found[each.sha256] for path, each in wanted.items()}
+        archives.downloaded.update(wanted[path] for path in paths)
+    return {path: found[download.sha256] for path, download in wanted.items()}
 
 
-def _fetch(archives: Archives, path: str, download: Download) -> File:
+def _download(archives: Archives, path: str, download: Download) -> File:
     mirrors = archives.mirrors()
     try:
         file = mirrors.download(mirrors.web(), download.url, download.sha256)
     except SamerunError as error:
-        raise SamerunError(f"The download {path} failed. {error.problem}", _CHECK_IT) from None
+        raise SamerunError(f"The download {path} failed. {error.problem}", _NEXT_STEP) from None
     if file is None:
-        raise SamerunError(f"The download {path} failed. {download.url} does not exist.", _CHECK_IT)
+        raise SamerunError(
+            f"The download {path} failed. {download.url} does not exist.", _NEXT_STEP
+        )
     return file
 
 

@@ -13,7 +13,7 @@ from samerun.fetch.client import Client, MirrorFailed
 from samerun.fetch.conda_settings import conda_mirror
 from samerun.fetch.index import Index
 from samerun.fetch.pip_settings import pip_mirror
-from samerun.fetch.repacking import ACCEPT_REPACKED, SAME_FILES, LockedFiles, most_download_bytes
+from samerun.fetch.repacking import ACCEPT_REPACKED, SAME_FILES, LockedFiles
 from samerun.fetch.settings import Mirror, ca_variable
 from samerun.store.cache import Cache
 from samerun.store.threads import lazily
@@ -59,12 +59,7 @@ class Mirrors:
 
         Raises WrongBytes if it is longer than `size`, or if `sha256` is given and does not match.
         """
-
-        def accept(observed: str) -> None:
-            if sha256 not in (None, observed):
-                raise _wrong(url, f"has the SHA-256 {observed}, but must have {sha256}")
-
-        return client.get(url, lambda got: self._cache.add(_bounded(url, got, size), accept))
+        return client.get(url, lambda response: self._store(url, response, sha256, size))
 
     def serves(self, client: Client, url: str, package: Package) -> bool | None:
         """Whether `url` serves the locked bytes, which are then cached. None for a 404.
@@ -72,14 +67,10 @@ class Mirrors:
         It reads no more than the locked size, and nothing of a file that states another size.
         """
 
-        def accept(observed: str) -> None:
-            if observed != package.sha256:
-                raise _wrong(url, "has another SHA-256")
-
         def compare(response: httpx2.Response) -> bool:
             if response.headers.get("Content-Length", str(package.size)) == str(package.size):
                 with suppress(WrongBytes):
-                    self._cache.add(_bounded(url, response, package.size), accept)
+                    self._store(url, response, package.sha256, package.size)
                     return True
             # A login page or a firewall's notice says nothing about the file.
             if re.search("html|json|xml", response.headers.get("Content-Type", "")):
@@ -101,12 +92,19 @@ class Mirrors:
             next_step = ACCEPT_REPACKED if finding == SAME_FILES else error.next_step
             raise WrongBytes(f"{problem.problem} {finding}", next_step) from None
 
+    def _store(self, url: str, response: httpx2.Response, sha256: str | None, size: int) -> File:
+        def accept(observed: str) -> None:
+            if sha256 not in (None, observed):
+                raise _wrong(url, f"has the SHA-256 {observed}, but must have {sha256}")
+
+        return self._cache.add(_bounded(url, response, size), accept)
+
     def _wrong_copy(self, client: Client, url: str, package: Package) -> File | None:
         """Download a refused file again, into the scratch folder, unless it is far too long."""
 
         def keep(response: httpx2.Response) -> File:
             with Spool(self._cache.scratch) as spool:
-                return spool.add(_bounded(url, response, most_download_bytes(package)))
+                return spool.add(_bounded(url, response, 4 * package.size + 2**20))
 
         try:
             copy = client.get(url, keep)

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 
 from samerun.core.formats.locks import Package, Source
 from samerun.errors import SamerunError
-from samerun.sources.archives import unpack_source, unpack_wheel, unpacks_within
+from samerun.sources.archives import unpack_package, unpacks_within
 from samerun.store.cache import Cache
 from samerun.store.layers import find_layer
-from samerun.store.tree import File, Tree, manifest_of
+from samerun.store.tree import File, manifest_of
 
 SAME_FILES = "It holds exactly the locked files, so only its compression or packing differs."
 OTHER_FILES = "The files in it differ too."
@@ -23,11 +23,6 @@ ACCEPT_REPACKED = (
 def tree_key(package: Package) -> list[object]:
     """The key under which the cache keeps an archive's files."""
     return ["archive", package.sha256, package.is_wheel]
-
-
-def most_download_bytes(locked: Package) -> int:
-    """The size up to which another copy of `locked` is downloaded, to compare its files."""
-    return 4 * locked.size + 2**20
 
 
 class LockedFiles:
@@ -50,7 +45,7 @@ class LockedFiles:
         if digest := self._digests.get(locked.sha256):
             return digest
         if layer := find_layer(self._cache, tree_key(locked)):
-            return _digest(layer.tree)
+            return manifest_of(layer.tree).digest()
         original = self._cache.find(locked.sha256)
         return self._digest_of(locked, original) if original else None
 
@@ -63,12 +58,7 @@ class LockedFiles:
     def _digest_of(self, locked: Package, archive: File) -> str | None:
         if not unpacks_within(locked.file, archive, 20 * locked.size + 2**24):
             return None
-        unpack = unpack_wheel if locked.is_wheel else unpack_source
         try:
-            return _digest(unpack(locked.file, archive, self._cache.scratch))
+            return manifest_of(unpack_package(locked, archive, self._cache.scratch)).digest()
         except (SamerunError, ValueError):
             return None
-
-
-def _digest(tree: Tree) -> str:
-    return manifest_of(tree).digest()

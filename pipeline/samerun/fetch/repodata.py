@@ -5,7 +5,6 @@ Each download is a plain file in the cache's `repodata` folder, named by a hash.
 """
 
 import bz2
-import hashlib
 import json
 import os
 import re
@@ -21,6 +20,7 @@ import httpx2
 import msgpack  # type: ignore[import-untyped]
 import rattler
 
+from samerun.core.formats.digests import sha256_of
 from samerun.core.text import without_secrets
 from samerun.fetch.client import Client, Declined, MirrorFailed
 from samerun.fetch.conda_settings import public_channel
@@ -36,6 +36,7 @@ else:
 
 _CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, zstd.ZstdError)
+
 Records = list[rattler.RepoDataRecord]
 
 
@@ -47,7 +48,7 @@ class Listing:
         self._shown = without_secrets(f"{url}/{subdir}/")
         self._subdir = subdir
         self._channel = public_channel()
-        self._repodata = Repodata(client, cache, f"{url}/{subdir}/")
+        self._repodata = _Repodata(client, cache, f"{url}/{subdir}/")
         self._records = Memo[Records]()
         self._whole = lazily(self._open_whole)
         self.shards = self._repodata.shards()
@@ -88,7 +89,7 @@ class Listing:
         return MirrorFailed(f"{self._shown} did not answer with a conda index.", self._advice)
 
 
-class Repodata:
+class _Repodata:
     """The index of one of a channel's folders, such as noarch. `url` ends in a slash."""
 
     def __init__(self, client: Client, cache: Cache, url: str) -> None:
@@ -120,18 +121,14 @@ class Repodata:
         """Return a shard in the form of a repodata.json, or None if it is missing or wrong."""
         sha256 = url.rpartition("/")[2].partition(".")[0]
         path = self._place(f"shard-{sha256}")
-
-        def is_right(packed: bytes) -> bool:
-            return hashlib.sha256(packed).hexdigest() == sha256
-
         packed = b""
         with suppress(FileNotFoundError):
             os.utime(path)
             packed = path.read_bytes()
         with suppress(Declined, *_MALFORMED):
-            if not is_right(packed):
+            if sha256_of(packed) != sha256:
                 packed = self._client.get(url, httpx2.Response.read) or b""
-                if not is_right(packed):
+                if sha256_of(packed) != sha256:
                     return None
                 with replacing(path) as stream:
                     stream.write(packed)
@@ -149,7 +146,7 @@ class Repodata:
     def _current(self, name: str) -> Path | None:
         """Return the decompressed file `name`, downloading it unless the kept copy is current."""
         url = self._url + name
-        path = self._place(hashlib.sha256(url.encode()).hexdigest())
+        path = self._place(sha256_of(url.encode()))
         headers = path.with_suffix(".stamp")
 
         def keep(response: httpx2.Response) -> Path:

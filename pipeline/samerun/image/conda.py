@@ -56,21 +56,14 @@ def unpack_conda(
                 path = member.name
                 if member.isdir() or path.startswith("info/") or not wanted(path):
                     continue
-                if (
-                    path in placeholders
-                    and member.isfile()
-                    and (content := tar.extractfile(member))
-                ):
+                is_edited = member.isfile() and (path in placeholders or path.endswith(".pyc"))
+                if not (is_edited and (content := tar.extractfile(member))):
+                    tree[path] = tar_node(package.file, tar, member, spool, tree)
+                elif path in placeholders:
                     relocated = _relocate(content.read(), prefix.encode(), *placeholders[path])
                     tree[path] = spool.add(relocated, bool(member.mode & 0o100))
-                elif (
-                    path.endswith(".pyc")
-                    and member.isfile()
-                    and (content := tar.extractfile(member))
-                ):
-                    tree[path] = spool.add(_retimed(content.read()))
                 else:
-                    tree[path] = tar_node(package.file, tar, member, spool, tree)
+                    tree[path] = spool.add(_retimed(content.read()))
     except _UNUSABLE as error:
         raise SamerunError(
             f"{package.file} is not a usable conda package: {error}.",

@@ -4,6 +4,8 @@ import asyncio
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
+from itertools import chain
 from typing import Literal
 
 import rattler
@@ -35,7 +37,7 @@ _OPTIONAL = re.compile(r"tk|libpython|ld_impl_.*|kernel-headers_.*")
 _COMPILER = re.compile(r"gcc_impl_.*|clang")
 
 
-class _ChannelSource:
+class _ChannelSource(AbstractContextManager["_ChannelSource"]):
     """A channel in the form of rattler's `RepoDataSource`. Use it in a `with` block.
 
     rattler's client has no setting for a client certificate, and takes its authorities from the
@@ -56,9 +58,6 @@ class _ChannelSource:
         # not load authorities, which fails on a system that has none.
         unused = rattler.Client.from_config(Config.from_toml("tls-no-verify = true"))
         self.gateway = rattler.Gateway(cache_dir=cache.scratch, client=unused)
-
-    def __enter__(self) -> "_ChannelSource":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._threads.shutdown(cancel_futures=True)
@@ -132,23 +131,23 @@ def solve_conda(
 
 
 async def _solve(
-    source: _ChannelSource,
-    platform: Platform,
-    specs: list[str],
-    keep: dict[str, str],
-) -> list[rattler.RepoDataRecord]:
+    source: _ChannelSource, platform: Platform, specs: list[str], keep: dict[str, str]
+) -> Records:
     channels, gateway = [source], source.gateway
     subdirs: list[Platform | Literal["noarch"]] = [platform, "noarch"]
-    known = await gateway.query(channels, subdirs, list(keep), recursive=False) if keep else []
+
+    async def listed(wanted: list[str]) -> Records:
+        return list(chain(*await gateway.query(channels, subdirs, wanted, recursive=False)))
+
+    known = await listed(list(keep)) if keep else []
+    locked = [record for record in known if keep.get(record.name.normalized) == record.file_name]
     system = {"__glibc": ".".join(map(str, GLIBC)), "__linux": "4.18", "__unix": "0"}
     solved = await rattler.solve(
         channels,
         specs,
         gateway=gateway,
         platforms=subdirs,
-        locked_packages=[
-            r for found in known for r in found if keep.get(r.name.normalized) == r.file_name
-        ],
+        locked_packages=locked,
         virtual_packages=[
             rattler.GenericVirtualPackage(
                 rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
@@ -156,10 +155,9 @@ async def _solve(
             for name, version in system.items()
         ],
     )
-    needed = {record.name.normalized: record for record in _needed(solved, specs)}
+    needed = _needed(solved, specs)
     # Only one file of this package is read, so its dependency, R, is left out.
-    listed = await gateway.query(channels, subdirs, [MIME_PACKAGE], recursive=False)
-    tables = [record for found in listed for record in found]
+    tables = await listed([MIME_PACKAGE])
     if not tables:
         raise exceptions.SolverError(f"it has no {MIME_PACKAGE}, which holds the MIME types")
     table = max(tables, key=lambda r: (r.file_name in keep.values(), r.build_number, r.file_name))
@@ -167,25 +165,23 @@ async def _solve(
     return [needed[name] for name in sorted(needed)]
 
 
-def _needed(
-    records: list[rattler.RepoDataRecord], specs: list[str]
-) -> list[rattler.RepoDataRecord]:
-    """The records that `specs` depend on, sorted by name, with `_OPTIONAL` ones left out."""
+def _needed(records: Records, specs: list[str]) -> dict[str, rattler.RepoDataRecord]:
+    """The records that `specs` depend on, by name, with `_OPTIONAL` ones left out."""
     by_name = {record.name.normalized: record for record in records}
-    needed: set[str] = set()
+    needed = {}
     wanted = [_name(spec) for spec in specs]
     compiles = any(map(_COMPILER.fullmatch, by_name))
     while wanted:
         name = wanted.pop()
         if name in by_name and name not in needed:
-            needed.add(name)
+            needed[name] = by_name[name]
             frugal = not compiles and (name == "python" or name.startswith("sysroot_"))
             names = map(_name, by_name[name].depends)
             if [spec for spec in specs if _name(spec) == name] == [LOCAL_GIT]:
-                wanted += [each for each in names if each not in ("libcurl", "perl")]
-                continue
-            wanted += [each for each in names if not (frugal and _OPTIONAL.fullmatch(each))]
-    return [by_name[name] for name in sorted(needed)]
+                wanted += [other for other in names if other not in ("libcurl", "perl")]
+            else:
+                wanted += [other for other in names if not (frugal and _OPTIONAL.fullmatch(other))]
+    return needed
 
 
 def _name(spec: str) -> str:

@@ -1,12 +1,12 @@
 """Look up what the existing locks chose, so that new locks can keep those choices."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from packaging.utils import canonicalize_name
 
 from samerun.core.formats.cells import Variant
-from samerun.core.formats.locks import ImageSpec, LockedImage, Package, Source
+from samerun.core.formats.locks import LockedImage, Package, Source
 from samerun.core.plan.locks import Locks, recorded_resolving
 from samerun.core.plan.model import Resolving
 from samerun.errors import SamerunError
@@ -23,10 +23,10 @@ class ExistingLocks:
         self._lock = earlier.images if earlier else None
         self._images = earlier.images.images if earlier else []
         self._snapshots = earlier.snapshots.snapshots if earlier else {}
-        self.sources = [source for each in self._snapshots.values() for source in each.sources]
+        self.sources = [source for locked in self._snapshots.values() for source in locked.sources]
         archives = [source.archive for source in self.sources]
-        archives += _packages(image.spec for image in self._images)
-        self._files = {(each.subdir, each.file): each for each in archives if each}
+        archives += _packages(self._images)
+        self._files = {(archive.subdir, archive.file): archive for archive in archives if archive}
 
     def packages(
         self, purpose: str, variant: Variant, check: str | None, like: Resolving | None = None
@@ -45,7 +45,7 @@ class ExistingLocks:
             if variant.snapshot in image.snapshots:  # its requirements may have been edited
                 before = recorded_resolving(self._lock, variant.snapshot)
                 return before._replace(requirements=like.requirements) == like
-            return any(recorded_resolving(self._lock, each) == like for each in image.snapshots)
+            return any(recorded_resolving(self._lock, name) == like for name in image.snapshots)
 
         ranked = sorted(
             filter(is_comparable, self._images),
@@ -60,8 +60,8 @@ class ExistingLocks:
         edited = set()
         if like and self._lock and variant.snapshot in self._snapshots:
             before = recorded_resolving(self._lock, variant.snapshot).requirements
-            edited = {_name(line) for line in {*before} ^ {*like.requirements}}
-        return [each for each in _packages(i.spec for i in ranked) if each.name not in edited]
+            edited = {_project_name(line) for line in {*before} ^ {*like.requirements}}
+        return [package for package in _packages(ranked) if package.name not in edited]
 
     def followed(self, pins: Pins) -> bool:
         """Whether the locks were made with these very pins."""
@@ -75,7 +75,7 @@ class ExistingLocks:
         if recorded_resolving(self._lock, snapshot).exclude_newer != cutoff:
             return None
         ranked = sorted(locked.sources, key=lambda source: target not in source.targets)
-        return next((each.archive.version for each in ranked if each.archive), None)
+        return next((source.archive.version for source in ranked if source.archive), None)
 
     def source(self, snapshot: str, request: Mapping[str, object]) -> Source | None:
         """What the snapshot was locked to, if it still names the same repository and rev."""
@@ -87,10 +87,6 @@ class ExistingLocks:
     def file(self, name: str) -> Package | None:
         """The wheel or sdist with this file name, if it was locked earlier."""
         return self._files.get((None, name))
-
-    def has(self, file: str) -> bool:
-        """Whether a wheel or sdist with this file name was locked earlier."""
-        return self.file(file) is not None
 
     def check(self, package: Package, compare: Callable[[Package], str] = lambda _: "") -> Package:
         """Return `package`, or raise `SamerunError` if its file was locked with another hash.
@@ -108,11 +104,11 @@ class ExistingLocks:
         return package
 
 
-def _name(requirement: object) -> str:
+def _project_name(requirement: object) -> str:
     return canonicalize_name(re.split(r"[^\w.-]", str(requirement))[0])
 
 
-def _packages(specs: Iterable[ImageSpec]) -> list[Package]:
-    return [
-        package for spec in specs for each in spec.with_builders() for package in each.packages()
-    ]
+def _packages(images: Iterable[LockedImage]) -> Iterator[Package]:
+    for image in images:
+        for spec in image.spec.with_builders():
+            yield from spec.packages()

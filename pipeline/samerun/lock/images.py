@@ -26,7 +26,7 @@ from samerun.lock.recipe import recipe
 from samerun.lock.releases import Releases
 from samerun.lock.resolver import resolve
 from samerun.project.pins import Pins
-from samerun.sources.archives import unpack_wheel
+from samerun.sources.archives import unpack_archive
 from samerun.sources.build_system import BuildSystem, build_system, compilers
 from samerun.store.progress import Progress
 from samerun.store.threads import Memo
@@ -57,32 +57,21 @@ class Preferences:
     conda: Memo[list[Package]] = field(default_factory=Memo)  # locks that share it choose alike
 
 
+@dataclass(eq=False)
 class ImageSolver:
     """A resolver for whole images, which chooses their conda packages and Python packages."""
 
-    def __init__(
-        self,
-        plan: Plan,
-        pins: Mapping[str, Pins],
-        earlier: ExistingLocks,
-        releases: Releases,
-        archives: Archives,
-        images: ImageBuilder,
-        progress: Progress,
-        preferences: Preferences,
-    ) -> None:
-        self._archives = archives
-        self._plan = plan
-        self._pins = pins
-        self._earlier = earlier
-        self._releases = releases
-        self._images = images
-        self._conda = preferences.conda
-        self._preferred = preferences.versions
-        self._dependencies = Memo[Built]()
-        self._under_way: list[str] = []
-        self._progress = progress
-        self._noted = Memo[None]()
+    _plan: Plan
+    _pins: Mapping[str, Pins]
+    _earlier: ExistingLocks
+    _releases: Releases
+    _archives: Archives
+    _images: ImageBuilder
+    _progress: Progress
+    _preferences: Preferences
+    _dependencies: Memo[Built] = field(default_factory=Memo)
+    _under_way: list[str] = field(default_factory=list)
+    _noted: Memo[None] = field(default_factory=Memo)
 
     def target(self, slot: ImageSlot) -> Target:
         """The slot's exact Python. Its conda packages are solved to learn the full version."""
@@ -114,7 +103,7 @@ class ImageSolver:
             snapshot,
             self._plan.from_source,
             earlier,
-            preferred=self._preferred(slot),
+            preferred=self._preferences.versions(slot),
         )
         packages, order, notes = resolve(
             self._with_policy(wanted, resolving)
@@ -190,7 +179,7 @@ class ImageSolver:
         last = source_build()
         file, wheel = last.build("wheel")
         self._note(last.warnings())
-        metadata = wheel_metadata(file, unpack_wheel(file, wheel, self._archives.cache.scratch))
+        metadata = wheel_metadata(file, unpack_archive(file, wheel, self._archives.cache.scratch))
         return Built(self._solve(slot, programs, requirements), metadata)
 
     def _note(self, notes: Sequence[str]) -> None:
@@ -224,7 +213,7 @@ class ImageSolver:
             )
             return [self._earlier.check(package) for package in solved]
 
-        return self._conda.get(
+        return self._preferences.conda.get(
             (slot.variant.python, slot.variant.platform, tuple(sorted(programs))), solve
         )
 

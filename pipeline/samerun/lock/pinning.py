@@ -97,16 +97,17 @@ class Pinning:
     def notes(self, packages: Iterable[Package]) -> list[str]:
         """Say which of the chosen packages do not come from the pins."""
         other, absent = [], []
-        for each in packages:
-            if not self.pins.of(each.name, self.target.may_hold):
-                absent += [each.name] if self.pins.is_lock else []
-            elif not self.wants(each.name, Version(each.version)):
-                other.append(f"{each.name} {each.version}")
-        file = self.pins.file
-        notes = [f"The plan outranks {file} for {short_list(other)}."] * bool(other)
-        return notes + [f"{file} does not pin {short_list(absent)}, so samerun chose."] * bool(
-            absent
-        )
+        for package in packages:
+            if not self.pins.of(package.name, self.target.may_hold):
+                absent.append(package.name)
+            elif not self.wants(package.name, Version(package.version)):
+                other.append(f"{package.name} {package.version}")
+        notes = []
+        if other:
+            notes.append(f"The plan outranks {self.pins.file} for {short_list(other)}.")
+        if absent and self.pins.is_lock:
+            notes.append(f"{self.pins.file} does not pin {short_list(absent)}, so samerun chose.")
+        return notes
 
     def _hashes(self, name: str, version: Version) -> set[str] | None:
         return self.pins.hashes_for(self.entries(name), version)

@@ -24,7 +24,7 @@ from samerun.fetch.client import MirrorFailed
 from samerun.image.target import Target
 from samerun.image.wheels import wheel_metadata
 from samerun.lock.existing import ExistingLocks
-from samerun.sources.archives import unpack_wheel
+from samerun.sources.archives import unpack_archive
 from samerun.store.threads import Memo
 from samerun.store.tree import File
 
@@ -83,13 +83,12 @@ class Releases:
         A wheel that was locked earlier comes first, then one that is not yanked, then the best
         tags.
         """
-        fitting = [
-            (self._earlier.has(link.filename), not link.is_yanked, -rank, build, -position)
-            for position, (link, build, wheel_tags) in enumerate(release.wheels)
-            if (rank := target.rank(wheel_tags)) is not None
-            and target.satisfies(link.requires_python)
-        ]
-        return release.wheels[-max(fitting)[-1]].link if fitting else None
+        fitting = []
+        for link, build, wheel_tags in release.wheels:
+            rank = target.rank(wheel_tags)
+            if rank is not None and target.satisfies(link.requires_python):
+                fitting.append((link, (self.was_locked(link), not link.is_yanked, -rank, build)))
+        return max(fitting, key=lambda pair: pair[1])[0] if fitting else None
 
     def sdist(self, release: IndexRelease, target: Target) -> Link | None:
         """The release's sdist if it supports the target's Python. A .tar.gz comes first."""
@@ -110,7 +109,7 @@ class Releases:
 
     def was_locked(self, link: Link) -> bool:
         """Whether the existing locks hold this file."""
-        return self._earlier.has(link.filename)
+        return self._earlier.file(link.filename) is not None
 
     def fault_in(self, release: IndexRelease, metadata: Message) -> str:
         """Say what pip would find wrong with a file's metadata, or return "" if nothing."""
@@ -211,5 +210,5 @@ class Releases:
                 return parse_metadata_file(text.decode(errors="replace"))
         archive = self._archives.file(self.package(release, wheel))
         return wheel_metadata(
-            wheel.filename, unpack_wheel(wheel.filename, archive, self._archives.cache.scratch)
+            wheel.filename, unpack_archive(wheel.filename, archive, self._archives.cache.scratch)
         )

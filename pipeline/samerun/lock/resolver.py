@@ -213,22 +213,25 @@ def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> Unr
             f"{requirement.name}{requirement.specifier}, which {_asker(provider, cause)} requires"
         )
         every = releases.of(requirement.name)
-        matching = [each for each in every if requirement.specifier.contains(each.version, True)]
+        bounds = requirement.specifier
+        matching = [release for release in every if bounds.contains(release.version, True)]
         if not matching:
-            problem = f"No index has {wish}{',' * bool(releases.limitation)}{releases.limitation}."
-            return Unresolvable(problem, missing_release_advice(every))
-        usable = [e for e in matching if releases.wheel(e, target) or releases.sdist(e, target)]
+            limitation = f",{releases.limitation}" if releases.limitation else ""
+            return Unresolvable(f"No index has {wish}{limitation}.", missing_release_advice(every))
+        usable = [
+            release
+            for release in matching
+            if releases.wheel(release, target) or releases.sdist(release, target)
+        ]
+        lacking = f"There is no wheel or sdist for {target} of {wish}"
         if not usable and (why := _newer_unfit(releases, target, [cause])):
             return Unresolvable(
-                f"There is no wheel or sdist for {target} of {wish}: {why}.",
+                f"{lacking}: {why}.",
                 "Choose a release that has an sdist, or a wheel for that glibc or an older one.",
             )
         if not usable:
-            return Unresolvable(
-                f"There is no wheel or sdist for {target} of {wish}.",
-                "Choose a release or a Python that has one.",
-            )
-        skipped = [provider.skipped.get((each.name, each.version)) for each in usable]
+            return Unresolvable(f"{lacking}.", "Choose a release or a Python that has one.")
+        skipped = [provider.skipped.get((release.name, release.version)) for release in usable]
         if all(skipped):
             return Unresolvable(f"Nothing meets {wish}. {skipped[0]}", "Allow another release.")
     wishes = dict.fromkeys(
@@ -237,14 +240,10 @@ def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> Unr
     problem = f"The requirements cannot all be met for {target}: {short_list(wishes, 8)}."
     for name in dict.fromkeys(provider.identify(cause.requirement)[0] for cause in causes):
         asking = [cause for cause in causes if provider.identify(cause.requirement)[0] == name]
-        if not (snapshot and name == snapshot.name) and (
-            why := _newer_unfit(releases, target, asking)
-        ):
+        is_snapshot = snapshot and name == snapshot.name
+        if not is_snapshot and (why := _newer_unfit(releases, target, asking)):
             problem += f" The cause may be that {why}."
-    return Unresolvable(
-        problem,
-        "Loosen one of them, or give the snapshot `dependencies = false`.",
-    )
+    return Unresolvable(problem, "Loosen one of them, or give the snapshot `dependencies = false`.")
 
 
 def _asker(provider: Provider, cause: Cause) -> str:

@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 from collections.abc import Mapping, Sequence
-from copy import copy
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -15,13 +15,15 @@ from samerun.errors import SamerunError
 from samerun.project.outputs import own_file_test
 from samerun.project.plan import Project
 from samerun.sources.checkout import describe_head, folder_in_repository, uncommitted_files
-from samerun.sources.edits import committed_files, head_commit, is_unedited
+from samerun.sources.edits import committed_files, is_unedited
 from samerun.sources.folder import Folder, visible_files
+from samerun.sources.git import commit_id
 from samerun.sources.patch import MAX_PATCH_BYTES, normalise_patch
 from samerun.store.atomic import read_at_most
 from samerun.store.tree import Tree
 
 
+@dataclass(eq=False)
 class ProjectFiles:
     """A reader of the files beside a plan, which copies each at most once, into `scratch`.
 
@@ -29,18 +31,11 @@ class ProjectFiles:
     checks' files, if those do not come from the plan's folder.
     """
 
-    def __init__(
-        self,
-        project: Project,
-        scratch: Path,
-        outputs: Sequence[Path] = (),
-        inputs: Mapping[str, Tree] | None = None,
-    ) -> None:
-        self._inputs = inputs
-        self.project = project
-        self.scratch = scratch
-        self.outputs = outputs
-        self._folders: dict[Path, Folder] = {}
+    project: Project
+    scratch: Path
+    outputs: Sequence[Path] = ()
+    inputs: Mapping[str, Tree] | None = None
+    _folders: dict[Path, Folder] = field(default_factory=dict)
 
     def folder(self, below: str) -> Folder:
         """The user's files in the folder `below`, which is relative to the plan's folder."""
@@ -52,18 +47,16 @@ class ProjectFiles:
 
     def with_plan(self, project: Project) -> Self:
         """A reader of the same copies, for another plan in the same folder."""
-        other = copy(self)
-        other.project = project
-        return other
+        return replace(self, project=project)
 
     def input_folder(self) -> Folder | None:
         """The folder that the checks' files come from, if they come from one."""
-        return self.folder(".") if self._inputs is None else None
+        return self.folder(".") if self.inputs is None else None
 
     def check_tree(self, name: str) -> Tree:
         """The files of the project among a check's `inputs`. A download is not among them."""
-        if self._inputs is not None:
-            return self._inputs[name]
+        if self.inputs is not None:
+            return self.inputs[name]
         check, downloads = self.project.plan.checks[name], self.project.plan.downloads or {}
         patterns = [
             pattern
@@ -95,10 +88,11 @@ class ProjectFiles:
 
     def _snapshot_patterns(self, name: str) -> tuple[list[str], list[str]]:
         """The patterns for what a `path` snapshot includes, and for what it then leaves out."""
-        project, snapshot = self.project, self.project.plan.origin(name)
+        snapshot = self.project.plan.origin(name)
         root = self.folder(snapshot.path or ".").root
-        downloads = (project.folder.resolve() / each for each in project.plan.downloads or ())
-        copies = [glob.escape(os.path.relpath(each, root)) for each in downloads]
+        top = self.project.folder.resolve()
+        downloads = (top / path for path in self.project.plan.downloads or ())
+        copies = [glob.escape(os.path.relpath(download, root)) for download in downloads]
         return snapshot.include or ["."], [*(snapshot.exclude or ()), *copies]
 
     def snapshot_checkout(self, name: str, asks_git: bool) -> Checkout | None:
@@ -127,7 +121,7 @@ class ProjectFiles:
         snapshot = self.project.plan.origin(name)
         assert snapshot.path is not None
         folder = self.folder(snapshot.path)
-        if not (folder.in_git and (commit := head_commit(folder.root))):
+        if not (folder.in_git and (commit := commit_id(folder.root, "HEAD"))):
             return Revision()
         is_ours = own_file_test(self.project, self.outputs, folder.root)
         include, exclude = self._snapshot_patterns(name)

@@ -10,7 +10,7 @@ import os
 import sys
 import tempfile
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -175,10 +175,10 @@ class Watch:
                     now = ProjectFiles(self._project, Path(scratch), self._files.outputs)
                     old, new = manifest_of(before).files, manifest_of(copy(now)).files
             except SamerunError:
-                if gone := _first(path for path in before if not os.path.lexists(root / path)):
-                    return gone
+                if gone := [path for path in before if not os.path.lexists(root / path)]:
+                    return min(gone)
                 raise
-            return _first(path for path in old | new if old.get(path) != new.get(path))
+            return min((path for path in old | new if old.get(path) != new.get(path)), default=None)
 
         # A folder's stamp changes when a file is added to it.
         paths = [f"{root}/{path}" for path in ("", *folders_of(before), *before)]
@@ -198,7 +198,3 @@ def _open_notifier() -> "Notifier | None":
 
             return Notifier()
     return None
-
-
-def _first(paths: Iterable[str]) -> str | None:
-    return min(paths, default=None)

@@ -107,7 +107,7 @@ class KeptBytecode:
         python = f"/{job.image.spec.recipe.prefix}/bin/python3"
         command = [python, "-I", "-S", f"/{HARNESS_FOLDER}/{PRECOMPILE}"]
         with suppress(ToolFailed):
-            made = self._tools.run_command(job.image, command, files, "compile bytecode", "")
+            made = self._tools.run(job.image, command, files, "compile bytecode", "")
         pieces = files_of(made)
         return {name: pieces.get(str(number), empty) for number, name in enumerate(names)}
 

@@ -39,6 +39,7 @@ from samerun.store.tars import folder_mode
 from samerun.store.threads import Memo
 from samerun.store.tree import CHUNK, File, Tree
 
+_OLDEST_VERSION = (0, 8)  # the first with --disable-userns
 _GRACE_SECONDS = 1
 _MOUNT_LAYERS = [sys.executable, "-I", "-S", str(Path(__file__).with_name("mount_layers.py"))]
 _STAGE = "/dev/shm"  # a folder that every Linux has, and that bubblewrap does not need
@@ -48,7 +49,6 @@ _ISOLATION = [
     *("--uid", str(USER_ID), "--gid", str(USER_ID), "--hostname", HOST_NAME),
     *("--die-with-parent", "--new-session", "--as-pid-1", "--chdir", "/"),
 ]
-OLDEST = (0, 8)  # the first with --disable-userns
 
 
 class Bubblewrap:
@@ -199,7 +199,7 @@ class _Process:
                 self._errors = (self._errors + chunk)[-ERROR_BYTES:]
 
 
-def _conda(file: str, size: int, sha256: str) -> Package:
+def _conda_package(file: str, size: int, sha256: str) -> Package:
     name, version, _ = file.rsplit("-", 2)
     return Package(
         origin="conda",
@@ -217,12 +217,12 @@ def pinned(platform: Platform) -> list[Package]:
     if platform != "linux-64":
         return []
     return [
-        _conda(
+        _conda_package(
             "bubblewrap-0.11.1-h008f793_0.conda",
             51188,
             "63cba44b69dc6c5685d393b9a9354c775519f9dc5cbf3429e1c5a31350479133",
         ),
-        _conda(
+        _conda_package(
             "libcap-2.77-hd0affe5_1.conda",
             124432,
             "37c41b1024d0c75da76822e3c079aabaf121618a32fe05e53a897b35a88008fc",
@@ -237,7 +237,7 @@ def find_bwrap(
     if found := shutil.which("bwrap"):
         said = subprocess.run([found, "--version"], capture_output=True, text=True).stdout
         version = re.search(r"(\d+)\.(\d+)\S*", said)
-        if version and (int(version[1]), int(version[2])) >= OLDEST:
+        if version and (int(version[1]), int(version[2])) >= _OLDEST_VERSION:
             return Path(found), version[0]
     packages = pinned(platform)
     if not packages:
@@ -247,11 +247,10 @@ def find_bwrap(
         )
 
     def read_tree() -> Tree:
-        return {
-            path: node
-            for package in packages
-            for path, node in unpack_conda(package, fetch(package), "/usr", cache.scratch).items()
-        }
+        tree: Tree = {}
+        for package in packages:
+            tree |= unpack_conda(package, fetch(package), "/usr", cache.scratch)
+        return tree
 
     root = unpacked(cache, f"bubblewrap-{packages[0].sha256}", read_tree)
     return root / "bin/bwrap", packages[0].version

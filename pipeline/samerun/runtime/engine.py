@@ -51,7 +51,7 @@ class Engine:
         self._system = f"{version.get('Os')}/{version.get('Arch')}"
         self._scratch = cache.scratch
         self._loaded = Memo[str]()
-        self._checked = Memo[bool]()
+        self._checked = Memo[None]()
         self._tidy_up = lazily(self._remove_unstarted)
 
     def shows_user(self) -> bool:
@@ -73,7 +73,7 @@ class Engine:
             self._checked.get("mounts", lambda: self._check_mounts(image, command[0], limits))
         return self._start(image, command, limits)
 
-    def _check_mounts(self, image: Image, python: str, limits: Limits) -> bool:
+    def _check_mounts(self, image: Image, python: str, limits: Limits) -> None:
         """Look from inside, since Podman's API neither shows nor turns off its default mounts."""
         probe = self._start(image, [python, "-I", "-S", "-c", _SHOW_MOUNTS], limits)
         try:
@@ -88,7 +88,6 @@ class Engine:
                 f"Podman mounts a folder of the host at {foreign[0]} in every container.",
                 "Take it out of containers.conf or mounts.conf, or use `--runtime bubblewrap`.",
             )
-        return True
 
     def _start(self, image: Image, command: list[str], limits: Limits) -> Attached:
         with engine_errors(self.name, "create a container"):

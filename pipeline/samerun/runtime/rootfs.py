@@ -89,11 +89,11 @@ def _holds(root: Path, tree: Tree, folders: set[str]) -> bool:
     """Whether `root` has exactly these files and folders, with the right contents and modes."""
     found = {entry.path[len(str(root)) + 1 :]: entry for entry in _entries(str(root))}
     return found.keys() == tree.keys() | folders and all(
-        _is(entry.path, path, tree.get(path)) for path, entry in found.items()
+        _is_as_written(entry.path, path, tree.get(path)) for path, entry in found.items()
     )
 
 
-def _is(entry: str, path: str, node: File | Link | None) -> bool:
+def _is_as_written(entry: str, path: str, node: File | Link | None) -> bool:
     status = os.lstat(entry)
     mode = status.st_mode
     if status.st_mtime != FILE_TIME:  # the standard library's bytecode depends on it

@@ -80,8 +80,8 @@ class Stopped(Exception):
     """The exception that `Sandbox.run` raises once the sandbox has been stopped."""
 
 
-class PrestartedContainers:
-    """Containers that have been started and have got no file yet. Each serves one job at most."""
+class _PrestartedContainers:
+    """Containers started while the host is busy with their jobs' files. Each serves one at most."""
 
     def __init__(self, most: int) -> None:
         # bubblewrap dies with the thread that started it, so these threads live until `close`.
@@ -98,10 +98,11 @@ class PrestartedContainers:
     def take(self, key: object) -> Container | None:
         """A container for `key`, if one waits. Raises the error with which it failed to start."""
         with self._changing:
-            found = next((each for each in self._waiting if each[0] == key), None)
-            if found:
-                self._waiting.remove(found)
-        return found[1].result() if found else None
+            keys = [waiting_key for waiting_key, _ in self._waiting]
+            if key not in keys:
+                return None
+            _, starting = self._waiting.pop(keys.index(key))
+        return starting.result()
 
     def close(self) -> None:
         """Remove the containers that no job took. Call this once all jobs have ended."""
@@ -129,7 +130,7 @@ class Sandbox:
         self._slots = threading.Semaphore(jobs)
         self._running: set[Container] = set()
         self._removals: list[threading.Thread] = []
-        self._waiting = PrestartedContainers(jobs)
+        self._waiting = _PrestartedContainers(jobs)
         self._stopped = False
 
     def expect(self, image: Image, limits: Limits) -> None:

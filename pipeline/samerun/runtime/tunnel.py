@@ -5,9 +5,8 @@ This is how a cell with model routes reaches the gateway. It has no other networ
 
 import socket
 import threading
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
-from typing import Self
 
 from samerun.runtime.sandbox import Send
 
@@ -17,7 +16,7 @@ MAX_CONNECTIONS = 512
 _PIECE = 65536
 
 
-class Tunnel:
+class Tunnel(AbstractContextManager["Tunnel"]):
     """A `Conversation` that relays each of a cell's connections to the Unix socket `target`.
 
     Each connection is one channel. Pass `options` to the job, so that the launcher listens on
@@ -30,9 +29,6 @@ class Tunnel:
         self._send: Send = lambda channel, data: None
         self._open: dict[int, socket.socket] = {}
         self._refused: set[int] = set()
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         for channel in list(self._open):

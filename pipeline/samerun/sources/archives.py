@@ -5,11 +5,11 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
 from pathlib import Path
 from typing import IO
 from zipfile import ZIP_DEFLATED, ZIP_STORED
 
+from samerun.core.formats.locks import Package
 from samerun.errors import SamerunError
 from samerun.sources.shape import check_size, check_tree
 from samerun.store.tree import File, Link, Spool, Tree, found_in, read_chunks
@@ -19,17 +19,27 @@ _ZIP_ENDINGS = (".whl", ".zip")
 _UNREADABLE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, EOFError, RuntimeError)
 
 
-def unpack_wheel(name: str, archive: File, scratch: Path) -> Tree:
-    """Return the files of a wheel. `name` is the archive's file name."""
-    tree = _unpack(name, archive, scratch)
+def unpack_archive(name: str, archive: File, scratch: Path) -> Tree:
+    """Return the files of a ZIP, such as a wheel, or of a tar. `name` is its file name.
+
+    `archive` must be the whole of its holder, as a cache entry is.
+    """
+    read = _read_zip if name.endswith(_ZIP_ENDINGS) else _read_tar
+    try:
+        with open(archive.holder, "rb") as stream, Spool(scratch) as spool:
+            tree = read(name, stream, spool)
+    except _UNREADABLE as error:
+        raise SamerunError(f"{name} cannot be unpacked: {error}.", _NEXT_STEP) from None
     check_tree(name, tree, _NEXT_STEP)
     return tree
 
 
-def unpack_source(name: str, archive: File, scratch: Path) -> Tree:
-    """Return the files of an sdist or a commit's tar, relative to its single top folder."""
-    tree = _unpack(name, archive, scratch)
-    check_tree(name, tree, _NEXT_STEP)
+def unpack_package(package: Package, archive: File, scratch: Path) -> Tree:
+    """Return a wheel's files, or those of an sdist or a commit's tar from its single top folder."""
+    name = package.file
+    tree = unpack_archive(name, archive, scratch)
+    if package.is_wheel:
+        return tree
     tops = {path.partition("/")[0] for path in tree}
     if len(tops) != 1 or tops & tree.keys():
         raise SamerunError(f"{name} does not have exactly one top folder.", _NEXT_STEP)
@@ -58,22 +68,8 @@ def unpacks_within(name: str, archive: File, most_bytes: int) -> bool:
         return False
 
 
-def _unpack(name: str, archive: File, scratch: Path) -> Tree:
-    """Read a ZIP or tar. `archive` must be the whole of its holder, as a cache entry is."""
+def _read_zip(name: str, stream: IO[bytes], spool: Spool) -> Tree:
     tree: Tree = {}
-    read = _zip_members if name.endswith(_ZIP_ENDINGS) else _tar_members
-    try:
-        with open(archive.holder, "rb") as stream, Spool(scratch) as spool:
-            for path, node in read(name, stream, spool, tree):
-                tree[path] = node
-    except _UNREADABLE as error:
-        raise SamerunError(f"{name} cannot be unpacked: {error}.", _NEXT_STEP) from None
-    return tree
-
-
-def _zip_members(
-    name: str, stream: IO[bytes], spool: Spool, _: Tree
-) -> Iterator[tuple[str, File | Link]]:
     with zipfile.ZipFile(stream) as archive:
         members = [member for member in archive.infolist() if not member.is_dir()]
         check_size(name, len(members), sum(member.file_size for member in members))
@@ -82,19 +78,20 @@ def _zip_members(
             mode = member.external_attr >> 16
             with archive.open(member) as content:
                 executable = stat.S_ISREG(mode) and bool(mode & 0o111)
-                yield member.filename, spool.add(read_chunks(content), executable)
+                tree[member.filename] = spool.add(read_chunks(content), executable)
+    return tree
 
 
-def _tar_members(
-    name: str, stream: IO[bytes], spool: Spool, so_far: Tree
-) -> Iterator[tuple[str, File | Link]]:
+def _read_tar(name: str, stream: IO[bytes], spool: Spool) -> Tree:
+    tree: Tree = {}
     size = 0
     with tarfile.open(fileobj=stream, mode="r|*", encoding="utf-8") as archive:
         for count, member in enumerate(archive):
             size += member.size
             check_size(name, count, size)
             if not member.isdir():
-                yield member.name.removeprefix("./"), tar_node(name, archive, member, spool, so_far)
+                tree[member.name.removeprefix("./")] = tar_node(name, archive, member, spool, tree)
+    return tree
 
 
 def tar_node(

@@ -28,14 +28,6 @@ class Committed(NamedTuple):
     path: str  # from that folder
 
 
-def head_commit(folder: Path) -> str | None:
-    """The id of the commit that is checked out, or None before the first commit."""
-    try:
-        return git(folder, "rev-parse", "--verify", "--quiet", "HEAD^{commit}").decode().strip()
-    except GitFailed:
-        return None
-
-
 def committed_files(folder: Path, commit: str) -> dict[str, Committed]:
     """The commit's files below `folder`, with those of the submodules that are checked out."""
     files: dict[str, Committed] = {}

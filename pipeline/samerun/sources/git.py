@@ -4,6 +4,7 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from samerun.core.patterns import matches_path
@@ -15,6 +16,7 @@ from samerun.store.tree import Link, Spool, Tree, read_exactly
 _LEAVE_OUT = "Add it to the snapshot's `exclude`, or use the project's sdist."
 # These are set when a Git hook runs samerun, and would point Git at the hook's repository.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
+_VERIFY = ("--verify", "--quiet", "--end-of-options")
 _GIT = [
     "git",
     # A project can commit files that look like a bare repository, with a `config` of its choice.
@@ -79,32 +81,36 @@ def clone(url: str, relative_to: Path, scratch: Path) -> Path:
     return repository
 
 
+def commit_id(repository: Path, rev: str) -> str | None:
+    """The id of the commit that `rev` names, or None if the repository has no such commit."""
+    try:
+        return git(repository, "rev-parse", *_VERIFY, f"{rev}^{{commit}}").decode().strip()
+    except GitFailed:
+        return None
+
+
 def find_commit(repository: Path, rev: str, url: str) -> str:
     """Resolve `rev` to a commit id, fetching it if the clone lacks it. `url` is only for errors."""
-    resolve = ("rev-parse", "--verify", "--quiet", "--end-of-options")
-    try:
-        return git(repository, *resolve, f"{rev}^{{commit}}").decode().strip()
-    except GitFailed:
-        pass
-    try:
+    if commit := commit_id(repository, rev):
+        return commit
+    with suppress(GitFailed):
         # A clone lacks commits that are on no branch or tag, such as the head of a pull request.
         git(repository, "fetch", "--quiet", "--", "origin", rev)
-        return git(repository, *resolve, "FETCH_HEAD^{commit}").decode().strip()
-    except GitFailed:
-        raise SamerunError(
-            f"{without_secrets(url)} has no tag, branch or commit {rev!r}.",
-            "Check the address and the snapshot's `rev`. If a locked commit is gone for good, run "
-            "`samerun lock --update`.",
-        ) from None
+        if commit := commit_id(repository, "FETCH_HEAD"):
+            return commit
+    raise SamerunError(
+        f"{without_secrets(url)} has no tag, branch or commit {rev!r}.",
+        "Check the address and the snapshot's `rev`. If a locked commit is gone for good, run "
+        "`samerun lock --update`.",
+    )
 
 
 def stands_for(repository: Path, rev: str, commit: str) -> bool:
     """Whether `rev` names `commit`, or is a branch that has moved on from it."""
-    resolve = ("rev-parse", "--verify", "--quiet", "--end-of-options")
+    if commit_id(repository, rev) == commit:
+        return True
     try:
-        if git(repository, *resolve, f"{rev}^{{commit}}").decode().strip() == commit:
-            return True
-        name = git(repository, "rev-parse", "--symbolic-full-name", *resolve[1:], rev).decode()
+        name = git(repository, "rev-parse", "--symbolic-full-name", *_VERIFY, rev).decode()
         git(repository, "merge-base", "--is-ancestor", commit, name.strip())
     except GitFailed:
         return False

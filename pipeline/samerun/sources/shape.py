@@ -34,8 +34,8 @@ def check_names(origin: str, paths: Iterable[str], next_step: str) -> None:
             check_path(path)
         except ValueError as error:
             raise SamerunError(f"{origin}: {error}.", next_step) from None
-    for path in sorted(folders_of(paths) & paths):
-        raise SamerunError(f"{origin}: {path} is both a folder and a file or link.", next_step)
+    if both := folders_of(paths) & paths:
+        raise SamerunError(f"{origin}: {min(both)} is both a folder and a file or link.", next_step)
 
 
 def check_tree(origin: str, tree: Tree, next_step: str) -> None:

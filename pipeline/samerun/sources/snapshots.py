@@ -124,8 +124,10 @@ def tree_id(tree: Tree) -> str:
         return git_object_id("tree", len(entries), [entries])
 
     for path, node in tree.items():
-        mode = "120000" if isinstance(node, Link) else "100755" if node.executable else "100644"
-        enter(path, mode, _blob_id(node))
+        if isinstance(node, Link):
+            enter(path, "120000", _blob_id(node))
+        else:
+            enter(path, "100755" if node.executable else "100644", _blob_id(node))
     for folder in sorted(folders_of(tree), key=len, reverse=True):
         enter(folder, "40000", close(folder), "/")
     return close("")

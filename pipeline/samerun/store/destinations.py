@@ -1,4 +1,7 @@
-"""Check where an output goes, so that samerun never replaces a file that is not of its own kind."""
+"""Check where an output goes, so that samerun never replaces a file that is not of its own kind.
+
+The summary that `--markdown` asks for is also written here, since its destination decides how.
+"""
 
 import json
 import os
@@ -50,11 +53,6 @@ def check_junit_destination(output: Path, other_outputs: Iterable[Path] = ()) ->
     _check(output, "a JUnit report of samerun's", _is_junit, "Choose another --junit")
 
 
-def check_summary_destination(output: Path) -> None:
-    """Raise `SamerunError` unless a Markdown summary can safely be written to `output`."""
-    _check(output, "a summary of samerun's", _is_summary, "Choose another --markdown")
-
-
 def check_image_destination(output: Path) -> None:
     """Raise `SamerunError` unless an image's archive can safely be written to `output`."""
     _check(output, "an image of samerun's", _is_image, _OTHER_OUTPUT)
@@ -72,15 +70,15 @@ def check_lock_destination(output: Path) -> None:
 
 def check_summary(path: Path | None) -> None:
     """Raise `SamerunError` unless a summary can be written there. None stands for no summary."""
-    if path and not _is_githubs(path):
-        check_summary_destination(path)
+    if path and not _is_github_page(path):
+        _check(path, "a summary of samerun's", _is_summary, "Choose another --markdown")
 
 
 def write_summary(path: Path, paragraphs: Iterable[str]) -> None:
     """Write the summary. GitHub's page for a step may hold other text, so there it is added."""
     check_summary(path)
     text = summary(map(_without_secret, paragraphs))
-    if _is_githubs(path):
+    if _is_github_page(path):
         with writing_to(path), open(path, "a", encoding="utf-8") as page:
             page.write(f"\n{text}")
     else:
@@ -96,9 +94,9 @@ def _without_secret(paragraph: str) -> str:
     return f"*A part is left out here, since it holds {found.kind}.*" if found else paragraph
 
 
-def _is_githubs(path: Path) -> bool:
+def _is_github_page(path: Path) -> bool:
     page = os.environ.get("GITHUB_STEP_SUMMARY")
-    return bool(page) and path.resolve() == Path(page or "").resolve()
+    return bool(page and path.resolve() == Path(page).resolve())
 
 
 def _check(output: Path, kind: str, is_of_kind: Callable[[Path], bool], way_out: str) -> None:

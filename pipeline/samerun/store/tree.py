@@ -9,9 +9,10 @@ import io
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO, Self
+from typing import IO
 
 from samerun.core.formats.manifest import FileEntry, LinkEntry, Manifest
 
@@ -61,7 +62,7 @@ class Link:
 Tree = dict[str, File | Link]
 
 
-class Spool:
+class Spool(AbstractContextManager["Spool"]):
     """A temporary file that holds the contents of many files, one after another.
 
     Use it as a context manager, and read the files that `add` returned only after it is closed.
@@ -72,9 +73,6 @@ class Spool:
         descriptor, name = tempfile.mkstemp(dir=folder, prefix="spool-")
         self._path = Path(name)
         self._stream = os.fdopen(descriptor, "wb")
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self._stream.close()
