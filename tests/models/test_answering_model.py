@@ -8,7 +8,8 @@ from hypothesis import given, strategies as st
 
 from samerun.core.formats.routes import Behaviour
 from samerun.core.judge.attribution import attribute
-from samerun.models.answers import TELLING_HEADERS, Answer
+from samerun.models.answering_model import TELLING_HEADERS
+from samerun.models.answers import Answer
 from samerun.models.calls import Call
 from samerun.models.journal import Journal
 from samerun.models.ledger import Ledger

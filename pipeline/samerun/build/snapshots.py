@@ -133,7 +133,7 @@ class SnapshotInstaller:
         return replace(
             snapshot,
             environment=venv.with_snapshot(project.name if project else "", snapshot.installed),
-            dependencies=[p.removeprefix(start) for p in venv.origins if p.startswith(start)],
+            dependencies=[path[len(start) :] for path in venv.origins if path.startswith(start)],
         )
 
     def _build_and_install(self, variant: Variant, spec: ImageSpec) -> InstalledSnapshot:

@@ -48,7 +48,7 @@ def misnamed_in_image(spec: ImageSpec) -> Iterator[tuple[Package, str]]:
     for package in spec.wheels:
         if package.origin != "pypi" or not package.is_wheel:
             yield package, "it is installed as a wheel, but not locked as a wheel from an index"
-    for package in (each.sdist for each in spec.sdists):
+    for package in (dependency.sdist for dependency in spec.sdists):
         if package.origin != "pypi" or package.is_wheel:
             yield package, "it is built as an sdist, but not locked as an sdist from an index"
     for package in spec.packages():
@@ -72,12 +72,11 @@ def names_its_release(package: Package) -> bool:
 
 def names_its_commit(source: Source) -> bool:
     """Whether a git snapshot's archive is named after its commit, and so after no release."""
-    archive, commit = source.archive, source.commit or ""
-    return archive is not None and (archive.name, archive.version, archive.file) == (
-        "commit",
-        commit,
-        commit_file(commit, archive.sha256),
-    )
+    if (archive := source.archive) is None:
+        return False
+    commit = source.commit or ""
+    expected = ("commit", commit, commit_file(commit, archive.sha256))
+    return (archive.name, archive.version, archive.file) == expected
 
 
 def commit_file(commit: str, sha256: str) -> str:
@@ -90,8 +89,11 @@ def _conda_version(version: str) -> Hashable:
 
     def parts(text: str) -> tuple[Hashable, ...]:
         # A part that starts with a letter has a 0 before it, and zeros at the end do not count.
-        pieces = (re.findall(r"[0-9]+|[^0-9]+", f"0{part}") for part in re.split(r"[._]", text))
-        return _trimmed([_trimmed([each.lstrip("0") for each in part]) for part in pieces])
+        found: list[Hashable] = []
+        for part in re.split(r"[._]", text):
+            pieces = re.findall(r"[0-9]+|[^0-9]+", f"0{part}")
+            found.append(_trimmed([piece.lstrip("0") for piece in pieces]))
+        return _trimmed(found)
 
     epoch, _, rest = version.lower().rpartition("!")
     public, _, local = rest.partition("+")

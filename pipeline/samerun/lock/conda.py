@@ -133,19 +133,18 @@ def solve_conda(
 async def _solve(
     source: _ChannelSource, platform: Platform, specs: list[str], keep: dict[str, str]
 ) -> Records:
-    channels, gateway = [source], source.gateway
     subdirs: list[Platform | Literal["noarch"]] = [platform, "noarch"]
 
     async def listed(wanted: list[str]) -> Records:
-        return list(chain(*await gateway.query(channels, subdirs, wanted, recursive=False)))
+        return list(chain(*await source.gateway.query([source], subdirs, wanted, recursive=False)))
 
     known = await listed(list(keep)) if keep else []
     locked = [record for record in known if keep.get(record.name.normalized) == record.file_name]
     system = {"__glibc": ".".join(map(str, GLIBC)), "__linux": "4.18", "__unix": "0"}
     solved = await rattler.solve(
-        channels,
+        [source],
         specs,
-        gateway=gateway,
+        gateway=source.gateway,
         platforms=subdirs,
         locked_packages=locked,
         virtual_packages=[
@@ -160,7 +159,8 @@ async def _solve(
     tables = await listed([MIME_PACKAGE])
     if not tables:
         raise exceptions.SolverError(f"it has no {MIME_PACKAGE}, which holds the MIME types")
-    table = max(tables, key=lambda r: (r.file_name in keep.values(), r.build_number, r.file_name))
+    kept = [record for record in tables if record.file_name in keep.values()]
+    table = max(kept or tables, key=lambda record: (record.build_number, record.file_name))
     needed.setdefault(table.name.normalized, table)
     return [needed[name] for name in sorted(needed)]
 

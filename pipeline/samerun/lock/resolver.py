@@ -75,24 +75,26 @@ def _attempt(provider: Provider, releases: Releases) -> Resolution:
         ) from None
     chosen, graph = result.mapping, result.graph
     plain = [chosen[key] for key in sorted(chosen) if not key[1]]
-    if held := [each for each in plain if each.held_back]:
+    if held := [choice for choice in plain if choice.held_back]:
         raise _needs_consent(provider, releases, held)
 
     needs = {key: sorted(filter(None, graph.iter_children(key))) for key in chosen}
     needs[_PYTHON] = []
-    for each in plain:
-        needs[each.key] += [_PYTHON] if provider.metadata(each)["Requires-Python"] else []
+    for choice in plain:
+        if provider.metadata(choice)["Requires-Python"]:
+            needs[choice.key].append(_PYTHON)
     depth = _depths(needs, sorted(filter(None, graph.iter_children(None))))
-    order = sorted((each.key for each in plain), key=lambda key: (depth[key], key), reverse=True)
-    files = [(each.release, each.link) for each in plain if each.link]
-    packages = in_parallel(lambda each: releases.package(*each), files, DOWNLOADS_AT_ONCE)
+    order = sorted(((depth[choice.key], choice.key[0]) for choice in plain), reverse=True)
+    files = [(choice.release, choice.link) for choice in plain if choice.link]
+    packages = in_parallel(lambda file: releases.package(*file), files, DOWNLOADS_AT_ONCE)
     for package in packages:
         provider.pinning.check(package, releases)
-    causes = [cause for each in plain for cause in result.criteria[each.key].information]
+    causes = [cause for choice in plain for cause in result.criteria[choice.key].information]
     notes = [*provider.skipped.values(), *_departures(provider, releases, chosen, causes)]
-    notes += [provider.notes[each] for each in chosen.values() if each in provider.notes]
-    notes += provider.pinning.notes(each for each in packages if each.name not in provider.lowered)
-    return Resolution(packages, [name for name, _ in order], list(dict.fromkeys(notes)))
+    notes += [provider.notes[choice] for choice in chosen.values() if choice in provider.notes]
+    not_lowered = [package for package in packages if package.name not in provider.lowered]
+    notes += provider.pinning.notes(not_lowered)
+    return Resolution(packages, [name for _, name in order], list(dict.fromkeys(notes)))
 
 
 def _depths(needs: Mapping[Key, Iterable[Key]], roots: Iterable[Key]) -> dict[Key, int]:

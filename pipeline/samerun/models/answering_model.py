@@ -37,9 +37,9 @@ _AZURE = "x-ms-served-model"
 _RELAYED = "llm_provider-"
 _SERVED = [prefix + name for name in (*_OPENAI, _AZURE) for prefix in ("", _RELAYED)]
 
-# The headers that `AnsweringModel` reads, in lower case.
-HEADERS = frozenset(
-    [*_SERVED, *(name for each in _NOTICES for name in (each.header, each.target) if name)]
+# The headers that `AnsweringModel` reads, in lower case. A recording must therefore keep them.
+TELLING_HEADERS = frozenset(
+    [*_SERVED, *(name for notice in _NOTICES for name in (notice.header, notice.target) if name)]
 )
 
 _MOST_NAMES = 8
@@ -126,7 +126,7 @@ class AnsweringModel:
                 self._attempted("Vercel AI Gateway", attempts, "canonicalSlug", "modelAttempts")
 
     def _attempted(self, router: str, attempts: object, field: str, place: str) -> None:
-        tried = [name for each in objects(attempts) if (name := _as_name(each.get(field)))]
+        tried = [name for attempt in objects(attempts) if (name := _as_name(attempt.get(field)))]
         if tried and not _agree(tried[0], tried[-1]):
             self._fall_back(router, tried[-1], place)
 

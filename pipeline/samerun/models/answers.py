@@ -8,14 +8,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from samerun.core.formats.routes import EMBEDDINGS, RequestOutcome, Usage, WireProtocol
-from samerun.models.answering_model import HEADERS, AnsweringModel
+from samerun.models.answering_model import AnsweringModel
 from samerun.models.framing import Body, BodyWithoutVectors, Event, Events, member, objects
 
 # The limit for one body, or one event in a stream. A larger one is forwarded but not parsed. The
 # vectors in an embeddings response do not count.
 MAX_READ_BYTES = 64 * 2**20
-# The headers that `Answer` reads, which a recording must therefore keep.
-TELLING_HEADERS: frozenset[str] = HEADERS
 _MALFORMED = "the response was malformed"
 _REPORTED = "the response reported an error"
 
@@ -76,7 +74,8 @@ class Answer:
         else:
             self._body.feed(chunk)
         if self._events.held + len(self._body.kept) > MAX_READ_BYTES:
-            self._too_large, self._events, self._body = True, Events(), Body()
+            self._too_large = True
+            self._events, self._body = Events(), Body()
 
     def conclude(self, whole: bool) -> tuple[RequestOutcome, str | None]:
         """Return the request's outcome and, unless it completed, the reason.
@@ -106,11 +105,11 @@ class Answer:
 
         For an `unknown` outcome the output count is left out, since it is only a running total.
         """
-        inputs, outputs = self._inputs, {} if outcome == "unknown" else self._outputs
-        if not (inputs or outputs):
+        outputs = {} if outcome == "unknown" else self._outputs
+        if not (self._inputs or outputs):
             return None
         return Usage(
-            input_tokens=sum(inputs.values()) if inputs else None,
+            input_tokens=sum(self._inputs.values()) if self._inputs else None,
             output_tokens=sum(outputs.values()) if outputs else None,
         )
 
@@ -133,16 +132,16 @@ class Answer:
     def _document(self, data: bytes | bytearray) -> None:
         value = _parse(data)
         # Without alt=sse, Gemini streams one JSON array.
-        for each in value if isinstance(value, list) else [value]:
-            if not isinstance(each, dict):
+        for part in value if isinstance(value, list) else [value]:
+            if not isinstance(part, dict):
                 self._fail(_MALFORMED)
                 continue
-            if _reports_error(each):
+            if _reports_error(part):
                 self._fail(_REPORTED)
             # A proxy's own error may repeat the alias that was asked for, which is no version.
-            if not each.get("error"):
-                self._answering_model.read_routers(each)
-                self._read(each)
+            if not part.get("error"):
+                self._answering_model.read_routers(part)
+                self._read(part)
 
     def _chat(self, part: dict[str, Any]) -> None:
         self._note(part.get("model"), part.get("usage"), ["prompt_tokens"], ["completion_tokens"])
@@ -152,8 +151,9 @@ class Answer:
     def _responses(self, part: dict[str, Any]) -> None:
         self._answering_model.read_openai(part)
         for response in objects([part.get("response") if self._is_stream else part]):
-            usage, status = response.get("usage"), response.get("status")
+            usage = response.get("usage")
             self._note(response.get("model"), usage, ["input_tokens"], ["output_tokens"])
+            status = response.get("status")
             if status in ("failed", "cancelled"):
                 self._fail(_REPORTED)
             self._pending = status in ("queued", "in_progress")
@@ -179,14 +179,14 @@ class Answer:
             ["promptTokenCount", "toolUsePromptTokenCount"],
             ["candidatesTokenCount", "thoughtsTokenCount"],
         )
-        for each in objects(part.get("candidates")):
-            self._may_end |= bool(each.get("finishReason")) or not self._is_stream
-        for each in objects([part.get("promptFeedback")]):
-            self._may_end |= bool(each.get("blockReason"))
+        for candidate in objects(part.get("candidates")):
+            self._may_end |= bool(candidate.get("finishReason")) or not self._is_stream
+        for feedback in objects([part.get("promptFeedback")]):
+            self._may_end |= bool(feedback.get("blockReason"))
 
     def _embeddings(self, part: dict[str, Any]) -> None:
         self._note(part.get("model"), part.get("usage"), ["prompt_tokens"], [])
-        self._may_end |= any("embedding" in each for each in objects(part.get("data")))
+        self._may_end |= any("embedding" in item for item in objects(part.get("data")))
 
     def _gemini_embeddings(self, part: dict[str, Any]) -> None:
         self._note(None, part.get("usageMetadata"), ["promptTokenCount"], [])
@@ -197,9 +197,9 @@ class Answer:
         self._answering_model.name(model)
         for given in objects([usage]):
             for counts, names in ((self._inputs, inputs), (self._outputs, outputs)):
-                counts |= {
-                    n: given[n] for n in names if type(given.get(n)) is int and given[n] >= 0
-                }
+                for name in names:
+                    if type(given.get(name)) is int and given[name] >= 0:
+                        counts[name] = given[name]
 
 
 def _parse(data: bytes | bytearray) -> object:

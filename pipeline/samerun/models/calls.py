@@ -13,6 +13,7 @@ from typing import Any
 from samerun.core.formats.digests import digest_of
 from samerun.core.formats.document import Malformed
 from samerun.core.formats.routes import EMBEDDINGS, Behaviour, WireProtocol
+from samerun.models.framing import member, objects
 
 Json = dict[str, Any]
 
@@ -90,10 +91,12 @@ def _read(
     if protocol == "gemini-generate":
         if model not in (None, path["model"], f"models/{path['model']}"):
             raise Malformed("its path and its body name two models")
-        model, fields = path["model"], _flat_gemini(fields)
+        model = path["model"]
+        fields = _flat_gemini(fields)
         fields["stream"] = path["method"] == "streamGenerateContent"
     elif protocol == "gemini-embed":
-        model, fields = path["model"], _embedding_settings(fields, path)
+        model = path["model"]
+        fields = _embedding_settings(fields, path)
     if protocol in EMBEDDINGS:
         fields = _without(fields, *_EMBEDDED)
     if not isinstance(model, str) or not 0 < len(model) <= LONGEST_NAME or not model.isprintable():
@@ -162,11 +165,11 @@ def _embedding_settings(fields: Json, path: re.Match[str]) -> Json:
         requests = [_flat_embedding(fields, path["model"])]
     else:
         batch = fields.get("requests")
-        if not (batch and isinstance(batch, list) and all(isinstance(r, dict) for r in batch)):
+        if not batch or objects(batch) != batch:
             raise Malformed("its batch is not a list of requests")
         shared = _flat_embedding(_without(fields, "requests"), path["model"])
-        requests = [shared | _flat_embedding(each, path["model"]) for each in batch]
-    distinct = {_digest(each): each for each in requests}
+        requests = [shared | _flat_embedding(request, path["model"]) for request in batch]
+    distinct = {_digest(request): request for request in requests}
     return requests[0] if len(distinct) == 1 else {"requests": sorted(distinct)}
 
 
@@ -182,15 +185,14 @@ def _flat_embedding(request: Json, model: str) -> Json:
             raise Malformed("its path and its body name two models")
         if name.casefold() == "requests":
             raise Malformed("it has a batch where one request belongs")
-    return _once_each(
-        [(n, v) for n, v in fields if n not in (*_EMBEDDED, "model") and v is not None]
-    )
+    dropped = (*_EMBEDDED, "model")
+    kept = [(name, value) for name, value in fields if name not in dropped and value is not None]
+    return _once_each(kept)
 
 
 def _camel(fields: Json) -> Json:
-    return _once_each(
-        [(re.sub("_(.)", lambda m: m[1].upper(), name), value) for name, value in fields.items()]
-    )
+    names = [re.sub("_(.)", lambda found: found[1].upper(), name) for name in fields]
+    return _once_each(list(zip(names, fields.values(), strict=True)))
 
 
 def _take_instructions(fields: Json) -> Iterator[object]:
@@ -230,7 +232,7 @@ def _take_limit(fields: Json) -> int | None:
     If several limit fields disagree, return None and leave them among the other parameters.
     """
     given = [fields[name] for name in _LIMITS if fields.get(name) is not None]
-    if not given or any(type(each) is not int or each != given[0] for each in given):
+    if not given or any(type(limit) is not int or limit != given[0] for limit in given):
         return None
     for name in _LIMITS:
         fields.pop(name, None)
@@ -239,10 +241,7 @@ def _take_limit(fields: Json) -> int | None:
 
 def _effort(fields: Json) -> str | None:
     for path in _EFFORTS:
-        value: Any = fields
-        for name in path:
-            value = value.get(name) if isinstance(value, dict) else None
-        if value is not None:
+        if (value := member(fields, *path)) is not None:
             return _word(str(value))
     return None
 
@@ -263,7 +262,9 @@ def _digest(value: object) -> str:
 
 
 def _listed(value: object) -> list[Any]:
-    return [] if value is None else value if isinstance(value, list) else [value]
+    if value is None:
+        return []
+    return value if isinstance(value, list) else [value]
 
 
 def _without(fields: Json, *names: str) -> Json:

@@ -94,16 +94,16 @@ def bind_planned(plan: Plan, plan_file: Path, consent: Consent, cells: Sequence[
         (check, name): Destination(route.url, route.key_env)
         for check, name, route in _routes(plan, (cell.check for cell in cells))
     }
-    marks = {each: _approval_mark(plan_file, each) for each in wanted.values()}
-    new = [each for each, mark in marks.items() if not mark.exists()]
+    marks = {place: _approval_mark(plan_file, place) for place in wanted.values()}
+    new = [place for place, mark in marks.items() if not mark.exists()]
     if new and not consent.allow_all:
         if not (consent.ask and consent.ask(new)):
             raise SamerunError(
                 f"{plan_file} would send model requests to {short_list(map(str, new), 20)}.",
                 "To allow that, run it in a terminal and answer yes, or pass --allow-routes.",
             )
-        for each in new:
-            write_text(marks[each], f"{plan_file.resolve()!r}\n{each}\n")
+        for place in new:
+            write_text(marks[place], f"{plan_file.resolve()!r}\n{place}\n")
     return _bound(wanted)
 
 
@@ -115,12 +115,13 @@ def bind_given(
     The addresses and variables in a bundle's plan are never used. Both mappings are keyed by ROUTE,
     or by CHECK.ROUTE to bind one check's route differently from the others.
     """
-    routes = [*_routes(plan, plan.checks)]
-    known = sorted({each for check, name, _ in routes for each in (name, f"{check}.{name}")})
-    for name in sorted({*urls, *variables}.difference(known)):
+    known = set()
+    for check, name, _ in _routes(plan, plan.checks):
+        known |= {name, f"{check}.{name}"}
+    if unknown := {*urls, *variables} - known:
         raise SamerunError(
-            f"{name!r} is not a route of the bundle.",
-            f"Its routes are: {short_list(known, 20) or 'none'}.",
+            f"{min(unknown)!r} is not a route of the bundle.",
+            f"Its routes are: {short_list(sorted(known), 20) or 'none'}.",
         )
     for name, variable in variables.items():
         if name not in urls:
@@ -134,14 +135,12 @@ def bind_given(
     for check, name, route in _routes(plan, (cell.check for cell in cells)):
         spelled = f"{check}.{name}" if f"{check}.{name}" in urls else name
         if spelled not in urls:
+            no_replay = "The bundle has no recording to replay."
+            if plan.checks[check].record:
+                no_replay = "A check is replayed as a whole or not at all."
             raise SamerunError(
                 f"The check {check!r} sends model requests on its route {name!r}. According to "
-                f"the bundle, that route served {route.model} at {route.url}. "
-                + (
-                    "A check is replayed as a whole or not at all."
-                    if plan.checks[check].record
-                    else "The bundle has no recording to replay."
-                ),
+                f"the bundle, that route served {route.model} at {route.url}. {no_replay}",
                 f"Say where they go: --route {name}=URL, and --route-key {name}=VARIABLE. Do so "
                 f"for each of its routes: {short_list(plan.checks[check].routes, 20)}.",
             )

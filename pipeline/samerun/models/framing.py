@@ -62,8 +62,9 @@ class Events:
     def _end(self) -> list[Event]:
         event = Event(self._name, bytes(self._data).strip())
         stray = Event(None, bytes(self._stray).strip())
-        self._name, self._data, self._stray = b"", bytearray(), bytearray()
-        return [each for each in (event, stray) if each.name or each.data]
+        self._name = b""
+        self._data, self._stray = bytearray(), bytearray()
+        return [found for found in (event, stray) if found.name or found.data]
 
 
 class Body:
@@ -90,7 +91,8 @@ class BodyWithoutVectors(Body):
 
     def feed(self, chunk: bytes) -> None:
         """Take the next chunk, and keep what lies outside the vectors."""
-        text, at = bytes(self.kept[self._searched :]) + chunk, 0
+        text = bytes(self.kept[self._searched :]) + chunk
+        at = 0
         del self.kept[self._searched :]
         while True:
             if self._closer:
@@ -98,11 +100,13 @@ class BodyWithoutVectors(Body):
                     self._searched = len(self.kept)
                     return
                 self.kept += self._closer
-                self._closer, at = None, end + 1
+                self._closer = None
+                at = end + 1
             if not (start := _VECTOR_START.search(text, at)):
                 break
             self.kept += text[at : start.end()]
-            self._closer, at = b"]" if start[1] else b'"', start.end()
+            self._closer = b"]" if start[1] else b'"'
+            at = start.end()
         # The chunk may end inside a vector's key, so its last bytes are searched again next time.
         self._searched = len(self.kept) + max(0, len(text) - at - _LONGEST_VECTOR_START)
         self.kept += text[at:]
@@ -110,7 +114,7 @@ class BodyWithoutVectors(Body):
 
 def objects(values: object) -> list[dict[str, Any]]:
     """The JSON objects in the list `values`. Anything but a list has none."""
-    return [each for each in values if isinstance(each, dict)] if isinstance(values, list) else []
+    return [item for item in values if isinstance(item, dict)] if isinstance(values, list) else []
 
 
 def member(value: object, *path: str) -> object:

@@ -112,6 +112,7 @@ class ModelRoutes:
         assert identity.routing
         journal = Journal(Path(tempfile.mkdtemp(dir=scratch), "journal"))
         ledger = replay_server.ReplayLedger(identity.routing, journal)
-        replay, recorder = Replay(self.recordings[cell]), Recorder(scratch, ledger)
+        replay = Replay(self.recordings[cell])
+        recorder = Recorder(scratch, ledger)
         server = replay_server.ReplayGateway(ledger, replay, recorder)
         return CellGateway(identity, server, ledger, recorder, check_source, [], replay)

@@ -45,7 +45,7 @@ class Journal:
     def _open(self) -> int:
         if self._descriptor is None:
             folder = self.path.parent
-            new_folders = [each for each in (folder, *folder.parents) if not each.exists()]
+            new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
             folder.mkdir(parents=True, exist_ok=True)
             self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
             for entry in (self.path, *new_folders):

@@ -58,7 +58,8 @@ class Ledger:
         updates it, so the journal is right even if samerun is killed first. `objection` is a reason
         of the caller's own not to send it.
         """
-        planned, fingerprint = self.routing.routes[route], (route, hashlib.sha256(body).digest())
+        planned = self.routing.routes[route]
+        fingerprint = (route, hashlib.sha256(body).digest())
         request = Request(
             id=str(uuid.uuid4()),
             route=route,

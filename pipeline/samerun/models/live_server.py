@@ -78,8 +78,8 @@ class Gateway(Listener):
         self._changed = changed
         self._recorder = recorder
         self._under_way = 0
-        self._proxies = {name: _proxy(each.url) for name, each in bindings.items()}
-        if any(each.url.startswith("https:") for each in bindings.values()):
+        self._proxies = {name: _proxy(binding.url) for name, binding in bindings.items()}
+        if any(binding.url.startswith("https:") for binding in bindings.values()):
             _refuse_relative_authorities()
 
     @asynccontextmanager
@@ -96,9 +96,11 @@ class Gateway(Listener):
             yield
 
     async def _respond(self, incoming: web.Request, asked: Asked) -> web.StreamResponse:
-        provider, recorder = provider_of(self._bindings[asked.route].url), self._recorder
+        provider = provider_of(self._bindings[asked.route].url)
+        recorder = self._recorder
         request = self._ledger.admit(asked.route, provider, asked.call, asked.body)
-        heard, started = _Heard(bool(recorder)), recorder.now() if recorder else 0
+        heard = _Heard(bool(recorder))
+        started = recorder.now() if recorder else 0
         self._under_way += 1
         try:
             is_refused = request.outcome == "refused"
@@ -115,7 +117,8 @@ class Gateway(Listener):
 
     async def _last_objection(self, request: Request) -> str | None:
         """Sync the journal, check the files on disk, and return any reason not to send."""
-        ledger, work = self._ledger, self._sync_and_look
+        ledger = self._ledger
+        work = self._sync_and_look
         try:
             # A thread costs more than this work, so use one only if other requests would wait.
             if change := work() if self._under_way == 1 else await asyncio.to_thread(work):
@@ -138,7 +141,8 @@ class Gateway(Listener):
     ) -> web.StreamResponse:
         """Send the request, stream the response back to the cell, and record the outcome."""
         binding = self._bindings[request.route]
-        mask, outgoing = KeyMask(binding.key), web.StreamResponse()
+        mask = KeyMask(binding.key)
+        outgoing = web.StreamResponse()
         answer: Answer | None = None
         unanswered: tuple[RequestOutcome, str | None] = ("unknown", "no response came")
         try:
@@ -153,7 +157,8 @@ class Gateway(Listener):
                 is_stream = response.content_type == "text/event-stream"
                 mask.spare_answers(request.protocol, response.status, is_stream)
                 shown = mask.headers(response.headers.items())
-                heard.status, heard.headers = response.status, allowed_headers(shown)
+                heard.status = response.status
+                heard.headers = allowed_headers(shown)
                 answer = answer_to(request, response.status, heard.headers)
                 request = request.model_copy(update={"status": response.status})
                 outgoing.set_status(response.status)
@@ -162,10 +167,8 @@ class Gateway(Listener):
                 async for received in response.content.iter_any():
                     answer.feed(chunk := mask.passing(received))
                     heard.add(chunk)
-                    if (answer.models, answer.handed_over) != (
-                        request.answered_by,
-                        request.handed_over,
-                    ):
+                    recorded = (request.answered_by, request.handed_over)
+                    if (answer.models, answer.handed_over) != recorded:
                         request = request.model_copy(update=who_answered(answer))
                         self._ledger.settle(request)
                     await outgoing.write(chunk)

@@ -21,7 +21,7 @@ from samerun.core.formats.recording import (
 )
 from samerun.core.formats.routes import Traffic
 from samerun.core.formats.sealing import MAX_DOCUMENT_BYTES
-from samerun.models.answers import TELLING_HEADERS
+from samerun.models.answering_model import TELLING_HEADERS
 from samerun.models.framing import Events, objects
 from samerun.models.ledger import Ledger
 from samerun.store.tree import File, Spool
@@ -91,12 +91,12 @@ class Recorder:
     def finish(self, traffic: Traffic) -> tuple[Traffic, File]:
         """Write the recording in the order of dispatch, and bind the request records to it."""
         with self._spool:
-            lines = [self._lines.get(each.id) for each in traffic.requests]
+            lines = [self._lines.get(request.id) for request in traffic.requests]
         with Spool(self._scratch) as spool:
             recording = spool.add(line.read() for line in lines if line)
         requests = [
-            each.model_copy(update={"exchange": line and as_digest(line.sha256)})
-            for each, line in zip(traffic.requests, lines, strict=True)
+            request.model_copy(update={"exchange": line and as_digest(line.sha256)})
+            for request, line in zip(traffic.requests, lines, strict=True)
         ]
         bound = {"requests": requests, "recording": as_digest(recording.sha256)}
         return traffic.model_copy(update=bound), recording
@@ -112,7 +112,7 @@ def readable_texts(recording: Iterable[bytes]) -> Iterator[bytes]:
         exchange = parse(Exchange, line)
         answer = exchange.response.content if exchange.response else b""
         events = Events()
-        parts = [each.data for each in (*events.feed(answer), *events.finish())]
+        parts = [event.data for event in (*events.feed(answer), *events.finish())]
         joined: dict[str, list[str]] = {}
         for place, document in [("", line), ("asked", exchange.request.body.encode())]:
             with suppress(ValueError, RecursionError):
@@ -124,7 +124,7 @@ def readable_texts(recording: Iterable[bytes]) -> Iterator[bytes]:
                 for event in objects(value if isinstance(value, list) else [value]):
                     item = event.get("output_index", event.get("index"))
                     _collect_strings(event, f"answer {item}", joined)
-        texts = ("".join(each).encode(errors="replace") for each in joined.values())
+        texts = ("".join(pieces).encode(errors="replace") for pieces in joined.values())
         yield b"\n".join([answer, *texts])
 
 
@@ -132,9 +132,9 @@ def _collect_strings(value: object, place: str, found: dict[str, list[str]]) -> 
     if isinstance(value, str):
         found.setdefault(place, []).append(value)
     elif isinstance(value, dict):
-        for key, each in value.items():
-            _collect_strings(each, f"{place}.{key}", found)
+        for key, item in value.items():
+            _collect_strings(item, f"{place}.{key}", found)
     elif isinstance(value, list):
-        for position, each in enumerate(value):
-            index = each.get("index", position) if isinstance(each, dict) else position
-            _collect_strings(each, f"{place}[{index}]", found)
+        for position, item in enumerate(value):
+            index = item.get("index", position) if isinstance(item, dict) else position
+            _collect_strings(item, f"{place}[{index}]", found)

@@ -30,7 +30,7 @@ class Recording(NamedTuple):
     @property
     def answers(self) -> int:
         """The number of its requests that completed."""
-        return sum(each.outcome == "completed" for each in self.traffic.requests)
+        return sum(request.outcome == "completed" for request in self.traffic.requests)
 
 
 @dataclass(eq=False)
@@ -61,15 +61,15 @@ class Replay:
     def __init__(self, recording: Recording) -> None:
         self._traffic = recording.traffic
         self._waiting: dict[str, deque[Entry]] = {}
-        self._unanswered: set[str] = set()  # the keys whose last try was given up
+        self._was_given_up: dict[str, bool] = {}  # by key, for its last try
         self._entries = list(self._index(recording))
-        by_end = sorted(self._entries, key=lambda each: each.ended)
+        by_end = sorted(self._entries, key=lambda entry: entry.ended)
         for before, entry in pairwise(by_end):
             entry.follows = before if before.ended > entry.started else None
 
     def take(self, request: RecordedRequest) -> Entry | None:
         """The next answer that was recorded for this very request."""
-        if not (waiting := self._waiting.get(request_key(request))):
+        if not (waiting := self._waiting.get(_request_key(request))):
             return None
         waiting[0].is_taken = True
         return waiting.popleft()
@@ -77,49 +77,54 @@ class Replay:
     def put_back(self, request: RecordedRequest, entry: Entry) -> None:
         """Undo `take`, for an answer that was not delivered."""
         entry.is_taken = False
-        self._waiting[request_key(request)].appendleft(entry)
+        self._waiting[_request_key(request)].appendleft(entry)
 
     def contradicts(self, routing: Routing) -> bool:
         """Whether any recorded request or response differs from its route among these."""
-        routes, records = routing.routes, self._traffic.requests
-        return any(departure(each, routes[each.route]) for each in records if each.route in routes)
+        return any(
+            request.route in routing.routes and departure(request, routing.routes[request.route])
+            for request in self._traffic.requests
+        )
 
     def why_not(self, request: RecordedRequest) -> str:
         """Say why `take` has no answer for `request`."""
         start = f"a request on routes.{request.route} is not in the recording"
-        if (key := request_key(request)) in self._unanswered:
+        if self._was_given_up.get(key := _request_key(request)):
             return f"{start} with an answer: when it was recorded, the check hung up first"
         if key in self._waiting:
             return f"{start} this often: every answer to it has been used"
-        unused_first = sorted(self._entries, key=lambda each: each.is_taken)
-        recorded = ((each.number, each.exchange().request) for each in unused_first)
-        return f"{start}. {nearest_difference(request, recorded) or 'No other is like it'}"
+        unused_first = sorted(self._entries, key=lambda entry: entry.is_taken)
+        recorded = ((entry.number, entry.exchange().request) for entry in unused_first)
+        return f"{start}. {_nearest_difference(request, recorded) or 'No other is like it'}"
 
     def summary(self) -> Replayed:
         """Where the answers came from, and which of them nobody asked for."""
         assert self._traffic.live_recording
-        unused = [
-            f"number {each.number} ({each.record.role} on {each.record.route}, {each.record.model})"
-            for each in self._entries
-            if not each.is_taken and not each.refusal
-        ]
+        unused = []
+        for entry in self._entries:
+            if not entry.is_taken and not entry.refusal:
+                what = f"{entry.record.role} on {entry.record.route}, {entry.record.model}"
+                unused.append(f"number {entry.number} ({what})")
         return Replayed(of=self._traffic.live_recording, unused=unused)
 
     def _index(self, recording: Recording) -> Iterator[Entry]:
-        file, offset = recording.file, recording.file.offset
-        records = (each for each in enumerate(recording.traffic.requests, 1) if each[1].exchange)
-        for (number, record), line in zip(records, split_lines(file.chunks()), strict=True):
-            exchange, place = parse(Exchange, line), replace(file, offset=offset, size=len(line))
+        offset = recording.file.offset
+        numbered = enumerate(recording.traffic.requests, 1)
+        records = ((number, record) for number, record in numbered if record.exchange)
+        lines = split_lines(recording.file.chunks())
+        for (number, record), line in zip(records, lines, strict=True):
+            exchange = parse(Exchange, line)
+            place = replace(recording.file, offset=offset, size=len(line))
             # Clients may leave as soon as they have a stream's last event.
             was_given_up = exchange.ending == "left" and record.outcome != "completed"
             entry = Entry(number, record, place, exchange.started, exchange.ended, was_given_up)
-            self._waiting.setdefault(key := request_key(exchange.request), deque()).append(entry)
-            (self._unanswered.add if was_given_up else self._unanswered.discard)(key)
+            self._waiting.setdefault(key := _request_key(exchange.request), deque()).append(entry)
+            self._was_given_up[key] = was_given_up
             offset += len(line)
             yield entry
 
 
-def request_key(request: RecordedRequest) -> str:
+def _request_key(request: RecordedRequest) -> str:
     """A digest that equal requests share. The layout of their JSON does not count."""
     try:
         return sha256_of(json.dumps(_fields(request), sort_keys=True).encode())
@@ -127,7 +132,7 @@ def request_key(request: RecordedRequest) -> str:
         return request.digest()
 
 
-def nearest_difference(
+def _nearest_difference(
     asked: RecordedRequest, recorded: Iterable[tuple[int, RecordedRequest]]
 ) -> str | None:
     """Describe how `asked` differs from the most similar of these numbered requests, if any.
@@ -136,15 +141,16 @@ def nearest_difference(
     """
     new = _fields(asked)
     try:
-        candidates = ((number, [*differences(_fields(each), new)]) for number, each in recorded)
-        nearest = min(candidates, key=lambda each: sum(map(_size, each[1])), default=None)
+        candidates = ((number, [*differences(_fields(old), new)]) for number, old in recorded)
+        nearest = min(candidates, key=lambda pair: sum(map(_size, pair[1])), default=None)
     except RecursionError:
         return None
     if nearest is None:
         return None
     number, found = nearest
-    words = [_describe(each) for each in found[:_MOST_DIFFERENCES]] or ["a value's type, or a null"]
-    words += [f"and {len(found) - len(words):,} more"] * (len(found) > len(words))
+    words = list(map(_describe, found[:_MOST_DIFFERENCES])) or ["a value's type, or a null"]
+    if len(found) > _MOST_DIFFERENCES:
+        words.append(f"and {len(found) - _MOST_DIFFERENCES:,} more")
     return f"The nearest, number {number}, differs in {'; '.join(words)}"
 
 
@@ -162,7 +168,7 @@ def _number(text: str) -> float | int:
 
 
 def _size(difference: Difference) -> int:
-    old, new = (e if isinstance(e, str) else json.dumps(e) for e in difference[1:])
+    old, new = (value if isinstance(value, str) else json.dumps(value) for value in difference[1:])
     start, end = _common_ends(old, new)
     return _WEIGHT_OF_A_FIELD + max(len(old), len(new)) - start - end
 
@@ -177,6 +183,7 @@ def _describe(difference: Difference) -> str:
     if isinstance(old, list) and isinstance(new, list):
         return f"{field}: {len(old)} entries -> {len(new)}"
     if isinstance(old, str) and isinstance(new, str):
-        start = max(_common_ends(old, new)[0] - _AROUND, 0)
-        old, new = ("..." * bool(start) + each[start:] for each in (old, new))
+        start = _common_ends(old, new)[0] - _AROUND
+        if start > 0:
+            old, new = f"...{old[start:]}", f"...{new[start:]}"
     return f"{field}: {shown(old)} -> {shown(new)}"

@@ -42,7 +42,9 @@ class ReplayGateway(Listener):
         self._is_contradicted = replay.contradicts(ledger.routing)
 
     async def _respond(self, incoming: web.Request, asked: Asked) -> web.StreamResponse:
-        ledger, sent, started = self._ledger, asked.recorded(), self._recorder.now()
+        ledger = self._ledger
+        sent = asked.recorded()
+        started = self._recorder.now()
         entry = self._entry_for(sent)
         planned = provider_of(ledger.routing.routes[asked.route].url)
         provider = entry.record.provider if entry else planned

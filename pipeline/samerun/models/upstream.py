@@ -9,7 +9,8 @@ from collections.abc import Iterable
 import regex
 
 from samerun.core.formats.routes import Request, WireProtocol
-from samerun.models.answers import TELLING_HEADERS, Answer
+from samerun.models.answering_model import TELLING_HEADERS
+from samerun.models.answers import Answer
 from samerun.models.calls import API_VERSION, FEATURE_HEADERS
 
 # These are allowlists, since other fields could select another account, method or model unrecorded.
@@ -98,24 +99,28 @@ class KeyMask:
     def spare_answers(self, protocol: WireProtocol, status: int, is_stream: bool) -> None:
         """Describe the response, so that answers can be told from errors. Call this first."""
         if self._is_ordinary and 200 <= status < 300:
-            self._spared, self._is_stream = protocol, is_stream
+            self._spared = protocol
+            self._is_stream = is_stream
 
     def headers(self, given: Pairs) -> list[tuple[str, str]]:
         """Return the response headers that the cell may see, with the key masked."""
         spared = {"content-type", *TELLING_HEADERS} if self._spared else set()
-        return [
-            (name, (text if name.lower() in spared else self._masked(text)).decode())
-            for name, value in given
-            if name.lower() not in _WITHHELD_HEADERS
-            for text in [value.encode(errors="replace")]
-        ]
+        shown = []
+        for name, value in given:
+            if name.lower() not in _WITHHELD_HEADERS:
+                text = value.encode(errors="replace")
+                masked = text if name.lower() in spared else self._masked(text)
+                shown.append((name, masked.decode()))
+        return shown
 
     def passing(self, chunk: bytes) -> bytes:
         """Mask a chunk of the body. Hold back its end, if what follows decides how to mask that."""
         if not self._key:
             return chunk
         if self._spared and len(self._part) > _MOST_HELD_BYTES:
-            self._spared, self._part, self._passed = None, self._part[self._passed :], 0
+            self._spared = None
+            self._part = self._part[self._passed :]
+            self._passed = 0
         if self._spared:
             return self._passing_answers(chunk)
         text = self._masked(bytes(self._part) + chunk)
@@ -125,14 +130,16 @@ class KeyMask:
 
     def rest(self) -> bytes:
         """Return the bytes that are still held back when the body ends."""
-        self._part, self._passed = bytearray(self._finish(len(self._part))), 0
-        self._spared, self._key = None, None
+        self._part = bytearray(self._finish(len(self._part)))
+        self._passed = 0
+        self._spared = self._key = None
         return bytes(self._part)
 
     def _passing_answers(self, chunk: bytes) -> bytes:
         """Pass everything up to the key, and from there wait until its event or body has ended."""
         assert self._key
-        ready, searched = bytearray(), max(0, len(self._part) - 3)
+        ready = bytearray()
+        searched = max(0, len(self._part) - 3)
         self._part += chunk
         while self._is_stream and (end := _EVENT_END.search(self._part, searched)):
             ready += self._finish(end.end())
@@ -142,7 +149,8 @@ class KeyMask:
             found = self._key.search(text)
             cut = found.start() if found else self._start_of_key(text)
             ready += text[:cut]
-            self._has_key, self._passed = bool(found), self._passed + cut
+            self._has_key = bool(found)
+            self._passed += cut
         return bytes(ready)
 
     def _finish(self, end: int) -> bytes:
@@ -151,7 +159,8 @@ class KeyMask:
         if self._key and self._key.search(held) and not self._is_answer(bytes(self._part[:end])):
             held = self._masked(held)
         del self._part[:end]
-        self._passed, self._has_key = 0, False
+        self._passed = 0
+        self._has_key = False
         return held
 
     def _is_answer(self, part: bytes) -> bool:

@@ -26,23 +26,26 @@ def plan_bytes(document: Mapping[str, Any]) -> bytes:
 
 def _on_one_line(found: re.Match[str]) -> str:
     """tomli-w gives each item of a list its own line. No string that it writes spans lines."""
-    items = (each[2:] for each in found[2].split(",\n")[:-1])
+    items = (item[2:] for item in found[2].split(",\n")[:-1])
     line = f"{found[1]}{', '.join(items)}]"
     return line if len(line) <= _WIDTH else found[0]
 
 
 def document_without_pins(plan: Plan) -> Table:
     """The plan's keys, less `pins`, which names a file of the host that no bundle has."""
-    snapshots = {name: table_of(each, "pins") for name, each in plan.snapshots.items()}
-    # A snapshot with no key at all is written by leaving the table out, or else needs one.
-    tables = {name: each or {"python": plan.pythons(name)} for name, each in snapshots.items()}
-    has_any = "snapshots" in plan.model_fields_set
-    return table_of(plan, "pins", "snapshots") | ({"snapshots": tables} if has_any else {})
+    document = table_of(plan, "pins", "snapshots")
+    if "snapshots" in plan.model_fields_set:
+        # A snapshot with no key at all is written by leaving the table out, or else needs one.
+        document["snapshots"] = {
+            name: table_of(snapshot, "pins") or {"python": plan.pythons(name)}
+            for name, snapshot in plan.snapshots.items()
+        }
+    return document
 
 
 def as_a_folder(plan: Plan, name: str, path: str) -> Table:
     """The table of a `path` snapshot that is installed as the snapshot `name` is."""
     about_files = ("pypi", "sdist", "sha256", "git", "rev", "include", "exclude", "version")
-    settings = plan.settings(name).data()
-    kept = {key: v for key, v in settings.items() if key not in (*about_files, "blobs", "pins")}
+    dropped = (*about_files, "blobs", "pins")
+    kept = {key: value for key, value in plan.settings(name).data().items() if key not in dropped}
     return kept | {"path": path}

@@ -74,17 +74,17 @@ class Pins:
     def of(self, name: str, holds: Callable[[Marker], bool]) -> list[Pin]:
         """The entries that decide the project `name`, where `holds` evaluates their markers."""
         entries = self._by_name.get(name, [])
-        applying = [each for each in entries if not each.marker or holds(Marker(each.marker))]
+        applying = [pin for pin in entries if not pin.marker or holds(Marker(pin.marker))]
         # A lock's marker also says when a package is installed. If we need it, its version stands.
         return applying or (entries if self.is_lock else [])
 
     def hashes_for(self, entries: Iterable[Pin], version: Version) -> set[str] | None:
         """The hashes that these entries give for `version`, or None if they do not allow it."""
         entries = list(entries)
-        allowing = [each for each in entries if each.allows(version)]
+        allowing = [pin for pin in entries if pin.allows(version)]
         if not allowing or (not self.is_lock and allowing != entries):
             return None
-        return {each for entry in allowing for each in entry.hashes}
+        return {digest for pin in allowing for digest in pin.hashes}
 
     @cached_property
     def _by_name(self) -> dict[str, list[Pin]]:
@@ -121,13 +121,13 @@ class Include(NamedTuple):
 
 def logical_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Each line's number and text, without comments, and joined where it ends in a backslash."""
-    start, parts = 1, []
+    parts = []
     for number, line in enumerate([*lines, ""], 1):
         line = re.split(r"(?:^|\s)#", line)[0].rstrip()
         parts.append(line.removesuffix("\\"))
         if not line.endswith("\\"):
-            yield start, "".join(parts).strip()
-            start, parts = number + 1, []
+            yield number - len(parts) + 1, "".join(parts).strip()
+            parts = []
 
 
 def include_in(line: str) -> Include | None:
@@ -185,7 +185,8 @@ def _lock_entries(path: Path, text: str) -> Iterator[Pin]:
 
 
 def _lock_entry(package: Table, old_files: dict[Any, list[Table]]) -> Pin:
-    name, source = canonicalize_name(package["name"], validate=True), package.get("source", {})
+    name = canonicalize_name(package["name"], validate=True)
+    source = package.get("source", {})
     # Poetry gives a `url` for an index too, so its `type` alone decides.
     keys = [source["type"]] if "type" in source else [*source, *package]
     kind = next((_SOURCES[key] for key in keys if key in _SOURCES), "")
@@ -210,22 +211,23 @@ def _markers(package: Table) -> list[str]:
 
 def _either(markers: Iterable[str]) -> str:
     """One marker that holds if any of these does. Raises ValueError if one is invalid."""
-    joined = " or ".join(f"({without_extras(each)})" for each in markers)
+    joined = " or ".join(f"({without_extras(marker)})" for marker in markers)
     if joined:
         Marker(joined)
     return joined
 
 
 def _hashes(given: Iterable[str]) -> tuple[str, ...]:
-    hashes = tuple(sorted({each.lower() for each in given}))
-    for how, _, value in (each.partition(":") for each in hashes):
+    hashes = tuple(sorted({digest.lower() for digest in given}))
+    for how, _, value in (digest.partition(":") for digest in hashes):
         if how not in hashlib.algorithms_guaranteed or not re.fullmatch("[0-9a-f]+", value):
             raise ValueError("not a hash")
     return hashes
 
 
 def _requirement_entries(first: Path) -> Iterator[Pin]:
-    paths, seen = [first], {first.resolve()}
+    paths = [first]
+    seen = {first.resolve()}
     for path in paths:  # grows as it goes
         # A line may hold a password, so errors never quote one.
         for number, line in logical_lines(_text(path).splitlines()):
