@@ -21,23 +21,22 @@ def register(plan: str | Path = "samerun.toml", *, prefix: str = "") -> None:
         raise SystemExit(f"Error: {error}") from None
     with_plan = ("--plan", str(plan))
 
-    def last_bundle(session: nox.Session) -> list[str]:
-        """With no arguments: the plan's own bundle, under the key that `release` uses by itself."""
-        return session.posargs or [
-            str(project.default_bundle),
-            "--trust",
-            f"{personal_key_path()}.pub",
-        ]
+    def add(name: str, summary: str, *command: str, takes_bundle: bool = False) -> None:
+        """Add a session that runs only when it is named."""
 
-    @nox.session(name=f"{prefix}build", venv_backend="none", default=False)
-    def build(session: nox.Session) -> None:
-        """Build the images from the lock."""
-        samerun(session, "build", *with_plan, *session.posargs)
+        def run(session: nox.Session) -> None:
+            arguments = session.posargs
+            if takes_bundle and not arguments:
+                # The plan's own bundle, under the key that `release` uses by itself.
+                arguments = [str(project.default_bundle), "--trust", f"{personal_key_path()}.pub"]
+            samerun(session, *command, *arguments)
 
-    @nox.session(name=f"{prefix}verify_sources", venv_backend="none", default=False)
-    def verify_sources(session: nox.Session) -> None:
-        """Hash every snapshot afresh, and show each locked hash."""
-        samerun(session, "verify-sources", *with_plan, *session.posargs)
+        run.__doc__ = summary
+        nox.session(name=prefix + name, venv_backend="none", default=False)(run)
+
+    add("build", "Build the images from the lock.", "build", *with_plan)
+    summary = "Hash every snapshot afresh, and show each locked hash."
+    add("verify_sources", summary, "verify-sources", *with_plan)
 
     # The images bring the interpreters, so nox must not look for one on the host.
     @nox.session(name=f"{prefix}matrix", venv_backend="none")
@@ -46,25 +45,12 @@ def register(plan: str | Path = "samerun.toml", *, prefix: str = "") -> None:
         """Run the plan's checks on one Python."""
         samerun(session, "run", *with_plan, "--python", str(session.python), *session.posargs)
 
-    @nox.session(name=f"{prefix}release", venv_backend="none", default=False)
-    def release(session: nox.Session) -> None:
-        """Execute every cell, and sign and bundle the results."""
-        samerun(session, "release", *with_plan, *session.posargs)
-
-    @nox.session(name=f"{prefix}verify", venv_backend="none", default=False)
-    def verify(session: nox.Session) -> None:
-        """Verify a bundle, then ask in-toto too. By default the one that `release` wrote."""
-        samerun(session, "verify", "--in-toto", *last_bundle(session))
-
-    @nox.session(name=f"{prefix}rerun", venv_backend="none", default=False)
-    def rerun(session: nox.Session) -> None:
-        """Rerun a bundle and compare: by default the one that `release` wrote."""
-        samerun(session, "rerun", *last_bundle(session))
-
-    @nox.session(name=f"{prefix}compare", venv_backend="none", default=False)
-    def compare(session: nox.Session) -> None:
-        """Compare bundles: -- BUNDLE BUNDLE... --trust PUB"""
-        samerun(session, "compare", *session.posargs)
+    add("release", "Execute every cell, and sign and bundle the results.", "release", *with_plan)
+    summary = "Verify a bundle, then ask in-toto too. By default the one that `release` wrote."
+    add("verify", summary, "verify", "--in-toto", takes_bundle=True)
+    summary = "Rerun a bundle and compare: by default the one that `release` wrote."
+    add("rerun", summary, "rerun", takes_bundle=True)
+    add("compare", "Compare bundles: -- BUNDLE BUNDLE... --trust PUB", "compare")
 
 
 def samerun(session: nox.Session, *arguments: str) -> None:

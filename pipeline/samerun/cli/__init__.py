@@ -1,5 +1,6 @@
 """The command line. It parses arguments, calls `samerun.api`, and prints what comes back."""
 
+import errno
 import gc
 import os
 import signal
@@ -7,17 +8,17 @@ import sys
 import threading
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from samerun import __version__
+from samerun import __version__, api
 from samerun.cli.encoding import restart_in_utf8_mode
-from samerun.cli.file_errors import explained
 from samerun.cli.help import COMMANDS_BY_JOB, CommandWithExamples, GroupedCommands
 from samerun.cli.streams import Outlet, guard_streams
 from samerun.cli.terminal import err, lines
-from samerun.errors import Exit, SamerunError, unwritable_output
+from samerun.errors import NO_ROOM, Exit, SamerunError, unwritable_output
 
 
 def make_app(arguments: Sequence[str]) -> typer.Typer:
@@ -65,11 +66,8 @@ def main() -> None:
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Containers are removed on the way out, also when CI cancels the job.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    status = 0
     try:
-        _run_command()
-    except SystemExit as leaving:
-        status = int(leaving.code or 0)
+        status = _run_command()
     finally:
         gc.freeze()  # skips the garbage collection at exit
     # A failure outranks lost output, since scripts often forgive the status of a closed pipe.
@@ -85,29 +83,51 @@ def _report_lost_output(output: Outlet, errors: Outlet) -> Exit:
     sys.stdout.flush()
     sys.stderr.flush()
     if output.failure and not isinstance(output.failure, BrokenPipeError):
-        _show(unwritable_output(output.failure))
-        return Exit.FAILED
-    is_unread = any(isinstance(each.failure, BrokenPipeError) for each in (output, errors))
+        return _report(unwritable_output(output.failure))
+    is_unread = any(isinstance(outlet.failure, BrokenPipeError) for outlet in (output, errors))
     return Exit.UNREAD if is_unread else Exit.OK
 
 
-def _run_command() -> None:
+def _run_command() -> int:
     try:
         make_app(sys.argv[1:])(prog_name="samerun")
+    except SystemExit as leaving:
+        return int(leaving.code or 0)
     except SamerunError as error:
-        _fail(error)
+        return _report(error)
     except OSError as error:
-        _fail(explained(error))
+        problem = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        return _report(SamerunError(f"{problem or error}.", _remedy(error)))
     except KeyboardInterrupt:  # while the command was being loaded
-        sys.exit(128 + signal.SIGINT)
+        return 128 + signal.SIGINT
+    return Exit.OK
 
 
-def _fail(error: SamerunError) -> None:
-    _show(error)
-    sys.exit(error.exit_status)
-
-
-def _show(error: SamerunError) -> None:
+def _report(error: SamerunError) -> Exit:
     word = "Refused" if error.exit_status == Exit.DISAGREES else "Error"
     err.print(lines(f"{word}: ", "bold red") + lines(error.problem))
     err.print(lines(error.next_step))
+    return error.exit_status
+
+
+def _remedy(error: OSError) -> str:
+    """What to do about an error of the file system, such as a full disk."""
+    if error.errno not in NO_ROOM:
+        return "Check the path and its permissions, and try again."
+    if error.errno == errno.EFBIG:
+        return "Raise `ulimit -f`, or use a disk that allows larger files."
+    cache = api.cache_folder()
+    disk = _mount_point(Path(error.filename or "."))
+    what = "Your quota on the" if error.errno == errno.EDQUOT else "The"
+    full = f"{what} disk that is mounted at {disk} is full. Free some space there."
+    if _mount_point(cache).stat().st_dev != disk.stat().st_dev:
+        return f"{full} samerun's cache is on another disk."
+    return (
+        f"{full} It has samerun's cache, {cache}: `samerun cache --prune` empties that, "
+        "SAMERUN_CACHE_LIMIT keeps it smaller, and SAMERUN_CACHE moves it."
+    )
+
+
+def _mount_point(path: Path) -> Path:
+    path = path.resolve()
+    return next(folder for folder in (path, *path.parents) if os.path.ismount(folder))

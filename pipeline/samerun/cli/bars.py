@@ -5,6 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Self
 
 from rich import progress
@@ -24,6 +25,7 @@ _ASKS_FOR_OUTPUT = re.compile(
 )
 
 
+@dataclass(eq=False)
 class Bars(api.Progress):
     """Progress on standard error: a bar on a terminal, and a line after each slow stage.
 
@@ -31,14 +33,11 @@ class Bars(api.Progress):
     the run has one cell and `shows_one` is set, or always with `shows_all`.
     """
 
-    def __init__(
-        self, shows_one: bool = False, shows_all: bool = False, debugs: bool = False
-    ) -> None:
-        self.showed_one = False
-        self._shows_one = shows_one
-        self._shows_all = shows_all
-        self._debugs = debugs
-        self._bars: _BarsWithCells | None = None
+    shows_one: bool = False
+    shows_all: bool = False
+    debugs: bool = False
+    showed_one: bool = False
+    _bars: "_BarsWithCells | None" = None
 
     @classmethod
     def for_run(cls, selection: "api.Selection", as_json: bool) -> Self:
@@ -69,11 +68,11 @@ class Bars(api.Progress):
 
     @contextmanager
     def cell(self, name: str, is_alone: bool) -> Iterator[api.CellDisplay]:
-        if self._shows_all or (self._shows_one and is_alone):
+        if self.shows_all or (self.shows_one and is_alone):
             if self._bars:
                 self._bars.live.stop()
             self.showed_one = is_alone
-            has_keyboard = is_alone and (self._debugs or sys.stdin.isatty())
+            has_keyboard = is_alone and (self.debugs or sys.stdin.isatty())
             live = LiveOutput("" if is_alone else name, has_keyboard)
             try:
                 yield live

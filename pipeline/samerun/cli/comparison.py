@@ -25,7 +25,8 @@ def show_comparison(comparison: "api.BundleComparison", console: Console) -> Non
     _show_cells(comparison, console)
     numbers = [f"[{number}]" for number in range(1, len(comparison.bundles) + 1)]
     _show_scores(comparison.cells, numbers, console)
-    _show_conclusion(comparison, console)
+    verdict = plain(comparison.result.capitalize(), f"bold {_STYLES[comparison.result]}")
+    console.print(verdict + plain(f": {comparison.conclusion}."))
 
 
 def show_rerun_comparison(compared: "RerunComparison", console: Console) -> None:
@@ -94,8 +95,3 @@ def _is_summed_up(remark: Remark, comparison: "api.BundleComparison") -> bool:
         for each in comparison.changes
         if remark.bundles == (0, each.bundle)
     )
-
-
-def _show_conclusion(comparison: "api.BundleComparison", console: Console) -> None:
-    verdict = plain(comparison.result.capitalize(), f"bold {_STYLES[comparison.result]}")
-    console.print(verdict + plain(f": {comparison.conclusion}."))

@@ -1,11 +1,15 @@
 """The options of the commands that start containers."""
 
-from typing import Annotated
+from contextlib import suppress
+from typing import Annotated, Any, Literal
 
 import typer
 
 from samerun import api
 from samerun.cli.bars import Bars
+from samerun.errors import SamerunError
+
+_PUNCTUATION = str.maketrans("", "", "._-")
 
 RuntimeChoice = Annotated[
     api.RuntimeName | None,
@@ -32,3 +36,17 @@ def api_options(
     runtime: api.RuntimeName | None, jobs: int | None = None, scheduler: str | None = None
 ) -> api.Options:
     return api.Options(runtime, jobs, Bars(), scheduler)
+
+
+def plan_option(key: Literal["python", "snapshots", "checks"], help: str) -> Any:
+    """An option that names one of these in the plan. A shell completes it if the plan is valid."""
+
+    def complete(ctx: typer.Context) -> list[str]:
+        with suppress(SamerunError, OSError):
+            names = getattr(api.read_plan(ctx.params.get("plan") or api.DEFAULT_PLAN), key)
+            # A shell may evaluate what it is offered, and a cloned plan may name anything.
+            return [name for name in names if name.translate(_PUNCTUATION).isalnum()]
+        return []
+
+    metavar = "VERSION" if key == "python" else "NAME"
+    return typer.Option(metavar=metavar, help=help, autocompletion=complete)

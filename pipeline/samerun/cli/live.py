@@ -27,10 +27,11 @@ _printing = threading.Lock()
 class LiveOutput(api.CellDisplay):
     """One cell's output on standard error. With a `label`, each line starts with that."""
 
-    def __init__(self, label: str = "", has_keyboard: bool = False) -> None:
+    def __init__(self, label: str, has_keyboard: bool) -> None:
         self.in_colour = bool(err.color_system) and not err.no_color
         self.has_keyboard = has_keyboard
         self._label = plain(f"{label} | ").plain if label else ""
+        self._end_colour = _PLAIN if self.in_colour else ""
         self._stream = SafeStream(self.in_colour)
         self._line = ""  # the unfinished one
         # A slow reader must not hold the cell up, whose time limit would go on.
@@ -55,18 +56,20 @@ class LiveOutput(api.CellDisplay):
         self._printer.shutdown()
         self._print(self._stream.feed(b"", is_last=True))
         self._print("\n" if self._line else "")
-        _write(_PLAIN * self.in_colour)
+        _write(self._end_colour)
 
     def _print(self, text: str) -> None:
         if self.in_colour and "\x1b" not in text:
             text = _PYTESTS_WORDS.sub(
-                lambda e: f"\x1b[{_COLOURS[e.lastgroup]}m{e[0]}{_PLAIN}", text
+                lambda found: f"\x1b[{_COLOURS[found.lastgroup]}m{found[0]}{_PLAIN}", text
             )
         *whole, self._line = (self._line + text).split("\n")
         if len(self._line) > _LONGEST_LINE:
-            whole, self._line = [*whole, self._line], self._line[-80:] * (not self._label)
-        end = _PLAIN * self.in_colour
-        _write("".join(f"{self._label}{each}{end}\n" for each in whole) if self._label else text)
+            whole.append(self._line)
+            self._line = "" if self._label else self._line[-80:]
+        if self._label:
+            text = "".join(f"{self._label}{line}{self._end_colour}\n" for line in whole)
+        _write(text)
 
 
 def _write(text: str) -> None:

@@ -51,14 +51,7 @@ def report_results(
     """Show the results. With `as_json`, that goes to standard error and JSON to standard output."""
     console = err if as_json else out
     tracebacks = show_tracebacks(results, console) if with_tracebacks else []
-    show_results(results, {(c, each.test) for each in tracebacks for c in each.cells}, console)
-    for command in annotations(results, plan_file.parent if plan_file else None):
-        print(command, file=console.file)
-    if as_json:
-        print_json(results.document())
-
-
-def show_results(results: "api.Results", shown: set[tuple[Cell, str]], console: Console) -> None:
+    shown = {(cell, failure.test) for failure in tracebacks for cell in failure.cells}
     show_table(results, console)
     _show_outputs(results, console)
     for result in results.cells:
@@ -73,17 +66,26 @@ def show_results(results: "api.Results", shown: set[tuple[Cell, str]], console: 
     if results.coverage:
         measured = sum(bool(result.coverage) for result in results.cells)
         console.print(plain(f"{results.coverage} has the coverage of {measured} of these cells."))
+    console.print(_totals(results))
+    for command in annotations(results, plan_file.parent if plan_file else None):
+        print(command, file=console.file)
+    if as_json:
+        print_json(results.document())
+
+
+def _totals(results: "api.Results") -> Text:
     held = sum(result.status == "as-expected" for result in results.cells)
     total = len(results.cells)
     reused = sum(result.reused for result in results.cells)
-    assumed = sum(map(_is_assumed, results.cells))
-    words = f"{held} of {total} cells as expected{', with warnings' * bool(assumed)}."
-    if reused:
-        words += f" {reused} reused" + f", {assumed} assumed-not-verified" * bool(assumed) + "."
+    words = f"{held} of {total} cells as expected"
+    if assumed := sum(map(_is_assumed, results.cells)):
+        words += f", with warnings. {reused} reused, {assumed} assumed-not-verified"
+    elif reused:
+        words += f". {reused} reused"
     if replayed := sum(result.replayed for result in results.cells):
-        words += f" {replayed} replayed."
+        words += f". {replayed} replayed"
     style = "bold red" if held < total else "bold yellow" if assumed else "bold green"
-    console.print(plain(words, style))
+    return plain(f"{words}.", style)
 
 
 def show_table(results: "api.Results", console: Console) -> None:
@@ -98,25 +100,19 @@ def show_table(results: "api.Results", console: Console) -> None:
 
 
 def _table(results: "api.Results", brief: bool) -> Table:
-    pythons = [
-        each for each in results.plan.python if any(r.cell.python == each for r in results.cells)
-    ]
-    table = Table(
-        "check",
-        "snapshot",
-        *(each if brief else f"Python {each}" for each in pythons),
-        box=box.SIMPLE_HEAD,
-        pad_edge=False,
-    )
+    used = {result.cell.python for result in results.cells}
+    pythons = [python for python in results.plan.python if python in used]
+    headings = pythons if brief else [f"Python {python}" for python in pythons]
+    table = Table("check", "snapshot", *headings, box=box.SIMPLE_HEAD, pad_edge=False)
+    entry = _brief_entry if brief else _entry
     for column in table.columns:
         column.overflow = "fold"
     for check, of_check in groupby(results.cells, lambda result: result.cell.check):
         label = check
         for snapshot, row in groupby(of_check, lambda result: result.cell.snapshot):
-            entries = {each.cell.python: (_brief_entry if brief else _entry)(each) for each in row}
-            table.add_row(
-                plain(label, "bold"), plain(snapshot), *(entries.get(each, "") for each in pythons)
-            )
+            by_python = {result.cell.python: entry(result) for result in row}
+            entries = [by_python.get(python, "") for python in pythons]
+            table.add_row(plain(label, "bold"), plain(snapshot), *entries)
             label = ""
     return table
 
@@ -126,8 +122,10 @@ def _brief_entry(result: "api.CellResult") -> Text:
     summary = summarise(result)
     mark, style = _MARKS[summary.tone]
     count = summary.headline.split()[0]
-    reuse = " ?" if _is_assumed(result) else " r" * result.reused + " p" * result.replayed
-    return plain(f"{mark} {count}" if count[0].isdigit() else mark, style) + plain(reuse)
+    entry = plain(f"{mark} {count}" if count[0].isdigit() else mark, style)
+    if result.reused:  # a replay is never reused
+        return entry + plain(" ?" if _is_assumed(result) else " r")
+    return entry + plain(" p" if result.replayed else "")
 
 
 def _entry(result: "api.CellResult") -> Text:
@@ -175,23 +173,20 @@ def _show_decisions(results: "api.Results", console: Console) -> None:
 
 
 def _show_requests(result: "api.CellResult", console: Console) -> None:
-    attributed, traffic = result.attributed, result.record.traffic
+    attributed = result.attributed
+    traffic = result.record.traffic
     if not (attributed and traffic):
         return
-    console.print(
-        plain(
-            f"{result.cell}: attribution {attributed.attribution}{', replayed' * result.replayed}",
-            "bold",
-        )
-    )
+    replayed = ", replayed" if result.replayed else ""
+    console.print(plain(f"{result.cell}: attribution {attributed.attribution}{replayed}", "bold"))
     for why in attributed.contradictions[:_MOST_REASONS]:
         console.print(plain(f"    {why}"))
     for role, account in attributed.roles.items():
         console.print(plain(f"    {role}: {describe_account(account)}"))
-    troubled = Counter(describe_request(each) for each in traffic.requests if each.problem)
+    troubled = Counter(describe_request(request) for request in traffic.requests if request.problem)
     for words, count in troubled.most_common(_MOST_REASONS):
         console.print(plain(f"    {count:,} x {words}", "dim"))
-    if earlier := sum(len(each.requests) for each in traffic.interrupted):
+    if earlier := sum(len(attempt.requests) for attempt in traffic.interrupted):
         console.print(plain(f"    requests of earlier executions without a verdict: {earlier:,}"))
 
 

@@ -1,7 +1,5 @@
 """The command `samerun bisect`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -97,7 +95,7 @@ def bisect(
 
     It ends in a plan of the last good and the first bad one, and in that plan's signed bundle.
     """
-    with _telling_how_to_go_on():
+    try:
         result = api.bisect(
             script,
             package=package,
@@ -118,19 +116,13 @@ def bisect(
             consent=shared.consent(False, allow_downloads),
             options=api_options(runtime, jobs),
         )
+    except KeyboardInterrupt:
+        err.print(plain("Stopped. The same command goes on from here."))
+        raise
     _show(result, err if as_json else out)
     if as_json:
         print_json(result.document())
     raise typer.Exit(result.exit_status)
-
-
-@contextmanager
-def _telling_how_to_go_on() -> Iterator[None]:
-    try:
-        yield
-    except KeyboardInterrupt:
-        err.print(plain("Stopped. The same command goes on from here."))
-        raise
 
 
 def _show(result: "api.Bisection", console: Console) -> None:

@@ -60,7 +60,8 @@ def release(
     trust = ["--trust", str(results.public_key or "KEY.pub")]
     if results.signer and isinstance(who := results.signer.credential, api.SigstoreIdentity):
         trust = ["--identity", who.identity, "--issuer", who.issuer]
-        trust += ["--sigstore-config", str(sigstore_config)] * bool(sigstore_config)
+        if sigstore_config:
+            trust += ["--sigstore-config", str(sigstore_config)]
     check = shlex.join(["samerun", "verify", str(results.bundle), *trust])
     (err if as_json else out).print(plain(f"Wrote {results.bundle}. To check it: {check}"))
     raise typer.Exit(results.exit_status)

@@ -64,7 +64,8 @@ def rerun(
     """
     routes = shared.pairs("--route", "ROUTE=URL", route)
     route_keys = shared.pairs("--route-key", "ROUTE=VARIABLE", route_key)
-    consent, console = shared.consent(False, allow_downloads), err if as_json else out
+    consent = shared.consent(False, allow_downloads)
+    console = err if as_json else out
     options = api_options(runtime, jobs, scheduler)
     signers = shared.trusted(trust, identity, issuer)
     if against:
@@ -88,7 +89,7 @@ def rerun(
         if tried.exit_status:
             console.print(plain("Not fixed: the bundle's checks do not pass on the checkout."))
             raise typer.Exit(Exit.DISAGREES)
-        how = ", with replayed answers" * any(each.replayed for each in tried.cells)
+        how = ", with replayed answers" if any(result.replayed for result in tried.cells) else ""
         console.print(plain(f"Fixed: the failures are gone, and nothing else fails{how}."))
         return
     results = api.rerun(

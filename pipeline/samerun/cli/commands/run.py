@@ -7,8 +7,7 @@ import typer
 from samerun import api
 from samerun.cli import shared
 from samerun.cli.bars import Bars
-from samerun.cli.completion import names_in_plan
-from samerun.cli.container_options import Jobs, RuntimeChoice, Scheduler
+from samerun.cli.container_options import Jobs, RuntimeChoice, Scheduler, plan_option
 from samerun.cli.encoding import as_typed
 from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out
@@ -33,28 +32,13 @@ def run(
     ] = None,
     plan: shared.PlanFile = api.DEFAULT_PLAN,
     python: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="VERSION",
-            help="Only this Python. Repeatable.",
-            autocompletion=names_in_plan("python"),
-        ),
+        list[str] | None, plan_option("python", "Only this Python. Repeatable.")
     ] = None,
     snapshot: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="Only this snapshot. Repeatable.",
-            autocompletion=names_in_plan("snapshots"),
-        ),
+        list[str] | None, plan_option("snapshots", "Only this snapshot. Repeatable.")
     ] = None,
     check: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="NAME",
-            help="Only this check. Repeatable.",
-            autocompletion=names_in_plan("checks"),
-        ),
+        list[str] | None, plan_option("checks", "Only this check. Repeatable.")
     ] = None,
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Execute every cell, and reuse no earlier result.")

@@ -31,15 +31,15 @@ def unpack(
     The bundle is checked first. Its code runs only in containers, on the strongest runtime.
     """
     repositories = shared.pairs("--git", "SNAPSHOT=URL", git)
-    options = api_options(None)
     plan = api.unpack(
         bundle,
         folder,
         shared.trusted(trust, identity, issuer),
         sigstore_config=sigstore_config,
         repositories=repositories,
-        options=options,
+        options=api_options(None),
     )
-    routed = [each for each in api.read_plan(plan).checks.values() if each.routes]
-    run = "samerun run" + " --replay" * bool(routed and all(each.record for each in routed))
+    routed = [check for check in api.read_plan(plan).checks.values() if check.routes]
+    can_replay = routed and all(check.record for check in routed)
+    run = "samerun run --replay" if can_replay else "samerun run"
     out.print(plain(f"Wrote {folder}. Next: cd {shlex.quote(str(folder))} && {run}"))

@@ -66,8 +66,8 @@ def why(
 
 
 def _outcome(test: Step) -> str:
-    is_declared = any(e.kind == "expectation" and e.name == test.note for e in test.steps)
-    return f"{test.note}{' as declared' * is_declared}"
+    declared = [step.name for step in test.steps if step.kind == "expectation"]
+    return f"{test.note} as declared" if test.note in declared else test.note
 
 
 def _lines(steps: Sequence[Step], indent: str, seen: set[object]) -> Iterator[Text]:
