@@ -1,5 +1,6 @@
 """The command that compares bundles. It needs no container or network."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from samerun.api.checking import Trust, Verification, policy_for, verification_of
-from samerun.api.paths import AnyPath, optional_path, path_list
+from samerun.api.paths import AnyPath, optional_path
 from samerun.core.text import counted
 from samerun.core.trust.agreement import score_table
 from samerun.core.trust.verify import Verified, verify_bundle
@@ -111,23 +112,21 @@ class BundleComparison(Comparison):
         for changes in self.changes:
             lines = (f"- {heading}: {span(names)}" for _, heading, names in changes.lines(10))
             yield "\n".join([f"From bundle 1 to bundle {changes.bundle + 1}:", "", *lines])
-        rows = [
-            [
-                str(number),
-                span(each.path.name),
-                sentence(each.signer)
-                + ", unknown" * (not each.signer.is_trusted)
-                + ", a replay" * (number - 1 in self.replays),
-            ]
-            for number, each in enumerate(self.bundles, 1)
-        ]
+        rows = [["", "bundle", "signer"]]
+        for index, bundle in enumerate(self.bundles):
+            signer = sentence(bundle.signer)
+            if not bundle.signer.is_trusted:
+                signer += ", unknown"
+            if index in self.replays:
+                signer += ", a replay"
+            rows.append([str(index + 1), span(bundle.path.name), signer])
         rows += (["", span(path.name), "refused"] for path in self.refused)
-        yield table([["", "bundle", "signer"], *rows])
-        rows = [
-            [span(each.cell), each.result, ", ".join(map(span, each.differences[:_MOST_FINDINGS]))]
-            for each in self.cells
-        ]
-        yield table([["cell", "result", "differences"], *rows])
+        yield table(rows)
+        rows = [["cell", "result", "differences"]]
+        for compared in self.cells:
+            differences = ", ".join(map(span, compared.differences[:_MOST_FINDINGS]))
+            rows.append([span(compared.cell), compared.result, differences])
+        yield table(rows)
         rows = [[span(cell), span(name), *rest] for cell, name, *rest in score_table(self.cells)]
         numbers = (f"bundle {number}" for number in range(1, len(self.bundles) + 1))
         yield table([["cell", "score", *numbers, "tolerance"], *rows]) if rows else ""
@@ -146,15 +145,18 @@ def compare(
     The result is `same` only if at least `threshold` different people signed equal verdicts.
     A bundle that is not authentic is listed in `refused`, and does not count.
     """
-    paths = path_list(bundles)
+    paths = [Path(bundles)] if isinstance(bundles, str | os.PathLike) else [*map(Path, bundles)]
     if len(paths) < 2:
         raise SamerunError("compare needs two bundles or more.", "samerun rerun makes a second.")
     if threshold < 1:
         raise SamerunError(f"A threshold of {threshold} would need no signer.", "Give 1 or more.")
-    for path in (each for each in paths if each.suffix in (".pub", ".keys") and each.is_file()):
-        raise SamerunError(f"{path} is no bundle.", "Repeat --trust before each file of keys.")
+    for path in paths:
+        if path.suffix in (".pub", ".keys") and path.is_file():
+            raise SamerunError(f"{path} is no bundle.", "Repeat --trust before each file of keys.")
     check_summary(file := optional_path(markdown))
-    policy, authentic, refused = policy_for(trust, sigstore_config), [], {}
+    policy = policy_for(trust, sigstore_config)
+    authentic = []
+    refused = {}
     with ExitStack() as stack:
         for path in paths:
             try:

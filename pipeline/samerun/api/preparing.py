@@ -47,7 +47,7 @@ def lock(
     """
     project = Project(Path(plan))
     earlier = None if update else read_locks(project)
-    with open_stages(options, strongest=project.is_unpacked) as stages:
+    with open_stages(options, fastest=not project.is_unpacked) as stages:
         files = ProjectFiles(project, stages.cache.scratch)
         written = solve_locks(stages, files, earlier.locks if earlier else None)
     return [project.folder / path for path in written.contents]
@@ -58,18 +58,20 @@ def build(
 ) -> list[BuiltImage]:
     """Build the images that cells run in. With `output`, write each there as an OCI archive."""
     project = Project(Path(plan))
-    with open_stages(options, strongest=project.is_unpacked) as stages:
+    with open_stages(options, fastest=not project.is_unpacked) as stages:
         check_platform(project.plan, stages.platform)
         locks = read_or_solve_locks(stages, ProjectFiles(project, stages.cache.scratch)).locks
         require_fresh(project, locks)
         wanted = [
-            each
-            for each in locks.images.images
-            if (each.purpose, each.spec.platform) == ("run", stages.platform)
+            locked
+            for locked in locks.images.images
+            if locked.purpose == "run" and locked.spec.platform == stages.platform
         ]
-        images, built = stages.images.build_all([each.spec for each in wanted]), []
+        images = stages.images.build_all([locked.spec for locked in wanted])
+        built = []
         for locked, image in zip(wanted, images, strict=True):
-            spec, archive = image.spec, None
+            spec = image.spec
+            archive = None
             if output:
                 archive = Path(output, f"{Path(bundle_paths.image_folder(spec)).name}.tar")
                 check_image_destination(archive)

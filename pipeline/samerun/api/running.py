@@ -11,7 +11,7 @@ from samerun.api.steps import (
     open_stages,
     project_executor,
     run_project,
-    with_summary,
+    save_summary,
 )
 from samerun.errors import SamerunError
 from samerun.models.consent import Consent
@@ -19,13 +19,11 @@ from samerun.project.files import ProjectFiles
 from samerun.project.plan import Project
 from samerun.run.coverage_data import write_coverage
 from samerun.run.history import ReusePolicy
+from samerun.run.markdown import results_paragraphs
 from samerun.run.results import Results
 from samerun.run.selection import Selection
 from samerun.run.shell import open_shell
-from samerun.store.destinations import (
-    COVERAGE_FILE,
-    check_coverage_destination,
-)
+from samerun.store.destinations import COVERAGE_FILE, check_coverage_destination
 from samerun.store.progress import Progress
 
 
@@ -45,24 +43,19 @@ def run(
     `consent` approves model routes and downloads. `junit` names a JUnit XML file to write, and
     `markdown` a summary.
     """
-    project, junit, summary = Project(Path(plan)), optional_path(junit), optional_path(markdown)
-    arguments = [_from_folder(each, project.folder) for each in selection.pytest_arguments]
+    project = Project(Path(plan))
+    junit, summary = optional_path(junit), optional_path(markdown)
+    arguments = [_from_folder(word, project.folder) for word in selection.pytest_arguments]
     selection = replace(selection, pytest_arguments=arguments)
     check_reports(junit, summary)
-    with open_stages(options, strongest=project.is_unpacked) as stages:
+    with open_stages(options, fastest=not project.is_unpacked) as stages:
         cells = selection.cells(project.plan, stages.platform)
         files = ProjectFiles(project, stages.cache.scratch, [*filter(None, [junit, summary])])
-        results = run_project(
-            stages,
-            files,
-            project_executor(stages, files, cells, consent, keeps_bytecode=True),
-            selection=selection,
-            reuse=reuse,
-            consent=consent,
-            junit=junit,
-            options=options,
-        )
-        return with_summary(project, _with_coverage(results, project, stages.progress), summary)
+        executor = project_executor(stages, files, cells, consent, keeps_bytecode=True)
+        results = run_project(stages, files, executor, consent, selection, reuse, junit)
+        results = _with_coverage(results, project, stages.progress)
+        save_summary(summary, results_paragraphs(results), project)
+        return results
 
 
 def _from_folder(argument: str, folder: Path) -> str:
@@ -98,7 +91,7 @@ def shell(
 ) -> int:
     """Open bash in the first selected cell, on this process's terminal, and return its status."""
     project = Project(Path(plan))
-    with open_stages(options, strongest=project.is_unpacked) as stages:
+    with open_stages(options, fastest=not project.is_unpacked) as stages:
         cell = selection.cells(project.plan, stages.platform)[0]
         files = ProjectFiles(project, stages.cache.scratch)
         executor = project_executor(stages, files, [cell], consent)

@@ -15,7 +15,7 @@ from samerun.api.steps import (
     open_stages,
     project_executor,
     run_project,
-    with_summary,
+    save_summary,
 )
 from samerun.core.attest.signers import Signer, SigstoreIdentity
 from samerun.core.formats import sealing
@@ -23,7 +23,6 @@ from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.errors import Exit, SamerunError
 from samerun.models.consent import Consent
-from samerun.models.interface import ModelRoutes
 from samerun.project.files import ProjectFiles
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import RESULTS_FOLDER, Project
@@ -43,6 +42,7 @@ from samerun.run.executor import CellExecutor
 from samerun.run.history import ReusePolicy
 from samerun.run.markdown import results_paragraphs
 from samerun.run.results import Results
+from samerun.run.results_folder import ResultsFolder
 from samerun.run.selection import Selection, check_platform
 from samerun.run.stages import Stages
 from samerun.signers.choose import choose_signing
@@ -86,20 +86,20 @@ def release(
     With `sigstore`, your identity signs instead. With `full`, the bundle also holds every package.
     If a cell is in error, no bundle is written, and the results' `bundle` is None.
     """
-    project, junit, summary = Project(Path(plan)), optional_path(junit), optional_path(markdown)
+    project = Project(Path(plan))
+    junit, summary = optional_path(junit), optional_path(markdown)
     bundle = Path(output or project.default_bundle)
     check_bundle_destination(bundle)
     check_reports(junit, summary, _written_with(bundle))
     refuse_git_logins(project.plan)
-    with open_stages(options, rehash=True, strongest=True) as stages:
+    with open_stages(options, rehash=True, fastest=False) as stages:
         check_platform(project.plan, stages.platform)
         config = optional_path(sigstore_config)
         signing = choose_signing(optional_path(key), sigstore, config, options.progress)
         files = ProjectFiles(project, stages.cache.scratch, [*filter(None, [junit, summary])])
-        results = release_project(
-            stages, files, signing, bundle, consent, options, full=full, junit=junit
-        )
-    return with_summary(project, results, summary)
+        results = release_project(stages, files, signing, bundle, consent, full=full, junit=junit)
+    save_summary(summary, results_paragraphs(results), project)
+    return results
 
 
 def release_project(
@@ -108,43 +108,34 @@ def release_project(
     signing: SigningMethod,
     bundle: Path,
     consent: Consent,
-    options: Options,
     *,
     full: bool = False,
     junit: Path | None = None,
     as_declared: bool = False,
 ) -> Results:
     """Do the work of `release`. With `as_declared`, an unexpected cell also means no bundle."""
-    project, outputs = files.project, _written_with(bundle)
+    project = files.project
+    outputs = _written_with(bundle)
     files.outputs = [*files.outputs, *outputs]
     cells = Selection().cells(project.plan, stages.platform)
     executor = project_executor(stages, files, cells, consent)
     local = (name for name in executor.inputs.local_trees if project.plan.origin(name).path)
     revisions = {name: files.snapshot_revision(name) for name in local}
-    for name in (name for name, each in revisions.items() if each.edited):
-        if not project.plan.snapshots[name].base:
-            stages.progress.note(
-                f"The snapshot {name!r} has uncommitted edits. The bundle says so."
-            )
+    for name, revision in revisions.items():
+        if revision.edited and not project.plan.snapshots[name].base:
+            note = f"The snapshot {name!r} has uncommitted edits. The bundle says so."
+            stages.progress.note(note)
     payload = replace(_payload(stages, executor), revisions=revisions)
     publication = PublicationCheck(payload, signing.sealing_key)
     publication.check_sources(files, cells, full)
     executor.prepare(cells, stages.progress)
     publication.check_distributions(cells)
-    results = run_project(
-        stages,
-        files,
-        executor,
-        selection=Selection(),
-        reuse=ReusePolicy(fresh=True),
-        consent=consent,
-        junit=junit,
-        options=options,
-    )
+    fresh = ReusePolicy(fresh=True)
+    results = run_project(stages, files, executor, consent, reuse=fresh, junit=junit)
     if results.exit_status == Exit.FAILED or (as_declared and results.exit_status):
         return results
-    routes = (each for check in project.plan.checks.values() for each in check.routes.values())
-    refuse_api_keys(results.cells, filter(None, (each.key_env for each in routes)))
+    routes = (route for check in project.plan.checks.values() for route in check.routes.values())
+    refuse_api_keys(results.cells, [route.key_env for route in routes if route.key_env])
     publication.check_results(results, original=None)
     results = _seal(payload, results, signing, bundle, full=full)
     record_outputs(project, [*outputs, *filter(None, [results.kept])])
@@ -178,29 +169,33 @@ def rerun(
     A check that was recorded is replayed, unless `routes` names one of its routes.
     `consent` counts only for the plan's downloads.
     """
-    bundle, policy = Path(bundle), policy_for(trust, sigstore_config, signs=sigstore)
+    bundle = Path(bundle)
+    policy = policy_for(trust, sigstore_config, signs=sigstore)
     check_summary(summary := optional_path(markdown))
     repositories, routes, route_keys = repositories or {}, routes or {}, route_keys or {}
     with open_bundle(bundle) as opened:
         original = accept_for_running(opened, policy, options.progress)
-        plan, cells = original.experiment.plan, list(original.cells)
+        plan = original.experiment.plan
+        cells = list(original.cells)
         harness = harness_of(original)
-        with open_stages(options, rehash=True, strongest=True, harness_code=harness) as stages:
+        with open_stages(options, rehash=True, fastest=False, harness_code=harness) as stages:
             require_platform(original, stages.platform)
             bindings, replayed = bind_or_replay(original, plan, cells, routes, route_keys)
             config = optional_path(sigstore_config) if sigstore else None
             signing = choose_signing(optional_path(key), sigstore, config, options.progress)
             output = Path(output or f"dist/{plan.name}-rerun-{signing.short_name}.zip")
-            _check_rerun_destination(output, bundle)
+            if output.exists() and output.samefile(bundle):
+                problem = f"{output} is the bundle that is being rerun."
+                raise SamerunError(problem, "Choose another --output.")
+            check_bundle_destination(output)
 
             archives = stages.archives
             inputs = inputs_of(original, archives, stages.tools.harness, repositories, consent)
             unchecked = check_upstream(original, archives, repositories, stages.progress)
             executor = stages.executor(inputs)
             recordings = recordings_of(original, replayed, stages.cache.scratch)
-            folder = output.parent / RESULTS_FOLDER / output.stem
-            models = ModelRoutes(lambda _: bindings, recordings)
-            matrix = fresh_matrix(stages, executor, output, folder, models, options)
+            folder = ResultsFolder(output.parent / RESULTS_FOLDER / output.stem)
+            matrix = fresh_matrix(stages, executor, output, folder, bindings, recordings)
             results = replace(matrix.run(cells), unchecked=unchecked)
 
             payload = replace(_payload(stages, executor), original=original)
@@ -213,14 +208,6 @@ def rerun(
     if summary:
         write_summary(summary, [*comparison.paragraphs(), *results_paragraphs(results)])
     return RerunResults(**vars(results), comparison=comparison)
-
-
-def _check_rerun_destination(output: Path, bundle: Path) -> None:
-    if output.exists() and output.samefile(bundle):
-        raise SamerunError(
-            f"{output} is the bundle that is being rerun.", "Choose another --output."
-        )
-    check_bundle_destination(output)
 
 
 def _as_listed(ours: Verified, policy: TrustPolicy, progress: Progress) -> Verified:

@@ -1,6 +1,6 @@
 """The steps that the commands which build or run something have in common."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import cache, partial
@@ -12,8 +12,8 @@ from samerun.core.formats.cells import Cell
 from samerun.core.plan.locks import Locks
 from samerun.errors import SamerunError
 from samerun.harness import HarnessCode, own_code
-from samerun.models.consent import Consent, bind_planned
-from samerun.models.interface import ModelRoutes
+from samerun.models.consent import Bindings, Consent, bind_planned
+from samerun.models.interface import ModelRoutes, Recording
 from samerun.project.files import ProjectFiles
 from samerun.project.inputs import RunInputs, gather_inputs, settings_left_out
 from samerun.project.locks import LockFiles, read_locks, write_locks
@@ -23,7 +23,6 @@ from samerun.project.watch import CopiedFiles, Watch
 from samerun.run.executor import CellExecutor
 from samerun.run.history import History, ReusePolicy
 from samerun.run.junit import write_junit
-from samerun.run.markdown import results_paragraphs
 from samerun.run.matrix import ConnectCluster, MatrixRun
 from samerun.run.result_store import ResultStore
 from samerun.run.results import Results
@@ -39,22 +38,23 @@ def open_stages(
     options: Options,
     *,
     rehash: bool = False,
-    strongest: bool = False,
+    fastest: bool = True,
     harness_code: HarnessCode | None = None,
 ) -> Iterator[Stages]:
     """Open the cache and connect the stages, with this samerun's harness unless given another.
 
-    With `rehash`, every cache entry is hashed again. With `strongest`, that runtime is preferred
-    to the fastest.
+    With `rehash`, every cache entry is hashed again. Without `fastest`, the strongest runtime is
+    preferred.
     """
     if options.scheduler is not None:
         check_scheduler(options.scheduler)
-    code, progress = harness_code or own_code(), options.progress
+    code = harness_code or own_code()
+    progress = options.progress
     with (
         open_limited_cache(rehash, progress.note) as opened,
-        connect_stages(opened, code, options.runtime, options.jobs, progress, strongest) as stages,
+        connect_stages(opened, code, options.runtime, options.jobs, progress, fastest) as stages,
     ):
-        yield stages
+        yield replace(stages, scheduler=options.scheduler)
 
 
 def solve_locks(stages: Stages, files: ProjectFiles, earlier: Locks | None) -> LockFiles:
@@ -74,9 +74,11 @@ def project_inputs(
     checks: Iterable[str],
     snapshots: Iterable[str],
     consent: Consent = Consent(),
+    locks: LockFiles | None = None,
 ) -> RunInputs:
     """Copy what these checks and snapshots need from the project, locking it first if need be."""
-    locks, harness = read_or_solve_locks(stages, files), stages.tools.harness
+    locks = locks or read_or_solve_locks(stages, files)
+    harness = stages.tools.harness
     return gather_inputs(
         files, locks, stages.archives, harness, checks=checks, snapshots=snapshots, consent=consent
     )
@@ -89,58 +91,57 @@ def project_executor(
     consent: Consent = Consent(),
     keeps_bytecode: bool = False,
 ) -> CellExecutor:
-    checks, snapshots = (cell.check for cell in cells), (cell.snapshot for cell in cells)
-    return stages.executor(
-        project_inputs(stages, files, checks, snapshots, consent), keeps_bytecode
-    )
+    checks = [cell.check for cell in cells]
+    snapshots = [cell.snapshot for cell in cells]
+    inputs = project_inputs(stages, files, checks, snapshots, consent)
+    return stages.executor(inputs, keeps_bytecode)
 
 
-def cluster_for(stages: Stages, local: CellExecutor, options: Options) -> ConnectCluster | None:
+def _cluster_for(stages: Stages, local: CellExecutor) -> ConnectCluster | None:
     """How a run reaches the cluster that the options name, if they name one."""
-    if options.scheduler is None:
+    if stages.scheduler is None:
         return None
     from samerun.cluster.client import connect  # noqa: PLC0415 (needs the `cluster` extra)
 
-    return partial(connect, options.scheduler, local, stages.archives, options.runtime)
+    return partial(connect, stages.scheduler, local, stages.archives, stages.runtime_name)
 
 
 def fresh_matrix(
     stages: Stages,
     executor: CellExecutor,
     owner: Path,
-    folder: Path,
-    models: ModelRoutes,
-    options: Options,
+    folder: ResultsFolder,
+    bindings: Bindings,
+    recordings: Mapping[Cell, Recording],
 ) -> MatrixRun:
     """A run of a bundle's cells that reuses nothing. Its results are cached as those of `owner`."""
-    store, cluster = ResultStore(stages.cache, owner), cluster_for(stages, executor, options)
+    store = ResultStore(stages.cache, owner)
     history = History(store, executor.inputs.experiment, None, ReusePolicy(fresh=True))
-    return MatrixRun(
-        executor, history, ResultsFolder(folder), Selection(), stages.progress, models, cluster
-    )
+    models = ModelRoutes(lambda _: bindings, recordings)
+    cluster = _cluster_for(stages, executor)
+    return MatrixRun(executor, history, folder, Selection(), stages.progress, models, cluster)
 
 
 def run_project(
     stages: Stages,
     files: ProjectFiles,
     executor: CellExecutor,
-    *,
-    selection: Selection,
-    reuse: ReusePolicy,
     consent: Consent,
-    junit: Path | None,
-    options: Options,
+    selection: Selection = Selection(),
+    reuse: ReusePolicy = ReusePolicy(),
+    junit: Path | None = None,
 ) -> Results:
     """Run the selected cells of a project, while watching its files for edits."""
-    project, inputs = files.project, executor.inputs
+    project = files.project
+    inputs = executor.inputs
     watch = Watch(files, CopiedFiles(inputs.check_inputs, inputs.local_trees, inputs.patches))
     history = History(ResultStore(stages.cache, project.plan_file), inputs.experiment, watch, reuse)
-    folder, cluster = ResultsFolder(project.results), cluster_for(stages, executor, options)
+    folder = ResultsFolder(project.results)
+    cluster = _cluster_for(stages, executor)
     cells = selection.cells(project.plan, stages.platform)
     recordings = history.recordings(cells, selection.pytest_arguments) if reuse.replay else {}
-    models = ModelRoutes(
-        partial(bind_planned, project.plan, project.plan_file, consent), recordings
-    )
+    bind = partial(bind_planned, project.plan, project.plan_file, consent)
+    models = ModelRoutes(bind, recordings)
     matrix = MatrixRun(executor, history, folder, selection, stages.progress, models, cluster)
     with closing(watch):
         results = matrix.run(cells)
@@ -176,10 +177,9 @@ def check_reports(junit: Path | None, summary: Path | None, others: Sequence[Pat
     check_summary(summary)
 
 
-def with_summary(project: Project | None, results: Results, summary: Path | None) -> Results:
-    """Return the results, after writing them as Markdown if there is a path for that."""
+def save_summary(summary: Path | None, paragraphs: Iterable[str], project: Project | None) -> None:
+    """Write the Markdown if there is a path for it, and note it among the project's outputs."""
     if summary:
-        write_summary(summary, results_paragraphs(results))
-    if summary and project:
-        record_outputs(project, [summary])
-    return results
+        write_summary(summary, paragraphs)
+        if project:
+            record_outputs(project, [summary])

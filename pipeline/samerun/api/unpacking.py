@@ -7,7 +7,7 @@ from pathlib import Path
 from samerun.api.checking import Trust, policy_for
 from samerun.api.options import Options
 from samerun.api.paths import AnyPath, optional_path
-from samerun.api.steps import fresh_matrix, open_stages, with_summary
+from samerun.api.steps import fresh_matrix, open_stages, project_inputs, save_summary
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
 from samerun.core.plan.experiment import Experiment
@@ -19,10 +19,8 @@ from samerun.lock.images import ImageSlot, Preferences
 from samerun.lock.locker import lock_plan
 from samerun.lock.resolver import Unresolvable
 from samerun.models.consent import Consent
-from samerun.models.interface import ModelRoutes
 from samerun.project.derived_plans import Table, plan_bytes
 from samerun.project.files import ProjectFiles
-from samerun.project.inputs import gather_inputs
 from samerun.project.locks import lock_files
 from samerun.project.plan import RESULTS_FOLDER, Project
 from samerun.release.payload import packages_by_path
@@ -38,8 +36,10 @@ from samerun.rerun.inputs import (
 )
 from samerun.rerun.unpacking import check_unpack_destination, project_tree, write_project
 from samerun.rerun.upstream.check import check_upstream
+from samerun.run.markdown import results_paragraphs
 from samerun.run.result_store import ResultStore
 from samerun.run.results import Results
+from samerun.run.results_folder import ResultsFolder
 from samerun.run.stages import Stages
 from samerun.store.destinations import check_summary
 from samerun.verify.reader import open_bundle
@@ -101,38 +101,33 @@ def rerun_against(
     check_summary(summary)
     with (
         open_bundle(Path(bundle)) as opened,
-        open_stages(options, rehash=True, strongest=True) as stages,
+        open_stages(options, rehash=True, fastest=False) as stages,
     ):
         original = accept_for_running(opened, policy_for(trust, sigstore_config), options.progress)
         require_platform(original, stages.platform)
         supply_archives(stages.archives, original)
         unchecked = check_upstream(original, stages.archives, (), stages.progress)
         files, locks = _lock_checkout(original, checkout, stages, [*filter(None, [summary])])
-        plan, cells = files.project.plan, files.project.plan.cells(original.platform)
+        plan = files.project.plan
+        cells = plan.cells(original.platform)
         bindings, replayed = bind_or_replay(original, plan, cells, routes or {}, route_keys or {})
-        inputs = gather_inputs(
-            files,
-            lock_files(plan.name, locks),
-            stages.archives,
-            stages.tools.harness,
-            checks=plan.checks,
-            snapshots=plan.snapshots,
-            consent=consent,
-        )
+        locked = lock_files(plan.name, locks)
+        inputs = project_inputs(stages, files, plan.checks, plan.snapshots, consent, locked)
         for note in _differences(original, inputs.experiment):
             stages.progress.note(note)
         # A wheel's cell had no pytest settings or conftest.py of the project's, and gets none now.
-        sources = ((each.cell.snapshot, each.source.archive) for each in original.cells.values())
-        wheels = {name for name, archive in sources if archive and archive.is_wheel}
+        wheels = set()
+        for cell, result in original.cells.items():
+            if result.source.archive and result.source.archive.is_wheel:
+                wheels.add(cell.snapshot)
         executor = stages.executor(replace(inputs, wheel_only=wheels))
         folder = Path(RESULTS_FOLDER, f"{plan.name}-against")
         recordings = recordings_of(original, replayed, stages.cache.scratch)
-        models = ModelRoutes(lambda _: bindings, recordings)
-        matrix = fresh_matrix(stages, executor, folder, folder, models, options)
-        results = replace(matrix.run(cells), unchecked=unchecked)
-        return with_summary(
-            None, replace(results, plan=plan.model_copy(update={"claim": None})), summary
-        )
+        matrix = fresh_matrix(stages, executor, folder, ResultsFolder(folder), bindings, recordings)
+        without_claim = plan.model_copy(update={"claim": None})
+        results = replace(matrix.run(cells), plan=without_claim, unchecked=unchecked)
+        save_summary(summary, results_paragraphs(results), None)
+        return results
 
 
 def _lock_checkout(

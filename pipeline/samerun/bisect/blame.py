@@ -4,34 +4,26 @@ from dataclasses import replace
 
 from samerun.bisect.culprits import CulpritSearch
 from samerun.bisect.failure_signature import common_failures
-from samerun.bisect.finding import BAD, Change, Finding
+from samerun.bisect.finding import BAD, Change, Finding, Search
 from samerun.bisect.narrowing import Pair
 from samerun.bisect.packages import PackageSets, changes_between
-from samerun.bisect.probes import Point, Prober
-from samerun.bisect.sampler import Sampler
+from samerun.bisect.probes import Point
 from samerun.core.text import short_list
 from samerun.errors import Exit
-from samerun.store.progress import Progress
 
 SHORT_ID = 12
 
 
-def blame(
-    name: str,
-    pair: Pair[Point],
-    is_fix: bool,
-    prober: Prober,
-    sampler: Sampler[Point],
-    progress: Progress,
-) -> Finding:
+def blame(search: Search, name: str, pair: Pair[Point], is_fix: bool) -> Finding:
     """Confirm the pair, and say what it shows. `is_fix` says that the good one is the newer."""
     good, bad = pair.good, pair.bad
-    progress.step(f"Repeating {good.label} and {bad.label}, to rule out chance.")
-    sampler.confirm(good, bad)
-    change, traceback = Change(name, good.id, bad.id), sampler.runs[bad][0].traceback
+    search.progress.step(f"Repeating {good.label} and {bad.label}, to rule out chance.")
+    search.sampler.confirm(good, bad)
+    change = Change(name, good.id, bad.id)
+    traceback = search.sampler.runs[bad][0].traceback
     how = f"The check passes with {good.label}, and fails with {bad.label}."
     if pair.between:
-        between = short_list(_short(each) for each in pair.between)
+        between = short_list(map(_short, pair.between))
         sentence = f"A range is left. {how} All between them had to be skipped: {between}."
         return Finding(Exit.UNKNOWN, sentence, ranges=[change], traceback=traceback)
     newer = good if is_fix else bad
@@ -43,23 +35,22 @@ def blame(
         is_fix=is_fix,
         name=f"bisect-{name}-{_short(newer)}",
         points={"good": good, BAD: bad},
-        failures=common_failures(sampler.runs[bad]),
+        failures=common_failures(search.sampler.runs[bad]),
     )
-    return _with_dependencies(finding, pair, prober, sampler, progress)
+    return _with_dependencies(search, finding, pair)
 
 
-def _with_dependencies(
-    finding: Finding, pair: Pair[Point], prober: Prober, sampler: Sampler[Point], progress: Progress
-) -> Finding:
+def _with_dependencies(search: Search, finding: Finding, pair: Pair[Point]) -> Finding:
     """If the two did not get the same packages, give one of them the other's, and see."""
-    good, bad = (prober.versions(each) or {} for each in (pair.good, pair.bad))
+    sampler = search.sampler
+    good, bad = (search.prober.versions(end) or {} for end in (pair.good, pair.bad))
     if not (listed := short_list(map(str, changes_between(good, bad)), 8)):
         return finding
-    progress.step(f"Other packages differ between the two: {listed}. Swapping them.")
+    search.progress.step(f"Other packages differ between the two: {listed}. Swapping them.")
     note = f"Other packages changed too, and may have a part in it: {listed}."
     for own in (pair.bad, pair.good):
         snapshot = own.snapshot | {"dependencies": False, "extras": []}
-        sets = PackageSets(prober, snapshot, list(bad), good, bad, f"{own.label} with ")
+        sets = PackageSets(search.prober, snapshot, list(bad), good, bad, f"{own.label} with ")
         with_good, with_bad = sets.resolve([(good, good), (bad, bad)])
         if not (with_good and with_bad):
             continue

@@ -7,15 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from samerun.bisect.blame import SHORT_ID, blame
-from samerun.bisect.finding import Finding
+from samerun.bisect.finding import Finding, Search
 from samerun.bisect.narrowing import narrow_commits
-from samerun.bisect.probes import Point, Prober
-from samerun.bisect.sampler import Sampler
+from samerun.bisect.probes import Point
 from samerun.core.text import without_secrets
 from samerun.errors import Exit, SamerunError
 from samerun.project.derived_plans import Table
 from samerun.sources.git import GitFailed, find_commit, git
-from samerun.store.progress import Progress
 
 
 @dataclass(frozen=True)
@@ -72,35 +70,38 @@ class Repository:
         return git(self.clone, *arguments).decode(errors="replace").split()
 
 
-def search_commits(
-    repository: Repository,
-    good_rev: str,
-    bad_rev: str,
-    prober: Prober,
-    sampler: Sampler[Point],
-    progress: Progress,
-) -> Finding:
-    good, bad = repository.commit(good_rev), repository.commit(bad_rev)
-    if good == bad:
-        raise SamerunError(f"--good and --bad are both {good.label}.", "Name two commits.")
-    sampler.seek_failure_of(bad)
-    sampler.require(good, "good")
-    if not (pair := narrow_commits(good, bad, repository, sampler)):
-        return Finding(
-            Exit.UNKNOWN,
-            f"{good.label} and {bad.label} have no common ancestor that is good or bad.",
-            notes=["Name two commits of which one descends from the other."],
-        )
-    is_fix = repository.merge_base(pair.good, pair.bad) == pair.bad
-    newer = pair.good if is_fix else pair.bad
-    fallback = re.sub(r"[^\w.-]+", "-", Path(without_secrets(repository.url)).stem) or "project"
-    finding = blame(prober.project_name(newer) or fallback, pair, is_fix, prober, sampler, progress)
-    if pair.between:
-        return finding
-    parents = repository.parents(newer)
-    notes = [
-        f"The {'merge' if parents[1:] else 'commit'} is {newer.id}: {repository.subject(newer)}"
-    ]
-    if len({*sampler.kinds(parents)}) > 1:
-        notes.append("The cause may lie in the branch that it merged, which could not be searched.")
-    return replace(finding, notes=[*notes, *finding.notes])
+@dataclass
+class CommitSearch(Search):
+    """A search among the commits of `repository`, between those that the two revisions name."""
+
+    repository: Repository
+    good_rev: str
+    bad_rev: str
+
+    def run(self) -> Finding:
+        repository = self.repository
+        good, bad = repository.commit(self.good_rev), repository.commit(self.bad_rev)
+        if good == bad:
+            raise SamerunError(f"--good and --bad are both {good.label}.", "Name two commits.")
+        self.sampler.seek_failure_of(bad)
+        self.sampler.require(good, "good")
+        if not (pair := narrow_commits(good, bad, repository, self.sampler)):
+            return Finding(
+                Exit.UNKNOWN,
+                f"{good.label} and {bad.label} have no common ancestor that is good or bad.",
+                notes=["Name two commits of which one descends from the other."],
+            )
+        is_fix = repository.merge_base(pair.good, pair.bad) == pair.bad
+        newer = pair.good if is_fix else pair.bad
+        stem = re.sub(r"[^\w.-]+", "-", Path(without_secrets(repository.url)).stem)
+        finding = blame(self, self.prober.project_name(newer) or stem or "project", pair, is_fix)
+        if pair.between:
+            return finding
+        parents = repository.parents(newer)
+        what = "merge" if len(parents) > 1 else "commit"
+        notes = [f"The {what} is {newer.id}: {repository.subject(newer)}"]
+        if len({*self.sampler.kinds(parents)}) > 1:
+            notes.append(
+                "The cause may lie in the branch that it merged, which could not be searched."
+            )
+        return replace(finding, notes=[*notes, *finding.notes])

@@ -8,10 +8,10 @@ from tempfile import mkdtemp
 
 from samerun.bisect.culprits import CulpritSearch, Step, Versions
 from samerun.bisect.failure_signature import common_failures
-from samerun.bisect.finding import BAD, Finding
+from samerun.bisect.finding import BAD, Finding, Search
 from samerun.bisect.packages import PackageSets
-from samerun.bisect.probes import Point, Prober
-from samerun.bisect.sampler import NotAsNamed, Sampler
+from samerun.bisect.probes import Point
+from samerun.bisect.sampler import NotAsNamed
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.document import Malformed, parse
@@ -27,7 +27,6 @@ from samerun.project.pins import LOCK_FILES
 from samerun.project.plan import Project
 from samerun.reporting.descriptions import describe_snapshot
 from samerun.sources.git import GitFailed, git
-from samerun.store.progress import Progress
 
 _CHOOSE_VERSIONS = ("requirements", "pins", "exclude_newer", "resolution")
 
@@ -35,22 +34,17 @@ _CHOOSE_VERSIONS = ("requirements", "pins", "exclude_newer", "resolution")
 def plan_of_cell(plan: Plan, locks: Locks, cell: Cell) -> Table:
     """The plan for this cell's check alone, with nothing left in it that chooses versions."""
     own = plan.checks[cell.check]
-    check = table_of(
-        own, "requirements", "programs", "snapshots", "python", "outputs", "show", "scores"
-    )
-    check["expect"] = [
-        table_of(each, "snapshot", "python")
-        for each in own.expect
-        if each.applies_to(cell.snapshot, cell.python)
-    ]
+    left_out = ("requirements", "programs", "snapshots", "python", "outputs", "show", "scores")
+    check = table_of(own, *left_out, "expect")
+    if applying := [rule for rule in own.expect if rule.applies_to(cell.snapshot, cell.python)]:
+        check["expect"] = [table_of(rule, "snapshot", "python") for rule in applying]
     bases = plan.lineage(cell.snapshot)[:-1]
-    check = {key: value for key, value in check.items() if value or key != "expect"}
     document = table_of(plan, "claim", "snapshots", "downloads", *_CHOOSE_VERSIONS) | {
         "python": cell.python,
         "platforms": cell.platform,
         "programs": plan.programs_of(cell.check),
         "snapshots": {f"base-{name}": _snapshot(plan, locks, cell, name) for name in bases},
-        "downloads": {path: table_of(e) for path, e in plan.downloads_of(cell.check).items()},
+        "downloads": {path: table_of(file) for path, file in plan.downloads_of(cell.check).items()},
         "checks": {cell.check: check},
     }
     return {key: value for key, value in document.items() if value}
@@ -82,32 +76,32 @@ def _snapshot(plan: Plan, locks: Locks, cell: Cell, name: str) -> Table:
 
 
 @dataclass
-class DependencySearch:
+class DependencySearch(Search):
     """A search for what breaks `cell` with the project's present `locks`."""
 
     project: Project
     locks: Locks
     cell: Cell
-    prober: Prober
-    sampler: Sampler[Point]
-    progress: Progress
+    since: str  # the commit or date of the good packages
     unresolved: dict[str, str] = field(default_factory=dict)  # the releases that were skipped
 
     def __post_init__(self) -> None:
-        plan, cell = self.project.plan, self.cell
-        self._snapshot = _snapshot(plan, self.locks, cell, cell.snapshot)
-        own = plan.resolving(cell.snapshot).requirements
-        self._lines = [*plan.requirements, *own, *(plan.checks[cell.check].requirements or ())]
+        super().__post_init__()
+        plan = self.project.plan
+        self._snapshot = _snapshot(plan, self.locks, self.cell, self.cell.snapshot)
+        own = plan.resolving(self.cell.snapshot).requirements
+        self._lines = [*plan.requirements, *own, *(plan.checks[self.cell.check].requirements or ())]
 
-    def run(self, since: str) -> Finding:
-        now, old = self.locks.image(self.cell).versions(), self._versions_at(since)
+    def skipped(self) -> dict[str, str]:
+        return self.unresolved
+
+    def run(self) -> Finding:
+        now = self.locks.image(self.cell).versions()
+        old = self._versions_at(self.since)
         if old == now:
-            sentence = f"{self.cell} has the same Python packages now as at {since}."
-            return Finding(
-                Exit.DISAGREES,
-                sentence,
-                advice=["Name an earlier --good.", *self._about_the_snapshot()],
-            )
+            sentence = f"{self.cell} has the same Python packages now as at {self.since}."
+            advice = ["Name an earlier --good.", *self._about_the_snapshot()]
+            return Finding(Exit.DISAGREES, sentence, advice=advice)
         lines = list(dict.fromkeys(map(without_bounds, self._lines)))
         sets = PackageSets(self.prober, self._snapshot, lines, old, now)
         self.sampler.seek_failure_of(bad := sets.point(now))
@@ -118,7 +112,7 @@ class DependencySearch:
                 raise
             return Finding(
                 Exit.DISAGREES,
-                f"With the Python packages of {since}, {wrong.run.describe().rstrip('.')}.",
+                f"With the Python packages of {self.since}, {wrong.run.describe().rstrip('.')}.",
                 notes=["So the cause may be in your own files, or in a conda package."],
                 advice=self._about_the_snapshot(),
                 traceback=wrong.run.traceback,

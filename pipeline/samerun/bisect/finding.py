@@ -1,7 +1,8 @@
-"""What a search has found, and the wording of a search that found no culprit."""
+"""What all searches share: their `Finding`, and the wording of one that found no culprit."""
 
+from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Final
 
@@ -67,57 +68,73 @@ class Finding:
     failures: Mapping[str, Failure] = field(default_factory=dict)
 
 
-def start_sampler(prober: Prober, progress: Progress) -> Sampler[Point]:
-    """A sampler that tells `progress` of each point that it has judged."""
+@dataclass
+class Search(ABC):
+    """A search among points that `prober` runs. It tells `progress` of each that it has judged."""
 
-    def tell(point: Point, kind: Kind, run: Observation) -> None:
+    prober: Prober
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        self.sampler = Sampler(self.prober.observe, self.prober.width, self._tell)
+
+    @abstractmethod
+    def run(self) -> Finding:
+        """Search to the end. Raises `Flaky` or `NotAsNamed` if that cannot be reached."""
+
+    def conclude(self) -> Finding:
+        """Run the search. What it kept for going on after Ctrl-C stays only with a culprit."""
+        try:
+            finding = self.run()
+        except Flaky as flaky:
+            finding = _flaky_finding(flaky)
+        except NotAsNamed as wrong:
+            finding = self._wrong_end_finding(wrong)
+        dropped = list(self.sampler.runs)
+        if finding.exit_status == Exit.OK:
+            dropped = [point for point in dropped if self.sampler.judged.get(point) == "skip"]
+        self.prober.forget(dropped)
+        return finding
+
+    def skipped(self) -> dict[str, str]:
+        """Why each release or commit was skipped."""
+        return {
+            point.id: _other_way(self.sampler.runs[point][0])
+            for point, kind in self.sampler.judged.items()
+            if kind == "skip" and point.id
+        }
+
+    def _tell(self, point: Point, kind: Kind, run: Observation) -> None:
         why = "" if kind == "good" else f": {_other_way(run) if kind == 'skip' else run.describe()}"
-        progress.step(f"{kind:4}  {point.label}{why}")
+        self.progress.step(f"{kind:4}  {point.label}{why}")
 
-    return Sampler(prober.observe, prober.width, tell)
-
-
-def skipped(sampler: Sampler[Point]) -> dict[str, str]:
-    """Why each release or commit was skipped."""
-    return {
-        point.id: _other_way(sampler.runs[point][0])
-        for point, kind in sampler.judged.items()
-        if kind == "skip" and point.id
-    }
-
-
-def conclude(search: Callable[[], Finding], sampler: Sampler[Point], prober: Prober) -> Finding:
-    """Run the search. What it kept for going on after Ctrl-C stays only if it is of a culprit."""
-    try:
-        finding = search()
-    except Flaky as flaky:
-        assert isinstance(flaky.point, Point)
-        ways = Counter(run.describe() for run in flaky.runs).most_common()
-        counts = "; ".join(f"in {count}, {way}" for way, count in ways)
-        finding = Finding(
-            Exit.UNKNOWN,
-            f"The check is flaky, so nothing is blamed. Of {len(flaky.runs)} runs with "
-            f"{flaky.point.label}: {counts}.",
-            advice=["Make it fail every time, for example by repeating the step in a loop."],
-            traceback=next((run.traceback for run in flaky.runs if run.unexpected), ""),
-        )
-    except NotAsNamed as wrong:
+    def _wrong_end_finding(self, wrong: NotAsNamed) -> Finding:
         assert isinstance(wrong.point, Point)
-        label, run = wrong.point.label, wrong.run
+        end = f"The {wrong.wanted} end, {wrong.point.label},"
+        run = wrong.run
         if not run.is_installed:
-            prober.forget([wrong.point])
+            self.prober.forget([wrong.point])
             raise SamerunError(
-                f"The {wrong.wanted} end, {label}, cannot be installed. {run.traceback}",
-                (prober.earlier and prober.advice.get(wrong.point))
+                f"{end} cannot be installed. {run.traceback}",
+                (self.prober.earlier and self.prober.advice.get(wrong.point))
                 or "Choose another end or another --python, or correct the requirements.",
             ) from None
-        is_other = sampler.judged.get(wrong.point) == "skip"
-        sentence = f"The {wrong.wanted} end, {label}, is not {wrong.wanted}: "
-        sentence += _other_way(run) if is_other else run.describe()
-        finding = Finding(Exit.DISAGREES, f"{sentence.rstrip('.')}.", traceback=run.traceback)
-    is_found = finding.exit_status == Exit.OK
-    prober.forget([e for e in sampler.runs if not is_found or sampler.judged.get(e) == "skip"])
-    return finding
+        how = _other_way(run) if self.sampler.judged.get(wrong.point) == "skip" else run.describe()
+        sentence = f"{end} is not {wrong.wanted}: {how.rstrip('.')}."
+        return Finding(Exit.DISAGREES, sentence, traceback=run.traceback)
+
+
+def _flaky_finding(flaky: Flaky) -> Finding:
+    assert isinstance(flaky.point, Point)
+    ways = Counter(run.describe() for run in flaky.runs).most_common()
+    counts = "; ".join(f"in {count}, {way}" for way, count in ways)
+    return Finding(
+        Exit.UNKNOWN,
+        f"The check is flaky, so nothing is blamed. Of {len(flaky.runs)} runs with "
+        f"{flaky.point.label}: {counts}.",
+        advice=["Make it fail every time, for example by repeating the step in a loop."],
+        traceback=next((run.traceback for run in flaky.runs if run.unexpected), ""),
+    )
 
 
 def _other_way(run: Observation) -> str:

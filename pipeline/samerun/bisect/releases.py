@@ -7,10 +7,10 @@ from packaging.version import InvalidVersion, Version
 
 from samerun.advice.modules import lacks_module
 from samerun.bisect.blame import blame
-from samerun.bisect.finding import BAD, Finding
+from samerun.bisect.finding import BAD, Finding, Search
 from samerun.bisect.narrowing import look_back, narrow, recent_failure
-from samerun.bisect.probes import Point, Prober
-from samerun.bisect.sampler import NotAsNamed, Sampler
+from samerun.bisect.probes import Point
+from samerun.bisect.sampler import NotAsNamed
 from samerun.bisect.script import Script
 from samerun.errors import Exit, SamerunError
 from samerun.image.wheels import wheel_metadata
@@ -18,7 +18,6 @@ from samerun.lock.existing import ExistingLocks
 from samerun.lock.releases import IndexRelease, Releases
 from samerun.lock.resolver import missing_release_advice
 from samerun.project.derived_plans import Table
-from samerun.store.progress import Progress
 
 _FORGE = re.compile(
     r"https://(?:www\.)?(?:github\.com|gitlab\.com|codeberg\.org|bitbucket\.org)"
@@ -31,17 +30,16 @@ _PLAIN_URL = re.compile(r"https://[\w.:/~-]+", re.ASCII)
 
 
 @dataclass
-class ReleaseSearch:
+class ReleaseSearch(Search):
     """A search among the releases of `package`, by its normalised name."""
 
     package: str
     script: Script
-    prober: Prober
-    sampler: Sampler[Point]
-    progress: Progress
+    good_version: str | None
+    bad_version: str | None
 
-    def run(self, good_version: str | None, bad_version: str | None) -> Finding:
-        line, good, bad = self._line(good_version, bad_version)
+    def run(self) -> Finding:
+        line, good, bad = self._line()
         sampler = self.sampler
         if bad is None:
             newest = self._newest(line)
@@ -63,12 +61,9 @@ class ReleaseSearch:
         sampler.require(good, "good")
         start, end = line.index(bad), line.index(good)
         pair = narrow(line[start : end + 1] or line[end : start + 1][::-1], sampler)
-        finding = blame(self.package, pair, end < start, self.prober, sampler, self.progress)
-        if (
-            is_open
-            and end > start
-            and sampler.kinds([last := line[self._newest(line)]]) == ["good"]
-        ):
+        finding = blame(self, self.package, pair, is_fix=end < start)
+        last = line[self._newest(line)] if is_open and end > start else None
+        if last and sampler.kinds([last]) == ["good"]:
             command = self._command("--package", self.package, "--good", last, "--bad", bad)
             notes = [*finding.notes, f"It passes again with {last.label}."]
             finding = replace(finding, notes=notes, advice=[f"To find the fix: {command}"])
@@ -77,20 +72,20 @@ class ReleaseSearch:
             finding = replace(finding, next_command=command)
         return finding
 
-    def _line(
-        self, good: str | None, bad: str | None
-    ) -> tuple[list[Point], Point | None, Point | None]:
+    def _line(self) -> tuple[list[Point], Point | None, Point | None]:
         """The releases, newest first, and the two ends among them."""
         every = Releases(self.prober.archives, ExistingLocks(None)).of(self.package)
         if not every:
             raise SamerunError(f"No index has {self.package}.", missing_release_advice(every))
-        ends = [self._release(each, every) if each else None for each in (good, bad)]
-        if ends[0] and ends[0] is ends[1]:
-            raise SamerunError(f"--good and --bad are both {good}.", "Name two releases.")
-        final = [each for each in every if not each.version.is_prerelease]
-        wants_early = not final or any(each and each.version.is_prerelease for each in ends)
-        good_end, bad_end = (self._point(each) if each else None for each in ends)
-        return [*map(self._point, every if wants_early else final)], good_end, bad_end
+        good = self._release(self.good_version, every) if self.good_version else None
+        bad = self._release(self.bad_version, every) if self.bad_version else None
+        if good and good is bad:
+            problem = f"--good and --bad are both {self.good_version}."
+            raise SamerunError(problem, "Name two releases.")
+        final = [release for release in every if not release.version.is_prerelease]
+        wants_early = not final or any(end and end.version.is_prerelease for end in (good, bad))
+        line = [*map(self._point, every if wants_early else final)]
+        return line, self._point(good) if good else None, self._point(bad) if bad else None
 
     def _release(self, given: str, every: list[IndexRelease]) -> IndexRelease:
         try:
@@ -145,10 +140,10 @@ class ReleaseSearch:
         )
 
     def _command(self, *words: str | Point) -> str:
-        extras = self.script.extras_of(self.package)
-        more = ["--with", f"{self.package}[{','.join(extras)}]"] * bool(extras)
-        given = (str(each.id) if isinstance(each, Point) else each for each in words)
-        return self.script.command(*given, *more)
+        given = [str(word.id) if isinstance(word, Point) else word for word in words]
+        if extras := self.script.extras_of(self.package):
+            given += ["--with", f"{self.package}[{','.join(extras)}]"]
+        return self.script.command(*given)
 
     def _repository(self, point: Point) -> str | None:
         """The address of the source, as the release's metadata gives it. It is never contacted."""

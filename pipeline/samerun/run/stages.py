@@ -32,6 +32,8 @@ class Stages:
     tools: BuildTools
     images: ImageBuilder
     progress: Progress
+    runtime_name: RuntimeName | None  # as the user gave it
+    scheduler: str | None = None  # the address of a Dask cluster that executes the cells
 
     @property
     def platform(self) -> Platform:
@@ -55,18 +57,20 @@ def connect_stages(
     runtime_name: RuntimeName | None,
     jobs: int | None,
     progress: Progress,
-    strongest: bool = True,
+    fastest: bool = False,
 ) -> Iterator[Stages]:
     """Yield the connected stages. On the way out, end every container that they started.
 
-    `strongest` says which runtime to prefer if none is named: that one, or else the fastest.
+    `fastest` says which runtime to prefer if none is named: that one, or else the strongest.
     """
-    archives, harness = Archives(cache, progress.note), Harness.of(harness_code, cache.scratch)
-    runtime = RuntimeChoice(runtime_name, cache, archives.file, progress.note, not strongest)
+    archives = Archives(cache, progress.note)
+    harness = Harness.of(harness_code, cache.scratch)
+    runtime = RuntimeChoice(runtime_name, cache, archives.file, progress.note, fastest)
     sandbox = Sandbox(runtime, harness.files[LAUNCHER], cache.scratch, jobs or _usable_cores())
     tools = BuildTools(cache, sandbox, harness)
     try:
-        yield Stages(cache, archives, tools, ImageBuilder(archives, tools, progress), progress)
+        images = ImageBuilder(archives, tools, progress)
+        yield Stages(cache, archives, tools, images, progress, runtime_name)
     finally:
         sandbox.stop()
         runtime.close()
