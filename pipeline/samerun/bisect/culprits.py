@@ -36,36 +36,33 @@ class Step(Generic[P]):
     is_adjacent: bool
 
 
+@dataclass
 class CulpritSearch(Generic[P]):
     """A search between a `good` set of packages and a bad one.
 
     `on_unresolved` hears of each release that fits into no set.
     """
 
-    def __init__(
-        self,
-        good: P,
-        dependencies: Dependencies[P],
-        sampler: Sampler[P],
-        on_unresolved: Callable[[str, str], None] = lambda *_: None,
-    ) -> None:
-        self.has_another_cause = False
-        self._good_point = good
-        self._good = dependencies.versions(good)
-        self._dependencies = dependencies
-        self._trial = sampler
-        self._on_unresolved = on_unresolved
+    good: P
+    dependencies: Dependencies[P]
+    sampler: Sampler[P]
+    on_unresolved: Callable[[str, str], None] = lambda *_: None
+    has_another_cause: bool = False
+
+    def __post_init__(self) -> None:
+        self._good_versions = self.dependencies.versions(self.good)
 
     def find(self, bad: P) -> list[Step[P]]:
         """The culprits. They break the check together, and it passes with any one stepped back."""
         point = self._fewest_changes(bad)
         if (rest := self._undo_each(bad, [self.changes(point)])[0]) and self._is_less(rest, bad):
-            (kind,) = self._trial.kinds([rest])
-            self.has_another_cause = bool(self._trial.runs[rest][0].unexpected)
+            (kind,) = self.sampler.kinds([rest])
+            self.has_another_cause = bool(self.sampler.runs[rest][0].unexpected)
             if kind == "bad" and len(self.changes(point)) > 1:
                 other = self._fewest_changes(rest)
-                point = min(point, other, key=lambda each: len(self.changes(each)))
-        seen, narrowed = {point}, set[str]()
+                point = min(point, other, key=lambda candidate: len(self.changes(candidate)))
+        seen = {point}
+        narrowed: set[str] = set()
         while True:
             steps = []
             for name in self._guilty(point):
@@ -82,26 +79,24 @@ class CulpritSearch(Generic[P]):
 
     def changes(self, point: P) -> list[str]:
         """The projects in which the set differs from the good one."""
-        versions = self._dependencies.versions(point)
-        return [
-            each
-            for each in {**versions, **self._good}
-            if versions.get(each) != self._good.get(each)
-        ]
+        versions = self.dependencies.versions(point)
+        good = self._good_versions
+        return [name for name in {**versions, **good} if versions.get(name) != good.get(name)]
 
     def _is_less(self, point: P, than: P) -> bool:
         return set(self.changes(point)) < set(self.changes(than))
 
     def _fewest_changes(self, point: P) -> P:
         """Undo ever smaller groups of changes, for as long as the check stays broken."""
-        size, width = len(self.changes(point)), self._trial.width
+        size = len(self.changes(point))
+        width = self.sampler.width
         while len(names := self.changes(point)) > 1:
             size = min(size, (len(names) + 1) // 2)
             groups = [names[start : start + size] for start in range(0, len(names), size)]
             for start in range(0, len(groups), width):
                 undone = self._undo_each(point, groups[start : start + width])
-                less = [each for each in undone if each and self._is_less(each, point)]
-                kinds = self._trial.kinds(less)
+                less = [other for other in undone if other and self._is_less(other, point)]
+                kinds = self.sampler.kinds(less)
                 if "bad" in kinds:
                     point = less[kinds.index("bad")]
                     break
@@ -113,29 +108,32 @@ class CulpritSearch(Generic[P]):
 
     def _undo_each(self, point: P, groups: Sequence[Collection[str]]) -> list[P | None]:
         """For each group, the set with it undone. What must move with it goes back too."""
-        versions, resolve = self._dependencies.versions, self._dependencies.resolve
-        wishes = [(self._undone(versions(point), group), group) for group in groups]
-        found = list(resolve(wishes))
+        versions = self.dependencies.versions(point)
+        wishes = [(self._undone(versions, group), group) for group in groups]
+        found = list(self.dependencies.resolve(wishes))
         for number, (wished, group) in enumerate(wishes):
-            if each := found[number]:
-                moved = [name for name, got in versions(each).items() if got != wished.get(name)]
-                if any(versions(each)[name] != self._good.get(name) for name in moved):
-                    found[number] = resolve([(self._undone(wished, moved), group)])[0]
+            if nearest := found[number]:
+                got = self.dependencies.versions(nearest)
+                moved = [name for name in got if got[name] != wished.get(name)]
+                if any(got[name] != self._good_versions.get(name) for name in moved):
+                    wish = self._undone(wished, moved), group
+                    found[number] = self.dependencies.resolve([wish])[0]
         return found
 
     def _undone(self, versions: Versions, names: Collection[str]) -> Versions:
         kept = {name: version for name, version in versions.items() if name not in names}
-        return kept | {name: self._good[name] for name in names if name in self._good}
+        good = self._good_versions
+        return kept | {name: good[name] for name in names if name in good}
 
     def _guilty(self, point: P) -> list[str]:
         """The changes, without those that only come along with another."""
-        names, versions = self.changes(point), self._dependencies.versions(point)
-        undone = self._undo_each(point, [[name] for name in names])
-        along = {
-            name: set(names) - set(self.changes(each or point))
-            for name, each in zip(names, undone, strict=True)
-        }
-        updated = [name for name in names if name in versions and name in self._good]
+        names = self.changes(point)
+        versions = self.dependencies.versions(point)
+        without_each = self._undo_each(point, [[name] for name in names])
+        along = {}  # by change: those that go when it is undone
+        for name, undone in zip(names, without_each, strict=True):
+            along[name] = set(names) - set(self.changes(undone or point))
+        updated = [name for name in names if name in versions and name in self._good_versions]
 
         def comes_with(name: str, other: str) -> bool:
             if name not in updated:
@@ -145,33 +143,37 @@ class CulpritSearch(Generic[P]):
             # Of two that can only move together, the one that requires the other counts.
             return name not in along[other] or names.index(other) > names.index(name)
 
-        alone = [name for name in names if not any(comes_with(name, e) for e in names if e != name)]
+        alone = []
+        for name in names:
+            if not any(comes_with(name, other) for other in names if other != name):
+                alone.append(name)
         return alone or names[-1:]
 
     def _narrow(self, name: str, point: P, was_narrowed: bool) -> Step[P]:
-        versions = self._dependencies.versions(point)
-        bad, good = versions.get(name), self._good.get(name)
-        between = self._dependencies.between(name, bad, good) if bad and good else []
+        versions = self.dependencies.versions(point)
+        bad, good = versions.get(name), self._good_versions.get(name)
+        between = self.dependencies.between(name, bad, good) if bad and good else []
+        line = [bad, *between, good]
         # After these comes the good set itself, in case the check says nothing of the last.
-        line, points = [bad, *between, good], {0: point, len(between) + 2: self._good_point}
+        points = {0: point, len(between) + 2: self.good}
 
         def kinds(places: list[int]) -> list[Kind]:
             inner = [place for place in places if place <= len(between)]
             wishes = [({**versions, name: between[place - 1]}, [name]) for place in inner]
-            found = dict(zip(inner, self._dependencies.resolve(wishes), strict=True))
+            found = dict(zip(inner, self.dependencies.resolve(wishes), strict=True))
             if len(between) + 1 in places:
                 found[len(between) + 1] = self._undo_each(point, [[name]])[0]
-            for place, each in found.items():
-                if each and self._dependencies.versions(each).get(name) == line[place]:
-                    points[place] = each
+            for place, nearest in found.items():
+                if nearest and self.dependencies.versions(nearest).get(name) == line[place]:
+                    points[place] = nearest
                 else:
-                    self._on_unresolved(name, line[place] or "")
-            usable = [place for place in places if place in points]
-            judged = dict(zip(usable, self._trial.kinds([points[e] for e in usable]), strict=True))
-            return [judged.get(place, "skip") for place in places]
+                    self.on_unresolved(name, line[place] or "")
+            self.sampler.kinds([points[place] for place in places if place in points])
+            judged = self.sampler.judged
+            return [judged[points[place]] if place in points else "skip" for place in places]
 
         known = {1: kinds([1])[0]} if was_narrowed else {}
-        last_bad, first_good = narrow_places(len(line) + 1, kinds, self._trial.width, known)
+        last_bad, first_good = narrow_places(len(line) + 1, kinds, self.sampler.width, known)
         skipped = [*filter(None, line[last_bad + 1 : first_good])]
         is_adjacent = first_good == last_bad + 1 and first_good < len(line)
         return Step(name, points[first_good], points[last_bad], skipped, is_adjacent)

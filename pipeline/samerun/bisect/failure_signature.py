@@ -78,7 +78,7 @@ class Observation(Model):
 def as_pattern(line: str) -> str:
     """A regular expression for `line`, and for any line that differs from it only by chance."""
     pieces = _INCIDENTAL.split(line.strip()[:_LONGEST_LINE])
-    escaped = (re.sub(r"[][(){}.*+?^$|\\]", r"\\\g<0>", each) for each in pieces[::2])
+    escaped = (re.sub(r"[][(){}.*+?^$|\\]", r"\\\g<0>", piece) for piece in pieces[::2])
     return r"\S+".join(escaped)
 
 
@@ -91,7 +91,9 @@ def failure_of_test(outcome: Outcome, messages: Sequence[str], traceback: str = 
     # pytest explains an assertion in further lines, which may change with its own release.
     count = 1 if first.startswith("assert") else _LINES_OF_A_MESSAGE
     lines = [line for text in texts for line in text[:count]]
-    patterns = _patterns([*lines, *(line for each in messages for line in _suspect_lines(each))])
+    for message in messages:
+        lines += _suspect_lines(message)
+    patterns = _patterns(lines)
     return Failure(
         outcome=outcome,
         cause=cause,
@@ -107,10 +109,13 @@ def failure_of_command(log: str) -> Failure:
     lines, frames = _exception_in(printed.rstrip())
     named = _EXCEPTION.match(lines[0]) if lines else None
     lines = lines or [printed.rstrip().rpartition("\n")[2].strip()]
-    cause, main = named[0] if named else status, lines[0][:_LONGEST_LINE]
-    lines += [*_suspect_lines(log), *[status] * (not named or status != "exit status 1")]
+    cause = named[0] if named else status
+    main = lines[0][:_LONGEST_LINE]
+    lines += _suspect_lines(log)
+    if not named or status != "exit status 1":
+        lines.append(status)
     if len(tests := failed_tests(log)) > 1:
-        lines += [log[each.start : each.end].lstrip("=\n").partition("\n")[0] for each in tests]
+        lines += [log[test.start : test.end].lstrip("=\n").partition("\n")[0] for test in tests]
     place = _place(cause, _PYTHONS_FRAME, frames)
     return Failure(outcome="failed", cause=cause, matches=_patterns(lines), line=main, place=place)
 
@@ -126,9 +131,9 @@ def _exception_in(printed: str) -> tuple[list[str], str]:
     if not last:
         return [], ""
     error, frames = last[0]["error"], last[0]["frames"]
-    source = [each for each in frames.split("\n") if each.strip(" ~^")][-1]
+    source = [line for line in frames.split("\n") if line.strip(" ~^")][-1]
     # Only its own line tells one bare `assert` from another.
-    own = [source] * (": " not in error and not source.startswith("  File "))
+    own = [] if ": " in error or source.startswith("  File ") else [source]
     # The exception may have been caught and logged. Then the real failure is in the last line.
     following = [*filter(str.strip, rest.split("\n"))]
     more = [*following[: _LINES_OF_A_MESSAGE - 1], *following[-1:]]
@@ -138,7 +143,7 @@ def _exception_in(printed: str) -> tuple[list[str], str]:
 def _patterns(lines: Sequence[str]) -> list[str]:
     """A pattern for each line, without those that are part of another."""
     every = [*filter(None, dict.fromkeys(map(as_pattern, lines)))]
-    return [each for each in every if not any(each in e and each != e for e in every)]
+    return [part for part in every if not any(part in other and part != other for other in every)]
 
 
 def _place(cause: str, frame: re.Pattern[str], traceback: str) -> str:
@@ -147,28 +152,30 @@ def _place(cause: str, frame: re.Pattern[str], traceback: str) -> str:
 
 def _suspect_lines(message: str) -> list[str]:
     """The lines that a plan must name, or else the failure would not count as declared."""
-    return [message[each.start : each.end].partition("\n")[0] for each in suspects(message)]
+    return [message[found.start : found.end].partition("\n")[0] for found in suspects(message)]
 
 
 def common_failures(runs: Sequence[Observation]) -> dict[str, Failure]:
     """The failures that all `runs` have. Of messages that differ, only the cause is kept."""
     common = {}
     for test, failure in runs[0].failures.items():
-        others = [run.failures.get(test) for run in runs]
-        if all(each and each.cause == failure.cause for each in others):
-            shared = [p for p in failure.matches if all(p in e.matches for e in others if e)]
-            is_named = failure.line.startswith(failure.cause)
-            matches = shared or [as_pattern(failure.cause)] * is_named
-            common[test] = failure.model_copy(update={"matches": matches})
+        alike = [run.failures[test] for run in runs if test in run.failures]
+        if len(alike) < len(runs) or any(other.cause != failure.cause for other in alike):
+            continue
+        matches = failure.matches
+        for other in alike:
+            matches = [pattern for pattern in matches if pattern in other.matches]
+        if not matches and failure.line.startswith(failure.cause):
+            matches = [as_pattern(failure.cause)]
+        common[test] = failure.model_copy(update={"matches": matches})
     return common
 
 
 def kind_of(run: Observation, sought: dict[str, Failure]) -> Kind:
     """Whether `run` has one of the `sought` failures, or passes those tests, or says nothing."""
-    if any(
-        test in sought and _is_like(run.failures[test], sought[test]) for test in run.unexpected
-    ):
-        return "bad"
+    for test in run.unexpected:
+        if test in sought and _is_like(run.failures[test], sought[test]):
+            return "bad"
     if run.trouble or run.unexpected:
         return "skip"
     # A test that is skipped or absent has not passed.

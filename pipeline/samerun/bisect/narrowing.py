@@ -24,13 +24,10 @@ class Pair(Generic[P]):
 
 
 def narrow_places(
-    count: int,
-    kinds: Callable[[list[int]], list[Kind]],
-    width: int,
-    known: Mapping[int, Kind] | None = None,
+    count: int, kinds: Callable[[list[int]], list[Kind]], width: int, known: Mapping[int, Kind]
 ) -> tuple[int, int]:
     """The places of a bad point and of the next good one, in a line from bad to good."""
-    seen: dict[int, Kind] = {**(known or {}), 0: "bad", count - 1: "good"}
+    seen: dict[int, Kind] = {**known, 0: "bad", count - 1: "good"}
     while True:
         good = min(place for place, kind in seen.items() if kind == "good")
         bad = max(place for place, kind in seen.items() if kind == "bad" and place < good)
@@ -43,15 +40,13 @@ def narrow_places(
 
 def narrow(line: Sequence[P], sampler: Sampler[P]) -> Pair[P]:
     """Find a pair in `line`, whose first point is bad and whose last is good."""
-    known = {
-        place: sampler.judged[each] for place, each in enumerate(line) if each in sampler.judged
-    }
-    bad, good = narrow_places(
-        len(line),
-        lambda places: sampler.kinds([line[each] for each in places]),
-        sampler.width,
-        known,
-    )
+
+    def kinds(places: list[int]) -> list[Kind]:
+        return sampler.kinds([line[place] for place in places])
+
+    judged = sampler.judged
+    known = {place: judged[point] for place, point in enumerate(line) if point in judged}
+    bad, good = narrow_places(len(line), kinds, sampler.width, known)
     return Pair(line[good], line[bad], line[bad + 1 : good])
 
 
@@ -64,7 +59,7 @@ def look_back(line: Sequence[P], sampler: Sampler[P], wanted: Kind = "good") -> 
         due = [place for place in dict.fromkeys(places) if place not in seen]
         for number in range(0, len(due), sampler.width):
             batch = due[number : number + sampler.width]
-            seen.update(zip(batch, sampler.kinds([line[each] for each in batch]), strict=True))
+            seen.update(zip(batch, sampler.kinds([line[place] for place in batch]), strict=True))
             if found := [place for place in batch if seen[place] == wanted]:
                 return found[0]
         return None
@@ -122,16 +117,16 @@ def narrow_commits(good: P, bad: P, history: History[P], sampler: Sampler[P]) ->
         path = history.path(base, tip)
         pair = narrow(path[::-1] if new == "bad" else path, sampler)
         older, newer = (pair.good, pair.bad) if new == "bad" else (pair.bad, pair.good)
-        others = [] if pair.between else [e for e in history.parents(newer) if e != older]
+        if pair.between:
+            return pair
+        others = [parent for parent in history.parents(newer) if parent != older]
         for tip, kind in zip(others, sampler.kinds(others), strict=True):
             fork = history.merge_base(older, tip) if kind == new else None
             if fork is None or sampler.kinds([fork]) == [new]:
                 continue
             branch = history.path(fork, tip)[::-1]
-            place = (
-                len(branch) - 1 if sampler.judged[fork] == old else look_back(branch, sampler, old)
-            )
-            if place:
+            is_old = sampler.judged[fork] == old
+            if place := len(branch) - 1 if is_old else look_back(branch, sampler, old):
                 base = branch[place]
                 break
         else:

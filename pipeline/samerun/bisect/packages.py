@@ -58,9 +58,10 @@ class PackageSets:
             if name in fixed or name in removed or Version(version).is_prerelease
         }
         lines = [*(line for line in lines if canonicalize_name(line) not in exact), *exact.values()]
-        changes = changes_between(self.good, versions)
-        listed = short_list((f"{e.name} {e.bad}" if e.bad else f"no {e.name}" for e in changes), 4)
-        label = f"{self.title}the good packages" + f", but {listed}" * bool(changes)
+        label = f"{self.title}the good packages"
+        if changes := changes_between(self.good, versions):
+            words = (f"{new.name} {new.bad}" if new.bad else f"no {new.name}" for new in changes)
+            label += f", but {short_list(words, 4)}"
         return Point(label, self.snapshot | {"requirements": lines}, dict(versions))
 
     def change(self, step: Step[Point]) -> Change:

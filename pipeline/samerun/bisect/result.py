@@ -1,5 +1,6 @@
 """The result of a bisection, as data and as Markdown for an issue."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -59,14 +60,19 @@ class Bisection(Finding):
             parts += [f"{markdown.span(name)}:", markdown.block(text, "python", most_lines=200)]
         if self.traceback:
             parts += ["How it fails:", markdown.block(self.traceback)]
-        parts += [results_table(self.results)] if self.results else []
-        listed = [f"- {markdown.span(e)}: {markdown.span(why)}" for e, why in self.skipped.items()]
-        if listed:
-            rest = [f"- and {len(listed) - _MOST_SKIPPED:,} more"] * (len(listed) > _MOST_SKIPPED)
-            parts += ["Skipped:", "\n".join([*listed[:_MOST_SKIPPED], *rest])]
-        if self.check_command and self.results:
-            fix = f"{self.check_command.partition(' --git ')[0]} --against .   # tries a fix"
-            commands = "\n".join([self.check_command, *[fix] * (not self.is_fix)])
+        if self.results:
+            parts.append(results_table(self.results))
+        if self.skipped:
+            span = markdown.span
+            listed = [f"- {span(point)}: {span(why)}" for point, why in self.skipped.items()]
+            if len(listed) > _MOST_SKIPPED:
+                listed[_MOST_SKIPPED:] = [f"- and {len(listed) - _MOST_SKIPPED:,} more"]
+            parts += ["Skipped:", "\n".join(listed)]
+        if self.check_command and self.results and self.bundle:
+            commands = self.check_command
+            if not self.is_fix:
+                bundle = shlex.quote(self.bundle.name)
+                commands += f"\nsamerun rerun {bundle} --against .   # tries a fix"
             signer = f"It is signed by {markdown.sentence(self.results.signer)}."
             parts += [
                 f"To check this, run the attached bundle again with samerun. {signer}",

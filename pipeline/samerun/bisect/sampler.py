@@ -1,6 +1,7 @@
 """Judge the points of a bisection, such as releases, and repeat runs until chance is ruled out."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from samerun.bisect.failure_signature import Failure, Kind, Observation, common_failures, kind_of
@@ -14,20 +15,24 @@ RUNS_OF_AN_END = 4
 _RUNS_BEFORE_GIVING_UP = 11
 
 
+@dataclass(eq=False)
 class Flaky(Exception):
     """The check ended in different ways at one point."""
 
-    def __init__(self, point: object, runs: Sequence[Observation]) -> None:
-        self.point, self.runs = point, runs
+    point: object
+    runs: Sequence[Observation]
 
 
+@dataclass(eq=False)
 class NotAsNamed(Exception):
     """The check never ends at this point as `wanted`."""
 
-    def __init__(self, point: object, wanted: Kind, run: Observation) -> None:
-        self.point, self.wanted, self.run = point, wanted, run
+    point: object
+    wanted: Kind
+    run: Observation
 
 
+@dataclass
 class Sampler(Generic[P]):
     """The runs of one check at many points, and the failure that is sought among them.
 
@@ -35,29 +40,21 @@ class Sampler(Generic[P]):
     `on_judged` hears of each point once.
     """
 
-    def __init__(
-        self,
-        observe: Callable[[Sequence[tuple[P, int]]], Sequence[Observation]],
-        width: int,
-        on_judged: Callable[[P, Kind, Observation], None] = lambda *_: None,
-    ) -> None:
-        self.width = width
-        self.sought: dict[str, Failure] = {}
-        self.judged: dict[P, Kind] = {}
-        self.runs: dict[P, list[Observation]] = {}
-        self._observe = observe
-        self._on_judged = on_judged
+    observe: Callable[[Sequence[tuple[P, int]]], Sequence[Observation]]
+    width: int
+    on_judged: Callable[[P, Kind, Observation], None] = lambda *_: None
+    sought: dict[str, Failure] = field(default_factory=dict)
+    judged: dict[P, Kind] = field(default_factory=dict)
+    runs: dict[P, list[Observation]] = field(default_factory=dict)
 
     def run(self, points: Sequence[P], times: int = 1) -> list[Observation]:
         """Run each point until it has had `times` runs, and return the first run of each."""
-        due = [
-            (point, number)
-            for point in dict.fromkeys(points)
-            for runs in [self.runs.setdefault(point, [])]
-            for number in range(len(runs), times)
-            if not runs or runs[0].is_installed
-        ]
-        for (point, _), run in zip(due, self._observe(due) if due else [], strict=True):
+        due: list[tuple[P, int]] = []
+        for point in dict.fromkeys(points):
+            runs = self.runs.setdefault(point, [])
+            if not runs or runs[0].is_installed:
+                due += ((point, number) for number in range(len(runs), times))
+        for (point, _), run in zip(due, self.observe(due) if due else [], strict=True):
             self.runs[point].append(run)
         return [self.runs[point][0] for point in points]
 
@@ -80,13 +77,13 @@ class Sampler(Generic[P]):
         for point, run in zip(points, self.run(points), strict=True):
             if point not in self.judged:
                 self.judged[point] = kind_of(run, self.sought)
-                self._on_judged(point, self.judged[point], run)
+                self.on_judged(point, self.judged[point], run)
         return [self.judged[point] for point in points]
 
-    def require(self, point: P, kind: Kind, times: int = RUNS_OF_AN_END) -> None:
-        """Raise `Flaky` or `NotAsNamed`, unless `times` runs of the point are all of this kind."""
+    def require(self, point: P, kind: Kind) -> None:
+        """Raise `Flaky` or `NotAsNamed`, unless several runs of the point are all of this kind."""
         self.kinds([point])
-        self.run([point], times)
+        self.run([point], RUNS_OF_AN_END)
         if kind not in self._kinds_of_runs(point):
             self.run([point], _RUNS_BEFORE_GIVING_UP)
         if len(found := self._kinds_of_runs(point)) > 1:

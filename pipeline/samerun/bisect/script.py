@@ -19,7 +19,7 @@ from samerun.errors import SamerunError
 from samerun.project.derived_plans import Table
 from samerun.sources.folder import Folder
 from samerun.sources.shape import check_names
-from samerun.store.tree import Spool, Tree, files_of
+from samerun.store.tree import Spool, Tree, files_of, read_chunks
 
 CHECK = "repro"
 DEFAULT_TIMEOUT = 60
@@ -67,12 +67,13 @@ class Script:
 
     def plan(self, package: str | None, platform: Platform) -> Table:
         """A plan without snapshots. The script's own requirement of `package` is left out."""
-        lines = [str(e) for e in self.requirements if canonicalize_name(e.name) != package]
+        named = [(canonicalize_name(needed.name), str(needed)) for needed in self.requirements]
+        lines = [line for name, line in named if name != package]
         target = f"./{self.path}" if self.path.startswith(("-", "@")) else self.path
         how: Table
         if self.is_pytest:
-            is_named = any(canonicalize_name(each.name) == "pytest" for each in self.requirements)
-            lines += ["pytest"] * (not is_named and package != "pytest")
+            if package != "pytest" and "pytest" not in dict(named):
+                lines.append("pytest")
             how = {"pytest": [target + "".join(self.given.partition("::")[1:])]}
         else:
             how = {"command": ["python", target]}
@@ -92,11 +93,13 @@ class Script:
 
     def command(self, *more: str) -> str:
         """The `samerun bisect` command that runs this script in the same way."""
-        options = self.options
         words = [self.given, *more, "--python", self.python]
-        words += (word for each in options.requirements for word in ("--with", each))
-        words += (word for each in options.inputs for word in ("--input", os.fspath(each)))
-        words += ["--timeout", str(options.timeout)] * bool(options.timeout)
+        for requirement in self.options.requirements:
+            words += ["--with", requirement]
+        for path in self.options.inputs:
+            words += ["--input", os.fspath(path)]
+        if self.options.timeout:
+            words += ["--timeout", str(self.options.timeout)]
         return shlex.join(["samerun", "bisect", *words])
 
 
@@ -134,10 +137,10 @@ def _input(path: Path, root: Path, scratch: Path) -> Tree:
         raise SamerunError(f"The input {path} is not in {root}.", "Check its path, or move it.")
     name = path.relative_to(root).as_posix()
     if path.is_dir():
-        folder = Folder(root, lambda each: "/.samerun/" in f"/{each}", scratch)
+        folder = Folder(root, lambda inner: "/.samerun/" in f"/{inner}", scratch)
         return {**files_of(folder.copy([glob.escape(name)], f"The input {name}"))}
     with Spool(scratch) as spool, open(path, "rb") as stream:
-        return {name: spool.add(iter(lambda: stream.read(2**20), b""), os.access(path, os.X_OK))}
+        return {name: spool.add(read_chunks(stream), os.access(path, os.X_OK))}
 
 
 def _metadata(path: str, text: str) -> Table:

@@ -40,6 +40,7 @@ from samerun.store.tree import (
     read_exactly,
 )
 
+_CHECKS = "checks.json"  # their names, since a check may have no inputs
 _COVERAGE = "coverage.json"
 _DETAILS = "details.json"
 _DETAILS_TYPE = TypeAdapter(tuple[dict[str, str], CellError | None, list[str]])
@@ -76,16 +77,11 @@ class Executed:
 
 def inputs_tree(inputs: RunInputs, archives: list[File], scratch: Path) -> Tree:
     """Lay a run's inputs out as one tree. `archives` are those that workers cannot download."""
-    index = {
-        "checks": list(inputs.check_inputs),
-        "local": list(inputs.local_trees),
-    }
-    documents = {
-        "index.json": json.dumps(index).encode(),
-        **{f"documents/{path}": content for path, content in inputs.documents.items()},
-        **{f"sources/{name}": e.encode() for name, e in inputs.experiment.local_sources.items()},
-        **{f"patches/{name}": patch for name, patch in inputs.patches.items()},
-    }
+    documents = {_CHECKS: json.dumps(list(inputs.check_inputs)).encode()}
+    documents |= {f"documents/{path}": content for path, content in inputs.documents.items()}
+    documents |= {f"patches/{name}": patch for name, patch in inputs.patches.items()}
+    for name, source in inputs.experiment.local_sources.items():
+        documents[f"sources/{name}"] = source.encode()
     with Spool(scratch) as spool:
         tree: Tree = {path: spool.add(content) for path, content in documents.items()}
     tree |= placed_in(bundle_paths.HARNESS, inputs.harness.files)
@@ -100,11 +96,12 @@ def inputs_tree(inputs: RunInputs, archives: list[File], scratch: Path) -> Tree:
 
 def read_inputs(tree: Tree, harness: Harness) -> RunInputs:
     """Rebuild a run's inputs on a worker, from the tree that `inputs_tree` made."""
-    index = json.loads(files_of(tree)["index.json"].read())
+    checks = json.loads(files_of(tree)[_CHECKS].read())
     documents = contents(tree, "documents")
     plan = parse_plan(documents[bundle_paths.PLAN], bundle_paths.PLAN)
-    inputs = {check: found_in(f"inputs/{check}", tree) for check in index["checks"]}
-    local_trees = {name: found_in(f"local/{name}", tree) for name in index["local"]}
+    inputs = {check: found_in(f"inputs/{check}", tree) for check in checks}
+    sources = {name: parse(LocalSource, data) for name, data in contents(tree, "sources").items()}
+    local_trees = {name: found_in(f"local/{name}", tree) for name in sources}
     experiment = Experiment(
         plan=plan,
         locks=Locks(
@@ -112,9 +109,7 @@ def read_inputs(tree: Tree, harness: Harness) -> RunInputs:
             parse(SnapshotLock, documents[bundle_paths.snapshot_lock(plan.name)]),
         ),
         inputs={check: manifest_of(files) for check, files in inputs.items()},
-        local_sources={
-            name: parse(LocalSource, data) for name, data in contents(tree, "sources").items()
-        },
+        local_sources=sources,
         harness=harness.manifest,
         rules=harness.rules,
     )

@@ -111,21 +111,18 @@ def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
 
 def _pins(folder: Path, constraints: Sequence[str], notes: list[str]) -> str | None:
     """The project's own lock, or else the constraints file that its test requirements name."""
+    locks = [file for file in LOCK_FILES if (folder / file).is_file()]
     usable = []
-    for file in dict.fromkeys(
-        [*(each for each in LOCK_FILES if (folder / each).is_file()), *constraints]
-    ):
+    for file in dict.fromkeys([*locks, *constraints]):
         try:
-            usable += [file] if read_pins_file(folder, file).entries else []
+            if read_pins_file(folder, file).entries:
+                usable.append(file)
         except SamerunError as error:
             notes.append(_left_out(error, folder))
-    if usable and usable[0] not in LOCK_FILES and len(usable) > 1:
+    chosen = usable.pop(0) if len(usable) == 1 or (usable and usable[0] in LOCK_FILES) else None
+    if usable:
         notes.append(f"Left out, since `pins` takes one file: {short_list(usable)}.")
-        return None
-    notes += [f"Left out, since `pins` takes one file: {short_list(usable[1:])}."] * (
-        len(usable) > 1
-    )
-    return next(iter(usable), None)
+    return chosen
 
 
 def _left_out(error: SamerunError, folder: Path) -> str:
@@ -201,9 +198,9 @@ def _needs(declared: Declared, tox: ToxSettings | None) -> Needs:
             lines = [line for line in base.deps if UNKNOWN not in line]
             needs.add(f"tox's deps in {tox.path.name}", tox.path.name, lines)
             needs.extras += base.extras
-        for source, lines, _ in declared.all_requirements():
-            if not (needs.requirements or needs.extras) and any(map(_PYTEST.match, lines)):
-                needs.add(source, PYPROJECT, lines)
+        for group in declared.groups():
+            if not (needs.requirements or needs.extras) and any(map(_PYTEST.match, group.lines)):
+                needs.add(group.source, PYPROJECT, group.lines)
                 _drop_tools(needs)
     declared.add_dependencies(needs)
     return needs if needs.requirements or needs.extras else _general_file(needs)

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from email import message_from_string
 from pathlib import Path
+from typing import NamedTuple
 
 from packaging.dependency_groups import resolve_dependency_groups
 from packaging.utils import canonicalize_name
@@ -27,6 +28,16 @@ PYPROJECT = "pyproject.toml"
 
 _FILE_FOLDERS = ("", "requirements/", "tests/", "test/", "testing/")
 _FILE_FILLERS = {"requirements", "requirement", "reqs", "txt", "in", "pip"}
+
+
+class Group(NamedTuple):
+    """An extra, or a dependency group of the standard's or of a tool's."""
+
+    source: str  # in words, such as "the extra test"
+    name: str
+    lines: list[str]
+    is_extra: bool = False
+    role: str = ""  # such as "test", if the tool has its own name for that
 
 
 class Declared:
@@ -110,7 +121,7 @@ class Declared:
         The `tests_require` of setuptools counts as the group "test".
         """
         groups = table(self._pyproject.get("dependency-groups"))
-        for name in (each for each in groups if wanted(canonicalize_name(each))):
+        for name in [name for name in groups if wanted(canonicalize_name(name))]:
             try:
                 lines = resolve_dependency_groups(groups, name)
             except (ExceptionGroup, RecursionError, TypeError, AttributeError) as error:
@@ -119,9 +130,9 @@ class Declared:
             needs.add(f"the dependency group {name}", PYPROJECT, lines)
         if only_standard:
             return
-        for source, name, found in self._tool_groups():
-            if wanted(name):
-                needs.add(source, PYPROJECT, found)
+        for group in self._tool_groups():
+            if wanted(group.role or group.name):
+                needs.add(group.source, PYPROJECT, group.lines)
         if wanted("test"):
             lines_of = {
                 "setup.py": self._setup.get("tests_require"),
@@ -148,27 +159,28 @@ class Declared:
             *listed(self._setup.get("install_requires")),
         ]
 
-    def all_requirements(self) -> Iterator[tuple[str, list[str], bool]]:
-        """Each extra and group: words for where it is, its requirements, and if it is an extra."""
+    def groups(self) -> Iterator[Group]:
+        """Each extra and each dependency group."""
         for name, lines in self.extras().items():
-            yield f"the extra {name}", lines, True
+            yield Group(f"the extra {name}", name, lines, is_extra=True)
         for name, lines in table(self._pyproject.get("dependency-groups")).items():
-            yield f"the dependency group {name}", listed(lines), False
-        for source, _, lines in self._tool_groups():
-            yield source, lines, False
+            yield Group(f"the dependency group {name}", name, listed(lines))
+        yield from self._tool_groups()
 
     def split(self, needs: Needs, with_pytest: bool = True) -> tuple[list[str], list[str]]:
         """Divide `needs` into the snapshot's extras and the plan's requirements."""
-        extras, requirements = list(needs.extras), []
-        for each in needs.constrained():
-            name = canonicalize_name(each.name)
+        extras = list(needs.extras)
+        requirements = []
+        for requirement in needs.constrained():
+            name = canonicalize_name(requirement.name)
             if name == self.name and self.installable:
-                extras += sorted(each.extras)
+                extras += sorted(requirement.extras)
             else:
-                requirements.append(str(each))
-                with_pytest &= name != "pytest" or bool(each.marker)
+                requirements.append(str(requirement))
+                with_pytest &= name != "pytest" or bool(requirement.marker)
         extras = [*map(canonicalize_name, extras)] if self.installable else []
-        requirements = ["pytest"] * with_pytest + requirements
+        if with_pytest:
+            requirements.insert(0, "pytest")
         return list(dict.fromkeys(extras)), list(dict.fromkeys(requirements))
 
     def add_dependencies(self, needs: Needs) -> None:
@@ -190,25 +202,23 @@ class Declared:
         places = [self._project, self._tool.get("poetry"), self._cfg.get("metadata"), self._setup]
         return [value for place in places for value in listed(at(place, key))]
 
-    def _tool_groups(self) -> Iterator[tuple[str, str, list[str]]]:
-        """Each tool's own dependency groups, as (description, group name, requirements)."""
+    def _tool_groups(self) -> Iterator[Group]:
         tool = self._tool
         groups = table(at(tool, "poetry", "group"))
         for name in groups:
-            yield f"Poetry's group {name}", name, _poetry_group(groups, name)
+            yield Group(f"Poetry's group {name}", name, _poetry_group(groups, name))
         old_style = table(at(tool, "poetry", "dev-dependencies"))
-        yield "Poetry's dev-dependencies", "dev", [*poetry.requirements(old_style)]
-        yield "uv's dev-dependencies", "dev", listed(at(tool, "uv", "dev-dependencies"))
+        yield Group("Poetry's dev-dependencies", "dev", [*poetry.requirements(old_style)])
+        yield Group("uv's dev-dependencies", "dev", listed(at(tool, "uv", "dev-dependencies")))
         for name, lines in table(at(tool, "pdm", "dev-dependencies")).items():
-            yield f"PDM's group {name}", name, listed(lines)
+            yield Group(f"PDM's group {name}", name, listed(lines))
         for name, settings in table(at(tool, "hatch", "envs")).items():
-            lines = listed(at(settings, "dependencies")) + listed(
-                at(settings, "extra-dependencies")
-            )
+            lines = listed(at(settings, "dependencies"))
+            lines += listed(at(settings, "extra-dependencies"))
             lines = [line for line in lines if "{" not in line]
             lines += [f".[{extra}]" for extra in listed(at(settings, "features"))]
-            role = {"hatch-test": "test", "default": "dev"}.get(name, name)
-            yield f"Hatch's environment {name}", role, lines
+            role = {"hatch-test": "test", "default": "dev"}.get(name, "")
+            yield Group(f"Hatch's environment {name}", name, lines, role=role)
 
 
 def _poetry_group(groups: Table, name: str) -> list[str]:

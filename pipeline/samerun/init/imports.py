@@ -51,18 +51,18 @@ def imported_requirements(
     for module in sorted(modules.keys() - sys.stdlib_module_names):
         if any(brings(name, module) for name in [*have, declared.name]):
             continue
-        for source, lines, is_extra in declared.all_requirements():
-            named = list(_named(lines))
+        for group in declared.groups():
+            named = list(_named(group.lines))
             names = {name for name, _ in named}
             if not (fitting := {name for name in names if brings(name, module)}):
                 continue
-            if not (is_extra or modules[module] or _FOR_DEVELOPMENT.search(source)):
-                optional |= {line: source for name, line in named if name in fitting}
+            if not (group.is_extra or modules[module] or _FOR_DEVELOPMENT.search(group.name)):
+                optional |= {line: group.source for name, line in named if name in fitting}
                 break
             # The packages of a small extra make up one feature, and only work together.
-            is_feature = is_extra and len(names) <= _MOST_IN_A_FEATURE
+            is_feature = group.is_extra and len(names) <= _MOST_IN_A_FEATURE
             taken = (names if is_feature else fitting) - {*have, declared.name}
-            found |= {line: source for name, line in named if name in taken}
+            found |= {line: group.source for name, line in named if name in taken}
             have += taken
             break
     return found, optional

@@ -38,7 +38,8 @@ class Commands:
 
 def sort_commands(environment: ToxEnvironment, project: Path) -> Commands:
     """Make a check of each command that runs tests. `project` is the project's folder."""
-    found, env = Commands(), {}
+    found = Commands()
+    env = {}
     for name, value in environment.variables.items():
         if UNKNOWN in value or "://" in value or _FOR_THE_INSTALLER.fullmatch(name):
             found.left_out.append(f"the variable {name}")
@@ -50,14 +51,16 @@ def sort_commands(environment: ToxEnvironment, project: Path) -> Commands:
     folder = folder[1:] if UNKNOWN not in folder and (project / folder[1:]).is_dir() else ""
     before: list[list[str]] = []
     for command in environment.commands:
-        may_fail, words = command[0][0:1] == "-", [command[0].lstrip("-!"), *command[1:]]
-        if not (words := words[not words[0] :]):
+        may_fail = command[0].startswith("-")
+        first = command[0].lstrip("-!")
+        if not (words := [first, *command[1:]] if first else command[1:]):
             continue
         wrappers, (program, *arguments) = _unwrapped(words)
         if "install" in arguments[:2] and program in ("pip", "uv"):
             found.installs += _install_lines(arguments[arguments.index("install") + 1 :])
         elif _PYTEST.fullmatch(program) and not may_fail:
-            found.left_out += [f"what starts pytest ({' '.join(wrappers)})"] * bool(wrappers)
+            if wrappers:
+                found.left_out.append(f"what starts pytest ({' '.join(wrappers)})")
             arguments = _pytest_arguments(arguments, folder, project, found.left_out)
             found.checks.append(DraftCheck(arguments, True, [*before], env))
         elif may_fail or UNKNOWN in "".join(words) or "://" in "".join(words):

@@ -103,7 +103,7 @@ def _choices(text: str) -> Iterator[str]:
         if not span or choice == "-":
             yield choice
             continue
-        major = 300 * (int(span[1] or span[2]) // 100 == 3)
+        major = 300 if int(span[1] or span[2]) // 100 == 3 else 0
         ends = zip(span.groups(), _SUPPORTED_MINORS, strict=True)
         first, last = (int(given or major + usual) for given, usual in ends)
         if last < first and not all(span.groups()):

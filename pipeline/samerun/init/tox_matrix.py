@@ -76,7 +76,9 @@ def _python_of(name: str, base_python: str) -> tuple[str | None, str]:
     python: str | None = ""
     others = []
     for factor in [*name.split("-"), None]:
-        text = factor if factor is not None else base_python * (python == "")
+        if factor is None and python != "":  # `base_python` counts only if the name has no Python
+            break
+        text = base_python if factor is None else factor
         if found := _CPYTHON.fullmatch(text):
             major = found[1] or found[2]
             python = None if major == "2" else f"3.{found[3]}{found[4]}" if major else python
@@ -113,7 +115,8 @@ def _add_family(
     if not chosen:
         return "is for another Python"
     pythons_of: dict[str, list[str]] = {}  # by requirement
-    extras, notes = list[str](), list[str]()
+    extras: list[str] = []
+    notes: list[str] = []
     for python, name in chosen.items():
         environment = tox.environment(name)
         commands = sort_commands(environment, declared.folder)
@@ -121,12 +124,13 @@ def _add_family(
             return "does not run the tests"
         if environment.may_fail:
             return "is allowed to fail"
-        needs, lines = Needs(declared.folder), [*environment.deps, *commands.installs]
+        needs = Needs(declared.folder)
+        lines = [*environment.deps, *commands.installs]
         needs.add("", tox.path.name, [line for line in lines if UNKNOWN not in line])
         if family and needs.left_out:
             return "installs from a URL or path"
         needs.extras += environment.extras
-        wanted = {canonicalize_name(each) for each in environment.groups}
+        wanted = set(map(canonicalize_name, environment.groups))
         declared.add_groups(needs, wanted.__contains__, only_standard=True)
         if not declared.installable:
             declared.add_dependencies(needs)
@@ -134,8 +138,9 @@ def _add_family(
         extras += own_extras
         for line in requirements:
             pythons_of.setdefault(line, []).append(python)
-        commands.left_out += ["a line of deps"] * any(UNKNOWN in line for line in lines)
-        notes += [*needs.notes, *(f"Left out of tox: {each}." for each in commands.left_out)]
+        if any(UNKNOWN in line for line in lines):
+            commands.left_out.append("a line of deps")
+        notes += [*needs.notes, *(f"Left out of tox: {what}." for what in commands.left_out)]
         matrix.constraints += needs.constraint_files
     matrix.notes += notes
     matrix.programs += commands.programs
@@ -144,7 +149,7 @@ def _add_family(
         [line if on == [*chosen] else _only_on(line, on) for line, on in pythons_of.items()],
         None if len(chosen) == len(pythons) else [*chosen],
     )
-    twins = (name for name, each in matrix.snapshots.items() if each == snapshot)
+    twins = (name for name, other in matrix.snapshots.items() if other == snapshot)
     label = re.sub(r"[^\w.-]", "_", family)[:50].lower()
     name = next(twins, label or MAIN_SNAPSHOT)
     matrix.snapshots[name] = snapshot

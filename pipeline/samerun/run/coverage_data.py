@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import Field, ValidationError
 
 from samerun.core.formats.document import Model
-from samerun.run.host_paths import HostPaths
+from samerun.run.workdir import HostPaths
 from samerun.store.atomic import replacing
 from samerun.store.tree import File, Link, Spool
 

@@ -23,13 +23,12 @@ from samerun.errors import SamerunError
 from samerun.models.interface import CellGateway
 from samerun.project.inputs import RunInputs
 from samerun.run.coverage_data import COVERAGE_REPORT, project_coverage
-from samerun.run.host_paths import HostPaths
 from samerun.run.kept_bytecode import KeptBytecode
 from samerun.run.live_log import LiveLog
 from samerun.run.results import CellResult
 from samerun.run.search import search
 from samerun.run.task import Task
-from samerun.run.workdir import Workdir, make_workdir
+from samerun.run.workdir import HostPaths, Workdir, make_workdir
 from samerun.runtime.sandbox import Job, JobResult, Sandbox
 from samerun.runtime.tunnel import PORT, Tunnel
 from samerun.store.progress import Progress

@@ -41,7 +41,7 @@ class LiveLog:
     _held: bytes = b""  # the start of an escape sequence, whose end is still to come
 
     def attach(self, job: Job, identity: Identity) -> Job:
-        """The job, changed so that this follower hears of it."""
+        """The job, changed so that its log and its debugger reach this object."""
         job = replace(job, on_log=self._on_log)
         if identity.kind != "pytest":
             return job
@@ -51,9 +51,8 @@ class LiveLog:
             at = len(job.command) - len(identity.arguments)  # so that the user's --color wins
             job = replace(job, command=[*job.command[:at], "--color=yes", *job.command[at:]])
         if self.display.has_keyboard and not identity.routing:
-            job = replace(
-                job, options=job.options | {"keyboard": _KEYBOARD_PIPE}, conversation=self
-            )
+            options = job.options | {"keyboard": _KEYBOARD_PIPE}
+            job = replace(job, options=options, conversation=self)
         return job
 
     def begin(self, send: Send) -> None:

@@ -109,7 +109,7 @@ def _known_differences(
     if identity.routing and record.traffic:
         yield from attribute(identity.routing, record.traffic).contradictions
         failures = standing_failures(identity.routing, record.traffic)
-        for route in dict.fromkeys(each.route for each in failures):
+        for route in dict.fromkeys(request.route for request in failures):
             yield f"it rests on a failed response on routes.{route}"
 
 
@@ -120,17 +120,17 @@ def standing_failures(routing: Routing, traffic: Traffic) -> Iterator[Request]:
     """
     retried: set[str | None] = set()
     spare_fallbacks: dict[str, int] = {}
-    for each in reversed(identified(routing, traffic)):
-        if each.outcome == "failed" and each.id not in retried:
-            if not spare_fallbacks.get(each.role):
-                yield each
+    for request in reversed(identified(routing, traffic)):
+        if request.outcome == "failed" and request.id not in retried:
+            if not spare_fallbacks.get(request.role):
+                yield request
                 continue
-            spare_fallbacks[each.role] -= 1
-        elif each.outcome == "completed" and routing.routes[each.route].fallback:
-            spare_fallbacks[each.role] = spare_fallbacks.get(each.role, 0) + 1
-        elif each.outcome != "completed" and each.id not in retried:
+            spare_fallbacks[request.role] -= 1
+        elif request.outcome == "completed" and routing.routes[request.route].fallback:
+            spare_fallbacks[request.role] = spare_fallbacks.get(request.role, 0) + 1
+        elif request.outcome != "completed" and request.id not in retried:
             continue
-        retried.add(each.repeats)
+        retried.add(request.repeats)
 
 
 def _unknowns(earlier: Earlier) -> Iterator[str]:
@@ -148,9 +148,9 @@ def _unknowns(earlier: Earlier) -> Iterator[str]:
     for account in attributed.roles.values():
         if account.outcomes:
             yield from account.grounds.gaps
-    for each in identified(routing, traffic):
-        if routing.routes[each.route].version is None:
-            yield f"routes.{each.route} names no immutable version"
+    for request in identified(routing, traffic):
+        if routing.routes[request.route].version is None:
+            yield f"routes.{request.route} names no immutable version"
 
 
 def _not_assumable(started: str, now: datetime) -> str | None:

@@ -1,5 +1,7 @@
-"""Lay out a cell's /src folder, so that tests always import the snapshot's own code."""
+"""Lay out a cell's /src folder, so that tests import the snapshot's code, and map paths back."""
 
+import posixpath
+import re
 from dataclasses import dataclass
 
 from samerun.build.snapshots import InstalledSnapshot
@@ -10,6 +12,8 @@ from samerun.sources.shape import check_names
 from samerun.store.tree import File, Link, Tree, files_of, folders_of
 
 _MODULE_SUFFIXES = (".py", ".so")
+# How pytest names a line of a file, and how a syntax error does.
+_PLACE = re.compile(r'^[^\s:]+(?=:\d+:)|(?<=File ")[^"\n]+(?=", line \d)', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,31 @@ class Workdir:
             if not self.code.is_own(f"/src/{path}"):
                 names.update(part.removesuffix(".py") for part in path.split("/"))
         return names
+
+
+@dataclass(frozen=True)
+class HostPaths:
+    """The way from a cell's files back to the project, with paths from the plan's folder."""
+
+    workdir: Workdir
+    origins: list[tuple[str, Tree]]  # the user's files, each tree with the folder that it is from
+
+    def of(self, name: str) -> str | None:
+        """The user's file that the cell has at `name`, installed or not, if it is unchanged."""
+        name = posixpath.normpath(posixpath.join("/src", name))
+        _, is_installed, module = name.rpartition("/site-packages/")
+        roots = self.workdir.roots if is_installed and self.workdir.code.is_own(name) else []
+        for path in [root + module for root in roots] or [name.removeprefix("/src/")]:
+            for folder, tree in self.origins:
+                ran, given = self.workdir.tree.get(path), tree.get(path)
+                # A build may have changed the file, and then its lines are other ones.
+                if isinstance(ran, File) and isinstance(given, File) and ran.sha256 == given.sha256:
+                    return posixpath.normpath(f"{folder}/{path}")
+        return None
+
+    def in_traceback(self, text: str) -> str:
+        """The traceback with the user's paths, so that an editor can open them."""
+        return _PLACE.sub(lambda found: self.of(found[0]) or found[0], text)
 
 
 def make_workdir(cell: Cell, snapshot: InstalledSnapshot, inputs: Tree) -> Workdir:

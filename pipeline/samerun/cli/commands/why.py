@@ -67,7 +67,7 @@ def why(
 
 def _outcome(test: Step) -> str:
     declared = [step.name for step in test.steps if step.kind == "expectation"]
-    return f"{test.note} as declared" if test.note in declared else test.note
+    return f"{test.note} as declared" if test.note in declared else str(test.note)
 
 
 def _lines(steps: Sequence[Step], indent: str, seen: set[object]) -> Iterator[Text]:
