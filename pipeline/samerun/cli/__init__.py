@@ -35,8 +35,7 @@ def make_app(arguments: Sequence[str]) -> typer.Typer:
     for name in [name for name in names if name in arguments[:1]] or names:
         function = name.replace("-", "_")
         module = import_module(f"samerun.cli.commands.{function}")
-        register = app.command(name, cls=CommandWithExamples, epilog=module.EXAMPLES)
-        register(getattr(module, function))
+        app.command(name, cls=CommandWithExamples)(getattr(module, function))
     return app
 
 

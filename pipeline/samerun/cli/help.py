@@ -1,5 +1,6 @@
 """The layout of `--help`: commands grouped by job, and examples after each command's options."""
 
+from pathlib import Path
 from typing import Any
 
 from typer.core import TyperCommand, TyperGroup
@@ -58,6 +59,8 @@ class CommandWithExamples(TyperCommand):
                 formatter.write_dl(rows[title])
 
     def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        examples = Path(__file__).with_name("examples.txt").read_text("utf-8")
         with formatter.section("Examples"):
-            for line in (self.epilog or "").strip().splitlines():
-                formatter.write(f"  {line}\n")
+            for line in examples.splitlines():
+                if line.split()[:2] == ["samerun", self.name]:
+                    formatter.write(f"  {line}\n")

@@ -1,1 +1,1 @@
-"""One module for each command, with its function and the EXAMPLES for its help."""
+"""One module for each command, with its function. Its help's examples are in ../examples.txt."""

@@ -13,12 +13,6 @@ from samerun.cli.table import show_table
 from samerun.cli.terminal import err, lines, out, plain, print_json
 from samerun.errors import Exit
 
-EXAMPLES = """
-samerun bisect repro.py --package click
-samerun bisect repro.py --package sqlparse --good 0.5.3 --bad 0.5.0
-samerun bisect test_a.py::test_b --git ../click --good 8.2.1 --bad 8.3.0
-samerun bisect --good 2026-06-01 --markdown issue.md
-"""
 _MOST_SKIPPED = 10
 _LAST_LINES = 25
 

@@ -11,11 +11,6 @@ from samerun.cli.container_options import Jobs, RuntimeChoice, api_options
 from samerun.cli.terminal import out, plain, print_json
 from samerun.core.text import short_list
 
-EXAMPLES = """
-samerun build
-samerun build --output images
-"""
-
 
 def build(
     plan: shared.PlanFile = api.DEFAULT_PLAN,

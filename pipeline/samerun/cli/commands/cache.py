@@ -9,11 +9,6 @@ from samerun.cli import shared
 from samerun.cli.container_options import RuntimeChoice, api_options
 from samerun.cli.terminal import out, plain, print_json
 
-EXAMPLES = """
-samerun cache
-samerun cache --prune --unused-days 30
-"""
-
 
 def cache(
     prune: Annotated[

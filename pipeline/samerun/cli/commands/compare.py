@@ -10,11 +10,6 @@ from samerun.cli import shared
 from samerun.cli.comparison import show_comparison
 from samerun.cli.terminal import out, print_json
 
-EXAMPLES = """
-samerun compare theirs.zip mine.zip --trust theirs.pub --trust mine.pub
-samerun compare a.zip b.zip c.zip --trust allowed_signers --threshold 3
-"""
-
 
 def compare(
     bundles: Annotated[

@@ -9,11 +9,6 @@ from samerun.cli import shared
 from samerun.cli.terminal import err, out, plain
 from samerun.core.text import command_line
 
-EXAMPLES = """
-samerun init
-samerun init --python 3.12 --python 3.13
-"""
-
 
 def init(
     plan: shared.PlanFile = api.DEFAULT_PLAN,

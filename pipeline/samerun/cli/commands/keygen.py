@@ -9,11 +9,6 @@ import typer
 from samerun import api
 from samerun.cli.terminal import err, out, plain
 
-EXAMPLES = """
-samerun keygen ~/release.key
-samerun keygen --show ~/.ssh/id_ed25519.pub
-"""
-
 
 def keygen(
     path: Annotated[

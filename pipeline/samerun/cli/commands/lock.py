@@ -9,11 +9,6 @@ from samerun.cli import shared
 from samerun.cli.container_options import Jobs, RuntimeChoice, api_options
 from samerun.cli.terminal import out, plain, print_json
 
-EXAMPLES = """
-samerun lock
-samerun lock --update
-"""
-
 
 def lock(
     plan: shared.PlanFile = api.DEFAULT_PLAN,

@@ -12,13 +12,6 @@ from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out, plain
 from samerun.errors import SamerunError
 
-EXAMPLES = """
-samerun release
-samerun release --key ~/release.key --full
-samerun release --key ~/.ssh/id_ed25519.pub
-samerun release --sigstore
-"""
-
 
 def release(
     plan: shared.PlanFile = api.DEFAULT_PLAN,

@@ -13,12 +13,6 @@ from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out, plain
 from samerun.errors import Exit, SamerunError
 
-EXAMPLES = """
-samerun rerun bundle.zip
-samerun rerun bundle.zip --against ../my-checkout
-samerun rerun bundle.zip --trust theirs.pub --git released=../their-clone
-"""
-
 
 def rerun(
     bundle: shared.BundlePath,

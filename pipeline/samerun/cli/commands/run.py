@@ -12,15 +12,6 @@ from samerun.cli.encoding import as_typed
 from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out
 
-EXAMPLES = """
-samerun run
-samerun run --python 3.12 --check tests
-samerun run --python 3.12 -- -k hyphen
-samerun run -- --lf -x
-samerun run --replay
-samerun run --python 3.12 -- tests/test_a.py::test_b --pdb
-"""
-
 
 def run(
     pytest_arguments: Annotated[

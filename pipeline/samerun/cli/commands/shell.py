@@ -8,11 +8,6 @@ from samerun import api
 from samerun.cli import shared
 from samerun.cli.container_options import RuntimeChoice, api_options, plan_option
 
-EXAMPLES = """
-samerun shell
-samerun shell --python 3.12 --snapshot current
-"""
-
 
 def shell(
     plan: shared.PlanFile = api.DEFAULT_PLAN,

@@ -11,11 +11,6 @@ from samerun.cli import shared
 from samerun.cli.container_options import api_options
 from samerun.cli.terminal import out, plain
 
-EXAMPLES = """
-samerun unpack bundle.zip report
-samerun unpack bundle.zip report --trust theirs.pub --git bad=../my-clone
-"""
-
 
 def unpack(
     bundle: shared.BundlePath,

@@ -17,11 +17,6 @@ from samerun.reporting.descriptions import (
     summarise,
 )
 
-EXAMPLES = """
-samerun verify bundle.zip --trust theirs.pub
-samerun verify bundle.zip --trust allowed_signers
-samerun verify bundle.zip --identity me@example.org --issuer https://login.example.org
-"""
 _STYLES = {"passed": "green", "expected": "magenta", "unexpected": "bold red", "error": "yellow"}
 
 

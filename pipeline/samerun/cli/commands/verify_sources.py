@@ -6,10 +6,6 @@ from samerun.cli.container_options import RuntimeChoice, api_options
 from samerun.cli.terminal import out, plain
 from samerun.errors import SamerunError
 
-EXAMPLES = """
-samerun verify-sources
-"""
-
 
 def verify_sources(plan: shared.PlanFile = api.DEFAULT_PLAN, runtime: RuntimeChoice = None) -> None:
     """Check every snapshot against its locked hashes.

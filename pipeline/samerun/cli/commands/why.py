@@ -13,10 +13,6 @@ from samerun.cli.encoding import as_typed
 from samerun.cli.terminal import out, plain, print_json
 from samerun.verify.why import Step
 
-EXAMPLES = """
-samerun why bundle.zip test_hint_survives
-samerun why bundle.zip test_hint_survives --trust theirs.pub
-"""
 _MOST_OF_A_KIND = {"output": 10, "file": 100, "package": 0}
 _MOST_OUTCOMES = 20
 
