@@ -121,8 +121,7 @@ def _brief_entry(result: "api.CellResult") -> Text:
     """A mark and a count, for a table that would not fit the terminal in words."""
     summary = summarise(result)
     mark, style = _MARKS[summary.tone]
-    count = summary.headline.split()[0]
-    entry = plain(f"{mark} {count}" if count[0].isdigit() else mark, style)
+    entry = plain(f"{mark} {summary.count:,}" if summary.count else mark, style)
     if result.reused:  # a replay is never reused
         return entry + plain(" ?" if _is_assumed(result) else " r")
     return entry + plain(" p" if result.replayed else "")

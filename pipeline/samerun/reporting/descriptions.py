@@ -46,6 +46,7 @@ class Summary:
     tone: Tone  # "expected": there are failures or contradictions, all declared by the plan
     headline: str
     rest: str
+    count: int = 0  # how many tests the headline is about
 
     def __str__(self) -> str:
         return ", ".join(filter(None, (self.headline, self.rest)))
@@ -84,9 +85,11 @@ def _summarise_tests(result: Judged) -> Summary:
         if result.verdict.attribution == "contradicted" and not counts[words["unexpected"]]:
             return Summary("expected", f"{attribution} as declared", ", ".join([first, *rest]))
         rest.append(attribution)
+    count = next((counts[word] for word in order if counts[word]), 0)
     if counts[words["unexpected"]]:
-        return Summary("unexpected", first, ", ".join(rest))
-    return Summary("expected" if counts[words["expected"]] else "passed", first, ", ".join(rest))
+        return Summary("unexpected", first, ", ".join(rest), count)
+    tone: Tone = "expected" if counts[words["expected"]] else "passed"
+    return Summary(tone, first, ", ".join(rest), count)
 
 
 def describe_state(plan: Plan, name: str, state: ReleasedSnapshot, is_rerun: bool) -> str:
