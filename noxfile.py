@@ -20,7 +20,11 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 def install_for_development(session: nox.Session) -> None:
-    session.install("--quiet", "--editable", ".[dev]")
+    """Install the tools, unless this virtualenv got them from the same pyproject.toml."""
+    wanted, had = Path("pyproject.toml"), Path(session.virtualenv.location, "pyproject.toml")
+    if not had.exists() or had.read_bytes() != wanted.read_bytes():
+        session.install("--quiet", "--editable", ".[dev]")
+        had.write_bytes(wanted.read_bytes())
 
 
 @nox.session(default=False, reuse_venv=True)
@@ -46,6 +50,13 @@ def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after -- go to pytest."""
     install_for_development(session)
     session.run("pytest", "--numprocesses=auto", "--dist=loadgroup", *session.posargs)
+
+
+@nox.session(default=False, reuse_venv=True)
+def quick(session: nox.Session) -> None:
+    """Run the quick tests, which need no container. Arguments after -- go to pytest."""
+    install_for_development(session)
+    session.run("pytest", "--quick", "--numprocesses=auto", "--dist=worksteal", *session.posargs)
 
 
 @nox.session(default=False, reuse_venv=True)

@@ -8,7 +8,6 @@ from pydantic_core import core_schema
 
 from samerun.core.formats.attestation import Envelope, ReleasePredicate, SignerClaim
 from samerun.core.formats.document import Model, canonical
-from samerun.core.formats.harness import HarnessInterface
 from samerun.core.formats.image import ImageListing
 from samerun.core.formats.locks import ImageLock, SnapshotLock
 from samerun.core.formats.manifest import LocalSource, Manifest
@@ -16,6 +15,7 @@ from samerun.core.formats.recording import Exchange
 from samerun.core.formats.verdict import BuildRecord, RunRecord, Verdict
 from samerun.core.plan.model import Plan
 from samerun.core.plan.values import _listed
+from samerun.core.rules import HarnessInterface
 
 MODELS: dict[str, type[Model]] = {
     "plan": Plan,

@@ -25,6 +25,16 @@ settings.load_profile("seeded")
 os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
 
 
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out containers and slow tests")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        heavy = {"container", "docker", "needs", "slow"}
+        items[:] = [item for item in items if heavy.isdisjoint(m.name for m in item.iter_markers())]
+
+
 @functools.cache
 def _has(tool):
     if tool == "a Docker engine":
@@ -73,7 +83,7 @@ def shared_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def make_project(shared_folder):
+def make_project(shared_folder, pytestconfig):
     """Projects share one cache, which outlives the test run so that images are built once."""
 
     def make(folder):
@@ -85,6 +95,8 @@ def make_project(shared_folder):
             "XDG_DATA_HOME": str(folder.parent / f"{folder.name}-data"),
             "PIP_FIND_LINKS": str(shared_folder / "wheels"),
         }
+        if pytestconfig.getoption("--quick"):  # so that a test without its mark fails
+            environment |= {"SAMERUN_RUNTIME": "docker", "DOCKER_HOST": "unix:///no-container"}
         return Project(folder, environment)
 
     with FileLock(shared_folder / "wheels.lock"):

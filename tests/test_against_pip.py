@@ -72,6 +72,7 @@ def members(wheel):
         }
 
 
+@pytest.mark.container
 @pytest.mark.parametrize("project", PROJECTS, ids=lambda project: project.build)
 def test_the_wheel_and_the_environment_are_those_of_pip(project, released, workspace, tmp_path):
     def pip(*arguments):
@@ -99,6 +100,7 @@ def test_no_build_has_anything_to_warn_of(released):
     assert [cell["warnings"] for cell in released[1].json["cells"]] == [[]] * len(PROJECTS)
 
 
+@pytest.mark.container
 def test_the_bundle_holds_no_history_and_rebuilds_the_same_wheels(released, project):
     def wheels(files):
         return {p: hashlib.sha256(d).digest() for p, d in files.items() if p.endswith(".whl")}

@@ -99,6 +99,7 @@ def released(key, make_greeters_project, tmp_path_factory):
     return project
 
 
+@pytest.mark.container
 def test_the_key_files_workflow_signs_with_the_secret(released, key):
     released.samerun("verify", "dist/initials.zip", "--trust", key.public_path)
 
@@ -191,6 +192,7 @@ class TestRegistry:
         done = registry.run(PULL, elsewhere)
         assert done.returncode and "manifest unknown" in done.stdout, done.stdout
 
+    @pytest.mark.container
     def test_a_registry_cannot_bring_its_own_key(self, registry, released, elsewhere, keys):
         """The registry serves a bundle that we do not trust, and its key under our key's name."""
         folder = released.folder

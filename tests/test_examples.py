@@ -14,6 +14,8 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.md"
 LEFTOVERS = shutil.ignore_patterns("containers", "snapshots", "dist", ".samerun")
 
+pytestmark = pytest.mark.container
+
 
 @pytest.fixture
 def example(make_project, tmp_path):

@@ -7,6 +7,8 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
+import pytest
+
 from support.provider import Provider, fail, parts
 from support.simulator import read_zip
 
@@ -44,6 +46,7 @@ class Model:
         handler.reply(200, whole)
 
 
+@pytest.mark.container
 def test_inspect_is_released_replayed_rerun_and_mended(project):
     def enter(line, *more, provider=None, status=0):
         """Type a line of the page. Only a command that has a provider gets the key."""

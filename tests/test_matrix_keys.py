@@ -53,6 +53,7 @@ def served(project, index):
     return index
 
 
+@pytest.mark.container
 def test_each_snapshot_and_check_gets_what_it_asks_for(project, served):
     backend = {
         "pyproject.toml": pyproject("app", [], "make").replace("[p", 'backend-path = ["."]\n[p'),
@@ -100,6 +101,7 @@ def test_each_snapshot_and_check_gets_what_it_asks_for(project, served):
     assert found["c/latest/3.11"][1:] == ["tool==3", "web==3"]
 
 
+@pytest.mark.container
 def test_a_range_keeps_its_release_and_an_index_without_times_stops_the_lock(project, served):
     plan = HEAD + f'snapshots.s.pypi = "web<9"\nchecks.c.command = {SEEN}\n'
     project.plan(plan)
@@ -118,6 +120,7 @@ def test_a_range_keeps_its_release_and_an_index_without_times_stops_the_lock(pro
     assert seen(project) == {"c/s/3.11": ["web==3"]}
 
 
+@pytest.mark.container
 def test_locks_follow_edited_requirements_and_cannot_contradict_them(project, served):
     plan = HEAD + 'snapshots.a.requirements = "web<{}"\nsnapshots.b.requirements = "web>2"\n'
     for bound in (2, 3):
@@ -146,6 +149,7 @@ def test_a_setting_that_cannot_hold_is_named(lines, words):
         parse_plan(f"{HEAD}{lines}\nchecks.c.pytest = []".encode(), "samerun.toml")
 
 
+@pytest.mark.container
 def test_a_plan_without_a_snapshot_and_what_before_does(project):
     wait = "until [ -s /tmp/up ]; do sleep 0.05; done"
     serve = f"(echo $BASHPID > /tmp/up; exec sleep 99) & {wait}"
@@ -175,6 +179,7 @@ def test_a_plan_without_a_snapshot_and_what_before_does(project):
     rerun(project, project)
 
 
+@pytest.mark.container
 def test_the_oldest_and_the_free_threaded_python(project):
     write_files(
         project,
@@ -198,6 +203,7 @@ def test_the_oldest_and_the_free_threaded_python(project):
     assert cells.keys() == {"c/built/3.14t", "c/old/3.9"}
 
 
+@pytest.mark.container
 def test_a_download_needs_approval_and_only_a_full_bundle_holds_it(project, index):
     (index.folder / "obs.csv").write_text(data := uuid.uuid4().hex)  # so that no cache has it
     sha256, url = hashlib.sha256(data.encode()).hexdigest(), f"{index.url}files/obs.csv"
@@ -244,6 +250,7 @@ def test_a_download_needs_approval_and_only_a_full_bundle_holds_it(project, inde
     assert "data/obs.csv failed" in rerun_without_it("thin.zip", "--allow-downloads", status=2)
 
 
+@pytest.mark.container
 @pytest.mark.parametrize("server", ["PostgreSQL", "Redis"])
 def test_the_cookbooks_servers(project, server):
     cookbook = (Path(__file__).parents[1] / "docs/how-to/cookbook.md").read_text()
@@ -255,6 +262,7 @@ def test_the_cookbooks_servers(project, server):
     assert list(cell["tests"].values()) == ["passed"]
 
 
+@pytest.mark.container
 def test_the_recipes_for_coverage_lint_and_lowest_versions(project):
     page = (Path(__file__).parents[1] / "docs/how-to/tox.md").read_text()
     recipes = re.findall(r"```toml\n(.*?)```", page.partition("## Recipes")[2], re.DOTALL)

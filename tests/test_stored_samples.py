@@ -97,6 +97,7 @@ def test_it_verifies(name, project):
     assert [each[:23] for each in others] == due.get(name, [])
 
 
+@pytest.mark.container
 @pytest.mark.parametrize("name", ["path", "releases"])
 def test_it_unpacks_and_runs(name, stranger):
     stranger.samerun("unpack", sample(name)[0], ".")
@@ -105,6 +106,7 @@ def test_it_unpacks_and_runs(name, stranger):
     ]
 
 
+@pytest.mark.container
 @pytest.mark.parametrize("name", ["path", "releases", "git", "rules", "recorded", "replayed"])
 def test_it_reruns_to_the_same_images_and_verdicts(name, stranger):
     repository = SAMPLES / "halves.git-bundle"
@@ -113,6 +115,7 @@ def test_it_reruns_to_the_same_images_and_verdicts(name, stranger):
     assert [cell["result"] for cell in cells] == ["same"] * len(STATUSES[name])
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(
     ("name", "departures"),
     [("routes", {}), ("rerun", {"pinned": "incomparable", "alias": "unknown"})],
@@ -131,6 +134,7 @@ def test_a_stored_rerun_still_names_its_original(project):
     assert rerun["rerun_of"] == original["sums_digest"]
 
 
+@pytest.mark.container
 def test_a_stored_plan_runs_from_its_stored_locks(stranger):
     shutil.copytree(SAMPLES / "releases", stranger.folder, dirs_exist_ok=True)
     signed = stranger.samerun("verify", *sample("releases"), "--json").cells
@@ -148,6 +152,7 @@ def packages(spec):
     return {"r-mime" if each["name"] == "r-mime" else each["sha256"] for each in every}
 
 
+@pytest.mark.container
 def test_locking_a_stored_plan_again_keeps_its_packages(stranger):
     shutil.copytree(SAMPLES / "releases", stranger.folder, dirs_exist_ok=True)
     stranger.samerun("lock")

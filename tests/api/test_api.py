@@ -70,6 +70,7 @@ def test_why_gives_a_tree_for_each_cell_that_ran_the_test(honest_zip, key):
         api.why(honest_zip, "no such test", key.public_path)
 
 
+@pytest.mark.container
 def test_every_step_from_a_plan_to_a_rerun(here):
     assert all(path.is_file() for path in api.lock())
     assert [image.python for image in api.build()] == ["3.11"]
@@ -82,6 +83,7 @@ def test_every_step_from_a_plan_to_a_rerun(here):
     assert api.verify(rerun.bundle, rerun.public_key).rerun_of == original.sums_digest
 
 
+@pytest.mark.container
 def test_the_variable_chooses_the_runtime_as_for_the_commands(here, monkeypatch):
     fresh = api.ReusePolicy(fresh=True)
     assert api.run(reuse=fresh).cells[0].record.runtime.startswith("bubblewrap")
@@ -90,6 +92,7 @@ def test_the_variable_chooses_the_runtime_as_for_the_commands(here, monkeypatch)
         api.run(reuse=fresh)
 
 
+@pytest.mark.container
 def test_a_single_string_is_a_list_of_one(here):
     (result,) = api.run(selection=api.Selection(python="3.11", snapshots="new")).cells
     assert str(result.cell) == "greets/new/3.11-linux-64"
@@ -102,6 +105,7 @@ def test_no_jobs_are_refused():
         api.Options(jobs=0)
 
 
+@pytest.mark.container
 def test_a_rerun_that_differs_says_so_in_its_comparison(here):
     noise = '["python", "-c", "import os; open(\'/out/n\', \'wb\').write(os.urandom(9))"]'
     here.plan(GREETERS, f'[checks.noise]\ncommand = {noise}\noutputs = ["n"]')
@@ -110,6 +114,7 @@ def test_a_rerun_that_differs_says_so_in_its_comparison(here):
     assert (rerun.exit_status, rerun.comparison.exit_status) == (0, 1)
 
 
+@pytest.mark.container
 def test_the_manuals_examples_run(here):
     here.plan(GREETERS.replace("3.11", "3.12"), '[checks.greets]\ncommand = ["greet"]')
     here.samerun("lock")

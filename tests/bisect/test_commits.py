@@ -36,6 +36,7 @@ def bisect(project, *ends, status=0):
     return project.samerun(*words, status=status)
 
 
+@pytest.mark.container
 def test_the_commit_behind_a_merge_is_the_one_that_git_finds(project, upstream, make_project):
     done = bisect(project, "--good", "1.1", "--bad", "2.0")
     ((name, good, bad),) = culprits(done)
@@ -57,6 +58,7 @@ def test_the_commit_behind_a_merge_is_the_one_that_git_finds(project, upstream, 
     project.samerun("run", "--plan", "x/samerun.toml")
 
 
+@pytest.mark.container
 def test_a_fix_is_found_past_a_commit_that_does_not_build(project, upstream):
     done = bisect(project, "--good", "main", "--bad", "v2.0", "--jobs", "3")
     assert culprits(done) == [("srshop", upstream.fixed, upstream.last_bad)]

@@ -8,6 +8,8 @@ from support.small_projects import HEAD, commit, contents, public_key
 CHECK = '[checks.uses]\ninputs = "uses.py"\ncommand = ["python", "uses.py"]\n'
 NUMBERED = [f"N = {number}" for number in range(1, 7)]
 
+pytestmark = pytest.mark.container
+
 
 class Story:
     def __init__(self, project, index):

@@ -54,6 +54,7 @@ def report(make_project, shared_folder, project):
     return reporter
 
 
+@pytest.mark.container
 def test_a_whole_bundle_of_an_unknown_signer_reruns_and_explains(project, report, tmp_path):
     done = project.samerun("rerun", report.bundle, "--json", "--markdown", "rerun.md")
     assert UNKNOWN in done.err
@@ -77,6 +78,7 @@ def test_a_whole_bundle_of_an_unknown_signer_reruns_and_explains(project, report
     assert "it was changed" in project.samerun("why", tmp_path / "x", "test", status=1).err
 
 
+@pytest.mark.container
 def test_large_limits_need_a_trusted_signer(greeters):
     greeters.plan(GREETERS, '[checks.c]\ncommand = ["true"]\nmemory_mib = 100_000')
     bundle = greeters.samerun("release", "--json").json["bundle"]
@@ -85,6 +87,7 @@ def test_large_limits_need_a_trusted_signer(greeters):
     greeters.samerun("unpack", bundle, "x", "--trust", public_key(greeters))
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(
     ("files", "status", "said"),
     [
@@ -108,6 +111,7 @@ def test_a_fix_is_tried_against_a_checkout(project, report, files, status, said)
     assert project.git("status", "--porcelain") == ""
 
 
+@pytest.mark.container
 def test_a_fix_is_tried_with_replayed_answers(project, provider, tmp_path):
     publish(shelf_for(project, tmp_path), "srshop", [GOOD, BAD])
     project.write("tests/test_it.py", ASK + TEST)
@@ -120,6 +124,7 @@ def test_a_fix_is_tried_with_replayed_answers(project, provider, tmp_path):
     assert "nothing else fails, with replayed answers" in done.out and len(provider.log) == 2
 
 
+@pytest.mark.container
 def test_an_unpacked_report_runs_inside_a_checkout_that_ignores_it(project, report):
     commit(project, {".gitignore": "*"})
     assert UNKNOWN in project.samerun("unpack", report.bundle, "report").err
@@ -132,6 +137,7 @@ def test_an_unpacked_report_runs_inside_a_checkout_that_ignores_it(project, repo
     assert "not an empty folder" in project.samerun("unpack", report.bundle, "report", status=2).err
 
 
+@pytest.mark.container
 @pytest.mark.docker
 def test_an_unpacked_folder_gets_the_strongest_runtime(project, report):
     project.samerun("unpack", report.bundle, ".")
@@ -140,6 +146,7 @@ def test_an_unpacked_folder_gets_the_strongest_runtime(project, report):
     assert json.loads(project.result(cell, "run.json").read_text())["runtime"].startswith("docker")
 
 
+@pytest.mark.container
 def test_path_snapshots_and_pins_come_to_lie_inside(project, make_project, tmp_path):
     library = make_project(tmp_path / "library")
     versioned = pyproject(
@@ -170,6 +177,7 @@ def test_path_snapshots_and_pins_come_to_lie_inside(project, make_project, tmp_p
         assert (ran[name]["image"], ran[name]["tests"]) == (cell["image"], cell["tests"])
 
 
+@pytest.mark.container
 @pytest.mark.parametrize("name", [".GIT/config", "a/.git./hooks/x", "GIT~1/x", ".g\u200cit/x"])
 def test_an_entry_that_git_could_take_for_its_own_is_refused(project, name):
     project.write(name, "")
@@ -181,6 +189,7 @@ def test_an_entry_that_git_could_take_for_its_own_is_refused(project, name):
     assert not list(project.folder.glob("x*")) and not list(project.folder.glob(".samerun-*"))
 
 
+@pytest.mark.container
 def test_two_releases_of_a_project_are_compared_by_their_tests(project):
     def release(output, outcomes, requirement):
         ways = {"p": "pass", "f": "assert 0", "s": "pytest.skip()"}
@@ -208,6 +217,7 @@ def test_two_releases_of_a_project_are_compared_by_their_tests(project):
     assert "- 1 fixed: `test_a.py::test_b`" in (project.folder / "dist/compared.md").read_text()
 
 
+@pytest.mark.container
 def test_a_summary_is_added_to_githubs_page_and_is_no_input(project, tmp_path):
     commit(project, {"test_a.py": "def test_it(): assert '@me' == '```'"})
     project.plan(WITH_PYTEST, HERE, "[checks.a]\npytest = []")
@@ -221,6 +231,7 @@ def test_a_summary_is_added_to_githubs_page_and_is_no_input(project, tmp_path):
     assert "`demo.zip` is signed by" in (project.folder / "summary.md").read_text()
 
 
+@pytest.mark.container
 def test_a_folder_that_git_would_take_for_a_repository_is_refused(project):
     write_files(project, dict.fromkeys(["HEAD", "config", "objects/a", "Refs/a"], ""), "lib")
     project.plan('name = "demo"\npython = "3.11"\n[checks.a]\ninputs = "lib"\ncommand = ["true"]')
@@ -228,6 +239,7 @@ def test_a_folder_that_git_would_take_for_a_repository_is_refused(project):
     assert "lib/ looks like a Git" in project.samerun("unpack", BUNDLE, "x", status=1).err
 
 
+@pytest.mark.container
 def test_a_test_that_crashed_must_pass_and_not_skip(project, make_project, tmp_path):
     publish(shelf_for(project, tmp_path), "srshop", [GOOD, "import os\nprice = os.abort"])
     project.write("test_it.py", TEST)
@@ -239,6 +251,7 @@ def test_a_test_that_crashed_must_pass_and_not_skip(project, make_project, tmp_p
         project.samerun("rerun", found["bundle"], "--against", checkout.folder, status=status)
 
 
+@pytest.mark.container
 def test_holding_a_dependency_back_is_a_fix_and_changed_tests_are_named(project, tmp_path):
     publish(shelf := shelf_for(project, tmp_path), "srhelp", [GOOD])
     build = f"{BUILD}\ndependencies = ['srhelp']"
@@ -257,6 +270,7 @@ def test_holding_a_dependency_back_is_a_fix_and_changed_tests_are_named(project,
     assert "srhelp 1 for 2" in said and "differ from the bundle's: test_it.py" in said
 
 
+@pytest.mark.container
 def test_each_check_keeps_its_own_packages_against_a_checkout(project, tmp_path):
     publish(shelf_for(project, tmp_path), "srshop", [GOOD, BAD])
     commit(project, {"repro.py": SCRIPT, ".gitignore": "dist"})

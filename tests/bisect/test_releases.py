@@ -22,6 +22,8 @@ sys.exit(srshop.TROUBLE)
 """
 GROUP = "def price(): raise ExceptionGroup('tasks', [{}])"
 
+pytestmark = pytest.mark.container
+
 
 @pytest.fixture
 def shelf(project, tmp_path):

@@ -143,6 +143,7 @@ def run_record(bundled, name):
     return json.loads(bundled[f"cells/tests/{name}/3.11-linux-64/run.json"])
 
 
+@pytest.mark.container
 @pytest.mark.parametrize("name", SAMPLES)
 def test_the_wheel_that_was_tested_is_in_the_bundle_with_the_right_version(bundled, name):
     ((file, wheel),) = distributions(bundled, f"{name}/", ".whl").items()
@@ -194,6 +195,7 @@ def test_c_sources_get_a_compiler_in_the_build_image_alone(released, bundled):
     assert "gcc" not in versions(spec_of(project, "build", "by_setuptools")["conda"])
 
 
+@pytest.mark.container
 def test_wheels_and_sdists_repeat_to_the_byte(released, bundled, project):
     signer, done = released
     first = distributions(bundled)

@@ -7,6 +7,8 @@ import pytest
 
 from support.project import GREETERS
 
+pytestmark = pytest.mark.container
+
 
 def test_the_same_lock_gives_the_same_digest_anywhere(greeters, make_greeters_project, tmp_path):
     here = greeters.samerun("build", "--json").json

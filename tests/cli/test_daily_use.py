@@ -38,6 +38,7 @@ def user(greeters):
     return greeters
 
 
+@pytest.mark.container
 def test_a_part_of_the_matrix_can_be_chosen(user):
     chosen = user.samerun(
         "run", "--json", "--check", "names", "--snapshot", "new", "--python", "3.11"
@@ -46,11 +47,13 @@ def test_a_part_of_the_matrix_can_be_chosen(user):
     assert "It has old, new." in user.samerun("run", "--snapshot", "nwe", status=2).err
 
 
+@pytest.mark.container
 def test_without_expectations_a_declared_failure_fails_and_its_text_stays_text(user):
     shown = user.samerun("run", "--snapshot", "old", "--no-expect", status=1).out
     assert "dropped <b>\\x1b[2J" in shown and "\x1b" not in shown
 
 
+@pytest.mark.container
 def test_arguments_reach_pytest_and_make_another_experiment(user):
     whole = user.samerun("run", "--json").cells
     part = user.samerun("run", "--json", "--", "-k", "word").cells
@@ -65,6 +68,7 @@ def test_arguments_reach_pytest_and_make_another_experiment(user):
     user.samerun("release", "--", "-k", "word", status=2)
 
 
+@pytest.mark.container
 def test_junit_is_red_only_where_the_run_is(user):
     def report(*arguments, status):
         user.samerun("run", "--junit", "out/junit.xml", *arguments, status=status)
@@ -80,6 +84,7 @@ def test_junit_is_red_only_where_the_run_is(user):
     }
 
 
+@pytest.mark.container
 def test_results_stay_out_of_git(user):
     user.git("init")
     user.git("add", ".")
@@ -88,6 +93,7 @@ def test_results_stay_out_of_git(user):
     assert user.git("status", "--porcelain") == ""
 
 
+@pytest.mark.container
 def test_shell_takes_a_script(user, runtime):
     done = user.samerun(
         "shell", "--snapshot", "new", "--runtime", runtime, typed="ls; greet; exit 7", status=7
@@ -95,6 +101,7 @@ def test_shell_takes_a_script(user, runtime):
     assert done.out == "test_names.py\nHello you\n"
 
 
+@pytest.mark.container
 def test_shell_is_a_terminal_on_a_terminal(user, runtime):
     ours, theirs = pty.openpty()
     shell = user.start("shell", "--runtime", runtime, stdin=theirs, stdout=theirs)
@@ -136,6 +143,7 @@ def test_cache_shows_and_prunes_only_what_is_ours(user, tmp_path):
     assert (cache / "notes.txt").exists()
 
 
+@pytest.mark.container
 def test_another_projects_noxfile_gets_the_sessions(user):
     user.plan(GREETERS.replace('["3.11"]', '["3.11", "3.12"]'), CHECKS)
     user.samerun("lock")
@@ -169,6 +177,7 @@ def test_an_output_never_replaces_another_kind_of_file(user, option, target):
     assert not list(user.folder.rglob("run.json"))
 
 
+@pytest.mark.container
 def test_what_samerun_wrote_elsewhere_is_no_input_of_the_next_run(user):
     user.plan(GREETERS, '[checks.c]\nsnapshots = ["new"]\ninputs = ["."]\ncommand = ["true"]')
     user.samerun("release", "--output", "out/a.zip", "--junit", "j.xml")

@@ -56,6 +56,7 @@ def ran(user, *arguments, status):
     }
 
 
+@pytest.mark.container
 def test_a_traceback_stands_once_for_all_cells_and_before_what_follows_from_it(user):
     user.write("test_a.py", TESTS.replace('open("/out/r.txt", "w")', "pass"))
     user.write("test_b.py", "import absent_module")
@@ -67,6 +68,7 @@ def test_a_traceback_stands_once_for_all_cells_and_before_what_follows_from_it(u
     assert shown.index("OSError: omega") < shown.index("did not write the declared output")
 
 
+@pytest.mark.container
 def test_long_lists_are_cut_and_a_declared_failure_has_no_traceback(user):
     many = "".join(f"def test_{n}(): raise OSError('line\\n' * 99)\n" for n in range(9))
     user.write("test_b.py", many)
@@ -77,12 +79,14 @@ def test_long_lists_are_cut_and_a_declared_failure_has_no_traceback(user):
     assert len(shown.splitlines()) < 300
 
 
+@pytest.mark.container
 def test_an_error_in_conftest_is_shown(user):
     user.write("conftest.py", "raise OSError('no database')")
     user.plan(GREETERS, '[checks.b]\ninputs = "*.py"\npytest = []')
     assert "OSError: no database" in user.samerun("run", status=2).out
 
 
+@pytest.mark.container
 def test_stopping_and_selecting(user):
     assert ran(user, "-x", status=1) == {"a": ["first", "alpha"], "b": ["gamma"]}
     assert ran(user, "-k", "gamma", status=0) == {"b": ["gamma"]}
@@ -93,6 +97,7 @@ def test_stopping_and_selecting(user):
     assert "that fits" in user.samerun("run", "--", "test_b.py::test_new", status=2).err
 
 
+@pytest.mark.container
 def test_stopping_at_a_declared_failure_is_said_and_lf_passes_it_over(user):
     user.plan(GREETERS, CHECKS, '[[checks.a.expect]]\ntests = "*alpha"')
     assert "did not run 2 of its tests" in user.samerun("run", *ONE, "--", "-x").out
@@ -100,6 +105,7 @@ def test_stopping_at_a_declared_failure_is_said_and_lf_passes_it_over(user):
     assert ran(user, "--lf", status=1) == {"a": ["omega"]}
 
 
+@pytest.mark.container
 def test_a_slow_reader_does_not_time_a_cell_out(user):
     user.write("test_b.py", "def test_it(): print('line\\n' * 500_000)")
     user.plan(GREETERS, '[checks.b]\ninputs = "*_b.py"\npytest = ["-p", "no:capture"]')
@@ -109,6 +115,7 @@ def test_a_slow_reader_does_not_time_a_cell_out(user):
     assert process.communicate()[1].count("line\n") == 500_000 and process.returncode == 0
 
 
+@pytest.mark.container
 def test_the_last_failures_stay_until_they_pass(user):
     user.samerun("run", "--snapshot", "new", status=1)
     assert ran(user, "--lf", "-x", status=1) == {"a": ["alpha"]}
@@ -156,6 +163,7 @@ class Terminal:
         os.write(self.ours, then.encode())
 
 
+@pytest.mark.container
 def test_pdb_gives_a_prompt_in_a_single_cell(user, runtime):
     assert "--check a --snapshot old" in user.samerun("run", "--", "--pdb", status=2).err
     with Terminal(user, "run", *ONE, "--runtime", runtime, "--", "--pdb") as terminal:
@@ -166,6 +174,7 @@ def test_pdb_gives_a_prompt_in_a_single_cell(user, runtime):
         assert terminal.process.wait() == 1
 
 
+@pytest.mark.container
 def test_a_breakpoint_outlasts_the_timeout_and_its_result_is_never_reused(user):
     test = "def test_it():\n    wrong = ['x']\n    breakpoint()\n    assert not wrong"
     user.write("test_b.py", test)
@@ -187,6 +196,7 @@ def test_waits():
 """
 
 
+@pytest.mark.container
 def test_one_cell_shows_its_output_as_it_happens_with_nothing_but_colours(user):
     user.write("test_b.py", WAITS)
     with Terminal(user, "run", "--check", "b", "--snapshot", "new", "--", "-s") as terminal:
@@ -196,6 +206,7 @@ def test_one_cell_shows_its_output_as_it_happens_with_nothing_but_colours(user):
         wait_until(lambda: "##[error] purple" in log.read_text())
 
 
+@pytest.mark.container
 def test_several_cells_show_their_latest_lines_or_else_all_with_their_names(user):
     user.write("test_b.py", WAITS)
     with Terminal(user, "run", "--check", "b", "--jobs", "2") as terminal:
@@ -205,6 +216,7 @@ def test_several_cells_show_their_latest_lines_or_else_all_with_their_names(user
         terminal.expect("b/old/3.11-linux-64 | :\\:error")
 
 
+@pytest.mark.container
 def test_colours_change_no_verdict(user):
     rule = '[[checks.b.expect]]\ntests = "*"'
     test = "def test_it(pytestconfig): assert pytestconfig.get_terminal_writer().hasmarkup"
@@ -220,6 +232,7 @@ def test_colours_change_no_verdict(user):
     assert coloured["reused"] and coloured["verdict_digest"] == plain["verdict_digest"]
 
 
+@pytest.mark.container
 def test_github_gets_our_annotations_and_no_command_of_a_cell(user):
     forges = "def test_it():\n    raise OSError('a\\n::error::forged\\n##[error]forged 5%')"
     user.write("test_b.py", forges)
@@ -248,6 +261,7 @@ def test_bash_completes_commands_and_the_plans_names(user):
     assert completed("samerun run --plan absent --python 3") == []
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(
     ("option", "printed"),
     [
@@ -267,6 +281,7 @@ def test_pytests_listings_are_shown_and_are_no_result_of_the_plan(user, option, 
     user.samerun("run", *ONE, "--", "-x", status=2)
 
 
+@pytest.mark.container
 def test_pytest_that_leaves_early_without_being_asked_is_an_error(user):
     user.write("test_a.py", "import pytest\ndef test_it(): pytest.exit('bye', returncode=0)")
     user.samerun("run", *ONE, "--", "-x", status=2)

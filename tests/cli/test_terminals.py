@@ -81,6 +81,7 @@ def test_a_failure_keeps_its_status_wherever_its_message_goes(project, key, argu
         assert run(project, *command, stdout=pipe, stderr=pipe).returncode == status
 
 
+@pytest.mark.container
 def test_a_release_is_finished_without_any_reader_or_stream(greeters):
     greeters.plan(GREETERS, '[checks.any]\ncommand = ["true"]')
     # The note about the new key is written before any cell starts.
@@ -93,6 +94,7 @@ def test_a_release_is_finished_without_any_reader_or_stream(greeters):
     greeters.samerun("compare", "unread.zip", "closed.zip", "--trust", public, "--threshold", 1)
 
 
+@pytest.mark.container
 def test_a_shell_ends_when_its_output_is_lost(greeters):
     greeters.plan(GREETERS, '[checks.any]\ncommand = ["true"]')
     with unread_pipe() as pipe:
@@ -104,6 +106,7 @@ def test_a_shell_ends_when_its_output_is_lost(greeters):
     assert run(greeters, "shell", redirect="<&-").returncode == 0
 
 
+@pytest.mark.container
 @needs_localedef
 def test_the_locale_changes_what_is_shown_and_no_verdict(greeters, latin_1):
     greeters.plan(GREETERS, ACCENTED)

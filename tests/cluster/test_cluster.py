@@ -16,6 +16,7 @@ from support.project import GREETERS
 from support.provider import Provider
 
 
+@pytest.mark.container
 def test_three_workers_give_a_local_runs_bundle_although_one_is_killed(greeters, tmp_path):
     marker = uuid.uuid4().hex
     greeters.write("data/large", bytes(range(256)) * 20_000)
@@ -62,6 +63,7 @@ def test_three_workers_give_a_local_runs_bundle_although_one_is_killed(greeters,
     assert "2 keys claim the same verdict in every cell" in compared.out
 
 
+@pytest.mark.container
 @pytest.mark.needs("openssl")
 def test_a_cluster_with_tls_takes_only_a_client_that_has_its_settings(greeters, tmp_path):
     certificate, key = tmp_path / "cert.pem", tmp_path / "key.pem"
@@ -121,6 +123,7 @@ def one_worker(greeters, tmp_path):
         yield started
 
 
+@pytest.mark.container
 def test_a_worker_gets_a_checks_own_packages_and_downloads(greeters, index, tmp_path):
     (index.folder / "obs.csv").write_bytes(data := uuid.uuid4().hex.encode())
     greeters.plan(
@@ -138,6 +141,7 @@ def test_a_worker_gets_a_checks_own_packages_and_downloads(greeters, index, tmp_
     assert '"worker"' in greeters.result(cell, "run.json").read_text()
 
 
+@pytest.mark.container
 def test_a_routed_cell_never_leaves_the_client(greeters, one_worker):
     with Provider() as provider:
         write_agent(greeters, provider.url, "primary:a")
@@ -155,6 +159,7 @@ def test_a_routed_cell_never_leaves_the_client(greeters, one_worker):
     assert len(provider.log) == 1
 
 
+@pytest.mark.container
 @pytest.mark.parametrize("fault", ["Ctrl-C", "Ctrl-C while the worker hangs", "scheduler lost"])
 def test_a_run_on_a_cluster_can_end_early(greeters, one_worker, fault):
     address, (worker, scheduler), marker = *one_worker, uuid.uuid4().hex

@@ -46,6 +46,7 @@ def forget(project, upstream):
     assert forget_trees(project, {file.name for file in upstream.folder.glob("own-*")})
 
 
+@pytest.mark.container
 def test_a_tag_a_branch_and_a_commit_are_locked_to_the_commit(project, upstream):
     first = upstream.git("rev-parse", "HEAD").strip()
     second = commit(upstream, {"docs/é.txt": "two"})
@@ -64,6 +65,7 @@ def test_a_tag_a_branch_and_a_commit_are_locked_to_the_commit(project, upstream)
     assert source(project, "branch")["commit"] == third
 
 
+@pytest.mark.container
 def test_a_rerun_clones_only_from_where_its_user_says(project, upstream, make_project, tmp_path):
     project.plan(HEAD, snapshot(upstream, "v1.0"), SHOW)
     released = project.samerun("release", "--json")
@@ -78,6 +80,7 @@ def test_a_rerun_clones_only_from_where_its_user_says(project, upstream, make_pr
     assert digests(rerun(project, project, "--json", f"--git=up={moved}")) == digests(released)
 
 
+@pytest.mark.container
 def test_a_full_bundle_needs_no_repository(project, upstream):
     project.plan(HEAD, snapshot(upstream, "v1.0"), SHOW)
     released = project.samerun("release", "--json", "--full")
@@ -112,6 +115,7 @@ def test_a_password_in_an_address_is_not_repeated(project, index):
         assert "hunter2" not in project.samerun(command, status=2).text
 
 
+@pytest.mark.container
 def test_a_commits_version_stays_as_locked_when_tags_change(project, upstream):
     def wheel():
         (cell,) = project.samerun("run", "--json").json["cells"]

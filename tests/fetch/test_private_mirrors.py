@@ -46,6 +46,7 @@ def private_index(index):
     return index
 
 
+@pytest.mark.container
 def test_a_password_reaches_no_lock_log_bundle_or_cache(
     project, private_index, private_channel, tmp_path
 ):

@@ -81,17 +81,20 @@ def test_our_harness_is_listed_as_shipped(tmp_path):
     assert Harness.of(own_code(), tmp_path).digest in HARNESSES
 
 
+@pytest.mark.container
 def test_a_later_samerun_reruns_our_bundle_with_our_harness(author, later):
     author.samerun("release", "--key", "../key")
     assert rerun(author, env=later)[PLUGINS] == b"samerun_bytecode samerun_pytest"
 
 
+@pytest.mark.container
 def test_we_rerun_a_later_bundle_with_its_harness(author, later):
     author.samerun("release", "--key", "../key", env=later)
     assert rerun(author)[PLUGINS] == b"later_bytecode later_helper later_plugin"
     assert "harness is not one" in author.samerun("rerun", BUNDLE, status=1).err
 
 
+@pytest.mark.container
 def test_a_file_added_to_a_harness_changes_nothing_that_another_harness_finds_cached(
     author, tmp_path
 ):

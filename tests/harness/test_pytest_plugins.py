@@ -32,6 +32,8 @@ pytest = ["test_it.py", "-n", "{1}"]
 expect = [{{ tests = "*::test_known_*", match = "known bug" }}]
 """
 
+pytestmark = pytest.mark.container
+
 
 def test_every_failing_subtest_must_match_with_or_without_xdist(project):
     requirements = '"pytest>=9", "pytest-rerunfailures", "pytest-xdist"'

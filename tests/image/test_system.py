@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support.small_projects import HEAD
 
 PROBES = {
@@ -37,6 +39,7 @@ MISSING = {
 }
 
 
+@pytest.mark.container
 def test_the_system(project, runtime):
     commands = {name: ["python", "-c", code] for name, code in PROBES.items()}
     commands |= {name: command for name, (command, _) in MISSING.items()}

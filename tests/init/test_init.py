@@ -220,6 +220,7 @@ def test_the_projects_own_lock_becomes_its_pins(init, files, pins):
     assert init(files).pins == pins
 
 
+@pytest.mark.container
 def test_tests_that_import_tkinter_get_it(project):
     commit(project, {"test_it.py": "def test_it():\n    import tkinter"})
     project.samerun("init", "--python", "3.11")
@@ -281,6 +282,7 @@ def test_the_command_runs_no_code_and_overwrites_nothing(project):
     assert (project.folder / "samerun.toml").read_bytes() == written
 
 
+@pytest.mark.container
 def test_an_application_that_is_no_package_runs_from_its_folder(project):
     test = "def test_it():\n    import greeter, main, other\n"
     settings = PROJECT + "dependencies = ['greeter']\n[dependency-groups]\ndev = ['pytest==8.3.5']"

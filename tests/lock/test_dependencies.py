@@ -36,6 +36,7 @@ def setup_py(name, arguments="", first=""):
     return {"setup.py": f"{first}\nfrom setuptools import setup\n{call}\n", f"{name}.py": ""}
 
 
+@pytest.mark.container
 def test_a_dependency_and_the_snapshot_may_have_scripts_that_end_in_py(project, links):
     for name, needs in (("samerun_outer", ["samerun_inner"]), ("samerun_inner", [])):
         script = {f"{name}-1.0.data/scripts/{name}.py": f"#!python\nprint({name!r})"}
@@ -49,6 +50,7 @@ def test_a_dependency_and_the_snapshot_may_have_scripts_that_end_in_py(project, 
     assert project.result(cell, "log.txt").read_text().split() == ["samerun_outer", "samerun_inner"]
 
 
+@pytest.mark.container
 def test_sdists_are_built_in_a_container_with_no_network(project, links, tmp_path):
     probe = (
         f"import os; assert not os.path.exists({str(tmp_path)!r})\n"
@@ -75,6 +77,7 @@ def test_sdists_are_built_in_a_container_with_no_network(project, links, tmp_pat
     assert digests(rerun(project, project, "--json")) == digests(released)
 
 
+@pytest.mark.container
 def test_a_failed_build_shows_its_last_words_and_leaves_no_lock(project):
     commit(project, {"setup.py": "raise OSError('libfoo was not found')"})
     project.plan(HEAD, HERE, ANY_CHECK)
@@ -85,6 +88,7 @@ def test_a_failed_build_shows_its_last_words_and_leaves_no_lock(project):
     assert not (project.folder / "containers").exists()
 
 
+@pytest.mark.container
 def test_a_project_whose_sdist_does_not_build_is_released_without_one(project):
     first = "import sys; assert 'sdist' not in sys.argv, 'use make dist'"
     commit(project, setup_py("tiny", first=first))
@@ -133,6 +137,7 @@ def test_each_python_is_locked_with_its_own_files(project, index):
         assert f"{abi}t" not in interpreter["file"]
 
 
+@pytest.mark.container
 def test_a_lock_for_arm_too(project, channel, links):
     machines = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
     for machine in machines.values():

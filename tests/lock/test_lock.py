@@ -198,6 +198,7 @@ def test_a_download_that_breaks_off_is_tried_again(project, index, unseen):
     assert hashlib.sha256(wheel.read_bytes()).hexdigest() in locks(project)["snapshots"]
 
 
+@pytest.mark.container
 def test_locks_belong_to_their_plan_and_survive_new_checks_and_crlf(project):
     other = project.write("snapshots/test_output.json", "someone else's")
     plan(project)

@@ -12,6 +12,8 @@ STORED = Path(__file__).parents[2] / "attestations/samples/format-1/releases/con
 HEAD = 'name = "demo"\npython = "3.12"\n'
 KIT = 'snapshots.kit.pypi = "samerun-kit==1.0"\n'
 
+pytestmark = pytest.mark.container
+
 
 @pytest.fixture
 def links(project, tmp_path):

@@ -52,6 +52,7 @@ def seen(project, command="run"):
     return project.result(cell, "out/files").read_text().splitlines()
 
 
+@pytest.mark.container
 @pytest.mark.usefixtures("locked")
 def test_what_git_ignores_enters_no_cell_and_no_bundle(project):
     commit(project, {".gitignore": ".env", "data/kept.txt": "", "gone.txt": ""})
@@ -64,6 +65,7 @@ def test_what_git_ignores_enters_no_cell_and_no_bundle(project):
     assert ".env holds only what Git ignores" in project.samerun("run", status=2).err
 
 
+@pytest.mark.container
 @pytest.mark.usefixtures("locked")
 def test_untracked_files_run_but_are_not_released(project):
     commit(project, {"old.txt": ""})
@@ -73,6 +75,7 @@ def test_untracked_files_run_but_are_not_released(project):
     assert "new.txt: Git does not track it" in project.samerun("release", status=2).err
 
 
+@pytest.mark.container
 @pytest.mark.usefixtures("locked")
 def test_another_plans_locks_and_bundle_are_no_part_of_the_snapshot(project):
     commit(project, {"containers/Dockerfile": ""})
@@ -82,6 +85,7 @@ def test_another_plans_locks_and_bundle_are_no_part_of_the_snapshot(project):
     assert seen(project) == ["containers/Dockerfile", "other.toml"]
 
 
+@pytest.mark.container
 def test_outside_git_only_listed_files_count(project):
     write_files(project, {"code/a.py": "", "code/.env": SECRET, "notes.txt": ""})
     project.plan(HEAD, HERE, LIST)
@@ -90,6 +94,7 @@ def test_outside_git_only_listed_files_count(project):
     assert seen(project) == ["code/a.py"]
 
 
+@pytest.mark.container
 @pytest.mark.usefixtures("locked")
 def test_a_submodule_is_included_or_refused_by_name(project, make_project, tmp_path):
     library = make_project(tmp_path / "library")
@@ -103,6 +108,7 @@ def test_a_submodule_is_included_or_refused_by_name(project, make_project, tmp_p
     assert "the submodule vendor is not checked out" in project.samerun("run", status=2).err
 
 
+@pytest.mark.container
 def test_an_untidy_plan_and_untidy_names_just_work(project):
     names = ["*star.txt", ".DS_Store", "a [b].txt", "café au lait/é.txt", "docs/Thumbs.db"]
     commit(project, dict.fromkeys(names, "text"))
@@ -163,6 +169,7 @@ def test_a_folder_that_became_a_link_does_not_lead_out(project, tmp_path):
     assert "data/a.txt matches no file" in project.samerun("run", status=2).err
 
 
+@pytest.mark.container
 def test_the_version_and_the_lock_follow_the_working_tree(project):
     def settings(more=""):
         rest = f'dynamic = ["version"]\n{more}\n[tool.setuptools_scm]'

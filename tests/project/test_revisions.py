@@ -113,6 +113,7 @@ def test_outside_git_and_before_the_first_commit(project, tmp_path):
     assert revision(project, tmp_path) == {}
 
 
+@pytest.mark.container
 def test_a_bundle_names_them_and_no_identity_does(project, make_project, tmp_path):
     def released():
         cells = digests(project.samerun("release", "--json"))

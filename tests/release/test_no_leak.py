@@ -45,6 +45,7 @@ def line(said, key):
     return re.search(rf"^  ({key} = .*)$", said, re.MULTILINE)[1] + "\n"
 
 
+@pytest.mark.container
 def test_tracked_secrets_of_a_snapshot_and_their_copies(project):
     key = new_key()
     check = '[checks.c]\ncommand = ["cat", "demo/tést [1].pem"]\n'
@@ -76,6 +77,7 @@ def test_publish_frees_only_the_file_that_it_names(project):
     assert "samerun.toml: it holds a password in a URL, in line 2" in said
 
 
+@pytest.mark.container
 def test_a_secret_that_only_the_build_makes(project):
     backend = f"""
         from flit_core.buildapi import *
@@ -94,6 +96,7 @@ def test_a_secret_that_only_the_build_makes(project):
     project.samerun("release")
 
 
+@pytest.mark.container
 def test_untracked_inputs_in_a_checkout(greeters):
     check = '[checks.c]\ninputs = ["data"]\ncommand = ["true"]\n'
     greeters.plan('publish = ["data"]\n' + GREETERS, check)
@@ -109,6 +112,7 @@ def test_untracked_inputs_in_a_checkout(greeters):
     assert [path for path in files if path.startswith("inputs/")] == ["inputs/data/a.txt"]
 
 
+@pytest.mark.container
 def test_outside_git_publish_frees_a_key_but_never_the_signing_key(greeters):
     greeters.samerun("keygen", "data/mine")
     check = '[checks.c]\ninputs = ["data"]\ncommand = ["true"]\n'
@@ -131,6 +135,7 @@ def test_a_patch(greeters):
     assert "add.diff: Git does not track it, and it holds credentials" in refusal(greeters)
 
 
+@pytest.mark.container
 def test_a_public_patch_needs_no_second_line_for_the_wheel(project):
     commit(project, LIBRARY | {"p.diff": "--- /dev/null\n+++ b/demo/.env\n@@ -0,0 +1 @@\n+A=1\n"})
     patched = '[snapshots.mine]\nbase = "here"\npatch = "p.diff"\n'
@@ -138,6 +143,7 @@ def test_a_public_patch_needs_no_second_line_for_the_wheel(project):
     project.samerun("release")
 
 
+@pytest.mark.container
 def test_a_commit_is_searched_as_far_as_the_bundle_holds_it(project):
     snapshot = '[snapshots.old]\ngit = "."\nrev = "v1"\n'
     project.plan(HEAD, snapshot, ANY_CHECK)
@@ -147,6 +153,7 @@ def test_a_commit_is_searched_as_far_as_the_bundle_holds_it(project):
     project.samerun("release")
 
 
+@pytest.mark.container
 def test_a_rerun_may_print_a_key_that_the_plan_publishes(project):
     # It prints the key only after the original's run, as a test that begins to fail would.
     commit(project, {"test.pem": new_key()}, tag="v1")
@@ -158,6 +165,7 @@ def test_a_rerun_may_print_a_key_that_the_plan_publishes(project):
     assert "PRIVATE KEY" in project.result(done.cells["c/old/3.11"], "log.txt").read_text()
 
 
+@pytest.mark.container
 @pytest.mark.parametrize("name", ["log.txt", "out/made.txt"])
 def test_logs_and_outputs(greeters, name):
     # The password differs in each run, and the plan itself does not show it.
@@ -173,6 +181,7 @@ def test_logs_and_outputs(greeters, name):
     assert "Wrote" in rerun(greeters, greeters, name="greetings", status=None).out
 
 
+@pytest.mark.container
 def test_a_rerun_publishes_no_new_secret_from_a_model(greeters, provider):
     write_agent(greeters, provider.url, "primary:a")
     greeters.samerun("release", "--allow-routes")

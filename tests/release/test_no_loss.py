@@ -65,6 +65,7 @@ def test_a_list_with_tags_stays_valid(key, tmp_path):
     assert len(kept(tmp_path)) == 1
 
 
+@pytest.mark.container
 def test_model_requests_are_kept_and_a_kept_bundle_is_no_input(greeters, provider):
     write_agent(greeters, provider.url, "primary:a")
     plan = (greeters.folder / "samerun.toml").read_text()

@@ -44,6 +44,8 @@ reason = "1.0 forgets the name."
 """
 BUNDLE = "dist/greetings.zip"
 
+pytestmark = pytest.mark.container
+
 
 @pytest.fixture
 def author(greeters):

@@ -75,6 +75,7 @@ def released(make_greeters_project, tmp_path_factory):
     return SimpleNamespace(bundle=bundle, trust=["--trust", public_key(project)])
 
 
+@pytest.mark.container
 def test_a_stranger_replays_it_and_that_counts_for_no_threshold(released, project):
     options = ["--output", "replay.zip", "--markdown", "summary.md"]
     done = project.samerun("rerun", released.bundle, *released.trust, *options)
@@ -102,6 +103,7 @@ def test_a_stranger_replays_it_and_that_counts_for_no_threshold(released, projec
     assert (again["result"], again["keys"]) == ("same", 0)
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(
     ("model", "status", "line"),
     [
@@ -121,6 +123,7 @@ def test_a_live_rerun_is_held_to_the_tolerance(model, status, line, released, pr
     assert f"<td>0.55</td><td>{score}</td><td>0.05</td>" in ours["report.html"].decode()
 
 
+@pytest.mark.container
 def test_a_comparison_says_why_an_attribution_is_unknown(released, project, provider):
     provider.default = lambda e: e.reply(200, {"choices": [{"message": {"content": "yes"}}]})
     live = ["--route", f"main={provider.url}", "--json"]
@@ -129,6 +132,7 @@ def test_a_comparison_says_why_an_attribution_is_unknown(released, project, prov
     assert finding["detail"] == ["a response on routes.main named no version"]
 
 
+@pytest.mark.container
 def test_a_replay_is_held_to_the_byte(greeters, provider):
     provider.default = right(11)
     by_chance = QUIZ.replace("/ 20}", "/ 20 + int(os.urandom(3).hex(), 16) / 1e9}")
@@ -138,6 +142,7 @@ def test_a_replay_is_held_to_the_byte(greeters, provider):
     assert "output scores.json: changed" in done.out
 
 
+@pytest.mark.container
 def test_mending_a_grader_costs_nothing(greeters, provider):
     def run(*options, status=0, **more):
         done = greeters.samerun("run", "--json", *options, status=status, **more)
@@ -180,6 +185,7 @@ def test_mending_a_grader_costs_nothing(greeters, provider):
     assert run()["reused"] and run("--replay")["replayed"]
 
 
+@pytest.mark.container
 def test_a_run_of_some_tests_keeps_its_recording_apart(greeters, provider):
     def answers(*options):
         (cell,) = greeters.samerun("run", "--json", *options).cells.values()
@@ -198,6 +204,7 @@ def test_a_run_of_some_tests_keeps_its_recording_apart(greeters, provider):
     assert [answers("--replay", *each) for each in replays] == [0, 1, 2]
 
 
+@pytest.mark.container
 def test_three_scores_must_agree_in_every_pair(released, project, provider):
     for count in (10, 12):
         provider.default = right(count)
@@ -221,6 +228,7 @@ def test_a_mistake_in_naming_a_route(options, said, released, project):
     assert said in done.err and KEY not in done.text
 
 
+@pytest.mark.container
 def test_a_key_that_a_stream_spells_out_stops_the_release(greeters, provider):
     events = [{"model": "a-001", "choices": [{"delta": {"content": each}}]} for each in KEY]
     body = "".join(f"data: {json.dumps(each)}\n\n" for each in events) + "data: [DONE]\n\n"
@@ -234,6 +242,7 @@ def test_a_key_that_a_stream_spells_out_stops_the_release(greeters, provider):
     assert not list(greeters.folder.glob("dist/*.zip"))
 
 
+@pytest.mark.container
 def test_an_unpacked_bundle_replays_too(released, project):
     assert "samerun run --replay" in project.samerun("unpack", released.bundle, ".").out
     assert (
@@ -241,6 +250,7 @@ def test_an_unpacked_bundle_replays_too(released, project):
     )
 
 
+@pytest.mark.container
 def test_without_record_a_bundle_has_no_prompt_or_answer(greeters, provider):
     provider.default = right(11, word="certainly")
     write_quiz(greeters, provider.url, check="")
@@ -251,6 +261,7 @@ def test_without_record_a_bundle_has_no_prompt_or_answer(greeters, provider):
     assert "has no recording to replay" in done.err
 
 
+@pytest.mark.container
 def test_a_secret_in_an_answer_stops_the_release_until_it_is_published(greeters, provider):
     provider.default = right(2, word="Try postgres://admin:hunter2@db.example.org/x")
     write_quiz(greeters, provider.url)
@@ -262,6 +273,7 @@ def test_a_secret_in_an_answer_stops_the_release_until_it_is_published(greeters,
     greeters.samerun("rerun", "dist/greetings.zip")
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(
     ("written", "status", "said"),
     [
@@ -278,6 +290,7 @@ def test_scores_need_no_model(written, status, said, greeters):
     assert said in greeters.samerun("rerun", "dist/greetings.zip", status=status).out
 
 
+@pytest.mark.container
 def test_a_score_that_is_no_number_puts_the_cell_in_error(greeters):
     code = "import json; json.dump({'accuracy': float('nan')}, open('/out/scores.json', 'w'))"
     greeters.plan(
@@ -325,6 +338,7 @@ def test_its_signer_cannot_make_the_files_disagree(name, change, cause, released
         examined(files | {path: b"".join(change(files[path].splitlines(keepends=True)))})
 
 
+@pytest.mark.container
 def test_a_replay_cannot_be_sealed_as_a_release(released, project):
     project.samerun("rerun", released.bundle, "--output", "replay.zip")
     files = read_zip(project.folder / "replay.zip")
@@ -333,6 +347,7 @@ def test_a_replay_cannot_be_sealed_as_a_release(released, project):
         examine(pinned, "linux-64", is_rerun=False)
 
 
+@pytest.mark.container
 def test_nobody_reruns_the_failover_diagnostic_with_no_network(project, make_project, tmp_path):
     shutil.copytree(REPOSITORY / "diagnostics/failover", project.folder / "diagnostics/failover")
     for folder in ("containers", "snapshots"):

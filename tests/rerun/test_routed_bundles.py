@@ -39,6 +39,7 @@ def contents(bundle):
         return {name.partition("/")[2]: archive.read(name) for name in archive.namelist()}
 
 
+@pytest.mark.container
 def test_the_bundle_holds_the_records_and_no_key(released):
     files, cell = contents(released.bundle), "cells/agent/new/3.11-linux-64"
     requests = json.loads(files[f"{cell}/run.json"])["traffic"]["requests"]
@@ -57,6 +58,7 @@ def test_the_bundle_holds_the_records_and_no_key(released):
         assert "1 request (1 completed); tokens in not reported, out not reported" in text
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
@@ -76,6 +78,7 @@ def test_verify_recomputes_attribution_from_the_records(released, old, new, caus
         examine(PinnedFiles(opened, sums), "linux-64", is_rerun=False)
 
 
+@pytest.mark.container
 def test_a_rerun_uses_no_address_or_variable_from_the_bundle(released):
     project, heard = released.project, len(released.provider.log)
     unbound = project.samerun("rerun", *released.checked, status=2)

@@ -108,6 +108,7 @@ def with_edited_lock(signer, make_project, folder, edit):
     return bundle_of(forger)
 
 
+@pytest.mark.container
 def test_an_honest_bundle_is_confirmed_without_a_download(project, signer, upstream):
     done = project.samerun("rerun", signer.full, "--json")
     assert done.json["unchecked"] == [] and "Not checked" not in done.text
@@ -138,6 +139,7 @@ def test_a_conda_package_is_refused_if_the_channel_has_other_bytes(project, sign
     assert f"{python}: your conda channel has this file" in refusal(project, signer.full)
 
 
+@pytest.mark.container
 def test_a_lock_cannot_show_one_release_and_have_another_looked_up(
     project, signer, upstream, make_project, tmp_path
 ):
@@ -149,6 +151,7 @@ def test_a_lock_cannot_show_one_release_and_have_another_looked_up(
     assert not upstream.requests
 
 
+@pytest.mark.container
 def test_one_hash_under_two_names_is_checked_under_both(
     project, signer, upstream, no_channel, make_project, tmp_path
 ):
@@ -164,6 +167,7 @@ def test_one_hash_under_two_names_is_checked_under_both(
     assert "this file of srdep 2.0 with other bytes" in refusal(project, bundle)
 
 
+@pytest.mark.container
 def test_a_private_package_and_a_stalling_channel_are_named_and_change_no_status(
     project, signer, upstream, tmp_path
 ):
@@ -181,6 +185,7 @@ def test_a_private_package_and_a_stalling_channel_are_named_and_change_no_status
     assert "hunter2" not in done.text and len(channel.requests) <= 2
 
 
+@pytest.mark.container
 def test_broken_settings_do_not_stop_a_full_bundle(project, signer):
     project.environment |= {
         "PIP_CONFIG_FILE": str(project.write("pip.conf", "no section")),
@@ -202,6 +207,7 @@ def git_plan(repository):
     return HEAD, f'[snapshots.up]\ngit = "{repository.folder}"\nrev = "v1"'
 
 
+@pytest.mark.container
 def test_a_commit_and_a_download_are_named_unless_their_sources_were_asked(
     project, repository, index, tmp_path
 ):
@@ -231,6 +237,7 @@ def test_a_commit_and_a_download_are_named_unless_their_sources_were_asked(
         assert "on no branch or tag" in reasons(f"--git=up={repository.folder}")
 
 
+@pytest.mark.container
 def test_a_commit_is_held_against_the_clone_even_if_the_cache_has_its_archive(
     project, repository, make_project, tmp_path
 ):
@@ -269,6 +276,7 @@ def test_what_a_rev_stands_for(repository):
         assert [e for e in (first, later) if stands_for(repository.folder, rev, e)] == commits
 
 
+@pytest.mark.container
 def test_a_download_with_the_hash_of_another_is_not_taken_for_fetched(project, index):
     (index.folder / "theirs").write_text(data := str(uuid4()))
     sha256 = hashlib.sha256(data.encode()).hexdigest()

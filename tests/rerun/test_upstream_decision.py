@@ -11,7 +11,7 @@ from samerun.fetch.file_names import (
     names_its_commit,
     names_its_release,
 )
-from samerun.reporting.unchecked import Unchecked, unchecked_sentences
+from samerun.reporting.descriptions import Unchecked, unchecked_sentences
 from samerun.rerun.upstream.decision import (
     MOST_HASHED,
     Answer,

@@ -27,6 +27,7 @@ def report(project):
     }
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(
     ("root", "settings"),
     [("", ""), ("src/", "\n[tool.coverage.run]\nrelative_files = true")],

@@ -27,6 +27,8 @@ pytest = ["tests"]
 {more}
 """
 
+pytestmark = pytest.mark.container
+
 
 class Shop:
     """A small package with tests, under a name for which nothing is kept yet."""

@@ -486,6 +486,7 @@ def run(make_greeters_project, tmp_path_factory):
     return project, project.samerun("run", "--json", "--fresh", status=2)
 
 
+@pytest.mark.container
 @pytest.mark.parametrize("name", STORIES)
 def test_story(run, name):
     cell = run[1].cells[f"{name}/new/3.11"]

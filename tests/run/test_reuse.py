@@ -54,6 +54,7 @@ def edit_keeping_size_and_time(file, text):
     assert file.stat().st_size == before.st_size
 
 
+@pytest.mark.container
 def test_an_unchanged_cell_keeps_its_original_record(probe):
     first = run(probe)
     original = left(probe, first)
@@ -68,6 +69,7 @@ def test_an_unchanged_cell_keeps_its_original_record(probe):
     assert left(probe, run(probe, "--check", "probe", "--fresh")) != original
 
 
+@pytest.mark.container
 def test_each_change_is_executed_and_named(probe):
     case = probe.folder / "data/case.txt"
     changes = [
@@ -92,6 +94,7 @@ def test_each_change_is_executed_and_named(probe):
         assert reason in done.err
 
 
+@pytest.mark.container
 def test_an_equal_commit_proves_nothing(project):
     project.plan(
         'name = "local"\npython = "3.11"\n[snapshots.here]\npath = "."',
@@ -106,6 +109,7 @@ def test_an_equal_commit_proves_nothing(project):
     assert cell["decision"]["reasons"] == ["source.tree changed: answer.txt"]
 
 
+@pytest.mark.container
 def test_an_error_is_never_reused_and_neither_is_a_surprise(greeters):
     checks = '[checks.broken]\nsnapshots = "new"\ncommand = ["no-such-program"]\n'
     greeters.plan(GREETERS, checks, '[checks.fails]\nsnapshots = "new"\ncommand = ["false"]')
@@ -115,6 +119,7 @@ def test_an_error_is_never_reused_and_neither_is_a_surprise(greeters):
     assert (fails["reused"], fails["decision"]["reasons"]) == (False, ["it was unexpected"])
 
 
+@pytest.mark.container
 def test_an_interrupted_matrix_goes_on_where_it_stopped(probe):
     slow = '[checks.slow]\nsnapshots = "new"\ncommand = ["sleep", "{}"]'
     probe.plan(GREETERS, CHECK, slow.format(600))
@@ -128,6 +133,7 @@ def test_an_interrupted_matrix_goes_on_where_it_stopped(probe):
     assert [cell["reused"] for cell in cells] == [True, False]
 
 
+@pytest.mark.container
 def test_a_run_that_departs_from_the_plan_evicts_nothing(greeters):
     greeters.write("test_it.py", "def test_a(): pass\ndef test_b(): assert False\n")
     greeters.plan(
@@ -142,12 +148,14 @@ def test_a_run_that_departs_from_the_plan_evicts_nothing(greeters):
     assert (again["reused"], again["verdict_digest"]) == (True, first["verdict_digest"])
 
 
+@pytest.mark.container
 def test_release_executes_every_cell(probe):
     run(probe)
     (released,) = probe.samerun("release", "--json").cells.values()
     assert not released["reused"]
 
 
+@pytest.mark.container
 def test_a_run_that_reuses_all_loads_no_runtime_and_no_gateway(probe):
     run(probe)
     script = "import sys; from samerun import api; print(api.run().cells[0].reused, *sys.modules)"
@@ -161,6 +169,7 @@ def test_a_run_that_reuses_all_loads_no_runtime_and_no_gateway(probe):
     assert (reused, [name for name in modules if name.startswith(heavy)]) == ("True", [])
 
 
+@pytest.mark.container
 def test_a_shipped_results_folder_plants_nothing(probe, make_project, tmp_path):
     run(probe)
     clone = make_project(shutil.copytree(probe.folder, tmp_path / "clone"))
@@ -174,6 +183,7 @@ def test_a_shipped_results_folder_plants_nothing(probe, make_project, tmp_path):
     assert mine.read_text() == "precious"
 
 
+@pytest.mark.container
 def test_a_damaged_or_edited_store_is_a_miss(probe, monkeypatch):
     monkeypatch.setenv("SAMERUN_CACHE", probe.environment["SAMERUN_CACHE"])
     run(probe)

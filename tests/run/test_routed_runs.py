@@ -16,6 +16,7 @@ from support.project import GREETERS
 from support.provider import answer, fail, hang
 
 
+@pytest.mark.container
 def test_the_gateway_is_the_only_exit_and_keeps_the_key(greeters, provider, runtime):
     write_agent(greeters, provider.url, "primary:a", "child:c", "child:c")
     with open(greeters.folder / "agent.py", "a") as agent:
@@ -40,6 +41,7 @@ def test_the_gateway_is_the_only_exit_and_keeps_the_key(greeters, provider, runt
     assert len(provider.log) == 3
 
 
+@pytest.mark.container
 def test_another_model_behind_the_same_prompts(greeters, provider):
     write_agent(greeters, provider.url, "primary:a", "primary:a")
     assert run(greeters)["status"] == "as-expected"
@@ -57,6 +59,7 @@ def test_another_model_behind_the_same_prompts(greeters, provider):
     assert len(provider.log) == 3
 
 
+@pytest.mark.container
 def test_a_failover_is_unexpected_unless_declared_and_never_reused(greeters, provider):
     provider.script = [fail(503), answer()] * 3
     write_agent(greeters, provider.url, "primary:a", "backup:b")
@@ -71,6 +74,7 @@ def test_a_failover_is_unexpected_unless_declared_and_never_reused(greeters, pro
     assert (again["reused"], again["decision"]["answer"]) == (False, "refused")
 
 
+@pytest.mark.container
 def test_a_failed_response_is_not_stored_as_a_result(greeters, provider):
     provider.script = [answer(), fail(500)]
     write_agent(greeters, provider.url, "primary:a", "primary:a")
@@ -80,6 +84,7 @@ def test_a_failed_response_is_not_stored_as_a_result(greeters, provider):
     assert len(provider.log) == 4
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(
     ("file", "old", "new"), [("agent.py", "user", "resu"), ("samerun.toml", "/v1", "/v2")]
 )
@@ -93,6 +98,7 @@ def test_an_edit_stops_the_cell_before_its_next_request(greeters, provider, file
     assert len(provider.log) == 1
 
 
+@pytest.mark.container
 def test_a_file_changed_during_the_run_bars_reuse_even_when_changed_back(greeters, provider):
     write_agent(greeters, provider.url, "primary:a")
     agent = greeters.folder / "agent.py"
@@ -105,6 +111,7 @@ def test_a_file_changed_during_the_run_bars_reuse_even_when_changed_back(greeter
     assert again["decision"]["reasons"] == ["its source or plan changed while it ran"]
 
 
+@pytest.mark.container
 def test_so_it_does_for_a_cell_without_routes(greeters, provider):
     # The routed cell runs first, and its provider edits the input of the one after it.
     write_agent(greeters, provider.url, "primary:a")
@@ -120,12 +127,14 @@ def test_so_it_does_for_a_cell_without_routes(greeters, provider):
     assert (agent["reused"], plain["reused"]) == (True, False)
 
 
+@pytest.mark.container
 def test_a_plan_caps_a_cells_requests(greeters, provider):
     write_agent(greeters, provider.url, *["primary:a"] * 3, check="max_requests = 2")
     assert "more than 2 requests (`max_requests`)" in run(greeters, status=2)["error"]
     assert len(provider.log) == 2
 
 
+@pytest.mark.container
 def test_resuming_never_refreshes_an_assumption(greeters, provider, monkeypatch):
     write_agent(greeters, provider.url, "primary:a", pinned=False)
     first = run(greeters)
@@ -145,6 +154,7 @@ def test_resuming_never_refreshes_an_assumption(greeters, provider, monkeypatch)
     assert len(provider.log) == 1
 
 
+@pytest.mark.container
 def test_an_assumed_result_is_marked_and_gives_no_right_to_exact_reuse(greeters, provider):
     write_agent(greeters, provider.url, "primary:a", pinned=False)
     first = run(greeters)
@@ -161,6 +171,7 @@ def test_an_assumed_result_is_marked_and_gives_no_right_to_exact_reuse(greeters,
     assert len(provider.log) == 2
 
 
+@pytest.mark.container
 def test_no_route_is_used_without_approval_and_a_key(greeters, provider):
     def at_a_prompt(typed, **options):
         keyboard, terminal = pty.openpty()
@@ -188,6 +199,7 @@ def test_no_route_is_used_without_approval_and_a_key(greeters, provider):
     assert "--allow-routes" in greeters.samerun("run", "--fresh", status=2).err
 
 
+@pytest.mark.container
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGTERM], ids=["killed", "cancelled"])
 def test_after_a_restart_records_keep_their_own_identities(greeters, provider, stop):
     write_agent(greeters, provider.url, "primary:a", "primary:a")
@@ -208,6 +220,7 @@ def test_after_a_restart_records_keep_their_own_identities(greeters, provider, s
     )
 
 
+@pytest.mark.container
 def test_with_sdk_retries_the_record_equals_the_log_across_a_kill(project, provider):
     head = GREETERS.replace("pytest==8.3.5", "openai==3.77.0")
     write_agent(project, provider.url, head=head)
@@ -242,6 +255,7 @@ def test_a_missing_extra_is_named_before_any_cell_starts(greeters, provider, mon
         api.run(greeters.folder / "samerun.toml", consent=api.Consent(allow_all=True))
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(
     ("named", "attribution"),
     [("a-2026-06-01", "as-planned"), ("a-mini", "unknown"), ("a-5", "unknown")],
@@ -252,6 +266,7 @@ def test_only_a_date_or_revision_makes_an_alias(greeters, provider, named, attri
     assert run(greeters)["attribution"] == attribution
 
 
+@pytest.mark.container
 def test_what_one_cell_learns_of_a_route_stops_the_others(greeters, provider):
     write_agent(greeters, provider.url, "primary:a")
     plan = greeters.folder / "samerun.toml"
@@ -261,6 +276,7 @@ def test_what_one_cell_learns_of_a_route_stops_the_others(greeters, provider):
     assert len(provider.log) == 1
 
 
+@pytest.mark.container
 def test_a_plan_that_can_no_longer_be_read_has_changed(greeters, provider):
     write_agent(greeters, provider.url, "primary:a", "primary:a")
     provider.script = [answer(first=lambda: greeters.write("samerun.toml", "timeout ="))]
@@ -268,6 +284,7 @@ def test_a_plan_that_can_no_longer_be_read_has_changed(greeters, provider):
     assert len(provider.log) == 1
 
 
+@pytest.mark.container
 def test_two_runs_at_once_pay_once(greeters, provider):
     write_agent(greeters, provider.url, "primary:a")
     both = [greeters.start("run", "--allow-routes") for _ in range(2)]
@@ -275,6 +292,7 @@ def test_two_runs_at_once_pay_once(greeters, provider):
     assert len(provider.log) == 1
 
 
+@pytest.mark.container
 def test_another_experiment_does_not_revive_a_superseded_result(greeters, provider):
     declared = 'expect = [{ tests = "command", outcome = "passed" }]'
     write_agent(greeters, provider.url, "primary:a", check=declared)

@@ -133,6 +133,7 @@ def outcomes(released, check):
     return list(cell["tests"].values())
 
 
+@pytest.mark.container
 def test_a_cell_has_what_suites_take_for_granted_and_gives_no_warning(released):
     assert outcomes(released, "surroundings") == ["passed"] * 8
 
@@ -150,11 +151,13 @@ def test_seven_megabytes_of_outcomes(released):
     assert outcomes(released, "many") == ["passed"] * 1000
 
 
+@pytest.mark.container
 def test_sets_and_hypothesis_repeat(released, project):
     assert outcomes(released, "varying") == ["passed"] * 9
     assert digests(rerun(project, released[0], "--json")) == digests(released[1])
 
 
+@pytest.mark.container
 def test_ids_that_hold_the_time_are_reported_as_a_difference(project):
     project.plan(
         WITH_PYTEST,

@@ -14,6 +14,8 @@ from support.wheels import make_wheel
 
 MIB = 2**20
 
+pytestmark = pytest.mark.container
+
 
 @pytest.fixture
 def own_cache(greeters, tmp_path):

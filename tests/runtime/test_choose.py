@@ -57,6 +57,7 @@ def docker(project, *arguments):
     return subprocess.run(command, env=os.environ | project.environment, capture_output=True)
 
 
+@pytest.mark.container
 @pytest.mark.docker
 def test_run_takes_the_fastest_runtime_and_what_signs_takes_the_strongest(user):
     del user.environment["DOCKER_HOST"]
@@ -67,6 +68,7 @@ def test_run_takes_the_fastest_runtime_and_what_signs_takes_the_strongest(user):
     assert run(user, command=rerun)[0].startswith("docker ")
 
 
+@pytest.mark.container
 @pytest.mark.docker
 def test_run_takes_an_engine_where_bubblewrap_is_forbidden(user):
     del user.environment["DOCKER_HOST"]
@@ -74,6 +76,7 @@ def test_run_takes_an_engine_where_bubblewrap_is_forbidden(user):
     assert used.startswith("docker ") and "instead" not in said
 
 
+@pytest.mark.container
 @pytest.mark.docker
 def test_a_bubblewrap_that_cannot_run_a_cell_gives_way_to_an_engine(user, tmp_path):
     (tmp_path / "usr/bin").mkdir(parents=True)
@@ -87,6 +90,7 @@ def test_a_bubblewrap_that_cannot_run_a_cell_gives_way_to_an_engine(user, tmp_pa
     assert used.startswith("docker ") and "no room for you. Using Docker instead" in said
 
 
+@pytest.mark.container
 def test_podman_is_found_without_a_service(user, podman):
     user.environment["PATH"] = f"{podman.parent}:{os.environ['PATH']}"
     used, said = run(user)
@@ -95,6 +99,7 @@ def test_podman_is_found_without_a_service(user, podman):
     assert run(user, env={"HOME": podman.parent.parent})[0].startswith("bubblewrap ")
 
 
+@pytest.mark.container
 def test_podman_behind_dockers_variable_is_used_as_podman(user, podman, tmp_path_factory):
     socket = tmp_path_factory.mktemp("p") / "s"
     with subprocess.Popen([podman, "system", "service", "--time=0", f"unix://{socket}"]) as service:
@@ -108,6 +113,7 @@ def test_podman_behind_dockers_variable_is_used_as_podman(user, podman, tmp_path
             service.terminate()
 
 
+@pytest.mark.container
 def test_a_podman_that_would_show_a_folder_of_the_host_is_not_used(user, podman, tmp_path):
     (tmp_path / "more.conf").write_text(f'[containers]\nvolumes = ["{user.folder}:/home/me"]')
     user.environment["PATH"] = f"{podman.parent}:{os.environ['PATH']}"
@@ -115,6 +121,7 @@ def test_a_podman_that_would_show_a_folder_of_the_host_is_not_used(user, podman,
     assert used.startswith("bubblewrap ") and "mounts a folder of the host at /home/me" in said
 
 
+@pytest.mark.container
 def test_bubblewrap_is_fetched_when_there_is_neither_it_nor_an_engine(user):
     used, said = run(user)
     assert used == "bubblewrap 0.11.1" and NO_DOCKER in said and "which DOCKER_HOST names" in said
@@ -132,6 +139,7 @@ def test_a_kernel_that_forbids_user_namespaces_says_what_to_do(user):
     assert "user namespace" in said and "apparmor_restrict_unprivileged_userns=0" in said
 
 
+@pytest.mark.container
 @pytest.mark.docker
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
@@ -152,6 +160,7 @@ def test_an_engine_that_cannot_run_a_cell_gives_way_unless_it_was_named(
         assert "Using bubblewrap" not in named.text
 
 
+@pytest.mark.container
 @pytest.mark.docker
 @pytest.mark.needs("openssl")
 def test_tls_by_variables_and_by_context(user, tmp_path):
@@ -182,6 +191,7 @@ def test_tls_by_variables_and_by_context(user, tmp_path):
     assert "which the context 'far' names: Connection refused" in works()
 
 
+@pytest.mark.container
 @pytest.mark.docker
 @pytest.mark.needs("ssh", "sshd", "ssh-keygen")
 def test_an_engine_behind_ssh(user, tmp_path):

@@ -29,6 +29,8 @@ command = [
 outputs = ["said", "big"]
 """
 
+pytestmark = pytest.mark.container
+
 
 class Story:
     """A small project, whose verdict is known from an undisturbed run on the shared cache."""

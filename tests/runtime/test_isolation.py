@@ -67,6 +67,8 @@ def test_the_standard_library_is_whole():
     assert zoneinfo.ZoneInfo("Europe/Paris").key == "Europe/Paris"
 """
 
+pytestmark = pytest.mark.container
+
 
 def test_a_cell_is_cut_off_from_the_host_and_still_useful(greeters, runtime, tmp_path):
     secret = tmp_path / "secret"

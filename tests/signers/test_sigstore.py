@@ -202,6 +202,7 @@ def test_without_trust_the_identity_is_only_a_claim(jobs, tmp_path):
     assert str(signer).startswith("someone who claims") and not (signer.logged or signer.name)
 
 
+@pytest.mark.container
 def test_a_real_release_in_ci_and_a_rerun_after_a_login(stand_in, greeters):
     greeters.plan(GREETERS, HERE, ANY_CHECK)
     commit(greeters, {"notes.txt": ""})
@@ -225,6 +226,7 @@ def test_a_real_release_in_ci_and_a_rerun_after_a_login(stand_in, greeters):
     assert (rerun["comparison"]["result"], rerun["comparison"]["keys"]) == ("same", 2)
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(
     ("trouble", "cause", "runs"),
     [

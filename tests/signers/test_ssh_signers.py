@@ -233,6 +233,7 @@ def test_an_agent_that_declines_leaves_the_earlier_bundle(agent, tmp_path):
     assert [each.read_bytes() for each in (tmp_path / "dist").glob("*.zip")] == [earlier]
 
 
+@pytest.mark.container
 def test_a_real_release_and_rerun_ask_the_agent_once_each(agent, greeters, team, tmp_path):
     counter = tmp_path / "bin/ssh-keygen"
     counter.parent.mkdir()

@@ -74,6 +74,7 @@ def test_a_patch_that_does_not_apply_exactly_is_refused(apply, patch, text, caus
         apply(patch, f=text)
 
 
+@pytest.mark.container
 def test_a_mutant_runs_its_patched_code_and_its_lock_follows_the_patch(greeters):
     patch = (
         "--- a/greeter/__init__.py\n+++ b/greeter/__init__.py\n@@ -2 +2 @@\n"

@@ -29,6 +29,7 @@ def signed(request, key, tmp_path_factory):
     return key, read_zip(simulator.release(key, tmp_path_factory.mktemp("stock") / "x.zip"))
 
 
+@pytest.mark.container
 def test_every_command_passes_and_leaves_a_folder_that_verifies(signed, tmp_path):
     key, files = signed
     folder, lines = unpack(files, key, tmp_path), commands(files, TOOLS)
@@ -38,6 +39,7 @@ def test_every_command_passes_and_leaves_a_folder_that_verifies(signed, tmp_path
     assert "not read: samerun-inspection.link" in done.stdout
 
 
+@pytest.mark.container
 def test_every_command_refuses_a_changed_bundle(signed, tmp_path):
     key, files = signed
     changed = {p: d + b"\n" for p, d in files.items() if p.endswith((".toml", "verdict.json"))}

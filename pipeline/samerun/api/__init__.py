@@ -12,10 +12,9 @@ _NAMES_BY_MODULE = {
     "samerun.api.caching": ["CacheReport", "cache"],
     "samerun.api.checking": ["Explanation", "Verification", "verify", "why"],
     "samerun.api.comparing": ["BundleComparison", "compare"],
-    "samerun.api.keys": ["keygen"],
     "samerun.api.options": ["Options"],
     "samerun.api.paths": ["DEFAULT_PLAN"],
-    "samerun.api.planning": ["init", "read_plan"],
+    "samerun.api.setting_up": ["init", "keygen", "read_plan"],
     "samerun.api.preparing": ["BuiltImage", "SourceReport", "build", "lock", "verify_sources"],
     "samerun.api.running": ["run", "shell"],
     "samerun.api.signing": ["RerunResults", "release", "rerun"],
@@ -42,10 +41,8 @@ if TYPE_CHECKING:
         why as why,
     )
     from samerun.api.comparing import BundleComparison as BundleComparison, compare as compare
-    from samerun.api.keys import keygen as keygen
     from samerun.api.options import Options as Options
     from samerun.api.paths import DEFAULT_PLAN as DEFAULT_PLAN
-    from samerun.api.planning import init as init, read_plan as read_plan
     from samerun.api.preparing import (
         BuiltImage as BuiltImage,
         SourceReport as SourceReport,
@@ -54,6 +51,7 @@ if TYPE_CHECKING:
         verify_sources as verify_sources,
     )
     from samerun.api.running import run as run, shell as shell
+    from samerun.api.setting_up import init as init, keygen as keygen, read_plan as read_plan
     from samerun.api.signing import RerunResults as RerunResults, release as release, rerun as rerun
     from samerun.api.unpacking import rerun_against as rerun_against, unpack as unpack
     from samerun.bisect.result import Bisection as Bisection

@@ -19,10 +19,10 @@ from samerun.project.files import ProjectFiles
 from samerun.project.plan import Project
 from samerun.run.coverage_data import write_coverage
 from samerun.run.history import ReusePolicy
-from samerun.run.markdown import results_paragraphs
 from samerun.run.results import Results
 from samerun.run.selection import Selection
 from samerun.run.shell import open_shell
+from samerun.run.summaries import results_paragraphs
 from samerun.store.destinations import COVERAGE_FILE, check_coverage_destination
 from samerun.store.progress import Progress
 

@@ -40,11 +40,11 @@ from samerun.rerun.inputs import (
 from samerun.rerun.upstream.check import check_upstream
 from samerun.run.executor import CellExecutor
 from samerun.run.history import ReusePolicy
-from samerun.run.markdown import results_paragraphs
 from samerun.run.results import Results
 from samerun.run.results_folder import ResultsFolder
 from samerun.run.selection import Selection, check_platform
 from samerun.run.stages import Stages
+from samerun.run.summaries import results_paragraphs
 from samerun.signers.choose import choose_signing
 from samerun.signers.methods import SigningMethod, own_policy
 from samerun.store.destinations import check_bundle_destination, check_summary, write_summary

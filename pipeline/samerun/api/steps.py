@@ -22,13 +22,13 @@ from samerun.project.plan import Project
 from samerun.project.watch import CopiedFiles, Watch
 from samerun.run.executor import CellExecutor
 from samerun.run.history import History, ReusePolicy
-from samerun.run.junit import write_junit
 from samerun.run.matrix import ConnectCluster, MatrixRun
 from samerun.run.result_store import ResultStore
 from samerun.run.results import Results
 from samerun.run.results_folder import ResultsFolder
 from samerun.run.selection import Selection
 from samerun.run.stages import Stages, connect_stages
+from samerun.run.summaries import write_junit
 from samerun.runtime.pruning import open_limited_cache
 from samerun.store.destinations import check_junit_destination, check_summary, write_summary
 

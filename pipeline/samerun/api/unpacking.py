@@ -36,11 +36,11 @@ from samerun.rerun.inputs import (
 )
 from samerun.rerun.unpacking import check_unpack_destination, project_tree, write_project
 from samerun.rerun.upstream.check import check_upstream
-from samerun.run.markdown import results_paragraphs
 from samerun.run.result_store import ResultStore
 from samerun.run.results import Results
 from samerun.run.results_folder import ResultsFolder
 from samerun.run.stages import Stages
+from samerun.run.summaries import results_paragraphs
 from samerun.store.destinations import check_summary
 from samerun.verify.reader import open_bundle
 from samerun.verify.warnings import accept_for_running

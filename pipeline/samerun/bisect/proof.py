@@ -7,7 +7,7 @@ from pathlib import Path
 
 from samerun.bisect.failure_signature import WHOLE_CHECK, Failure, as_pattern
 from samerun.bisect.finding import BAD, Finding
-from samerun.bisect.observing import IN_BEFORE
+from samerun.bisect.probes import IN_BEFORE
 from samerun.core.formats import bundle_paths
 from samerun.core.judge.expectations import COMMAND_TEST, FAILURES
 from samerun.core.plan.model import Check
@@ -51,10 +51,7 @@ def final_plan(plan: Table, finding: Finding, changed: Table) -> Table:
     return (
         {"name": "", "claim": finding.sentence}
         | head
-        | {
-            "snapshots": plan.get("snapshots", {}) | snapshots,
-            "checks": checks,
-        }
+        | {"snapshots": plan.get("snapshots", {}) | snapshots, "checks": checks}
     )
 
 

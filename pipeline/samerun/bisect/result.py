@@ -8,8 +8,8 @@ from typing import Any
 
 from samerun.bisect.finding import Finding
 from samerun.reporting import markdown
-from samerun.run.markdown import results_table
 from samerun.run.results import Results
+from samerun.run.summaries import results_table
 
 _MOST_SKIPPED = 20
 

@@ -22,7 +22,7 @@ from samerun.image.venv import Virtualenv
 from samerun.sources.build_system import BuildSystem, build_system
 from samerun.sources.leftovers import Leftovers, find_leftovers
 from samerun.sources.versions import lists_files_with_git, version_files, version_variables
-from samerun.store.tars import FILE_TIME
+from samerun.store.layers import FILE_TIME
 from samerun.store.tree import File, Spool, Tree, files_of, manifest_of, placed_in
 
 Kind = Literal["wheel", "sdist"]
@@ -57,12 +57,7 @@ class Origin:
 
     @classmethod
     def of(
-        cls,
-        plan: Plan,
-        snapshot: str,
-        tree: Tree,
-        checkout: Checkout | None,
-        asks_git: bool,
+        cls, plan: Plan, snapshot: str, tree: Tree, checkout: Checkout | None, asks_git: bool
     ) -> Self:
         """The origin of a plan's snapshot. An unpacked sdist that is not in Git counts as one."""
         origin = plan.origin(snapshot)

@@ -11,9 +11,8 @@ from rich.table import Table
 from rich.text import Text
 
 from samerun import api
-from samerun.cli.annotations import annotations
+from samerun.cli.failures import annotations, show_tracebacks
 from samerun.cli.terminal import err, lines, out, plain, print_json
-from samerun.cli.tracebacks import show_tracebacks
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
 from samerun.core.judge.expectations import COMMAND_TEST

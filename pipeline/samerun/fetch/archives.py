@@ -15,8 +15,7 @@ from samerun.fetch.repacking import LockedFiles, tree_key
 from samerun.sources import git
 from samerun.sources.archives import unpack_package
 from samerun.store.cache import Cache
-from samerun.store.layers import cached_layer
-from samerun.store.tars import tar_chunks
+from samerun.store.layers import cached_layer, tar_chunks
 from samerun.store.threads import Memo, in_parallel, lazily
 from samerun.store.tree import File, Tree, placed_in
 

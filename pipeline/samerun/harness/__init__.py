@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Self
 
 from samerun.core.formats.document import parse
-from samerun.core.formats.harness import INTERFACE_FILE, HarnessInterface
 from samerun.core.formats.manifest import Manifest
-from samerun.core.rules import RULES, Rules
+from samerun.core.rules import INTERFACE_FILE, RULES, HarnessInterface, Rules
 from samerun.store.tree import File, Spool, manifest_of
 
 LAUNCHER = "launcher.py"

@@ -16,7 +16,7 @@ from samerun.core.formats.locks import Package
 from samerun.errors import SamerunError
 from samerun.sources.archives import tar_node
 from samerun.sources.shape import check_size
-from samerun.store.tars import FILE_TIME
+from samerun.store.layers import FILE_TIME
 from samerun.store.tree import CHUNK, File, Spool, Tree
 
 if sys.version_info >= (3, 14):

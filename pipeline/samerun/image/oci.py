@@ -15,8 +15,7 @@ from samerun.core.formats.image import (
 )
 from samerun.core.formats.locks import ImageSpec
 from samerun.sources.shape import check_names
-from samerun.store.layers import Layer
-from samerun.store.tars import tar_chunks
+from samerun.store.layers import Layer, tar_chunks
 from samerun.store.tree import File, Link, Tree
 
 
@@ -89,10 +88,7 @@ def archive_chunks(image: Image) -> Iterator[bytes]:
         "mediaType": MANIFEST_TYPE,
         "digest": image.digest,
         "size": len(image.manifest),
-        "annotations": {
-            "org.opencontainers.image.ref.name": tag,
-            "io.containerd.image.name": name,
-        },
+        "annotations": {"org.opencontainers.image.ref.name": tag, "io.containerd.image.name": name},
     }
     for_docker = {
         "Config": blob(image.config_digest),

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
@@ -12,7 +13,7 @@ from samerun.core.formats.verdict import RunRecord, Verdict
 from samerun.core.judge.attribution import Account, Attributed, Tokens
 from samerun.core.judge.expectations import FAILURES, Judgement
 from samerun.core.plan.model import Plan
-from samerun.core.text import plural
+from samerun.core.text import plural, printable, short_list
 
 Tone = Literal["passed", "expected", "unexpected", "error"]
 
@@ -21,6 +22,8 @@ REPLAY_MEANS = (
 )
 
 MARKS: dict[Tone, str] = {"passed": "✓", "expected": "◆", "unexpected": "✗", "error": "!"}
+_NAMES_IN_A_SENTENCE = 3
+_MOST_SENTENCES = 6
 
 
 class Judged(Protocol):
@@ -182,3 +185,35 @@ def traffic_document(traffic: Traffic, attributed: Attributed) -> dict[str, Any]
             for role, account in attributed.roles.items()
         },
     }
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    """A file whose bytes may be upstream's, but for which there is only the bundle's word.
+
+    Attributes:
+        name: The file's name, or the path of one of the plan's downloads.
+        why: A short reason. It holds no address and no secret, so it can be published.
+    """
+
+    name: str
+    why: str
+
+
+def unchecked_sentences(unchecked: Iterable[Unchecked]) -> list[str]:
+    """A few sentences for a terminal, one for each reason.
+
+    The rarest reason comes first, so that one odd file is not lost among many that were offline.
+    """
+    names: dict[str, list[str]] = {}
+    for file in unchecked:
+        names.setdefault(file.why, []).append(file.name)
+    groups = sorted(names.items(), key=lambda group: len(group[1]))
+    if len(groups) > _MOST_SENTENCES:
+        rest = [name for _, files in groups[_MOST_SENTENCES - 1 :] for name in files]
+        groups[_MOST_SENTENCES - 1 :] = [("of other reasons, which --json lists", rest)]
+    sentences = []
+    for why, files in groups:
+        listed = short_list(files, _NAMES_IN_A_SENTENCE)
+        sentences.append(printable(f"Not checked against upstream, because {why}: {listed}."))
+    return sentences

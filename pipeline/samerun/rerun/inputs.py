@@ -11,9 +11,9 @@ from pathlib import Path
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell, variants_of
 from samerun.core.formats.document import Platform
-from samerun.core.formats.harness import INTERFACE_FILE, HarnessInterface
 from samerun.core.formats.manifest import LinkEntry, Manifest
 from samerun.core.plan.model import Plan
+from samerun.core.rules import INTERFACE_FILE, HarnessInterface
 from samerun.core.text import short_list
 from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError

@@ -16,8 +16,7 @@ from samerun.core.judge.expectations import Judgement, assign_expectations, comp
 from samerun.core.plan.model import Plan
 from samerun.core.text import short_list
 from samerun.errors import Exit
-from samerun.reporting.descriptions import REPLAY_MEANS, traffic_document
-from samerun.reporting.unchecked import Unchecked
+from samerun.reporting.descriptions import REPLAY_MEANS, Unchecked, traffic_document
 from samerun.run.reuse import Decision
 from samerun.store.tree import File
 

@@ -14,7 +14,7 @@ from samerun.core.formats.verdict import Identity
 from samerun.core.judge.evidence import MAX_REPORT_BYTES, SEARCHED_LOG_BYTES, Evidence, Observed
 from samerun.core.judge.junit import JUNIT_REPORT
 from samerun.core.judge.outcomes import declares_failure
-from samerun.core.judge.scores import MAX_SCORES_BYTES
+from samerun.core.judge.outputs import MAX_SCORES_BYTES
 from samerun.core.plan.model import Check
 from samerun.harness import OBSERVER, Harness
 from samerun.image.oci import Image

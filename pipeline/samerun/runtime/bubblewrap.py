@@ -34,8 +34,7 @@ from samerun.runtime.rootfs import unpacked, write_tree
 from samerun.sources.shape import check_names
 from samerun.store.atomic import writing_to
 from samerun.store.cache import Cache
-from samerun.store.layers import Layer
-from samerun.store.tars import folder_mode
+from samerun.store.layers import Layer, folder_mode
 from samerun.store.threads import Memo
 from samerun.store.tree import CHUNK, File, Tree
 

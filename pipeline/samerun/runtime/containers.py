@@ -10,7 +10,7 @@ from requests import HTTPError
 
 from samerun.core.formats.verdict import Limits
 from samerun.runtime.protocol import HEADROOM_MIB, HOST_NAME, USER_ID, WRITABLE
-from samerun.store.tars import folder_mode
+from samerun.store.layers import folder_mode
 
 _USER = f"{USER_ID}:{USER_ID}"
 _HIDDEN = "/sys"  # it shows the host's devices

@@ -14,8 +14,8 @@ from samerun.core.formats.digests import sha256_of
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import Cache
 from samerun.store.eviction import disk_usage
+from samerun.store.layers import FILE_TIME, folder_mode
 from samerun.store.stamps import mark_used, stamp_numbers
-from samerun.store.tars import FILE_TIME, folder_mode
 from samerun.store.tree import File, Link, Tree, folders_of
 
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, strategies as st
 
 from samerun.core.formats.document import Malformed
-from samerun.core.judge.scores import is_within, read_scores
+from samerun.core.judge.outputs import is_within, read_scores
 from samerun.core.plan.parse import parse_plan
 from samerun.errors import SamerunError
 

@@ -35,8 +35,7 @@ def bisect(
     good: Annotated[
         str | None,
         typer.Option(
-            metavar="END",
-            help="A version or commit that passes. In a project, a commit or a date.",
+            metavar="END", help="A version or commit that passes. In a project, a commit or a date."
         ),
     ] = None,
     bad: Annotated[

@@ -13,14 +13,7 @@ from pydantic import AfterValidator, Field, FiniteFloat, model_validator
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell, Variant
 from samerun.core.formats.digests import GitId, Sha256
-from samerun.core.formats.document import (
-    Document,
-    Model,
-    Name,
-    Outcome,
-    Platform,
-    check_path,
-)
+from samerun.core.formats.document import Document, Model, Name, Outcome, Platform, check_path
 from samerun.core.formats.locks import PackageName
 from samerun.core.formats.routes import (
     VARIABLE_PREFIX,

@@ -18,7 +18,7 @@ from samerun.core.formats import bundle_paths
 from samerun.core.formats.attestation import Agreement
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.verdict import Identity, RunRecord, Verdict
-from samerun.core.judge.scores import is_within
+from samerun.core.judge.outputs import is_within
 from samerun.core.trust.findings import (
     Finding,
     changes,

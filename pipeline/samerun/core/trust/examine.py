@@ -21,7 +21,7 @@ from samerun.core.formats.routes import Traffic
 from samerun.core.formats.verdict import BuildRecord, Identity, RunRecord, Verdict
 from samerun.core.judge.attribution import Attributed, attribute_cell
 from samerun.core.judge.expectations import Judgement, compare_with_plan
-from samerun.core.judge.scores import Scores, read_scores
+from samerun.core.judge.outputs import Scores, read_scores
 from samerun.core.plan.experiment import Experiment
 from samerun.core.trust.files import PinnedFiles
 from samerun.core.trust.sources import read_experiment

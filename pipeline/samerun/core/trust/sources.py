@@ -6,14 +6,13 @@ from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import variants_of
 from samerun.core.formats.digests import git_object_id
 from samerun.core.formats.document import Platform
-from samerun.core.formats.harness import INTERFACE_FILE, HarnessInterface
 from samerun.core.formats.locks import ImageLock, SnapshotLock, Source
 from samerun.core.formats.manifest import FileEntry, LinkEntry, LocalSource, Manifest
 from samerun.core.plan.experiment import Experiment
 from samerun.core.plan.locks import Locks
 from samerun.core.plan.model import Plan
 from samerun.core.plan.parse import parse_plan
-from samerun.core.rules import RULES
+from samerun.core.rules import INTERFACE_FILE, RULES, HarnessInterface
 from samerun.core.trust.files import PinnedFiles
 from samerun.errors import BadFile
 

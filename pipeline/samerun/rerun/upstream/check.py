@@ -13,7 +13,7 @@ from samerun.core.trust.verify import Verified
 from samerun.errors import Refused, SamerunError
 from samerun.fetch.archives import Archives, commit_archive
 from samerun.fetch.file_names import misnamed_in_image, names_its_commit
-from samerun.reporting.unchecked import Unchecked, unchecked_sentences
+from samerun.reporting.descriptions import Unchecked, unchecked_sentences
 from samerun.rerun.upstream.decision import Contradicted, judge
 from samerun.sources import git
 from samerun.store.progress import Progress

@@ -15,7 +15,7 @@ from packaging.version import Version
 
 from samerun.core.formats.locks import Package
 from samerun.fetch.file_names import identify
-from samerun.reporting.unchecked import Unchecked
+from samerun.reporting.descriptions import Unchecked
 
 MOST_HASHED = 16  # for one locked file, on one index that states no SHA-256
 

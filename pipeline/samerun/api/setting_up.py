@@ -1,13 +1,15 @@
-"""Write a project's first plan."""
+"""The commands for a first use: write a plan, read it, and make a signing key."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from samerun.api.paths import DEFAULT_PLAN, AnyPath
+from samerun.core.attest.signatures import PublicKey
 from samerun.core.plan.model import Plan
 from samerun.init.draft import Draft
 from samerun.init.write import write_plan
 from samerun.project.plan import Project
+from samerun.signers.key_files import generate_key, load_public_half
 
 
 def init(plan: AnyPath = DEFAULT_PLAN, *, python: Sequence[str] = ()) -> Draft:
@@ -22,3 +24,11 @@ def init(plan: AnyPath = DEFAULT_PLAN, *, python: Sequence[str] = ()) -> Draft:
 def read_plan(plan: AnyPath = DEFAULT_PLAN) -> Plan:
     """Read and check a plan, without locking or running anything."""
     return Project(Path(plan)).plan
+
+
+def keygen(path: AnyPath, *, show: bool = False) -> PublicKey:
+    """Write a new Ed25519 key to `path` and `path`.pub, and return its public half.
+
+    With `show`, write nothing, and return the public half of the key that `path` already holds.
+    """
+    return load_public_half(Path(path)) if show else generate_key(Path(path)).public

@@ -1,0 +1,109 @@
+"""Show a run's unexpected failures: as tracebacks, and as annotations on GitHub Actions."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from rich.console import Console
+
+from samerun import api
+from samerun.cli.terminal import lines, plain
+from samerun.core.formats import bundle_paths
+from samerun.core.formats.cells import Cell
+from samerun.core.text import printable, short_list
+from samerun.reporting.cell_text import without_commands
+
+_MOST_SHOWN = 5
+_FIRST_LINES, _LAST_LINES = 10, 30
+_LONGEST_LINE = 400
+# A failure is known by its error and its places in the user's files. The rest differs between
+# Pythons or between runs, as do addresses and temporary folders.
+_ESSENTIAL = re.compile(r"^E .*|^(?![/<]|\.\./)\S+:\d+:|^ERROR: .*", re.MULTILINE)
+_INCIDENTAL = re.compile(
+    r"^E +[~^]+$|python3\.\d+t?/\S*|0x[0-9a-f]{6,}|/tmp/[\w./-]+", re.MULTILINE
+)
+_MOST = 10  # GitHub shows no more errors for one step
+_LONGEST_MESSAGE = 2000
+_FRAME = re.compile(r'^(?:E +File ")?([^\s:"]+)(?::|", line )(\d+)\b', re.MULTILINE)
+
+
+@dataclass
+class Failure:
+    """One test's unexpected failure, with the cells in which it failed in this way."""
+
+    test: str
+    traceback: str
+    cells: list[Cell] = field(default_factory=list)
+
+
+def unexpected_failures(results: "api.Results") -> list[Failure]:
+    found: dict[tuple[str, ...], Failure] = {}
+    for result in results.cells:
+        for test, text in result.unexpected_tracebacks.items():
+            essence = _ESSENTIAL.findall(_INCIDENTAL.sub("", text)) or [text]
+            failure = found.setdefault((test, *essence), Failure(test, text))
+            failure.cells.append(result.cell)
+    return [each for each in found.values() if each.traceback.strip()]
+
+
+def show_tracebacks(results: "api.Results", console: Console) -> list[Failure]:
+    """Show the first few failures, and return those."""
+    failures = unexpected_failures(results)
+    for failure in failures[:_MOST_SHOWN]:
+        cells = short_list(map(str, failure.cells), 3)
+        console.print(plain(f"___ {failure.test}", "bold red") + plain(f" in {cells}"))
+        said = failure.traceback.strip("\n").split("\n")
+        if (hidden := len(said) - _FIRST_LINES - _LAST_LINES) > 1:
+            said[_FIRST_LINES:-_LAST_LINES] = [f"... {hidden:,} more lines are in the log"]
+        for line in said:
+            shown = line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."
+            console.print(lines(shown, "red" if line.startswith("E ") else ""))
+        console.print()
+    if rest := failures[_MOST_SHOWN:]:
+        log = results.folders[rest[0].cells[0]] / bundle_paths.LOG
+        console.print(plain(f"{len(rest):,} more tracebacks are in the logs, starting with {log}"))
+    return failures[:_MOST_SHOWN]
+
+
+def annotations(results: "api.Results", plan_folder: Path | None) -> list[str]:
+    """The workflow commands to print. There are none unless this is GitHub Actions.
+
+    `plan_folder` is None if the failures are not about the files in this checkout.
+    """
+    if os.environ.get("GITHUB_ACTIONS") != "true":
+        return []
+    failures, commands = unexpected_failures(results), []
+    for each in failures[:_MOST]:
+        place = _place(each, plan_folder) if plan_folder else {}
+        title = f"{each.test} in {short_list(map(str, each.cells), 3)}"
+        commands.append(_command(each.traceback[-_LONGEST_MESSAGE:], title=title, **place))
+    explained = {cell for each in failures for cell in each.cells}
+    for result in results.cells:
+        if result.status != "as-expected" and result.cell not in explained:
+            surprises = short_list(
+                f"{test} {how}" for test, how in result.judgement.surprises.items()
+            )
+            message = result.record.error or result.judgement.misattributed or surprises
+            commands.append(_command(message[:_LONGEST_MESSAGE], title=str(result.cell)))
+    return commands[:_MOST]
+
+
+def _place(failure: Failure, plan_folder: Path) -> dict[str, str]:
+    """The traceback's innermost line that is in a file of the checkout, if there is one."""
+    checkout = Path(os.environ.get("GITHUB_WORKSPACE", "")).resolve()
+
+    for name, line in reversed(_FRAME.findall(failure.traceback)):
+        file = Path(os.path.abspath(plan_folder.resolve() / name))
+        if file.is_relative_to(checkout) and os.path.isfile(file):
+            return {"file": str(file.relative_to(checkout)), "line": line}
+    return {}
+
+
+def _command(message: str, **properties: str) -> str:
+    def escaped(text: str, special: str) -> str:
+        safe = without_commands(printable(text, keep="\n\t"))
+        return re.sub(f"[%\n{special}]", lambda found: f"%{ord(found[0]):02X}", safe)
+
+    listed = ",".join(f"{key}={escaped(value, ':,')}" for key, value in properties.items())
+    return f"::error {listed}::{escaped(message, '')}"

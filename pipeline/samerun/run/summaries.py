@@ -1,0 +1,117 @@
+"""Write a run's results for other tools and pages: as Markdown, and as JUnit XML."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from samerun.core.text import printable
+from samerun.reporting import markdown
+from samerun.reporting.descriptions import (
+    MARKS,
+    REPLAY_MEANS,
+    describe_scores,
+    summarise,
+    unchecked_sentences,
+)
+from samerun.run.results import CellResult, Results
+from samerun.store.atomic import replacing
+
+_MOST_CELLS = 20
+_MOST_TESTS = 10
+_MOST_TRACEBACKS = 5
+_COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def results_table(results: Results) -> str:
+    """The matrix, with a column for each Python."""
+    used = {result.cell.python for result in results.cells}
+    pythons = [python for python in results.plan.python if python in used]
+    rows: dict[tuple[str, str], dict[str, str]] = {}
+    for result in results.cells:
+        summary = summarise(result)
+        entry = f"{MARKS[summary.tone]} {summary}" + (" (reused)" if result.reused else "")
+        rows.setdefault(result.cell[:2], {})[result.cell.python] = markdown.prose(entry)
+    table = [["check", "snapshot", *(f"Python {python}" for python in pythons)]]
+    for names, entries in rows.items():
+        table.append([*map(markdown.span, names), *(entries.get(python, "") for python in pythons)])
+    return markdown.table(table)
+
+
+def results_paragraphs(results: Results) -> Iterator[str]:
+    """The count, the claim, the table, and what is not as the plan declares."""
+    troubled = [result for result in results.cells if result.status != "as-expected"]
+    total = len(results.cells)
+    name = markdown.span(results.plan.name)
+    yield f"**{total - len(troubled)} of {total} cells as expected** in {name}."
+    yield markdown.sentence(results.plan.claim or "")
+    yield results_table(results)
+    if any(result.replayed for result in results.cells):
+        yield REPLAY_MEANS
+    yield "\n".join(
+        f"- {markdown.span(result.cell)}: {markdown.span(words)}"
+        for result in results.cells
+        for words in describe_scores(result.verdict)
+    )
+    for result in troubled[:_MOST_CELLS]:
+        trouble = result.record.error or result.judgement.misattributed
+        surprises = [f"{test} {how}" for test, how in result.judgement.surprises.items()]
+        listed = [*map(markdown.span, filter(None, [trouble, *surprises[:_MOST_TESTS]]))]
+        if len(surprises) > _MOST_TESTS:
+            listed.append(f"and {len(surprises) - _MOST_TESTS:,} more")
+        yield "\n".join([f"{markdown.span(result.cell)}:", "", *(f"- {item}" for item in listed)])
+    tracebacks: dict[str, str] = {}
+    for result in troubled:
+        tracebacks |= result.unexpected_tracebacks
+    for test, text in list(tracebacks.items())[:_MOST_TRACEBACKS]:
+        yield f"{markdown.span(test)}:\n\n{markdown.block(text, most_lines=40)}"
+    yield from map(markdown.sentence, unchecked_sentences(results.unchecked or ()))
+    if results.bundle:
+        signer = markdown.sentence(results.signer)
+        yield f"{markdown.span(results.bundle.name)} is signed by {signer}."
+
+
+def write_junit(results: Sequence[CellResult], path: Path) -> None:
+    """Only what departs from the plan shows as a failure or an error."""
+    """Write one test suite for each cell. A declared failure is reported as skipped."""
+    with replacing(path) as stream:
+        stream.write(b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n')
+        for result in results:
+            stream.write(tostring(_suite(result), "utf-8") + b"\n")
+        stream.write(b"</testsuites>\n")
+
+
+def _suite(result: CellResult) -> Element:
+    name, record, judgement = _xml(str(result.cell)), result.record, result.judgement
+    suite = Element("testsuite", name=name, time=str(record.seconds), timestamp=record.started)
+
+    def case(test: str, tag: str | None, message: str, detail: str = "") -> None:
+        element = SubElement(suite, "testcase", classname=name, name=_xml(test))
+        if tag:
+            SubElement(element, tag, message=_xml(message)).text = _xml(detail)
+
+    for test, outcome in result.tests.items():
+        said = record.messages.get(test, "")
+        if test in judgement.surprises:
+            case(test, "failure", judgement.surprises[test], said)
+        elif outcome in ("passed", "xpassed"):
+            case(test, None, "")
+        elif declared := judgement.declared.get(test):
+            reasons = " ".join(each.reason for each in declared)
+            case(test, "skipped", f"{outcome} as declared: {reasons}", said)
+        else:
+            case(test, "skipped", outcome, said)
+    if record.error:
+        case("cell", "error", record.error)
+    elif judgement.misattributed:
+        case("cell", "failure", judgement.misattributed)
+    suite.set("tests", str(len(suite)))
+    for attribute, tag in _COUNTED.items():
+        suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+    if result.warnings:
+        SubElement(suite, "system-err").text = _xml("\n".join(result.warnings))
+    return suite
+
+
+def _xml(text: str) -> str:
+    """Replace what XML cannot hold even as an entity: most control characters, U+FFFE, U+FFFF."""
+    return printable(text, keep="\n\t").replace("\ufffe", "\\ufffe").replace("\uffff", "\\uffff")
