@@ -96,6 +96,7 @@ def test_the_wheel_and_the_environment_are_those_of_pip(project, released, works
     assert json.loads(in_cell) == json.loads(installed), project
 
 
+@pytest.mark.container
 def test_no_build_has_anything_to_warn_of(released):
     assert [cell["warnings"] for cell in released[1].json["cells"]] == [[]] * len(PROJECTS)
 

@@ -61,6 +61,7 @@ def test_no_sample_is_left_out():
     assert {path.stem for path in SAMPLES.parent.rglob("*.zip")} == {*STATUSES, "ssh", "sigstore"}
 
 
+@pytest.mark.slow
 def test_a_release_with_an_ssh_key_and_its_rerun_with_sigstore(project):
     folder = SAMPLES.with_name("format-3")
     trust = ["--trust", folder / "allowed_signers", "--in-toto", "--json"]
@@ -83,6 +84,7 @@ def test_a_release_with_an_ssh_key_and_its_rerun_with_sigstore(project):
     assert [cell["compared"] for cell in rerun["cells"]] == ["different", "same"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STATUSES)
 def test_it_verifies(name, project):
     verified = project.samerun("verify", *sample(name), "--in-toto", "--json", status=None).json

@@ -131,6 +131,7 @@ def test_every_name_is_in_the_manual(name):
         assert function.__doc__
 
 
+@pytest.mark.slow
 def test_every_public_class_says_what_it_is():
     names = (each.name for each in pkgutil.walk_packages(samerun.__path__, "samerun."))
     modules = [import_module(name) for name in names if not re.search(r"harness\.|__main__", name)]

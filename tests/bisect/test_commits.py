@@ -65,6 +65,7 @@ def test_a_fix_is_found_past_a_commit_that_does_not_build(project, upstream):
     assert done.json["skipped"] == [upstream.unbuildable] and "fixed it" in done.json["finding"]
 
 
+@pytest.mark.slow
 def test_bad_ends_are_explained(project, upstream):
     assert "no tag, branch or commit '9'" in bisect(project, "--good", "9", status=2).err
     assert "are both" in bisect(project, "--good", "main", status=2).err

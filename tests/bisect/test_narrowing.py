@@ -84,6 +84,7 @@ def graphs(draw):
     return Graph([[], *map(parents, range(1, draw(st.integers(2, 30))))])
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(graphs(), st.data(), WIDTHS)
 def test_a_pair_of_commits_is_a_parent_and_its_child(graph, data, width):

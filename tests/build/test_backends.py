@@ -153,11 +153,13 @@ def test_the_wheel_that_was_tested_is_in_the_bundle_with_the_right_version(bundl
     assert list(distributions(bundled, f"{name}/", ".tar.gz")) == [f"{name}-1.0.tar.gz"]
 
 
+@pytest.mark.container
 def test_twine_accepts_every_wheel_and_sdist(bundled, tmp_path):
     assert len(distributions(bundled)) == 2 * len(SAMPLES)
     twine_check(distributions(bundled), tmp_path)
 
 
+@pytest.mark.container
 @pytest.mark.parametrize("name", ["by_scm", "by_late_scm"])
 def test_setuptools_scm_packs_tracked_data_files(bundled, name):
     (wheel,) = distributions(bundled, f"{name}/", ".whl").values()
@@ -167,12 +169,14 @@ def test_setuptools_scm_packs_tracked_data_files(bundled, name):
         assert {f"{name}-1.0/{path}" for path in SAMPLES[name]} <= set(archive.getnames())
 
 
+@pytest.mark.container
 def test_each_snapshot_has_its_own_build_lock(released):
     old, new = (spec_of(released[0], "build", name) for name in ("by_flit", "by_newer_flit"))
     assert versions(old["wheels"])["flit-core"] < "4" < versions(new["wheels"])["flit-core"]
     assert "setuptools-scm" in versions(spec_of(released[0], "build", "by_late_scm")["wheels"])
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(
     ("name", "folder"),
     [
@@ -187,6 +191,7 @@ def test_the_run_record_says_where_the_code_came_from(bundled, name, folder):
     assert run_record(bundled, name)["imports"] == {name: f"{folder}/{name}/__init__.py"}
 
 
+@pytest.mark.container
 def test_c_sources_get_a_compiler_in_the_build_image_alone(released, bundled):
     project = released[0]
     assert run_record(bundled, "c_flat")["wheel"] == "c_flat-1.0-cp311-cp311-linux_x86_64.whl"

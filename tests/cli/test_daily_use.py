@@ -123,6 +123,7 @@ def test_shell_is_a_terminal_on_a_terminal(user, runtime):
     assert shell.returncode == 5
 
 
+@pytest.mark.slow
 def test_cache_shows_and_prunes_only_what_is_ours(user, tmp_path):
     cache = tmp_path / "cache"
     user.environment["SAMERUN_CACHE"] = str(cache)
@@ -167,6 +168,7 @@ def test_another_projects_noxfile_gets_the_sessions(user):
     assert "Authentic: yes" in verified and "in-toto-verify accepts the bundle too" in verified
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("target", ["samerun.toml", "key", ".", "/dev/null", "key/below"])
 @pytest.mark.parametrize("option", ["--output", "--junit"])
 def test_an_output_never_replaces_another_kind_of_file(user, option, target):

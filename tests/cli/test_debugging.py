@@ -244,6 +244,7 @@ def test_github_gets_our_annotations_and_no_command_of_a_cell(user):
     assert "%0A" in command and "5%25" in command and "##[" not in done.text
 
 
+@pytest.mark.slow
 def test_bash_completes_commands_and_the_plans_names(user):
     user.plan(GREETERS, CHECKS, '[checks."$(x)"]\npytest = []')
 

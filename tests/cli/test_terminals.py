@@ -55,6 +55,7 @@ def printing(request, key, honest_zip):
     return (longer | {"--json": [*verify, "--json"]}).get(request.param, [request.param])
 
 
+@pytest.mark.slow
 def test_lost_output_gives_the_true_status(project, printing):
     usual = run(project, *printing)
     closed = run(project, *printing, redirect=">&- <&-")
@@ -70,6 +71,7 @@ def test_lost_output_gives_the_true_status(project, printing):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("arguments", "status"), [(["--no-such"], 2), (["--json"], 1)])
 def test_a_failure_keeps_its_status_wherever_its_message_goes(project, key, arguments, status):
     command = ["verify", ".", "--trust", key.public_path, *arguments]

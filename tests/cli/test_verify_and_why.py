@@ -3,6 +3,8 @@
 import json
 import os
 
+import pytest
+
 from support.simulator import BASELINE, HINT, PLAN, Simulator, sha256, write_folder
 
 HOSTILE = "\x1b]0;title\x07[bold]:x:\u202e"
@@ -18,6 +20,7 @@ def test_verify_shows_the_claim_the_cells_and_the_signer(command, honest_zip, ke
     assert "is not one that samerun has shipped" in done.stdout
 
 
+@pytest.mark.slow
 def test_verify_reports_authentic_and_as_expected_apart(command, honest, key, tmp_path):
     surprising = Simulator(tests={"baseline": {HINT: "passed"}}).release(key, tmp_path / "x.zip")
     changed = write_folder(honest | {"report.html": b""}, tmp_path / "changed")
@@ -63,6 +66,7 @@ def test_why_takes_part_of_an_id_and_says_when_nothing_matches(command, honest_z
     assert done.returncode == 2 and HINT in done.stderr
 
 
+@pytest.mark.slow
 def test_a_bundles_text_cannot_steer_the_terminal(command, honest_zip, key, tmp_path):
     bundle = Simulator(
         plan=PLAN.replace('"Release', json.dumps(HOSTILE)[:-1]),

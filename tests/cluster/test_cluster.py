@@ -84,6 +84,7 @@ def test_a_cluster_with_tls_takes_only_a_client_that_has_its_settings(greeters, 
     assert json.loads(greeters.result(cell, "run.json").read_text())["worker"].startswith("tls://")
 
 
+@pytest.mark.container
 def test_a_scheduler_that_does_not_answer_is_named(greeters):
     greeters.plan(GREETERS, '[checks.c]\ncommand = ["greet"]')
     with socket.socket() as deaf:

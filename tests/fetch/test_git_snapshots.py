@@ -91,6 +91,7 @@ def test_a_full_bundle_needs_no_repository(project, upstream):
     assert digests(rerun(project, project, "--json")) == digests(released)
 
 
+@pytest.mark.slow
 def test_submodules_and_lfs_pointers_are_refused_by_name_until_excluded(project, upstream):
     upstream.write("big.bin", POINTER)
     upstream.git("add", ".")
@@ -103,11 +104,13 @@ def test_submodules_and_lfs_pointers_are_refused_by_name_until_excluded(project,
     project.samerun("lock")
 
 
+@pytest.mark.slow
 def test_an_unknown_rev_is_named(project, upstream):
     project.plan(HEAD, snapshot(upstream, "v9"), ANY_CHECK)
     assert "has no tag, branch or commit 'v9'" in project.samerun("lock", status=2).err
 
 
+@pytest.mark.slow
 def test_a_password_in_an_address_is_not_repeated(project, index):
     address = index.url.replace("://", "://me:hunter2@")
     project.plan(HEAD, f'[snapshots.up]\ngit = "{address}x.git"\nrev = "v1"', ANY_CHECK)
@@ -136,6 +139,7 @@ def test_a_commits_version_stays_as_locked_when_tags_change(project, upstream):
     assert wheel() == "tiny-7-py3-none-any.whl"
 
 
+@pytest.mark.slow
 def test_a_branch_of_another_repository_is_another_snapshot(
     project, upstream, make_project, tmp_path
 ):

@@ -75,6 +75,7 @@ def test_a_password_reaches_no_lock_log_bundle_or_cache(
         assert "://" not in lock.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["token", "netrc"])
 def test_other_ways_to_sign_in_to_an_index(project, private_index, tmp_path, way):
     if way == "token":
@@ -88,6 +89,7 @@ def test_other_ways_to_sign_in_to_an_index(project, private_index, tmp_path, way
     assert "/index/greeter/" in private_index.requests
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["token", "netrc"])
 def test_other_ways_to_sign_in_to_a_channel(project, private_channel, tmp_path, way):
     address = private_channel.url
@@ -108,6 +110,7 @@ def test_other_ways_to_sign_in_to_a_channel(project, private_channel, tmp_path, 
     assert [path for path in kept if holds_password(path.read_bytes())] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("password", "words"), [("hunter2-old", "401"), ("hunter2/x", "%2F"), ("hunter2#x", "%23")]
 )

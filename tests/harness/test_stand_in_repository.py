@@ -86,6 +86,7 @@ def make(stand_in, seed):
     return real
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(30))
 def test_it_gives_the_same_answers(seed, stand_in):
     real = make(stand_in, seed)

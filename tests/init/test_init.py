@@ -270,6 +270,7 @@ def test_bad_settings_are_named_and_nothing_is_written(init, project, files, wor
     assert not (project.folder / "samerun.toml").exists()
 
 
+@pytest.mark.slow
 def test_the_command_runs_no_code_and_overwrites_nothing(project):
     assert "holds no Python project" in project.samerun("init", status=2).err
     commit(project, {"setup.py": "open('ran', 'w')\nsetup(name='My Lib')"})

@@ -89,6 +89,7 @@ def init(project, files):
     return parse_plan(file.read_bytes(), "samerun.toml"), file.read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("file", "text"), [("tox.ini", INI), ("tox.toml", TOML)], ids=["ini", "toml"]
 )
@@ -172,6 +173,7 @@ PIECES = [*'{}[]:,-! "\\', "\n ", "py311", "pytest", "python", "-m", "{[testenv]
 TEXT = st.lists(st.sampled_from(PIECES), max_size=8).map("".join)
 
 
+@pytest.mark.slow
 @given(TEXT, TEXT, TEXT)
 def test_any_settings_give_a_plan_or_an_error_that_names_the_file(
     tmp_path_factory, names, deps, command

@@ -101,6 +101,7 @@ def test_a_project_whose_sdist_does_not_build_is_released_without_one(project):
     ]
 
 
+@pytest.mark.slow
 def test_extras(project, index):
     requires = ["two; extra == 'test'", "one[more]; extra == 'test'", "three; extra == 'more'"]
     metadata = "Provides-Extra: test\nProvides-Extra: more\n"
@@ -119,6 +120,7 @@ def test_extras(project, index):
     assert "Did you mean 'test'?" in project.samerun("lock", status=2).err
 
 
+@pytest.mark.slow
 def test_each_python_is_locked_with_its_own_files(project, index):
     pythons = {"3.10": "cp310", "3.13": "cp313", "3.14": "cp314"}
     make_wheel(index.folder, "one", "1.0", requires=["two"])

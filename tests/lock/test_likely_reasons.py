@@ -95,6 +95,7 @@ def test_a_copy_beyond_the_limits_is_not_compared(archives, index, make, flaw):
     assert "Do not trust" in said and SAME_FILES not in said and OTHER_FILES not in said
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["source", "needed"])
 def test_lock_names_a_snapshot_or_dependency_that_was_packed_anew(project, index, name):
     published = {
@@ -147,6 +148,7 @@ def test_a_conflict_names_the_release_that_a_newer_glibc_would_allow(archives, i
     assert "fresh 2 need glibc 2.31" in unresolvable(archives, "fresh>1", "fresh<3")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("has_sdist", [False, True])
 def test_a_snapshot_names_the_glibc_that_it_needs(project, index, has_sdist):
     for machine in ("x86_64", "aarch64"):

@@ -35,6 +35,7 @@ def unseen(tmp_path):
     return f"# {tmp_path} {tmp_path.stat().st_ctime_ns}\n"
 
 
+@pytest.mark.slow
 def test_a_lock_holds_hashes_and_no_address(project, index):
     wheel = index.folder / "greeter-2.0-py3-none-any.whl"
     plan(project, snapshot='blobs = ["greeter/*.py"]')
@@ -54,6 +55,7 @@ def test_a_lock_holds_hashes_and_no_address(project, index):
         assert f"observed  {blob}  {path}" in shown
 
 
+@pytest.mark.slow
 def test_dependencies_are_resolved_for_the_images_python(project, index):
     requires = ["left", "right[more]", "windows; os_name == 'nt'", "old; python_version < '3.11'"]
     make_wheel(index.folder, "app", "1", requires=requires)
@@ -76,6 +78,7 @@ def test_dependencies_are_resolved_for_the_images_python(project, index):
     assert pinned(project) == {}
 
 
+@pytest.mark.slow
 def test_pins_stay_until_update(project, index):
     make_wheel(index.folder, "kept", "1")
     make_wheel(index.folder, "added", "1")
@@ -94,6 +97,7 @@ def test_pins_stay_until_update(project, index):
     assert pinned(project) == {"kept": "2", "added": "1"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("states_hashes", [True, False])
 def test_changed_bytes_under_a_locked_name_are_refused(project, index, states_hashes):
     index.states_hashes = states_hashes
@@ -108,6 +112,7 @@ def test_changed_bytes_under_a_locked_name_are_refused(project, index, states_ha
     assert locks(project) != before
 
 
+@pytest.mark.slow
 def test_a_download_that_differs_from_the_lock_is_not_kept(project, index, tmp_path):
     plan(project)
     project.samerun("lock")
@@ -118,6 +123,7 @@ def test_a_download_that_differs_from_the_lock_is_not_kept(project, index, tmp_p
     assert not any(file.read_bytes() == swapped for file in cache.rglob("*") if file.is_file())
 
 
+@pytest.mark.container
 def test_an_edited_blob_id_stops_the_run_before_any_cell(project):
     plan(project, snapshot='blobs = ["greeter/cli.py"]')
     project.samerun("lock")
@@ -139,6 +145,7 @@ def test_an_edited_blob_id_stops_the_run_before_any_cell(project):
     assert not list(project.folder.rglob("run.json"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "cause", "next_step"),
     [
@@ -164,6 +171,7 @@ def test_what_cannot_be_locked_says_why_and_writes_nothing(
     assert [path.name for path in project.folder.iterdir()] == ["samerun.toml"]
 
 
+@pytest.mark.slow
 def test_a_failing_mirror_is_named(project, index):
     index.interfere = lambda handler: handler.send_error(503) or True
     plan(project)
@@ -179,6 +187,7 @@ def test_a_failing_conda_mirror_is_named(project, index):
     assert index.url in said and ".condarc" in said
 
 
+@pytest.mark.slow
 def test_a_download_that_breaks_off_is_tried_again(project, index, unseen):
     wheel = make_wheel(index.folder, "greeter", "2.0", {"greeter.py": unseen})
     cuts = iter([True])

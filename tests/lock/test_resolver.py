@@ -74,6 +74,7 @@ def fill_at_random(folder, chance):
     return [*map(requirement, chance.sample(names[:5], 3))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(25))
 def test_it_chooses_and_orders_as_pip_does(seed, links, tmp_path):
     requirements = fill_at_random(links, random.Random(seed))

@@ -176,6 +176,7 @@ JSON = st.recursive(
 )
 
 
+@pytest.mark.slow
 @given(
     protocol=st.sampled_from([CHAT, RESPONSES, MESSAGES, "openai-embeddings", "gemini-embed"]),
     events=st.lists(st.dictionaries(KEYS, JSON), max_size=3),

@@ -179,6 +179,7 @@ def test_equal_requests_get_their_own_answers_in_order_and_no_more(serve, provid
     assert replay.replay.summary().unused == ["number 2 (main on primary, a)"]
 
 
+@pytest.mark.slow
 def test_concurrent_requests_get_their_answers_and_end_in_the_recorded_order(
     serve, provider, monkeypatch
 ):
@@ -290,6 +291,7 @@ def test_pieces_are_joined_in_each_form_of_stream(body, serve, provider):
     assert b"hunter2" in b"".join(readable_texts(live.recording().file.chunks()))
 
 
+@pytest.mark.slow
 def test_an_exchange_that_is_too_large_puts_the_cell_in_error(serve, provider):
     provider.default = lambda handler: handler.reply(200, b" " * 2**26)
     live = serve(record=True)

@@ -128,6 +128,7 @@ def test_an_untidy_plan_and_untidy_names_just_work(project):
     assert digests(rerun(project, project, "--json")) == digests(clean)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("files", "links", "plan", "words"),
     [

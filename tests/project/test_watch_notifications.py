@@ -314,6 +314,7 @@ def edit_at_random(watched, chance, step):
         chance.choice(harmless if chance.random() < 0.88 else harmful)()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(100))
 def test_the_quick_check_agrees_with_a_full_look(watched, seed):
     chance, watch, reference = random.Random(seed), watched.watch(), watched.watch()

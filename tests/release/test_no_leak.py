@@ -66,6 +66,7 @@ def test_tracked_secrets_of_a_snapshot_and_their_copies(project):
     rerun(project, project)
 
 
+@pytest.mark.slow
 def test_publish_frees_only_the_file_that_it_names(project):
     comments = f"# postgres://app:${{PASSWORD}}@db\n# {URL}"
     project.plan(comments, 'publish = ".env"\n' + HEAD, 'snapshots.s.path = "sub"', ANY_CHECK)
@@ -123,6 +124,7 @@ def test_outside_git_publish_frees_a_key_but_never_the_signing_key(greeters):
     greeters.samerun("release")
 
 
+@pytest.mark.slow
 def test_a_patch(greeters):
     patched = '[snapshots.mine]\nbase = "new"\npatch = "add.diff"\n'
     greeters.write("add.diff", "--- /dev/null\n+++ b/.env\n@@ -0,0 +1 @@\n+A=hunter2\n")

@@ -21,6 +21,7 @@ def kept(folder):
     return {path.name: sha256(path.read_bytes()) for path in folder.glob("*-*.zip")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("change", ["verdict", "signer", "packages", "added file", "edit", "claim"])
 def test_a_bundle_that_shows_something_else_is_kept(key, tmp_path, change):
     output = Simulator(full=True).release(key, tmp_path / "dist/x.zip")
@@ -77,6 +78,7 @@ def test_model_requests_are_kept_and_a_kept_bundle_is_no_input(greeters, provide
     assert len(kept(greeters.folder / "dist")) == 2
 
 
+@pytest.mark.slow
 def test_no_command_replaces_a_file_of_another_kind(greeters):
     greeters.plan(GREETERS, ANY_CHECK)
     (greeters.folder / "dist").mkdir()

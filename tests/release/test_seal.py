@@ -122,6 +122,7 @@ def test_names_that_some_systems_cannot_unpack(key, tmp_path, inputs, message):
     assert message in refused_files(Simulator(inputs=inputs).files(), key, tmp_path)
 
 
+@pytest.mark.slow
 def test_the_signing_key_in_a_log_an_output_or_a_message(key, tmp_path):
     pem = key.public_path.with_suffix("").read_bytes()
     for path, files in {
@@ -164,6 +165,7 @@ def test_a_url_without_a_password_is_packed(key, tmp_path, url):
     assert url.encode() in files["samerun.toml"]
 
 
+@pytest.mark.slow
 def test_the_checksums_beside_gain_or_replace_a_line_even_in_a_race(key, tmp_path):
     (tmp_path / "other.tar").write_bytes(b"")
     (tmp_path / "SHA256SUMS").write_text(f"{'0' * 64} *0.zip\r\n{sha256(b'')}  other.tar")

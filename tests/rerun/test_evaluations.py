@@ -215,6 +215,7 @@ def test_three_scores_must_agree_in_every_pair(released, project, provider):
     assert "[2] -> [3] score accuracy: 0.5 -> 0.6" in done.out
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(
     ("options", "said"),
     [
@@ -304,6 +305,7 @@ def swapped(lines):
     return [lines[1], lines[0], *lines[2:]]
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(
     ("name", "change", "cause"),
     [

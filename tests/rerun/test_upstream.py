@@ -117,6 +117,7 @@ def test_an_honest_bundle_is_confirmed_without_a_download(project, signer, upstr
     ]
 
 
+@pytest.mark.container
 def test_each_kind_of_file_is_refused_if_the_index_has_other_bytes(
     project, signer, upstream, no_channel
 ):
@@ -131,6 +132,7 @@ def test_each_kind_of_file_is_refused_if_the_index_has_other_bytes(
         assert all(name in said for name in OURS)
 
 
+@pytest.mark.container
 def test_a_conda_package_is_refused_if_the_channel_has_other_bytes(project, signer, upstream):
     for each in lock_of(signer, "containers")["images"][0]["spec"]["conda"]:
         if each["name"] == "python":

@@ -125,6 +125,7 @@ CONDA_VERSIONS = st.builds(
 )
 
 
+@pytest.mark.slow
 @given(st.lists(CONDA_VERSIONS, min_size=12, max_size=12))
 def test_conda_versions_are_one_release_exactly_if_rattler_says_so(versions):
     read = [(identify("conda", f"a-{each}-0.conda"), rattler.Version(each)) for each in versions]

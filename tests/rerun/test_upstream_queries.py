@@ -273,6 +273,7 @@ def test_a_mirror_that_refuses_connections_leaves_the_word_to_the_next(user):
 MANY = {f"p{number}-1.0-py3-none-any.whl": REAL for number in range(40)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", [silent, TRICKLING_HEADERS, TRICKLING_BODY])
 def test_servers_that_stall_are_given_up_together_and_once(user, hasty, fault):
     servers = [user.index(interfere=fault) for _ in range(3)]
@@ -300,12 +301,14 @@ def test_a_wrong_password_is_not_tried_for_every_package(user):
     assert len(index.requests) < len(MANY) / 2
 
 
+@pytest.mark.slow
 def test_a_stalled_index_does_not_silence_the_next(user, hasty):
     user.index(interfere=silent)
     user.index(MANY)
     assert set(user.check(*map(locked, MANY))) == {CONFIRMED}
 
 
+@pytest.mark.slow
 def test_an_index_that_answers_slowly_and_in_turn_is_waited_for(user, hasty):
     def in_turn(handler):
         with turn:
@@ -316,6 +319,7 @@ def test_an_index_that_answers_slowly_and_in_turn_is_waited_for(user, hasty):
     assert user.check(*map(locked, [*MANY][:8])) == [CONFIRMED] * 8
 
 
+@pytest.mark.slow
 def test_a_long_page_that_keeps_coming_is_waited_for(user, hasty):
     def slowly(handler):
         answering(200)(handler)

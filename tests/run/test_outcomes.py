@@ -500,6 +500,7 @@ def test_story(run, name):
         assert detail.items() <= outcomes.items()
 
 
+@pytest.mark.container
 def test_only_declared_outputs_enter_the_verdict(run):
     project, done = run
     cell = done.cells["output folder/new/3.11"]
@@ -509,6 +510,7 @@ def test_only_declared_outputs_enter_the_verdict(run):
     assert project.result(cell, "out/undeclared").exists()
 
 
+@pytest.mark.container
 def test_a_verdict_holds_no_failure_text(run):
     project, done = run
     cell = done.cells["undeclared/new/3.11"]
@@ -516,6 +518,7 @@ def test_a_verdict_holds_no_failure_text(run):
     assert "was dropped" in project.result(cell, "run.json").read_text()
 
 
+@pytest.mark.container
 def test_the_table_tells_declared_failures_from_others_and_names_logs(run):
     project, done = run
     rows = {line.split("  ")[0].strip(): line for line in done.err.splitlines()}
@@ -527,6 +530,7 @@ def test_the_table_tells_declared_failures_from_others_and_names_logs(run):
     assert all((project.folder / log).is_file() for log in logs)
 
 
+@pytest.mark.container
 def test_a_changed_file_is_named(run):
     for name, path in (
         ("a test changes its file", "test_"),

@@ -138,15 +138,18 @@ def test_a_cell_has_what_suites_take_for_granted_and_gives_no_warning(released):
     assert outcomes(released, "surroundings") == ["passed"] * 8
 
 
+@pytest.mark.container
 def test_a_failed_subtest_fails_its_test(released):
     assert outcomes(released, "subtests") == ["failed"]
 
 
+@pytest.mark.container
 def test_a_snapshot_takes_the_place_of_a_dependency_of_pytest(released):
     assert outcomes(released, "own") == ["passed"]
     assert "pluggy" not in versions(spec_of(released[0], "run", "pluggy")["wheels"])
 
 
+@pytest.mark.container
 def test_seven_megabytes_of_outcomes(released):
     assert outcomes(released, "many") == ["passed"] * 1000
 

@@ -17,6 +17,8 @@ from support.simulator import HINT, OTHER, PLAN, MemoryBundle, Simulator, read_z
 DISSENT = Simulator(tests={"candidate": {HINT: "passed", OTHER: "failed"}})
 CRASH = Simulator(errors={"candidate": "It timed out."})
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def compared(keys, tmp_path):

@@ -43,6 +43,7 @@ def test_the_schemas_are_current():
     assert written == generated, "Run: python attestations/generate.py"
 
 
+@pytest.mark.container
 @pytest.mark.parametrize(("name", "pattern"), PLACES.items())
 def test_the_documents_of_a_bundle_are_valid(honest, real, name, pattern):
     files = [*honest.items(), *real.items()]
@@ -70,6 +71,7 @@ def test_a_verdict_with_an_unknown_outcome_is_not_valid(honest):
     assert not validator("verdict").is_valid(verdict | {"tests": {"x": "fine"}})
 
 
+@pytest.mark.container
 def test_each_sbom_is_valid_cyclonedx_and_lists_its_packages(honest, real):
     official = JsonStrictValidator(SchemaVersion.V1_6)
     assert official.validate_str('{"bomFormat": "other"}') is not None

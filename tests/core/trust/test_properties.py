@@ -60,6 +60,7 @@ def test_a_changed_zip_is_refused_unless_every_file_is_intact(honest_zip, key, r
     assert all(b"".join(verified.chunks(path)) == files[path] for path in verified.files.sums)
 
 
+@pytest.mark.slow
 @settings(seeded, max_examples=600)
 @given(random=st.randoms(use_true_random=True), value=odd_values, remove=st.booleans())
 def test_a_signer_who_rewrites_any_value_is_refused_in_plain_words(random, value, remove):

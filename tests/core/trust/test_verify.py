@@ -125,6 +125,7 @@ def test_no_attestation(honest, key):
     assert f"{RELEASE}: it is missing" in refusal(forge(without(honest, "attestations"), key), key)
 
 
+@pytest.mark.slow
 def test_each_attestation_must_be_there_and_be_signed_by_the_one_signer(honest, keys):
     signer, other = keys[:2]
     for path in (path for path in honest if path.startswith("attestations/")):
