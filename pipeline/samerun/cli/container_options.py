@@ -11,7 +11,7 @@ from samerun.errors import SamerunError
 
 _PUNCTUATION = str.maketrans("", "", "._-")
 
-RuntimeChoice = Annotated[
+RuntimeOption = Annotated[
     api.RuntimeName | None,
     typer.Option(
         metavar="docker|podman|bubblewrap",

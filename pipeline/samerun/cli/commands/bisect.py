@@ -8,7 +8,7 @@ from rich.console import Console
 
 from samerun import api
 from samerun.cli import shared
-from samerun.cli.container_options import Jobs, RuntimeChoice, api_options
+from samerun.cli.container_options import Jobs, RuntimeOption, api_options
 from samerun.cli.table import show_table
 from samerun.cli.terminal import err, lines, out, plain, print_json
 from samerun.errors import Exit
@@ -80,7 +80,7 @@ def bisect(
     output: shared.Output = None,
     markdown: shared.Markdown = None,
     allow_downloads: shared.AllowDownloads = False,
-    runtime: RuntimeChoice = None,
+    runtime: RuntimeOption = None,
     jobs: Jobs = None,
     as_json: shared.AsJson = False,
 ) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from samerun import api
 from samerun.cli import shared
-from samerun.cli.container_options import Jobs, RuntimeChoice, api_options
+from samerun.cli.container_options import Jobs, RuntimeOption, api_options
 from samerun.cli.terminal import out, plain, print_json
 from samerun.core.text import short_list
 
@@ -18,7 +18,7 @@ def build(
         Path | None,
         typer.Option(metavar="FOLDER", help="Also write each image here, as an OCI archive."),
     ] = None,
-    runtime: RuntimeChoice = None,
+    runtime: RuntimeOption = None,
     jobs: Jobs = None,
     as_json: shared.AsJson = False,
 ) -> None:

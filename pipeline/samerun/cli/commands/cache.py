@@ -6,7 +6,7 @@ import typer
 
 from samerun import api
 from samerun.cli import shared
-from samerun.cli.container_options import RuntimeChoice, api_options
+from samerun.cli.container_options import RuntimeOption, api_options
 from samerun.cli.terminal import out, plain, print_json
 
 
@@ -25,7 +25,7 @@ def cache(
             min=0, metavar="N", help="With --prune, remove only what is unused for N days."
         ),
     ] = None,
-    runtime: RuntimeChoice = None,
+    runtime: RuntimeOption = None,
     as_json: shared.AsJson = False,
 ) -> None:
     """Show or empty what samerun keeps on this machine.

@@ -6,7 +6,7 @@ import typer
 
 from samerun import api
 from samerun.cli import shared
-from samerun.cli.container_options import Jobs, RuntimeChoice, api_options
+from samerun.cli.container_options import Jobs, RuntimeOption, api_options
 from samerun.cli.terminal import out, plain, print_json
 
 
@@ -16,7 +16,7 @@ def lock(
         bool,
         typer.Option("--update", help="Ignore the existing pins, and take the newest packages."),
     ] = False,
-    runtime: RuntimeChoice = None,
+    runtime: RuntimeOption = None,
     jobs: Jobs = None,
     as_json: shared.AsJson = False,
 ) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from samerun import api
 from samerun.cli import shared
-from samerun.cli.container_options import Jobs, RuntimeChoice, Scheduler, api_options
+from samerun.cli.container_options import Jobs, RuntimeOption, Scheduler, api_options
 from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out, plain
 from samerun.errors import SamerunError
@@ -26,7 +26,7 @@ def release(
     allow_downloads: shared.AllowDownloads = False,
     junit: shared.Junit = None,
     markdown: shared.Markdown = None,
-    runtime: RuntimeChoice = None,
+    runtime: RuntimeOption = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     as_json: shared.AsJson = False,

@@ -8,7 +8,7 @@ import typer
 from samerun import api
 from samerun.cli import shared
 from samerun.cli.comparison import show_comparison
-from samerun.cli.container_options import Jobs, RuntimeChoice, Scheduler, api_options
+from samerun.cli.container_options import Jobs, RuntimeOption, Scheduler, api_options
 from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out, plain
 from samerun.errors import Exit, SamerunError
@@ -46,7 +46,7 @@ def rerun(
         ),
     ] = None,
     allow_downloads: shared.AllowDownloads = False,
-    runtime: RuntimeChoice = None,
+    runtime: RuntimeOption = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     markdown: shared.Markdown = None,

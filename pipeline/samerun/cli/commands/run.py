@@ -7,7 +7,7 @@ import typer
 from samerun import api
 from samerun.cli import shared
 from samerun.cli.bars import Bars
-from samerun.cli.container_options import Jobs, RuntimeChoice, Scheduler, plan_option
+from samerun.cli.container_options import Jobs, RuntimeOption, Scheduler, plan_option
 from samerun.cli.encoding import as_typed
 from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out
@@ -56,7 +56,7 @@ def run(
     ] = False,
     junit: shared.Junit = None,
     markdown: shared.Markdown = None,
-    runtime: RuntimeChoice = None,
+    runtime: RuntimeOption = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     as_json: shared.AsJson = False,

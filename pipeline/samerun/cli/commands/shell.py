@@ -6,7 +6,7 @@ import typer
 
 from samerun import api
 from samerun.cli import shared
-from samerun.cli.container_options import RuntimeChoice, api_options, plan_option
+from samerun.cli.container_options import RuntimeOption, api_options, plan_option
 
 
 def shell(
@@ -15,7 +15,7 @@ def shell(
     snapshot: Annotated[str | None, plan_option("snapshots", "Use this snapshot.")] = None,
     check: Annotated[str | None, plan_option("checks", "Use this check.")] = None,
     allow_downloads: shared.AllowDownloads = False,
-    runtime: RuntimeChoice = None,
+    runtime: RuntimeOption = None,
 ) -> None:
     """Open bash in the container in which a check runs.
 

@@ -2,12 +2,12 @@
 
 from samerun import api
 from samerun.cli import shared
-from samerun.cli.container_options import RuntimeChoice, api_options
+from samerun.cli.container_options import RuntimeOption, api_options
 from samerun.cli.terminal import out, plain
 from samerun.errors import SamerunError
 
 
-def verify_sources(plan: shared.PlanFile = api.DEFAULT_PLAN, runtime: RuntimeChoice = None) -> None:
+def verify_sources(plan: shared.PlanFile = api.DEFAULT_PLAN, runtime: RuntimeOption = None) -> None:
     """Check every snapshot against its locked hashes.
 
     A hash is shown as "asserted" if the plan states it, and as "observed" if only the lock does.
