@@ -23,7 +23,8 @@ def install_for_development(session: nox.Session) -> None:
     """Install the tools, unless this virtualenv got them from the same pyproject.toml."""
     wanted, had = Path("pyproject.toml"), Path(session.virtualenv.location, "pyproject.toml")
     if not had.exists() or had.read_bytes() != wanted.read_bytes():
-        session.install("--quiet", "--editable", ".[dev]")
+        # `install` would do nothing under -R, and the copy would then be a false record.
+        session.run("python", "-m", "pip", "install", "--quiet", "--editable", ".[dev]")
         had.write_bytes(wanted.read_bytes())
 
 
@@ -45,21 +46,21 @@ def benchmark(session: nox.Session) -> None:
     )
 
 
-@nox.session(default=False, reuse_venv=True)
+@nox.session(default=False, reuse_venv=True, venv_backend="virtualenv")
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after -- go to pytest."""
     install_for_development(session)
     session.run("pytest", "--numprocesses=auto", "--dist=loadgroup", *session.posargs)
 
 
-@nox.session(default=False, reuse_venv=True)
+@nox.session(default=False, reuse_venv=True, venv_backend="virtualenv")
 def quick(session: nox.Session) -> None:
     """Run the quick tests, which need no container. Arguments after -- go to pytest."""
     install_for_development(session)
     session.run("pytest", "--quick", "--numprocesses=auto", "--dist=worksteal", *session.posargs)
 
 
-@nox.session(default=False, reuse_venv=True)
+@nox.session(default=False, reuse_venv=True, venv_backend="virtualenv")
 def lint(session: nox.Session) -> None:
     """Run ruff on all code, and strict mypy and the import contracts on the source."""
     install_for_development(session)

@@ -71,7 +71,6 @@ def results_paragraphs(results: Results) -> Iterator[str]:
 
 
 def write_junit(results: Sequence[CellResult], path: Path) -> None:
-    """Only what departs from the plan shows as a failure or an error."""
     """Write one test suite for each cell. A declared failure is reported as skipped."""
     with replacing(path) as stream:
         stream.write(b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n')

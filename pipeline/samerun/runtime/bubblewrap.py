@@ -70,10 +70,10 @@ class Bubblewrap:
         self._roots = Memo[list[Path]]()
         # overlayfs needs two layers, and an image may have only one.
         self._empty = unpacked(cache, f"empty-{sha256_of(b'')}", dict)
-        sampler = Path(tempfile.mkdtemp(dir=cache.scratch))
-        write_tree(sampler, {}, ["proc"])
-        self.stacks_layers = not self._complaint([sampler, self._empty])
-        if not self.stacks_layers and (said := self._complaint([sampler])):
+        probe_root = Path(tempfile.mkdtemp(dir=cache.scratch))
+        write_tree(probe_root, {}, ["proc"])
+        self.stacks_layers = not self._complaint([probe_root, self._empty])
+        if not self.stacks_layers and (said := self._complaint([probe_root])):
             raise RuntimeUnavailable(
                 f"This system does not let bubblewrap make a user namespace: {said}",
                 "Start Docker or install Podman, or allow user namespaces. On Ubuntu 24.04 and "

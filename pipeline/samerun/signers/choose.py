@@ -7,7 +7,7 @@ from samerun.errors import SamerunError
 from samerun.signers.key_files import load_key
 from samerun.signers.methods import KeyFileSigning, SigningMethod
 from samerun.signers.ssh_agent import SshAgentSigning
-from samerun.signers.trusted import require_sigstore
+from samerun.signers.trusted import needing_sigstore
 from samerun.store.progress import Progress
 
 
@@ -18,9 +18,8 @@ def choose_signing(
     if sigstore and key is not None:
         raise SamerunError("A bundle has one signer.", "Give either --key or --sigstore.")
     if sigstore:
-        require_sigstore("--sigstore")
-        from samerun.signers.sigstore import SigstoreSigning  # noqa: PLC0415 (needs the extra)
-
+        with needing_sigstore("--sigstore"):
+            from samerun.signers.sigstore import SigstoreSigning  # noqa: PLC0415 (an extra)
         return SigstoreSigning(sigstore_config, progress)
     if sigstore_config:
         raise SamerunError("--sigstore-config alone signs nothing.", "Add --sigstore.")

@@ -6,6 +6,7 @@ from samerun.errors import SamerunError
 from samerun.store.atomic import read_at_most
 
 MAX_KEY_FILE_BYTES = 8 * 2**20
+CONFIG_ADVICE = "Get the instance's client trust configuration from whoever runs it."
 PRIVATE_MARK = "PRIVATE KEY-----"
 
 

@@ -25,7 +25,7 @@ from samerun.core.attest.signers import Credential
 from samerun.core.formats.document import Malformed
 from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
-from samerun.signers.key_text import read_key_text
+from samerun.signers.key_text import CONFIG_ADVICE, read_key_text
 from samerun.signers.methods import new_sealing_key
 from samerun.store.progress import Progress
 
@@ -34,7 +34,6 @@ logging.getLogger("sigstore").addHandler(logging.NullHandler())
 
 _LONGEST_CAUSE = 300
 _MOST_TIMESTAMPS = 32
-_CONFIG_ADVICE = "Get the instance's client trust configuration from whoever runs it."
 _LOGIN_ADVICE = (
     "On GitHub, give the job the permission `id-token: write`. On GitLab, give it an id token "
     "called SIGSTORE_ID_TOKEN with the audience `sigstore`. Elsewhere, log in at a terminal."
@@ -73,8 +72,8 @@ def trusted_instance(config: Path | None) -> Instance:
     if config is None:
         with _explaining("Sigstore's public root cannot be loaded", "Give --sigstore-config."):
             return Instance(ClientTrustConfig.production(offline=True).trusted_root, False)
-    text = read_key_text(config, _CONFIG_ADVICE)
-    with _explaining(f"{config} is not a Sigstore configuration", _CONFIG_ADVICE):
+    text = read_key_text(config, CONFIG_ADVICE)
+    with _explaining(f"{config} is not a Sigstore configuration", CONFIG_ADVICE):
         # A verifier needs only the trusted root, which cosign's users have as a file of its own.
         document = json.loads(text)
         root = trustroot.TrustedRoot.from_json(json.dumps(document.get("trustedRoot", document)))
@@ -99,17 +98,17 @@ class SigstoreSigning:
             f"Your identity will enter {log}, and cannot be taken out of it: your e-mail address, "
             "or in CI the repository, workflow and commit. The bundle's files stay out of it."
         )
-        text = read_key_text(config, _CONFIG_ADVICE) if config else None
+        text = read_key_text(config, CONFIG_ADVICE) if config else None
         if text is not None and '"signingConfig"' not in text and '"signing_config"' not in text:
             problem = f"{config} names no services to sign with. A trusted root can only verify."
-            raise SamerunError(problem, _CONFIG_ADVICE)
+            raise SamerunError(problem, CONFIG_ADVICE)
         if not _ambient_token() and not _can_log_in():
             problem = "--sigstore finds no identity of a CI job, and no browser or terminal."
             raise SamerunError(problem, _LOGIN_ADVICE)
         problem = f"{config} is no configuration for signing with Sigstore"
         with _explaining(
             problem if config else "Sigstore's public root cannot be fetched",
-            _CONFIG_ADVICE if config else "Check the network, and try again.",
+            CONFIG_ADVICE if config else "Check the network, and try again.",
         ):
             self._config = (
                 ClientTrustConfig.production()

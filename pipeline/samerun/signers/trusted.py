@@ -1,7 +1,8 @@
 """Build a verifier's `TrustPolicy` from their files, folders and Sigstore identities."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
@@ -13,7 +14,7 @@ from samerun.core.formats.document import Malformed
 from samerun.core.trust.key_lists import KeyList, is_pattern, parse_key_list
 from samerun.core.trust.policy import SigstoreRoot, TrustPolicy
 from samerun.errors import SamerunError
-from samerun.signers.key_text import PRIVATE_MARK, read_key_text
+from samerun.signers.key_text import CONFIG_ADVICE, PRIVATE_MARK, read_key_text
 
 MAX_TRUSTED_KEYS = 10_000
 MAX_PATTERNS = 100  # each is held against every name
@@ -51,16 +52,23 @@ def load_policy(
             raise SamerunError(
                 "--identity or --issuer is empty.", "Give both, as the signer states them."
             )
-        require_sigstore("--identity")
-        root = _LazyRoot(sigstore_config)
+        if sigstore_config:
+            read_key_text(sigstore_config, CONFIG_ADVICE)
+        with needing_sigstore("--identity"):
+            root = _LazyRoot(sigstore_config)
     return TrustPolicy(_with_distinct_names(lists), identities, root, warnings)
 
 
-def require_sigstore(option: str) -> None:
-    """Raise unless the library for `option` is installed."""
-    if not find_spec("sigstore"):
+@contextmanager
+def needing_sigstore(option: str) -> Iterator[None]:
+    """Raise if the library for `option` is missing, or if the block cannot import it."""
+    try:
+        if not find_spec("sigstore"):
+            raise ImportError
+        yield
+    except ImportError:
         problem = f"{option} needs the library sigstore."
-        raise SamerunError(problem, "Install it: pip install 'samerun[sigstore]'")
+        raise SamerunError(problem, "Install it: pip install 'samerun[sigstore]'") from None
 
 
 @dataclass
@@ -78,8 +86,8 @@ class _LazyRoot:
 
     @cached_property
     def _instance(self) -> SigstoreRoot:
-        from samerun.signers.sigstore import trusted_instance  # noqa: PLC0415 (needs the extra)
-
+        with needing_sigstore("--identity"):
+            from samerun.signers.sigstore import trusted_instance  # noqa: PLC0415 (an extra)
         return trusted_instance(self.config)
 
 

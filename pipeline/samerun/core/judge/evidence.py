@@ -98,7 +98,7 @@ class Evidence:
         report: The pytest plugin's report or the command's JUnit file, or what is wrong with it.
         outputs: The SHA-256 of each file in /out, by its path from there. None stands for a link.
         unnameable: Files that were not collected for their names, by path from the root.
-        scores: The start of /out/scores.json, enough to tell whether it is too large.
+        scores: The bytes of /out/scores.json, cut off just past their limit.
         changed_files: The inputs and source files that it changed or removed.
         code: Where the snapshot's code lay.
         observed: The harness's notes.
