@@ -6,12 +6,14 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
 from samerun import api
+from samerun.core.attest.certificates import read_sigstore_signature
 from samerun.core.formats.sealing import SIGNATURE, SIGNER, SUMS
 from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import verify_bundle
@@ -254,10 +256,15 @@ def test_the_public_log_is_announced_before_anything_is_asked(stand_in, greeters
     assert "public root cannot be fetched" in done.err
 
 
-def test_without_the_extra(project, honest_zip):
+def test_without_the_extra(project):
     project.write("hidden/sigstore.py", "raise ImportError")
     project.plan(GREETERS, ANY_CHECK)
     trust = ["--identity", JOB, "--issuer", ISSUER]
-    for arguments in (["release", "--sigstore"], ["verify", honest_zip, *trust]):
+    signed = Path(__file__).parents[2] / "attestations/samples/format-3/sigstore.zip"
+    with zipfile.ZipFile(signed) as bundle:
+        (name,) = [name for name in bundle.namelist() if name.endswith("/SHA256SUMS.sig")]
+        subject = read_sigstore_signature(bundle.read(name))[0].subject
+    trust += ["--identity", subject.identity, "--issuer", subject.issuer]
+    for arguments in (["release", "--sigstore"], ["verify", signed, *trust]):
         done = project.samerun(*arguments, env={"PYTHONPATH": "hidden"}, status=2)
         assert "samerun[sigstore]" in done.err
