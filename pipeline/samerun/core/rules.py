@@ -4,14 +4,14 @@ A bundle reruns under the rules that it was made with, so a released value never
 these fields, and never the number.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pydantic import Field
 
 from samerun.core.formats.document import Document, Name
 
-RulesNumber = Literal[1, 2]
+RulesNumber = Literal[1, 2, 3]
 INTERFACE_FILE = "interface.json"
 
 
@@ -35,7 +35,7 @@ class Rules:
     """
 
     number: RulesNumber
-    verdict_format: Literal[1, 2]
+    verdict_format: Literal[1, 2, 4]
     known_faults: str | None
     drops_leftovers: bool
     builds_in_checkout: bool
@@ -48,42 +48,49 @@ class Rules:
     match_library: Literal["re", "regex"]
 
     @property
-    def in_identity(self) -> Literal[2] | None:
+    def in_identity(self) -> Literal[2, 3] | None:
         """The identity's field `rules`, which the first rules did not have."""
         return None if self.number == 1 else self.number
 
 
-RULES: dict[RulesNumber, Rules] = {
-    1: Rules(
-        number=1,
-        verdict_format=1,
-        known_faults="a leftover build/ folder could be tested in place of the source, for "
-        "example, and a declared failure could hide another",
-        drops_leftovers=False,
-        builds_in_checkout=False,
-        one_virtualenv=False,
-        observes=False,
-        watches_given_files=False,
-        reads_logs=False,
-        strict_junit=False,
-        finds_undeclared=False,
-        match_library="regex",
-    ),
-    2: Rules(
-        number=2,
-        verdict_format=2,
-        known_faults=None,
-        drops_leftovers=True,
-        builds_in_checkout=True,
-        one_virtualenv=True,
-        observes=True,
-        watches_given_files=True,
-        reads_logs=True,
-        strict_junit=True,
-        finds_undeclared=True,
-        match_library="re",
-    ),
-}
+_RULES_1 = Rules(
+    number=1,
+    verdict_format=1,
+    known_faults="a leftover build/ folder could be tested in place of the source, for "
+    "example, and a declared failure could hide another",
+    drops_leftovers=False,
+    builds_in_checkout=False,
+    one_virtualenv=False,
+    observes=False,
+    watches_given_files=False,
+    reads_logs=False,
+    strict_junit=False,
+    finds_undeclared=False,
+    match_library="regex",
+)
+_RULES_2 = replace(
+    _RULES_1,
+    number=2,
+    verdict_format=2,
+    known_faults="a command's `match` could fit a source line that a traceback quotes, for "
+    "example, and its declared failure could hide another",
+    drops_leftovers=True,
+    builds_in_checkout=True,
+    one_virtualenv=True,
+    observes=True,
+    watches_given_files=True,
+    reads_logs=True,
+    strict_junit=True,
+    finds_undeclared=True,
+    match_library="re",
+)
+_RULES_3 = replace(
+    _RULES_2,
+    number=3,
+    verdict_format=4,
+    known_faults=None,
+)
+RULES = {rules.number: rules for rules in (_RULES_1, _RULES_2, _RULES_3)}
 
 
 class HarnessInterface(Document):
@@ -93,7 +100,7 @@ class HarnessInterface(Document):
     they never change. To start pytest in another way, give our harness the file.
     """
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = Field(1, description="2 from rules 3 on.")
     rules: RulesNumber = Field(
         1, description="By which rules its cells are built, set up and judged."
     )

@@ -76,7 +76,7 @@ class Identity(Model):
     partial: Literal[True] | None = Field(None, description="Set if only some tests were run.")
     last_failed: list[str] | None = Field(None, description="For pytest's `--lf` and `--ff`.")
     routing: Routing | None = None
-    rules: Literal[2] | None = Field(None, description="The harness's rules. Absent for rules 1.")
+    rules: Literal[2, 3] | None = Field(None, description="The harness's. Absent for rules 1.")
     may_change: list[str] | None = None
     before: list[list[str]] | None = None
     downloads: dict[RelativePath, Digest] | None = None
@@ -89,7 +89,9 @@ class Verdict(Document):
     A repeatable check gives the same bytes on every run.
     """
 
-    format: Literal[1, 2, 3] = Field(1, description="2 if the identity has `rules`, 3 `scores`.")
+    format: Literal[1, 2, 3, 4] = Field(
+        1, description="2 for rules 2, 3 with scores, 4 for rules 3."
+    )
     identity: Identity
     status: Literal["as-expected", "unexpected"]
     tests: dict[str, Outcome]

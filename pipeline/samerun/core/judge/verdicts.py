@@ -65,7 +65,7 @@ def _verdict(
     except Malformed as error:
         return CellError(ErrorKind.BAD_OUTPUT, str(error))
     return Verdict(
-        format=3 if identity.scores else rules.verdict_format,
+        format=3 if identity.scores and rules.verdict_format < 3 else rules.verdict_format,
         identity=identity,
         status="unexpected" if judgement.status == "unexpected" else "as-expected",
         tests=report.tests,
