@@ -29,7 +29,7 @@ _TRACEBACK = re.compile(
     r"Traceback \(most recent call last\):\n(?P<frames>(?: .*\n)+)(?P<error>\S.*)"
 )
 _PYTESTS_ERROR = re.compile(r"^(?!E ).*\nE +(\S.*)", re.MULTILINE)
-_PYTHONS_FRAME = re.compile(r'^  File "/src/(.*\n    .*)', re.MULTILINE)
+_PYTHONS_FRAME = re.compile(r'^  File "(?:/src/|(?![/<]))(.*\n    .*)', re.MULTILINE)
 _PYTESTS_FRAME = re.compile(r"^(?![/<E ]|\.\./)(.*:\d+: in .*\n    .*)", re.MULTILINE)
 _ASSERTION = "AssertionError"
 _EXCEPTION = re.compile(r"[A-Za-z_][\w.]*(?=: |$)")
@@ -99,8 +99,13 @@ def failure_of_test(outcome: Outcome, messages: Sequence[str], traceback: str = 
         cause=cause,
         matches=["|".join(patterns)] if len(messages) > 1 else patterns,
         line=first[:_LONGEST_LINE],
-        place=_place(cause, _PYTESTS_FRAME, traceback),
+        place=_place(cause, _PYTESTS_FRAME, traceback) or _place(cause, _PYTHONS_FRAME, traceback),
     )
+
+
+def failure_of_exceptions(messages: Sequence[str], traceback: str) -> Failure:
+    """Describe a command's failure by its exceptions, which each end in a line with the status."""
+    return failure_of_test("failed", [text.rpartition("\n")[0] for text in messages], traceback)
 
 
 def failure_of_command(log: str) -> Failure:

@@ -11,6 +11,7 @@ from samerun.bisect.failure_signature import (
     Failure,
     Observation,
     failure_of_command,
+    failure_of_exceptions,
     failure_of_test,
 )
 from samerun.build.images import ImageBuilder
@@ -219,7 +220,9 @@ def observation_of(result: CellResult) -> Observation:
     failures = {}
     for test, outcome in result.tests.items():
         messages = result.messages.get(test, [])
-        if test == COMMAND_TEST and outcome in FAILURES:
+        if test == COMMAND_TEST and test in result.tracebacks:
+            failures[test] = failure_of_exceptions(messages, result.tracebacks[test])
+        elif test == COMMAND_TEST and outcome in FAILURES:
             failures[test] = failure_of_command(messages[0])
         elif outcome in FAILURES or test in result.judgement.surprises:
             failures[test] = failure_of_test(outcome, messages, result.tracebacks.get(test, ""))
@@ -227,7 +230,10 @@ def observation_of(result: CellResult) -> Observation:
     failed = [test for test in surprises if result.tests[test] in FAILURES]
     shown = [result.tracebacks.get(test) or _end_of_log(result) for test in failed[:1]]
     return Observation(
-        failures=failures, unexpected=surprises, passed=passed, traceback="".join(shown)
+        failures=failures,
+        unexpected=surprises,
+        passed=passed,
+        traceback=_with_short_paths("".join(shown)),
     )
 
 
@@ -261,5 +267,8 @@ def _log(result: CellResult) -> str:
 
 
 def _end_of_log(result: CellResult) -> str:
-    lines = _log(result).split("\n")[-_LAST_LINES:]
-    return re.sub(r'(?<=File ")/(src|venv/lib/[^/]+/site-packages)/', "", "\n".join(lines))
+    return _with_short_paths("\n".join(_log(result).split("\n")[-_LAST_LINES:]))
+
+
+def _with_short_paths(traceback: str) -> str:
+    return re.sub(r'(?<=File ")/(src|venv/lib/[^/]+/site-packages)/', "", traceback)

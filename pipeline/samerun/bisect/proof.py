@@ -86,7 +86,8 @@ def _as_a_command(check: Table, with_before: bool) -> Table:
         words = ["sh", "-c", " && ".join(map(shlex.join, [*check.pop("before"), words]))]
     command = ["sh", "-c", _AS_A_FAILURE.format(seconds=seconds), "sh", *words]
     kept = {key: value for key, value in check.items() if key not in ("pytest", "expect")}
-    return kept | {"command": command, "timeout": seconds + _SPARE_SECONDS}
+    environment = check.get("env", {}) | {"SAMERUN_REPORT": "0"}  # its log is what is declared
+    return kept | {"command": command, "env": environment, "timeout": seconds + _SPARE_SECONDS}
 
 
 def write_in_own_folder(plan: Table, name: str, inputs: Tree) -> Path:

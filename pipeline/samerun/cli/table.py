@@ -215,7 +215,9 @@ def _show_trouble(
         console.print(plain(f"    {test} {how}"))
         message = result.record.messages.get(test, "").strip()
         if message and (result.cell, test) not in shown:
-            is_exception = result.identity.kind == "pytest" and test != COMMAND_TEST
+            is_exception = test != COMMAND_TEST and (
+                result.identity.kind == "pytest" or test in result.tracebacks
+            )
             console.print(plain(f"      {_gist(message, is_exception)[:_LONGEST_MESSAGE]}", "dim"))
     if len(surprises) > _MOST_SURPRISES:
         console.print(plain(f"    and {len(surprises) - _MOST_SURPRISES:,} more"))

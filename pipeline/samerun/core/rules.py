@@ -31,6 +31,8 @@ class Rules:
         reads_logs: A command's log can show that it tested nothing, or that a tool failed too.
         strict_junit: JUnit tests of equal names stay apart, and outcomes in attributes count.
         finds_undeclared: A declared failure does not hide other trouble.
+        reports_commands: The harness reports a command's tests, exceptions and failed tools.
+        links_twins: Coverage and pytest take an installed module for its file in the source tree.
         match_library: The library whose syntax a `match` has.
     """
 
@@ -46,6 +48,8 @@ class Rules:
     strict_junit: bool
     finds_undeclared: bool
     match_library: Literal["re", "regex"]
+    reports_commands: bool = False
+    links_twins: bool = False
 
     @property
     def in_identity(self) -> Literal[2, 3] | None:
@@ -89,6 +93,8 @@ _RULES_3 = replace(
     number=3,
     verdict_format=4,
     known_faults=None,
+    reports_commands=True,
+    links_twins=True,
 )
 RULES = {rules.number: rules for rules in (_RULES_1, _RULES_2, _RULES_3)}
 

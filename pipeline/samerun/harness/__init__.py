@@ -23,9 +23,12 @@ PROGRAMS = (LAUNCHER, BYTECODE, BACKEND)
 # The files of this samerun's harness. A bundle's harness may have others.
 OBSERVER = "samerun_observer.py"
 PRECOMPILE = "precompile.py"
+COMMAND_START = "command_start.py"
+# What the Python processes of a command import, from rules 3 on.
+COMMAND_MODULES = ("samerun_command.py", "samerun_unittest.py")
 OWN_FILES = (
-    *(*PROGRAMS, INTERFACE_FILE, OBSERVER, PRECOMPILE),
-    *("samerun_bytecode.py", "samerun_checkout.py", "samerun_pytest.py"),
+    *(*PROGRAMS, INTERFACE_FILE, OBSERVER, PRECOMPILE, COMMAND_START, *COMMAND_MODULES),
+    *("samerun_bytecode.py", "samerun_checkout.py", "samerun_pytest.py", "samerun_twins.py"),
 )
 
 

@@ -211,6 +211,10 @@ def start(job: Frame, streams: tuple[int, int]) -> tuple[int, int]:
         if "before" in job and (failure := prepare(job["before"], environment)):
             os.write(complain, failure.encode())
         else:
+            if "command_start" in job:
+                with open(job["command_start"]["script"]) as script:
+                    exec(script.read(), names := {"__name__": "command_start"})
+                names["main"](job["command_start"]["watches_exits"])  # type: ignore[operator]
             os.execvpe(job["command"][0], job["command"], environment)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)

@@ -7,6 +7,10 @@ already, since tests may look at `sys.modules`.
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
 NOTES = "/run/observed.txt"
 
 
@@ -40,8 +44,40 @@ class ImportObserver:
         note("import", name, frame.f_code.co_filename)
 
 
+class AfterImport:
+    """An import hook that hands one module to `change`, once it has been executed."""
+
+    def __init__(self, name: str, change: "Callable[[Any], None]") -> None:
+        self.name = name
+        self.change = change
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name != self.name:
+            return None
+        spec = sys.modules["_frozen_importlib_external"].PathFinder.find_spec(name, path, target)
+        if spec and hasattr(spec.loader, "path"):  # only a file has a loader of its own
+
+            def execute(module: "Any") -> None:
+                del spec.loader.exec_module
+                spec.loader.exec_module(module)
+                self.change(module)
+
+            spec.loader.exec_module = execute
+        return spec
+
+
+def after_import(name: str, change: "Callable[[Any], None]") -> bool:
+    """Have `change` called with the module `name`. False if that was asked for before."""
+    if any(isinstance(hook, AfterImport) and hook.name == name for hook in sys.meta_path):
+        return False  # in a virtualenv, Python reads each .pth file twice
+    sys.meta_path.insert(0, AfterImport(name, change))
+    if name in sys.modules:
+        change(sys.modules[name])
+    return True
+
+
 class FileObserver:
-    """An audit hook that notes which code in /src opens a data file of one of the `packages`."""
+    """An audit hook that notes which of the project's code opens data of one of the `packages`."""
 
     def __init__(self, packages: list[str]) -> None:
         self.packages = packages
@@ -53,7 +89,7 @@ class FileObserver:
         if path.endswith((".py", ".pyc")) or not any(each in path for each in self.packages):
             return
         frame = sys._getframe()
-        while frame.f_back and not frame.f_code.co_filename.startswith("/src/"):
+        while frame.f_back and not self.is_projects(frame.f_code.co_filename):
             frame = frame.f_back
         if (
             path.startswith("/src/")
@@ -61,6 +97,12 @@ class FileObserver:
         ):
             self.noted.add(opening)
             note("open", *opening)
+
+    def is_projects(self, file: str) -> bool:
+        """An installed module counts too, since it may be a link into /src."""
+        return file.startswith("/src/") or any(
+            f"/site-packages{package}" in file for package in self.packages
+        )
 
 
 def note_library_search(event: str, arguments: tuple[object, ...]) -> None:

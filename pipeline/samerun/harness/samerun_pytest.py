@@ -17,12 +17,14 @@ from typing import Any
 
 import pytest
 import samerun_bytecode
+import samerun_twins
 
 LONGEST_MESSAGE = 16_000
 MOST_TRACEBACKS = 200  # since pytest takes long to format one
 MOST_CAPTURED_LINES = 8
 COVERAGE = "/run/coverage.json"
 KEYBOARD = "/run/keyboard"  # a pipe with what the user types, if the host has offered that
+CRASH = "???"  # the phase in the report of a test whose xdist worker or forked process died
 FROM_WORKERS = ("collected", "imports")
 # What pytest says of a test whose subtests failed, besides their own reports.
 SUBTEST_SUMMARY = re.compile(r"contains \d+ failed subtests?")
@@ -32,6 +34,7 @@ LISTING = re.compile(
     r"|-h"
 )
 PARSERS: list[Any] = []
+TWINS = samerun_twins.read_twins()
 
 samerun_bytecode.start()  # now, since other plugins are imported before any hook is called
 
@@ -41,7 +44,25 @@ def pytest_addoption(parser: Any) -> None:
     parser.addoption("--samerun-modules", default="", help="the snapshot's top-level modules")
     parser.addoption("--samerun-declared", default="", help="1 if the plan declares a failure")
     parser.addoption("--samerun-given", type=int, help="how many last arguments are the user's")
+    parser.addoption("--samerun-in-command", action="store_true", help="a `command` started it")
     PARSERS.append(parser)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_load_initial_conftests() -> None:
+    if any(twin.endswith("/conftest.py") for twin in TWINS):
+        link_twins()
+
+
+def pytest_collectstart(collector: Any) -> None:
+    """pytest refuses a file of the source tree, such as a doctest's, if it imports another."""
+    if str(getattr(collector, "path", None) or collector.fspath) in TWINS:
+        link_twins()
+
+
+def link_twins() -> None:
+    samerun_twins.link(TWINS)
+    TWINS.clear()
 
 
 def pytest_configure(config: Any) -> None:
@@ -154,7 +175,7 @@ def message_of(report: Any) -> str:
 def outcome_of(report: Any) -> str | None:
     in_call = report.when == "call"
     if report.outcome == "failed":
-        return "failed" if in_call else "error"
+        return "failed" if in_call or report.when == CRASH else "error"
     if hasattr(report, "context"):  # a subtest that did not fail says nothing of its parent
         return None
     if report.outcome == "skipped":
@@ -193,6 +214,7 @@ class Reporter:
         self.tracebacks = 0
         self.debugged = False
         self.config = config
+        self.session: Any = None
 
     def say(self, **event: object) -> None:
         # Not from a copy that a test forked.
@@ -210,8 +232,9 @@ class Reporter:
             self.say(event="test", id=readable(test), reports=reports)
 
     @pytest.hookimpl(tryfirst=True)
-    def pytest_sessionstart(self) -> None:
+    def pytest_sessionstart(self, session: Any) -> None:
         """Let the user's paths and test ids replace those of the check."""
+        self.session = session
         if paths := given_paths(self.config):
             files = {path: re.split(r"::|\[", path)[0] for path in paths}
             by_name = self.config.getoption("pyargs")
@@ -290,7 +313,7 @@ class Reporter:
             self.show(test, report.samerun_traceback)
         if report.outcome == "rerun":  # pytest-rerunfailures: only the last attempt counts
             del self.reports[test]
-        elif report.when == "teardown":
+        elif report.when in ("teardown", CRASH):
             self.conclude(test)
 
     def pytest_unconfigure(self) -> None:
@@ -303,10 +326,13 @@ class Reporter:
             and isinstance(file := object.__getattribute__(module, "__dict__").get("__file__"), str)
         }
         self.say(event="imports", imports=imports)
-        if any(map(LISTING.fullmatch, given_arguments(self.config))):
+        arguments = given_arguments(self.config)
+        if self.config.getoption("samerun_in_command"):
+            arguments = list(self.config.invocation_params.args)
+        if any(map(LISTING.fullmatch, map(str, arguments))):
             self.say(event="listed")
         elif getpid() == self.process and not self.is_worker:
             with suppress(Exception):  # usually, pytest-cov is absent or was not asked to measure
                 export_coverage(self.config)
-        self.say(event="finished")
+        self.say(event="finished", status=int(self.session.exitstatus) if self.session else None)
         close(self.file)

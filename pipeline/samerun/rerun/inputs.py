@@ -18,7 +18,15 @@ from samerun.core.text import short_list
 from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives, fetch_downloads, supply_from_git
-from samerun.harness import LAUNCHER, OBSERVER, PROGRAMS, Harness, HarnessCode
+from samerun.harness import (
+    COMMAND_MODULES,
+    COMMAND_START,
+    LAUNCHER,
+    OBSERVER,
+    PROGRAMS,
+    Harness,
+    HarnessCode,
+)
 from samerun.models.consent import Bindings, Consent, bind_given, require_gateway
 from samerun.models.replay import Recording
 from samerun.project.inputs import RunInputs
@@ -39,6 +47,8 @@ def harness_of(bundle: Verified) -> HarnessCode:
     needed = [*PROGRAMS, *interface.pytest_files]
     if bundle.experiment.rules.observes:
         needed.append(OBSERVER)
+    if bundle.experiment.rules.reports_commands:
+        needed += [COMMAND_START, *COMMAND_MODULES]
     for name in needed:
         if name not in paths:
             problem = f"{bundle.label}: {bundle_paths.HARNESS}/{name} is missing."

@@ -37,7 +37,7 @@ def open_shell(executor: CellExecutor, cell: Cell, progress: Progress) -> int:
         | ({"TERM": "xterm", "PS1": r"cell:\w\$ "} if on_terminal else {}),
         limits=job.limits.model_copy(update={"seconds": _A_DAY, "log_mib": 1024}),
         collect=(),
-        options=job.options
+        options={name: value for name, value in job.options.items() if name != "command_start"}
         | ({"terminal": [rows, columns]} if on_terminal else {"interactive": True}),
         conversation=_OurTerminal(),
     )

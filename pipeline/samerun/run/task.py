@@ -8,24 +8,33 @@ from string import Template
 from typing import Literal
 
 from samerun.build.snapshots import InstalledSnapshot
+from samerun.build.tools import HARNESS_FOLDER
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.routes import Traffic
 from samerun.core.formats.verdict import Identity
-from samerun.core.judge.evidence import MAX_REPORT_BYTES, SEARCHED_LOG_BYTES, Evidence, Observed
+from samerun.core.judge.evidence import (
+    MAX_REPORT_BYTES,
+    SEARCHED_LOG_BYTES,
+    CommandNotes,
+    Evidence,
+    Observed,
+)
 from samerun.core.judge.junit import JUNIT_REPORT
 from samerun.core.judge.outcomes import declares_failure
 from samerun.core.judge.outputs import MAX_SCORES_BYTES
 from samerun.core.plan.model import Check
-from samerun.harness import OBSERVER, Harness
+from samerun.harness import COMMAND_MODULES, COMMAND_START, OBSERVER, Harness
 from samerun.image.oci import Image
 from samerun.run.observations import Observer
 from samerun.run.workdir import Workdir
 from samerun.runtime.sandbox import Job, JobResult
-from samerun.store.tree import File, Spool, Tree, found_in, placed_in
+from samerun.store.tree import File, Spool, Tree, files_of, found_in, placed_in
 
 _PYTEST_REPORT = "run/pytest.jsonl"
 _PYTEST_CACHE = "run/pytest-cache"
 _CHANGED_FILES = "run/changed.json"
+_COMMAND_NOTES = "run/command"
+_TWINS = f"{HARNESS_FOLDER}/twins.txt"
 
 
 @dataclass(frozen=True)
@@ -41,21 +50,33 @@ class Task:
 
     def job(self, scratch: Path) -> Job:
         """The task as a job for the sandbox."""
-        identity, site_packages = self.identity, self.snapshot.site_packages
+        identity, rules = self.identity, self.harness.rules
         files = self.snapshot.environment | placed_in("src", self.workdir.tree)
         command = identity.arguments
+        options = {"watch": True, "fixed": list(self.check.env)}
+        twins = self.workdir.twins(self.snapshot) if rules.links_twins else {}
+        start_lines = self._start_lines(bool(twins))
+        modules = [OBSERVER] if start_lines else []
         with Spool(scratch) as spool:
-            if self._observer and (line := self._observer.start_line()):
-                files[f"{site_packages}/{OBSERVER}"] = self.harness.files[OBSERVER]
-                files[f"{site_packages}/samerun.pth"] = spool.add(line)
+            if start_lines:
+                files[f"{self.snapshot.site_packages}/samerun.pth"] = spool.add(start_lines)
+            if twins:
+                lines = (f"{installed}\t{twin}" for installed, twin in twins.items())
+                files[_TWINS] = spool.add("\n".join(lines).encode())
             if identity.kind == "pytest":
                 command = [*self._pytest_command(), *command]
-                for name in self.harness.interface.pytest_files:
-                    files[f"{site_packages}/{name}"] = self.harness.files[name]
+                modules += self.harness.interface.pytest_files
                 if identity.last_failed:
                     listed = json.dumps(dict.fromkeys(identity.last_failed, True)).encode()
                     files[f"{_PYTEST_CACHE}/v/cache/lastfailed"] = spool.add(listed)
-        options = {"watch": True, "fixed": list(self.check.env)}
+            elif rules.reports_commands:
+                modules += [*self.harness.interface.pytest_files, *COMMAND_MODULES]
+                script = f"{HARNESS_FOLDER}/{COMMAND_START}"
+                files[script] = self.harness.files[COMMAND_START]
+                watches = declares_failure(identity, rules)
+                options["command_start"] = {"script": f"/{script}", "watches_exits": watches}
+        for name in modules:
+            files[f"{self.snapshot.site_packages}/{name}"] = self.harness.files[name]
         if identity.before:
             options["before"] = identity.before
         collect = ("/out", "/run")
@@ -82,6 +103,7 @@ class Task:
             code=self.workdir.code,
             observed=self._observer.observed(result) if self._observer else Observed(),
             traffic=traffic,
+            notes=_command_notes(result.files),
         )
 
     @property
@@ -90,13 +112,26 @@ class Task:
             return None
         return Observer(self.snapshot, self.workdir, image_lacks_tables=self.image.spec.is_old)
 
+    @property
+    def _declared(self) -> str:
+        return "1" if declares_failure(self.identity, self.harness.rules) else ""
+
+    def _start_lines(self, has_twins: bool) -> bytes:
+        """The `.pth` file that starts the harness in each Python process, if any part is needed."""
+        lines = (self._observer and self._observer.start_line()) or b""
+        if self.identity.kind == "command" and self.harness.rules.reports_commands:
+            lines += f"import samerun_command; samerun_command.start({self._declared!a})\n".encode()
+        if has_twins and any(package.name == "coverage" for package in self.image.spec.packages()):
+            lines += b"import samerun_twins; samerun_twins.start()\n"
+        return lines
+
     def _pytest_command(self) -> list[str]:
         """What comes before pytest's own arguments. The harness decides how pytest is started."""
         identity = self.identity
         values = {
             "report": f"/{_PYTEST_REPORT}",
             "modules": ",".join(self.workdir.modules),
-            "declared": "1" if declares_failure(identity, self.harness.rules) else "",
+            "declared": self._declared,
         }
         words = self.harness.interface.pytest_command
         command = [Template(word).safe_substitute(values) for word in words]
@@ -117,3 +152,15 @@ class Task:
         if not isinstance(listing := files.get(_CHANGED_FILES), File):
             return []
         return [path for path in json.loads(listing.read()) if path in self.workdir.given]
+
+
+def _command_notes(files: Tree) -> CommandNotes | Literal["too large"]:
+    notes = files_of(found_in(_COMMAND_NOTES, files))
+    if sum(file.size for file in notes.values()) > MAX_REPORT_BYTES:
+        return "too large"
+    exceptions, exits = notes.get("exceptions.jsonl"), notes.get("exits.jsonl")
+    return CommandNotes(
+        runs=[notes[name].read() for name in sorted(notes) if name.endswith(".run")],
+        exceptions=exceptions.read() if exceptions else b"",
+        exits=exits.read() if exits else None,
+    )

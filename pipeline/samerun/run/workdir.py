@@ -26,6 +26,16 @@ class Workdir:
     given: frozenset[str]  # the paths in `tree` that are inputs or source files
     code: SnapshotCode
 
+    def twins(self, snapshot: InstalledSnapshot) -> dict[str, str]:
+        """By path in the cell: each installed module that has a copy in /src, with that copy."""
+        twins = {}
+        for root in self.roots:
+            for path, node in files_of(snapshot.importable).items():
+                is_module = path.endswith(".py") and path.isprintable()
+                if is_module and _same_bytes(self.tree.get(root + path), node):
+                    twins[f"/{snapshot.site_packages}/{path}"] = f"/src/{root}{path}"
+        return twins
+
     def names(self) -> set[str]:
         """The names that could import a file here. Submodules of the snapshot have longer ones."""
         names = set(self.modules)

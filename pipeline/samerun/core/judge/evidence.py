@@ -40,6 +40,7 @@ class ErrorKind(StrEnum):
     BAD_EXPECTATION = auto()
     BAD_OUTPUT = auto()
     OLD_IMAGE = auto()
+    UNWATCHED = auto()
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,15 @@ class Observed:
 
 
 @dataclass(frozen=True)
+class CommandNotes:
+    """What the harness noted of a `command`, each as lines of JSON."""
+
+    runs: Sequence[bytes] = ()  # the report of each run of pytest or unittest
+    exceptions: bytes = b""  # those that ended its Python processes
+    exits: bytes | None = None  # its tools that failed. None if they were not watched
+
+
+@dataclass(frozen=True)
 class Evidence:
     """The facts about one execution of a cell, as plain data.
 
@@ -103,6 +113,7 @@ class Evidence:
         code: Where the snapshot's code lay.
         observed: The harness's notes.
         traffic: Its model requests, if it has routes.
+        notes: For a command, its test runs and the ends of its processes.
     """
 
     identity: Identity
@@ -117,6 +128,7 @@ class Evidence:
     code: SnapshotCode = SnapshotCode()
     observed: Observed = Observed()
     traffic: Traffic | None = None
+    notes: CommandNotes | Literal["too large"] = CommandNotes()
 
     def log_tail(self, most: int = SEARCHED_LOG_BYTES) -> str:
         """The last `most` bytes of the log, as text."""

@@ -8,6 +8,7 @@ from samerun.core.formats.routes import Attribution, Routing
 from samerun.core.formats.verdict import Expected, Identity, Status
 from samerun.core.judge.evidence import CellError, ErrorKind
 from samerun.core.patterns import matches_test
+from samerun.core.rules import RULES
 
 FAILURES = ("failed", "error")
 COMMAND_TEST = "command"  # the test that stands for a command, or for its exit status
@@ -36,6 +37,7 @@ def compare_outcomes(
     expectations: Sequence[Expected],
     partial: bool = False,
     undeclared: Mapping[str, str] | None = None,
+    command_covers: bool = False,
 ) -> Judgement:
     """Compare the tests' outcomes with the expectations.
 
@@ -45,6 +47,8 @@ def compare_outcomes(
     or only listed them.
     """
     declared, idle_patterns = assign_expectations(tests, expectations)
+    if command_covers:
+        declared |= covered_by_command(tests, declared)
     surprises = {}
     for test, outcome in tests.items():
         if surprise := _surprise(outcome, matches.get(test, False), declared.get(test, [])):
@@ -68,12 +72,25 @@ def compare_with_plan(
     undeclared: Mapping[str, str] | None = None,
 ) -> Judgement:
     """Judge a cell's outcomes and its attribution, which is None for a cell without routes."""
+    covers = identity.kind == "command" and RULES[identity.rules or 1].reports_commands
     judgement = compare_outcomes(
-        tests, matches, identity.expectations, bool(identity.partial), undeclared
+        tests, matches, identity.expectations, bool(identity.partial), undeclared, covers
     )
     if identity.routing is None or attribution is None:
         return judgement
     return replace(judgement, misattributed=_misattributed(identity.routing, attribution))
+
+
+def covered_by_command(
+    tests: Mapping[str, Outcome], declared: Mapping[str, list[Expected]]
+) -> dict[str, list[Expected]]:
+    """A declared failure of "command" also applies to its failed tests that nothing else names."""
+    own = []
+    for expected in declared.get(COMMAND_TEST, []):
+        if COMMAND_TEST in expected.tests and expected.outcome == "failed":
+            own.append(expected)
+    failed = [test for test, outcome in tests.items() if outcome == "failed"]
+    return {test: own for test in failed if own and test not in declared}
 
 
 def _misattributed(routing: Routing, attribution: Attribution) -> str | None:

@@ -83,6 +83,11 @@ _WELL_KNOWN = (
     "xorg-libxext xorg-libxrender xslt-config xsltproc xz yaml yaml.h zcat zip zlib zlib.h zsh "
     "zstd zstd.h "
 )
+_QUOTED_SOURCE = re.compile(
+    r'^(([ |]*)  File ".*", line \d+.*|\S.*:\d+: \w*Warning: .*(?=\n  \S))'
+    r"(?(2)(?:\n\2    .*)+|\n.*)",
+    re.MULTILINE,
+)
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -113,6 +118,11 @@ def failed_tests(log: str) -> list[Suspect]:
     after = _AFTER_FAILED_TESTS.search(log, starts[-1]) if starts else None
     bounds = [*starts, after.start() if after else len(log)]
     return [Suspect("a second failing test", *each) for each in pairwise(bounds)]
+
+
+def without_source(log: str) -> str:
+    """`log` without the lines of source that tracebacks and warnings quote."""
+    return _QUOTED_SOURCE.sub(r"\1", log)
 
 
 def without_colours(text: str) -> str:

@@ -4,7 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from samerun.core.formats.verdict import Expected, Identity
-from samerun.core.judge.expectations import COMMAND_TEST, FAILURES, assign_expectations
+from samerun.core.judge.expectations import (
+    COMMAND_TEST,
+    FAILURES,
+    assign_expectations,
+    covered_by_command,
+)
 from samerun.core.judge.logs import Suspect, failed_tests, suspects
 from samerun.core.judge.report import Report
 from samerun.core.rules import Rules
@@ -19,6 +24,7 @@ Search = Callable[[list[Query], Rules], Spans]
 
 # A pattern that also matches this says nothing about one failure in particular.
 _ANY_FAILURE = "Traceback\nAssertionError: assert 1 == 2\nexit status 1"
+_OUTSIDE_TESTS = "trouble outside the tests"
 
 
 class Matched(NamedTuple):
@@ -31,6 +37,9 @@ class Matched(NamedTuple):
 def match_messages(identity: Identity, report: Report, rules: Rules, search: Search) -> Matched:
     """Hold each declared test's messages against its expectations. Raises TimeoutError."""
     declared, _ = assign_expectations(report.tests, identity.expectations)
+    is_command = rules.reports_commands and identity.kind == "command"
+    covered = covered_by_command(report.tests, declared) if is_command else {}
+    declared |= covered
     queries: dict[str, list[Query]] = {}
     every: set[Query] = set()
     for test, expectations in declared.items():
@@ -47,15 +56,27 @@ def match_messages(identity: Identity, report: Report, rules: Rules, search: Sea
         is_due = rules.finds_undeclared and report.tests[test] in FAILURES
         if is_due and (trouble := _undeclared(test, report, expectations, spans)):
             undeclared[test] = trouble
+    if is_command and report.tests.get(COMMAND_TEST) == "failed" and COMMAND_TEST in declared:
+        patterns = _telling(declared[COMMAND_TEST], spans)
+        failures = len(covered) if report.stands_for_tests else len(report.messages[COMMAND_TEST])
+        if covered and not report.stands_for_tests:
+            undeclared.setdefault(COMMAND_TEST, _OUTSIDE_TESTS)
+        elif failures > 1 and not (patterns and matches[COMMAND_TEST]):
+            undeclared.setdefault(COMMAND_TEST, "a second failure")
     return Matched(matches, undeclared)
+
+
+def _telling(expectations: Sequence[Expected], spans: Spans) -> list[str]:
+    """The `match` patterns that do not fit just any failure."""
+    patterns = [expected.match for expected in expectations if expected.match]
+    return [pattern for pattern in patterns if not spans[pattern, _ANY_FAILURE]]
 
 
 def _undeclared(
     test: str, report: Report, expectations: Sequence[Expected], spans: Spans
 ) -> str | None:
     """The first trouble in a failed test's messages that no `match` of it touches."""
-    patterns = [expected.match for expected in expectations if expected.match]
-    telling = [pattern for pattern in patterns if not spans[pattern, _ANY_FAILURE]]
+    telling = _telling(expectations, spans)
     for message in report.messages.get(test, []):
         found = [span for pattern in telling for span in spans[pattern, message]]
         lines = list(suspects(message))
@@ -69,7 +90,7 @@ def _undeclared(
             return parts[0].what
     is_beside_tests = test == COMMAND_TEST and len(report.tests) > 1
     if is_beside_tests and not any(COMMAND_TEST in expected.tests for expected in expectations):
-        return "trouble outside the tests"
+        return _OUTSIDE_TESTS
     return None
 
 

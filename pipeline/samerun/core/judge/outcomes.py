@@ -2,11 +2,27 @@
 
 import re
 
+from pydantic import ValidationError
+
 from samerun.core.formats.verdict import Identity
-from samerun.core.judge.evidence import CellError, ErrorKind, Evidence
+from samerun.core.judge.commands import (
+    UNWATCHED,
+    add_failures_left_out,
+    causes_of_failure,
+    join_runs,
+    may_start_tools,
+    stand_for_tests,
+)
+from samerun.core.judge.evidence import CellError, CommandNotes, ErrorKind, Evidence
 from samerun.core.judge.expectations import COMMAND_TEST, FAILURES
 from samerun.core.judge.junit import JUNIT_REPORT, read_junit
-from samerun.core.judge.logs import COVERAGE_GATE, suspects, why_nothing_was_tested, without_colours
+from samerun.core.judge.logs import (
+    COVERAGE_GATE,
+    suspects,
+    why_nothing_was_tested,
+    without_colours,
+    without_source,
+)
 from samerun.core.judge.pytest_events import NOTHING_SELECTED, read_pytest_events
 from samerun.core.judge.report import LONGEST_MESSAGE, Report, unreadable
 from samerun.core.rules import Rules
@@ -20,7 +36,7 @@ _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Warning): .*", re.MULTILINE)
 
 
 def declares_failure(identity: Identity, rules: Rules) -> bool:
-    """Whether the cell's pytest is told to leave the tests' failures out of its exit status."""
+    """Whether a test runner is told to leave its tests' failures out of its exit status."""
     outcomes = {expected.outcome for expected in identity.expectations}
     return rules.finds_undeclared and not outcomes.isdisjoint(FAILURES)
 
@@ -29,7 +45,7 @@ def read_report(evidence: Evidence, rules: Rules) -> Report:
     """The outcomes of a finished cell. If they cannot make a verdict, the report has an `error`."""
     if evidence.breakdown:
         return Report(error=evidence.breakdown)
-    if evidence.report == "too large":
+    if evidence.report == "too large" or evidence.notes == "too large":
         return unreadable("its report is larger than 512 MiB")
     log = evidence.log_tail(LONGEST_MESSAGE)
     if evidence.identity.before:
@@ -37,7 +53,7 @@ def read_report(evidence: Evidence, rules: Rules) -> Report:
     log = without_colours(log.rstrip()) if rules.reads_logs else log.rstrip()
     if evidence.identity.kind == "pytest":
         return _of_pytest(evidence, log, rules)
-    return _of_command(evidence, log, rules)
+    return _of_command(evidence, evidence.notes, log, rules)
 
 
 def _of_pytest(evidence: Evidence, log: str, rules: Rules) -> Report:
@@ -46,7 +62,7 @@ def _of_pytest(evidence: Evidence, log: str, rules: Rules) -> Report:
     report = read_pytest_events(lines, status, identity)
     if not (error := report.error):
         status = min(status, 1) if report.stopped else status
-        report.account_for_exit(status, log, explained=not declares_failure(identity, rules))
+        report.account_for_exit(status, [log], explained=not declares_failure(identity, rules))
         return report
 
     if error.kind == ErrorKind.NO_LAST_EVENT and (raised := _EXCEPTION.findall(log[-1000:])):
@@ -61,22 +77,41 @@ def _of_pytest(evidence: Evidence, log: str, rules: Rules) -> Report:
     return report
 
 
-def _of_command(evidence: Evidence, log: str, rules: Rules) -> Report:
-    """A command that writes no JUnit file counts as one test, named "command"."""
-    status, junit = evidence.exit_status or 0, evidence.report
+def _of_command(evidence: Evidence, notes: CommandNotes, log: str, rules: Rules) -> Report:
+    """A command has the tests of its JUnit file or its test runs, or else one, named "command"."""
+    identity, status, junit = evidence.identity, evidence.exit_status or 0, evidence.report
+    if junit == "link":
+        return unreadable(f"/{JUNIT_REPORT} is a link")
+    notes = notes if rules.reports_commands else CommandNotes()
+    runs = join_runs(notes, identity)
+    report = runs or Report({} if status else {COMMAND_TEST: "passed"})
     if isinstance(junit, bytes):
         report = read_junit(junit, rules)
-    elif junit == "link":
-        return unreadable(f"/{JUNIT_REPORT} is a link")
-    else:
-        report = Report({} if status else {COMMAND_TEST: "passed"})
+        if runs:
+            add_failures_left_out(report, runs)
 
     explained = True
     if rules.reads_logs:
-        # With a JUnit file, a run that exits 0 has said which tests it ran.
-        if status or junit is None:
+        # With a report, a run that exits 0 has said which tests it ran.
+        if status or not (runs or junit is not None):
             report.error = report.error or why_nothing_was_tested(log, bool(status))
         explained = all(suspect.what != COVERAGE_GATE for suspect in suspects(log))
-    if not report.error:
-        report.account_for_exit(status, log, explained)
+    if report.error:
+        return report
+    if not rules.reports_commands:
+        report.account_for_exit(status, [log], explained)
+        return report
+
+    is_declared = declares_failure(identity, rules)
+    try:
+        causes = causes_of_failure(notes, without_source(log))
+    except ValidationError:
+        return unreadable("the notes on its processes are damaged")
+    explained = explained and not (runs and is_declared) and len(causes.messages) == 1
+    report.account_for_exit(status, causes.messages, explained)
+    if causes.traceback and report.tests.get(COMMAND_TEST) == "failed":
+        report.tracebacks[COMMAND_TEST] = causes.traceback
+    if status and is_declared and notes.exits is None and may_start_tools(identity):
+        report.error = report.error or UNWATCHED
+    stand_for_tests(report, identity)
     return report

@@ -1,4 +1,4 @@
-"""Read the outcomes in the report that the harness's pytest plugin wrote.
+"""Read the outcomes in the report that the harness wrote of pytest or unittest.
 
 A test run that did not finish is an error, whatever outcomes it reported before it stopped.
 """
@@ -43,15 +43,19 @@ class _Event(Model):
         "listed",
         "imports",
         "finished",
+        "cut-short",
     ]
     id: str = ""
     text: str = ""
     ids: list[str] | None = None
     reports: list[tuple[Outcome, str]] | None = None
     imports: dict[str, str] | None = None
+    status: int | None = None
 
 
-def read_pytest_events(lines: bytes, status: int, identity: Identity) -> Report:
+def read_pytest_events(lines: bytes, status: int | None, identity: Identity) -> Report:
+    """Read one run's report. A command's run has no `status`, since its report gives that."""
+    in_command = status is None
     report = Report()
     collected: list[str] = []
     broken: list[str] = []
@@ -62,9 +66,10 @@ def read_pytest_events(lines: bytes, status: int, identity: Identity) -> Report:
         except ValidationError:
             return unreadable("pytest's report is damaged")
         seen.add(event.event)
+        status = event.status if in_command else status
         for outcome, message in event.reports or []:
-            # Such a run may be in colour, which must not decide a `match`.
-            report.add(event.id, outcome, without_colours(message) if identity.partial else message)
+            may_be_coloured = identity.partial or in_command  # which must not decide a `match`
+            report.add(event.id, outcome, without_colours(message) if may_be_coloured else message)
         if event.event == "collection-error":
             broken.append(event.id or ".")
         elif event.event == "traceback":
@@ -73,21 +78,28 @@ def read_pytest_events(lines: bytes, status: int, identity: Identity) -> Report:
         listed += event.ids or []
         report.imports |= event.imports or {}
 
+    if in_command and "listed" in seen and not broken:
+        return Report(only_listed=True)
+    status = status or 0
     is_stopped = "stopped" in seen and status <= INTERRUPTED
     report.stopped = bool(identity.partial and is_stopped and report.tests)
     report.lacked_keyboard = "debugger" in seen and "keyboard" not in seen
     silent = [test for test in dict.fromkeys(collected) if test not in report.tests]
     report.not_run = 0 if "listed" in seen else len(silent)
-    if broken:
-        problem = f"pytest could not collect {short_list(broken)}"
+    runner = "its test runner" if in_command else "pytest"
+    if "cut-short" in seen and not broken:
+        problem = "unittest stopped at a failure, and did not run every test. Take out `--failfast`"
+        report.error = CellError(ErrorKind.INCOMPLETE_RUN, problem)
+    elif broken:
+        problem = f"{runner} could not collect {short_list(broken)}"
         report.error = CellError(ErrorKind.NOT_COLLECTED, problem)
     else:
-        report.error = _why_unfinished(report, seen, silent, status, bool(identity.partial))
+        report.error = _why_unfinished(report, seen, silent, status, bool(identity.partial), runner)
     return report
 
 
 def _why_unfinished(
-    report: Report, seen: set[str], silent: list[str], status: int, is_partial: bool
+    report: Report, seen: set[str], silent: list[str], status: int, is_partial: bool, runner: str
 ) -> CellError | None:
     """`seen` has the kinds of event, and `silent` the collected tests that have no outcome."""
     if is_partial and status == NO_TESTS:
@@ -101,7 +113,7 @@ def _why_unfinished(
     if status in (INTERNAL_ERROR, USAGE_ERROR):  # the cause of any missing outcome
         return _EXITS[status]
     if silent:
-        problem = f"pytest ended without an outcome for {short_list(silent, 3)}"
+        problem = f"{runner} ended without an outcome for {short_list(silent, 3)}"
         if "stopped" in seen and report.has_failures:
             problem = (
                 f"pytest stopped at a failure, without an outcome for {short_list(silent, 3)}. "
@@ -112,7 +124,7 @@ def _why_unfinished(
         other = CellError(ErrorKind.INCOMPLETE_RUN, f"pytest ended with exit status {status}")
         return _EXITS.get(status, other)
     if "finished" not in seen:
-        return CellError(ErrorKind.NO_LAST_EVENT, "pytest did not run to its end")
+        return CellError(ErrorKind.NO_LAST_EVENT, f"{runner} did not run to its end")
     if is_partial and not report.tests:
         return CellError(ErrorKind.NOTHING_TESTED, "pytest ran no test")
     return None

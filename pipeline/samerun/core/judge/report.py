@@ -32,6 +32,8 @@ class Report:
     not_run: int = 0  # how many of the collected tests have no outcome
     stopped: bool = False  # as the user asked, with `-x` or in a debugger
     lacked_keyboard: bool = False  # it opened a debugger, and nobody could type
+    only_listed: bool = False  # pytest was asked to print something, and to run no test
+    stands_for_tests: bool = False  # the test "command" has failed only because other tests have
     error: CellError | None = None  # why these outcomes cannot make a verdict
 
     def add(self, test: str, outcome: Outcome, message: str) -> None:
@@ -46,8 +48,8 @@ class Report:
         elif outcome in FAILURES or (message and outcome == self.tests[test]):
             self.messages[test] = [message]
 
-    def account_for_exit(self, status: int, log: str, explained: bool) -> None:
-        """Record a non-zero exit status as a failure of the test "command".
+    def account_for_exit(self, status: int, causes: Sequence[str], explained: bool) -> None:
+        """Record a non-zero exit status as a failure of the test "command", for each of `causes`.
 
         If a failure in the report can have caused it (`explained`), status 1 adds none. The
         statuses by which a shell reports a crash or a missing program put the cell in error.
@@ -59,11 +61,13 @@ class Report:
                 kind, f"it exited {status}, by which a shell means that {meaning}"
             )
         elif status > 1 or (status and not (explained and self.has_failures)):
-            self.add(COMMAND_TEST, "failed", f"{log}\nexit status {status}".lstrip())
+            for cause in causes:
+                self.add(COMMAND_TEST, "failed", f"{cause}\nexit status {status}".lstrip())
 
     def account_for_changes(self, changed: Sequence[str]) -> None:
         """Fail the test "command" for changing these files, beside any failure that it has."""
         before = self.messages.pop(COMMAND_TEST, [])
+        self.stands_for_tests = False
         self.tests[COMMAND_TEST] = "failed"
         self.messages[COMMAND_TEST] = ["\n".join([*before, CHANGED_FILES + short_list(changed)])]
 
