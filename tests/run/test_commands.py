@@ -17,7 +17,7 @@ FILES = {
     "handler.py": "try:\n    assert 0, 'hint was dropped'\nexcept AssertionError:\n    typo",
     "syntax.py": "assert 0, 'hint was dropped' +",
     "printed.py": "print('hint was dropped'); raise SystemExit(3)",
-    "parent.py": "import subprocess, sys\nsubprocess.run([sys.executable, sys.argv[1]], check=True)",
+    "parent.py": "import subprocess, sys\nsubprocess.run(['python', sys.argv[1]], check=True)",
     "quiet_parent.py": "import os, sys\nsys.exit(os.system('python bug.py') > 0)",
     "parent_typo.py": "import os\nos.system('python bug.py')\nos.typo",
     "lint.sh": "[ -f missing ]",
@@ -25,8 +25,8 @@ FILES = {
     "def test_known():\n    print('debug line\\n' * 3000)\n    assert 0, 'known bug'",
     "test_one.py": "def test_ok(): pass\ndef test_known(): assert 0, 'known bug'",
     "test_skips.py": "import pytest\n@pytest.mark.skip\ndef test_a(): pass",
-    "test_nested.py": "import subprocess\n"
-    "def test_outer(): assert subprocess.call(['pytest', 'test_one.py'], env={'PATH': '/venv/bin'})",
+    "test_nested.py": "import subprocess\ndef test_outer():\n"
+    "    assert subprocess.call(['pytest', 'test_one.py'], env={'PATH': '/venv/bin'})",
     "unit.py": """
 import os, unittest
 class Case(unittest.TestCase):
@@ -121,7 +121,8 @@ CASES = {
 def check(name, command, expect):
     how = f"command = {json.dumps(['sh', '-c', command])}"
     if isinstance(command, list):
-        how = f"pytest = {json.dumps(command)}"
+        # pytest-forked cannot pass on the reports of newer releases.
+        how = f"pytest = {json.dumps(command)}\nrequirements = ['pytest<9']"
     table = f"checks.{name.replace(' ', '-')}"
     lines = [f"[{table}]", f"inputs = {json.dumps(list(FILES))}", how]
     for expected in expect:

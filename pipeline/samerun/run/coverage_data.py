@@ -54,8 +54,8 @@ def project_coverage(
     modules, warnings = paths.workdir.modules, []
     if modules and not any(map(paths.workdir.code.is_own, ran)):
         warnings.append(
-            "pytest-cov saw none of the snapshot's code run. The tests import the installed "
-            f"package, so give its name and not a folder: --cov={modules[0]}"
+            "pytest-cov saw none of the snapshot's code run. "
+            f"To measure it, give --cov={modules[0]}"
         )
     with Spool(scratch) as spool:
         return spool.add(measured.model_copy(update={"files": files}).encode()), warnings
