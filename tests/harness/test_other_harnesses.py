@@ -51,12 +51,18 @@ def later(tmp_path):
             *("/venv/bin/python", "-m", "pytest", "-p", "later_plugin", "--rootdir=/src"),
             *("--later-report=$report", "--later-modules=$modules"),
         ],
-        "pytest_files": ["later_plugin.py", "later_helper.py", "later_bytecode.py"],
+        "pytest_files": [
+            "later_plugin.py",
+            "later_helper.py",
+            "later_bytecode.py",
+            "later_twins.py",
+        ],
     }
     add = {
         "later_plugin.py": plugin.replace("samerun", "later") + "import later_helper\n",
         "later_helper.py": "",
         "later_bytecode.py": "def start(): pass",
+        "later_twins.py": "def read_twins(): return {}",
         "settings.ini": "",
         "interface.json": json.dumps(interface),
     }
@@ -84,13 +90,16 @@ def test_our_harness_is_listed_as_shipped(tmp_path):
 @pytest.mark.container
 def test_a_later_samerun_reruns_our_bundle_with_our_harness(author, later):
     author.samerun("release", "--key", "../key")
-    assert rerun(author, env=later)[PLUGINS] == b"samerun_bytecode samerun_pytest"
+    assert (
+        rerun(author, env=later)[PLUGINS]
+        == b"samerun_bytecode samerun_observer samerun_pytest samerun_twins"
+    )
 
 
 @pytest.mark.container
 def test_we_rerun_a_later_bundle_with_its_harness(author, later):
     author.samerun("release", "--key", "../key", env=later)
-    assert rerun(author)[PLUGINS] == b"later_bytecode later_helper later_plugin"
+    assert rerun(author)[PLUGINS] == b"later_bytecode later_helper later_plugin later_twins"
     assert "harness is not one" in author.samerun("rerun", BUNDLE, status=1).err
 
 

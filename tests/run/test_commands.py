@@ -108,7 +108,7 @@ CASES = {
     "unittest": ("python -m unittest unit", BY_ID, "as-expected"),
     "a failed subtest": ("SECOND=1 python -m unittest -b unit", KNOWN, "unexpected"),
     "failfast": ("python -m unittest -f unit", KNOWN, "error"),
-    "no module": ("python -m unittest unit missing", KNOWN, "error"),
+    "no module": ("python -m unittest unit missing", KNOWN, "unexpected"),
     "an early exit": ("python -m unittest dies", [], "error"),
     "django": (DJANGO, BY_ID, "as-expected"),
     "a second in django": (f"SECOND=1 {DJANGO}", KNOWN, "unexpected"),

@@ -288,9 +288,9 @@ STORIES = {
         "error",
         "ran no test",
     ),
-    "unittest skips all": (unittest("self.skipTest('')"), {}, "error", "ran no test"),
+    "unittest skips all": (unittest("self.skipTest('')"), {}, "error", "no test passed"),
     "unittest passes": (unittest("print('Ran 0 tests in 0s', flush=True)"), {}, "as-expected", {}),
-    "unittest skips its only class": (unittest("pass", SKIPS_CLASS), {}, "error", "ran no test"),
+    "unittest skips its only class": (unittest("pass", SKIPS_CLASS), {}, "error", "no test passed"),
     "unittest skips another class": (
         unittest("pass", f"class U(T):\n{SKIPS_CLASS}"),
         {},
@@ -371,7 +371,7 @@ STORIES = {
         ["sh", "-c", "printf 'def test_a(): 1/0\\ndef test_b(): 1' > test_x.py; pytest -x"],
         {"expect": expect(tests="command")},
         "error",
-        "did not run every test",
+        "stopped at a failure",
     ),
     "pytest -x as a command runs all": (
         ["sh", "-c", "printf 'def test_a(): 1/0' > test_x.py; pytest -x"],

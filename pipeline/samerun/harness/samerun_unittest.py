@@ -66,10 +66,10 @@ class Reporter:
         self.note(test, "passed")
 
     def addFailure(self, test: Any, err: Any) -> None:
-        name = self.note(test, "failed", message_of(err[1]))
-        if type(test).__name__ == "_FailedTest":  # the loader could not import its module
-            name = readable(test._testMethodName)
-            self.say(event="collection-error", id=name)
+        message = message_of(err[1])
+        if type(test).__name__ == "_FailedTest":  # its message quotes the import's traceback
+            message = "\n".join(line for line in message.split("\n") if not line.startswith(" "))
+        name = self.note(test, "failed", message)
         if self.tracebacks < MOST_TRACEBACKS:
             self.tracebacks += 1
             text = TestResult()._exc_info_to_string(err, test).rstrip()  # type: ignore[attr-defined]

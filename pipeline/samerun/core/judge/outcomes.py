@@ -94,7 +94,9 @@ def _of_command(evidence: Evidence, notes: CommandNotes, log: str, rules: Rules)
     if rules.reads_logs:
         # With a report, a run that exits 0 has said which tests it ran.
         if status or not (runs or junit is not None):
-            report.error = report.error or why_nothing_was_tested(log, bool(status))
+            logged = why_nothing_was_tested(log, bool(status))
+            is_vague = report.error and report.error.kind == ErrorKind.BAD_ARGUMENTS
+            report.error = (logged or report.error) if is_vague else (report.error or logged)
         explained = all(suspect.what != COVERAGE_GATE for suspect in suspects(log))
     if report.error:
         return report

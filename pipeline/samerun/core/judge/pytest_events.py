@@ -87,11 +87,11 @@ def read_pytest_events(lines: bytes, status: int | None, identity: Identity) -> 
     silent = [test for test in dict.fromkeys(collected) if test not in report.tests]
     report.not_run = 0 if "listed" in seen else len(silent)
     runner = "its test runner" if in_command else "pytest"
-    if "cut-short" in seen and not broken:
+    if "cut-short" in seen:
         problem = "unittest stopped at a failure, and did not run every test. Take out `--failfast`"
         report.error = CellError(ErrorKind.INCOMPLETE_RUN, problem)
     elif broken:
-        problem = f"{runner} could not collect {short_list(broken)}"
+        problem = f"pytest could not collect {short_list(broken)}"
         report.error = CellError(ErrorKind.NOT_COLLECTED, problem)
     else:
         report.error = _why_unfinished(report, seen, silent, status, bool(identity.partial), runner)
