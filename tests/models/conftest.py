@@ -35,20 +35,22 @@ class Served:
         max_requests=None,
         record=False,
         replay=None,
+        rules=3,
+        workspace=None,
         **primary,
     ):
         routes = {
             "primary": PlannedRoute(role="main", fallback=False, url=url, model="a", **primary),
             "backup": PlannedRoute(role="main", fallback=True, url=url, model="b"),
         }
-        routing = Routing(routes=routes, max_requests=max_requests)
+        routing = Routing(routes=routes, max_requests=max_requests, rules=rules)
         self.ledger = (ReplayLedger if replay else Ledger)(routing, Journal(journal))
         self.recorder = Recorder(journal.parent, self.ledger) if record or replay else None
         if replay:
             self.replay = Replay(replay)
             gateway = ReplayGateway(self.ledger, self.replay, self.recorder)
         else:
-            bindings = dict.fromkeys(routes, Binding(url, KEY))
+            bindings = dict.fromkeys(routes, Binding(url, KEY, workspace))
             gateway = Gateway(self.ledger, bindings, changed, self.recorder)
         self.stack = ExitStack()
         listener = self.stack.enter_context(socket.create_server(("127.0.0.1", 0)))

@@ -204,6 +204,12 @@ def test_the_key_is_masked_however_it_is_cut_and_nothing_else_changes(fragments,
         ("https://h/v1", "/v1/messages", "https://h/v1/messages"),
         ("https://h", "/v1/messages", "https://h/v1/messages"),
         ("https://v1", "/v1/messages", "https://v1/v1/messages"),
+        ("https://openai", "/openai/responses", "https://openai/openai/responses"),
+        ("https://h/openai", "/openai/responses", "https://h/openai/responses"),
+        ("https://h/openai/v1", "/openai/v1/responses", "https://h/openai/v1/responses"),
+        ("https://h/openai/v1", "/deployments/a/embeddings", "https://h/openai/v1/embeddings"),
+        ("https://h/deployments/d", "/v1/embeddings", "https://h/deployments/d/v1/embeddings"),
+        ("https://h", "/v1/projects/p/locations/l/interactions", "https://h/v1/interactions"),
     ],
 )
 def test_the_api_version_stands_once(url, path, due):

@@ -73,7 +73,7 @@ def gemini(url, stream, retries):
 WIRE = {
     chat: ("openai-chat", "/v1/chat/completions", "authorization"),
     responses: ("openai-responses", "/v1/responses", "authorization"),
-    messages: ("anthropic-messages", "/v1/messages", "x-api-key"),
+    messages: ("anthropic-messages", "/v1/messages", "authorization"),
     gemini: ("gemini-generate", "/v1/models/a:", "x-goog-api-key"),
 }
 REFUSALS = (openai.APIStatusError, anthropic.APIStatusError, errors.APIError)

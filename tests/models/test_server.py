@@ -156,7 +156,7 @@ def test_a_redirect_is_not_followed_by_anyone(gateway, provider):
         {"method": "GET"},
         {"path": "/primary/moderations"},
         {"path": "/primary/v1/messages/batches"},
-        {"path": "/primary/v1beta/models/a:countTokens"},
+        {"path": "/primary/v1beta/models/a:predictLongRunning"},
         {"path": "/primary/../files/chat/completions"},
         {"path": "/primary/models/..%2Ffiles:generateContent"},
         {"path": "/nowhere/chat/completions"},

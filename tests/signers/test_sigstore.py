@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import shlex
 import shutil
 import subprocess
 import sys
@@ -23,6 +24,7 @@ from support.readme_commands import commands, passing
 from support.sigstore_stand_in import StandIn, offline
 from support.simulator import forge, read_zip, relisted, write_folder
 from support.small_projects import ANY_CHECK, HERE, commit
+from support.trust_repository import TrustRepository
 
 pytestmark = [pytest.mark.needs("openssl", "setpriv"), pytest.mark.xdist_group("sigstore")]
 
@@ -135,6 +137,35 @@ def test_another_instance_cannot_vouch_for_the_identity(jobs, verify, tmp_path):
     assert "Sigstore does not vouch for it" in verify(forged, JOB, status=1)
     said = verify(jobs, JOB, config=None, status=1)  # the public root, which needs no network
     assert "Sigstore does not vouch for it" in said and "--sigstore-config" in said
+
+
+def test_a_key_that_the_cached_root_lacks_is_fetched_as_advised(jobs, stand_in, verify, tmp_path):
+    config = json.loads(stand_in.config.read_text())
+    old_root = config["trustedRoot"] | {
+        "tlogs": json.loads(StandIn(tmp_path / "old").trusted_root.read_text())["tlogs"]
+    }
+    repository = TrustRepository(tmp_path / "tuf")
+
+    def run(*command):
+        return repository.run_client(command, tmp_path)
+
+    repository.publish(old_root, config["signingConfig"])
+    first_use = ["--instance", repository.URL, "trust-instance", repository.root]
+    assert run(sys.executable, "-m", "sigstore", *first_use).returncode == 0
+    folder = write_folder(jobs, tmp_path / "signed")
+    check = [sys.executable, "-m", "samerun", "verify", folder]
+    check += ["--identity", JOB, "--issuer", ISSUER]
+    refused = run(*check)
+    assert refused.returncode == 1 and "may lack a newer key" in refused.stdout
+
+    repository.publish(config["trustedRoot"], config["signingConfig"])
+    assert run(*check).returncode == 1  # verifying stays offline
+    assert run(*shlex.split(refused.stdout.split("`")[1])).returncode == 0
+    assert run(*check).returncode == 0
+
+    (tmp_path / "old.json").write_text(json.dumps(old_root))
+    said = verify(jobs, JOB, config=tmp_path / "old.json", status=1)
+    assert "Get the current --sigstore-config" in said and "update-trust-root" not in said
 
 
 def test_signing_anothers_bundle_as_ones_own(jobs, stand_in, verify, key, project, tmp_path):

@@ -1,4 +1,4 @@
-"""A loopback provider of all four protocols. Its own log is the truth about what was sent."""
+"""A loopback provider of every protocol. Its own log is the truth about what was sent."""
 
 import json
 import threading
@@ -136,6 +136,8 @@ def break_off(handler):
 def parts(received, version=None, tokens=(7, 2)):
     """The response in one piece, and as the events of a stream."""
     makers = {"chat/completions": _chat, "responses": _responses, "messages": _messages}
+    makers["interactions"] = _interactions
+    makers["publishers/anthropic"] = _messages
     make = next((each for end, each in makers.items() if f"/{end}" in received.path), _gemini)
     whole, events = make(version or f"{received.model}-001", tokens)
     return whole, [_event(each) for each in events]
@@ -207,6 +209,22 @@ def _gemini(model, tokens):
     return part("Hello there", tokens, finishReason="STOP"), [
         part("Hello", tokens and (tokens[0], 1)),
         part(" there", tokens, finishReason="STOP"),
+    ]
+
+
+def _interactions(model, tokens):
+    head = {"id": "i", "model": model}
+    usage = _usage("usage", ["total_input_tokens", "total_output_tokens"], tokens)
+    ended = head | usage | {"status": "completed"}
+    steps = [{"type": "model_output", "content": [{"type": "text", "text": "Hello there"}]}]
+    return ended | {"steps": steps}, [
+        {"event_type": "interaction.created", "interaction": head | {"status": "in_progress"}},
+        *(
+            {"event_type": "step.delta", "index": 0, "delta": {"type": "text", "text": text}}
+            for text in ("Hello", " there")
+        ),
+        {"event_type": "interaction.completed", "interaction": ended},
+        "[DONE]",
     ]
 
 

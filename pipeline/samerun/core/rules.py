@@ -34,6 +34,8 @@ class Rules:
         reports_commands: The harness reports a command's tests, exceptions and failed tools.
         links_twins: Coverage and pytest take an installed module for its file in the source tree.
         match_library: The library whose syntax a `match` has.
+        takes_more_calls: The gateway takes Azure's and Vertex's paths, interactions and counts.
+        retry_closes_gap: A model request with an unknown outcome is made up for by its retry.
     """
 
     number: RulesNumber
@@ -50,11 +52,18 @@ class Rules:
     match_library: Literal["re", "regex"]
     reports_commands: bool = False
     links_twins: bool = False
+    takes_more_calls: bool
+    retry_closes_gap: bool
 
     @property
     def in_identity(self) -> Literal[2, 3] | None:
         """The identity's field `rules`, which the first rules did not have."""
         return None if self.number == 1 else self.number
+
+    @property
+    def in_routing(self) -> Literal[3] | None:
+        """The field `rules` of an identity's `routing`, which came with rules 3."""
+        return None if self.number == 1 or self.number == 2 else self.number
 
 
 _RULES_1 = Rules(
@@ -71,6 +80,8 @@ _RULES_1 = Rules(
     strict_junit=False,
     finds_undeclared=False,
     match_library="regex",
+    takes_more_calls=False,
+    retry_closes_gap=False,
 )
 _RULES_2 = replace(
     _RULES_1,
@@ -95,6 +106,8 @@ _RULES_3 = replace(
     known_faults=None,
     reports_commands=True,
     links_twins=True,
+    takes_more_calls=True,
+    retry_closes_gap=True,
 )
 RULES = {rules.number: rules for rules in (_RULES_1, _RULES_2, _RULES_3)}
 

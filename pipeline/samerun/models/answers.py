@@ -7,7 +7,14 @@ import json
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from samerun.core.formats.routes import EMBEDDINGS, RequestOutcome, Usage, WireProtocol
+from samerun.core.formats.routes import (
+    EMBEDDINGS,
+    TOKEN_COUNTS,
+    TOO_LARGE,
+    RequestOutcome,
+    Usage,
+    WireProtocol,
+)
 from samerun.models.answering_model import AnsweringModel
 from samerun.models.framing import Body, BodyWithoutVectors, Event, Events, member, objects
 
@@ -16,6 +23,11 @@ from samerun.models.framing import Body, BodyWithoutVectors, Event, Events, memb
 MAX_READ_BYTES = 64 * 2**20
 _MALFORMED = "the response was malformed"
 _REPORTED = "the response reported an error"
+# The states in which a Gemini interaction has given its answer, even if a limit cut that short.
+_INTERACTION_ENDS = (
+    *("completed", "requires_action", "idle"),
+    *("incomplete", "budget_exceeded", "requires_continuation"),
+)
 
 
 class Answer:
@@ -39,12 +51,17 @@ class Answer:
             "gemini-generate": self._gemini,
             "openai-embeddings": self._embeddings,
             "gemini-embed": self._gemini_embeddings,
+            "gemini-interactions": self._interactions,
+            "openai-count": self._count,
+            "anthropic-count": self._count,
+            "gemini-count": self._count,
         }[protocol]
         self._is_stream = is_stream
         self._accepted = 200 <= status < 300
         self._failure = None if self._accepted else f"the provider answered {status}"
-        # No model wrote an HTTP error, whatever its headers say was tried.
-        self._answering_model = AnsweringModel(headers if headers and self._accepted else {}, asked)
+        # No model wrote an HTTP error or a count, whatever its headers say was tried.
+        is_written = self._accepted and protocol not in TOKEN_COUNTS
+        self._answering_model = AnsweringModel(headers if headers and is_written else {}, asked)
         self._closed = False  # the protocol's final event has arrived
         self._may_end = False  # the answer is complete, provided that the body ends cleanly
         self._pending = False  # the provider accepted the request, to run in the background
@@ -94,7 +111,7 @@ class Answer:
         if self._failure:
             return "failed", self._failure
         if self._too_large:
-            return "unknown", "the response was too large to read"
+            return "unknown", TOO_LARGE
         if self._closed or (whole and self._may_end):
             self._answering_model.complete()
             return "completed", None
@@ -184,6 +201,27 @@ class Answer:
         for feedback in objects([part.get("promptFeedback")]):
             self._may_end |= bool(feedback.get("blockReason"))
 
+    def _interactions(self, part: dict[str, Any]) -> None:
+        for interaction in objects([part, part.get("interaction")]):
+            self._note(
+                interaction.get("model"),
+                interaction.get("usage"),
+                ["total_input_tokens", "total_tool_use_tokens"],
+                ["total_output_tokens", "total_thought_tokens"],
+            )
+            status = interaction.get("status")
+            if status in ("failed", "cancelled"):
+                self._fail(_REPORTED)
+            self._pending = status in ("queued", "in_progress")
+            self._may_end |= status in _INTERACTION_ENDS
+        if part.get("event_type") == "interaction.cancelled":
+            self._fail(_REPORTED)
+        self._closed |= self._may_end and part.get("event_type") == "interaction.completed"
+
+    def _count(self, part: dict[str, Any]) -> None:
+        """Read a count of tokens. It is no usage, since nothing was spent."""
+        self._may_end |= bool(part.keys() & {"input_tokens", "totalTokens", "tokensInfo"})
+
     def _embeddings(self, part: dict[str, Any]) -> None:
         self._note(part.get("model"), part.get("usage"), ["prompt_tokens"], [])
         self._may_end |= any("embedding" in item for item in objects(part.get("data")))
@@ -191,6 +229,11 @@ class Answer:
     def _gemini_embeddings(self, part: dict[str, Any]) -> None:
         self._note(None, part.get("usageMetadata"), ["promptTokenCount"], [])
         self._may_end |= bool(objects([part.get("embedding")]) or objects(part.get("embeddings")))
+        for number, prediction in enumerate(objects(part.get("predictions"))):  # Vertex's form
+            self._may_end |= "embeddings" in prediction
+            tokens = member(prediction, "embeddings", "statistics", "token_count")
+            if isinstance(tokens, int | float) and 0 <= tokens < 2**53:
+                self._inputs[f"prediction {number}"] = int(tokens)
 
     def _note(self, model: object, usage: object, inputs: list[str], outputs: list[str]) -> None:
         """Keep a model's name and token counts. Counts are running totals, so the latest wins."""
@@ -220,7 +263,7 @@ def _reports_error(part: object) -> bool:
         part.get("error")
         or part.keys() == {"error"}
         or part.get("type") in ("error", "response.failed")
-        or part.get("object") == "error"
+        or "error" in (part.get("object"), part.get("event_type"))
         or member(part, "response", "error")
         or any(
             # vLLM says "abort" when its engine gave up on the request.

@@ -6,7 +6,7 @@ generation parameters. The conversation itself is not part of it.
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,23 +18,37 @@ from samerun.models.framing import member, objects
 Json = dict[str, Any]
 
 API_VERSION = r"/v[0-9]+(?:alpha|beta)?[0-9]*"
+AZURE_DEPLOYMENT = r"/deployments/(?P<deployment>[A-Za-z0-9][\w.-]*)"
+VERTEX_PROJECT = r"/projects/[\w.:-]+/locations/[\w-]+"
 # These headers select a provider's features, so they count as part of a request's behaviour.
 FEATURE_HEADERS = ("anthropic-beta", "anthropic-version", "openai-beta")
 LONGEST_NAME = 200
 
-_GEMINI_MODEL = rf"({API_VERSION})?(/publishers/google)?/models/(?P<model>[A-Za-z0-9][\w.@-]*)"
-_PATHS: dict[WireProtocol, re.Pattern[str]] = {
-    "openai-chat": re.compile(f"({API_VERSION})?/chat/completions"),
-    "openai-responses": re.compile(f"({API_VERSION})?/responses"),
-    "anthropic-messages": re.compile(f"({API_VERSION})?/messages"),
-    "gemini-generate": re.compile(
-        f"{_GEMINI_MODEL}:(?P<method>generateContent|streamGenerateContent)", re.ASCII
-    ),
-    "openai-embeddings": re.compile(f"({API_VERSION})?/embeddings"),
-    "gemini-embed": re.compile(
-        f"{_GEMINI_MODEL}:(?P<method>embedContent|batchEmbedContents)", re.ASCII
-    ),
-}
+_OPENAI = f"(/openai)?({API_VERSION}|{AZURE_DEPLOYMENT})?"
+_GOOGLE = f"({API_VERSION})?({VERTEX_PROJECT})?"
+_MODEL = r"/models/(?P<model>[A-Za-z0-9][\w.@-]*)"
+_GEMINI = rf"{_GOOGLE}(/publishers/(?P<publisher>[a-z][\w-]*))?{_MODEL}"
+_CLAUDE_ON_VERTEX = f"{_GOOGLE}/publishers/anthropic"
+# The first that fits a path gives its protocol.
+_PATHS: list[tuple[WireProtocol, str]] = [
+    ("openai-chat", f"{_OPENAI}/chat/completions"),
+    ("openai-responses", f"{_OPENAI}/responses"),
+    ("openai-embeddings", f"{_OPENAI}/embeddings"),
+    ("openai-count", f"{_OPENAI}/responses/input_tokens"),
+    ("anthropic-count", f"({API_VERSION})?/messages/count_tokens"),
+    ("anthropic-count", f"{_CLAUDE_ON_VERTEX}/models/count-tokens:rawPredict"),
+    ("anthropic-messages", f"({API_VERSION})?/messages"),
+    ("anthropic-messages", f"{_CLAUDE_ON_VERTEX}{_MODEL}:(rawPredict|streamRawPredict)"),
+    ("gemini-generate", f"{_GEMINI}:(?P<method>generateContent|streamGenerateContent)"),
+    ("gemini-embed", f"{_GEMINI}:(?P<method>embedContent|batchEmbedContents|predict)"),
+    ("gemini-count", f"{_GEMINI}:(countTokens|computeTokens)"),
+    ("gemini-interactions", f"{_GOOGLE}/interactions"),
+]
+# All that rules 1 and 2 take. Their cells ran with the other calls refused, and must rerun so.
+_FIRST_PATHS = (
+    f"({API_VERSION})?(/chat/completions|/responses|/messages|/embeddings|(/publishers/google)?"
+    f"{_MODEL}:(generateContent|streamGenerateContent|embedContent|batchEmbedContents))"
+)
 # Fields that hold the conversation, its compaction settings, or labels of one attempt or run. Every
 # other field counts as a generation parameter, so one that a provider adds later is compared too.
 _NOT_BEHAVIOUR = {
@@ -53,6 +67,7 @@ _EFFORTS = (
     ("thinking", "budget_tokens"),
     ("thinkingConfig", "thinkingLevel"),
     ("thinkingConfig", "thinkingBudget"),
+    ("thinkingLevel",),
 )
 _MOST_FIELDS = 4096
 _WORD = re.compile(r"[\w.-]{1,40}", re.ASCII)
@@ -67,36 +82,49 @@ class Call:
     behaviour: Behaviour
 
 
-def read_call(path: str, headers: Mapping[str, str], body: bytes) -> Call:
+def read_call(path: str, headers: Mapping[str, str], body: bytes, url: str = "") -> Call:
     """Parse a request, or raise Malformed if it is not valid in one of the known protocols.
 
-    `path` is the part of the URL after the route's name, such as /v1/chat/completions.
+    `path` is the part of the URL after the route's name, such as /v1/chat/completions. `url` is
+    the route's address in the plan.
     """
-    for protocol, pattern in _PATHS.items():
-        if found := pattern.fullmatch(path):
+    for protocol, pattern in _PATHS:
+        if found := re.fullmatch(pattern, path, re.ASCII):
             try:
-                return _read(protocol, found, headers, body)
+                return _read(protocol, found.groupdict(), headers, body, url)
             except RecursionError:
                 raise Malformed("its body is nested too deeply") from None
     raise Malformed(
-        "it is not chat completions, responses, messages, generateContent or embeddings"
+        "it is not chat completions, responses, messages, generateContent, interactions, "
+        "embeddings or a count of tokens"
     )
 
 
+def require_first_path(path: str) -> None:
+    """Raise Malformed for a path that the gateway does not take under rules 1 and 2."""
+    if not re.fullmatch(_FIRST_PATHS, path, re.ASCII):
+        raise Malformed(
+            "it is not chat completions, responses, messages, generateContent or embeddings"
+        )
+
+
 def _read(
-    protocol: WireProtocol, path: re.Match[str], headers: Mapping[str, str], body: bytes
+    protocol: WireProtocol, path: Json, headers: Mapping[str, str], body: bytes, url: str
 ) -> Call:
     fields = _parse(body)
-    model = fields.get("model")
+    if any(name != "model" and name.casefold() == "model" for name in fields):
+        raise Malformed("its body misspells the field model")  # some servers would obey it
+    model = _model(path, fields.get("model"), url)
     if protocol == "gemini-generate":
-        if model not in (None, path["model"], f"models/{path['model']}"):
-            raise Malformed("its path and its body name two models")
-        model = path["model"]
         fields = _flat_gemini(fields)
         fields["stream"] = path["method"] == "streamGenerateContent"
     elif protocol == "gemini-embed":
-        model = path["model"]
         fields = _embedding_settings(fields, path)
+    elif protocol == "gemini-count":
+        fields = _counted_request(fields, path)
+    elif protocol == "gemini-interactions":
+        fields = _interaction_settings(fields)
+        model = model.removeprefix("models/") if isinstance(model, str) else None
     if protocol in EMBEDDINGS:
         fields = _without(fields, *_EMBEDDED)
     if not isinstance(model, str) or not 0 < len(model) <= LONGEST_NAME or not model.isprintable():
@@ -121,6 +149,28 @@ def _read(
         },
     )
     return Call(protocol, model, behaviour)
+
+
+def _model(path: Json, in_body: object, url: str) -> object:
+    """Return the model that a request asks for, in its path or else in its body.
+
+    Where both name one they must agree, since servers differ in which they obey.
+    """
+    if deployment := path.get("deployment"):
+        if url.rstrip("/").endswith(f"/deployments/{deployment}"):
+            return in_body or deployment
+        if in_body not in (None, deployment):
+            raise Malformed(
+                "its deployment and its model differ, and the route's url does not end in "
+                f"/openai/deployments/{deployment}"
+            )
+        return deployment
+    if not (model := path.get("model")):
+        return in_body
+    publisher = path.get("publisher") or "google"
+    if in_body not in (None, model, f"models/{model}", f"publishers/{publisher}/models/{model}"):
+        raise Malformed("its path and its body name two models")
+    return model if publisher == "google" else f"{publisher}/{model}"
 
 
 def _parse(body: bytes) -> Json:
@@ -156,33 +206,59 @@ def _flat_gemini(fields: Json) -> Json:
     return fields
 
 
-def _embedding_settings(fields: Json, path: re.Match[str]) -> Json:
+def _interaction_settings(fields: Json) -> Json:
+    """Return the settings of a Gemini interaction, without what ties it to earlier ones."""
+    fields = _flat_gemini(fields)
+    for name, value in fields.items():
+        if name.casefold() == "agent" and value is not None:
+            raise Malformed("it asks for an agent, which chooses its own models")
+    return _without(fields, "previousInteractionId", "continuationToken", "cacheControl")
+
+
+def _counted_request(fields: Json, path: Json) -> Json:
+    """Return the request whose tokens Gemini is to count. It may come wrapped, with a model."""
+    fields = _camel(fields)
+    if not isinstance(wrapped := fields.pop("generateContentRequest", None) or {}, dict):
+        raise Malformed("its generateContentRequest is not a JSON object")
+    _require_one_model(wrapped.items(), path)
+    return _flat_gemini(fields | _camel(wrapped))
+
+
+def _require_one_model(fields: Iterable[tuple[str, Any]], path: Json) -> None:
+    """Raise Malformed if these fields of an inner request name another model than the path."""
+    for name, value in fields:
+        if name.casefold() == "model":
+            _model(path, value, url="")
+
+
+def _embedding_settings(fields: Json, path: Json) -> Json:
     """Merge the settings of a Gemini embeddings request, whatever the size and order of its batch.
 
     Each request in a batch names a model of its own, which must be the path's.
     """
     if path["method"] == "embedContent":
-        requests = [_flat_embedding(fields, path["model"])]
+        requests = [_flat_embedding(fields, path)]
     else:
-        batch = fields.get("requests")
+        name = "instances" if path["method"] == "predict" else "requests"
+        batch = fields.get(name)
         if not batch or objects(batch) != batch:
             raise Malformed("its batch is not a list of requests")
-        shared = _flat_embedding(_without(fields, "requests"), path["model"])
-        requests = [shared | _flat_embedding(request, path["model"]) for request in batch]
+        if name == "instances" and not all("content" in instance for instance in batch):
+            raise Malformed("it asks for another prediction than the embeddings of texts")
+        shared = _flat_embedding(_without(fields, name), path)
+        requests = [shared | _flat_embedding(request, path) for request in batch]
     distinct = {_digest(request): request for request in requests}
     return requests[0] if len(distinct) == 1 else {"requests": sorted(distinct)}
 
 
-def _flat_embedding(request: Json, model: str) -> Json:
+def _flat_embedding(request: Json, path: Json) -> Json:
     """Return the settings of one Gemini embedding, with those of its config lifted to the top."""
     request = _camel(request)
     if not isinstance(config := request.pop("embedContentConfig", None) or {}, dict):
         raise Malformed("its embedContentConfig is not a JSON object")
     fields = [*request.items(), *_camel(config).items()]
-    spellings = (None, model, f"models/{model}", f"publishers/google/models/{model}")
-    for name, value in fields:
-        if name.casefold() == "model" and value not in spellings:
-            raise Malformed("its path and its body name two models")
+    _require_one_model(fields, path)
+    for name, _ in fields:
         if name.casefold() == "requests":
             raise Malformed("it has a batch where one request belongs")
     dropped = (*_EMBEDDED, "model")

@@ -7,7 +7,7 @@ user must approve both, or give them on the command line.
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -30,6 +30,7 @@ class Binding:
 
     url: str
     key: str | None = field(default=None, repr=False)
+    workspace: str | None = None
 
 
 class Destination(NamedTuple):
@@ -104,7 +105,10 @@ def bind_planned(plan: Plan, plan_file: Path, consent: Consent, cells: Sequence[
             )
         for place in new:
             write_text(marks[place], f"{plan_file.resolve()!r}\n{place}\n")
-    return _bound(wanted)
+    bindings = _bound(wanted)
+    for check, name, route in _routes(plan, bindings):
+        bindings[check][name] = replace(bindings[check][name], workspace=route.workspace)
+    return bindings
 
 
 def bind_given(
@@ -170,8 +174,9 @@ def _bound(wanted: Mapping[tuple[str, str], Destination]) -> Bindings:
 
 
 def require_gateway(checks: Iterable[str]) -> None:
-    """Raise if there are `checks` with routes, and the gateway's library is missing."""
-    if (check := next(iter(checks), None)) and not find_spec("aiohttp"):
+    """Raise if there are `checks` with routes, and the gateway's libraries are missing."""
+    libraries = ("aiohttp", "aiohttp_socks")
+    if (check := next(iter(checks), None)) and not all(map(find_spec, libraries)):
         raise SamerunError(
             f"The check {check!r} has routes, and the gateway is not installed.",
             "Install it: pip install 'samerun[gateway]'",

@@ -37,7 +37,7 @@ class Ledger:
         self._contradictions: dict[str, str] = {}  # by request id
         self._sent = 0
         self._turned_away = 0
-        self._tries: dict[tuple[str, bytes], str] = {}  # ids by route and body hash; memory only
+        self._tries: dict[tuple[str, str, bytes], str] = {}  # ids by fingerprint; memory only
 
     @property
     def error(self) -> str | None:
@@ -59,7 +59,7 @@ class Ledger:
         of the caller's own not to send it.
         """
         planned = self.routing.routes[route]
-        fingerprint = (route, hashlib.sha256(body).digest())
+        fingerprint = (route, call.protocol, hashlib.sha256(body).digest())
         request = Request(
             id=str(uuid.uuid4()),
             route=route,

@@ -14,8 +14,9 @@ from aiohttp import web
 from samerun.core.formats.document import Malformed
 from samerun.core.formats.recording import RecordedRequest
 from samerun.core.formats.routes import Request, RequestOutcome
+from samerun.core.judge.attribution import rules_of
 from samerun.models.answers import Answer
-from samerun.models.calls import FEATURE_HEADERS, Call, read_call
+from samerun.models.calls import FEATURE_HEADERS, Call, read_call, require_first_path
 from samerun.models.ledger import Ledger
 from samerun.models.upstream import forwarded_query
 
@@ -109,7 +110,9 @@ class Listener(ABC):
                 body = await incoming.read()
             except (web.HTTPRequestEntityTooLarge, web.RequestPayloadError):
                 raise Malformed("its body is damaged or larger than 64 MiB") from None
-            call = read_call(path, headers, body)
+            if not rules_of(ledger.routing).takes_more_calls:
+                require_first_path(path)
+            call = read_call(path, headers, body, ledger.routing.routes[route].url)
         except Malformed as error:
             ledger.turn_away(None)
             return refusal(str(error))

@@ -7,19 +7,18 @@ import asyncio
 import os
 import socket
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
-from urllib.parse import urlsplit
-from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from aiohttp import web
 
 from samerun.core.formats.recording import Ending, RecordedResponse
-from samerun.core.formats.routes import Request, RequestOutcome, is_loopback, provider_of
+from samerun.core.formats.routes import Request, RequestOutcome, provider_of
 from samerun.core.formats.sealing import MAX_DOCUMENT_BYTES
 from samerun.errors import SamerunError
 from samerun.models.answers import Answer
+from samerun.models.connections import new_session, proxy_for
 from samerun.models.consent import Binding
 from samerun.models.ledger import Ledger
 from samerun.models.listener import (
@@ -33,10 +32,6 @@ from samerun.models.listener import (
 )
 from samerun.models.recorder import Recorder, allowed_headers
 from samerun.models.upstream import KeyMask, address, forwarded_headers
-
-# Many servers close an idle connection after 5 seconds, so we close ours sooner. A request sent
-# just as the server closes the connection would be lost, and the gateway never retries.
-_KEEP_ALIVE_SECONDS = 4
 
 
 @dataclass
@@ -78,21 +73,17 @@ class Gateway(Listener):
         self._changed = changed
         self._recorder = recorder
         self._under_way = 0
-        self._proxies = {name: _proxy(binding.url) for name, binding in bindings.items()}
+        self._proxies = {name: proxy_for(binding.url) for name, binding in bindings.items()}
         if any(binding.url.startswith("https:") for binding in bindings.values()):
             _refuse_relative_authorities()
 
     @asynccontextmanager
     async def _open(self, listener: socket.socket) -> AsyncIterator[None]:
-        # Set no time-out here, so that only the cell's own applies, as it would without a gateway.
-        async with (
-            aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_KEEP_ALIVE_SECONDS),
-                timeout=aiohttp.ClientTimeout(),
-                cookie_jar=aiohttp.DummyCookieJar(),
-            ) as self._session,
-            super()._open(listener),
-        ):
+        async with AsyncExitStack() as stack:
+            self._sessions = {}
+            for proxy in set(self._proxies.values()):
+                self._sessions[proxy] = await stack.enter_async_context(new_session(proxy))
+            await stack.enter_async_context(super()._open(listener))
             yield
 
     async def _respond(self, incoming: web.Request, asked: Asked) -> web.StreamResponse:
@@ -146,12 +137,11 @@ class Gateway(Listener):
         answer: Answer | None = None
         unanswered: tuple[RequestOutcome, str | None] = ("unknown", "no response came")
         try:
-            async with self._session.post(
+            async with self._sessions[self._proxies[request.route]].post(
                 address(binding.url, asked.path),
                 params=asked.query,
-                headers=forwarded_headers(request, binding.key, asked.headers.items()),
+                headers=forwarded_headers(request, binding, asked.headers),
                 data=asked.body,
-                proxy=self._proxies[request.route],
                 allow_redirects=False,
             ) as response:
                 is_stream = response.content_type == "text/event-stream"
@@ -189,18 +179,6 @@ class Gateway(Listener):
         return await end_response(
             incoming, outgoing, mask.rest() if heard.ending == "whole" else None
         )
-
-
-def _proxy(url: str) -> str | None:
-    """Return the proxy that the environment sets for `url`, if any.
-
-    aiohttp's `trust_env` is not used, because it would also send the passwords in ~/.netrc.
-    """
-    host = provider_of(url)
-    if is_loopback(host) or proxy_bypass(host):
-        return None
-    proxy = getproxies().get(urlsplit(url).scheme)
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
 def _refuse_relative_authorities() -> None:

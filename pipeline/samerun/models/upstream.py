@@ -4,20 +4,35 @@ This module does no I/O.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 import regex
 
 from samerun.core.formats.routes import Request, WireProtocol
 from samerun.models.answering_model import TELLING_HEADERS
 from samerun.models.answers import Answer
-from samerun.models.calls import API_VERSION, FEATURE_HEADERS
+from samerun.models.calls import API_VERSION, AZURE_DEPLOYMENT, FEATURE_HEADERS, VERTEX_PROJECT
+from samerun.models.consent import Binding
 
 # These are allowlists, since other fields could select another account, method or model unrecorded.
 _FORWARDED_HEADERS = {
     *("accept", "user-agent", "idempotency-key", "x-goog-api-client"),
     "x-openrouter-metadata",  # asks OpenRouter to list the models that it tried
 }
+_WORKSPACE = "anthropic-workspace-id"
+_KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
+_USUAL_KEY_HEADER = {
+    "openai": "authorization",
+    "anthropic": "x-api-key",
+    "gemini": "x-goog-api-key",
+}
+# How a route's address may end, each with the start of a call's path that this ending replaces.
+_OVERLAPS = (
+    (AZURE_DEPLOYMENT, f"(/openai)?({AZURE_DEPLOYMENT})?"),
+    (f"/openai{API_VERSION}", f"(/openai)?({API_VERSION}|{AZURE_DEPLOYMENT})?"),
+    ("/openai", "/openai"),
+    (f"{API_VERSION}|{VERTEX_PROJECT}", API_VERSION),
+)
 _FORWARDED_QUERY = {"alt", "beta", "api-version"}
 # Response headers that apply to one hop only, redirect the client or give it a credential.
 _WITHHELD_HEADERS = {
@@ -31,7 +46,7 @@ _SYNTAX = "null true false data event error type code message status object resp
 _WORDS = re.compile(r"([A-Z]{1,14}|[A-Z]?[a-z]{1,14})?([A-Z][a-z]{2,13})*[0-9]{0,8}|(.)\3*")
 _EVENT_END = re.compile(rb"(?>\r\n|\r|\n){2}")
 # Every event of an answer has one of these members, in whichever protocol.
-_ANSWER_EVENT = re.compile(rb'"(?:choices|candidates|type)"\s*:')
+_ANSWER_EVENT = re.compile(rb'"(?:choices|candidates|type|event_type)"\s*:')
 _LONGEST_SPELLING = len(r"\\\u002f")
 # A body or event that is larger than this is masked without asking whether it is an error.
 _MOST_HELD_BYTES = 256 * 2**20
@@ -42,20 +57,27 @@ Pairs = Iterable[tuple[str, str]]
 def address(url: str, path: str) -> str:
     """Join a route's `url` and a call's `path`.
 
-    Some SDKs put an API version such as /v1 in the path. It is dropped if `url` already ends in
-    one.
+    The result always lies under `url`. An API version or a deployment at the end of `url` replaces
+    the one in `path`. Only `url` can name a Vertex project, so one in `path` is dropped.
     """
     base = url.rstrip("/")
-    if re.search(f"[^/]{API_VERSION}$", base):
-        path = re.sub(f"^{API_VERSION}/", "/", path)
+    path = re.sub(f"^({API_VERSION})?{VERTEX_PROJECT}", r"\1", path)
+    for ending, start in _OVERLAPS:
+        if re.search(f"[^/]({ending})$", base):
+            return base + re.sub(f"^{start}/", "/", path)
     return base + path
 
 
-def forwarded_headers(request: Request, key: str | None, given: Pairs) -> dict[str, str]:
-    """Return the headers to send: the allowed ones of `given`, the request's id, and the key."""
+def forwarded_headers(
+    request: Request, binding: Binding, given: Mapping[str, str]
+) -> dict[str, str]:
+    """Return the headers to send: the allowed ones of `given`, the request's id, and the key.
+
+    The key goes where the cell's SDK put its placeholder, since that is where the server looks.
+    """
     headers = {
         name: value
-        for name, value in given
+        for name, value in given.items()
         if name in _FORWARDED_HEADERS or name in FEATURE_HEADERS or name.startswith("x-stainless-")
     }
     headers |= {
@@ -63,12 +85,12 @@ def forwarded_headers(request: Request, key: str | None, given: Pairs) -> dict[s
         "accept-encoding": "identity",
         "x-client-request-id": request.id,
     }
-    if key and request.protocol == "anthropic-messages":
-        headers["x-api-key"] = key
-    elif key and request.protocol in ("gemini-generate", "gemini-embed"):
-        headers["x-goog-api-key"] = key
-    elif key:
-        headers["authorization"] = f"Bearer {key}"
+    if workspace := binding.workspace or given.get(_WORKSPACE):
+        headers[_WORKSPACE] = workspace
+    if binding.key:
+        maker = request.protocol.partition("-")[0]
+        for name in [name for name in _KEY_HEADERS if name in given] or [_USUAL_KEY_HEADER[maker]]:
+            headers[name] = f"Bearer {binding.key}" if name == "authorization" else binding.key
     return headers
 
 

@@ -146,7 +146,7 @@ class CellExecutor:
             warnings.append(describe_unused(traffic.replayed))
         wheel, imports = task.snapshot.wheel, report.imports
         record = RunRecord(
-            format=2 if traffic and traffic.needs_format_2 else 1,
+            format=traffic.record_format if traffic else 1,
             identity=identity.digest(),
             verdict=verdict.digest() if verdict else None,
             error=error.message if error else None,

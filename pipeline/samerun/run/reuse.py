@@ -16,7 +16,7 @@ from typing import Literal
 from samerun.core.differences import differences, shown
 from samerun.core.formats.routes import Request, Routing, SourceState, Traffic
 from samerun.core.formats.verdict import Identity, RunRecord
-from samerun.core.judge.attribution import attribute, identified
+from samerun.core.judge.attribution import attribute, identified, is_answered
 from samerun.core.text import short_list
 
 ASSUMABLE_FOR = timedelta(hours=48)
@@ -126,7 +126,7 @@ def standing_failures(routing: Routing, traffic: Traffic) -> Iterator[Request]:
                 yield request
                 continue
             spare_fallbacks[request.role] -= 1
-        elif request.outcome == "completed" and routing.routes[request.route].fallback:
+        elif is_answered(request) and routing.routes[request.route].fallback:
             spare_fallbacks[request.role] = spare_fallbacks.get(request.role, 0) + 1
         elif request.outcome != "completed" and request.id not in retried:
             continue

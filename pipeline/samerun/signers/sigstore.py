@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 import sys
 import webbrowser
 from collections.abc import Iterator
@@ -46,6 +47,19 @@ class Instance:
     def __init__(self, root: TrustedRoot, is_private: bool) -> None:
         self.is_private = is_private
         self._verifier = Verifier(trusted_root=root)
+
+    @property
+    def update_advice(self) -> str:
+        """See `SigstoreRoot`. Any of the root's keys may have been replaced: a log's or a CA's."""
+        start = "Your root of trust may lack a newer key."
+        if self.is_private:
+            return f"{start} Get the current --sigstore-config from the instance's operator."
+        # After an installation with pipx or uv, the library's own program is not on PATH.
+        command = [sys.executable, "-P", "-m", "sigstore", "plumbing", "update-trust-root"]
+        return (
+            f"{start} Update it with `{shlex.join(command)}`. "
+            "If a private Sigstore signed the bundle, give its --sigstore-config."
+        )
 
     def logged_time(self, message: bytes, signature: bytes, certificate: bytes) -> datetime:
         """See `SigstoreRoot`."""

@@ -81,6 +81,10 @@ class _LazyRoot:
     def is_private(self) -> bool:
         return self.config is not None
 
+    @property
+    def update_advice(self) -> str:
+        return self._instance.update_advice
+
     def logged_time(self, message: bytes, signature: bytes, certificate: bytes) -> datetime:
         return self._instance.logged_time(message, signature, certificate)
 

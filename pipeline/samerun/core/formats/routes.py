@@ -22,7 +22,12 @@ WireProtocol = Literal[
     "gemini-generate",
     "openai-embeddings",
     "gemini-embed",
+    "gemini-interactions",
+    "openai-count",
+    "anthropic-count",
+    "gemini-count",
 ]
+TOKEN_COUNTS: tuple[WireProtocol, ...] = ("openai-count", "anthropic-count", "gemini-count")
 EMBEDDINGS: tuple[WireProtocol, ...] = ("openai-embeddings", "gemini-embed")
 RequestOutcome = Literal["completed", "failed", "unknown", "refused"]
 Attribution = Literal["as-planned", "contradicted", "unknown"]
@@ -30,6 +35,8 @@ SourceState = Literal["same", "different", "unobserved"]
 RouteName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_-]{0,63}$")]
 
 VARIABLE_PREFIX = "SAMERUN_ROUTE_"
+# The `problem` of a request whose answer reached the cell unread. Attributions depend on it.
+TOO_LARGE = "the response was too large to read"
 
 
 def route_variable(name: str) -> str:
@@ -88,6 +95,7 @@ class Routing(Model):
     routes: dict[RouteName, PlannedRoute]
     max_requests: int | None = None
     attribution: Attribution | None = Field(None, description="The declared attribution, if any.")
+    rules: Literal[3] | None = Field(None, description="The cell's. Absent before rules 3.")
 
 
 class Behaviour(Model):
@@ -156,6 +164,22 @@ class Traffic(Attempt):
     def live_recording(self) -> str | None:
         """The digest of the live recording that has this execution's answers, if there is one."""
         return self.replayed.of if self.replayed else self.recording
+
+    @property
+    def needs_format_3(self) -> bool:
+        """Whether it holds anything that a run record of format 2 cannot."""
+        for attempt in (self, *self.interrupted):
+            for request in attempt.requests:
+                if request.protocol in ("gemini-interactions", *TOKEN_COUNTS):
+                    return True
+        return False
+
+    @property
+    def record_format(self) -> Literal[1, 2, 3]:
+        """The lowest format of a run record that can hold it."""
+        if self.needs_format_3:
+            return 3
+        return 2 if self.needs_format_2 else 1
 
     @property
     def needs_format_2(self) -> bool:

@@ -108,7 +108,11 @@ class Verdict(Document):
 class RunRecord(Document):
     """A cell's `run.json`: the details that may differ between runs, such as times and messages."""
 
-    format: Literal[1, 2] = Field(1, description="2 with a recording, embeddings or a hand-over.")
+    format: Literal[1, 2, 3] = Field(
+        1,
+        description="2 with a recording, embeddings or a hand-over. "
+        "3 with interactions or token counts.",
+    )
     identity: Digest
     verdict: Digest | None = Field(None, description="Absent when the cell is in error.")
     error: str | None = None

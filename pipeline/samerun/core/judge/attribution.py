@@ -16,6 +16,8 @@ from dataclasses import dataclass
 from samerun.core.formats.routes import (
     EMBEDDINGS,
     ROLES,
+    TOKEN_COUNTS,
+    TOO_LARGE,
     Attempt,
     Attribution,
     PlannedRoute,
@@ -26,6 +28,7 @@ from samerun.core.formats.routes import (
     provider_of,
 )
 from samerun.core.formats.verdict import Identity, RunRecord
+from samerun.core.rules import RULES, Rules
 
 # A model's name, optionally followed by a date or revision, such as `model-a-2026-06-01`.
 _ALIAS = r"(models/)?{}([-@]\d\d\d+(-\d\d)*)?"
@@ -120,6 +123,16 @@ def identified(routing: Routing, attempt: Attempt) -> list[Request]:
     ]
 
 
+def rules_of(routing: Routing) -> Rules:
+    """The rules for a cell's model requests. Rules 1 and 2 treat them alike."""
+    return RULES[routing.rules or 2]
+
+
+def is_answered(request: Request) -> bool:
+    """Whether a model answered the request in full. No model writes a count of tokens."""
+    return request.outcome == "completed" and request.protocol not in TOKEN_COUNTS
+
+
 def departure(request: Request, route: PlannedRoute) -> str | None:
     """Describe how a request differs from its route in model, output limit or version, if it does.
 
@@ -129,7 +142,7 @@ def departure(request: Request, route: PlannedRoute) -> str | None:
     field, limit = f"routes.{request.route}", request.behaviour.max_output_tokens
     if request.model != route.model:
         return f"{field}.model is {route.model!r}, but a request asked for {request.model!r}"
-    if route.max_output_tokens not in (None, limit):
+    if route.max_output_tokens not in (None, limit) and request.protocol not in TOKEN_COUNTS:
         carried = "none" if limit is None else limit
         return (
             f"{field}.max_output_tokens is {route.max_output_tokens}, but a request had {carried}"
@@ -145,13 +158,14 @@ def departure(request: Request, route: PlannedRoute) -> str | None:
 def _account(role: Role, routing: Routing, requests: Sequence[Request]) -> Account:
     sent = [each for each in requests if each.outcome != "refused"]
     grounds = Grounds(
-        _distinct(_contradictions(routing, requests)), _distinct(_gaps(role, routing, sent))
+        _distinct(_contradictions(routing, requests)), _distinct(_gaps(role, routing, requests))
     )
-    generating = [each for each in sent if each.protocol not in EMBEDDINGS]
+    reading = [request for request in sent if request.protocol not in TOKEN_COUNTS]
+    generating = [request for request in reading if request.protocol not in EMBEDDINGS]
     return Account(
         grounds,
         dict(Counter(each.outcome for each in requests)),
-        _tokens([each.usage.input_tokens if each.usage else None for each in sent]),
+        _tokens([request.usage.input_tokens if request.usage else None for request in reading]),
         _tokens([each.usage.output_tokens if each.usage else None for each in generating]),
     )
 
@@ -172,23 +186,39 @@ def _contradictions(routing: Routing, requests: Sequence[Request]) -> Iterator[s
                     yield f"routes.{each.route} was answered by both {first!r} and {named!r}"
 
 
-def _gaps(role: Role, routing: Routing, sent: Sequence[Request]) -> Iterator[str]:
-    if not any(each.outcome == "completed" for each in sent):
+def _gaps(role: Role, routing: Routing, requests: Sequence[Request]) -> Iterator[str]:
+    if not any(map(is_answered, requests)):
         yield f"no {role} request was seen to complete"
-    for each in sent:
-        route = routing.routes[each.route]
-        if each.outcome == "unknown":
-            yield f"the outcome of a request on routes.{each.route} is unknown"
-        elif each.outcome == "completed" and route.version and not each.answered_by:
-            yield f"a response on routes.{each.route} named no version"
+    made_up_for = _made_up_for(requests) if rules_of(routing).retry_closes_gap else set()
+    for request in requests:
+        if request.outcome == "refused":
+            continue
+        route = routing.routes[request.route]
+        if request.outcome == "unknown" and request.id not in made_up_for:
+            yield f"the outcome of a request on routes.{request.route} is unknown"
+        elif is_answered(request) and route.version and not request.answered_by:
+            yield f"a response on routes.{request.route} named no version"
         # A response that names another model could be an alias or a substitute, and we cannot tell
         # which. Only the planned name, with an optional date or revision, counts as the same model.
-        alias = _EMBEDDINGS_ALIAS if each.protocol in EMBEDDINGS else _ALIAS
-        for named in [] if route.version else each.answered_by:
+        alias = _EMBEDDINGS_ALIAS if request.protocol in EMBEDDINGS else _ALIAS
+        for named in [] if route.version else request.answered_by:
             if not re.fullmatch(
                 alias.format(re.escape(route.model.removeprefix("models/"))), named
             ):
-                yield f"routes.{each.route} asks for {route.model!r}, and {named!r} answered"
+                yield f"routes.{request.route} asks for {route.model!r}, and {named!r} answered"
+
+
+def _made_up_for(requests: Sequence[Request]) -> set[str]:
+    """The ids of the requests that a later try with the same bytes completed.
+
+    What the cell got of such a request was read, so a wrong model in it still shows. That is not
+    so for a response that was too large.
+    """
+    retried: set[str] = set()
+    for request in reversed(requests):
+        if request.repeats and (request.outcome == "completed" or request.id in retried):
+            retried.add(request.repeats)
+    return retried - {request.id for request in requests if request.problem == TOO_LARGE}
 
 
 def _tokens(counts: Sequence[int | None]) -> Tokens:

@@ -62,7 +62,7 @@ class Experiment:
             limits=check.limits(),
             expectations=check.expectations(cell),
             harness=self.harness.digest(),
-            routing=check.routing(cell),
+            routing=check.routing(cell, self.rules),
             rules=self.rules.in_identity,
             may_change=check.may_change and sorted(check.may_change),
             before=check.before or None,

@@ -47,6 +47,7 @@ from samerun.core.plan.values import (
     Variable,
     WebAddress,
 )
+from samerun.core.rules import Rules
 
 NO_SNAPSHOT = "none"  # the name that cells have in place of a snapshot's, if the plan has none
 
@@ -175,6 +176,7 @@ class Route(Model):
     version: Trimmed | None = None
     max_output_tokens: int | None = Field(None, ge=1)
     key_env: Variable | None = None
+    workspace: str | None = Field(None, pattern=r"^[A-Za-z0-9_-]{1,200}$")
 
     @model_validator(mode="after")
     def _has_a_safe_address(self) -> Self:
@@ -182,8 +184,8 @@ class Route(Model):
         return self
 
     def planned(self) -> PlannedRoute:
-        """The route as a cell's identity records it, which is without `key_env`."""
-        return PlannedRoute(**self.model_dump(exclude={"key_env"}))
+        """The route as a cell's identity records it, without the account that pays for it."""
+        return PlannedRoute(**self.model_dump(exclude={"key_env", "workspace"}))
 
 
 class Check(Model):
@@ -275,7 +277,7 @@ class Check(Model):
         applying = (each for each in self.expect if each.applies_to(snapshot, python))
         return {each.attribution for each in applying if each.attribution}
 
-    def routing(self, cell: Cell) -> Routing | None:
+    def routing(self, cell: Cell, rules: Rules) -> Routing | None:
         """The routing part of the cell's identity, or None if the check has no model routes."""
         if not self.routes:
             return None
@@ -283,6 +285,7 @@ class Check(Model):
             routes={name: route.planned() for name, route in self.routes.items()},
             max_requests=self.max_requests,
             attribution=min(self.attributions(cell.snapshot, cell.python), default=None),
+            rules=rules.in_routing,
         )
 
 

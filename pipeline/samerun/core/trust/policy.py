@@ -21,6 +21,10 @@ class SigstoreRoot(Protocol):
     def is_private(self) -> bool:
         """Whether it is another instance than the public one, which tools know by themselves."""
 
+    @property
+    def update_advice(self) -> str:
+        """How the user gets the instance's newest keys, in a sentence."""
+
     def logged_time(self, message: bytes, signature: bytes, certificate: bytes) -> datetime:
         """When the instance saw `signature`, a file that signs `message` under `certificate`.
 

@@ -103,7 +103,7 @@ def _sigstore_signer(bundle: Bundle, sums: bytes, signature: bytes, policy: Trus
     try:
         time = policy.sigstore.logged_time(sums, signature, certificate.der)
     except Malformed as error:
-        next_step = f"If a private Sigstore signed it, give its --sigstore-config. Else: {DAMAGED}"
+        next_step = f"{policy.sigstore.update_advice} If it is still refused: {DAMAGED}"
         cause = f"Sigstore does not vouch for it: {error}"
         raise refusal(bundle, sealing.SIGNATURE, cause, next_step) from None
     logged = Logged(time, certificate.repository, certificate.commit)
