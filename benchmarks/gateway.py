@@ -22,6 +22,7 @@ import aiohttp
 from aiohttp import web
 
 from samerun.core.formats.cells import Cell
+from samerun.core.rules import RULES
 from samerun.models.consent import Binding
 from samerun.models.journal import Journal, read_journal
 from samerun.models.ledger import Ledger
@@ -81,7 +82,7 @@ def provide(listener: socket.socket) -> None:
 def relay(listener: socket.socket, url: str, folder: Path, control: Connection) -> None:
     files = ProjectFiles(Project(folder / "project" / "samerun.toml"), folder)
     watch = Watch(files, CopiedFiles({}, {CELL.snapshot: files.snapshot_tree(CELL.snapshot)}, {}))
-    routing = files.project.plan.checks[CELL.check].routing(CELL)
+    routing = files.project.plan.checks[CELL.check].routing(CELL, RULES[3])
     assert routing
     gateway = Gateway(
         Ledger(routing, Journal(folder / "journal")),

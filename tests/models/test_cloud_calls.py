@@ -86,7 +86,7 @@ CALLS = [
     (foundry, message, "/anthropic", "/anthropic/v1/messages", "api-key x-api-key"),
     (vertex, generate, PROJECT, f"{GEMINI}/a:", "authorization"),
     (vertex, interact, PROJECT, f"{PROJECT}/interactions", "authorization"),
-    (gemini, interact, "", "/v1beta/interactions", "x-goog-api-key"),
+    (gemini, interact, "/v1beta", "/v1beta/interactions", "x-goog-api-key"),
     (claude_on_vertex, message, PROJECT, f"{CLAUDE}/a:", "authorization"),
 ]
 

@@ -42,6 +42,26 @@ def test_the_gateway_is_the_only_exit_and_keeps_the_key(greeters, provider, runt
 
 
 @pytest.mark.container
+def test_a_retried_time_out_and_a_count_leave_a_result_reusable(greeters, provider):
+    write_agent(greeters, provider.url)
+    plan = greeters.folder / "samerun.toml"
+    plan.write_text(plan.read_text().replace("key_env", 'workspace = "wrkspc_1"\nkey_env'))
+    with open(greeters.folder / "agent.py", "a") as agent:
+        agent.write(
+            "url, body = os.environ['SAMERUN_ROUTE_PRIMARY'], b'{\"model\": \"a\"}'\n"
+            "urllib.request.urlopen(url + '/v1/messages/count_tokens', body).read()\n"
+            "try: urllib.request.urlopen(url + '/v1/messages', body, timeout=2)\n"
+            "except TimeoutError: urllib.request.urlopen(url + '/v1/messages', body).read()\n"
+        )
+    provider.script = [lambda handler: handler.reply(200, {"input_tokens": 3}), hang]
+    cell = run(greeters)
+    outcomes = [request["outcome"] for request in cell["requests"]]
+    assert (outcomes, cell["attribution"]) == (["completed", "unknown", "completed"], "as-planned")
+    assert provider.log[0].headers["anthropic-workspace-id"] == "wrkspc_1"
+    assert run(greeters)["reuse"] == "exact"
+
+
+@pytest.mark.container
 def test_another_model_behind_the_same_prompts(greeters, provider):
     write_agent(greeters, provider.url, "primary:a", "primary:a")
     assert run(greeters)["status"] == "as-expected"

@@ -21,7 +21,7 @@ _FORWARDED_HEADERS = {
 }
 _WORKSPACE = "anthropic-workspace-id"
 _KEY_HEADERS = ("authorization", "api-key", "x-api-key", "x-goog-api-key")
-_USUAL_KEY_HEADER = {
+_MAKERS_HEADER = {
     "openai": "authorization",
     "anthropic": "x-api-key",
     "gemini": "x-goog-api-key",
@@ -89,7 +89,7 @@ def forwarded_headers(
         headers[_WORKSPACE] = workspace
     if binding.key:
         maker = request.protocol.partition("-")[0]
-        for name in [name for name in _KEY_HEADERS if name in given] or [_USUAL_KEY_HEADER[maker]]:
+        for name in [name for name in _KEY_HEADERS if name in given] or [_MAKERS_HEADER[maker]]:
             headers[name] = f"Bearer {binding.key}" if name == "authorization" else binding.key
     return headers
 

@@ -3,6 +3,7 @@
 import pytest
 
 from samerun.core.plan.parse import parse_plan
+from samerun.core.rules import RULES
 from samerun.errors import SamerunError
 
 HEAD = 'name = "n"\npython = "3.11"\n[snapshots.s]\npath = "."\n[checks.c]\ncommand = ["true"]\n'
@@ -12,7 +13,7 @@ EXPECT = "[[checks.c.expect]]\n"
 
 def routing(text):
     plan = parse_plan((HEAD + text).encode(), "samerun.toml")
-    return plan.checks["c"].routing(plan.cells("linux-64")[0])
+    return plan.checks["c"].routing(plan.cells("linux-64")[0], RULES[3])
 
 
 @pytest.mark.parametrize(
@@ -45,5 +46,6 @@ def test_a_bad_route_is_refused_by_line(text, message):
 
 def test_spelling_and_whose_key_pays_are_no_part_of_the_identity():
     typed = ROUTE.replace('"main"', '"Main"').replace('"a"', '" a "') + "key_env = 'MINE'"
+    typed += "\nworkspace = 'wrkspc_1'"
     assert routing(typed) == routing(ROUTE)
     assert routing("") is None
