@@ -249,6 +249,18 @@ def test_a_secret_enters_neither_the_bundle_nor_the_summary(project, shelf):
     assert "Xk29" not in summary and "srshop 2 broke it" in summary and "left out" in summary
 
 
+def test_a_decrypted_script_is_searched_but_not_published(project, shelf):
+    publish(shelf, "srshop", [GOOD, BAD])
+    project.write(".gitattributes", "repro.py filter=crypt")
+    project.write("repro.py", unique("import srshop\nassert srshop.price() == 5  # hunter2"))
+    project.git("init")
+    project.git("-c", "filter.crypt.clean=base64", "add", ".")
+    done = bisect(project, "--markdown", "issue.md").json
+    assert done["culprits"] and not done["bundle"] and not done["plan"]
+    assert "repro.py: it has the filter crypt" in done["notes"][0]
+    assert "hunter2" not in (project.folder / "issue.md").read_text()
+
+
 def test_the_search_starts_at_the_newest_release_that_can_be_installed(project, shelf):
     publish(shelf, "srshop", [BAD] * 6, metadata="Requires-Python: >=3.99\n")
     publish(shelf, "srshop", [GOOD, BAD])

@@ -116,4 +116,4 @@ def test_no_library_logs_a_secret(home, index, caplog):
     index.interfere = lambda handler: handler.send_error(401) or True
     with pytest.raises(client.Declined):
         get(index.url.replace("://", "://me:hunter2@") + "t/hunter2/conda-forge")
-    assert "/t/***/" in caplog.text and "hunter2" not in caplog.text
+    assert f"{index.url.split('/')[2]}/***" in caplog.text and "hunter2" not in caplog.text

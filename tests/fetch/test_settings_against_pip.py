@@ -141,7 +141,7 @@ def test_both_pass_over_an_index_that_answers_403_for_what_it_lacks(
         done = tool()
         assert done.returncode == 0, done.stdout
         assert user.routes(f"/greeter/{user.wheel.name}") == {("direct", PLAIN, False)}
-    assert done.stdout.count("/extra answers 403") == warns
+    assert done.stdout.count("(number 2 in your settings) answers 403") == warns
     assert "hunter2" not in done.stdout
 
 
@@ -149,7 +149,8 @@ def test_both_pass_over_an_index_that_answers_403_for_what_it_lacks(
 def test_unlike_pip_an_index_that_is_down_or_refuses_us_stops_the_lock(user, credentials, status):
     add_extra_index(user, credentials, status, status)
     done = user.lock()
-    assert done.returncode == 2 and f"/extra/greeter/: HTTP {status}" in done.stdout
+    assert done.returncode == 2 and f"page for greeter: HTTP {status}" in done.stdout
+    assert f"{SERVER}/*** (number 2 in your settings)" in done.stdout
 
 
 @pytest.mark.parametrize(

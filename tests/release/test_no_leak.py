@@ -20,6 +20,7 @@ from support.small_projects import (
     pyproject,
     rerun,
 )
+from support.tokens import made_up_tokens
 
 URL = "postgres://app:hunter2@db/x"
 LIBRARY = {
@@ -194,3 +195,41 @@ def test_a_rerun_publishes_no_new_secret_from_a_model(greeters, provider):
         done = greeters.samerun("rerun", *trusted, *routes, status=2)
     assert "log.txt: it holds a password in a URL" in done.err and "hunter2" not in done.err
     assert list(greeters.folder.glob("dist/*-rerun-*")) == []
+
+
+@pytest.mark.container
+def test_api_tokens_in_an_input_and_in_a_log(greeters):
+    (_, token), (_, other), *_ = made_up_tokens(1)
+    greeters.write("settings.py", f"print({token!r})\nprint({other[::-1]!r}[::-1])")
+    check = '[checks.c]\ninputs = "settings.py"\ncommand = ["python", "settings.py"]\n'
+    greeters.plan(GREETERS, check)
+    said = refusal(greeters)
+    assert "settings.py: it holds an API token from GitHub, in line 1" in said and token not in said
+    greeters.plan(line(said, "publish") + GREETERS, check)
+    said = refusal(greeters)
+    assert "log.txt: it holds an API token from Google, in line 2" in said
+    greeters.plan(line(said, "publish") + GREETERS, check)
+    greeters.samerun("release")
+
+
+@pytest.mark.container
+def test_content_that_git_does_not_hold(project):
+    check = '[checks.c]\ninputs = "local.py"\ncommand = ["true"]\n'
+    here = HERE + 'exclude = ["local.py"]\n'
+    project.plan('publish = ["deploy"]\n' + HEAD, here, check)
+    commit(project, LIBRARY | {".gitattributes": "deploy/** filter=git-crypt", "local.py": ""})
+    project.git("config", "filter.git-crypt.clean", "base64")
+    commit(project, {"deploy/prod.yml": "hunter2"})
+    project.git("update-index", "--skip-worktree", "local.py", "samerun.toml")
+    project.write("local.py", "PASSWORD = 'hunter2'")
+    project.plan('publish = ["deploy"]  # edited\n' + HEAD, here, check)
+    said = refusal(project)
+    lacking = "Git does not hold this content, and it"
+    assert f"deploy/prod.yml: {lacking} has the filter git-crypt" in said
+    for name in ("local.py", "samerun.toml"):
+        assert f"{name}: {lacking} is marked skip-worktree" in said
+
+    project.git("update-index", "--no-skip-worktree", "samerun.toml")
+    project.plan('publish = ["local.py"]\n' + HEAD, HERE + 'exclude = ["deploy"]\n', check)
+    project.samerun("release")
+    assert not any("prod.yml" in path for path in contents(bundle_of(project)))

@@ -16,7 +16,7 @@ from samerun.errors import Refused
 from support.project import GREETERS
 from support.provider import Provider, fail
 from support.simulator import MemoryBundle, read_zip, relisted
-from support.small_projects import public_key
+from support.small_projects import contents, public_key
 from support.surroundings import as_offline_stranger
 
 REPOSITORY = Path(__file__).parents[2]
@@ -239,8 +239,35 @@ def test_a_key_that_a_stream_spells_out_stops_the_release(greeters, provider):
     )
     write_quiz(greeters, provider.url, code=code, head='publish = "recording.jsonl"\n')
     done = greeters.samerun("release", "--allow-routes", status=2)
-    assert "recording.jsonl holds the API key in $MODEL_KEY" in done.err and KEY not in done.text
+    assert "recording.jsonl: it holds the API key from $MODEL_KEY" in done.err
+    assert KEY not in done.text
     assert not list(greeters.folder.glob("dist/*.zip"))
+
+
+@pytest.mark.container
+def test_a_key_that_looks_like_words_is_never_published(greeters, provider):
+    provider.default = right(20, first="Ask anything of acme-prod-2026")
+    write_quiz(greeters, provider.url, head='publish = ["first.txt", "recording.jsonl"]\n')
+    greeters.environment["MODEL_KEY"] = "acme-prod-2026"
+    done = greeters.samerun("release", "--allow-routes", status=2)
+    for name in ("first.txt", "recording.jsonl"):
+        assert f"{name}: it holds the API key from $MODEL_KEY" in done.err
+    assert "acme" not in done.text and not list(greeters.folder.glob("dist/*.zip"))
+
+    greeters.environment["MODEL_KEY"] = "anything"
+    greeters.samerun("release", "--allow-routes")
+    assert contents(greeters.folder / "dist/greetings.zip")[f"{CELL}/out/first.txt"].startswith(
+        b"Ask anything of"
+    )
+
+
+@pytest.mark.container
+def test_a_key_in_an_input_stops_the_release_before_anything_is_paid(greeters, provider):
+    asked = []
+    provider.default = asked.append
+    write_quiz(greeters, provider.url, code=f"# {KEY}{QUIZ}")
+    done = greeters.samerun("release", "--allow-routes", status=2)
+    assert "quiz.py: it holds the API key from $MODEL_KEY, in line 1" in done.err and not asked
 
 
 @pytest.mark.container

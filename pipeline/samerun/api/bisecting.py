@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
@@ -177,6 +177,8 @@ class _Bisector:
         finding = search.conclude()
         shown = script.path, script.text
         result = Bisection(**vars(finding), skipped=search.skipped(), script=shown)
+        if script.hidden:
+            return _unpublished(result, script.hidden)
         if not finding.points:
             return result
         local = source.git and local_repository(source.git, Path.cwd())
@@ -277,6 +279,14 @@ class _Bisector:
                 clones.append(f"{project.plan.lineage(name)[0]}={address}")
         words = [word for source in dict.fromkeys(clones) for word in ("--git", source)]
         return replace(result, check_command=shlex.join(["samerun", "rerun", output.name, *words]))
+
+
+def _unpublished(result: Bisection, hidden: Mapping[str, str]) -> Bisection:
+    """The bare finding, for a script with files that Git hides. A traceback may quote them."""
+    lines = ["No plan or bundle was written, because Git does not hold what these files have:"]
+    lines += [f"  {path}: {reason}" for path, reason in hidden.items()]
+    lines.append("To publish the finding, search again with files that may be public.")
+    return replace(result, script=None, traceback="", advice=[*result.advice, "\n".join(lines)])
 
 
 def _contradicts(result: CellResult) -> bool:

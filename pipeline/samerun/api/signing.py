@@ -22,14 +22,14 @@ from samerun.core.formats import sealing
 from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.errors import Exit, SamerunError
-from samerun.models.consent import Consent
+from samerun.models.consent import Consent, key_in, route_keys_of
 from samerun.project.files import ProjectFiles
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import RESULTS_FOLDER, Project
 from samerun.release.payload import PayloadCollector
 from samerun.release.publishable import PublicationCheck
 from samerun.release.seal import seal
-from samerun.release.secrets import refuse_api_keys, refuse_git_logins
+from samerun.release.secrets import refuse_git_logins
 from samerun.rerun.inputs import (
     bind_or_replay,
     harness_of,
@@ -126,7 +126,7 @@ def release_project(
             note = f"The snapshot {name!r} has uncommitted edits. The bundle says so."
             stages.progress.note(note)
     payload = replace(_payload(stages, executor), revisions=revisions)
-    publication = PublicationCheck(payload, signing.sealing_key)
+    publication = PublicationCheck(payload, signing.sealing_key, route_keys_of(project.plan))
     publication.check_sources(files, cells, full)
     executor.prepare(cells, stages.progress)
     publication.check_distributions(cells)
@@ -134,8 +134,6 @@ def release_project(
     results = run_project(stages, files, executor, consent, reuse=fresh, junit=junit)
     if results.exit_status == Exit.FAILED or (as_declared and results.exit_status):
         return results
-    routes = (route for check in project.plan.checks.values() for route in check.routes.values())
-    refuse_api_keys(results.cells, [route.key_env for route in routes if route.key_env])
     publication.check_results(results, original=None)
     results = _seal(payload, results, signing, bundle, full=full)
     record_outputs(project, [*outputs, *filter(None, [results.kept])])
@@ -199,14 +197,14 @@ def rerun(
             results = replace(matrix.run(cells), unchecked=unchecked)
 
             payload = replace(_payload(stages, executor), original=original)
-            refuse_api_keys(results.cells, route_keys.values())
-            PublicationCheck(payload, signing.sealing_key).check_results(results, original)
+            keys = {variable: key_in(variable) for variable in route_keys.values()}
+            PublicationCheck(payload, signing.sealing_key, keys).check_results(results, original)
             results = _seal(payload, results, signing, output)
         with open_bundle(output) as ours:
             rerun = _as_listed(verify_bundle(ours, own_policy(signing)), policy, options.progress)
             comparison = compare_verified([original, rerun])
     if summary:
-        write_summary(summary, [*comparison.paragraphs(), *results_paragraphs(results)])
+        write_summary(summary, [*comparison.paragraphs(), *results_paragraphs(results)], keys)
     return RerunResults(**vars(results), comparison=comparison)
 
 

@@ -12,7 +12,7 @@ from samerun.core.formats.cells import Cell
 from samerun.core.plan.locks import Locks
 from samerun.errors import SamerunError
 from samerun.harness import HarnessCode, own_code
-from samerun.models.consent import Bindings, Consent, bind_planned
+from samerun.models.consent import Bindings, Consent, bind_planned, route_keys_of
 from samerun.models.interface import ModelRoutes, Recording
 from samerun.project.files import ProjectFiles
 from samerun.project.inputs import RunInputs, gather_inputs, settings_left_out
@@ -180,6 +180,6 @@ def check_reports(junit: Path | None, summary: Path | None, others: Sequence[Pat
 def save_summary(summary: Path | None, paragraphs: Iterable[str], project: Project | None) -> None:
     """Write the Markdown if there is a path for it, and note it among the project's outputs."""
     if summary:
-        write_summary(summary, paragraphs)
+        write_summary(summary, paragraphs, route_keys_of(project.plan) if project else None)
         if project:
             record_outputs(project, [summary])

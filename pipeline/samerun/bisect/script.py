@@ -7,7 +7,7 @@ import shlex
 import sys
 import tomllib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -17,6 +17,7 @@ from packaging.utils import canonicalize_name
 from samerun.core.formats.document import Platform
 from samerun.errors import SamerunError
 from samerun.project.derived_plans import Table
+from samerun.sources.edits import hidden_from_git
 from samerun.sources.folder import Folder
 from samerun.sources.shape import check_names
 from samerun.store.tree import Spool, Tree, files_of, read_chunks
@@ -56,6 +57,7 @@ class Script:
     python: str
     requirements: list[Requirement]
     options: ScriptOptions
+    hidden: dict[str, str] = field(default_factory=dict)  # as from `hidden_from_git`
 
     @property
     def is_pytest(self) -> bool:
@@ -129,7 +131,7 @@ def read_script(
     for named in options.inputs:
         script.files.update(_input(Path(os.path.abspath(named)), root, scratch))
     check_names("The script and its inputs", script.files, "Rename it.")
-    return script
+    return replace(script, hidden=hidden_from_git(root, script.files))
 
 
 def _input(path: Path, root: Path, scratch: Path) -> Tree:

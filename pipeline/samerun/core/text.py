@@ -4,7 +4,7 @@ import difflib
 import re
 import shlex
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import count
 from pathlib import PurePath
 
@@ -12,6 +12,7 @@ from pathlib import PurePath
 _UNSAFE = re.compile(
     "[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 )
+_URL = re.compile(r"""://(?P<login>[^/\s]*@)?(?P<host>[^/?#\s'"]*)(?P<rest>(?:\S*[^\s'":,.])?)""")
 
 
 def printable(text: str, keep: str = "") -> str:
@@ -49,6 +50,29 @@ def without_secrets(text: str) -> str:
     text = re.sub(r"(?<=://)[^/\s]*@", "***@", text)
     text = re.sub(r"/t/[^/\s]+/", "/t/***/", text)
     return re.sub(r"(://[^\s?]*)\?[^\s:]*", r"\1", text)
+
+
+def origins_only(text: str, keep: Collection[str] = ()) -> str:
+    """Cut each URL in `text`, except those in `keep`, down to its scheme, host and port.
+
+    A mirror may take a token anywhere in its address. So a subdomain shows only if it is a word.
+    """
+
+    def origin(url: re.Match[str]) -> str:
+        if url[0].rstrip("/") in keep:
+            return url[0]
+        host = url["host"]
+        if not re.fullmatch(r"[\d.:]*|\[.*", host):  # an IP address has no room for a token
+            labels = host.split(".")
+            for position, label in enumerate(labels[:-2]):
+                if not re.fullmatch("[a-z]{1,12}", label):
+                    labels[position] = "***"
+            host = ".".join(labels)
+        login = "***@" if url["login"] else ""
+        return f"://{login}{host}/***" if url["rest"].strip("/") else f"://{login}{host}"
+
+    keep = {url[url.find("://") :].rstrip("/") for url in keep}
+    return _URL.sub(origin, text)
 
 
 def command_line(words: str, plan_file: PurePath) -> str:

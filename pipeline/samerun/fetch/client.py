@@ -1,19 +1,21 @@
-"""An HTTP client for package mirrors, which retries and keeps passwords out of its errors."""
+"""An HTTP client for package mirrors, which retries and keeps their addresses out of its errors."""
 
 import logging
 import os
+import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from http.cookiejar import CookieJar
 from typing import Any, Self, TypeVar
+from urllib.parse import unquote
 
 import httpx2
 from requests.utils import get_netrc_auth
 from socksio import SOCKSError
 from unearth.auth import MultiDomainBasicAuth
 
-from samerun.core.text import without_secrets
+from samerun.core.text import origins_only
 from samerun.errors import SamerunError
 from samerun.fetch.settings import Mirror, path_variable
 from samerun.fetch.transport import Transport
@@ -63,7 +65,7 @@ def _from_netrc(url: str) -> tuple[str, str] | None:
 
 
 def _hide_secrets(record: logging.LogRecord) -> bool:
-    record.msg, record.args = without_secrets(record.getMessage()), None
+    record.msg, record.args = origins_only(record.getMessage()), None
     return True
 
 
@@ -125,7 +127,7 @@ class Client:
                         return read(response)
                     cause = f"HTTP {response.status_code} {response.reason_phrase}"
                     if response.status_code not in _WORTH_ANOTHER_TRY:
-                        declined = Declined(_problem(url, cause), self.mirror.advice)
+                        declined = Declined(*_explained(self.mirror, url, cause))
                         declined.status = response.status_code
                         first = [*response.history, response][0].request
                         declined.signed_in = "Authorization" in first.headers
@@ -134,8 +136,13 @@ class Client:
                 cause = str(error) or type(error).__name__
             if pause:
                 time.sleep(pause)
-        raise MirrorFailed(_problem(url, cause), self.mirror.advice)
+        raise MirrorFailed(*_explained(self.mirror, url, cause))
 
 
-def _problem(url: str, cause: str) -> str:
-    return without_secrets(f"Could not fetch {url}: {cause}")
+def _explained(mirror: Mirror, url: str, cause: str) -> tuple[str, str]:
+    """The problem and the next step. A server or a library may repeat parts of `url` in `cause`."""
+    cause = re.sub(r"\w+://\S+", "***", cause)
+    parts = re.findall(r"[^/:@?&=#;]{6,}", f"{url}/{unquote(url)}")
+    for part in sorted(parts, key=len, reverse=True):
+        cause = re.sub(re.escape(part), "***", cause, flags=re.IGNORECASE)
+    return f"Could not fetch {mirror.name_of(url)}: {cause}", mirror.advice_for(url)

@@ -11,7 +11,6 @@ from packaging.utils import canonicalize_name
 from unearth import Link
 from unearth.collector import IndexPage, parse_html_page, parse_json_response
 
-from samerun.core.text import without_secrets
 from samerun.fetch.client import Client, Declined, MirrorFailed
 from samerun.store.threads import Memo
 
@@ -73,8 +72,9 @@ class Index:
                 return []
             raise
         except (ValueError, AttributeError, TypeError, LookupError, AssertionError):
-            problem = f"{without_secrets(url)} did not answer with a package index."
-            raise MirrorFailed(problem, self.client.mirror.advice) from None
+            mirror = self.client.mirror
+            problem = f"Could not read {mirror.name_of(url)}: it is no package index."
+            raise MirrorFailed(problem, mirror.advice_for(url)) from None
 
     def _means_not_found(self, index: str, signed_in: bool) -> bool:
         """Whether a 403 from `index` means that it lacks a project, as it does from PyTorch's.
@@ -94,8 +94,9 @@ class Index:
                 if self._note is None:
                     return False
                 self._note(
-                    f"{without_secrets(index)} answers 403 for some projects, so they are looked "
-                    "for elsewhere, as in pip. If it should have them, check your access to it."
+                    f"{self.client.mirror.place_of(index)} answers 403 for some projects, so they "
+                    "are looked for elsewhere, as in pip. If it should have them, check your "
+                    "access to it."
                 )
             return True
 

@@ -7,7 +7,6 @@ from contextlib import suppress
 import httpx2
 
 from samerun.core.formats.locks import Package
-from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
 from samerun.fetch.client import Client, MirrorFailed
 from samerun.fetch.conda_settings import conda_mirror
@@ -59,7 +58,7 @@ class Mirrors:
 
         Raises WrongBytes if it is longer than `size`, or if `sha256` is given and does not match.
         """
-        return client.get(url, lambda response: self._store(url, response, sha256, size))
+        return client.get(url, lambda response: self._store(client, url, response, sha256, size))
 
     def serves(self, client: Client, url: str, package: Package) -> bool | None:
         """Whether `url` serves the locked bytes, which are then cached. None for a 404.
@@ -70,12 +69,12 @@ class Mirrors:
         def compare(response: httpx2.Response) -> bool:
             if response.headers.get("Content-Length", str(package.size)) == str(package.size):
                 with suppress(WrongBytes):
-                    self._store(url, response, package.sha256, package.size)
+                    self._store(client, url, response, package.sha256, package.size)
                     return True
             # A login page or a firewall's notice says nothing about the file.
             if re.search("html|json|xml", response.headers.get("Content-Type", "")):
-                problem = f"{without_secrets(url)} answered with a page, and not with the file."
-                raise MirrorFailed(problem, client.mirror.advice)
+                problem = f"The mirror answered with a page, and not with {package.file}."
+                raise MirrorFailed(problem, client.mirror.advice_for(url))
             return False
 
         return client.get(url, compare)
@@ -88,23 +87,27 @@ class Mirrors:
             copy = self._locked_files.digest(package) and self._wrong_copy(client, url, package)
             if not (copy and (finding := self._locked_files.compare(package, copy))):
                 raise
-            problem = _wrong(url, f"has the SHA-256 {copy.sha256}, but must have {package.sha256}")
+            problem = (
+                f"{package.file} has the SHA-256 {copy.sha256}, but must have {package.sha256}."
+            )
             next_step = ACCEPT_REPACKED if finding == SAME_FILES else error.next_step
-            raise WrongBytes(f"{problem.problem} {finding}", next_step) from None
+            raise WrongBytes(f"{problem} {finding}", next_step) from None
 
-    def _store(self, url: str, response: httpx2.Response, sha256: str | None, size: int) -> File:
+    def _store(
+        self, client: Client, url: str, response: httpx2.Response, sha256: str | None, size: int
+    ) -> File:
         def accept(observed: str) -> None:
             if sha256 not in (None, observed):
-                raise _wrong(url, f"has the SHA-256 {observed}, but must have {sha256}")
+                raise _wrong(client, url, f"has the SHA-256 {observed}, but must have {sha256}")
 
-        return self._cache.add(_bounded(url, response, size), accept)
+        return self._cache.add(_bounded(client, url, response, size), accept)
 
     def _wrong_copy(self, client: Client, url: str, package: Package) -> File | None:
         """Download a refused file again, into the scratch folder, unless it is far too long."""
 
         def keep(response: httpx2.Response) -> File:
             with Spool(self._cache.scratch) as spool:
-                return spool.add(_bounded(url, response, 4 * package.size + 2**20))
+                return spool.add(_bounded(client, url, response, 4 * package.size + 2**20))
 
         try:
             copy = client.get(url, keep)
@@ -135,18 +138,21 @@ def _web() -> Mirror:
     return Mirror([], "", ca_paths=[*filter(None, [ca_variable()])], local_files=False)
 
 
-def _bounded(url: str, response: httpx2.Response, size: int) -> Iterator[bytes]:
+def _bounded(client: Client, url: str, response: httpx2.Response, size: int) -> Iterator[bytes]:
     received = 0
     for chunk in response.iter_raw(CHUNK):
         received += len(chunk)
         if received > size:
-            raise _wrong(url, f"is longer than {size} bytes, so its SHA-256 cannot be right")
+            raise _wrong(
+                client, url, f"is longer than {size} bytes, so its SHA-256 cannot be right"
+            )
         yield chunk
 
 
-def _wrong(url: str, cause: str) -> WrongBytes:
+def _wrong(client: Client, url: str, cause: str) -> WrongBytes:
     return WrongBytes(
-        f"{without_secrets(url)} {cause}.",
-        "Do not trust this copy: try another mirror. If its publisher or the mirror really "
-        "replaced the file, or compressed it anew, `samerun lock --update` accepts the new bytes.",
+        f"{client.mirror.name_of(url)} {cause}.",
+        f"Do not trust this copy, from {client.mirror.place_of(url)}: try another mirror. If its "
+        "publisher or the mirror really replaced the file, or compressed it anew, "
+        "`samerun lock --update` accepts the new bytes.",
     )

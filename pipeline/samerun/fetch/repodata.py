@@ -35,6 +35,7 @@ else:
     from backports import zstd
 
 _CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
+_TOKEN_IN_PATH = re.compile(r"https?://[^/]*/.*?(?=[a-z-]*[A-Z0-9])([A-Za-z0-9]{12}|[0-9a-f-]{36})")
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, zstd.ZstdError)
 
 Records = list[rattler.RepoDataRecord]
@@ -44,8 +45,8 @@ class Listing:
     """The packages in one of a channel's folders. Each package's records are loaded once."""
 
     def __init__(self, client: Client, cache: Cache, url: str, subdir: str) -> None:
-        self._advice = client.mirror.advice
-        self._shown = without_secrets(f"{url}/{subdir}/")
+        self._advice = client.mirror.advice_for(url)
+        self._shown = f"The channel's folder {subdir}"
         self._subdir = subdir
         self._channel = public_channel()
         self._repodata = _Repodata(client, cache, f"{url}/{subdir}/")
@@ -139,7 +140,7 @@ class _Repodata:
     def _place(self, name: str) -> Path:
         # An index may repeat a token in its URL, and CI jobs share caches. So the index of a URL
         # with a secret lasts for only one command.
-        if without_secrets(self._url) != self._url:
+        if without_secrets(self._url) != self._url or _TOKEN_IN_PATH.match(self._url):
             return self._cache.scratch / "repodata" / name
         return self._cache.hold("repodata", name)
 

@@ -7,11 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import SplitResult, unquote, urlsplit
 
-from samerun.core.text import without_secrets
+from samerun.core.text import origins_only, without_secrets
 from samerun.errors import SamerunError
 
 YES = ("1", "true", "yes", "on", "y", "t")
 
+_PACKAGE_FILE = re.compile(
+    r"[\w.+!-]+-\d[\w.+!-]*\.(whl|zip|conda|tar\.\w+)(\.metadata)?|repodata[\w.]*"
+)
 _LONGEST_WAIT = 24 * 3600
 _AT_HOST = re.compile(r"@[\w.-]+(\.[A-Za-z]+|(\.\d+){3}|:\d+)(/|$)")
 
@@ -34,6 +37,30 @@ class Mirror:
     proxy_variables: bool = True  # whether http_proxy, no_proxy and the like apply
     timeout: float = 60
     local_files: bool = True  # whether it may read file:// URLs, also after a redirect
+
+    def name_of(self, url: str) -> str:
+        """What an error calls `url`. It shows no address, since errors get into issues."""
+        if not (self.urls or self.find_links):
+            return without_secrets(url)  # a plan's download, whose address is public
+        folder, _, name = re.split("[?#]", url)[0].rstrip("/").rpartition("/")
+        if _PACKAGE_FILE.fullmatch(unquote(name)):
+            return unquote(name)
+        is_listed = url.rstrip("/") in [own.rstrip("/") for own in (*self.urls, *self.find_links)]
+        if url.endswith("/") and not is_listed and folder in [own.rstrip("/") for own in self.urls]:
+            return f"the index's page for {name}"
+        return "a page of the mirror"
+
+    def place_of(self, url: str) -> str:
+        """Enough of `url` for the user to know which of their mirrors it is, and no token."""
+        place = origins_only(re.sub(r"\s", "%20", url))
+        for number, own in enumerate(self.urls if len(self.urls) > 1 else (), 1):
+            if f"{url}/".startswith(f"{own.rstrip('/')}/"):
+                return f"{place} (number {number} in your settings)"
+        return place
+
+    def advice_for(self, url: str) -> str:
+        """The next step when `url` fails. Only this part of an error says where the mirror is."""
+        return f"The address is {self.place_of(url)}. {self.advice}"
 
 
 def absolute_path(setting: str, path: str | None) -> str | None:
@@ -115,7 +142,7 @@ def as_url(location: str) -> str:
     if location.startswith("file:"):
         if urlsplit(checked_url(location)).netloc not in ("", "localhost"):
             raise SamerunError(
-                f"{without_secrets(location)} names a file on another host.",
+                f"{origins_only(location)} names a file on another host.",
                 "Write a local path with three slashes, as in file:///srv/packages.",
             )
         location = unquote(urlsplit(location).path)

@@ -10,7 +10,7 @@ from requests.utils import get_environ_proxies, select_proxy
 from unearth.fetchers.sync import LocalFSTransport
 from unearth.utils import parse_netloc
 
-from samerun.core.text import without_secrets
+from samerun.core.text import origins_only
 from samerun.errors import SamerunError
 from samerun.fetch.settings import Mirror, absolute_path, checked_url, path_variable
 from samerun.store.threads import Memo
@@ -73,7 +73,7 @@ class Transport(httpx2.BaseTransport):
         proxy = checked_url(proxy if "://" in proxy else f"http://{proxy}")
         if urlsplit(proxy).scheme not in ("http", "https", "socks5", "socks5h"):
             raise SamerunError(
-                f"samerun cannot use the proxy {without_secrets(proxy)} to reach {origin}.",
+                f"samerun cannot use the proxy {origins_only(proxy)}.",
                 "Name a proxy that starts with http://, https://, socks5:// or socks5h://.",
             )
         return proxy

@@ -126,8 +126,8 @@ def solve_conda(
                 "Check the plan's `python`, `programs` and `build_programs`.",
             ) from None
         except MirrorFailed as failure:
-            problem = f"Could not read the conda channel {without_secrets(url)}. {failure.problem}"
-    raise SamerunError(problem, client.mirror.advice)
+            problem = f"Could not read the conda channel. {failure.problem}"
+    raise SamerunError(problem, client.mirror.advice_for(url))
 
 
 async def _solve(

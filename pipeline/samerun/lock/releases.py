@@ -17,7 +17,6 @@ from unearth import Link
 
 from samerun.core.formats.locks import Package
 from samerun.core.plan.locks import parse_sdist_name
-from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.client import MirrorFailed
@@ -170,9 +169,10 @@ class Releases:
             for link in index.page(url):
                 if (uploaded := link.upload_time) is None:
                     raise SamerunError(
-                        f"{without_secrets(url)} does not say when {link.filename} was uploaded, "
+                        f"The index does not say when {link.filename} was uploaded, "
                         "so `exclude_newer` cannot be obeyed.",
-                        "Use an index that gives upload times (PEP 700), or take that key out.",
+                        f"Its address is {index.client.mirror.place_of(url)}. Use an index that "
+                        "gives upload times (PEP 700), or take that key out.",
                     )
                 if uploaded.replace(microsecond=0, tzinfo=uploaded.tzinfo or UTC) <= cutoff:
                     yield link

@@ -55,7 +55,7 @@ class Destination(NamedTuple):
 class Consent:
     """The user's policy for approving the addresses of a plan's model routes and downloads.
 
-    A plan may come from a stranger, so samerun reads no API key and sends no request without
+    A plan may come from a stranger, so samerun sends no API key and no request without
     approval. The default, `Consent()`, allows only destinations that were approved earlier for the
     same plan file. Any other raises SamerunError.
 
@@ -89,7 +89,7 @@ Binder = Callable[[Sequence[Cell]], Bindings]
 def bind_planned(plan: Plan, plan_file: Path, consent: Consent, cells: Sequence[Cell]) -> Bindings:
     """Bind the routes of `cells` to the plan's own addresses and keys, if `consent` allows.
 
-    No key is read from the environment until every destination is approved.
+    No key is bound until every destination is approved.
     """
     wanted = {
         (check, name): Destination(route.url, route.key_env)
@@ -186,6 +186,12 @@ def require_gateway(checks: Iterable[str]) -> None:
 def key_in(variable: str) -> str:
     """The API key in an environment variable, which is empty if that is not set."""
     return os.environ.get(variable, "").strip().removeprefix("\ufeff")
+
+
+def route_keys_of(plan: Plan) -> dict[str, str]:
+    """The keys of a plan's routes by variable, for keeping them out of what is published."""
+    variables = [route.key_env for _, _, route in _routes(plan, plan.checks)]
+    return {variable: key_in(variable) for variable in variables if variable}
 
 
 def _key(check: str, route: str, variable: str) -> str:

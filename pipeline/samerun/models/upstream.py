@@ -104,14 +104,14 @@ class KeyMask:
 
     Providers quote a key that they reject, and whatever a cell receives can end up in a bundle. But
     a key such as `anything` also occurs in honest answers, so after `spare_answers` such a key is
-    masked only in errors.
+    masked only in errors. `release` refuses an answer that holds it.
     """
 
     def __init__(self, key: str | None) -> None:
         key = key if key and len(key) >= _SHORTEST_MASKED and key not in _SYNTAX else ""
         self._key = regex.compile(b"".join(map(_spellings, key))) if key else None
         self._longest = len(key) * _LONGEST_SPELLING
-        self._is_ordinary = bool(key) and is_ordinary(key)
+        self._is_ordinary = bool(key) and _is_ordinary(key)
         self._spared: WireProtocol | None = None
         self._is_stream = False
         self._part = bytearray()  # the body or event so far; only its held end, if none is spared
@@ -204,7 +204,7 @@ class KeyMask:
         return self._key.sub(lambda found: b"*" * len(found[0]), text) if self._key else text
 
 
-def is_ordinary(key: str) -> bool:
+def _is_ordinary(key: str) -> bool:
     """Whether honest text could hold `key`: it is short, or a few words and small numbers."""
     if len(key) < 6 or re.fullmatch(r"(sk-)?([0-9]{,12}|(.)\3*)", key):
         return True

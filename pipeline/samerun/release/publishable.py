@@ -3,7 +3,7 @@
 import glob
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -20,12 +20,15 @@ from samerun.project.files import ProjectFiles
 from samerun.release.payload import PayloadCollector, cell_files
 from samerun.release.scanning import SIGNING_KEY, Scanner, Secret
 from samerun.release.secrets import KeyWatch
-from samerun.reporting.secrets import HOME_FOLDER, PASSWORD, kind_of_file
+from samerun.reporting.secrets import HOME_FOLDER, PASSWORD, ROUTE_KEY, RouteKeys, kind_of_file
 from samerun.run.results import CellResult, Results
+from samerun.sources.edits import hidden_from_git
 from samerun.sources.folder import Folder
-from samerun.store.tree import File, Link, Tree, files_of, folders_of
+from samerun.store.tree import File, Link, Spool, Tree, files_of, folders_of
 
 _REPEATING_THE_LOG = (bundle_paths.VERDICT, bundle_paths.RUN_RECORD)
+_NEVER_PUBLISHED = (SIGNING_KEY, ROUTE_KEY)
+_HIDDEN = "content that Git does not hold"
 _MOST_LISTED = 20
 _MOST_NAMES = 20
 _SIGNED_URL = re.compile(r"[?&][\w-]*(token|signature|secret|key|\bsig)=", re.IGNORECASE)
@@ -42,7 +45,7 @@ class _Objection:
 
     where: str
     why: str
-    kind: str | None  # of the secret that it holds; None if it is only untracked
+    kind: str | None  # of the secret that it holds, or _HIDDEN; None if it is only untracked
     publish: str | None = None  # the path for `publish`, unless that cannot free it
     exclude: tuple[str, str, str] | None = None  # as in ("snapshots", "current", "deploy.pem")
 
@@ -54,11 +57,15 @@ class PublicationCheck:
     an output then need no line of their own.
     """
 
-    def __init__(self, payload: PayloadCollector, key: SigningKey) -> None:
+    def __init__(
+        self, payload: PayloadCollector, key: SigningKey, route_keys: Mapping[str, str]
+    ) -> None:
         self._payload = payload
         self._inputs = payload.inputs
         self._plan = payload.inputs.experiment.plan
-        self._scanner = Scanner(KeyWatch(key), payload.archives.cache.scratch)
+        self._scanner = Scanner(
+            KeyWatch(key), payload.archives.cache.scratch, RouteKeys(route_keys)
+        )
         self._scanned: dict[tuple[str, str], list[Secret]] = {}
         self._recordings: set[str] = set()  # their paths in the bundle
         self._public: set[bytes] = set()
@@ -66,7 +73,7 @@ class PublicationCheck:
 
     def check_sources(self, files: ProjectFiles, cells: Sequence[Cell], full: bool) -> None:
         """Raise if the plan, a patch, an input or a snapshot has a file that may not go out."""
-        objections = [*self._plan_and_patches(files)]
+        objections = [*self._hidden_plan_and_patches(files), *self._plan_and_patches(files)]
         for check, tree in self._inputs.check_inputs.items():
             if tree:
                 objections += self._tree(("checks", check), tree, files.input_folder())
@@ -127,6 +134,16 @@ class PublicationCheck:
     def _unpublished(self, secrets: Iterable[Secret]) -> list[Secret]:
         return [secret for secret in secrets if secret.digest not in self._public]
 
+    def _hidden_plan_and_patches(self, files: ProjectFiles) -> Iterator[_Objection]:
+        project = files.project
+        with Spool(files.scratch) as spool:
+            copy: Tree = {project.plan_file.name: spool.add(project.plan_bytes)}
+            for name in self._inputs.patches:
+                path = self._plan.snapshots[name].patch or ""
+                copy[path] = spool.add((project.folder / path).read_bytes())
+        for path, reason in hidden_from_git(project.folder, copy).items():
+            yield from self._judge_hidden(path, reason, path)
+
     def _plan_and_patches(self, files: ProjectFiles) -> Iterator[_Objection]:
         plan_file = str(files.project.plan_file)
         in_plan = self._secrets(bundle_paths.PLAN, files.project.plan_bytes)
@@ -159,9 +176,10 @@ class PublicationCheck:
     def _tree(
         self, table: tuple[str, str], tree: Tree, folder: Folder | None, below: str = "."
     ) -> Iterator[_Objection]:
-        """Object to the untracked files and the secrets among the files of a plan's `table`."""
+        """Object to the secrets among the files of a plan's `table`, and to what Git lacks."""
         files = files_of(tree)
         untracked = set(folder.untracked(tree) if folder and folder.in_git else ())
+        hidden = hidden_from_git(folder.root, tree) if folder else {}
         links = _links_by_target(tree)
         for path in tree:
             known_as = _names_of(path, links) if path in files else []
@@ -172,6 +190,8 @@ class PublicationCheck:
                 objections = [_untracked(where, secrets)]
             else:
                 objections = self._judge(where, secrets, name)
+            if path in hidden:
+                objections = self._judge_hidden(where, hidden[path], name) or objections
             for objection in objections:
                 yield replace(objection, exclude=(*table, path))
         try:
@@ -184,18 +204,26 @@ class PublicationCheck:
                 "Rename it, or add it to `exclude`.",
             ) from None
 
+    def _judge_hidden(self, where: str, reason: str, name: str) -> list[_Objection]:
+        """The objection to content that Git lacks. A folder or glob in `publish` is no consent."""
+        if glob.escape(name) in (self._plan.publish or ()):
+            return []
+        return [_Objection(where, f"Git does not hold this content, and {reason}", _HIDDEN)]
+
     def _judge(self, where: str, secrets: Sequence[Secret], *names: str) -> list[_Objection]:
         """The objection to a file's secrets, unless `publish` has one of the file's `names`."""
         if not secrets:
             return []
-        first = min(secrets, key=lambda secret: secret.kind != SIGNING_KEY)
-        if first.kind != SIGNING_KEY and self._plan.publishes(*names):
+        first = min(secrets, key=lambda secret: secret.kind not in _NEVER_PUBLISHED)
+        if first.kind not in _NEVER_PUBLISHED and self._plan.publishes(*names):
             self._public.update(secret.digest for secret in secrets)
             return []
         member = f" ({first.member})" if first.member else ""
         line = f", in line {first.line}" if first.line else ""
-        publish = None if first.kind == SIGNING_KEY else names[0]
-        return [_Objection(where + member, f"it holds {first.kind}{line}", first.kind, publish)]
+        publish = None if first.kind in _NEVER_PUBLISHED else names[0]
+        source = f" from {first.source}" if first.source else ""
+        why = f"it holds {first.kind}{source}{line}"
+        return [_Objection(where + member, why, first.kind, publish)]
 
     def _secrets(self, path: str, file: File | bytes) -> list[Secret]:
         if isinstance(file, bytes):
@@ -239,6 +267,16 @@ class PublicationCheck:
         steps = [*self._excluding(objections)] or [first_step or "Take that out."]
         if any(objection.kind == SIGNING_KEY for objection in objections):
             steps.append("Keep the signing key outside the project. `publish` never frees it.")
+        if any(objection.kind == ROUTE_KEY for objection in objections):
+            steps.append(
+                "`publish` never frees a route's key. If the key is a word that is there by "
+                "chance, put a random key in its variable. If the provider quoted it, revoke it."
+            )
+        if any(objection.kind == _HIDDEN for objection in objections):
+            steps.append(
+                "Or put back what Git holds. If such a file is meant to be public as it is on "
+                "disk, add its whole path to `publish`."
+            )
         if any(objection.kind is None for objection in objections):
             steps.append(
                 "Or list untracked files in .gitignore. Have Git track one only if you have read "
@@ -268,8 +306,10 @@ class PublicationCheck:
 
 def _is_new(secret: Secret, path: str, result: CellResult, old: set[object]) -> bool:
     """Whether a rerun's cell can have got a secret from elsewhere than the original bundle."""
-    if secret.kind in (SIGNING_KEY, HOME_FOLDER):
-        return secret.kind == SIGNING_KEY or secret.digest not in old
+    if secret.kind in _NEVER_PUBLISHED:
+        return True
+    if secret.kind == HOME_FOLDER:
+        return secret.digest not in old
     has_other_sources = result.identity.routing or result.identity.source.commit
     # A check may make up another key in every run, so the same kind of secret counts as old.
     return bool(has_other_sources) and old.isdisjoint([secret.digest, (path, secret.kind)])

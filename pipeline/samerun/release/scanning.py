@@ -19,7 +19,7 @@ from typing import IO, Any, NamedTuple
 
 from samerun.errors import NO_ROOM
 from samerun.release.secrets import KeyWatch
-from samerun.reporting.secrets import LONGEST_SECRET, kind_of_file, secrets_in
+from samerun.reporting.secrets import LONGEST_SECRET, RouteKeys, kind_of_file, secrets_in
 from samerun.store.tree import CHUNK, read_chunks
 
 SIGNING_KEY = "the signing key"
@@ -46,6 +46,7 @@ class Secret(NamedTuple):
     digest: bytes
     line: int | None = None
     member: str = ""  # its path in the archive, if the file is one
+    source: str = ""  # as in `Found`
 
 
 class _TooLarge(Exception):
@@ -53,10 +54,11 @@ class _TooLarge(Exception):
 
 
 class Scanner:
-    """A searcher for secrets and the signing key. It unpacks archives to `scratch`."""
+    """A searcher for secrets and the user's own keys. It unpacks archives to `scratch`."""
 
-    def __init__(self, key: KeyWatch, scratch: Path) -> None:
+    def __init__(self, key: KeyWatch, scratch: Path, route_keys: RouteKeys | None = None) -> None:
         self._key = key
+        self._route_keys = route_keys or RouteKeys({})
         self._scratch = scratch
         self._room = 0
 
@@ -120,11 +122,12 @@ class Scanner:
             if self._key.is_in(text):
                 yield Secret(SIGNING_KEY, b"")
             counted = 0
-            for found in sorted(secrets_in(text), key=lambda found: found.start):
+            secrets = [*secrets_in(text), *self._route_keys.found_in(text)]
+            for found in sorted(secrets, key=lambda found: found.start):
                 if found.start < end:
                     line += text.count(b"\n", counted, found.start)
                     counted = found.start
-                    yield Secret(found.kind, _digest(found.value), line)
+                    yield Secret(found.kind, _digest(found.value), line, source=found.source)
             line += text.count(b"\n", counted, end)
             text = text[end:]
 

@@ -1,4 +1,4 @@
-"""Keep the signing key, API keys and passwords out of a bundle, which is made to be published."""
+"""Keep the signing key and Git logins out of a bundle, which is made to be published."""
 
 import base64
 import re
@@ -8,11 +8,6 @@ from samerun.core.attest.signatures import SigningKey
 from samerun.core.formats import bundle_paths
 from samerun.core.plan.model import Plan
 from samerun.errors import SamerunError
-from samerun.models.consent import key_in
-from samerun.models.recorder import readable_texts
-from samerun.models.upstream import is_ordinary
-from samerun.release.payload import cell_files
-from samerun.run.results import CellResult
 from samerun.store.tree import sliding_windows
 
 _PASSWORD_IN_URL = re.compile(r"""://[^\s/:@"']*:[^\s/@"]+@""")
@@ -66,24 +61,3 @@ def refuse_git_login(url: str, name: str) -> None:
             f"{name} holds a user name, token or password, and a bundle would publish it.",
             "Take it out, and let Git's credential helper supply it.",
         )
-
-
-def refuse_api_keys(results: Iterable[CellResult], variables: Iterable[str]) -> None:
-    """Raise if the key in one of these variables got into a routed cell's files.
-
-    The gateway masks a key that a response quotes, but not one that a stream spells out in pieces.
-    """
-    keys = {key.encode(): name for name in variables if not is_ordinary(key := key_in(name))}
-    for result in results:
-        if not (keys and result.identity.routing):
-            continue
-        for path, file in cell_files(result).items():
-            chunks = [file] if isinstance(file, bytes) else file.chunks()
-            chunks = readable_texts(chunks) if file is result.recording else chunks
-            windows = sliding_windows(chunks, max(map(len, keys)) - 1)
-            leaked = (keys[key] for _, window in windows for key in keys if key in window)
-            if variable := next(leaked, None):
-                raise SamerunError(
-                    f"No bundle was written, because {path} holds the API key in ${variable}.",
-                    "The provider has sent it back in an answer. Stop that, or use another key.",
-                )

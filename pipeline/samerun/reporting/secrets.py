@@ -1,12 +1,19 @@
-"""Recognise secrets in a file: private keys, passwords in URLs, and files of credentials."""
+"""Recognise secrets in a file: private keys, API tokens, passwords and files of credentials."""
 
 import base64
+import json
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
+from urllib.parse import quote
+
+from samerun.reporting.tokens import tokens_in
 
 PRIVATE_KEY = "a private key"
 PASSWORD = "a password in a URL"
+TOKEN = "an API token"
+ROUTE_KEY = "the API key"
 CREDENTIALS = "credentials"
 HOME_FOLDER = "the path of your home folder"
 
@@ -77,6 +84,13 @@ _SETS_A_SECRET = re.compile(
 _BACKUP = re.compile(r"(~|\.(bak|backup|old|orig|save))$", re.IGNORECASE)
 _TEMPLATE = re.compile(r"[./_-](example|sample|template|dist|tpl)(\.env)?$", re.IGNORECASE)
 
+# What manuals tell people to send to a server that checks no key. Honest answers hold these words.
+_NO_KEY = re.compile(
+    r".{0,3}|(sk-)?(anything|empty|none|dummy|fake|test|placeholder|unused|ollama|lm-studio|x+"
+    r"|not.?needed|no.?key(.required)?)([_-](api[_-])?key)?",
+    re.IGNORECASE,
+)
+
 
 class Found(NamedTuple):
     """A secret at the offset `start`. `value` tells it from other secrets, and is never shown."""
@@ -84,10 +98,42 @@ class Found(NamedTuple):
     kind: str
     start: int
     value: bytes
+    source: str = ""  # a token's issuer, or the variable that holds a route's key
+
+
+class RouteKeys:
+    """A searcher for the keys of model routes, which it is given by variable."""
+
+    def __init__(self, keys: Mapping[str, str]) -> None:
+        self._patterns = {}
+        for variable, key in keys.items():
+            if not _NO_KEY.fullmatch(key):
+                self._patterns[variable] = _key_pattern(key)
+
+    def found_in(self, text: bytes) -> Iterator[Found]:
+        """The first place of each key in `text`."""
+        for variable, pattern in self._patterns.items():
+            if found := pattern.search(text):
+                yield Found(ROUTE_KEY, found.start(), variable.encode(), f"${variable}")
+
+
+def _key_pattern(key: str) -> re.Pattern[bytes]:
+    """A pattern for `key` as it is, and as JSON and URLs spell it."""
+    if re.fullmatch("[A-Za-z0-9]{,7}", key):
+        # So short a key also lies inside words and hashes, where it tells nobody anything.
+        after_a_break = rf"(?<![A-Za-z0-9]{key})|(?<=\\[nrt]{key})|(?<=%..{key})|(?<=\dm{key})"
+        return re.compile(f"{key}(?:{after_a_break})(?![A-Za-z0-9])".encode())
+    end = os.fsencode(key[-200:])  # a signed token may be longer than LONGEST_SECRET
+    in_json = json.dumps(key[-200:])[1:-1].encode()
+    spellings = {end, in_json, in_json.replace(b"/", rb"\/")}
+    spellings |= {quote(end).encode(), quote(end, safe="").encode()}
+    return re.compile(b"|".join(map(re.escape, sorted(spellings))))
 
 
 def secrets_in(text: bytes) -> Iterator[Found]:
-    """Find the private keys and the passwords in a piece of any file."""
+    """Find the private keys, the API tokens and the passwords in a piece of any file."""
+    for issuer, start, value in tokens_in(text):
+        yield Found(TOKEN, start, value, issuer)
     for found in _PEM.finditer(text):
         body = found[1].lstrip(b"-").partition(b"----")[0]
         # The value stays equal if the key is wrapped, indented or escaped in another way.

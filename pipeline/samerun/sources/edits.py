@@ -1,4 +1,4 @@
-"""Hold a copy of a checkout's files against a commit.
+"""Hold a copy of a checkout's files against what Git holds.
 
 `git status` would not do. It looks at the files as they are now, and passes over those that are
 marked `assume-unchanged`.
@@ -6,7 +6,7 @@ marked `assume-unchanged`.
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -17,10 +17,11 @@ from samerun.sources.git import GitFailed, git
 from samerun.store.tree import File, Link, Tree
 
 _PATHS_AT_ONCE = 200
+_PLAIN_FILTERS = {"unspecified", "unset", "lfs"}  # with these, the repository has the very content
 
 
 class Committed(NamedTuple):
-    """A file in a commit."""
+    """A file in a commit, or in the index."""
 
     mode: str
     blob: str
@@ -68,6 +69,64 @@ def is_unedited(copy: Tree, committed: Mapping[str, Committed]) -> bool:
     )
 
 
+def hidden_from_git(root: Path, copy: Tree) -> dict[str, str]:
+    """The tracked files whose content Git neither holds nor shows as an edit, each with the reason.
+
+    `copy` has files from below `root`. Each is held against the index of its own repository.
+    """
+    top_of = cache(_work_tree)
+    by_repository: dict[Path, dict[str, str]] = {}  # the paths in `copy`, by their paths there
+    for path, node in copy.items():
+        file = os.path.join(root, path)
+        if isinstance(node, File) and os.path.islink(file):
+            file = os.path.realpath(file)
+        folder, name = os.path.split(file)
+        if place := top_of(folder):
+            top, below = place
+            by_repository.setdefault(top, {})[below + name] = path
+    hidden = {}
+    for top, paths in by_repository.items():
+        for staged, reason in _unwatched(top, paths):
+            if not _is_held(staged, copy[paths[staged.path]]):
+                hidden[paths[staged.path]] = reason
+    return hidden
+
+
+def _work_tree(folder: str) -> tuple[Path, str] | None:
+    """The top of the work tree that `folder` lies in, and the start of its files' paths there."""
+    real = Path(folder).resolve()
+    for top in (real, *real.parents):
+        if (top / ".git").exists():
+            return top, "".join(f"{part}/" for part in real.relative_to(top).parts)
+    return None
+
+
+def _unwatched(top: Path, paths: Collection[str]) -> Iterator[tuple[Committed, str]]:
+    """The index's entries for those `paths` that `git status` does not compare as they are."""
+    asked = b"".join(os.fsencode(path) + b"\0" for path in paths)
+    words = os.fsdecode(git(top, "check-attr", "-z", "--stdin", "filter", stdin=asked)).split("\0")
+    filters = dict(zip(words[:-1:3], words[2::3], strict=True))
+    for row in os.fsdecode(git(top, "ls-files", "-z", "-v", "--stage")).split("\0")[:-1]:
+        facts, _, path = row.partition("\t")
+        if path not in filters:
+            continue
+        tag, mode, blob, _ = facts.split()
+        staged = Committed(mode, blob, top, path)
+        if filters[path] not in _PLAIN_FILTERS and mode != "120000":
+            yield staged, f"it has the filter {filters[path]}"
+        elif tag in "Ss":
+            yield staged, "it is marked skip-worktree"
+        elif tag.islower():
+            yield staged, "it is marked assume-unchanged"
+
+
+def _is_held(staged: Committed, node: File | Link) -> bool:
+    if isinstance(node, Link):
+        return git(staged.folder, "cat-file", "blob", staged.blob) == os.fsencode(node.target)
+    is_same = git_object_id("blob", node.size, node.chunks()) == staged.blob
+    return is_same or _are_converted(staged.folder, [(staged, node)])
+
+
 def _is_set(folder: Path, setting: str) -> bool:
     return git(folder, "config", "--type=bool", "--default=true", setting).strip() == b"true"
 
@@ -81,8 +140,8 @@ def _are_converted(folder: Path, files: list[tuple[Committed, File]]) -> bool:
                     return False
         paths = [due.path for due, _ in files]
         # Another filter, such as one that strips notebooks, hides what the copy really holds.
-        filters = git(folder, "check-attr", "-z", "filter", "--", *paths).split(b"\0")[2::3]
-        if not {b"unspecified", b"unset", b"lfs"}.issuperset(filters):
+        listed = os.fsdecode(git(folder, "check-attr", "-z", "filter", "--", *paths))
+        if not _PLAIN_FILTERS.issuperset(listed.split("\0")[2::3]):
             return False
         blobs = git(folder, "hash-object", "--", *paths).decode().split()
     except (OSError, GitFailed):

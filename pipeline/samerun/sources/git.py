@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from samerun.core.patterns import matches_path
-from samerun.core.text import short_list, without_secrets
+from samerun.core.text import origins_only, short_list, without_secrets
 from samerun.errors import SamerunError
 from samerun.sources.shape import check_size, check_tree, lfs_pointers
 from samerun.store.tree import Link, Spool, Tree, read_exactly
@@ -29,22 +29,24 @@ class GitFailed(SamerunError):
     """An error for a `git` command that exited with a non-zero status."""
 
 
-def git(folder: Path, *arguments: str) -> bytes:
+def git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
     """Run `git` in `folder` without terminal prompts, and return its output or raise GitFailed."""
     try:
         done = subprocess.run(
             [*_GIT, *arguments],
             cwd=folder,
             env=_environment(),
-            stdin=subprocess.DEVNULL,
+            input=stdin,
             capture_output=True,
         )
     except FileNotFoundError:
         raise SamerunError("git is not installed.", "Install Git and try again.") from None
     if done.returncode:
-        said = without_secrets(done.stderr.decode(errors="replace").strip())
+        # With `insteadOf`, Git names the user's mirror, and not the address that it was given.
+        said = origins_only(done.stderr.decode(errors="replace").strip(), keep=arguments)
         raise GitFailed(
-            f"git {arguments[0]} failed: {said}", "Fix the problem that Git reports, and try again."
+            f"git {arguments[0]} failed: {without_secrets(said)}",
+            "Fix the problem that Git reports, and try again.",
         )
     return done.stdout
 

@@ -8,7 +8,7 @@ import os
 import re
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from samerun.core.formats import sealing
@@ -74,10 +74,12 @@ def check_summary(path: Path | None) -> None:
         _check(path, "a summary of samerun's", _is_summary, "Choose another --markdown")
 
 
-def write_summary(path: Path, paragraphs: Iterable[str]) -> None:
+def write_summary(
+    path: Path, paragraphs: Iterable[str], route_keys: Mapping[str, str] | None = None
+) -> None:
     """Write the summary. GitHub's page for a step may hold other text, so there it is added."""
     check_summary(path)
-    text = summary(map(_without_secret, paragraphs))
+    text = summary(_without_secrets(paragraphs, route_keys or {}))
     if _is_github_page(path):
         with writing_to(path), open(path, "a", encoding="utf-8") as page:
             page.write(f"\n{text}")
@@ -85,13 +87,19 @@ def write_summary(path: Path, paragraphs: Iterable[str]) -> None:
         write_text(path, text)
 
 
-def _without_secret(paragraph: str) -> str:
+def _without_secrets(paragraphs: Iterable[str], route_keys: Mapping[str, str]) -> Iterator[str]:
     """A summary is written to be pasted in public, so it is held to the rules of a bundle."""
-    from samerun.reporting.secrets import secrets_in  # noqa: PLC0415 (its patterns compile slowly)
+    from samerun.reporting.secrets import RouteKeys, secrets_in  # noqa: PLC0415 (slow to compile)
 
-    unescaped = re.sub(r"\\(?=[^\w\s])|<!-- -->", "", paragraph)
-    found = next(secrets_in(unescaped.encode(errors="replace")), None)
-    return f"*A part is left out here, since it holds {found.kind}.*" if found else paragraph
+    keys = RouteKeys(route_keys)
+    for paragraph in paragraphs:
+        unescaped = re.sub(r"\\(?=[^\w\s]|_)|<!-- -->", "", paragraph)
+        text = unescaped.encode(errors="replace")
+        found = [
+            *secrets_in(text),
+            *keys.found_in(text + b"\n" + paragraph.encode(errors="replace")),
+        ]
+        yield f"*A part is left out here, since it holds {found[0].kind}.*" if found else paragraph
 
 
 def _is_github_page(path: Path) -> bool:
