@@ -176,7 +176,7 @@ def test_a_failing_mirror_is_named(project, index):
     index.interfere = lambda handler: handler.send_error(503) or True
     plan(project)
     said = project.samerun("lock", status=2).err
-    assert f"{index.url}greeter/: HTTP 503" in said and "pip config list" in said
+    assert "page for greeter: HTTP 503" in said and "pip config list" in said
     assert locks(project) == {}
 
 
@@ -184,7 +184,7 @@ def test_a_failing_conda_mirror_is_named(project, index):
     index.interfere = lambda handler: handler.send_error(403) or True
     plan(project)
     said = project.samerun("lock", status=2, env={"CONDA_CHANNEL_ALIAS": index.url}).err
-    assert index.url in said and ".condarc" in said
+    assert index.url.replace("index/", "***") in said and ".condarc" in said
 
 
 @pytest.mark.slow
