@@ -1,8 +1,12 @@
 """Match the two kinds of pattern that a plan uses: for test ids and for file paths."""
 
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from fnmatch import fnmatchcase
+
+from samerun.core.substrings import WordFinder
+
+_WORTH_AN_INDEX = 16  # patterns with a `*`. Fewer are sooner tried on every test
 
 
 def matches_test(pattern: str, test_id: str) -> bool:
@@ -21,6 +25,36 @@ def matches_test(pattern: str, test_id: str) -> bool:
             return False
         position = found + len(piece)
     return True
+
+
+def select_tests(patterns: Iterable[str], tests: Collection[str]) -> dict[str, list[str]]:
+    """The tests that each pattern matches, in time that grows with their sum, not their product."""
+    selected, starred = {}, []
+    for pattern in dict.fromkeys(patterns):
+        if "*" in pattern:
+            starred.append(pattern)
+        else:
+            selected[pattern] = [pattern] if pattern in tests else []
+    candidates = _candidates(starred, tests) if len(starred) >= _WORTH_AN_INDEX else {}
+    for pattern in starred:
+        tried = candidates.get(pattern, tests)
+        selected[pattern] = [test for test in tried if matches_test(pattern, test)]
+    return selected
+
+
+def _candidates(patterns: list[str], tests: Collection[str]) -> dict[str, list[str]]:
+    """For each pattern, the tests that hold the rarest of the pieces between its stars."""
+    # A mark at both ends ties the first piece to an id's start, and the last to its end.
+    pieces = {pattern: set(f"\0{pattern}\0".split("*")) - {""} for pattern in patterns}
+    holders: dict[str, list[str]] = {piece: [] for own in pieces.values() for piece in own}
+    finder = WordFinder(holders)
+    for test in tests:
+        for piece in finder.words_in(f"\0{test}\0"):
+            holders[piece].append(test)
+    candidates = {}
+    for pattern, own in pieces.items():
+        candidates[pattern] = min((holders[piece] for piece in own), key=len)
+    return candidates
 
 
 def matches_path(pattern: str, path: str) -> bool:

@@ -7,8 +7,8 @@ from samerun.core.formats.document import Outcome
 from samerun.core.formats.routes import Attribution, Routing
 from samerun.core.formats.verdict import Expected, Identity, Status
 from samerun.core.judge.evidence import CellError, ErrorKind
-from samerun.core.patterns import matches_test
 from samerun.core.rules import RULES
+from samerun.core.patterns import select_tests
 
 FAILURES = ("failed", "error")
 COMMAND_TEST = "command"  # the test that stands for a command, or for its exit status
@@ -107,13 +107,13 @@ def assign_expectations(
     """Return the expectations that name each test, and the patterns that match no test."""
     declared: dict[str, list[Expected]] = {}
     idle_patterns = []
+    patterns = (pattern for expectation in expectations for pattern in expectation.tests)
+    selected = select_tests(patterns, tests)
     for expectation in expectations:
         named: set[str] = set()
         for pattern in expectation.tests:
-            candidates = tests.keys() if "*" in pattern else tests.keys() & {pattern}
-            found = [test for test in candidates if matches_test(pattern, test)]
-            named.update(found)
-            if not found:
+            named.update(selected[pattern])
+            if not selected[pattern]:
                 idle_patterns.append(pattern)
         for test in sorted(named):
             declared.setdefault(test, []).append(expectation)
