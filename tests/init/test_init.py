@@ -5,8 +5,8 @@ from packaging.specifiers import SpecifierSet
 
 from samerun.core.plan.parse import parse_plan
 from samerun.errors import SamerunError
-from samerun.init.poetry import specifiers
 from samerun.init.write import write_plan
+from samerun.sources.poetry_versions import specifiers
 from support.small_projects import commit, write_files
 
 PROJECT = '[project]\nname = "My_Lib"\nversion = "1"\n'

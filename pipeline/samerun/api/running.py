@@ -23,6 +23,7 @@ from samerun.run.results import Results
 from samerun.run.selection import Selection
 from samerun.run.shell import open_shell
 from samerun.run.summaries import results_paragraphs
+from samerun.run.write_back import WriteBack, require_own_snapshots
 from samerun.store.destinations import COVERAGE_FILE, check_coverage_destination
 from samerun.store.progress import Progress
 
@@ -33,6 +34,7 @@ def run(
     selection: Selection = Selection(),
     reuse: ReusePolicy = ReusePolicy(),
     consent: Consent = Consent(),
+    write: bool = False,
     junit: AnyPath | None = None,
     markdown: AnyPath | None = None,
     options: Options = Options(),
@@ -41,7 +43,8 @@ def run(
 
     A cell is not executed if an earlier result still counts for it; `reuse` can change that.
     `consent` approves model routes and downloads. `junit` names a JUnit XML file to write, and
-    `markdown` a summary.
+    `markdown` a summary. With `write`, the files that checks made, changed or removed are made,
+    changed or removed in the project too.
     """
     project = Project(Path(plan))
     junit, summary = optional_path(junit), optional_path(markdown)
@@ -50,9 +53,16 @@ def run(
     check_reports(junit, summary)
     with open_stages(options, fastest=not project.is_unpacked) as stages:
         cells = selection.cells(project.plan, stages.platform)
+        if write:
+            require_own_snapshots(project, cells)
         files = ProjectFiles(project, stages.cache.scratch, [*filter(None, [junit, summary])])
-        executor = project_executor(stages, files, cells, consent, keeps_bytecode=True)
+        executor = project_executor(
+            stages, files, cells, consent, keeps_bytecode=True, keeps_edits=write
+        )
         results = run_project(stages, files, executor, consent, selection, reuse, junit)
+        write_back = WriteBack(files, executor.inputs)
+        edits = write_back.write(results.cells) if write else write_back.discard(results.cells)
+        results = replace(results, edits=edits)
         results = _with_coverage(results, project, stages.progress)
         save_summary(summary, results_paragraphs(results), project)
         return results

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from samerun.api.options import Options
@@ -15,7 +15,8 @@ from samerun.harness import HarnessCode, own_code
 from samerun.models.consent import Bindings, Consent, bind_planned, route_keys_of
 from samerun.models.interface import ModelRoutes, Recording
 from samerun.project.files import ProjectFiles
-from samerun.project.inputs import RunInputs, gather_inputs, settings_left_out
+from samerun.project.inputs import RunInputs, gather_inputs
+from samerun.project.left_out import LeftOut
 from samerun.project.locks import LockFiles, read_locks, write_locks
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import Project
@@ -29,6 +30,7 @@ from samerun.run.results_folder import ResultsFolder
 from samerun.run.selection import Selection
 from samerun.run.stages import Stages, connect_stages
 from samerun.run.summaries import write_junit
+from samerun.run.write_back import WriteBack
 from samerun.runtime.pruning import open_limited_cache
 from samerun.store.destinations import check_junit_destination, check_summary, write_summary
 
@@ -90,11 +92,12 @@ def project_executor(
     cells: Sequence[Cell],
     consent: Consent = Consent(),
     keeps_bytecode: bool = False,
+    keeps_edits: bool = False,
 ) -> CellExecutor:
     checks = [cell.check for cell in cells]
     snapshots = [cell.snapshot for cell in cells]
     inputs = project_inputs(stages, files, checks, snapshots, consent)
-    return stages.executor(inputs, keeps_bytecode)
+    return stages.executor(replace(inputs, keeps_edits=keeps_edits), keeps_bytecode)
 
 
 def _cluster_for(stages: Stages, local: CellExecutor) -> ConnectCluster | None:
@@ -135,7 +138,9 @@ def run_project(
     project = files.project
     inputs = executor.inputs
     watch = Watch(files, CopiedFiles(inputs.check_inputs, inputs.local_trees, inputs.patches))
-    history = History(ResultStore(stages.cache, project.plan_file), inputs.experiment, watch, reuse)
+    needs_files = WriteBack(files, inputs).has_changes if inputs.keeps_edits else None
+    store = ResultStore(stages.cache, project.plan_file)
+    history = History(store, inputs.experiment, watch, reuse, needs_files)
     folder = ResultsFolder(project.results)
     cluster = _cluster_for(stages, executor)
     cells = selection.cells(project.plan, stages.platform)
@@ -143,29 +148,17 @@ def run_project(
     bind = partial(bind_planned, project.plan, project.plan_file, consent)
     models = ModelRoutes(bind, recordings)
     matrix = MatrixRun(executor, history, folder, selection, stages.progress, models, cluster)
+    finder = LeftOut(files, inputs)
+    left_out = {place: finder.of(*place) for place in {cell[:2] for cell in cells}}
     with closing(watch):
         results = matrix.run(cells)
-    results = _with_left_out(project, inputs, results)
+    told = [replace(result, left_out=left_out[result.cell[:2]]) for result in results.cells]
+    results = replace(results, cells=told)
     if junit:
         check_junit_destination(junit)
         write_junit(results.cells, junit)
         record_outputs(project, [junit])
     return results
-
-
-def _with_left_out(project: Project, inputs: RunInputs, results: Results) -> Results:
-    """Tell each cell's result which of pytest's settings it did not get."""
-
-    @cache
-    def left_out(check: str, snapshot: str) -> list[str]:
-        given = inputs.check_inputs[check], inputs.local_trees.get(snapshot, {})
-        return settings_left_out(project.folder, project.plan.checks[check], *given)
-
-    cells = [
-        replace(each, left_out=left_out(each.cell.check, each.cell.snapshot))
-        for each in results.cells
-    ]
-    return replace(results, cells=cells)
 
 
 def check_reports(junit: Path | None, summary: Path | None, others: Sequence[Path] = ()) -> None:

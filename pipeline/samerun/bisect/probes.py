@@ -27,9 +27,9 @@ from samerun.core.plan.locks import Locks
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.client import MirrorFailed
+from samerun.image.target import UnsupportedPython
 from samerun.lock.images import ImageSlot, Preferences
 from samerun.lock.locker import lock_plan
-from samerun.lock.snapshots import UnsupportedPython
 from samerun.project.derived_plans import Table, plan_bytes
 from samerun.project.files import ProjectFiles
 from samerun.project.locks import LockFiles, lock_files

@@ -14,12 +14,12 @@ from samerun.core.formats.cells import Cell, Variant
 from samerun.core.formats.locks import Distribution, ImageSpec, Source
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
-from samerun.image.target import Target
+from samerun.image.target import Target, require_python
 from samerun.image.venv import VENV, Virtualenv, contested, source_of_bytecode
 from samerun.image.wheels import distribution_of, install_wheel, wheel_metadata
 from samerun.project.inputs import RunInputs
 from samerun.sources.archives import unpack_archive
-from samerun.sources.build_system import build_system
+from samerun.sources.build_system import build_system, declared_pythons
 from samerun.sources.leftovers import hiding_installed_files
 from samerun.sources.snapshots import HashCheck, hash_checks, patched
 from samerun.store.threads import Memo
@@ -140,6 +140,8 @@ class SnapshotInstaller:
         source, tree = self._locks.source(variant), self.tree(variant)
         site_packages = f"{VENV}/{spec.site_packages}"
         if source.archive and source.archive.is_wheel:
+            metadata = wheel_metadata(source.archive.file, tree)
+            self._require_python(variant, spec, metadata.get_all("Requires-Python", [])[:1])
             installed = self._install_published_wheel(spec, source, tree)
             return InstalledSnapshot({}, installed, site_packages)
 
@@ -150,10 +152,13 @@ class SnapshotInstaller:
             raise self._inputs.stale_lock(f"the build system of the {snapshot} changed")
         source_build = self.source_build(variant)
         if not (source_build and system):
+            self._require_python(variant, spec, declared_pythons(tree))
             return InstalledSnapshot(tree, {}, site_packages)
         name, archive = source_build.build("wheel")
         wheel = unpack_archive(name, archive, self._scratch)
-        if distribution_of(wheel_metadata(name, wheel), system.requires) != locked:
+        metadata = wheel_metadata(name, wheel)
+        self._require_python(variant, spec, metadata.get_all("Requires-Python", [])[:1])
+        if distribution_of(metadata, system.requires) != locked:
             raise self._inputs.stale_lock(f"the name or dependencies of the {snapshot} changed")
         installed = self._install_wheel(spec, name, wheel)
         if not self._inputs.experiment.rules.drops_leftovers:
@@ -163,6 +168,12 @@ class SnapshotInstaller:
         tree = {path: node for path, node in tree.items() if path not in stale}
         warnings = source_build.warnings()
         return InstalledSnapshot(tree, installed, site_packages, (name, archive), warnings)
+
+    def _require_python(self, variant: Variant, spec: ImageSpec, ranges: list[str]) -> None:
+        """Refuse a Python that the snapshot excludes. No lock notices when that changes."""
+        if self._inputs.experiment.rules.checks_python:
+            target = Target.of(spec.python, spec.platform, spec.conda)
+            require_python(variant.snapshot, ranges, target)
 
     def _install_wheel(self, spec: ImageSpec, name: str, wheel: Tree) -> Tree:
         return install_wheel(name, wheel, spec, VENV, f"{VENV}/bin", self._scratch)

@@ -36,6 +36,7 @@ _MARKS = {tone: (mark, _STYLES[tone]) for tone, mark in MARKS.items()}
 _LEGEND = "✓ passed  ◆ failed as declared  ✗ unexpected  ! error  r reused  ? assumed  p replayed"
 _MOST_SURPRISES = 10
 _MOST_REASONS = 5
+_MOST_FILES = 20
 _LONGEST_MESSAGE = 160
 _UNFOLDED_WIDTH = 200
 _UNITS = {"days": 24 * 3600, "h": 3600, "min": 60}
@@ -62,6 +63,7 @@ def report_results(
         if result.status != "as-expected":
             _show_trouble(result, results, shown, console)
     _show_warnings(results, console)
+    _show_edits(results, console)
     if results.coverage:
         measured = sum(bool(result.coverage) for result in results.cells)
         console.print(plain(f"{results.coverage} has the coverage of {measured} of these cells."))
@@ -153,6 +155,22 @@ def _show_warnings(results: "api.Results", console: Console) -> None:
             cells.setdefault(warning, []).append(str(result.cell))
     for warning, names in cells.items():
         console.print(plain(f"{short_list(names, 3)}: {warning}", "yellow"))
+
+
+def _show_edits(results: "api.Results", console: Console) -> None:
+    edits = results.edits
+    if edits.discarded:
+        words = f"Discarded the checks' edits of {short_list(edits.discarded)}."
+        console.print(plain(f"{words} To keep them, use `run --write`.", "yellow"))
+    if edits.written:
+        console.print(plain(f"Wrote {short_list(edits.written, _MOST_FILES)}."))
+    if edits.removed:
+        console.print(plain(f"Removed {short_list(edits.removed, _MOST_FILES)}."))
+    names: dict[str, list[str]] = {}
+    for name, why in edits.refused.items():
+        names.setdefault(why, []).append(name)
+    for why, refused in names.items():
+        console.print(plain(f"Did not write {short_list(refused)}: {why}.", "bold red"))
 
 
 def _is_assumed(result: "api.CellResult") -> bool:

@@ -25,6 +25,7 @@ from samerun.core.plan.parse import parse_plan
 from samerun.errors import SamerunError
 from samerun.harness import Harness
 from samerun.project.inputs import RunInputs
+from samerun.run.edits import Edit
 from samerun.run.results import CellResult
 from samerun.runtime.frames import file_frames, header, read_frame
 from samerun.runtime.protocol import RuntimeName
@@ -42,8 +43,10 @@ from samerun.store.tree import (
 
 _CHECKS = "checks.json"  # their names, since a check may have no inputs
 _COVERAGE = "coverage.json"
+_EDITED = "edited"
+_KEEPS_EDITS = "keeps-edits"  # an empty file, present if the answer is yes
 _DETAILS = "details.json"
-_DETAILS_TYPE = TypeAdapter(tuple[dict[str, str], CellError | None, list[str]])
+_DETAILS_TYPE = TypeAdapter(tuple[dict[str, str], CellError | None, list[str], dict[str, Edit]])
 ARCHIVES = "archives"
 
 
@@ -80,6 +83,8 @@ def inputs_tree(inputs: RunInputs, archives: list[File], scratch: Path) -> Tree:
     documents = {_CHECKS: json.dumps(list(inputs.check_inputs)).encode()}
     documents |= {f"documents/{path}": content for path, content in inputs.documents.items()}
     documents |= {f"patches/{name}": patch for name, patch in inputs.patches.items()}
+    if inputs.keeps_edits:
+        documents[_KEEPS_EDITS] = b""
     for name, source in inputs.experiment.local_sources.items():
         documents[f"sources/{name}"] = source.encode()
     with Spool(scratch) as spool:
@@ -122,6 +127,7 @@ def read_inputs(tree: Tree, harness: Harness) -> RunInputs:
         files_of(found_in("downloads", tree)),
         harness,
         stale_lock=lambda why: SamerunError(f"The locks are stale: {why}.", "Run `samerun lock`."),
+        keeps_edits=_KEEPS_EDITS in tree,
     )
 
 
@@ -132,7 +138,7 @@ def contents(tree: Tree, folder: str) -> dict[str, bytes]:
 
 def result_tree(result: CellResult, scratch: Path) -> Tree:
     """Lay a cell's result out as one tree, to send it to the client."""
-    details = dict(result.tracebacks), result.error, list(result.absent)
+    details = dict(result.tracebacks), result.error, list(result.absent), dict(result.edits)
     with Spool(scratch) as spool:
         tree: Tree = {
             bundle_paths.RUN_RECORD: spool.add(result.record.encode()),
@@ -143,6 +149,9 @@ def result_tree(result: CellResult, scratch: Path) -> Tree:
             tree[_COVERAGE] = result.coverage
         if result.verdict:
             tree[bundle_paths.VERDICT] = spool.add(result.verdict.encode())
+    for number, path in enumerate(result.edits):
+        if file := result.edited_files.get(path):
+            tree[f"{_EDITED}/{number}"] = file
     return tree | placed_in(bundle_paths.OUTPUTS, result.files)
 
 
@@ -156,7 +165,12 @@ def read_result(tree: Tree, cell: Cell, identity: Identity, worker: str) -> Cell
     hashed = {path: as_digest(file.sha256) for path, file in outputs.items()}
     if verdict and not (verdict.identity == identity and verdict.outputs.items() <= hashed.items()):
         raise SamerunError(f"The worker {worker} sent a damaged result for {cell}.", "Run again.")
-    tracebacks, error, absent = _DETAILS_TYPE.validate_python(json.loads(files[_DETAILS].read()))
+    details = _DETAILS_TYPE.validate_python(json.loads(files[_DETAILS].read()))
+    tracebacks, error, absent, edits = details
+    edited_files = {}
+    for number, path in enumerate(edits):
+        if file := files.get(f"{_EDITED}/{number}"):
+            edited_files[path] = file
     return CellResult(
         cell,
         identity,
@@ -168,6 +182,8 @@ def read_result(tree: Tree, cell: Cell, identity: Identity, worker: str) -> Cell
         error=error,
         absent=absent,
         coverage=files.get(_COVERAGE),
+        edits=edits,
+        edited_files=edited_files,
     )
 
 

@@ -25,6 +25,7 @@ class Rules:
         known_faults: Why a verdict under them deserves less trust, if it does.
         drops_leftovers: What earlier builds left in a source tree is neither built nor tested.
         builds_in_checkout: A build that asks Git gets a stand-in repository.
+        checks_python: A snapshot is not run on a Python that its `requires-python` excludes.
         one_virtualenv: The image's packages and the snapshot form one environment, as after pip.
         observes: The harness notes the modules and files that a cell asks for and its wheel lacks.
         watches_given_files: A check that changes its inputs or source files is reported.
@@ -43,6 +44,7 @@ class Rules:
     known_faults: str | None
     drops_leftovers: bool
     builds_in_checkout: bool
+    checks_python: bool
     one_virtualenv: bool
     observes: bool
     watches_given_files: bool
@@ -73,6 +75,7 @@ _RULES_1 = Rules(
     "example, and a declared failure could hide another",
     drops_leftovers=False,
     builds_in_checkout=False,
+    checks_python=False,
     one_virtualenv=False,
     observes=False,
     watches_given_files=False,
@@ -103,6 +106,7 @@ _RULES_3 = replace(
     _RULES_2,
     number=3,
     verdict_format=4,
+    checks_python=True,
     known_faults=None,
     reports_commands=True,
     links_twins=True,

@@ -22,6 +22,10 @@ from typing import Any
 MIB = 2**20
 FILE_TIME = 946684800
 POLL_SECONDS = 0.05
+# What tools make for themselves in /src: names, their endings, and files that mark such a folder.
+CACHES = {"__pycache__", ".pytest_cache", ".hypothesis", ".coverage", ".git", "node_modules"}
+CACHE_ENDINGS = (".pyc", ".egg-info")
+CACHE_MARKS = ("CACHEDIR.TAG", "pyvenv.cfg")
 
 Frame = dict[str, Any]
 
@@ -135,6 +139,59 @@ def is_changed(path: str, given: Frame, since_ns: int) -> bool:
         return True
 
 
+def is_cache(entry: os.DirEntry[str], given: dict[str, Frame]) -> bool:
+    """Whether a tool made this file or folder for its own use, or tells Git to ignore all in it."""
+    name = entry.name
+    if name in CACHES or name.endswith(CACHE_ENDINGS) or name.startswith(".coverage."):
+        return True
+    if not entry.is_dir(follow_symlinks=False):
+        return False
+    marks = [f"{entry.path}/{mark}" for mark in (*CACHE_MARKS, ".gitignore")]
+    for mark in marks:
+        if mark not in given and os.path.isfile(mark):
+            with open(mark, "rb") as file:
+                if mark.endswith(CACHE_MARKS) or b"*" in file.read(MIB).splitlines():
+                    return True
+    return False
+
+
+def new_files(given: dict[str, Frame]) -> list[str]:
+    """All in /src that the host did not send, but for folders and caches."""
+    found, ahead = [], ["/src"]
+    while ahead:
+        with suppress(OSError):  # a test may have made a folder unreadable
+            for entry in list(os.scandir(ahead.pop())):
+                if entry.path in given or is_cache(entry, given):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    ahead.append(entry.path)
+                else:
+                    found.append(entry.path)
+    return sorted(found)
+
+
+def send_edits(paths: list[str], room: int | None) -> None:
+    """List these paths of /src, each with whether it is gone.
+
+    With `room`, the regular files among them follow, each named by its place in the list.
+    """
+    listing = []
+    for number, path in enumerate(paths):
+        is_gone = False
+        try:
+            status = os.lstat(path)
+            if room is not None and stat.S_ISREG(status.st_mode) and status.st_size <= room:
+                room -= status.st_size
+                about = {"size": status.st_size, "executable": bool(status.st_mode & 0o100)}
+                with open(path, "rb") as file, sending:
+                    send({"kind": "file", "path": f"edits/{number}", **about}, flush=False)
+                    copy(file, outbox, status.st_size)
+        except OSError as error:
+            is_gone = isinstance(error, FileNotFoundError)
+        listing.append([spelled(path[5:]), is_gone])
+    send({"kind": "file", "path": "edits/list.json"}, json.dumps(listing).encode())
+
+
 def activated(job: Frame) -> dict[str, str]:
     """The job's variables, with those that the image's conda packages set on activation.
 
@@ -167,8 +224,8 @@ def cap(kind: int, most: int) -> None:
     resource.setrlimit(kind, (most, most))
 
 
-def prepare(commands: list[list[str]], environment: dict[str, str]) -> str:
-    """Run the job's `before` commands in turn. Returns what went wrong, if one failed."""
+def prepare(commands: list[list[str]], environment: dict[str, str]) -> Frame:
+    """Run the job's `before` commands in turn. If one fails, returns fields for the end frame."""
     import shlex
     import subprocess
 
@@ -180,11 +237,12 @@ def prepare(commands: list[list[str]], environment: dict[str, str]) -> str:
                 command, env=environment, stdin=subprocess.DEVNULL, start_new_session=True
             )
         except OSError as error:
-            return f"its `before` could not start {command[0]!r}: {error.strerror}"
+            return {"complaint": f"its `before` could not start {command[0]!r}: {error.strerror}"}
         if status:
-            return f"its `before` command {command[0]!r} failed with the status {status}"
+            complaint = f"its `before` command {command[0]!r} failed with the status {status}"
+            return {"complaint": complaint, "status_of_before": status}
     os.write(1, b"--- end of `before` ---\n")
-    return ""
+    return {}
 
 
 def start(job: Frame, streams: tuple[int, int]) -> tuple[int, int]:
@@ -209,7 +267,7 @@ def start(job: Frame, streams: tuple[int, int]) -> tuple[int, int]:
             cap(resource.RLIMIT_NPROC, job["limits"]["processes"] + 64)
         environment = activated(job)
         if "before" in job and (failure := prepare(job["before"], environment)):
-            os.write(complain, failure.encode())
+            os.write(complain, json.dumps(failure).encode())
         else:
             if "command_start" in job:
                 with open(job["command_start"]["script"]) as script:
@@ -218,7 +276,8 @@ def start(job: Frame, streams: tuple[int, int]) -> tuple[int, int]:
             os.execvpe(job["command"][0], job["command"], environment)
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
-        os.write(complain, f"could not start {job['command'][0]!r}: {cause}".encode())
+        failure = {"complaint": f"could not start {job['command'][0]!r}: {cause}"}
+        os.write(complain, json.dumps(failure).encode())
     finally:
         os._exit(127)
 
@@ -360,7 +419,7 @@ class Run:
         typed, keyboard = os.pipe()
         return ours, keyboard, (typed, theirs)
 
-    def supervise(self) -> str:
+    def supervise(self) -> Frame:
         """Run the command until it ends or breaks a limit. Returns why it could not start."""
         log, keyboard, streams = self.open_streams()
         listener = listen(self.job["listen"]) if "listen" in self.job else None
@@ -391,7 +450,8 @@ class Run:
         forwarder.join()
         self.limit = self.limit or limit
         with open(complaints) as reader:
-            return reader.read()
+            failure: Frame = json.loads(reader.read() or "{}")
+        return failure
 
 
 def spelled(name: str) -> str:
@@ -433,7 +493,7 @@ def main() -> None:
         run.job["lent_bytes"] = os.stat(lent).st_size
     os.mkdir("/run/started")  # for the time, by the clock that stamps files
     started_ns = os.stat("/run/started").st_ctime_ns
-    complaint = run.supervise()
+    failure = run.supervise()
     if lent:
         with suppress(OSError):
             os.unlink(lent)
@@ -443,8 +503,11 @@ def main() -> None:
     if run.job.get("watch") and not run.limit:
         changed = [path[5:] for path in given if is_changed(path, given[path], started_ns)]
         send({"kind": "file", "path": "run/changed.json"}, json.dumps(changed).encode())
+        if "edits" in run.job and room >= 0:
+            paths = [f"/src/{path}" for path in changed] + new_files(given)
+            send_edits(paths, room if run.job["edits"] == "contents" else None)
     limit = "disk_mib" if room < 0 else run.limit
-    send({"kind": "end", "status": run.status, "limit": limit, "complaint": complaint or None})
+    send({"kind": "end", "status": run.status, "limit": limit, **failure})
     os._exit(0)
 
 

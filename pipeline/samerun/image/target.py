@@ -1,7 +1,7 @@
 """Work out the environment markers and wheel tags of an image's Python, without running it."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -14,6 +14,7 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from samerun.core.formats.cells import PythonName
 from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import Package
+from samerun.errors import SamerunError
 
 GLIBC = (2, 28)
 MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
@@ -111,3 +112,18 @@ class Target:
             "python_version": f"3.{PythonName.of(self.python).minor}",
             "sys_platform": "linux",
         }
+
+
+class UnsupportedPython(SamerunError):
+    """The error for a snapshot whose `requires-python` excludes one of its Pythons."""
+
+
+def require_python(snapshot: str, ranges: Sequence[str], target: Target) -> None:
+    """Raise unless the target's Python is in one of the snapshot's `ranges`, if it has any."""
+    if ranges and not any(map(target.satisfies, ranges)):
+        raise UnsupportedPython(
+            f"The snapshot {snapshot!r} needs Python {' or '.join(ranges)}, not "
+            f"{target.full_version}.",
+            "Give the plan or the snapshot a `python` without that one, or choose another release. "
+            f"If a later release of Python {target.python} fits, run `samerun lock --update`.",
+        )

@@ -23,6 +23,7 @@ from samerun.init.files import (
 )
 from samerun.init.needs import Needs
 from samerun.sources.build_system import is_installable
+from samerun.sources.poetry_versions import specifiers
 
 PYPROJECT = "pyproject.toml"
 
@@ -77,7 +78,7 @@ class Declared:
             *listed(self._pkg_info["Requires-Python"]),
         ]
         of_poetry = listed(at(self._tool, "poetry", "dependencies", "python"))
-        return stated[:1] or poetry.specifiers("".join(of_poetry))
+        return stated[:1] or specifiers("".join(of_poetry))
 
     @property
     def classifiers(self) -> list[str]:

@@ -1,22 +1,9 @@
 """Translate Poetry's dependency syntax into standard requirements (PEP 440 and PEP 508)."""
 
-import re
 from collections.abc import Iterator
 
 from samerun.init.files import Table, at, listed
-
-_CLAUSE = re.compile(r"(\^|~=|~|[<>!=]=?)?\s*v?([0-9][^\s,]*)")
-
-
-def specifiers(constraint: str) -> list[str]:
-    """Translate a version constraint, such as `^1.2` into `>=1.2,<2`.
-
-    The standard has no `||`, so the result has one specifier for each alternative.
-    """
-    return [
-        ",".join(_clause(*found) for found in _CLAUSE.findall(alternative))
-        for alternative in re.split(r"\|\|?", constraint)
-    ]
+from samerun.sources.poetry_versions import CLAUSE, specifiers
 
 
 def requirements(dependencies: Table) -> Iterator[str]:
@@ -43,21 +30,8 @@ def _python_marker(constraint: str) -> str:
     return " or ".join(
         " and ".join(
             f"python_{'full_' if version.count('.') > 1 else ''}version {operator} '{version}'"
-            for operator, version in _CLAUSE.findall(specifier)
+            for operator, version in CLAUSE.findall(specifier)
         )
         for specifier in specifiers(constraint)
         if specifier
     )
-
-
-def _clause(operator: str, version: str) -> str:
-    if operator not in ("^", "~"):
-        return ("==" if operator in ("", "=") else operator) + version
-    version = version.removesuffix(".*")
-    numbers = [int(part) for part in re.split(r"[^0-9.]", version)[0].split(".") if part]
-    if operator == "~":
-        fixed = min(len(numbers), 2)
-    else:
-        fixed = next((place for place, number in enumerate(numbers, 1) if number), len(numbers))
-    ceiling = [*numbers[: fixed - 1], numbers[fixed - 1] + 1]
-    return f">={version},<{'.'.join(map(str, ceiling))}"

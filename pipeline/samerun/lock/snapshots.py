@@ -20,7 +20,7 @@ from samerun.core.text import nearest
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives, commit_archive
 from samerun.fetch.file_names import commit_file
-from samerun.image.target import Target
+from samerun.image.target import Target, require_python
 from samerun.image.wheels import distribution_of, wheel_metadata
 from samerun.lock.existing import ExistingLocks
 from samerun.lock.images import Built, ImageSlot, ImageSolver
@@ -34,10 +34,6 @@ from samerun.sources.checkout import describe_head
 from samerun.sources.snapshots import licenses, named_blobs, patched, tree_id
 from samerun.store.threads import Memo, lazily
 from samerun.store.tree import Tree, manifest_of
-
-
-class UnsupportedPython(SamerunError):
-    """The error for a snapshot whose `requires-python` excludes one of its Pythons."""
 
 
 class _Commit(NamedTuple):
@@ -234,12 +230,7 @@ class SnapshotLocker:
 
 def _own_project(name: str, settings: Snapshot, metadata: Message, target: Target) -> OwnProject:
     """The snapshot for the resolver. Raises unless it supports the Python and has the `extras`."""
-    if not target.satisfies(metadata["Requires-Python"]):
-        raise UnsupportedPython(
-            f"The snapshot {name!r} needs Python {metadata['Requires-Python']}, not "
-            f"{target.full_version}.",
-            "Give the snapshot a `python` without that one, or choose another release.",
-        )
+    require_python(name, metadata.get_all("Requires-Python", [])[:1], target)
     offered = [canonicalize_name(extra) for extra in metadata.get_all("Provides-Extra", [])]
     for extra in settings.extras or []:
         if canonicalize_name(extra) not in offered:

@@ -1,12 +1,9 @@
 """Copy and hash everything that a run takes from the user's project, before any cell starts."""
 
 import os
-import posixpath
-import re
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.digests import sha256_of
@@ -14,7 +11,6 @@ from samerun.core.formats.locks import ImageSpec
 from samerun.core.formats.manifest import LocalSource
 from samerun.core.plan.experiment import Experiment
 from samerun.core.plan.locks import Locks
-from samerun.core.plan.model import Check
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives, fetch_downloads, supply_from_git
 from samerun.harness import Harness
@@ -25,15 +21,6 @@ from samerun.project.plan import Project
 from samerun.sources.build_system import build_system, compilers
 from samerun.sources.snapshots import named_blobs, patched
 from samerun.store.tree import File, Link, Tree, folders_of, manifest_of
-
-_CONFTEST = "conftest.py"
-# The files that pytest reads, each with what it must hold to count.
-_PYTEST_SETTINGS = {
-    **dict.fromkeys([_CONFTEST, "pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"], b""),
-    "pyproject.toml": rb"\[\s*tool\.pytest\b",
-    "setup.cfg": rb"\[tool:pytest\]",
-    "tox.ini": rb"\[pytest\]",
-}
 
 
 @dataclass(frozen=True)
@@ -49,6 +36,7 @@ class RunInputs:
     harness: Harness
     stale_lock: Callable[[str], SamerunError]  # makes the error, given the reason
     wheel_only: Collection[str] = ()  # snapshots whose cells get the built wheel, and no source
+    keeps_edits: bool = False  # whether cells send back the files that they edit
 
 
 def gather_inputs(
@@ -99,31 +87,6 @@ def gather_inputs(
     approve = partial(consent.require_downloads, str(project.plan_file))
     downloads = fetch_downloads(archives, plan.downloads_of(*inputs), approve)
     return RunInputs(experiment, documents, patches, inputs, local_trees, downloads, harness, stale)
-
-
-def settings_left_out(
-    folder: Path, check: Check, inputs: Collection[str], snapshot: Collection[str]
-) -> list[str]:
-    """The settings files in `folder` that pytest would read for `inputs`, and the cell lacks.
-
-    `snapshot` holds the paths of the files that the cell gets from its snapshot. Like pytest, this
-    looks upward from the tests as far as the first folder with a file of settings.
-    """
-    if check.command and not re.search(r"\bpytest\b", " ".join(check.command)):
-        return []
-    ahead = {posixpath.dirname(path) for path in inputs if path.endswith(".py")}
-    read: set[str] = set()
-    while ahead:
-        below = ahead.pop()
-        found = set()
-        for name, section in _PYTEST_SETTINGS.items():
-            file = folder / below / name
-            if file.is_file() and re.search(section, file.read_bytes()):
-                found.add(name)
-                read.add(posixpath.join(below, name))
-        if below and found <= {_CONFTEST}:
-            ahead.add(posixpath.dirname(below))
-    return sorted(path for path in read if path not in inputs and path not in snapshot)
 
 
 def _require_compilers(project: Project, name: str, tree: Tree, builders: list[ImageSpec]) -> None:

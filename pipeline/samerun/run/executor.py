@@ -23,6 +23,7 @@ from samerun.errors import SamerunError
 from samerun.models.interface import CellGateway
 from samerun.project.inputs import RunInputs
 from samerun.run.coverage_data import COVERAGE_REPORT, project_coverage
+from samerun.run.edits import asking_for_edits, read_edits
 from samerun.run.kept_bytecode import KeptBytecode
 from samerun.run.live_log import LiveLog
 from samerun.run.results import CellResult
@@ -120,7 +121,7 @@ class CellExecutor:
     ) -> CellResult:
         """Run the cell and judge it. A cell with model routes needs a `gateway`."""
         task = self.task(cell, identity)
-        job = task.job(self.sandbox.scratch)
+        job = asking_for_edits(task.job(self.sandbox.scratch), self.inputs.keeps_edits)
         kept = self._kept_bytecode(cell, job) if identity.kind == "pytest" else None
         if kept:
             job = kept.lend()
@@ -165,6 +166,7 @@ class CellExecutor:
             snapshot_folders=list(task.workdir.code.folders),
             imports={name: file for name, file in imports.items() if _is_top(name, imports)},
         )
+        edits, edited_files = read_edits(job, result)
         return CellResult(
             cell,
             identity,
@@ -178,6 +180,8 @@ class CellExecutor:
             coverage=coverage,
             messages=report.messages,
             recording=recording,
+            edits=edits,
+            edited_files=edited_files,
         )
 
     def _run(

@@ -47,16 +47,23 @@ class ReusePolicy:
 class History:
     """The stored results of a plan's cells, with the policy for reusing them.
 
-    A rerun has no project on disk and so no `watch`. Its results are not stored.
+    A rerun has no project on disk and so no `watch`. Its results are not stored. A result for which
+    `needs_files` is true is not reused, since the cache has only the names of its edits.
     """
 
     def __init__(
-        self, store: ResultStore, experiment: Experiment, watch: Watch | None, policy: ReusePolicy
+        self,
+        store: ResultStore,
+        experiment: Experiment,
+        watch: Watch | None,
+        policy: ReusePolicy,
+        needs_files: Callable[[CellResult], bool] | None = None,
     ) -> None:
         self.store = store
         self._experiment = experiment
         self._watch = watch
         self._policy = policy
+        self._needs_files = needs_files
         self._listed = Memo[object]()
 
     def may_know(self, cell: Cell) -> bool:
@@ -86,6 +93,8 @@ class History:
             changed_files=self._changed_files(cell, found.identity),
             needs_recording=bool(self._experiment.plan.checks[cell.check].record),
         )
+        if decision.reuse and self._needs_files and self._needs_files(found):
+            return Decision("refused", ["--write needs the files that it edited"])
         return replace(found, decision=decision) if decision.reuse else decision
 
     def check_source(self, cell: Cell, *, before_request: bool = False) -> SourceCheck:

@@ -33,6 +33,7 @@ from samerun.core.formats.document import (
 from samerun.core.formats.routes import SourceState, Traffic
 from samerun.core.formats.verdict import Identity, RunRecord, Verdict
 from samerun.models.interface import Recording
+from samerun.run.edits import Edit
 from samerun.run.results import CellResult
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import Cache, read_pointer, write_pointer
@@ -61,6 +62,7 @@ class _Entry(Document):
     files: dict[RelativePath, _Piece]
     coverage: _Piece | None = None
     absent: list[str] | None = None
+    edits: dict[str, Edit] | None = None
 
 
 class ResultStore:
@@ -109,6 +111,7 @@ class ResultStore:
             coverage=file(entry.coverage) if entry.coverage else None,
             recording=recording,
             absent=entry.absent or (),
+            edits=entry.edits or {},
         )
 
     def put(self, result: CellResult) -> None:
@@ -133,6 +136,7 @@ class ResultStore:
             files=dict(zip(result.files, pieces[1 : -1 if result.coverage else None], strict=True)),
             coverage=pieces[-1] if result.coverage else None,
             absent=list(result.absent) or None,
+            edits=dict(result.edits) or None,
         )
         # Canonical JSON would sort the tests. Plain JSON keeps the order in which they ran.
         sha256 = self.cache.add([json.dumps(entry.data()).encode()]).sha256

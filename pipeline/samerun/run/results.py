@@ -17,6 +17,7 @@ from samerun.core.plan.model import Plan
 from samerun.core.text import short_list
 from samerun.errors import Exit
 from samerun.reporting.descriptions import REPLAY_MEANS, Unchecked, traffic_document
+from samerun.run.edits import Edit
 from samerun.run.reuse import Decision
 from samerun.store.tree import File
 
@@ -41,7 +42,7 @@ class CellResult:
         source: Whether the project's files were still the "same" when the cell ended, or were
             "different". It is "unobserved" if samerun could not check, as in a rerun.
         decision: Why an earlier result was or was not reused. None if none was considered.
-        left_out: The files of pytest settings beside the check's inputs that the cell did not get.
+        left_out: The tests and pytest settings in the user's folders that the cell did not get.
         tracebacks: pytest's short traceback for each failed test, and for each file that it could
             not collect. They are not stored, so a reused result has none.
         coverage: What pytest-cov measured of the user's files, if it ran. `Results` has the file
@@ -51,6 +52,8 @@ class CellResult:
         recording: The model requests and responses, for a check with `record` or a replay.
         error: Why the cell has no verdict, with its `kind`.
         absent: The paths among the run's pytest arguments that the cell lacks.
+        edits: What it made, changed or removed in its working directory, by path from there.
+        edited_files: The regular files among those, if the run is to write them. Not stored.
     """
 
     cell: Cell
@@ -68,6 +71,8 @@ class CellResult:
     recording: File | None = None
     error: CellError | None = None
     absent: Sequence[str] = ()
+    edits: Mapping[str, Edit] = field(default_factory=dict)
+    edited_files: Mapping[str, File] = field(default_factory=dict)
 
     @property
     def reused(self) -> bool:
@@ -100,8 +105,9 @@ class CellResult:
             warnings.append(f"replayed. {REPLAY_MEANS}")
         if self.left_out:
             warnings.append(
-                f"pytest would read {short_list(self.left_out)}, but the cell gets only the "
-                "check's `inputs`. Add what it should use to them."
+                f"pytest would read {short_list(self.left_out)}, but the cell does not get that. "
+                "Add it to Git, the snapshot's `include` or the check's `inputs`, or else to "
+                "`exclude`."
             )
         if self.source == "different" and self.verdict:
             warnings.append(
@@ -170,6 +176,23 @@ class CellResult:
 
 
 @dataclass(frozen=True)
+class ProjectEdits:
+    """What became of the files that cells made, changed or removed. Paths start at the plan's.
+
+    Attributes:
+        discarded: All of them, if the run was not to write.
+        written: Those that the project now has as the cells left them.
+        removed: Those that are now gone from the project.
+        refused: Those that the run was to write or remove and did not, each with the reason.
+    """
+
+    discarded: Sequence[str] = ()
+    written: Sequence[str] = ()
+    removed: Sequence[str] = ()
+    refused: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Results:
     """The results of a run, release or rerun, with one `CellResult` for each cell.
 
@@ -185,6 +208,7 @@ class Results:
         kept: Where the bundle that was at that path before has gone, if it showed something else.
         coverage: The data file in which `run` combined the cells' coverage, if there was any.
         unchecked: After a rerun, the bundle's files that could not be held against upstream.
+        edits: After `run`, what became of the files that cells edited in their copies.
     """
 
     plan: Plan
@@ -197,6 +221,7 @@ class Results:
     kept: Path | None = None
     coverage: Path | None = None
     unchecked: Sequence[Unchecked] | None = None
+    edits: ProjectEdits = field(default_factory=ProjectEdits)
 
     @classmethod
     def of(cls, plan: Plan, cells: Sequence[CellResult], folders: dict[Cell, Path]) -> "Results":
@@ -215,9 +240,9 @@ class Results:
 
     @property
     def exit_status(self) -> Exit:
-        """The command's exit status: 2 if a cell is in error, 1 if one is unexpected, else 0."""
+        """2 if a cell is in error or a write was refused, 1 if a cell is unexpected, else 0."""
         statuses = {result.status for result in self.cells}
-        if "error" in statuses:
+        if "error" in statuses or self.edits.refused:
             return Exit.FAILED
         return Exit.DISAGREES if "unexpected" in statuses else Exit.OK
 
@@ -230,6 +255,8 @@ class Results:
         document: dict[str, Any] = {"format": 1, "cells": cells}
         if self.signer:
             document["signed_by"] = self.signer.document()
+        if self.edits != ProjectEdits():
+            document["edits"] = asdict(self.edits)
         if self.unchecked is not None:
             document["unchecked"] = [*map(asdict, self.unchecked)]
         return document | {key: str(at) for key, at in paths.items() if at}

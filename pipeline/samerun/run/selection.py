@@ -10,6 +10,11 @@ from samerun.core.plan.model import Plan
 from samerun.core.text import short_list
 from samerun.errors import SamerunError
 
+_NEED_PYTESTS_CACHE = (
+    *("--sw", "--sw-skip", "--sw-reset", "--stepwise", "--stepwise-skip", "--stepwise-reset"),
+    *("--nf", "--new-first"),
+)
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -42,6 +47,11 @@ class Selection:
     def cells(self, plan: Plan, platform: Platform) -> list[Cell]:
         """The selected cells. Raises `SamerunError` for an unknown name, or if no cell is left."""
         check_platform(plan, platform)
+        if option := self._given(*_NEED_PYTESTS_CACHE):
+            raise SamerunError(
+                f"{option} needs pytest's cache of the last run, which no cell has.",
+                "To stop at a failure and try it first next time, use `-- -x --ff`.",
+            )
         _check_known("Python", self.python, plan.python)
         _check_known("snapshot", self.snapshots, plan.snapshots)
         _check_known("check", self.checks, plan.checks)

@@ -4,7 +4,6 @@ A frame is one line of JSON, followed by `size` bytes. Frames from a container a
 """
 
 import json
-import re
 from collections.abc import Iterator
 from typing import IO, Any, Literal
 
@@ -28,12 +27,7 @@ class Frame(Model):
     status: int | None = None
     limit: Literal["seconds", "memory_mib", "disk_mib", "log_mib", "processes"] | None = None
     complaint: str | None = None  # why the command could not start
-
-    @property
-    def status_of_before(self) -> int | None:
-        """The exit status of a failed `before` command. Stored harnesses fix this wording."""
-        found = re.fullmatch(r"its `before` command .* status (-?\d+)", self.complaint or "")
-        return int(found[1]) if found else None
+    status_of_before: int | None = None  # of a `before` command that failed. From rules 3 on
 
     @property
     def has_usable_path(self) -> bool:

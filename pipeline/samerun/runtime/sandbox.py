@@ -242,7 +242,8 @@ class Sandbox:
                         raise Malformed(f"more than {MAX_FILES:,} files, or too many bytes")
                     content = read_exactly(container.output, frame.size)
                     if frame.path is not None:
-                        node = Link(frame.target) if frame.target else spool.add(content)
+                        target, is_executable = frame.target, frame.executable
+                        node = Link(target) if target else spool.add(content, is_executable)
                         if frame.has_usable_path:
                             files[frame.path] = node
                         else:

@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from samerun.errors import SamerunError
-from samerun.store.tree import Tree, files_of
+from samerun.sources.poetry_versions import specifiers
+from samerun.store.tree import File, Tree, files_of
 
 _NOT_BUILT = re.compile(r"(^|/)(tests?|testing|docs?|examples?|benchmarks?)/")
 # These tools generate C code, so a build needs a compiler even if the tree holds no C file.
@@ -53,6 +54,20 @@ def is_installable(pyproject: dict[str, Any], files: Collection[str]) -> bool:
     if "setup.py" in files or "build-system" in pyproject:
         return True
     return "project" in pyproject and "uv.lock" not in files
+
+
+def declared_pythons(tree: Tree) -> list[str]:
+    """The Pythons that a project which is not built supports, as ranges of which one must hold.
+
+    Call `build_system` first, which reports a pyproject.toml that is not valid.
+    """
+    file = tree.get("pyproject.toml")
+    match tomllib.loads(file.read().decode("utf-8-sig")) if isinstance(file, File) else None:
+        case {"project": {"requires-python": str(stated)}}:
+            return [stated]
+        case {"tool": {"poetry": {"dependencies": {"python": str(stated)}}}}:
+            return specifiers(stated)
+    return []
 
 
 def compilers(tree: Tree, system: BuildSystem) -> list[str]:

@@ -4,7 +4,8 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,6 +37,31 @@ def visible_files(root: Path, patterns: Sequence[str]) -> list[str]:
         for pattern in patterns
         for path in select_paths(pattern, _walk(root, pattern) if known is None else known)
     ]
+
+
+def ignored_files(root: Path, paths: Iterable[str]) -> set[str]:
+    """Those of these untracked files that Git would ignore, whether or not they exist."""
+    is_behind_link = cache(partial(behind_link, root))
+    # Git refuses to answer for a path that leads through a link.
+    asked = [path for path in paths if not is_behind_link(path.rpartition("/")[0])]
+    if asked and in_git(root):
+        listed = os.fsencode("".join(f"./{path}\0" for path in asked))
+        command = ("check-ignore", "--no-index", "-z", "--stdin")
+        with suppress(SamerunError):  # a plan that reads no local file works without Git
+            found = os.fsdecode(git(root, *command, stdin=listed, allowed=1))
+            return {path.removeprefix("./") for path in found.split("\0")[:-1]}
+
+    @cache
+    def rules_in(below: str) -> Sequence[_Rules]:
+        above = below[: below.rfind("/", 0, -1) + 1]
+        return _with_rules_of(root, below, rules_in(above) if below else ())
+
+    return {path for path in asked if _ignored(path, rules_in(path[: path.rfind("/") + 1]))}
+
+
+def behind_link(root: Path, folder: str) -> bool:
+    """Whether `folder`, or a folder between it and `root`, is a link."""
+    return os.path.realpath(root / folder) != str(root.resolve() / folder)
 
 
 class Folder:
@@ -118,13 +144,8 @@ def _ask_git(root: Path) -> dict[str, bool]:
     """Map every file that exists and is not ignored to whether Git tracks it."""
     listing = git(root, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
     files: dict[str, bool] = {}
-    real_root = root.resolve()
-
-    @cache
-    def behind_link(folder: str) -> bool:
-        """Whether a link has replaced `folder`. Git still lists the files that were in it."""
-        return os.path.realpath(root / folder) != str(real_root / folder)
-
+    # Git still lists the files of a folder that a link has replaced.
+    is_behind_link = cache(partial(behind_link, root))
     rows = os.fsdecode(listing).split("\0")[:-1]
     virtualenvs = tuple(
         row[2:].removesuffix("pyvenv.cfg")
@@ -134,7 +155,7 @@ def _ask_git(root: Path) -> dict[str, bool]:
     for row in rows:
         tracked, path = row[0] != "?", row[2:].rstrip("/")
         is_litter = not tracked and (path.startswith(virtualenvs) or _LITTER.search(path))
-        if is_litter or behind_link(path.rpartition("/")[0]):
+        if is_litter or is_behind_link(path.rpartition("/")[0]):
             continue
         try:
             is_folder = stat.S_ISDIR(os.lstat(f"{root}/{path}").st_mode)
@@ -153,11 +174,7 @@ def _walk(root: Path, pattern: str, below: str = "", rules: Sequence[_Rules] = (
 
     .gitignore files still apply. A hidden file is included only if `pattern` spells out its dot.
     """
-    if (root / below / ".gitignore").is_file():
-        from pathspec import GitIgnoreSpec  # noqa: PLC0415 (slow, and needed only outside Git)
-
-        lines = (root / below / ".gitignore").read_text("utf-8-sig", "replace").splitlines()
-        rules = [(below, GitIgnoreSpec.from_lines(lines)), *rules]
+    rules = _with_rules_of(root, below, rules)
     wanted = [part for part in pattern.split("/") if part != "."]
     depth = below.count("/")
     fixed = depth < len(wanted) and "**" not in wanted[: depth + 1]
@@ -171,6 +188,16 @@ def _walk(root: Path, pattern: str, below: str = "", rules: Sequence[_Rules] = (
         if entry.name == "__pycache__" or (hidden and not asked_for) or _ignored(path, rules):
             continue
         yield from _walk(root, pattern, path, rules) if is_folder else [path]
+
+
+def _with_rules_of(root: Path, below: str, rules: Sequence[_Rules]) -> Sequence[_Rules]:
+    """The rules of the .gitignore in the folder `below`, if it has one, and then `rules`."""
+    if not os.path.isfile(file := root / below / ".gitignore"):
+        return rules
+    from pathspec import GitIgnoreSpec  # noqa: PLC0415 (slow, and needed only outside Git)
+
+    lines = file.read_text("utf-8-sig", "replace").splitlines()
+    return [(below, GitIgnoreSpec.from_lines(lines)), *rules]
 
 
 def _ignored(path: str, rules: Sequence[_Rules]) -> bool:

@@ -29,8 +29,11 @@ class GitFailed(SamerunError):
     """An error for a `git` command that exited with a non-zero status."""
 
 
-def git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
-    """Run `git` in `folder` without terminal prompts, and return its output or raise GitFailed."""
+def git(folder: Path, *arguments: str, stdin: bytes = b"", allowed: int = 0) -> bytes:
+    """Run `git` in `folder` without terminal prompts, and return its output or raise GitFailed.
+
+    `allowed` is an exit status that is no failure.
+    """
     try:
         done = subprocess.run(
             [*_GIT, *arguments],
@@ -41,7 +44,7 @@ def git(folder: Path, *arguments: str, stdin: bytes = b"") -> bytes:
         )
     except FileNotFoundError:
         raise SamerunError("git is not installed.", "Install Git and try again.") from None
-    if done.returncode:
+    if done.returncode not in (0, allowed):
         # With `insteadOf`, Git names the user's mirror, and not the address that it was given.
         said = origins_only(done.stderr.decode(errors="replace").strip(), keep=arguments)
         raise GitFailed(

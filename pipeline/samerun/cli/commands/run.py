@@ -54,6 +54,14 @@ def run(
         bool,
         typer.Option("--no-expect", help="Count every failure, even one that the plan declares."),
     ] = False,
+    write: Annotated[
+        bool,
+        typer.Option(
+            "--write",
+            help="Copy the files that a check changed or made back into the project, as for a "
+            "formatter or --snapshot-update.",
+        ),
+    ] = False,
     junit: shared.Junit = None,
     markdown: shared.Markdown = None,
     runtime: RuntimeOption = None,
@@ -73,6 +81,7 @@ def run(
         selection=selection,
         reuse=api.ReusePolicy(fresh, assume_unchanged, replay=replay),
         consent=shared.consent(allow_routes, allow_downloads),
+        write=write,
         junit=junit,
         markdown=markdown,
         options=api.Options(runtime, jobs, bars, scheduler),
