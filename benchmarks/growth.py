@@ -31,6 +31,12 @@ def tests_in_a_cell(folder: Path, count: int) -> str:
     return '[checks.c]\ninputs = ["test_many.py"]\npytest = ["-q", "test_many.py"]'
 
 
+def declared_tests(folder: Path, count: int) -> str:
+    """Every tenth test has an expectation of its own, with a `*`."""
+    rule = '\n[[checks.c.expect]]\ntests = "*::test_it[{}]"\noutcome = "passed"'
+    return tests_in_a_cell(folder, count) + "".join(map(rule.format, range(0, count, 10)))
+
+
 def cells(folder: Path, count: int) -> str:
     return "".join(f'[checks.c{number}]\ncommand = ["true"]\n' for number in range(count))
 
@@ -40,7 +46,13 @@ def output_mib(folder: Path, size: int) -> str:
     return f'[checks.c]\noutputs = ["big"]\ncommand = {command}'
 
 
-SIZES = {input_files: 100_000, tests_in_a_cell: 100_000, cells: 500, output_mib: 2048}
+SIZES = {
+    input_files: 100_000,
+    tests_in_a_cell: 100_000,
+    declared_tests: 100_000,
+    cells: 500,
+    output_mib: 2048,
+}
 
 
 def measure(make: Callable[[Path, int], str], size: int, runtime: str) -> list[str]:
