@@ -15,6 +15,7 @@ from samerun.models.live_server import Gateway
 from samerun.models.recorder import Recorder
 from samerun.models.replay import Recording, Replay
 from samerun.models.replay_server import ReplayGateway, ReplayLedger
+from samerun.models.resuming_server import ResumingGateway
 
 KEY = "sk-host-only-0123456789"
 
@@ -22,7 +23,8 @@ KEY = "sk-host-only-0123456789"
 class Served:
     """A gateway on a loopback port, with the routes `primary` and `backup`.
 
-    With `record` it keeps a recording, and with `replay` it answers from that one.
+    With `record` it keeps a recording, and with `replay` it answers from that one. It adds its
+    answers to `log`, and goes on from those in `kept`.
     """
 
     key = KEY
@@ -37,6 +39,8 @@ class Served:
         replay=None,
         rules=3,
         workspace=None,
+        log=None,
+        kept=(),
         **primary,
     ):
         routes = {
@@ -45,13 +49,14 @@ class Served:
         }
         routing = Routing(routes=routes, max_requests=max_requests, rules=rules)
         self.ledger = (ReplayLedger if replay else Ledger)(routing, Journal(journal))
-        self.recorder = Recorder(journal.parent, self.ledger) if record or replay else None
+        self.recorder = Recorder(journal.parent, self.ledger, log) if record or replay else None
         if replay:
             self.replay = Replay(replay)
             gateway = ReplayGateway(self.ledger, self.replay, self.recorder)
         else:
             bindings = dict.fromkeys(routes, Binding(url, KEY, workspace))
-            gateway = Gateway(self.ledger, bindings, changed, self.recorder)
+            live = functools.partial(ResumingGateway, kept=kept) if kept else Gateway
+            gateway = live(self.ledger, bindings, changed, self.recorder)
         self.stack = ExitStack()
         listener = self.stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.port = listener.getsockname()[1]

@@ -16,8 +16,10 @@ from google.genai import types
 from hypothesis import given, strategies as st
 
 from samerun.core.formats.document import Malformed
-from samerun.core.formats.recording import split_lines
+from samerun.core.formats.recording import RecordedRequest, split_lines
+from samerun.core.rules import RULES
 from samerun.models.recorder import readable_texts
+from samerun.models.replay import Replay, request_key
 from support.provider import answer, break_off, fail, hang, hang_up, parts
 
 ASKED = [{"role": "user", "content": "Who goes there?"}]
@@ -256,6 +258,60 @@ def test_a_request_that_was_not_recorded_is_named_and_never_sent(
     assert "..." not in difference or '2 + 2?" -> "...' in replay.ledger.error
     assert replay.post(body=json.dumps(body("Where is it all?"))).status == 403
     assert len(provider.log) == 3
+
+
+def nested(path, value):
+    """`value` at a path such as "tools.[].function"."""
+    for step in reversed(path.split(".") if path else []):
+        value = [value] if step == "[]" else {step: value}
+    return value
+
+
+@pytest.mark.parametrize(
+    ("path", "counts"),
+    [
+        ("", False),
+        ("messages.[]", False),
+        ("messages.[].content.[]", False),
+        ("tools.[].function", False),
+        ("generationConfig", False),
+        ("response_format.json_schema.schema.properties", True),
+        ("text.format.schema.$defs.messages.properties", True),
+        ("tools.[].input_schema.properties", True),
+        ("generationConfig.responseSchema.properties", True),
+        ("messages.[].content.[].input", True),
+        ("contents.[].parts.[].functionResponse.response", True),
+        ("a_field_of_tomorrow", True),
+    ],
+)
+@given(order=st.permutations("abc"))
+def test_the_order_of_keys_counts_wherever_a_model_may_see_it(path, counts, order):
+    def keys(names):
+        body = json.dumps(nested(path, dict.fromkeys(names, 1)))
+        request = RecordedRequest(route="main", path="/", query={}, headers={}, body=body)
+        return request_key(request), request_key(request, by_key_order=False)
+
+    (new, new_before_rules_3), (old, old_before_rules_3) = keys(order), keys("abc")
+    assert (new != old) == (counts and order != list("abc"))
+    assert new_before_rules_3 == old_before_rules_3
+
+
+def test_a_reordered_schema_is_named_and_older_rules_replay_it(serve):
+    def schema(*names):
+        return {"json_schema": {"schema": {"properties": {name: {} for name in names}}}}
+
+    live = serve(record=True)
+    live.post(response_format=schema("reasoning", "answer")).read()
+    replay = serve(replay=live.recording())
+    assert replay.post(response_format=schema("answer", "reasoning")).status == 403
+    assert "order of the keys of body.response_format.json_schema.schema.pro" in replay.ledger.error
+    body = {"model": "a", "messages": [], "response_format": schema("answer", "reasoning")}
+    reordered = RecordedRequest(
+        route="primary", path="/chat/completions", query={}, headers={}, body=json.dumps(body)
+    )
+    for number, is_answered in ((1, True), (2, True), (3, False)):
+        answers = Replay(live.recording(), RULES[number].replays_by_key_order)
+        assert bool(answers.take(reordered)) == is_answered
 
 
 def test_a_secret_that_a_stream_cut_into_pieces_can_be_found(serve, provider):

@@ -73,6 +73,7 @@ class Verification:
                     "status": result.status,
                     "verdict_digest": result.record.verdict,
                     "replayed": bool(result.record.replayed),
+                    "resumed_answers": len(result.record.resumed),
                     "scores": result.verdict and result.verdict.scores,
                     "tolerances": result.identity.scores,
                 }

@@ -14,6 +14,7 @@ from samerun.api.steps import (
     fresh_matrix,
     open_stages,
     project_executor,
+    retire_released_answers,
     run_project,
     save_summary,
 )
@@ -75,6 +76,7 @@ def release(
     sigstore_config: AnyPath | None = None,
     output: AnyPath | None = None,
     full: bool = False,
+    fresh: bool = False,
     consent: Consent = Consent(),
     junit: AnyPath | None = None,
     markdown: AnyPath | None = None,
@@ -85,6 +87,7 @@ def release(
     `key` is a private key or the public half of one in ssh-agent, by default your personal key.
     With `sigstore`, your identity signs instead. With `full`, the bundle also holds every package.
     If a cell is in error, no bundle is written, and the results' `bundle` is None.
+    Recorded cells go on from the answers of a release that wrote no bundle, unless `fresh`.
     """
     project = Project(Path(plan))
     junit, summary = optional_path(junit), optional_path(markdown)
@@ -97,7 +100,9 @@ def release(
         config = optional_path(sigstore_config)
         signing = choose_signing(optional_path(key), sigstore, config, options.progress)
         files = ProjectFiles(project, stages.cache.scratch, [*filter(None, [junit, summary])])
-        results = release_project(stages, files, signing, bundle, consent, full=full, junit=junit)
+        results = release_project(
+            stages, files, signing, bundle, consent, full=full, fresh=fresh, junit=junit
+        )
     save_summary(summary, results_paragraphs(results), project)
     return results
 
@@ -110,6 +115,7 @@ def release_project(
     consent: Consent,
     *,
     full: bool = False,
+    fresh: bool = False,
     junit: Path | None = None,
     as_declared: bool = False,
 ) -> Results:
@@ -130,12 +136,15 @@ def release_project(
     publication.check_sources(files, cells, full)
     executor.prepare(cells, stages.progress)
     publication.check_distributions(cells)
-    fresh = ReusePolicy(fresh=True)
-    results = run_project(stages, files, executor, consent, reuse=fresh, junit=junit)
+    reuse = ReusePolicy(fresh=fresh)
+    results = run_project(
+        stages, files, executor, consent, reuse=reuse, junit=junit, is_release=True
+    )
     if results.exit_status == Exit.FAILED or (as_declared and results.exit_status):
         return results
     publication.check_results(results, original=None)
     results = _seal(payload, results, signing, bundle, full=full)
+    retire_released_answers(stages, project, results)
     record_outputs(project, [*outputs, *filter(None, [results.kept])])
     return results
 

@@ -18,12 +18,13 @@ from samerun.project.files import ProjectFiles
 from samerun.project.inputs import RunInputs, gather_inputs
 from samerun.project.left_out import LeftOut
 from samerun.project.locks import LockFiles, read_locks, write_locks
-from samerun.project.outputs import record_outputs
+from samerun.project.outputs import record_logs, record_outputs
 from samerun.project.plan import Project
 from samerun.project.watch import CopiedFiles, Watch
 from samerun.run.executor import CellExecutor
 from samerun.run.history import History, ReusePolicy
 from samerun.run.matrix import ConnectCluster, MatrixRun
+from samerun.run.plan_home import PlanHome
 from samerun.run.result_store import ResultStore
 from samerun.run.results import Results
 from samerun.run.results_folder import ResultsFolder
@@ -118,7 +119,7 @@ def fresh_matrix(
     recordings: Mapping[Cell, Recording],
 ) -> MatrixRun:
     """A run of a bundle's cells that reuses nothing. Its results are cached as those of `owner`."""
-    store = ResultStore(stages.cache, owner)
+    store = ResultStore(stages.cache, owner.resolve())
     history = History(store, executor.inputs.experiment, None, ReusePolicy(fresh=True))
     models = ModelRoutes(lambda _: bindings, recordings)
     cluster = _cluster_for(stages, executor)
@@ -133,14 +134,17 @@ def run_project(
     selection: Selection = Selection(),
     reuse: ReusePolicy = ReusePolicy(),
     junit: Path | None = None,
+    is_release: bool = False,
 ) -> Results:
     """Run the selected cells of a project, while watching its files for edits."""
     project = files.project
     inputs = executor.inputs
     watch = Watch(files, CopiedFiles(inputs.check_inputs, inputs.local_trees, inputs.patches))
     needs_files = WriteBack(files, inputs).has_changes if inputs.keeps_edits else None
-    store = ResultStore(stages.cache, project.plan_file)
-    history = History(store, inputs.experiment, watch, reuse, needs_files)
+    record_logs(project)
+    home = PlanHome(stages.cache, project)
+    store = ResultStore(stages.cache, home.owner)
+    history = History(store, inputs.experiment, watch, reuse, needs_files, home, is_release)
     folder = ResultsFolder(project.results)
     cluster = _cluster_for(stages, executor)
     cells = selection.cells(project.plan, stages.platform)
@@ -159,6 +163,14 @@ def run_project(
         write_junit(results.cells, junit)
         record_outputs(project, [junit])
     return results
+
+
+def retire_released_answers(stages: Stages, project: Project, results: Results) -> None:
+    """Note that a bundle holds these results' answers, so that no other release resumes them."""
+    store = ResultStore(stages.cache, PlanHome(stages.cache, project).owner)
+    for result in results.cells:
+        cell, identity = result.cell, result.record.identity
+        store.retire_answers(cell, identity, store.answer_logs(cell).unreleased(identity))
 
 
 def check_reports(junit: Path | None, summary: Path | None, others: Sequence[Path] = ()) -> None:

@@ -36,6 +36,7 @@ from samerun.rerun.inputs import (
 )
 from samerun.rerun.unpacking import check_unpack_destination, project_tree, write_project
 from samerun.rerun.upstream.check import check_upstream
+from samerun.run.plan_home import PlanHome
 from samerun.run.result_store import ResultStore
 from samerun.run.results import Results
 from samerun.run.results_folder import ResultsFolder
@@ -73,9 +74,12 @@ def unpack(
             if bundle_paths.download(path) in original.files.sums:
                 archives.suppliers[each.sha256]()
         write_project(tree, folder)
-        store, scratch = ResultStore(stages.cache, folder / bundle_paths.PLAN), stages.cache.scratch
-        for cell, recording in recordings_of(original, recorded_cells(original), scratch).items():
-            store.mark_recording(cell, recording, (), went_well=True)  # for `run --replay`
+        if recordings := recordings_of(original, recorded_cells(original), stages.cache.scratch):
+            home = PlanHome(stages.cache, Project(folder / bundle_paths.PLAN))
+            home.remember()
+            store = ResultStore(stages.cache, home.owner)
+            for cell, recording in recordings.items():
+                store.mark_recording(cell, recording, (), went_well=True)  # for `run --replay`
     return folder / bundle_paths.PLAN
 
 

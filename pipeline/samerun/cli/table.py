@@ -22,6 +22,7 @@ from samerun.reporting.descriptions import (
     MARKS,
     describe_account,
     describe_request,
+    describe_resumed,
     describe_scores,
     summarise,
 )
@@ -202,6 +203,8 @@ def _show_requests(result: "api.CellResult", console: Console) -> None:
     troubled = Counter(describe_request(request) for request in traffic.requests if request.problem)
     for words, count in troubled.most_common(_MOST_REASONS):
         console.print(plain(f"    {count:,} x {words}", "dim"))
+    if traffic.resumed:
+        console.print(plain(f"    {describe_resumed(traffic)}"))
     if earlier := sum(len(attempt.requests) for attempt in traffic.interrupted):
         console.print(plain(f"    requests of earlier executions without a verdict: {earlier:,}"))
 

@@ -34,6 +34,7 @@ class Rules:
         finds_undeclared: A declared failure does not hide other trouble.
         reports_commands: The harness reports a command's tests, exceptions and failed tools.
         links_twins: Coverage and pytest take an installed module for its file in the source tree.
+        replays_by_key_order: A replay tells requests apart by the order of keys, as in a schema.
         match_library: The library whose syntax a `match` has.
         takes_more_calls: The gateway takes Azure's and Vertex's paths, interactions and counts.
         retry_closes_gap: A model request with an unknown outcome is made up for by its retry.
@@ -51,6 +52,7 @@ class Rules:
     reads_logs: bool
     strict_junit: bool
     finds_undeclared: bool
+    replays_by_key_order: bool
     match_library: Literal["re", "regex"]
     reports_commands: bool = False
     links_twins: bool = False
@@ -82,6 +84,7 @@ _RULES_1 = Rules(
     reads_logs=False,
     strict_junit=False,
     finds_undeclared=False,
+    replays_by_key_order=False,
     match_library="regex",
     takes_more_calls=False,
     retry_closes_gap=False,
@@ -112,6 +115,7 @@ _RULES_3 = replace(
     links_twins=True,
     takes_more_calls=True,
     retry_closes_gap=True,
+    replays_by_key_order=True,
 )
 RULES = {rules.number: rules for rules in (_RULES_1, _RULES_2, _RULES_3)}
 

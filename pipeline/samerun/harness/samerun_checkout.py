@@ -62,7 +62,7 @@ def make_repository(checkout: Facts, files: list[str]) -> None:
     git("config", "core.safecrlf", "false")
 
     def add(paths: set[str]) -> None:
-        git("update-index", "--add", "-z", "--stdin", stdin="".join(f"{start}{p}\0" for p in paths))
+        git("update-index", "--add", "-z", "--stdin", given="".join(f"{start}{p}\0" for p in paths))
 
     added = set(checkout.get("added", []))
     add(set(files) - added - set(checkout.get("untracked", [])))
@@ -81,13 +81,13 @@ def commit_index(head: Facts) -> None:
         git("update-index", "--add", "--cacheinfo", f"100644,{empty},{EDIT_MARK}")
     tree = git("write-tree")
     git("update-index", "--force-remove", EDIT_MARK)
-    git("fast-import", "--quiet", "--export-marks=.git/marks", stdin=import_stream(head, tree))
+    git("fast-import", "--quiet", "--export-marks=.git/marks", given=import_stream(head, tree))
     marks = dict(line.split() for line in Path(TOP, ".git/marks").read_text().splitlines())
 
     # No commit that we can write has the real id. So Git is told to read ours in its place, and
     # gets a file under the real id, because it checks that one exists.
     real, objects = head["commit"], Path(TOP, ".git/objects")
-    some_object = objects / loose_path(git("hash-object", "-w", "--stdin", stdin="samerun"))
+    some_object = objects / loose_path(git("hash-object", "-w", "--stdin", given="samerun"))
     (objects / real[:2]).mkdir(exist_ok=True)
     shutil.copy(some_object, objects / loose_path(real))
     refs = {f"refs/replace/{real}": marks[":1"]}
@@ -96,7 +96,7 @@ def commit_index(head: Facts) -> None:
         if "annotated" in tag:
             text = f"object {target}\ntype commit\ntag {tag['name']}\n"
             text += f"tagger {NOBODY} {tag['annotated']}\n\n"
-            target = git("hash-object", "-w", "-t", "tag", "--literally", "--stdin", stdin=text)
+            target = git("hash-object", "-w", "-t", "tag", "--literally", "--stdin", given=text)
         refs[f"refs/tags/{tag['name']}"] = target
     git("update-ref", "-d", "refs/heads/samerun")
     if branch := head.get("branch"):

@@ -2,7 +2,7 @@
 
 import socket
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,8 +11,17 @@ from typing import TYPE_CHECKING
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.routes import Attempt, Traffic
 from samerun.core.formats.verdict import Identity
+from samerun.core.rules import RULES
 from samerun.models.consent import Binder, Bindings, require_gateway
 from samerun.models.journal import Journal, Journals as Journals, read_journal
+from samerun.models.kept_answers import (
+    AnswerLog as AnswerLog,
+    AnswerLogs as AnswerLogs,
+    KeptAnswer as KeptAnswer,
+    as_recording as as_recording,
+    count_answers as count_answers,
+    read_answers as read_answers,
+)
 from samerun.models.ledger import Ledger, Replaced
 from samerun.models.recorder import Recorder
 from samerun.models.replay import Recording as Recording, Replay
@@ -43,6 +52,12 @@ class CellGateway:
     def error(self) -> str | None:
         """Why the gateway stopped the cell, if it did."""
         return self._ledger.error
+
+    def better_recording(self, others: Iterable[Recording]) -> Recording | None:
+        """After a replay that lacked an answer, the first of `others` that has it."""
+        if not (self._replay and self._replay.has_missed):
+            return None
+        return next(filter(self._replay.lacks_answer_of, others), None)
 
     @contextmanager
     def serving(self) -> Iterator[Path]:
@@ -89,30 +104,44 @@ class ModelRoutes:
         check_source: Callable[..., SourceCheck],
         scratch: Path,
         records: bool,
+        log: AnswerLog | None = None,
+        kept: Sequence[KeptAnswer] = (),
     ) -> CellGateway:
-        """A gateway to the cell's providers. With `records`, it keeps the exchanges too."""
-        from samerun.models.live_server import Gateway  # noqa: PLC0415 (needs the extra)
+        """A gateway to the cell's providers. With `records`, it keeps the exchanges too.
+
+        It then adds each answer to `log`, and sends no request that one of `kept` answers.
+        """
+        from samerun.models import live_server, resuming_server  # noqa: PLC0415 (needs the extra)
+
+        def changed() -> str | None:
+            return check_source(before_request=True).changed
 
         assert identity.routing
         interrupted = journals.attempts()
         ledger = Ledger(identity.routing, Journal(journals.new(identity.digest())), self._replaced)
-        recorder = Recorder(scratch, ledger) if records else None
+        recorder = Recorder(scratch, ledger, log) if records else None
         bindings = self._bindings[identity.check]
-        server = Gateway(
-            ledger, bindings, lambda: check_source(before_request=True).changed, recorder
-        )
+        server: Listener
+        if recorder and kept:
+            server = resuming_server.ResumingGateway(ledger, bindings, changed, recorder, kept)
+        else:
+            server = live_server.Gateway(ledger, bindings, changed, recorder)
         return CellGateway(identity, server, ledger, recorder, check_source, interrupted)
 
     def replayed(
-        self, cell: Cell, identity: Identity, check_source: Callable[[], SourceCheck], scratch: Path
+        self,
+        recording: Recording,
+        identity: Identity,
+        check_source: Callable[[], SourceCheck],
+        scratch: Path,
     ) -> CellGateway:
-        """A gateway that answers from the cell's recording, and keeps no lasting journal."""
+        """A gateway that answers from `recording`, and keeps no lasting journal."""
         from samerun.models import replay_server  # noqa: PLC0415 (needs the extra)
 
         assert identity.routing
         journal = Journal(Path(tempfile.mkdtemp(dir=scratch), "journal"))
         ledger = replay_server.ReplayLedger(identity.routing, journal)
-        replay = Replay(self.recordings[cell])
+        replay = Replay(recording, RULES[identity.rules or 1].replays_by_key_order)
         recorder = Recorder(scratch, ledger)
         server = replay_server.ReplayGateway(ledger, replay, recorder)
         return CellGateway(identity, server, ledger, recorder, check_source, [], replay)

@@ -16,6 +16,7 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.latest: dict[str, Request] = {}  # each request's current state, by its id
         self._descriptor: int | None = None
 
     def write(self, request: Request | None) -> None:
@@ -23,6 +24,8 @@ class Journal:
 
         When the journal is read, a request's last line replaces its earlier ones.
         """
+        if request:
+            self.latest[request.id] = request
         line = request.model_dump_json(exclude_none=True).encode() if request else _UNIDENTIFIED
         unwritten = line + b"\n"
         while unwritten:

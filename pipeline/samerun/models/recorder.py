@@ -23,6 +23,7 @@ from samerun.core.formats.routes import Traffic
 from samerun.core.formats.sealing import MAX_DOCUMENT_BYTES
 from samerun.models.answering_model import TELLING_HEADERS
 from samerun.models.framing import Events, objects
+from samerun.models.kept_answers import AnswerLog
 from samerun.models.ledger import Ledger
 from samerun.store.tree import File, Spool
 
@@ -47,9 +48,13 @@ def allowed_headers(given: Iterable[tuple[str, str]]) -> dict[str, str]:
 
 
 class Recorder:
-    """A writer of one cell's exchanges to a scratch folder. A failure puts the cell in error."""
+    """A writer of one cell's exchanges to a scratch folder. A failure puts the cell in error.
 
-    def __init__(self, scratch: Path, ledger: Ledger) -> None:
+    Each answer also goes to `log` at once, where it outlasts the process.
+    """
+
+    def __init__(self, scratch: Path, ledger: Ledger, log: AnswerLog | None = None) -> None:
+        self._log = log
         self._scratch = scratch
         self._ledger = ledger
         self._spool = Spool(scratch)
@@ -83,7 +88,10 @@ class Recorder:
             limits = f"{MAX_DOCUMENT_BYTES >> 20} MiB a request, {MAX_RECORDING_BYTES >> 30} GiB"
             self._ledger.fail(f"its requests are too large to record ({limits} in all)")
             return
+        record = self._ledger.journal.latest.get(id)
         try:
+            if self._log and record and record.outcome == "completed":
+                self._log.add(record, line)
             self._lines[id] = self._spool.add(line)
         except OSError as error:
             self._ledger.cannot_record(error)

@@ -1,6 +1,7 @@
 """A recording as a source of answers: which one a request gets, and which ones are left over."""
 
 import json
+import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -19,6 +20,19 @@ from samerun.store.tree import File
 _MOST_DIFFERENCES = 3
 _AROUND = 30  # characters on each side of a change in a text
 _WEIGHT_OF_A_FIELD = 20
+# The objects whose keys are fields of a provider's protocol, which it reads by name. Any other may
+# reach the model as it is written, like a schema or a tool's arguments, so its order counts.
+_ENVELOPE = re.compile(
+    r"""query | headers | body (
+        \.(messages|input|contents|system)\[\] (\.(content|parts)\[\])?
+      | \.messages\[\]\.tool_calls\[\] (\.function)?
+      | \.tools\[\] (\.function | \.functionDeclarations\[\])?
+      | \.response_format (\.json_schema)?
+      | \.(text|output_config) (\.format)?
+      | \.(generationConfig|systemInstruction|reasoning|thinking|stream_options|metadata)
+    )? |""",
+    re.VERBOSE,
+)
 
 
 class Recording(NamedTuple):
@@ -56,9 +70,14 @@ class Entry:
 
 
 class Replay:
-    """The answers that one cell can still get. It is not thread-safe."""
+    """The answers that one cell can still get. It is not thread-safe.
 
-    def __init__(self, recording: Recording) -> None:
+    Without `by_key_order`, requests are equal whatever the order of their keys.
+    """
+
+    def __init__(self, recording: Recording, by_key_order: bool = True) -> None:
+        self._by_key_order = by_key_order
+        self._missed: RecordedRequest | None = None
         self._traffic = recording.traffic
         self._waiting: dict[str, deque[Entry]] = {}
         self._was_given_up: dict[str, bool] = {}  # by key, for its last try
@@ -69,7 +88,8 @@ class Replay:
 
     def take(self, request: RecordedRequest) -> Entry | None:
         """The next answer that was recorded for this very request."""
-        if not (waiting := self._waiting.get(_request_key(request))):
+        if not (waiting := self._waiting.get(self._key(request))):
+            self._missed = self._missed or request
             return None
         waiting[0].is_taken = True
         return waiting.popleft()
@@ -77,7 +97,19 @@ class Replay:
     def put_back(self, request: RecordedRequest, entry: Entry) -> None:
         """Undo `take`, for an answer that was not delivered."""
         entry.is_taken = False
-        self._waiting[_request_key(request)].appendleft(entry)
+        self._waiting[self._key(request)].appendleft(entry)
+
+    def lacks_answer_of(self, other: Recording) -> bool:
+        """Whether `other` has an answer to the first request that `take` had none for."""
+        if not self._missed:
+            return False
+        entries = Replay(other, self._by_key_order)._waiting.get(self._key(self._missed), ())
+        return any(entry.record.outcome == "completed" for entry in entries)
+
+    @property
+    def has_missed(self) -> bool:
+        """Whether `take` had no answer for some request."""
+        return self._missed is not None
 
     def contradicts(self, routing: Routing) -> bool:
         """Whether any recorded request or response differs from its route among these."""
@@ -89,7 +121,7 @@ class Replay:
     def why_not(self, request: RecordedRequest) -> str:
         """Say why `take` has no answer for `request`."""
         start = f"a request on routes.{request.route} is not in the recording"
-        if self._was_given_up.get(key := _request_key(request)):
+        if self._was_given_up.get(key := self._key(request)):
             return f"{start} with an answer: when it was recorded, the check hung up first"
         if key in self._waiting:
             return f"{start} this often: every answer to it has been used"
@@ -107,6 +139,9 @@ class Replay:
                 unused.append(f"number {entry.number} ({what})")
         return Replayed(of=self._traffic.live_recording, unused=unused)
 
+    def _key(self, request: RecordedRequest) -> str:
+        return request_key(request, self._by_key_order)
+
     def _index(self, recording: Recording) -> Iterator[Entry]:
         offset = recording.file.offset
         numbered = enumerate(recording.traffic.requests, 1)
@@ -118,18 +153,34 @@ class Replay:
             # Clients may leave as soon as they have a stream's last event.
             was_given_up = exchange.ending == "left" and record.outcome != "completed"
             entry = Entry(number, record, place, exchange.started, exchange.ended, was_given_up)
-            self._waiting.setdefault(key := _request_key(exchange.request), deque()).append(entry)
+            self._waiting.setdefault(key := self._key(exchange.request), deque()).append(entry)
             self._was_given_up[key] = was_given_up
             offset += len(line)
             yield entry
 
 
-def _request_key(request: RecordedRequest) -> str:
-    """A digest that equal requests share. The layout of their JSON does not count."""
+def request_key(request: RecordedRequest, by_key_order: bool = True) -> str:
+    """A digest that equal requests share. The spacing and escapes of their JSON do not count."""
     try:
-        return sha256_of(json.dumps(_fields(request), sort_keys=True).encode())
+        fields = _fields(request)
+        orders = _key_orders(fields) if by_key_order else []
+        return sha256_of(json.dumps([fields, orders], sort_keys=True).encode())
     except RecursionError:
         return request.digest()
+
+
+def _key_orders(value: object, place: str = "") -> list[tuple[str, list[str]]]:
+    """The place and the keys of each object in `value` whose order could change an answer."""
+    orders = []
+    if isinstance(value, dict):
+        if not _ENVELOPE.fullmatch(place):
+            orders.append((place, list(value)))
+        for key in sorted(value):
+            orders += _key_orders(value[key], f"{place}.{key}" if place else key)
+    elif isinstance(value, list):
+        for item in value:
+            orders += _key_orders(item, f"{place}[]")
+    return orders
 
 
 def _nearest_difference(
@@ -141,17 +192,27 @@ def _nearest_difference(
     """
     new = _fields(asked)
     try:
-        candidates = ((number, [*differences(_fields(old), new)]) for number, old in recorded)
-        nearest = min(candidates, key=lambda pair: sum(map(_size, pair[1])), default=None)
+        candidates = ((number, old, [*differences(_fields(old), new)]) for number, old in recorded)
+        nearest = min(candidates, key=lambda near: sum(map(_size, near[2])), default=None)
     except RecursionError:
         return None
     if nearest is None:
         return None
-    number, found = nearest
-    words = list(map(_describe, found[:_MOST_DIFFERENCES])) or ["a value's type, or a null"]
+    number, old, found = nearest
+    words = list(map(_describe, found[:_MOST_DIFFERENCES])) or [_describe_unseen(old, asked)]
     if len(found) > _MOST_DIFFERENCES:
         words.append(f"and {len(found) - _MOST_DIFFERENCES:,} more")
     return f"The nearest, number {number}, differs in {'; '.join(words)}"
+
+
+def _describe_unseen(old: RecordedRequest, new: RecordedRequest) -> str:
+    """Say how two requests differ in which `differences` finds nothing."""
+    if request_key(old, by_key_order=False) == request_key(new, by_key_order=False):
+        pairs = zip(_key_orders(_fields(old)), _key_orders(_fields(new)), strict=True)
+        for (place, before), (_, after) in pairs:
+            if before != after:
+                return f"the order of the keys of {place}: {shown(before)} -> {shown(after)}"
+    return "a value's type, or a null"
 
 
 def _fields(request: RecordedRequest) -> dict[str, object]:

@@ -2,12 +2,13 @@
 
 import json
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.digests import sha256_of
+from samerun.project.logs import open_logs
 from samerun.project.plan import RESULTS_FOLDER, Project
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import cache_folder
@@ -17,9 +18,20 @@ from samerun.store.stamps import stamp_at
 
 def record_outputs(project: Project, paths: Iterable[Path]) -> None:
     """Remember that samerun wrote `paths`. They count as its own files until they change."""
-    every = [str(path.absolute()) for path in (*_recorded(project), *paths)]
+    every = [*_recorded(project), *paths]
     stamps = {path: str(stamp) for path in every if (stamp := stamp_at(path))}
-    write_text(_record_file(project), json.dumps(stamps))
+    _write_record(project, "outputs", stamps)
+
+
+def record_logs(project: Project) -> None:
+    """Remember the files that samerun's output goes to. They are its own until they are replaced.
+
+    Otherwise one run's log would be part of the next run's source, and so change its identity.
+    """
+    if logs := open_logs():
+        every = [*_recorded_logs(project), *logs]
+        inodes = {log: stamp.inode for log in every if (stamp := stamp_at(log))}
+        _write_record(project, "logs", inodes)
 
 
 def own_file_test(project: Project, outputs: Sequence[Path], root: Path) -> Callable[[str], bool]:
@@ -34,6 +46,7 @@ def own_file_test(project: Project, outputs: Sequence[Path], root: Path) -> Call
     names, dist = {project.plan.name, *_locked_names(project.folder)}, project.folder / "dist"
     files = [project.plan_file, dist / sealing.SUMS, *outputs, *_recorded(project)]
     files += [project.folder / path for name in names for path in bundle_paths.locks(name)]
+    files += [*open_logs(), *_recorded_logs(project)]
     files += [dist / f"{name}.zip" for name in names]
     files += filter(is_coverage, [project.folder / COVERAGE_FILE])
     own = set(map(from_root, files))
@@ -46,17 +59,44 @@ def own_file_test(project: Project, outputs: Sequence[Path], root: Path) -> Call
     )
 
 
-def _record_file(project: Project) -> Path:
-    # The record is kept in the cache, so that a cloned repository cannot supply a false one.
-    return cache_folder() / "written" / sha256_of(os.fsencode(project.folder.resolve()))
+def _record_file(project: Project, kind: str) -> Path:
+    # The record is kept in the cache, so that a cloned repository cannot supply a false one. It
+    # goes by the folder's inode, so that it still counts after the folder is moved.
+    name = sha256_of(str(project.folder.stat().st_ino).encode())
+    return cache_folder() / "written" / f"{kind}-{name}"
+
+
+def _write_record(project: Project, kind: str, marks: Mapping[Path, object]) -> None:
+    folder, listed = project.folder.resolve(), {}
+    for path, mark in marks.items():
+        real = path.parent.resolve() / path.name
+        listed[str(real.relative_to(folder) if real.is_relative_to(folder) else real)] = mark
+    write_text(_record_file(project, kind), json.dumps(listed))
+
+
+def _read_record(project: Project, file: Path) -> dict[Path, object]:
+    with suppress(ValueError, TypeError):
+        listed = dict(json.loads(read_if_exists(file) or "{}"))
+        return {project.folder / path: mark for path, mark in listed.items()}
+    return {}
 
 
 def _recorded(project: Project) -> list[Path]:
     """The files that `record_outputs` noted, and that have not changed since."""
-    with suppress(ValueError, TypeError):
-        listed = dict(json.loads(read_if_exists(_record_file(project)) or "{}"))
-        return [Path(path) for path, then in listed.items() if str(stamp_at(path)) == then]
-    return []
+    file = _record_file(project, "outputs")
+    if not file.exists():  # samerun 0.2.0 went by the folder's path
+        file = file.with_name(sha256_of(os.fsencode(project.folder.resolve())))
+    stamps = _read_record(project, file)
+    return [path for path, then in stamps.items() if str(stamp_at(path)) == then]
+
+
+def _recorded_logs(project: Project) -> list[Path]:
+    """The files that `record_logs` noted, and that have not been replaced since."""
+    logs = []
+    for path, inode in _read_record(project, _record_file(project, "logs")).items():
+        if (stamp := stamp_at(path)) and stamp.inode == inode:
+            logs.append(path)
+    return logs
 
 
 def _locked_names(folder: Path) -> list[str]:

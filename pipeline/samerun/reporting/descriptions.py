@@ -66,9 +66,13 @@ def tone_of_test(result: Judged, test: str) -> Tone:
 def summarise(result: Judged) -> Summary:
     """Count a cell's tests by result, and make the most important finding the headline."""
     summary = _summarise_tests(result)
-    if not result.record.replayed:
+    if result.record.replayed:
+        origin = "replayed"
+    elif resumed := result.record.resumed:
+        origin = f"{plural(len(resumed), 'answer')} resumed"
+    else:
         return summary
-    return replace(summary, rest=f"{summary.rest}, replayed" if summary.rest else "replayed")
+    return replace(summary, rest=f"{summary.rest}, {origin}" if summary.rest else origin)
 
 
 def _summarise_tests(result: Judged) -> Summary:
@@ -157,10 +161,18 @@ def describe_request(request: Request) -> str:
     named = f", answered by {', '.join(request.answered_by)}" if request.answered_by else ""
     handed_over = f"; {request.handed_over}" if request.handed_over else ""
     problem = f": {request.problem}" if request.problem else ""
+    resumed = f"; resumed from {request.resumed.started}" if request.resumed else ""
     return (
         f"{request.role} on {request.route}, {request.model} at {request.provider}, "
-        f"{request.protocol}, {request.outcome}{named}{problem}{handed_over}"
+        f"{request.protocol}, {request.outcome}{named}{problem}{handed_over}{resumed}"
     )
+
+
+def describe_resumed(traffic: Traffic) -> str:
+    """Say how many of a cell's answers came from its earlier executions, and since when."""
+    answers = sum(request.outcome == "completed" for request in traffic.requests)
+    since = min(origin.started for origin in traffic.resumed)
+    return f"resumed {len(traffic.resumed):,} of {plural(answers, 'answer')}, kept since {since}"
 
 
 def traffic_document(traffic: Traffic, attributed: Attributed) -> dict[str, Any]:

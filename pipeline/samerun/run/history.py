@@ -1,6 +1,6 @@
 """Find earlier results that a run can reuse, and store its new results for later runs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -13,11 +13,12 @@ from samerun.core.judge.expectations import FAILURES
 from samerun.core.judge.outcomes import END_OF_LOG
 from samerun.core.plan.experiment import Experiment
 from samerun.errors import SamerunError
-from samerun.models.interface import Journals, Recording
+from samerun.models.interface import AnswerLog, Journals, KeptAnswer, Recording, read_answers
 from samerun.project.watch import Watch
+from samerun.run.plan_home import PlanHome
 from samerun.run.result_store import ResultStore
 from samerun.run.results import CellResult
-from samerun.run.reuse import Decision, Earlier, decide, standing_failures
+from samerun.run.reuse import Decision, Earlier, decide, may_resume, standing_failures
 from samerun.store.stamps import SourceCheck
 from samerun.store.threads import Memo
 from samerun.version import exact_version
@@ -30,7 +31,7 @@ class ReusePolicy:
     By default, a result is reused only if it is known to come from the same experiment.
 
     Attributes:
-        fresh: Execute every cell, and reuse nothing (`--fresh`).
+        fresh: Execute every cell, and reuse no result or answer (`--fresh`).
         assume_unchanged: Also reuse a result under 48 hours old when samerun cannot tell whether
             it still counts, such as one from a model with no fixed version (`--assume-unchanged`).
             A result with a known difference is never reused.
@@ -48,7 +49,8 @@ class History:
     """The stored results of a plan's cells, with the policy for reusing them.
 
     A rerun has no project on disk and so no `watch`. Its results are not stored. A result for which
-    `needs_files` is true is not reused, since the cache has only the names of its edits.
+    `needs_files` is true is not reused, since the cache has only the names of its edits. A release
+    reuses no result, and its cells' answers can be resumed until it has written its bundle.
     """
 
     def __init__(
@@ -58,7 +60,11 @@ class History:
         watch: Watch | None,
         policy: ReusePolicy,
         needs_files: Callable[[CellResult], bool] | None = None,
+        home: PlanHome | None = None,
+        is_release: bool = False,
     ) -> None:
+        self._home = home
+        self._is_release = is_release
         self.store = store
         self._experiment = experiment
         self._watch = watch
@@ -68,7 +74,7 @@ class History:
 
     def may_know(self, cell: Cell) -> bool:
         """Whether a reusable result may exist. Unlike `consult`, this needs no image."""
-        return not self._policy.fresh and self.store.folder(cell).exists()
+        return not (self._policy.fresh or self._is_release) and self.store.folder(cell).exists()
 
     def consult(self, cell: Cell, identity: Identity) -> CellResult | Decision | None:
         """Look for an earlier result of the cell.
@@ -110,13 +116,46 @@ class History:
             if not checks[cell.check].routes:
                 continue
             if not (recording := self.store.last_recording(cell, arguments)):
-                problem = f"There is no recording of {cell} to replay, for the plan at this path."
+                problem = f"There is no recording of {cell} to replay."
                 next_step = "Run it once without --replay, or leave it out with --check."
                 if not checks[cell.check].record:
                     next_step = f"Add `record = true` to the check {cell.check!r}. {next_step}"
                 raise SamerunError(problem, next_step)
             found[cell] = recording
         return found
+
+    def other_recordings(self, cell: Cell, tried: Recording) -> Iterator[Recording]:
+        """Yield the recordings that a replay may turn to. A rerun has only its bundle's."""
+        for recording in self.store.all_recordings(cell) if self._watch else ():
+            if recording.file.sha256 != tried.file.sha256:
+                yield recording
+
+    def remember_home(self) -> None:
+        """Make sure that the plan finds its results again if its folder is moved."""
+        if self._home:
+            self._home.remember()
+
+    def open_answers(
+        self, cell: Cell, identity: Identity
+    ) -> tuple[AnswerLog | None, list[KeptAnswer]]:
+        """The log for a new execution's answers, and the earlier ones that it may go on from.
+
+        Hold the cell's lock.
+        """
+        if not self._watch:
+            return None, []
+        logs, digest, now = self.store.answer_logs(cell), identity.digest(), self._policy.clock()
+        earlier = logs.unfinished(digest)
+        if self._is_release:
+            earlier = [*logs.unreleased(digest), *earlier]
+        kept = []
+        if self._policy.fresh:
+            self.store.retire_answers(cell, digest, earlier)
+        else:
+            kept = read_answers(earlier, self.store.cache.scratch)
+        started = now.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        recent = [answer for answer in kept if may_resume(answer.record, now)]
+        return logs.new(digest, started), recent
 
     def lock(self, cell: Cell) -> AbstractContextManager[None]:
         """The file lock that keeps two runs from executing a cell with model routes at once."""
@@ -145,6 +184,8 @@ class History:
             recording = Recording(result.record.traffic, result.recording)
             added = arguments if result.identity.partial else ()
             self.store.mark_recording(result.cell, recording, added, _went_well(result, recording))
+            if not result.reused:
+                self._close_answers(result)
         if self._watch and is_plans_own:
             self.store.mark_latest(result)
         if result.record.traffic and result.verdict and not result.reused:
@@ -154,6 +195,14 @@ class History:
             for identity in journals.identities() - {result.record.identity}:
                 self.store.forget(result.cell, identity)
             journals.clear()
+
+    def _close_answers(self, result: CellResult) -> None:
+        """Leave an execution's answers to be resumed only by whatever still needs them."""
+        logs, identity = self.store.answer_logs(result.cell), result.record.identity
+        if self._is_release and result.verdict:
+            logs.keep_for_release(identity)
+        elif _is_finished(result):
+            self.store.retire_answers(result.cell, identity, logs.unfinished(identity))
 
     def _note_failures(self, result: CellResult) -> None:
         """Update the list for `--lf`. An unexpected failure stays on it until it runs again."""
@@ -192,6 +241,19 @@ class History:
                     path for path in old | new if old.get(path) != new.get(path)
                 )
         return changed
+
+
+def _is_finished(result: CellResult) -> bool:
+    """Whether a live execution reached a verdict that does not rest on a missing answer."""
+    routing, traffic = result.identity.routing, result.record.traffic
+    assert routing and traffic
+    if not result.verdict or any(standing_failures(routing, traffic)):
+        return False
+    retried = {request.repeats for request in traffic.requests}
+    is_cut_off = any(
+        request.outcome == "unknown" and request.id not in retried for request in traffic.requests
+    )
+    return not (is_cut_off and result.status == "unexpected")
 
 
 def _went_well(result: CellResult, recording: Recording) -> bool:

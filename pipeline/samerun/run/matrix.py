@@ -10,7 +10,7 @@ from typing import Protocol
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.verdict import Identity
 from samerun.core.judge.evidence import ErrorKind
-from samerun.core.text import short_list
+from samerun.core.text import plural, short_list
 from samerun.errors import SamerunError
 from samerun.models.interface import CellGateway, ModelRoutes
 from samerun.run.executor import CellExecutor
@@ -67,6 +67,8 @@ class MatrixRun:
                 decisions[cell] = earlier
         due = [cell for cell in cells if cell not in results]
         self.models.approve(due)
+        if any(map(self._is_routed, cells)):
+            self.history.remember_home()
         for reused in results.values():
             self._keep(reused)
         if due:
@@ -153,20 +155,35 @@ class MatrixRun:
             latest = history.consult(cell, identity) if history.may_know(cell) else None
             if isinstance(latest, CellResult):
                 return self._keep(latest)
+            records = bool(self.local.inputs.experiment.plan.checks[cell.check].record)
+            log, kept = history.open_answers(cell, identity) if records else (None, [])
+            if kept:
+                answers = plural(len(kept), "kept answer")
+                self.progress.note(f"{cell} goes on from {answers}. With --fresh, it starts anew.")
             gateway = self.models.live(
                 identity,
                 history.journals(cell),
                 partial(history.check_source, cell),
                 self.local.sandbox.scratch,
-                records=bool(self.local.inputs.experiment.plan.checks[cell.check].record),
+                records,
+                log,
+                kept,
             )
             result = self._execute_here(cell, gateway, is_alone)
             return self._keep(replace(result, decision=decision))
 
     def _execute_replay(self, cell: Cell, is_alone: bool) -> CellResult:
         check_source, scratch = partial(self.history.check_source, cell), self.local.sandbox.scratch
-        gateway = self.models.replayed(cell, self._identity(cell), check_source, scratch)
-        return self._keep(self._execute_here(cell, gateway, is_alone))
+        recording = self.models.recordings[cell]
+        others = self.history.other_recordings(cell, recording)
+        # Starting over keeps the answers of two live executions from being mixed in one result.
+        while True:
+            gateway = self.models.replayed(recording, self._identity(cell), check_source, scratch)
+            result = self._execute_here(cell, gateway, is_alone)
+            if not (better := gateway.better_recording(others)):
+                return self._keep(result)
+            recording, answers = better, plural(better.answers, "answer")
+            self.progress.note(f"{cell} lacked an answer, so it replays a recording of {answers}.")
 
     def _execute_here(self, cell: Cell, gateway: CellGateway | None, is_alone: bool) -> CellResult:
         with (

@@ -32,8 +32,8 @@ from samerun.core.formats.document import (
 )
 from samerun.core.formats.routes import SourceState, Traffic
 from samerun.core.formats.verdict import Identity, RunRecord, Verdict
-from samerun.models.interface import Recording
 from samerun.run.edits import Edit
+from samerun.models.interface import AnswerLogs, Recording, as_recording, count_answers
 from samerun.run.results import CellResult
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import Cache, read_pointer, write_pointer
@@ -68,12 +68,12 @@ class _Entry(Document):
 class ResultStore:
     """The cached results of one plan.
 
-    Results are filed under the path `owner`, usually the plan file, so no other plan finds them.
+    Results are filed under `owner`, the real path of a plan, so no other plan finds them.
     """
 
     def __init__(self, cache: Cache, owner: Path) -> None:
         self.cache = cache
-        self._owner = os.fsdecode(owner.resolve())
+        self._owner = os.fsdecode(owner)
 
     def folder(self, cell: Cell) -> Path:
         """The cache folder that holds the pointers to the cell's results, and its journals."""
@@ -149,28 +149,58 @@ class ResultStore:
     def last_recording(self, cell: Cell, arguments: Sequence[str]) -> Recording | None:
         """The recording for a replay that adds these arguments of pytest.
 
-        That is the last one with the same arguments, or else that of the whole check.
+        That is the last one with the same arguments, or else that of the whole check, or else any.
         """
-        return self._recording(cell, arguments) or self._recording(cell, ())
+        for added in (arguments, ()):
+            if recording := self._read_recording(self._recording_pointer(cell, added)):
+                return recording
+        return next(self.all_recordings(cell), None)
 
     def mark_recording(
         self, cell: Cell, recording: Recording, arguments: Sequence[str], went_well: bool
     ) -> None:
-        """Keep a recording for later replays.
+        """Keep a recording, and make it the first that a replay tries.
 
-        Unless its execution `went_well`, it replaces none that has more answers. So a crash or an
-        expired key loses nothing that was paid for.
+        Unless its execution `went_well`, it goes before none that has more answers.
         """
-        earlier = None if went_well else self._recording(cell, arguments)
-        if earlier and earlier.answers > recording.answers:
+        pointer = self._recording_pointer(cell, arguments)
+        earlier = self._read_recording(pointer)
+        if earlier == recording:
             return
-        file = self.cache.find(recording.file.sha256) or self.cache.add(recording.file.chunks())
-        hashes = self.cache.add([recording.traffic.encode()]).sha256, file.sha256
-        write_text(self.folder(cell) / PAID, "")
-        if read_pointer(pointer := self._recording_pointer(cell, arguments)) != [*hashes]:
-            write_pointer(pointer, *hashes)
-            for outdated in self.folder(cell).glob("part-*") if went_well and not arguments else ():
-                outdated.unlink(missing_ok=True)
+        if earlier:
+            self._keep_recording(cell, earlier)
+        self._keep_recording(cell, recording)
+        if earlier and earlier.answers > recording.answers and not went_well:
+            return
+        self._write_recording(pointer, recording)
+        for outdated in self.folder(cell).glob("part-*") if went_well and not arguments else ():
+            if part := self._read_recording(outdated):
+                self._keep_recording(cell, part)
+            outdated.unlink(missing_ok=True)
+
+    def all_recordings(self, cell: Cell) -> Iterator[Recording]:
+        """Yield the cell's recordings, newest first, and then the answers of unfinished ones."""
+        pointers = self.folder(cell).glob("recording-*")
+        for pointer in sorted(pointers, key=os.path.getmtime, reverse=True):
+            if recording := self._read_recording(pointer):
+                yield recording
+        logs = self.answer_logs(cell)
+        for log in sorted([*logs.unfinished(), *logs.unreleased()], reverse=True):
+            if recording := as_recording(log, self.cache.scratch):
+                yield recording
+
+    def answer_logs(self, cell: Cell) -> AnswerLogs:
+        """The answers from which a later execution of the cell may go on."""
+        return AnswerLogs(self.folder(cell))
+
+    def retire_answers(self, cell: Cell, identity: Digest, logs: Sequence[Path]) -> None:
+        """Turn answer logs into recordings, which can be replayed and no longer resumed."""
+        for log in logs:
+            kept = self._read_recording(self._kept_pointer(cell, identity))
+            is_needed = count_answers(log) > (kept.answers if kept else 0)
+            if is_needed and (recording := as_recording(log, self.cache.scratch)):
+                self._keep_recording(cell, recording)
+            log.unlink(missing_ok=True)
 
     def forget(self, cell: Cell, identity: Digest) -> None:
         """Drop the result with this identity, if there is one."""
@@ -205,8 +235,22 @@ class ResultStore:
         except Malformed:
             return None
 
-    def _recording(self, cell: Cell, arguments: Sequence[str]) -> Recording | None:
-        hashes = read_pointer(self._recording_pointer(cell, arguments))
+    def _keep_recording(self, cell: Cell, recording: Recording) -> None:
+        """Keep a recording for good, unless one of the same identity has more answers."""
+        pointer = self._kept_pointer(cell, recording.traffic.identity)
+        kept = self._read_recording(pointer)
+        if recording.answers and not (kept and kept.answers > recording.answers):
+            self._write_recording(pointer, recording)
+
+    def _write_recording(self, pointer: Path, recording: Recording) -> None:
+        file = self.cache.find(recording.file.sha256) or self.cache.add(recording.file.chunks())
+        hashes = [self.cache.add([recording.traffic.encode()]).sha256, file.sha256]
+        write_text(pointer.with_name(PAID), "")
+        if read_pointer(pointer) != hashes:
+            write_pointer(pointer, *hashes)
+
+    def _read_recording(self, pointer: Path) -> Recording | None:
+        hashes = read_pointer(pointer)
         if len(hashes) != 2:
             return None
         traffic, file = self.document(Traffic, hashes[0]), self.cache.find(hashes[1])
@@ -215,6 +259,9 @@ class ResultStore:
     def _recording_pointer(self, cell: Cell, arguments: Sequence[str]) -> Path:
         kind = "part" if arguments else "whole"
         return self.folder(cell) / f"{kind}-{sha256_of(canonical([*arguments]))}"
+
+    def _kept_pointer(self, cell: Cell, identity: Digest) -> Path:
+        return self.folder(cell) / f"recording-{as_sha256(identity)}"
 
     def _pointer(self, cell: Cell, identity: Digest) -> Path:
         return self.folder(cell) / as_sha256(identity)

@@ -168,6 +168,7 @@ class CellResult:
         if self.record.traffic and self.attributed:
             summary |= traffic_document(self.record.traffic, self.attributed)
             summary["replayed"] = self.replayed
+            summary["resumed_answers"] = len(self.record.resumed)
         if replayed := self.record.replayed:
             summary["unused_answers"] = replayed.unused
         if self.identity.scores:

@@ -5,6 +5,7 @@ The caller passes in the current time, so this module reads no clock.
 Invariants:
 - One known difference refuses reuse, whatever is unknown, and no option overrides that.
 - An `unknown` result is reused only on request, and only within 48 hours of when its cell started.
+- Resuming never makes an answer newer: its 48 hours run from the execution that paid for it.
 - A decision changes no record, so reusing a result does not make it newer or more certain.
 """
 
@@ -73,9 +74,16 @@ def decide(
         return Decision("reusable", [], "exact")
     if not assume_unchanged:
         return Decision("unknown", unknowns)
-    if why := _not_assumable(earlier.record.started, now):
-        return Decision("unknown", [*unknowns, why])
+    record = earlier.record
+    for started in (record.started, *(origin.started for origin in record.resumed)):
+        if why := _not_assumable(started, now):
+            return Decision("unknown", [*unknowns, why])
     return Decision("unknown", unknowns, "assumed-not-verified")
+
+
+def may_resume(answered: Request, now: datetime) -> bool:
+    """Whether a kept answer is recent enough for its cell to go on from it."""
+    return bool(answered.resumed and not _not_assumable(answered.resumed.started, now))
 
 
 def _known_differences(

@@ -7,7 +7,7 @@ from samerun.core.trust.files import Bundle
 from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.errors import Refused
-from samerun.reporting.descriptions import REPLAY_MEANS
+from samerun.reporting.descriptions import REPLAY_MEANS, describe_resumed
 from samerun.store.progress import Progress
 from samerun.verify.shipped import HARNESSES, is_shipped
 
@@ -69,6 +69,9 @@ def bundle_warnings(bundle: Verified) -> list[str]:
         )
     if bundle.has_replays:
         found.append(f"It holds replayed cells, and counts for no --threshold. {REPLAY_MEANS}")
+    for cell, result in bundle.cells.items():
+        if (traffic := result.record.traffic) and traffic.resumed:
+            found.append(f"{cell} {describe_resumed(traffic)}. `samerun why` says which.")
     if (rules := bundle.experiment.rules).known_faults:
         found.append(
             f"This bundle was made under samerun's rules {rules.number}, which had known faults: "

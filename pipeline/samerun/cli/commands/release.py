@@ -22,6 +22,9 @@ def release(
     full: Annotated[
         bool, typer.Option("--full", help="Add every package, so that a rerun needs no network.")
     ] = False,
+    fresh: Annotated[
+        bool, typer.Option("--fresh", help="Ask the models anew, and resume no kept answer.")
+    ] = False,
     allow_routes: shared.AllowRoutes = False,
     allow_downloads: shared.AllowDownloads = False,
     junit: shared.Junit = None,
@@ -42,6 +45,7 @@ def release(
         sigstore_config=sigstore_config,
         output=output,
         full=full,
+        fresh=fresh,
         consent=shared.consent(allow_routes, allow_downloads),
         junit=junit,
         markdown=markdown,

@@ -32,7 +32,7 @@ def run(
         list[str] | None, plan_option("checks", "Only this check. Repeatable.")
     ] = None,
     fresh: Annotated[
-        bool, typer.Option("--fresh", help="Execute every cell, and reuse no earlier result.")
+        bool, typer.Option("--fresh", help="Execute every cell, and reuse no result or answer.")
     ] = False,
     assume_unchanged: Annotated[
         bool,

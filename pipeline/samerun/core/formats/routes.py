@@ -115,6 +115,13 @@ class Usage(Model):
     output_tokens: Size | None = None
 
 
+class Resumed(Model):
+    """The mark of an answer that the provider gave to an earlier execution of the same cell."""
+
+    request: str = Field(description="The id of the request that was sent then.")
+    started: str = Field(description="When that execution began. RFC 3339, in UTC.")
+
+
 class Request(Model):
     """The gateway's record of one model request and how it ended."""
 
@@ -135,6 +142,7 @@ class Request(Model):
     usage: Usage | None = None
     problem: str | None = Field(None, description="Why it did not complete, in samerun's words.")
     exchange: Digest | None = Field(None, description="The digest of its line in the recording.")
+    resumed: Resumed | None = Field(None, description="Set if it was not sent again.")
 
 
 class Attempt(Model):
@@ -161,6 +169,11 @@ class Traffic(Attempt):
     replayed: Replayed | None = None
 
     @property
+    def resumed(self) -> list[Resumed]:
+        """The origin of each answer that this execution took over from an earlier one."""
+        return [request.resumed for request in self.requests if request.resumed]
+
+    @property
     def live_recording(self) -> str | None:
         """The digest of the live recording that has this execution's answers, if there is one."""
         return self.replayed.of if self.replayed else self.recording
@@ -170,7 +183,7 @@ class Traffic(Attempt):
         """Whether it holds anything that a run record of format 2 cannot."""
         for attempt in (self, *self.interrupted):
             for request in attempt.requests:
-                if request.protocol in ("gemini-interactions", *TOKEN_COUNTS):
+                if request.protocol in ("gemini-interactions", *TOKEN_COUNTS) or request.resumed:
                     return True
         return False
 

@@ -18,7 +18,7 @@ from samerun.core.formats.document import (
     RelativePath,
 )
 from samerun.core.formats.locks import FileName
-from samerun.core.formats.routes import Attribution, Replayed, Routing, Traffic
+from samerun.core.formats.routes import Attribution, Replayed, Resumed, Routing, Traffic
 
 Status = Literal["as-expected", "unexpected", "error"]
 
@@ -111,7 +111,7 @@ class RunRecord(Document):
     format: Literal[1, 2, 3] = Field(
         1,
         description="2 with a recording, embeddings or a hand-over. "
-        "3 with interactions or token counts.",
+        "3 with interactions, token counts or resumed answers.",
     )
     identity: Digest
     verdict: Digest | None = Field(None, description="Absent when the cell is in error.")
@@ -138,6 +138,11 @@ class RunRecord(Document):
     def replayed(self) -> Replayed | None:
         """Where the model's answers came from, if not from the model."""
         return self.traffic.replayed if self.traffic else None
+
+    @property
+    def resumed(self) -> list[Resumed]:
+        """The origin of each answer that came from an earlier execution of the cell."""
+        return self.traffic.resumed if self.traffic else []
 
 
 class BuildRecord(Document):
