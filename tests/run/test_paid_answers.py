@@ -15,6 +15,7 @@ from samerun.store.cache import open_cache, read_pointer
 from support.project import GREETERS
 from support.provider import fail, hang
 from support.simulator import read_zip
+from support.small_projects import public_key
 
 pytestmark = pytest.mark.container
 
@@ -150,10 +151,11 @@ def test_a_refused_release_goes_on_and_its_bundle_says_so(greeters, quiz, provid
     quiz("ab", head=f'publish = "recording.jsonl"\n{GREETERS}', version="")
     assert answers(greeters, run(greeters, command="release")) == ["x", "b2"]
     bundle = "dist/greetings.zip"
+    trusted = [bundle, "--trust", public_key(greeters)]
     assert "2 answers resumed" in read_zip(greeters.folder / bundle)["report.html"].decode()
-    assert "resumed 2 of 2 answers" in " ".join(greeters.samerun("verify", bundle).text.split())
-    assert greeters.samerun("verify", bundle, "--json").json["cells"][0]["resumed_answers"] == 2
-    assert "resumed from 20" in " ".join(greeters.samerun("why", bundle, "*").out.split())
+    assert "resumed 2 of 2 answers" in " ".join(greeters.samerun("verify", *trusted).text.split())
+    assert greeters.samerun("verify", *trusted, "--json").json["cells"][0]["resumed_answers"] == 2
+    assert "resumed from 20" in " ".join(greeters.samerun("why", *trusted, "*").out.split())
     assert greeters.samerun("rerun", bundle, "--json").json["comparison"]["result"] == "same"
 
     provider.script = [lambda handler: handler.reply(200, leak)]
