@@ -49,10 +49,10 @@ class Watched:
         self.top, self._stack, self.looks = top, stack, 0
         self.folder = top / "above/project"
         self.code = self.folder / "code"
-        for name in [*FILES, "pkg/run.log"]:
+        for name in [*FILES, "pkg/run.dat"]:
             write(self.code / name, "one")
-        write(self.folder / ".gitignore", "*.log\n")
-        write(self.code / ".gitignore", "*.log\n")
+        write(self.folder / ".gitignore", "*.dat\n")
+        write(self.code / ".gitignore", "*.dat\n")
         write(self.folder / "move.diff", PATCH)
         write(self.folder / "samerun.toml", PLAN)
         (top / "scratch").mkdir()
@@ -135,7 +135,7 @@ def test_only_the_end_of_a_cell_looks_at_untouched_files(watched):
         lambda w: save_by_rename(w.code / "pkg/a.py", "other"),
         lambda w: (w.code / "pkg/a.py").chmod(0o755),
         lambda w: (w.code / "pkg/a.py").unlink(),
-        lambda w: (w.code / "pkg/run.log").rename(w.code / "pkg/run.py"),
+        lambda w: (w.code / "pkg/run.dat").rename(w.code / "pkg/run.py"),
         lambda w: (w.code / "pkg/deep").rename(w.top / "away"),
         lambda w: (w.code / ".gitignore").unlink(),
         lambda w: write(w.code / "new/er/d.py", ""),
@@ -175,7 +175,7 @@ def test_a_file_that_a_patch_renames_still_counts(watched):
 
 
 def test_busy_ignored_files_cause_no_look(watched):
-    watch, log = watched.started(), watched.code / "pkg/run.log"
+    watch, log = watched.started(), watched.code / "pkg/run.dat"
     for number in range(5):
         with log.open("a") as stream:
             stream.write("more\n")
@@ -218,9 +218,9 @@ def test_an_edit_is_noticed_after_the_queue_overflowed(watched):
     room = int(Path("/proc/sys/fs/inotify/max_queued_events").read_text())
     if room > 100_000:
         pytest.skip("the queue is too long to fill")
-    watch, log = watched.started(), watched.code / "pkg/run.log"
+    watch, log = watched.started(), watched.code / "pkg/run.dat"
     for _ in range(room // 4 + 1):
-        log.rename(log.with_name("old.log")).rename(log)
+        log.rename(log.with_name("old.dat")).rename(log)
     write(watched.code / "top.py", "other")
     assert quick(watch) == SourceCheck("different", "top.py")
 
@@ -283,7 +283,7 @@ def edit_at_random(watched, chance, step):
     """Make one edit. Most leave the content as it was, since a difference ends a sequence."""
     code, spare = watched.code, watched.top / f"spare-{step}"
     file = code / chance.choice(FILES)
-    log = file.with_name(chance.choice(["run.log", "other.log"]))
+    log = file.with_name(chance.choice(["run.dat", "other.dat"]))
     text = "one" if chance.random() < 0.8 else "other" * (step + 1)
     folder = chance.choice([watched.top / "above", code, code / "pkg", code / "pkg/deep"])
     harmless = [
@@ -297,7 +297,7 @@ def edit_at_random(watched, chance, step):
         lambda: write(log, text),
         lambda: save_by_rename(log, text),
         lambda: log.unlink(),
-        lambda: write(file.parent / f"logs-{step}/run.log", text),
+        lambda: write(file.parent / f"logs-{step}/run.dat", text),
     ]
     harmful = [
         lambda: file.unlink(),
