@@ -91,10 +91,10 @@ def test_it_verifies(name, project):
     assert verified["authentic"], verified["problem"]
     assert verified["in_toto"] == {"agrees": True, "problem": None}
     assert [cell["status"] for cell in verified["cells"]] == STATUSES[name]
-    is_first = sample(name)[0].parent == SAMPLES
-    faults = ["rules 1, which had known faults" in each for each in verified["warnings"]]
-    assert (verified["rules"], any(faults)) == ((1, True) if is_first else (2, False))
-    others = [each for each in verified["warnings"] if "rules 1" not in each]
+    rules = {"format-1": 1, "format-5": 3}.get(sample(name)[0].parent.name, 2)
+    faults = [f"rules {rules}, which had known faults" in each for each in verified["warnings"]]
+    assert (verified["rules"], any(faults)) == (rules, rules < 3)
+    others = [each for each in verified["warnings"] if "known faults" not in each]
     due = {"rerun": ["This rerun does not say"], "replayed": ["It holds replayed cells"]}
     assert [each[:23] for each in others] == due.get(name, [])
 

@@ -165,6 +165,15 @@ def test_a_refused_release_goes_on_and_its_bundle_says_so(greeters, quiz, provid
     assert answers(greeters, run(greeters, "--fresh", command="release")) == ["a7", "b8"]
 
 
+def test_an_answer_that_quotes_the_key_is_not_resumed_under_another_key(greeters, quiz, provider):
+    leak = {"model": "a-001", "choices": [{"message": {"content": "blue-horse"}}]}
+    provider.script = [lambda handler: handler.reply(200, leak)]
+    quiz("ab", version='key_env = "MODEL_KEY"')
+    greeters.samerun("release", "--allow-routes", env={"MODEL_KEY": "blue-horse"}, status=2)
+    released = run(greeters, command="release", env={"MODEL_KEY": "green-otter"})
+    assert answers(greeters, released) == ["a3", "b2"]
+
+
 def test_a_live_rerun_never_resumes(greeters, quiz, provider):
     quiz("ab")
     greeters.samerun("release", "--allow-routes")

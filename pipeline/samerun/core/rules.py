@@ -17,47 +17,28 @@ INTERFACE_FILE = "interface.json"
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
-    """One set of rules.
+    """One set of rules. Each switch is off in the sets that came before it."""
 
-    Attributes:
-        number: What a harness and an identity call them.
-        verdict_format: The lowest format of a verdict under them.
-        known_faults: Why a verdict under them deserves less trust, if it does.
-        drops_leftovers: What earlier builds left in a source tree is neither built nor tested.
-        builds_in_checkout: A build that asks Git gets a stand-in repository.
-        checks_python: A snapshot is not run on a Python that its `requires-python` excludes.
-        one_virtualenv: The image's packages and the snapshot form one environment, as after pip.
-        observes: The harness notes the modules and files that a cell asks for and its wheel lacks.
-        watches_given_files: A check that changes its inputs or source files is reported.
-        reads_logs: A command's log can show that it tested nothing, or that a tool failed too.
-        strict_junit: JUnit tests of equal names stay apart, and outcomes in attributes count.
-        finds_undeclared: A declared failure does not hide other trouble.
-        reports_commands: The harness reports a command's tests, exceptions and failed tools.
-        links_twins: Coverage and pytest take an installed module for its file in the source tree.
-        replays_by_key_order: A replay tells requests apart by the order of keys, as in a schema.
-        match_library: The library whose syntax a `match` has.
-        takes_more_calls: The gateway takes Azure's and Vertex's paths, interactions and counts.
-        retry_closes_gap: A model request with an unknown outcome is made up for by its retry.
-    """
+    number: RulesNumber  # what a harness and an identity call them
+    verdict_format: Literal[1, 2, 4]  # the lowest format of a verdict under them
+    known_faults: str | None  # why such a verdict deserves less trust, if it does
+    match_library: Literal["re", "regex"]  # whose syntax a `match` has
 
-    number: RulesNumber
-    verdict_format: Literal[1, 2, 4]
-    known_faults: str | None
-    drops_leftovers: bool
-    builds_in_checkout: bool
-    checks_python: bool
-    one_virtualenv: bool
-    observes: bool
-    watches_given_files: bool
-    reads_logs: bool
-    strict_junit: bool
-    finds_undeclared: bool
-    replays_by_key_order: bool
-    match_library: Literal["re", "regex"]
-    reports_commands: bool = False
-    links_twins: bool = False
-    takes_more_calls: bool
-    retry_closes_gap: bool
+    drops_leftovers: bool = False  # what earlier builds left is neither built nor tested
+    builds_in_checkout: bool = False  # a build that asks Git gets a stand-in repository
+    one_virtualenv: bool = False  # the image's packages and the snapshot join, as after pip
+    observes: bool = False  # the harness notes what a cell asks for and its wheel lacks
+    watches_given_files: bool = False  # a change of a check's inputs or source is reported
+    reads_logs: bool = False  # a command's log can show that it tested nothing, or failed twice
+    strict_junit: bool = False  # tests of equal names stay apart, and attributes count
+    finds_undeclared: bool = False  # a declared failure does not hide other trouble
+
+    checks_python: bool = False  # no cell runs on a Python that `requires-python` excludes
+    reports_commands: bool = False  # a command's tests, exceptions and failed tools are noted
+    links_twins: bool = False  # coverage and pytest take an installed module for its source
+    replays_by_key_order: bool = False  # a replay minds the order of keys, as in a schema
+    takes_more_calls: bool = False  # Azure's and Vertex's paths, interactions and token counts
+    retry_closes_gap: bool = False  # a retry makes up for a request with an unknown outcome
 
     @property
     def in_identity(self) -> Literal[2, 3] | None:
@@ -75,19 +56,7 @@ _RULES_1 = Rules(
     verdict_format=1,
     known_faults="a leftover build/ folder could be tested in place of the source, for "
     "example, and a declared failure could hide another",
-    drops_leftovers=False,
-    builds_in_checkout=False,
-    checks_python=False,
-    one_virtualenv=False,
-    observes=False,
-    watches_given_files=False,
-    reads_logs=False,
-    strict_junit=False,
-    finds_undeclared=False,
-    replays_by_key_order=False,
     match_library="regex",
-    takes_more_calls=False,
-    retry_closes_gap=False,
 )
 _RULES_2 = replace(
     _RULES_1,

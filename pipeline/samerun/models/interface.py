@@ -119,8 +119,9 @@ class ModelRoutes:
         assert identity.routing
         interrupted = journals.attempts()
         ledger = Ledger(identity.routing, Journal(journals.new(identity.digest())), self._replaced)
-        recorder = Recorder(scratch, ledger, log) if records else None
         bindings = self._bindings[identity.check]
+        keys = {route: binding.key for route, binding in bindings.items() if binding.key}
+        recorder = Recorder(scratch, ledger, log, keys) if records else None
         server: Listener
         if recorder and kept:
             server = resuming_server.ResumingGateway(ledger, bindings, changed, recorder, kept)

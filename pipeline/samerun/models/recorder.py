@@ -3,7 +3,7 @@
 import json
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from email.utils import formatdate
 from pathlib import Path
@@ -50,11 +50,19 @@ def allowed_headers(given: Iterable[tuple[str, str]]) -> dict[str, str]:
 class Recorder:
     """A writer of one cell's exchanges to a scratch folder. A failure puts the cell in error.
 
-    Each answer also goes to `log` at once, where it outlasts the process.
+    Each answer also goes to `log` at once, where it outlasts the process. One that quotes one of
+    the routes' `keys` does not, since a later release with another key would not notice it.
     """
 
-    def __init__(self, scratch: Path, ledger: Ledger, log: AnswerLog | None = None) -> None:
+    def __init__(
+        self,
+        scratch: Path,
+        ledger: Ledger,
+        log: AnswerLog | None = None,
+        keys: Mapping[str, str] | None = None,
+    ) -> None:
         self._log = log
+        self._keys = keys
         self._scratch = scratch
         self._ledger = ledger
         self._spool = Spool(scratch)
@@ -90,11 +98,19 @@ class Recorder:
             return
         record = self._ledger.journal.latest.get(id)
         try:
-            if self._log and record and record.outcome == "completed":
+            if self._log and record and record.outcome == "completed" and not self._holds_key(line):
                 self._log.add(record, line)
             self._lines[id] = self._spool.add(line)
         except OSError as error:
             self._ledger.cannot_record(error)
+
+    def _holds_key(self, line: bytes) -> bool:
+        if not self._keys:
+            return False
+        from samerun.reporting.secrets import RouteKeys  # noqa: PLC0415 (slow to import)
+
+        (text,) = readable_texts([line])
+        return any(RouteKeys(self._keys).found_in(text))
 
     def finish(self, traffic: Traffic) -> tuple[Traffic, File]:
         """Write the recording in the order of dispatch, and bind the request records to it."""

@@ -32,8 +32,8 @@ from samerun.core.formats.document import (
 )
 from samerun.core.formats.routes import SourceState, Traffic
 from samerun.core.formats.verdict import Identity, RunRecord, Verdict
-from samerun.run.edits import Edit
 from samerun.models.interface import AnswerLogs, Recording, as_recording, count_answers
+from samerun.run.edits import Edit
 from samerun.run.results import CellResult
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import Cache, read_pointer, write_pointer

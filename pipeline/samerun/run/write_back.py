@@ -12,6 +12,7 @@ from typing import NamedTuple
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.document import check_path
 from samerun.core.judge.expectations import COMMAND_TEST
+from samerun.core.judge.logs import CRASH, suspects
 from samerun.core.text import printable
 from samerun.errors import SamerunError
 from samerun.project.files import ProjectFiles
@@ -25,7 +26,6 @@ from samerun.store.atomic import replacing
 from samerun.store.tree import File, Tree, folders_of
 
 _LOCK_FOLDER = "samerun.lock"
-_TRACEBACK = "Traceback (most recent call last):"
 
 
 class _Origin(NamedTuple):
@@ -193,9 +193,11 @@ def _crash(results: Sequence[CellResult]) -> str | None:
             return f"{result.cell} is in error"
         if result.record.exit_status not in (0, 1):
             return f"{result.cell} ended with the status {result.record.exit_status}"
-        is_one_test = result.tests.keys() == {COMMAND_TEST} and result.record.exit_status
-        if is_one_test and _TRACEBACK in result.log.tail(2**16).decode(errors="replace"):
+        if COMMAND_TEST in result.tracebacks:
             return f"{result.cell} ended with a traceback"
+        for test, message in result.record.messages.items():
+            if any(suspect.what == CRASH for suspect in suspects(message)):
+                return f"{test} crashed in {result.cell}"
     return None
 
 

@@ -7,8 +7,8 @@ from samerun.core.formats.document import Outcome
 from samerun.core.formats.routes import Attribution, Routing
 from samerun.core.formats.verdict import Expected, Identity, Status
 from samerun.core.judge.evidence import CellError, ErrorKind
-from samerun.core.rules import RULES
 from samerun.core.patterns import select_tests
+from samerun.core.rules import RULES
 
 FAILURES = ("failed", "error")
 COMMAND_TEST = "command"  # the test that stands for a command, or for its exit status

@@ -9,6 +9,7 @@ from samerun.core.judge.evidence import CellError, ErrorKind
 
 CHANGED_FILES = "it changed files that it was given: "
 COVERAGE_GATE = "a coverage gate"
+CRASH = "a crash"
 NOT_FOUND_BY_SHELL = (
     r"(?:sh|line \d+|sh: \d+|sh: exec): ([\w+][\w.+-]{0,99}): (?:command )?not found"
 )
@@ -30,7 +31,7 @@ _SUSPECTS = {
     + _FIRST_OR_LAST.format(r"\[Errno 2\] No such file"),
     "a test that should have failed": r"^(\[XPASS\(strict\)\]|(Failed: )?Unexpected success).*"
     r"|^UNEXPECTED SUCCESS: .*",
-    "a crash": r"^worker '\w+' crashed while running.*|^.{0,300}CRASHED with signal.*",
+    CRASH: r"^worker '\w+' crashed while running.*|^.{0,300}CRASHED with signal.*",
     COVERAGE_GATE: r"^(FAIL Required test coverage|(ERROR: )?Coverage failure:).*",
     "changed files": f"^{CHANGED_FILES}.*",
 }
