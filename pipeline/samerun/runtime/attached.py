@@ -27,10 +27,10 @@ class Attached:
         self._api = api
         self._container = container
         # Podman attaches every stream that is not turned off, and stalls when one goes unread.
+        # It also watches the input for the keys that detach, which any binary file may hold.
+        both = {"stream": 1, "detachKeys": ""}
         self._connections: list[Any] = [
-            api.attach_socket(
-                container, {"stream": 1, "stdin": 1 - out, "stdout": out, "stderr": out}
-            )
+            api.attach_socket(container, both | {"stdin": 1 - out, "stdout": out, "stderr": out})
             for out in (0, 1)
         ]
         self._sockets: list[socket.socket] = [getattr(c, "_sock", c) for c in self._connections]
