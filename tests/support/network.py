@@ -54,6 +54,21 @@ class Certificates:
         subprocess.run(["openssl", "rehash", self.folder], check=True)
 
 
+def company_authority(folder):
+    """Write a ca.pem like many companies', with no key usage, and return a server's context."""
+    folder.mkdir()
+    (folder / "empty.cnf").write_text("[req]\ndistinguished_name = names\n[names]\n")
+    signed = ["-CA", "ca.pem", "-CAkey", "ca.key", "-addext", "subjectAltName=IP:127.0.0.1"]
+    for name, options in (("ca", ["-addext", "basicConstraints=CA:TRUE"]), ("server", signed)):
+        command = ["openssl", "req", "-x509", "-config", "empty.cnf", "-newkey", "ed25519"]
+        command += ["-nodes", "-subj", f"/CN={name}", "-keyout", f"{name}.key"]
+        command += ["-out", f"{name}.pem", *options]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "server.pem", folder / "server.key")
+    return context
+
+
 class Network:
     """`answer(request)` returns a status, a body and headers. `seen` logs every request."""
 

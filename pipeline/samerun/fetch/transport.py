@@ -14,6 +14,7 @@ from samerun.core.text import origins_only
 from samerun.errors import SamerunError
 from samerun.fetch.settings import Mirror, absolute_path, checked_url, path_variable
 from samerun.store.threads import Memo
+from samerun.store.tls import lenient
 
 CONNECTIONS = 32
 
@@ -85,7 +86,7 @@ def _tls(mirror: Mirror, verify: bool) -> ssl.SSLContext:
     if verify and not mirror.usual_cas:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     else:
-        context = httpx2.create_ssl_context(verify=verify, trust_env=False)
+        context = lenient(httpx2.create_ssl_context(verify=verify, trust_env=False))
     if verify and mirror.usual_cas:
         folders = os.environ.get("SSL_CERT_DIR", "").split(os.pathsep)
         usual = [path_variable("SSL_CERT_FILE"), certifi.where()]

@@ -1,6 +1,7 @@
 """Connect the gateway to a provider, directly or through the proxy that the environment names."""
 
 import ssl
+from functools import cache
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -11,6 +12,7 @@ from requests.utils import get_environ_proxies, select_proxy
 
 from samerun.core.formats.routes import is_loopback, provider_of
 from samerun.errors import SamerunError
+from samerun.store.tls import lenient
 
 # Many servers close an idle connection after 5 seconds, so we close ours sooner. A request sent
 # just as the server closes the connection would be lost, and the gateway never retries.
@@ -48,7 +50,7 @@ def proxy_for(url: str) -> str | None:
 
 def new_session(proxy: str | None) -> aiohttp.ClientSession:
     """An HTTP client that keeps no cookies. It has no time-out, so only the cell's own applies."""
-    pool: dict[str, Any] = {"limit": 0, "keepalive_timeout": _KEEP_ALIVE_SECONDS}
+    pool: dict[str, Any] = {"limit": 0, "keepalive_timeout": _KEEP_ALIVE_SECONDS, "ssl": _tls()}
     parts = urlsplit(proxy or "")
     if parts.scheme in _SOCKS:
         connector: aiohttp.TCPConnector = _SocksConnector(
@@ -68,6 +70,11 @@ def new_session(proxy: str | None) -> aiohttp.ClientSession:
         timeout=aiohttp.ClientTimeout(),
         cookie_jar=aiohttp.DummyCookieJar(),
     )
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    return lenient(ssl.create_default_context())
 
 
 class _SocksConnector(aiohttp_socks.ProxyConnector):

@@ -20,6 +20,7 @@ from samerun.core.text import without_secrets
 from samerun.runtime.endpoints import SERVICE, Endpoint
 from samerun.runtime.protocol import RuntimeName, RuntimeUnavailable
 from samerun.store.cache import Cache
+from samerun.store.tls import lenient_urllib3
 
 _API_SECONDS = 600
 _GREETING_SECONDS = 5
@@ -56,6 +57,8 @@ def connect(
                 stack.enter_context(serve(name, address, path, said))
                 address, seconds = f"unix://{path}", _SLOW_GREETING_SECONDS
             tls = _tls(endpoint) if not address.startswith("unix://") else False
+            if tls:
+                stack.enter_context(lenient_urllib3())
             with _client(address, tls, _ANY_VERSION, seconds) as greeter:
                 version = greeter.version(api_version=False)
             api = stack.enter_context(_client(address, tls, version["ApiVersion"], _API_SECONDS))

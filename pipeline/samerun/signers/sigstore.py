@@ -29,6 +29,7 @@ from samerun.errors import SamerunError
 from samerun.signers.key_text import CONFIG_ADVICE, read_key_text
 from samerun.signers.methods import new_sealing_key
 from samerun.store.progress import Progress
+from samerun.store.tls import lenient_urllib3
 
 # Without a handler, Python would print the library's warnings, such as that it is offline.
 logging.getLogger("sigstore").addHandler(logging.NullHandler())
@@ -208,7 +209,8 @@ def _explaining(
 ) -> Iterator[None]:
     """Turn the library's errors, which have no common base class, into ours."""
     try:
-        yield
+        with lenient_urllib3():  # every call of the library that connects is in such a block
+            yield
     except SamerunError:
         raise
     except Exception as error:

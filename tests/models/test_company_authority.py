@@ -1,0 +1,27 @@
+import ssl
+
+import pytest
+
+from samerun.models import live_server
+from support.network import company_authority
+from support.provider import Provider
+
+
+@pytest.mark.needs("openssl")
+def test_the_gateway_accepts_an_authority_that_strict_checks_refuse(
+    serve, tmp_path, monkeypatch, request
+):
+    def as_in_python_313(usual=ssl.create_default_context):
+        context = usual()
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    provider = Provider()
+    context = company_authority(tmp_path / "company")
+    provider.socket = context.wrap_socket(provider.socket, server_side=True)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "company/ca.pem"))
+    monkeypatch.setattr(ssl, "create_default_context", as_in_python_313)
+    live_server._tls.cache_clear()
+    request.addfinalizer(live_server._tls.cache_clear)
+    with provider:
+        assert serve(url=f"{provider.url}/v1".replace("http", "https")).post().status == 200
