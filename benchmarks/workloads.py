@@ -173,7 +173,7 @@ def peers(workload: Workload, scratch: Path) -> Peers:
                 }
             check, out = project.plan.checks[cell.check], folder / "out" / str(cell)
             out.mkdir(parents=True)
-            variables = {"CI": "true", "PYTHONHASHSEED": "0", "LIVE_TRACE_OUT": str(out)}
+            variables = {"PYTHONHASHSEED": "0", "LIVE_TRACE_OUT": str(out)}
             jobs[name]["checks"].append([check.pytest, variables | check.env])
     for name, text in (("jobs.json", json.dumps(jobs)), ("noxfile.py", NOXFILE), ("bare.py", BARE)):
         (folder / name).write_text(text)

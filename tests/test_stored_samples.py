@@ -149,9 +149,9 @@ def test_a_stored_plan_runs_from_its_stored_locks(stranger):
 
 
 def packages(spec):
-    """Each file that the image is made from, except that the table of MIME types has a name."""
+    """Each file that the image is made from."""
     every = [*spec["conda"], *spec["wheels"], *(each["sdist"] for each in spec["sdists"])]
-    return {"r-mime" if each["name"] == "r-mime" else each["sha256"] for each in every}
+    return {each["sha256"] for each in every}
 
 
 @pytest.mark.container
@@ -163,8 +163,7 @@ def test_locking_a_stored_plan_again_keeps_its_packages(stranger):
         for folder in (SAMPLES / "releases", stranger.folder)
     )
     for before, after in zip(old["images"], new["images"], strict=True):
-        assert packages(after["spec"]) - packages(before["spec"]) == {"r-mime"}
-        assert packages(after["spec"]) >= packages(before["spec"])
+        assert packages(after["spec"]) == packages(before["spec"])
         assert after["spec"]["recipe"] != before["spec"]["recipe"]
     assert new["request"]["requirements"] == [
         "Sample_Numbers<2,>=1.0",

@@ -90,7 +90,7 @@ def conda(user, settings):
     """Search the channels that `settings` list, or else conda-forge."""
     listed = settings.get("~/.condarc", "").startswith("channels:")
     channels = [] if listed else ["--override-channels", "-c", "conda-forge"]
-    command = ["conda", "--no-plugins", "search", *channels, "r-mime"]
+    command = ["conda", "--no-plugins", "search", *channels, "tzdata"]
     return user.run(*command, CONDA_PKGS_DIRS=user.root / "pkgs")
 
 
@@ -119,7 +119,7 @@ def test_ssl_verify_names_the_only_authorities(user):
 def test_the_users_mirrored_channels_outrank_channel_alias_as_in_mamba(user):
     mirrors = f"mirrored_channels: {{conda-forge: ['{PLAIN}/conda-forge']}}"
     user.configure({"~/.condarc": f"channel_alias: {PLAIN}/alias\n{mirrors}"})
-    search = ["micromamba", "search", "-c", "conda-forge", "r-mime"]
+    search = ["micromamba", "search", "-c", "conda-forge", "tzdata"]
     for tool in (lambda: user.run(*search), user.lock):
         done = tool()
         assert done.returncode == 0, done.stdout
@@ -138,7 +138,7 @@ def test_the_users_mirrored_channels_outrank_channel_alias_as_in_mamba(user):
 )
 def test_mambas_own_settings_outrank_condarc(user, settings):
     user.configure({"~/.condarc": f"channel_alias: {PLAIN}/lower"} | settings)
-    search = ["micromamba", "search", "--override-channels", "-c", "extra", "r-mime"]
+    search = ["micromamba", "search", "--override-channels", "-c", "extra", "tzdata"]
     for tool, name in ((lambda: user.run(*search), "extra"), (user.lock, "conda-forge")):
         done = tool()
         assert done.returncode == 0, done.stdout

@@ -16,6 +16,9 @@ PROBES = {
     "mime": "from mimetypes import guess_type as g\n"
     "assert g('a.docx')[0].endswith('.document') and g('a.woff2')[0] == 'font/woff2'\n"
     "assert g('a.js')[0] == 'text/javascript'",
+    "variables": "import os\n"
+    "names = {*os.environ} - {'XML_CATALOG_FILES', 'xml_catalog_files_libxml2', 'PWD'}\n"
+    "assert names == {'HOME', 'LANG', 'PATH', 'PYTHONHASHSEED', 'TZ'}, names",
     "iconv": "import ctypes, subprocess\n"
     "assert ctypes.CDLL('libc.so.6').iconv_open(b'KOI8-R', b'SHIFT_JIS') != -1\n"
     "assert subprocess.check_output('printf é | iconv -t LATIN1', shell=True) == b'\\xe9'",

@@ -28,12 +28,12 @@ def conda_records(subdir):
             "version": version,
             "build": "0_cpython",
             "build_number": 0,
-            "depends": [],
+            "depends": ["tzdata"] if name == "python" else [],
             "subdir": subdir,
             "size": 1,
             "sha256": hashlib.sha256(name.encode()).hexdigest(),
         }
-        for name, version in ({"r-mime": "0.13"} if subdir == "noarch" else named).items()
+        for name, version in ({"tzdata": "2025"} if subdir == "noarch" else named).items()
     }
 
 

@@ -60,7 +60,7 @@ class BuildTools:
                 image=image,
                 files=files | placed_in(HARNESS_FOLDER, self.harness.files),
                 command=command,
-                environment=image.spec.recipe.environment | (environment or {}),
+                environment=self.harness.rules.environment(image.spec.recipe) | (environment or {}),
                 limits=_LIMITS,
             )
         )

@@ -22,7 +22,6 @@ from samerun.fetch.client import Client, MirrorFailed
 from samerun.fetch.repodata import Listing, Records
 from samerun.fetch.transport import CONNECTIONS
 from samerun.image.target import GLIBC
-from samerun.lock.recipe import MIME_PACKAGE
 from samerun.store.cache import Cache
 from samerun.store.threads import in_parallel
 
@@ -134,11 +133,9 @@ async def _solve(
     source: _ChannelSource, platform: Platform, specs: list[str], keep: dict[str, str]
 ) -> Records:
     subdirs: list[Platform | Literal["noarch"]] = [platform, "noarch"]
-
-    async def listed(wanted: list[str]) -> Records:
-        return list(chain(*await source.gateway.query([source], subdirs, wanted, recursive=False)))
-
-    known = await listed(list(keep)) if keep else []
+    known: Records = []
+    if keep:
+        known += chain(*await source.gateway.query([source], subdirs, list(keep), recursive=False))
     locked = [record for record in known if keep.get(record.name.normalized) == record.file_name]
     system = {"__glibc": ".".join(map(str, GLIBC)), "__linux": "4.18", "__unix": "0"}
     solved = await rattler.solve(
@@ -155,13 +152,6 @@ async def _solve(
         ],
     )
     needed = _needed(solved, specs)
-    # Only one file of this package is read, so its dependency, R, is left out.
-    tables = await listed([MIME_PACKAGE])
-    if not tables:
-        raise exceptions.SolverError(f"it has no {MIME_PACKAGE}, which holds the MIME types")
-    kept = [record for record in tables if record.file_name in keep.values()]
-    table = max(kept or tables, key=lambda record: (record.build_number, record.file_name))
-    needed.setdefault(table.name.normalized, table)
     return [needed[name] for name in sorted(needed)]
 
 
@@ -179,6 +169,8 @@ def _needed(records: Records, specs: list[str]) -> dict[str, rattler.RepoDataRec
             names = map(_name, by_name[name].depends)
             if [spec for spec in specs if _name(spec) == name] == [LOCAL_GIT]:
                 wanted += [other for other in names if other not in ("libcurl", "perl")]
+            elif name == "glib":  # only its script gdbus-codegen imports this Python package
+                wanted += [other for other in names if other != "packaging"]
             else:
                 wanted += [other for other in names if not (frugal and _OPTIONAL.fullmatch(other))]
     return needed

@@ -10,9 +10,6 @@ from samerun.image.target import MACHINES
 from samerun.lock import tables
 from samerun.runtime.protocol import HOST_NAME, USER_ID
 
-# R's table of MIME types is Debian's with a few more, in the smallest package that has one.
-MIME_PACKAGE = "r-mime 0.13.*"
-
 _GLIBC_PROGRAMS = ("getconf", "getent", "iconv", "ldd", "locale")
 _ALWAYS_PRUNED = [
     *("man/*", "share/man/*", "share/doc/*", "share/info/*", "share/locale/*"),
@@ -39,23 +36,14 @@ from $module import $head
 if __name__ == "__main__":
     sys.exit($attr())
 """
-# Three things that an ordinary Linux has:
+# Two things that an ordinary Linux has:
 # - Time zones with 32-bit data. dateutil reads only that, and would silently give wrong times.
 # - The loader's list of libraries, which `ctypes.util.find_library` asks for.
-# - MIME types. R keeps its objects compressed one after another, and the table is a list of the
-#   types, the word "names", and the file endings.
-_GENERATE = r"""import os, re, subprocess, zlib
+_GENERATE = """import os, subprocess
 zones = "/usr/share/zoneinfo"
 subprocess.check_call(["zic", "-b", "fat", "-d", "/out" + zones, zones + "/tzdata.zi"])
 os.mkdir("/out/etc")
 subprocess.check_call(["/sbin/ldconfig", "-X", "-i", "-C", "/out/etc/ld.so.cache"])
-rest, found = open("/usr/lib/R/library/mime/R/mime.rdb", "rb").read(), b""
-while b"docx" not in found:
-    found = (stream := zlib.decompressobj()).decompress(rest[4:])
-    rest = stream.unused_data
-words = re.findall(rb"\0\x04\0\t\0\0\0.([!-~]+)", found, re.S)
-pairs = zip(words, words[words.index(b"names") + 1 :])
-open("/out/etc/mime.types", "wb").writelines(b"%s %s\n" % pair for pair in pairs)
 """
 
 
@@ -114,6 +102,7 @@ def recipe(python: str, platform: Platform, with_compiler: bool) -> Recipe:
             "etc/os-release": "ID=samerun\nNAME=samerun\n",
             "etc/services": tables.services(),
             "etc/protocols": tables.protocols(),
+            "etc/mime.types": tables.mime_types(),
             "etc/ld.so.conf": "/lib64\n/usr/lib\n",
             "etc/shells": "/bin/sh\n/bin/bash\n",
             # Docker always creates this file, so code must find it on bubblewrap too.
@@ -125,8 +114,8 @@ def recipe(python: str, platform: Platform, with_compiler: bool) -> Recipe:
         shebang="#!/venv/bin/python",
         script_template=_SCRIPT,
         wheel_layers=16,
+        # Only what would otherwise be unset, or differ between hosts or runs.
         environment={
-            "CI": "true",
             "HOME": "/home/cell",
             "LANG": "C.UTF-8",
             "PATH": "/venv/bin:/usr/local/bin:/usr/bin:/bin:/usr/sbin",

@@ -38,6 +38,55 @@ _PROTOCOLS = (
     "ipv6-nonxt 59, ipv6-opts 60, ospf 89, ipip 94, pim 103, vrrp 112, l2tp 115, sctp 132, "
     "udplite 136, mptcp 262"
 )
+# By kind: a media type and its file endings. Python has a table of its own, so these are only the
+# common endings that Python 3.9 does not know, or to which Debian 12 gives another type.
+_MIME_TYPES = {
+    "application": (
+        "atom+xml atom, cbor cbor, dash+xml mpd, dicom dcm, epub+zip epub, geo+json geojson, gzip "
+        "gz, java-archive jar, ld+json jsonld, manifest+json webmanifest, mathml+xml mml, mbox "
+        "mbox, n-quads nq, n-triples nt, pem-certificate-chain pem, pgp-encrypted pgp, pgp-keys "
+        "asc, pgp-signature sig, pkcs10 p10, pkcs12 p12 pfx, pkcs7-signature p7s, pkcs8 p8, "
+        "pkix-cert cer, pkix-crl crl, rdf+xml rdf, rtf rtf, sql sql, trig trig, "
+        "vnd.adobe.flash.movie swf, vnd.android.package-archive apk, vnd.debian.binary-package "
+        "deb, vnd.google-earth.kml+xml kml, vnd.google-earth.kmz kmz, "
+        "vnd.ms-excel.sheet.binary.macroEnabled.12 xlsb, vnd.ms-excel.sheet.macroEnabled.12 xlsm, "
+        "vnd.ms-fontobject eot, vnd.ms-powerpoint.presentation.macroEnabled.12 pptm, "
+        "vnd.ms-word.document.macroEnabled.12 docm, vnd.oasis.opendocument.graphics odg, "
+        "vnd.oasis.opendocument.presentation odp, vnd.oasis.opendocument.spreadsheet ods, "
+        "vnd.oasis.opendocument.text odt, "
+        "vnd.openxmlformats-officedocument.presentationml.presentation pptx, "
+        "vnd.openxmlformats-officedocument.presentationml.slideshow ppsx, "
+        "vnd.openxmlformats-officedocument.presentationml.template potx, "
+        "vnd.openxmlformats-officedocument.spreadsheetml.sheet xlsx, "
+        "vnd.openxmlformats-officedocument.spreadsheetml.template xltx, "
+        "vnd.openxmlformats-officedocument.wordprocessingml.document docx, "
+        "vnd.openxmlformats-officedocument.wordprocessingml.template dotx, vnd.rar rar, "
+        "vnd.sqlite3 sqlite sqlite3, vnd.visio vsd, wsdl+xml wsdl, x-7z-compressed 7z, "
+        "x-apple-diskimage dmg, x-bittorrent torrent, x-gtar-compressed tgz, x-iso9660-image iso, "
+        "x-msdos-program exe bat dll, x-msi msi, x-redhat-package-manager rpm, x-rss+xml rss, "
+        "x-ruby rb, x-x509-ca-cert crt, x-xz xz, xhtml+xml xhtml, xml xml, xml-dtd dtd, xslt+xml "
+        "xsl xslt, zstd zst"
+    ),
+    "audio": (
+        "aac aac, AMR amr, flac flac, mp4 m4a, mpegurl m3u, ogg oga ogg opus, sp-midi mid, "
+        "x-ms-wma wma"
+    ),
+    "font": "collection ttc, otf otf, ttf ttf, woff woff, woff2 woff2",
+    "image": (
+        "apng apng, avif avif, bmp bmp, emf emf, fits fits, heic heic, heif heif, jp2 jp2, jpeg "
+        "jfif, jxl jxl, vnd.adobe.photoshop psd, vnd.djvu djvu, vnd.dwg dwg, vnd.dxf dxf, webp "
+        "webp, wmf wmf"
+    ),
+    "model": "gltf+json gltf, gltf-binary glb, obj obj, stl stl",
+    "text": (
+        "calendar ics, javascript js mjs, markdown md markdown, n3 n3, plain text srt, "
+        "prs.fallenstein.rst rst, turtle ttl, vcard vcf vcard, vnd.graphviz dot, "
+        "vnd.trolltech.linguist ts, vtt vtt, x-bibtex bib, x-c++hdr hpp hh, x-c++src cpp cxx cc, "
+        "x-chdr h, x-csh csh, x-csrc c, x-diff diff patch, x-java java, x-perl pl, x-sh sh, x-tcl "
+        "tcl, x-tex tex"
+    ),
+    "video": "mp4 m4v, ogg ogv, x-flv flv, x-matroska mkv, x-ms-wmv wmv",
+}
 
 
 def services() -> str:
@@ -54,3 +103,12 @@ def protocols() -> str:
     """The text of /etc/protocols."""
     entries = map(str.split, _PROTOCOLS.split(","))
     return "".join(f"{name} {number} {name.upper()}\n" for name, number in entries)
+
+
+def mime_types() -> str:
+    """The text of /etc/mime.types."""
+    lines = []
+    for kind, entries in _MIME_TYPES.items():
+        for entry in entries.split(", "):
+            lines.append(f"{kind}/{entry}\n")
+    return "".join(lines)

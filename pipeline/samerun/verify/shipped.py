@@ -34,6 +34,10 @@ _RECIPES = frozenset(
         "sha256:2018eea945e993a71f155be088eecc132a515861e346a3103bde2f8fe8437b5f",
         "sha256:3b1e9074787f6db7c28a4c8b752ce455559a7bec6f7a0fb4e29eff6a95e3e242",
         "sha256:fa9b58b68c1d79bc41041b4ac489103e9aecd0ef12c9ee2f45031b3ab1da6d10",
+        "sha256:23f68b9aee114a14cbb383872e75c906cc717728f7381488530857bbddcc8616",
+        "sha256:4be68fea4b760048b87abf8673647c7ee5b2137d0a6396cde8a7f6f9ab8f8436",
+        "sha256:4d3e223ddb92f4c8da5121abc6edd7f206db448f9795b1b2bb4d64db49fa54ad",
+        "sha256:da11fbfd91118afd2733701cdcf03e5f495c05c3d2100a0f01bc30bedadb4c59",
     }
 )
 _HEADERS = re.compile(r"include/site/python3\.\d+")  # the one part that depends on the Python

@@ -58,7 +58,7 @@ class Experiment:
             kind=check.kind,
             arguments=check.command or check.pytest or [],
             outputs=check.all_outputs,
-            environment=self.locks.image(cell).recipe.environment | check.env,
+            environment=self.rules.environment(self.locks.image(cell).recipe) | check.env,
             limits=check.limits(),
             expectations=check.expectations(cell),
             harness=self.harness.digest(),
