@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Mapping, Sequence
 from copy import copy
+from functools import partial
 from http.cookiejar import CookieJar
 from typing import Any, Self, TypeVar
 from urllib.parse import unquote
@@ -17,13 +18,15 @@ from unearth.auth import MultiDomainBasicAuth
 
 from samerun.core.text import origins_only
 from samerun.errors import SamerunError
+from samerun.fetch.retry_after import Throttle, seconds_asked
 from samerun.fetch.settings import Mirror, path_variable
 from samerun.fetch.transport import Transport
 from samerun.store.threads import Memo
 
 R = TypeVar("R")
 
-_PAUSES = (0.5, 2.0, None)
+_PAUSES = (0.5, 2.0)
+_ASKED_WAITS = 5  # for one request, as in pip
 _WORTH_ANOTHER_TRY = (408, 429, 500, 502, 503, 504)
 
 
@@ -77,19 +80,21 @@ logging.getLogger("unearth.auth").addFilter(_hide_secrets)
 class Client:
     """An HTTP client with one mirror's credentials, certificates, proxy and time-out."""
 
-    def __init__(self, mirror: Mirror) -> None:
+    def __init__(self, mirror: Mirror, note: Callable[[str], None] = lambda _: None) -> None:
         self.mirror = mirror
         self.listings = Memo[Any]()  # by URL: the conda indexes that this command has loaded
-        self._pauses: Sequence[float | None] = _PAUSES
+        self._pauses: Sequence[float] = _PAUSES
+        self._note = note
+        self._throttles = Memo[Throttle]()  # by host and port
         self.transport = Transport(mirror)
         self._credentials = _Credentials(False, [*mirror.urls, *mirror.find_links])
         self._cookies = CookieJar()
         self._http = self._over(self.transport)
 
     def without_retries(self, transport: httpx2.BaseTransport) -> Self:
-        """A client with this one's credentials and cookies, which tries each request only once."""
+        """A client with this one's credentials and cookies, which retries only if told when."""
         other = copy(self)
-        other._pauses, other._http = (None,), self._over(transport)
+        other._pauses, other._http = (), self._over(transport)
         return other
 
     def _over(self, transport: httpx2.BaseTransport) -> httpx2.Client:
@@ -111,16 +116,21 @@ class Client:
     ) -> R | None:
         """GET `url`, and return what `read` makes of the response, or None for a 404.
 
-        After a network error or a temporary status such as 503, it tries up to twice more. So
-        `read` may be called more than once. `conditions` are headers such as If-None-Match, and
-        with them `read` may also get a 304.
+        After a network error or a temporary status such as 503, it tries up to twice more, or
+        else when `Retry-After` says. So `read` may be called more than once. `conditions` are
+        headers such as If-None-Match, and with them `read` may also get a 304.
         """
         # Ask for no content encoding of an archive, since its hash is that of the stored bytes.
         headers = {"Accept": accept} | ({"Accept-Encoding": "identity"} if accept == "*/*" else {})
         headers |= conditions or {}
-        for pause in self._pauses:
+        pauses, waits = list(self._pauses), 0
+        throttle = self._throttle(url)
+        while not (cause := throttle.wait()):
+            asked = None
             try:
                 with self._http.stream("GET", url, headers=headers) as response:
+                    if response.status_code not in _WORTH_ANOTHER_TRY:
+                        throttle.answered()
                     if response.status_code == 404:
                         return None
                     if response.is_success or (conditions and response.status_code == 304):
@@ -132,11 +142,30 @@ class Client:
                         first = [*response.history, response][0].request
                         declined.signed_in = "Authorization" in first.headers
                         raise declined
+                    asked = seconds_asked(response.headers)
             except (httpx2.HTTPError, httpx2.InvalidURL, SOCKSError) as error:
                 cause = str(error) or type(error).__name__
-            if pause:
-                time.sleep(pause)
+            if asked:
+                throttle.hold(asked)
+                waits += 1
+                if waits > _ASKED_WAITS:
+                    break
+            elif pauses:
+                time.sleep(pauses.pop(0))
+            else:
+                break
         raise MirrorFailed(*_explained(self.mirror, url, cause))
+
+    def _throttle(self, url: str) -> Throttle:
+        authority = re.split("[/?#]", url.partition("://")[2])[0]
+        host = authority.rpartition("@")[2]
+        return self._throttles.get(host, partial(Throttle, host, self._note))
+
+
+def states_its_end(response: httpx2.Response) -> bool:
+    """Whether a broken connection would be noticed. If not, it looks like the body's end."""
+    is_chunked = "chunked" in response.headers.get("Transfer-Encoding", "").lower()
+    return is_chunked or "Content-Length" in response.headers or response.url.scheme == "file"
 
 
 def _explained(mirror: Mirror, url: str, cause: str) -> tuple[str, str]:

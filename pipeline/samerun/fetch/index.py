@@ -1,9 +1,11 @@
 """List a Python project's files on the user's indexes."""
 
 import posixpath
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import fields
+from functools import partial
 from urllib.parse import unquote
 
 import httpx2
@@ -11,7 +13,7 @@ from packaging.utils import canonicalize_name
 from unearth import Link
 from unearth.collector import IndexPage, parse_html_page, parse_json_response
 
-from samerun.fetch.client import Client, Declined, MirrorFailed
+from samerun.fetch.client import Client, Declined, MirrorFailed, states_its_end
 from samerun.store.threads import Memo
 
 _JSON = "application/vnd.pypi.simple.v1+json"
@@ -38,6 +40,7 @@ class Index:
         self._note = note
         self._pages = Memo[list[Link]]()
         self._lacking = Memo[bool]()
+        self.cut_off_pages: dict[str, list[Link]] = {}  # by URL: the links that did arrive
 
     def locations(self, project: str) -> list[str]:
         """Return the URLs that may list the project's files, with `find-links` first."""
@@ -65,7 +68,7 @@ class Index:
         if unquote(url).endswith((".whl", ".tar.gz", ".zip")):
             return [location]
         try:
-            return self.client.get(url, _links_on_page, _ACCEPT) or []
+            return self.client.get(url, partial(self._read, url), _ACCEPT) or []
         except Declined as declined:
             index = url.rsplit("/", 2)[0]
             if declined.status == 403 and self._means_not_found(index, declined.signed_in):
@@ -75,6 +78,18 @@ class Index:
             mirror = self.client.mirror
             problem = f"Could not read {mirror.name_of(url)}: it is no package index."
             raise MirrorFailed(problem, mirror.advice_for(url)) from None
+
+    def _read(self, url: str, response: httpx2.Response) -> list[Link]:
+        """The links on a page, if it is whole. Most indexes list the newest releases last."""
+        content_type = response.headers.get("Content-Type", "")
+        page = IndexPage(Link(str(response.url)), response.read(), response.encoding, content_type)
+        if content_type.startswith(_JSON):
+            return list(parse_json_response(page))  # JSON that is cut off does not parse
+        links = list(parse_html_page(page))
+        if response.url.scheme != "file" and not is_whole(response.text, states_its_end(response)):
+            self.cut_off_pages[url] = list(map(_as_file_link, links))
+            raise httpx2.ReadError("the page ends without </html>, so it may be cut off")
+        return links
 
     def _means_not_found(self, index: str, signed_in: bool) -> bool:
         """Whether a 403 from `index` means that it lacks a project, as it does from PyTorch's.
@@ -109,7 +124,15 @@ def _as_file_link(link: Link) -> Link:
     return _FileLink(**{each.name: getattr(link, each.name) for each in fields(link) if each.init})
 
 
-def _links_on_page(response: httpx2.Response) -> list[Link]:
-    content_type = response.headers.get("Content-Type", "")
-    page = IndexPage(Link(str(response.url)), response.read(), response.encoding, content_type)
-    return list((parse_json_response if content_type.startswith(_JSON) else parse_html_page)(page))
+def is_whole(html: str, has_stated_end: bool) -> bool:
+    """Whether a page has all of its links.
+
+    A proxy may state the length of a page that reached it cut off, so the markup must agree.
+    """
+    html = html.lower()
+    if re.search(r"</(body|html)\s*>", html):
+        return True
+    if not has_stated_end or re.search(r"<(body|html)\b", html):
+        return False
+    # It is a bare list of links, which has no end of its own.
+    return html.rfind("<") <= html.rfind(">")

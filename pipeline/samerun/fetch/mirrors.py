@@ -33,9 +33,9 @@ class Mirrors:
     ) -> None:
         self._cache = cache
         self._locked_files = locked_files
-        self.conda = lazily(lambda: Client(conda_mirror()))
-        self.index = lazily(lambda: Index(Client(pip_mirror()), note))
-        self.web = lazily(lambda: Client(_web()))
+        self.conda = lazily(lambda: Client(conda_mirror(), note))
+        self.index = lazily(lambda: Index(Client(pip_mirror(), note), note))
+        self.web = lazily(lambda: Client(_web(), note))
 
     def fetch(self, package: Package) -> File:
         """Download a locked archive from the first address that serves it with the right hash."""
@@ -127,10 +127,11 @@ class Mirrors:
                 links = self.index().page(location)
             except MirrorFailed as failure:
                 failures.append(failure)
-            else:
-                yield from (
-                    link.url_without_fragment for link in links if link.filename == package.file
-                )
+                # A locked file is known by its hash, so part of a page may be enough.
+                links = self.index().cut_off_pages.get(location, [])
+            yield from (
+                link.url_without_fragment for link in links if link.filename == package.file
+            )
 
 
 def _web() -> Mirror:

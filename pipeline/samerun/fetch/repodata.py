@@ -36,7 +36,7 @@ else:
 
 _CONDITIONS = {"ETag": "If-None-Match", "Last-Modified": "If-Modified-Since"}
 _TOKEN_IN_PATH = re.compile(r"https?://[^/]*/.*?(?=[a-z-]*[A-Z0-9])([A-Za-z0-9]{12}|[0-9a-f-]{36})")
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, zstd.ZstdError)
+_MALFORMED = (ValueError, EOFError, TypeError, LookupError, AttributeError, zstd.ZstdError)
 
 Records = list[rattler.RepoDataRecord]
 
@@ -100,10 +100,12 @@ class _Repodata:
 
     def whole(self) -> Path | None:
         """Return a file with the whole repodata.json, or None if the channel lacks this folder."""
-        for name in ("repodata.json.zst", "repodata.json.bz2"):
-            with suppress(Declined, ValueError):  # some servers answer 403 for what they lack
-                if found := self._current(name):
-                    return found
+        # After a file that is cut off, only the plain one will do. A mirror's .bz2 may be older.
+        with suppress(EOFError):
+            for name in ("repodata.json.zst", "repodata.json.bz2"):
+                with suppress(Declined, ValueError):  # some servers answer 403 for what they lack
+                    if found := self._current(name):
+                        return found
         return self._current("repodata.json")
 
     def shards(self) -> dict[str, str] | None:
@@ -178,7 +180,7 @@ class _Repodata:
 
 
 def _decompressed(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
-    """Decompress the download of the file `name`, or raise ValueError if it is damaged."""
+    """Decompress the download of the file `name`. Raises ValueError or EOFError if damaged."""
     if name.endswith(".json"):
         yield from chunks
         return
@@ -194,7 +196,7 @@ def _decompressed(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
             yield plain
             chunk = reader.unused_data if reader.eof else b""
     if not reader.eof:
-        raise ValueError(name)
+        raise EOFError(name)
 
 
 def _lifetime(response: httpx2.Response) -> int:

@@ -8,6 +8,7 @@ from email.message import Message
 from functools import partial
 from typing import NamedTuple, Self
 
+import httpx2
 from installer.utils import parse_metadata_file
 from packaging import tags
 from packaging.requirements import InvalidRequirement, Requirement
@@ -15,11 +16,12 @@ from packaging.utils import canonicalize_name, canonicalize_version, parse_wheel
 from packaging.version import Version
 from unearth import Link
 
+from samerun.core.formats.digests import sha256_of
 from samerun.core.formats.locks import Package
 from samerun.core.plan.locks import parse_sdist_name
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
-from samerun.fetch.client import MirrorFailed
+from samerun.fetch.client import MirrorFailed, states_its_end
 from samerun.image.target import Target
 from samerun.image.wheels import wheel_metadata
 from samerun.lock.existing import ExistingLocks
@@ -206,9 +208,17 @@ class Releases:
     def _read_metadata(self, release: IndexRelease, wheel: Link) -> Message:
         if wheel.dist_info_link:
             client = self._archives.mirrors().index().client
-            if text := client.get(wheel.dist_info_link.url, lambda response: response.read()):
+            if text := client.get(wheel.dist_info_link.url, partial(_whole_metadata, wheel)):
                 return parse_metadata_file(text.decode(errors="replace"))
         archive = self._archives.file(self.package(release, wheel))
         return wheel_metadata(
             wheel.filename, unpack_archive(wheel.filename, archive, self._archives.cache.scratch)
         )
+
+
+def _whole_metadata(wheel: Link, response: httpx2.Response) -> bytes | None:
+    """The metadata that the index serves beside `wheel`, or None if it may be cut off."""
+    text, hashes = response.read(), wheel.dist_info_metadata
+    if isinstance(hashes, dict) and "sha256" in hashes:
+        return text if sha256_of(text) == hashes["sha256"] else None
+    return text if states_its_end(response) else None
