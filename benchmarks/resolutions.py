@@ -108,9 +108,9 @@ def with_samerun(requirements: list[str], folder: Path) -> Answer:
         except Exception:
             return Answer(None, [f"CRASH: {traceback.format_exc()}"], taken)
         else:
-            (image,) = json.loads((folder / "containers/resolution.lock.json").read_text())[
-                "images"
-            ]
+            (image,) = json.loads(
+                (folder / "samerun.lock/containers/resolution.lock.json").read_text()
+            )["images"]
             chosen = image["spec"]["wheels"] + [each["sdist"] for each in image["spec"]["sdists"]]
             return Answer({e["name"]: Version(e["version"]) for e in chosen}, notes.said, taken)
 

@@ -117,7 +117,7 @@ def project(make_project, tmp_path):
 def make_greeters_project(make_project, shared_folder):
     template = shared_folder / "greeters"
     with FileLock(shared_folder / "greeters.lock"):
-        if not (template / "containers").exists():
+        if not (template / "samerun.lock").exists():
             first = make_project(template)
             first.plan(GREETERS, '[checks.any]\ncommand = ["true"]')
             first.samerun("lock")

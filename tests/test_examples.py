@@ -12,7 +12,7 @@ from support.small_projects import bundle_of, commit, contents, digests, rerun, 
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 TUTORIAL = Path(__file__).parents[1] / "docs/tutorial.md"
-LEFTOVERS = shutil.ignore_patterns("containers", "snapshots", "dist", ".samerun")
+LEFTOVERS = shutil.ignore_patterns("samerun.lock", "dist", ".samerun")
 
 pytestmark = pytest.mark.container
 

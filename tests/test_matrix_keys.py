@@ -127,7 +127,9 @@ def test_locks_follow_edited_requirements_and_cannot_contradict_them(project, se
         project.plan(plan.format(bound), f"[checks.c]\ncommand = {SEEN}")
         project.samerun("lock")
     assert seen(project) == {"c/a/3.11": ["web==2"], "c/b/3.11": ["web==3"]}
-    lock = json.loads((file := project.folder / "containers/demo.lock.json").read_text())
+    lock = json.loads(
+        (file := project.folder / "samerun.lock/containers/demo.lock.json").read_text()
+    )
     first, second = lock["images"]
     first["snapshots"], second["snapshots"] = second["snapshots"], first["snapshots"]
     file.write_text(json.dumps(lock))

@@ -55,6 +55,17 @@ def test_two_packages_are_guilty_together(story):
     project.samerun("run", "--plan", done.json["plan"])
 
 
+def test_the_good_commit_may_have_its_locks_beside_the_plan(story):
+    story.begin("b.N < 4")
+    story.project.git("mv", "samerun.lock/containers", "samerun.lock/snapshots", ".")
+    commit(story.project)
+    story.publish(b=NUMBERED)
+    story.project.git("mv", "containers", "snapshots", "samerun.lock")
+    done = story.bisect()
+    assert culprits(done) == [("b", "3", "4")]
+    assert "those of containers/" in done.err
+
+
 def test_a_second_cause_that_fails_in_another_way_is_mentioned(story):
     story.begin("a.N < 3 and 1 / (c.N - 6)")
     story.publish(a=NUMBERED, c=NUMBERED)
@@ -87,7 +98,7 @@ def test_a_date_and_another_tools_lock_serve_as_the_good_end(story):
         for file in story.index.folder.iterdir()
     }
     assert culprits(story.bisect("2020-02-15")) == [("b", "3", "4")]
-    story.project.git("rm", "-rf", "--cached", "containers", "snapshots")
+    story.project.git("rm", "-rf", "--cached", "samerun.lock")
     source = 'source = { registry = "https://example.org" }'
     story.project.write(
         "uv.lock", f'version = 1\n[[package]]\nname = "b"\nversion = "2"\n{source}\n'

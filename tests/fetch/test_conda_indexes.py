@@ -46,6 +46,11 @@ FORMS = {
         | {SHARDS: sharded(subdir)[SHARDS]}
         | plain(subdir)
     ),
+    "a cut-off file beside an older one": lambda subdir: {
+        "repodata.json.zst": zstd.compress(repodata(subdir))[:-9],
+        "repodata.json.bz2": bz2.compress(repodata(subdir).replace(b"3.11.0", b"3.10.0")),
+        **plain(subdir),
+    },
     "damaged forms": lambda subdir: (
         {SHARDS: b"<html>", "repodata.json.zst": zstd.compress(repodata(subdir))[:-9]}
         | plain(subdir)
@@ -74,7 +79,7 @@ def serve(user, form, headers=None, credentials=""):
 def locked(user):
     done = user.lock("--update")
     assert done.returncode == 0, done.stdout
-    lock = json.loads((user.folder / "containers/demo.lock.json").read_text())
+    lock = json.loads((user.folder / "samerun.lock/containers/demo.lock.json").read_text())
     return {each["file"]: each["sha256"] for each in lock["images"][0]["spec"]["conda"]}
 
 

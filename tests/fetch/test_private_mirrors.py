@@ -71,7 +71,7 @@ def test_a_password_reaches_no_lock_log_bundle_or_cache(
     kept = {str(path): path.read_bytes() for path in written if path.is_file()}
     kept |= contents(bundle_of(project)) | {"terminal": said.encode()}
     assert [name for name, data in kept.items() if holds_password(data)] == []
-    for lock in project.folder.glob("*/demo.lock.json"):
+    for lock in project.folder.glob("samerun.lock/*/demo.lock.json"):
         assert "://" not in lock.read_text()
 
 
@@ -105,7 +105,10 @@ def test_other_ways_to_sign_in_to_a_channel(project, private_channel, tmp_path, 
     project.environment["SAMERUN_CACHE"] = str(tmp_path / "cache")
     project.plan(HEAD, 'programs = "hello"', GREETER, ANY_CHECK)
     project.samerun("lock")
-    assert "hello-1-0.tar.bz2" in (project.folder / "containers/demo.lock.json").read_text()
+    assert (
+        "hello-1-0.tar.bz2"
+        in (project.folder / "samerun.lock/containers/demo.lock.json").read_text()
+    )
     kept = [path for path in (tmp_path / "cache").rglob("*") if path.is_file()]
     assert [path for path in kept if holds_password(path.read_bytes())] == []
 

@@ -147,7 +147,7 @@ def test_git_snapshots_work_under_gits_stricter_settings(user, upstream, address
     head = user.run("git", "-C", user.root / "by-git", "rev-parse", "v1^{commit}").stdout.strip()
     done = user.lock()
     assert done.returncode == 0, done.stdout
-    assert head in (user.folder / "snapshots/demo.lock.json").read_text()
+    assert head in (user.folder / "samerun.lock/snapshots/demo.lock.json").read_text()
 
 
 def test_committed_files_that_look_like_a_repository_configure_nothing(make_project, tmp_path):

@@ -85,7 +85,7 @@ def test_a_failed_build_shows_its_last_words_and_leaves_no_lock(project):
     assert "libfoo was not found" in error
     assert "build_programs" in error
     assert "Traceback" not in error
-    assert not (project.folder / "containers").exists()
+    assert not (project.folder / "samerun.lock").exists()
 
 
 @pytest.mark.container

@@ -16,7 +16,10 @@ def plan(project, requirements=(), snapshot="", release="greeter==2.0"):
 
 
 def locks(project):
-    return {path.parent.name: path.read_text() for path in project.folder.glob("*/p.lock.json")}
+    return {
+        path.parent.name: path.read_text()
+        for path in project.folder.glob("samerun.lock/*/p.lock.json")
+    }
 
 
 def pinned(project):
@@ -127,7 +130,10 @@ def test_a_download_that_differs_from_the_lock_is_not_kept(project, index, tmp_p
 def test_an_edited_blob_id_stops_the_run_before_any_cell(project):
     plan(project, snapshot='blobs = ["greeter/cli.py"]')
     project.samerun("lock")
-    paths = {folder: project.folder / folder / "p.lock.json" for folder in locks(project)}
+    paths = {
+        folder: project.folder / "samerun.lock" / folder / "p.lock.json"
+        for folder in locks(project)
+    }
     old = locks(project)["snapshots"]
     new = old.replace(
         json.loads(old)["snapshots"]["s"]["sources"][0]["blobs"]["greeter/cli.py"]["git"], "0" * 40
@@ -212,7 +218,7 @@ def test_locks_belong_to_their_plan_and_survive_new_checks_and_crlf(project):
     other = project.write("snapshots/test_output.json", "someone else's")
     plan(project)
     project.samerun("run")
-    for path in project.folder.glob("*/p.lock.json"):
+    for path in project.folder.glob("samerun.lock/*/p.lock.json"):
         path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
     with open(project.folder / "samerun.toml", "a") as file:
         file.write('\n[checks.more]\ncommand = ["true"]\n')
@@ -228,7 +234,7 @@ def test_locks_belong_to_their_plan_and_survive_new_checks_and_crlf(project):
     ],
 )
 def test_a_damaged_or_newer_lock_is_named(greeters, damage, cause):
-    lock = greeters.folder / "containers/greetings.lock.json"
+    lock = greeters.folder / "samerun.lock/containers/greetings.lock.json"
     lock.write_text(damage(lock.read_text()))
     said = greeters.samerun("run", status=2).err
-    assert "containers/greetings.lock.json" in said and cause in said
+    assert "samerun.lock/containers/greetings.lock.json" in said and cause in said

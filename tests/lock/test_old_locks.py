@@ -37,7 +37,7 @@ def lock_as_before(project, without=()):
         del spec["order"]
         spec |= {"conda": stored["conda"], "recipe": stored["recipe"]}
         spec["wheels"] = [each for each in spec["wheels"] if each["name"] not in without]
-    project.write("containers/demo.lock.json", json.dumps(lock))
+    project.write("samerun.lock/containers/demo.lock.json", json.dumps(lock))
 
 
 def stops_until_locked_again(project, words):

@@ -37,7 +37,7 @@ def locks(make_project, tmp_path_factory):
     commit(project, {"a.txt": ""})
     project.plan(HEAD, HERE, ANY_CHECK)
     project.samerun("lock")
-    files = project.folder.glob("*/*.lock.json")
+    files = project.folder.glob("samerun.lock/*/*.lock.json")
     return {file.relative_to(project.folder): file.read_bytes() for file in files}
 
 

@@ -94,7 +94,7 @@ def test_no_command_replaces_a_file_of_another_kind(greeters):
         ("release",): "dist/greetings.zip",
         ("run", "--junit", "pom.xml"): "pom.xml",
         ("build", "--output", "images"): image["archive"],
-        ("lock", "--update"): "snapshots/greetings.lock.json",
+        ("lock", "--update"): "samerun.lock/snapshots/greetings.lock.json",
     }.items():
         if "lock" in command:
             greeters.write(path, '{"mine": 1}')

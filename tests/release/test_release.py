@@ -161,8 +161,7 @@ def test_samerun_works_when_installed_outside_its_checkout(author, tmp_path, sou
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     pip = [sys.executable, "-m", "pip", "--python", tmp_path / "venv/bin/python"]
     run(*pip, "install", "-q", "--no-compile", wanted)
-    for locks in ("containers", "snapshots"):
-        shutil.rmtree(author.folder / locks)
+    shutil.rmtree(author.folder / "samerun.lock")
 
     author.python = tmp_path / "venv/bin/python"
     released = author.samerun("release", "--json")

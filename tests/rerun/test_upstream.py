@@ -102,7 +102,7 @@ def with_edited_lock(signer, make_project, folder, edit):
     """A bundle that the signer releases after editing the text of the image lock."""
     forger = make_project(shutil.copytree(signer.folder, folder, ignore=lambda *_: ["full.zip"]))
     forger.environment |= signer.environment
-    lock = folder / "containers/demo.lock.json"
+    lock = folder / "samerun.lock/containers/demo.lock.json"
     lock.write_text(edit(lock.read_text()))
     forger.samerun("release")
     return bundle_of(forger)
@@ -248,7 +248,9 @@ def test_a_commit_is_held_against_the_clone_even_if_the_cache_has_its_archive(
     forger = make_project(tmp_path / "forger")
     forger.plan(*git_plan(fork), ANY_CHECK)
     forger.samerun("lock")
-    snapshots, images = (forger.folder / e / "demo.lock.json" for e in ("snapshots", "containers"))
+    snapshots, images = (
+        forger.folder / "samerun.lock" / e / "demo.lock.json" for e in ("snapshots", "containers")
+    )
     before = snapshots.read_bytes()
     after = before.replace(own.encode(), repository.head.encode())
     snapshots.write_bytes(after := after.replace(own[:12].encode(), repository.head[:12].encode()))

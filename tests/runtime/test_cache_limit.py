@@ -23,7 +23,7 @@ def own_cache(greeters, tmp_path):
     greeters.plan(GREETERS, '[checks.c]\nsnapshots = ["new"]\ncommand = ["true"]')
     greeters.samerun("run")
     shared, cache = Path(greeters.environment["SAMERUN_CACHE"]), tmp_path / "cache"
-    lock = (greeters.folder / "containers/greetings.lock.json").read_text()
+    lock = (greeters.folder / "samerun.lock/containers/greetings.lock.json").read_text()
     (cache / "blobs").mkdir(parents=True)
     for blob in shared.glob("blobs/*"):
         if blob.name in lock:
@@ -47,7 +47,7 @@ def test_a_small_change_costs_little_and_paid_results_outlive_the_rest(
     other = GREETERS.replace("greetings", "other").replace('5"]', '5", "tiny"]')
     greeters.write("other.toml", f'{other}[checks.c]\nsnapshots = ["new"]\ncommand = ["true"]')
     for kind in ("containers", "snapshots"):
-        locks = greeters.folder / kind
+        locks = greeters.folder / "samerun.lock" / kind
         shutil.copy(locks / "greetings.lock.json", locks / "other.lock.json")
     greeters.samerun("lock", "--plan", "other.toml", env={"PIP_FIND_LINKS": links})
     greeters.samerun("run", "--plan", "other.toml")
@@ -65,7 +65,7 @@ def test_a_small_change_costs_little_and_paid_results_outlive_the_rest(
 def test_only_the_images_that_this_cache_loaded_leave_an_engine(greeters, own_cache, name, request):
     program = request.getfixturevalue("podman") if name == "podman" else name
     # An image of this test's own, so that no other test loses one.
-    lock = greeters.folder / "containers/greetings.lock.json"
+    lock = greeters.folder / "samerun.lock/containers/greetings.lock.json"
     lock.write_text(lock.read_text().replace('"TZ"', f'"T{time.time_ns()}": "", "TZ"'))
     greeters.samerun("run", "--runtime", name)
     stamps = list(own_cache.glob(f"{name}/*.stamp"))

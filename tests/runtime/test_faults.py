@@ -89,7 +89,7 @@ def test_sigkill_at_every_stage(story, index):
             return any(f.stat().st_size > 2**24 for f in story.cache.glob("scratch/*/spool-*"))
 
     index.interfere = stall_a_download
-    locks = {path: path.read_bytes() for path in project.folder.glob("*/*.lock.json")}
+    locks = {path: path.read_bytes() for path in project.folder.glob("samerun.lock/*/*.lock.json")}
     stages = [
         (["lock", "--update"], lambda pid: held.is_set()),
         (["release"], lambda pid: held.is_set()),

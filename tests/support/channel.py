@@ -48,7 +48,7 @@ def channel_files(make_greeters_project, tmp_path_factory):
     project = make_greeters_project(folder / "project")
     project.plan(GREETERS, ANY_CHECK)
     project.samerun("build")
-    lock = json.loads((project.folder / "containers/greetings.lock.json").read_text())
+    lock = json.loads((project.folder / "samerun.lock/containers/greetings.lock.json").read_text())
     packages = {
         (each["subdir"], each["file"]): cached(project, each["sha256"])
         for each in lock["images"][0]["spec"]["conda"]

@@ -97,7 +97,7 @@ def digests(done):
 
 
 def lock_of(project, kind):
-    return json.loads((project.folder / kind / "demo.lock.json").read_text())
+    return json.loads((project.folder / "samerun.lock" / kind / "demo.lock.json").read_text())
 
 
 def spec_of(project, purpose, snapshot):

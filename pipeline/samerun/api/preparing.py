@@ -9,7 +9,7 @@ from samerun.api.steps import open_stages, project_inputs, read_or_solve_locks, 
 from samerun.core.formats import bundle_paths
 from samerun.image.oci import archive_chunks
 from samerun.project.files import ProjectFiles
-from samerun.project.locks import read_locks, require_fresh
+from samerun.project.locks import lock_paths, read_locks, require_fresh
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import Project
 from samerun.run.selection import check_platform
@@ -49,8 +49,8 @@ def lock(
     earlier = None if update else read_locks(project)
     with open_stages(options, fastest=not project.is_unpacked) as stages:
         files = ProjectFiles(project, stages.cache.scratch)
-        written = solve_locks(stages, files, earlier.locks if earlier else None)
-    return [project.folder / path for path in written.contents]
+        solve_locks(stages, files, earlier.locks if earlier else None)
+    return list(lock_paths(project.folder, project.plan.name).values())
 
 
 def build(

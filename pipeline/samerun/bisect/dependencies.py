@@ -24,7 +24,7 @@ from samerun.core.text import short_list
 from samerun.errors import Exit, SamerunError
 from samerun.project.derived_plans import Table, table_of
 from samerun.project.pins import LOCK_FILES
-from samerun.project.plan import Project
+from samerun.project.plan import LOCK_HOMES, Project
 from samerun.reporting.descriptions import describe_snapshot
 from samerun.sources.git import GitFailed, git
 
@@ -196,9 +196,10 @@ class DependencySearch(Search):
                 return git(folder, "cat-file", "blob", f"{commit}:./{path}")
             return None
 
-        path = bundle_paths.image_lock(plan.name)
-        if (data := read(path)) and (found := self._locked(f"{path} at {since}", data)):
-            return found
+        for home in LOCK_HOMES:  # the locks may have been moved since
+            path = Path(home, bundle_paths.image_lock(plan.name)).as_posix()
+            if (data := read(path)) and (found := self._locked(f"{path} at {since}", data)):
+                return found
         for path in filter(None, [plan.resolving(self.cell.snapshot).pins, *LOCK_FILES]):
             if data := read(path):
                 copy = Path(mkdtemp(dir=self.prober.files.scratch), Path(path).name)

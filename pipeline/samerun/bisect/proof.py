@@ -14,6 +14,7 @@ from samerun.core.plan.model import Check
 from samerun.core.text import numbered
 from samerun.errors import SamerunError
 from samerun.project.derived_plans import Table, plan_bytes
+from samerun.project.locks import lock_paths
 from samerun.store.atomic import replacing
 from samerun.store.tree import File, Tree, files_of
 
@@ -108,7 +109,7 @@ def write_beside(plan: Table, name: str, folder: Path) -> Path:
     """Write the plan into a project's folder, under a name that no other plan there has."""
     for each in numbered(name):
         files = _with_plan({}, f"{each}.toml", plan, each)
-        taken = (os.path.lexists(folder / path) for path in (*files, *bundle_paths.locks(each)))
+        taken = map(os.path.lexists, [folder / f"{each}.toml", *lock_paths(folder, each).values()])
         if not any(taken) or _holds(folder, files):
             break
     with replacing(folder / f"{each}.toml") as stream:

@@ -1,7 +1,9 @@
 """Read and write the two lock files beside a plan."""
 
+import os
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.document import M, Malformed, NewerFormat, parse
@@ -10,7 +12,7 @@ from samerun.core.plan.locks import Locks
 from samerun.core.text import command_line
 from samerun.errors import SamerunError
 from samerun.project.pins import read_pins
-from samerun.project.plan import Project
+from samerun.project.plan import LOCK_FOLDER, LOCK_HOMES, Project
 from samerun.store.atomic import read_at_most, replacing
 from samerun.store.destinations import check_lock_destination
 
@@ -22,16 +24,25 @@ class LockFiles:
     """A plan's locks, with the exact bytes that a bundle must carry."""
 
     locks: Locks
-    contents: dict[str, bytes]  # by path from the plan's folder
+    contents: dict[str, bytes]  # by path in a bundle
+
+
+def lock_paths(folder: Path, name: str) -> dict[str, Path]:
+    """Where the locks of the plan `name` in `folder` are, or else will go, by path in a bundle."""
+    paths = bundle_paths.locks(name)
+    for home in LOCK_HOMES:
+        if any(os.path.lexists(folder / home / path) for path in paths):
+            return {path: folder / home / path for path in paths}
+    return {path: folder / LOCK_FOLDER / path for path in paths}
 
 
 def read_locks(project: Project) -> LockFiles | None:
     """The locks on disk, or None if the plan has never been locked."""
     images, snapshots = bundle_paths.locks(project.plan.name)
     contents = {
-        path: read_at_most(project.folder / path, MAX_LOCK_BYTES + 1)
-        for path in (images, snapshots)
-        if (project.folder / path).exists()
+        path: read_at_most(file, MAX_LOCK_BYTES + 1)
+        for path, file in lock_paths(project.folder, project.plan.name).items()
+        if file.exists()
     }
     if not contents:
         return None
@@ -51,11 +62,12 @@ def lock_files(name: str, locks: Locks) -> LockFiles:
 def write_locks(project: Project, locks: Locks) -> LockFiles:
     """Save both lock files. Neither is replaced until both are written, in case the disk fills."""
     contents = lock_files(project.plan.name, locks).contents
-    for path in contents:
-        check_lock_destination(project.folder / path)
+    files = lock_paths(project.folder, project.plan.name)
+    for file in files.values():
+        check_lock_destination(file)
     with ExitStack() as stack:
         for path, content in contents.items():
-            stream = stack.enter_context(replacing(project.folder / path))
+            stream = stack.enter_context(replacing(files[path]))
             stream.write(content)
             stream.flush()
     return LockFiles(locks, contents)
@@ -72,7 +84,7 @@ def require_fresh(project: Project, locks: Locks) -> None:
 
 def stale_lock(project: Project, why: str) -> SamerunError:
     """The error for locks that no longer match the plan or its sources."""
-    paths = (project.folder / path for path in bundle_paths.locks(project.plan.name))
+    paths = lock_paths(project.folder, project.plan.name).values()
     return SamerunError(
         f"The locks {' and '.join(map(str, paths))} are stale: {why}.",
         f"Run `{command_line('lock', project.plan_file)}`.",
@@ -80,7 +92,7 @@ def stale_lock(project: Project, why: str) -> SamerunError:
 
 
 def _parse(project: Project, model: type[M], path: str, contents: dict[str, bytes]) -> M:
-    file = project.folder / path
+    file = lock_paths(project.folder, project.plan.name)[path]
     again = f"Restore it, or lock afresh with `{command_line('lock --update', project.plan_file)}`."
     if path not in contents:
         raise SamerunError(f"{file} is missing.", again)

@@ -9,7 +9,7 @@ from pathlib import Path
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.digests import sha256_of
 from samerun.project.logs import open_logs
-from samerun.project.plan import RESULTS_FOLDER, Project
+from samerun.project.plan import LOCK_HOMES, RESULTS_FOLDER, Project
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import cache_folder
 from samerun.store.destinations import COVERAGE_FILE, KEPT_SUFFIX, is_coverage
@@ -43,10 +43,14 @@ def own_file_test(project: Project, outputs: Sequence[Path], root: Path) -> Call
     def from_root(path: Path) -> str:
         return os.path.relpath(path.parent.resolve() / path.name, root)
 
-    names, dist = {project.plan.name, *_locked_names(project.folder)}, project.folder / "dist"
+    names, dist = {project.plan.name}, project.folder / "dist"
     files = [project.plan_file, dist / sealing.SUMS, *outputs, *_recorded(project)]
-    files += [project.folder / path for name in names for path in bundle_paths.locks(name)]
     files += [*open_logs(), *_recorded_logs(project)]
+    for home in LOCK_HOMES:
+        locked = {project.plan.name, *_locked_names(project.folder / home)}
+        for name in locked:
+            files += [project.folder / home / path for path in bundle_paths.locks(name)]
+        names |= locked
     files += [dist / f"{name}.zip" for name in names]
     files += filter(is_coverage, [project.folder / COVERAGE_FILE])
     own = set(map(from_root, files))

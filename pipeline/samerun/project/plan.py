@@ -9,6 +9,9 @@ from samerun.errors import SamerunError
 from samerun.store.atomic import read_at_most
 
 RESULTS_FOLDER = ".samerun"
+LOCK_FOLDER = "samerun.lock"  # no build back end takes a name with a dot for a package
+# Where a plan's containers/ and snapshots/ are looked for, in order. 0.2.0 wrote them beside it.
+LOCK_HOMES = (LOCK_FOLDER, ".")
 UNPACKED_MARK = "UNPACKED-BY-SAMERUN.txt"  # this file says that the plan may be a stranger's
 
 

@@ -27,7 +27,7 @@ from samerun.fetch.archives import Archives
 from samerun.project.derived_plans import Table, as_a_folder, document_without_pins, plan_bytes
 from samerun.project.inputs import RunInputs
 from samerun.project.locks import lock_files
-from samerun.project.plan import RESULTS_FOLDER, UNPACKED_MARK
+from samerun.project.plan import LOCK_FOLDER, RESULTS_FOLDER, UNPACKED_MARK
 from samerun.runtime.rootfs import write_tree
 from samerun.sources.git import git, local_repository
 from samerun.sources.shape import check_tree
@@ -84,7 +84,9 @@ def project_tree(
         _select_inputs(check, plan, name, inputs.check_inputs[name], home)
     texts[bundle_paths.PLAN] = plan_bytes(document)
     new = parse_plan(texts[bundle_paths.PLAN], f"{bundle.label}: {bundle_paths.PLAN}")
-    texts |= lock_files(plan.name, _locks_for(new, bundle.experiment.locks)).contents
+    locks = lock_files(plan.name, _locks_for(new, bundle.experiment.locks))
+    for path, content in locks.contents.items():
+        texts[f"{LOCK_FOLDER}/{path}"] = content
     # These replace any files of their names: a check's inputs may hold the signer's plan and locks.
     with Spool(archives.cache.scratch) as spool:
         tree |= {path: spool.add(text) for path, text in texts.items()}

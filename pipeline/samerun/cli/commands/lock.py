@@ -22,7 +22,7 @@ def lock(
 ) -> None:
     """Pin every package and snapshot by hash.
 
-    This writes two lock files, in containers/ and snapshots/ beside the plan. Commit them.
+    This writes two lock files, in samerun.lock/ beside the plan. Commit them.
     """
     locks = api.lock(plan, update=update, options=api_options(runtime, jobs))
     paths = [str(path) for path in locks]

@@ -35,12 +35,12 @@ BUILD_RECORD = "build.json"
 
 
 def image_lock(plan_name: str) -> str:
-    """The image lock's path, both in a bundle and relative to the plan's folder."""
+    """The image lock's path, both in a bundle and in the folder of a project's locks."""
     return f"containers/{plan_name}.lock.json"
 
 
 def snapshot_lock(plan_name: str) -> str:
-    """The snapshot lock's path, both in a bundle and relative to the plan's folder."""
+    """The snapshot lock's path, both in a bundle and in the folder of a project's locks."""
     return f"snapshots/{plan_name}.lock.json"
 
 
