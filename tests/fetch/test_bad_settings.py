@@ -19,7 +19,7 @@ def home(monkeypatch, tmp_path):
         if re.match(r"(?i)PIP_|CONDA|MAMBA|XDG_CONFIG|NETRC|.*_proxy$", name):
             monkeypatch.delenv(name)
     monkeypatch.setenv("HOME", str(tmp_path))
-    monkeypatch.setattr(client, "_PAUSES", (None,))
+    monkeypatch.setattr(client, "_PAUSES", ())
     return tmp_path
 
 

@@ -326,7 +326,7 @@ def test_a_long_page_that_keeps_coming_is_waited_for(user, hasty):
         for _ in range(12):
             handler.wfile.write(b" " * deadline.LEAST_BYTES)
             time.sleep(0.1)
-        return handler.wfile.write(index.page("a"))
+        return handler.wfile.write(index.page("a") + b"</html>")
 
     index = user.index({WHEEL: REAL}, slowly)
     assert user.check(locked()) == [CONFIRMED]
