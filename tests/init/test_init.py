@@ -3,6 +3,7 @@ from hypothesis import given, strategies as st
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from samerun import api
 from samerun.core.plan.parse import parse_plan
 from samerun.errors import SamerunError
 from samerun.init.write import write_plan
@@ -303,3 +304,16 @@ def test_a_caret_keeps_the_first_number_that_is_not_zero(base, other):
     fixed = 1 if base[0] else 2 if base[1] else 3
     allowed = other >= base and other[:fixed] == base[:fixed]
     assert SpecifierSet(specifier).contains(".".join(map(str, other))) == allowed
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [(None, ".samerun/\n"), ("*.pyc", "*.pyc\n.samerun/\n"), (".*\r\n", ".*\r\n")],
+)
+def test_hatchling_is_told_to_leave_the_results_out(project, before, after):
+    build = '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
+    project.write("pyproject.toml", f'{build}[project]\nname = "shop"\nversion = "1"')
+    if before:
+        project.write(".gitignore", before.encode())
+    api.init(project.folder / "samerun.toml")
+    assert (project.folder / ".gitignore").read_bytes() == after.encode()

@@ -228,12 +228,14 @@ def observation_of(result: CellResult) -> Observation:
             failures[test] = failure_of_test(outcome, messages, result.tracebacks.get(test, ""))
     passed = [test for test, outcome in result.tests.items() if outcome == "passed"]
     failed = [test for test in surprises if result.tests[test] in FAILURES]
-    shown = [result.tracebacks.get(test) or _end_of_log(result) for test in failed[:1]]
+    shown = _end_of_log(result) if failed else ""
+    if failed and failed[0] != COMMAND_TEST:
+        shown = _with_short_paths(result.tracebacks.get(failed[0], "")) or shown
     return Observation(
         failures=failures,
         unexpected=surprises,
         passed=passed,
-        traceback=_with_short_paths("".join(shown)),
+        traceback=shown,
     )
 
 

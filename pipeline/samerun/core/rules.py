@@ -35,40 +35,12 @@ class Rules:
     finds_undeclared: bool = False  # a declared failure does not hide other trouble
 
     checks_python: bool = False  # no cell runs on a Python that `requires-python` excludes
+    drops_ci_variable: bool = False  # cells and builds lack the `CI` that old recipes set
     reports_commands: bool = False  # a command's tests, exceptions and failed tools are noted
     links_twins: bool = False  # coverage and pytest take an installed module for its source
     replays_by_key_order: bool = False  # a replay minds the order of keys, as in a schema
     takes_more_calls: bool = False  # Azure's and Vertex's paths, interactions and token counts
     retry_closes_gap: bool = False  # a retry makes up for a request with an unknown outcome
-    Attributes:
-        number: What a harness and an identity call them.
-        verdict_format: The lowest format of a verdict under them.
-        known_faults: Why a verdict under them deserves less trust, if it does.
-        drops_leftovers: What earlier builds left in a source tree is neither built nor tested.
-        builds_in_checkout: A build that asks Git gets a stand-in repository.
-        one_virtualenv: The image's packages and the snapshot form one environment, as after pip.
-        observes: The harness notes the modules and files that a cell asks for and its wheel lacks.
-        watches_given_files: A check that changes its inputs or source files is reported.
-        reads_logs: A command's log can show that it tested nothing, or that a tool failed too.
-        strict_junit: JUnit tests of equal names stay apart, and outcomes in attributes count.
-        finds_undeclared: A declared failure does not hide other trouble.
-        match_library: The library whose syntax a `match` has.
-        drops_ci_variable: Cells and builds do not get the `CI` that the recipes of old locks set.
-    """
-
-    number: RulesNumber
-    verdict_format: Literal[1, 2, 4]
-    known_faults: str | None
-    drops_leftovers: bool
-    builds_in_checkout: bool
-    one_virtualenv: bool
-    observes: bool
-    watches_given_files: bool
-    reads_logs: bool
-    strict_junit: bool
-    finds_undeclared: bool
-    match_library: Literal["re", "regex"]
-    drops_ci_variable: bool
 
     @property
     def in_identity(self) -> Literal[2, 3] | None:
@@ -79,6 +51,7 @@ class Rules:
     def in_routing(self) -> Literal[3] | None:
         """The field `rules` of an identity's `routing`, which came with rules 3."""
         return None if self.number == 1 or self.number == 2 else self.number
+
     def environment(self, recipe: Recipe) -> dict[str, str]:
         """The variables that cells and builds get from their image's recipe."""
         variables = dict(recipe.environment)
@@ -93,7 +66,6 @@ _RULES_1 = Rules(
     known_faults="a leftover build/ folder could be tested in place of the source, for "
     "example, and a declared failure could hide another",
     match_library="regex",
-    drops_ci_variable=False,
 )
 _RULES_2 = replace(
     _RULES_1,
@@ -117,12 +89,12 @@ _RULES_3 = replace(
     verdict_format=4,
     checks_python=True,
     known_faults=None,
+    drops_ci_variable=True,
     reports_commands=True,
     links_twins=True,
     takes_more_calls=True,
     retry_closes_gap=True,
     replays_by_key_order=True,
-    drops_ci_variable=True,
 )
 RULES = {rules.number: rules for rules in (_RULES_1, _RULES_2, _RULES_3)}
 

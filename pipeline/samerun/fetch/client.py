@@ -159,7 +159,7 @@ class Client:
     def _throttle(self, url: str) -> Throttle:
         authority = re.split("[/?#]", url.partition("://")[2])[0]
         host = authority.rpartition("@")[2]
-        return self._throttles.get(host, partial(Throttle, host, self._note))
+        return self._throttles.get(host, partial(Throttle, origins_only(url), self._note))
 
 
 def states_its_end(response: httpx2.Response) -> bool:

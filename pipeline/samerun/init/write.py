@@ -7,14 +7,22 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from pathspec import GitIgnoreSpec
+
 from samerun.core.plan.parse import parse_plan
 from samerun.core.text import printable
 from samerun.errors import SamerunError
 from samerun.init.choose import draft_plan
+from samerun.init.declared import PYPROJECT
 from samerun.init.draft import Draft
-from samerun.store.atomic import writing_to
+from samerun.init.files import read_toml, table
+from samerun.project.plan import RESULTS_FOLDER
+from samerun.sources.folder import in_git
+from samerun.store.atomic import read_if_exists, writing_to
 
 _WIDTH = 100
+
+_IGNORE_LINE = f"{RESULTS_FOLDER}/"
 
 
 def write_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
@@ -38,7 +46,30 @@ def write_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
     except OSError:
         plan_file.unlink()
         raise
+    if _hide_results_from_hatchling(plan_file.parent):
+        draft.notes.append(f"Added {_IGNORE_LINE} to .gitignore, or Hatchling would pack it.")
     return draft
+
+
+def _hide_results_from_hatchling(folder: Path) -> bool:
+    """Hatchling reads only the project's own .gitignore, and would put logs into its sdists."""
+    backend = table(read_toml(folder / PYPROJECT).get("build-system")).get("build-backend")
+    if backend != "hatchling.build":
+        return False
+    # It takes the nearest one, up to the top of the repository.
+    file = folder / ".gitignore"
+    for above in (folder.resolve(), *folder.resolve().parents):
+        if (above / ".gitignore").is_file():
+            file = above / ".gitignore"
+            break
+        if (above / ".git").exists() or not in_git(folder):
+            break
+    lines = read_if_exists(file) or ""
+    if file.is_symlink() or GitIgnoreSpec.from_lines(lines.splitlines()).match_file(_IGNORE_LINE):
+        return False
+    with writing_to(file), open(file, "a", encoding="utf-8") as stream:
+        stream.write(f"{_IGNORE_LINE}\n" if lines[-1:] in ("", "\n") else f"\n{_IGNORE_LINE}\n")
+    return True
 
 
 def _lines(draft: Draft) -> Iterator[str]:

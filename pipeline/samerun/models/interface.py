@@ -50,7 +50,9 @@ class CellGateway:
 
     @property
     def error(self) -> str | None:
-        """Why the gateway stopped the cell, if it did."""
+        """Why the gateway stopped the cell, or has no true record of it."""
+        if self._ledger.journal.latest and not self._ledger.journal.path.exists():
+            return self._ledger.error or "the record of its requests was removed from the cache"
         return self._ledger.error
 
     def better_recording(self, others: Iterable[Recording]) -> Recording | None:
