@@ -20,6 +20,23 @@ FILES = {
     "parent.py": "import subprocess, sys\nsubprocess.run(['python', sys.argv[1]], check=True)",
     "quiet_parent.py": "import os, sys\nsys.exit(os.system('python bug.py') > 0)",
     "parent_typo.py": "import os\nos.system('python bug.py')\nos.typo",
+    "pool.py": "import concurrent.futures as c, os\ndef f(): assert os.typo, 'hint was dropped'\n"
+    "c.ProcessPoolExecutor(1).submit(f).result()",
+    "quoting.py": "import subprocess as s, sys\n"
+    "r = s.run(['python', sys.argv[1]], capture_output=True)\nassert r.returncode == 0, r.stderr",
+    "inline.py": "import subprocess as s\ns.check_call(['python', '-c', open('typo.py').read()])",
+    "doc.txt": ">>> assert typo, 'hint was dropped'",
+    "mode.py": "import os\nassert os.environ['M'] == 'a' and typo, 'hint was dropped'",
+    "segv.py": "import ctypes\nctypes.string_at(0)",
+    "driver.py": "import subprocess as s, sys\n"
+    "sys.exit(max(map(s.call, [['grep', '-q', 'z', 'bug.py'], ['python', 'bug.py']])))",
+    "unrelated.py": "import os\nos.system('python bug.py')\nassert 1 + 1 == 3, 'something else'",
+    "known.xml": "<testsuite><testcase name='test_known'><failure message='known bug'/></testcase>"
+    "</testsuite>",
+    "junit.py": "import shutil, sys\nshutil.copy('known.xml', '/out/junit.xml')\n"
+    "sys.exit(eval(sys.argv[1]))",
+    "test_fixture.py": "import pytest\n@pytest.fixture\ndef f(): raise ValueError('known bug')\n"
+    "def test_a(f): pass\ndef test_b(): pass",
     "lint.sh": "[ -f missing ]",
     "test_two.py": "def test_new(): assert 0, 'regression'\n"
     "def test_known():\n    print('debug line\\n' * 3000)\n    assert 0, 'known bug'",
@@ -66,6 +83,24 @@ CASES = {
     "a typo in a handler": ("python handler.py", HINT, "unexpected"),
     "a syntax error": ("python syntax.py", HINT, "unexpected"),
     "no site": ("python -S typo.py", HINT, "unexpected"),
+    "a pool": ("python pool.py", HINT, "unexpected"),
+    "quoted output": ("python quoting.py typo.py", HINT, "unexpected"),
+    "an asserted status": ("python quoting.py bug.py", HINT, "as-expected"),
+    "an inline script": ("python inline.py", HINT, "unexpected"),
+    "a doctest": ("python -m doctest doc.txt", HINT, "unexpected"),
+    "a missing tool": (each_of("zork", "python bug.py"), HINT, "unexpected"),
+    "a skipped tool": ("for f in $(zork); do false; done", [], "error"),
+    "a loop": (each_of("M=a python mode.py", "M=b python mode.py"), HINT, "unexpected"),
+    "a crashed tool": ("bash -c 'python segv.py; python bug.py'", HINT, "unexpected"),
+    "a driver": ("python driver.py", HINT, "unexpected"),
+    "an unrelated assert": ("python unrelated.py", HINT, "unexpected"),
+    "only junit": ("python junit.py 1", BY_ID, "as-expected"),
+    "a typo after junit": ("python junit.py typo", BY_ID, "unexpected"),
+    "pytest after junit": ("python junit.py 0; pytest test_two.py -k new", BY_ID, "unexpected"),
+    "pytests own junit": ("pytest --junitxml=/out/junit.xml test_one.py", BY_ID, "as-expected"),
+    "a tool before pytest": ("grep -q z bug.py; pytest test_one.py", BY_ID, "unexpected"),
+    "a fixture": ("pytest test_fixture.py", KNOWN, "as-expected"),
+    "under coverage": ("coverage run -m unittest unit", BY_ID, "as-expected"),
     "a printed failure": ("python printed.py", HINT, "as-expected"),
     "a child": ("python parent.py bug.py", HINT, "as-expected"),
     "a childs typo": ("python parent.py typo.py", HINT, "unexpected"),
@@ -134,7 +169,7 @@ def write_plan(project, names):
     for path, text in FILES.items():
         project.write(path, f"{text}\n")
     head = 'name = "commands"\npython = "3.12"\n'
-    head += 'requirements = ["pytest", "pytest-xdist", "pytest-forked", "django"]'
+    head += 'requirements = ["pytest", "pytest-xdist", "pytest-forked", "django", "coverage"]'
     project.plan(head, *(check(name, *CASES[name][:2]) for name in names))
 
 
@@ -151,7 +186,7 @@ def test_the_status(cells, name):
     assert cells[name]["status"] == CASES[name][2], cells[name]
 
 
-@pytest.mark.parametrize("name", ["unittest", "django"])
+@pytest.mark.parametrize("name", ["unittest", "django", "under coverage"])
 def test_each_test_of_unittest_is_reported(cells, name):
     assert cells[name]["tests"] == {
         "unit.Case.test_known": "failed",
@@ -169,6 +204,11 @@ def test_pytest_reports_its_own_tests_and_no_others(cells):
         "test_two.py::test_known": "failed",
         "command": "failed",
     }
+
+
+@pytest.mark.parametrize("name", ["a native tool", "a tool before pytest"])
+def test_the_other_tool_is_named(cells, name):
+    assert any("bug.py exited 1" in warning for warning in cells[name]["warnings"])
 
 
 def test_a_crash_is_a_failed_test(cells):

@@ -30,7 +30,7 @@ def locks(make_project, tmp_path_factory):
     commit(project, FILES)
     project.plan(HEAD, HERE, ANY_CHECK)
     project.samerun("lock")
-    files = project.folder.glob("*/*.json")
+    files = project.folder.glob("samerun.lock/*/*.json")
     return {file.relative_to(project.folder): file.read_bytes() for file in files}
 
 
@@ -50,7 +50,7 @@ def text(user, path):
 
 
 def test_edits_are_named_also_on_reuse_and_then_written(user):
-    caches = "__pycache__ .pytest_cache .hypothesis logs .git .x_cache html"
+    caches = "__pycache__ .pytest_cache .hypothesis .git .x_cache html"
     script = f"""{EDIT}; rm gone.txt; chmod +x sub/b.txt; mkdir 'né w'; printf 'x\\r\\n' > 'né w/:c'
         for d in {caches}; do mkdir $d; echo > $d/f; done
         touch .coverage .x_cache/CACHEDIR.TAG; echo '*' > html/.gitignore"""
@@ -176,3 +176,16 @@ def test_new_files_are_ignored_as_by_git(project, has_git):
     ignored = {"logs/a", "sub/new/logs/a", "é.tmp", ":a.tmp", "sub/x"}
     others = {"logs.txt", "sub/keep.tmp", "x", "sub/new/x", "*"}
     assert ignored_files(project.folder, ignored | others) == ignored
+
+
+def test_a_file_that_moves_to_an_ignored_folder_is_not_removed(user):
+    user.plan(HEAD, HERE, check("mkdir logs; mv gone.txt logs"))
+    assert list(edits(user, "--write", status=2)["refused"]) == ["gone.txt"]
+    assert text(user, "gone.txt") == "gone\n"
+
+
+def test_nothing_is_removed_if_a_later_file_is_held_back(user):
+    os.symlink("a.txt", user.folder / "z.txt")
+    user.plan(HEAD, HERE, check("rm gone.txt z.txt"))
+    assert list(edits(user, "--write", status=2)["refused"]) == ["gone.txt", "z.txt"]
+    assert text(user, "gone.txt") == "gone\n"

@@ -23,7 +23,7 @@ from samerun.sources.build_system import build_system, declared_pythons
 from samerun.sources.leftovers import hiding_installed_files
 from samerun.sources.snapshots import HashCheck, hash_checks, patched
 from samerun.store.threads import Memo
-from samerun.store.tree import File, Tree, files_of, found_in
+from samerun.store.tree import File, Link, Tree, files_of, found_in
 
 
 @dataclass(frozen=True)
@@ -130,9 +130,14 @@ class SnapshotInstaller:
         if venv.spec.is_old and (why := _fault_of_old_image(venv, project, snapshot.installed)):
             raise self._inputs.stale_lock(why)
         start = f"{venv.site_packages}/"
+        environment = venv.with_snapshot(project.name if project else "", snapshot.installed)
+        if self._inputs.experiment.rules.copies_scripts:
+            for path, script in venv.scripts().items():
+                if isinstance(environment.get(path), Link):
+                    environment[path] = script
         return replace(
             snapshot,
-            environment=venv.with_snapshot(project.name if project else "", snapshot.installed),
+            environment=environment,
             dependencies=[path[len(start) :] for path in venv.origins if path.startswith(start)],
         )
 

@@ -37,6 +37,7 @@ class Rules:
     checks_python: bool = False  # no cell runs on a Python that `requires-python` excludes
     drops_ci_variable: bool = False  # cells and builds lack the `CI` that old recipes set
     reports_commands: bool = False  # a command's tests, exceptions and failed tools are noted
+    copies_scripts: bool = False  # a package's script lies in /venv/bin, and is no link
     links_twins: bool = False  # coverage and pytest take an installed module for its source
     replays_by_key_order: bool = False  # a replay minds the order of keys, as in a schema
     takes_more_calls: bool = False  # Azure's and Vertex's paths, interactions and token counts
@@ -91,6 +92,7 @@ _RULES_3 = replace(
     known_faults=None,
     drops_ci_variable=True,
     reports_commands=True,
+    copies_scripts=True,
     links_twins=True,
     takes_more_calls=True,
     retry_closes_gap=True,

@@ -13,6 +13,7 @@ import struct
 NOTES = "/run/command"
 # Programs that only start others. What they start are the command's tools.
 STARTERS = {"bash", "dash", "zsh", "fish", "make", "just", "timeout", "time", "xargs", "find"}
+NOT_STARTED = (126, 127)
 SYSTEM_CALLS = {"x86_64": (317, 231), "aarch64": (277, 94)}  # seccomp and exit_group
 # From linux/prctl.h, linux/filter.h and linux/seccomp.h.
 NO_NEW_PRIVS, SET_MODE_FILTER, NEW_LISTENER, SPEC_ALLOW, CONTINUE = 38, 1, 8, 4, 1
@@ -54,35 +55,42 @@ def is_starter(process: int) -> bool:
     return os.path.basename(os.readlink(f"/proc/{process}/exe")) in STARTERS
 
 
-def describe(thread: int, command: int) -> dict[str, object] | None:
-    """The process that is exiting, unless it is a tool's own helper or a shell's subshell."""
-    chain = [status_field(thread, b"Tgid")]
+def describe(thread: int, status: int, command: int) -> dict[str, object] | None:
+    """The process that is exiting, if it is a tool or a tool's own child."""
+    chain, tools_above = [status_field(thread, b"Tgid")], 0
     while chain[-1] != command:
         chain.append(status_field(chain[-1], b"PPid"))
-        if chain[-1] <= 1 or not is_starter(chain[-1]):
+        if chain[-1] <= 1:
+            return None
+        tools_above += not is_starter(chain[-1])
+        if tools_above > 1:
             return None
     words = words_of(thread)
-    if len(chain) > 1 and words == words_of(chain[1]):
+    # A subshell has its parent's words. So has the shell's attempt to start a missing program.
+    if len(chain) > 1 and words == words_of(chain[1]) and status not in NOT_STARTED:
         return None
-    return {"chain": chain, "words": words, "is_starter": is_starter(thread)}
+    with open(f"/proc/{thread}/environ", "rb") as file:
+        call = hash((len(chain), *words, os.readlink(f"/proc/{thread}/cwd"), file.read()))
+    kinds = {"is_starter": is_starter(thread), "is_helper": bool(tools_above)}
+    return {"chain": chain, "words": words, "call": call, "status": status, **kinds}
 
 
 def note_exits(listener: int, command: int) -> None:
-    """Note each failure, and each later success of the same words. This never returns."""
+    """Note each failure, and each later success of the very same call. This never returns."""
     import fcntl
     from contextlib import suppress
 
-    failed: list[object] = []
+    failed: set[object] = set()
     while True:
         with suppress(OSError):  # the process was killed meanwhile
             notice = fcntl.ioctl(listener, RECEIVE, bytes(80))
             key, thread, status = struct.unpack_from("QI20xB", notice)
             with suppress(OSError, ValueError, IndexError):
-                tool = describe(thread, command) if status or failed else None
-                if tool and (status or tool["words"] in failed):
-                    failed = [*failed[-99:], tool["words"]]
+                ended = describe(thread, status, command) if status or failed else None
+                if ended and (status or ended["call"] in failed):
+                    failed.add(ended["call"])
                     with open(f"{NOTES}/exits.jsonl", "a") as file:
-                        file.write(json.dumps(tool | {"status": status}) + "\n")
+                        file.write(json.dumps(ended) + "\n")
             fcntl.ioctl(listener, SEND, struct.pack("QqiI", key, 0, 0, CONTINUE))
 
 

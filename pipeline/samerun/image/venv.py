@@ -83,6 +83,15 @@ class Virtualenv:
         owned = owners(self.packaged) if differing else {}
         return {path: list(owned.get(self.origins[path], ())) for path in sorted(differing)}
 
+    def scripts(self) -> Tree:
+        """The small programs in /venv/bin. Behind a link, they would get another `sys.path[0]`."""
+        found: Tree = {}
+        for path, origin in self.origins.items():
+            node = self.packaged[origin]
+            if path.startswith(f"{VENV}/bin/") and isinstance(node, File) and node.size < 2**14:
+                found[path] = node
+        return found
+
     def with_snapshot(self, name: str, own: Tree) -> Tree:
         """All that /venv needs, given the installed files of the snapshot, the project `name`."""
         order = self.spec.order or []

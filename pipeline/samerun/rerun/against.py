@@ -1,6 +1,7 @@
 """Derive the plan that runs a bundle's checks on a checkout, where its failures must be gone."""
 
 import glob
+import re
 from pathlib import Path
 
 from samerun.core.attest.contents import RecordedCell
@@ -10,6 +11,8 @@ from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
 from samerun.project.derived_plans import Table, as_a_folder, document_without_pins
 from samerun.sources.folder import in_git
+
+_ONLY_IF_FAILED = re.compile(r"(setUp|tearDown)(Class|Module) \(|unittest\.loader\._FailedTest\.")
 
 
 def plan_against(bundle: Verified, checkout: Path) -> Table:
@@ -78,4 +81,6 @@ def _must_pass(result: RecordedCell) -> list[str]:
     """The tests that the cell's plan declares to fail. A command fails by itself if it does."""
     declared = result.judgement.declared if result.judgement else {}
     tests = [test for test in declared if any(rule.outcome in FAILURES for rule in declared[test])]
-    return [test for test in tests if test != COMMAND_TEST] or tests
+    # unittest has ids for a failed import or fixture, which are gone once that works.
+    lasting = [test for test in tests if test != COMMAND_TEST and not _ONLY_IF_FAILED.match(test)]
+    return lasting or ([COMMAND_TEST] if tests else [])

@@ -3,7 +3,8 @@
 import os
 import posixpath
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import file_digest
 from pathlib import Path
@@ -110,13 +111,13 @@ class WriteBack:
         roots = {change.origin.root for change in changes.values()}
         is_ours = {root: own_file_test(self._project, self._files.outputs, root) for root in roots}
         plan_file = self._project.plan_file.resolve()
-        written, removed, refused = [], [], {}
-        # Removals come last: a file that a check renamed must not go unless its new copy is there.
-        for name in sorted(changes, key=lambda name: (changes[name].edit.is_removed, name)):
-            change = changes[name]
+        written, removed = [], []
+        refused: dict[str, str] = {}
+        removals = []
+        for name, change in sorted(changes.items()):
             root, path = change.origin.root, change.path
             is_lock = _LOCK_FOLDER in path.casefold().split("/")
-            try:
+            with _noting_refusal(name, refused):
                 if is_lock or is_ours[root](path) or root / path == plan_file:
                     refused[name] = "the plan, the locks and samerun's own files are never written"
                 elif why := _obstacle(change):
@@ -124,13 +125,18 @@ class WriteBack:
                 elif change.file:
                     _replace(change, change.file)
                     written.append(name)
-                elif refused:
-                    refused[name] = "nothing is removed unless all other files were written"
                 else:
-                    (root / path).unlink(missing_ok=True)
+                    removals.append(name)
+        # A file that a check renamed must not go unless its new copy is there.
+        if refused:
+            refused |= dict.fromkeys(removals, "nothing is removed unless all else was written")
+        elif any(self._ignored.values()):
+            refused |= dict.fromkeys(removals, "it may have been moved to a path that Git ignores")
+        for name in removals:
+            if name not in refused:
+                with _noting_refusal(name, refused):
+                    (changes[name].origin.root / changes[name].path).unlink(missing_ok=True)
                     removed.append(name)
-            except OSError as error:
-                refused[name] = error.strerror or str(error)
         return ProjectEdits(written=written, removed=removed, refused=refused)
 
     def _changes(self, result: CellResult) -> _Changes:
@@ -162,6 +168,14 @@ class WriteBack:
                 if change.path not in ignored:
                     changes[os.path.relpath(origin.root / change.path, self._top)] = change
         return changes
+
+
+@contextmanager
+def _noting_refusal(name: str, refused: dict[str, str]) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        refused[name] = error.strerror or str(error)
 
 
 def _homes(origins: list[_Origin]) -> dict[str, _Origin]:

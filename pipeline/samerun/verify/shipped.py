@@ -20,7 +20,7 @@ HARNESSES = frozenset(
         "sha256:e5f08761069ebf2dbe839edfd07c77a45e878178d71fbad8feead34adf9d7b5d",
         "sha256:b0724fb58aae79ff5ee418a8e6e79b3c6ffc7d10ca9dd4ca1fa975251dbf4e91",
         "sha256:b76f5d9191dd1040c9c4d344b50731d990cf9ebee641d51048d20dc35e96dafd",
-        "sha256:e1a7361decb84c028234082011eaf192705093594bf72cac6a215f70d5291084",
+        "sha256:e2674685ab311e25c717f9e58fa2046a63f52f4efb1dc2ac5d3e389d212aa723",
     }
 )
 # One for each platform, with and without a compiler. Entries are added, never removed.

@@ -52,7 +52,8 @@ def test_a_declared_failure_hides_no_other(failures):
         if kind == "test":
             tests.append(message)
             continue
-        exits.append({"chain": chain, "words": [f"t{process}"], "is_starter": False, "status": 1})
+        kinds = {"is_starter": False, "is_helper": False}
+        exits.append({"chain": chain, "words": ["tool"], "call": process, "status": 1, **kinds})
         if kind == "exception":
             exceptions.append({"chain": chain, "type": "E", "message": message, "traceback": ""})
     log = "\n".join(message for _, message in failures).encode()

@@ -1,8 +1,10 @@
 """Read what the harness noted of a `command`: its test runs, its exceptions and its tools."""
 
 import posixpath
+import re
 import shlex
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pydantic import Field
@@ -11,6 +13,7 @@ from samerun.core.formats.document import Model
 from samerun.core.formats.verdict import Identity
 from samerun.core.judge.evidence import CellError, CommandNotes, ErrorKind
 from samerun.core.judge.expectations import COMMAND_TEST, FAILURES, assign_expectations
+from samerun.core.judge.logs import crashes, without_source
 from samerun.core.judge.pytest_events import read_pytest_events
 from samerun.core.judge.report import Report
 
@@ -23,7 +26,9 @@ UNWATCHED = CellError(
 _SHELLS = {"sh", "bash", "dash", "zsh", "fish", "make", "just", "env", "timeout", "xargs"}
 _CONDITIONS = {"[", "test", "which"}  # their status is an answer, and no failure
 # With these, a script passes on its child's failure. Other built-in ones are its own mistakes.
-_RELAYS = {"builtins.AssertionError", "builtins.Exception", "builtins.RuntimeError"}
+_RELAYS = {"builtins.Exception", "builtins.RuntimeError"}
+_ABOUT_A_CHILD = re.compile(r"(?i)code|status|exit|std(err|out)|call\(|system\(|\brc\b|Traceback")
+_NOT_STARTED = (126, 127)
 
 
 class _Process(Model):
@@ -39,6 +44,8 @@ class _Exception(_Process):
 class _Exit(_Process):
     words: list[str]
     is_starter: bool  # a program such as a shell, which only starts others
+    is_helper: bool  # a tool started it
+    call: int  # equal for equal words, folder and variables
     status: int
 
 
@@ -46,7 +53,9 @@ class Causes(NamedTuple):
     """Why a command failed."""
 
     messages: list[str]  # one for each failure. A `match` must fit them all
-    traceback: str  # of the last exception among them
+    traceback: str = ""  # of the last exception among them
+    tools: Sequence[str] = ()  # how each tool that failed has ended
+    is_only_passed_on: bool = True  # it has no exception of its own, only a child's failure
 
 
 def join_runs(notes: CommandNotes, identity: Identity) -> Report | None:
@@ -64,7 +73,8 @@ def join_runs(notes: CommandNotes, identity: Identity) -> Report | None:
             seen[test] += 1
             names[test] = test if seen[test] == 1 else f"{test} (run {seen[test]})"
             joined.tests[names[test]] = outcome
-        joined.messages |= {names[test]: said for test, said in report.messages.items()}
+        for test, said in report.messages.items():
+            joined.messages[names[test]] = [without_source(message) for message in said]
         joined.tracebacks |= {names.get(t, t): text for t, text in report.tracebacks.items()}
     if not (joined.tests or joined.error):
         joined.error = CellError(ErrorKind.NOTHING_TESTED, "its test runner ran no test")
@@ -75,9 +85,11 @@ def add_failures_left_out(junit: Report, runs: Report) -> None:
     """Keep a JUnit file from hiding the failures of a run that did not write it."""
     if runs.error and runs.error.kind != ErrorKind.NOTHING_TESTED:
         junit.error = junit.error or runs.error
-    failed = _failed(runs)
-    if len(failed) > len(_failed(junit)):
-        for test in failed:
+    listed = Counter(map(_last_name, _failed(junit)))
+    for test in _failed(runs):
+        if listed[_last_name(test)]:
+            listed[_last_name(test)] -= 1
+        else:
             junit.tests[test], junit.messages[test] = runs.tests[test], runs.messages[test]
 
 
@@ -108,49 +120,58 @@ def causes_of_failure(notes: CommandNotes, log: str) -> Causes:
     Raises ValidationError for damaged notes.
     """
     exceptions = [_Exception.model_validate_json(line) for line in notes.exceptions.splitlines()]
-    tools = _failed_tools(notes.exits or b"")
+    failed = _failed_processes(notes.exits or b"")
+    tools = [ended for ended in failed if not ended.is_helper]
     if not tools:  # they were not watched, or a shell failed by itself
         top = min(exceptions[::-1], key=lambda raised: len(raised.chain), default=None)
         if not top or notes.exits is not None:
-            return Causes([log], "")
-        return Causes(_messages(top.chain[0], exceptions), top.traceback)
+            return Causes([without_source(log)], tools=crashes(log))
+        return Causes(_messages(top.chain[0], exceptions, []), top.traceback, (), _is_relay(top))
 
     by_tool: dict[int, list[_Exception]] = {tool.chain[0]: [] for tool in tools}
     for raised in exceptions:
         if owners := [process for process in raised.chain if process in by_tool]:
             by_tool[owners[0]].append(raised)
-    messages, traceback = [], ""
+    endings = [*map(_ending, tools), *crashes(log)]
+    messages, last = crashes(log), None
     for tool in tools:
         if own := by_tool[tool.chain[0]]:
-            messages += _messages(tool.chain[0], own)
-            traceback = own[-1].traceback
+            messages += _messages(tool.chain[0], own, failed)
+            last = own[-1]
         else:  # nothing shows which lines of the log are whose
-            messages.append(log if len(tools) == 1 else f"{_name(tool)} exited {tool.status}")
-    return Causes(messages, traceback)
+            messages.append(without_source(log) if len(endings) == 1 else _ending(tool))
+    if not last:
+        return Causes(messages, tools=endings)
+    return Causes(messages, last.traceback, endings, _is_relay(last))
 
 
 def _failed(report: Report) -> list[str]:
     return [test for test, outcome in report.tests.items() if outcome in FAILURES]
 
 
-def _failed_tools(exits: bytes) -> list[_Exit]:
-    """The tools whose last run failed, without the shells that only passed a failure on."""
-    last: dict[tuple[str, ...], _Exit] = {}
+def _last_name(test: str) -> str:
+    """The test's function, which is all that a runner's id and a JUnit file's have in common."""
+    return re.split(r"::|\.", re.split(r"[ \[]", test)[0])[-1]
+
+
+def _failed_processes(exits: bytes) -> list[_Exit]:
+    """The calls whose last try failed, without the shells that only passed a failure on."""
+    last: dict[int, _Exit] = {}
     for line in exits.splitlines():
         ended = _Exit.model_validate_json(line)
         if ended.words and posixpath.basename(ended.words[0]) not in _CONDITIONS:
-            last[tuple(ended.words)] = ended
+            last[ended.call] = ended
     failed = [ended for ended in last.values() if ended.status]
     parents = {process for ended in failed for process in ended.chain[1:]}
     return [ended for ended in failed if not (ended.is_starter and ended.chain[0] in parents)]
 
 
-def _messages(process: int, exceptions: list[_Exception]) -> list[str]:
-    """The messages for a process, from its own exception and those of its children."""
+def _messages(process: int, exceptions: list[_Exception], failed: list[_Exit]) -> list[str]:
+    """The messages for a process, from its own exception and the failures of its children."""
     own = next((raised for raised in exceptions if raised.chain[0] == process), None)
     of_children = [raised for raised in exceptions if raised is not own]
     if own and not (of_children and _is_relay(own)):
-        return [own.message]
+        return [without_source(own.message)]
     messages = []
     # A child's exception is read together with those by which its parents passed it on.
     parents = {parent for raised in of_children for parent in raised.chain[1:]}
@@ -158,13 +179,21 @@ def _messages(process: int, exceptions: list[_Exception]) -> list[str]:
     for raised in of_children:
         if not (raised.chain[0] in parents and raised.chain[0] in relays):
             above = [relays[parent].message for parent in raised.chain[1:] if parent in relays]
-            messages.append("\n".join([raised.message, *above]))
+            messages.append(without_source("\n".join([raised.message, *above])))
+    accounted = {process for raised in exceptions for process in raised.chain}
+    for ended in failed:
+        if ended.is_helper and process in ended.chain and ended.chain[0] not in accounted:
+            messages.append(_ending(ended))
     return messages
 
 
 def _is_relay(raised: _Exception) -> bool:
+    if raised.type == "builtins.AssertionError":
+        return bool(_ABOUT_A_CHILD.search(raised.traceback.rpartition('  File "')[2]))
     return raised.type in _RELAYS or not raised.type.startswith("builtins.")
 
 
-def _name(tool: _Exit) -> str:
-    return shlex.join(tool.words)[:200]
+def _ending(ended: _Exit) -> str:
+    if ended.is_starter and ended.status in _NOT_STARTED:
+        return "a program was not found, or could not be run"
+    return f"{shlex.join(ended.words)[:200]} exited {ended.status}"

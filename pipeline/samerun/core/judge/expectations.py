@@ -89,8 +89,11 @@ def covered_by_command(
     for expected in declared.get(COMMAND_TEST, []):
         if COMMAND_TEST in expected.tests and expected.outcome == "failed":
             own.append(expected)
-    failed = [test for test, outcome in tests.items() if outcome == "failed"]
-    return {test: own for test in failed if own and test not in declared}
+    covered = {}
+    for test, outcome in tests.items():
+        if own and outcome in FAILURES and test not in declared:
+            covered[test] = [expected.model_copy(update={"outcome": outcome}) for expected in own]
+    return covered
 
 
 def _misattributed(routing: Routing, attribution: Attribution) -> str | None:

@@ -89,6 +89,20 @@ _QUOTED_SOURCE = re.compile(
     r"(?(2)(?:\n\2    .*)+|\n.*)",
     re.MULTILINE,
 )
+_QUOTED_IN_REPR = re.compile(
+    r'(\\n  File "[^"\n]{0,999}", line \d+[^\\\n]*)(?:\\n    (?:[^\\\n]|\\[^n])*)+'
+)
+_FAILED_EXAMPLE = re.compile(r"^(Failed example:)(?:\n    .*)+", re.MULTILINE)
+_QUOTED_SCRIPT = re.compile(
+    r"^((?:\| )?[\w.]+: Command .{0,200}?[' ]-c[' ]).*(?= returned non-zero| died with| timed out)",
+    re.MULTILINE,
+)
+_CRASHED_PROGRAM = re.compile(
+    r"^(\S+: line \d+: +\d+|make\S*: \*\*\* \[.*\]) "
+    r"(Segmentation fault|Aborted|Bus error|Illegal instruction|Floating.point exception)",
+    re.MULTILINE,
+)
+_ANY_NOT_FOUND = re.compile(r"^\S+: (?:line \d+: )?(\S{1,100}): command not found$", re.MULTILINE)
 _COLOURS = re.compile(r"\x1b\[[\d;]*m")
 
 
@@ -122,8 +136,15 @@ def failed_tests(log: str) -> list[Suspect]:
 
 
 def without_source(log: str) -> str:
-    """`log` without the lines of source that tracebacks and warnings quote."""
-    return _QUOTED_SOURCE.sub(r"\1", log)
+    """`log` without the lines of source that tracebacks, warnings, doctest and `-c` quote."""
+    for pattern in (_QUOTED_SOURCE, _QUOTED_IN_REPR, _FAILED_EXAMPLE, _QUOTED_SCRIPT):
+        log = pattern.sub(r"\1", log)
+    return log
+
+
+def crashes(log: str) -> list[str]:
+    """The lines in which a shell or `make` says that a program died of a signal."""
+    return [found[0] for found in _CRASHED_PROGRAM.finditer(log)]
 
 
 def without_colours(text: str) -> str:
@@ -151,6 +172,12 @@ def skipped_program(log: str) -> str | None:
         if name in _WELL_KNOWN.split():
             return str(name)
     return None
+
+
+def any_skipped_program(log: str) -> str | None:
+    """Any program that a shell could not find, if the log shows one."""
+    found = _ANY_NOT_FOUND.search(log)
+    return found[1] if found else None
 
 
 def lacking_table(log: str) -> str | None:

@@ -21,7 +21,6 @@ from samerun.core.judge.logs import (
     suspects,
     why_nothing_was_tested,
     without_colours,
-    without_source,
 )
 from samerun.core.judge.pytest_events import NOTHING_SELECTED, read_pytest_events
 from samerun.core.judge.report import LONGEST_MESSAGE, Report, unreadable
@@ -106,11 +105,17 @@ def _of_command(evidence: Evidence, notes: CommandNotes, log: str, rules: Rules)
 
     is_declared = declares_failure(identity, rules)
     try:
-        causes = causes_of_failure(notes, without_source(log))
+        causes = causes_of_failure(notes, log)
     except ValidationError:
         return unreadable("the notes on its processes are damaged")
-    explained = explained and not (runs and is_declared) and len(causes.messages) == 1
-    report.account_for_exit(status, causes.messages, explained)
+    is_masked = bool(runs and is_declared)
+    explained = explained and len(causes.messages) == 1 and causes.is_only_passed_on
+    if is_masked and not status and report.has_failures:  # as after `ruff check; pytest`
+        for ending in causes.tools:
+            report.add(COMMAND_TEST, "failed", ending)
+    report.account_for_exit(status, causes.messages, explained and not is_masked)
+    if COMMAND_TEST in report.messages and (len(causes.messages) > 1 or len(report.tests) > 1):
+        report.failed_tools = list(causes.tools)
     if causes.traceback and report.tests.get(COMMAND_TEST) == "failed":
         report.tracebacks[COMMAND_TEST] = causes.traceback
     if status and is_declared and notes.exits is None and may_start_tools(identity):

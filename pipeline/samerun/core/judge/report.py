@@ -32,6 +32,7 @@ class Report:
     not_run: int = 0  # how many of the collected tests have no outcome
     stopped: bool = False  # as the user asked, with `-x` or in a debugger
     lacked_keyboard: bool = False  # it opened a debugger, and nobody could type
+    failed_tools: list[str] = field(default_factory=list)  # if they were not the only failure
     only_listed: bool = False  # pytest was asked to print something, and to run no test
     stands_for_tests: bool = False  # the test "command" has failed only because other tests have
     error: CellError | None = None  # why these outcomes cannot make a verdict

@@ -6,8 +6,8 @@ from samerun.core.formats.document import Malformed
 from samerun.core.formats.verdict import Verdict
 from samerun.core.judge.attribution import attribute
 from samerun.core.judge.evidence import CellError, ErrorKind, Evidence
-from samerun.core.judge.expectations import FAILURES, compare_with_plan
-from samerun.core.judge.logs import lacking_table, skipped_program
+from samerun.core.judge.expectations import COMMAND_TEST, FAILURES, compare_with_plan
+from samerun.core.judge.logs import any_skipped_program, lacking_table, skipped_program
 from samerun.core.judge.matching import MAX_SEARCH_SECONDS, Search, match_messages
 from samerun.core.judge.outcomes import read_report
 from samerun.core.judge.outputs import declared_outputs, declared_scores
@@ -34,7 +34,7 @@ def judge(evidence: Evidence, rules: Rules, search: Search) -> Conclusion:
     if changed and evidence.identity.kind == "command":
         report.account_for_changes(changed)
 
-    error = _skipped_program(evidence, rules) or _incomplete_wheel(evidence) or report.error
+    error = _skipped_program(evidence, report, rules) or _incomplete_wheel(evidence) or report.error
     outcome = error or _impostor(evidence, report) or _verdict(evidence, report, rules, search)
     outcome = _old_image(evidence, report, outcome) or outcome
 
@@ -87,10 +87,16 @@ def _changed_without_leave(evidence: Evidence) -> list[str]:
     return changed
 
 
-def _skipped_program(evidence: Evidence, rules: Rules) -> CellError | None:
+def _skipped_program(evidence: Evidence, report: Report, rules: Rules) -> CellError | None:
     """A shell goes on after `$(find ...)` finds no `find`, and may pass with nothing checked."""
     has_passed = evidence.identity.kind == "command" and evidence.exit_status == 0
-    if rules.reads_logs and has_passed and (program := skipped_program(evidence.log_tail())):
+    if not (rules.reads_logs and has_passed):
+        return None
+    program = skipped_program(evidence.log_tail())
+    # With tests of its own, such a line may be one that a test has printed.
+    if rules.reports_commands and report.tests.keys() == {COMMAND_TEST}:
+        program = program or any_skipped_program(evidence.log_tail())
+    if program:
         message = f"it passed without {program}, which its shell could not find"
         return CellError(ErrorKind.MISSING_PROGRAM, message)
     return None
@@ -152,6 +158,8 @@ def _warnings(evidence: Evidence, report: Report, changed: list[str]) -> list[st
         )
     if report.lacked_keyboard and (report.error or report.has_failures):
         warnings.append("it opened a debugger. For a prompt, `run` a single cell at a terminal.")
+    if report.failed_tools:
+        warnings.append(f"of its tools, these failed: {'; '.join(report.failed_tools[:5])}")
     for path in report.absent:
         warnings.append(f"it has no {path}")
     if used := evidence.observed.used_modules:
