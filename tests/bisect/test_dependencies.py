@@ -55,6 +55,18 @@ def test_two_packages_are_guilty_together(story):
     project.samerun("run", "--plan", done.json["plan"])
 
 
+def test_a_decrypted_check_is_not_quoted(story):
+    story.begin("b.N < 4 or not 'hunter2'")
+    project = story.project
+    project.write(".gitattributes", "uses.py filter=crypt")
+    project.git("-c", "filter.crypt.clean=base64", "add", "--renormalize", ".")
+    story.publish(b=NUMBERED)
+    project.samerun("lock", "--update")
+    done = project.samerun("bisect", "--good", "HEAD", "--markdown", "issue.md", "--json")
+    summary = (project.folder / "issue.md").read_text()
+    assert "b 3 to 4" in summary and "hunter2" not in summary and not done.json["plan"]
+
+
 def test_the_good_commit_may_have_its_locks_beside_the_plan(story):
     story.begin("b.N < 4")
     story.project.git("mv", "samerun.lock/containers", "samerun.lock/snapshots", ".")

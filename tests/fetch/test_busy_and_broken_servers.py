@@ -132,6 +132,9 @@ def test_no_start_of_a_page_passes_for_the_whole():
     assert is_whole(LINKS, has_stated_end=True) and is_whole(HTML.upper(), has_stated_end=False)
     assert not is_whole(LINKS, has_stated_end=False)
     assert not is_whole(LINKS[:-3], has_stated_end=True)
+    for size in range(LINKS.rindex("<a") + 1, LINKS.rindex("</a>") + 4):
+        assert not is_whole(LINKS[:size], has_stated_end=True)
+    assert not is_whole(f"<!DOCTYPE html>\n{LINKS}", has_stated_end=True)
 
 
 @pytest.mark.parametrize("framing", FRAMINGS)

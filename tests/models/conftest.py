@@ -54,7 +54,7 @@ class Served:
             self.replay = Replay(replay)
             gateway = ReplayGateway(self.ledger, self.replay, self.recorder)
         else:
-            bindings = dict.fromkeys(routes, Binding(url, KEY, workspace))
+            bindings = dict.fromkeys(routes, Binding(url, KEY, workspace, True))
             live = functools.partial(ResumingGateway, kept=kept) if kept else Gateway
             gateway = live(self.ledger, bindings, changed, self.recorder)
         self.stack = ExitStack()

@@ -102,3 +102,24 @@ def test_pip_builds_the_same_wheel_among_sameruns_files(
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         shipped = [name for name in wheel.namelist() if ".dist-info" not in name]
     assert shipped == ["gadget/__init__.py"]
+
+
+@pytest.mark.parametrize(
+    ("ignored", "line"),
+    [("*.lock", "!samerun.lock/"), ("*.json", "!samerun.lock/**"), ("*", None), ("dist", None)],
+)
+def test_locks_that_git_ignores_are_told_with_the_line_to_add(project, ignored, line):
+    commit(project, {".gitignore": f"{ignored}\n"})
+    project.plan(HEAD, 'snapshots.s.pypi = "greeter==1.0"', ANY_CHECK)
+    said = project.samerun("lock").err
+    assert f"`{line}`" in said if line else "Git ignores" not in said
+    if line:
+        project.write(".gitignore", f"{ignored}\n{line}\n")
+        assert set(NEW) <= set(project.git("ls-files", "-o", "--exclude-standard").split())
+
+
+@pytest.mark.container
+def test_a_plan_without_local_files_is_released_when_git_fails(project):
+    project.write(".git", "not a repository")
+    project.plan(HEAD, 'snapshots.s.pypi = "greeter==1.0"', ANY_CHECK)
+    assert project.samerun("release", "--json").json["bundle"]

@@ -115,6 +115,16 @@ def test_a_cell_that_an_outage_ended_goes_on(greeters, quiz, provider):
     assert answers(greeters, run(greeters)) == ["a1", "b3", "c4"]
 
 
+def test_a_release_whose_quota_ran_out_goes_on_although_it_wrote_a_bundle(greeters, quiz, provider):
+    quiz("abc", check="")
+    provider.script = [numbered] * 5 + [fail(429)]
+    release = ["release", "--json", "--allow-routes", "--jobs", "1"]
+    assert greeters.samerun(*release, status=1).json["bundle"]
+    for resumed in ([2, 3], [0, 0]):
+        cells = greeters.samerun(*release).cells.values()
+        assert sorted(cell["resumed_answers"] for cell in cells) == resumed
+
+
 def test_resumed_answers_count_towards_the_cap(greeters, quiz, provider):
     quiz("abc", check='snapshots = "new"\nmax_requests = 2')
     for _ in range(2):
@@ -174,6 +184,15 @@ def test_an_answer_that_quotes_the_key_is_not_resumed_under_another_key(greeters
     assert answers(greeters, released) == ["a3", "b2"]
 
 
+def test_only_the_users_own_check_chooses_a_workspace(greeters, quiz, provider):
+    request = 'urllib.request.Request(url, headers={"anthropic-workspace-id": "w"})'
+    greeters.write("ask.py", ASK.replace("urlopen(url,", f"urlopen({request},"))
+    quiz("a")
+    greeters.samerun("release", "--allow-routes")
+    greeters.samerun("rerun", "dist/greetings.zip", "--route", f"main={provider.url}", status=None)
+    assert [sent.headers.get("anthropic-workspace-id") for sent in provider.log] == ["w", None]
+
+
 def test_a_live_rerun_never_resumes(greeters, quiz, provider):
     quiz("ab")
     greeters.samerun("release", "--allow-routes")
@@ -221,6 +240,43 @@ def test_a_copy_gets_no_answer_and_takes_none_away(greeters, quiz, provider, mak
     assert answers(copy, run(copy, "--replay")) == ["a3", "b4"]
 
 
+@pytest.mark.parametrize("new", ["another plan", "the same plan", "unpacked"])
+def test_a_new_project_in_a_vacated_folder_has_its_own_answers(
+    greeters, quiz, provider, make_project, new
+):
+    quiz("a")
+    greeters.samerun("release", "--allow-routes")
+    run(greeters, "--fresh")
+    vacated = greeters.folder
+    move(greeters)
+    if new == "the same plan":
+        run(greeters)
+    if new == "unpacked":
+        greeters.samerun("unpack", "dist/greetings.zip", vacated)
+        other = make_project(vacated)
+        assert answers(other, run(other, "--replay")) == ["a1"]
+    else:
+        other = make_project(clone(greeters.folder, vacated))
+        if new == "another plan":
+            other.plan((vacated / "samerun.toml").read_text(), "# another")
+        assert "no recording" in other.samerun("run", "--replay", status=2).err
+        assert answers(other, run(other)) == ["a3"]
+    assert answers(greeters, run(greeters, "--replay")) == ["a2"]
+
+
+def clone(folder, to):
+    ignore = shutil.ignore_patterns(".samerun")
+    return shutil.copytree(folder, to, ignore=ignore, copy_function=shutil.copy)
+
+
+def test_a_new_clone_at_the_same_path_keeps_the_results(greeters, quiz):
+    quiz("a")
+    run(greeters)
+    clone(old := greeters.folder.rename(greeters.folder.with_name("old")), greeters.folder)
+    shutil.rmtree(old)
+    assert run(greeters)["reused"]
+
+
 def test_pruning_the_cache_loses_no_answer(greeters, quiz, provider, tmp_path, monkeypatch):
     for questions in ("ab", "a"):
         quiz(questions)
@@ -262,6 +318,31 @@ def test_samerun_s_own_log_is_no_part_of_the_source(in_git, provider, how):
     in_git.samerun("run", "--json", "--allow-routes", within=shell)
     move(in_git)
     assert run(in_git)["reused"] and len(provider.log) == 3
+
+
+def test_a_tracked_file_is_never_a_log(in_git):
+    in_git.git("add", in_git.write("last.json", ""))
+    shell = ["bash", "-c", '"$@" > last.json', "bash"]
+    in_git.samerun("run", "--json", "--allow-routes", within=shell)
+    assert "source.tree changed: last.json" in run(in_git)["decision"]["reasons"]
+
+
+def test_a_growing_log_is_named_and_costs_no_answer(in_git, provider):
+    in_git.write("logs/proxy.log", "1")
+    interrupt(in_git, provider, 2)
+    in_git.write("logs/proxy.log", "12")
+    done = in_git.samerun("run", "--json", "--allow-routes")
+    assert done.json["cells"][0]["resumed_answers"] == 2
+    assert "untracked logs: logs/proxy.log" in done.err
+
+
+def test_write_reuses_a_paid_cell_with_its_edits(in_git, provider):
+    edit = "import shutil; shutil.copy('/out/answers.txt', 'golden'); os.chmod('golden', 0o755)"
+    in_git.write("ask.py", ASK + edit)
+    run(in_git)
+    assert run(in_git, "--write")["reused"] and len(provider.log) == 3
+    golden = in_git.folder / "golden"
+    assert golden.read_text().split() == ["a1", "b2", "c3"] and golden.stat().st_mode & 0o100
 
 
 @pytest.mark.parametrize(("is_tracked", "status"), [(False, 0), (True, 2)])

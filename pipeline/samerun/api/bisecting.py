@@ -224,6 +224,8 @@ class _Bisector:
         search = DependencySearch(prober, stages.progress, project, locks, cell, since)
         finding = search.conclude()
         result = Bisection(**vars(finding), skipped=search.skipped())
+        if hidden := files.hidden(project.plan.publish):
+            return _unpublished(result, hidden)
         if not finding.points:
             return result
         document = proof.final_plan(prober.plan, finding, {})
@@ -282,11 +284,12 @@ class _Bisector:
 
 
 def _unpublished(result: Bisection, hidden: Mapping[str, str]) -> Bisection:
-    """The bare finding, for a script with files that Git hides. A traceback may quote them."""
+    """The bare finding, for a check with files that Git hides. A traceback may quote them."""
     lines = ["No plan or bundle was written, because Git does not hold what these files have:"]
     lines += [f"  {path}: {reason}" for path, reason in hidden.items()]
     lines.append("To publish the finding, search again with files that may be public.")
-    return replace(result, script=None, traceback="", advice=[*result.advice, "\n".join(lines)])
+    advice = [*result.advice, "\n".join(lines)]
+    return replace(result, script=None, traceback="", may_quote=False, advice=advice)
 
 
 def _contradicts(result: CellResult) -> bool:

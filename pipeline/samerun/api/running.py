@@ -11,7 +11,7 @@ from samerun.api.steps import (
     open_stages,
     project_executor,
     run_project,
-    save_summary,
+    save_results_summary,
 )
 from samerun.errors import SamerunError
 from samerun.models.consent import Consent
@@ -22,7 +22,6 @@ from samerun.run.history import ReusePolicy
 from samerun.run.results import Results
 from samerun.run.selection import Selection
 from samerun.run.shell import open_shell
-from samerun.run.summaries import results_paragraphs
 from samerun.run.write_back import WriteBack, require_own_snapshots
 from samerun.store.destinations import COVERAGE_FILE, check_coverage_destination
 from samerun.store.progress import Progress
@@ -64,7 +63,7 @@ def run(
         edits = write_back.write(results.cells) if write else write_back.discard(results.cells)
         results = replace(results, edits=edits)
         results = _with_coverage(results, project, stages.progress)
-        save_summary(summary, results_paragraphs(results), project)
+        save_results_summary(summary, results, files)
         return results
 
 

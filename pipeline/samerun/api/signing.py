@@ -16,7 +16,7 @@ from samerun.api.steps import (
     project_executor,
     retire_released_answers,
     run_project,
-    save_summary,
+    save_results_summary,
 )
 from samerun.core.attest.signers import Signer, SigstoreIdentity
 from samerun.core.formats import sealing
@@ -103,7 +103,7 @@ def release(
         results = release_project(
             stages, files, signing, bundle, consent, full=full, fresh=fresh, junit=junit
         )
-    save_summary(summary, results_paragraphs(results), project)
+        save_results_summary(summary, results, files)
     return results
 
 

@@ -10,6 +10,7 @@ from samerun.api.options import Options
 from samerun.cluster.address import check_scheduler
 from samerun.core.formats.cells import Cell
 from samerun.core.plan.locks import Locks
+from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.harness import HarnessCode, own_code
 from samerun.models.consent import Bindings, Consent, bind_planned, route_keys_of
@@ -17,12 +18,12 @@ from samerun.models.interface import ModelRoutes, Recording
 from samerun.project.files import ProjectFiles
 from samerun.project.inputs import RunInputs, gather_inputs
 from samerun.project.left_out import LeftOut
-from samerun.project.locks import LockFiles, read_locks, write_locks
+from samerun.project.locks import LockFiles, lines_to_unignore, read_locks, write_locks
 from samerun.project.outputs import record_logs, record_outputs
 from samerun.project.plan import Project
 from samerun.project.watch import CopiedFiles, Watch
 from samerun.run.executor import CellExecutor
-from samerun.run.history import History, ReusePolicy
+from samerun.run.history import History, ReusePolicy, is_finished
 from samerun.run.matrix import ConnectCluster, MatrixRun
 from samerun.run.plan_home import PlanHome
 from samerun.run.result_store import ResultStore
@@ -30,7 +31,7 @@ from samerun.run.results import Results
 from samerun.run.results_folder import ResultsFolder
 from samerun.run.selection import Selection
 from samerun.run.stages import Stages, connect_stages
-from samerun.run.summaries import write_junit
+from samerun.run.summaries import results_paragraphs, write_junit
 from samerun.run.write_back import WriteBack
 from samerun.runtime.pruning import open_limited_cache
 from samerun.store.destinations import check_junit_destination, check_summary, write_summary
@@ -64,7 +65,14 @@ def solve_locks(stages: Stages, files: ProjectFiles, earlier: Locks | None) -> L
     from samerun.lock.locker import lock_plan  # noqa: PLC0415 (the solvers are slow to import)
 
     locks = lock_plan(files, earlier, stages.archives, stages.images, stages.progress)
-    return write_locks(files.project, locks)
+    written = write_locks(files.project, locks)
+    if lines := lines_to_unignore(files.project):
+        stages.progress.note(
+            "Git ignores the locks, so another checkout would lock anew. Add "
+            f"{' and '.join(f'`{line}`' for line in lines)} to the end of "
+            f"{files.project.folder / '.gitignore'}."
+        )
+    return written
 
 
 def read_or_solve_locks(stages: Stages, files: ProjectFiles) -> LockFiles:
@@ -98,7 +106,16 @@ def project_executor(
     checks = [cell.check for cell in cells]
     snapshots = [cell.snapshot for cell in cells]
     inputs = project_inputs(stages, files, checks, snapshots, consent)
+    note_left_out_logs(stages, files)
     return stages.executor(replace(inputs, keeps_edits=keeps_edits), keeps_bytecode)
+
+
+def note_left_out_logs(stages: Stages, files: ProjectFiles) -> None:
+    if logs := files.left_out_logs():
+        stages.progress.note(
+            f"Cells do not get untracked logs: {short_list(logs)}. If a check reads one, add it "
+            "to Git or name it in `inputs`. Otherwise list it in .gitignore."
+        )
 
 
 def _cluster_for(stages: Stages, local: CellExecutor) -> ConnectCluster | None:
@@ -160,13 +177,18 @@ def run_project(
     results = replace(results, cells=told)
     if junit:
         check_junit_destination(junit)
-        write_junit(results.cells, junit)
+        write_junit(results.cells, junit, route_keys_of(project.plan))
         record_outputs(project, [junit])
     return results
 
 
 def retire_released_answers(stages: Stages, project: Project, results: Results) -> None:
-    """Note that a bundle holds these results' answers, so that no other release resumes them."""
+    """Note that a bundle holds these results' answers, so that no other release resumes them.
+
+    If a cell lacked an answer, as when a quota ran out, the next release needs them all.
+    """
+    if not all(is_finished(result) for result in results.cells if result.recording):
+        return
     store = ResultStore(stages.cache, PlanHome(stages.cache, project).owner)
     for result in results.cells:
         cell, identity = result.cell, result.record.identity
@@ -180,6 +202,13 @@ def check_reports(junit: Path | None, summary: Path | None, others: Sequence[Pat
     if summary and summary.resolve() in (each.resolve() for each in (*others, junit) if each):
         raise SamerunError(f"{summary} is where another output goes.", "Choose another --markdown.")
     check_summary(summary)
+
+
+def save_results_summary(summary: Path | None, results: Results, files: ProjectFiles) -> None:
+    """Write the Markdown of a project's results, if there is a path for it."""
+    if summary:
+        may_quote = not files.hidden(files.project.plan.publish)
+        save_summary(summary, results_paragraphs(results, may_quote), files.project)
 
 
 def save_summary(summary: Path | None, paragraphs: Iterable[str], project: Project | None) -> None:

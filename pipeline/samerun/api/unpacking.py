@@ -7,7 +7,7 @@ from pathlib import Path
 from samerun.api.checking import Trust, policy_for
 from samerun.api.options import Options
 from samerun.api.paths import AnyPath, optional_path
-from samerun.api.steps import fresh_matrix, open_stages, project_inputs, save_summary
+from samerun.api.steps import fresh_matrix, note_left_out_logs, open_stages, project_inputs
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
 from samerun.core.plan.experiment import Experiment
@@ -18,7 +18,7 @@ from samerun.errors import SamerunError
 from samerun.lock.images import ImageSlot, Preferences
 from samerun.lock.locker import lock_plan
 from samerun.lock.resolver import Unresolvable
-from samerun.models.consent import Consent
+from samerun.models.consent import Consent, key_in
 from samerun.project.derived_plans import Table, plan_bytes
 from samerun.project.files import ProjectFiles
 from samerun.project.locks import lock_files
@@ -42,7 +42,7 @@ from samerun.run.results import Results
 from samerun.run.results_folder import ResultsFolder
 from samerun.run.stages import Stages
 from samerun.run.summaries import results_paragraphs
-from samerun.store.destinations import check_summary
+from samerun.store.destinations import check_summary, write_summary
 from samerun.verify.reader import open_bundle
 from samerun.verify.warnings import accept_for_running
 
@@ -75,7 +75,7 @@ def unpack(
                 archives.suppliers[each.sha256]()
         write_project(tree, folder)
         if recordings := recordings_of(original, recorded_cells(original), stages.cache.scratch):
-            home = PlanHome(stages.cache, Project(folder / bundle_paths.PLAN))
+            home = PlanHome(stages.cache, Project(folder / bundle_paths.PLAN), is_new=True)
             home.remember()
             store = ResultStore(stages.cache, home.owner)
             for cell, recording in recordings.items():
@@ -117,6 +117,7 @@ def rerun_against(
         bindings, replayed = bind_or_replay(original, plan, cells, routes or {}, route_keys or {})
         locked = lock_files(plan.name, locks)
         inputs = project_inputs(stages, files, plan.checks, plan.snapshots, consent, locked)
+        note_left_out_logs(stages, files)
         for note in _differences(original, inputs.experiment):
             stages.progress.note(note)
         # A wheel's cell had no pytest settings or conftest.py of the project's, and gets none now.
@@ -130,7 +131,9 @@ def rerun_against(
         matrix = fresh_matrix(stages, executor, folder, ResultsFolder(folder), bindings, recordings)
         without_claim = plan.model_copy(update={"claim": None})
         results = replace(matrix.run(cells), plan=without_claim, unchecked=unchecked)
-        save_summary(summary, results_paragraphs(results), None)
+        if summary:
+            keys = {variable: key_in(variable) for variable in (route_keys or {}).values()}
+            write_summary(summary, results_paragraphs(results, not files.hidden()), keys)
         return results
 
 

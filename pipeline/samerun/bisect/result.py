@@ -9,7 +9,7 @@ from typing import Any
 from samerun.bisect.finding import Finding
 from samerun.reporting import markdown
 from samerun.run.results import Results
-from samerun.run.summaries import results_table
+from samerun.run.summaries import NOTHING_QUOTED, results_table
 
 _MOST_SKIPPED = 20
 
@@ -24,6 +24,7 @@ class Bisection(Finding):
         plan: The plan of the good and the bad snapshot. None without a culprit.
         results: The results of releasing that plan.
         check_command: The command with which a stranger checks the bundle.
+        may_quote: Whether the Markdown may quote the check's files and messages.
     """
 
     skipped: Mapping[str, str] = field(default_factory=dict)
@@ -31,6 +32,7 @@ class Bisection(Finding):
     plan: Path | None = None
     results: Results | None = None
     check_command: str | None = None
+    may_quote: bool = True
 
     @property
     def bundle(self) -> Path | None:
@@ -54,6 +56,12 @@ class Bisection(Finding):
 
     def paragraphs(self) -> list[str]:
         """The finding, the script, the traceback, the table and how to check them, in Markdown."""
+        if not self.may_quote:  # the other sentences say how the check fails
+            is_found = self.culprits or self.ranges
+            return [
+                markdown.sentence(self.sentence if is_found else "Nothing is blamed."),
+                NOTHING_QUOTED,
+            ]
         parts = [*map(markdown.sentence, [self.sentence, *self.notes])]
         if self.script:
             name, text = self.script

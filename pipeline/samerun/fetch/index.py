@@ -132,7 +132,8 @@ def is_whole(html: str, has_stated_end: bool) -> bool:
     html = html.lower()
     if re.search(r"</(body|html)\s*>", html):
         return True
-    if not has_stated_end or re.search(r"<(body|html)\b", html):
+    if not has_stated_end or re.search(r"<(!doctype|body|head|html)\b", html):
         return False
-    # It is a bare list of links, which has no end of its own.
-    return html.rfind("<") <= html.rfind(">")
+    # It is a bare list of links, which has no end of its own. It must not stop in a tag or link.
+    _, bracket, last_tag = html.rpartition("<")
+    return not bracket or (">" in last_tag and not re.match(r"a\s", last_tag))

@@ -31,6 +31,7 @@ class Binding:
     url: str
     key: str | None = field(default=None, repr=False)
     workspace: str | None = None
+    check_chooses_workspace: bool = False  # never a stranger's, as in a rerun
 
 
 class Destination(NamedTuple):
@@ -107,7 +108,9 @@ def bind_planned(plan: Plan, plan_file: Path, consent: Consent, cells: Sequence[
             write_text(marks[place], f"{plan_file.resolve()!r}\n{place}\n")
     bindings = _bound(wanted)
     for check, name, route in _routes(plan, bindings):
-        bindings[check][name] = replace(bindings[check][name], workspace=route.workspace)
+        bindings[check][name] = replace(
+            bindings[check][name], workspace=route.workspace, check_chooses_workspace=True
+        )
     return bindings
 
 

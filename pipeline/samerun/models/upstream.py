@@ -85,7 +85,8 @@ def forwarded_headers(
         "accept-encoding": "identity",
         "x-client-request-id": request.id,
     }
-    if workspace := binding.workspace or given.get(_WORKSPACE):
+    chosen = given.get(_WORKSPACE) if binding.check_chooses_workspace else None
+    if workspace := binding.workspace or chosen:
         headers[_WORKSPACE] = workspace
     if binding.key:
         maker = request.protocol.partition("-")[0]

@@ -4,7 +4,7 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -12,15 +12,15 @@ from typing import Self
 from samerun.core.formats.checkout import Checkout, Revision
 from samerun.core.patterns import matches_path
 from samerun.errors import SamerunError
-from samerun.project.outputs import own_file_test
+from samerun.project.outputs import own_file_test, own_logs
 from samerun.project.plan import Project
 from samerun.sources.checkout import describe_head, folder_in_repository, uncommitted_files
-from samerun.sources.edits import committed_files, is_unedited
+from samerun.sources.edits import committed_files, hidden_from_git, is_unedited
 from samerun.sources.folder import Folder, visible_files
 from samerun.sources.git import commit_id
 from samerun.sources.patch import MAX_PATCH_BYTES, normalise_patch
 from samerun.store.atomic import read_at_most
-from samerun.store.tree import Tree
+from samerun.store.tree import Spool, Tree
 
 
 @dataclass(eq=False)
@@ -42,8 +42,46 @@ class ProjectFiles:
         root = (self.project.folder / below).resolve()
         if root not in self._folders:
             is_ours = own_file_test(self.project, self.outputs, root)
-            self._folders[root] = Folder(root, is_ours, self.scratch)
+            self._folders[root] = Folder(root, is_ours, self.scratch, own_logs(self.project, root))
         return self._folders[root]
+
+    def left_out_logs(self) -> list[str]:
+        """The files that were taken for other programs' logs, by path from the plan's folder."""
+        logs = set()
+        for root, folder in self._folders.items():
+            logs |= {self._shown(root / path) for path in folder.left_out_logs()}
+        return sorted(logs)
+
+    def hidden(self, public: Collection[str] | None = None) -> dict[str, str]:
+        """The files read so far whose content Git does not hold, each with the reason.
+
+        `public` is the `publish` of the user's own plan, in which only a whole path counts.
+        """
+        hidden = self.hidden_plan_and_patches()
+        for root, folder in self._folders.items():
+            for path, reason in folder.hidden().items():
+                shown = self._shown(root / path)
+                hidden[path if shown.startswith("../") else shown] = reason
+        return {
+            path: why for path, why in hidden.items() if glob.escape(path) not in (public or ())
+        }
+
+    def hidden_plan_and_patches(self) -> dict[str, str]:
+        """Those of the plan and its patches whose content Git does not hold, with the reason."""
+        project = self.project
+        patches = [snapshot.patch for snapshot in project.plan.snapshots.values() if snapshot.patch]
+        with Spool(self.scratch) as spool:
+            copy: Tree = {project.plan_file.name: spool.add(project.plan_bytes)}
+            copy |= {path: spool.add((project.folder / path).read_bytes()) for path in patches}
+        try:
+            return hidden_from_git(project.folder, copy)
+        except SamerunError:
+            if patches:
+                raise
+            return {}  # a plan that reads no local file works without Git
+
+    def _shown(self, file: Path) -> str:
+        return os.path.relpath(file, self.project.folder.resolve())
 
     def with_plan(self, project: Project) -> Self:
         """A reader of the same copies, for another plan in the same folder."""

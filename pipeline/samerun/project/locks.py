@@ -1,7 +1,7 @@
 """Read and write the two lock files beside a plan."""
 
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from samerun.core.text import command_line
 from samerun.errors import SamerunError
 from samerun.project.pins import read_pins
 from samerun.project.plan import LOCK_FOLDER, LOCK_HOMES, Project
+from samerun.sources.folder import ignored_files, in_git, visible_files
 from samerun.store.atomic import read_at_most, replacing
 from samerun.store.destinations import check_lock_destination
 
@@ -71,6 +72,22 @@ def write_locks(project: Project, locks: Locks) -> LockFiles:
             stream.write(content)
             stream.flush()
     return LockFiles(locks, contents)
+
+
+def lines_to_unignore(project: Project) -> list[str]:
+    """What the .gitignore beside a plan needs, if Git would take the plan and not its locks."""
+    folder, plan = project.folder, project.plan_file.name
+    locks = [
+        str(file.relative_to(folder)) for file in lock_paths(folder, project.plan.name).values()
+    ]
+    tops = {path: path.partition("/")[0] for path in locks}
+    ignored = ignored_files(folder, [plan, *locks, *tops.values()]) if in_git(folder) else set()
+    if not ignored or plan in ignored:
+        return []
+    with suppress(SamerunError):  # a plan that reads no local file works without Git
+        ignored -= set(visible_files(folder, locks))  # Git tracks them all the same
+    lacking = {tops[path] for path in locks if path in ignored}
+    return [f"!{top}/" if top in ignored else f"!{top}/**" for top in sorted(lacking)]
 
 
 def require_fresh(project: Project, locks: Locks) -> None:

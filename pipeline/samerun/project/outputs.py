@@ -24,7 +24,7 @@ def record_outputs(project: Project, paths: Iterable[Path]) -> None:
 
 
 def record_logs(project: Project) -> None:
-    """Remember the files that samerun's output goes to. They are its own until they are replaced.
+    """Remember the files that samerun's output goes to, until they are replaced.
 
     Otherwise one run's log would be part of the next run's source, and so change its identity.
     """
@@ -34,18 +34,18 @@ def record_logs(project: Project) -> None:
         _write_record(project, "logs", inodes)
 
 
+def own_logs(project: Project, root: Path) -> set[str]:
+    """The files that samerun's output goes or went to, by path from `root`."""
+    return {_path_from(root, log) for log in [*open_logs(), *_recorded_logs(project)]}
+
+
 def own_file_test(project: Project, outputs: Sequence[Path], root: Path) -> Callable[[str], bool]:
     """A function that says whether a path below `root` is the plan or a file that samerun writes.
 
     `outputs` are the files that the current command is going to write.
     """
-
-    def from_root(path: Path) -> str:
-        return os.path.relpath(path.parent.resolve() / path.name, root)
-
     names, dist = {project.plan.name}, project.folder / "dist"
     files = [project.plan_file, dist / sealing.SUMS, *outputs, *_recorded(project)]
-    files += [*open_logs(), *_recorded_logs(project)]
     for home in LOCK_HOMES:
         locked = {project.plan.name, *_locked_names(project.folder / home)}
         for name in locked:
@@ -53,14 +53,18 @@ def own_file_test(project: Project, outputs: Sequence[Path], root: Path) -> Call
         names |= locked
     files += [dist / f"{name}.zip" for name in names]
     files += filter(is_coverage, [project.folder / COVERAGE_FILE])
-    own = set(map(from_root, files))
-    reruns = tuple(from_root(dist / f"{name}-rerun-") for name in names)
+    own = {_path_from(root, file) for file in files}
+    reruns = tuple(_path_from(root, dist / f"{name}-rerun-") for name in names)
     return lambda path: (
         path in own
         or path.startswith(reruns)
         or f"/{RESULTS_FOLDER}/" in f"/{path}"
         or (path.endswith(".zip") and KEPT_SUFFIX.sub(".zip", path) in own)
     )
+
+
+def _path_from(root: Path, path: Path) -> str:
+    return os.path.relpath(path.parent.resolve() / path.name, root)
 
 
 def _record_file(project: Project, kind: str) -> Path:

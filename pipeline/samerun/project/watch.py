@@ -7,7 +7,6 @@ the look is skipped if the kernel reports that nothing was touched.
 """
 
 import os
-import re
 import sys
 import tempfile
 import threading
@@ -33,8 +32,6 @@ if TYPE_CHECKING:
 
 # The coarsest file systems round a change time down by this much.
 _TICK_NS = 2 * 10**9
-# What other programs call their logs. Unless Git tracks such a file, writing it is not an edit.
-_LOG_NAME = re.compile(r"(^|/)(nohup\.out|typescript|logs?\.txt|[^/]*\.log(\.\d+)?)$")
 
 
 class CopiedFiles(NamedTuple):
@@ -177,13 +174,11 @@ class Watch:
                 with tempfile.TemporaryDirectory(dir=self._files.scratch) as scratch:
                     now = ProjectFiles(self._project, Path(scratch), self._files.outputs)
                     old, new = manifest_of(before).files, manifest_of(copy(now)).files
-                    changed = {path for path in old | new if old.get(path) != new.get(path)}
-                    logs = now.folder(below).untracked(filter(_LOG_NAME.search, changed & {*new}))
             except SamerunError:
                 if gone := [path for path in before if not os.path.lexists(root / path)]:
                     return min(gone)
                 raise
-            return min(changed.difference(logs), default=None)
+            return min((path for path in old | new if old.get(path) != new.get(path)), default=None)
 
         # A folder's stamp changes when a file is added to it.
         paths = [f"{root}/{path}" for path in ("", *folders_of(before), *before)]

@@ -24,7 +24,7 @@ from samerun.reporting.secrets import HOME_FOLDER, PASSWORD, ROUTE_KEY, RouteKey
 from samerun.run.results import CellResult, Results
 from samerun.sources.edits import hidden_from_git
 from samerun.sources.folder import Folder
-from samerun.store.tree import File, Link, Spool, Tree, files_of, folders_of
+from samerun.store.tree import File, Link, Tree, files_of, folders_of
 
 _REPEATING_THE_LOG = (bundle_paths.VERDICT, bundle_paths.RUN_RECORD)
 _NEVER_PUBLISHED = (SIGNING_KEY, ROUTE_KEY)
@@ -135,13 +135,7 @@ class PublicationCheck:
         return [secret for secret in secrets if secret.digest not in self._public]
 
     def _hidden_plan_and_patches(self, files: ProjectFiles) -> Iterator[_Objection]:
-        project = files.project
-        with Spool(files.scratch) as spool:
-            copy: Tree = {project.plan_file.name: spool.add(project.plan_bytes)}
-            for name in self._inputs.patches:
-                path = self._plan.snapshots[name].patch or ""
-                copy[path] = spool.add((project.folder / path).read_bytes())
-        for path, reason in hidden_from_git(project.folder, copy).items():
+        for path, reason in files.hidden_plan_and_patches().items():
             yield from self._judge_hidden(path, reason, path)
 
     def _plan_and_patches(self, files: ProjectFiles) -> Iterator[_Objection]:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -154,6 +155,12 @@ def secrets_in(text: bytes) -> Iterator[Found]:
     for found in _ENGINE_FOLDER.finditer(text):
         before = text[max(found.start() - 200, 0) : found.start()]
         yield Found(HOME_FOLDER, found.start(), re.split(rb"[\s:,=]", before)[-1])
+
+
+def kind_in(text: str, keys: RouteKeys) -> str | None:
+    """The kind of a secret that a part of a report holds, or None."""
+    data = text.encode(errors="replace")
+    return next((found.kind for found in chain(secrets_in(data), keys.found_in(data))), None)
 
 
 def kind_of_file(path: str, start: bytes) -> str | None:

@@ -121,7 +121,9 @@ class CellExecutor:
     ) -> CellResult:
         """Run the cell and judge it. A cell with model routes needs a `gateway`."""
         task = self.task(cell, identity)
-        job = asking_for_edits(task.job(self.sandbox.scratch), self.inputs.keeps_edits)
+        # A paid cell's edits are kept in any case, so that `--write` need not pay again.
+        keeps_edits = self.inputs.keeps_edits or bool(gateway)
+        job = asking_for_edits(task.job(self.sandbox.scratch), keeps_edits)
         kept = self._kept_bytecode(cell, job) if identity.kind == "pytest" else None
         if kept:
             job = kept.lend()

@@ -9,6 +9,7 @@ from samerun.core.formats.cells import Cell
 from samerun.core.formats.digests import as_sha256
 from samerun.core.formats.manifest import Manifest
 from samerun.core.formats.verdict import Identity
+from samerun.core.judge.attribution import completed_by_retry
 from samerun.core.judge.expectations import FAILURES
 from samerun.core.judge.outcomes import END_OF_LOG
 from samerun.core.plan.experiment import Experiment
@@ -49,8 +50,9 @@ class History:
     """The stored results of a plan's cells, with the policy for reusing them.
 
     A rerun has no project on disk and so no `watch`. Its results are not stored. A result for which
-    `needs_files` is true is not reused, since the cache has only the names of its edits. A release
-    reuses no result, and its cells' answers can be resumed until it has written its bundle.
+    `needs_files` is true is reused only if it has routes, since of the others' edits the cache has
+    only the names. A release reuses no result, and its cells' answers can be resumed until it has
+    written a bundle for which none was missing.
     """
 
     def __init__(
@@ -99,7 +101,12 @@ class History:
             changed_files=self._changed_files(cell, found.identity),
             needs_recording=bool(self._experiment.plan.checks[cell.check].record),
         )
-        if decision.reuse and self._needs_files and self._needs_files(found):
+        if (
+            decision.reuse
+            and not identity.routing
+            and self._needs_files
+            and self._needs_files(found)
+        ):
             return Decision("refused", ["--write needs the files that it edited"])
         return replace(found, decision=decision) if decision.reuse else decision
 
@@ -198,10 +205,12 @@ class History:
 
     def _close_answers(self, result: CellResult) -> None:
         """Leave an execution's answers to be resumed only by whatever still needs them."""
+        if not is_finished(result):
+            return
         logs, identity = self.store.answer_logs(result.cell), result.record.identity
-        if self._is_release and result.verdict:
+        if self._is_release:
             logs.keep_for_release(identity)
-        elif _is_finished(result):
+        else:
             self.store.retire_answers(result.cell, identity, logs.unfinished(identity))
 
     def _note_failures(self, result: CellResult) -> None:
@@ -243,13 +252,13 @@ class History:
         return changed
 
 
-def _is_finished(result: CellResult) -> bool:
+def is_finished(result: CellResult) -> bool:
     """Whether a live execution reached a verdict that does not rest on a missing answer."""
     routing, traffic = result.identity.routing, result.record.traffic
     assert routing and traffic
     if not result.verdict or any(standing_failures(routing, traffic)):
         return False
-    retried = {request.repeats for request in traffic.requests}
+    retried = completed_by_retry(traffic.requests)
     is_cut_off = any(
         request.outcome == "unknown" and request.id not in retried for request in traffic.requests
     )

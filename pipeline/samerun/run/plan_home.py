@@ -20,19 +20,19 @@ _ID_BYTES = 16
 
 
 class PlanHome:
-    """The place of a plan's results in the cache.
+    """The place of a plan's results in the cache. A plan that `is_new` gets an empty one.
 
     Attributes:
-        owner: The path that they are filed under, which is where the plan first ran.
+        owner: The name that they are filed under, which starts with where the plan first ran.
     """
 
-    def __init__(self, cache: Cache, project: Project) -> None:
+    def __init__(self, cache: Cache, project: Project, is_new: bool = False) -> None:
         self._notes = cache.root / "results" / "homes"
         self._project = project
         self._plan_file = project.plan_file.resolve()
         self._id_file = project.results.relative_to(project.folder) / "id"
         self._is_copy = False
-        self.owner = self._find_owner()
+        self.owner = (not is_new and self._find_owner()) or self._unused_owner()
 
     def remember(self) -> None:
         """Mark the plan's folder, and note in the cache that the plan is here now."""
@@ -43,20 +43,38 @@ class PlanHome:
             write_text(folder / self._id_file, secrets.token_hex(_ID_BYTES))
         places = [self._plan_file, folder.resolve(), self.owner]
         note = json.dumps([os.fsdecode(path) for path in places])
-        for mark in self._marks(self._plan_file, folder):
+        marks = [*self._marks(self._plan_file, folder), *self._path_marks(), _of_owner(self.owner)]
+        for mark in marks:
             if read_if_exists(self._notes / mark) != note and not self._is_elsewhere(mark):
                 write_text(self._notes / mark, note)
 
-    def _find_owner(self) -> Path:
-        marks = self._marks(self._plan_file, self._project.folder)
-        for mark in marks:
+    def _find_owner(self) -> Path | None:
+        for mark in self._marks(self._plan_file, self._project.folder):
             if self._is_elsewhere(mark):  # a copy starts with no results, and then has its own
                 self._is_copy = True
-                note = self._read_note(marks[-1])
-                return note[2] if note else self._plan_file
+                break
             if note := self._read_note(mark):
                 return note[2]
-        return self._plan_file
+        for mark in self._path_marks():
+            note = self._read_note(mark)
+            last = note and self._read_note(_of_owner(note[2]))
+            if last and last[0] == self._plan_file:  # otherwise that plan has moved away
+                return last[2]
+        return None
+
+    def _unused_owner(self) -> Path:
+        """The plan's path, with a number if the results of a plan that was here have that name."""
+        owner, number = self._plan_file, 1
+        while self._read_note(_of_owner(owner)):
+            number += 1
+            owner = self._plan_file / str(number)
+        return owner
+
+    def _path_marks(self) -> list[str]:
+        """What a plan is known by at its path: the same folder, or as in a new clone, its bytes."""
+        path, project = os.fsdecode(self._plan_file), self._project
+        marks = [str(project.folder.stat().st_ino), sha256_of(project.plan_bytes)]
+        return [sha256_of(canonical(["path", path, mark])) for mark in marks]
 
     def _is_elsewhere(self, mark: str) -> bool:
         """Whether another plan, at which this mark was last seen, still has it."""
@@ -66,7 +84,7 @@ class PlanHome:
         return plan_file != self._plan_file and mark in self._marks(plan_file, folder)
 
     def _marks(self, plan_file: Path, folder: Path) -> list[str]:
-        """What a plan is known by: its folder's id, its file's time and bytes, and its path."""
+        """What a plan is known by anywhere: its folder's id, and its file's time and bytes."""
         marks: list[object] = []
         with suppress(OSError):
             status = plan_file.stat()
@@ -74,7 +92,6 @@ class PlanHome:
                 marks.append([folder_id, plan_file.name])
             content = read_at_most(plan_file, status.st_size)
             marks.append([status.st_mtime_ns, sha256_of(content)])
-        marks.append(os.fsdecode(plan_file))
         return [sha256_of(canonical(mark)) for mark in marks]
 
     def _read_id(self, folder: Path) -> str | None:
@@ -90,3 +107,8 @@ class PlanHome:
             return Path(plan_file), Path(folder), Path(owner)
         except (ValueError, TypeError):
             return None
+
+
+def _of_owner(owner: Path) -> str:
+    """The mark whose note says which plan last used the results of `owner`."""
+    return sha256_of(canonical(["owner", os.fsdecode(owner)]))

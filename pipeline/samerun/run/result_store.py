@@ -47,6 +47,7 @@ class _Piece(Model):
     sha256: Sha256
     size: Size
     offset: Size
+    executable: bool | None = None
 
 
 class _Entry(Document):
@@ -63,6 +64,7 @@ class _Entry(Document):
     coverage: _Piece | None = None
     absent: list[str] | None = None
     edits: dict[str, Edit] | None = None
+    edited_files: dict[str, _Piece] | None = None
 
 
 class ResultStore:
@@ -97,7 +99,9 @@ class ResultStore:
             return None
 
         def file(piece: _Piece) -> File:
-            return File(piece.sha256, piece.size, False, contents.holder, piece.offset)
+            return File(
+                piece.sha256, piece.size, bool(piece.executable), contents.holder, piece.offset
+            )
 
         files = {path: file(piece) for path, piece in entry.files.items()}
         return CellResult(
@@ -112,31 +116,39 @@ class ResultStore:
             recording=recording,
             absent=entry.absent or (),
             edits=entry.edits or {},
+            edited_files={path: file(piece) for path, piece in (entry.edited_files or {}).items()},
         )
 
     def put(self, result: CellResult) -> None:
         """Store a result. It replaces any earlier result with the same identity."""
-        pieces: list[_Piece] = []
+        parts: list[tuple[File, _Piece]] = []
 
-        def contents() -> Iterator[bytes]:
-            offset = 0
-            for file in filter(None, (result.log, *result.files.values(), result.coverage)):
-                pieces.append(_Piece(sha256=file.sha256, size=file.size, offset=offset))
-                offset += file.size
-                yield from file.chunks()
+        def placed(file: File, executable: bool = False) -> _Piece:
+            offset = parts[-1][1].offset + parts[-1][1].size if parts else 0
+            piece = _Piece(
+                sha256=file.sha256, size=file.size, offset=offset, executable=executable or None
+            )
+            parts.append((file, piece))
+            return piece
 
-        stored = self.cache.add(contents())
+        log = placed(result.log)
+        files = {path: placed(file) for path, file in result.files.items()}
+        coverage = placed(result.coverage) if result.coverage else None
+        edited = result.edited_files if result.identity.routing else {}
+        edited_files = {path: placed(file, file.executable) for path, file in edited.items()}
+        stored = self.cache.add(chunk for file, _ in parts for chunk in file.chunks())
         entry = _Entry(
             identity=result.identity,
             verdict=result.verdict,
             record=result.record,
             source=result.source,
             contents=stored.sha256,
-            log=pieces[0],
-            files=dict(zip(result.files, pieces[1 : -1 if result.coverage else None], strict=True)),
-            coverage=pieces[-1] if result.coverage else None,
+            log=log,
+            files=files,
+            coverage=coverage,
             absent=list(result.absent) or None,
             edits=dict(result.edits) or None,
+            edited_files=edited_files or None,
         )
         # Canonical JSON would sort the tests. Plain JSON keeps the order in which they ran.
         sha256 = self.cache.add([json.dumps(entry.data()).encode()]).sha256

@@ -53,7 +53,8 @@ class CellResult:
         error: Why the cell has no verdict, with its `kind`.
         absent: The paths among the run's pytest arguments that the cell lacks.
         edits: What it made, changed or removed in its working directory, by path from there.
-        edited_files: The regular files among those, if the run is to write them. Not stored.
+        edited_files: The regular files among those, if the run is to write them or the cell has
+            routes. They are stored only for a cell with routes.
     """
 
     cell: Cell

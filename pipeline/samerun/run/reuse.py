@@ -17,7 +17,7 @@ from typing import Literal
 from samerun.core.differences import differences, shown
 from samerun.core.formats.routes import Request, Routing, SourceState, Traffic
 from samerun.core.formats.verdict import Identity, RunRecord
-from samerun.core.judge.attribution import attribute, identified, is_answered
+from samerun.core.judge.attribution import attribute, completed_by_retry, identified, is_answered
 from samerun.core.text import short_list
 
 ASSUMABLE_FOR = timedelta(hours=48)
@@ -126,19 +126,20 @@ def standing_failures(routing: Routing, traffic: Traffic) -> Iterator[Request]:
 
     Each completed fallback makes up for one failed request, including that request's earlier tries.
     """
-    retried: set[str | None] = set()
+    requests = identified(routing, traffic)
+    made_up_for = completed_by_retry(requests)
     spare_fallbacks: dict[str, int] = {}
-    for request in reversed(identified(routing, traffic)):
-        if request.outcome == "failed" and request.id not in retried:
+    for request in reversed(requests):
+        if request.outcome == "failed" and request.id not in made_up_for:
             if not spare_fallbacks.get(request.role):
                 yield request
                 continue
             spare_fallbacks[request.role] -= 1
+            made_up_for.add(request.id)
         elif is_answered(request) and routing.routes[request.route].fallback:
             spare_fallbacks[request.role] = spare_fallbacks.get(request.role, 0) + 1
-        elif request.outcome != "completed" and request.id not in retried:
-            continue
-        retried.add(request.repeats)
+        if request.repeats and request.id in made_up_for:
+            made_up_for.add(request.repeats)
 
 
 def _unknowns(earlier: Earlier) -> Iterator[str]:

@@ -1,6 +1,6 @@
 """Write a run's results for other tools and pages: as Markdown, and as JUnit XML."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
@@ -15,6 +15,8 @@ from samerun.reporting.descriptions import (
 )
 from samerun.run.results import CellResult, Results
 from samerun.store.atomic import replacing
+
+NOTHING_QUOTED = "*Details are left out: they may quote content that Git does not hold.*"
 
 _MOST_CELLS = 20
 _MOST_TESTS = 10
@@ -37,8 +39,11 @@ def results_table(results: Results) -> str:
     return markdown.table(table)
 
 
-def results_paragraphs(results: Results) -> Iterator[str]:
-    """The count, the claim, the table, and what is not as the plan declares."""
+def results_paragraphs(results: Results, may_quote: bool = True) -> Iterator[str]:
+    """The count, the claim, the table, and what is not as the plan declares.
+
+    Without `may_quote`, it has no test id, message or traceback.
+    """
     troubled = [result for result in results.cells if result.status != "as-expected"]
     total = len(results.cells)
     name = markdown.span(results.plan.name)
@@ -52,6 +57,17 @@ def results_paragraphs(results: Results) -> Iterator[str]:
         for result in results.cells
         for words in describe_scores(result.verdict)
     )
+    if may_quote:
+        yield from _troubles(troubled)
+    elif troubled:
+        yield NOTHING_QUOTED
+    yield from map(markdown.sentence, unchecked_sentences(results.unchecked or ()))
+    if results.bundle:
+        signer = markdown.sentence(results.signer)
+        yield f"{markdown.span(results.bundle.name)} is signed by {signer}."
+
+
+def _troubles(troubled: Sequence[CellResult]) -> Iterator[str]:
     for result in troubled[:_MOST_CELLS]:
         trouble = result.record.error or result.judgement.misattributed
         surprises = [f"{test} {how}" for test, how in result.judgement.surprises.items()]
@@ -64,18 +80,16 @@ def results_paragraphs(results: Results) -> Iterator[str]:
         tracebacks |= result.unexpected_tracebacks
     for test, text in list(tracebacks.items())[:_MOST_TRACEBACKS]:
         yield f"{markdown.span(test)}:\n\n{markdown.block(text, most_lines=40)}"
-    yield from map(markdown.sentence, unchecked_sentences(results.unchecked or ()))
-    if results.bundle:
-        signer = markdown.sentence(results.signer)
-        yield f"{markdown.span(results.bundle.name)} is signed by {signer}."
 
 
-def write_junit(results: Sequence[CellResult], path: Path) -> None:
+def write_junit(results: Sequence[CellResult], path: Path, route_keys: Mapping[str, str]) -> None:
     """Write one test suite for each cell. A declared failure is reported as skipped."""
     with replacing(path) as stream:
         stream.write(b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n')
         for result in results:
-            stream.write(tostring(_suite(result), "utf-8") + b"\n")
+            suite = _suite(result)
+            _leave_out_secrets(suite, route_keys)
+            stream.write(tostring(suite, "utf-8") + b"\n")
         stream.write(b"</testsuites>\n")
 
 
@@ -109,6 +123,27 @@ def _suite(result: CellResult) -> Element:
     if result.warnings:
         SubElement(suite, "system-err").text = _xml("\n".join(result.warnings))
     return suite
+
+
+def _leave_out_secrets(suite: Element, route_keys: Mapping[str, str]) -> None:
+    """CI services publish the report, so it is held to the rules of a summary."""
+    from samerun.reporting.secrets import RouteKeys, kind_in  # noqa: PLC0415 (slow to compile)
+
+    keys = RouteKeys(route_keys)
+
+    def shown(text: str) -> str:
+        kind = text and kind_in(text, keys)
+        return f"left out, since it holds {kind}" if kind else text
+
+    names = {case: case.attrib["name"] for case in suite.iter("testcase")}
+    if kind_in("\n".join(names.values()), keys):  # one search, since there may be very many
+        for number, (case, name) in enumerate(names.items(), 1):
+            if kind_in(name, keys):
+                case.set("name", f"{shown(name.partition('[')[0])}[test {number}]")
+    for element in suite.iter():
+        element.text = element.text and shown(element.text)
+        if message := element.get("message"):
+            element.set("message", shown(message))
 
 
 def _xml(text: str) -> str:

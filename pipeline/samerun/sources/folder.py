@@ -3,7 +3,7 @@
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from samerun.core.patterns import matches_path, select_paths
 from samerun.core.text import short_list
 from samerun.errors import SamerunError
+from samerun.sources.edits import hidden_from_git
 from samerun.sources.git import git
 from samerun.sources.shape import check_size, check_tree, lfs_pointers
 from samerun.store.tree import Link, Spool, Tree, read_chunks
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 _LITTER = re.compile(r"(^|/)(__pycache__/|\.#)")  # bytecode, and Emacs's lock links
+_LOG_NAME = re.compile(r"(^|/)(nohup\.out|typescript|logs?\.txt|[^/]*\.log(\.\d+)?)$")
 _Rules = tuple[str, "GitIgnoreSpec"]  # a .gitignore, and the folder that it lies in
 
 
@@ -68,20 +70,36 @@ class Folder:
     """One of the user's folders, from which files are copied into trees.
 
     Each file is read once, so every check sees the same bytes of it. Paths for which `skip` returns
-    True are left out.
+    True are left out, and so are logs. `own_logs` are the files that samerun's output goes to.
     """
 
-    def __init__(self, root: Path, skip: Callable[[str], bool], scratch: Path) -> None:
+    def __init__(
+        self,
+        root: Path,
+        skip: Callable[[str], bool],
+        scratch: Path,
+        own_logs: Collection[str] = (),
+    ) -> None:
         self.root = root
         self.in_git = in_git(root)
         self._skip = skip
         self._scratch = scratch
+        self._own_logs = own_logs
+        self._logs: set[str] = set()
         self._copied: Tree = {}
         self._known_to_git = _ask_git(root) if self.in_git else {}
 
     def untracked(self, tree: Iterable[str]) -> list[str]:
         """Return the paths in `tree` that Git does not track. Outside Git, that is all of them."""
         return [path for path in tree if not self._known_to_git.get(path)]
+
+    def left_out_logs(self) -> set[str]:
+        """The files that no copy got because of their names. A test may need one."""
+        return self._logs - self._copied.keys()
+
+    def hidden(self) -> dict[str, str]:
+        """The copied files whose content Git does not hold, each with the reason."""
+        return hidden_from_git(self.root, self._copied)
 
     def copy(self, patterns: Sequence[str], origin: str, exclude: Sequence[str] = ()) -> Tree:
         """Copy the files that match `patterns` and not `exclude`. Errors call them `origin`."""
@@ -125,7 +143,7 @@ class Folder:
     def _select(self, pattern: str, origin: str) -> list[str]:
         candidates = self._known_to_git if self.in_git else _walk(self.root, pattern)
         found = [path for path in select_paths(pattern, candidates) if not self._skip(path)]
-        if found:
+        if found := self._without_logs(found):
             return found
         path = self.root / pattern
         if os.path.lexists(path) and os.path.realpath(path.parent) == str(path.parent):
@@ -138,6 +156,22 @@ class Folder:
             "Check its spelling and letter case. Paths start at the plan's folder, and do not "
             "lead through links.",
         )
+
+    def _without_logs(self, paths: Sequence[str]) -> list[str]:
+        """Drop the logs, which grow while cells run, from what one pattern matches.
+
+        A log is an untracked file that takes samerun's output, or is named like a log. Outside Git,
+        where data is untracked too, the name counts only in the top folder.
+        """
+        own, named = set(), set()
+        for path in self.untracked(paths):
+            if path in self._own_logs:
+                own.add(path)
+            elif _LOG_NAME.search(path) and (self.in_git or "/" not in path):
+                named.add(path)
+        self._logs |= named
+        others = [path for path in paths if path not in own and path not in named]
+        return others or sorted(named)  # a pattern that matches nothing else asks for them
 
 
 def _ask_git(root: Path) -> dict[str, bool]:

@@ -89,17 +89,13 @@ def write_summary(
 
 def _without_secrets(paragraphs: Iterable[str], route_keys: Mapping[str, str]) -> Iterator[str]:
     """A summary is written to be pasted in public, so it is held to the rules of a bundle."""
-    from samerun.reporting.secrets import RouteKeys, secrets_in  # noqa: PLC0415 (slow to compile)
+    from samerun.reporting.secrets import RouteKeys, kind_in  # noqa: PLC0415 (slow to compile)
 
     keys = RouteKeys(route_keys)
     for paragraph in paragraphs:
         unescaped = re.sub(r"\\(?=[^\w\s]|_)|<!-- -->", "", paragraph)
-        text = unescaped.encode(errors="replace")
-        found = [
-            *secrets_in(text),
-            *keys.found_in(text + b"\n" + paragraph.encode(errors="replace")),
-        ]
-        yield f"*A part is left out here, since it holds {found[0].kind}.*" if found else paragraph
+        kind = kind_in(unescaped, keys) or kind_in(paragraph, keys)
+        yield f"*A part is left out here, since it holds {kind}.*" if kind else paragraph
 
 
 def _is_github_page(path: Path) -> bool:

@@ -40,3 +40,10 @@ def test_only_a_later_try_that_completed_counts(outcomes, due):
 def test_what_the_cell_got_of_the_first_try_still_counts(first, due):
     broken = request(outcome="unknown", **first)
     assert attribution(broken, request(repeats=broken.id)) == due
+
+
+@pytest.mark.parametrize(
+    ("protocol", "due"), [("anthropic-count", "as-planned"), ("openai-chat", "contradicted")]
+)
+def test_a_token_count_is_no_use_of_a_fallback(protocol, due):
+    assert attribution(request("backup", protocol=protocol, answered_by=[]), request()) == due

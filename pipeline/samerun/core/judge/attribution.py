@@ -133,6 +133,15 @@ def is_answered(request: Request) -> bool:
     return request.outcome == "completed" and request.protocol not in TOKEN_COUNTS
 
 
+def completed_by_retry(requests: Sequence[Request]) -> set[str]:
+    """The ids of the requests that a later try with the same bytes completed."""
+    retried: set[str] = set()
+    for request in reversed(requests):
+        if request.repeats and (request.outcome == "completed" or request.id in retried):
+            retried.add(request.repeats)
+    return retried
+
+
 def departure(request: Request, route: PlannedRoute) -> str | None:
     """Describe how a request differs from its route in model, output limit or version, if it does.
 
@@ -177,7 +186,7 @@ def _contradictions(routing: Routing, requests: Sequence[Request]) -> Iterator[s
         if why := departure(each, route):
             yield why
         elif each.outcome != "refused":
-            if route.fallback:
+            if route.fallback and each.protocol not in TOKEN_COUNTS:
                 yield f"{each.role} used its fallback routes.{each.route} ({each.model})"
             if each.provider != (planned := provider_of(route.url)):
                 yield f"routes.{each.route}.url is at {planned}, but it was sent to {each.provider}"
@@ -209,16 +218,13 @@ def _gaps(role: Role, routing: Routing, requests: Sequence[Request]) -> Iterator
 
 
 def _made_up_for(requests: Sequence[Request]) -> set[str]:
-    """The ids of the requests that a later try with the same bytes completed.
+    """The ids of the requests whose unknown outcome leaves no gap.
 
-    What the cell got of such a request was read, so a wrong model in it still shows. That is not
+    What the cell got of a retried request was read, so a wrong model in it still shows. That is not
     so for a response that was too large.
     """
-    retried: set[str] = set()
-    for request in reversed(requests):
-        if request.repeats and (request.outcome == "completed" or request.id in retried):
-            retried.add(request.repeats)
-    return retried - {request.id for request in requests if request.problem == TOO_LARGE}
+    too_large = {request.id for request in requests if request.problem == TOO_LARGE}
+    return completed_by_retry(requests) - too_large
 
 
 def _tokens(counts: Sequence[int | None]) -> Tokens:
