@@ -296,7 +296,7 @@ def test_five_pythons_fit_a_narrow_terminal():
             cell=Cell("tests", f"django{number}", python, "linux-64"),
             verdict=verdict,
             judgement=SimpleNamespace(surprises={}),
-            record=SimpleNamespace(replayed=None),
+            record=SimpleNamespace(replayed=None, resumed=0),
             reused=False,
             replayed=False,
             decision=None,

@@ -28,6 +28,7 @@ STATUSES = {
     "rules": ["unexpected", "as-expected"],
     "recorded": ["as-expected"],
     "replayed": ["as-expected"],
+    "facts": ["as-expected", "unexpected", "unexpected", "as-expected"],
     "git": ["as-expected"] * 2,
     "routes": ["as-expected"] * 9,
     "rerun": ["unexpected", "error", *["as-expected"] * 7],
@@ -77,7 +78,8 @@ def test_a_release_with_an_ssh_key_and_its_rerun_with_sigstore(project):
         for name in ("ssh.zip", "sigstore.zip")
     )
     assert release["in_toto"]["agrees"] and rerun["in_toto"]["agrees"]
-    assert (release["signed_by"]["name"], release["warnings"]) == ("sample@example.org", [])
+    assert release["signed_by"]["name"] == "sample@example.org"
+    assert ["rules 2" in warning for warning in release["warnings"]] == [True]
     assert release["snapshots"]["current"].items() >= {"version": "1.0", "edited": False}.items()
     assert rerun["signed_by"]["time"].startswith("2027-01-02")
     assert rerun["rerun_of"] == release["sums_digest"]
@@ -109,7 +111,9 @@ def test_it_unpacks_and_runs(name, stranger):
 
 
 @pytest.mark.container
-@pytest.mark.parametrize("name", ["path", "releases", "git", "rules", "recorded", "replayed"])
+@pytest.mark.parametrize(
+    "name", ["path", "releases", "git", "rules", "recorded", "replayed", "facts"]
+)
 def test_it_reruns_to_the_same_images_and_verdicts(name, stranger):
     repository = SAMPLES / "halves.git-bundle"
     clones = [f"--git={each}={repository}" for each in ("tag", "commit") if name == "git"]

@@ -8,8 +8,9 @@ from samerun.errors import SamerunError
 from samerun.fetch.client import Client
 from samerun.fetch.conda_settings import conda_mirror
 from samerun.fetch.pip_settings import pip_mirror
+from samerun.models.connections import proxy_for
 from samerun.models.consent import Binding
-from samerun.models.live_server import Gateway, _proxy
+from samerun.models.live_server import Gateway
 from samerun.sources.git import GitFailed, git
 from support.mirror_user import PROXY, SERVER
 from support.small_projects import ANY_CHECK, HEAD, commit
@@ -103,8 +104,8 @@ def test_the_gateway_refuses_a_relative_authority(monkeypatch, variable):
 def test_the_gateway_takes_a_proxy_without_a_scheme_for_http(monkeypatch):
     monkeypatch.setenv("https_proxy", PROXY)
     monkeypatch.setenv("no_proxy", "near.test")
-    assert _proxy("https://provider.test") == f"http://{PROXY}"
-    assert _proxy("https://near.test") is None
+    assert proxy_for("https://provider.test") == f"http://{PROXY}"
+    assert proxy_for("https://near.test") is None
 
 
 def test_git_finds_no_authority_in_the_project(user, upstream):

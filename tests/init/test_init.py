@@ -308,12 +308,11 @@ def test_a_caret_keeps_the_first_number_that_is_not_zero(base, other):
 
 @pytest.mark.parametrize(
     ("before", "after"),
-    [(None, ".samerun/\n"), ("*.pyc", "*.pyc\n.samerun/\n"), (".*\r\n", ".*\r\n")],
+    [("", ".samerun/\n"), ("*.pyc", "*.pyc\n.samerun/\n"), (".*\r\n", ".*\r\n")],
 )
 def test_hatchling_is_told_to_leave_the_results_out(project, before, after):
     build = '[build-system]\nrequires = ["hatchling"]\nbuild-backend = "hatchling.build"\n'
     project.write("pyproject.toml", f'{build}[project]\nname = "shop"\nversion = "1"')
-    if before:
-        project.write(".gitignore", before.encode())
+    project.write(".gitignore", before.encode())
     api.init(project.folder / "samerun.toml")
     assert (project.folder / ".gitignore").read_bytes() == after.encode()

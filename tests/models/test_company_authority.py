@@ -2,7 +2,7 @@ import ssl
 
 import pytest
 
-from samerun.models import live_server
+from samerun.models import connections
 from support.network import company_authority
 from support.provider import Provider
 
@@ -21,7 +21,7 @@ def test_the_gateway_accepts_an_authority_that_strict_checks_refuse(
     provider.socket = context.wrap_socket(provider.socket, server_side=True)
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "company/ca.pem"))
     monkeypatch.setattr(ssl, "create_default_context", as_in_python_313)
-    live_server._tls.cache_clear()
-    request.addfinalizer(live_server._tls.cache_clear)
+    connections._tls.cache_clear()
+    request.addfinalizer(connections._tls.cache_clear)
     with provider:
         assert serve(url=f"{provider.url}/v1".replace("http", "https")).post().status == 200

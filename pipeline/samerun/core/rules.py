@@ -58,6 +58,8 @@ class Rules:
         variables = dict(recipe.environment)
         if self.drops_ci_variable:
             variables.pop("CI", None)
+            # By this, as under tox in CI, Hypothesis knows to draw the same examples each time.
+            variables["__TOX_ENVIRONMENT_VARIABLE_ORIGINAL_CI"] = "true"
         return variables
 
 

@@ -15,7 +15,7 @@ from samerun.errors import SamerunError
 from samerun.init.choose import draft_plan
 from samerun.init.declared import PYPROJECT
 from samerun.init.draft import Draft
-from samerun.init.files import read_toml, table
+from samerun.init.files import at, read_toml
 from samerun.project.plan import RESULTS_FOLDER
 from samerun.sources.folder import in_git
 from samerun.store.atomic import read_if_exists, writing_to
@@ -46,30 +46,26 @@ def write_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
     except OSError:
         plan_file.unlink()
         raise
-    if _hide_results_from_hatchling(plan_file.parent):
-        draft.notes.append(f"Added {_IGNORE_LINE} to .gitignore, or Hatchling would pack it.")
+    settings = read_toml(plan_file.parent / PYPROJECT)
+    if at(settings, "build-system", "build-backend") == "hatchling.build":
+        draft.notes.extend(_hide_results_from_hatchling(plan_file.parent.resolve()))
     return draft
 
 
-def _hide_results_from_hatchling(folder: Path) -> bool:
-    """Hatchling reads only the project's own .gitignore, and would put logs into its sdists."""
-    backend = table(read_toml(folder / PYPROJECT).get("build-system")).get("build-backend")
-    if backend != "hatchling.build":
-        return False
-    # It takes the nearest one, up to the top of the repository.
-    file = folder / ".gitignore"
-    for above in (folder.resolve(), *folder.resolve().parents):
-        if (above / ".gitignore").is_file():
-            file = above / ".gitignore"
+def _hide_results_from_hatchling(folder: Path) -> list[str]:
+    """Hatchling reads only the nearest .gitignore, and would put logs into its sdists."""
+    for above in (folder, *folder.parents) if in_git(folder) else [folder]:
+        file = above / ".gitignore"
+        if file.is_file() or (above / ".git").exists():
             break
-        if (above / ".git").exists() or not in_git(folder):
-            break
-    lines = read_if_exists(file) or ""
-    if file.is_symlink() or GitIgnoreSpec.from_lines(lines.splitlines()).match_file(_IGNORE_LINE):
-        return False
+    lines = read_if_exists(file)
+    if lines and GitIgnoreSpec.from_lines(lines.splitlines()).match_file(_IGNORE_LINE):
+        return []
+    if lines is None or file.is_symlink():  # `release` would refuse a new, untracked file
+        return [f"List {_IGNORE_LINE} in a .gitignore, or Hatchling packs it into your sdists."]
     with writing_to(file), open(file, "a", encoding="utf-8") as stream:
         stream.write(f"{_IGNORE_LINE}\n" if lines[-1:] in ("", "\n") else f"\n{_IGNORE_LINE}\n")
-    return True
+    return [f"Added {_IGNORE_LINE} to .gitignore, or Hatchling would pack it into your sdists."]
 
 
 def _lines(draft: Draft) -> Iterator[str]:

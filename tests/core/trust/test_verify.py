@@ -193,10 +193,10 @@ def test_deep_nesting(honest, key, depth):
 
 
 def test_a_newer_format_is_refused_by_name(honest, key):
-    files = edited(honest, "harness/interface.json", lambda v: v.update(format=2, rules=3))
-    assert "interface.json: it has format 2" in refusal(forge(files, key), key)
-    files = edited(honest, f"{BASELINE}/verdict.json", lambda v: v.update(format=4))
-    assert "verdict.json: it has format 4" in refusal(forge(files, key), key)
+    files = edited(honest, "harness/interface.json", lambda v: v.update(format=3, rules=4))
+    assert "interface.json: it has format 3" in refusal(forge(files, key), key)
+    files = edited(honest, f"{BASELINE}/verdict.json", lambda v: v.update(format=5))
+    assert "verdict.json: it has format 5" in refusal(forge(files, key), key)
     statement = payload_of(honest[RELEASE], key) | {"predicateType": "urn:samerun:release:2"}
     with pytest.raises(Refused, match=r"release:2.*\nUpgrade samerun"):
         verify_bundle(
