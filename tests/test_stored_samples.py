@@ -98,6 +98,7 @@ def test_it_verifies(name, project):
     assert (verified["rules"], any(faults)) == (rules, rules < 3)
     others = [each for each in verified["warnings"] if "known faults" not in each]
     due = {"rerun": ["This rerun does not say"], "replayed": ["It holds replayed cells"]}
+    due["facts"] = ["resumed/none/3.11-linux"]
     assert [each[:23] for each in others] == due.get(name, [])
 
 
@@ -174,3 +175,10 @@ def test_locking_a_stored_plan_again_keeps_its_packages(stranger):
         "pytest==8.3.5",
         'tomli; os_name == "posix" and (python_version < "3.11" or os_name == "nt")',
     ]
+
+
+def test_a_command_that_fails_by_its_test_is_counted_once(project):
+    assert (
+        "1 failed as declared, 1 passed"
+        in project.samerun("verify", *sample("facts"), status=1).out
+    )

@@ -11,7 +11,7 @@ from samerun.core.formats.locks import Source
 from samerun.core.formats.routes import Request, Traffic
 from samerun.core.formats.verdict import RunRecord, Verdict
 from samerun.core.judge.attribution import Account, Attributed, Tokens
-from samerun.core.judge.expectations import FAILURES, Judgement
+from samerun.core.judge.expectations import COMMAND_TEST, FAILURES, Judgement
 from samerun.core.plan.model import Plan
 from samerun.core.text import plural, printable, short_list
 
@@ -75,6 +75,16 @@ def summarise(result: Judged) -> Summary:
     return replace(summary, rest=f"{summary.rest}, {origin}" if summary.rest else origin)
 
 
+def _stands_for_tests(result: Judged) -> bool:
+    """Whether the test "command" is as declared only through other tests, which are counted."""
+    if not result.judgement or COMMAND_TEST in result.judgement.surprises:
+        return False
+    for test, expectations in result.judgement.declared.items():
+        if test != COMMAND_TEST and all(rule.tests == [COMMAND_TEST] for rule in expectations):
+            return True
+    return False
+
+
 def _summarise_tests(result: Judged) -> Summary:
     if result.verdict is None:
         return Summary("error", "in error", "no verdict")
@@ -82,6 +92,7 @@ def _summarise_tests(result: Judged) -> Summary:
     counts = Counter(
         words.get(tone_of_test(result, test), outcome)
         for test, outcome in result.verdict.tests.items()
+        if not (test == COMMAND_TEST and _stands_for_tests(result))
     )
     order = (*words.values(), "passed", "xfailed", "xpassed", "skipped")
     first, *rest = [f"{counts[word]:,} {word}" for word in order if counts[word]] or ["ran no test"]
