@@ -18,6 +18,7 @@ PROBES = {
     "assert g('a.js')[0] == 'text/javascript'",
     "variables": "import os\n"
     "names = {*os.environ} - {'XML_CATALOG_FILES', 'xml_catalog_files_libxml2', 'PWD'}\n"
+    "names.remove('__TOX_ENVIRONMENT_VARIABLE_ORIGINAL_CI')\n"
     "assert names == {'HOME', 'LANG', 'PATH', 'PYTHONHASHSEED', 'TZ'}, names",
     "iconv": "import ctypes, subprocess\n"
     "assert ctypes.CDLL('libc.so.6').iconv_open(b'KOI8-R', b'SHIFT_JIS') != -1\n"
