@@ -125,6 +125,17 @@ def test_a_page_that_is_cut_off_is_an_error(index, kind, framing):
     assert [link.filename for link in Index(client_of(index), None).page(index.url)] == FILES
 
 
+@pytest.mark.usefixtures("slept")
+def test_a_bare_list_without_a_length_counts_once_it_repeats(index):
+    page = LINKS.encode()
+    sizes = [page.rindex(b"<a"), len(page), len(page)]
+    index.interfere = lambda handler: send_part(
+        handler, page, sizes.pop(0), "no length", "text/html"
+    )
+    assert [link.filename for link in Index(client_of(index), None).page(index.url)] == FILES
+    assert not sizes
+
+
 def test_no_start_of_a_page_passes_for_the_whole():
     for size in range(HTML.index("</body>")):
         assert not is_whole(HTML[:size], has_stated_end=False)

@@ -41,6 +41,7 @@ class Index:
         self._pages = Memo[list[Link]]()
         self._lacking = Memo[bool]()
         self.cut_off_pages: dict[str, list[Link]] = {}  # by URL: the links that did arrive
+        self._doubted: dict[str, bytes] = {}  # by URL: the last page that may have been cut off
 
     def locations(self, project: str) -> list[str]:
         """Return the URLs that may list the project's files, with `find-links` first."""
@@ -86,7 +87,10 @@ class Index:
         if content_type.startswith(_JSON):
             return list(parse_json_response(page))  # JSON that is cut off does not parse
         links = list(parse_html_page(page))
-        if response.url.scheme != "file" and not is_whole(response.text, states_its_end(response)):
+        # A connection is unlikely to break twice at the very same byte.
+        has_end = states_its_end(response) or self._doubted.get(url) == page.content
+        if response.url.scheme != "file" and not is_whole(response.text, has_end):
+            self._doubted[url] = page.content
             self.cut_off_pages[url] = list(map(_as_file_link, links))
             raise httpx2.ReadError("the page ends without </html>, so it may be cut off")
         return links
