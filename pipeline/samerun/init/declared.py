@@ -9,8 +9,9 @@ from typing import NamedTuple
 from packaging.dependency_groups import resolve_dependency_groups
 from packaging.utils import canonicalize_name
 
-from samerun.init import poetry
-from samerun.init.files import (
+from samerun.init.needs import Needs
+from samerun.project import poetry
+from samerun.project.settings_files import (
     Table,
     at,
     listed,
@@ -21,7 +22,6 @@ from samerun.init.files import (
     table,
     unusable,
 )
-from samerun.init.needs import Needs
 from samerun.sources.build_system import is_installable
 from samerun.sources.poetry_versions import specifiers
 

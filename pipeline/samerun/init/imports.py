@@ -13,7 +13,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from samerun.advice.modules import brings
 from samerun.core.plan.requirements import standard_spelling
 from samerun.init.declared import Declared
-from samerun.init.files import MAX_SETTINGS_BYTES
+from samerun.project.settings_files import MAX_SETTINGS_BYTES
 
 _TEST_CODE = re.compile(r"((.*/)?(test_[^/]*|[^/]*_test|tests?|conftest)|(tests?|testing)/.*)\.py")
 _FOR_DEVELOPMENT = re.compile(r"\bdev(el|elop|elopment)?\b")

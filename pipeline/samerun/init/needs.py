@@ -10,8 +10,8 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from samerun.core.plan.requirements import standard_spelling
-from samerun.init.files import read_text, unusable
 from samerun.project.pins import include_in, is_location, logical_lines, without_options
+from samerun.project.settings_files import read_text, unusable
 
 _MAX_FILES = 200
 _ITSELF = re.compile(r"(?:(?:-e|--editable)[\s=]*)?(?:file:)?[./]+(?:\[(.*)\])?")

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from itertools import product
 from math import prod
 
-from samerun.init.files import at, listed, table
+from samerun.project.settings_files import at, listed, table
 
 MAX_ENVIRONMENTS = 2000
 _SUPPORTED_MINORS = (11, 15)  # tox's own ends for a range that has only one, as in `py3{12-}`

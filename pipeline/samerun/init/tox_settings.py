@@ -9,8 +9,8 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Self
 
-from samerun.init.files import Table, at, listed, read_ini, read_toml, table, unusable
 from samerun.init.tox_factors import applies, expand, expand_toml, holds
+from samerun.project.settings_files import Table, at, listed, read_ini, read_toml, table, unusable
 
 UNKNOWN = "\0"  # stands for a substitution whose value only tox would know
 SITE_PACKAGES = f"{UNKNOWN}site-packages"

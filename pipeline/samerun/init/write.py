@@ -15,8 +15,8 @@ from samerun.errors import SamerunError
 from samerun.init.choose import draft_plan
 from samerun.init.declared import PYPROJECT
 from samerun.init.draft import Draft
-from samerun.init.files import at, read_toml
 from samerun.project.plan import RESULTS_FOLDER
+from samerun.project.settings_files import at, read_toml
 from samerun.sources.folder import in_git
 from samerun.store.atomic import read_if_exists, writing_to
 

@@ -15,6 +15,7 @@ from rattler.config import Config
 from samerun.core.formats.cells import PythonName
 from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import Package
+from samerun.core.plan.model import LOCAL_GIT
 from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
@@ -24,10 +25,6 @@ from samerun.fetch.transport import CONNECTIONS
 from samerun.image.target import GLIBC
 from samerun.store.cache import Cache
 from samerun.store.threads import in_parallel
-
-# Git for a build that only asks about its checkout. No plan spells it so, and it comes without
-# what Git needs for the network and for its Perl scripts.
-LOCAL_GIT = "git *"
 
 _BASIC_PROGRAMS = ["bash", "coreutils", "grep", "less", "sed", "libstdcxx", "tzcode"]
 # Dependencies of Python and the sysroot that an image without a compiler leaves out. They are

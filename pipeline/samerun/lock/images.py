@@ -13,12 +13,12 @@ from samerun.build.distributions import Kind, Origin, SourceBuild
 from samerun.build.images import ImageBuilder
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.locks import ImageSpec, Package, SdistDependency
-from samerun.core.plan.model import Plan, Resolving
+from samerun.core.plan.model import LOCAL_GIT, Plan, Resolving
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.image.target import Target
 from samerun.image.wheels import wheel_metadata
-from samerun.lock.conda import LOCAL_GIT, has_compiler, solve_conda
+from samerun.lock.conda import has_compiler, solve_conda
 from samerun.lock.existing import ExistingLocks
 from samerun.lock.pinning import Pinning
 from samerun.lock.provider import OwnProject, Wanted, parse_requirements

@@ -79,6 +79,8 @@ class Identity(Model):
     rules: Literal[2, 3] | None = Field(None, description="The harness's. Absent for rules 1.")
     may_change: list[str] | None = None
     before: list[list[str]] | None = None
+    cwd: RelativePath | None = None
+    git: Literal[True] | None = Field(None, description="Its files lie in a stand-in repository.")
     downloads: dict[RelativePath, Digest] | None = None
     scores: dict[str, FiniteFloat] | None = Field(None, description="Each score's tolerance.")
 

@@ -66,6 +66,8 @@ class Experiment:
             rules=self.rules.in_identity,
             may_change=check.may_change and sorted(check.may_change),
             before=check.before or None,
+            cwd=check.cwd,
+            git=check.git or None,
             downloads={path: as_digest(file.sha256) for path, file in downloads.items()} or None,
             scores=check.scores,
         )

@@ -24,7 +24,7 @@ from samerun.core.plan.model import Plan, Resolving
 from samerun.core.plan.requirements import same_requirements, standard_spelling
 
 # The keys of an image lock's request that hold each field of `Resolving`, by snapshot.
-_RESOLVING_KEYS = ("snapshot_requirements", "pins", "exclude_newer", "resolution")
+_RESOLVING_KEYS = ("snapshot_requirements", *Resolving._fields[1:])
 _OF_CHECKS = "checks"
 
 
@@ -42,8 +42,11 @@ def image_request(plan: Plan, snapshots: SnapshotLock) -> dict[str, JsonValue]:
         if check.has_own_image:
             optional[_OF_CHECKS][name] = {
                 "requirements": sorted(set(map(standard_spelling, check.requirements or ()))),
-                "programs": sorted(check.programs or ()),
+                "programs": sorted(check.own_programs),
             }
+            for key in ("groups", "requirement_files"):
+                if named := getattr(check, key):
+                    optional[_OF_CHECKS][name][key] = sorted(named)
     return {
         "python": [*sorted(plan.python)],
         "platforms": [*sorted(plan.platforms)],
@@ -60,7 +63,8 @@ def recorded_resolving(lock: ImageLock, snapshot: str) -> Resolving:
     found: list[Any] = []
     for table in map(lock.request.get, _RESOLVING_KEYS):
         found.append(table.get(snapshot) if isinstance(table, dict) else None)
-    return Resolving(found[0] or [], *found[1:])
+    lines, pins, cutoff, resolution, groups, files = found
+    return Resolving(lines or [], pins, cutoff, resolution, groups or [], files or [])
 
 
 def snapshot_request(plan: Plan, name: str) -> dict[str, JsonValue]:

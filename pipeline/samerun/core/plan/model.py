@@ -31,18 +31,20 @@ from samerun.core.plan.requirements import standard_spelling
 from samerun.core.plan.values import (
     Argument,
     Command,
+    Groups,
+    HostPath,
     InsidePath,
     Lowered,
     Moment,
     OneOrMore,
     OutputPath,
-    PinsFile,
     Program,
     Python,
     RegularExpression,
     ReleaseRange,
     Requirements,
     Resolution,
+    Subfolder,
     Trimmed,
     Variable,
     WebAddress,
@@ -51,14 +53,21 @@ from samerun.core.rules import Rules
 
 NO_SNAPSHOT = "none"  # the name that cells have in place of a snapshot's, if the plan has none
 
-_RESOLVING_KEYS = {"requirements", "pins", "exclude_newer", "resolution"}
+# Git for a build or check that only asks about its checkout. No plan spells it so, and it comes
+# without what Git needs for the network and for its Perl scripts.
+LOCAL_GIT = "git *"
+
+_RESOLVING_KEYS = {
+    *("requirements", "groups", "requirement_files", "members"),
+    *("pins", "exclude_newer", "resolution"),
+}
 # Any snapshot may set these keys, and a patched one inherits them from its base.
 _INHERITED_KEYS = {"dependencies", "extras", "build_programs", "python", *_RESOLVING_KEYS}
 # Each kind of source, and the further keys that a snapshot of that kind may have.
 _KEYS_OF_KIND = {
     "pypi": {"sdist", "sha256"},
-    "git": {"rev", "exclude", "version"},
-    "path": {"include", "exclude", "version"},
+    "git": {"rev", "exclude", "version", "project"},
+    "path": {"include", "exclude", "version", "project"},
     "base": {"patch"},
 }
 
@@ -70,6 +79,8 @@ class Resolving(NamedTuple):
     pins: str | None
     exclude_newer: str | None
     resolution: str | None  # None for "highest"
+    groups: list[str]  # the plan's and the snapshot's
+    requirement_files: list[str]  # likewise
 
 
 class Snapshot(Model):
@@ -88,6 +99,8 @@ class Snapshot(Model):
     include: OneOrMore[InsidePath] | None = None
     exclude: OneOrMore[InsidePath] | None = None
     version: Argument | None = None
+    project: Subfolder | None = None
+    members: OneOrMore[HostPath] | None = None
     base: Name | None = None
     patch: InsidePath | None = None
     blobs: dict[InsidePath, Lowered[GitId]] | OneOrMore[InsidePath] | None = None
@@ -96,7 +109,9 @@ class Snapshot(Model):
     build_programs: OneOrMore[Program] | None = None
     python: OneOrMore[Python] | None = Field(None, min_length=1)
     requirements: Requirements | None = None
-    pins: PinsFile | Literal[False] | None = None
+    groups: Groups | None = None
+    requirement_files: OneOrMore[HostPath] | None = None
+    pins: HostPath | Literal[False] | None = None
     exclude_newer: Moment | None = None
     resolution: Resolution | None = None
 
@@ -196,7 +211,11 @@ class Check(Model):
     pytest: list[Argument] | None = None
     command: list[Argument] | None = Field(None, min_length=1)
     before: list[Command] | None = None
+    cwd: Subfolder | None = None
+    git: bool | None = None
     requirements: Requirements | None = None
+    groups: Groups | None = None
+    requirement_files: OneOrMore[HostPath] | None = None
     programs: OneOrMore[Program] | None = None
     outputs: OneOrMore[OutputPath] = Field(default_factory=list)
     show: OneOrMore[OutputPath] = Field(default_factory=list)
@@ -252,8 +271,13 @@ class Check(Model):
         return sorted({*self.outputs, bundle_paths.SCORES} if self.scores else set(self.outputs))
 
     @property
+    def own_programs(self) -> list[str]:
+        """Its `programs`, with Git if it has a stand-in repository."""
+        return [*(self.programs or ()), *([LOCAL_GIT] if self.git else ())]
+
+    @property
     def has_own_image(self) -> bool:
-        return bool(self.requirements or self.programs)
+        return bool(self.requirements or self.groups or self.requirement_files or self.own_programs)
 
     def limits(self) -> Limits:
         return Limits(
@@ -305,7 +329,9 @@ class Plan(Document):
     python: OneOrMore[Python] = Field(min_length=1)
     platforms: OneOrMore[Platform] = Field(["linux-64"], min_length=1)
     requirements: Requirements = Field([])
-    pins: PinsFile | None = None
+    groups: Groups | None = None
+    requirement_files: OneOrMore[HostPath] | None = None
+    pins: HostPath | None = None
     exclude_newer: Moment | None = None
     resolution: Resolution | None = None
     programs: OneOrMore[Program] = Field([])
@@ -353,6 +379,8 @@ class Plan(Document):
             (self.pins if own.pins is None else own.pins) or None,
             (self.exclude_newer if own.exclude_newer is None else own.exclude_newer) or None,
             None if resolution == "highest" else resolution,
+            sorted({*(self.groups or ()), *(own.groups or ())}),
+            sorted({*(self.requirement_files or ()), *(own.requirement_files or ())}),
         )
 
     def downloads_of(self, *checks: str) -> dict[str, Download]:
@@ -367,8 +395,8 @@ class Plan(Document):
 
     def programs_of(self, check: str | None) -> list[str]:
         """The plan's programs, with those of a check."""
-        own = self.checks[check].programs if check else None
-        return list(dict.fromkeys([*self.programs, *(own or ())]))
+        own = self.checks[check].own_programs if check else ()
+        return list(dict.fromkeys([*self.programs, *own]))
 
     def publishes(self, *paths: str) -> bool:
         """Whether `publish` matches any of `paths`, which are the names of one file."""

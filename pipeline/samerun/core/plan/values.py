@@ -8,11 +8,12 @@ from typing import Annotated, Literal, TypeVar
 from urllib.parse import urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidName, canonicalize_name
 from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 
 from samerun.core.formats.cells import PythonName
 from samerun.core.formats.digests import as_sha256
-from samerun.core.formats.document import RelativePath
+from samerun.core.formats.document import RelativePath, check_path
 from samerun.core.plan.requirements import standard_spelling
 
 T = TypeVar("T")
@@ -89,6 +90,20 @@ def _inside(path: str) -> str:
     return tidy
 
 
+def _subfolder(path: str) -> str | None:
+    tidy = posixpath.normpath(path)
+    if not path or tidy.startswith("/") or tidy.split("/")[0] == "..":
+        raise ValueError(f"{path!r} is not a folder inside the snapshot")
+    return None if tidy == "." else check_path(tidy)
+
+
+def _group(name: str) -> str:
+    try:
+        return canonicalize_name(name.strip(), validate=True)
+    except InvalidName:
+        raise ValueError(f"{name!r} is not the name of a dependency group") from None
+
+
 def _web_address(url: str) -> str:
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or not url.isprintable():
@@ -124,8 +139,10 @@ Program = Annotated[str, BeforeValidator(_lowered), AfterValidator(_program)]
 Requirements = OneOrMore[Annotated[str, AfterValidator(_requirement)]]
 Resolution = Annotated[Literal["highest", "lowest-direct"], BeforeValidator(_lowered)]
 Command = Annotated[list[Argument], Field(min_length=1)]
+HostPath = Annotated[Argument, Field(min_length=1), AfterValidator(posixpath.normpath)]
+Subfolder = Annotated[str, AfterValidator(_subfolder)]  # None for the top folder
+Groups = OneOrMore[Annotated[str, AfterValidator(_group)]]
 # In a snapshot, `false` undoes the plan's setting.
-PinsFile = Annotated[Argument, Field(min_length=1), AfterValidator(posixpath.normpath)]
 Moment = Annotated[str | Literal[False], BeforeValidator(moment)]
 Lowered = Annotated[T, BeforeValidator(_lowered)]
 ReleaseRange = Annotated[str, AfterValidator(_pin)]

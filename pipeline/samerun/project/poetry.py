@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from samerun.init.files import Table, at, listed
+from samerun.project.settings_files import Table, at, listed
 from samerun.sources.poetry_versions import CLAUSE, specifiers
 
 

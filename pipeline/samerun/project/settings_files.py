@@ -17,7 +17,7 @@ Table = dict[str, Any]
 
 
 def unusable(path: Path, cause: object) -> SamerunError:
-    """The error for a settings file that `init` cannot understand."""
+    """The error for a settings file that cannot be understood."""
     return BadFile(
         path,
         f" cannot be used: {cause}.",
