@@ -15,7 +15,12 @@ from samerun.errors import SamerunError
 from samerun.project.outputs import own_file_test, own_logs
 from samerun.project.plan import Project
 from samerun.sources.checkout import describe_head, folder_in_repository, uncommitted_files
-from samerun.sources.edits import committed_files, hidden_from_git, is_unedited
+from samerun.sources.edits import (
+    committed_files,
+    committed_through_links,
+    hidden_from_git,
+    is_unedited,
+)
 from samerun.sources.folder import Folder, visible_files
 from samerun.sources.git import commit_id
 from samerun.sources.patch import MAX_PATCH_BYTES, normalise_patch
@@ -164,8 +169,10 @@ class ProjectFiles:
         is_ours = own_file_test(self.project, self.outputs, folder.root)
         include, exclude = self._snapshot_patterns(name)
         committed = {}
-        for path, blob in committed_files(folder.root, commit).items():
-            is_left_out = is_ours(path) or any(matches_path(pattern, path) for pattern in exclude)
+        listing = committed_through_links if folder.followed else committed_files
+        for path, blob in listing(folder.root, commit).items():
+            is_excluded = any(matches_path(pattern, path) for pattern in exclude)
+            is_left_out = is_excluded or is_ours(folder.followed.get(path, path))
             if not is_left_out and any(matches_path(pattern, path) for pattern in include):
                 committed[path] = blob
         is_patched = bool(self.project.plan.snapshots[name].base)

@@ -182,6 +182,7 @@ class Watch:
 
         # A folder's stamp changes when a file is added to it.
         paths = [f"{root}/{path}" for path in ("", *folders_of(before), *before)]
+        paths += self._files.folder(below).beyond_links
 
         def subscribe() -> "Subscription | None":
             notifier = self._notifier.get(None, _open_notifier)

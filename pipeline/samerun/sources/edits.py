@@ -14,6 +14,8 @@ from typing import NamedTuple
 
 from samerun.core.formats.digests import git_object_id
 from samerun.sources.git import GitFailed, git
+from samerun.sources.links import follow_link
+from samerun.sources.shape import leaving_links
 from samerun.store.tree import File, Link, Tree
 
 _PATHS_AT_ONCE = 200
@@ -41,6 +43,22 @@ def committed_files(folder: Path, commit: str) -> dict[str, Committed]:
             with suppress(GitFailed):
                 inner = {f"/{k}": each for k, each in committed_files(folder / path, blob).items()}
         files |= {path + below: each for below, each in inner.items()}
+    return files
+
+
+def committed_through_links(folder: Path, commit: str) -> dict[str, Committed]:
+    """Like `committed_files`, with the links that lead out of `folder` followed in the commit."""
+    top, start = work_tree(str(folder)) or (folder, "")
+    every, links = committed_files(top, commit), {}
+    for path, file in every.items():
+        if file.mode == "120000":
+            links[path] = os.fsdecode(git(file.folder, "cat-file", "blob", file.blob))
+    files = {path[len(start) :]: file for path, file in every.items() if path.startswith(start)}
+    own_links = {path: links[start + path] for path in files if start + path in links}
+    for link in leaving_links(own_links):
+        if reached := follow_link(link, start, every, links):
+            del files[link]
+            files |= {path: every[target] for path, target in reached.items()}
     return files
 
 
@@ -74,8 +92,9 @@ def hidden_from_git(root: Path, copy: Tree) -> dict[str, str]:
 
     `copy` has files from below `root`. Each is held against the index of its own repository.
     """
-    top_of = cache(_work_tree)
-    by_repository: dict[Path, dict[str, str]] = {}  # the paths in `copy`, by their paths there
+    top_of = cache(work_tree)
+    # The paths in `copy`, by their paths there. Through links, one file may have several.
+    by_repository: dict[Path, dict[str, list[str]]] = {}
     for path, node in copy.items():
         file = os.path.join(root, path)
         if isinstance(node, File) and os.path.islink(file):
@@ -83,16 +102,17 @@ def hidden_from_git(root: Path, copy: Tree) -> dict[str, str]:
         folder, name = os.path.split(file)
         if place := top_of(folder):
             top, below = place
-            by_repository.setdefault(top, {})[below + name] = path
+            by_repository.setdefault(top, {}).setdefault(below + name, []).append(path)
     hidden = {}
     for top, paths in by_repository.items():
         for staged, reason in _unwatched(top, paths):
-            if not _is_held(staged, copy[paths[staged.path]]):
-                hidden[paths[staged.path]] = reason
+            for path in paths[staged.path]:
+                if not _is_held(staged, copy[path]):
+                    hidden[path] = reason
     return hidden
 
 
-def _work_tree(folder: str) -> tuple[Path, str] | None:
+def work_tree(folder: str) -> tuple[Path, str] | None:
     """The top of the work tree that `folder` lies in, and the start of its files' paths there."""
     real = Path(folder).resolve()
     for top in (real, *real.parents):

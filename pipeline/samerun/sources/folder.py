@@ -12,16 +12,21 @@ from typing import TYPE_CHECKING
 from samerun.core.patterns import matches_path, select_paths
 from samerun.core.text import short_list
 from samerun.errors import SamerunError
-from samerun.sources.edits import hidden_from_git
+from samerun.sources.edits import hidden_from_git, work_tree
 from samerun.sources.git import git
-from samerun.sources.shape import check_size, check_tree, lfs_pointers
-from samerun.store.tree import Link, Spool, Tree, read_chunks
+from samerun.sources.links import follow_link
+from samerun.sources.shape import check_links, check_names, check_size, leaving_links, lfs_pointers
+from samerun.store.tree import Link, Spool, Tree, folders_of, read_chunks
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 _LITTER = re.compile(r"(^|/)(__pycache__/|\.#)")  # bytecode, and Emacs's lock links
 _LOG_NAME = re.compile(r"(^|/)(nohup\.out|typescript|logs?\.txt|[^/]*\.log(\.\d+)?)$")
+_UNFOLLOWED = (
+    "Such a link is followed only if it is relative, and leads to files that the same repository "
+    "tracks. Add those to Git, or replace the link, or leave it out."
+)
 _Rules = tuple[str, "GitIgnoreSpec"]  # a .gitignore, and the folder that it lies in
 
 
@@ -71,6 +76,9 @@ class Folder:
 
     Each file is read once, so every check sees the same bytes of it. Paths for which `skip` returns
     True are left out, and so are logs. `own_logs` are the files that samerun's output goes to.
+
+    A link that leads out of the folder stands for the tracked files that it leads to. `followed`
+    has the real path of each, from `root`, by its path through the link.
     """
 
     def __init__(
@@ -88,6 +96,30 @@ class Folder:
         self._logs: set[str] = set()
         self._copied: Tree = {}
         self._known_to_git = _ask_git(root) if self.in_git else {}
+        self.followed: dict[str, str] = {}
+        self.beyond_links: list[str] = []  # the whole paths at which an edit can change those
+        self._follow_links()
+
+    def _follow_links(self) -> None:
+        links = _read_links(self.root, self._known_to_git)
+        if not ((leaving := leaving_links(links)) and (place := work_tree(str(self.root)))):
+            return
+        top, start = place
+        tracked = {path for path, is_tracked in _ask_git(top).items() if is_tracked}
+        all_links = _read_links(top, tracked | {start + path for path in links})
+        reached = set(all_links)
+        for link in leaving:
+            files = follow_link(link, start, tracked, all_links)
+            # The disk may lead elsewhere, if the way goes through what Git does not track.
+            if files and all(_leads_to(self.root / path, top / files[path]) for path in files):
+                self._known_to_git |= dict.fromkeys(files, self._known_to_git.pop(link))
+                reached.update(files.values())
+                for path, file in files.items():
+                    self.followed[path] = os.path.relpath(top / file, self.root.resolve())
+        self.beyond_links = [f"{top}/{path}" for path in reached | folders_of(reached)]
+
+    def _real(self, path: str) -> str:
+        return self.followed.get(path, path)
 
     def untracked(self, tree: Iterable[str]) -> list[str]:
         """Return the paths in `tree` that Git does not track. Outside Git, that is all of them."""
@@ -111,17 +143,16 @@ class Folder:
                 if not any(matches_path(unwanted, path) for unwanted in exclude)
             }
         )
-        fresh = {
-            path: os.lstat(f"{self.root}/{path}") for path in paths if path not in self._copied
-        }
+        places = {path: f"{self.root}/{self._real(path)}" for path in paths}
+        fresh = {path: os.lstat(places[path]) for path in paths if path not in self._copied}
         check_size(origin, len(paths), sum(status.st_size for status in fresh.values()))
         copied: Tree = {}
         with Spool(self._scratch) as spool:
             for path, status in fresh.items():
                 if stat.S_ISLNK(status.st_mode):
-                    copied[path] = Link(os.readlink(self.root / path))
+                    copied[path] = Link(os.readlink(places[path]))
                 elif stat.S_ISREG(status.st_mode):
-                    with open(f"{self.root}/{path}", "rb", buffering=0) as stream:
+                    with open(places[path], "rb", buffering=0) as stream:
                         copied[path] = spool.add(read_chunks(stream), bool(status.st_mode & 0o100))
                 elif stat.S_ISDIR(status.st_mode):
                     raise SamerunError(
@@ -137,12 +168,14 @@ class Folder:
             )
         self._copied |= copied
         tree = {path: self._copied[path] for path in paths}
-        check_tree(origin, tree, "Rename or replace it, or leave it out.")
+        check_names(origin, tree, "Rename or replace it, or leave it out.")
+        check_links(origin, tree, _UNFOLLOWED)
         return tree
 
     def _select(self, pattern: str, origin: str) -> list[str]:
         candidates = self._known_to_git if self.in_git else _walk(self.root, pattern)
-        found = [path for path in select_paths(pattern, candidates) if not self._skip(path)]
+        matching = select_paths(pattern, candidates)
+        found = [path for path in matching if not self._skip(self._real(path))]
         if found := self._without_logs(found):
             return found
         path = self.root / pattern
@@ -172,6 +205,19 @@ class Folder:
         self._logs |= named
         others = [path for path in paths if path not in own and path not in named]
         return others or sorted(named)  # a pattern that matches nothing else asks for them
+
+
+def _leads_to(path: Path, file: Path) -> bool:
+    return os.path.exists(path) and os.path.realpath(path) == str(file)
+
+
+def _read_links(root: Path, paths: Iterable[str]) -> dict[str, str]:
+    """The target of each link among `paths`."""
+    links = {}
+    for path in paths:
+        with suppress(OSError):  # it is no link
+            links[path] = os.readlink(f"{root}/{path}")
+    return links
 
 
 def _ask_git(root: Path) -> dict[str, bool]:

@@ -3,7 +3,7 @@
 In these functions, `origin` names the tree in an error, and `next_step` is that error's advice.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from samerun.core.formats.document import check_path
 from samerun.errors import SamerunError
@@ -39,13 +39,24 @@ def check_names(origin: str, paths: Iterable[str], next_step: str) -> None:
 
 
 def check_tree(origin: str, tree: Tree, next_step: str) -> None:
-    """Do `check_names`, and also raise if a symbolic link leads out of the tree."""
+    """Do `check_names` and `check_links`."""
     check_names(origin, tree, next_step)
-    for path, node in tree.items():
-        if isinstance(node, Link) and _leaves(tree, path):
-            raise SamerunError(
-                f"{origin}: the link {path} leads out of the tree, to {node.target}.", next_step
-            )
+    check_links(origin, tree, next_step)
+
+
+def check_links(origin: str, tree: Tree, next_step: str) -> None:
+    """Raise if a symbolic link leads out of the tree."""
+    links = {path: node.target for path, node in tree.items() if isinstance(node, Link)}
+    if leaving := leaving_links(links):
+        path = leaving[0]
+        raise SamerunError(
+            f"{origin}: the link {path} leads out of the tree, to {links[path]}.", next_step
+        )
+
+
+def leaving_links(links: Mapping[str, str]) -> list[str]:
+    """Those of a tree's links that lead out of it. `links` has the target of each."""
+    return [path for path in links if resolve_links(path, links) is None]
 
 
 def lfs_pointers(tree: Tree) -> Iterator[str]:
@@ -59,25 +70,27 @@ def lfs_pointers(tree: Tree) -> Iterator[str]:
             yield path
 
 
-def _leaves(tree: Tree, path: str) -> bool:
-    """Whether the link at `path` leads out of the tree.
+def resolve_links(path: str, links: Mapping[str, str]) -> str | None:
+    """Where `path` leads in a tree with these links, or None if it leads out of the tree.
 
     It is resolved step by step as the kernel would, since `..` after a link starts from its target.
     """
     reached: list[str] = []
     ahead = path.split("/")[::-1]
     hops = 0
-    while ahead and hops <= _MAX_LINK_HOPS:
+    while ahead:
         part = ahead.pop()
         if part == "..":
             if not reached:
-                return True
+                return None
             reached.pop()
-        elif isinstance(node := tree.get("/".join([*reached, part])), Link):
-            if node.target.startswith("/"):
-                return True
-            ahead += node.target.split("/")[::-1]
+        elif (target := links.get("/".join([*reached, part]))) is not None:
+            if hops > _MAX_LINK_HOPS:
+                return "/".join([*reached, part])  # a circle ends at one of its links
+            if target.startswith("/"):
+                return None
+            ahead += target.split("/")[::-1]
             hops += 1
         elif part not in ("", "."):
             reached.append(part)
-    return False
+    return "/".join(reached)
