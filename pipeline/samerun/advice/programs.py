@@ -32,12 +32,16 @@ _PERHAPS_MISSING = re.compile(
 )
 
 
-def missing_programs(log: str, programs: Sequence[str], of_check: Sequence[str] = ()) -> str | None:
-    """Say what `log` shows to be missing, with the plan's new `programs` line if it is known."""
+def absent_programs(log: str) -> list[str]:
+    """The programs and libraries that `log` shows to be missing."""
     names = [found[found.lastindex or 0] for found in _SURELY_MISSING.finditer(log)]
     perhaps = (found[found.lastindex or 0].rstrip(".") for found in _PERHAPS_MISSING.finditer(log))
-    names += [name for name in perhaps if name in _PACKAGES]
-    present = [*programs, *of_check]
+    return names + [name for name in perhaps if name in _PACKAGES]
+
+
+def missing_programs(log: str, programs: Sequence[str], of_check: Sequence[str] = ()) -> str | None:
+    """Say what `log` shows to be missing, with the plan's new `programs` line if it is known."""
+    names, present = absent_programs(log), [*programs, *of_check]
     # A build may try several names for a library that the image does have.
     names = [name for name in dict.fromkeys(names) if not _is_listed(name, present)][:5]
     if not names:

@@ -24,11 +24,13 @@ PROGRAMS = (LAUNCHER, BYTECODE, BACKEND)
 OBSERVER = "samerun_observer.py"
 PRECOMPILE = "precompile.py"
 COMMAND_START = "command_start.py"
+CHECKOUT = "samerun_checkout.py"
+REPOSITORY = "repository.py"
 # What the Python processes of a command import, from rules 3 on.
 COMMAND_MODULES = ("samerun_command.py", "samerun_unittest.py")
 OWN_FILES = (
     *(*PROGRAMS, INTERFACE_FILE, OBSERVER, PRECOMPILE, COMMAND_START, *COMMAND_MODULES),
-    *("samerun_bytecode.py", "samerun_checkout.py", "samerun_pytest.py", "samerun_twins.py"),
+    *(CHECKOUT, REPOSITORY, "samerun_bytecode.py", "samerun_pytest.py", "samerun_twins.py"),
 )
 
 

@@ -245,6 +245,16 @@ def prepare(commands: list[list[str]], environment: dict[str, str]) -> Frame:
     return {}
 
 
+def make_repository(arguments: list[str]) -> Frame:
+    """Run the script that commits /src. If it fails, returns fields for the end frame."""
+    import subprocess
+
+    environment = {"PATH": "/usr/bin", "LANG": "C.UTF-8"}  # the check's own could redirect Git
+    if subprocess.call([sys.executable, *arguments], env=environment, stdin=subprocess.DEVNULL):
+        return {"complaint": "Git could not make a repository of its files"}
+    return {}
+
+
 def start(job: Frame, streams: tuple[int, int]) -> tuple[int, int]:
     """The command's process id, and a pipe that says why it could not start, if it could not."""
     complaints, complain = os.pipe()
@@ -253,7 +263,7 @@ def start(job: Frame, streams: tuple[int, int]) -> tuple[int, int]:
         return child, complaints
     try:
         os.setsid()
-        os.chdir("/src")
+        os.chdir(job.get("cwd", "/src"))
         for number, stream in enumerate((*streams, streams[1])):
             os.dup2(stream, number)
         if os.isatty(0):
@@ -266,7 +276,10 @@ def start(job: Frame, streams: tuple[int, int]) -> tuple[int, int]:
         if "--cap-processes" in sys.argv:
             cap(resource.RLIMIT_NPROC, job["limits"]["processes"] + 64)
         environment = activated(job)
-        if "before" in job and (failure := prepare(job["before"], environment)):
+        failure = make_repository(job["repository"]) if "repository" in job else {}
+        if "before" in job and not failure:
+            failure = prepare(job["before"], environment)
+        if failure:
             os.write(complain, json.dumps(failure).encode())
         else:
             if "command_start" in job:
@@ -486,6 +499,8 @@ def main() -> None:
     make_virtualenv(receive()["scripts"])
     given: dict[str, Frame] = {}
     run = Run(take_files(given))
+    if "repository" in run.job:
+        os.makedirs("/src/.git", exist_ok=True)  # now, so that /src keeps its order and time
     for folder in run.job["writable"]:
         settle(folder)
     lent = run.job.get("lent")  # a file in /run that is no part of the job, and counts for nothing

@@ -10,12 +10,14 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 TOP = "/src"
 TRACE = "/run/samerun/git.log"
-NOBODY = "samerun <samerun@localhost>"
+AUTHOR, EMAIL = "samerun", "samerun@localhost"
+NOBODY = f"{AUTHOR} <{EMAIL}>"
 EDIT_MARK = ".samerun-edited"
 
 # Commands whose answer comes from authors, messages, remotes or the files of earlier commits.
@@ -53,22 +55,25 @@ def git(*arguments: str, given: str = "") -> str:
     return subprocess.check_output(command, input=os.fsencode(given)).decode().strip()
 
 
-def make_repository(checkout: Facts, files: list[str]) -> None:
-    """Create /src/.git. `files` are the project's, by their path from its own folder."""
-    head, start = checkout.get("head"), f"{checkout['folder']}/".lstrip("/")
-    hashes = "sha256" if head and len(head["commit"]) == 64 else "sha1"
+def init_repository(hashes: str) -> None:
     git("init", "--quiet", "--initial-branch=samerun", f"--object-format={hashes}")
     git("config", "core.compression", "0")
     git("config", "core.safecrlf", "false")
 
-    def add(paths: set[str]) -> None:
-        git("update-index", "--add", "-z", "--stdin", given="".join(f"{start}{p}\0" for p in paths))
 
+def add_to_index(paths: Iterable[str], start: str = "") -> None:
+    git("update-index", "--add", "-z", "--stdin", given="".join(f"{start}{p}\0" for p in paths))
+
+
+def make_repository(checkout: Facts, files: list[str]) -> None:
+    """Create /src/.git. `files` are the project's, by their path from its own folder."""
+    head, start = checkout.get("head"), f"{checkout['folder']}/".lstrip("/")
+    init_repository("sha256" if head and len(head["commit"]) == 64 else "sha1")
     added = set(checkout.get("added", []))
-    add(set(files) - added - set(checkout.get("untracked", [])))
+    add_to_index(set(files) - added - set(checkout.get("untracked", [])), start)
     if head:
         commit_index(head)
-    add(added)
+    add_to_index(added, start)
     git("config", "--global", "trace2.normalTarget", TRACE)
 
 

@@ -1,6 +1,5 @@
 """Combine what pytest-cov measured in the cells into one data file, with the host's paths."""
 
-import posixpath
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -50,7 +49,7 @@ def project_coverage(
             files[path] = _Measured(
                 lines=sorted({*each.lines, *twin.lines}), arcs=sorted({*each.arcs, *twin.arcs})
             )
-    ran = (posixpath.join("/src", name) for name, each in measured.files.items() if each.lines)
+    ran = (paths.workdir.in_cell(name) for name, file in measured.files.items() if file.lines)
     modules, warnings = paths.workdir.modules, []
     if modules and not any(map(paths.workdir.code.is_own, ran)):
         warnings.append(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from samerun.advice.git import missing_repository
 from samerun.advice.modules import missing_modules
 from samerun.advice.programs import missing_programs
 from samerun.build.images import ImageBuilder
@@ -16,6 +17,7 @@ from samerun.core.formats.routes import Traffic, route_variable
 from samerun.core.formats.verdict import Identity, RunRecord
 from samerun.core.judge.attribution import attribute
 from samerun.core.judge.evidence import CellError, ErrorKind, Evidence
+from samerun.core.judge.outcomes import END_OF_LOG
 from samerun.core.judge.verdicts import judge
 from samerun.core.text import short_list
 from samerun.core.trust.findings import describe_unused
@@ -96,10 +98,10 @@ class CellExecutor:
 
     def workdir(self, cell: Cell) -> Workdir:
         """The cell's /src folder: the snapshot's source and the check's inputs."""
-        snapshot = self.snapshots.install(cell)
-        paths = self.inputs.experiment.plan.downloads_of(cell.check)
-        downloads = {path: self.inputs.downloads[path] for path in paths}
-        return make_workdir(cell, snapshot, self.inputs.check_inputs[cell.check] | downloads)
+        plan, snapshot = self.inputs.experiment.plan, self.snapshots.install(cell)
+        downloads = {path: self.inputs.downloads[path] for path in plan.downloads_of(cell.check)}
+        inputs = self.inputs.check_inputs[cell.check] | downloads
+        return make_workdir(cell, plan.checks[cell.check], snapshot, inputs)
 
     def task(self, cell: Cell, identity: Identity) -> Task:
         """The cell with its image, snapshot and files, ready to run."""
@@ -169,6 +171,9 @@ class CellExecutor:
             imports={name: file for name, file in imports.items() if _is_top(name, imports)},
         )
         edits, edited_files = read_edits(job, result)
+        tracebacks = {test: paths.in_traceback(text) for test, text in report.tracebacks.items()}
+        if report.output:
+            tracebacks[END_OF_LOG] = paths.in_output(report.output)
         return CellResult(
             cell,
             identity,
@@ -178,7 +183,7 @@ class CellExecutor:
             files_of(found_in("out", result.files)),
             error=error,
             absent=report.absent,
-            tracebacks={test: paths.in_traceback(text) for test, text in report.tracebacks.items()},
+            tracebacks=tracebacks,
             coverage=coverage,
             messages=report.messages,
             recording=recording,
@@ -209,6 +214,7 @@ class CellExecutor:
         installed = {wheel.name for wheel in task.image.spec.wheels}
         hints = [
             missing_programs(log, plan.programs, task.check.programs or ()),
+            missing_repository(log, task.identity.check, bool(task.identity.git)),
             missing_modules(log, plan.requirements, task.workdir.names(), installed),
         ]
         return [hint for hint in hints if hint]

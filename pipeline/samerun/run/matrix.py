@@ -84,6 +84,11 @@ class MatrixRun:
         if not (source := inputs.local_trees.get(cell.snapshot)):
             return [*failed]
         files = source.keys() | inputs.check_inputs[cell.check].keys()
+        if inputs.experiment.plan.checks[cell.check].cwd:
+            # Its ids start at whichever folder pytest takes for its rootdir.
+            for path in list(files):
+                while path := path.partition("/")[2]:
+                    files.add(path)
         return [test for test in failed if test.partition("::")[0] in files]
 
     def _with_selected_tests(self, results: list[CellResult]) -> list[CellResult]:

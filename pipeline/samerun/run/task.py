@@ -26,6 +26,7 @@ from samerun.core.plan.model import Check
 from samerun.harness import COMMAND_MODULES, COMMAND_START, OBSERVER, Harness
 from samerun.image.oci import Image
 from samerun.run.observations import Observer
+from samerun.run.repository import MAKE_REPOSITORY, repository_files
 from samerun.run.workdir import Workdir
 from samerun.runtime.sandbox import Job, JobResult
 from samerun.store.tree import File, Spool, Tree, files_of, found_in, placed_in
@@ -52,7 +53,9 @@ class Task:
         """The task as a job for the sandbox."""
         identity, rules = self.identity, self.harness.rules
         files = self.snapshot.environment | placed_in("src", self.workdir.tree)
-        command = identity.arguments
+        planned = self.check.command or self.check.pytest or []
+        added = identity.arguments[len(planned) :]
+        command = [*planned, *map(self.workdir.from_cwd, added)]
         options = {"watch": True, "fixed": list(self.check.env)}
         twins = self.workdir.twins(self.snapshot) if rules.links_twins else {}
         start_lines = self._start_lines(bool(twins))
@@ -63,6 +66,10 @@ class Task:
             if twins:
                 lines = (f"{installed}\t{twin}" for installed, twin in twins.items())
                 files[_TWINS] = spool.add("\n".join(lines).encode())
+            if identity.git:
+                source = self.snapshot.source_tree
+                files |= repository_files(identity, self.workdir, source, self.harness, spool)
+                options["repository"] = MAKE_REPOSITORY
             if identity.kind == "pytest":
                 command = [*self._pytest_command(), *command]
                 modules += self.harness.interface.pytest_files
@@ -79,6 +86,8 @@ class Task:
             files[f"{self.snapshot.site_packages}/{name}"] = self.harness.files[name]
         if identity.before:
             options["before"] = identity.before
+        if identity.cwd:
+            options["cwd"] = self.workdir.in_cell(".")
         collect = ("/out", "/run")
         return Job(
             self.image, files, command, identity.environment, identity.limits, collect, options
@@ -135,6 +144,8 @@ class Task:
         }
         words = self.harness.interface.pytest_command
         command = [Template(word).safe_substitute(values) for word in words]
+        if identity.cwd:
+            command.append("--rootdir=")  # undoes the harness's, so that pytest looks for its own
         if identity.partial:
             given = len(identity.arguments) - len(self.check.pytest or [])
             command.append(f"--samerun-given={given}")

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from samerun.build.snapshots import InstalledSnapshot
 from samerun.core.formats.cells import Cell
 from samerun.core.judge.evidence import SnapshotCode
+from samerun.core.plan.model import Check
 from samerun.errors import SamerunError
 from samerun.sources.shape import check_names
 from samerun.store.tree import File, Link, Tree, files_of, folders_of
@@ -14,6 +15,9 @@ from samerun.store.tree import File, Link, Tree, files_of, folders_of
 _MODULE_SUFFIXES = (".py", ".so")
 # How pytest names a line of a file, and how a syntax error does.
 _PLACE = re.compile(r'^[^\s:]+(?=:\d+:)|(?<=File ")[^"\n]+(?=", line \d)', re.MULTILINE)
+# How other tools name a file: by its whole path, or with the number of a line.
+_PATH_WITH_SPACES = re.compile(r"(?<![\w./-])/src/[^:'\"\n]{1,300}(?=:\d|['\"]|$)", re.MULTILINE)
+_PATH = re.compile(r"(?<![\w./@+-])(/[\w./@+-]*\w|[\w./@+-]++(?=:\d))")
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,20 @@ class Workdir:
     roots: list[str]  # the folders of /src, such as "" or "src/", that hold those modules
     given: frozenset[str]  # the paths in `tree` that are inputs or source files
     code: SnapshotCode
+    cwd: str = ""  # the folder of /src in which the check runs
+
+    def in_cell(self, name: str) -> str:
+        """The whole path of the file that the check knows by this name."""
+        return posixpath.normpath(posixpath.join("/src", self.cwd, name))
+
+    def from_cwd(self, argument: str) -> str:
+        """The argument, starting at `cwd` if it is a path or test id from /src. tox does so too."""
+        name, separator, test = argument.partition("::")
+        path = posixpath.normpath(name)
+        # A plain word that happens to name a folder may well be a label, as after `-k`.
+        if self.cwd and (path in self.tree or ("/" in name and path in self.code.subfolders)):
+            return posixpath.relpath(f"/{path}", f"/{self.cwd}") + separator + test
+        return argument
 
     def twins(self, snapshot: InstalledSnapshot) -> dict[str, str]:
         """By path in the cell: each installed module that has a copy in /src, with that copy."""
@@ -54,7 +72,7 @@ class HostPaths:
 
     def of(self, name: str) -> str | None:
         """The user's file that the cell has at `name`, installed or not, if it is unchanged."""
-        name = posixpath.normpath(posixpath.join("/src", name))
+        name = self.workdir.in_cell(name)
         _, is_installed, module = name.rpartition("/site-packages/")
         roots = self.workdir.roots if is_installed and self.workdir.code.is_own(name) else []
         for path in [root + module for root in roots] or [name.removeprefix("/src/")]:
@@ -67,15 +85,23 @@ class HostPaths:
 
     def in_traceback(self, text: str) -> str:
         """The traceback with the user's paths, so that an editor can open them."""
-        return _PLACE.sub(lambda found: self.of(found[0]) or found[0], text)
+        return _PLACE.sub(self._users_path, text)
+
+    def in_output(self, text: str) -> str:
+        """Like `in_traceback`, for whatever a command has printed."""
+        return _PATH_WITH_SPACES.sub(self._users_path, _PATH.sub(self._users_path, text))
+
+    def _users_path(self, found: re.Match[str]) -> str:
+        return self.of(found[0]) or found[0]
 
 
-def make_workdir(cell: Cell, snapshot: InstalledSnapshot, inputs: Tree) -> Workdir:
+def make_workdir(cell: Cell, check: Check, snapshot: InstalledSnapshot, inputs: Tree) -> Workdir:
     """Combine the snapshot's source with the check's inputs.
 
     Raises `SamerunError` if an input would replace a file of the snapshot or hide one of its
-    modules.
+    modules, or if the check's `cwd` is not there.
     """
+    cwd = check.cwd or ""
     importable = snapshot.importable
     tree = dict(snapshot.source_tree)
     folders = [f"/{snapshot.site_packages}"] if importable else ["/src"]
@@ -104,9 +130,8 @@ def make_workdir(cell: Cell, snapshot: InstalledSnapshot, inputs: Tree) -> Workd
         theirs = snapshot.source_tree.get(path) or (
             importable.get(path) if path.endswith(_MODULE_SUFFIXES) else None
         )
-        hides = path.removesuffix("/__init__.py").partition(".")[0] in modules and path.endswith(
-            _MODULE_SUFFIXES
-        )
+        name = path.removeprefix(f"{cwd}/").removesuffix("/__init__.py").partition(".")[0]
+        hides = name in modules and path.endswith(_MODULE_SUFFIXES)
         if (theirs and not _same_bytes(theirs, node)) or (hides and not theirs):
             raise SamerunError(
                 f"The input {path} of the check {cell.check!r} would replace or hide a file of "
@@ -114,13 +139,21 @@ def make_workdir(cell: Cell, snapshot: InstalledSnapshot, inputs: Tree) -> Workd
                 "Rename the input, or take it out of `inputs`.",
             )
     tree = inputs | tree
+    if check.git:  # an sdist may have brought a `.git` along
+        tree = {path: node for path, node in tree.items() if path.partition("/")[0] != ".git"}
     check_names(
         f"The check {cell.check!r} on the snapshot {cell.snapshot!r}", tree, "Rename the input."
     )
-    given = frozenset(inputs.keys() | snapshot.source_tree.keys())
+    given = frozenset((inputs.keys() | snapshot.source_tree.keys()) & tree.keys())
     names = sorted(filter(str.isidentifier, modules))
     code = SnapshotCode(frozenset(importable), folders, frozenset(folders_of(tree)))
-    return Workdir(tree, names, roots, given, code)
+    if cwd and cwd not in code.subfolders:
+        raise SamerunError(
+            f"The check {cell.check!r} has `cwd = {cwd!r}`, but neither the snapshot "
+            f"{cell.snapshot!r} nor the check's inputs have files in such a folder.",
+            "Check its spelling. It starts at the top of the snapshot, and leads through no link.",
+        )
+    return Workdir(tree, names, roots, given, code, cwd)
 
 
 def _source_roots(source_tree: Tree, importable: Tree) -> list[str]:

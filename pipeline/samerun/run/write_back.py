@@ -19,14 +19,12 @@ from samerun.errors import SamerunError
 from samerun.project.files import ProjectFiles
 from samerun.project.inputs import RunInputs
 from samerun.project.outputs import own_file_test
-from samerun.project.plan import Project
+from samerun.project.plan import LOCK_FOLDER, Project
 from samerun.run.edits import Edit
 from samerun.run.results import CellResult, ProjectEdits
 from samerun.sources.folder import behind_link, ignored_files, in_git
 from samerun.store.atomic import replacing
 from samerun.store.tree import File, Tree, folders_of
-
-_LOCK_FOLDER = "samerun.lock"
 
 
 class _Origin(NamedTuple):
@@ -116,7 +114,7 @@ class WriteBack:
         removals = []
         for name, change in sorted(changes.items()):
             root, path = change.origin.root, change.path
-            is_lock = _LOCK_FOLDER in path.casefold().split("/")
+            is_lock = LOCK_FOLDER in path.casefold().split("/")
             with _noting_refusal(name, refused):
                 if is_lock or is_ours[root](path) or root / path == plan_file:
                     refused[name] = "the plan, the locks and samerun's own files are never written"

@@ -21,6 +21,7 @@ HARNESSES = frozenset(
         "sha256:b0724fb58aae79ff5ee418a8e6e79b3c6ffc7d10ca9dd4ca1fa975251dbf4e91",
         "sha256:b76f5d9191dd1040c9c4d344b50731d990cf9ebee641d51048d20dc35e96dafd",
         "sha256:e2674685ab311e25c717f9e58fa2046a63f52f4efb1dc2ac5d3e389d212aa723",
+        "sha256:621341b9bdb4892766e9fde625c86acdcc01d655a1bf6efb526632cd2b286096",
     }
 )
 # One for each platform, with and without a compiler. Entries are added, never removed.

@@ -27,6 +27,7 @@ class Report:
     messages: dict[str, list[str]] = field(default_factory=dict)
     imports: dict[str, str] = field(default_factory=dict)  # the file of each imported module
     tracebacks: dict[str, str] = field(default_factory=dict)  # also of what was not collected
+    output: str = ""  # the end of what a command printed, if it went wrong
     paths: list[str] = field(default_factory=list)  # the paths and test ids that the user gave
     absent: list[str] = field(default_factory=list)  # those of them that the cell lacks
     not_run: int = 0  # how many of the collected tests have no outcome
