@@ -27,7 +27,9 @@ def blocks(language, text):
     return re.findall(rf"^```{language}\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
 
 
-WORKFLOWS = dict(zip(["keyless", "rerun", "key file"], blocks("ya?ml", PAGE), strict=True))
+SIGNING = ["keyless", "rerun", "key file"]
+_JOBS = blocks("ya?ml", re.search(r"^## CI jobs.*?^## ", PAGE, re.M | re.S)[0])
+WORKFLOWS = dict(zip(["pull request", *SIGNING], _JOBS, strict=True))
 _, PUSH, PULL = blocks("sh", re.search(r"^## Keep bundles.*?^## ", PAGE, re.M | re.S)[0])
 
 
@@ -66,7 +68,7 @@ def test_actionlint_refuses_a_workflow_with_one_mistake(name, right, wrong, comp
     assert done.returncode == 1 and complaint in done.stdout, done.stdout
 
 
-@pytest.mark.parametrize("name", WORKFLOWS)
+@pytest.mark.parametrize("name", SIGNING)
 def test_each_workflow_keeps_the_rules_that_the_page_gives(name):
     """actionlint accepts a workflow that breaks any of these."""
     workflow = yaml.safe_load(WORKFLOWS[name])
@@ -79,6 +81,13 @@ def test_each_workflow_keeps_the_rules_that_the_page_gives(name):
     for step in steps_of(name):
         assert "${{" not in step.get("run", "")
         assert "cache" not in str(step)
+
+
+def test_a_pull_request_gets_no_secret_and_can_write_nothing():
+    workflow = yaml.safe_load(WORKFLOWS["pull request"])
+    assert list(workflow[True]) == ["pull_request", "push"]
+    assert workflow["jobs"]["test"]["permissions"] == {"contents": "read"}
+    assert "secrets." not in WORKFLOWS["pull request"]
 
 
 def test_the_rerun_keeps_its_bundle_after_a_failed_step():
