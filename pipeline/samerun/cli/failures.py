@@ -2,7 +2,6 @@
 
 import os
 import re
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from rich.console import Console
@@ -10,46 +9,21 @@ from rich.console import Console
 from samerun import api
 from samerun.cli.terminal import lines, plain
 from samerun.core.formats import bundle_paths
-from samerun.core.formats.cells import Cell
 from samerun.core.text import printable, short_list
 from samerun.reporting.cell_text import without_commands
+from samerun.reporting.failures import Failure
 
 _MOST_SHOWN = 5
 _FIRST_LINES, _LAST_LINES = 10, 30
 _LONGEST_LINE = 400
-# A failure is known by its error and its places in the user's files. The rest differs between
-# Pythons or between runs, as do addresses and temporary folders.
-_ESSENTIAL = re.compile(r"^E .*|^(?![/<]|\.\./)\S+:\d+:|^ERROR: .*", re.MULTILINE)
-_INCIDENTAL = re.compile(
-    r"^E +[~^]+$|python3\.\d+t?/\S*|0x[0-9a-f]{6,}|/tmp/[\w./-]+", re.MULTILINE
-)
 _MOST = 10  # GitHub shows no more errors for one step
 _LONGEST_MESSAGE = 2000
 _FRAME = re.compile(r'^(?:E +File ")?([^\s:"]+)(?::|", line )(\d+)\b', re.MULTILINE)
 
 
-@dataclass
-class Failure:
-    """One test's unexpected failure, with the cells in which it failed in this way."""
-
-    test: str
-    traceback: str
-    cells: list[Cell] = field(default_factory=list)
-
-
-def unexpected_failures(results: "api.Results") -> list[Failure]:
-    found: dict[tuple[str, ...], Failure] = {}
-    for result in results.cells:
-        for test, text in result.unexpected_tracebacks.items():
-            essence = _ESSENTIAL.findall(_INCIDENTAL.sub("", text)) or [text]
-            failure = found.setdefault((test, *essence), Failure(test, text))
-            failure.cells.append(result.cell)
-    return [each for each in found.values() if each.traceback.strip()]
-
-
 def show_tracebacks(results: "api.Results", console: Console) -> list[Failure]:
     """Show the first few failures, and return those."""
-    failures = unexpected_failures(results)
+    failures = results.failures
     for failure in failures[:_MOST_SHOWN]:
         cells = short_list(map(str, failure.cells), 3)
         console.print(plain(f"___ {failure.test}", "bold red") + plain(f" in {cells}"))
@@ -73,7 +47,7 @@ def annotations(results: "api.Results", plan_folder: Path | None) -> list[str]:
     """
     if os.environ.get("GITHUB_ACTIONS") != "true":
         return []
-    failures, commands = unexpected_failures(results), []
+    failures, commands = results.failures, []
     for each in failures[:_MOST]:
         place = _place(each, plan_folder) if plan_folder else {}
         title = f"{each.test} in {short_list(map(str, each.cells), 3)}"

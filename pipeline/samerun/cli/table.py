@@ -17,6 +17,7 @@ from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
 from samerun.core.judge.expectations import COMMAND_TEST
 from samerun.core.judge.logs import suspects
+from samerun.core.judge.outcomes import END_OF_OUTPUT
 from samerun.core.text import short_list
 from samerun.reporting.descriptions import (
     MARKS,
@@ -235,6 +236,8 @@ def _show_trouble(
     for test, how in surprises[:_MOST_SURPRISES]:
         console.print(plain(f"    {test} {how}"))
         message = result.record.messages.get(test, "").strip()
+        if test == COMMAND_TEST and (result.cell, END_OF_OUTPUT) in shown:
+            message = message.rpartition("\n")[2]  # how it ended, which the output does not say
         if message and (result.cell, test) not in shown:
             is_exception = test != COMMAND_TEST and (
                 result.identity.kind == "pytest" or test in result.tracebacks

@@ -17,7 +17,7 @@ from samerun.core.formats.routes import Traffic, route_variable
 from samerun.core.formats.verdict import Identity, RunRecord
 from samerun.core.judge.attribution import attribute
 from samerun.core.judge.evidence import CellError, ErrorKind, Evidence
-from samerun.core.judge.outcomes import END_OF_LOG
+from samerun.core.judge.outcomes import END_OF_OUTPUT
 from samerun.core.judge.verdicts import judge
 from samerun.core.text import short_list
 from samerun.core.trust.findings import describe_unused
@@ -173,7 +173,7 @@ class CellExecutor:
         edits, edited_files = read_edits(job, result)
         tracebacks = {test: paths.in_traceback(text) for test, text in report.tracebacks.items()}
         if report.output:
-            tracebacks[END_OF_LOG] = paths.in_output(report.output)
+            tracebacks[END_OF_OUTPUT] = paths.in_output(report.output)
         return CellResult(
             cell,
             identity,

@@ -12,11 +12,18 @@ from samerun.core.formats.routes import SourceState
 from samerun.core.formats.verdict import Identity, RunRecord, Status, Verdict
 from samerun.core.judge.attribution import Attributed, attribute_cell
 from samerun.core.judge.evidence import CellError
-from samerun.core.judge.expectations import Judgement, assign_expectations, compare_with_plan
+from samerun.core.judge.expectations import (
+    COMMAND_TEST,
+    Judgement,
+    assign_expectations,
+    compare_with_plan,
+)
+from samerun.core.judge.outcomes import END_OF_OUTPUT
 from samerun.core.plan.model import Plan
 from samerun.core.text import short_list
 from samerun.errors import Exit
 from samerun.reporting.descriptions import REPLAY_MEANS, Unchecked, traffic_document
+from samerun.reporting.failures import Failure, group_failures
 from samerun.run.edits import Edit
 from samerun.run.reuse import Decision
 from samerun.store.tree import File
@@ -44,7 +51,8 @@ class CellResult:
         decision: Why an earlier result was or was not reused. None if none was considered.
         left_out: The tests and pytest settings in the user's folders that the cell did not get.
         tracebacks: pytest's short traceback for each failed test, and for each file that it could
-            not collect. They are not stored, so a reused result has none.
+            not collect. A command that failed also has "the end of the output". They are not
+            stored, so a reused result has none.
         coverage: What pytest-cov measured of the user's files, if it ran. `Results` has the file
             that coverage.py reads.
         messages: Each message of each test that did not pass. `record` has them joined. They are
@@ -141,14 +149,27 @@ class CellResult:
 
     @property
     def unexpected_tracebacks(self) -> dict[str, str]:
-        """The `tracebacks`, without those of failures that the plan declares."""
+        """The `tracebacks`, without those of failures that the plan declares.
+
+        A command's output is among them unless its tests' tracebacks explain every surprise.
+        """
+        tracebacks = dict(self.tracebacks)
+        if output := tracebacks.pop(END_OF_OUTPUT, None):
+            tracebacks.pop(COMMAND_TEST, None)  # the output has it, with what led up to it
         if self.verdict:
-            return {t: text for t, text in self.tracebacks.items() if t in self.judgement.surprises}
-        failed: dict[str, Outcome] = dict.fromkeys(self.tracebacks, "failed")
-        declared, _ = assign_expectations(failed, self.identity.expectations)
-        return {
-            t: text for t, text in self.tracebacks.items() if "::" not in t or t not in declared
-        }
+            surprises = self.judgement.surprises
+            shown = {test: text for test, text in tracebacks.items() if test in surprises}
+            is_explained = COMMAND_TEST not in surprises and (shown or not surprises)
+        else:
+            failed: dict[str, Outcome] = dict.fromkeys(tracebacks, "failed")
+            declared, _ = assign_expectations(failed, self.identity.expectations)
+            shown = {
+                t: text for t, text in tracebacks.items() if "::" not in t or t not in declared
+            }
+            is_explained = False
+        if output and not is_explained:
+            shown[END_OF_OUTPUT] = output
+        return shown
 
     def summary(self) -> dict[str, Any]:
         """The result as JSON data, as `--json` prints it for each cell (without "folder")."""
@@ -239,6 +260,11 @@ class Results:
             for result in cells
         }
         return cls(plan, cells, folders, shown)
+
+    @cached_property
+    def failures(self) -> list[Failure]:
+        """The cells' unexpected tracebacks and outputs, each once, with the cells that share it."""
+        return group_failures({result.cell: result.unexpected_tracebacks for result in self.cells})
 
     @property
     def exit_status(self) -> Exit:

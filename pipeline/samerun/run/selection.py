@@ -1,5 +1,7 @@
 """Select which cells of a plan to run, and apply the options that change them for one run."""
 
+import posixpath
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
@@ -14,6 +16,9 @@ _NEED_PYTESTS_CACHE = (
     *("--sw", "--sw-skip", "--sw-reset", "--stepwise", "--stepwise-skip", "--stepwise-reset"),
     *("--nf", "--new-first"),
 )
+_SHELLS = ("sh", "bash", "dash", "zsh")
+_SCRIPT_OPTION = re.compile(r"-[a-z]*c[a-z]*")
+_USES_ARGUMENTS = re.compile(r"\$\{?[@*1-9]")
 
 
 @dataclass(frozen=True)
@@ -29,7 +34,8 @@ class Selection:
         checks: The names of the checks to run. Empty means all.
         no_expect: Ignore the plan's expectations, so that a declared failure is unexpected too.
         pytest_arguments: More arguments for pytest, such as `["-k", "parse"]`. If there are any,
-            only the pytest checks run. A path or test id among them replaces the check's own.
+            only the pytest checks run. A path or test id among them replaces the check's own. If
+            no pytest check is selected, they are added to the one selected `command`.
     """
 
     python: Sequence[str] = ()
@@ -47,11 +53,6 @@ class Selection:
     def cells(self, plan: Plan, platform: Platform) -> list[Cell]:
         """The selected cells. Raises `SamerunError` for an unknown name, or if no cell is left."""
         check_platform(plan, platform)
-        if option := self._given(*_NEED_PYTESTS_CACHE):
-            raise SamerunError(
-                f"{option} needs pytest's cache of the last run, which no cell has.",
-                "To stop at a failure and try it first next time, use `-- -x --ff`.",
-            )
         _check_known("Python", self.python, plan.python)
         _check_known("snapshot", self.snapshots, plan.snapshots)
         _check_known("check", self.checks, plan.checks)
@@ -61,14 +62,11 @@ class Selection:
             if cell.python in (self.python or plan.python)
             and cell.snapshot in (self.snapshots or plan.snapshots)
             and cell.check in (self.checks or plan.checks)
-            and (plan.checks[cell.check].kind == "pytest" or not self.pytest_arguments)
         ]
         if not cells:
-            raise SamerunError(
-                "No cell of the plan fits that selection.",
-                "Widen the selection. With arguments after --, only pytest checks run. To debug a "
-                "`command`, use `samerun shell`.",
-            )
+            raise SamerunError("No cell of the plan fits that selection.", "Widen the selection.")
+        if self.pytest_arguments:
+            cells = self._taking_arguments(cells, plan)
         if len(cells) > 1 and self.debugger:
             values = {
                 key: [getattr(e, key) for e in cells] for key in ("check", "snapshot", "python")
@@ -77,6 +75,29 @@ class Selection:
             raise SamerunError(
                 f"{self.debugger} needs a single cell, and this run has {len(cells)}.",
                 f"Choose one, as with: {' '.join(options)}",
+            )
+        return cells
+
+    def _taking_arguments(self, cells: list[Cell], plan: Plan) -> list[Cell]:
+        """The cells that get the arguments: those of pytest, or else those of the one command."""
+        if of_pytest := [cell for cell in cells if plan.checks[cell.check].kind == "pytest"]:
+            if option := self._given(*_NEED_PYTESTS_CACHE):
+                raise SamerunError(
+                    f"{option} needs pytest's cache of the last run, which no cell has.",
+                    "To stop at a failure and try it first next time, use `-- -x --ff`.",
+                )
+            return of_pytest
+        names = list(dict.fromkeys(cell.check for cell in cells))
+        if len(names) > 1:
+            raise SamerunError(
+                f"Arguments after -- go to one command, and this run has {short_list(names)}.",
+                f"Choose one, as with: --check {names[0]}",
+            )
+        if _drops_arguments(plan.checks[names[0]].command or []):
+            raise SamerunError(
+                f"The check {names[0]!r} runs a shell, which would drop arguments after --.",
+                'Put "$@" where they belong, and a name after the script, as in: '
+                """command = ["sh", "-c", 'mypy "$@"', "sh"]""",
             )
         return cells
 
@@ -102,7 +123,7 @@ class Selection:
         A cell that they change gets a different identity, so its result is never reused as the
         result of the cell that the plan defines. `last_failed` are its tests for `--lf`.
         """
-        routing = identity.routing
+        routing, is_pytest = identity.routing, identity.kind == "pytest"
         if routing and self.no_expect:
             routing = routing.model_copy(update={"attribution": None})
         return identity.model_copy(
@@ -110,7 +131,9 @@ class Selection:
                 "routing": routing,
                 "arguments": [*identity.arguments, *self.pytest_arguments],
                 "partial": True if self.pytest_arguments else None,
-                "last_failed": sorted(last_failed) if self.needs_last_failed else None,
+                "last_failed": sorted(last_failed)
+                if is_pytest and self.needs_last_failed
+                else None,
                 "expectations": [] if self.no_expect else identity.expectations,
             }
         )
@@ -123,6 +146,17 @@ def check_platform(plan: Plan, platform: Platform) -> None:
             f"This machine runs {platform}, which is not among the plan's platforms.",
             f'Add "{platform}" to `platforms`, and run `samerun lock`.',
         )
+
+
+def _drops_arguments(command: Sequence[str]) -> bool:
+    """Whether this is `sh -c SCRIPT` with no use for more words, or would take the first as $0."""
+    if posixpath.basename(command[0]) not in _SHELLS:
+        return False
+    for position, word in enumerate(command):
+        if _SCRIPT_OPTION.fullmatch(word):
+            rest = command[position + 1 :]
+            return not any(map(_USES_ARGUMENTS.search, rest[:-1]))
+    return False
 
 
 def _check_known(kind: str, asked: Sequence[str], known: Collection[str]) -> None:

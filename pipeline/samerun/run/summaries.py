@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
-from samerun.core.text import printable
+from samerun.core.judge.outcomes import END_OF_OUTPUT
+from samerun.core.text import printable, short_list
 from samerun.reporting import markdown
 from samerun.reporting.descriptions import (
     MARKS,
@@ -59,6 +60,10 @@ def results_paragraphs(results: Results, may_quote: bool = True) -> Iterator[str
     )
     if may_quote:
         yield from _troubles(troubled)
+        for failure in results.failures[:_MOST_TRACEBACKS]:
+            cells = short_list(map(markdown.span, failure.cells), 3)
+            block = markdown.block(failure.traceback, most_lines=40)
+            yield f"{markdown.span(failure.test)} in {cells}:\n\n{block}"
     elif troubled:
         yield NOTHING_QUOTED
     yield from map(markdown.sentence, unchecked_sentences(results.unchecked or ()))
@@ -75,11 +80,6 @@ def _troubles(troubled: Sequence[CellResult]) -> Iterator[str]:
         if len(surprises) > _MOST_TESTS:
             listed.append(f"and {len(surprises) - _MOST_TESTS:,} more")
         yield "\n".join([f"{markdown.span(result.cell)}:", "", *(f"- {item}" for item in listed)])
-    tracebacks: dict[str, str] = {}
-    for result in troubled:
-        tracebacks |= result.unexpected_tracebacks
-    for test, text in list(tracebacks.items())[:_MOST_TRACEBACKS]:
-        yield f"{markdown.span(test)}:\n\n{markdown.block(text, most_lines=40)}"
 
 
 def write_junit(results: Sequence[CellResult], path: Path, route_keys: Mapping[str, str]) -> None:
@@ -120,6 +120,8 @@ def _suite(result: CellResult) -> Element:
     suite.set("tests", str(len(suite)))
     for attribute, tag in _COUNTED.items():
         suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+    if output := result.unexpected_tracebacks.get(END_OF_OUTPUT):
+        SubElement(suite, "system-out").text = _xml(output)
     if result.warnings:
         SubElement(suite, "system-err").text = _xml("\n".join(result.warnings))
     return suite

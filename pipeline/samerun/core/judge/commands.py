@@ -29,6 +29,7 @@ _CONDITIONS = {"[", "test", "which"}  # their status is an answer, and no failur
 _RELAYS = {"builtins.Exception", "builtins.RuntimeError"}
 _ABOUT_A_CHILD = re.compile(r"(?i)code|status|exit|std(err|out)|call\(|system\(|\brc\b|Traceback")
 _NOT_STARTED = (126, 127)
+_NO_TESTS = (ErrorKind.NOTHING_TESTED, ErrorKind.NOTHING_SELECTED)
 
 
 class _Process(Model):
@@ -66,7 +67,7 @@ def join_runs(notes: CommandNotes, identity: Identity) -> Report | None:
     joined, seen = Report(), Counter[str]()
     for report in reports:
         # One run of several may well select no test.
-        if report.error and report.error.kind != ErrorKind.NOTHING_TESTED:
+        if report.error and report.error.kind not in _NO_TESTS:
             joined.error = joined.error or report.error
         names = {}
         for test, outcome in report.tests.items():

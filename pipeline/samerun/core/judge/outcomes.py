@@ -26,10 +26,13 @@ from samerun.core.judge.pytest_events import NOTHING_SELECTED, read_pytest_event
 from samerun.core.judge.report import LONGEST_MESSAGE, Report, unreadable
 from samerun.core.rules import Rules
 
-END_OF_LOG = "the end of the log"  # stands for a test among the tracebacks
+# These stand for a test among the tracebacks, of a pytest check and of a command.
+END_OF_LOG = "the end of the log"
+END_OF_OUTPUT = "the end of the output"
 
 _END_OF_BEFORE = "--- end of `before` ---\n"  # the launcher logs this
 _LAST_LINES = 15
+_LINES_OF_OUTPUT = 30
 _NOT_FOUND = re.compile("^ERROR: not found: ", re.MULTILINE)
 _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Warning): .*", re.MULTILINE)
 
@@ -46,13 +49,27 @@ def read_report(evidence: Evidence, rules: Rules) -> Report:
         return Report(error=evidence.breakdown)
     if evidence.report == "too large" or evidence.notes == "too large":
         return unreadable("its report is larger than 512 MiB")
-    log = evidence.log_tail(LONGEST_MESSAGE)
-    if evidence.identity.before:
-        log = log.rpartition(_END_OF_BEFORE)[2]
-    log = without_colours(log.rstrip()) if rules.reads_logs else log.rstrip()
+    log = without_colours(_own_log(evidence)) if rules.reads_logs else _own_log(evidence)
     if evidence.identity.kind == "pytest":
         return _of_pytest(evidence, log, rules)
     return _of_command(evidence, evidence.notes, log, rules)
+
+
+def end_of_output(evidence: Evidence) -> str:
+    """The last lines that a command printed. If its `before` failed, they are those of that."""
+    log = without_colours(_own_log(evidence))
+    # As on a terminal, a progress bar leaves only its last state.
+    lines = [line.rstrip().rpartition("\r")[2] for line in log.split("\n")]
+    if len(lines) > _LINES_OF_OUTPUT:
+        lines = ["... earlier lines are in the log", *lines[-_LINES_OF_OUTPUT:]]
+    return "\n".join(lines)
+
+
+def _own_log(evidence: Evidence) -> str:
+    log = evidence.log_tail(LONGEST_MESSAGE)
+    if evidence.identity.before:
+        log = log.rpartition(_END_OF_BEFORE)[2]
+    return log.rstrip()
 
 
 def _of_pytest(evidence: Evidence, log: str, rules: Rules) -> Report:
@@ -94,6 +111,8 @@ def _of_command(evidence: Evidence, notes: CommandNotes, log: str, rules: Rules)
         # With a report, a run that exits 0 has said which tests it ran.
         if status or not (runs or junit is not None):
             logged = why_nothing_was_tested(log, bool(status))
+            if identity.partial and logged and logged.kind == ErrorKind.INCOMPLETE_RUN and runs:
+                logged = None  # the runs' own reports say whether they stopped as asked
             is_vague = report.error and report.error.kind == ErrorKind.BAD_ARGUMENTS
             report.error = (logged or report.error) if is_vague else (report.error or logged)
         explained = all(suspect.what != COVERAGE_GATE for suspect in suspects(log))

@@ -81,13 +81,13 @@ def read_pytest_events(lines: bytes, status: int | None, identity: Identity) -> 
     if in_command and "listed" in seen and not broken:
         return Report(only_listed=True)
     status = status or 0
-    is_stopped = "stopped" in seen and status <= INTERRUPTED
+    is_stopped = "cut-short" in seen or ("stopped" in seen and status <= INTERRUPTED)
     report.stopped = bool(identity.partial and is_stopped and report.tests)
     report.lacked_keyboard = "debugger" in seen and "keyboard" not in seen
     silent = [test for test in dict.fromkeys(collected) if test not in report.tests]
     report.not_run = 0 if "listed" in seen else len(silent)
     runner = "its test runner" if in_command else "pytest"
-    if "cut-short" in seen:
+    if "cut-short" in seen and not report.stopped:
         problem = "unittest stopped at a failure, and did not run every test. Take out `--failfast`"
         report.error = CellError(ErrorKind.INCOMPLETE_RUN, problem)
     elif broken:

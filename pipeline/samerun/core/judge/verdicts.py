@@ -9,7 +9,7 @@ from samerun.core.judge.evidence import CellError, ErrorKind, Evidence
 from samerun.core.judge.expectations import COMMAND_TEST, FAILURES, compare_with_plan
 from samerun.core.judge.logs import any_skipped_program, lacking_table, skipped_program
 from samerun.core.judge.matching import MAX_SEARCH_SECONDS, Search, match_messages
-from samerun.core.judge.outcomes import read_report
+from samerun.core.judge.outcomes import end_of_output, read_report
 from samerun.core.judge.outputs import declared_outputs, declared_scores
 from samerun.core.judge.report import Report
 from samerun.core.patterns import matches_path
@@ -38,6 +38,9 @@ def judge(evidence: Evidence, rules: Rules, search: Search) -> Conclusion:
     outcome = error or _impostor(evidence, report) or _verdict(evidence, report, rules, search)
     outcome = _old_image(evidence, report, outcome) or outcome
 
+    has_failed = evidence.exit_status or isinstance(outcome, CellError)
+    if evidence.identity.kind == "command" and has_failed:
+        report.output = end_of_output(evidence)
     warnings = _warnings(evidence, report, changed)
     if isinstance(outcome, CellError):
         return Conclusion(None, outcome, report, warnings)
