@@ -24,6 +24,8 @@ _SURELY_MISSING = re.compile(
     rf"|command '{_NAME}' failed: No such file"
     rf"|in _execute_child\n.*\n.*No such file or directory: '{_NAME}'"
 )
+# Its library would not help: a cell has no network.
+_GITS_NETWORK_HELPER = re.compile(r"git-remote-https: error while loading .*")
 # These may be about something else, such as a data file. They count only for a name that we know.
 _PERHAPS_MISSING = re.compile(
     rf"No such file or directory: (?:PosixPath\()?'{_NAME}'"
@@ -34,6 +36,7 @@ _PERHAPS_MISSING = re.compile(
 
 def absent_programs(log: str) -> list[str]:
     """The programs and libraries that `log` shows to be missing."""
+    log = _GITS_NETWORK_HELPER.sub("", log)
     names = [found[found.lastindex or 0] for found in _SURELY_MISSING.finditer(log)]
     perhaps = (found[found.lastindex or 0].rstrip(".") for found in _PERHAPS_MISSING.finditer(log))
     return names + [name for name in perhaps if name in _PACKAGES]
