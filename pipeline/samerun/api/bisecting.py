@@ -164,7 +164,8 @@ class _Bisector:
         name = source.package and canonicalize_name(Requirement(source.package).name)
         plan = script.plan(name, self.stages.platform)
         project = Project(scratch / "the plan for the script", plan_bytes(plan))
-        prober = self._prober(plan, ProjectFiles(project, scratch, inputs={CHECK: script.files}))
+        files = ProjectFiles(project, scratch, inputs={CHECK: script.files}, consent=self.consent)
+        prober = self._prober(plan, files)
         search: Search
         if source.git:
             settings = {"extras": script.extras_of(name), "exclude": list(source.exclude)}
@@ -186,14 +187,14 @@ class _Bisector:
         document = proof.final_plan(prober.plan, finding, {"git": address} if address else {})
         project = Project(proof.write_in_own_folder(document, finding.name, script.files))
         inputs = dict.fromkeys(project.plan.checks, script.files)
-        files = ProjectFiles(project, scratch, inputs=inputs)
+        files = ProjectFiles(project, scratch, inputs=inputs, consent=self.consent)
         output = self.output or Path("dist", project.default_bundle.name)
         return self._release(result, prober, files, output)
 
     def dependencies(self, project: Project, selection: Selection, since: str) -> Bisection:
         stages = self.stages
         outputs = [project.plan_file, *filter(None, [self.output, self.summary])]
-        files = ProjectFiles(project, stages.cache.scratch, outputs)
+        files = ProjectFiles(project, stages.cache.scratch, outputs, consent=self.consent)
         cells = selection.cells(project.plan, stages.platform)
         checks = [cell.check for cell in cells if not project.plan.checks[cell.check].routes]
         if not checks:
@@ -203,8 +204,8 @@ class _Bisector:
             )
         selection = replace(selection, checks=checks)
         cells = selection.cells(project.plan, stages.platform)
-        executor = project_executor(stages, files, cells, self.consent)
-        results = run_project(stages, files, executor, self.consent, selection)
+        executor = project_executor(stages, files, cells)
+        results = run_project(stages, files, executor, selection)
         if not (failing := [result for result in results.cells if result.status != "as-expected"]):
             sentence = "Every cell is as expected with the locks on disk."
             advice = ["To try the newest packages, first run `samerun lock --update`."]
@@ -231,17 +232,14 @@ class _Bisector:
         document = proof.final_plan(prober.plan, finding, {})
         final = Project(proof.write_beside(document, finding.name, project.folder))
         record_outputs(project, [final.plan_file])
-        files = ProjectFiles(final, stages.cache.scratch, outputs)
+        files = ProjectFiles(final, stages.cache.scratch, outputs, consent=self.consent)
         return self._release(result, prober, files, self.output or final.default_bundle)
 
     def _prober(self, plan: Table, files: ProjectFiles) -> Prober:
         stages = self.stages
 
         def executor_for(files: ProjectFiles, locks: LockFiles, cell: Cell) -> CellExecutor:
-            inputs = project_inputs(
-                stages, files, [cell.check], [cell.snapshot], self.consent, locks
-            )
-            return stages.executor(inputs)
+            return stages.executor(project_inputs(stages, files, [cell], locks))
 
         jobs = stages.tools.sandbox.jobs
         return Prober(plan, files, stages.archives, stages.images, executor_for, jobs)
@@ -256,9 +254,7 @@ class _Bisector:
         again = shlex.join(["samerun", "release", "--plan", str(project.plan_file)])
         try:
             write_locks(project, prober.lock(files, versions))
-            results = release_project(
-                self.stages, files, self.signing, output, self.consent, as_declared=True
-            )
+            results = release_project(self.stages, files, self.signing, output, as_declared=True)
         except SamerunError as error:
             advice = str(error)
             if result.script and isinstance(error, Unpublishable):  # `exclude` would drop it

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from samerun.api.locking import Locking, current_locks, solve_locks
 from samerun.api.options import Options
 from samerun.api.paths import DEFAULT_PLAN, AnyPath
-from samerun.api.steps import open_stages, project_inputs, read_or_solve_locks, solve_locks
+from samerun.api.steps import open_stages, project_inputs
 from samerun.core.formats import bundle_paths
 from samerun.image.oci import archive_chunks
+from samerun.models.consent import Consent
 from samerun.project.files import ProjectFiles
-from samerun.project.locks import lock_paths, read_locks, require_fresh
+from samerun.project.inputs import supply_git_dependencies
+from samerun.project.locks import lock_paths, read_locks
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import Project
 from samerun.run.selection import check_platform
@@ -39,29 +42,39 @@ class SourceReport:
 
 
 def lock(
-    plan: AnyPath = DEFAULT_PLAN, *, update: bool = False, options: Options = Options()
+    plan: AnyPath = DEFAULT_PLAN,
+    *,
+    update: bool = False,
+    consent: Consent = Consent(),
+    options: Options = Options(),
 ) -> list[Path]:
     """Pin every package and snapshot of the plan by hash, and return the paths of the two locks.
 
-    Existing pins are kept where they still fit, unless `update` is set.
+    Existing pins are kept where they still fit, unless `update` is set. `consent` approves Git
+    dependencies, and members outside the repository.
     """
     project = Project(Path(plan))
     earlier = None if update else read_locks(project)
     with open_stages(options, fastest=not project.is_unpacked) as stages:
-        files = ProjectFiles(project, stages.cache.scratch)
+        files = ProjectFiles(project, stages.cache.scratch, consent=consent)
         solve_locks(stages, files, earlier.locks if earlier else None)
     return list(lock_paths(project.folder, project.plan.name).values())
 
 
 def build(
-    plan: AnyPath = DEFAULT_PLAN, *, output: AnyPath | None = None, options: Options = Options()
+    plan: AnyPath = DEFAULT_PLAN,
+    *,
+    output: AnyPath | None = None,
+    consent: Consent = Consent(),
+    options: Options = Options(),
 ) -> list[BuiltImage]:
     """Build the images that cells run in. With `output`, write each there as an OCI archive."""
     project = Project(Path(plan))
     with open_stages(options, fastest=not project.is_unpacked) as stages:
         check_platform(project.plan, stages.platform)
-        locks = read_or_solve_locks(stages, ProjectFiles(project, stages.cache.scratch)).locks
-        require_fresh(project, locks)
+        files = ProjectFiles(project, stages.cache.scratch, consent=consent)
+        locks = current_locks(stages, files, Locking.FIRST).locks
+        supply_git_dependencies(files, locks, stages.archives)
         wanted = [
             locked
             for locked in locks.images.images
@@ -85,13 +98,13 @@ def build(
 
 
 def verify_sources(
-    plan: AnyPath = DEFAULT_PLAN, *, options: Options = Options()
+    plan: AnyPath = DEFAULT_PLAN, *, consent: Consent = Consent(), options: Options = Options()
 ) -> list[SourceReport]:
     """Hash every snapshot afresh, and report each locked hash beside the observed one."""
     project = Project(Path(plan))
     with open_stages(options, rehash=True) as stages:
-        files = ProjectFiles(project, stages.cache.scratch)
-        inputs = project_inputs(stages, files, checks=(), snapshots=project.plan.snapshots)
+        files = ProjectFiles(project, stages.cache.scratch, consent=consent)
+        inputs = project_inputs(stages, files, cells=(), snapshots=project.plan.snapshots)
         installer, reports = stages.installer(inputs), []
         for name in project.plan.snapshots:
             for variant in project.plan.variants(name):

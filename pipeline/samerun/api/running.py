@@ -12,10 +12,12 @@ from samerun.api.steps import (
     project_executor,
     run_project,
     save_results_summary,
+    with_current_locks,
 )
 from samerun.errors import SamerunError
 from samerun.models.consent import Consent
 from samerun.project.files import ProjectFiles
+from samerun.project.locks import LockFiles
 from samerun.project.plan import Project
 from samerun.run.coverage_data import write_coverage
 from samerun.run.history import ReusePolicy
@@ -33,6 +35,7 @@ def run(
     selection: Selection = Selection(),
     reuse: ReusePolicy = ReusePolicy(),
     consent: Consent = Consent(),
+    locked: bool = False,
     write: bool = False,
     junit: AnyPath | None = None,
     markdown: AnyPath | None = None,
@@ -41,9 +44,9 @@ def run(
     """Run the selected cells of the plan, and return a result for each.
 
     A cell is not executed if an earlier result still counts for it; `reuse` can change that.
-    `consent` approves model routes and downloads. `junit` names a JUnit XML file to write, and
-    `markdown` a summary. With `write`, the files that checks made, changed or removed are made,
-    changed or removed in the project too.
+    Stale locks are updated, or with `locked` refused. `consent` approves model routes, downloads
+    and the like. `junit` names a JUnit XML file to write, and `markdown` a summary. With `write`,
+    the files that checks made, changed or removed are made, changed or removed in the project too.
     """
     project = Project(Path(plan))
     junit, summary = optional_path(junit), optional_path(markdown)
@@ -54,12 +57,17 @@ def run(
         cells = selection.cells(project.plan, stages.platform)
         if write:
             require_own_snapshots(project, cells)
-        files = ProjectFiles(project, stages.cache.scratch, [*filter(None, [junit, summary])])
-        executor = project_executor(
-            stages, files, cells, consent, keeps_bytecode=True, keeps_edits=write
-        )
-        results = run_project(stages, files, executor, consent, selection, reuse, junit)
-        write_back = WriteBack(files, executor.inputs)
+        outputs = [*filter(None, [junit, summary])]
+        files = ProjectFiles(project, stages.cache.scratch, outputs, consent=consent)
+
+        def run_cells(locks: LockFiles) -> tuple[Results, WriteBack]:
+            executor = project_executor(
+                stages, files, cells, locks, keeps_bytecode=True, keeps_edits=write
+            )
+            results = run_project(stages, files, executor, selection, reuse, junit)
+            return results, WriteBack(files, executor.inputs)
+
+        results, write_back = with_current_locks(stages, files, selection, locked, run_cells)
         edits = write_back.write(results.cells) if write else write_back.discard(results.cells)
         results = replace(results, edits=edits)
         results = _with_coverage(results, project, stages.progress)
@@ -102,6 +110,10 @@ def shell(
     project = Project(Path(plan))
     with open_stages(options, fastest=not project.is_unpacked) as stages:
         cell = selection.cells(project.plan, stages.platform)[0]
-        files = ProjectFiles(project, stages.cache.scratch)
-        executor = project_executor(stages, files, [cell], consent)
-        return open_shell(executor, cell, stages.progress)
+        files = ProjectFiles(project, stages.cache.scratch, consent=consent)
+
+        def open_cell(locks: LockFiles) -> int:
+            executor = project_executor(stages, files, [cell], locks)
+            return open_shell(executor, cell, stages.progress)
+
+        return with_current_locks(stages, files, selection, False, open_cell)

@@ -99,9 +99,11 @@ def release(
         check_platform(project.plan, stages.platform)
         config = optional_path(sigstore_config)
         signing = choose_signing(optional_path(key), sigstore, config, options.progress)
-        files = ProjectFiles(project, stages.cache.scratch, [*filter(None, [junit, summary])])
+        files = ProjectFiles(
+            project, stages.cache.scratch, [*filter(None, [junit, summary])], consent=consent
+        )
         results = release_project(
-            stages, files, signing, bundle, consent, full=full, fresh=fresh, junit=junit
+            stages, files, signing, bundle, full=full, fresh=fresh, junit=junit
         )
         save_results_summary(summary, results, files)
     return results
@@ -112,7 +114,6 @@ def release_project(
     files: ProjectFiles,
     signing: SigningMethod,
     bundle: Path,
-    consent: Consent,
     *,
     full: bool = False,
     fresh: bool = False,
@@ -124,7 +125,7 @@ def release_project(
     outputs = _written_with(bundle)
     files.outputs = [*files.outputs, *outputs]
     cells = Selection().cells(project.plan, stages.platform)
-    executor = project_executor(stages, files, cells, consent)
+    executor = project_executor(stages, files, cells)
     local = (name for name in executor.inputs.local_trees if project.plan.origin(name).path)
     revisions = {name: files.snapshot_revision(name) for name in local}
     for name, revision in revisions.items():
@@ -137,9 +138,7 @@ def release_project(
     executor.prepare(cells, stages.progress)
     publication.check_distributions(cells)
     reuse = ReusePolicy(fresh=fresh)
-    results = run_project(
-        stages, files, executor, consent, reuse=reuse, junit=junit, is_release=True
-    )
+    results = run_project(stages, files, executor, reuse=reuse, junit=junit, is_release=True)
     if results.exit_status == Exit.FAILED or (as_declared and results.exit_status):
         return results
     publication.check_results(results, original=None)
@@ -171,8 +170,8 @@ def rerun(
     """Verify a bundle, execute its cells again, sign the results, and compare the two bundles.
 
     `trust` names the trusted signers. Without any, the bundle need only be whole.
-    `repositories` gives each git snapshot the address to clone it from. `routes` gives each model
-    route its URL, and `route_keys` the environment variable that holds its key.
+    `repositories` gives each git snapshot and Git dependency the address to clone it from.
+    `routes` gives each model route its URL, and `route_keys` the variable that holds its key.
     A check that was recorded is replayed, unless `routes` names one of its routes.
     `consent` counts only for the plan's downloads.
     """

@@ -1,24 +1,25 @@
 """The steps that the commands which build or run something have in common."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
+from samerun.api.locking import Locking, current_locks, solve_locks
 from samerun.api.options import Options
 from samerun.cluster.address import check_scheduler
 from samerun.core.formats.cells import Cell
-from samerun.core.plan.locks import Locks
 from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.harness import HarnessCode, own_code
-from samerun.models.consent import Bindings, Consent, bind_planned, route_keys_of
+from samerun.models.consent import Bindings, bind_planned, route_keys_of
 from samerun.models.interface import ModelRoutes, Recording
 from samerun.project.files import ProjectFiles
 from samerun.project.inputs import RunInputs, gather_inputs
 from samerun.project.left_out import LeftOut
-from samerun.project.locks import LockFiles, lines_to_unignore, read_locks, write_locks
+from samerun.project.locks import LockFiles, StaleLocks
 from samerun.project.outputs import record_logs, record_outputs
 from samerun.project.plan import Project
 from samerun.project.watch import CopiedFiles, Watch
@@ -35,6 +36,8 @@ from samerun.run.summaries import results_paragraphs, write_junit
 from samerun.run.write_back import WriteBack
 from samerun.runtime.pruning import open_limited_cache
 from samerun.store.destinations import check_junit_destination, check_summary, write_summary
+
+T = TypeVar("T")
 
 
 @contextmanager
@@ -61,53 +64,57 @@ def open_stages(
         yield replace(stages, scheduler=options.scheduler)
 
 
-def solve_locks(stages: Stages, files: ProjectFiles, earlier: Locks | None) -> LockFiles:
-    from samerun.lock.locker import lock_plan  # noqa: PLC0415 (the solvers are slow to import)
-
-    locks = lock_plan(files, earlier, stages.archives, stages.images, stages.progress)
-    written = write_locks(files.project, locks)
-    if lines := lines_to_unignore(files.project):
-        stages.progress.note(
-            "Git ignores the locks, so another checkout would lock anew. Add "
-            f"{' and '.join(f'`{line}`' for line in lines)} to the end of "
-            f"{files.project.folder / '.gitignore'}."
-        )
-    return written
-
-
-def read_or_solve_locks(stages: Stages, files: ProjectFiles) -> LockFiles:
-    return read_locks(files.project) or solve_locks(stages, files, None)
-
-
 def project_inputs(
     stages: Stages,
     files: ProjectFiles,
-    checks: Iterable[str],
-    snapshots: Iterable[str],
-    consent: Consent = Consent(),
+    cells: Sequence[Cell],
     locks: LockFiles | None = None,
+    snapshots: Iterable[str] = (),
 ) -> RunInputs:
-    """Copy what these checks and snapshots need from the project, locking it first if need be."""
-    locks = locks or read_or_solve_locks(stages, files)
-    harness = stages.tools.harness
-    return gather_inputs(
-        files, locks, stages.archives, harness, checks=checks, snapshots=snapshots, consent=consent
-    )
+    """Copy what these cells and snapshots need from the project, locking it first if need be."""
+    locks = locks or current_locks(stages, files, Locking.FIRST)
+    return gather_inputs(files, locks, stages.archives, stages.tools.harness, cells, snapshots)
 
 
 def project_executor(
     stages: Stages,
     files: ProjectFiles,
     cells: Sequence[Cell],
-    consent: Consent = Consent(),
+    locks: LockFiles | None = None,
     keeps_bytecode: bool = False,
     keeps_edits: bool = False,
 ) -> CellExecutor:
-    checks = [cell.check for cell in cells]
-    snapshots = [cell.snapshot for cell in cells]
-    inputs = project_inputs(stages, files, checks, snapshots, consent)
+    inputs = project_inputs(stages, files, cells, locks)
     note_left_out_logs(stages, files)
     return stages.executor(replace(inputs, keeps_edits=keeps_edits), keeps_bytecode)
+
+
+def with_current_locks(
+    stages: Stages,
+    files: ProjectFiles,
+    selection: Selection,
+    locked: bool,
+    work: Callable[[LockFiles], T],
+) -> T:
+    """Do `work` with locks that are up to date for the selection, unless they are to stay `locked`.
+
+    Only a build shows that a project's own requirements have changed. `work` builds before it
+    starts any cell, so it can then begin again.
+    """
+    plan = files.project.plan
+    only = set()
+    for selected in selection.snapshots or plan.snapshots:
+        for name in plan.lineage(selected):  # so that they keep one commit
+            only |= {
+                v for v in plan.variants(name) if v.python in (selection.python or plan.python)
+            }
+    locks = current_locks(stages, files, Locking.NEVER if locked else Locking.UPDATE, only)
+    try:
+        return work(locks)
+    except StaleLocks:
+        if locked or files.project.is_unpacked:
+            raise
+    return work(solve_locks(stages, files, locks.locks, only))
 
 
 def note_left_out_logs(stages: Stages, files: ProjectFiles) -> None:
@@ -147,7 +154,6 @@ def run_project(
     stages: Stages,
     files: ProjectFiles,
     executor: CellExecutor,
-    consent: Consent,
     selection: Selection = Selection(),
     reuse: ReusePolicy = ReusePolicy(),
     junit: Path | None = None,
@@ -156,7 +162,8 @@ def run_project(
     """Run the selected cells of a project, while watching its files for edits."""
     project = files.project
     inputs = executor.inputs
-    watch = Watch(files, CopiedFiles(inputs.check_inputs, inputs.local_trees, inputs.patches))
+    copied = CopiedFiles(inputs.check_inputs, inputs.local_trees, inputs.patches, inputs.members_of)
+    watch = Watch(files, copied)
     needs_files = WriteBack(files, inputs).has_changes if inputs.keeps_edits else None
     record_logs(project)
     home = PlanHome(stages.cache, project)
@@ -166,7 +173,7 @@ def run_project(
     cluster = _cluster_for(stages, executor)
     cells = selection.cells(project.plan, stages.platform)
     recordings = history.recordings(cells, selection.pytest_arguments) if reuse.replay else {}
-    bind = partial(bind_planned, project.plan, project.plan_file, consent)
+    bind = partial(bind_planned, project.plan, project.plan_file, files.consent)
     models = ModelRoutes(bind, recordings)
     matrix = MatrixRun(executor, history, folder, selection, stages.progress, models, cluster)
     finder = LeftOut(files, inputs)

@@ -73,6 +73,8 @@ def unpack(
         for path, each in (original.experiment.plan.downloads or {}).items():
             if bundle_paths.download(path) in original.files.sums:
                 archives.suppliers[each.sha256]()
+        for dependency in original.experiment.locks.git_dependencies(list(original.cells)):
+            archives.file(dependency.sdist)
         write_project(tree, folder)
         if recordings := recordings_of(original, recorded_cells(original), stages.cache.scratch):
             home = PlanHome(stages.cache, Project(folder / bundle_paths.PLAN), is_new=True)
@@ -111,12 +113,14 @@ def rerun_against(
         require_platform(original, stages.platform)
         supply_archives(stages.archives, original)
         unchecked = check_upstream(original, stages.archives, (), stages.progress)
-        files, locks = _lock_checkout(original, checkout, stages, [*filter(None, [summary])])
+        files, locks = _lock_checkout(
+            original, checkout, stages, [*filter(None, [summary])], consent
+        )
         plan = files.project.plan
         cells = plan.cells(original.platform)
         bindings, replayed = bind_or_replay(original, plan, cells, routes or {}, route_keys or {})
         locked = lock_files(plan.name, locks)
-        inputs = project_inputs(stages, files, plan.checks, plan.snapshots, consent, locked)
+        inputs = project_inputs(stages, files, cells, locked)
         note_left_out_logs(stages, files)
         for note in _differences(original, inputs.experiment):
             stages.progress.note(note)
@@ -138,7 +142,7 @@ def rerun_against(
 
 
 def _lock_checkout(
-    bundle: Verified, checkout: Path, stages: Stages, outputs: list[Path]
+    bundle: Verified, checkout: Path, stages: Stages, outputs: list[Path], consent: Consent
 ) -> tuple[ProjectFiles, Locks]:
     """Lock the checkout with the bundle's packages, as far as its requirements allow."""
     document, earlier = plan_against(bundle, checkout), bundle.experiment.locks
@@ -151,7 +155,10 @@ def _lock_checkout(
 
     def lock(plan: Table) -> tuple[ProjectFiles, Locks]:
         project = Project(scratch / f"the plan for {checkout.resolve().name}", plan_bytes(plan))
-        files, preferences = ProjectFiles(project, scratch, outputs, given), Preferences(versions)
+        files, preferences = (
+            ProjectFiles(project, scratch, outputs, given, consent),
+            Preferences(versions),
+        )
         archives, progress = stages.archives, stages.progress
         return files, lock_plan(files, earlier, archives, stages.images, progress, preferences)
 

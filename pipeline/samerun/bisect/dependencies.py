@@ -22,27 +22,27 @@ from samerun.core.plan.requirements import without_bounds
 from samerun.core.plan.values import moment
 from samerun.core.text import short_list
 from samerun.errors import Exit, SamerunError
-from samerun.project.derived_plans import Table, table_of
+from samerun.project.derived_plans import NAMING_FILES, Table, referred_lines, table_of
 from samerun.project.pins import LOCK_FILES
 from samerun.project.plan import LOCK_HOMES, Project
 from samerun.reporting.descriptions import describe_snapshot
 from samerun.sources.git import GitFailed, git
 
-_CHOOSE_VERSIONS = ("requirements", "pins", "exclude_newer", "resolution")
+_CHOOSE_VERSIONS = ("requirements", "exclude_newer", "resolution", *NAMING_FILES)
 
 
 def plan_of_cell(plan: Plan, locks: Locks, cell: Cell) -> Table:
     """The plan for this cell's check alone, with nothing left in it that chooses versions."""
     own = plan.checks[cell.check]
     left_out = ("requirements", "programs", "snapshots", "python", "outputs", "show", "scores")
-    check = table_of(own, *left_out, "expect")
+    check = table_of(own, *left_out, *NAMING_FILES, "expect")
     if applying := [rule for rule in own.expect if rule.applies_to(cell.snapshot, cell.python)]:
         check["expect"] = [table_of(rule, "snapshot", "python") for rule in applying]
     bases = plan.lineage(cell.snapshot)[:-1]
     document = table_of(plan, "claim", "snapshots", "downloads", *_CHOOSE_VERSIONS) | {
         "python": cell.python,
         "platforms": cell.platform,
-        "programs": plan.programs_of(cell.check),
+        "programs": list(dict.fromkeys([*plan.programs, *(own.programs or ())])),
         "snapshots": {f"base-{name}": _snapshot(plan, locks, cell, name) for name in bases},
         "downloads": {path: table_of(file) for path, file in plan.downloads_of(cell.check).items()},
         "checks": {cell.check: check},
@@ -91,6 +91,8 @@ class DependencySearch(Search):
         self._snapshot = _snapshot(plan, self.locks, self.cell, self.cell.snapshot)
         own = plan.resolving(self.cell.snapshot).requirements
         self._lines = [*plan.requirements, *own, *(plan.checks[self.cell.check].requirements or ())]
+        for check in (None, self.cell.check):
+            self._lines += referred_lines(self.locks, self.cell.snapshot, check)
 
     def skipped(self) -> dict[str, str]:
         return self.unresolved

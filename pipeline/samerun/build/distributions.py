@@ -1,6 +1,7 @@
 """Build a source tree's wheel or sdist with its own PEP 517 build back end, in a container."""
 
 import json
+import posixpath
 import re
 import signal
 from collections.abc import Sequence
@@ -23,7 +24,7 @@ from samerun.sources.build_system import BuildSystem, build_system
 from samerun.sources.leftovers import Leftovers, find_leftovers
 from samerun.sources.versions import lists_files_with_git, version_files, version_variables
 from samerun.store.layers import FILE_TIME
-from samerun.store.tree import File, Spool, Tree, files_of, manifest_of, placed_in
+from samerun.store.tree import File, Spool, Tree, files_of, found_in, manifest_of, placed_in
 
 Kind = Literal["wheel", "sdist"]
 
@@ -54,6 +55,7 @@ class Origin:
     version: str | None = None  # given to the back end, which then has no repository to ask
     checkout: Checkout | None = None
     asks_git: bool = False
+    project: str = ""  # the folder of the tree that is built
 
     @classmethod
     def of(
@@ -65,7 +67,19 @@ class Origin:
             checkout = Checkout(folder="")
         is_sdist = not (checkout or origin.git) and (origin.path is None or "PKG-INFO" in tree)
         may_be_edited = origin.path is not None or bool(plan.snapshots[snapshot].patch)
-        return cls(is_sdist, may_be_edited, origin.version, checkout, asks_git)
+        project = origin.project or ""
+        return cls(is_sdist, may_be_edited, origin.version, checkout, asks_git, project)
+
+    @classmethod
+    def of_member(cls, checkout: Checkout | None, asks_git: bool) -> Self:
+        """The origin of a member that lies outside its snapshot."""
+        return cls(may_be_edited=True, checkout=checkout, asks_git=asks_git)
+
+    @classmethod
+    def of_commit(cls, subdirectory: str | None, checkout: Checkout | None) -> Self:
+        """The origin of a dependency from Git. It has a `checkout` only if its build asks Git."""
+        stand_in = checkout or Checkout(folder="")
+        return cls(checkout=stand_in, asks_git=bool(checkout), project=subdirectory or "")
 
 
 @dataclass(frozen=True)
@@ -84,13 +98,18 @@ class SourceBuild:
         return manifest_of(self.tree).digest()
 
     @cached_property
+    def project_tree(self) -> Tree:
+        """The files in the folder that is built."""
+        return found_in(self.origin.project, self.tree)
+
+    @cached_property
     def leftovers(self) -> Leftovers:
         """What earlier builds left in the tree."""
         if not self.tools.harness.rules.drops_leftovers:
             return Leftovers(set(), [])
         tools, origin = {each.name for each in self.builder.spec.packages()}, self.origin
         return find_leftovers(
-            self.tree, tools, is_sdist=origin.is_sdist, edited=origin.may_be_edited
+            self.project_tree, tools, is_sdist=origin.is_sdist, edited=origin.may_be_edited
         )
 
     def build(self, kind: Kind) -> tuple[str, File]:
@@ -131,7 +150,7 @@ class SourceBuild:
 
     def _call(self, hook: str, purpose: str) -> Tree:
         """Call a PEP 517 hook in a container, and return the files that it wrote. Cached."""
-        system = build_system(self.name, self.tree) or BuildSystem()
+        system = build_system(self.name, self.project_tree) or BuildSystem()
         version, checkout = self.origin.version, self.origin.checkout
         # Versions of edited checkouts hold the date, which back ends take from this variable.
         time = checkout and checkout.head and checkout.head.edited_on
@@ -147,7 +166,7 @@ class SourceBuild:
             files = self._files(git) | self._in_place_of_git()
             spec = self.builder.spec
             if self.tools.harness.rules.one_virtualenv and (spec.wheels or spec.sdists):
-                files = Virtualenv(self.builder).with_snapshot("", {}) | files
+                files = Virtualenv(self.builder).with_projects({}) | files
             command = ["python", *arguments]
             try:
                 return self.tools.run(
@@ -182,15 +201,23 @@ class SourceBuild:
     def _files(self, git: str | None) -> Tree:
         """The tree without leftovers, at its place in its repository, and the build's settings."""
         removed, outdated = self.leftovers
+        removed = {posixpath.join(self.origin.project, path) for path in removed}
         tree = {path: node for path, node in self.tree.items() if path not in removed}
         checkout = self.origin.checkout
         folder = checkout.folder if checkout else ""
-        settings: dict[str, object] = {"folder": folder, "outdated": outdated, "git": git}
+        settings: dict[str, object] = {"folder": self._folder, "outdated": outdated, "git": git}
         if checkout and git == "answer":
-            settings |= {"checkout": checkout.data(), "files": sorted(tree)}
+            added = [path for path in checkout.added or () if path in tree]
+            settings |= {"checkout": checkout.data() | {"added": added}, "files": sorted(tree)}
         with Spool(self.tools.cache.scratch) as spool:
             files: Tree = {f"{HARNESS_FOLDER}/build.json": spool.add(json.dumps(settings).encode())}
         return files | placed_in(f"src/{folder}".rstrip("/"), tree)
+
+    @property
+    def _folder(self) -> str:
+        """Where the back end runs, from /src."""
+        checkout = self.origin.checkout
+        return "/".join(filter(None, [checkout.folder if checkout else "", self.origin.project]))
 
     def _in_place_of_git(self) -> Tree:
         """Files that give the back end what it would ask Git for: the version and the file list."""
@@ -198,7 +225,8 @@ class SourceBuild:
         if not version:
             return {}
         spec = self.builder.spec
-        files = placed_in("src", version_files(spec, self.tree, version, self.tools.cache.scratch))
+        stating = version_files(spec, self.project_tree, version, self.tools.cache.scratch)
+        files = placed_in(f"src/{self._folder}".rstrip("/"), stating)
         return files | self._file_finder() if lists_files_with_git(spec) else files
 
     def _file_finder(self) -> Tree:
@@ -211,7 +239,7 @@ class SourceBuild:
         with Spool(self.tools.cache.scratch) as spool:
             return {
                 f"{HARNESS_FOLDER}/tracked.json": spool.add(
-                    json.dumps(sorted(self.tree.keys() - self.leftovers.removed)).encode()
+                    json.dumps(sorted(self.project_tree.keys() - self.leftovers.removed)).encode()
                 ),
                 f"{site_packages}/samerun_files.py": self.tools.harness.files[BACKEND],
                 f"{info}/METADATA": spool.add(

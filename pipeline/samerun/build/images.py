@@ -18,6 +18,7 @@ from samerun.image.oci import Image
 from samerun.image.venv import contested, packaged_files
 from samerun.image.wheels import install_wheel
 from samerun.sources.archives import unpack_archive
+from samerun.sources.build_system import files_to_build
 from samerun.sources.shape import check_names
 from samerun.store.layers import Layer, cached_layer
 from samerun.store.progress import Progress
@@ -83,8 +84,12 @@ class ImageBuilder:
         return SourceBuild(self._tools, name, tree, self.build(builder), origin, programs)
 
     def dependency(self, dependency: SdistDependency) -> SourceBuild:
-        """The `SourceBuild` for a dependency that is locked as an sdist."""
-        tree = self._archives.tree(dependency.sdist)
+        """The `SourceBuild` for a dependency that is locked as an sdist or a commit."""
+        tree, git = self._archives.tree(dependency.sdist), dependency.git
+        if git:
+            origin = Origin.of_commit(git.subdirectory, git.checkout)
+            files = files_to_build(tree, origin.project)
+            return self.source_build(dependency.sdist.name, files, dependency.builder, origin)
         return self.source_build(
             dependency.sdist.file, tree, dependency.builder, Origin(is_sdist=True)
         )

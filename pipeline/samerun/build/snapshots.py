@@ -1,7 +1,10 @@
 """Make snapshots ready for cells: check their hashes, build their wheels, and install them."""
 
+import posixpath
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 from installer.utils import parse_metadata_file
 from packaging.requirements import Requirement
@@ -9,6 +12,7 @@ from packaging.utils import canonicalize_name
 
 from samerun.build.distributions import NeedsGit, Origin, SourceBuild
 from samerun.build.images import ImageBuilder
+from samerun.build.metadata_changes import changes_image
 from samerun.build.tools import BuildTools
 from samerun.core.formats.cells import Cell, Variant
 from samerun.core.formats.locks import Distribution, ImageSpec, Source
@@ -18,12 +22,20 @@ from samerun.image.target import Target, require_python
 from samerun.image.venv import VENV, Virtualenv, contested, source_of_bytecode
 from samerun.image.wheels import distribution_of, install_wheel, wheel_metadata
 from samerun.project.inputs import RunInputs
+from samerun.project.local_projects import PROJECT_FILES
 from samerun.sources.archives import unpack_archive
-from samerun.sources.build_system import build_system, declared_pythons
+from samerun.sources.build_system import BuildSystem, build_system, declared_pythons, files_to_build
 from samerun.sources.leftovers import hiding_installed_files
-from samerun.sources.snapshots import HashCheck, hash_checks, patched
+from samerun.sources.snapshots import HashCheck, hash_checks, patched, project_files
 from samerun.store.threads import Memo
 from samerun.store.tree import File, Link, Tree, files_of, found_in
+
+
+class InstalledMember(NamedTuple):
+    """A member's installed files, and its folder among the snapshot's files, if it lies there."""
+
+    folder: str | None
+    installed: Tree
 
 
 @dataclass(frozen=True)
@@ -37,11 +49,35 @@ class InstalledSnapshot:
     warnings: list[str] = field(default_factory=list)  # about its build
     environment: Tree = field(default_factory=dict)  # all of /venv, with the image's packages
     dependencies: list[str] = field(default_factory=list)  # their paths from site-packages
+    project: str = ""  # the folder of `source_tree` that was built
+    members: dict[str, InstalledMember] = field(default_factory=dict)
 
     @cached_property
     def importable(self) -> Tree:
-        """The installed files in site-packages, without metadata and bytecode."""
-        inside = found_in(self.site_packages, self.installed)
+        """The snapshot's and its members' files in site-packages, without metadata and bytecode."""
+        found: Tree = {}
+        for installed in (*(member.installed for member in self.members.values()), self.installed):
+            found |= self._importable(installed)
+        return found
+
+    def built_here(self) -> Iterator[tuple[str, Tree, Tree]]:
+        """For each wheel that was built from `source_tree`: its folder, sources and modules."""
+        parts = [InstalledMember(self.project, self.installed), *self.members.values()]
+        folders = [part.folder for part in parts if part.folder is not None]
+        for folder, installed in parts:
+            if folder is not None:
+                start = f"{folder}/" if folder else ""
+                inner = tuple(
+                    f"{other}/" for other in folders if other.startswith(start) and other != folder
+                )
+                sources = found_in(folder, self.source_tree)
+                sources = {
+                    p: node for p, node in sources.items() if not f"{start}{p}".startswith(inner)
+                }
+                yield start, sources, self._importable(installed)
+
+    def _importable(self, installed: Tree) -> Tree:
+        inside = found_in(self.site_packages, installed)
         return {
             path: node
             for path, node in inside.items()
@@ -101,26 +137,47 @@ class SnapshotInstaller:
         builder = self._locks.builder(variant)
         if builder is None:
             return None
-        experiment, source = self._inputs.experiment, self._locks.source(variant)
-        plan, name, tree = experiment.plan, variant.snapshot, self.tree(variant)
-        facts = experiment.local_sources.get(name) or source
-        if experiment.rules.builds_in_checkout:
-            origin = Origin.of(plan, name, tree, facts.checkout, bool(source.asks_git))
-        else:
-            origin = Origin(version=facts.version)
-        return self._images.source_build(
-            f"the snapshot {name!r}", tree, builder, origin, plan.programs
+        origin = self._origin(variant, bool(self._locks.source(variant).asks_git))
+        label, programs = (
+            f"the snapshot {variant.snapshot!r}",
+            self._inputs.experiment.plan.programs,
         )
+        return self._images.source_build(label, self.tree(variant), builder, origin, programs)
+
+    def member_build(self, variant: Variant, name: str) -> SourceBuild:
+        """The build of one of the snapshot's members."""
+        experiment, member = (
+            self._inputs.experiment,
+            (self._locks.source(variant).members or {})[name],
+        )
+        if member.folder is None:
+            tree = self._inputs.member_trees[variant.snapshot, name]
+            checkout = experiment.member_sources[variant.snapshot, name].checkout
+            origin = Origin.of_member(checkout, bool(member.asks_git))
+        else:
+            tree = files_to_build(self.tree(variant), member.folder)
+            origin = replace(self._origin(variant, bool(member.asks_git)), project=member.folder)
+        builder, programs = self._locks.member_builder(variant, name), experiment.plan.programs
+        return self._images.source_build(f"the member {name}", tree, builder, origin, programs)
+
+    def _origin(self, variant: Variant, asks_git: bool) -> Origin:
+        experiment, name = self._inputs.experiment, variant.snapshot
+        facts = experiment.local_sources.get(name) or self._locks.source(variant)
+        if not experiment.rules.builds_in_checkout:
+            return Origin(version=facts.version)
+        return Origin.of(experiment.plan, name, self.tree(variant), facts.checkout, asks_git)
 
     def install(self, cell: Cell) -> InstalledSnapshot:
         """The snapshot as the cell gets it. Its wheel is built first, unless it is one already."""
         variant, spec = cell.variant, self._locks.image(cell)
-        return self._installed.get((variant, id(spec)), lambda: self._in_environment(variant, spec))
+        return self._installed.get((variant, id(spec)), lambda: self._in_environment(cell, spec))
 
-    def _in_environment(self, variant: Variant, spec: ImageSpec) -> InstalledSnapshot:
+    def _in_environment(self, cell: Cell, spec: ImageSpec) -> InstalledSnapshot:
         """The installed snapshot, joined with the image's packages in one virtualenv."""
+        variant = cell.variant
         try:
             snapshot = self._build_and_install(variant, spec)
+            snapshot = self._with_members(snapshot, cell, spec)
         except NeedsGit as error:
             raise self._inputs.stale_lock(error.problem) from None
         if not self._inputs.experiment.rules.one_virtualenv:
@@ -130,7 +187,9 @@ class SnapshotInstaller:
         if venv.spec.is_old and (why := _fault_of_old_image(venv, project, snapshot.installed)):
             raise self._inputs.stale_lock(why)
         start = f"{venv.site_packages}/"
-        environment = venv.with_snapshot(project.name if project else "", snapshot.installed)
+        own = {name: member.installed for name, member in snapshot.members.items()}
+        own[project.name if project else ""] = snapshot.installed
+        environment = venv.with_projects(own)
         if self._inputs.experiment.rules.copies_scripts:
             for path, script in venv.scripts().items():
                 if isinstance(environment.get(path), Link):
@@ -152,27 +211,59 @@ class SnapshotInstaller:
 
         # The user may have edited a `path` snapshot's requirements since it was locked.
         snapshot = f"snapshot {variant.snapshot!r}"
-        system, locked = build_system(f"The {snapshot}", tree), source.distribution
+        settings = self._inputs.experiment.plan.origin(variant.snapshot)
+        own_files = project_files(variant.snapshot, settings, tree)
+        system, locked = build_system(f"The {snapshot}", own_files), source.distribution
         if (system and system.requires) != (locked and locked.build_requires):
             raise self._inputs.stale_lock(f"the build system of the {snapshot} changed")
         source_build = self.source_build(variant)
-        if not (source_build and system):
-            self._require_python(variant, spec, declared_pythons(tree))
+        if not (source_build and locked):
+            self._require_python(variant, spec, declared_pythons(own_files))
             return InstalledSnapshot(tree, {}, site_packages)
         name, archive = source_build.build("wheel")
+        installed = self._install_built(variant, spec, source_build, locked)
+        if not self._inputs.experiment.rules.drops_leftovers:
+            return InstalledSnapshot(tree, installed, site_packages, (name, archive))
+        stale = _leftovers_in(tree, settings.project or "")
+        tree = {} if variant.snapshot in self._inputs.wheel_only else tree
+        tree = {path: node for path, node in tree.items() if path not in stale}
+        warnings, project = source_build.warnings(), settings.project or ""
+        return InstalledSnapshot(
+            tree, installed, site_packages, (name, archive), warnings, project=project
+        )
+
+    def _with_members(
+        self, snapshot: InstalledSnapshot, cell: Cell, spec: ImageSpec
+    ) -> InstalledSnapshot:
+        members, warnings, stale = {}, [*snapshot.warnings], set[str]()
+        for name, member in self._locks.members(cell).items():
+            build = self.member_build(cell.variant, name)
+            if build.project_tree.keys().isdisjoint(PROJECT_FILES):
+                raise self._inputs.stale_lock(f"the member {name} has left the snapshot")
+            system = build_system(f"The member {name}", build.project_tree) or BuildSystem()
+            if system.requires != member.distribution.build_requires:
+                raise self._inputs.stale_lock(f"the build system of the member {name} changed")
+            installed = self._install_built(cell.variant, spec, build, member.distribution)
+            members[name] = InstalledMember(member.folder, installed)
+            warnings += build.warnings()
+            if member.folder is not None:
+                stale |= _leftovers_in(snapshot.source_tree, member.folder)
+        if not members:
+            return snapshot
+        tree = {path: node for path, node in snapshot.source_tree.items() if path not in stale}
+        return replace(snapshot, source_tree=tree, warnings=warnings, members=members)
+
+    def _install_built(
+        self, variant: Variant, spec: ImageSpec, build: SourceBuild, locked: Distribution
+    ) -> Tree:
+        """Build and install a wheel. The user may have edited its requirements since the lock."""
+        name, archive = build.build("wheel")
         wheel = unpack_archive(name, archive, self._scratch)
         metadata = wheel_metadata(name, wheel)
         self._require_python(variant, spec, metadata.get_all("Requires-Python", [])[:1])
-        if distribution_of(metadata, system.requires) != locked:
-            raise self._inputs.stale_lock(f"the name or dependencies of the {snapshot} changed")
-        installed = self._install_wheel(spec, name, wheel)
-        if not self._inputs.experiment.rules.drops_leftovers:
-            return InstalledSnapshot(tree, installed, site_packages, (name, archive))
-        stale = hiding_installed_files(tree)
-        tree = {} if variant.snapshot in self._inputs.wheel_only else tree
-        tree = {path: node for path, node in tree.items() if path not in stale}
-        warnings = source_build.warnings()
-        return InstalledSnapshot(tree, installed, site_packages, (name, archive), warnings)
+        if changes_image(locked, distribution_of(metadata, None), spec):
+            raise self._inputs.stale_lock(f"the name or dependencies of {build.name} changed")
+        return self._install_wheel(spec, name, wheel)
 
     def _require_python(self, variant: Variant, spec: ImageSpec, ranges: list[str]) -> None:
         """Refuse a Python that the snapshot excludes. No lock notices when that changes."""
@@ -209,6 +300,11 @@ class SnapshotInstaller:
             if (module := source_of_bytecode(path)) in after
             and after[module].sha256 == before[module].sha256
         }
+
+
+def _leftovers_in(tree: Tree, folder: str) -> set[str]:
+    """The files of the project in `folder` that would hide its installed ones."""
+    return {posixpath.join(folder, path) for path in hiding_installed_files(found_in(folder, tree))}
 
 
 def _fault_of_old_image(

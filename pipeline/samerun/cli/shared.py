@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
@@ -51,7 +52,21 @@ AllowRoutes = Annotated[
 ]
 AllowDownloads = Annotated[
     bool,
-    typer.Option("--allow-downloads", help="Fetch the plan's `downloads` without asking first."),
+    typer.Option(
+        "--allow-downloads",
+        help="Fetch the plan's `downloads`, and Git dependencies at HTTPS addresses that need no "
+        "login, without asking first.",
+    ),
+]
+AllowGit = Annotated[
+    list[str] | None,
+    typer.Option(metavar="URL", help="Fetch this Git dependency, with your logins. Repeatable."),
+]
+AllowPath = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar="FOLDER", help="Take members from this folder outside the repository. Repeatable."
+    ),
 ]
 BundlePath = Annotated[
     Path, typer.Argument(metavar="BUNDLE", help="A bundle's ZIP file, or its unpacked folder.")
@@ -74,7 +89,10 @@ Issuer = Annotated[
 ]
 Repositories = Annotated[
     list[str] | None,
-    typer.Option(metavar="SNAPSHOT=URL", help="Where to clone a git snapshot from. Repeatable."),
+    typer.Option(
+        metavar="NAME=URL",
+        help="Where to clone a git snapshot or a Git dependency from. Repeatable.",
+    ),
 ]
 AsJson = Annotated[
     bool, typer.Option("--json", help="Print the result as one JSON document on standard output.")
@@ -96,17 +114,33 @@ def trusted(
     return [*(files or ()), *map(api.SigstoreIdentity, identities, issuers)]
 
 
-def consent(allow_routes: bool, allow_downloads: bool) -> "api.Consent":
-    """Consent to routes and downloads: given by the options, or else asked for at a terminal."""
+def consent(
+    allow_routes: bool,
+    allow_downloads: bool,
+    allow_git: Sequence[str] | None = None,
+    allow_path: Sequence[Path] | None = None,
+) -> "api.Consent":
+    """The user's consent: given by the options, or else asked for at a terminal."""
+    given = api.Consent(
+        allow_routes,
+        allow_downloads=allow_downloads,
+        allow_git=allow_git or (),
+        allow_paths=allow_path or (),
+    )
     if sys.stdin is None or not sys.stdin.isatty():
-        return api.Consent(allow_routes, allow_downloads=allow_downloads)
+        return given
     routes = partial(
         _ask,
         "The plan's checks would send model requests, which may cost money, to:",
         "Allow that for this plan, now and from now on?",
     )
     downloads = partial(_ask, "The plan would download:", "Allow that?")
-    return api.Consent(allow_routes, routes, allow_downloads, downloads)
+    paths = partial(
+        _ask,
+        "The project takes a package from outside its repository, into cells and bundles:",
+        "Allow that for this plan, now and from now on?",
+    )
+    return replace(given, ask=routes, ask_downloads=downloads, ask_paths=paths)
 
 
 def _ask(heading: str, question: str, destinations: Sequence[object]) -> bool:

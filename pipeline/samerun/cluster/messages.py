@@ -87,8 +87,12 @@ def inputs_tree(inputs: RunInputs, archives: list[File], scratch: Path) -> Tree:
         documents[_KEEPS_EDITS] = b""
     for name, source in inputs.experiment.local_sources.items():
         documents[f"sources/{name}"] = source.encode()
+    for (snapshot, name), source in inputs.experiment.member_sources.items():
+        documents[f"member-sources/{snapshot}/{name}"] = source.encode()
     with Spool(scratch) as spool:
         tree: Tree = {path: spool.add(content) for path, content in documents.items()}
+    for key, files in inputs.member_trees.items():
+        tree |= placed_in(bundle_paths.member_folder(*key), files)
     tree |= placed_in(bundle_paths.HARNESS, inputs.harness.files)
     tree |= placed_in(ARCHIVES, {archive.sha256: archive for archive in archives})
     tree |= placed_in("downloads", inputs.downloads)
@@ -107,6 +111,10 @@ def read_inputs(tree: Tree, harness: Harness) -> RunInputs:
     inputs = {check: found_in(f"inputs/{check}", tree) for check in checks}
     sources = {name: parse(LocalSource, data) for name, data in contents(tree, "sources").items()}
     local_trees = {name: found_in(f"local/{name}", tree) for name in sources}
+    members = {}
+    for path, data in contents(tree, "member-sources").items():
+        snapshot, name = path.split("/")
+        members[snapshot, name] = parse(LocalSource, data)
     experiment = Experiment(
         plan=plan,
         locks=Locks(
@@ -117,6 +125,7 @@ def read_inputs(tree: Tree, harness: Harness) -> RunInputs:
         local_sources=sources,
         harness=harness.manifest,
         rules=harness.rules,
+        member_sources=members,
     )
     return RunInputs(
         experiment,
@@ -127,6 +136,7 @@ def read_inputs(tree: Tree, harness: Harness) -> RunInputs:
         files_of(found_in("downloads", tree)),
         harness,
         stale_lock=lambda why: SamerunError(f"The locks are stale: {why}.", "Run `samerun lock`."),
+        member_trees={key: found_in(bundle_paths.member_folder(*key), tree) for key in members},
         keeps_edits=_KEEPS_EDITS in tree,
     )
 

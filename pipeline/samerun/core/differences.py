@@ -1,7 +1,7 @@
 """Find and describe the differences between two JSON values."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 _LONGEST_VALUE = 100
@@ -31,6 +31,17 @@ def differences(first: object, second: object, field: str = "") -> Iterator[Diff
             yield from differences(one, other, f"{field}[{index}]")
     else:
         yield Difference(field, first, second)
+
+
+def version_changes(before: Mapping[str, str], after: Mapping[str, str]) -> Iterator[str]:
+    """Describe how two sets of packages differ, as in "six 1.16.0 -> 1.17.0"."""
+    for name in sorted({*before, *after}):
+        if name not in after:
+            yield f"{name} removed"
+        elif name not in before:
+            yield f"{name} {after[name]} added"
+        elif before[name] != after[name]:
+            yield f"{name} {before[name]} -> {after[name]}"
 
 
 def shown(value: object) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from samerun.core.formats.locks import Package, Source
+from samerun.core.formats.locks import Package, SdistDependency, Source
 from samerun.core.plan.model import Download, Plan, Snapshot
 from samerun.errors import SamerunError
 from samerun.fetch.repacking import LockedFiles, tree_key
@@ -36,7 +36,7 @@ class Archives:
         self.mirrors = lazily(self._open_mirrors)
         # By SHA-256: how to get archives that no mirror has, or that a bundle brings along.
         self.suppliers: dict[str, Callable[[], File]] = {}
-        # By snapshot: how to get the clone of the repository that was named for it.
+        # By snapshot or Git dependency: how to get the clone of the repository named for it.
         self.clones: dict[str, Callable[[], Path]] = {}
         self.downloaded: set[Download] = set()  # those that this command fetched from their URLs
         self._files = Memo[File]()
@@ -115,6 +115,34 @@ def commit_archive(
     origin = f"The snapshot {name!r}"
     tree = git.read_commit(repository, commit, snapshot.exclude or [], origin, cache.scratch)
     return cache.add(tar_chunks(placed_in("source", tree)))
+
+
+def dependency_archive(cache: Cache, repository: Path, commit: str, name: str) -> File:
+    """Like `commit_archive`, for the package `name` that a project takes from Git."""
+    origin = f"The repository of {name}"
+    next_step = "Check it out yourself, and name that folder in the snapshot's `members`."
+    tree = git.read_commit(repository, commit, [], origin, cache.scratch, next_step)
+    return cache.add(tar_chunks(placed_in("source", tree)))
+
+
+def supply_dependency(
+    archives: Archives, dependency: SdistDependency, clone_with: Callable[[str], Path]
+) -> None:
+    """Tell `archives` how to get a Git dependency. `clone_with` gives a clone with that commit."""
+    package, locked = dependency.sdist, dependency.git
+    assert locked
+
+    def fetch() -> File:
+        repository = clone_with(locked.commit)
+        made = dependency_archive(archives.cache, repository, locked.commit, package.name)
+        if made.sha256 != package.sha256:
+            raise SamerunError(
+                f"The files of commit {locked.commit} are not those locked for {package.name}.",
+                "Do not trust this copy of the repository. To accept it: `samerun lock --update`.",
+            )
+        return made
+
+    archives.suppliers.setdefault(package.sha256, fetch)
 
 
 def supply_from_git(

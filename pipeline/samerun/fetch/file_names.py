@@ -48,11 +48,15 @@ def misnamed_in_image(spec: ImageSpec) -> Iterator[tuple[Package, str]]:
     for package in spec.wheels:
         if package.origin != "pypi" or not package.is_wheel:
             yield package, "it is installed as a wheel, but not locked as a wheel from an index"
-    for package in (dependency.sdist for dependency in spec.sdists):
-        if package.origin != "pypi" or package.is_wheel:
+    for dependency in spec.sdists:
+        package, git = dependency.sdist, dependency.git
+        if git:
+            if (package.origin, package.file) != ("git", commit_file(git.commit, package.sha256)):
+                yield package, f"it is not named after the commit {git.commit}"
+        elif package.origin != "pypi" or package.is_wheel:
             yield package, "it is built as an sdist, but not locked as an sdist from an index"
     for package in spec.packages():
-        if not names_its_release(package):
+        if package.origin != "git" and not names_its_release(package):
             yield package, f"the lock calls it {package.name} {package.version}"
 
 

@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import cache
 
 from unearth import PackageFinder
 
@@ -32,11 +33,17 @@ print(json.dumps(settings))
 _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 
 
+@cache
+def public_index() -> str:
+    """The address of the index that pip uses by default."""
+    return PackageFinder().sources[0]["url"]
+
+
 def pip_mirror() -> Mirror:
     """Return the indexes and connection settings in pip's files and variables."""
     settings = _pip_settings()
     indexes = [
-        settings.get("index-url") or PackageFinder().sources[0]["url"],
+        settings.get("index-url") or public_index(),
         *settings.get("extra-index-url", "").split(),
     ]
     advice = "Check the network and pip's settings (`pip config list`), then try again."

@@ -7,6 +7,7 @@ links, and only those that the snapshot shares with them are copied.
 import csv
 import posixpath
 import re
+from collections.abc import Mapping
 
 from packaging.utils import canonicalize_name
 
@@ -92,12 +93,19 @@ class Virtualenv:
                 found[path] = node
         return found
 
-    def with_snapshot(self, name: str, own: Tree) -> Tree:
-        """All that /venv needs, given the installed files of the snapshot, the project `name`."""
+    def with_projects(self, projects: Mapping[str, Tree]) -> Tree:
+        """All that /venv needs, given the installed files of the snapshot and of its members."""
         order = self.spec.order or []
-        later = set(order[order.index(name) + 1 :] if name in order else ())
-        rivals = self.rivals(own)
-        lost = {path for path, packages in rivals.items() if later.intersection(packages)}
+        rank = {name: number for number, name in enumerate(order)}
+        own: Tree = {}
+        installed_at: dict[str, int] = {}
+        for name in sorted(projects, key=lambda name: rank.get(name, len(order))):
+            own |= projects[name]
+            installed_at |= dict.fromkeys(projects[name], rank.get(name, len(order)))
+        rivals, lost = self.rivals(own), set()
+        for path, packages in rivals.items():
+            if any(rank.get(package, -1) > installed_at[path] for package in packages):
+                lost.add(path)
         kept = {path: node for path, node in own.items() if _module(path) not in lost}
         # Bytecode is not checked against its source, so the loser's must go with it.
         won = rivals.keys() - lost

@@ -21,6 +21,7 @@ from installer.sources import WheelContentElement, WheelSource
 from installer.utils import Scheme, parse_metadata_file
 from packaging.utils import canonicalize_name
 
+from samerun.core.formats.digests import digest_of
 from samerun.core.formats.locks import Distribution, ImageSpec
 from samerun.errors import SamerunError
 from samerun.sources.shape import check_names
@@ -52,8 +53,20 @@ def distribution_of(metadata: Message, build_requires: list[str] | None) -> Dist
         raise SamerunError(
             f"A snapshot's metadata has the invalid project name {name!r}.", _NEXT_STEP
         )
-    requires = sorted(metadata.get_all("Requires-Dist", []))
-    return Distribution(name=name, requires=requires, build_requires=build_requires)
+    requires = metadata.get_all("Requires-Dist", [])
+    return without_urls(Distribution(name=name, requires=requires, build_requires=build_requires))
+
+
+def without_urls(distribution: Distribution) -> Distribution:
+    """The same with a digest for each address, since a lock holds none. A local path gets none."""
+
+    def hidden(url: re.Match[str]) -> str:
+        if url[1].startswith(("file:", ".", "/")):
+            return "@ file:"
+        return f"@ {digest_of(re.sub(r'(?<=://)[^/]*@', '', url[1]).encode())}"
+
+    requires = [re.sub(r"@\s*(?!\s|sha256:)(\S+)", hidden, line) for line in distribution.requires]
+    return distribution.model_copy(update={"requires": sorted(requires)})
 
 
 def install_wheel(

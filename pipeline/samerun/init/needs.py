@@ -10,7 +10,12 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from samerun.core.plan.requirements import standard_spelling
-from samerun.project.pins import include_in, is_location, logical_lines, without_options
+from samerun.project.requirement_files import (
+    include_in,
+    is_location,
+    logical_lines,
+    without_options,
+)
 from samerun.project.settings_files import read_text, unusable
 
 _MAX_FILES = 200

@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from packaging.utils import canonicalize_name
 
 from samerun.core.formats.cells import Variant
-from samerun.core.formats.locks import LockedImage, Package, Source
+from samerun.core.formats.locks import LockedImage, Package, SdistDependency, Source
 from samerun.core.plan.locks import Locks, recorded_resolving
 from samerun.core.plan.model import Resolving
 from samerun.errors import SamerunError
 from samerun.fetch.repacking import ACCEPT_REPACKED, SAME_FILES
-from samerun.project.pins import Pins
 
 _FIND_OUT = "Find out why its bytes changed. `samerun lock --update` accepts the new ones."
 
@@ -44,7 +43,7 @@ class ExistingLocks:
                 return False
             if variant.snapshot in image.snapshots:  # its requirements may have been edited
                 before = recorded_resolving(self._lock, variant.snapshot)
-                return before._replace(requirements=like.requirements) == like
+                return before.is_like(like)
             return any(recorded_resolving(self._lock, name) == like for name in image.snapshots)
 
         ranked = sorted(
@@ -63,9 +62,14 @@ class ExistingLocks:
             edited = {_project_name(line) for line in {*before} ^ {*like.requirements}}
         return [package for package in _packages(ranked) if package.name not in edited]
 
-    def followed(self, pins: Pins) -> bool:
-        """Whether the locks were made with these very pins."""
-        return bool(self._lock and (self._lock.pins or {}).get(pins.file) == pins.digest())
+    def git_dependency(self, request: str, commit: str = "") -> SdistDependency | None:
+        """A dependency that was locked for this repository and revision, and `commit` if given."""
+        for image in self._images:
+            for dependency in image.spec.sdists:
+                git = dependency.git
+                if git and git.request == request and commit in ("", git.commit):
+                    return dependency
+        return None
 
     def release(self, snapshot: str, pypi: str, cutoff: str | None, target: str) -> str | None:
         """The version that a snapshot was locked to, if its range and date are still the same."""

@@ -1,8 +1,7 @@
 """Choose the packages of the images that cells run in and that wheels are built in."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from email.message import Message
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -13,7 +12,7 @@ from samerun.build.distributions import Kind, Origin, SourceBuild
 from samerun.build.images import ImageBuilder
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.locks import ImageSpec, Package, SdistDependency
-from samerun.core.plan.model import LOCAL_GIT, Plan, Resolving
+from samerun.core.plan.model import LOCAL_GIT, Plan
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.image.target import Target
@@ -21,16 +20,18 @@ from samerun.image.wheels import wheel_metadata
 from samerun.lock.conda import has_compiler, solve_conda
 from samerun.lock.existing import ExistingLocks
 from samerun.lock.pinning import Pinning
+from samerun.lock.placed import ForBuilds, Placed
 from samerun.lock.provider import OwnProject, Wanted, parse_requirements
 from samerun.lock.recipe import recipe
 from samerun.lock.releases import Releases
 from samerun.lock.resolver import resolve
-from samerun.project.pins import Pins
+from samerun.lock.trial_builds import Built, with_git_if_asked
+from samerun.project.references import References
 from samerun.sources.archives import unpack_archive
 from samerun.sources.build_system import BuildSystem, build_system, compilers
 from samerun.store.progress import Progress
 from samerun.store.threads import Memo
-from samerun.store.tree import Tree
+from samerun.store.tree import Tree, found_in
 
 
 class ImageSlot(NamedTuple):
@@ -39,13 +40,6 @@ class ImageSlot(NamedTuple):
     purpose: Literal["run", "build"]
     variant: Variant
     check: str | None = None  # if it is for a check with requirements or programs of its own
-
-
-class Built(NamedTuple):
-    """The result of a trial build: the spec of the build image, and the wheel's metadata."""
-
-    builder: ImageSpec
-    metadata: Message
 
 
 @dataclass(frozen=True)
@@ -62,7 +56,6 @@ class ImageSolver:
     """A resolver for whole images, which chooses their conda packages and Python packages."""
 
     _plan: Plan
-    _pins: Mapping[str, Pins]
     _earlier: ExistingLocks
     _releases: Releases
     _archives: Archives
@@ -77,42 +70,76 @@ class ImageSolver:
         """The slot's exact Python. Its conda packages are solved to learn the full version."""
         return _target(slot, self._conda_packages(slot, self._plan.programs))
 
-    def run_image(self, slot: ImageSlot, snapshot: OwnProject | None) -> ImageSpec:
+    def run_image(self, slot: ImageSlot, snapshot: OwnProject | None, placed: Placed) -> ImageSpec:
         """The spec of the image that the slot's cells run in."""
         resolving = self._plan.resolving(slot.variant.snapshot)
         of_check = self._plan.checks[slot.check].requirements if slot.check else None
         lines = [*self._plan.requirements, *resolving.requirements, *(of_check or ())]
-        return self._solve(
-            slot, self._plan.programs_of(slot.check), [*map(Requirement, lines)], snapshot
+        planned = [*map(Requirement, lines)]
+        if snapshot:
+            snapshot = replace(snapshot, extras=[*snapshot.extras, *placed.asked.own_extras])
+            if snapshot.dependencies:
+                placed.follow(snapshot.declared(), snapshot.extras)
+        conda = self._conda_packages(slot, self._plan.programs_of(slot.check))
+        wanted = replace(
+            self._wanted(slot, conda, planned),
+            snapshot=snapshot,
+            places=placed,
+            referred=placed.requirements(),
+            overrides=placed.asked.overrides,
+            lowest=resolving.resolution == "lowest-direct",
+        )
+        own = [
+            line for line in map(Requirement, resolving.requirements) if wanted.target.applies(line)
+        ]
+        outranked = frozenset(canonicalize_name(line.name) for line in own)
+        pinnings = [Pinning(pins, wanted.target, outranked) for pins in placed.pins()]
+        return self._solve(slot, conda, replace(wanted, pinnings=pinnings), placed)
+
+    def build_part(
+        self,
+        slot: ImageSlot,
+        references: References,
+        name: str,
+        tree: Tree,
+        origin: Callable[[bool], Origin],
+        programs: Sequence[str] | None = None,
+        kinds: Sequence[Kind] = ("wheel",),
+    ) -> Built:
+        """Like `_build`, for a snapshot or one of its members or Git dependencies."""
+        build = partial(self._build, slot, references, name, tree, programs=programs, kinds=kinds)
+        return with_git_if_asked(build, origin)
+
+    def _wanted(
+        self, slot: ImageSlot, conda: list[Package], requirements: Sequence[Requirement]
+    ) -> Wanted:
+        like = self._plan.resolving(slot.variant.snapshot)
+        return Wanted(
+            requirements,
+            _target(slot, conda),
+            None,
+            self._plan.from_source,
+            self._earlier.packages(*slot, like=like),
+            preferred=self._preferences.versions(slot),
         )
 
     def _solve(
-        self,
-        slot: ImageSlot,
-        programs: Sequence[str],
-        requirements: Sequence[Requirement],
-        snapshot: OwnProject | None = None,
+        self, slot: ImageSlot, conda: list[Package], wanted: Wanted, placed: Placed | ForBuilds
     ) -> ImageSpec:
-        """The spec of an image with `programs`, `requirements` and what `snapshot` needs."""
-        conda = self._conda_packages(slot, programs)
-        resolving = self._plan.resolving(slot.variant.snapshot)
-        earlier = self._earlier.packages(*slot, like=resolving)
-        wanted = Wanted(
-            requirements,
-            _target(slot, conda),
-            snapshot,
-            self._plan.from_source,
-            earlier,
-            preferred=self._preferences.versions(slot),
-        )
-        packages, order, notes = resolve(
-            self._with_policy(wanted, resolving)
-            if slot.purpose == "run"
-            else replace(wanted, asker="a build"),
-            self._releases.until(resolving.exclude_newer),
-            lambda sdist: self._dependency(slot, sdist).metadata,
-        )
+        """The spec of an image with these conda packages, and what is `wanted`."""
+        cutoff = self._plan.resolving(slot.variant.snapshot).exclude_newer
+        releases = self._releases.until(cutoff).through(placed.pages)
+        build = partial(self._dependency, slot, placed.references)
+        packages, order, notes = resolve(wanted, releases, lambda sdist: build(sdist).metadata)
         self._note(notes)
+        sdists = [
+            SdistDependency(sdist=package, builder=build(package).builder)
+            for package in packages
+            if not package.is_wheel
+        ]
+        for name, part in sorted(placed.parts.items()):
+            if part.dependency and name in order:
+                sdists.append(part.dependency)
         return ImageSpec(
             python=slot.variant.python,
             platform=slot.variant.platform,
@@ -120,33 +147,13 @@ class ImageSolver:
             order=order,
             conda=conda,
             wheels=[package for package in packages if package.is_wheel],
-            sdists=[
-                SdistDependency(sdist=package, builder=self._dependency(slot, package).builder)
-                for package in packages
-                if not package.is_wheel
-            ],
+            sdists=sdists,
         )
 
-    def _with_policy(self, wanted: Wanted, resolving: Resolving) -> Wanted:
-        """Add the snapshot's `pins` and `resolution`. As in pip and uv, builds follow neither."""
-        lowest, target = resolving.resolution == "lowest-direct", wanted.target
-        if resolving.pins is None:
-            return replace(wanted, lowest=lowest)
-
-        def names(requirements: Iterable[Requirement]) -> frozenset[str]:
-            return frozenset(canonicalize_name(e.name) for e in requirements if target.applies(e))
-
-        pins, earlier = self._pins[resolving.pins], wanted.earlier
-        if not self._earlier.followed(pins):
-            earlier = [each for each in earlier if not pins.of(each.name, target.may_hold)]
-        own = names(map(Requirement, resolving.requirements))
-        exact = names(each for each in wanted.requirements if "==" in str(each.specifier))
-        pinning = Pinning(pins, target, outranked=own, replaced=own | exact)
-        return replace(wanted, pinning=pinning, lowest=lowest, earlier=earlier)
-
-    def build(
+    def _build(
         self,
         slot: ImageSlot,
+        references: References,
         name: str,
         tree: Tree,
         origin: Origin,
@@ -158,9 +165,9 @@ class ImageSolver:
         The image gets the plan's programs and `programs`, which are by default the compilers that
         the tree needs. It also gets what the back end asks for to build each of `kinds`.
         """
-        slot = slot._replace(purpose="build")
-        system = build_system(name, tree) or BuildSystem()
-        if programs is None and (programs := compilers(tree, system)):
+        slot, own_files = slot._replace(purpose="build"), found_in(origin.project, tree)
+        system = build_system(name, own_files) or BuildSystem()
+        if programs is None and (programs := compilers(own_files, system)):
             programs = [*programs, "pkg-config"]
         asked = [LOCAL_GIT] if origin.asks_git else []
         programs = list(dict.fromkeys([*self._plan.programs_of(slot.check), *programs, *asked]))
@@ -169,9 +176,19 @@ class ImageSolver:
         # assumed to hold on the other platforms too.
         here = slot._replace(variant=slot.variant._replace(platform=self._images.platform))
 
+        def solve(slot: ImageSlot) -> ImageSpec:
+            conda = self._conda_packages(slot, programs)
+            wanted = self._wanted(slot, conda, requirements)
+            guide = ForBuilds(references, wanted.target)
+            if not origin.is_sdist:
+                guide.refuse_parts(name, requirements)
+            # As in pip and uv, builds follow neither `pins` nor `resolution`.
+            pinnings = [Pinning(pins, wanted.target) for pins in guide.asked.build_constraints]
+            wanted = replace(wanted, asker="a build", pinnings=pinnings)
+            return self._solve(slot, conda, wanted, guide)
+
         def source_build() -> SourceBuild:
-            spec = self._solve(here, programs, requirements)
-            return self._images.source_build(name, tree, spec, origin, self._plan.programs)
+            return self._images.source_build(name, tree, solve(here), origin, self._plan.programs)
 
         first = source_build()
         for kind in kinds:
@@ -180,14 +197,14 @@ class ImageSolver:
         file, wheel = last.build("wheel")
         self._note(last.warnings())
         metadata = wheel_metadata(file, unpack_archive(file, wheel, self._archives.cache.scratch))
-        return Built(self._solve(slot, programs, requirements), metadata)
+        return Built(solve(slot), metadata, system.requires, origin)
 
     def _note(self, notes: Sequence[str]) -> None:
         """Show each note once, however many images it applies to."""
         for note in notes:
             self._noted.get(note, partial(self._progress.note, note))
 
-    def _dependency(self, slot: ImageSlot, sdist: Package) -> Built:
+    def _dependency(self, slot: ImageSlot, references: References, sdist: Package) -> Built:
         if sdist.file in self._under_way:
             raise SamerunError(
                 f"{sdist.file} is needed to build itself.", "Require a release with a wheel."
@@ -195,11 +212,12 @@ class ImageSolver:
         self._under_way.append(sdist.file)
         cutoff = self._plan.resolving(slot.variant.snapshot).exclude_newer
         programs = tuple(sorted(self._plan.programs_of(slot.check)))
+        constraints = references.asked(None).build_constraints
         try:
             return self._dependencies.get(
-                (sdist.sha256, slot.variant.target, cutoff, programs),
-                lambda: self.build(
-                    slot, sdist.file, self._archives.tree(sdist), Origin(is_sdist=True)
+                (sdist.sha256, slot.variant.target, cutoff, programs, *constraints),
+                lambda: self._build(
+                    slot, references, sdist.file, self._archives.tree(sdist), Origin(is_sdist=True)
                 ),
             )
         finally:

@@ -1,23 +1,28 @@
 """Lock a whole plan: every snapshot on its Pythons and every platform, even if no check uses it."""
 
+from collections.abc import Collection, Iterable
+from typing import Literal
+
 from samerun.build.images import ImageBuilder
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.locks import (
     ImageLock,
-    ImageSpec,
     LockedImage,
     LockedSnapshot,
     SnapshotLock,
     Source,
 )
 from samerun.core.plan.locks import Locks, image_request, snapshot_request
+from samerun.core.plan.model import Plan
+from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.lock.existing import ExistingLocks
-from samerun.lock.images import ImageSlot, ImageSolver, Preferences
+from samerun.lock.images import ImageSolver, Preferences
+from samerun.lock.pending import carried_images, carried_source, pending_after
 from samerun.lock.releases import Releases
 from samerun.lock.snapshots import SnapshotLocker
 from samerun.project.files import ProjectFiles
-from samerun.project.pins import read_pins
+from samerun.project.freshness import records_of
 from samerun.store.progress import Progress
 
 
@@ -28,13 +33,17 @@ def lock_plan(
     builder: ImageBuilder,
     progress: Progress,
     preferences: Preferences | None = None,
+    only: Collection[Variant] | None = None,
+    rest_holds: bool = False,
 ) -> Locks:
-    """Choose every package for the project's plan, keeping earlier choices where they still fit."""
+    """Choose every package for the project's plan, keeping earlier choices where they still fit.
+
+    With `only`, the other variants keep what they have. They become pending, unless `rest_holds`.
+    """
     plan, earlier = files.project.plan, ExistingLocks(earlier_locks)
     releases = Releases(archives, earlier)
-    pins = read_pins(files.project)
     solver = ImageSolver(
-        plan, pins, earlier, releases, archives, builder, progress, preferences or Preferences()
+        plan, earlier, releases, archives, builder, progress, preferences or Preferences()
     )
     locker = SnapshotLocker(files, archives, earlier, releases, solver)
     variants = [
@@ -44,33 +53,68 @@ def lock_plan(
         for name in sorted(plan.snapshots)
         if python in plan.pythons(name)
     ]
+    left = [variant for variant in variants if only is not None and variant not in only]
     places = {
         name: set(plan.places(name)) for name, each in plan.checks.items() if each.has_own_image
     }
     sources: dict[str, list[Source]] = {name: [] for name in plan.snapshots}
     images: list[LockedImage] = []
-    with progress.stage("Locking", len(variants)) as advance:
+    with progress.stage("Locking", len(variants) - len(left)) as advance:
         for variant in variants:
-            slot = ImageSlot("run", variant)
-            source, build_spec, own = locker.pin(slot)
-            _add_source(sources[variant.snapshot], source)
-            checks = [name for name in sorted(places) if variant[:2] in places[name]]
-            for each in (slot._replace(check=check) for check in (None, *checks)):
-                _add_image(images, each, solver.run_image(each, own))
-            if build_spec:
-                _add_image(images, slot._replace(purpose="build"), build_spec)
-            advance(1)
-    snapshots = SnapshotLock(
-        format=2 if any(each.asks_git for found in sources.values() for each in found) else 1,
-        snapshots={
-            name: LockedSnapshot(request=snapshot_request(plan, name), sources=found)
-            for name, found in sources.items()
-        },
-    )
+            source: Source | None = None
+            own: Iterable[LockedImage] = ()
+            if variant not in left:
+                checks = [name for name in sorted(places) if variant[:2] in places[name]]
+                source, own = locker.lock(variant, checks)
+                advance(1)
+            elif earlier_locks:
+                source = carried_source(plan, earlier_locks, variant)
+                own = carried_images(plan, earlier_locks, variant)
+            if source:
+                _add_source(sources[variant.snapshot], source)
+            for image in own:
+                _add_image(images, image)
+
+    snapshots = _snapshot_lock(plan, sources)
+    pending = pending_after(earlier_locks, left, rest_holds) or None
     request = image_request(plan, snapshots)
-    digests = {file: each.digest() for file, each in pins.items()} or None
-    lock = ImageLock(format=2, request=request, images=_merged(images), pins=digests)
-    return Locks(lock, snapshots)
+    lock = ImageLock(format=2, request=request, images=_merged(images), pending=pending)
+    pins, referred = records_of(files, Locks(lock, snapshots))
+    has_parts = any(image.member or any(s.git for s in image.spec.sdists) for image in images)
+    if pins or referred or pending or has_parts:
+        records = {"format": 3, "pins": pins or None, "referred": referred or None}
+        lock = lock.model_copy(update=records)
+    locks = Locks(lock, snapshots)
+    if preferences and earlier_locks:
+        _require_same_places(earlier_locks, locks)
+    return locks
+
+
+def _snapshot_lock(plan: Plan, sources: dict[str, list[Source]]) -> SnapshotLock:
+    every = [source for found in sources.values() for source in found]
+    number: Literal[1, 2, 3] = 1
+    if any(source.members for source in every):
+        number = 3
+    elif any(source.asks_git for source in every):
+        number = 2
+    snapshots = {}
+    for name, found in sources.items():
+        snapshots[name] = LockedSnapshot(request=snapshot_request(plan, name), sources=found)
+    return SnapshotLock(format=number, snapshots=snapshots)
+
+
+def _require_same_places(original: Locks, derived: Locks) -> None:
+    """Raise if a derived plan, which lacks some of the project's files, has lost a place."""
+    placed = original.placed_packages()
+    for image in derived.images.images:
+        if image.purpose == "run":
+            lost = (placed - derived.placed_packages()) & image.spec.versions().keys()
+            if lost:
+                raise SamerunError(
+                    f"The original plan takes {min(lost)} from a folder, Git or a named index, and "
+                    "nothing here says where that is.",
+                    "Name its place in the project's pyproject.toml.",
+                )
 
 
 def _add_source(sources: list[Source], new: Source) -> None:
@@ -82,14 +126,13 @@ def _add_source(sources: list[Source], new: Source) -> None:
     sources.append(new)
 
 
-def _add_image(images: list[LockedImage], slot: ImageSlot, spec: ImageSpec) -> None:
+def _add_image(images: list[LockedImage], new: LockedImage) -> None:
     """Add an image to `images`. Snapshots that need the same image share one entry."""
-    snapshot, checks = slot.variant.snapshot, [slot.check] if slot.check else None
     for image in images:
-        if (image.purpose, image.checks, image.spec) == (slot.purpose, checks, spec):
-            image.snapshots.append(snapshot)
+        if image.model_copy(update={"snapshots": new.snapshots}) == new:
+            image.snapshots.extend(new.snapshots)
             return
-    images.append(LockedImage(purpose=slot.purpose, snapshots=[snapshot], checks=checks, spec=spec))
+    images.append(new)
 
 
 def _merged(images: list[LockedImage]) -> list[LockedImage]:

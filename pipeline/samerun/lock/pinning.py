@@ -15,8 +15,6 @@ from samerun.image.target import Target
 from samerun.lock.releases import IndexRelease, Releases
 from samerun.project.pins import Pin, Pins
 
-NO_PINS = Pins("", (), is_lock=False)
-
 
 @dataclass(frozen=True)
 class Pinning:
@@ -25,12 +23,10 @@ class Pinning:
     pins: Pins
     target: Target
     outranked: frozenset[str] = frozenset()  # projects that the snapshot's own settings decide
-    replaced: frozenset[str] = frozenset()  # projects for which the plan names a release
 
     def entries(self, name: str) -> list[Pin]:
-        """The project's entries, without those for a source that the plan has replaced."""
-        found = self.pins.of(name, self.target.may_hold)
-        return [each for each in found if not (each.source and name in self.replaced)]
+        """The project's entries for releases."""
+        return [pin for pin in self.pins.of(name, self.target.may_hold) if not pin.source]
 
     def binds(self, name: str) -> bool:
         """Whether the project's pin must hold. Where any is outranked, all are only tried first."""
@@ -52,20 +48,14 @@ class Pinning:
         bounds = dict.fromkeys(each.bounds for each in self.entries(name))
         return f"{self.pins.file} pins {name}{(' or ' if self.pins.is_lock else ',').join(bounds)}"
 
-    def narrow(self, name: str, releases: Releases, bounds: SpecifierSet) -> Iterator[IndexRelease]:
-        """The project's releases that the pins leave, each with only the files that they allow."""
-        every = releases.of(name)
-        if source := next((each.source for each in self.entries(name) if each.source), None):
-            newest = next(iter(bounds.filter(each.version for each in every)), "VERSION")
-            raise SamerunError(
-                f"{self.pins.file} takes {name} from {source}, and samerun's locks can hold only "
-                "releases from an index.",
-                f'To test with a release instead, add "{name}=={newest}" to `requirements`.',
-            )
+    def narrow(
+        self, name: str, every: list[IndexRelease], bounds: SpecifierSet, limitation: str
+    ) -> Iterator[IndexRelease]:
+        """Those of `every` that the pins leave, each with only the files that they allow."""
         is_pinned = self.entries(name) and name not in self.outranked
         if is_pinned and not any(self.wants(name, each.version) for each in every):
             raise SamerunError(
-                f"{self.words(name)}, and no index has that{releases.limitation}.",
+                f"{self.words(name)}, and no index has that{limitation}.",
                 "Add the index that has it to pip's settings, or update that file.",
             )
         hashed = {

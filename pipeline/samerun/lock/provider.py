@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from email.message import Message
-from typing import Any
+from typing import Any, Protocol, Self
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import Specifier, SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
+from packaging.version import InvalidVersion, Version
 from resolvelib import AbstractProvider
 from resolvelib.structs import RequirementInformation
 from unearth import Link
@@ -20,7 +20,7 @@ from unearth import Link
 from samerun.core.formats.locks import Package
 from samerun.errors import SamerunError
 from samerun.image.target import Target
-from samerun.lock.pinning import NO_PINS, Pinning
+from samerun.lock.pinning import Pinning
 from samerun.lock.releases import IndexRelease, Releases
 
 _CONFLICTS_BEFORE_PROMOTION = 5  # as in pip
@@ -34,7 +34,7 @@ class Candidate:
     """One choice that the resolver can make for a project: a release and its wheel or sdist."""
 
     key: Key
-    link: Link | None  # None for the snapshot
+    link: Link | None  # None for an `OwnProject`
     release: IndexRelease = field(compare=False)
     held_back: bool = field(default=False, compare=False)  # an sdist that needs `from_source`
 
@@ -44,14 +44,40 @@ Cause = RequirementInformation[Requirement, Candidate]
 
 @dataclass(frozen=True)
 class OwnProject:
-    """The snapshot, as the resolver sees it: the only release of its project."""
+    """The snapshot, a member or a Git dependency. For the resolver, it has only one release."""
 
     name: str
     version: Version
     metadata: Message
-    extras: Sequence[str]
-    dependencies: bool  # without them, only what its extras add is installed
-    binds: bool  # other packages must accept its version
+    label: str  # for messages, such as "the snapshot"
+    extras: Sequence[str] = ()
+    dependencies: bool = True  # without them, only what its extras add is installed
+
+    @classmethod
+    def of(cls, metadata: Message, label: str) -> Self:
+        try:
+            version = Version(metadata["Version"] or "")
+        except InvalidVersion:
+            version = Version("0.dev0")
+        return cls(canonicalize_name(metadata["Name"]), version, metadata, label)
+
+    @property
+    def has_placeholder_version(self) -> bool:
+        """Whether its version is that of a checkout without tags, which says nothing."""
+        return self.version.is_devrelease and self.version < Version("0.1.1")
+
+    def declared(self) -> list[Requirement]:
+        owner = self.label[:1].upper() + self.label[1:]
+        return parse_requirements(owner, self.metadata.get_all("Requires-Dist", []))
+
+
+class Places(Protocol):
+    """What the resolver needs to know of the packages that come from a folder or from Git."""
+
+    def is_part(self, name: str) -> bool: ...
+    def project(self, name: str) -> OwnProject | None: ...
+    def follow(self, requirements: Iterable[Requirement], extras: Sequence[str]) -> None: ...
+    def was_misled(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -63,7 +89,11 @@ class Wanted:
     snapshot: OwnProject | None
     from_source: Sequence[str]  # projects to build from an sdist if none of their wheels fits
     earlier: Sequence[Package]  # locked before, so these versions are tried first
-    pinning: Pinning | None = None
+    pinnings: Sequence[Pinning] = ()
+    places: Places | None = None
+    referred: Sequence[Requirement] = ()  # from the project's groups and files
+    overrides: Sequence[Requirement] = ()  # in place of any package's requirements on those names
+    binds: bool = True  # other packages must accept the version of an `OwnProject`
     asker: str = "the plan"  # whose the requirements are, for messages
     lowest: bool = False  # the snapshot's own dependencies get their lowest releases
     preferred: Mapping[str, str] = field(default_factory=dict)  # versions that outrank `earlier`
@@ -103,7 +133,13 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
             for each in reversed(wanted.earlier)
             if each.origin == "pypi"
         } | {name: Version(version) for name, version in wanted.preferred.items()}
-        own, planned = wanted.snapshot, [*wanted.requirements]
+        self._overrides: dict[str, list[Requirement]] = {}
+        for override in wanted.overrides:
+            self._overrides.setdefault(canonicalize_name(override.name), []).append(override)
+        own, planned = (
+            wanted.snapshot,
+            [*wanted.requirements, *self._overridden(wanted.referred, ())],
+        )
         if own:
             # The plan may name the snapshot's project too. Then only its extras count.
             itself = [each for each in planned if canonicalize_name(each.name) == own.name]
@@ -112,9 +148,22 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
             planned = [first, *(each for each in planned if each not in itself)]
         self.roots = self._applicable(planned, (), "The plan")
         self.lowered = self._own_dependencies() if wanted.lowest else frozenset()
-        pinning = wanted.pinning or Pinning(NO_PINS, wanted.target)
-        self.pinning = replace(pinning, outranked=pinning.outranked | self.lowered)
+        self.pinnings = [
+            replace(pinning, outranked=pinning.outranked | self.lowered)
+            for pinning in wanted.pinnings
+        ]
+        self._outranked = self.lowered.union(*(pinning.outranked for pinning in self.pinnings))
         self._requested = list(dict.fromkeys(map(self.identify, self.roots)))
+
+    def own(self, name: str) -> OwnProject | None:
+        """The snapshot, member or Git dependency of this name, if there is one."""
+        snapshot, places = self.wanted.snapshot, self.wanted.places
+        if snapshot and name == snapshot.name:
+            return snapshot
+        return places.project(name) if places else None
+
+    def is_pinned_exactly(self, release: IndexRelease) -> bool:
+        return any(pinning.is_exactly(release) for pinning in self.pinnings)
 
     def identify(self, requirement_or_candidate: Requirement | Candidate) -> Key:
         item = requirement_or_candidate
@@ -156,7 +205,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
         return (
             self._conflicts[identifier] < _CONFLICTS_BEFORE_PROMOTION,
             not is_snapshot,
-            name not in self.pinning.outranked,  # so that no pin can hold it back
+            name not in self._outranked,  # so that no pin can hold it back
             not is_exact(bounds),
             not any(each.operator in ("<", "<=", "~=") or _is_prefix(each) for each in bounds),
             self._requested.index(identifier) if identifier in self._requested else math.inf,
@@ -170,13 +219,13 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
         requirements: Mapping[Key, Iterator[Requirement]],
         incompatibilities: Mapping[Key, Iterator[Candidate]],
     ) -> Callable[[], Iterator[Candidate]]:
-        name, own = identifier[0], self.wanted.snapshot
+        name = identifier[0]
         bounds = SpecifierSet()
         for key in {identifier, (name, ())} & requirements.keys():
             for requirement in requirements[key]:
                 bounds &= requirement.specifier
-        if own and name == own.name:
-            fits = not own.binds or bounds.contains(own.version, prereleases=True)
+        if own := self.own(name):
+            fits = not self._binds(own) or bounds.contains(own.version, prereleases=True)
             found = [Candidate(identifier, None, IndexRelease(name, own.version))] if fits else []
         else:
             found = self._candidates(identifier, bounds)
@@ -184,43 +233,63 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
         return lambda: (each for each in found if each not in ruled_out and self._is_usable(each))
 
     def is_satisfied_by(self, requirement: Requirement, candidate: Candidate) -> bool:
-        if candidate.link is None and self.wanted.snapshot and not self.wanted.snapshot.binds:
+        if (own := self.own(candidate.key[0])) and not self._binds(own):
             return True
         return requirement.specifier.contains(candidate.release.version, prereleases=True)
 
     def get_dependencies(self, candidate: Candidate) -> list[Requirement]:
         (name, extras), metadata = candidate.key, self.metadata(candidate)
-        owner = candidate.link.filename if candidate.link else "The snapshot"
+        own = self.own(name)
+        owner = candidate.link.filename if candidate.link else name
         declared = parse_requirements(owner, metadata.get_all("Requires-Dist", []))
-        if (
-            candidate.link is None
-            and self.wanted.snapshot
-            and not self.wanted.snapshot.dependencies
-        ):
+        if own and not own.dependencies:
             declared = [each for each in declared if not self._target.applies(each)]
         offered = {canonicalize_name(each) for each in metadata.get_all("Provides-Extra", [])}
         for extra in set(extras) - offered if not candidate.held_back else ():
             self.notes[candidate] = f"{owner} has no extra {extra!r}, so that adds nothing."
         itself = [Requirement(f"{name}=={candidate.release.version}")] if extras else []
-        return itself + self._applicable(declared, offered.intersection(extras), owner)
+        chosen = sorted(offered.intersection(extras))
+        declared = self._overridden(declared, chosen)
+        if own and self.wanted.places:
+            self.wanted.places.follow(declared, chosen)
+        return itself + self._applicable(declared, chosen, owner)
 
     def metadata(self, candidate: Candidate) -> Message:
         """The candidate's metadata. An sdist that is held back is not built, and so has none."""
         if candidate.link is None:
-            assert self.wanted.snapshot
-            return self.wanted.snapshot.metadata
+            own = self.own(candidate.key[0])
+            assert own
+            return own.metadata
         if candidate.held_back:
             return Message()
         if candidate.link.is_wheel:
             return self._releases.metadata(candidate.release, candidate.link)
         return self._sdist_metadata(self._releases.package(candidate.release, candidate.link))
 
+    def _binds(self, own: OwnProject) -> bool:
+        return self.wanted.binds and not own.has_placeholder_version
+
+    def _overridden(
+        self, requirements: Iterable[Requirement], extras: Sequence[str]
+    ) -> list[Requirement]:
+        """As in uv, an override also replaces a marker, but for its condition on an extra."""
+        found = []
+        for requirement in requirements:
+            overrides = self._overrides.get(canonicalize_name(requirement.name))
+            if overrides is None:
+                found.append(requirement)
+            elif "extra" not in str(requirement.marker) or self._target.applies(
+                requirement, extras
+            ):
+                found += overrides
+        return found
+
     def _own_dependencies(self) -> frozenset[str]:
         """The projects that the snapshot requires, also through extras that are meant for users."""
         own = self.wanted.snapshot
         if own is None:
             return frozenset()
-        declared = parse_requirements("The snapshot", own.metadata.get_all("Requires-Dist", []))
+        declared = own.declared()
         extras = sorted(self.roots[0].extras)
         while True:  # an extra may ask for further extras of the same project
             meant = [e for e in extras if not _FOR_DEVELOPERS.fullmatch(canonicalize_name(e))]
@@ -238,12 +307,12 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
         for each in requirements:
             if not self._target.applies(each, extras):
                 continue
-            if canonicalize_name(each.name) != own:
-                if each.url:
+            name, places = canonicalize_name(each.name), self.wanted.places
+            if name != own and not (places and places.is_part(name)):
+                if each.url and not (places and self.own(owner)):
                     raise SamerunError(
                         f"{owner} requires {each.name} by URL, and a lock cannot hold a URL.",
-                        "Give the snapshot `dependencies = false`, and list what it needs in "
-                        "`requirements`.",
+                        "Choose another release of it.",
                     )
                 self._lookahead.submit(self._releases.of, each.name)
             if each.extras and each.specifier:  # bounds on `name[extra]` are bounds on `name` too
@@ -259,11 +328,14 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
         """
         earlier, usable = self._earlier_versions.get(key[0]), {}
         has_wheels = False
-        for release in self.pinning.narrow(key[0], self._releases, bounds):
+        every = self._releases.of(key[0])
+        for pinning in self.pinnings:
+            every = list(pinning.narrow(key[0], every, bounds, self._releases.limitation))
+        for release in every:
             if not bounds.contains(release.version, prereleases=True):
                 continue
             has_wheels |= bool(release.wheels) and not release.version.is_prerelease
-            is_locked = release.version == earlier or self.pinning.is_exactly(release)
+            is_locked = release.version == earlier or self.is_pinned_exactly(release)
             wheel = self._releases.wheel(release, self._target)
             link = wheel or self._releases.sdist(release, self._target)
             if link and (is_locked or is_exact(bounds) or not link.is_yanked):
@@ -276,7 +348,7 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
         return sorted(
             found,
             key=lambda each: (
-                not self.pinning.wants(key[0], each.release.version),
+                [not pinning.wants(key[0], each.release.version) for pinning in self.pinnings],
                 each.release.version != earlier,
             ),
         )

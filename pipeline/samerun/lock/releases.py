@@ -22,9 +22,11 @@ from samerun.core.plan.locks import parse_sdist_name
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.client import MirrorFailed, states_its_end
+from samerun.fetch.index import Index
 from samerun.image.target import Target
 from samerun.image.wheels import wheel_metadata
 from samerun.lock.existing import ExistingLocks
+from samerun.lock.indexes import Route
 from samerun.sources.archives import unpack_archive
 from samerun.store.threads import Memo
 from samerun.store.tree import File
@@ -54,6 +56,7 @@ class Releases:
         self._earlier = earlier
         archives.locked_files.learn(earlier.sources)
         self._cutoff: str | None = None
+        self._route: Route = Index.locations
         self._releases = Memo[list[IndexRelease]]()
         self._packages = Memo[Package]()
         self._metadata = Memo[Message]()
@@ -62,7 +65,14 @@ class Releases:
     def of(self, project: str) -> list[IndexRelease]:
         """The project's releases, newest first."""
         name = canonicalize_name(project)
-        return self._releases.get((name, self._cutoff), lambda: self._list(name))
+        pages = self._route(self._archives.mirrors().index(), name)
+        return self._releases.get((name, self._cutoff, *pages), lambda: self._list(name, pages))
+
+    def through(self, route: Route) -> Self:
+        """A view that looks for each project only on the pages that `route` gives."""
+        view = copy(self)
+        view._route = route
+        return view
 
     def until(self, cutoff: str | None) -> Self:
         """A view without the files that were uploaded to an index after the time `cutoff`."""
@@ -141,9 +151,9 @@ class Releases:
         """A wheel's metadata, from the index if it serves that (PEP 658), else from the wheel."""
         return self._metadata.get(wheel.url, lambda: self._read_metadata(release, wheel))
 
-    def _list(self, name: str) -> list[IndexRelease]:
+    def _list(self, name: str, pages: list[str]) -> list[IndexRelease]:
         releases: dict[Version, IndexRelease] = {}
-        for link in self._links(name):
+        for link in self._links(pages):
             try:
                 if link.is_wheel:
                     project, version, build, wheel_tags = parse_wheel_filename(link.filename)
@@ -159,10 +169,10 @@ class Releases:
                     release.sdists.append(link)
         return [releases[version] for version in sorted(releases, reverse=True)]
 
-    def _links(self, name: str) -> Iterator[Link]:
-        """The links at all locations. `find-links` lists other projects' files too."""
+    def _links(self, pages: list[str]) -> Iterator[Link]:
+        """The links on these pages. `find-links` lists other projects' files too."""
         index = self._archives.mirrors().index()
-        for url in index.locations(name):
+        for url in pages:
             # `find-links` is no index, and has no dates.
             if not self._cutoff or url in index.client.mirror.find_links:
                 yield from index.page(url)

@@ -11,6 +11,7 @@ from dataclasses import replace
 from email.message import Message
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 from resolvelib import BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 
@@ -19,7 +20,7 @@ from samerun.core.formats.locks import Package
 from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.fetch.archives import DOWNLOADS_AT_ONCE
-from samerun.image.target import Target
+from samerun.image.target import Target, UnsupportedPython
 from samerun.lock.provider import Candidate, Cause, Key, Provider, Wanted
 from samerun.lock.releases import IndexRelease, Releases
 from samerun.store.threads import in_parallel
@@ -49,16 +50,24 @@ def resolve(
     lookahead = ThreadPoolExecutor(DOWNLOADS_AT_ONCE)
 
     def attempt(wanted: Wanted) -> Resolution:
-        return _attempt(Provider(wanted, releases, sdist_metadata, lookahead), releases)
+        while True:  # a member or Git dependency may say where a package is that was chosen already
+            try:
+                found = _attempt(Provider(wanted, releases, sdist_metadata, lookahead), releases)
+            except Unresolvable:
+                if not (wanted.places and wanted.places.was_misled()):
+                    raise
+            else:
+                if not (wanted.places and wanted.places.was_misled()):
+                    return found
 
     try:
         try:
             return attempt(wanted)
         except Unresolvable:
-            if not (wanted.snapshot and wanted.snapshot.binds):
+            if not wanted.places:
                 raise
-        # pip would give up. But a snapshot is there to be tested, whatever others say of it.
-        return attempt(replace(wanted, snapshot=replace(wanted.snapshot, binds=False)))
+        # pip would give up. But a project's own code is there to be tested, whatever others say.
+        return attempt(replace(wanted, binds=False))
     finally:
         lookahead.shutdown(wait=False, cancel_futures=True)
 
@@ -88,13 +97,39 @@ def _attempt(provider: Provider, releases: Releases) -> Resolution:
     files = [(choice.release, choice.link) for choice in plain if choice.link]
     packages = in_parallel(lambda file: releases.package(*file), files, DOWNLOADS_AT_ONCE)
     for package in packages:
-        provider.pinning.check(package, releases)
+        for pinning in provider.pinnings:
+            pinning.check(package, releases)
+    _require_fitting_parts(provider, {choice.key[0] for choice in plain})
     causes = [cause for choice in plain for cause in result.criteria[choice.key].information]
     notes = [*provider.skipped.values(), *_departures(provider, releases, chosen, causes)]
     notes += [provider.notes[choice] for choice in chosen.values() if choice in provider.notes]
     not_lowered = [package for package in packages if package.name not in provider.lowered]
-    notes += provider.pinning.notes(not_lowered)
+    for pinning in provider.pinnings:
+        notes += pinning.notes(not_lowered)
     return Resolution(packages, [name for _, name in order], list(dict.fromkeys(notes)))
+
+
+def _require_fitting_parts(provider: Provider, chosen: set[str]) -> None:
+    """Raise if a member or Git dependency is not for this Python, or not what the plan asks for."""
+    wanted = provider.wanted
+    for name in sorted(chosen):
+        part = provider.own(name)
+        if not part or part is wanted.snapshot:
+            continue
+        if not wanted.target.satisfies(needed := part.metadata["Requires-Python"]):
+            raise UnsupportedPython(
+                f"{name}, from {part.label}, needs Python {needed}, not "
+                f"{wanted.target.full_version}.",
+                "Give the plan or the snapshot a `python` without that one.",
+            )
+        for line in filter(wanted.target.applies, wanted.requirements):
+            fits = line.specifier.contains(part.version, prereleases=True)
+            if canonicalize_name(line.name) == name and not fits:
+                raise Unresolvable(
+                    f"The plan requires {line}, but the project takes {name} from {part.label}, "
+                    f"which has {part.version}.",
+                    "Take that line out of the plan.",
+                )
 
 
 def _depths(needs: Mapping[Key, Iterable[Key]], roots: Iterable[Key]) -> dict[Key, int]:
@@ -131,9 +166,9 @@ def _departures(
     target, notes = provider.wanted.target, []
     for key, each in chosen.items():
         asking = [cause for cause in causes if provider.identify(cause.requirement) == key]
-        if each.link is None:
+        if own := provider.own(key[0]):
             notes += [
-                f"{_asker(provider, cause)} requires {cause.requirement}, and gets the snapshot, "
+                f"{_asker(provider, cause)} requires {cause.requirement}, and gets {own.label}, "
                 f"which is {each.release.version}."
                 for cause in asking
                 if not cause.requirement.specifier.contains(each.release.version, prereleases=True)
@@ -143,7 +178,7 @@ def _departures(
                 notes.append(
                     f"Nothing gives {key[0]} a lower bound, so it is {each.release.version}."
                 )
-        elif provider.pinning.is_exactly(each.release):
+        elif provider.is_pinned_exactly(each.release):
             continue
         elif asking and (why := _newer_unfit(releases, target, asking, each.release.version)):
             notes.append(
@@ -192,24 +227,34 @@ def _needs_consent(provider: Provider, releases: Releases, held: list[Candidate]
 
 def _with_pins(provider: Provider, releases: Releases, causes: list[Cause]) -> Unresolvable:
     """The error for a failed resolution, with the pins that have a part in it."""
-    error, own = _explain(provider, releases, causes), provider.wanted.snapshot
+    error = _explain(provider, releases, causes)
     involved = (each for cause in causes for each in (cause.requirement, cause.parent) if each)
-    names = {provider.identify(each)[0] for each in involved} - {own and own.name}
-    if pinned := sorted(filter(provider.pinning.binds, names)):
-        error = Unresolvable(
-            f"{error.problem} {short_list(map(provider.pinning.words, pinned), 8)}.",
-            f"Update {provider.pinning.pins.file}, or put the requirement into the snapshot's own "
-            "`requirements`, which outrank it.",
-        )
+    names = {provider.identify(each)[0] for each in involved}
+    names = {name for name in names if not provider.own(name)}
+    for pinning in provider.pinnings:
+        if pinned := sorted(filter(pinning.binds, names)):
+            next_step = f"Update {pinning.pins.file}."
+            if provider.wanted.places:  # no snapshot outranks a build's constraints
+                next_step = (
+                    f"Update {pinning.pins.file}, or put the requirement into the snapshot's own "
+                    "`requirements`, which outrank it."
+                )
+            words = short_list(map(pinning.words, pinned), 8)
+            error = Unresolvable(f"{error.problem} {words}.", next_step)
+    if overrides := [
+        str(o) for o in provider.wanted.overrides if canonicalize_name(o.name) in names
+    ]:
+        problem = f"{error.problem} The project's overrides have {short_list(overrides)}."
+        error = Unresolvable(problem, error.next_step)
     return error
 
 
 def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> Unresolvable:
     """The error for a failed resolution: a missing release, a missing wheel or a conflict."""
-    target, snapshot = provider.wanted.target, provider.wanted.snapshot
+    target = provider.wanted.target
     for cause in causes:
         requirement = cause.requirement
-        if snapshot and provider.identify(requirement)[0] == snapshot.name:
+        if provider.own(provider.identify(requirement)[0]):
             continue
         wish = (
             f"{requirement.name}{requirement.specifier}, which {_asker(provider, cause)} requires"
@@ -242,15 +287,17 @@ def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> Unr
     problem = f"The requirements cannot all be met for {target}: {short_list(wishes, 8)}."
     for name in dict.fromkeys(provider.identify(cause.requirement)[0] for cause in causes):
         asking = [cause for cause in causes if provider.identify(cause.requirement)[0] == name]
-        is_snapshot = snapshot and name == snapshot.name
-        if not is_snapshot and (why := _newer_unfit(releases, target, asking)):
+        if not provider.own(name) and (why := _newer_unfit(releases, target, asking)):
             problem += f" The cause may be that {why}."
     return Unresolvable(problem, "Loosen one of them, or give the snapshot `dependencies = false`.")
 
 
 def _asker(provider: Provider, cause: Cause) -> str:
     parent = cause.parent
-    return f"{parent.release.name} {parent.release.version}" if parent else provider.wanted.asker
+    if parent:
+        return f"{parent.release.name} {parent.release.version}"
+    is_referred = cause.requirement in provider.wanted.referred
+    return "the project" if is_referred else provider.wanted.asker
 
 
 def missing_release_advice(releases: Sequence[IndexRelease]) -> str:

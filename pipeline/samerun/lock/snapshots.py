@@ -1,19 +1,20 @@
-"""Lock one snapshot for one Python and platform: its archive, hashes and requirements."""
+"""Lock one snapshot for one Python and platform: its archive, hashes, members and images."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from email.message import Message
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
-from packaging.version import InvalidVersion, Version
 
-from samerun.build.distributions import Kind, NeedsGit, Origin
+from samerun.build.distributions import Kind, Origin
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.checkout import Checkout
 from samerun.core.formats.digests import sha256_of
-from samerun.core.formats.locks import ImageSpec, Package, Source
+from samerun.core.formats.locks import LockedImage, Package, Source
 from samerun.core.plan.locks import snapshot_request
 from samerun.core.plan.model import Snapshot
 from samerun.core.text import nearest
@@ -23,15 +24,19 @@ from samerun.fetch.file_names import commit_file
 from samerun.image.target import Target, require_python
 from samerun.image.wheels import distribution_of, wheel_metadata
 from samerun.lock.existing import ExistingLocks
-from samerun.lock.images import Built, ImageSlot, ImageSolver
+from samerun.lock.images import ImageSlot, ImageSolver
+from samerun.lock.parts import PartBuilder
+from samerun.lock.placed import Placed
 from samerun.lock.provider import OwnProject, is_exact
 from samerun.lock.releases import IndexRelease, Releases
 from samerun.lock.resolver import missing_release_advice
 from samerun.project.files import ProjectFiles, read_patches
+from samerun.project.local_projects import PYPROJECT, copy_settings
+from samerun.project.references import References
 from samerun.sources import git
 from samerun.sources.build_system import build_system
 from samerun.sources.checkout import describe_head
-from samerun.sources.snapshots import licenses, named_blobs, patched, tree_id
+from samerun.sources.snapshots import licenses, named_blobs, patched, project_files, tree_id
 from samerun.store.threads import Memo, lazily
 from samerun.store.tree import Tree, manifest_of
 
@@ -39,14 +44,6 @@ from samerun.store.tree import Tree, manifest_of
 class _Commit(NamedTuple):
     archive: Package
     checkout: Callable[[], Checkout]
-
-
-class PinnedSnapshot(NamedTuple):
-    """The result of locking one variant: its lock entry, build image and metadata."""
-
-    source: Source
-    builder: ImageSpec | None  # None for a wheel, or a snapshot that installs nothing
-    project: OwnProject | None  # None for a snapshot that installs nothing
 
 
 class SnapshotLocker:
@@ -69,80 +66,110 @@ class SnapshotLocker:
         self._patches = read_patches(files.project)
         self._clones = Memo[Path]()
         self._commits = Memo[_Commit]()
+        self._dependency_commits = Memo[Package]()
+        self._of_commits = Memo[References]()
 
-    def pin(self, slot: ImageSlot) -> PinnedSnapshot:
-        """Fetch and patch the slot's snapshot, and read its metadata, building it if necessary.
-
-        A `path` snapshot gets no hashes in the lock, because the user keeps editing it.
-        """
-        name, scratch = slot.variant.snapshot, self._files.scratch
+    def lock(self, variant: Variant, checks: Sequence[str]) -> tuple[Source, list[LockedImage]]:
+        """The variant's source and all of its images. `checks` have images of their own."""
+        name, slot = variant.snapshot, ImageSlot("run", variant)
         settings, target = self._plan.settings(name), self._solver.target(slot)
-        lineage = self._plan.lineage(name)
-        commit = (
-            self._commits.get(lineage[0], lambda: self._commit(lineage[0]))
-            if settings.git
-            else None
+        source, tree, commit = self._fetch(variant, target)
+        references = self._references(name, tree)
+        build = partial(self._solver.build_part, slot, references)
+
+        def origin(asks_git: bool) -> Origin:
+            checkout = None
+            if settings.path is not None:
+                checkout = self._files.snapshot_checkout(name, asks_git)
+            elif commit and asks_git:
+                checkout = commit.checkout()
+            return Origin.of(self._plan, name, tree, checkout, asks_git)
+
+        built, metadata = None, None
+        if source.archive and source.archive.is_wheel:
+            metadata = wheel_metadata(source.archive.file, tree)
+        elif build_system(f"The snapshot {name!r}", project_files(name, settings, tree)):
+            kinds: list[Kind] = ["wheel"] if settings.path is None else ["wheel", "sdist"]
+            built = build(f"the snapshot {name!r}", tree, origin, settings.build_programs, kinds)
+            metadata = built.metadata
+        distribution = metadata and distribution_of(metadata, built.requires if built else None)
+        if not metadata and PYPROJECT in project_files(name, settings, tree):
+            metadata = references.unbuilt_metadata()
+        own = _own_project(name, settings, metadata, target) if metadata else None
+
+        parts = PartBuilder(
+            self._files,
+            self._archives,
+            self._earlier,
+            references,
+            tree,
+            origin,
+            build,
+            self._dependency_commits,
         )
-        archive = commit.archive if commit else None
-        if settings.pypi:
-            archive = self._release(slot.variant, target)
+        images, members = [], {}
+        for check in (None, *checks):
+            placed = Placed(references, check, target, parts)
+            spec = self._solver.run_image(slot._replace(check=check), own, placed)
+            named = [check] if check else None
+            images.append(LockedImage(purpose="run", snapshots=[name], checks=named, spec=spec))
+            for member, part in placed.parts.items():
+                if part.member and member in (spec.order or ()):
+                    members[member] = part.member
+        if built:
+            images.append(LockedImage(purpose="build", snapshots=[name], spec=built.builder))
+        for member, (_, builder) in sorted(members.items()):
+            images.append(
+                LockedImage(purpose="build", snapshots=[name], member=member, spec=builder)
+            )
+
+        learnt = {
+            "asks_git": (built and built.origin.asks_git) or None,
+            "distribution": distribution,
+            "members": {member: entry for member, (entry, _) in members.items()} or None,
+        }
+        source = source.model_copy(update=learnt)
+        if commit and source.needs_repository:
+            source = source.model_copy(update={"checkout": commit.checkout()})
+        if commit and (built or members):
+            source = source.model_copy(update={"version": settings.version})
+        return source, images
+
+    def _fetch(self, variant: Variant, target: Target) -> tuple[Source, Tree, _Commit | None]:
+        """Fetch, patch and hash a snapshot. A `path` gets no hashes, since it may be edited."""
+        name = variant.snapshot
+        settings, lineage = self._plan.settings(name), self._plan.lineage(name)
+        commit, archive = None, None
+        if settings.git:
+            commit = self._commits.get(lineage[0], lambda: self._commit(lineage[0]))
+            archive = commit.archive
+        elif settings.pypi:
+            archive = self._release(variant, target)
         unpatched = self._archives.tree(archive) if archive else self._files.snapshot_tree(name)
-        tree = patched(self._plan, name, unpatched, self._patches, scratch)
+        tree = patched(self._plan, name, unpatched, self._patches, self._files.scratch)
         blobs = named_blobs(name, self._plan.snapshots[name], tree, unpatched)
-
-        builder, metadata, system, origin = None, None, None, Origin()
-        if archive and archive.is_wheel:
-            metadata = wheel_metadata(archive.file, tree)
-        elif system := build_system(f"The snapshot {name!r}", tree):
-            (builder, metadata), origin = self._build(slot, tree, commit)
-        distribution = (
-            distribution_of(metadata, system.requires if system else None) if metadata else None
-        )
-
-        source = Source(
-            targets=[slot.variant.target],
-            patches=[sha256_of(self._patches[step]) for step in lineage[1:]],
-            asks_git=origin.asks_git or None,
-            blobs={},
-            licenses={},
-            distribution=distribution,
-        )
+        patches = [sha256_of(self._patches[step]) for step in lineage[1:]]
+        source = Source(targets=[variant.target], patches=patches, blobs={}, licenses={})
         if archive:
             pinned = {
                 "archive": archive,
                 "archive_asserted": bool(settings.sha256 or settings.asserted_commit),
                 "commit": archive.version if commit else None,
-                "version": origin.version,
-                "checkout": origin.checkout if origin.asks_git else None,
                 "git_tree": tree_id(tree),
                 "tree": manifest_of(tree).digest(),
                 "blobs": blobs,
                 "licenses": licenses(tree),
             }
             source = source.model_copy(update=pinned)
-        own = _own_project(name, settings, metadata, target) if metadata else None
-        return PinnedSnapshot(source, builder, own)
+        return source, tree, commit
 
-    def _build(self, slot: ImageSlot, tree: Tree, commit: _Commit | None) -> tuple[Built, Origin]:
-        """Build the snapshot without Git, and then with it if its back end turns out to ask."""
-        name = slot.variant.snapshot
-        settings = self._plan.settings(name)
-        kinds: list[Kind] = ["wheel"] if settings.path is None else ["wheel", "sdist"]
-
-        def attempt(asks_git: bool) -> tuple[Built, Origin]:
-            checkout = None
-            if settings.path is not None:
-                checkout = self._files.snapshot_checkout(name, asks_git)
-            elif commit and asks_git:
-                checkout = commit.checkout()
-            origin = Origin.of(self._plan, name, tree, checkout, asks_git)
-            label, programs = f"the snapshot {name!r}", settings.build_programs
-            return self._solver.build(slot, label, tree, origin, programs, kinds), origin
-
-        try:
-            return attempt(asks_git=False)
-        except NeedsGit:
-            return attempt(asks_git=True)
+    def _references(self, name: str, tree: Tree) -> References:
+        """A commit's settings are among its own files. A release needs only its metadata."""
+        if not self._plan.settings(name).git:
+            return self._files.references(name)
+        return self._of_commits.get(
+            name, lambda: self._files.references_at(name, copy_settings(tree, self._files.scratch))
+        )
 
     def _release(self, variant: Variant, target: Target) -> Package:
         """The wheel or sdist of a `pypi` snapshot, checked against the plan's `sha256`."""
@@ -240,12 +267,7 @@ def _own_project(name: str, settings: Snapshot, metadata: Message, target: Targe
                 if offered
                 else "It has none: remove `extras`.",
             )
-    try:
-        version = Version(metadata["Version"] or "")
-    except InvalidVersion:
-        version = Version("0.dev0")
-    # A checkout without tags gets such a version, which says nothing about what it works with.
-    is_placeholder = version.is_devrelease and version < Version("0.1.1")
-    project, extras = canonicalize_name(metadata["Name"]), settings.extras or []
-    dependencies = settings.dependencies is not False
-    return OwnProject(project, version, metadata, extras, dependencies, binds=not is_placeholder)
+    own = OwnProject.of(metadata, "the snapshot")
+    return replace(
+        own, extras=settings.extras or [], dependencies=settings.dependencies is not False
+    )

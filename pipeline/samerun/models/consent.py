@@ -6,6 +6,7 @@ user must approve both, or give them on the command line.
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from importlib.util import find_spec
@@ -19,7 +20,7 @@ from samerun.core.formats.digests import sha256_of
 from samerun.core.formats.document import canonical
 from samerun.core.formats.routes import check_address
 from samerun.core.plan.model import Plan, Route
-from samerun.core.text import short_list
+from samerun.core.text import short_list, without_secrets
 from samerun.errors import SamerunError
 from samerun.store.atomic import write_text
 
@@ -54,7 +55,7 @@ class Destination(NamedTuple):
 
 @dataclass(frozen=True)
 class Consent:
-    """The user's policy for approving the addresses of a plan's model routes and downloads.
+    """The user's policy for approving a plan's model routes, downloads, repositories and folders.
 
     A plan may come from a stranger, so samerun sends no API key and no request without
     approval. The default, `Consent()`, allows only destinations that were approved earlier for the
@@ -66,13 +67,62 @@ class Consent:
         ask: A function that is given the destinations that are not yet approved, and returns True
             to approve them all. The approval is remembered for this plan file.
         allow_downloads: Fetch the plan's `downloads` without asking, like `--allow-downloads`.
-        ask_downloads: Like `ask`, for the addresses of the downloads that the cache lacks.
+            It also covers Git dependencies at HTTPS addresses, which are fetched with no login.
+        ask_downloads: Like `ask`, for the addresses of the downloads and Git dependencies that
+            the cache lacks. This approval is not remembered.
+        allow_git: The addresses of Git dependencies to fetch with your own Git settings and
+            logins, like `--allow-git`.
+        allow_paths: Folders outside the repository from which the project may take members, like
+            `--allow-path`.
+        ask_paths: Like `ask`, for such folders.
     """
 
     allow_all: bool = False
     ask: Callable[[Sequence[Destination]], bool] | None = None
     allow_downloads: bool = False
     ask_downloads: Callable[[Sequence[str]], bool] | None = None
+
+    allow_git: Sequence[str] = ()
+    allow_paths: Sequence[str | os.PathLike[str]] = ()
+    ask_paths: Callable[[Sequence[str]], bool] | None = None
+
+    def __post_init__(self) -> None:
+        # As in a plan, a single value stands for a list of one.
+        for name in ("allow_git", "allow_paths"):
+            if isinstance(value := getattr(self, name), str | os.PathLike):
+                object.__setattr__(self, name, [value])
+
+    def may_log_in(self, name: str, url: str) -> bool:
+        """Whether the Git dependency at `url` is fetched as the user. Raises if not even that."""
+        if _repository(url) in map(_repository, self.allow_git):
+            return True
+        is_public = url.lower().startswith("https://")
+        if is_public and self.allow_downloads:
+            return False
+        if self.ask_downloads and self.ask_downloads([without_secrets(url)]):
+            return True
+        option = shlex.join(
+            ["--allow-git", _without_login(url) if is_public else without_secrets(url)]
+        )
+        raise SamerunError(
+            f"The project takes {name} from the Git repository {without_secrets(url)}.",
+            f"To fetch that, run it in a terminal and answer yes, or pass {option}"
+            + (". If it needs no login, --allow-downloads will do." if is_public else ""),
+        )
+
+    def require_path(self, plan_file: Path, name: str, folder: Path) -> None:
+        """Raise unless the user lets this plan take the member `name` from outside."""
+        mark = _approval_mark(plan_file, [str(folder)], "approved-paths")
+        if mark.exists() or any(folder.is_relative_to(Path(p).resolve()) for p in self.allow_paths):
+            return
+        if not (self.ask_paths and self.ask_paths([str(folder)])):
+            raise SamerunError(
+                f"The project takes {name} from {folder}, which is outside its repository. "
+                "Its files would enter cells and bundles.",
+                "To allow that, run it in a terminal and answer yes, or pass "
+                + shlex.join(["--allow-path", str(folder)]),
+            )
+        write_text(mark, f"{plan_file.resolve()!r}\n{folder!r}\n")
 
     def require_downloads(self, asker: str, urls: Sequence[str]) -> None:
         """Raise unless the user allows the plan or bundle `asker` to fetch these addresses."""
@@ -209,7 +259,18 @@ def _key(check: str, route: str, variable: str) -> str:
     return key
 
 
-def _approval_mark(plan_file: Path, destination: Destination) -> Path:
-    """Return the file whose existence means that `destination` is approved for this plan."""
-    name = sha256_of(canonical([str(plan_file.resolve()), *destination]))
-    return user_data_path("samerun") / "approved-routes" / name
+def _approval_mark(
+    plan_file: Path, subject: Iterable[str | None], folder: str = "approved-routes"
+) -> Path:
+    """Return the file whose existence means that `subject` is approved for this plan."""
+    name = sha256_of(canonical([str(plan_file.resolve()), *subject]))
+    return user_data_path("samerun") / folder / name
+
+
+def _without_login(url: str) -> str:
+    return re.sub(r"(?<=://)[^/]*@", "", url)
+
+
+def _repository(url: str) -> str:
+    """A repository's address, without what may differ between two spellings of it."""
+    return _without_login(url).removeprefix("git+").rstrip("/").removesuffix(".git")

@@ -5,14 +5,20 @@ from collections.abc import Mapping
 from typing import Any
 
 import tomli_w
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from samerun.core.formats.document import Model
+from samerun.core.formats.locks import Referred
+from samerun.core.plan.locks import Locks
 from samerun.core.plan.model import Plan
+from samerun.core.plan.requirements import without_bounds
 
 Table = dict[str, Any]
 
 _LIST = re.compile(r'^(\w+ = \[)\n((?:  ".*",\n)+)\]$', re.MULTILINE)
 _WIDTH = 100
+NAMING_FILES = ("pins", "groups", "requirement_files")  # the keys that refer to the project
 
 
 def table_of(part: Model, *without: str) -> Table:
@@ -31,21 +37,63 @@ def _on_one_line(found: re.Match[str]) -> str:
     return line if len(line) <= _WIDTH else found[0]
 
 
-def document_without_pins(plan: Plan) -> Table:
-    """The plan's keys, less `pins`, which names a file of the host that no bundle has."""
-    document = table_of(plan, "pins", "snapshots")
-    if "snapshots" in plan.model_fields_set:
+def referred_lines(locks: Locks, snapshot: str, check: str | None = None) -> list[str]:
+    """What the groups and files of a snapshot, or else of a check, required when they were locked.
+
+    A package with a place of its own is left out, since its name alone would mean another's.
+    """
+    referred = (locks.images.referred or {}).get(snapshot, Referred())
+    lines = (referred.checks or {}).get(check) if check else referred.requirements
+    images = [spec.versions() for _, spec in locks.run_images(snapshot)]
+    found = []
+    for line in lines or ():
+        requirement = Requirement(line)
+        name = canonicalize_name(requirement.name)
+        locked = [versions[name] for versions in images if name in versions]
+        holds = any(requirement.specifier.contains(version, True) for version in locked)
+        if name not in (referred.placed or ()):
+            found.append(line if holds else without_bounds(line))  # as after an override
+    return found
+
+
+def standalone_document(plan: Plan, locks: Locks) -> Table:
+    """The plan's keys, less those that name files of the host, which no bundle has.
+
+    What its groups and requirements files asked for is written out.
+    """
+    document = table_of(plan, *NAMING_FILES, "snapshots")
+    snapshots = {}
+    for name, snapshot in plan.snapshots.items():
+        snapshots[name] = table_of(snapshot, *NAMING_FILES, "members")
+        if lines := referred_lines(locks, name):
+            snapshots[name]["requirements"] = [*(plan.settings(name).requirements or ()), *lines]
+    if "snapshots" in plan.model_fields_set or any(snapshots.values()):
         # A snapshot with no key at all is written by leaving the table out, or else needs one.
         document["snapshots"] = {
-            name: table_of(snapshot, "pins") or {"python": plan.pythons(name)}
-            for name, snapshot in plan.snapshots.items()
+            name: table or {"python": plan.pythons(name)} for name, table in snapshots.items()
         }
+    for name, check in plan.checks.items():
+        table = document["checks"][name] = table_of(check, *NAMING_FILES)
+        # A check's lines hold on all of its snapshots, so only those that they share are kept.
+        first, *others = (referred_lines(locks, place[0], name) for place in plan.places(name))
+        if lines := [line for line in first if all(line in other for other in others)]:
+            table["requirements"] = [*(check.requirements or ()), *lines]
+        elif check.has_own_image and not (check.requirements or check.own_programs):
+            table["programs"] = ["bash"]  # every image has it, and the check keeps its own
     return document
 
 
-def as_a_folder(plan: Plan, name: str, path: str) -> Table:
+def as_a_folder(plan: Plan, locks: Locks, name: str, path: str) -> Table:
     """The table of a `path` snapshot that is installed as the snapshot `name` is."""
     about_files = ("pypi", "sdist", "sha256", "git", "rev", "include", "exclude", "version")
-    dropped = (*about_files, "blobs", "pins")
-    kept = {key: value for key, value in plan.settings(name).data().items() if key not in dropped}
-    return kept | {"path": path}
+    dropped = (*about_files, "blobs", "members", *NAMING_FILES)
+    settings = plan.settings(name)
+    table = {key: value for key, value in settings.data().items() if key not in dropped}
+    if lines := referred_lines(locks, name):
+        table["requirements"] = [*(settings.requirements or ()), *lines]
+    members = set()
+    for source in locks.snapshots.snapshots[name].sources if settings.members else ():
+        for member in (source.members or {}).values():
+            if member.folder is not None:
+                members.add(f"{path}/{member.folder}")
+    return table | {"path": path} | ({"members": sorted(members)} if members else {})

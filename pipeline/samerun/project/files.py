@@ -6,14 +6,22 @@ import posixpath
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from samerun.core.formats.checkout import Checkout, Revision
 from samerun.core.patterns import matches_path
+from samerun.core.plan.locks import Locks
 from samerun.errors import SamerunError
+from samerun.models.consent import Consent
+from samerun.project.in_use import InUse, find_in_use
+from samerun.project.local_projects import LocalProjects
 from samerun.project.outputs import own_file_test, own_logs
+from samerun.project.pins import Pins, read_pins
 from samerun.project.plan import Project
+from samerun.project.references import References
+from samerun.project.repositories import Repositories
 from samerun.sources.checkout import describe_head, folder_in_repository, uncommitted_files
 from samerun.sources.edits import (
     committed_files,
@@ -25,6 +33,7 @@ from samerun.sources.folder import Folder, visible_files
 from samerun.sources.git import commit_id
 from samerun.sources.patch import MAX_PATCH_BYTES, normalise_patch
 from samerun.store.atomic import read_at_most
+from samerun.store.threads import Memo
 from samerun.store.tree import Spool, Tree
 
 
@@ -33,14 +42,44 @@ class ProjectFiles:
     """A reader of the files beside a plan, which copies each at most once, into `scratch`.
 
     `outputs` are files that the current command writes. They are never copied. `inputs` are the
-    checks' files, if those do not come from the plan's folder.
+    checks' files, if those do not come from the plan's folder. `consent` says what else the plan
+    and its project may reach.
     """
 
     project: Project
     scratch: Path
     outputs: Sequence[Path] = ()
     inputs: Mapping[str, Tree] | None = None
+    consent: Consent = field(default_factory=Consent)
+    local_projects: LocalProjects = field(default_factory=LocalProjects)
     _folders: dict[Path, Folder] = field(default_factory=dict)
+    _references: Memo[References] = field(default_factory=Memo, init=False)
+    _in_use: dict[str, tuple[Locks, InUse]] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def pins(self) -> dict[str, Pins]:
+        """Each file that the plan names in `pins`."""
+        return read_pins(self.project)
+
+    @cached_property
+    def repositories(self) -> Repositories:
+        return Repositories(self.consent, self.scratch)
+
+    def references(self, snapshot: str) -> References:
+        """What a snapshot takes from the project's files. A commit's own are not among them."""
+        path = self.project.plan.origin(snapshot).path
+        top = None if path is None else self.project.folder / path
+        return self._references.get(snapshot, lambda: self.references_at(snapshot, top))
+
+    def references_at(self, snapshot: str, top: Path | None) -> References:
+        return References(self.project, snapshot, top, self.pins, self.local_projects, self.consent)
+
+    def in_use(self, snapshot: str, locks: Locks) -> InUse:
+        """The part of the snapshot's references that these locks use."""
+        known = self._in_use.get(snapshot)
+        if not known or known[0] is not locks:
+            known = self._in_use[snapshot] = locks, find_in_use(self.references(snapshot), locks)
+        return known[1]
 
     def folder(self, below: str) -> Folder:
         """The user's files in the folder `below`, which is relative to the plan's folder."""
@@ -54,7 +93,7 @@ class ProjectFiles:
         """The files that were taken for other programs' logs, by path from the plan's folder."""
         logs = set()
         for root, folder in self._folders.items():
-            logs |= {self._shown(root / path) for path in folder.left_out_logs()}
+            logs |= {self.shown(root / path) for path in folder.left_out_logs()}
         return sorted(logs)
 
     def hidden(self, public: Collection[str] | None = None) -> dict[str, str]:
@@ -65,7 +104,7 @@ class ProjectFiles:
         hidden = self.hidden_plan_and_patches()
         for root, folder in self._folders.items():
             for path, reason in folder.hidden().items():
-                shown = self._shown(root / path)
+                shown = self.shown(root / path)
                 hidden[path if shown.startswith("../") else shown] = reason
         return {
             path: why for path, why in hidden.items() if glob.escape(path) not in (public or ())
@@ -85,7 +124,8 @@ class ProjectFiles:
                 raise
             return {}  # a plan that reads no local file works without Git
 
-    def _shown(self, file: Path) -> str:
+    def shown(self, file: Path) -> str:
+        """The path from the plan's folder."""
         return os.path.relpath(file, self.project.folder.resolve())
 
     def with_plan(self, project: Project) -> Self:
@@ -138,6 +178,21 @@ class ProjectFiles:
         copies = [glob.escape(os.path.relpath(download, root)) for download in downloads]
         return snapshot.include or ["."], [*(snapshot.exclude or ()), *copies]
 
+    def member_tree(self, root: Path) -> Tree:
+        """The files of a member that lies outside its snapshot."""
+        folder, origin = self.folder(str(root)), f"The member in {self.shown(root)}"
+        if not folder.in_git:
+            raise SamerunError(
+                f"{origin} is not in a Git repository, so samerun cannot tell which files are "
+                "private.",
+                "Run `git init`, or make it a part of the snapshot with `include`.",
+            )
+        return folder.copy(["."], origin)
+
+    def member_checkout(self, root: Path, asks_git: bool) -> Checkout:
+        """What the build of such a member learns of Git."""
+        return self._checkout(self.folder(str(root)), self.member_tree(root), asks_git)
+
     def snapshot_checkout(self, name: str, asks_git: bool) -> Checkout | None:
         """What a `path` snapshot's build learns of Git. None outside Git, or with `version`."""
         snapshot = self.project.plan.origin(name)
@@ -145,12 +200,15 @@ class ProjectFiles:
             return None
         if not (folder := self.folder(snapshot.path)).in_git:
             return None
+        return self._checkout(folder, self.snapshot_tree(name) if asks_git else {}, asks_git)
+
+    def _checkout(self, folder: Folder, tree: Tree, asks_git: bool) -> Checkout:
         below = folder_in_repository(folder.root)
         if not asks_git:
             # The depth lets a build find where a repository would be. The names stay private.
             return Checkout(folder=re.sub("[^/]+", "project", below))
         top = folder.root.parents[below.count("/")] if below else folder.root
-        is_ours, tree = own_file_test(self.project, self.outputs, top), self.snapshot_tree(name)
+        is_ours = own_file_test(self.project, self.outputs, top)
         changes = {path: how for path, how in uncommitted_files(top).items() if not is_ours(path)}
         return Checkout(
             folder=below,

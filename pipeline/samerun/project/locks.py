@@ -11,13 +11,16 @@ from samerun.core.formats.locks import ImageLock, SnapshotLock
 from samerun.core.plan.locks import Locks
 from samerun.core.text import command_line
 from samerun.errors import SamerunError
-from samerun.project.pins import read_pins
 from samerun.project.plan import LOCK_FOLDER, LOCK_HOMES, Project
 from samerun.sources.folder import ignored_files, in_git, visible_files
 from samerun.store.atomic import read_at_most, replacing
 from samerun.store.destinations import check_lock_destination
 
 MAX_LOCK_BYTES = 64 * 2**20
+
+
+class StaleLocks(SamerunError):
+    """The error for locks that locking again would bring up to date."""
 
 
 @dataclass(frozen=True)
@@ -90,19 +93,10 @@ def lines_to_unignore(project: Project) -> list[str]:
     return [f"!{top}/" if top in ignored else f"!{top}/**" for top in sorted(lacking)]
 
 
-def require_fresh(project: Project, locks: Locks) -> None:
-    """Raise unless the locks match the plan, and the files that it names in `pins`."""
-    if why := locks.stale(project.plan):
-        raise stale_lock(project, why)
-    for file, pins in read_pins(project).items():
-        if pins.digest() != (locks.images.pins or {}).get(file):
-            raise stale_lock(project, f"{file} changed")
-
-
-def stale_lock(project: Project, why: str) -> SamerunError:
+def stale_lock(project: Project, why: str) -> StaleLocks:
     """The error for locks that no longer match the plan or its sources."""
     paths = lock_paths(project.folder, project.plan.name).values()
-    return SamerunError(
+    return StaleLocks(
         f"The locks {' and '.join(map(str, paths))} are stale: {why}.",
         f"Run `{command_line('lock', project.plan_file)}`.",
     )

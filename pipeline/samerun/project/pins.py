@@ -4,17 +4,17 @@ It is a lock of uv, Poetry or PDM, a `pylock.toml`, or a requirements or constra
 """
 
 import hashlib
-import os
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
+from urllib.parse import parse_qs, urlsplit
 
 from packaging.markers import Marker
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -23,12 +23,18 @@ from samerun.core.formats.digests import digest_of
 from samerun.core.formats.document import canonical
 from samerun.core.plan.requirements import standard_spelling, without_extras
 from samerun.errors import BadFile, SamerunError
+from samerun.project.places import Place, folder_place, git_place, name_in, place_at
 from samerun.project.plan import Project
-from samerun.store.atomic import read_at_most
+from samerun.project.requirement_files import (
+    Line,
+    bare_location,
+    is_location,
+    lines_of,
+    text_of,
+    without_options,
+)
 
 LOCK_FILES = ("uv.lock", "poetry.lock", "pdm.lock", "pylock.toml")
-MAX_PINS_BYTES = 32 * 2**20
-MAX_INCLUDED_FILES = 200
 
 Table = dict[str, Any]
 
@@ -40,9 +46,6 @@ _SOURCES = {
     **dict.fromkeys(["url", "archive"], _URL),
 }
 _HASH = re.compile(r"--hash[\s=]+(\S+)")
-_INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[\s=]*(.+)")
-_LOCATION = re.compile(r"-e|--editable|[./~]|[\w+]+:|[^\s;]*(/|\.whl$|\.tar\.gz$|\.zip$)")
-_NAME_AT_URL = re.compile(r"[\w.-]+(\[[^]]*\])?@\s*[\w+]+:")
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,7 @@ class Pin:
     marker: str = ""
     hashes: tuple[str, ...] = ()  # as "sha256:...". If there are any, a file must have one of them
     source: str = ""  # such as "a Git repository", if it is no release on an index
+    place: Place | None = None  # where that source is
 
     def allows(self, version: Version) -> bool:
         return SpecifierSet(self.bounds).contains(version, prereleases=True)
@@ -68,8 +72,9 @@ class Pins:
     is_lock: bool  # a lock's entries for one project are alternatives, and constraints all hold
 
     def digest(self) -> str:
-        """A hash of what the file asks for. Its comments, layout and addresses do not count."""
-        return digest_of(canonical(sorted(map(astuple, set(self.entries)))))
+        """A hash of all the entries, as image locks of formats 1 and 2 record it."""
+        rows = {(pin.name, pin.bounds, pin.marker, pin.hashes, pin.source) for pin in self.entries}
+        return digest_of(canonical(sorted(rows)))
 
     def of(self, name: str, holds: Callable[[Marker], bool]) -> list[Pin]:
         """The entries that decide the project `name`, where `holds` evaluates their markers."""
@@ -105,44 +110,11 @@ def read_pins_file(folder: Path, file: str) -> Pins:
     """The entries of `file`, whose path starts at `folder`."""
     path = folder / file
     if path.suffix.lower() in (".lock", ".toml"):
-        text = _text(path)
+        text = text_of(path, _unusable)
         # Rye's requirements.lock is in pip's format.
         if path.suffix.lower() == ".toml" or "requirements" not in path.stem.lower():
             return Pins(file, tuple(_lock_entries(path, text)), is_lock=True)
-    return Pins(file, tuple(_requirement_entries(path)), is_lock=False)
-
-
-class Include(NamedTuple):
-    """What a line such as `-r base.txt` refers to."""
-
-    file: str
-    is_constraints: bool
-
-
-def logical_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
-    """Each line's number and text, without comments, and joined where it ends in a backslash."""
-    parts = []
-    for number, line in enumerate([*lines, ""], 1):
-        line = re.split(r"(?:^|\s)#", line)[0].rstrip()
-        parts.append(line.removesuffix("\\"))
-        if not line.endswith("\\"):
-            yield number - len(parts) + 1, "".join(parts).strip()
-            parts = []
-
-
-def include_in(line: str) -> Include | None:
-    found = _INCLUDE.fullmatch(line)
-    return Include(found[2].strip("\"'"), found[1] in ("-c", "--constraint")) if found else None
-
-
-def is_location(line: str) -> bool:
-    """Whether the line gives a path or a URL in place of a project's name."""
-    return bool(_LOCATION.match(line) and not _NAME_AT_URL.match(line))
-
-
-def without_options(line: str) -> str:
-    """A requirement without what follows it for pip, such as `--hash`."""
-    return re.split(r"\s--", line)[0]
+    return Pins(file, tuple(_requirement_entries(path, folder)), is_lock=False)
 
 
 def _unusable(path: Path, cause: str) -> SamerunError:
@@ -151,18 +123,6 @@ def _unusable(path: Path, cause: str) -> SamerunError:
         f" cannot be used as `pins`: {cause}.",
         "Fix it, or name a uv.lock, pylock.toml, poetry.lock, pdm.lock or requirements file.",
     )
-
-
-def _text(path: Path) -> str:
-    if not os.path.isfile(path):
-        raise _unusable(path, "there is no such file")
-    data = read_at_most(path, MAX_PINS_BYTES + 1)
-    if len(data) > MAX_PINS_BYTES:
-        raise _unusable(path, "it is larger than 32 MiB")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise BadFile(path, " is not UTF-8 text.", "Save it as UTF-8.") from None
 
 
 def _lock_entries(path: Path, text: str) -> Iterator[Pin]:
@@ -179,12 +139,14 @@ def _lock_entries(path: Path, text: str) -> Iterator[Pin]:
         old_files = lock.get("metadata", {}).get("files", {})  # where Poetry 1.2 had the hashes
         files = {canonicalize_name(name): listed for name, listed in old_files.items()}
         for package in lock["package" if "package" in lock else "packages"]:
-            yield _lock_entry(package, files)
+            yield _lock_entry(path, package, files)
     except (LookupError, TypeError, AttributeError, ValueError):
-        raise _unusable(path, "a package has no valid name, version, marker or hash") from None
+        raise _unusable(
+            path, "a package has no valid name, version, source, marker or hash"
+        ) from None
 
 
-def _lock_entry(package: Table, old_files: dict[Any, list[Table]]) -> Pin:
+def _lock_entry(path: Path, package: Table, old_files: dict[Any, list[Table]]) -> Pin:
     name = canonicalize_name(package["name"], validate=True)
     source = package.get("source", {})
     # Poetry gives a `url` for an index too, so its `type` alone decides.
@@ -199,8 +161,35 @@ def _lock_entry(package: Table, old_files: dict[Any, list[Table]]) -> Pin:
     hashes += [f"{how}:{value}" for file in files for how, value in file.get("hashes", {}).items()]
     marker = _either(package.get("resolution-markers") or _markers(package))
     if kind and not (kind == _URL and hashes and "version" in package):
-        return Pin(name, marker=marker, source=kind)
+        return Pin(name, marker=marker, source=kind, place=_locked_place(path, package))
     return Pin(name, f"=={Version(package['version'])}", marker, _hashes(hashes))
+
+
+def _locked_place(path: Path, package: Table) -> Place:
+    """Where a lock takes a package from that is no release on an index."""
+    source = package.get("source", package)
+    below = source.get("subdirectory", "")
+    match source:
+        case {"type": "git", "url": url}:  # Poetry
+            commit = source.get("resolved_reference", "")
+            return git_place(url, path, source.get("reference", ""), commit, below)
+        case {"type": "directory", "url": folder} | {"directory": {"path": folder}}:
+            return folder_place(folder, path.parent, path)
+        case {"vcs": {"type": "git", "url": url} as vcs}:  # pylock.toml
+            rev, below = vcs.get("requested-revision", ""), vcs.get("subdirectory", "")
+            return git_place(url, path, rev, vcs.get("commit-id", ""), below)
+        case {"git": url, "revision": commit}:  # PDM
+            return git_place(url, path, source.get("ref", ""), commit, below)
+        case {"git": url}:  # uv
+            parts = urlsplit(url)
+            query = {key: values[0] for key, values in parse_qs(parts.query).items()}
+            rev = query.get("rev") or query.get("tag") or query.get("branch", "")
+            address = re.split("[?#]", url)[0]
+            return git_place(address, path, rev, parts.fragment, query.get("subdirectory", ""))
+    for key in ("editable", "directory", "virtual", "path"):
+        if isinstance(folder := source.get(key), str):
+            return folder_place(folder, path.parent, path)
+    return Place("archive", "", path)
 
 
 def _markers(package: Table) -> list[str]:
@@ -225,49 +214,35 @@ def _hashes(given: Iterable[str]) -> tuple[str, ...]:
     return hashes
 
 
-def _requirement_entries(first: Path) -> Iterator[Pin]:
-    paths = [first]
-    seen = {first.resolve()}
-    for path in paths:  # grows as it goes
-        # A line may hold a password, so errors never quote one.
-        for number, line in logical_lines(_text(path).splitlines()):
-            if found := include_in(line):
-                included = path.parent / found.file
-                if "://" in line or not os.path.isfile(included):
-                    raise _unusable(path, f"line {number} includes something that is not a file")
-                if included.resolve() not in seen:
-                    seen.add(included.resolve())
-                    paths.append(included)
-            elif is_location(line):
-                if name := _name_in(line):
-                    yield Pin(name, source=_source_of(line))
-            elif line and not line.startswith("-"):
-                try:
-                    yield _requirement_entry(line)
-                except (InvalidRequirement, ValueError, RecursionError):
-                    raise _unusable(path, f"line {number} is not a valid requirement") from None
-        if len(paths) > MAX_INCLUDED_FILES:
-            raise _unusable(first, f"it includes more than {MAX_INCLUDED_FILES} files")
+def _requirement_entries(first: Path, folder: Path) -> Iterator[Pin]:
+    for line in lines_of(first, _unusable):
+        try:
+            if pin := pin_of(line, folder):
+                yield pin
+        except (ValueError, RecursionError):
+            raise _unusable(line.file, f"line {line.number} is not a valid requirement") from None
 
 
-def _requirement_entry(line: str) -> Pin:
-    text = without_options(line)
+def pin_of(line: Line, folder: Path) -> Pin | None:
+    """What a line of a requirements file asks of one package. Raises ValueError if it is invalid.
+
+    As for a pip that runs there, a relative path starts at `folder`.
+    """
+    text = without_options(line.text)
+    if text.startswith("-") and not text.startswith(("-e", "--editable")):
+        return None
+    if is_location(text):
+        location, name = bare_location(text)[0], name_in(text)
+        place = place_at(location, folder, line.file)
+        return Pin(name, source=_source_of(text), place=place) if name else None
     requirement = Requirement(text)
     name = canonicalize_name(requirement.name)
-    if requirement.url:
-        return Pin(name, marker=str(requirement.marker or ""), source=_source_of(requirement.url))
+    if url := requirement.url:
+        marker, place = str(requirement.marker or ""), place_at(url, folder, line.file)
+        return Pin(name, marker=marker, source=_source_of(url), place=place)
     spelled, _, marker = standard_spelling(text).partition("; ")
     bounds = re.sub(r"^[\w.-]+(\[.*\])?", "", spelled)
-    return Pin(name, bounds, without_extras(marker), _hashes(_HASH.findall(line)))
-
-
-def _name_in(location: str) -> str:
-    """The project that a line with only a path or URL seems to be of, or "" for a line like `.`."""
-    if found := re.search(r"egg=([\w.-]+)|([\w.]+)-\d[^/]*\.(?:whl|tar\.gz|zip)", location):
-        return canonicalize_name(found[1] or found[2])
-    location = re.sub(r"^(-e|--editable)[\s=]*|/archive/.*", "", location).split(" ")[0]
-    last = re.split(r"[@#\[;]", location.rstrip("/").rpartition("/")[2])[0]
-    return canonicalize_name(last.removesuffix(".git").strip("."))
+    return Pin(name, bounds, without_extras(marker), _hashes(_HASH.findall(line.text)))
 
 
 def _source_of(location: str) -> str:

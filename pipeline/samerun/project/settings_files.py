@@ -2,10 +2,11 @@
 
 import ast
 import tomllib
+from collections.abc import Sequence
 from configparser import ConfigParser, Error as ConfigError
 from io import StringIO
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from samerun.errors import BadFile, SamerunError
 
@@ -13,7 +14,10 @@ MAX_SETTINGS_BYTES = 4 * 2**20
 
 _NEEDS = {"extras_require", "install_requires", "python_requires", "tests_require"}
 
+_KINDS: dict[type, str] = {dict: "a table", list: "a list", str: "a string", bool: "true or false"}
+
 Table = dict[str, Any]
+T = TypeVar("T")
 
 
 def unusable(path: Path, cause: object) -> SamerunError:
@@ -21,7 +25,7 @@ def unusable(path: Path, cause: object) -> SamerunError:
     return BadFile(
         path,
         f" cannot be used: {cause}.",
-        "Fix it, or write the plan by hand (docs/reference/plan.md).",
+        "Fix it. If `init` cannot read it, write the plan by hand (docs/reference/plan.md).",
     )
 
 
@@ -106,6 +110,26 @@ def read_setup_call(path: Path) -> Table:
                 added = arguments(node.keywords, 0)
                 found = {key: added[key] for key in added.keys() & _NEEDS} | found
     return found
+
+
+def typed(path: Path, settings: object, keys: Sequence[str], kind: type[T]) -> T:
+    """The setting under these nested keys, or an empty value. Raises if it has another type."""
+    for count, key in enumerate(keys):
+        if not isinstance(settings, dict):
+            raise unusable(path, f"{'.'.join(keys[:count])} must be a table")
+        if (settings := settings.get(key)) is None:
+            return kind()
+    if not isinstance(settings, kind):
+        raise unusable(path, f"{'.'.join(keys)} must be {_KINDS[kind]}")
+    return settings
+
+
+def strings(path: Path, settings: object, keys: Sequence[str]) -> list[str]:
+    """Like `typed`, for a list of strings."""
+    items = typed(path, settings, keys, list)
+    if not all(isinstance(item, str) for item in items):
+        raise unusable(path, f"{'.'.join(keys)} must be a list of strings")
+    return items
 
 
 def at(settings: object, *keys: str) -> Any:

@@ -40,6 +40,7 @@ class CopiedFiles(NamedTuple):
     check_inputs: dict[str, Tree]  # by check
     local_trees: dict[str, Tree]  # by snapshot
     patches: dict[str, bytes]  # by snapshot
+    members: Callable[[Cell], dict[str, Tree]] = lambda _: {}  # outside the snapshot, by folder
 
 
 class _Scope:
@@ -125,6 +126,10 @@ class Watch:
             before = copied.local_trees[snapshot]
             is_patched = len(plan.lineage(snapshot)) > 1
             makers["source", snapshot] = partial(self._tree_scope, path, before, source, is_patched)
+        for folder, before in copied.members(cell).items():
+            root = (self._project.folder / folder).resolve()
+            copy = partial(ProjectFiles.member_tree, root=root)
+            makers["member", folder] = partial(self._tree_scope, folder, before, copy)
         found = [self._scopes.get(key, make).check(before_request) for key, make in makers.items()]
         return min(found, key=lambda each: ("different", "unobserved", "same").index(each.state))
 
@@ -140,6 +145,7 @@ class Watch:
                 [plan.snapshots.get(name) for name in lineage],
                 {standard_spelling(each) for each in plan.requirements},
                 check and plan.downloads_of(cell.check),
+                (plan.groups, plan.requirement_files),
                 (plan.programs, plan.from_source, plan.pins, plan.exclude_newer, plan.resolution),
             )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 
 from samerun.build.distributions import SourceBuild
@@ -39,6 +40,7 @@ class PayloadCollector:
     revisions: Mapping[str, Revision] = field(default_factory=dict)  # by `path` snapshot
     original: Verified | None = None  # the bundle that was rerun
     _built: Memo[dict[str, File]] = field(default_factory=Memo)
+    _members: Memo[Files] = field(default_factory=Memo)
 
     def collect(self, results: Sequence[CellResult], full: bool) -> dict[str, File]:
         """Return the files by their paths in the bundle. `full` adds every package's archive."""
@@ -50,6 +52,9 @@ class PayloadCollector:
         files |= {bundle_paths.patch(name): patch for name, patch in inputs.patches.items()}
         for variant in variants_of(cells):
             files |= self._snapshot(variant)
+        for cell in cells:
+            for name in inputs.experiment.locks.members(cell):
+                files |= self._members.get((cell.variant, name), partial(self._member, cell, name))
         files |= self._check_inputs(files)
         if full:
             files |= {bundle_paths.download(path): file for path, file in inputs.downloads.items()}
@@ -112,6 +117,18 @@ class PayloadCollector:
                 files |= _build(self.images.dependency(dependency), folder, {})
         return files
 
+    def _member(self, cell: Cell, name: str) -> Files:
+        """The record of a member's build, and its files unless they are the snapshot's."""
+        experiment, key = self.inputs.experiment, (cell.snapshot, name)
+        source = self.snapshots.member_build(cell.variant, name)
+        folder = bundle_paths.member_build_folder(cell.variant, name)
+        files = _build(source, folder, {}, experiment.member_digest(cell.variant, name))
+        if local := experiment.member_sources.get(key):
+            files[bundle_paths.member_source(*key)] = local.encode()
+            for path, file in files_of(self.inputs.member_trees[key]).items():
+                files[f"{bundle_paths.member_folder(*key)}/{path}"] = file
+        return files
+
     def _snapshot(self, variant: Variant) -> Files:
         """Return all files of a `path` snapshot, or only the blobs and licences of any other."""
         locks = self.inputs.experiment.locks
@@ -134,11 +151,11 @@ class PayloadCollector:
         return files
 
 
-def _build(source: SourceBuild, folder: str, published: dict[str, File]) -> Files:
+def _build(source: SourceBuild, folder: str, published: dict[str, File], tree: str = "") -> Files:
     """The record of a source build, with those of its distributions that are `published`."""
     built = published or dict([source.build("wheel")])
     record = BuildRecord(
-        tree=source.tree_digest,
+        tree=tree or source.tree_digest,
         build_image=source.builder.digest,
         files={name: file.sha256 for name, file in built.items()},
     )

@@ -86,6 +86,15 @@ class PublicationCheck:
                 objections += self._tree(("snapshots", name), tree, files.folder(path), path)
             elif self._plan.snapshots[name].git:
                 objections += self._tree(("snapshots", name), self._of_commit(variant, full), None)
+        locks = self._inputs.experiment.locks
+        for key, below in self._inputs.member_folders.items():
+            tree = self._inputs.member_trees[key]
+            found = self._tree(("members", key[1]), tree, files.folder(below), below)
+            objections += [replace(objection, exclude=None) for objection in found]
+        for dependency in locks.git_dependencies(cells) if full else ():
+            name, tree = dependency.sdist.name, self._payload.archives.tree(dependency.sdist)
+            found = self._tree(("packages", name), tree, None, name)
+            objections += [replace(objection, exclude=None) for objection in found]
         self._refuse(objections)
 
     def check_distributions(self, cells: Sequence[Cell]) -> None:

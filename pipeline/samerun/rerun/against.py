@@ -9,7 +9,7 @@ from samerun.core.judge.expectations import COMMAND_TEST, FAILURES
 from samerun.core.plan.requirements import without_bounds
 from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
-from samerun.project.derived_plans import Table, as_a_folder, document_without_pins
+from samerun.project.derived_plans import Table, as_a_folder, standalone_document
 from samerun.sources.folder import in_git
 
 _ONLY_IF_FAILED = re.compile(r"(setUp|tearDown)(Class|Module) \(|unittest\.loader\._FailedTest\.")
@@ -27,7 +27,8 @@ def plan_against(bundle: Verified, checkout: Path) -> Table:
             f"{bundle.label} declares no failure, so a checkout has nothing to fix.",
             "Rerun it without --against.",
         )
-    document = document_without_pins(plan)
+    locks = bundle.experiment.locks
+    document = standalone_document(plan, locks)
     checks: Table = {}
     for cell in bundle.cells:
         if cell.snapshot not in names:
@@ -45,7 +46,7 @@ def plan_against(bundle: Verified, checkout: Path) -> Table:
     files: Table = {"exclude": sorted(map(glob.escape, inputs))} if inputs else {}
     files |= {} if in_git(checkout) else {"include": ["."]}
     path = str(checkout.resolve())
-    snapshots = {name: as_a_folder(plan, name, path) | files for name in names}
+    snapshots = {name: as_a_folder(plan, locks, name, path) | files for name in names}
     return document | {"platforms": bundle.platform, "snapshots": snapshots, "checks": checks}
 
 

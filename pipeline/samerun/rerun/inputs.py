@@ -4,20 +4,21 @@ The bundle may be a stranger's, so no host path that it names is ever used, and 
 if the user approves it.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell, variants_of
 from samerun.core.formats.document import Platform
+from samerun.core.formats.locks import SdistDependency
 from samerun.core.formats.manifest import LinkEntry, Manifest
 from samerun.core.plan.model import Plan
 from samerun.core.rules import INTERFACE_FILE, HarnessInterface
 from samerun.core.text import short_list
 from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
-from samerun.fetch.archives import Archives, fetch_downloads, supply_from_git
+from samerun.fetch.archives import Archives, fetch_downloads, supply_dependency, supply_from_git
 from samerun.harness import (
     COMMAND_MODULES,
     COMMAND_START,
@@ -31,7 +32,9 @@ from samerun.models.consent import Bindings, Consent, bind_given, require_gatewa
 from samerun.models.replay import Recording
 from samerun.project.inputs import RunInputs
 from samerun.release.payload import packages_by_path
+from samerun.sources import git
 from samerun.sources.shape import check_tree
+from samerun.store.threads import lazily
 from samerun.store.tree import File, Link, Spool, Tree
 
 _TELL_SIGNER = "This bundle cannot be rerun. Tell its signer."
@@ -83,6 +86,9 @@ def inputs_of(
         locked = bundle.experiment.locks.snapshots.snapshots[name]
         folder = bundle_paths.source_folder(name, locked, locked.sources[0])
         local_trees[name] = _tree(scratch, bundle, folder, local.tree, {})
+    member_trees = {}
+    for key, local in bundle.experiment.member_sources.items():
+        member_trees[key] = _tree(scratch, bundle, bundle_paths.member_folder(*key), local.tree, {})
     downloads = {}
     if consent:
         approve = partial(consent.require_downloads, bundle.label)
@@ -93,6 +99,7 @@ def inputs_of(
         patches=patches,
         check_inputs=check_inputs,
         local_trees=local_trees,
+        member_trees=member_trees,
         downloads=downloads,
         harness=harness,
         stale_lock=lambda why: SamerunError(
@@ -157,9 +164,11 @@ def _bind_repositories(
     """Let `archives` clone git snapshots from the user's URLs. Raise if a needed URL is missing."""
     plan = bundle.experiment.plan
     names = [name for name, snapshot in plan.snapshots.items() if snapshot.git]
-    if unknown := repositories.keys() - names:
+    dependencies = bundle.experiment.locks.git_dependencies(list(bundle.cells))
+    _bind_dependencies(archives, bundle, dependencies, repositories)
+    if unknown := repositories.keys() - names - {d.sdist.name for d in dependencies}:
         raise SamerunError(
-            f"{bundle.label} has no git snapshot {min(unknown)!r}.",
+            f"{bundle.label} has no git snapshot or Git dependency {min(unknown)!r}.",
             f"It has: {short_list(names) or 'none'}.",
         )
     for variant in variants_of(bundle.cells):
@@ -172,6 +181,32 @@ def _bind_repositories(
                 f"{bundle.label} does not contain the snapshot {name!r}, commit {source.commit}.",
                 f"Say where to clone it from: --git {name}=URL. Its plan suggests "
                 f"{plan.snapshots[name].git}",
+            )
+
+
+def _bind_dependencies(
+    archives: Archives,
+    bundle: Verified,
+    dependencies: Sequence[SdistDependency],
+    repositories: Mapping[str, str],
+) -> None:
+    """The same for Git dependencies. One address serves all the packages of a commit."""
+
+    def clone_with(name: str, commit: str) -> Path:
+        git.find_commit(archives.clones[name](), commit, f"The repository given for {name}")
+        return archives.clones[name]()
+
+    for dependency in dependencies:
+        if url := repositories.get(name := dependency.sdist.name):
+            clone = partial(git.clone, url, Path.cwd(), archives.cache.scratch)
+            archives.clones.setdefault(name, lazily(clone))
+            supply_dependency(archives, dependency, partial(clone_with, name))
+    for dependency in dependencies:
+        if dependency.git and dependency.sdist.sha256 not in archives.suppliers:
+            name = dependency.sdist.name
+            raise SamerunError(
+                f"{bundle.label} does not contain {name}, commit {dependency.git.commit}.",
+                f"Say where to clone it from: --git {name}=URL.",
             )
 
 

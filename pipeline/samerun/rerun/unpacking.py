@@ -24,7 +24,7 @@ from samerun.core.text import numbered
 from samerun.core.trust.verify import Verified
 from samerun.errors import Refused, SamerunError
 from samerun.fetch.archives import Archives
-from samerun.project.derived_plans import Table, as_a_folder, document_without_pins, plan_bytes
+from samerun.project.derived_plans import Table, as_a_folder, plan_bytes, standalone_document
 from samerun.project.inputs import RunInputs
 from samerun.project.locks import lock_files
 from samerun.project.plan import LOCK_FOLDER, RESULTS_FOLDER, UNPACKED_MARK
@@ -60,7 +60,9 @@ def project_tree(
         _add(bundle, tree, files)
     tops = {path.partition("/")[0].casefold() for path in tree}
     home = next(name for name in numbered("sources") if name not in tops)
-    document = document_without_pins(plan)
+    document = standalone_document(plan, bundle.experiment.locks)
+    if inputs.member_trees:
+        document.setdefault("snapshots", {name: {} for name in plan.snapshots})
     folders = _folders(bundle, inputs, archives, repositories)
     texts = {UNPACKED_MARK: _MARK_TEXT.encode()}
     for name in list(document.get("snapshots", ())):
@@ -68,7 +70,8 @@ def project_tree(
         origin = plan.origin(name)
         if name in folders:
             _add(bundle, tree, placed_in(f"{home}/{name}", folders[name]))
-            table = as_a_folder(plan, name, f"{home}/{name}") | _version(bundle, name)
+            table = as_a_folder(plan, bundle.experiment.locks, name, f"{home}/{name}")
+            table |= _version(bundle, name)
         elif origin.path is not None or (origin.git and plan.lineage(name)[0] not in repositories):
             del document["snapshots"][name]  # no cell uses it, so the bundle lacks its files
             continue
@@ -76,9 +79,14 @@ def project_tree(
             url = repositories[name]
             commit = bundle.experiment.locks.snapshots.snapshots[name].sources[0].commit
             table |= {"git": local_repository(url, Path.cwd()) or url, "rev": commit}
+            table |= {"members": origin.members} if origin.members else {}
         elif "patch" in table:
             table["patch"] = f"{home}/{name}.diff"
             texts[table["patch"]] = inputs.patches[name]
+        for (snapshot, member), files in inputs.member_trees.items():
+            if snapshot == name:
+                _add(bundle, tree, placed_in(f"{home}/{name}.members/{member}", files))
+                table.setdefault("members", []).append(f"{home}/{name}.members/{member}")
         document["snapshots"][name] = table
     for name, check in document["checks"].items():
         _select_inputs(check, plan, name, inputs.check_inputs[name], home)
@@ -128,7 +136,9 @@ def _folders(
     for variant in variants_of(bundle.cells):
         name = variant.snapshot
         archive = bundle.experiment.locks.source(variant).archive
-        if plan.origin(name).git and archive and plan.lineage(name)[0] not in repositories:
+        # The `members` of a `git` snapshot could name only folders of its commit.
+        is_cloned = plan.lineage(name)[0] in repositories and not inputs.member_trees
+        if plan.origin(name).git and archive and not is_cloned:
             tree = archives.tree(archive)
             folders[name] = patched(plan, name, tree, inputs.patches, archives.cache.scratch)
     return folders
@@ -165,12 +175,17 @@ def _locks_for(plan: Plan, locks: Locks) -> Locks:
         if snapshot.path:
             blank: Table = {"patches": [], "blobs": {}, "licenses": {}}
             sources = [
-                Source(targets=source.targets, distribution=source.distribution, **blank)
+                Source(
+                    targets=source.targets,
+                    distribution=source.distribution,
+                    members=source.members,
+                    **blank,
+                )
                 for source in sources
             ]
         snapshots[name] = LockedSnapshot(request=snapshot_request(plan, name), sources=sources)
     snapshot_lock = locks.snapshots.model_copy(update={"snapshots": snapshots})
-    changed = {"request": image_request(plan, snapshot_lock), "pins": None}
+    changed = {"request": image_request(plan, snapshot_lock), "pins": None, "referred": None}
     return Locks(locks.images.model_copy(update=changed), snapshot_lock)
 
 

@@ -89,12 +89,7 @@ class CellExecutor:
 
     def identity(self, cell: Cell) -> Identity:
         """The cell's identity as the plan defines it. Builds its images to get their digests."""
-        builder = self._locks.builder(cell.variant)
-        return self.inputs.experiment.identity(
-            cell,
-            self.images.build(self._locks.image(cell)).digest,
-            self.images.build(builder).digest if builder else None,
-        )
+        return self.inputs.experiment.identity(cell, lambda spec: self.images.build(spec).digest)
 
     def workdir(self, cell: Cell) -> Workdir:
         """The cell's /src folder: the snapshot's source and the check's inputs."""
@@ -227,16 +222,18 @@ class CellExecutor:
         origins = [(".", self.inputs.check_inputs[cell.check])]
         if path := self.inputs.experiment.plan.snapshots[cell.snapshot].path:
             origins.append((path, self.inputs.local_trees[cell.snapshot]))
-        return HostPaths(workdir, origins)
+        members = list(self.inputs.members_of(cell).items())
+        return HostPaths(workdir, origins, members, self.snapshots.install(cell).importable)
 
     def _require_pytest(self, cell: Cell) -> None:
         own = self._locks.source(cell.variant).distribution
         names = {package.name for package in self._locks.image(cell).packages()}
+        names.update(self._locks.members(cell))
         has_pytest = "pytest" in names or (own and own.name == "pytest")
         if self.inputs.experiment.plan.checks[cell.check].kind == "pytest" and not has_pytest:
             raise SamerunError(
                 f"The check {cell.check!r} runs pytest, which the image does not have.",
-                'Add "pytest" to the plan\'s `requirements`, and run `samerun lock`.',
+                'Add "pytest" to the plan\'s `requirements`.',
             )
 
 

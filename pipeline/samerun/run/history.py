@@ -231,6 +231,8 @@ class History:
         experiment = self._experiment
         local = experiment.local_sources.get(cell.snapshot)
         inputs = {"inputs": experiment.inputs[cell.check]}
+        for _, name in experiment.locks.outside_members([cell]):
+            inputs[f"members.{name}.tree"] = experiment.member_sources[cell.snapshot, name].tree
         return inputs | {"source.tree": local.tree} if local else inputs
 
     def _list(self, manifest: Manifest) -> None:
@@ -240,9 +242,12 @@ class History:
     def _changed_files(self, cell: Cell, earlier: Identity) -> dict[str, list[str]]:
         """The files that differ from an earlier result's, by the identity's field for them."""
         digests = {"inputs": earlier.inputs, "source.tree": earlier.source.tree}
+        digests |= {
+            f"members.{name}.tree": own.tree for name, own in (earlier.members or {}).items()
+        }
         changed = {}
         for field, manifest in self._manifests(cell).items():
-            if manifest.digest() == digests[field]:
+            if manifest.digest() == digests.get(field, manifest.digest()):
                 continue
             if before := self.store.document(Manifest, as_sha256(digests[field])):
                 old, new = before.files, manifest.files

@@ -2,7 +2,8 @@
 
 import posixpath
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from samerun.build.snapshots import InstalledSnapshot
 from samerun.core.formats.cells import Cell
@@ -69,6 +70,8 @@ class HostPaths:
 
     workdir: Workdir
     origins: list[tuple[str, Tree]]  # the user's files, each tree with the folder that it is from
+    members: Sequence[tuple[str, Tree]] = ()  # likewise, those of the members outside the snapshot
+    installed: Tree = field(default_factory=dict)  # by path from site-packages
 
     def of(self, name: str) -> str | None:
         """The user's file that the cell has at `name`, installed or not, if it is unchanged."""
@@ -80,6 +83,10 @@ class HostPaths:
                 ran, given = self.workdir.tree.get(path), tree.get(path)
                 # A build may have changed the file, and then its lines are other ones.
                 if isinstance(ran, File) and isinstance(given, File) and ran.sha256 == given.sha256:
+                    return posixpath.normpath(f"{folder}/{path}")
+        for folder, tree in self.members if is_installed and module in self.installed else ():
+            for path in (module, f"src/{module}"):
+                if _same_bytes(tree.get(path), self.installed[module]):
                     return posixpath.normpath(f"{folder}/{path}")
         return None
 
@@ -107,14 +114,19 @@ def make_workdir(cell: Cell, check: Check, snapshot: InstalledSnapshot, inputs: 
     folders = [f"/{snapshot.site_packages}"] if importable else ["/src"]
     # The source tree comes before the installed copy on the import path, but lacks what the build
     # made, such as extension modules. So the wheel's files are copied over the source tree.
-    roots = _source_roots(snapshot.source_tree, importable)
-    for root in roots:
+    built = [
+        (folder + root, modules)
+        for folder, sources, modules in snapshot.built_here()
+        for root in _source_roots(sources, modules)
+    ]
+    roots = [root for root, _ in built]
+    for root, of_wheel in built:
         present = {
             path.removeprefix(root).partition("/")[0] for path in tree if path.startswith(root)
         }
         tree |= {
             root + path: node
-            for path, node in importable.items()
+            for path, node in of_wheel.items()
             if (path.partition("/")[0] in present or "/" not in path)
             and not isinstance(tree.get(root + path), Link)
             and not _same_bytes(tree.get(root + path), node)

@@ -9,11 +9,18 @@ from pydantic import BaseModel, Field
 
 from samerun.errors import SamerunError
 from samerun.sources.poetry_versions import specifiers
-from samerun.store.tree import File, Tree, files_of
+from samerun.store.tree import File, Link, Tree, files_of, folders_of, found_in, placed_in
 
 _NOT_BUILT = re.compile(r"(^|/)(tests?|testing|docs?|examples?|benchmarks?)/")
 # These tools generate C code, so a build needs a compiler even if the tree holds no C file.
 _GENERATES_C = re.compile(r"(cffi|cython|hatch-mypyc|mypy)(?![\w.-])", re.IGNORECASE)
+
+
+_BUILD_SCRIPTS = {"setup.py", "pdm_build.py", "CMakeLists.txt", "meson.build", "Cargo.toml"}
+# A parent folder, or code of the project's own that its build runs.
+_LOOKS_AROUND = re.compile(
+    rb"\.\.|:parent|backend-path|hooks|cmdclass|\battr\b|\bscript\s*=|\bbuild\s*=|\"(code|call)\""
+)
 
 
 class BuildSystem(BaseModel):
@@ -68,6 +75,27 @@ def declared_pythons(tree: Tree) -> list[str]:
         case {"tool": {"poetry": {"dependencies": {"python": str(stated)}}}}:
             return specifiers(stated)
     return []
+
+
+def files_to_build(tree: Tree, folder: str) -> Tree:
+    """The files that the build of the project in `folder` may read, at their paths in `tree`.
+
+    Most builds are only declared, and never name a parent folder. They get none of the other
+    projects' files, so that an edit of one project does not rebuild them all.
+    """
+    own = found_in(folder, tree)
+    settings = [own.get(name) for name in ("pyproject.toml", "setup.cfg", "hatch.toml")]
+    texts = [file.read() for file in settings if isinstance(file, File)]
+    has_links = any(isinstance(node, Link) for node in own.values())
+    if (
+        not folder
+        or has_links
+        or own.keys() & _BUILD_SCRIPTS
+        or any(map(_LOOKS_AROUND.search, texts))
+    ):
+        return tree
+    ignore_files = [f"{above}/.gitignore" for above in folders_of([folder])] + [".gitignore"]
+    return placed_in(folder, own) | {path: tree[path] for path in ignore_files if path in tree}
 
 
 def compilers(tree: Tree, system: BuildSystem) -> list[str]:

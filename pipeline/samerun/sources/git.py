@@ -13,7 +13,7 @@ from samerun.errors import SamerunError
 from samerun.sources.shape import check_size, check_tree, lfs_pointers
 from samerun.store.tree import Link, Spool, Tree, read_exactly
 
-_LEAVE_OUT = "Add it to the snapshot's `exclude`, or use the project's sdist."
+LEAVE_OUT = "Add it to the snapshot's `exclude`, or use the project's sdist."
 # These are set when a Git hook runs samerun, and would point Git at the hook's repository.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
 _VERIFY = ("--verify", "--quiet", "--end-of-options")
@@ -29,16 +29,25 @@ class GitFailed(SamerunError):
     """An error for a `git` command that exited with a non-zero status."""
 
 
-def git(folder: Path, *arguments: str, stdin: bytes = b"", allowed: int = 0) -> bytes:
+def repository_top(folder: Path) -> Path | None:
+    """The top of the Git work tree that holds `folder`, with links resolved, if there is one."""
+    real = folder.resolve()
+    return next((above for above in (real, *real.parents) if (above / ".git").exists()), None)
+
+
+def git(
+    folder: Path, *arguments: str, stdin: bytes = b"", allowed: int = 0, anonymous: bool = False
+) -> bytes:
     """Run `git` in `folder` without terminal prompts, and return its output or raise GitFailed.
 
-    `allowed` is an exit status that is no failure.
+    `allowed` is an exit status that is no failure. An `anonymous` Git speaks only HTTPS, and has
+    none of the user's settings and logins.
     """
     try:
         done = subprocess.run(
             [*_GIT, *arguments],
             cwd=folder,
-            env=_environment(),
+            env=_anonymous_environment() if anonymous else _environment(),
             input=stdin,
             capture_output=True,
         )
@@ -64,6 +73,19 @@ def _environment() -> dict[str, str]:
     }
 
 
+def _anonymous_environment() -> dict[str, str]:
+    environment = {}
+    for key, value in _environment().items():
+        if not key.startswith(("GIT_", "SSH_", "XDG_", "KRB5", "NETRC")) or "_SSL_CA" in key:
+            environment[key] = value
+    return environment | {
+        "HOME": os.devnull,  # which has no .gitconfig and no .netrc
+        "GIT_CONFIG_NOSYSTEM": "1",
+        "GIT_ALLOW_PROTOCOL": "https",
+        "GIT_TERMINAL_PROMPT": "0",
+    }
+
+
 def local_repository(url: str, relative_to: Path) -> str | None:
     """The absolute path that `url` names, if it is the path of something on this machine."""
     local, is_path = os.path.join(relative_to.absolute(), url), ":" not in url.partition("/")[0]
@@ -71,13 +93,13 @@ def local_repository(url: str, relative_to: Path) -> str | None:
     return local if is_path and exists else None
 
 
-def clone(url: str, relative_to: Path, scratch: Path) -> Path:
+def clone(url: str, relative_to: Path, scratch: Path, anonymous: bool = False) -> Path:
     """Make a bare clone in `scratch`, and return it. A relative `url` starts at `relative_to`."""
     repository = Path(tempfile.mkdtemp(dir=scratch))
     source = local_repository(url, relative_to) or url
     # Git runs outside the project, so that a relative path in its settings finds nothing there.
     # It accepts a folder with a `.git` under any safe.bareRepository.
-    git(repository, "clone", "--bare", "--quiet", "--", source, ".git")
+    git(repository, "clone", "--bare", "--quiet", "--", source, ".git", anonymous=anonymous)
     if git(repository, "rev-parse", "--show-object-format").strip() == b"sha256":
         raise SamerunError(
             f"{without_secrets(url)} names its commits by SHA-256, and locks hold SHA-1 ids.",
@@ -94,18 +116,18 @@ def commit_id(repository: Path, rev: str) -> str | None:
         return None
 
 
-def find_commit(repository: Path, rev: str, url: str) -> str:
+def find_commit(repository: Path, rev: str, url: str, anonymous: bool = False) -> str:
     """Resolve `rev` to a commit id, fetching it if the clone lacks it. `url` is only for errors."""
     if commit := commit_id(repository, rev):
         return commit
     with suppress(GitFailed):
         # A clone lacks commits that are on no branch or tag, such as the head of a pull request.
-        git(repository, "fetch", "--quiet", "--", "origin", rev)
+        git(repository, "fetch", "--quiet", "--", "origin", rev, anonymous=anonymous)
         if commit := commit_id(repository, "FETCH_HEAD"):
             return commit
     raise SamerunError(
         f"{without_secrets(url)} has no tag, branch or commit {rev!r}.",
-        "Check the address and the snapshot's `rev`. If a locked commit is gone for good, run "
+        "Check the address and the `rev`. If a locked commit is gone for good, run "
         "`samerun lock --update`.",
     )
 
@@ -128,7 +150,12 @@ def is_in_history(repository: Path, commit: str) -> bool:
 
 
 def read_commit(
-    repository: Path, commit: str, exclude: Sequence[str], origin: str, scratch: Path
+    repository: Path,
+    commit: str,
+    exclude: Sequence[str],
+    origin: str,
+    scratch: Path,
+    next_step: str = LEAVE_OUT,
 ) -> Tree:
     """Return a commit's files exactly as committed, less those that match `exclude`.
 
@@ -143,7 +170,7 @@ def read_commit(
         if not any(matches_path(pattern, path) for pattern in exclude)
     }
     if submodules := [path for path, fields in entries.items() if fields[1] == "commit"]:
-        raise SamerunError(f"{origin} has a submodule: {short_list(submodules)}.", _LEAVE_OUT)
+        raise SamerunError(f"{origin} has a submodule: {short_list(submodules)}.", next_step)
     check_size(origin, len(entries), sum(int(fields[3]) for fields in entries.values()))
 
     tree: Tree = {}
@@ -169,7 +196,7 @@ def read_commit(
             else:
                 tree[path] = spool.add(content, mode == "100755")
             reader.stdout.readline()
-    check_tree(origin, tree, _LEAVE_OUT)
+    check_tree(origin, tree, next_step)
     if pointers := list(lfs_pointers(tree)):
-        raise SamerunError(f"{origin} has a Git LFS pointer: {short_list(pointers)}.", _LEAVE_OUT)
+        raise SamerunError(f"{origin} has a Git LFS pointer: {short_list(pointers)}.", next_step)
     return tree

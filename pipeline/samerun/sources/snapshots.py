@@ -12,7 +12,7 @@ from samerun.core.patterns import select_paths
 from samerun.core.plan.model import Plan, Snapshot
 from samerun.errors import SamerunError
 from samerun.sources.patch import apply_patch
-from samerun.store.tree import File, Link, Tree, files_of, folders_of, manifest_of
+from samerun.store.tree import File, Link, Tree, files_of, folders_of, found_in, manifest_of
 
 _LICENSE = re.compile(
     r"([^/]+\.dist-info/)?(licenses/.+|(licen[cs]e|copying|notice)[^/]*)", re.IGNORECASE
@@ -24,6 +24,17 @@ def patched(plan: Plan, name: str, tree: Tree, patches: Mapping[str, bytes], scr
     for step in plan.lineage(name)[1:]:
         tree = apply_patch(plan.snapshots[step].patch or step, patches[step], tree, scratch)
     return tree
+
+
+def project_files(name: str, snapshot: Snapshot, tree: Tree) -> Tree:
+    """The files in the folder of the snapshot that is built."""
+    files = found_in(snapshot.project, tree) if snapshot.project else tree
+    if snapshot.project and files.keys().isdisjoint(["pyproject.toml", "setup.py"]):
+        raise SamerunError(
+            f"The snapshot {name!r} has no pyproject.toml or setup.py in {snapshot.project}.",
+            "Correct its `project`, which starts at the top of the snapshot.",
+        )
+    return files
 
 
 def named_blobs(name: str, snapshot: Snapshot, tree: Tree, unpatched: Tree) -> dict[str, Blob]:

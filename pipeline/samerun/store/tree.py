@@ -128,7 +128,7 @@ def placed_in(folder: str, tree: Mapping[str, File | Link]) -> Tree:
 
 def found_in(folder: str, tree: Tree) -> Tree:
     """Return the part of `tree` below `folder`, so that "folder/a.py" becomes "a.py"."""
-    start = f"{folder}/"
+    start = f"{folder}/" if folder else ""
     return {path[len(start) :]: node for path, node in tree.items() if path.startswith(start)}
 
 

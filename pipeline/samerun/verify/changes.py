@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from samerun.core.attest.contents import BundleContents, RecordedCell
+from samerun.core.differences import version_changes
 from samerun.core.formats.manifest import Manifest
 from samerun.core.judge.expectations import FAILURES
 from samerun.core.text import short_list
@@ -84,15 +85,12 @@ def _change(old: str | None, new: str | None) -> str | None:
 
 
 def _packages(old: RecordedCell, new: RecordedCell) -> Iterator[str]:
-    before, after = (
-        {(package.origin == "conda", package.name): package.version for package in packages}
-        for packages in (old.image.spec.packages(), new.image.spec.packages())
-    )
-    for key in sorted({*before, *after}):
-        if key not in before or key not in after:
-            yield f"{key[1]} {after[key]} added" if key in after else f"{key[1]} removed"
-        elif before[key] != after[key]:
-            yield f"{key[1]} {before[key]} -> {after[key]}"
+    for of_conda in (False, True):
+        before, after = (
+            {p.name: p.version for p in spec.packages() if (p.origin == "conda") == of_conda}
+            for spec in (old.image.spec, new.image.spec)
+        )
+        yield from version_changes(before, after)
 
 
 def _sources(
@@ -108,6 +106,11 @@ def _sources(
             was = describe_snapshot(before.plan, old.cell.snapshot, old.source)
             now = describe_snapshot(after.plan, new.cell.snapshot, new.source)
             yield f"{new.cell.snapshot}: {was} -> {now}"
+    for name in sorted((old.identity.members or {}).keys() & (new.identity.members or {}).keys()):
+        old_own = before.member_sources.get((old.cell.snapshot, name))
+        new_own = after.member_sources.get((new.cell.snapshot, name))
+        if old_own and new_own and old_own.tree != new_own.tree:
+            yield f"the member {name}: {_files(old_own.tree, new_own.tree)}"
     if old.identity.inputs != new.identity.inputs:
         check = new.cell.check
         yield f"the inputs of {check}: {_files(before.inputs[check], after.inputs[check])}"

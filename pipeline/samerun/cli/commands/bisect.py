@@ -80,6 +80,8 @@ def bisect(
     output: shared.Output = None,
     markdown: shared.Markdown = None,
     allow_downloads: shared.AllowDownloads = False,
+    allow_git: shared.AllowGit = None,
+    allow_path: shared.AllowPath = None,
     runtime: RuntimeOption = None,
     jobs: Jobs = None,
     as_json: shared.AsJson = False,
@@ -106,7 +108,7 @@ def bisect(
             sigstore_config=sigstore_config,
             output=output,
             markdown=markdown,
-            consent=shared.consent(False, allow_downloads),
+            consent=shared.consent(False, allow_downloads, allow_git, allow_path),
             options=api_options(runtime, jobs),
         )
     except KeyboardInterrupt:

@@ -18,6 +18,9 @@ def build(
         Path | None,
         typer.Option(metavar="FOLDER", help="Also write each image here, as an OCI archive."),
     ] = None,
+    allow_downloads: shared.AllowDownloads = False,
+    allow_git: shared.AllowGit = None,
+    allow_path: shared.AllowPath = None,
     runtime: RuntimeOption = None,
     jobs: Jobs = None,
     as_json: shared.AsJson = False,
@@ -26,7 +29,8 @@ def build(
 
     `run` and `release` build them too, so you need this only to export or prepare images.
     """
-    images = api.build(plan, output=output, options=api_options(runtime, jobs))
+    consent = shared.consent(False, allow_downloads, allow_git, allow_path)
+    images = api.build(plan, output=output, consent=consent, options=api_options(runtime, jobs))
     if as_json:
         rows = [vars(image) | {"archive": image.archive and str(image.archive)} for image in images]
         print_json({"format": 1, "images": rows})

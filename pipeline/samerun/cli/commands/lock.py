@@ -16,6 +16,9 @@ def lock(
         bool,
         typer.Option("--update", help="Ignore the existing pins, and take the newest packages."),
     ] = False,
+    allow_downloads: shared.AllowDownloads = False,
+    allow_git: shared.AllowGit = None,
+    allow_path: shared.AllowPath = None,
     runtime: RuntimeOption = None,
     jobs: Jobs = None,
     as_json: shared.AsJson = False,
@@ -24,7 +27,8 @@ def lock(
 
     This writes two lock files, in samerun.lock/ beside the plan. Commit them.
     """
-    locks = api.lock(plan, update=update, options=api_options(runtime, jobs))
+    consent = shared.consent(False, allow_downloads, allow_git, allow_path)
+    locks = api.lock(plan, update=update, consent=consent, options=api_options(runtime, jobs))
     paths = [str(path) for path in locks]
     if as_json:
         print_json({"format": 1, "locks": paths})

@@ -46,6 +46,8 @@ def rerun(
         ),
     ] = None,
     allow_downloads: shared.AllowDownloads = False,
+    allow_git: shared.AllowGit = None,
+    allow_path: shared.AllowPath = None,
     runtime: RuntimeOption = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -58,7 +60,7 @@ def rerun(
     """
     routes = shared.pairs("--route", "ROUTE=URL", route)
     route_keys = shared.pairs("--route-key", "ROUTE=VARIABLE", route_key)
-    consent = shared.consent(False, allow_downloads)
+    consent = shared.consent(False, allow_downloads, allow_git, allow_path)
     console = err if as_json else out
     options = api_options(runtime, jobs, scheduler)
     signers = shared.trusted(trust, identity, issuer)
@@ -93,7 +95,7 @@ def rerun(
         sigstore=sigstore,
         sigstore_config=sigstore_config,
         output=output,
-        repositories=shared.pairs("--git", "SNAPSHOT=URL", git),
+        repositories=shared.pairs("--git", "NAME=URL", git),
         routes=routes,
         route_keys=route_keys,
         markdown=markdown,

@@ -17,8 +17,8 @@ def run(
     pytest_arguments: Annotated[
         list[str] | None,
         typer.Argument(
-            metavar="[-- PYTEST ARGUMENTS]",
-            help="More arguments for pytest. With these, only the pytest checks run.",
+            metavar="[-- ARGUMENTS]",
+            help="More arguments for the pytest checks, or for the one command that is selected.",
         ),
     ] = None,
     plan: shared.PlanFile = api.DEFAULT_PLAN,
@@ -50,6 +50,11 @@ def run(
     ] = False,
     allow_routes: shared.AllowRoutes = False,
     allow_downloads: shared.AllowDownloads = False,
+    allow_git: shared.AllowGit = None,
+    allow_path: shared.AllowPath = None,
+    locked: Annotated[
+        bool, typer.Option("--locked", help="Stop if the locks are stale, and do not update them.")
+    ] = False,
     no_expect: Annotated[
         bool,
         typer.Option("--no-expect", help="Count every failure, even one that the plan declares."),
@@ -80,7 +85,8 @@ def run(
         plan,
         selection=selection,
         reuse=api.ReusePolicy(fresh, assume_unchanged, replay=replay),
-        consent=shared.consent(allow_routes, allow_downloads),
+        consent=shared.consent(allow_routes, allow_downloads, allow_git, allow_path),
+        locked=locked,
         write=write,
         junit=junit,
         markdown=markdown,

@@ -25,7 +25,7 @@ def unpack(
 
     The bundle is checked first. Its code runs only in containers, on the strongest runtime.
     """
-    repositories = shared.pairs("--git", "SNAPSHOT=URL", git)
+    repositories = shared.pairs("--git", "NAME=URL", git)
     plan = api.unpack(
         bundle,
         folder,

@@ -7,13 +7,20 @@ from samerun.cli.terminal import out, plain
 from samerun.errors import SamerunError
 
 
-def verify_sources(plan: shared.PlanFile = api.DEFAULT_PLAN, runtime: RuntimeOption = None) -> None:
+def verify_sources(
+    plan: shared.PlanFile = api.DEFAULT_PLAN,
+    allow_downloads: shared.AllowDownloads = False,
+    allow_git: shared.AllowGit = None,
+    allow_path: shared.AllowPath = None,
+    runtime: RuntimeOption = None,
+) -> None:
     """Check every snapshot against its locked hashes.
 
     A hash is shown as "asserted" if the plan states it, and as "observed" if only the lock does.
     """
+    consent = shared.consent(False, allow_downloads, allow_git, allow_path)
     differing = []
-    for report in api.verify_sources(plan, options=api_options(runtime)):
+    for report in api.verify_sources(plan, consent=consent, options=api_options(runtime)):
         out.print(plain(report.snapshot, "bold") + plain(f" ({', '.join(report.targets)})"))
         if not report.checks:
             out.print(plain("  a path: its files are hashed when they run"))

@@ -25,7 +25,7 @@ class RecordedImage:
 
 @dataclass(frozen=True)
 class Build:
-    """A build from source: of the snapshot `snapshot`, or of a dependency if that is None."""
+    """A build from source: of the snapshot `snapshot`, or else of a dependency or a member."""
 
     folder: str
     record: BuildRecord

@@ -145,6 +145,9 @@ def _test_result(evidence: BundleContents, result: RecordedCell, verdict: Verdic
         _file(evidence, result.path(bundle_paths.VERDICT)),
         _resource(f"snapshot {result.cell.snapshot}", result.identity.source.tree),
     ]
+    for name, member in sorted((result.identity.members or {}).items()):
+        if member.tree != result.identity.source.tree:
+            subjects.append(_resource(f"member {name}", member.tree))
     # A result for a patched snapshot says nothing about the original archive, so leave that out.
     if result.source.archive and not result.source.patches:
         subjects.append(_package(result.source.archive))

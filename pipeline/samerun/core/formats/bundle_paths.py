@@ -83,6 +83,16 @@ def local_source(snapshot: str) -> str:
     return f"manifests/snapshots/{snapshot}.json"
 
 
+def member_source(snapshot: str, member: str) -> str:
+    """The path of the `LocalSource` of a member that lies outside its snapshot."""
+    return f"manifests/members/{snapshot}/{member}.json"
+
+
+def member_folder(snapshot: str, member: str) -> str:
+    """The folder for the files of such a member."""
+    return f"members/{snapshot}/{member}"
+
+
 def patch(snapshot: str) -> str:
     return f"patches/{snapshot}.diff"
 
@@ -107,9 +117,16 @@ def snapshot_build_folder(variant: Variant) -> str:
     return f"builds/snapshots/{variant.snapshot}/{variant.target}"
 
 
+def member_build_folder(variant: Variant, member: str) -> str:
+    """The folder for the record of building a snapshot's member."""
+    return f"builds/members/{variant.snapshot}/{member}/{variant.target}"
+
+
 def dependency_build_folder(sdist: Package, builder: ImageSpec) -> str:
-    """The folder for the record of building a dependency's wheel from its sdist."""
-    return f"builds/dependencies/{sdist.file}/{_short(builder)}"
+    """The folder for the record of building a dependency's wheel from its sdist or commit."""
+    # One commit may hold several projects.
+    name = f"{sdist.name}-{sdist.file}" if sdist.origin == "git" else sdist.file
+    return f"builds/dependencies/{name}/{_short(builder)}"
 
 
 def cell_folder(cell: Cell) -> str:

@@ -42,6 +42,9 @@ class Variant(NamedTuple):
         """The Python and platform as locks and folders name them, such as `3.12-linux-64`."""
         return f"{self.python}-{self.platform}"
 
+    def __str__(self) -> str:
+        return f"{self.snapshot}/{self.target}"
+
 
 class Cell(NamedTuple):
     """One check on one snapshot, with one Python and platform."""

@@ -87,7 +87,8 @@ class ImageSpec(Model):
     order: list[PackageName] | None = Field(
         None,
         description="The Python packages, with the snapshot's, as pip would install them one after "
-        "another. Of two that have the same file, the later wins. Absent in a lock of format 1.",
+        "another. Of two that have the same file, the later wins. The snapshot's members that it "
+        "names are installed too. Absent in a lock of format 1.",
     )
 
     @property
@@ -116,11 +117,21 @@ class ImageSpec(Model):
         return {name: found[name] for name in (*(self.order or ()), *found) if name in found}
 
 
+class GitOrigin(Model):
+    """Where in which commit a dependency from Git lies."""
+
+    commit: GitId
+    request: Digest = Field(description="Of the address and revision that were asked for.")
+    subdirectory: RelativePath | None = None
+    checkout: Checkout | None = Field(None, description="Only if its build asks Git.")
+
+
 class SdistDependency(Model):
-    """A dependency that is built from its sdist, and the image in which its wheel is built."""
+    """A dependency that is built from its sdist or a commit, and the image that builds it."""
 
     sdist: Package
     builder: ImageSpec
+    git: GitOrigin | None = None
 
 
 class LockedImage(Model):
@@ -131,17 +142,45 @@ class LockedImage(Model):
     checks: list[Name] | None = Field(
         None, description="Absent for the image of all checks that need nothing of their own."
     )
+    member: PackageName | None = Field(None, description="If it builds a member of the snapshots.")
     spec: ImageSpec
+
+
+class Referred(Model):
+    """What a snapshot's images took from the project's own files when they were locked."""
+
+    requirements: list[str] | None = Field(
+        None, description="Those in the groups and requirements files of the plan and snapshot."
+    )
+    checks: dict[Name, list[str]] | None = Field(None, description="Likewise, a check's own.")
+    placed: list[PackageName] | None = Field(
+        None, description="Those of these packages that come from a folder, Git or a named index."
+    )
+    settings: Digest | None = Field(
+        None, description="Of the sources, overrides and constraints that apply to its packages."
+    )
 
 
 class ImageLock(Document):
     """The lock `containers/<plan>.lock.json`, which pins the packages of each image of a plan."""
 
-    format: Literal[1, 2] = Field(1, description="2 if its images have an `order`.")
+    format: Literal[1, 2, 3] = Field(
+        1,
+        description="2 if its images have an `order`. "
+        "3 with `pins` in use, `referred`, `pending`, a member or a dependency from Git.",
+    )
     request: dict[str, JsonValue] = Field(description="The plan's settings when it was locked.")
     images: list[LockedImage]
     pins: dict[str, Digest] | None = Field(
-        None, description="By file that the plan names in `pins`: a digest of its entries."
+        None,
+        description="By file that the plan names in `pins`: a digest of its entries. From format 3 "
+        "on, only of those that the images use.",
+    )
+    referred: dict[Name, Referred] | None = Field(None, description="By snapshot.")
+    pending: dict[str, Literal["new", "outdated"]] | None = Field(
+        None,
+        description="Each <snapshot>/<python>-<platform> that is yet to be locked. "
+        "What the locks have for it only says which versions to keep.",
     )
 
 
@@ -159,6 +198,16 @@ class Distribution(Model):
     name: PackageName
     requires: list[str]
     build_requires: list[str] | None = Field(None, description="Absent for a ready-made wheel.")
+
+
+class Member(Model):
+    """A further local project, which is built and installed beside a snapshot."""
+
+    folder: RelativePath | Literal[""] | None = Field(
+        None, description="Its place among the snapshot's files. Absent if it has its own."
+    )
+    asks_git: Literal[True] | None = None
+    distribution: Distribution
 
 
 class Source(Model):
@@ -180,6 +229,13 @@ class Source(Model):
     blobs: dict[RelativePath, Blob]
     licenses: dict[RelativePath, Sha256]
     distribution: Distribution | None = Field(None, description="Absent when nothing installs.")
+    members: dict[PackageName, Member] | None = None
+
+    @property
+    def needs_repository(self) -> bool:
+        """Whether a build of the snapshot's files asks Git, be it a member's."""
+        inside = [member for member in (self.members or {}).values() if member.folder is not None]
+        return bool(self.asks_git) or any(member.asks_git for member in inside)
 
 
 class LockedSnapshot(Model):
@@ -195,5 +251,7 @@ class LockedSnapshot(Model):
 class SnapshotLock(Document):
     """The lock `snapshots/<plan>.lock.json`, which pins the files of each snapshot of a plan."""
 
-    format: Literal[1, 2] = Field(1, description="2 if a source has `asks_git`.")
+    format: Literal[1, 2, 3] = Field(
+        1, description="2 if a source has `asks_git`, and 3 with `members`."
+    )
     snapshots: dict[Name, LockedSnapshot]

@@ -17,7 +17,7 @@ from samerun.core.formats.document import (
     PythonVersion,
     RelativePath,
 )
-from samerun.core.formats.locks import FileName
+from samerun.core.formats.locks import FileName, PackageName
 from samerun.core.formats.routes import Attribution, Replayed, Resumed, Routing, Traffic
 
 Status = Literal["as-expected", "unexpected", "error"]
@@ -49,6 +49,7 @@ class SourceIdentity(Model):
     archive: Digest | None = None
     commit: GitId | None = None
     version: str | None = None
+    project: RelativePath | None = Field(None, description="The folder that is built.")
     build_image: Digest | None = None
     checkout: Digest | None = None
 
@@ -65,6 +66,9 @@ class Identity(Model):
     platform: Platform
     image: Digest
     source: SourceIdentity
+    members: dict[PackageName, SourceIdentity] | None = Field(
+        None, description="A member among the snapshot's files has the snapshot's tree."
+    )
     inputs: Digest
     kind: Literal["pytest", "command"]
     arguments: list[str]

@@ -3,11 +3,12 @@
 The runner and the verifier both use this module, so they cannot disagree about an identity.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 
 from samerun.core.formats.cells import Cell, Variant
 from samerun.core.formats.digests import as_digest
+from samerun.core.formats.locks import ImageSpec
 from samerun.core.formats.manifest import LocalSource, Manifest
 from samerun.core.formats.verdict import Identity, SourceIdentity
 from samerun.core.plan.locks import Locks
@@ -28,13 +29,21 @@ class Experiment:
     local_sources: Mapping[str, LocalSource]  # by snapshot, for those whose origin is a `path`
     harness: Manifest
     rules: Rules
+    # By snapshot and name, for the members that lie outside their snapshot.
+    member_sources: Mapping[tuple[str, str], LocalSource] = field(default_factory=dict)
 
-    def identity(self, cell: Cell, image: str, build_image: str | None) -> Identity:
-        """Compute a cell's identity.
-
-        `image` and `build_image` are the digests of the images that were built from `locks.image`
-        and `locks.builder`.
-        """
+    def identity(self, cell: Cell, built: Callable[[ImageSpec], str]) -> Identity:
+        """Compute a cell's identity. `built` gives the digest of the image made from a spec."""
+        builder = self.locks.builder(cell.variant)
+        members = {}
+        for name, member in self.locks.members(cell).items():
+            own = self.member_sources[cell.snapshot, name] if member.folder is None else None
+            members[name] = SourceIdentity(
+                tree=self.member_digest(cell.variant, name),
+                project=member.folder or None,
+                build_image=built(self.locks.member_builder(cell.variant, name)),
+                checkout=own.checkout.digest() if own and own.checkout else None,
+            )
         check = self.plan.checks[cell.check]
         source = self.locks.source(cell.variant)
         local = self.local_sources.get(cell.snapshot)
@@ -45,15 +54,17 @@ class Experiment:
             snapshot=cell.snapshot,
             python=cell.python,
             platform=cell.platform,
-            image=image,
+            image=built(self.locks.image(cell)),
             source=SourceIdentity(
                 tree=self.tree_digest(cell.variant),
                 archive=as_digest(source.archive.sha256) if source.archive else None,
                 commit=source.commit,
                 version=local.version if local else source.version,
-                build_image=build_image,
+                project=self.plan.origin(cell.snapshot).project,
+                build_image=built(builder) if builder else None,
                 checkout=checkout.digest() if checkout else None,
             ),
+            members=members or None,
             inputs=self.inputs[cell.check].digest(),
             kind=check.kind,
             arguments=check.command or check.pytest or [],
@@ -71,6 +82,12 @@ class Experiment:
             downloads={path: as_digest(file.sha256) for path, file in downloads.items()} or None,
             scores=check.scores,
         )
+
+    def member_digest(self, variant: Variant, name: str) -> str:
+        """The digest of the files that a member is built from: its own, or else the snapshot's."""
+        if (self.locks.source(variant).members or {})[name].folder is None:
+            return self.member_sources[variant.snapshot, name].tree.digest()
+        return self.tree_digest(variant)
 
     def tree_digest(self, variant: Variant) -> str:
         """The digest of a snapshot's files: the lock's, or else that of the local ones."""

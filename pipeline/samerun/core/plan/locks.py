@@ -1,7 +1,7 @@
 """Look things up in a plan's two locks, and check whether the locks still match the plan."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
@@ -19,7 +19,15 @@ from pydantic import JsonValue
 
 from samerun.core.formats.cells import Cell, Variant, variants_of
 from samerun.core.formats.digests import digest_of
-from samerun.core.formats.locks import ImageLock, ImageSpec, Package, SnapshotLock, Source
+from samerun.core.formats.locks import (
+    ImageLock,
+    ImageSpec,
+    Member,
+    Package,
+    SdistDependency,
+    SnapshotLock,
+    Source,
+)
 from samerun.core.plan.model import Plan, Resolving
 from samerun.core.plan.requirements import same_requirements, standard_spelling
 
@@ -89,6 +97,19 @@ class Locks:
 
     def stale(self, plan: Plan) -> str | None:
         """Say why these locks do not match `plan`, or return None if they do."""
+        for variant in self.images.pending or ():
+            return f"{variant} is yet to be locked"
+        return self.stale_beside_pending(plan)
+
+    def variants(self, plan: Plan, snapshot: str) -> list[Variant]:
+        """The snapshot's variants, without those that are yet to be locked."""
+        return [variant for variant in plan.variants(snapshot) if not self.is_pending(variant)]
+
+    def is_pending(self, variant: Variant) -> bool:
+        return str(variant) in (self.images.pending or ())
+
+    def stale_beside_pending(self, plan: Plan) -> str | None:
+        """Like `stale`, for the variants that have been locked."""
         locked = self.snapshots.snapshots
         if (name := min(plan.snapshots.keys() ^ locked.keys(), default=None)) is not None:
             return f"the snapshot {name!r} was {'removed' if name in locked else 'added'}"
@@ -108,24 +129,28 @@ class Locks:
                 _OF_CHECKS: "the requirements or programs of a check changed",
             }.get(key, f"{key} changed")
         for name in plan.snapshots:
-            for variant in plan.variants(name):
+            for variant in self.variants(plan, name):
                 if not self._covers(plan, variant):
                     where = f"{variant.python} on {variant.platform}"
                     return f"the snapshot {name!r} is not locked for {where}"
             for source in locked[name].sources:
+                variants = {f"{name}/{target}" for target in source.targets}
+                if variants and variants <= (self.images.pending or {}).keys():
+                    continue
                 if departure := _departure_from_plan(plan, name, source):
                     return f"the snapshot {name!r} {departure}"
         own = {name for name, check in plan.checks.items() if check.has_own_image}
         due = set()
         for check, platform in product(own, plan.platforms):
             due |= {(check, Variant(*place, platform)) for place in plan.places(check)}
-        locked_for = {(check, variant) for _, variant, check in self._specs if check}
-        if unlocked := due - locked_for:
+        specs = {key: spec for key, spec in self._specs.items() if not self.is_pending(key[1])}
+        locked_for = {(check, variant) for _, variant, check in specs if check}
+        if unlocked := {pair for pair in due - locked_for if not self.is_pending(pair[1])}:
             check, variant = min(unlocked)
             return f"the check {check!r} is not locked for {variant.snapshot}/{variant.target}"
         if unasked := {check for check, _ in locked_for} - own:
             return f"the check {min(unasked)!r} has an image that the plan does not ask for"
-        for (purpose, variant, asker), spec in self._specs.items():
+        for (purpose, variant, asker), spec in specs.items():
             if purpose == "run" and variant.snapshot in plan.snapshots:
                 lines = plan.settings(variant.snapshot).requirements or []
                 lines = [*lines, *((plan.checks[asker].requirements or ()) if asker else ())]
@@ -143,6 +168,50 @@ class Locks:
         own = self._specs.get(("run", cell.variant, cell.check))
         return own or self._specs["run", cell.variant, None]
 
+    def run_images(self, snapshot: str) -> list[tuple[str | None, ImageSpec]]:
+        """The snapshot's images for cells, each with the check that it is for, if it has one."""
+        return [
+            (check, spec)
+            for (purpose, variant, check), spec in self._specs.items()
+            if purpose == "run" and variant.snapshot == snapshot
+        ]
+
+    def members(self, cell: Cell) -> dict[str, Member]:
+        """The members that a cell installs, in pip's order."""
+        members = self.source(cell.variant).members or {}
+        order = self.image(cell).order if members else None
+        return {name: members[name] for name in order or () if name in members}
+
+    def outside_members(self, cells: Iterable[Cell]) -> list[tuple[str, str]]:
+        """The snapshot and name of each member of `cells` that has files of its own."""
+        found = set()
+        for cell in cells:
+            for name, member in self.members(cell).items():
+                if member.folder is None:
+                    found.add((cell.snapshot, name))
+        return sorted(found)
+
+    def placed_packages(self) -> set[str]:
+        """The packages that are known to come from a folder, Git or a named index."""
+        names: set[str] = set()
+        for referred in (self.images.referred or {}).values():
+            names.update(referred.placed or ())
+        for image in self.images.images:
+            names.update(filter(None, [image.member]))
+            names.update(
+                dependency.sdist.name for dependency in image.spec.sdists if dependency.git
+            )
+        return names
+
+    def member_builder(self, variant: Variant, member: str) -> ImageSpec:
+        """The image that builds a member's wheel."""
+        return self._specs[f"build {member}", variant, None]
+
+    def git_dependencies(self, cells: Sequence[Cell]) -> list[SdistDependency]:
+        """The dependencies from Git that `cells` need, each once."""
+        found = [sdist for cell in cells for sdist in self.image(cell).sdists if sdist.git]
+        return list({dependency.sdist: dependency for dependency in found}.values())
+
     def builder(self, variant: Variant) -> ImageSpec | None:
         """The image that builds the snapshot's wheel. None if it is a wheel or installs nothing."""
         return self._specs.get(("build", variant, None))
@@ -151,7 +220,8 @@ class Locks:
         """Every image that `cells` run in or that builds something for them."""
         specs: dict[str, ImageSpec] = {}
         for cell in cells:
-            for spec in filter(None, (self.image(cell), self.builder(cell.variant))):
+            of_members = [self.member_builder(cell.variant, name) for name in self.members(cell)]
+            for spec in filter(None, (self.image(cell), self.builder(cell.variant), *of_members)):
                 specs |= {needed.digest(): needed for needed in spec.with_builders()}
         return list(specs.values())
 
@@ -168,6 +238,9 @@ class Locks:
         if len(sources) != 1 or ("run", variant, None) not in self._specs:
             return False
         (source,) = sources
+        for name in source.members or ():
+            if (f"build {name}", variant, None) not in self._specs:
+                return False
         builds = bool(source.distribution and source.distribution.build_requires is not None)
         pinned = not plan.origin(variant.snapshot).is_local
         has_hashes_if_pinned = pinned == bool(source.archive) == bool(source.tree)
@@ -180,7 +253,8 @@ class Locks:
             checks: Sequence[str | None] = image.checks or (None,)
             for name, check in product(image.snapshots, checks):
                 variant = Variant(name, image.spec.python, image.spec.platform)
-                specs[image.purpose, variant, check] = image.spec
+                purpose = f"build {image.member}" if image.member else image.purpose
+                specs[purpose, variant, check] = image.spec
         return specs
 
 

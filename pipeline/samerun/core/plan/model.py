@@ -82,6 +82,11 @@ class Resolving(NamedTuple):
     groups: list[str]  # the plan's and the snapshot's
     requirement_files: list[str]  # likewise
 
+    def is_like(self, other: "Resolving") -> bool:
+        """Whether both choose versions in the same way, whichever packages they ask for."""
+        mine = (self.pins, self.exclude_newer, self.resolution)
+        return mine == (other.pins, other.exclude_newer, other.resolution)
+
 
 class Snapshot(Model):
     """A `[snapshots.NAME]` table: one version of the project under test.

@@ -59,6 +59,16 @@ def without_extras(marker: str) -> str:
     )
 
 
+def extras_in(marker: str) -> set[str]:
+    """The normalised names of the extras that a marker has a condition on."""
+    names = set()
+    for token in _MARKER_TOKEN.finditer(marker):
+        if "extra" in token.groups():
+            other = token[3] if token[1] == "extra" else token[1]
+            names.add(_operand(other, about_extras=True).strip("'\""))
+    return names
+
+
 def _group(tokens: Iterator[re.Match[str]], drop_doubled: bool) -> tuple[str, bool]:
     """Spell a marker up to the next `)`, and say if it needs parentheses beside `and` or `or`."""
     parts: list[tuple[str, bool]] = []

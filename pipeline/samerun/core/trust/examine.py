@@ -44,8 +44,12 @@ def examine(files: PinnedFiles, platform: Platform, *, is_rerun: bool) -> Bundle
         for variant in variants_of(cells)
     }
     for cell in cells:
-        image = images[locks.image(cell).digest()]
-        result = results[cell] = _read_cell(files, experiment, cell, image, build_of[cell.variant])
+        result = results[cell] = _read_cell(files, experiment, cell, images, build_of[cell.variant])
+        for name in locks.members(cell):
+            if (folder := bundle_paths.member_build_folder(cell.variant, name)) not in builds:
+                builder = images[locks.member_builder(cell.variant, name).digest()]
+                builds[folder] = _read_build(files, folder, builder, None, None)
+                _expect_built(files, builds[folder], experiment.member_digest(cell.variant, name))
         path = result.path(bundle_paths.RUN_RECORD)
         if not result.verdict and not is_rerun:
             raise files.refusal(path, "the cell is in error, which only a rerun may report")
@@ -112,13 +116,17 @@ def _snapshot_build(
     archive = experiment.locks.source(variant).archive
     folder = bundle_paths.snapshot_build_folder(variant)
     build = _read_build(files, folder, images[spec.digest()], archive, variant.snapshot)
-    path = f"{folder}/{bundle_paths.BUILD_RECORD}"
-    if build.record.tree != experiment.tree_digest(variant):
-        raise files.refusal(path, "it records a build of files other than the snapshot's")
+    _expect_built(files, build, experiment.tree_digest(variant))
     if archive is None:
         for name, sha256 in build.record.files.items():
-            files.expect(f"{folder}/{name}", sha256, path)
+            files.expect(f"{folder}/{name}", sha256, f"{folder}/{bundle_paths.BUILD_RECORD}")
     return build
+
+
+def _expect_built(files: PinnedFiles, build: Build, tree: str) -> None:
+    if build.record.tree != tree:
+        path = f"{build.folder}/{bundle_paths.BUILD_RECORD}"
+        raise files.refusal(path, "it records a build of files other than the snapshot's")
 
 
 def _read_build(
@@ -141,11 +149,12 @@ def _read_cell(
     files: PinnedFiles,
     experiment: Experiment,
     cell: Cell,
-    image: RecordedImage,
+    images: Mapping[str, RecordedImage],
     build: Build | None,
 ) -> RecordedCell:
     folder = bundle_paths.cell_folder(cell)
-    identity = experiment.identity(cell, image.digest, build.builder.digest if build else None)
+    image = images[experiment.locks.image(cell).digest()]
+    identity = experiment.identity(cell, lambda spec: images[spec.digest()].digest)
     record_path = f"{folder}/{bundle_paths.RUN_RECORD}"
     record = files.parse(RunRecord, record_path)
     files.account_for(f"{folder}/{bundle_paths.LOG}")

@@ -57,9 +57,16 @@ def read_experiment(files: PinnedFiles, platform: Platform) -> Experiment:
                 local_sources[name] = files.parse(LocalSource, path)
                 tree = local_sources[name].tree
                 _expect_tree(files, {file: f"{folder}/{file}" for file in tree.files}, tree, path)
+    members: dict[tuple[str, str], LocalSource] = {}
+    for snapshot, name in locks.outside_members(plan.cells(platform)):
+        path = bundle_paths.member_source(snapshot, name)
+        tree = members.setdefault((snapshot, name), files.parse(LocalSource, path)).tree
+        folder = bundle_paths.member_folder(snapshot, name)
+        _expect_tree(files, {file: f"{folder}/{file}" for file in tree.files}, tree, path)
     interface = f"{bundle_paths.HARNESS}/{INTERFACE_FILE}"
     number = files.parse(HarnessInterface, interface).rules if interface in files.sums else 1
-    return Experiment(plan, locks, inputs, local_sources, _read_harness(files), RULES[number])
+    harness = _read_harness(files)
+    return Experiment(plan, locks, inputs, local_sources, harness, RULES[number], members)
 
 
 def _read_plan(files: PinnedFiles) -> Plan:

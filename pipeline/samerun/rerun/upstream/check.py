@@ -5,13 +5,15 @@ a source that the user chose can say whether those are upstream's.
 """
 
 from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from samerun.core.formats.cells import variants_of
-from samerun.core.formats.locks import Package, Source
+from samerun.core.formats.locks import Package
+from samerun.core.plan.model import Snapshot
 from samerun.core.text import printable, short_list
 from samerun.core.trust.verify import Verified
 from samerun.errors import Refused, SamerunError
-from samerun.fetch.archives import Archives, commit_archive
+from samerun.fetch.archives import Archives, commit_archive, dependency_archive
 from samerun.fetch.file_names import misnamed_in_image, names_its_commit
 from samerun.reporting.descriptions import Unchecked, unchecked_sentences
 from samerun.rerun.upstream.decision import Contradicted, judge
@@ -19,6 +21,15 @@ from samerun.sources import git
 from samerun.store.progress import Progress
 
 _DISTRUST = "Do not rely on this bundle, and tell its signer."
+
+
+class _Commit(NamedTuple):
+    """A locked commit, with the name under which the user gives its repository."""
+
+    name: str
+    archive: Package
+    commit: str
+    snapshot: Snapshot | None  # None for a dependency
 
 
 def check_upstream(
@@ -31,21 +42,21 @@ def check_upstream(
     """
     packages, commits = _locked(bundle)
     unchecked = _check_packages(bundle, archives, packages, progress)
-    for name, source in commits:
-        assert source.archive
-        why: str | None = "no repository was given for this commit"
-        if name in cloned:
-            why = _check_commit(bundle, archives, name, source, progress)
+    given = {commit.archive.sha256 for commit in commits if commit.name in cloned}
+    for commit in commits:
+        why = None if commit.archive.sha256 in given else "no repository was given for this commit"
+        if commit.name in cloned:
+            why = _check_commit(bundle, archives, commit, progress)
         if why:
-            unchecked.append(Unchecked(source.archive.file, why))
+            unchecked.append(Unchecked(commit.archive.file, why))
     unchecked = list(dict.fromkeys([*unchecked, *_unchecked_downloads(bundle, archives)]))
     for sentence in unchecked_sentences(unchecked):
         progress.note(sentence)
     return unchecked
 
 
-def _locked(bundle: Verified) -> tuple[list[Package], list[tuple[str, Source]]]:
-    """The packages that the cells need, and the commits by the snapshot that names the repository.
+def _locked(bundle: Verified) -> tuple[list[Package], list[_Commit]]:
+    """The packages and the commits that the cells need.
 
     `Locks.packages` will not do: of two entries with one hash, it hides one.
     """
@@ -58,13 +69,19 @@ def _locked(bundle: Verified) -> tuple[list[Package], list[tuple[str, Source]]]:
             if not names_its_commit(source):
                 cause = f"it is not named after the commit {source.commit}"
                 raise _refusal(bundle, source.archive, cause)
-            commits[name, source.archive] = name, source
+            commits[name, source.archive] = _Commit(
+                name, source.archive, source.commit or "", plan.snapshots[name]
+            )
         elif source.archive:  # `verify` has compared its names with each other and with the plan
             packages.append(source.archive)
     for spec in locks.specs(list(bundle.cells)):
         if misnamed := next(misnamed_in_image(spec), None):
             raise _refusal(bundle, *misnamed)
-        packages += spec.packages()
+        packages += [package for package in spec.packages() if package.origin != "git"]
+        for dependency in spec.sdists:
+            if dependency.git:
+                archive, commit = dependency.sdist, dependency.git.commit
+                commits[archive.name, archive] = _Commit(archive.name, archive, commit, None)
     return list(dict.fromkeys(packages)), list(commits.values())
 
 
@@ -93,17 +110,15 @@ def _check_packages(
 
 
 def _check_commit(
-    bundle: Verified, archives: Archives, name: str, source: Source, progress: Progress
+    bundle: Verified, archives: Archives, locked: _Commit, progress: Progress
 ) -> str | None:
     """Archive the commit from the user's repository, and compare. Returns what stays in doubt."""
-    archive = source.archive
-    snapshot = bundle.experiment.plan.snapshots[name]
-    assert archive and source.commit
+    name, archive, _, snapshot = locked
     doubt = "the repository could not be cloned"
     try:
         repository = archives.clones[name]()
         doubt = "the repository lacks this commit"
-        commit = git.find_commit(repository, source.commit, f"The repository given for {name!r}")
+        commit = git.find_commit(repository, locked.commit, f"The repository given for {name!r}")
     except SamerunError as failure:
         if archive.sha256 in bundle.files.sums.values() or archives.cache.find(archive.sha256):
             progress.note(failure.problem)
@@ -111,13 +126,16 @@ def _check_commit(
         raise SamerunError(
             failure.problem, f"Give --git {name}= a repository that has it."
         ) from None
-    made = commit_archive(archives.cache, repository, commit, name, snapshot)
-    if (commit, made.sha256) != (source.commit, archive.sha256):
-        cause = f"the commit {source.commit} has other files in the repository given for {name!r}"
+    if snapshot:
+        made = commit_archive(archives.cache, repository, commit, name, snapshot)
+    else:
+        made = dependency_archive(archives.cache, repository, commit, name)
+    if (commit, made.sha256) != (locked.commit, archive.sha256):
+        cause = f"the commit {locked.commit} has other files in the repository given for {name!r}"
         raise _refusal(bundle, archive, cause)
     if not git.is_in_history(repository, commit):
         return "this commit is on no branch or tag of the repository"
-    if not git.stands_for(repository, snapshot.rev or "", commit):
+    if snapshot and not git.stands_for(repository, snapshot.rev or "", commit):
         return "the plan's `rev` does not name this commit in the repository"
     return None
 
