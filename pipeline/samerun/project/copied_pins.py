@@ -64,8 +64,8 @@ def _warning(files: ProjectFiles, original: _Original, wrong: dict[str, str]) ->
         lines.append(f"{original.key} = {json.dumps(list(named), ensure_ascii=False)}")
     return (
         f"{files.project.plan_file} tests {name} {version}, but {original.words} asks for "
-        f"{original.requirements[name]}. To follow the project, put this in place of the plan's "
-        "`requirements`:\n" + "\n".join(lines)
+        f"{original.requirements[name]}. To follow the project, replace the plan's "
+        f"`requirements` with {' and '.join(f'`{line}`' for line in lines)}."
     )
 
 
