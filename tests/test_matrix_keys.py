@@ -92,7 +92,7 @@ def test_each_snapshot_and_check_gets_what_it_asks_for(project, served):
     rerun(project, project)
 
     write_files(project, {"c.txt": "web==1\ntool==3\n"})
-    assert "stale: c.txt changed" in project.samerun("run", status=2).err
+    assert "stale: c.txt changed" in project.samerun("run", "--locked", status=2).err
     # A new snapshot must not inherit the versions that the others have asked for.
     project.plan(*plan, snapshot.format("latest", "pins = false"))
     project.samerun("lock")

@@ -150,6 +150,5 @@ def test_a_build_that_begins_to_ask_git_makes_the_lock_stale(project):
     commit(project)
     assert project.samerun("run", "--json").json["cells"][0]["reused"]
     project.write("setup.py", setup.format("str(len(open('.git/HEAD').read()))"))
-    assert "asks Git.\nRun `samerun lock`" in project.samerun("run", status=2).err
-    project.samerun("lock")
+    assert "asks Git.\nRun `samerun lock`" in project.samerun("run", "--locked", status=2).err
     project.samerun("run")

@@ -42,7 +42,7 @@ def lock_as_before(project, without=()):
 
 def stops_until_locked_again(project, words):
     before = versions(spec_of(project, "run", "kit")["conda"])
-    said = project.samerun("run", status=2).text
+    said = project.samerun("run", "--locked", status=2).text
     assert words in said and "Run `samerun lock`" in said
     project.samerun("lock")
     project.samerun("run")

@@ -60,9 +60,9 @@ def served(tmp_path, monkeypatch):
 
 def chosen(file, *requirements, python="3.11", outranking=()):
     target, own = Target(python, "linux-64", f"{python}.1"), frozenset(outranking)
-    pinning = Pinning(read_pins_file(file.parent, file.name), target, own, own)
+    pinning = Pinning(read_pins_file(file.parent, file.name), target, own)
     asked = [*map(Requirement, requirements)]
-    wanted = Wanted(asked, target, None, [], [], pinning)
+    wanted = Wanted(asked, target, None, [], [], [pinning])
     with open_cache(rehash=False) as cache:
         resolution = resolve(wanted, Releases(Archives(cache), ExistingLocks(None)), None)
     return {each.name: each.version for each in resolution.packages}
@@ -154,17 +154,17 @@ def test_only_a_snapshots_requirements_outrank_pins_and_only_as_far_as_needed(se
         ("uv.lock", '[[package]]\nname = "low"\nversion = "1"\nsource = {git = "https://a:pw@h"}'),
         ("poetry.lock", '[[package]]\nname = "low"\nsource = {type = "git", url = "pw@h"}'),
         ("pdm.lock", '[[package]]\nname = "low"\ngit = "https://a:pw@h"'),
-        ("pylock.toml", '[[packages]]\nname = "low"\nvcs = {url = "https://a:pw@h"}'),
+        ("pylock.toml", '[[packages]]\nname = "low"\nvcs = {type = "git", url = "https://pw@h"}'),
         ("r.txt", "low @ git+https://a:pw@h"),
         ("r.txt", "-e .\ngit+https://a:pw@h/x/Low.git@v1"),
         ("r.txt", "-e git+https://a:pw@h#egg=low"),
     ],
 )
-def test_a_git_source_is_named(served, tmp_path, name, text):
-    with pytest.raises(SamerunError, match=f"{name} takes low from a Git repository") as caught:
-        chosen(write(tmp_path, name, text), "top")
-    assert "pw@" not in str(caught.value) and '"low==2"' in str(caught.value)
-    assert chosen(tmp_path / name, "low==1", outranking=["low"]) == {"low": "1"}
+def test_a_git_source_is_a_place(tmp_path, name, text):
+    write(tmp_path, name, text)
+    (pin,) = read_pins_file(tmp_path, name).entries
+    assert (pin.name, pin.bounds, pin.place.kind) == ("low", "", "git")
+    assert "pw@h" in pin.place.address
 
 
 def test_no_pin_holds_back_what_the_snapshot_requires(served, tmp_path):

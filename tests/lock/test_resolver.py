@@ -48,7 +48,7 @@ def versions(resolution):
 
 def own(version, *requires):
     metadata = "Provides-Extra: fast\n" + "".join(f"Requires-Dist: {each}\n" for each in requires)
-    return OwnProject("kit", Version(version), message_from_string(metadata), [], True, True)
+    return OwnProject("kit", Version(version), message_from_string(metadata), "the snapshot")
 
 
 def fill_at_random(folder, chance):

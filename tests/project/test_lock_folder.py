@@ -65,7 +65,7 @@ def test_locks_beside_the_plan_are_updated_there_and_can_be_moved(project):
         shutil.move(project.folder / "samerun.lock" / kind, project.folder)
 
     project.plan(HEAD, 'requirements = ["greeter"]', HERE, check)
-    assert f"{OLD[0]} and {OLD[1]} are stale" in project.samerun("run", status=2).err
+    assert f"{OLD[0]} and {OLD[1]} are stale" in project.samerun("run", "--locked", status=2).err
     project.samerun("lock", "--update")
     assert locks_in(project.folder) == OLD and "greeter" in (project.folder / OLD[0]).read_text()
 

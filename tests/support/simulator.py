@@ -268,8 +268,7 @@ class Simulator:
     def _run(self, experiment, cell):
         builder = experiment.locks.builder(cell.variant)
         build_image = builder and self._images[builder.digest()]
-        image = self._images[experiment.locks.image(cell).digest()]
-        identity = experiment.identity(cell, image, build_image)
+        identity = experiment.identity(cell, lambda spec: self._images[spec.digest()])
         if builder:
             built = {"tidy-2.0-py3-none-any.whl": b"a wheel", "tidy-2.0.tar.gz": b"an sdist"}
             hashes = {name: sha256(data) for name, data in built.items()}

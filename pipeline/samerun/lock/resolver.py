@@ -64,7 +64,7 @@ def resolve(
         try:
             return attempt(wanted)
         except Unresolvable:
-            if not wanted.places:
+            if not (wanted.snapshot or wanted.places):
                 raise
         # pip would give up. But a project's own code is there to be tested, whatever others say.
         return attempt(replace(wanted, binds=False))

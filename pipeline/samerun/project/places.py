@@ -17,7 +17,6 @@ from samerun.core.formats.document import canonical
 # How PDM and Hatch spell the project's own folder at the start of a URL.
 _PROJECT_ROOT = re.compile(r"file:/*\$\{PROJECT_ROOT\}|\{root((?::parent)*)(?::uri|:real)?\}")
 _ARCHIVE = re.compile(r"\.(whl|zip|tgz|tar(\.\w+)?)$", re.IGNORECASE)
-_COMMIT = re.compile("[0-9a-f]{40}")
 
 
 @dataclass(frozen=True)
@@ -75,18 +74,20 @@ def place_at(location: str, folder: Path, file: Path) -> Place:
 
 def folder_place(path: str, folder: Path, file: Path) -> Place:
     """The place of a local project, or of a local archive."""
-    address = os.path.normpath(folder.absolute() / path)
+    if not path.isprintable():
+        raise ValueError("its path holds a control character")
+    address = os.path.normpath(folder.resolve() / path)
     is_archive = _ARCHIVE.search(address) and not os.path.isdir(address)
     return Place("archive" if is_archive else "folder", address, file)
 
 
 def git_place(url: str, file: Path, rev: str, commit: str = "", subdirectory: str = "") -> Place:
-    """The place of a project in a repository. Raises ValueError if it would lie outside."""
+    """The place of a project in a repository. Raises ValueError or TypeError if it is invalid."""
+    if not (url + rev + commit + subdirectory).isprintable():
+        raise ValueError("it holds a control character")
     below = posixpath.normpath(subdirectory or ".")
     if below.startswith("/") or below.split("/")[0] == "..":
         raise ValueError("its subdirectory is not inside the repository")
-    if commit and not _COMMIT.fullmatch(commit):
-        raise ValueError("its commit is not a full commit id")
     plain_address(url)
     rev = "" if rev == "HEAD" else rev
     return Place("git", url, file, rev, commit, "" if below == "." else below)

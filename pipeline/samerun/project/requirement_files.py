@@ -16,7 +16,7 @@ Unusable = Callable[[Path, str], SamerunError]  # makes the error for a file, gi
 
 _INCLUDE = re.compile(r"(-r|-c|--requirement|--constraint)[\s=]*(.+)")
 _LOCATION = re.compile(r"-e|--editable|[./~]|[\w+]+:|[^\s;]*(/|\.whl$|\.tar\.gz$|\.zip$)")
-_NAME_AT_URL = re.compile(r"[\w.-]+(\[[^]]*\])?@\s*[\w+]+:")
+_NAME_AT_URL = re.compile(r"[\w.-]+(\[[^]]*\])?@\s*([\w+]+:|\{root)")
 
 
 class Line(NamedTuple):

@@ -113,7 +113,7 @@ def _direct_source(project: LocalProject, entry: Table) -> Place:
         case {"git": str(url)}:
             rev = entry.get("rev") or entry.get("tag") or entry.get("branch") or ""
             below = entry.get("subdirectory", "")
-            return git_place(url.removeprefix("git+"), project.file, rev + "", subdirectory=below)
+            return git_place(url.removeprefix("git+"), project.file, rev, subdirectory=below)
         case {"url": str(url)}:
             return Place("archive", url, project.file)
     raise ValueError("it needs one of path, git, url, index and workspace")
