@@ -1,28 +1,16 @@
 import pytest
 from hypothesis import given, strategies as st
-from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
 from samerun import api
 from samerun.core.plan.parse import parse_plan
 from samerun.errors import SamerunError
-from samerun.init.write import write_plan
 from samerun.sources.poetry_versions import specifiers
-from support.small_projects import commit, write_files
+from support.small_projects import commit
 
 PROJECT = '[project]\nname = "My_Lib"\nversion = "1"\n'
 POETRY = '[build-system]\nrequires = ["poetry-core"]\n[tool.poetry]\nname = "my-lib"\n'
 EVERY_PYTHON = ["3.10", "3.11", "3.12", "3.13", "3.14"]
-
-
-@pytest.fixture
-def init(project):
-    def init(files):
-        write_files(project, {"lib.py": ""} | files)
-        write_plan(file := project.folder / "samerun.toml")
-        return parse_plan(file.read_bytes(), "samerun.toml")
-
-    return init
 
 
 @pytest.mark.parametrize(
@@ -33,6 +21,8 @@ def init(project):
         ({"pyproject.toml": PROJECT + 'requires-python = "==3.12.3"'}, ["3.12.3"]),
         ({"pyproject.toml": PROJECT + 'requires-python = ">=3.16"'}, ["3.16"]),
         ({"pyproject.toml": POETRY + 'dependencies.python = "~2.7 || ^3.13"'}, ["3.13", "3.14"]),
+        ({".python-version": "3.12.1\r\n"}, ["3.12"]),
+        ({".python-version": "3.12", "setup.py": ""}, EVERY_PYTHON),
         ({"setup.cfg": "[options]\npython_requires = >=3.13.*"}, ["3.13", "3.14"]),
         ({"setup.py": "P = '~=3.14'\nsetup(**dict(python_requires=P))"}, ["3.14"]),
         ({"setup.py": "setup(classifiers=['Programming Language :: Python :: 3.12'])"}, ["3.12"]),
@@ -43,52 +33,79 @@ def init(project):
     ],
 )
 def test_pythons(init, files, expected):
-    assert init(files).python == expected
+    assert init(files).plan.python == expected
 
 
+UV_LOCK = '[[package]]\nname = "a"\nversion = "1"'
+PYTEST = {"requirements": ["pytest"]}
 NEEDS = {
     "an extra": (
         {"pyproject.toml": PROJECT + 'optional-dependencies = {Tests = ["a"], dev = ["b"]}'},
-        ["pytest"],
-        ["tests"],
+        PYTEST | {"extras": ["tests"]},
     ),
     "an extra in setup.py": (
         {"setup.py": "setup(extras_require={'testing': computed()})"},
-        ["pytest"],
-        ["testing"],
+        PYTEST | {"extras": ["testing"]},
     ),
     "an extra that setup.py adds later": (
         {"setup.py": "def main():\n e = {'test': T}\n k.update(extras_require=e)\n setup(**k)"},
-        ["pytest"],
-        ["test"],
+        PYTEST | {"extras": ["test"]},
     ),
     "an extra in setup.cfg": (
-        {"setup.py": "", "setup.cfg": "[options.extras_require]\ntest =\n  a"},
-        ["pytest"],
-        ["test"],
+        {"setup.py": "", "setup.cfg": "[options.extras_require]\ntest =\n  pytest"},
+        {"extras": ["test"]},
     ),
-    "a group that includes another": (
+    "tests_require, which no key can refer to": (
+        {"setup.py": "setup(tests_require=['a>1'])"},
+        {"requirements": ["pytest", "a>1"]},
+    ),
+    "a group that has pytest through another and an extra": (
         {
-            "pyproject.toml": PROJECT + "[dependency-groups]\nlint = ['c']\n"
-            "Base_Set = ['a', 'my-lib[fast]']\ntest = ['pytest>=8', {include-group = 'base-set'}]"
+            "pyproject.toml": PROJECT + "optional-dependencies.fast = ['pytest']\n"
+            "[dependency-groups]\nlint = ['c']\n"
+            "Base_Set = ['a', 'my-lib[fast]']\nTest = [{include-group = 'base-set'}]"
         },
-        ["pytest>=8", "a"],
-        ["fast"],
+        {"groups": ["test"]},
     ),
-    "a development group, less its tools": (
-        {"pyproject.toml": PROJECT + "[dependency-groups]\ndev = ['ruff', 'a', 'types-six']"},
-        ["pytest", "a"],
-        None,
+    "a development group": (
+        {"pyproject.toml": PROJECT + "[dependency-groups]\ndev = ['a', 'pytest; os_name==\"nt\"']"},
+        PYTEST | {"groups": ["dev"]},
     ),
-    "Poetry's groups": (
+    "what uv sync installs, if that has pytest": (
         {
-            "pyproject.toml": POETRY + "[tool.poetry.group]\nbase.dependencies.c = '1.2'\n"
+            "pyproject.toml": PROJECT + "[tool.uv]\ndefault-groups = ['all']\n"
+            "[dependency-groups]\nall = ['pytest']\ntest = ['a']",
+            "uv.lock": UV_LOCK,
+        },
+        {"groups": ["all"], "pins": "uv.lock"},
+    ),
+    "the tests' group, if it has not": (
+        {
+            "pyproject.toml": PROJECT + "[dependency-groups]\ndev = ['b']\ntest = ['pytest']",
+            "uv.lock": UV_LOCK,
+        },
+        {"groups": ["test"], "pins": "uv.lock"},
+    ),
+    "uv's choice of versions, without a lock": (
+        {
+            "pyproject.toml": PROJECT + "[tool.uv]\nresolution = 'lowest-direct'\n"
+            "dev-dependencies = ['pytest']",
+            "uv.toml": "exclude-newer = '2026-06-01T00:00:00Z'",
+        },
+        {"groups": ["dev"], "resolution": "lowest-direct", "exclude_newer": "2026-06-01T00:00:00Z"},
+    ),
+    "Poetry's groups, with one that has a plugin": (
+        {
+            "pyproject.toml": POETRY + "[tool.poetry.group]\nbase.dependencies.pytest = '^8.1'\n"
             "docs.dependencies.d = '*'\ntest.include-groups = ['base']\n"
-            "[tool.poetry.group.test.dependencies]\npytest = '^8.1'\n"
-            "a = {version = '~1.2', extras = ['x'], python = '<3.11'}\nb = {git = 'elsewhere'}"
+            "dev.dependencies.pytest-cov = '*'\nbench.dependencies.pytest-benchmark = '*'\n"
+            "bench.optional = true"
         },
-        ["pytest>=8.1,<9", "a[x]>=1.2,<1.3; python_version < '3.11'", "c==1.2"],
-        None,
+        {"groups": ["test", "dev"]},
+    ),
+    "PDM's group": (
+        {"pyproject.toml": PROJECT + "[tool.pdm.dev-dependencies]\ntest = ['pytest', '-e ./x']"},
+        {"groups": ["test"]},
     ),
     "requirements files": (
         {
@@ -96,12 +113,11 @@ NEEDS = {
             "requirements.txt": "unused",
             "requirements/docs.txt": "unused",
             "requirements/tests.txt": "\ufeff-r base.txt  # first\r\n-c ../pins.txt\r\n-e .[x]\r\n"
-            "pytest==8.3.5 \\\r\n  --hash=sha256:00\r\n--no-binary a\r\n".encode(),
-            "requirements/base.txt": "a\n--requirement=tests.txt",
+            "--no-binary a\r\n".encode(),
+            "requirements/base.txt": "pytest==8 \\\n  --hash=sha256:00\n--requirement=tests.txt",
             "pins.txt": "a<2\nunused==1",
         },
-        ["a", "pytest==8.3.5", "a<2"],
-        ["x"],
+        {"requirement_files": ["requirements/tests.txt"]},
     ),
     "tox, where there is nothing else": (
         {
@@ -110,91 +126,75 @@ NEEDS = {
             "  py{38,39}: d\n  -r{toxinidir}/ci/needs.txt\n  {[base]deps}",
             "ci/needs.txt": "e",
         },
-        ["pytest", "a", "c", "e"],
-        ["fast"],
+        {
+            "requirements": ["pytest", "a", "c"],
+            "requirement_files": ["ci/needs.txt"],
+            "extras": ["fast"],
+        },
     ),
     "not tox, where there is": (
         {"setup.py": "", "tox.ini": "[testenv]\ndeps = a", "tests/requirements.txt": "b"},
-        ["pytest", "b"],
-        None,
+        PYTEST | {"requirement_files": ["tests/requirements.txt"]},
     ),
     "the extra that has pytest": (
         {"pyproject.toml": PROJECT + 'optional-dependencies.all = ["pytest>=8", "ruff", "a"]'},
-        ["pytest>=8", "a"],
-        None,
+        {"extras": ["all"]},
     ),
-    "what the tests import from other extras": (
+    "what the tests import from a large extra": (
         {
             "pyproject.toml": PROJECT + 'dependencies = ["c"]\n[project.optional-dependencies]\n'
             'test = ["d"]\nmore = ["PyYAML>=6", "a", "b", "c<2", "d<2", "lib"]',
             "tests/test_it.py": "import c, d, lib\nfrom yaml.x import y\npytest.importorskip('b')",
         },
-        ["pytest", "b", "PyYAML>=6"],
-        ["test"],
+        {"requirements": ["pytest", "b", "PyYAML>=6"], "extras": ["test"]},
     ),
     "all of a feature's extra": (
         {
             "pyproject.toml": PROJECT + 'optional-dependencies.signed = ["crypt-a", "pyjwt"]',
             "tests/test_it.py": "import jwt",
         },
-        ["pytest", "crypt-a", "pyjwt"],
-        None,
-    ),
-    "a folder of scripts": ({"requirements.txt": "a==1"}, ["pytest", "a==1"], None),
-    "a requirements.txt that has pytest": (
-        {
-            "pyproject.toml": PROJECT + "dependencies = ['a']",
-            "requirements.txt": "-e .[x]\nruff\npytest",
-        },
-        ["pytest"],
-        ["x"],
-    ),
-    "a requirements.txt that is not for the tests, and cannot be read": (
-        {"pyproject.toml": PROJECT + "dependencies = ['a']", "requirements.txt": "-r gone.txt"},
-        ["pytest"],
-        None,
-    ),
-    "an application that needs tools, and a path with an at sign": (
-        {"requirements.txt": "pytest\nblack\n_v@1/x.whl"},
-        ["pytest", "black"],
-        None,
-    ),
-    "each line for an imported package": (
-        {
-            "pyproject.toml": PROJECT + """optional-dependencies.x = ["a; os_name=='nt'", "a>1"]""",
-            "tests/test_a.py": "import a",
-        },
-        ["pytest", "a; os_name=='nt'", "a>1"],
-        None,
+        PYTEST | {"extras": ["signed"]},
     ),
     "an optional import of an extra, and not of a group": (
         {
             "pyproject.toml": PROJECT
-            + "optional-dependencies.x = ['a']\n[dependency-groups]\ng = ['b', 'c']",
+            + "optional-dependencies.x = ['a']\n[dependency-groups]\nf = ['b']\ng = ['c']",
             "tests/test_a.py": "try: import a, b\nexcept ImportError: pass\n"
             "def test(): import c; pytest.importorskip('d')",
         },
-        ["pytest", "a", "c"],
-        None,
+        PYTEST | {"extras": ["x"], "groups": ["g"]},
+    ),
+    "a folder of scripts": (
+        {"requirements.txt": "a==1\n_v@1/x.whl"},
+        PYTEST | {"requirement_files": ["requirements.txt"]},
+    ),
+    "an application's file, which another includes": (
+        {"requirements.txt": "a", "requirements-dev.txt": "-r requirements.txt\npytest"},
+        {"requirement_files": ["requirements-dev.txt"]},
+    ),
+    "a requirements.txt that has pytest": (
+        {"pyproject.toml": PROJECT + "dependencies = ['a']", "requirements.txt": "ruff\npytest"},
+        {"requirement_files": ["requirements.txt"]},
+    ),
+    "a requirements.txt that is not for the tests, and cannot be read": (
+        {"pyproject.toml": PROJECT + "dependencies = ['a']", "requirements.txt": "-r gone.txt"},
+        PYTEST,
     ),
     "an application of uv": (
-        {"pyproject.toml": PROJECT + "dependencies = ['a']", "uv.lock": ""},
-        ["pytest", "a"],
-        None,
+        {"pyproject.toml": PROJECT + "dependencies = ['a']", "uv.lock": UV_LOCK},
+        PYTEST | {"pins": "uv.lock"},
     ),
     "an application of Poetry": (
         {"pyproject.toml": POETRY + "package-mode = false\ndependencies = {a = '^0.3'}"},
-        ["pytest", "a>=0.3,<0.4"],
-        None,
+        PYTEST,
     ),
+    "a lock that cannot be read": ({"uv.lock": "<<<<<<< HEAD"}, PYTEST),
 }
 
 
-@pytest.mark.parametrize(("files", "requirements", "extras"), NEEDS.values(), ids=NEEDS)
-def test_what_the_tests_need(init, files, requirements, extras):
-    plan = init(files)
-    assert [*map(Requirement, plan.requirements)] == [*map(Requirement, requirements)]
-    assert plan.snapshots["current"].extras == extras
+@pytest.mark.parametrize(("files", "expected"), NEEDS.values(), ids=NEEDS)
+def test_what_the_tests_need(init, files, expected):
+    assert init(files).installs == {"current": expected}
 
 
 @pytest.mark.parametrize(
@@ -206,19 +206,24 @@ def test_what_the_tests_need(init, files, requirements, extras):
     ],
 )
 def test_where_the_suite_is(init, files, expected):
-    assert init(dict.fromkeys(files, "")).checks["tests"].pytest == expected
+    assert init(dict.fromkeys(files, "")).plan.checks["tests"].pytest == expected
 
 
 @pytest.mark.parametrize(
-    ("files", "pins"),
+    ("settings", "named", "unnamed"),
     [
-        ({"uv.lock": '[[package]]\nname = "a"\nversion = "1"'}, "uv.lock"),
-        ({"uv.lock": "<<<<<<< HEAD"}, None),
-        ({"tests/requirements.txt": "-c ../c.txt\na", "c.txt": "b==1"}, "c.txt"),
+        (
+            "[tool.uv]\nno-build = true\ncache-keys = []\nprerelease = 'allow'",
+            "uv: no-build, prer",
+            "cache",
+        ),
+        ("[tool.poetry]\nnovel = 1\nreadme = 'x'", "Poetry: novel", "readme"),
+        ("[tool.pdm]\nresolution.overrides.a = '1'\nbuild = {}", "PDM: resolution", "build"),
     ],
 )
-def test_the_projects_own_lock_becomes_its_pins(init, files, pins):
-    assert init(files).pins == pins
+def test_a_package_managers_other_settings_are_named(init, settings, named, unnamed):
+    notes = init({"pyproject.toml": PROJECT + settings}).notes
+    assert f"Left out of {named}" in notes and unnamed not in notes
 
 
 @pytest.mark.container
@@ -236,7 +241,9 @@ def test_addresses_stay_out_of_the_plan(init, project):
         "other @ https://me:hunter2@code.example/other",
         "-r https://me:hunter2@code.example/more.txt",
     ]
-    assert init({"test-requirements.txt": "\n".join([*lines, "a"])}).requirements == ["pytest", "a"]
+    deps = "\n  ".join([*lines, "a"])
+    written = init({"tox.ini": f"[testenv]\ncommands = pytest\ndeps =\n  {deps}"})
+    assert written.plan.requirements == ["pytest", "a"]
     text = (project.folder / "samerun.toml").read_text()
     assert "hunter2" not in text
     assert "Left out: private" in text
@@ -245,7 +252,7 @@ def test_addresses_stay_out_of_the_plan(init, project):
 
 def test_outside_git_the_files_are_listed(init):
     clutter = [".env", "venv/pyvenv.cfg", "dist/a.whl", "a.egg-info/PKG-INFO", "empty/.keep"]
-    plan = init(dict.fromkeys([*clutter, "my tests/test_é.py"], ""))
+    plan = init(dict.fromkeys([*clutter, "my tests/test_é.py"], "")).plan
     assert plan.snapshots["current"].include == ["lib.py", "my tests"]
 
 
@@ -260,6 +267,10 @@ def test_outside_git_the_files_are_listed(init):
         ({"pyproject.toml": "dependency-groups.test = [{include-group = 'test'}]"}, "test"),
         ({"pyproject.toml": "dependency-groups.test = [{include-group = 'gone'}]"}, "gone"),
         ({"pyproject.toml": "dependency-groups.test = 3"}, "pyproject.toml cannot be used"),
+        ({"pyproject.toml": "tool.uv.default-groups = 'dev'"}, "tool.uv.default-groups must be"),
+        ({"pyproject.toml": "tool.uv.package = 'no'"}, "tool.uv.package must be true or false"),
+        ({"pyproject.toml": "tool.uv.workspace.members = 'a'"}, "tool.uv.workspace.members"),
+        ({"pyproject.toml": "tool.poetry.group = []"}, "tool.poetry.group must be a table"),
         ({"requirements.txt": "-r gone.txt"}, "includes gone.txt"),
         ({"requirements.txt": "two words"}, "'two words' is not a requirement"),
         ({"requirements.txt": "a".encode("utf-16")}, "requirements.txt is not UTF-8"),

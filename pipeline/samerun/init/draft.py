@@ -1,26 +1,44 @@
 """The contents of a project's first plan, before it is written."""
 
 from dataclasses import dataclass, field
+from typing import Literal
 
 
 @dataclass
 class DraftSnapshot:
-    """The working tree, with one choice of dependencies."""
+    """The working tree, with one choice of dependencies. Each field is the plan's key."""
 
+    project: str | None = None
+    members: list[str] = field(default_factory=list)
     extras: list[str] = field(default_factory=list)
+    dependencies: Literal[False] | None = None
+    groups: list[str] = field(default_factory=list)
+    requirement_files: list[str] = field(default_factory=list)
     requirements: list[str] = field(default_factory=list)
+    pins: str | None = None
+    resolution: str | None = None
+    exclude_newer: str | None = None
     python: list[str] | None = None
 
 
 @dataclass
 class DraftCheck:
-    """A pytest run with these `arguments`, or else the command that they make up."""
+    """A pytest run with these `arguments`, or else the command that they make up.
+
+    The other fields are the plan's keys.
+    """
 
     arguments: list[str]
     is_pytest: bool = True
     before: list[list[str]] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
-    snapshots: list[str] | None = field(default=None, compare=False)
+    snapshots: list[str] | None = None
+    python: list[str] | None = None
+    cwd: str | None = None
+    git: bool = False
+    groups: list[str] = field(default_factory=list)
+    requirement_files: list[str] = field(default_factory=list)
+    requirements: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -31,10 +49,12 @@ class Draft:
         name: The plan's name, from the project's metadata or else its folder.
         python: The Python versions to test on, such as "3.12".
         python_reason: A sentence that says why those versions were chosen.
-        requirements: The packages that all tests need.
+        requirements: The packages that all tests need, besides those of the next two.
+        groups: The project's dependency groups that all tests need.
+        requirement_files: The project's requirements files that all tests need.
         sources: Where the requirements were found, such as "the dependency group test".
         programs: The conda-forge packages that the tests need.
-        pins: The project's own lock or constraints file, if it has one.
+        pins: The project's own lock or constraints file, if all snapshots follow the same one.
         include: The top-level files and folders that make up each snapshot. None in a Git
             repository, where a snapshot is every file that Git does not ignore.
         snapshots: By name.
@@ -46,6 +66,8 @@ class Draft:
     python: list[str]
     python_reason: str
     requirements: list[str]
+    groups: list[str]
+    requirement_files: list[str]
     sources: list[str]
     programs: list[str]
     pins: str | None

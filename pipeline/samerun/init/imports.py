@@ -11,8 +11,8 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 
 from samerun.advice.modules import brings
-from samerun.core.plan.requirements import standard_spelling
-from samerun.init.declared import Declared
+from samerun.init.declared import PYPROJECT
+from samerun.init.needs import Needs
 from samerun.project.settings_files import MAX_SETTINGS_BYTES
 
 _TEST_CODE = re.compile(r"((.*/)?(test_[^/]*|[^/]*_test|tests?|conftest)|(tests?|testing)/.*)\.py")
@@ -28,51 +28,46 @@ def imported_by_tests(folder: Path, files: Sequence[str]) -> dict[str, bool]:
     """
     own = {part.removesuffix(".py") for path in files for part in path.split("/")[:2]}
     tests = [path for path in files if _TEST_CODE.fullmatch(path)][:_MOST_FILES]
-    found = {each for path in tests for each in _imports(folder / path)}
+    found = {entry for path in tests for entry in _imports(folder / path)}
     return {name: (name, True) in found for name, _ in found if name not in own}
 
 
-def imported_requirements(
-    declared: Declared,
-    modules: Mapping[str, bool],
-    requirements: Sequence[str],
-    extras: Sequence[str],
-) -> tuple[dict[str, str], dict[str, str]]:
-    """The declared requirements for those `modules` that a cell lacks, each with its source.
-
-    The second result has those that only optional tests import, from a group for a special purpose
-    such as benchmarks.
-    """
-    offered = declared.extras()
-    present = [*requirements, *declared.dependencies()]
-    present += [line for extra in extras for line in offered.get(extra, ())]
-    have = [name for name, _ in _named(present)]
-    found, optional = dict[str, str](), dict[str, str]()
+def add_imported(needs: Needs, modules: Mapping[str, bool]) -> list[str]:
+    """Add the extras and groups that have those `modules` which `needs` lacks. Returns notes."""
+    declared, notes = needs.declared, []
+    offers = [(lines, name, True) for name, lines in declared.extras().items()]
+    offers += [(declared.group(name), name, False) for name in declared.groups]
+    offers.sort(key=lambda offer: len(offer[0]))
     for module in sorted(modules.keys() - sys.stdlib_module_names):
-        if any(brings(name, module) for name in [*have, declared.name]):
+        if any(brings(name, module) for name in [*needs.names(), declared.name]):
             continue
-        for group in declared.groups():
-            named = list(_named(group.lines))
-            names = {name for name, _ in named}
-            if not (fitting := {name for name in names if brings(name, module)}):
+        unused = []
+        for lines, name, is_extra in offers:
+            named = list(_named(lines))
+            if not (fitting := [line for package, line in named if brings(package, module)]):
                 continue
-            if not (group.is_extra or modules[module] or _FOR_DEVELOPMENT.search(group.name)):
-                optional |= {line: group.source for name, line in named if name in fitting}
-                break
-            # The packages of a small extra make up one feature, and only work together.
-            is_feature = group.is_extra and len(names) <= _MOST_IN_A_FEATURE
-            taken = (names if is_feature else fitting) - {*have, declared.name}
-            found |= {line: group.source for name, line in named if name in taken}
-            have += taken
+            source = f"the extra {name}" if is_extra else f"the dependency group {name}"
+            if not (is_extra or modules[module] or _FOR_DEVELOPMENT.search(name)):
+                unused.append(f"Left out: {source}, since the tests can do without {module}.")
+                continue
+            if not is_extra:
+                needs.add_group(name)
+            elif len({package for package, _ in named}) <= _MOST_IN_A_FEATURE:
+                needs.add_extra(name)
+            else:  # the rest of a large extra would turn on features that the tests may not expect
+                needs.add(PYPROJECT, fitting)
+                source = f"{fitting[0]} of {source}"
+            notes.append(f"Added: {source}, for the tests' import of {module}.")
             break
-    return found, optional
+        else:
+            notes += unused[:1]
+    return notes
 
 
 def _named(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
     for line in lines:
         with suppress(InvalidRequirement):
-            if not (requirement := Requirement(line)).url:
-                yield requirement.name, standard_spelling(line)
+            yield Requirement(line).name, line
 
 
 def _imports(path: Path) -> Iterator[tuple[str, bool]]:
@@ -86,15 +81,15 @@ def _imports(path: Path) -> Iterator[tuple[str, bool]]:
             return
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(path.read_bytes())
-        statements = (each for each in module.body if isinstance(each, ast.Expr | ast.Assign))
-        skips = any(_skipped_without(each.value) for each in statements)
-        nodes = [(each, not skips) for each in ast.iter_child_nodes(module)]
+        statements = (node for node in module.body if isinstance(node, ast.Expr | ast.Assign))
+        skips = any(_skipped_without(statement.value) for statement in statements)
+        nodes = [(child, not skips) for child in ast.iter_child_nodes(module)]
         for node, needed in nodes:  # grows as it goes
             inside = needed and not isinstance(node, ast.Try | ast.If)
-            nodes += ((each, inside) for each in ast.iter_child_nodes(node))
+            nodes += ((child, inside) for child in ast.iter_child_nodes(node))
             match node:
                 case ast.Import(names=names):
-                    yield from ((each.name.partition(".")[0], needed) for each in names)
+                    yield from ((alias.name.partition(".")[0], needed) for alias in names)
                 case ast.ImportFrom(module=str(name), level=0):
                     yield name.partition(".")[0], needed
                 case _ if wanted := _skipped_without(node):

@@ -21,6 +21,7 @@ from samerun.sources.folder import in_git
 from samerun.store.atomic import read_if_exists, writing_to
 
 _WIDTH = 100
+_NEEDS = ("groups", "requirement_files", "requirements")
 
 _IGNORE_LINE = f"{RESULTS_FOLDER}/"
 
@@ -77,7 +78,7 @@ def _lines(draft: Draft) -> Iterator[str]:
         yield from _comment(f"From {', '.join(draft.sources)}.")
     for note in draft.notes:
         yield from _comment(note)
-    yield _array("requirements", draft.requirements)
+    yield from _settings(draft, *_NEEDS)
     if draft.pins:
         yield f"pins = {_string(draft.pins)}  # decides the versions"
     programs = _array("programs", draft.programs) if draft.programs else '# programs = ["git"]'
@@ -90,13 +91,14 @@ def _lines(draft: Draft) -> Iterator[str]:
             yield 'path = "."'
             yield "# This folder is not in a Git repository. A bundle publishes all that is listed."
             yield _array("include", draft.include)
-        yield from (_array(key, values) for key, values in vars(snapshot).items() if values)
+        if snapshot.dependencies is False:
+            yield "dependencies = false"
+        yield from _settings(snapshot, *vars(snapshot))
     for name, check in draft.checks.items():
         yield f"\n[checks.{_key(name)}]"
-        if check.snapshots:
-            yield _array("snapshots", check.snapshots)
+        yield from _settings(check, "snapshots", "python", *_NEEDS, "git", "cwd")
         if check.before:
-            commands = (f"  [{', '.join(map(_string, each))}]," for each in check.before)
+            commands = (f"  [{', '.join(map(_string, words))}]," for words in check.before)
             yield "\n".join(["before = [", *commands, "]"])
         yield from (f"env.{_key(key)} = {_string(value)}" for key, value in check.env.items())
         if check.is_pytest:
@@ -104,6 +106,18 @@ def _lines(draft: Draft) -> Iterator[str]:
             yield f"{line}  # pytest's arguments; its own settings apply too"
         else:
             yield _array("command", check.arguments)
+
+
+def _settings(part: object, *keys: str) -> Iterator[str]:
+    """A line for each of these attributes of a draft's `part` that is set."""
+    for key in keys:
+        match getattr(part, key):
+            case True:
+                yield f"{key} = true"
+            case str(text) if text:
+                yield f"{key} = {_string(text)}"
+            case list(values) if values:
+                yield _array(key, values)
 
 
 def _key(name: str) -> str:

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from itertools import product
 from math import prod
 
+from samerun.init.environment import MAX_ENVIRONMENTS
 from samerun.project.settings_files import at, listed, table
 
-MAX_ENVIRONMENTS = 2000
+_CONDITION = re.compile(r"((?:[\w!.-]|,\s*|\{[\w!,.\s-]*\})+)\s*:(?:\s+(.*))?")
 _SUPPORTED_MINORS = (11, 15)  # tox's own ends for a range that has only one, as in `py3{12-}`
 
 
@@ -20,9 +21,9 @@ def expand(text: str) -> list[str]:
     """Expand a list such as `py3{11,12}-a, b` or `py3{10-13}` into names."""
     names: list[str] = []
     for pattern in re.findall(r"(?:\{[^{}]*\}|[^,{}])+", re.sub(r"\s", "", text)):
-        parts = enumerate(re.split(r"[{}]", pattern))
-        groups = [[*_choices(part)] if number % 2 else [part] for number, part in parts]
-        names += ("".join(each).strip("-") for each in _combinations(groups, len(names)))
+        pieces = enumerate(re.split(r"[{}]", pattern))
+        groups = [[*_choices(part)] if number % 2 else [part] for number, part in pieces]
+        names += ("".join(parts).strip("-") for parts in _combinations(groups, len(names)))
     return list(dict.fromkeys(names))
 
 
@@ -31,18 +32,47 @@ def expand_toml(entries: object) -> list[str]:
     names: list[str] = []
     for entry in entries if isinstance(entries, list) else [entries]:
         groups = at(entry, "product")
-        factors = [_factors(each) for each in (groups if isinstance(groups, list) else [entry])]
+        factors = [_factors(group) for group in (groups if isinstance(groups, list) else [entry])]
         found = map("-".join, _combinations(factors, len(names)))
         names += (name for name in found if name and name not in listed(at(entry, "exclude")))
     return list(dict.fromkeys(names))
 
 
-def applies(pattern: str, name: str) -> bool:
+def generated_names(start: str, factors: object) -> list[str]:
+    """The environments that the template `env_base.<start>` makes of its `factors`."""
+    if not isinstance(factors, list):
+        raise ValueError(f"env_base.{start}.factors must be a list")
+    groups = [factors] if all(isinstance(factor, str) for factor in factors) else factors
+    return expand_toml({"product": [[start], *groups]})
+
+
+def applying_lines(value: object, name: str) -> str:
+    """The lines of an INI value that apply to the environment `name`, without their conditions."""
+    kept: list[str] = []
+    after_dropped = False  # whether the line before was left out, and ends in a backslash
+    for line in listed(value):
+        line = re.split(r"(?:^|\s)#", line)[0].strip().replace("\\#", "#")
+        found, is_open = _CONDITION.fullmatch(line), bool(kept) and kept[-1].endswith("\\")
+        if found and not _applies(found[1], name):
+            after_dropped = line.endswith("\\")
+            continue
+        if found:
+            kept.append(found[2] or "")
+        elif line and (is_open or not after_dropped or line.endswith("\\")):
+            kept.append(line)
+        after_dropped = False
+    return re.sub(r"\s*\\\n", " ", "".join(f"{line}\n" for line in kept)).strip()
+
+
+def _applies(pattern: str, name: str) -> bool:
     """Whether an INI line's condition, such as `py3{11,12}-!old`, holds for this environment."""
     factors = _factors_of(name)
     return any(
-        all((part.removeprefix("!") in factors) != part.startswith("!") for part in each.split("-"))
-        for each in expand(pattern)
+        all(
+            (part.removeprefix("!") in factors) != part.startswith("!")
+            for part in choice.split("-")
+        )
+        for choice in expand(pattern)
     )
 
 

@@ -1,0 +1,1 @@
+"""Read Hatch's environments as data, without running Hatch or its plugins."""

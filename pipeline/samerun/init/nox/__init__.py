@@ -1,0 +1,1 @@
+"""Read the plain sessions of a noxfile, without running it."""

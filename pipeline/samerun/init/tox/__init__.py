@@ -1,0 +1,1 @@
+"""Read tox's settings as data, without running tox or its plugins."""
