@@ -271,7 +271,7 @@ def test_outside_git_the_files_are_listed(init):
         ({"pyproject.toml": "tool.uv.package = 'no'"}, "tool.uv.package must be true or false"),
         ({"pyproject.toml": "tool.uv.workspace.members = 'a'"}, "tool.uv.workspace.members"),
         ({"pyproject.toml": "tool.poetry.group = []"}, "tool.poetry.group must be a table"),
-        ({"requirements.txt": "-r gone.txt"}, "includes gone.txt"),
+        ({"requirements.txt": "-r gone.txt"}, "line 1 includes something"),
         ({"requirements.txt": "two words"}, "'two words' is not a requirement"),
         ({"requirements.txt": "a".encode("utf-16")}, "requirements.txt is not UTF-8"),
     ],

@@ -27,12 +27,12 @@ _NEAR_PROJECT = re.compile(r"((?:[^/.][^/]*/){1,2})(?:pyproject\.toml|setup\.py)
 def subprojects(declared: Declared, files: Sequence[str]) -> dict[str, Declared]:
     """By folder: a workspace's members, or the projects below a folder that has none of its own."""
     folders = []
-    if declared.workspace and declared.is_workspace_top:
-        folders = [name for name in declared.workspace.members if not name.startswith("..")]
+    if declared.is_workspace_top:
+        folders = [name for name in declared.member_folders if not name.startswith("..")]
     elif not (declared.is_project or declared.groups or _files(declared.folder, ".*")):
         found = (_NEAR_PROJECT.fullmatch(file) for file in files if not _is_aside(file))
         folders = sorted({match[1].rstrip("/") for match in found if match})
-    members = {folder: Declared(declared.folder / folder) for folder in folders}
+    members = {folder: declared.below(folder) for folder in folders}
     return {folder: member for folder, member in members.items() if member.is_project}
 
 
@@ -42,10 +42,10 @@ def add_usual_tests(
     """Add the tests of the project and of its `members`. `files` are all of theirs."""
     declared = matrix.declared
     shared = _needs(declared, files, runners)
-    if declared.workspace and members and declared.is_project:
-        shared.members += declared.workspace.patterns
+    if declared.is_workspace_top and declared.is_project:
+        shared.members += declared.member_patterns
     # Where pytest's settings at the top name the tests, one run is meant to have them all.
-    is_one_suite = declared.workspace is not None and "testpaths" in declared.pytest_settings
+    is_one_suite = declared.is_workspace_top and "testpaths" in declared.pytest_settings
     apart = {} if is_one_suite else members
     own = [file for file in files if not file.startswith(tuple(f"{name}/" for name in apart))]
     tested = {}
@@ -61,7 +61,7 @@ def add_usual_tests(
         needs = _needs(member, below, ())
         # A member with no test dependencies of its own is tested among all the others.
         has_own = set(needs.groups) & set(member.own_groups) or needs.extras or needs.files
-        is_apart = bool(has_own) or declared.workspace is None
+        is_apart = bool(has_own) or not declared.is_workspace_top
         check = _check(needs if is_apart else shared, below, matrix.notes, settings_of=member)
         check.cwd = f"{folder}/{check.cwd}" if check.cwd else folder
         _add(matrix, member.name, needs if is_apart else shared, check, folder if is_apart else "")
@@ -168,7 +168,8 @@ def _beside_pytest(declared: Declared) -> Needs | None:
     candidates: list[tuple[Callable[[Needs, str], None], str]] = []
     candidates += [(Needs.add_extra, name) for name in declared.extras()]
     candidates += [(Needs.add_group, name) for name in declared.groups]
-    candidates.append((Needs.add_file, "requirements.txt"))
+    if (declared.folder / "requirements.txt").is_file():
+        candidates.append((Needs.add_file, "requirements.txt"))
     for add, name in candidates:
         needs = Needs(declared)
         try:

@@ -6,11 +6,9 @@ from email import message_from_string
 from functools import cached_property
 from pathlib import Path
 
-from packaging.dependency_groups import resolve_dependency_groups
 from packaging.utils import canonicalize_name
 
-from samerun.init.workspace import find_workspace
-from samerun.project import poetry
+from samerun.project.local_projects import PYPROJECT as PYPROJECT, LocalProjects
 from samerun.project.pins import LOCK_FILES
 from samerun.project.settings_files import (
     Table,
@@ -21,27 +19,24 @@ from samerun.project.settings_files import (
     read_text,
     read_toml,
     table,
-    unusable,
 )
-from samerun.sources.build_system import is_installable
 from samerun.sources.poetry_versions import specifiers
-
-PYPROJECT = "pyproject.toml"
 
 
 class Declared:
     """A project's metadata and dependencies, gathered from the settings of its various tools."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, projects: LocalProjects | None = None) -> None:
         self.folder = folder
-        self._pyproject = read_toml(folder / PYPROJECT)
-        self._project = table(self._pyproject.get("project"))
-        self.tool = table(self._pyproject.get("tool"))
+        self._projects = projects or LocalProjects()
+        self._local = self._projects.at(folder)
+        self._project = self._local.get(dict, "project")
+        self.tool = self._local.get(dict, "tool")
         self.cfg = read_ini(folder / "setup.cfg")
         self._setup = read_setup_call(folder / "setup.py")
         self._pkg_info = message_from_string(read_text(folder / "PKG-INFO"))
-        self.installable = is_installable(self._pyproject, os.listdir(folder))
-        self.workspace = find_workspace(folder)
+        self.installable = self._local.is_package
+        self.workspace = self._local.workspace  # the top of its uv workspace, or else itself
 
     @property
     def name(self) -> str:
@@ -76,15 +71,30 @@ class Declared:
 
     @property
     def is_workspace_top(self) -> bool:
-        return self.workspace is not None and self.workspace.top == self.folder.resolve()
+        return self.workspace is self._local and bool(self._local.members)
+
+    @property
+    def member_folders(self) -> list[str]:
+        """The folders of its workspace's members, if it is the top."""
+        return [self._relative(member.folder) for member in self._local.members]
+
+    @property
+    def member_patterns(self) -> list[str]:
+        """A snapshot's `members` for all of those. The workspace's globs also cover later ones."""
+        if self._local.strings("tool", "uv", "workspace", "exclude"):
+            return self.member_folders
+        return self._local.strings("tool", "uv", "workspace", "members")
+
+    def below(self, folder: str) -> "Declared":
+        return Declared(self.folder / folder, self._projects)
 
     @property
     def locks(self) -> list[str]:
         """The paths of the project's own locks. A workspace has one for all its members."""
         paths = [self.folder / name for name in LOCK_FILES]
         found = [path.name for path in paths if path.is_file()]
-        if self.workspace and (shared := self.workspace.top / "uv.lock").is_file():
-            found.insert(0, Path(os.path.relpath(shared, self.folder.resolve())).as_posix())
+        if (shared := self.workspace.folder / "uv.lock").is_file():
+            found.insert(0, self._relative(shared))
         return list(dict.fromkeys(found))
 
     @cached_property
@@ -121,10 +131,9 @@ class Declared:
         places = [
             dict.fromkeys(self._pkg_info.get_all("Provides-Extra", [])),
             dict.fromkeys(table(at(self.tool, "setuptools", "dynamic", "optional-dependencies"))),
-            dict.fromkeys(table(at(self.tool, "poetry", "extras"))),
             self._setup.get("extras_require"),
             self.cfg.get("options.extras_require"),
-            self._project.get("optional-dependencies"),
+            {name: lines for name, lines in self._local.dependencies().items() if name},
         ]
         return {
             canonicalize_name(name): [
@@ -137,8 +146,7 @@ class Declared:
     def dependencies(self) -> list[str]:
         """The project's run-time dependencies, as far as they are written out."""
         return [
-            *listed(self._project.get("dependencies")),
-            *poetry.requirements(table(at(self.tool, "poetry", "dependencies"))),
+            *self._local.dependencies()[""],
             *listed(at(self.cfg, "options", "install_requires")),
             *listed(self._setup.get("install_requires")),
         ]
@@ -146,19 +154,16 @@ class Declared:
     @cached_property
     def own_groups(self) -> list[str]:
         """The names of its dependency groups: the standard's, and Poetry's, PDM's and uv's."""
-        return _group_names(self._pyproject)
+        return self._local.group_names()
 
     @property
     def groups(self) -> list[str]:
         """The names that a plan's `groups` may have, which include those of its workspace."""
-        shared = _group_names(self.workspace.settings) if self.workspace else []
-        return list(dict.fromkeys([*self.own_groups, *shared]))
+        return list(dict.fromkeys([*self.own_groups, *self.workspace.group_names()]))
 
     def group(self, name: str) -> list[str]:
         """The requirements of one of the `groups`."""
-        if name in self.own_groups or not self.workspace:
-            return _group(self.folder, self._pyproject, name)
-        return _group(self.workspace.top, self.workspace.settings, name)
+        return (self._local if name in self.own_groups else self.workspace).group(name)
 
     def default_groups(self, tool: str) -> list[str]:
         """The groups that a bare `uv sync`, `poetry install` or `pdm install` installs."""
@@ -167,48 +172,14 @@ class Declared:
         if tool == "uv" and stated != "all":
             wanted = ["dev"] if stated is None else [*map(canonicalize_name, listed(stated))]
         elif tool == "poetry":
-            settings = _by_name(at(self.tool, "poetry", "group"))
-            wanted = [name for name in wanted if not at(settings, name, "optional")]
+            for name, settings in self._local.get(dict, "tool", "poetry", "group").items():
+                if at(settings, "optional"):
+                    wanted = [other for other in wanted if other != canonicalize_name(name)]
         return [name for name in wanted if name in self.own_groups]
+
+    def _relative(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self._local.folder)).as_posix()
 
     def _metadata(self, key: str) -> list[str]:
         places = [self._project, self.tool.get("poetry"), self.cfg.get("metadata"), self._setup]
         return [value for place in places for value in listed(at(place, key))]
-
-
-def _by_name(groups: object) -> Table:
-    return {canonicalize_name(name): value for name, value in table(groups).items()}
-
-
-def _group_names(pyproject: Table) -> list[str]:
-    tool = pyproject.get("tool")
-    names = [
-        *_by_name(pyproject.get("dependency-groups")),
-        *_by_name(at(tool, "poetry", "group")),
-        *_by_name(at(tool, "pdm", "dev-dependencies")),
-    ]
-    if at(tool, "poetry", "dev-dependencies") or at(tool, "uv", "dev-dependencies"):
-        names.append("dev")
-    return list(dict.fromkeys(names))
-
-
-def _group(folder: Path, pyproject: Table, name: str) -> list[str]:
-    lines: list[str] = []
-    tool, standard = pyproject.get("tool"), table(pyproject.get("dependency-groups"))
-    if name in _by_name(standard):
-        try:
-            lines += resolve_dependency_groups(standard, name)
-        except (ExceptionGroup, RecursionError, TypeError, AttributeError) as error:
-            cause = error.exceptions[0] if isinstance(error, ExceptionGroup) else error
-            first_line = str(cause).splitlines()[0]
-            raise unusable(folder / PYPROJECT, f"dependency-groups.{name}: {first_line}") from None
-    of_poetry, included = _by_name(at(tool, "poetry", "group")), [name]
-    for group in included:  # grows as it goes
-        further = map(canonicalize_name, listed(at(of_poetry, group, "include-groups")))
-        included += sorted(set(further) - set(included))
-        lines += poetry.requirements(table(at(of_poetry, group, "dependencies")))
-    lines += listed(_by_name(at(tool, "pdm", "dev-dependencies")).get(name))
-    if name == "dev":
-        lines += poetry.requirements(table(at(tool, "poetry", "dev-dependencies")))
-        lines += listed(at(tool, "uv", "dev-dependencies"))
-    return lines

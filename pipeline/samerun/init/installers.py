@@ -133,8 +133,8 @@ def _sync(tool: str, options: Options, needs: Needs, file: str) -> None:
                 needs.add(file, [f"-r {value}"])
             case "uv", "--no-sync" | "--no-project":
                 is_synced = False
-            case "uv", "--all-packages" if declared.workspace and declared.is_workspace_top:
-                needs.members += declared.workspace.patterns if declared.is_project else []
+            case "uv", "--all-packages" if declared.is_workspace_top:
+                needs.members += declared.member_patterns if declared.is_project else []
             case "uv", "--package" if names == [declared.name]:
                 pass
             case "uv", "--only-group" | "--only-dev":

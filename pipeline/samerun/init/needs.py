@@ -19,12 +19,12 @@ from samerun.init.declared import Declared
 from samerun.project.requirement_files import (
     include_in,
     is_location,
+    lines_of,
     logical_lines,
     without_options,
 )
-from samerun.project.settings_files import read_text, unusable
+from samerun.project.settings_files import unusable
 
-_MAX_FILES = 200
 _FOLDER = re.compile(
     r"(?:(?:-e|--editable)[\s=]*)?(?:[\w.-]+\s*@\s*)?(?:file:(?://)?)?([^\[\]:;]+?)\s*(?:\[(.*)\])?"
 )
@@ -174,21 +174,13 @@ class Needs:
         )
 
     def _read_file(self, path: Path) -> None:
-        if path.resolve() in self._read:
-            return
-        self._read.add(path.resolve())
-        if len(self._read) > _MAX_FILES:
-            raise unusable(path, f"more than {_MAX_FILES} requirements files lead to it")
-        for _, line in logical_lines(read_text(path).splitlines()):
-            if (include := include_in(line)) and "://" not in line:
-                if not (path.parent / include.file).is_file():
-                    raise unusable(path, f"it includes {include.file}, which is not a file")
-                if not include.is_constraints:
-                    self._read_file(path.parent / include.file)
-            elif is_location(line):
-                self._refer_to([line])
-            elif line and not line.startswith("-"):
-                self._refer_to([str(_requirement(path, line))])
+        lines = [line for line in lines_of(path, unusable) if not line.is_constraint]
+        self._read |= {path.resolve(), *(line.file.resolve() for line in lines)}
+        for line in lines:
+            if is_location(line.text):
+                self._refer_to([line.text])
+            elif not line.text.startswith("-"):
+                self._refer_to([str(_requirement(line.file, line.text))])
 
     def _refer_to(self, lines: Iterable[str]) -> None:
         """Note what these lines bring, with the project's own extras that they name."""

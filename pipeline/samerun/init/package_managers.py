@@ -5,16 +5,14 @@ from pathlib import PurePath
 from samerun.core.text import short_list
 from samerun.init.declared import PYPROJECT, Declared
 from samerun.init.keys import check_types, unknown_keys
-from samerun.project.settings_files import Table, at, read_toml, table, unusable
+from samerun.project.settings_files import Table, read_toml, table, unusable
 
 _TOOLS = {"uv": "uv", "poetry": "Poetry", "pdm": "PDM"}
 
 
 def uv_settings(declared: Declared) -> Table:
     """uv's settings for the project. A uv.toml outranks pyproject.toml, and a workspace's count."""
-    top, shared = declared.folder, {}
-    if declared.workspace:
-        top, shared = declared.workspace.top, table(at(declared.workspace.settings, "tool", "uv"))
+    top, shared = declared.workspace.folder, declared.workspace.get(dict, "tool", "uv")
     own_file = check_types("uv", read_toml(top / "uv.toml"), top / "uv.toml", "")
     return table(declared.tool.get("uv")) | shared | own_file
 

@@ -42,7 +42,7 @@ def read_hatch(declared: Declared) -> Runner | None:
     if not (stated := check_types("hatch", settings, path, top).get("envs")):
         return None
     for name, own in stated.items():
-        check_types("hatch environment", own, path, f"{top}.envs.{name}")
+        check_types("hatch environment", own, path, f"{top}.envs.{name}".lstrip("."))
     tables = {"default": {}} | stated
     tables[_HATCH_TEST] = _HATCH_TEST_DEFAULTS | stated.get(_HATCH_TEST, {})
     runner = Runner("Hatch", path.name, [])
