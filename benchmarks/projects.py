@@ -21,8 +21,16 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from common import call, print_totals
-from virtualenvs import TOTALS, Outcomes, Project, check_out, in_virtualenv, unittest_outcomes
+from common import print_totals
+from virtualenvs import (
+    TOTALS,
+    Outcomes,
+    Project,
+    check_out,
+    in_virtualenv,
+    unittest_outcomes,
+    version_of,
+)
 
 MOST_ROUNDS = 5  # of running, and adding the lines that samerun printed
 _PRINTED_LINE = re.compile(r'top of the plan.*?\b(\w+) = (\[(?:"(?:[^"\\]|\\.)*",?\s*)*\])')
@@ -123,7 +131,7 @@ def compare(project: Project, theirs: Outcomes, version: str, log: Path, top: Pa
 
 def measure(project: Project, python: Path, kept: Path) -> Comparison:
     """Compare one project. The virtualenv's outcomes stay in `kept`, and are used again."""
-    version = call(kept, python, "-c", "import sys; print(*sys.version_info[:2], sep='.')").strip()
+    version = version_of(python)
     key = hashlib.sha256(repr((project, version)).encode()).hexdigest()[:8]
     oracle, log = kept / f"{project.name}.{key}.json", kept / f"{project.name}.samerun.log"
     with tempfile.TemporaryDirectory() as name:

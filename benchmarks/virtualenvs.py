@@ -85,26 +85,51 @@ def in_virtualenv(project: Project, python: Path, folder: Path, log: Path) -> Ou
     (packages,) = venv.glob("lib/*/site-packages")
     if not (python.parents[1] / "lib" / packages.parent.name).is_dir():
         raise RuntimeError(f"the virtualenv has {packages.parent.name}")
-    tally = folder / "tally.json"
-    (packages / "tally.py").write_text(_PLUGIN.format(file=str(tally)))
-    (packages / "tally.pth").write_text(f"import os; exec({_START.format(part=project.part)!r})\n")
-    (home := folder / "home").mkdir()
-    path = f"{venv}/bin:{python.parent}:{os.defpath}"
+    add_tally(venv, project.part)
+    run_offline(command, top, folder, {"PATH": f"{venv}/bin:{python.parent}:{os.defpath}"}, log)
+    tally = read_tally(venv, top)
+    return unittest_outcomes(log.read_text(errors="replace")) if tally is None else tally
+
+
+def add_tally(venv: Path, part: str = "") -> None:
+    """Make the first run of pytest in `venv` note its outcomes. It also gets `part`."""
+    (packages,) = venv.glob("lib/*/site-packages")
+    (packages / "tally.py").write_text(_PLUGIN.format(file=str(venv / "tally.json")))
+    (packages / "tally.pth").write_text(f"import os; exec({_START.format(part=part)!r})\n")
+
+
+def read_tally(venv: Path, top: Path) -> Outcomes | None:
+    """What pytest noted in `venv`, with paths as in a cell. None if it never got that far."""
+    tally = venv / "tally.json"
+    if not tally.exists():
+        return None
+    text = tally.read_text().replace(str(venv), "/venv").replace(str(top), "/src")
+    outcomes: Outcomes = json.loads(text)
+    return outcomes
+
+
+def run_offline(
+    command: list[str], start: Path, writable: Path, variables: dict[str, str], log: Path
+) -> int:
+    """Run a command in `start` with only loopback and `variables`. Return its exit status."""
+    (home := writable / "home").mkdir(exist_ok=True)
     with log.open("w") as output:
-        subprocess.run(
-            [*without_network(folder), *command],
-            cwd=top,
-            env={"PATH": path, "HOME": str(home), "LANG": "C.UTF-8"},
+        done = subprocess.run(
+            [*without_network(writable), *command],
+            cwd=start,
+            env={"HOME": str(home), "LANG": "C.UTF-8"} | variables,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             timeout=600,
         )
-    if not tally.exists():
-        return unittest_outcomes(log.read_text(errors="replace"))
-    text = tally.read_text().replace(str(top), "/src").replace(str(venv), "/venv")
-    outcomes: Outcomes = json.loads(text)
-    return outcomes
+    return done.returncode
+
+
+def version_of(python: Path) -> str:
+    """An interpreter's version, such as "3.12"."""
+    script = "import sys; print(*sys.version_info[:2], sep='.')"
+    return call(python.parent, python, "-c", script).strip()
 
 
 def _set_up(project: Project, python: Path, top: Path, folder: Path) -> tuple[Path, list[str]]:
