@@ -108,7 +108,7 @@ def test_hatch_test_has_hatchs_defaults(init, settings, arguments):
                 "pytest": ["-k", "a or b"],
                 "cwd": "sub",
                 "env": {"A": "1"},
-                "before": [["env", "--chdir", "/src/", "python", "make.py"]],
+                "before": [["env", "--chdir", "/src", "python", "make.py"]],
             },
         ),
         ("test = 'pytest $FLAGS | cat'", {"command": ["sh", "-c", "pytest $FLAGS | cat"]}),

@@ -115,11 +115,17 @@ def test_pre_commits_ruff_has_the_hooks_version_whatever_the_lock_says(init, loc
         "--select=E",
     ]
     assert "ruff==0.11.2" in written.text
-    assert "ruff-format, check-yaml. pre-commit downloads" in written.notes
+    assert "check-yaml. pre-commit downloads" in written.notes
+    assert "only some of the files: ruff-format" in written.notes
 
 
 @pytest.mark.parametrize(
-    "text", ["repos: [", "repos: 1", "exclude: (\nrepos: [{hooks: [{id: a}]}]"]
+    "text",
+    [
+        "repos: [",
+        "repos: 1",
+        "exclude: (\nrepos: [{repo: ruff-pre-commit, rev: v1.0.0, hooks: [{id: ruff}]}]",
+    ],
 )
 def test_bad_hooks_name_the_file(init, text):
     with pytest.raises(SamerunError, match=r"config\.yaml cannot be used"):

@@ -102,6 +102,17 @@ def test_a_session_that_is_not_plain_is_not_guessed_at(init, line):
     assert written.checks == {"tests": {"pytest": []}}
 
 
+def test_each_command_keeps_its_variables_and_its_packages(init):
+    lines = ["s.install('.')", "s.run('make', env={'A': '1'})", "s.run('pytest')"]
+    written = init(session(*lines, "s.install('later')", "s.run('pytest', '-q')"))
+    assert written.checks == {"tests": {"before": [["env", "A=1", "make"]], "pytest": []}}
+    assert "later" not in written.plan.requirements and "installs again" in written.notes
+
+
+def test_a_session_that_installs_nothing_leaves_that_to_the_usual_names(init):
+    assert init(session("s.run('pytest')")).installs == {"current": {"groups": ["test"]}}
+
+
 def test_a_noxfile_that_cannot_be_parsed_is_named(init):
     assert "cannot parse (line 1)" in init({"noxfile.py": "def ("}).notes
 

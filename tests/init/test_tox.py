@@ -247,7 +247,7 @@ OLD = {"requirements": ["pytest"], "pins": "old.txt"}
         ("base = shared", {"requirements": ["pytest", "b"]}),
         ("deps = -r old.txt", {"requirements": ["pytest"], "requirement_files": ["old.txt"]}),
         ("deps = -e ./plugin", {"requirements": ["pytest"], "members": ["plugin"]}),
-        ("skip_install = true", {"requirements": ["pytest"], "dependencies": False}),
+        ("skip_install = true\ndeps = pytest", {"requirements": ["pytest"], "dependencies": False}),
         ("dependency_groups = Test", {"groups": ["test"]}),
         ("runner = uv-venv-lock-runner", LOCKED | {"groups": ["dev"]}),
         ("runner = uv-venv-lock-runner\ndependency_groups = test", LOCKED | {"groups": ["test"]}),

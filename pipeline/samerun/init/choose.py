@@ -100,12 +100,12 @@ def _fill(matrix: Matrix, files: Sequence[str], members: dict[str, Declared]) ->
     modules = imported_by_tests(folder, files)
     if modules.keys() & {"tkinter", "_tkinter", "turtle"}:
         matrix.programs += _TK
-    tested_by, linters, has_mypy = None, list[Linter](), False
+    tested_by, linters, kinds = None, list[Linter](), set[str]()
     for runner in runners:
         taken = take_runner(matrix, runner, tested_by)
         earlier = {linter.kind for linter in linters}
         linters += [linter for linter in taken.linters if linter.kind not in earlier]
-        has_mypy |= any(refusal.startswith("mypy ") for refusal in taken.refused)
+        kinds |= taken.linter_kinds
         if taken.has_tests:
             tested_by = runner.tool
             matrix.sources.append(f"{runner.tool}'s settings in {runner.file}")
@@ -115,7 +115,6 @@ def _fill(matrix: Matrix, files: Sequence[str], members: dict[str, Declared]) ->
         add_usual_tests(matrix, files, members, runners)
     tests = next(iter(matrix.needs.values()))
     if tests.declared is declared:
-        kinds = {linter.kind for linter in linters} | ({"mypy"} if has_mypy else set())
         configured, notes = configured_linters(tests, kinds)
         linters += configured
         matrix.notes += notes

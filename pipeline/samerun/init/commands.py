@@ -11,7 +11,7 @@ from samerun.advice.programs import packages_of
 from samerun.init.declared import Declared
 from samerun.init.draft import DraftCheck
 from samerun.init.environment import SITE_PACKAGES, UNKNOWN, Command, Environment
-from samerun.init.installers import install, without_launcher
+from samerun.init.installers import install, is_installation, without_launcher
 from samerun.init.linters import Linter, linter_kind, linter_obstacle
 from samerun.init.needs import Needs
 
@@ -30,7 +30,9 @@ _TAKES_A_VALUE = {"-W", "-X", "--source", "--rcfile", "--include", "--omit", "--
 _TAKES_A_VALUE |= {"--context", "--data-file"}
 # A cell reports its tests by itself, and is in error if pytest stops early.
 _NOT_FOR_A_CELL = re.compile(r"--(basetemp|junit-?xml|maxfail)(=.*)?|-x|--exitfirst")
-_FOR_THE_INSTALLER = re.compile(r"(PIP|UV|VIRTUALENV|TOX|POETRY|PDM|HATCH)_.*|PATH|.*\W.*|\d.*")
+_FOR_THE_INSTALLER = re.compile(
+    r"(PIP|UV|VIRTUALENV|TOX|POETRY|PDM|HATCH)_.*|PATH|.*\W.*|\d.*", re.ASCII
+)
 _HARMLESS_VARIABLES = re.compile(
     r"UV_(PROJECT_ENVIRONMENT|PYTHON|FROZEN|LOCKED)|PIP_DISABLE_PIP_VERSION_CHECK|VIRTUAL_ENV"
     r"|PDM_IGNORE_SAVED_PYTHON|COVERAGE_FILE"
@@ -52,6 +54,8 @@ class Work:
     programs: list[str] = field(default_factory=list)  # conda-forge packages that the tests call
     left_out: list[str] = field(default_factory=list)  # in words
     refused: list[str] = field(default_factory=list)  # linters that cannot be checks, and why
+    linter_kinds: set[str] = field(default_factory=set)  # of both `linters` and `refused`
+    is_in_no_virtualenv: bool = False  # whether it runs pytest, and installs nothing
 
 
 def work_of(environment: Environment, declared: Declared, file: str) -> Work:
@@ -66,11 +70,17 @@ def work_of(environment: Environment, declared: Declared, file: str) -> Work:
         env = _variables(command, work, file)
         words = without_launcher(command.words, needs, file)
         wrappers, (program, *arguments) = _unwrapped(words)
-        if install([program, *arguments], needs, file) or _ONLY_INFORMS & set(arguments):
+        if is_installation([program, *arguments]):
+            if work.tests:  # the tests before it ran without those packages
+                work.left_out.append(f"what {environment.name} does after it installs again")
+                break
+            install([program, *arguments], needs, file)
+            continue
+        if _ONLY_INFORMS & set(arguments) and (_PYTEST.fullmatch(program) or not arguments[1:]):
             continue
         if not (folder := _folder(command, declared.folder)):
             words, arguments = [words[0], *_from_the_top(words[1:])], _from_the_top(arguments)
-        earlier = [_preparation(step, folder, declared.folder) for step in before]
+        earlier = [_preparation(step, folder, env, declared.folder) for step in before]
         check = DraftCheck(words, False, earlier, env, cwd=folder or None)
         is_usable = command.must == "pass" and not re.search(f"{UNKNOWN}|://", "".join(words))
         if _PYTEST.fullmatch(program) and command.must == "pass":
@@ -79,6 +89,7 @@ def work_of(environment: Environment, declared: Declared, file: str) -> Work:
             check.arguments, check.is_pytest = _pytest_arguments(arguments, work.left_out), True
             work.tests.append(check)
         elif kind := linter_kind(program, arguments):
+            work.linter_kinds.add(kind)
             linter = Linter(kind, check, needs, environment.python or "")
             why = linter_obstacle(linter, arguments) if is_usable else "is not a plain command"
             if why:
@@ -92,8 +103,9 @@ def work_of(environment: Environment, declared: Declared, file: str) -> Work:
             work.left_out.append(f"the command {program.replace(UNKNOWN, '...')}")
         else:
             work.programs += packages_of(words[0])
-            before.append(replace(command, words=words))
+            before.append(replace(command, words=words, variables=env))
     if any(check.is_pytest for check in work.tests):
+        work.is_in_no_virtualenv = needs.is_empty and not needs.has_project
         needs.ensure("pytest")
     return work
 
@@ -112,11 +124,12 @@ def _can_prepare(command: Command, words: list[str]) -> bool:
     return command.must != "run" and not re.search(f"{UNKNOWN}|://", "".join(words))
 
 
-def _preparation(command: Command, cwd: str, project: Path) -> list[str]:
-    """The `before` entry for a command, in a check that runs in `cwd`."""
-    words = command.words
-    if (own := _folder(command, project)) != cwd:
-        words = ["env", "--chdir", posixpath.join("/src", own), *words]
+def _preparation(command: Command, cwd: str, env: dict[str, str], project: Path) -> list[str]:
+    """The `before` entry for a command, in a check with this `cwd` and `env`."""
+    own = [f"{name}={value}" for name, value in command.variables.items() if env.get(name) != value]
+    if (folder := _folder(command, project)) != cwd:
+        own = ["--chdir", posixpath.normpath(f"/src/{folder}"), *own]
+    words = ["env", *own, *command.words] if own else command.words
     return ["sh", "-c", f"! {shlex.join(words)}"] if command.must == "fail" else words
 
 

@@ -1,5 +1,6 @@
 """Work out a project's tests from the usual names, where no task runner says how to run them."""
 
+import posixpath
 import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -29,9 +30,11 @@ def subprojects(declared: Declared, files: Sequence[str]) -> dict[str, Declared]
     folders = []
     if declared.is_workspace_top:
         folders = [name for name in declared.member_folders if not name.startswith("..")]
-    elif not (declared.is_project or declared.groups or _files(declared.folder, ".*")):
+    elif not declared.is_project:
         found = (_NEAR_PROJECT.fullmatch(file) for file in files if not _is_aside(file))
         folders = sorted({match[1].rstrip("/") for match in found if match})
+        if _has_tests(_outside(folders, files)):
+            return {}
     members = {folder: declared.below(folder) for folder in folders}
     return {folder: member for folder, member in members.items() if member.is_project}
 
@@ -47,7 +50,7 @@ def add_usual_tests(
     # Where pytest's settings at the top name the tests, one run is meant to have them all.
     is_one_suite = declared.is_workspace_top and "testpaths" in declared.pytest_settings
     apart = {} if is_one_suite else members
-    own = [file for file in files if not file.startswith(tuple(f"{name}/" for name in apart))]
+    own = _outside([*apart], files)
     tested = {}
     for folder in apart:
         below = [file.removeprefix(f"{folder}/") for file in files if file.startswith(f"{folder}/")]
@@ -62,6 +65,8 @@ def add_usual_tests(
         # A member with no test dependencies of its own is tested among all the others.
         has_own = set(needs.groups) & set(member.own_groups) or needs.extras or needs.files
         is_apart = bool(has_own) or not declared.is_workspace_top
+        for file in shared.files if is_apart and not _has_pytest(needs) else ():
+            needs.add_file(posixpath.relpath(file, folder))
         check = _check(needs if is_apart else shared, below, matrix.notes, settings_of=member)
         check.cwd = f"{folder}/{check.cwd}" if check.cwd else folder
         _add(matrix, member.name, needs if is_apart else shared, check, folder if is_apart else "")
@@ -185,16 +190,21 @@ def _has_pytest(needs: Needs, besides: set[str] | None = None) -> bool:
     return any(re.match(r"pytest\b", name) for name in needs.names() - (besides or set()))
 
 
-def _files(folder: Path, pattern: re.Pattern[str] | str) -> list[str]:
+def _files(folder: Path, pattern: re.Pattern[str]) -> list[str]:
     """The requirements files that are named for a purpose, such as requirements/test.txt."""
     found = []
     for below in _FILE_FOLDERS:
         for path in sorted((folder / below).glob("*.txt")):
             file = below + path.name
-            words = set(re.split(r"[-_./]", file.lower())) - _FILE_FILLERS or {""}
-            if "req" in file.lower() and all(re.fullmatch(pattern, word) for word in words):
+            words = set(re.split(r"[-_./]", file.lower())) - _FILE_FILLERS
+            if "req" in file.lower() and words and all(map(pattern.fullmatch, words)):
                 found.append(file)
     return found
+
+
+def _outside(folders: Sequence[str], files: Sequence[str]) -> list[str]:
+    starts = tuple(f"{folder}/" for folder in folders)
+    return [file for file in files if not file.startswith(starts)]
 
 
 def _is_aside(file: str) -> bool:

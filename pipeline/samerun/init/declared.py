@@ -67,7 +67,10 @@ class Declared:
     @property
     def is_project(self) -> bool:
         """Whether the folder has a project of its own, be it a package or not."""
-        return self.installable or bool(self._project) or "poetry" in self.tool
+        has_setup = (self.folder / "setup.py").is_file() or "metadata" in self.cfg
+        has_own = self._project or at(self.tool, "flit", "metadata") or "setuptools" in self.tool
+        of_poetry = table(self.tool.get("poetry")).keys() & {"name", "dependencies"}
+        return bool(has_setup or has_own or of_poetry)
 
     @property
     def is_workspace_top(self) -> bool:

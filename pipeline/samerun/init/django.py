@@ -8,7 +8,7 @@ from samerun.core.text import short_list
 from samerun.init.declared import Declared
 from samerun.init.draft import DraftCheck
 from samerun.init.needs import Needs
-from samerun.project.settings_files import read_text
+from samerun.init.python_source import read_code
 
 _SETTINGS_VARIABLE = "DJANGO_SETTINGS_MODULE"
 _NAMES_SETTINGS = re.compile(rf"""{_SETTINGS_VARIABLE}["']\s*(?:,|\]\s*=)\s*["']([\w.]+)["']""")
@@ -42,7 +42,7 @@ def django_check(
     `modules` are those that its tests import.
     """
     script = manage_script(declared, files)
-    text = read_text(declared.folder / script) if script else ""
+    text = read_code(declared.folder / script) if script else ""
     if not script or "django" not in text:
         return None
     folder = script.removesuffix("manage.py").rstrip("/")
@@ -78,13 +78,13 @@ def django_check(
 
 
 def _settings_text(folder: Path, module: str) -> str:
-    """The code of a settings module and of those that it imports all names from, less comments."""
+    """The code of a settings module and of those that it imports all names from."""
     modules, texts = [module.split(".")], []
     for parts in modules:  # grows as it goes
         path = folder.joinpath(*parts)
         is_package = (path / "__init__.py").is_file()
-        text = read_text(path / "__init__.py" if is_package else Path(f"{path}.py"))
-        texts.append(re.sub(r"(?m)^\s*#.*", "", text))
+        text = read_code(path / "__init__.py" if is_package else Path(f"{path}.py"))
+        texts.append(text)
         package = parts if is_package else parts[:-1]
         for dots, name in _IMPORTS_ALL.findall(text):
             start = package[: len(package) - len(dots) + 1] if dots else []

@@ -41,7 +41,8 @@ class Environment:
     name: str  # as the runner calls it
     family: str = ""  # the name without its Python. Empty for the plain tests
     python: str | None = ""  # such as "3.12". Empty for any, None for one that is not CPython 3
-    # Lines of a requirements file, or `--group NAME` or `--resolution NAME`. "." is the project.
+    # Lines of a requirements file, where "." is the project. There are three more options:
+    # `--group NAME`, `--resolution NAME`, and `--locked` to follow the project's lock.
     installs: list[str] = field(default_factory=list)
     commands: list[Command] = field(default_factory=list)
     left_out: list[str] = field(default_factory=list)  # its settings that no plan has, in words

@@ -24,25 +24,24 @@ _HARMLESS = re.compile(
     r"|python(-preference)?|no-(editable|interaction|ansi|progress|cache|root|self|install-project)"
     r"|(reinstall|refresh)(-package)?|compile(-bytecode)?|link-mode|check|clean|no-lock|offline)"
 )
+_PIP = re.compile(r"(uv pip|pip[\d.]*) (install|sync)( |$)")
 _SYNCS = {("uv", "sync"), ("poetry", "install"), ("poetry", "sync")}
 _SYNCS |= {("pdm", "install"), ("pdm", "sync")}
 
 
-def install(words: Sequence[str], needs: Needs, file: str) -> bool:
-    """If the command installs packages, add them to `needs` and return True."""
-    if list(words[:2]) == ["uv", "pip"]:
-        words = words[1:]
-    if len(words) < 2:
-        return False
-    if re.fullmatch(r"pip[\d.]*", words[0]) and words[1] in ("install", "sync"):
-        _pip_install(words[2:], needs, file)
-    elif (words[0], words[1]) in _SYNCS:
-        _sync(words[0], _split(words[2:])[0], needs, file)
+def is_installation(words: Sequence[str]) -> bool:
+    """Whether the command installs packages."""
+    return bool(_PIP.match(" ".join(words))) or tuple(words[:2]) in _SYNCS
+
+
+def install(words: Sequence[str], needs: Needs, file: str) -> None:
+    """Add to `needs` what a command installs, for which `is_installation` holds."""
+    if found := _PIP.match(" ".join(words)):
+        _pip_install(words[len(found[0].split()) :], needs, file)
     else:
-        return False
+        _sync(words[0], _split(words[2:])[0], needs, file)
     if UNKNOWN in "".join(words):
         needs.notes.append(f"Left out: a part of `{words[0]} {words[1]}` in {file}.")
-    return True
 
 
 def without_launcher(words: list[str], needs: Needs, file: str) -> list[str]:

@@ -12,6 +12,7 @@ from pathlib import Path
 from samerun.init.declared import Declared
 from samerun.init.draft import DraftCheck
 from samerun.init.needs import Needs
+from samerun.init.python_source import read_code
 from samerun.project.settings_files import Table, at, read_ini, read_text, read_toml, table
 
 _SPHINX = {"sphinx-build", "sphinx", "sphinx.cmd.build"}
@@ -81,14 +82,12 @@ def _sphinx_obstacle(linter: Linter, arguments: list[str], folder: Path) -> str 
     file = next((place / "conf.py" for place in places if os.path.isfile(place / "conf.py")), None)
     if file is None:
         return "has no conf.py that init can find"
-    settings = re.sub(r"(?m)^\s*#.*", "", read_text(file))
+    settings = read_code(file)
     if found := _FETCHING_EXTENSIONS.search(settings):
         return f"may need the network for {found[0].rstrip('.')}"
     is_strict = re.search(r"(^| )(-[anEqTv]*W|--fail-on-warning)", line)
     if is_strict and (found := _WARNING_EXTENSIONS.search(settings)):
-        return (
-            f"fails on the warnings that {found[0]} gives in a cell. Without -W it can be a check"
-        )
+        return f"fails on the warnings that {found[0]} gives in a cell (docs/how-to/cookbook.md)"
     linter.check.git = bool(re.search(r"\bgit\b|setuptools_scm", settings))
     return None
 

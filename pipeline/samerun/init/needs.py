@@ -28,6 +28,7 @@ from samerun.project.settings_files import unusable
 _FOLDER = re.compile(
     r"(?:(?:-e|--editable)[\s=]*)?(?:[\w.-]+\s*@\s*)?(?:file:(?://)?)?([^\[\]:;]+?)\s*(?:\[(.*)\])?"
 )
+_NAME = re.compile(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", re.ASCII)
 _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
 _MIRROR = {"-i", "-f", "--index-url", "--extra-index-url", "--find-links", "--index"}
 _HARMLESS = {
@@ -83,7 +84,9 @@ class Needs:
 
     def add_extra(self, name: str) -> None:
         self.has_project = True
-        if (name := canonicalize_name(name)) not in self.extras and self.declared.is_project:
+        if not _NAME.fullmatch(name):
+            self.notes.append(f"Left out: the extra {name}, which is not a valid name.")
+        elif (name := canonicalize_name(name)) not in self.extras and self.declared.is_project:
             self.extras.append(name)
             self.sources.append(f"the extra {name}")
             self._refer_to(self.declared.extras().get(name, ()))
@@ -142,6 +145,8 @@ class Needs:
             self.resolution = None if value == "highest" else "lowest-direct"
             if value == "lowest":
                 self.notes.append(f"Left out: the lowest indirect dependencies, as in {file}.")
+        elif option == "--locked":
+            self.follows_lock = True
         elif option in _MIRROR:
             self.notes.append(f"{file} names an index. samerun uses those in pip's settings.")
         elif option not in _HARMLESS:

@@ -44,8 +44,13 @@ def read_pre_commit(folder: Path, files: Sequence[str]) -> Runner | None:
     for repo in repos:
         for hook in map(table, repo["hooks"]):
             environment = _local_hook(hook) if repo.get("repo") == "local" else None
-            if _sees_all(path, [settings, hook], sources):
-                environment = environment or _ruff_hook(repo, hook, text)
+            environment = environment or _ruff_hook(repo, hook, text)
+            if (
+                environment
+                and "entry" not in hook
+                and not _sees_all(path, [settings, hook], sources)
+            ):
+                environment.obstacle = "looks at only some of the files"
             if environment and listed(hook.get("stages")) != ["manual"]:
                 runner.environments.append(environment)
             else:
@@ -53,8 +58,7 @@ def read_pre_commit(folder: Path, files: Sequence[str]) -> Runner | None:
     if others:
         runner.left_out.append(
             f"the hooks {short_list(dict.fromkeys(others), 8)}. pre-commit downloads its hooks, "
-            "and a cell has no network. Give each tool a check with its own `requirements` "
-            "(docs/how-to/tox.md)"
+            "and a cell has no network. docs/how-to/cookbook.md shows how to make them local"
         )
     return runner
 

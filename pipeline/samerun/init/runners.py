@@ -8,7 +8,7 @@ from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.init.commands import Work, work_of
 from samerun.init.environment import FOR_TESTS, Environment, Runner
-from samerun.init.linters import Linter
+from samerun.init.linters import Linter, linter_kind
 from samerun.init.matrix import Matrix, short_name
 from samerun.init.needs import unreadable
 
@@ -25,7 +25,7 @@ class Taken:
 
     has_tests: bool = False
     linters: list[Linter] = field(default_factory=list)  # which are not yet in the matrix
-    refused: list[str] = field(default_factory=list)  # linters that cannot be checks, in words
+    linter_kinds: set[str] = field(default_factory=set)  # that it has, be they checks or not
 
 
 def take_runner(matrix: Matrix, runner: Runner, tested_by: str | None) -> Taken:
@@ -37,10 +37,14 @@ def take_runner(matrix: Matrix, runner: Runner, tested_by: str | None) -> Taken:
         work = _read(matrix, runner, environment)
         if isinstance(work, str):
             reasons[environment.name] = work
+            for command in environment.commands:
+                kind = linter_kind(command.words[0], command.words[1:])
+                taken.linter_kinds |= {kind} if kind else set()
             continue
         linters = _usable_linters(matrix, environment, work)
         taken.linters += linters
-        taken.refused += work.refused
+        taken.linter_kinds |= work.linter_kinds
+        details += work.refused
         if why := _why_no_tests(environment, work, tested_by):
             if linters:
                 details += work.left_out
@@ -62,7 +66,7 @@ def take_runner(matrix: Matrix, runner: Runner, tested_by: str | None) -> Taken:
             taken.has_tests = True
         by_python = {python: (work.needs, work.tests) for python, (_, work) in chosen.items()}
         matrix.add_tests(_label(name), by_python)
-    matrix.notes += [f"Left out of {runner.tool}: {what}." for what in details + taken.refused]
+    matrix.notes += [f"Left out of {runner.tool}: {what}." for what in details]
     for why in dict.fromkeys(reasons.values()):
         names = [name for name, reason in reasons.items() if reason == why]
         matrix.notes.append(f"Left out of {runner.tool}, as it {why}: {short_list(names, 200)}.")
@@ -90,6 +94,8 @@ def _read(matrix: Matrix, runner: Runner, environment: Environment) -> Work | st
 def _why_no_tests(environment: Environment, work: Work, tested_by: str | None) -> str | None:
     if not work.tests:
         return "does not run the tests"
+    if work.is_in_no_virtualenv:
+        return "relies on packages that it does not install"
     if any(map(_NOT_THE_TESTS.fullmatch, re.split(r"[-_.]", environment.family))):
         return "is for something other than the tests"
     return environment.not_for_tests or (tested_by and f"runs tests, which come from {tested_by}")

@@ -11,7 +11,7 @@ from samerun.init.environment import FOR_TESTS, Command, Environment, Runner, py
 from samerun.init.hatch.matrices import Expanded, expand, lineage
 from samerun.init.hatch.scripts import Scripts
 from samerun.init.keys import check_types, unknown_keys
-from samerun.project.settings_files import Table, at, listed, read_toml, table, unusable
+from samerun.project.settings_files import Table, at, read_toml, table, unusable
 
 _HATCH_TEST = "hatch-test"
 # What `hatch test` has unless the project says otherwise, as of Hatch 1.18.
@@ -28,8 +28,8 @@ _HATCH_TEST_DEFAULTS = {
     ],
     "scripts": {"run": "pytest{env:HATCH_TEST_ARGS:} {args}"},
 }
-_TESTS = re.compile(r"pytest|py\.test|unittest|test|runtests(\.py)?")
-_LINTS = re.compile(r"ruff|mypy|sphinx(-build)?|mkdocs")
+_TESTS = re.compile(r"\b(pytest|py\.test|unittest|runtests|(manage\.py|django(-admin)?) test)\b")
+_LINTS = re.compile(r"\b(ruff|mypy|sphinx|mkdocs)\b")
 _SCRIPT_NAMES = ("test", "tests", "run", "pytest", "unit", "no-cov", "test-cov", "cov")
 
 
@@ -126,10 +126,8 @@ def _test_commands(
     for script in [*usual, *candidates]:
         if _calls(commands := scripts.commands(script), _TESTS):
             return commands
-    lines = listed(settings.get("dependencies")) + listed(settings.get("extra-dependencies"))
-    has_pytest = name == "default" and any(line.startswith("pytest") for line in lines)
     # Its users type `hatch run test:pytest`.
-    return scripts.commands("pytest") if FOR_TESTS.fullmatch(name) or has_pytest else []
+    return scripts.commands("pytest") if FOR_TESTS.fullmatch(name) else []
 
 
 def _test_arguments(settings: Table) -> str:
@@ -147,8 +145,7 @@ def _test_arguments(settings: Table) -> str:
 
 
 def _calls(commands: list[Command], programs: re.Pattern[str]) -> bool:
-    words = (part for command in commands for word in command.words for part in word.split())
-    return any(programs.fullmatch(word.rpartition("/")[2]) for word in words)
+    return any(programs.search(" ".join(command.words)) for command in commands)
 
 
 def _prefer_named_tests(environments: list[Environment]) -> None:

@@ -18,7 +18,8 @@ from samerun.init.environment import (
 from samerun.init.keys import unknown_keys
 from samerun.init.nox.steps import NotPlain, Steps
 from samerun.init.nox.values import OPAQUE, Values, as_word, dotted
-from samerun.project.settings_files import listed, read_text, unusable
+from samerun.init.python_source import read_source
+from samerun.project.settings_files import listed, unusable
 
 FILE = "noxfile.py"
 
@@ -37,7 +38,7 @@ _UV_FLAGS = {"uv_all_groups": "--all-groups", "uv_all_extras": "--all-extras"}
 def read_nox(folder: Path) -> Runner | None:
     """The sessions of the project's noxfile, if it has one."""
     path = folder / FILE
-    if not (text := read_text(path)):
+    if not (text := read_source(path)):
         return None
     runner, values, names = Runner("nox", FILE, []), Values(), dict[str, Any]()
     try:
@@ -52,10 +53,13 @@ def read_nox(folder: Path) -> Runner | None:
     except SyntaxError as error:
         # It may be valid on a newer Python than the one that runs samerun.
         runner.left_out.append(
-            f"all of {FILE}, which this Python cannot parse (line {error.lineno})"
+            f"all of {FILE}, which this Python cannot parse (line {error.lineno or 1})"
         )
     except (ValueError, RecursionError, MemoryError) as error:
         raise unusable(path, error) from None
+    if re.search(r"(?m)^(from|import) nox_poetry\b", text):  # whose sessions follow poetry.lock
+        for environment in runner.environments:
+            environment.installs.append("--locked")
     options = {key.removeprefix(_OPTIONS): None for key in names if key.startswith(_OPTIONS)}
     runner.left_out += [f"the option {key}" for key in unknown_keys("nox options", options)]
     return runner
