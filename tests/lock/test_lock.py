@@ -93,7 +93,10 @@ def test_pins_stay_until_update(project, index):
     assert locks(project) == before
 
     plan(project, ["kept", "added"])
-    assert "requirements changed.\nRun `samerun lock`." in project.samerun("run", "--locked", status=2).err
+    assert (
+        "requirements changed.\nRun `samerun lock`."
+        in project.samerun("run", "--locked", status=2).err
+    )
     project.samerun("lock")
     assert pinned(project) == {"kept": "1", "added": "1"}
     project.samerun("lock", "--update")

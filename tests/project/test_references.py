@@ -106,7 +106,8 @@ def test_a_source_follows_its_marker_and_the_chosen_extra(project):
         ("pdm.lock", f'git = "https://h/a"\nref = "next"\nrevision = "{COMMIT}"'),
         (
             "poetry.lock",
-            f'source = {{type="git", url="https://h/a", reference="next", resolved_reference="{COMMIT}"}}',
+            '[package.source]\ntype = "git"\nurl = "https://h/a"\nreference = "next"\n'
+            f'resolved_reference = "{COMMIT}"',
         ),
     ],
 )
@@ -168,7 +169,9 @@ VALUES = [
 @given(st.dictionaries(st.sampled_from(KEYS), st.sampled_from(VALUES), max_size=2))
 def test_any_settings_are_read_or_refused_by_name(make_project, tmp_path_factory, settings):
     project = make_project(tmp_path_factory.getbasetemp() / "any-settings")
-    project.write("pyproject.toml", "".join(f"{key} = {value}\n" for key, value in settings.items()))
+    project.write(
+        "pyproject.toml", "".join(f"{key} = {value}\n" for key, value in settings.items())
+    )
     try:
         found = references(project, 'groups = "test"')
         found.unbuilt_metadata()

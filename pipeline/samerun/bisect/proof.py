@@ -81,7 +81,8 @@ def _as_a_command(check: Table, with_before: bool) -> Table:
     usual = Check(command=["true"]).timeout
     seconds = check.get("timeout", usual)
     seconds = min(seconds, usual - _SPARE_SECONDS) if seconds <= usual else seconds
-    words = check.get("command") or ["python", "-m", "pytest", "--rootdir=/src", *check["pytest"]]
+    pytest = ["python", "-m", "pytest", *([] if check.get("cwd") else ["--rootdir=/src"])]
+    words = check.get("command") or [*pytest, *check["pytest"]]
     if with_before:
         check = dict(check)
         words = ["sh", "-c", " && ".join(map(shlex.join, [*check.pop("before"), words]))]

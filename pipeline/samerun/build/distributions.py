@@ -71,8 +71,12 @@ class Origin:
         return cls(is_sdist, may_be_edited, origin.version, checkout, asks_git, project)
 
     @classmethod
-    def of_member(cls, checkout: Checkout | None, asks_git: bool) -> Self:
-        """The origin of a member that lies outside its snapshot."""
+    def of_member(
+        cls, plan: Plan, snapshot: str, checkout: Checkout | None, asks_git: bool
+    ) -> Self:
+        """The origin of a member that lies outside its snapshot, whose `version` it shares."""
+        if version := plan.origin(snapshot).version:
+            return cls(may_be_edited=True, version=version)
         return cls(may_be_edited=True, checkout=checkout, asks_git=asks_git)
 
     @classmethod

@@ -153,7 +153,9 @@ class SnapshotInstaller:
         if member.folder is None:
             tree = self._inputs.member_trees[variant.snapshot, name]
             checkout = experiment.member_sources[variant.snapshot, name].checkout
-            origin = Origin.of_member(checkout, bool(member.asks_git))
+            origin = Origin.of_member(
+                experiment.plan, variant.snapshot, checkout, bool(member.asks_git)
+            )
         else:
             tree = files_to_build(self.tree(variant), member.folder)
             origin = replace(self._origin(variant, bool(member.asks_git)), project=member.folder)

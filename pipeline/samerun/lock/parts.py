@@ -78,9 +78,9 @@ class PartBuilder:
 
         def origin(asks_git: bool) -> Origin:
             if folder is None:
-                return Origin.of_member(
-                    self.files.member_checkout(local.folder, asks_git), asks_git
-                )
+                checkout = self.files.member_checkout(local.folder, asks_git)
+                plan, snapshot = self.files.project.plan, self.references.snapshot
+                return Origin.of_member(plan, snapshot, checkout, asks_git)
             return replace(self.origin(asks_git), project=folder)
 
         tree = (

@@ -26,7 +26,6 @@ from samerun.project.settings_files import (
     unusable,
 )
 from samerun.sources.build_system import is_installable
-from samerun.sources.git import repository_top
 from samerun.store.tree import Tree, files_of
 
 PYPROJECT = "pyproject.toml"
@@ -96,10 +95,7 @@ class LocalProject:
     @cached_property
     def workspace(self) -> "LocalProject":
         """The root of its uv workspace, or else itself."""
-        top = repository_top(self.folder)
         for folder in (self.folder, *self.folder.parents):
-            if folder != self.folder and top and not folder.is_relative_to(top):
-                break
             if not (folder / PYPROJECT).is_file():
                 continue
             above = self._others.at(folder)
@@ -215,7 +211,6 @@ class LocalProject:
 def copy_settings(tree: Tree, scratch: Path) -> Path:
     """Write the settings files of a commit to a new folder, where they can be read as any are."""
     top = Path(tempfile.mkdtemp(dir=scratch)).resolve()
-    (top / ".git").mkdir()  # no workspace is looked for above it
     for path, file in files_of(tree).items():
         *folders, name = path.split("/")
         if name in (*PROJECT_FILES, "uv.toml", "uv.lock") and ".git" not in folders:

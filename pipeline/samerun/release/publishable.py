@@ -186,6 +186,8 @@ class PublicationCheck:
         links = _links_by_target(tree)
         for path in tree:
             known_as = _names_of(path, links) if path in files else []
+            if folder and known_as and path in folder.followed:
+                known_as = [*known_as, folder.followed[path]]
             secrets = [secret for name in known_as for secret in self._secrets(name, files[path])]
             where = posixpath.normpath(posixpath.join(below, path))
             name = path if where.startswith(("../", "/")) else where

@@ -14,7 +14,7 @@ from pathlib import Path
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import variants_of
 from samerun.core.formats.document import Malformed
-from samerun.core.formats.locks import LockedSnapshot, Source
+from samerun.core.formats.locks import LockedSnapshot, Member, Source
 from samerun.core.formats.sealing import check_distinct
 from samerun.core.patterns import select_paths
 from samerun.core.plan.locks import Locks, image_request, snapshot_request
@@ -148,14 +148,19 @@ def _version(bundle: Verified, name: str) -> Table:
     """The version that the snapshot's build got, for a build that would ask Git for it."""
     locked = bundle.experiment.locks.snapshots.snapshots[name]
     local = bundle.experiment.local_sources.get(name)
-    if not any(source.asks_git for source in locked.sources) and (not local or local.checkout):
-        version = bundle.experiment.plan.origin(name).version
-        return {"version": version} if version else {}
-    for build in bundle.builds.values():
-        for file in build.record.files:
-            if build.snapshot == name and file.endswith(".whl") and "-" in file:
+    asking = []
+    for cell in (cell for cell in bundle.cells if cell.snapshot == name):
+        if any(source.asks_git for source in locked.sources) or (local and not local.checkout):
+            asking.append(bundle_paths.snapshot_build_folder(cell.variant))
+        for member, entry in bundle.experiment.locks.members(cell).items():
+            if entry.asks_git:
+                asking.append(bundle_paths.member_build_folder(cell.variant, member))
+    for folder in filter(bundle.builds.__contains__, asking):
+        for file in bundle.builds[folder].record.files:
+            if file.endswith(".whl") and "-" in file:
                 return {"version": file.split("-")[1]}
-    return {}
+    version = bundle.experiment.plan.origin(name).version
+    return {"version": version} if version else {}
 
 
 def _select_inputs(check: Table, plan: Plan, name: str, files: Tree, home: str) -> None:
@@ -178,7 +183,7 @@ def _locks_for(plan: Plan, locks: Locks) -> Locks:
                 Source(
                     targets=source.targets,
                     distribution=source.distribution,
-                    members=source.members,
+                    members=_without_git(source.members or {}) or None,
                     **blank,
                 )
                 for source in sources
@@ -187,6 +192,11 @@ def _locks_for(plan: Plan, locks: Locks) -> Locks:
     snapshot_lock = locks.snapshots.model_copy(update={"snapshots": snapshots})
     changed = {"request": image_request(plan, snapshot_lock), "pins": None, "referred": None}
     return Locks(locks.images.model_copy(update=changed), snapshot_lock)
+
+
+def _without_git(members: Mapping[str, Member]) -> dict[str, Member]:
+    """The members for builds that get the snapshot's `version`, and no repository."""
+    return {name: member.model_copy(update={"asks_git": None}) for name, member in members.items()}
 
 
 def _add(bundle: Verified, tree: Tree, more: Tree) -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from samerun.core.formats.digests import git_object_id
-from samerun.sources.git import GitFailed, git
+from samerun.sources.git import GitFailed, git, repository_top
 from samerun.sources.links import follow_link
 from samerun.sources.shape import leaving_links
 from samerun.store.tree import File, Link, Tree
@@ -115,10 +115,8 @@ def hidden_from_git(root: Path, copy: Tree) -> dict[str, str]:
 def work_tree(folder: str) -> tuple[Path, str] | None:
     """The top of the work tree that `folder` lies in, and the start of its files' paths there."""
     real = Path(folder).resolve()
-    for top in (real, *real.parents):
-        if (top / ".git").exists():
-            return top, "".join(f"{part}/" for part in real.relative_to(top).parts)
-    return None
+    top = repository_top(real)
+    return top and (top, "".join(f"{part}/" for part in real.relative_to(top).parts))
 
 
 def _unwatched(top: Path, paths: Collection[str]) -> Iterator[tuple[Committed, str]]:

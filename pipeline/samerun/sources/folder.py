@@ -13,7 +13,7 @@ from samerun.core.patterns import matches_path, select_paths
 from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.sources.edits import hidden_from_git, work_tree
-from samerun.sources.git import git
+from samerun.sources.git import git, repository_top
 from samerun.sources.links import follow_link
 from samerun.sources.shape import check_links, check_names, check_size, leaving_links, lfs_pointers
 from samerun.store.tree import Link, Spool, Tree, folders_of, read_chunks
@@ -32,8 +32,7 @@ _Rules = tuple[str, "GitIgnoreSpec"]  # a .gitignore, and the folder that it lie
 
 def in_git(folder: Path) -> bool:
     """Whether `folder` is inside a Git work tree."""
-    real = folder.resolve()
-    return any((above / ".git").exists() for above in (real, *real.parents))
+    return repository_top(folder) is not None
 
 
 def visible_files(root: Path, patterns: Sequence[str]) -> list[str]:

@@ -71,6 +71,7 @@ def _cell(bundle: Verified, result: RecordedCell, tests: list[str]) -> Step:
         Step(identity.kind, shlex.join(identity.arguments)),
         Step("inputs", result.cell.check, identity.inputs, steps=inputs),
         Step("source", result.cell.snapshot, identity.source.tree, steps=source),
+        *_members(bundle, result),
         _image("image", result.image),
         Step("harness", bundle_paths.HARNESS, identity.harness, steps=harness),
     ]
@@ -151,6 +152,19 @@ def _source(bundle: Verified, result: RecordedCell) -> Iterator[Step]:
         yield Step("blob", name, as_digest(blob.sha256), note)
     if local := bundle.experiment.local_sources.get(snapshot):
         yield from _files(local.tree)
+
+
+def _members(bundle: Verified, result: RecordedCell) -> Iterator[Step]:
+    for name, member in (result.identity.members or {}).items():
+        build = bundle.builds[bundle_paths.member_build_folder(result.cell.variant, name)]
+        steps = [
+            Step("built", file, as_digest(sha256)) for file, sha256 in build.record.files.items()
+        ]
+        steps.append(_image("build image", build.builder))
+        if own := bundle.experiment.member_sources.get((result.cell.snapshot, name)):
+            steps += _files(own.tree)
+        note = None if own else f"in the snapshot's folder {member.project or '.'}"
+        yield Step("member", name, member.tree, note, steps)
 
 
 def _asserted(is_asserted: bool) -> str:
