@@ -116,7 +116,9 @@ def work_tree(folder: str) -> tuple[Path, str] | None:
     """The top of the work tree that `folder` lies in, and the start of its files' paths there."""
     real = Path(folder).resolve()
     top = repository_top(real)
-    return top and (top, "".join(f"{part}/" for part in real.relative_to(top).parts))
+    if top is None:
+        return None
+    return top, "".join(f"{part}/" for part in real.relative_to(top).parts)
 
 
 def _unwatched(top: Path, paths: Collection[str]) -> Iterator[tuple[Committed, str]]:
