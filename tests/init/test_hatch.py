@@ -101,7 +101,10 @@ def test_hatch_test_has_hatchs_defaults(init, settings, arguments):
 @pytest.mark.parametrize(
     ("scripts", "expected"),
     [
-        ("cov = 'pytest --cov {args:tests}'\ntest = 'cov -q'", {"pytest": ["--cov", "-q"]}),
+        (
+            "cov = 'pytest --cov {args:tests}'\ntest = 'cov -q'",
+            {"pytest": ["--cov", "tests", "-q"]},
+        ),
         (
             "test = ['- rm -r x', 'python make.py', 'cd sub && A=1 pytest -k \"a or b\"']",
             {
@@ -138,6 +141,7 @@ def test_other_keys_are_named(init):
         ("envs.a.matrix = [{python = [3.11]}]", "envs.a.matrix must be a list of tables"),
         ("envs.a.overrides.platform.linux.features = 'x'", "envs.a.overrides.platform.linux.feat"),
         ("envs.a.scripts.x = 'x'", "the script x of a calls itself"),
+        ("envs.a.workspace.members = 1", "workspace.members of a must be a list"),
         ("envs.a.env-vars.X = 1", "env-vars.X of a must be a string"),
         (
             "[[envs.a.matrix]]\n" + "".join(f"v{n} = ['a', 'b', 'c']\n" for n in range(30)),

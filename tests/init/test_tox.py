@@ -318,6 +318,7 @@ def test_what_no_plan_can_have_is_named(init):
     ("file", "text", "words"),
     [
         ("tox.toml", "env_run_base.extras = 'a'", "env_run_base.extras must be a list"),
+        ("tox.toml", "env.a.deps = 1", "env.a.deps must be a list or a string"),
         ("tox.toml", "env.a.skip_install = 'no'", "env.a.skip_install must be true or false"),
         ("tox.toml", "env_run_base.commands = ['pytest']", "commands of py must be a list of"),
         ("tox.ini", "[testenv]\nskip_install = perhaps", "skip_install of py must be true"),

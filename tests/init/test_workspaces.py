@@ -53,6 +53,17 @@ def test_testpaths_at_the_top_make_one_suite_with_all_members(init):
     assert written.checks == {"tests": {"pytest": []}}
 
 
+def test_a_sibling_below_a_plain_folder_never_comes_from_an_index(init):
+    files = {
+        "libs/a/pyproject.toml": member("a", 'dependencies = ["B"]'),
+        "libs/a/test_it.py": "",
+        "libs/b/pyproject.toml": member("b", 'dependencies = ["c"]'),
+        "libs/c/pyproject.toml": member("c"),
+        "libs/d/pyproject.toml": member("d"),
+    }
+    assert init(files).installs["current"]["members"] == ["libs/b", "libs/c"]
+
+
 def test_projects_below_a_plain_folder_keep_their_own_files(init):
     files = {"pyproject.toml": member("api"), "uv.lock": LOCK, "requirements-test.txt": "pytest"}
     written = init({f"api/{name}": text for name, text in (files | {"test_it.py": ""}).items()})

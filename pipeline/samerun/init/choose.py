@@ -16,6 +16,7 @@ from samerun.init.hatch.environments import read_hatch
 from samerun.init.imports import add_imported, imported_by_tests
 from samerun.init.linters import Linter, configured_linters
 from samerun.init.matrix import Matrix
+from samerun.init.needs import Needs
 from samerun.init.nox.sessions import read_nox
 from samerun.init.package_managers import unfollowed_settings
 from samerun.init.pre_commit import read_pre_commit
@@ -113,12 +114,12 @@ def _fill(matrix: Matrix, files: Sequence[str], members: dict[str, Declared]) ->
         _note_differences(matrix, tested_by, modules)
     else:
         add_usual_tests(matrix, files, members, runners)
-    tests = next(iter(matrix.needs.values()))
-    if tests.declared is declared:
-        configured, notes = configured_linters(tests, kinds)
-        linters += configured
-        matrix.notes += notes
-    for linter in linters:
+    if declared.installable and not declared.is_project and members:
+        return  # a linter's snapshot would build this folder, which has only shared settings
+    own = (needs for needs in matrix.needs.values() if needs.declared is declared)
+    configured, notes = configured_linters(next(own, Needs(declared)), kinds)
+    matrix.notes += notes
+    for linter in linters + configured:
         matrix.add_linter(linter)
 
 

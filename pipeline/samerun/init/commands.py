@@ -30,8 +30,9 @@ _TAKES_A_VALUE = {"-W", "-X", "--source", "--rcfile", "--include", "--omit", "--
 _TAKES_A_VALUE |= {"--context", "--data-file"}
 # A cell reports its tests by itself, and is in error if pytest stops early.
 _NOT_FOR_A_CELL = re.compile(r"--(basetemp|junit-?xml|maxfail)(=.*)?|-x|--exitfirst")
+# The installer's variables, and names that a plan cannot have.
 _FOR_THE_INSTALLER = re.compile(
-    r"(PIP|UV|VIRTUALENV|TOX|POETRY|PDM|HATCH)_.*|PATH|.*\W.*|\d.*", re.ASCII
+    r"(PIP|UV|VIRTUALENV|TOX|POETRY|PDM|HATCH)_.*|PATH|.*\W.*|\d.*|", re.ASCII
 )
 _HARMLESS_VARIABLES = re.compile(
     r"UV_(PROJECT_ENVIRONMENT|PYTHON|FROZEN|LOCKED)|PIP_DISABLE_PIP_VERSION_CHECK|VIRTUAL_ENV"

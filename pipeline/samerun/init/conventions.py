@@ -65,6 +65,9 @@ def add_usual_tests(
         # A member with no test dependencies of its own is tested among all the others.
         has_own = set(needs.groups) & set(member.own_groups) or needs.extras or needs.files
         is_apart = bool(has_own) or not declared.is_workspace_top
+        if not declared.is_workspace_top:
+            siblings = _siblings(needs, members)
+            needs.members += [posixpath.relpath(other, folder) for other in siblings]
         for file in shared.files if is_apart and not _has_pytest(needs) else ():
             needs.add_file(posixpath.relpath(file, folder))
         check = _check(needs if is_apart else shared, below, matrix.notes, settings_of=member)
@@ -79,6 +82,19 @@ def add_usual_tests(
                 f"Left out: {short_list(missing)}, of a group of the member {member.name}. If the "
                 "tests need that, add it to a group at the top of the workspace."
             )
+
+
+def _siblings(needs: Needs, projects: dict[str, Declared]) -> list[str]:
+    """The folders of those `projects` that it requires by name, not to come from an index."""
+    found: list[str] = []
+    pending = [needs]
+    for asking in pending:  # grows as it goes
+        for folder, project in projects.items():
+            is_new = folder not in found and project is not needs.declared
+            if is_new and project.name in asking.names():
+                found.append(folder)
+                pending.append(Needs(project))
+    return found
 
 
 def _add(matrix: Matrix, label: str, needs: Needs, check: DraftCheck, project: str = "") -> None:

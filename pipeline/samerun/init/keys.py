@@ -2,12 +2,14 @@
 
 import tomllib
 from pathlib import Path
+from types import UnionType
 
 from samerun.project.settings_files import Table, unusable
 
 _KNOWN = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
-_TYPES = {
+_TYPES: dict[str, tuple[type | UnionType, str]] = {
     "lists": (list, "a list"),
+    "lines": (list | str, "a list or a string"),
     "texts": (str, "a string"),
     "flags": (bool, "true or false"),
     "tables": (dict, "a table"),
@@ -32,13 +34,13 @@ def check_types(kind: str, settings: object, path: Path, place: str) -> Table:
     for category, (wanted, words) in _TYPES.items():
         keys = set(map(plain_key, _KNOWN[kind].get(category, "").split()))
         for key, value in settings.items():
-            if plain_key(key) not in keys or _is_computed(value):
+            if plain_key(key) not in keys or _is_computed(kind, value):
                 continue
             name = f"{place}.{key}".lstrip(".")
             if not isinstance(value, wanted):
                 raise unusable(path, f"{name} must be {words}")
             if isinstance(value, list) and not all(
-                isinstance(item, str) or _is_computed(item) for item in value
+                isinstance(item, str) or _is_computed(kind, item) for item in value
             ):
                 raise unusable(path, f"{name} must be a list of strings")
     return settings
@@ -49,5 +51,6 @@ def plain_key(key: str) -> str:
     return key.replace("_", "")
 
 
-def _is_computed(value: object) -> bool:
-    return isinstance(value, dict) and "replace" in value
+def _is_computed(kind: str, value: object) -> bool:
+    """Whether the value is a table of tox that stands for another, as with `replace = "ref"`."""
+    return kind.startswith("tox") and isinstance(value, dict) and "replace" in value

@@ -117,7 +117,7 @@ class Needs:
         folder, option = self.declared.folder, _OPTION.fullmatch(line)
         include, local = include_in(line), _FOLDER.fullmatch(line)
         if include and "://" not in line:
-            if not (folder / include.file).is_file():
+            if not os.path.isfile(folder / include.file):
                 raise unusable(path, f"it includes {include.file}, which is not a file")
             if include.is_constraints:
                 self.constraint_files.append(posixpath.normpath(include.file))

@@ -51,7 +51,13 @@ def read_pre_commit(folder: Path, files: Sequence[str]) -> Runner | None:
                 and not _sees_all(path, [settings, hook], sources)
             ):
                 environment.obstacle = "looks at only some of the files"
-            if environment and listed(hook.get("stages")) != ["manual"]:
+            if hook.get("id") == "mypy" and repo.get("repo") != "local":
+                obstacle = "runs mypy without the project's packages"
+                commands = [Command(["mypy"])]
+                runner.environments.append(
+                    Environment("mypy", commands=commands, obstacle=obstacle)
+                )
+            elif environment and listed(hook.get("stages")) != ["manual"]:
                 runner.environments.append(environment)
             else:
                 others += listed(hook.get("id"))

@@ -1,5 +1,6 @@
 """Read a project's Python files as text, to look into them without running them."""
 
+import os
 import re
 from importlib.util import decode_source
 from pathlib import Path
@@ -9,7 +10,7 @@ from samerun.project.settings_files import MAX_SETTINGS_BYTES, unusable
 
 def read_source(path: Path) -> str:
     """The file's text, decoded as Python would, or "" if there is no such file."""
-    if not path.is_file():
+    if not os.path.isfile(path):
         return ""
     if path.stat().st_size > MAX_SETTINGS_BYTES:
         raise unusable(path, "it is larger than 4 MiB")

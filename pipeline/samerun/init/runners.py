@@ -55,6 +55,8 @@ def take_runner(matrix: Matrix, runner: Runner, tested_by: str | None) -> Taken:
             if (python := environment.python or "") in family:
                 reasons[environment.name] = f"is much like {family[python][0].name}"
             family.setdefault(python, (environment, work))
+    # Of equal commands the first becomes the check, so that is to be the one on the newest Python.
+    taken.linters.sort(key=lambda linter: -PythonName.of(linter.python or "3.99").minor)
     for name, chosen in _on_the_plans_pythons(families, matrix.pythons).items():
         used = [environment.name for environment, _ in chosen.values()]
         for environment, _ in families[name].values():
@@ -107,11 +109,16 @@ def _usable_linters(matrix: Matrix, environment: Environment, work: Work) -> lis
         package = "ruff" if linter.is_ruff else linter.kind
         if package != "ruff" and linter.python and not matrix.python_for(linter.python):
             work.refused.append(f"{package} in {environment.name}, which is for another Python")
-        elif work.needs.is_empty or (package != "docs" and package not in work.needs.names()):
+        elif work.needs.is_empty or not (package == "docs" or _has_package(work, package)):
             work.refused.append(f"{package} in {environment.name}, which does not list its package")
         else:
             linters.append(linter)
     return linters
+
+
+def _has_package(work: Work, package: str) -> bool:
+    """Whether the environment lists the package, or a plugin of pytest that brings it."""
+    return any(re.fullmatch(f"{package}|pytest-{package}.*", name) for name in work.needs.names())
 
 
 def _on_the_plans_pythons(families: dict[str, _Family], pythons: list[str]) -> dict[str, _Family]:

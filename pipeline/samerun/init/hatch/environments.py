@@ -62,13 +62,15 @@ def read_hatch(declared: Declared) -> Runner | None:
 def _environments(tables: Table, name: str, path: Path) -> Iterator[Environment]:
     # Every environment inherits the default one's scripts, and few are meant to run them.
     meant = [one for one in lineage(tables, name) if one != "default"] or ["default"]
-    own_scripts = [script for one in meant for script in tables[one].get("scripts", {})]
+    stated = (tables[one].get(key, {}) for one in meant for key in ("scripts", "extra-scripts"))
+    own_scripts = list(dict.fromkeys(script for scripts in stated for script in scripts))
     is_for_tests = bool(FOR_TESTS.search(name) or "matrix" in tables[name])
     for expanded in expand(tables, name):
         settings = check_types("hatch environment", expanded.settings, path, expanded.name)
         scripts = Scripts(expanded, {"HATCH_TEST_ARGS": _test_arguments(settings)})
         base = _without_scripts(name, expanded, scripts)
-        candidates = [*settings["scripts"]] if is_for_tests else own_scripts
+        own_scripts = [script for script in own_scripts if script in scripts.names]
+        candidates = scripts.names if is_for_tests else own_scripts
         tests = _test_commands(name, settings, scripts, candidates)
         linting = [one for one in own_scripts if _calls(scripts.commands(one), _LINTS)]
         if tests or not linting:
@@ -96,7 +98,9 @@ def _without_scripts(name: str, expanded: Expanded, scripts: Scripts) -> Environ
     lines += [f"--group {group}" for group in settings.get("dependency-groups", ())]
     if not settings.get("skip-install") or settings.get("features"):
         lines.append(f".[{','.join(settings.get('features', ()))}]")
-    for member in at(settings, "workspace", "members") or ():
+    if not isinstance(members := at(settings, "workspace", "members") or [], list):
+        raise ValueError(f"workspace.members of {expanded.name} must be a list")
+    for member in members:
         path = member if isinstance(member, str) else str(at(member, "path"))
         if "*" in path or at(member, "features") or at(settings, "workspace", "exclude"):
             environment.left_out.append(f"the workspace member {path}. Put it in `members`")
@@ -105,7 +109,7 @@ def _without_scripts(name: str, expanded: Expanded, scripts: Scripts) -> Environ
     environment.installs = [scripts.filled(line) for line in lines]
     for key in ("pre-install-commands", "post-install-commands"):
         for line in settings.get(key, ()):
-            environment.commands += scripts.commands(scripts.filled(line))
+            environment.commands += scripts.commands(line)
     for key in unknown_keys("hatch environment", settings):
         environment.left_out.append(f"the setting {key}")
     if "linux" not in [platform.lower() for platform in settings.get("platforms") or ["linux"]]:
@@ -119,7 +123,7 @@ def _test_commands(
     name: str, settings: Table, scripts: Scripts, candidates: list[str]
 ) -> list[Command]:
     """The commands of the one script that stands for the environment's tests, if it has any."""
-    if name == _HATCH_TEST:
+    if name == _HATCH_TEST and "run" in scripts.names:
         arguments = shlex.join(settings.get("default-args", ["tests"]))
         return scripts.commands(f"run {arguments}")
     usual = [script for script in _SCRIPT_NAMES if script in candidates]

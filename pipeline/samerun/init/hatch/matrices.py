@@ -58,8 +58,9 @@ def expand(environments: Table, name: str) -> Iterator[Expanded]:
             settings["skip-install"] = True
     overrides, place = settings.pop("overrides", {}), f"envs.{name}.overrides"
     for source in overrides:
-        if not all(isinstance(options, dict) for options in table(overrides[source]).values()):
-            raise ValueError(f"each entry of {place}.{source} must be a table")
+        given = overrides[source]
+        if not all(isinstance(part, dict) for part in [given, *table(given).values()]):
+            raise ValueError(f"{place}.{source} must be a table of tables")
     _override(settings, at(overrides, "platform", "linux"), "linux", f"{place}.platform.linux")
     if "matrix" not in settings:
         yield Expanded(name, {}, settings)

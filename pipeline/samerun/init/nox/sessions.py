@@ -103,14 +103,14 @@ def _sessions(
 def _environment(
     session: str, python: Any, row: dict[str, Any], options: dict[str, Any], names: dict[str, Any]
 ) -> Environment:
-    """A session before its steps, with the name that `nox --list` shows."""
+    """A session before its steps, named much as by `nox --list`."""
     own = {key: as_word(value) for key, value in row.items() if key != "python"}
     version = python if isinstance(python, str) else ""
     name = f"{session}-{version}" if version else session
-    name += f"({', '.join(f'{key}={row[key]!r}' for key in own)})" if own else ""
+    name += f"({', '.join(f'{key}={word}' for key, word in own.items())})" if own else ""
     words = [key + word if word[:1].isdigit() else word for key, word in own.items()]
     family = "-".join([session.replace("_", "-"), *words]).replace(UNKNOWN, "")
-    environment = Environment(re.sub(r"<object.*?>", "...", name), family, python_named(version))
+    environment = Environment(name.replace(UNKNOWN, "..."), family, python_named(version))
     usual = listed(names.get(f"{_OPTIONS}sessions"))
     is_listed = not usual or any(re.match(rf"{re.escape(session)}($|[-(])", one) for one in usual)
     if options.get("default") is False or not is_listed:

@@ -7,6 +7,7 @@ Nothing of the file is run. A value is a string, a number, None, a list or a dic
 import ast
 import operator
 import posixpath
+import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -35,7 +36,7 @@ _COMPARISONS: dict[type, Callable[[Any, Any], object]] = {
 }
 # By the last part of the function's name.
 _FUNCTIONS: dict[str, Callable[..., object]] = {
-    **dict.fromkeys(["str", "fspath"], str),
+    **dict.fromkeys(["str", "fspath"], lambda value: as_word(value)),
     **dict.fromkeys(["list", "tuple"], list),
     **dict.fromkeys(["Path", "join"], lambda *parts: posixpath.join(*parts or ".")),
     **dict.fromkeys(["abspath", "realpath"], lambda path: posixpath.join("/src", path)),
@@ -197,4 +198,5 @@ def dotted(node: ast.expr) -> str:
 
 def as_word(value: object) -> str:
     """A value as an argument of a command."""
-    return str(value) if isinstance(value, str | int | float) else UNKNOWN
+    is_plain = isinstance(value, str | int | float) and not re.search("[\ud800-\udfff]", str(value))
+    return str(value) if is_plain else UNKNOWN

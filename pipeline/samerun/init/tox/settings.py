@@ -56,8 +56,9 @@ class ToxSettings:
 
     def strings(self, key: str) -> list[str]:
         """The lines of a value in INI, or its strings in TOML."""
-        lines = listed(self._resolved(self._source.value(self.name, key)))
-        return [self._named(line) for line in lines]
+        value = self._resolved(self._source.value(self.name, key))
+        parts = value if isinstance(value, list) else [value]  # a reference may give a whole list
+        return [self._named(line) for part in parts for line in listed(part)]
 
     def words(self, key: str) -> list[str]:
         """The entries of a list that INI may also write with commas."""
