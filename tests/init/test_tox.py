@@ -305,12 +305,13 @@ def test_what_no_plan_can_have_is_named(init):
     text = (
         "[tox]\nenv_list = py312-{lin,win}\nrequires = tox-docker\nnovel = 1\n[testenv]\n"
         "platform = win: win32\npip_pre = true\nsitepackages = false\ndescription = x\n"
-        "commands = uv run --env-file x pytest"
+        "commands = uv run --env-file x pytest\n[pkgenv]\nset_env = CFLAGS=-O0"
     )
     written = init(FILES | {"tox.ini": text})
     assert list(written.plan.snapshots) == ["current"]
     for words in ("platform: py312-win", "plugin tox-docker", "novel", "pip_pre", "--env-file"):
         assert words in written.notes
+    assert "set_env of the wheel's build" in written.notes
     assert "description" not in written.notes and "sitepackages" not in written.notes
 
 

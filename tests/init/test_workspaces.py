@@ -46,6 +46,14 @@ def test_at_the_top_each_member_is_tested_in_its_folder(init):
     }
 
 
+def test_the_pytest_that_init_adds_does_not_outrank_the_lock(init):
+    own = member("b", '[dependency-groups]\ntest = ["x"]')
+    lock = LOCK.replace('"a"', '"pytest"')
+    written = init(FILES | {"packages/b/pyproject.toml": own, "uv.lock": lock})
+    assert "requirements" not in written.installs["b"]
+    assert written.checks["tests-b"]["requirements"] == ["pytest"]
+
+
 def test_testpaths_at_the_top_make_one_suite_with_all_members(init):
     top = member("top") + TOP + DEV + '[tool.pytest.ini_options]\ntestpaths = ["packages"]'
     written = init(FILES | {"pyproject.toml": top})

@@ -117,6 +117,8 @@ class Matrix:
             for key in _SHARED_KEYS:
                 common = getattr(shared, key)
                 setattr(snapshot, key, [one for one in getattr(snapshot, key) if one not in common])
+            if "pytest" in snapshot.requirements and self._is_pinned(snapshot, "pytest"):
+                self._move_pytest_to_checks(name)
             snapshot.requirements += self._versions.constraints_on(snapshot, self.needs[name])
             snapshot.pins = None if shared.pins else snapshot.pins
         return shared
@@ -149,7 +151,7 @@ class Matrix:
             return False
         if own.pins != snapshot.pins:
             is_only_ruff = linter.is_ruff and not (own.pins or own.groups or own.requirement_files)
-            if not is_only_ruff or self._versions.pins_package(there, snapshot.pins, "ruff"):
+            if not is_only_ruff or self._is_pinned(snapshot, "ruff"):
                 return False
         theirs, names = there.listed(), there.names()
         for requirement in linter.needs.listed():
@@ -159,6 +161,17 @@ class Matrix:
         # mypy finds more, or less, when it can see further packages.
         sees_more = not names <= linter.needs.names() or own.extras != snapshot.extras
         return not (linter.kind == "mypy" and sees_more)
+
+    def _is_pinned(self, snapshot: DraftSnapshot, name: str) -> bool:
+        return self._versions.pins_package(self.declared.folder, snapshot, name)
+
+    def _move_pytest_to_checks(self, snapshot: str) -> None:
+        """A check's requirement follows the pins, where a snapshot's own would outrank them."""
+        self.snapshots[snapshot].requirements.remove("pytest")
+        for placed in self._checks:
+            if snapshot in placed.places and "pytest" not in placed.check.requirements:
+                requirements = [*placed.check.requirements, "pytest"]
+                placed.check = replace(placed.check, requirements=requirements)
 
     def _newest(self) -> str:
         """The newest Python that the tests run on, if possible an ordinary build."""

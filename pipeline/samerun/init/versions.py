@@ -46,9 +46,9 @@ class Versions:
         ]
         return [line for line in lines if line not in snapshot.requirements]
 
-    def pins_package(self, needs: Needs, file: str | None, name: str) -> bool:
-        """Whether the `pins` file of the project of `needs` has an entry for this package."""
-        pins = self._read(needs.declared.folder, file) if file else None
+    def pins_package(self, folder: Path, snapshot: DraftSnapshot, name: str) -> bool:
+        """Whether the snapshot's `pins`, which starts at `folder`, lists this package."""
+        pins = self._read(folder, snapshot.pins) if snapshot.pins else None
         return pins is not None and any(pin.name == name for pin in pins.entries)
 
     def _follow_uv(self, needs: Needs, snapshot: DraftSnapshot) -> None:

@@ -39,6 +39,8 @@ def read_tox(folder: Path, pythons: Sequence[str]) -> Runner | None:
                 environments.append(_environment(source, name))
                 environments[-1].not_for_tests = "is not in the `env_list`"
     left_out = [f"the setting {key}" for key in unknown_keys("tox", source.core)]
+    for key in source.build_keys():
+        left_out.append(f"the setting {key} of the wheel's build")
     for line in listed(setting(source.core, "requires")):
         if (plugin := re.match(r"[\w.-]+", line)) and not _KNOWN_PLUGINS.match(line):
             left_out.append(f"what the plugin {plugin[0]} does")

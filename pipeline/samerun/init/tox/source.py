@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Self
 
-from samerun.init.keys import check_types, plain_key
+from samerun.init.keys import check_types, plain_key, unknown_keys
 from samerun.init.tox.factors import applying_lines, expand, expand_toml, generated_names
 from samerun.project.settings_files import Table, at, listed, read_ini, read_toml, table, unusable
 
@@ -55,6 +55,11 @@ class ToxSource:
         usual = set(self.names())
         defined = dict.fromkeys([*self._own, *self._template])
         return [name for name in defined if name not in usual and not name.startswith(".")]
+
+    def build_keys(self) -> list[str]:
+        """The settings for building the project, such as its variables. A plan can have none."""
+        shared = self.settings.get("pkgenv" if self.is_ini else "env_pkg_base")
+        return unknown_keys("tox build", table(shared) | self._own.get(".pkg", {}))
 
     def tables(self, name: str) -> list[Table]:
         """The tables in which tox looks for an environment's settings, but no base's bases."""
