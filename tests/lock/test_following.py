@@ -107,6 +107,34 @@ def test_an_applications_dependencies_with_uvs_overrides_and_constraints(project
     assert output(project) == ["high==1.0", "low==1.0", "other==1.0"]
 
 
+def test_an_edit_of_an_extra_in_use_is_tested(project, releases):
+    def extra(*lines):
+        rest = f'exclude-dependencies = ["high"]\n[project.optional-dependencies]\nx = {[*lines]}\n'
+        rest += '[[tool.uv.dependency-metadata]]\nname = "other"\nrequires-dist = ["low<2"]\n'
+        commit(
+            project,
+            {"pyproject.toml": application([], f'{rest}[dependency-groups]\na = ["app[x]"]')},
+        )
+
+    extra("high")
+    project.plan(HEAD + 'groups = "a"', HERE, LISTING)
+    project.samerun("lock")
+    extra("high", "other")
+    assert output(project) == ["low==1.0", "other==2.0"]
+
+
+def test_a_snapshot_that_is_left_for_later_keeps_its_commit(project, releases):
+    first = commit(project, {"a.txt": ""})
+    snapshots = HERE + '[snapshots.old]\ngit = "."\nrev = "main"\n'
+    project.plan(HEAD.replace("3.11", "3.12"), snapshots, LISTING)
+    project.samerun("lock")
+    commit(project, {"a.txt": "moved on"})
+    project.plan(HEAD, snapshots, LISTING)
+    project.samerun("run", "--snapshot", "here")
+    project.samerun("lock")
+    assert first in "".join(lock_texts(project))
+
+
 def test_build_constraints_choose_the_back_end(project):
     rest = '[tool.uv]\nbuild-constraint-dependencies = ["flit-core<3.12"]\n'
     commit(project, package("front", rest=rest))
@@ -121,20 +149,30 @@ NAMED = '[tool.uv.sources]\nlow.index = "own"\n[[tool.uv.index]]\nname = "own"\n
 @pytest.mark.parametrize(
     ("file", "text"),
     [
-        ("pyproject.toml", application(["low"], NAMED + 'url = "URL"')),
+        ("pyproject.toml", application(["low", "other"], NAMED + 'url = "URL"')),
         ("pyproject.toml", application(["low"], '[[tool.uv.index]]\nurl = "URL"')),
         ("requirements.txt", "--index-url=URL\nlow\n"),
     ],
 )
 def test_a_named_index_counts_only_if_the_user_has_it(project, releases, tmp_path, file, text):
     with LoopbackIndex(tmp_path / "own") as own:
-        make_wheel(own.folder, "low", "0.1")
+        make_wheel(own.folder, "low", "0.1"), make_wheel(own.folder, "other", "9")
         commit(project, {"requirements.txt": "", file: text.replace("URL", own.url)})
         project.plan(HEAD + 'requirement_files = "requirements.txt"', HERE, LISTING)
         assert "pip's settings do not have" in project.samerun("lock", status=2).err
-        assert not own.requests and not releases.requests
+        assert not own.requests and "/index/low/" not in releases.requests
         project.samerun("lock", env={"PIP_EXTRA_INDEX_URL": own.url})
-    assert "low-0.1" in "".join(lock_texts(project))
+    locks = "".join(lock_texts(project))
+    assert "low-0.1" in locks and "other-9" not in locks
+
+
+def test_a_folder_of_wheels_alone_is_locked_for_any_checkout(project, releases, make_project):
+    make_wheel(project.folder / "wheels", "low", "0.1")
+    commit(project, {"r.txt": "--no-index\n--find-links ./wheels\nlow"})
+    project.plan(HEAD + 'requirement_files = "r.txt"', HERE, LISTING)
+    project.samerun("lock", env={"PIP_FIND_LINKS": project.folder / "wheels"})
+    moved = make_project(project.folder.rename(project.folder.with_name("moved")))
+    assert output(moved, "--locked") == ["low==0.1"]
 
 
 def test_a_copied_pin_that_the_project_has_left_is_named_with_its_mend(project, releases):

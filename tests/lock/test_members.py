@@ -109,6 +109,28 @@ def test_the_plan_cannot_trade_a_member_for_a_release(workspace):
     assert "takes greeter from the folder packages/greeter, which has 0.5" in refused
 
 
+def test_a_member_that_is_left_out_or_needs_a_sibling_to_build_is_refused(workspace):
+    workspace.plan(HEAD, HERE + 'exclude = "packages/greeter"', WHO)
+    assert "which the snapshot 'here' leaves out" in workspace.samerun("lock", status=2).err
+
+    settings = package("lonely", rest=FROM_WORKSPACE)["pyproject.toml"]
+    settings = settings.replace('["flit_core"]', '["flit_core", "greeter"]')
+    workspace.write("packages/lonely/pyproject.toml", settings)
+    workspace.plan(HEAD, HERE, WHO)
+    assert "lonely requires greeter, which" in workspace.samerun("lock", status=2).err
+
+
+def test_a_fix_is_tried_with_the_local_packages_of_a_group(project):
+    rest = '[dependency-groups]\ndev = ["greeter"]\n[tool.uv.sources]\ngreeter.path = "lib"\n'
+    write_files(project, package("greeter"), "lib")
+    commit(project, package("front", rest=rest, code="OK = False"))
+    check = python_check("import greeter, front; assert greeter.WHO and front.OK")
+    project.plan(HEAD + 'groups = "dev"', HERE, check, 'expect = [{ tests = "command" }]')
+    project.samerun("release")
+    project.write("front.py", "OK = True")
+    assert "Fixed" in project.samerun("rerun", "dist/demo.zip", "--against", ".").text
+
+
 def test_a_project_reads_files_above_its_folder(project):
     files = package("front")
     own_backend = '"backend"\nbackend-path = ["."]'

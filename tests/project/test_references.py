@@ -15,6 +15,7 @@ from samerun.project.files import ProjectFiles
 from samerun.project.local_projects import LocalProjects
 from samerun.project.places import place_at
 from samerun.project.plan import Project
+from samerun.project.tool_sources import places_of_part
 from support.small_projects import ANY_CHECK, commit, write_files
 from support.workspaces import HEAD, HERE, application, package
 
@@ -95,7 +96,7 @@ def test_a_source_follows_its_marker_and_the_chosen_extra(project):
         b = [{ path = "gpu", extra = "gpu" }, { path = "cpu", extra = "CPU" }]
     """
     project.write("pyproject.toml", application(rest=sources))
-    assert place(project, "a") is None
+    assert place(project, "a") is place(project, "b") is None
     assert place(project, "b", snapshot='extras = "cpu"').address.endswith("cpu")
 
 
@@ -119,8 +120,44 @@ def test_a_locks_commit_counts_only_for_its_own_revision(project, name, entry):
         assert place(project, "a", head=f'pins = "{name}"').commit == expected
 
 
+def test_a_member_gives_only_the_places_of_what_it_requires_with_its_extras(project):
+    sources = """
+        [project.optional-dependencies]
+        all = ["lib[cpu]"]
+        [tool.uv.sources]
+        b = [{ path = "gpu", extra = "gpu" }, { path = "cpu", extra = "cpu" }]
+        for-its-tests.path = "fake"
+    """
+    write_files(project, package("lib", ["b"], sources), "lib")
+    project.write("pyproject.toml", application(["lib[all]"]))
+    found = references(project)
+    (asked := found.asked(None)).extend(places_of_part(LocalProjects().at(project.folder / "lib")))
+    assert found.place(asked, "b", TARGET).address.endswith("cpu")
+    assert found.place(asked, "for-its-tests", TARGET) is None
+
+
+def test_a_top_that_is_no_project_has_its_members_groups(project):
+    project.write(
+        "pyproject.toml", 'tool.uv.workspace.members = ["a"]\ndependency-groups.dev = ["x"]'
+    )
+    write_files(project, package("a", rest='[dependency-groups]\ndev = ["y"]'), "a")
+    asked = references(project, 'groups = "dev"').asked(None)
+    assert [line.name for line in asked.requirements] == ["a", "x", "y"]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [("-r ../secret", "--allow-path"), ("--index-url http://[x", "line 1"), ("-e ../x", "--allow")],
+)
+def test_a_requirements_file_that_is_refused(project, line, words):
+    project.write("../secret", "token")
+    commit(project, {"r.txt": line})
+    with pytest.raises(SamerunError, match=words):
+        references(project, 'requirement_files = "r.txt"').asked(None)
+
+
 def test_poetrys_alternatives_are_all_allowed(project):
-    project.write("pyproject.toml", '[tool.poetry.group.test.dependencies]\na = "^1.2 || ^2"\n')
+    project.write("pyproject.toml", '[tool.poetry.group.test.dependencies]\na = "^2 || ^1.2"\n')
     (requirement,) = references(project, 'groups = "test"').asked(None).requirements
     assert list(requirement.specifier.filter(["1.1", "1.2", "2.9", "3"])) == ["1.2", "2.9"]
 

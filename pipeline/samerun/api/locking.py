@@ -107,7 +107,12 @@ def _changes(before: Locks, after: Locks) -> list[str]:
 
 def _versions(locks: Locks) -> dict[tuple[str | None, ...], dict[str, str]]:
     found: dict[tuple[str | None, ...], dict[str, str]] = {}
-    for snapshot in locks.snapshots.snapshots:
+    for snapshot, locked in locks.snapshots.snapshots.items():
+        for source in locked.sources:
+            for target in source.targets if source.archive else ():
+                found[snapshot, target] = {
+                    snapshot: source.archive.version if source.archive else ""
+                }
         for check, spec in locks.run_images(snapshot):
             versions = dict.fromkeys(spec.order or (), "(local)") | spec.versions()
             for dependency in spec.sdists:

@@ -103,6 +103,10 @@ class DependencySearch(Search):
         if old == now:
             sentence = f"{self.cell} has the same Python packages now as at {self.since}."
             advice = ["Name an earlier --good.", *self._about_the_snapshot()]
+            if from_git := self.locks.git_dependencies([self.cell]):
+                names = short_list(dependency.sdist.name for dependency in from_git)
+                sentence = sentence.replace("Python packages", "releases")
+                advice.append(f"It does not compare {names}, from Git. Search that with --git.")
             return Finding(Exit.DISAGREES, sentence, advice=advice)
         lines = list(dict.fromkeys(map(without_bounds, self._lines)))
         sets = PackageSets(self.prober, self._snapshot, lines, old, now)
@@ -200,7 +204,9 @@ class DependencySearch(Search):
 
         for home in LOCK_HOMES:  # the locks may have been moved since
             path = Path(home, bundle_paths.image_lock(plan.name)).as_posix()
-            if (data := read(path)) and (found := self._locked(f"{path} at {since}", data)):
+            if (data := read(path)) and (
+                found := self._locked(f"{path} at {since}", data)
+            ) is not None:
                 return found
         for path in filter(None, [plan.resolving(self.cell.snapshot).pins, *LOCK_FILES]):
             if data := read(path):

@@ -11,8 +11,13 @@ from samerun.image.target import Target
 from samerun.image.wheels import without_urls
 
 
-def changes_image(locked: Distribution, built: Distribution, spec: ImageSpec) -> bool:
-    """Whether the project's name or requirements have changed in a way that matters to `spec`."""
+def changes_image(
+    locked: Distribution, built: Distribution, spec: ImageSpec, excluded: Collection[str]
+) -> bool:
+    """Whether the project's name or requirements have changed in a way that matters to `spec`.
+
+    The packages that are `excluded` are absent even if they are asked for.
+    """
     locked = without_urls(locked)
     if locked.name != built.name:
         return True
@@ -24,7 +29,9 @@ def changes_image(locked: Distribution, built: Distribution, spec: ImageSpec) ->
         changed = [Requirement(line) for line in {*locked.requires} ^ {*built.requires}]
     except InvalidRequirement:
         return True
-    unused = _unused_extras(before, target, {*(spec.order or spec.versions()), locked.name})
+    unused = _unused_extras(
+        before, target, {*(spec.order or spec.versions()), locked.name, *excluded}
+    )
     return any(target.applies(line, extras_in(str(line.marker)) - unused) for line in changed)
 
 

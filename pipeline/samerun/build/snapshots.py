@@ -15,7 +15,7 @@ from samerun.build.images import ImageBuilder
 from samerun.build.metadata_changes import changes_image
 from samerun.build.tools import BuildTools
 from samerun.core.formats.cells import Cell, Variant
-from samerun.core.formats.locks import Distribution, ImageSpec, Source
+from samerun.core.formats.locks import Distribution, ImageSpec, Referred, Source
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.image.target import Target, require_python
@@ -263,7 +263,8 @@ class SnapshotInstaller:
         wheel = unpack_archive(name, archive, self._scratch)
         metadata = wheel_metadata(name, wheel)
         self._require_python(variant, spec, metadata.get_all("Requires-Python", [])[:1])
-        if changes_image(locked, distribution_of(metadata, None), spec):
+        referred = (self._locks.images.referred or {}).get(variant.snapshot, Referred())
+        if changes_image(locked, distribution_of(metadata, None), spec, referred.excluded or ()):
             raise self._inputs.stale_lock(f"the name or dependencies of {build.name} changed")
         return self._install_wheel(spec, name, wheel)
 

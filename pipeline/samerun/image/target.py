@@ -42,9 +42,16 @@ class Target:
     def applies(self, requirement: Requirement, extras: Iterable[str] = ()) -> bool:
         """Whether the requirement's marker holds here, with no extra or with one of `extras`."""
         marker = requirement.marker
-        return not marker or any(
-            marker.evaluate(self._markers | {"extra": e}) for e in ("", *extras)
-        )
+        try:
+            return not marker or any(
+                marker.evaluate(self._markers | {"extra": extra}) for extra in ("", *extras)
+            )
+        except (LookupError, ValueError):
+            raise SamerunError(
+                f"The requirement on {requirement.name} has a marker that cannot be evaluated: "
+                f"{marker}.",
+                "Correct it, in the plan or in the project's file that has it.",
+            ) from None
 
     def may_hold(self, marker: Marker) -> bool:
         """Whether a marker of another tool's lock holds here. One that we cannot judge does."""

@@ -26,6 +26,7 @@ from samerun.lock.recipe import recipe
 from samerun.lock.releases import Releases
 from samerun.lock.resolver import resolve
 from samerun.lock.trial_builds import Built, with_git_if_asked
+from samerun.project.asked import Asked
 from samerun.project.references import References
 from samerun.sources.archives import unpack_archive
 from samerun.sources.build_system import BuildSystem, build_system, compilers
@@ -87,6 +88,7 @@ class ImageSolver:
             places=placed,
             referred=placed.requirements(),
             overrides=placed.asked.overrides,
+            stated=placed.asked.metadata,
             lowest=resolving.resolution == "lowest-direct",
         )
         own = [
@@ -105,9 +107,13 @@ class ImageSolver:
         origin: Callable[[bool], Origin],
         programs: Sequence[str] | None = None,
         kinds: Sequence[Kind] = ("wheel",),
+        *,
+        places: Asked | None = None,
     ) -> Built:
-        """Like `_build`, for a snapshot or one of its members or Git dependencies."""
-        build = partial(self._build, slot, references, name, tree, programs=programs, kinds=kinds)
+        """Like `_build`, for a snapshot, or for a member or Git dependency with its `places`."""
+        build = partial(
+            self._build, slot, references, name, tree, programs=programs, kinds=kinds, places=places
+        )
         return with_git_if_asked(build, origin)
 
     def _wanted(
@@ -159,6 +165,7 @@ class ImageSolver:
         origin: Origin,
         programs: Sequence[str] | None = None,
         kinds: Sequence[Kind] = ("wheel",),
+        places: Asked | None = None,
     ) -> Built:
         """Choose the image that builds `tree`, and build a wheel once to read its metadata.
 
@@ -179,7 +186,7 @@ class ImageSolver:
         def solve(slot: ImageSlot) -> ImageSpec:
             conda = self._conda_packages(slot, programs)
             wanted = self._wanted(slot, conda, requirements)
-            guide = ForBuilds(references, wanted.target)
+            guide = ForBuilds(references, wanted.target, places)
             if not origin.is_sdist:
                 guide.refuse_parts(name, requirements)
             # As in pip and uv, builds follow neither `pins` nor `resolution`.

@@ -86,7 +86,7 @@ def lock_plan(
         lock = lock.model_copy(update=records)
     locks = Locks(lock, snapshots)
     if preferences and earlier_locks:
-        _require_same_places(earlier_locks, locks)
+        _require_same_places(files, earlier_locks, locks)
     return locks
 
 
@@ -103,17 +103,16 @@ def _snapshot_lock(plan: Plan, sources: dict[str, list[Source]]) -> SnapshotLock
     return SnapshotLock(format=number, snapshots=snapshots)
 
 
-def _require_same_places(original: Locks, derived: Locks) -> None:
-    """Raise if a derived plan, which lacks some of the project's files, has lost a place."""
-    placed = original.placed_packages()
-    for image in derived.images.images:
-        if image.purpose == "run":
-            lost = (placed - derived.placed_packages()) & image.spec.versions().keys()
-            if lost:
+def _require_same_places(files: ProjectFiles, original: Locks, derived: Locks) -> None:
+    """Raise if a derived plan gets a package from an index that a group or file had a place for."""
+    for name in files.project.plan.snapshots:
+        placed = files.in_use(name, derived).placed
+        for _, spec in derived.run_images(name):
+            if lost := (original.placed_packages() - placed) & spec.versions().keys():
                 raise SamerunError(
                     f"The original plan takes {min(lost)} from a folder, Git or a named index, and "
                     "nothing here says where that is.",
-                    "Name its place in the project's pyproject.toml.",
+                    "Name its place in the project's [tool.uv.sources].",
                 )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from samerun.build.distributions import Origin
 from samerun.core.formats.checkout import Checkout
@@ -22,14 +22,19 @@ from samerun.project.files import ProjectFiles
 from samerun.project.local_projects import PROJECT_FILES, copy_settings
 from samerun.project.places import Place, git_place
 from samerun.project.references import References
-from samerun.project.tool_sources import places_of
+from samerun.project.tool_sources import places_of_part
 from samerun.sources.build_system import files_to_build
 from samerun.sources.checkout import describe_head
 from samerun.store.threads import Memo
 from samerun.store.tree import Tree
 
-# Builds a tree of this name. Its origin depends on whether the build turns out to ask Git.
-Build = Callable[[str, Tree, Callable[[bool], Origin]], Built]
+
+class Build(Protocol):
+    """Builds a tree of this name. Its origin depends on whether the build turns out to ask Git."""
+
+    def __call__(
+        self, name: str, tree: Tree, origin: Callable[[bool], Origin], *, places: Asked
+    ) -> Built: ...
 
 
 class Part(NamedTuple):
@@ -65,16 +70,22 @@ class PartBuilder:
     def _member(self, name: str, place: Place) -> Part:
         local, top = self.references.member(name, place), self.references.top
         label = f"the folder {self.references.shown(local.folder)}"
-        if not local.is_built_as_member:
+        places = places_of_part(local)
+        if not (place.is_package and local.is_built_as_member):
             metadata = local.metadata()
             if not local.name:
                 metadata.replace_header("Name", name)
-            return Part(OwnProject.of(metadata, label), places_of(local))
+            return Part(OwnProject.of(metadata, label), places)
 
         folder = None
         if top and local.folder.is_relative_to(top):
-            below = "/".join(local.folder.relative_to(top).parts)
-            folder = below if _has_project(self.tree, below) else None
+            folder = "/".join(local.folder.relative_to(top).parts)
+            if not _has_project(self.tree, folder):
+                raise SamerunError(
+                    f"The project needs {name} from {label}, which the snapshot "
+                    f"{self.references.snapshot!r} leaves out.",
+                    "Add it to `include`, take it out of `exclude`, or stop Git ignoring it.",
+                )
 
         def origin(asks_git: bool) -> Origin:
             if folder is None:
@@ -88,12 +99,12 @@ class PartBuilder:
             if folder is None
             else files_to_build(self.tree, folder)
         )
-        built = self.build(f"the member {name}", tree, origin)
+        built = self.build(f"the member {name}", tree, origin, places=places)
         distribution = distribution_of(built.metadata, built.requires)
         member = Member(
             folder=folder, asks_git=built.origin.asks_git or None, distribution=distribution
         )
-        return Part(OwnProject.of(built.metadata, label), places_of(local), (member, built.builder))
+        return Part(OwnProject.of(built.metadata, label), places, (member, built.builder))
 
     def _dependency(self, name: str, place: Place) -> Part:
         key = (place.request, place.commit)
@@ -111,7 +122,8 @@ class PartBuilder:
                 below, self._checkout(name, place, commit) if asks_git else None
             )
 
-        built = self.build(name, files_to_build(whole, below), origin)
+        places = self._places_in(whole, replace(place, commit=commit))
+        built = self.build(name, files_to_build(whole, below), origin, places=places)
         project = OwnProject.of(built.metadata, f"the commit {commit[:12]}")
         locked = GitOrigin(
             commit=commit,
@@ -121,9 +133,7 @@ class PartBuilder:
         )
         package = archive.model_copy(update={"name": project.name, "version": str(project.version)})
         dependency = SdistDependency(sdist=package, builder=built.builder, git=locked)
-        return Part(
-            project, self._places_in(whole, replace(place, commit=commit)), None, dependency
-        )
+        return Part(project, places, None, dependency)
 
     def _archive(self, name: str, place: Place) -> Package:
         """The commit's archive. An unchanged `rev` keeps the commit that was locked earlier."""
@@ -150,7 +160,7 @@ class PartBuilder:
     def _places_in(self, tree: Tree, place: Place) -> Asked:
         """The places that a dependency's settings name. Its folders are those of its own commit."""
         top = copy_settings(tree, self.files.scratch)
-        named = places_of(self.files.local_projects.at(top / place.subdirectory))
+        named = places_of_part(self.files.local_projects.at(top / place.subdirectory))
         for listed in (named.places, named.urls):
             for number, (name, inner) in enumerate(listed):
                 if inner.kind != "folder":
@@ -158,7 +168,10 @@ class PartBuilder:
                 if Path(inner.address).is_relative_to(top):
                     below = Path(inner.address).relative_to(top).as_posix()
                     same = git_place(place.address, place.file, place.rev, place.commit, below)
-                    listed[number] = name, replace(same, marker=inner.marker)
+                    listed[number] = (
+                        name,
+                        replace(same, marker=inner.marker, only_for=inner.only_for),
+                    )
                 else:  # a commit may not choose a folder of this machine
                     listed[number] = name, replace(inner, address="", file=place.file)
         return named

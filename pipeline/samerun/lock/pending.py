@@ -1,6 +1,6 @@
 """Carry over what the locks have for the variants that one run leaves for later."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from samerun.core.formats.cells import Variant
@@ -31,23 +31,28 @@ def carried_source(plan: Plan, earlier: Locks, variant: Variant) -> Source | Non
         locked.request.get(key) != request.get(key) for key in ("git", "rev", "pypi")
     ):
         return None
-    for source in locked.sources:
-        if variant.target in source.targets:
-            return source.model_copy(update={"targets": [variant.target]})
-    return None
+    # Even another Python's source says which commit or release to keep.
+    ranked = sorted(locked.sources, key=lambda source: variant.target not in source.targets)
+    return ranked[0].model_copy(update={"targets": [variant.target]}) if ranked else None
 
 
 def carried_images(plan: Plan, earlier: Locks, variant: Variant) -> Iterator[LockedImage]:
-    """The variant's images, each for one check. None if its versions are now chosen otherwise."""
-    before = recorded_resolving(earlier.images, variant.snapshot)
-    if not before.is_like(plan.resolving(variant.snapshot)):
+    """The variant's images, or else another Python's, each for one check."""
+    images = [image for image in earlier.images.images if variant.snapshot in image.snapshots]
+    targets = [(image.spec.python, image.spec.platform) for image in images]
+    if not targets:
         return
-    own: Collection[str] = [name for name, check in plan.checks.items() if check.has_own_image]
-    for image in earlier.images.images:
-        is_its = (image.spec.python, image.spec.platform) == (variant.python, variant.platform)
-        if is_its and variant.snapshot in image.snapshots:
-            alone = image.model_copy(update={"snapshots": [variant.snapshot]})
-            if not image.checks:
-                yield alone
-            for check in sorted(set(image.checks or ()) & set(own)):
-                yield alone.model_copy(update={"snapshots": [variant.snapshot], "checks": [check]})
+    target = variant[1:] if variant[1:] in targets else targets[0]
+    changes: dict[str, object] = {"python": variant.python, "platform": variant.platform}
+    before = recorded_resolving(earlier.images, variant.snapshot)
+    own = {name for name, check in plan.checks.items() if check.has_own_image}
+    for image, its_target in zip(images, targets, strict=True):
+        if its_target != target:
+            continue
+        spec = image.spec.model_copy(update=changes)
+        if not before.is_like(plan.resolving(variant.snapshot)):  # then only commits are kept
+            commits = [dependency for dependency in spec.sdists if dependency.git]
+            spec = spec.model_copy(update={"wheels": [], "sdists": commits, "order": []})
+        for check in sorted(own.intersection(image.checks)) if image.checks else [None]:
+            alone = {"snapshots": [variant.snapshot], "checks": check and [check], "spec": spec}
+            yield image.model_copy(update=alone)

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 from samerun.errors import SamerunError
 from samerun.fetch.index import Index
 from samerun.image.target import Target
-from samerun.lock.indexes import pages_at, pages_by_indexes
+from samerun.lock.indexes import pages_for
 from samerun.lock.parts import Part, PartBuilder
 from samerun.lock.provider import OwnProject
 from samerun.project.asked import Asked
@@ -99,9 +99,7 @@ class Placed:
         """The pages of the user's indexes on which the package may be looked for."""
         if self._is_hashed(name):  # then any index has the same bytes, or is refused
             return index.locations(name)
-        if place := self._place(name):
-            return pages_at(index, name, place)
-        return pages_by_indexes(index, name, self.asked.indexes)
+        return pages_for(index, name, self._place(name), self.asked)
 
     def _is_hashed(self, name: str) -> bool:
         for pins in self.pins():
@@ -131,11 +129,16 @@ class Placed:
 
 
 class ForBuilds:
-    """The same guide for a build image, which can hold only releases."""
+    """The same guide for a build image, which can hold only releases.
 
-    def __init__(self, references: References, target: Target) -> None:
+    `own` has the places of the member or Git dependency that is built, if it is one.
+    """
+
+    def __init__(self, references: References, target: Target, own: Asked | None) -> None:
         self.references = references
         self.asked = references.asked(None)
+        if own:
+            self.asked = replace(self.asked, places=own.places)
         self.parts: dict[str, Part] = {}
         self._target = target
 
@@ -154,9 +157,7 @@ class ForBuilds:
 
     def pages(self, index: Index, name: str) -> list[str]:
         place = self.references.place(self.asked, name, self._target, with_pins=False)
-        if place and place.kind == "index":
-            return pages_at(index, name, place)
-        pins = self.references.pins
-        if pins and pins.is_lock and not any(listed.is_last for listed in self.asked.indexes):
-            return index.locations(name)  # the other indexes are for what that lock has
-        return pages_by_indexes(index, name, self.asked.indexes)
+        pins, asked = self.references.pins, self.asked
+        if pins and pins.is_lock and not any(listed.is_last for listed in asked.indexes):
+            asked = replace(asked, indexes=[])  # those are for what that lock has
+        return pages_for(index, name, place if place and place.kind == "index" else None, asked)

@@ -11,7 +11,7 @@ from typing import Any, Protocol, Self
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import Specifier, SpecifierSet
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, canonicalize_version
 from packaging.version import InvalidVersion, Version
 from resolvelib import AbstractProvider
 from resolvelib.structs import RequirementInformation
@@ -22,6 +22,7 @@ from samerun.errors import SamerunError
 from samerun.image.target import Target
 from samerun.lock.pinning import Pinning
 from samerun.lock.releases import IndexRelease, Releases
+from samerun.project.asked import StatedMetadata
 
 _CONFLICTS_BEFORE_PROMOTION = 5  # as in pip
 _FOR_DEVELOPERS = re.compile(r"(unit-?)?test(s|ing)?|dev(el(op(ment)?)?)?|docs?|lint|typing")
@@ -93,6 +94,7 @@ class Wanted:
     places: Places | None = None
     referred: Sequence[Requirement] = ()  # from the project's groups and files
     overrides: Sequence[Requirement] = ()  # in place of any package's requirements on those names
+    stated: Sequence[StatedMetadata] = ()
     binds: bool = True  # other packages must accept the version of an `OwnProject`
     asker: str = "the plan"  # whose the requirements are, for messages
     lowest: bool = False  # the snapshot's own dependencies get their lowest releases
@@ -242,6 +244,10 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
         own = self.own(name)
         owner = candidate.link.filename if candidate.link else name
         declared = parse_requirements(owner, metadata.get_all("Requires-Dist", []))
+        for stated in sorted(self.wanted.stated, key=lambda stated: bool(stated.version)):
+            version = canonicalize_version(candidate.release.version)
+            if stated.name == name and canonicalize_version(stated.version) in ("", version):
+                declared = stated.requirements
         if own and not own.dependencies:
             declared = [each for each in declared if not self._target.applies(each)]
         offered = {canonicalize_name(each) for each in metadata.get_all("Provides-Extra", [])}

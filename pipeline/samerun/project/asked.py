@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 from samerun.core.plan.requirements import standard_spelling
 from samerun.errors import BadFile, SamerunError
 from samerun.project.pins import Pins, pin_of
-from samerun.project.places import Place, name_in, place_at
+from samerun.project.places import Place, index_place, name_in, place_at
 from samerun.project.requirement_files import bare_location, is_location, lines_of, without_options
 
 # pip's options that name where packages come from.
@@ -25,6 +25,17 @@ class Index(NamedTuple):
     place: Place
     is_first: bool  # if it has a package, no later index counts. pip merges them all instead
     is_last: bool  # it stands in place of the public index
+
+
+class StatedMetadata(NamedTuple):
+    """The requirements that a project states for a package, in place of that package's own."""
+
+    name: str
+    version: str  # "" for any
+    requirements: list[Requirement]
+
+
+Choice = tuple[str, str]  # a project, and one of its extras or groups
 
 
 @dataclass
@@ -40,11 +51,27 @@ class Asked:
     constraints: list[Pins] = field(default_factory=list)
     build_constraints: list[Pins] = field(default_factory=list)
     overrides: list[Requirement] = field(default_factory=list)
+    metadata: list[StatedMetadata] = field(default_factory=list)
+    # Each choice, after the one that leads to it. After None, it is made in any case.
+    choices: list[tuple[Choice | None, Choice]] = field(default_factory=list)
+
+    def choose(self, requirements: Iterable[Requirement], after: Choice | None = None) -> None:
+        """Note the extras that these requirements ask for."""
+        for requirement in requirements:
+            for extra in requirement.extras:
+                name = canonicalize_name(requirement.name)
+                self.choices.append((after, (name, canonicalize_name(extra))))
+
+    def chosen(self) -> set[Choice]:
+        """The extras and groups that are in use."""
+        found: set[Choice] = set()
+        while more := {new for old, new in self.choices if not old or old in found} - found:
+            found |= more
+        return found
 
     def extend(self, other: "Asked") -> None:
         for part in fields(self):
             getattr(self, part.name).extend(getattr(other, part.name))
-        self.places = list(dict.fromkeys(self.places))  # each member names all the others
 
 
 @dataclass(frozen=True)
@@ -55,7 +82,7 @@ class LineReader:
     """
 
     folder: Path
-    name_of: Callable[[Path], str]
+    name_of: Callable[[Path], str] = lambda folder: folder.name
 
     def read(self, lines: Iterable[str], file: Path, key: str) -> Asked:
         """Read the lines that the settings in `file` have under `key`."""
@@ -67,11 +94,13 @@ class LineReader:
                 raise _unusable(file, f"entry {number} of {key} is no valid requirement") from None
         return asked
 
-    def read_file(self, name: str) -> Asked:
-        """Read a requirements file, and those that it includes."""
+    def read_file(self, name: str, approve: Callable[[Path], None] = lambda _: None) -> Asked:
+        """Read a requirements file, and those that it includes. `approve` may refuse each."""
         asked, entries = Asked(), []
-        for line in lines_of(self.folder / name, _unusable):
+        for line in lines_of(self.folder / name, _unusable, approve):
             try:
+                if line.text == "--no-index":
+                    asked.indexes.append(no_index(line.file))
                 if found := _INDEX.fullmatch(line.text):
                     asked.indexes.append(_index(found[1], found[2].strip("\"'"), line.file))
                     continue
@@ -114,11 +143,14 @@ class LineReader:
         asked.places.append((canonicalize_name(requirement.name), place))
 
 
+def no_index(file: Path) -> Index:
+    """What stands for `--no-index`, after which only `find-links` count."""
+    return Index(Place("index", "", file), is_first=False, is_last=True)
+
+
 def _index(option: str, address: str, file: Path) -> Index:
-    if "://" not in address:
-        address = (file.parent / address).resolve().as_uri()
     is_only = option in ("-i", "--index-url")
-    return Index(Place("index", address, file), is_first=False, is_last=is_only)
+    return Index(index_place(address, file), is_first=False, is_last=is_only)
 
 
 def _unusable(path: Path, cause: str) -> SamerunError:

@@ -37,10 +37,13 @@ def _on_one_line(found: re.Match[str]) -> str:
     return line if len(line) <= _WIDTH else found[0]
 
 
-def referred_lines(locks: Locks, snapshot: str, check: str | None = None) -> list[str]:
+def referred_lines(
+    locks: Locks, snapshot: str, check: str | None = None, with_placed: bool = True
+) -> list[str]:
     """What the groups and files of a snapshot, or else of a check, required when they were locked.
 
-    A package with a place of its own is left out, since its name alone would mean another's.
+    A package that has a place of its own is named only `with_placed`, for a plan that is locked at
+    once and checked. Later, its name alone could mean a stranger's package.
     """
     referred = (locks.images.referred or {}).get(snapshot, Referred())
     lines = (referred.checks or {}).get(check) if check else referred.requirements
@@ -51,12 +54,12 @@ def referred_lines(locks: Locks, snapshot: str, check: str | None = None) -> lis
         name = canonicalize_name(requirement.name)
         locked = [versions[name] for versions in images if name in versions]
         holds = any(requirement.specifier.contains(version, True) for version in locked)
-        if name not in (referred.placed or ()):
+        if with_placed or name not in (referred.placed or ()):
             found.append(line if holds else without_bounds(line))  # as after an override
     return found
 
 
-def standalone_document(plan: Plan, locks: Locks) -> Table:
+def standalone_document(plan: Plan, locks: Locks, with_placed: bool) -> Table:
     """The plan's keys, less those that name files of the host, which no bundle has.
 
     What its groups and requirements files asked for is written out.
@@ -65,7 +68,7 @@ def standalone_document(plan: Plan, locks: Locks) -> Table:
     snapshots = {}
     for name, snapshot in plan.snapshots.items():
         snapshots[name] = table_of(snapshot, *NAMING_FILES, "members")
-        if lines := referred_lines(locks, name):
+        if lines := referred_lines(locks, name, None, with_placed):
             snapshots[name]["requirements"] = [*(plan.settings(name).requirements or ()), *lines]
     if "snapshots" in plan.model_fields_set or any(snapshots.values()):
         # A snapshot with no key at all is written by leaving the table out, or else needs one.
@@ -75,7 +78,9 @@ def standalone_document(plan: Plan, locks: Locks) -> Table:
     for name, check in plan.checks.items():
         table = document["checks"][name] = table_of(check, *NAMING_FILES)
         # A check's lines hold on all of its snapshots, so only those that they share are kept.
-        first, *others = (referred_lines(locks, place[0], name) for place in plan.places(name))
+        first, *others = (
+            referred_lines(locks, place[0], name, with_placed) for place in plan.places(name)
+        )
         if lines := [line for line in first if all(line in other for other in others)]:
             table["requirements"] = [*(check.requirements or ()), *lines]
         elif check.has_own_image and not (check.requirements or check.own_programs):
@@ -83,13 +88,13 @@ def standalone_document(plan: Plan, locks: Locks) -> Table:
     return document
 
 
-def as_a_folder(plan: Plan, locks: Locks, name: str, path: str) -> Table:
+def as_a_folder(plan: Plan, locks: Locks, name: str, path: str, with_placed: bool) -> Table:
     """The table of a `path` snapshot that is installed as the snapshot `name` is."""
     about_files = ("pypi", "sdist", "sha256", "git", "rev", "include", "exclude", "version")
     dropped = (*about_files, "blobs", "members", *NAMING_FILES)
     settings = plan.settings(name)
     table = {key: value for key, value in settings.data().items() if key not in dropped}
-    if lines := referred_lines(locks, name):
+    if lines := referred_lines(locks, name, None, with_placed):
         table["requirements"] = [*(settings.requirements or ()), *lines]
     members = set()
     for source in locks.snapshots.snapshots[name].sources if settings.members else ():

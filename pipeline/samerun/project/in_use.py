@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from urllib.request import url2pathname
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -18,7 +19,7 @@ from samerun.project.local_projects import LocalProject
 from samerun.project.pins import Pins
 from samerun.project.places import Place, plain_address
 from samerun.project.references import References
-from samerun.project.tool_sources import places_of
+from samerun.project.tool_sources import places_of_part
 
 Row = tuple[str, ...]  # one setting, as a digest covers it
 
@@ -31,7 +32,9 @@ class InUse:
     repositories: dict[str, Place] = field(default_factory=dict)  # by `Place.request`
     pins: set[Row] = field(default_factory=set)  # of the file that the plan names in `pins`
     lines: dict[str | None, set[str]] = field(default_factory=dict)  # by check
+    listed: set[str] = field(default_factory=set)  # the packages of those lines
     placed: set[str] = field(default_factory=set)
+    excluded: set[str] = field(default_factory=set)
     settings: set[Row] = field(default_factory=set)
 
     def referred(self) -> Referred:
@@ -41,7 +44,8 @@ class InUse:
         return Referred(
             requirements=sorted(shared) or None,
             checks={check: lines for check, lines in checks.items() if lines} or None,
-            placed=sorted(self.placed) or None,
+            placed=sorted(self.placed & self.listed) or None,
+            excluded=sorted(self.excluded) or None,
             settings=digest_of_rows(self.settings) if self.settings else None,
         )
 
@@ -67,30 +71,33 @@ def find_in_use(references: References, locks: Locks) -> InUse:
             lines.update(f"{name}[{','.join(sorted({*asked.own_extras}))}]" for name in own_names)
 
         names = set(spec.order or spec.versions())
-        places = _places(references, asked, names - own_names - {own and own.name}, spec, found)
+        places = _places(references, asked, names - own_names - {references.own_name}, spec, found)
         for name, place in places.items():
-            if place.kind == "folder":
-                found.settings.add((name, "folder", references.shown(Path(place.address))))
-            else:
-                found.settings.add((name, place.request, place.commit, place.subdirectory))
-        found.placed |= places.keys() & {canonicalize_name(r.name) for r in asked.requirements}
+            where = _address(references, place)
+            found.settings.add((name, where, place.rev, place.commit, place.subdirectory))
+        found.placed |= places.keys()
+        found.listed |= {canonicalize_name(line.name) for line in asked.requirements}
         for place in [*places.values(), *(place for _, place in (*asked.places, *asked.urls))]:
             found.repositories.setdefault(place.request, place)
 
-        unbuilt = [member for member in found.members.values() if not member.is_built_as_member]
-        for project in [*unbuilt, *([own] if own and not own.is_package else [])]:
-            for line in project.metadata().get_all("Requires-Dist", []):
-                requirement = Requirement(line)
-                is_asked = target.applies(requirement, [*references.extras, *asked.own_extras])
-                if is_asked or canonicalize_name(requirement.name) in names:
-                    found.settings.add((project.name or "", standard_spelling(line)))
         for override in asked.overrides:
-            # One that does not apply takes its package out.
-            if canonicalize_name(override.name) in names or not target.applies(override):
+            name = canonicalize_name(override.name)
+            if not target.applies(override) and name not in names:
+                found.excluded.add(name)
+            if name in names or name in found.excluded:
                 found.settings.add(("override", standard_spelling(str(override))))
-        for index in asked.indexes:
-            order = f"{index.is_first} {index.is_last}"
-            found.settings.add(("index", plain_address(index.place.address), order))
+        for stated in asked.metadata:
+            if stated.name in names:
+                found.settings.add((stated.name, stated.version, *map(str, stated.requirements)))
+        unbuilt = [own] if own and not own.is_package else []
+        for name, member in found.members.items():
+            if name in places and not (places[name].is_package and member.is_built_as_member):
+                unbuilt.append(member)
+        for project in unbuilt:
+            found.settings.update(_dependency_rows(project, target, names | found.excluded))
+        for number, index in enumerate(asked.indexes):
+            order = f"{number} {index.is_first} {index.is_last}"
+            found.settings.add(("index", _address(references, index.place), order))
         for constraints in asked.constraints:
             found.settings.update(_pin_rows(constraints, spec))
         for constraints in asked.build_constraints:
@@ -122,9 +129,31 @@ def _places(
                 places[name] = place
             if place and place.kind == "folder":
                 member = found.members[name] = references.member(name, place)
-                asked.extend(places_of(member))
+                asked.extend(places_of_part(member))
                 has_grown = True
     return places
+
+
+def _address(references: References, place: Place) -> str:
+    """A place's address, in a form that is the same in every checkout."""
+    if place.kind != "git" and place.address.startswith(("file:", "/")):
+        return references.shown(Path(url2pathname(place.address.removeprefix("file://"))))
+    return plain_address(place.address)
+
+
+def _dependency_rows(project: LocalProject, target: Target, met: set[str]) -> Iterator[Row]:
+    """What an image depends on in the requirements of a project that is not built.
+
+    An extra may be in use only if all of its packages are `met`. So a new one ends its row.
+    """
+    metadata = project.metadata()
+    lines = [Requirement(line) for line in metadata.get_all("Requires-Dist", [])]
+    for extra in ["", *metadata.get_all("Provides-Extra", [])] if lines else ():
+        applying = [line for line in lines if target.applies(line, [extra])]
+        if not extra or all(canonicalize_name(line.name) in met for line in applying):
+            spelled = (standard_spelling(str(line)) for line in applying)
+            urls = (plain_address(line.url) for line in applying if line.url)
+            yield project.name or "", extra, *sorted(spelled), *sorted(urls)
 
 
 def _pin_rows(pins: Pins, spec: ImageSpec) -> Iterator[Row]:

@@ -1,6 +1,7 @@
 """A Python project in a folder, as its settings describe it. None of its code is run."""
 
 import glob
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -89,8 +90,29 @@ class LocalProject:
             return True
         if at(self.settings, "tool", "uv", "package"):
             return True
-        tables = (project.get(dict, "tool", "uv", "sources") for project in (root, *root.members))
-        return any(canonicalize_name(name) == self.name for sources in tables for name in sources)
+        return any(self.name in project.uv_sources for project in (root, *root.members))
+
+    @cached_property
+    def uv_sources(self) -> Table:
+        """Its `[tool.uv.sources]`, by normalised name."""
+        sources = self.get(dict, "tool", "uv", "sources")
+        return {canonicalize_name(name): value for name, value in sources.items()}
+
+    @cached_property
+    def members_by_name(self) -> dict[str, "LocalProject"]:
+        """Itself and the members of its workspace."""
+        return {member.name: member for member in (self, *self.members) if member.name}
+
+    def required_names(self) -> set[str] | None:
+        """The packages that its wheel or its build may require. None if only a build can tell."""
+        is_static = "project" in self.settings or self.get(dict, "tool", "poetry")
+        if not is_static or any(
+            "dependencies" in key for key in self.strings("project", "dynamic")
+        ):
+            return None
+        lines = self.strings("build-system", "requires")
+        lines = [*lines, *(line for listed in self.dependencies().values() for line in listed)]
+        return {canonicalize_name(re.split(r"[^\w.-]", line.strip())[0]) for line in lines}
 
     @cached_property
     def workspace(self) -> "LocalProject":

@@ -30,7 +30,12 @@ class Place:
     commit: str = ""  # what the project's own lock has for `rev`
     subdirectory: str = ""
     marker: str = ""
+    only_for: tuple[str, str] | None = None  # a project, and its extra or group that must be chosen
+    is_package: bool = True  # False if only its dependencies are installed
     is_named: bool = True  # False if the package's name was guessed from the address
+
+    def __post_init__(self) -> None:
+        plain_address(self.address)  # raises ValueError for one that cannot be parsed
 
     @property
     def request(self) -> str:
@@ -81,6 +86,13 @@ def folder_place(path: str, folder: Path, file: Path) -> Place:
     return Place("archive" if is_archive else "folder", address, file)
 
 
+def index_place(address: str, file: Path) -> Place:
+    """The place of an index, or of a folder of wheels beside `file`."""
+    if "://" not in address:
+        address = Path(os.path.realpath(file.parent / address)).as_uri()
+    return Place("index", address, file)
+
+
 def git_place(url: str, file: Path, rev: str, commit: str = "", subdirectory: str = "") -> Place:
     """The place of a project in a repository. Raises ValueError or TypeError if it is invalid."""
     if not (url + rev + commit + subdirectory).isprintable():
@@ -88,7 +100,6 @@ def git_place(url: str, file: Path, rev: str, commit: str = "", subdirectory: st
     below = posixpath.normpath(subdirectory or ".")
     if below.startswith("/") or below.split("/")[0] == "..":
         raise ValueError("its subdirectory is not inside the repository")
-    plain_address(url)
     rev = "" if rev == "HEAD" else rev
     return Place("git", url, file, rev, commit, "" if below == "." else below)
 

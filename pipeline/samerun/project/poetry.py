@@ -1,5 +1,6 @@
 """Translate Poetry's dependency syntax into standard requirements (PEP 440 and PEP 508)."""
 
+import re
 from collections.abc import Iterator
 
 from samerun.project.settings_files import Table, listed
@@ -38,7 +39,7 @@ def marker(entry: Table) -> str:
 
 def _bounds(constraint: str) -> str:
     """One specifier. The standard has no `||`, so it spans the alternatives, oldest to newest."""
-    first, *others = specifiers(constraint)
+    first, *others = sorted(specifiers(constraint), key=_start)
     if not others:
         return first
     spanning = []
@@ -60,3 +61,11 @@ def _python_marker(constraint: str) -> str:
         for specifier in specifiers(constraint)
         if specifier
     )
+
+
+def _start(specifier: str) -> list[int]:
+    """The numbers of the lowest version that a specifier allows."""
+    for operator, version in CLAUSE.findall(specifier):
+        if operator in (">", ">=", "==", "~="):
+            return [int(number) for number in re.findall(r"\d+", version)]
+    return []

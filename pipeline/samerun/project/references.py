@@ -62,6 +62,10 @@ class References:
         return [*map(canonicalize_name, self._settings.extras or ())]
 
     @property
+    def own_name(self) -> str:
+        return (self.own and self.own.name) or ""
+
+    @property
     def outranks_pins(self) -> bool:
         """Whether the snapshot may get other versions than the pinned ones."""
         return bool(self._resolving.requirements or self._resolving.resolution)
@@ -81,22 +85,24 @@ class References:
     def asked(self, check: str | None) -> Asked:
         """What the project asks of the snapshot's image for this check."""
         if check not in self._asked:
-            settings = self._plan.checks[check] if check else None
-            groups = [*self._resolving.groups, *((settings and settings.groups) or ())]
+            groups, files = [*self._resolving.groups], [*self._resolving.requirement_files]
+            if check:
+                groups += self._plan.checks[check].groups or ()
+                files += self._plan.checks[check].requirement_files or ()
             asked = Asked()
             asked.extend(self._listed_members)
             if self.own:
-                asked.extend(places_of(self.own, [*self.extras, *groups]))
+                asked.extend(places_of(self.own))
                 asked.extend(policy_of(self.own))
-                asked.extend(self._whole_workspace(self.own))
+                asked.extend(self._whole_workspace)
             for name in groups:
                 asked.extend(self._group(name))
-            files = [
-                *self._resolving.requirement_files,
-                *((settings and settings.requirement_files) or ()),
-            ]
+            reader = LineReader(self._project.folder, self._name_of)
             for file in files:
-                asked.extend(LineReader(self._project.folder, self._name_of).read_file(file))
+                asked.extend(reader.read_file(file, self._require_readable))
+            asked.choose(asked.requirements)
+            for extra in (*self.extras, *asked.own_extras) if self.own else ():
+                asked.choices.append((None, (self.own_name, canonicalize_name(extra))))
             self._asked[check] = asked
         return self._asked[check]
 
@@ -108,7 +114,9 @@ class References:
         locked = [pin.place for file in pins for pin in file.of(name, target.may_hold) if pin.place]
         for pattern, place in asked.places:
             is_for_it = pattern == name or (place.kind == "index" and fnmatchcase(name, pattern))
-            if is_for_it and (not place.marker or target.may_hold(Marker(place.marker))):
+            if not is_for_it or (place.marker and not target.may_hold(Marker(place.marker))):
+                continue
+            if not place.only_for or place.only_for in asked.chosen():
                 return with_locked_commit(place, locked)
         return next(iter(locked), None)
 
@@ -127,15 +135,14 @@ class References:
                 f"outside a commit. See {self.shown(place.file)}.",
                 "Add its folder to tool.uv.workspace.members, or correct the name.",
             )
-        folder = Path(place.address).resolve()
-        if not any(folder.is_relative_to(inside) for inside in self._own_folders):
-            # Neither a commit nor a bundle may choose a folder of this machine.
-            if self._project.is_unpacked or self._is_copy(place.file):
-                raise SamerunError(
-                    f"{self.shown(place.file)} takes {name} from a folder outside the project.",
-                    "Copy it into the project, and name it in the snapshot's `members`.",
-                )
-            self._consent.require_path(self._project.plan_file, name, folder)
+        folder = Path(os.path.realpath(place.address))
+        if self._is_copy(place.file) and not self._is_copy(folder):
+            raise SamerunError(
+                f"{self.shown(place.file)} of the snapshot {self.snapshot!r} takes {name} from a "
+                "folder outside its commit.",
+                "Check the commit out, and name that folder as the snapshot's `path`.",
+            )
+        self._require_readable(folder, name)
         if not any((folder / file).is_file() for file in PROJECT_FILES):
             raise SamerunError(
                 f"{self.shown(place.file)} takes {name} from {self.shown(folder)}, which holds no "
@@ -148,6 +155,18 @@ class References:
         """A path as messages and digests have it: from the plan's folder, or the commit's top."""
         start = self.top if self.top and self._is_copy(path) else self._project.folder.resolve()
         return os.path.relpath(path, start)
+
+    def _require_readable(self, path: Path, name: str = "requirements") -> None:
+        """Raise if a file or folder lies outside the repository, unless the user approves."""
+        real = Path(os.path.realpath(path))
+        if any(real.is_relative_to(inside) for inside in self._own_folders):
+            return
+        if self._project.is_unpacked:  # a bundle may not choose a path of this machine
+            raise SamerunError(
+                f"The unpacked project takes {name} from outside its folder.",
+                "Copy that into the folder, and name it in the plan.",
+            )
+        self._consent.require_path(self._project.plan_file, name, real)
 
     def _is_copy(self, path: Path) -> bool:
         return bool(self._settings.git and self.top and path.is_relative_to(self.top))
@@ -180,33 +199,43 @@ class References:
                 place = folder_place(str(folder.absolute()), start, file)
                 if (member := self.member(folder.name, place)) is not self.own:
                     name = member.name or canonicalize_name(folder.name)
-                    asked.requirements += (
-                        LineReader(start, str).read([name], file, "`members`").requirements
-                    )
+                    asked.extend(LineReader(start).read([name], file, "`members`"))
                     asked.places.append((name, place))
         return asked
 
-    def _whole_workspace(self, own: LocalProject) -> Asked:
-        """All members of a workspace whose root is no project, since `uv sync` installs those."""
-        if "project" in own.settings or self._settings.dependencies is False:
-            return Asked()
-        names = [member.name for member in own.members if member.name]
-        return LineReader(own.folder, str).read(names, own.file, "tool.uv.workspace.members")
+    @cached_property
+    def _all_members(self) -> list[LocalProject]:
+        """The members of a workspace whose root is no project, since `uv sync` installs those."""
+        if not self.own or "project" in self.own.settings or self._settings.dependencies is False:
+            return []
+        return self.own.members
+
+    @cached_property
+    def _whole_workspace(self) -> Asked:
+        names = [member.name for member in self._all_members if member.name]
+        return LineReader(self._project.folder).read(names, self.own_file, "its members' names")
 
     def _group(self, name: str) -> Asked:
-        """A dependency group of the first project that has it, with that project's sources."""
+        """A dependency group of the first project that has it, with the places of its packages."""
         projects = [self.own] if self.own and not self._settings.git else []
+        members = self._all_members if projects else []
         projects.append(self._projects.at(self._project.folder))
         projects += [project.workspace for project in projects]
-        for project in projects:
-            if name in project.group_names():
-                reader = LineReader(project.folder, self._name_of)
-                asked = Asked()
-                if project is not self.own:
-                    asked.extend(places_of(project, [name]))
-                    asked.indexes += policy_of(project).indexes
-                asked.extend(reader.read(project.group(name), project.file, f"the group {name}"))
-                return asked
+        having = [project for project in projects if name in project.group_names()][:1]
+        having += [member for member in members if name in member.group_names()]
+        asked = Asked()
+        for project in having:
+            reader = LineReader(project.folder, self._name_of)
+            group = reader.read(project.group(name), project.file, f"the group {name}")
+            if project is not self.own:
+                names = {canonicalize_name(line.name) for line in group.requirements}
+                asked.places += places_of(project, names).places
+            if not self.own or project.workspace is not self.own.workspace:
+                asked.indexes += policy_of(project).indexes
+            asked.extend(group)
+            asked.choices.append((None, (project.name or "", name)))
+        if having:
+            return asked
         known = [group for project in projects for group in project.group_names()]
         files = short_list(dict.fromkeys(self.shown(project.file) for project in projects))
         raise SamerunError(
@@ -217,12 +246,12 @@ class References:
 
     def _name_of(self, folder: Path) -> str:
         """The name of the project in a folder, or "" if it is the one under test."""
-        real = folder.resolve()
+        real = Path(os.path.realpath(folder))
         if self.own and real == self.own.folder:
             return ""
-        is_readable = any(real.is_relative_to(inside) for inside in self._own_folders)
-        if not is_readable:
-            self.member(folder.name, folder_place(".", folder, self._project.plan_file))
+        self._require_readable(real, folder.name)
+        if not real.is_dir():
+            return canonicalize_name(folder.name)
         name = self._projects.at(real).name
         is_own = real == self._project.folder.resolve() and self._settings.path is None
         return name or ("" if is_own else canonicalize_name(folder.name))

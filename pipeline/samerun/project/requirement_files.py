@@ -28,11 +28,14 @@ class Line(NamedTuple):
     is_constraint: bool
 
 
-def lines_of(first: Path, unusable: Unusable) -> Iterator[Line]:
+def lines_of(
+    first: Path, unusable: Unusable, approve: Callable[[Path], None] = lambda _: None
+) -> Iterator[Line]:
     """The lines of a requirements file, and then those of the files that it includes."""
     files = [(first, False)]
     seen = {(first.resolve(), False)}
     for path, is_constraint in files:  # grows as it goes
+        approve(path)
         for number, text in logical_lines(text_of(path, unusable).splitlines()):
             if found := include_in(text):
                 included = path.parent / found.file

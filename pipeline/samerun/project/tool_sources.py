@@ -8,43 +8,54 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from samerun.project import poetry
-from samerun.project.asked import Asked, Index, LineReader
+from samerun.project.asked import Asked, Index, LineReader, StatedMetadata, no_index
 from samerun.project.local_projects import LocalProject
 from samerun.project.pins import Pins, pin_of
-from samerun.project.places import Place, folder_place, git_place
+from samerun.project.places import Place, folder_place, git_place, index_place
 from samerun.project.requirement_files import Line
-from samerun.project.settings_files import Table, read_toml, table, typed, unusable
+from samerun.project.settings_files import Table, read_toml, strings, table, typed, unusable
 
 _NOWHERE = "python_version < '0'"
 
 
-def places_of(project: LocalProject, chosen: Collection[str] = ()) -> Asked:
-    """The places of the project's packages. `chosen` are the extras and groups in use."""
+def places_of(project: LocalProject, names: Collection[str] | None = None) -> Asked:
+    """The places that the project's settings give, for all packages or only for these `names`."""
     root, asked = project.workspace, Asked()
-    declared = project.dependencies()
-    reader = LineReader(project.folder, lambda folder: folder.name)
-    for extra, lines in declared.items():
+    reader = LineReader(project.folder)
+    for extra, lines in project.dependencies().items():
         key = f"the extra {extra}" if extra else "its dependencies"
-        asked.urls += reader.read([line for line in lines if "@" in line], project.file, key).places
+        found = reader.read(
+            [line for line in lines if "@" in line or "[" in line], project.file, key
+        )
+        asked.urls += found.places
+        asked.choose(
+            found.requirements, (project.name or "", canonicalize_name(extra)) if extra else None
+        )
     if not root.get(bool, "tool", "uv", "no-sources"):
-        asked.places += _uv_sources(project, root, chosen)
+        asked.places += _uv_sources(project, root, names)
         own = {name for name, _ in asked.places}
         if root is not project:
-            inherited = _uv_sources(root, root, chosen)
+            inherited = _uv_sources(root, root, names)
             asked.places += [(name, place) for name, place in inherited if name not in own]
-        for member in (root, *root.members) if root.members else ():
-            if member.name:
-                asked.places.append((member.name, folder_place(".", member.folder, root.file)))
-    asked.places += _poetry_sources(project)
-    asked.places += _pdm_sources(project)
+        members = root.members_by_name if root.members else {}
+        for name in members if names is None else sorted(members.keys() & set(names)):
+            asked.places.append((name, folder_place(".", members[name].folder, root.file)))
+    for name, place in (*_poetry_sources(project), *_pdm_sources(project)):
+        if names is None or name in names:
+            asked.places.append((name, place))
     return asked
+
+
+def places_of_part(project: LocalProject) -> Asked:
+    """The same for a member or a Git dependency, whose groups are not installed."""
+    return places_of(project, project.required_names())
 
 
 def policy_of(project: LocalProject) -> Asked:
     """The indexes, overrides and constraints that hold for all packages of the project."""
     root = project.workspace
     keys = ("tool", "uv", "override-dependencies")
-    reader = LineReader(root.folder, lambda folder: folder.name)
+    reader = LineReader(root.folder)
     overrides = reader.read(root.strings(*keys), root.file, ".".join(keys))
     keys = ("tool", "uv", "exclude-dependencies")
     lines = [f"{name}; {_NOWHERE}" for name in root.strings(*keys)]
@@ -52,6 +63,7 @@ def policy_of(project: LocalProject) -> Asked:
     return Asked(
         places=overrides.places,
         overrides=[*overrides.requirements, *excluded.requirements],
+        metadata=list(_stated_metadata(root)),
         constraints=_constraints(root, "constraint-dependencies"),
         build_constraints=_constraints(root, "build-constraint-dependencies"),
         indexes=[*_uv_indexes(root), *_poetry_indexes(project), *_pdm_indexes(project)],
@@ -70,32 +82,30 @@ def _constraints(root: LocalProject, key: str) -> list[Pins]:
 
 
 def _uv_sources(
-    project: LocalProject, root: LocalProject, chosen: Collection[str]
+    project: LocalProject, root: LocalProject, names: Collection[str] | None
 ) -> Iterator[tuple[str, Place]]:
-    for name, value in project.get(dict, "tool", "uv", "sources").items():
-        entries = value if isinstance(value, list) else [value]
+    sources = project.uv_sources
+    for name in sources if names is None else sorted(sources.keys() & set(names)):
         try:
-            # One for an extra that is not chosen still counts, if there is no other.
-            for entry in sorted(entries, key=lambda entry: not _is_chosen(entry, chosen)):
+            for entry in sources[name] if isinstance(sources[name], list) else [sources[name]]:
                 marker = str(Marker(entry["marker"])) if "marker" in entry else ""
-                place = _uv_source(project, root, canonicalize_name(name), entry)
-                yield canonicalize_name(name), replace(place, marker=marker)
+                chosen = entry.get("extra") or entry.get("group")
+                only_for = (project.name or "", canonicalize_name(chosen)) if chosen else None
+                place = replace(_uv_source(project, root, name, entry), marker=marker)
+                yield (
+                    name,
+                    replace(place, only_for=only_for, is_package=entry.get("package") is not False),
+                )
         except (ValueError, TypeError, AttributeError) as error:
             cause = error if type(error) is ValueError else "it is not a valid source"
             raise unusable(project.file, f"tool.uv.sources.{name}: {cause}") from None
 
 
-def _is_chosen(entry: Table, chosen: Collection[str]) -> bool:
-    condition = entry.get("extra") or entry.get("group")
-    return not condition or canonicalize_name(condition) in chosen
-
-
 def _uv_source(project: LocalProject, root: LocalProject, name: str, entry: Table) -> Place:
     match entry:
         case {"workspace": True}:
-            for member in (root, *root.members):
-                if member.name == name:
-                    return folder_place(".", member.folder, project.file)
+            if member := root.members_by_name.get(name):
+                return folder_place(".", member.folder, project.file)
             return Place("folder", "", project.file)  # an error, but only if it is needed
         case {"index": str(wanted)}:
             for file, index in [*_uv_index_tables(project), *_uv_index_tables(root)]:
@@ -147,6 +157,8 @@ def _uv_indexes(root: LocalProject) -> Iterator[Index]:
         if not index.get("explicit"):
             place = _index_place(file, index, "tool.uv.index")
             yield Index(place, is_first, is_last=bool(index.get("default")))
+    if typed(file, settings, ["no-index"], bool):
+        yield no_index(file)
     for url in typed(file, settings, ["find-links"], list):
         yield Index(_index_place(file, {"url": url}, "find-links"), False, False)
 
@@ -155,7 +167,19 @@ def _index_place(file: Path, index: Table, key: str) -> Place:
     url = index.get("url")
     if not isinstance(url, str):
         raise unusable(file, f"an entry of {key} has no url")
-    return Place("index", url if "://" in url else (file.parent / url).resolve().as_uri(), file)
+    try:
+        return index_place(url, file)
+    except ValueError:
+        raise unusable(file, f"an entry of {key} has an invalid url") from None
+
+
+def _stated_metadata(root: LocalProject) -> Iterator[StatedMetadata]:
+    key = "tool.uv.dependency-metadata"
+    for entry in root.get(list, *key.split(".")):
+        name, version = (typed(root.file, entry, [part], str) for part in ("name", "version"))
+        lines = strings(root.file, entry, ["requires-dist"])
+        requirements = LineReader(root.folder).read(lines, root.file, key).requirements
+        yield StatedMetadata(canonicalize_name(name), version, requirements)
 
 
 def _poetry_sources(project: LocalProject) -> Iterator[tuple[str, Place]]:

@@ -28,7 +28,7 @@ def plan_against(bundle: Verified, checkout: Path) -> Table:
             "Rerun it without --against.",
         )
     locks = bundle.experiment.locks
-    document = standalone_document(plan, locks)
+    document = standalone_document(plan, locks, with_placed=True)
     checks: Table = {}
     for cell in bundle.cells:
         if cell.snapshot not in names:
@@ -46,7 +46,9 @@ def plan_against(bundle: Verified, checkout: Path) -> Table:
     files: Table = {"exclude": sorted(map(glob.escape, inputs))} if inputs else {}
     files |= {} if in_git(checkout) else {"include": ["."]}
     path = str(checkout.resolve())
-    snapshots = {name: as_a_folder(plan, locks, name, path) | files for name in names}
+    snapshots = {
+        name: as_a_folder(plan, locks, name, path, with_placed=True) | files for name in names
+    }
     return document | {"platforms": bundle.platform, "snapshots": snapshots, "checks": checks}
 
 

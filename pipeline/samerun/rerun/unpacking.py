@@ -60,7 +60,7 @@ def project_tree(
         _add(bundle, tree, files)
     tops = {path.partition("/")[0].casefold() for path in tree}
     home = next(name for name in numbered("sources") if name not in tops)
-    document = standalone_document(plan, bundle.experiment.locks)
+    document = standalone_document(plan, bundle.experiment.locks, with_placed=False)
     if inputs.member_trees:
         document.setdefault("snapshots", {name: {} for name in plan.snapshots})
     folders = _folders(bundle, inputs, archives, repositories)
@@ -70,7 +70,9 @@ def project_tree(
         origin = plan.origin(name)
         if name in folders:
             _add(bundle, tree, placed_in(f"{home}/{name}", folders[name]))
-            table = as_a_folder(plan, bundle.experiment.locks, name, f"{home}/{name}")
+            table = as_a_folder(
+                plan, bundle.experiment.locks, name, f"{home}/{name}", with_placed=False
+            )
             table |= _version(bundle, name)
         elif origin.path is not None or (origin.git and plan.lineage(name)[0] not in repositories):
             del document["snapshots"][name]  # no cell uses it, so the bundle lacks its files

@@ -156,6 +156,7 @@ class Referred(Model):
     placed: list[PackageName] | None = Field(
         None, description="Those of these packages that come from a folder, Git or a named index."
     )
+    excluded: list[str] | None = Field(None, description="The packages that overrides take out.")
     settings: Digest | None = Field(
         None, description="Of the sources, overrides and constraints that apply to its packages."
     )

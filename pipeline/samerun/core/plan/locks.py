@@ -192,15 +192,10 @@ class Locks:
         return sorted(found)
 
     def placed_packages(self) -> set[str]:
-        """The packages that are known to come from a folder, Git or a named index."""
+        """The packages of groups and files that come from a folder, Git or a named index."""
         names: set[str] = set()
         for referred in (self.images.referred or {}).values():
             names.update(referred.placed or ())
-        for image in self.images.images:
-            names.update(filter(None, [image.member]))
-            names.update(
-                dependency.sdist.name for dependency in image.spec.sdists if dependency.git
-            )
         return names
 
     def member_builder(self, variant: Variant, member: str) -> ImageSpec:
