@@ -89,7 +89,7 @@ def make_project(shared_folder, pytestconfig):
     def make(folder):
         environment = {
             "SAMERUN_CACHE": str(CACHE),
-            "SAMERUN_CACHE_LIMIT": "",
+            "SAMERUN_CACHE_LIMIT": "50GB",  # or the images of one test would evict another's
             "PYTHONDONTWRITEBYTECODE": "",  # or every command would compile samerun again
             "SAMERUN_RUNTIME": "bubblewrap",
             "XDG_DATA_HOME": str(folder.parent / f"{folder.name}-data"),

@@ -6,6 +6,8 @@ import sys
 import textwrap
 from dataclasses import dataclass
 
+from support.fork_server import run_forked
+
 # The part of a plan that the `greeters` fixture has locked already. Tests add the checks.
 GREETERS = """\
 name = "greetings"
@@ -66,22 +68,30 @@ class Project:
         return subprocess.Popen(
             [*map(str, [*within, self.python, "-P", "-m", "samerun", *arguments])],
             cwd=self.folder,
-            env=os.environ
-            | self.environment
-            | {key: str(value) for key, value in (env or {}).items()},
+            env=self._variables(env),
             text=True,
             **{"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
             | options,
         )
 
+    def _variables(self, env):
+        return (
+            os.environ | self.environment | {key: str(value) for key, value in (env or {}).items()}
+        )
+
     def samerun(self, *arguments, status=0, typed="", **options):
         """Fails the test on a traceback, or on another exit status unless `status` is None."""
-        process = self.start(*arguments, **options)
-        out, err = process.communicate(typed)
-        done = Done(process.returncode, out, err)
-        assert not re.search(r'File ".*/samerun/.*\.py", line', err.replace("/run/samerun/", "")), (
-            err
-        )
+        # A fork shares its parent's hash seed. A rerun must agree although it has another.
+        is_plain = self.python == sys.executable and options.keys() <= {"env"}
+        if is_plain and "rerun" not in arguments[:1]:
+            variables = self._variables(options.get("env"))
+            done = Done(*run_forked([*map(str, arguments)], self.folder, variables, typed))
+        else:
+            process = self.start(*arguments, **options)
+            out, err = process.communicate(typed)
+            done = Done(process.returncode, out, err)
+        own_lines = done.err.replace("/run/samerun/", "")
+        assert not re.search(r'File ".*/samerun/.*\.py", line', own_lines), done.err
         assert status in (None, done.status), done.text
         return done
 

@@ -1,0 +1,116 @@
+"""Start samerun's command line as a fork of a process that has already imported its libraries.
+
+The suite runs some thousand commands, and imports would be a third of their time. Each still
+gets a process of its own, with its own arguments, variables, folder and pipes.
+"""
+
+import functools
+import gc
+import importlib
+import json
+import os
+import pkgutil
+import runpy
+import socket
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+# Python reads these when it starts, so a command that has other values cannot be a fork.
+_READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "OPENSSL", "COV")
+_NOT_PRELOADED = ("samerun.__main__", "samerun.cli", "samerun.cluster", "samerun.harness.")
+_NOT_PRELOADED += ("samerun.sessions", "samerun.signers.sigstore")
+_sending = threading.Lock()
+
+
+def run_forked(arguments, folder, environment, typed):
+    """Return the command's exit status, standard output and standard error."""
+    settings = frozenset(item for item in environment.items() if item[0].startswith(_READ_AT_START))
+    (stdin, to_stdin), *pipes = (os.pipe() for _ in range(4))
+    theirs = [stdin, *(writing for _, writing in pipes)]
+    with _sending:
+        request = json.dumps([arguments, str(folder), environment]).encode()
+        socket.send_fds(_server(settings)[1], [request], theirs)
+    for descriptor in theirs:
+        os.close(descriptor)
+    with open(to_stdin, "w") as stream:
+        stream.write(typed)
+    with ThreadPoolExecutor(len(pipes)) as pool:
+        out, err, status = pool.map(_read, [reading for reading, _ in pipes])
+    return int(status), out, err
+
+
+def _read(descriptor):
+    with open(descriptor) as stream:
+        return stream.read()
+
+
+@functools.cache
+def _server(settings):
+    """A server that ends when this process closes its socket."""
+    ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+    others = {key: value for key, value in os.environ.items() if not key.startswith(_READ_AT_START)}
+    with theirs:
+        process = subprocess.Popen(
+            [sys.executable, "-P", __file__, str(theirs.fileno())],
+            pass_fds=[theirs.fileno()],
+            env=others | dict(settings),
+            **dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE),
+        )
+    return process, ours
+
+
+def _preload():
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # as the command does
+
+    import samerun
+    from samerun.core.formats.document import Model
+
+    for library in ("rich.console", "rich.progress", "rich.table", "typer"):
+        importlib.import_module(library)
+    for module in pkgutil.walk_packages(samerun.__path__, "samerun."):
+        if not module.name.startswith(_NOT_PRELOADED):
+            importlib.import_module(module.name)
+    models = [Model]
+    for model in models:  # grows as it goes
+        models += model.__subclasses__()
+        model.model_rebuild()
+    gc.freeze()
+
+
+def _serve(connection):
+    """Return a request in the process that is to run it."""
+    while True:
+        request, descriptors, _, _ = socket.recv_fds(connection, 2**20, 4)
+        if not request:
+            sys.exit()
+        if waiter := os.fork():
+            for descriptor in descriptors:
+                os.close(descriptor)
+            os.waitpid(waiter, 0)
+            continue
+        connection.close()
+        if os.fork():  # so that the server is free for the next request
+            os._exit(0)
+        *streams, status = descriptors
+        if command := os.fork():
+            os.write(status, b"%d" % os.waitstatus_to_exitcode(os.waitpid(command, 0)[1]))
+            os._exit(0)
+        for number, descriptor in enumerate(streams):
+            os.dup2(descriptor, number)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        return json.loads(request)
+
+
+if __name__ == "__main__":
+    _preload()
+    sys.argv[1:], folder, environment = _serve(socket.socket(fileno=int(sys.argv[1])))
+    sys.orig_argv = [sys.executable, "-P", "-m", "samerun", *sys.argv[1:]]  # for a restart
+    os.chdir(folder)
+    os.environ.clear()
+    os.environ.update(environment)
+    time.tzset()
+    runpy.run_module("samerun", run_name="__main__", alter_sys=True)
