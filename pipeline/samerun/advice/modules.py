@@ -3,7 +3,7 @@
 import re
 import sys
 import tomllib
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -38,6 +38,36 @@ def lacks_module(line: str) -> bool:
     return "No module named" in line
 
 
+def missing_names(log: str, own: Collection[str]) -> list[str]:
+    """The top-level modules that `log` shows to be missing, besides `own` and Python's."""
+    found = dict.fromkeys(_MISSING.findall(log))
+    return [name for name in found if name not in own and name not in sys.stdlib_module_names][:8]
+
+
+def offered(modules: Sequence[str], offers: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """By module: the smallest of these extras or groups that has a requirement which brings it."""
+    found: dict[str, str] = {}
+    for name in sorted(offers, key=lambda name: len(offers[name])):
+        projects = [re.split(r"[^\w.-]", line.strip())[0] for line in offers[name]]
+        for module in modules:
+            if any(brings(project, module) for project in projects):
+                found.setdefault(module, name)
+    return found
+
+
+def missing_offer(key: str, found: Mapping[str, str], present: Sequence[str], snapshot: str) -> str:
+    """The hint to add what `offered` found to the snapshot's `extras`, or the plan's `groups`."""
+    place = "at the top of the plan"
+    if key == "extras":
+        table = f'"{snapshot}"' if "." in snapshot else snapshot
+        place = f"under [snapshots.{table}]"
+    line = plan_line(key, [*present, *found.values()])
+    return (
+        f"the image lacks the module {', '.join(found)}, which the project's own {key} bring. "
+        f"Put this {place}, and run `samerun lock`: {line}"
+    )
+
+
 def missing_modules(
     log: str, requirements: Sequence[str], own: Collection[str], installed: Collection[str]
 ) -> str | None:
@@ -46,8 +76,7 @@ def missing_modules(
     `own` are names in the cell's own folder, which no package would bring. `installed` are the
     packages of its image.
     """
-    found = dict.fromkeys(_MISSING.findall(log))
-    names = [name for name in found if name not in own and name not in sys.stdlib_module_names][:8]
+    names = missing_names(log, own)
     plugins = [plugin for plugin in _missing_plugins(log) if plugin not in installed]
     if not (names or plugins):
         return None

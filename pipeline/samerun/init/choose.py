@@ -13,15 +13,16 @@ from samerun.init.conventions import add_usual_tests, subprojects
 from samerun.init.declared import PYPROJECT, Declared
 from samerun.init.draft import Draft
 from samerun.init.hatch.environments import read_hatch
-from samerun.init.imports import add_imported, imported_by_tests
+from samerun.init.imports import add_imported, imported_by_tests, starts_git
 from samerun.init.linters import Linter, configured_linters
 from samerun.init.matrix import Matrix
 from samerun.init.needs import Needs
 from samerun.init.nox.sessions import read_nox
-from samerun.init.package_managers import unfollowed_settings
+from samerun.init.package_managers import packageless_poetry, unfollowed_settings
 from samerun.init.pre_commit import read_pre_commit
 from samerun.init.pythons import choose_pythons
 from samerun.init.runners import take_runner
+from samerun.init.surroundings import env_file_notes
 from samerun.init.tox.environments import read_tox
 from samerun.sources.folder import in_git, visible_files
 
@@ -58,6 +59,7 @@ def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
     matrix = Matrix(declared, pythons)
     for project in (declared, *members.values()):
         matrix.notes += unfollowed_settings(project)
+    matrix.notes += packageless_poetry(declared, files)
     _fill(matrix, files, members)
     shared = matrix.take_shared()
     snapshots, checks = matrix.finish()
@@ -101,6 +103,9 @@ def _fill(matrix: Matrix, files: Sequence[str], members: dict[str, Declared]) ->
     modules = imported_by_tests(folder, files)
     if modules.keys() & {"tkinter", "_tkinter", "turtle"}:
         matrix.programs += _TK
+    if starts_git(folder, files):
+        matrix.programs.append("git")
+    matrix.notes += env_file_notes(folder, files)
     tested_by, linters, kinds = None, list[Linter](), set[str]()
     for runner in runners:
         taken = take_runner(matrix, runner, tested_by)

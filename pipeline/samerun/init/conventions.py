@@ -3,8 +3,10 @@
 import posixpath
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 
+from samerun.advice.programs import plan_line
 from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.init.declared import Declared
@@ -14,6 +16,7 @@ from samerun.init.environment import FOR_TESTS, UNKNOWN, Runner
 from samerun.init.imports import add_imported, imported_by_tests
 from samerun.init.matrix import Matrix
 from samerun.init.needs import Needs, unreadable
+from samerun.init.surroundings import folders_above, server_notes
 
 _FOR_DEVELOPMENT = re.compile(r"dev|devel|develop|development|local", re.IGNORECASE)
 _FILE_FOLDERS = ("", "requirements/", "tests/", "test/", "testing/")
@@ -45,6 +48,9 @@ def add_usual_tests(
     """Add the tests of the project and of its `members`. `files` are all of theirs."""
     declared = matrix.declared
     shared = _needs(declared, files, runners)
+    matrix.notes += _files_above(shared)
+    if not manage_script(declared, files):  # Django's settings say more
+        matrix.notes += server_notes(declared)
     if declared.is_workspace_top and declared.is_project:
         shared.members += declared.member_patterns
     # Where pytest's settings at the top name the tests, one run is meant to have them all.
@@ -143,7 +149,27 @@ def _needs(declared: Declared, files: Sequence[str], runners: Sequence[Runner]) 
         general = [start + file for start in (folder, "") for file in _GENERAL_FILES]
         for file in [file for file in general if (declared.folder / file).is_file()][:1]:
             needs.add_file(file)
+    elif (declared.folder / "requirements.txt").is_file() and "requirements.txt" not in needs.files:
+        with suppress(SamerunError):  # the plan does not name this file, so it may be unusable
+            needs.add_required_folders("requirements.txt")
+    for name in declared.poetry_groups_with_folders():
+        needs.add_group(name)
     return needs
+
+
+def _files_above(needs: Needs) -> list[str]:
+    """Name the requirements files for tests or development that a repository's projects share."""
+    folder = needs.declared.folder
+    if needs.files or needs.declared.locks:
+        return []
+    for above in folders_above(folder):
+        found = _files(folder / above, FOR_TESTS) or _files(folder / above, _FOR_DEVELOPMENT)
+        if paths := [f"{above}/{file}" for file in found]:
+            return [
+                f"Left out: {short_list(paths)}, above the project. If its tests use that, put "
+                f"this at the top of the plan: {plan_line('requirement_files', paths)}"
+            ]
+    return []
 
 
 def _named(declared: Declared, pattern: re.Pattern[str]) -> Needs:

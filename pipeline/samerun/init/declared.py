@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from samerun.project.local_projects import PYPROJECT as PYPROJECT, LocalProjects
 from samerun.project.pins import LOCK_FILES
+from samerun.project.poetry import entries
 from samerun.project.settings_files import (
     Table,
     at,
@@ -71,6 +72,10 @@ class Declared:
         has_own = self._project or at(self.tool, "flit", "metadata") or "setuptools" in self.tool
         of_poetry = table(self.tool.get("poetry")).keys() & {"name", "dependencies"}
         return bool(has_setup or has_own or of_poetry)
+
+    @property
+    def is_built_by_poetry(self) -> bool:
+        return str(at(self._local.settings, "build-system", "build-backend")).startswith("poetry.")
 
     @property
     def is_workspace_top(self) -> bool:
@@ -167,6 +172,14 @@ class Declared:
     def group(self, name: str) -> list[str]:
         """The requirements of one of the `groups`."""
         return (self._local if name in self.own_groups else self.workspace).group(name)
+
+    def poetry_groups_with_folders(self) -> list[str]:
+        """The groups of a bare `poetry install` that take a project from a folder."""
+        found = set()
+        for name, settings in self._local.get(dict, "tool", "poetry", "group").items():
+            if any("path" in entry for _, entry in entries(table(at(settings, "dependencies")))):
+                found.add(canonicalize_name(name))
+        return [name for name in self.default_groups("poetry") if name in found]
 
     def default_groups(self, tool: str) -> list[str]:
         """The groups that a bare `uv sync`, `poetry install` or `pdm install` installs."""

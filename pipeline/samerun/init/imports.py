@@ -6,17 +6,22 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from importlib.util import resolve_name
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from samerun.advice.modules import brings
+from samerun.errors import SamerunError
 from samerun.init.declared import PYPROJECT
 from samerun.init.needs import Needs
+from samerun.init.python_source import read_code
 from samerun.project.settings_files import MAX_SETTINGS_BYTES
 
 _TEST_CODE = re.compile(r"((.*/)?(test_[^/]*|[^/]*_test|tests?|conftest)|(tests?|testing)/.*)\.py")
 _FOR_DEVELOPMENT = re.compile(r"\bdev(el|elop|elopment)?\b")
+_IMPORTS_SUBPROCESS = re.compile(r"^[ \t]*(import|from) subprocess\b", re.MULTILINE)
+_GIT_COMMAND = re.compile(r"""[(\[]\s*["']git(["']\s*,| [a-z])""")
 _MOST_FILES = 3000
 _MOST_IN_A_FEATURE = 3
 
@@ -24,12 +29,27 @@ _MOST_IN_A_FEATURE = 3
 def imported_by_tests(folder: Path, files: Sequence[str]) -> dict[str, bool]:
     """The top-level modules that the tests among `files` import, besides the project's own.
 
-    A module has True if some test file cannot do without it.
+    A module has True if some test file cannot do without it. Those that a test needs only through
+    the project's own modules have False.
     """
     own = {part.removesuffix(".py") for path in files for part in path.split("/")[:2]}
     tests = [path for path in files if _TEST_CODE.fullmatch(path)][:_MOST_FILES]
     found = {entry for path in tests for entry in _imports(folder / path)}
-    return {name: (name, True) in found for name, _ in found if name not in own}
+    through_own = _imported_through(folder, files, [name for name, needed in found if needed])
+    modules = dict.fromkeys(map(_top, through_own), False)
+    for name, needed in found:
+        modules[_top(name)] = needed or modules.get(_top(name), False)
+    return {name: needed for name, needed in modules.items() if name not in own}
+
+
+def starts_git(folder: Path, files: Sequence[str]) -> bool:
+    """Whether a test among `files` imports subprocess, and has a command that starts with git."""
+    for path in [path for path in files if _TEST_CODE.fullmatch(path)][:_MOST_FILES]:
+        with suppress(SamerunError):
+            code = read_code(folder / path)
+            if _IMPORTS_SUBPROCESS.search(code) and _GIT_COMMAND.search(code):
+                return True
+    return False
 
 
 def add_imported(needs: Needs, modules: Mapping[str, bool]) -> list[str]:
@@ -70,17 +90,70 @@ def _named(lines: Sequence[str]) -> Iterator[tuple[str, str]]:
             yield Requirement(line).name, line
 
 
+def _top(module: str) -> str:
+    return module.partition(".")[0]
+
+
+def _imported_through(folder: Path, files: Sequence[str], modules: Sequence[str]) -> set[str]:
+    """What must be there to import those `modules` that are among the project's `files`."""
+    own = {}
+    for path in files:
+        if path.endswith(".py"):
+            module = path.removeprefix("src/").removesuffix(".py").removesuffix("/__init__")
+            own[module.replace("/", ".")] = path
+    pending, read, found = sorted(modules), set[str](), set[str]()
+    for module in pending:  # grows as it goes
+        if module in read or len(read) >= _MOST_FILES or _top(module) not in own:
+            continue
+        read.add(module)
+        parent = module.rpartition(".")[0]
+        pending += [parent] if parent else []
+        if module in own and (tree := _syntax_tree(folder / own[module])):
+            package = module if own[module].endswith("/__init__.py") else parent
+            imported = list(_needed_to_load(tree.body, package))
+            found.update(imported)
+            pending += imported
+    return found
+
+
+def _needed_to_load(statements: Sequence[ast.stmt], package: str) -> Iterator[str]:
+    """The modules without which these statements of a module in `package` raise an error."""
+    for statement in statements:
+        match statement:
+            case ast.Import() | ast.ImportFrom():
+                yield from _modules_in(statement, package)
+            case ast.Try(body=body, handlers=handlers):
+                if all(isinstance(handler.body[-1], ast.Raise) for handler in handlers):
+                    yield from _needed_to_load(body, package)
+
+
+def _modules_in(statement: ast.Import | ast.ImportFrom, package: str = "") -> list[str]:
+    """The full names that a statement imports. After `from`, each may be a submodule."""
+    names = [alias.name for alias in statement.names]
+    if isinstance(statement, ast.Import):
+        return names
+    try:
+        start = resolve_name("." * statement.level + (statement.module or ""), package)
+    except ImportError:
+        return []
+    return [f"{start}.{name}" for name in names]
+
+
+def _syntax_tree(path: Path) -> ast.Module | None:
+    with suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+        if path.stat().st_size <= MAX_SETTINGS_BYTES:
+            with warnings.catch_warnings(action="ignore"):
+                return ast.parse(path.read_bytes())
+    return None
+
+
 def _imports(path: Path) -> Iterator[tuple[str, bool]]:
-    """The top-level modules that a file imports, each with whether it needs the module.
+    """The modules that a test file imports, each with whether it needs the module.
 
     It does not need what it imports in a `try` or an `if`, or with pytest's `importorskip`. If it
     calls that outside any function, it needs nothing.
     """
-    with suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError):
-        if path.stat().st_size > MAX_SETTINGS_BYTES:
-            return
-        with warnings.catch_warnings(action="ignore"):
-            module = ast.parse(path.read_bytes())
+    if module := _syntax_tree(path):
         statements = (node for node in module.body if isinstance(node, ast.Expr | ast.Assign))
         skips = any(_skipped_without(statement.value) for statement in statements)
         nodes = [(child, not skips) for child in ast.iter_child_nodes(module)]
@@ -88,10 +161,8 @@ def _imports(path: Path) -> Iterator[tuple[str, bool]]:
             inside = needed and not isinstance(node, ast.Try | ast.If)
             nodes += ((child, inside) for child in ast.iter_child_nodes(node))
             match node:
-                case ast.Import(names=names):
-                    yield from ((alias.name.partition(".")[0], needed) for alias in names)
-                case ast.ImportFrom(module=str(name), level=0):
-                    yield name.partition(".")[0], needed
+                case ast.Import() | ast.ImportFrom():
+                    yield from ((name, needed) for name in _modules_in(node))
                 case _ if wanted := _skipped_without(node):
                     yield wanted, False
 

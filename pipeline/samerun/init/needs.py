@@ -99,6 +99,16 @@ class Needs:
             self.files.append(posixpath.normpath(file))
             self.sources.append(self.files[-1])
 
+    def add_required_folders(self, file: str) -> None:
+        """Make members of the required projects that a requirements file takes from a folder."""
+        required = self.names()
+        for line in lines_of(self.declared.folder / file, unusable):
+            local = _FOLDER.fullmatch(line.text)
+            if not (local and is_location(line.text) and self._is_project(local[1])):
+                continue
+            if self.declared.below(local[1]).name in required:
+                self._add_folder(file, posixpath.normpath(local[1]), local[2] or "")
+
     def listed(self) -> list[Requirement]:
         """Each requirement that is installed and written out somewhere, without dependencies."""
         own = _parsed(self.declared.dependencies()) if self.has_project else []

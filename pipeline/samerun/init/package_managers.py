@@ -1,6 +1,9 @@
 """Check the settings of uv, Poetry and PDM, and name those that samerun does not follow."""
 
+from collections.abc import Sequence
 from pathlib import PurePath
+
+from packaging.utils import canonicalize_name
 
 from samerun.core.text import short_list
 from samerun.init.declared import PYPROJECT, Declared
@@ -31,3 +34,18 @@ def unfollowed_settings(declared: Declared) -> list[str]:
         if unknown := unknown_keys(key, settings, is_locked=f"{key}.lock" in locks):
             notes.append(f"Left out of {tool}: {short_list(unknown, 20)}.")
     return notes
+
+
+def packageless_poetry(declared: Declared, files: Sequence[str]) -> list[str]:
+    """Say so if Poetry would find nothing to build, as in a project for `install --no-root`."""
+    settings = table(declared.tool.get("poetry"))
+    if not (declared.is_built_by_poetry and declared.installable) or settings.get("packages"):
+        return []
+    for file in files:
+        top = file.removeprefix("src/").partition("/")[0].removesuffix(".py")
+        if canonicalize_name(top) == declared.name:
+            return []
+    return [
+        f"Poetry finds no package named {declared.name} to build. If the project only lists "
+        "dependencies, put this under [tool.poetry] in pyproject.toml: package-mode = false"
+    ]

@@ -6,8 +6,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from samerun.advice.git import missing_repository
-from samerun.advice.modules import missing_modules
 from samerun.advice.programs import missing_programs
+from samerun.advice.servers import missing_server
 from samerun.build.images import ImageBuilder
 from samerun.build.snapshots import SnapshotInstaller
 from samerun.build.tools import BuildTools
@@ -28,6 +28,7 @@ from samerun.run.coverage_data import COVERAGE_REPORT, project_coverage
 from samerun.run.edits import asking_for_edits, read_edits
 from samerun.run.kept_bytecode import KeptBytecode
 from samerun.run.live_log import LiveLog
+from samerun.run.module_hints import module_hints
 from samerun.run.results import CellResult
 from samerun.run.search import search
 from samerun.run.task import Task
@@ -205,12 +206,13 @@ class CellExecutor:
 
     def _hints(self, task: Task, log: str) -> list[str]:
         """What the log of a cell that went wrong suggests to add to the plan."""
-        plan = self.inputs.experiment.plan
+        plan, scratch = self.inputs.experiment.plan, self.sandbox.scratch
         installed = {wheel.name for wheel in task.image.spec.wheels}
         hints = [
             missing_programs(log, plan.programs, task.check.programs or ()),
             missing_repository(log, task.identity.check, bool(task.identity.git)),
-            missing_modules(log, plan.requirements, task.workdir.names(), installed),
+            missing_server(log),
+            *module_hints(log, plan, task.identity.snapshot, task.workdir, installed, scratch),
         ]
         return [hint for hint in hints if hint]
 
