@@ -56,6 +56,7 @@ def test_a_dependency_comes_from_the_folder_that_requirements_txt_names(init, pr
     written = init({}, inside="shop")
     assert written.installs == {"current": {"members": ["../base"], "requirements": ["pytest"]}}
     assert 'requirement_files = ["../dev-requirements.txt"]' in written.notes
+    assert "with its versions of pytest" in written.notes
 
 
 @pytest.mark.parametrize("module", ["top.py", "src/top/__init__.py", "other.py"])

@@ -165,9 +165,15 @@ def _files_above(needs: Needs) -> list[str]:
     for above in folders_above(folder):
         found = _files(folder / above, FOR_TESTS) or _files(folder / above, _FOR_DEVELOPMENT)
         if paths := [f"{above}/{file}" for file in found]:
+            shared = Needs(needs.declared, has_project=False)
+            with suppress(SamerunError):  # the plan does not name these, so they may be unusable
+                for path in paths:
+                    shared.add_file(path)
+            both = sorted(shared.names() & {"pytest", *needs.names()})
+            effect = f", with its versions of {short_list(both, 10)}" if both else ""
             return [
-                f"Left out: {short_list(paths)}, above the project. If its tests use that, put "
-                f"this at the top of the plan: {plan_line('requirement_files', paths)}"
+                f"Left out: {short_list(paths)} above the project{effect}. If the tests use that, "
+                f"put this at the top of the plan: {plan_line('requirement_files', paths)}"
             ]
     return []
 
