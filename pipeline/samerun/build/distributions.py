@@ -11,6 +11,7 @@ from typing import Literal, Self
 
 from pydantic import TypeAdapter, ValidationError
 
+from samerun.advice.compilers import older_compiler
 from samerun.advice.programs import missing_programs
 from samerun.build.tools import HARNESS_FOLDER, BuildTools, ToolFailed
 from samerun.core.formats.checkout import Checkout
@@ -180,7 +181,7 @@ class SourceBuild:
                 if git == "stop" and failure.result.status == -signal.SIGUSR1:
                     raise NeedsGit(f"the build of {self.name} asks Git", "") from None
                 log = failure.result.log_tail(SEARCHED_LOG_BYTES)
-                missing = missing_programs(log, self.programs)
+                missing = missing_programs(log, self.programs) or older_compiler(log, self.programs)
                 next_step = _NEXT_STEP
                 if missing:
                     next_step = f"It seems that {missing}"
