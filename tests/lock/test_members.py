@@ -43,8 +43,10 @@ def test_from_inside_a_member_through_release_rerun_and_unpack(workspace, make_p
 
     workspace.write("packages/greeter/notes.txt", "private")
     assert "../greeter/notes.txt" in front.samerun("release", status=2).err
-    commit(workspace)
-    front.samerun("release", "--output", bundle := tmp_path / "bundle.zip")
+    commit(workspace, {"packages/greeter/greeter.py": ""})
+    workspace.write("packages/greeter/greeter.py", "WHO = 'edited'\n")
+    said = front.samerun("release", "--output", bundle := tmp_path / "bundle.zip").err
+    assert "'here' has uncommitted edits" in said and "'apart' has" not in said
     names = zipfile.ZipFile(bundle).namelist()
     assert any(name.endswith("/members/here/greeter/greeter.py") for name in names)
 

@@ -127,7 +127,12 @@ def release_project(
     cells = Selection().cells(project.plan, stages.platform)
     executor = project_executor(stages, files, cells)
     local = (name for name in executor.inputs.local_trees if project.plan.origin(name).path)
-    revisions = {name: files.snapshot_revision(name) for name in local}
+    revisions = {}
+    for name in local:
+        members = [
+            folder for key, folder in executor.inputs.member_folders.items() if key[0] == name
+        ]
+        revisions[name] = files.snapshot_revision(name, members)
     for name, revision in revisions.items():
         if revision.edited and not project.plan.snapshots[name].base:
             note = f"The snapshot {name!r} has uncommitted edits. The bundle says so."

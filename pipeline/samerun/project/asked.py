@@ -111,6 +111,8 @@ class LineReader:
                     self._add(asked, without_options(line.text), line.file)
             except (ValueError, RecursionError):
                 cause = f"line {line.number} is not a valid requirement"
+                if "${" in line.text:
+                    cause += ", since samerun replaces no variable"
                 raise _unusable(line.file, cause) from None
         if entries:
             asked.constraints.append(Pins(name, tuple(entries), is_lock=False))
@@ -154,4 +156,6 @@ def _index(option: str, address: str, file: Path) -> Index:
 
 
 def _unusable(path: Path, cause: str) -> SamerunError:
-    return BadFile(path, f" cannot be used: {cause}.", "Fix it, or name another file in the plan.")
+    return BadFile(
+        path, f" cannot be used: {cause}.", "Fix that, or the plan's `requirement_files`."
+    )

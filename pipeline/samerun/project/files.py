@@ -4,7 +4,7 @@ import glob
 import os
 import posixpath
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -217,15 +217,37 @@ class ProjectFiles:
             untracked=folder.untracked(tree),
         )
 
-    def snapshot_revision(self, name: str) -> Revision:
-        """The revision of the run's copy of a snapshot. Files that it leaves out do not count."""
+    def snapshot_revision(self, name: str, members: Iterable[str] = ()) -> Revision:
+        """The revision of the run's copy of a snapshot. Files that it leaves out do not count.
+
+        It is edited too unless the commit has the `members` outside it as they are.
+        """
         snapshot = self.project.plan.origin(name)
         assert snapshot.path is not None
         folder = self.folder(snapshot.path)
         if not (folder.in_git and (commit := commit_id(folder.root, "HEAD"))):
             return Revision()
+        is_patched = bool(self.project.plan.snapshots[name].base)
+        patterns = self._snapshot_patterns(name)
+        edited = is_patched or not self._is_as_in(
+            commit, folder, self.snapshot_tree(name), *patterns
+        )
+        for member in map(self.folder, members):
+            is_there = commit_id(member.root, "HEAD") == commit
+            edited |= not (
+                is_there and self._is_as_in(commit, member, self.member_tree(member.root))
+            )
+        return Revision(commit=commit, edited=edited)
+
+    def _is_as_in(
+        self,
+        commit: str,
+        folder: Folder,
+        tree: Tree,
+        include: Sequence[str] = (".",),
+        exclude: Sequence[str] = (),
+    ) -> bool:
         is_ours = own_file_test(self.project, self.outputs, folder.root)
-        include, exclude = self._snapshot_patterns(name)
         committed = {}
         listing = committed_through_links if folder.followed else committed_files
         for path, blob in listing(folder.root, commit).items():
@@ -233,9 +255,7 @@ class ProjectFiles:
             is_left_out = is_excluded or is_ours(folder.followed.get(path, path))
             if not is_left_out and any(matches_path(pattern, path) for pattern in include):
                 committed[path] = blob
-        is_patched = bool(self.project.plan.snapshots[name].base)
-        edited = is_patched or not is_unedited(self.snapshot_tree(name), committed)
-        return Revision(commit=commit, edited=edited)
+        return is_unedited(tree, committed)
 
 
 def read_patches(project: Project) -> dict[str, bytes]:

@@ -30,9 +30,13 @@ def why_stale(files: ProjectFiles, locks: Locks) -> str | None:
             return f"{file} changed"
     for name in project.plan.snapshots:
         before, now = (lock.referred or {}).get(name, Referred()), referred.get(name, Referred())
-        if lines := _all_lines(before) ^ _all_lines(now):
-            names = short_list(sorted(lines))
-            return f"the project's requirements for the snapshot {name!r} changed: {names}"
+        old, new = _all_lines(before), _all_lines(now)
+        if new - old:
+            return f"the project's groups or files now require {short_list(sorted(new - old))}"
+        if old - new:
+            return (
+                f"the project's groups or files no longer require {short_list(sorted(old - new))}"
+            )
         if before != now:
             return f"the project's dependencies, sources or constraints for {name!r} changed"
     return None

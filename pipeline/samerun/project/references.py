@@ -145,8 +145,8 @@ class References:
         self._require_readable(folder, name)
         if not any((folder / file).is_file() for file in PROJECT_FILES):
             raise SamerunError(
-                f"{self.shown(place.file)} takes {name} from {self.shown(folder)}, which holds no "
-                "Python project.",
+                f"{self.shown(place.file)} takes {name} from the folder {self.shown(folder)}, "
+                "where there is no pyproject.toml or setup.py.",
                 "Correct the path. If it is a submodule, run `git submodule update --init`.",
             )
         return self._projects.at(folder)

@@ -40,7 +40,8 @@ def lines_of(
             if found := include_in(text):
                 included = path.parent / found.file
                 if "://" in text or not os.path.isfile(included):
-                    raise unusable(path, f"line {number} includes something that is not a file")
+                    what = "an address" if "://" in text else repr(found.file)
+                    raise unusable(path, f"line {number} includes {what}, which is not a file")
                 # As in pip, `-r` in a constraints file adds requirements.
                 if (included.resolve(), found.is_constraints) not in seen:
                     seen.add((included.resolve(), found.is_constraints))
