@@ -30,6 +30,7 @@ STATUSES = {
     "replayed": ["as-expected"],
     "facts": ["as-expected", "unexpected", "unexpected", "as-expected"],
     "git": ["as-expected"] * 2,
+    "members": ["as-expected"],
     "routes": ["as-expected"] * 9,
     "rerun": ["unexpected", "error", *["as-expected"] * 7],
 }
@@ -93,7 +94,7 @@ def test_it_verifies(name, project):
     assert verified["authentic"], verified["problem"]
     assert verified["in_toto"] == {"agrees": True, "problem": None}
     assert [cell["status"] for cell in verified["cells"]] == STATUSES[name]
-    rules = {"format-1": 1, "format-5": 3}.get(sample(name)[0].parent.name, 2)
+    rules = {"format-1": 1, "format-5": 3, "format-6": 3}.get(sample(name)[0].parent.name, 2)
     faults = [f"rules {rules}, which had known faults" in each for each in verified["warnings"]]
     assert (verified["rules"], any(faults)) == (rules, rules < 3)
     others = [each for each in verified["warnings"] if "known faults" not in each]
@@ -113,11 +114,13 @@ def test_it_unpacks_and_runs(name, stranger):
 
 @pytest.mark.container
 @pytest.mark.parametrize(
-    "name", ["path", "releases", "git", "rules", "recorded", "replayed", "facts"]
+    "name", ["path", "releases", "git", "rules", "recorded", "replayed", "facts", "members"]
 )
 def test_it_reruns_to_the_same_images_and_verdicts(name, stranger):
     repository = SAMPLES / "halves.git-bundle"
     clones = [f"--git={each}={repository}" for each in ("tag", "commit") if name == "git"]
+    if name == "members":
+        clones = [f"--git=sample-remote={SAMPLES.parent / 'format-6/remote.git-bundle'}"]
     cells = stranger.samerun("rerun", *sample(name), *clones, "--json").json["comparison"]["cells"]
     assert [cell["result"] for cell in cells] == ["same"] * len(STATUSES[name])
 
