@@ -61,7 +61,7 @@ def test_a_matrix_with_overrides_becomes_snapshots(init, files):
         (["lib1.0"], {"MODE": "quick", "LIB": "1.0"}),
         (["new", "new-2"], {"MODE": "quick", "LIB": "new"}),
     ]
-    assert written.checks["tests"]["pytest"] == ["tests"]
+    assert written.checks["tests-lib1.0"]["pytest"] == ["tests"]
     assert "test.pypy3.11-new" in written.notes and "tests: other" in written.notes
 
 
@@ -120,6 +120,17 @@ def test_hatch_test_has_hatchs_defaults(init, settings, arguments):
 def test_scripts_become_checks(init, scripts, expected):
     text = f"[envs.default]\ndependencies = ['pytest']\n[envs.default.scripts]\n{scripts}"
     assert init(in_pyproject(text) | {"sub/test_a.py": ""}).checks == {"tests": expected}
+
+
+def test_a_detached_environment_never_gets_the_projects_dependencies(init):
+    written = init(in_pyproject("[envs.test]\ndetached = true\ndependencies = ['pytest']"))
+    assert written.installs == {"current": {"requirements": ["pytest"], "dependencies": False}}
+
+
+def test_further_scripts_that_run_tests_are_named(init):
+    scripts = "test = 'pytest a'\nslow = 'pytest b'\nall = ['true', 'test']"
+    notes = init(in_pyproject(f"[envs.default.scripts]\n{scripts}")).notes
+    assert "script slow of default" in notes and "script all" not in notes
 
 
 def test_other_keys_are_named(init):

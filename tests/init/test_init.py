@@ -6,7 +6,7 @@ from samerun import api
 from samerun.core.plan.parse import parse_plan
 from samerun.errors import SamerunError
 from samerun.sources.poetry_versions import specifiers
-from support.small_projects import commit
+from support.small_projects import commit, write_files
 
 PROJECT = '[project]\nname = "My_Lib"\nversion = "1"\n'
 POETRY = '[build-system]\nrequires = ["poetry-core"]\n[tool.poetry]\nname = "my-lib"\n'
@@ -271,8 +271,8 @@ def test_outside_git_the_files_are_listed(init):
         ({"pyproject.toml": "tool.uv.package = 'no'"}, "tool.uv.package must be true or false"),
         ({"pyproject.toml": "tool.uv.workspace.members = 'a'"}, "tool.uv.workspace.members"),
         ({"pyproject.toml": "tool.poetry.group = []"}, "tool.poetry.group must be a table"),
-        ({"requirements.txt": "-r gone.txt"}, "line 1 includes something"),
-        ({"requirements.txt": "two words"}, "'two words' is not a requirement"),
+        ({"requirements.txt": "-r gone.txt"}, "line 1 includes 'gone.txt'"),
+        ({"requirements.txt": "two words"}, "line 1 is not a requirement"),
         ({"requirements.txt": "a".encode("utf-16")}, "requirements.txt is not UTF-8"),
     ],
 )
@@ -327,3 +327,19 @@ def test_hatchling_is_told_to_leave_the_results_out(project, before, after):
     project.write(".gitignore", before.encode())
     api.init(project.folder / "samerun.toml")
     assert (project.folder / ".gitignore").read_bytes() == after.encode()
+
+
+@pytest.mark.parametrize(
+    ("line", "more"),
+    [
+        ("mine @ https://me:hunter2@code.example/mine.zip", ""),
+        ("mine", "[tool.uv.sources]\nmine = {git = 'https://code.example/mine', extra = 'all'}"),
+    ],
+)
+def test_a_package_with_its_own_place_is_not_copied_from_a_large_extra(project, line, more):
+    extras = f"optional-dependencies.all = ['a', 'b', 'c', '{line}']"
+    settings = f"[project]\nname = 'lib'\nversion = '1'\n{extras}\n{more}"
+    write_files(project, {"pyproject.toml": settings, "tests/test_a.py": "import mine"})
+    draft = api.init(project.folder / "samerun.toml")
+    assert (draft.extras, draft.requirements, draft.pytest) == (["all"], ["pytest"], [])
+    assert "hunter2" not in str(draft)

@@ -109,6 +109,33 @@ def test_each_command_keeps_its_variables_and_its_packages(init):
     assert "later" not in written.plan.requirements and "installs again" in written.notes
 
 
+def test_variables_of_the_process_reach_only_their_own_session(init):
+    files = session("s.install('.')", "os.environ['B'] = '2'", "return s.run('pytest', '-q')")
+    files["noxfile.py"] += (
+        "os.environ['A'] = '1'\n@nox.session\ndef other(s):\n s.install('.')\n s.run('pytest')"
+    )
+    assert init(files).checks == {
+        "tests": {"pytest": ["-q"], "env": {"A": "1", "B": "2"}},
+        "tests-other": {"pytest": [], "env": {"A": "1"}},
+    }
+
+
+def test_what_is_under_an_unknown_condition_is_named(init):
+    files = session("s.install('.')", "if unknown(): s.env['A'] = '1'", "s.run('pytest')")
+    files["noxfile.py"] += "if unknown():\n @nox.session\n def more(s): s.run('pytest')"
+    notes = init(files).notes
+    assert "the variable in line 5" in notes and "(line 9): more" in notes
+
+
+def test_a_password_in_a_parameter_stays_out_of_the_plan(init):
+    text = (
+        "@nox.session\n@nox.parametrize('a', ['a<2', 'git+https://me:hunter2@code.example/a'])\n"
+        "def test(s, a):\n s.install('.', a)\n s.run('pytest')"
+    )
+    written = init({"pyproject.toml": PROJECT, "noxfile.py": text})
+    assert "installs from a URL" in written.notes and "hunter2" not in written.text
+
+
 def test_a_session_that_installs_nothing_leaves_that_to_the_usual_names(init):
     assert init(session("s.run('pytest')")).installs == {"current": {"groups": ["test"]}}
 
@@ -121,3 +148,8 @@ def test_a_noxfile_that_multiplies_is_refused(init):
     loops = " ".join(f"for x{number} in TEN" for number in range(12))
     with pytest.raises(SamerunError, match=r"noxfile\.py cannot be used: .* too many steps"):
         init({"noxfile.py": f"TEN = {list(range(10))}\nALL = [0 {loops}]"})
+
+
+def test_a_noxfile_that_joins_long_strings_is_refused(init):
+    with pytest.raises(SamerunError, match=r"noxfile\.py cannot be used: .* too many steps"):
+        init({"noxfile.py": f"A = '{'a' * 5000}'\nALL = [A.join(A) for _ in A]"})

@@ -179,7 +179,7 @@ def test_factors_become_snapshots_and_commands_become_checks(init, start, end):
         "dj52": (["pytest", "Django>=5.2", backport], None),
         "unit": (["old"], ["3.12"]),
     }
-    assert list(plan.checks) == ["tests", "tests-dj52", "tests-unit", "ruff"]
+    assert list(plan.checks) == ["tests-dj42", "tests-dj52", "tests-unit", "ruff"]
     old, new, unit, ruff = plan.checks.values()
     assert (old.snapshots, old.pytest) == (["dj42"], ["-k", "not slow", "tests"])
     assert old.before == [["python", "make_data.py", "quick"]]
@@ -301,6 +301,30 @@ def test_only_an_env_file_in_git_is_copied(init, project):
     assert "b.env" in written.notes and "c.env" in written.notes
 
 
+def test_a_file_that_has_no_requirements_is_not_quoted(init):
+    text = "[tox]\nenv_list = py, x\n[testenv]\ncommands = pytest\ndeps = x: -r .env"
+    written = init(FILES | {"tox.ini": text, ".env": "KEY=hunter2"})
+    assert "line 1 is not a requirement" in written.notes and "hunter2" not in written.text
+
+
+@pytest.mark.parametrize(
+    ("settings", "words"),
+    [
+        ("deps = -i https://me:hunter2@index.example", "may come from the public index"),
+        ("set_env = PIP_INDEX_URL = https://me:hunter2@index.example", "from the public index"),
+        ("commands_pre = uv sync -ihttps://me:hunter2@index.example", "option -i in"),
+        ("commands_pre = pip install --no-deps a", "--no-deps"),
+        ("commands_pre = pdm run prepare", "env of the script prepare"),
+        ("change_dir = ../other", "the folder that py changes to"),
+    ],
+)
+def test_what_would_change_the_result_is_named(init, settings, words):
+    script = "[tool.pdm.scripts]\nprepare = {cmd = 'true', env.A = '1'}"
+    text = f"[testenv]\ncommands = pytest\n{settings}"
+    written = init(FILES | {"pyproject.toml": PROJECT + script, "tox.ini": text})
+    assert words in written.notes and "hunter2" not in written.text
+
+
 def test_what_no_plan_can_have_is_named(init):
     text = (
         "[tox]\nenv_list = py312-{lin,win}\nrequires = tox-docker\nnovel = 1\n[testenv]\n"
@@ -329,6 +353,12 @@ def test_what_no_plan_can_have_is_named(init):
 def test_a_value_of_the_wrong_type_is_an_error(init, file, text, words):
     with pytest.raises(SamerunError, match=f"{file} cannot be used: {words}"):
         init({file: text})
+
+
+def test_a_long_value_that_is_repeated_is_refused(init):
+    text = f"[testenv]\nset_env = A = {'a' * 10**6}\ndeps = {'{env:A}' * 10**4}"
+    with pytest.raises(SamerunError, match=r"tox\.ini cannot be used: .* without end"):
+        init({"tox.ini": text})
 
 
 PIECES = [*'{}[]:,-! "\\', "\n ", "py311", "pytest", "python", "-m", "{[testenv]deps}", "{1-999}"]

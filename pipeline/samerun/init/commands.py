@@ -38,6 +38,7 @@ _HARMLESS_VARIABLES = re.compile(
     r"UV_(PROJECT_ENVIRONMENT|PYTHON|FROZEN|LOCKED)|PIP_DISABLE_PIP_VERSION_CHECK|VIRTUAL_ENV"
     r"|PDM_IGNORE_SAVED_PYTHON|COVERAGE_FILE"
 )
+_INDEX_VARIABLE = re.compile(r"(PIP|UV)_((EXTRA_)?INDEX_URL|(DEFAULT_)?INDEX|FIND_LINKS)")
 _INSTALLER_OPTIONS = {
     "PIP_CONSTRAINT": "-c",
     "UV_CONSTRAINT": "-c",
@@ -81,6 +82,8 @@ def work_of(environment: Environment, declared: Declared, file: str) -> Work:
             continue
         if not (folder := _folder(command, declared.folder)):
             words, arguments = [words[0], *_from_the_top(words[1:])], _from_the_top(arguments)
+            if not re.fullmatch(r"/src|/(tmp|venv)(/.*)?", _path_in_a_cell(command)):
+                work.left_out.append(f"the folder that {environment.name} changes to")
         earlier = [_preparation(step, folder, env, declared.folder) for step in before]
         check = DraftCheck(words, False, earlier, env, cwd=folder or None)
         is_usable = command.must == "pass" and not re.search(f"{UNKNOWN}|://", "".join(words))
@@ -143,6 +146,8 @@ def _variables(command: Command, work: Work, file: str) -> dict[str, str]:
             continue
         if is_plain and name in _INSTALLER_OPTIONS:
             work.needs.add(file, [f"{_INSTALLER_OPTIONS[name]} {word}" for word in value.split()])
+        elif _INDEX_VARIABLE.fullmatch(name):
+            work.needs.add(file, ["--index-url"])  # for its note, which never has the address
         elif is_plain and not _FOR_THE_INSTALLER.fullmatch(name):
             env[name] = value
         else:
@@ -150,9 +155,13 @@ def _variables(command: Command, work: Work, file: str) -> dict[str, str]:
     return env
 
 
+def _path_in_a_cell(command: Command) -> str:
+    return posixpath.normpath(posixpath.join("/src", command.folder))
+
+
 def _folder(command: Command, project: Path) -> str:
     """The project's subfolder in which the command runs. Empty for its top, or a scratch folder."""
-    path = posixpath.normpath(posixpath.join("/src", command.folder))
+    path = _path_in_a_cell(command)
     inside = path.removeprefix("/src/")
     return inside if inside != path and os.path.isdir(project / inside) else ""
 

@@ -75,3 +75,14 @@ class Draft:
     snapshots: dict[str, DraftSnapshot]
     checks: dict[str, DraftCheck]
     notes: list[str]
+
+    @property
+    def extras(self) -> list[str]:
+        """The project's own extras that are installed with the first snapshot."""
+        return next(iter(self.snapshots.values())).extras
+
+    @property
+    def pytest(self) -> list[str]:
+        """pytest's arguments in the first check."""
+        first = next(iter(self.checks.values()))
+        return first.arguments if first.is_pytest else []

@@ -10,13 +10,14 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from samerun.advice.modules import brings
 from samerun.errors import SamerunError
-from samerun.init.declared import PYPROJECT
+from samerun.init.declared import PYPROJECT, Declared
 from samerun.init.needs import Needs
 from samerun.init.python_source import read_code
-from samerun.project.settings_files import MAX_SETTINGS_BYTES
+from samerun.project.settings_files import MAX_SETTINGS_BYTES, at, table
 
 _TEST_CODE = re.compile(r"((.*/)?(test_[^/]*|[^/]*_test|tests?|conftest)|(tests?|testing)/.*)\.py")
 _FOR_DEVELOPMENT = re.compile(r"\bdev(el|elop|elopment)?\b")
@@ -72,7 +73,9 @@ def add_imported(needs: Needs, modules: Mapping[str, bool]) -> list[str]:
                 continue
             if not is_extra:
                 needs.add_group(name)
-            elif len({package for package, _ in named}) <= _MOST_IN_A_FEATURE:
+            elif len({package for package, _ in named}) <= _MOST_IN_A_FEATURE or any(
+                _has_own_place(line, declared) for line in fitting
+            ):
                 needs.add_extra(name)
             else:  # the rest of a large extra would turn on features that the tests may not expect
                 needs.add(PYPROJECT, fitting)
@@ -82,6 +85,13 @@ def add_imported(needs: Needs, modules: Mapping[str, bool]) -> list[str]:
         else:
             notes += unused[:1]
     return notes
+
+
+def _has_own_place(line: str, declared: Declared) -> bool:
+    """Whether the package has a URL or a source of uv, which a copy of its line could lose."""
+    requirement = Requirement(line)
+    sources = map(canonicalize_name, table(at(declared.tool, "uv", "sources")))
+    return bool(requirement.url) or canonicalize_name(requirement.name) in sources
 
 
 def _named(lines: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from samerun.init.environment import UNKNOWN
 from samerun.init.needs import Needs
-from samerun.project.settings_files import at
+from samerun.project.settings_files import at, table
 
 Options = list[tuple[str, str]]
 
@@ -69,6 +69,8 @@ def without_launcher(words: list[str], needs: Needs, file: str) -> list[str]:
     if words[0] == "uv" or needs.is_empty:
         _sync(words[0], options, needs, file)
     script = at(needs.declared.tool, "pdm", "scripts", rest[0]) if words[0] == "pdm" else None
+    for key in sorted(table(script).keys() & {"env", "env_file", "working_dir"}):
+        needs.notes.append(f"Left out of PDM: {key} of the script {rest[0]}.")
     return rest if script is None else _pdm_script(script) + rest[1:]
 
 
@@ -88,7 +90,7 @@ def _split(words: Sequence[str], stop: bool = False) -> tuple[Options, list[str]
             return options, [*others, *([] if word == "--" else [word]), *remaining]
         if not word.startswith("-"):
             others.append(word)
-        elif found := re.fullmatch(r"(--[\w-]+)=(.*)|(-[rceGE])=?(.+)|-d(G)(.*)", word):
+        elif found := re.fullmatch(r"(--[\w-]+)=(.*)|(-[rceifGE])=?(.+)|-d(G)(.*)", word):
             option, value = found[1] or found[3] or "-G", found[2] or found[4] or found[6]
             options.append((option, value or next(remaining, "")))
         elif _TAKES_A_VALUE.fullmatch(word) and word != "--no-index":
@@ -113,6 +115,8 @@ def _pip_install(arguments: Sequence[str], needs: Needs, file: str) -> None:
     needs.add(file, known)
     if ("--no-deps", "") in options:
         needs.has_project = had_project
+        if any(not re.match(r"(-e |--editable )?(\.|/src)/?(\[|$)", line) for line in known):
+            needs.notes.append(f"Left out: the installer's option --no-deps in {file}.")
 
 
 def _sync(tool: str, options: Options, needs: Needs, file: str) -> None:

@@ -29,6 +29,7 @@ class _PlacedCheck:
     check: DraftCheck
     names: list[str]
     places: dict[str, list[str]] = field(default_factory=dict)
+    labels: set[str] = field(default_factory=set)  # of the environments whose tests it runs
 
 
 class Matrix:
@@ -73,7 +74,7 @@ class Matrix:
                 for check in by_python[python][1]:
                     own = f"{MAIN_CHECK}-{label}" if label else MAIN_CHECK
                     names = [own] if of_member else [MAIN_CHECK, own]
-                    self._add_check(check, names, name, python)
+                    self._add_check(check, names, name, python).labels.add(label)
 
     def add_linter(self, linter: Linter) -> None:
         """Add a check on one Python. It gets its own snapshot only if the tests' would not do."""
@@ -126,9 +127,13 @@ class Matrix:
     def finish(self) -> tuple[dict[str, DraftSnapshot], dict[str, DraftCheck]]:
         """The snapshots and checks by name, without a `python` or `snapshots` that says "all"."""
         checks: dict[str, DraftCheck] = {}
+        labels = {label for placed in self._checks for label in placed.labels}
         for placed in self._checks:
+            # `--check tests` is not to run one part of a matrix as if it were the whole.
+            is_a_part = "" not in placed.labels and placed.labels != labels
+            fitting = placed.names[-1:] if is_a_part else placed.names
             for names, pythons in self._rectangles(placed.places):
-                free = [name for name in placed.names if name not in checks]
+                free = [name for name in fitting if name not in checks]
                 free.append(next(name for name in numbered(placed.names[-1]) if name not in checks))
                 some = names if len(names) < len(self.snapshots) else None
                 checks[free[0]] = replace(placed.check, snapshots=some, python=pythons)
@@ -192,7 +197,9 @@ class Matrix:
         snapshot.requirement_files = from_top(needs.files)
         snapshot.extras, snapshot.groups = [*needs.extras], [*needs.groups]
         snapshot.requirements = [*needs.requirements]
-        if not needs.has_project and needs.declared.declares_dependencies:
+        # Also if the project has no dependencies yet: the runner would not install later ones.
+        may_depend = needs.declared.is_project or needs.declared.declares_dependencies
+        if may_depend and not needs.has_project:
             snapshot.dependencies = False
         return snapshot
 
@@ -206,11 +213,14 @@ class Matrix:
         self.snapshots[name], self.needs[name] = snapshot, needs
         return name
 
-    def _add_check(self, check: DraftCheck, names: list[str], snapshot: str, python: str) -> None:
+    def _add_check(
+        self, check: DraftCheck, names: list[str], snapshot: str, python: str
+    ) -> _PlacedCheck:
         placed = next((placed for placed in self._checks if placed.check == check), None)
         if placed is None:
             self._checks.append(placed := _PlacedCheck(check, names))
         placed.places.setdefault(snapshot, []).append(python)
+        return placed
 
     def _rectangles(self, places: dict[str, list[str]]) -> list[tuple[list[str], list[str] | None]]:
         """Pairs of a check's `snapshots` and `python` that together give exactly these places."""

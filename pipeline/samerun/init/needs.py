@@ -30,7 +30,7 @@ _FOLDER = re.compile(
 )
 _NAME = re.compile(r"[A-Za-z0-9]([\w.-]*[A-Za-z0-9])?", re.ASCII)
 _OPTION = re.compile(r"(--[\w-]+|-\w)[\s=]*(.*)")
-_MIRROR = {"-i", "-f", "--index-url", "--extra-index-url", "--find-links", "--index"}
+_NAMES_AN_INDEX = re.compile(r"-[if]|--((extra-)?index-url|(default-)?index|find-links)")
 _HARMLESS = {
     *("-U", "--upgrade", "-q", "--quiet", "-v", "--verbose", "--force-reinstall", "--reinstall"),
     *("--no-cache-dir", "--no-cache", "--disable-pip-version-check", "--prefer-binary"),
@@ -157,8 +157,12 @@ class Needs:
                 self.notes.append(f"Left out: the lowest indirect dependencies, as in {file}.")
         elif option == "--locked":
             self.follows_lock = True
-        elif option in _MIRROR:
-            self.notes.append(f"{file} names an index. samerun uses those in pip's settings.")
+        elif _NAMES_AN_INDEX.fullmatch(option):
+            self.notes.append(
+                f"{file} names an index. samerun uses those in pip's settings. Before the first "
+                "run, put it there or move these lines to a requirements file. Otherwise a package "
+                "of the same name may come from the public index."
+            )
         elif option not in _HARMLESS:
             self.notes.append(f"Left out: the installer's option {option} in {file}.")
 
@@ -185,7 +189,8 @@ class Needs:
         self.by_address.append(what)
         self.notes.append(
             f"Left out: {what} of {file}, which is given by URL or path. Move it to a dependency "
-            "group or a requirements file, and name that in the plan."
+            "group or a requirements file, and name that in the plan. Until then, whatever "
+            "requires its name gets a package from the index."
         )
 
     def _read_file(self, path: Path) -> None:
@@ -195,7 +200,7 @@ class Needs:
             if is_location(line.text):
                 self._refer_to([line.text])
             elif not line.text.startswith("-"):
-                self._refer_to([str(_requirement(line.file, line.text))])
+                self._refer_to([str(_requirement(line.file, line.text, line.number))])
 
     def _refer_to(self, lines: Iterable[str]) -> None:
         """Note what these lines bring, with the project's own extras that they name."""
@@ -222,12 +227,13 @@ def unreadable(error: SamerunError, folder: Path) -> str:
     return error.problem
 
 
-def _requirement(path: Path, line: str) -> Requirement:
+def _requirement(path: Path, line: str, number: int | None = None) -> Requirement:
+    """Parse a line. One with a `number` is of an included file, which may hold secrets."""
     try:
         return Requirement(without_options(line))
     except (InvalidRequirement, RecursionError):
-        shown = re.split(r"[@:]", line)[0][:80]
-        raise unusable(path, f"{shown!r} is not a requirement") from None
+        shown = f"line {number}" if number else repr(re.split(r"[@:]", line)[0][:80])
+        raise unusable(path, f"{shown} is not a requirement") from None
 
 
 def _parsed(lines: Iterable[str]) -> list[Requirement]:

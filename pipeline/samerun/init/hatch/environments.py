@@ -74,7 +74,8 @@ def _environments(tables: Table, name: str, path: Path) -> Iterator[Environment]
         tests = _test_commands(name, settings, scripts, candidates)
         linting = [one for one in own_scripts if _calls(scripts.commands(one), _LINTS)]
         if tests or not linting:
-            yield replace(base, commands=base.commands + tests)
+            left_out = base.left_out + _further_tests(name, scripts, own_scripts, tests)
+            yield replace(base, commands=base.commands + tests, left_out=left_out)
         for script in linting:
             commands = scripts.commands(script)
             yield replace(
@@ -132,6 +133,16 @@ def _test_commands(
             return commands
     # Its users type `hatch run test:pytest`.
     return scripts.commands("pytest") if FOR_TESTS.fullmatch(name) else []
+
+
+def _further_tests(name: str, scripts: Scripts, own: list[str], taken: list[Command]) -> list[str]:
+    """In words, the scripts that run more than the tests `taken`. Usual names run the same."""
+    found = []
+    for script in own:
+        others = [command for command in scripts.commands(script) if command not in taken]
+        if script not in (*_SCRIPT_NAMES, "run-cov") and _calls(others, _TESTS):
+            found.append(f"the script {script} of {name}, which also runs tests")
+    return found
 
 
 def _test_arguments(settings: Table) -> str:

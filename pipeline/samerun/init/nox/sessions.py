@@ -17,7 +17,7 @@ from samerun.init.environment import (
 )
 from samerun.init.keys import unknown_keys
 from samerun.init.nox.steps import NotPlain, Steps
-from samerun.init.nox.values import OPAQUE, Values, as_word, dotted
+from samerun.init.nox.values import ENVIRON, OPAQUE, Values, as_word, dotted
 from samerun.init.python_source import read_source
 from samerun.project.settings_files import listed, unusable
 
@@ -40,7 +40,7 @@ def read_nox(folder: Path) -> Runner | None:
     path = folder / FILE
     if not (text := read_source(path)):
         return None
-    runner, values, names = Runner("nox", FILE, []), Values(), dict[str, Any]()
+    runner, values, names = Runner("nox", FILE, []), Values(), dict[str, Any]({ENVIRON: {}})
     try:
         with warnings.catch_warnings(action="ignore"):
             module = ast.parse(text)
@@ -48,6 +48,7 @@ def read_nox(folder: Path) -> Runner | None:
         for function in module.body:
             if isinstance(function, ast.FunctionDef):
                 runner.environments += _sessions(function, values, names)
+            runner.environments += _nested_sessions(function)
             if len(runner.environments) > MAX_ENVIRONMENTS:
                 raise ValueError(f"it has over {MAX_ENVIRONMENTS:,} sessions")
     except SyntaxError as error:
@@ -100,11 +101,22 @@ def _sessions(
             yield environment
 
 
+def _nested_sessions(statement: ast.stmt) -> Iterator[Environment]:
+    """The sessions that are defined inside a statement, such as an `if` or a loop."""
+    for node in ast.walk(statement):
+        if isinstance(node, ast.FunctionDef) and node is not statement:
+            called = (one.func if isinstance(one, ast.Call) else one for one in node.decorator_list)
+            if any(dotted(name).rpartition(".")[2] == "session" for name in called):
+                yield Environment(node.name, node.name, obstacle=_NOT_PLAIN.format(node.lineno))
+
+
 def _environment(
     session: str, python: Any, row: dict[str, Any], options: dict[str, Any], names: dict[str, Any]
 ) -> Environment:
     """A session before its steps, named much as by `nox --list`."""
     own = {key: as_word(value) for key, value in row.items() if key != "python"}
+    # Names go into the plan, and a URL may have a password.
+    own = {key: re.sub(r"(?<=://)[^/]*@", "", word) for key, word in own.items()}
     version = python if isinstance(python, str) else ""
     name = f"{session}-{version}" if version else session
     name += f"({', '.join(f'{key}={word}' for key, word in own.items())})" if own else ""

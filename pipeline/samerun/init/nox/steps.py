@@ -8,7 +8,8 @@ from typing import Any
 
 from samerun.init.environment import UNKNOWN, Command, Environment
 from samerun.init.keys import unknown_keys
-from samerun.init.nox.values import OPAQUE, Values, as_word, dotted
+from samerun.init.nox.values import ENVIRON, OPAQUE, Values, as_word, dotted
+from samerun.project.settings_files import table
 
 Names = MutableMapping[str, Any]
 
@@ -31,7 +32,8 @@ class Steps:
     def __init__(self, environment: Environment, values: Values, module: Mapping[str, Any]) -> None:
         self._environment = environment
         self._values = values
-        self._module = dict(module)
+        self._environ = dict(table(module.get(ENVIRON)))
+        self._module = {**module, ENVIRON: self._environ}
         self._variables: dict[str, str] = {}
         self._folder = ""
         self._facts: dict[str, Any] = {}
@@ -55,7 +57,9 @@ class Steps:
         for statement in statements:
             self._values.step()
             match statement:
-                case ast.Return():
+                case ast.Return(value=returned):
+                    if returned and self._uses_session(returned, names):
+                        self.follow([ast.Expr(returned, lineno=statement.lineno)], names, depth)
                     return True
                 case ast.Expr(value=ast.Call() as call):
                     self._statement_call(statement, call, names, depth)
@@ -108,12 +112,18 @@ class Steps:
             raise NotPlain(statement)
         for node in nodes:
             match node:
-                case (
-                    ast.Name(id=name, ctx=ast.Store())
-                    | ast.Subscript(value=ast.Name(id=name), ctx=ast.Store())
-                    | ast.Attribute(value=ast.Name(id=name), attr="append" | "extend" | "update")
-                ):
+                case ast.Name(id=name, ctx=ast.Store()):
                     names[name] = OPAQUE
+                case (
+                    ast.Subscript(value=changed, ctx=ast.Store() | ast.Del())
+                    | ast.Attribute(
+                        value=changed, attr="append" | "extend" | "insert" | "update" | "setdefault"
+                    )
+                ):
+                    if isinstance(changed, ast.Name):
+                        names[changed.id] = OPAQUE
+                    elif isinstance(variables := names.get(dotted(changed)), dict):
+                        variables[f"in line {statement.lineno}"] = OPAQUE  # as of `session.env`
 
     def _uses_session(self, tree: ast.AST, names: Names) -> bool:
         """Whether it may install or run something: by a call on the session, or with it."""
@@ -180,7 +190,8 @@ class Steps:
             own = keywords.get("env") or {}
             if not isinstance(own, dict):
                 own = {"in `env`": OPAQUE}
-            given = {name: value for name, value in (self._variables | own).items() if value}
+            all_set = self._environ | self._variables | own
+            given = {name: value for name, value in all_set.items() if value}
             variables = {str(name): as_word(value) for name, value in given.items()}
             if method == "install":
                 words = ["pip", "install", *words]

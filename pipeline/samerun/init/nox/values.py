@@ -15,6 +15,8 @@ from samerun.init.environment import UNKNOWN
 
 OPAQUE: Any = object()  # a value that only running the file would reveal
 
+ENVIRON = "os.environ"  # the name of the variables that the file itself sets
+
 _MOST_STEPS = 200_000
 _LONGEST = 10_000  # for a string or list, since a few lines can double one again and again
 _FACTS = {
@@ -24,7 +26,6 @@ _FACTS = {
     "os.name": "posix",
     "os.sep": "/",
     "os.pathsep": ":",
-    "os.environ": {},
 }
 _COMPARISONS: dict[type, Callable[[Any, Any], object]] = {
     ast.Eq: operator.eq,
@@ -81,7 +82,10 @@ class Values:
             value = self._of(node, names)
         except (TypeError, LookupError, AttributeError):  # as for any operation on OPAQUE
             return OPAQUE
-        return OPAQUE if isinstance(value, str | list) and len(value) > _LONGEST else value
+        if isinstance(value, str | list) and len(value) > _LONGEST:
+            self._steps += len(value) // 100  # for the time that it took to make
+            return OPAQUE
+        return value
 
     def items(self, nodes: list[ast.expr], names: Mapping[str, Any]) -> list[Any]:
         """The values of a list's or a call's items, with the starred ones spliced in."""

@@ -17,6 +17,7 @@ from samerun.sources.folder import in_git
 from samerun.sources.git import git
 
 _MOST_STEPS = 20_000  # substitutions for one environment, since references can multiply
+_CHARACTERS_IN_A_STEP = 1000
 _MOST_DEPTH = 20
 _NAME = "\1"  # stands for `{env_name}` until the word around it is known
 _REFERENCE = re.compile(r"^\{\[(.+)\]([\w-]+)(?::(.*))?\}$", re.MULTILINE)
@@ -117,6 +118,7 @@ class ToxSettings:
 
         while (replaced := _INNERMOST.sub(value_of, text)) != text:
             text = replaced
+        self._steps += len(text) // _CHARACTERS_IN_A_STEP
         return text if depth else re.sub(r"\\([{}])", r"\1", text)
 
     def _referred(self, reference: re.Match[str]) -> str:
