@@ -261,7 +261,7 @@ class Results:
         }
         return cls(plan, cells, folders, shown)
 
-    @cached_property
+    @property
     def failures(self) -> list[Failure]:
         """The cells' unexpected tracebacks and outputs, each once, with the cells that share it."""
         return group_failures({result.cell: result.unexpected_tracebacks for result in self.cells})
