@@ -72,7 +72,7 @@ def test_a_rerun_clones_only_from_where_its_user_says(project, upstream, make_pr
     forget(project, upstream)
     moved = shutil.move(upstream.folder, tmp_path / "moved")
 
-    assert b"--git SNAPSHOT=URL" in contents(bundle_of(project))["README.md"]
+    assert b"--git NAME=URL" in contents(bundle_of(project))["README.md"]
     assert "--git up=URL" in rerun(project, project, status=2).err
     commit(other := make_project(tmp_path / "other"), {"show": "false"}, tag="v1.0")
     refusal = rerun(project, project, f"--git=up={other.folder}", status=2).err
@@ -150,6 +150,6 @@ def test_a_branch_of_another_repository_is_another_snapshot(
     fork.git("switch", "work")
     commit(fork, {"docs/é.txt": "two"})
     project.plan(HEAD, snapshot(fork, "work"), SHOW)
-    assert "git of the snapshot 'up' changed" in project.samerun("run", status=2).err
+    assert "git of the snapshot 'up' changed" in project.samerun("run", "--locked", status=2).err
     project.samerun("lock")
     assert source(project)["commit"] == fork.git("rev-parse", "HEAD").strip()

@@ -60,7 +60,10 @@ def test_the_system(project, runtime):
     failed = [name for name in (*PROBES, "own") if cells[name]["status"] != "as-expected"]
     assert not failed, [project.result(cells[name], "log.txt").read_text() for name in failed]
     for name, (_, advice) in MISSING.items():
-        (warning,) = cells[name]["warnings"]
+        warning, *others = cells[name]["warnings"]
+        assert [other.endswith("git = true") for other in others] == (
+            [True] if name == "git" else []
+        )
         assert warning.startswith(f"the image lacks {name}.") and warning.endswith(advice)
         assert warning in done.err
     assert "passed without find" in cells["find"]["error"]

@@ -140,7 +140,7 @@ def test_an_untidy_plan_and_untidy_names_just_work(project):
         ({}, {"self": ".", "up": "self/.."}, "", "the link up leads out of the tree"),
         ({"big.bin": POINTER}, {}, "", "LFS pointer in place of a file: big.bin"),
         ({"Read.me": "", "READ.me": ""}, {}, "", "'READ.me' and 'Read.me'"),
-        ({"pyproject.toml": "[project"}, {}, "", "pyproject.toml is not valid"),
+        ({"pyproject.toml": "[project"}, {}, "", "pyproject.toml cannot be used"),
     ],
 )
 @pytest.mark.usefixtures("locked")
@@ -188,7 +188,10 @@ def test_the_version_and_the_lock_follow_the_working_tree(project):
     assert wheel() == f"tiny-2.1.dev0+g{head[:9]}.d{datetime.now(UTC):%Y%m%d}-py3-none-any.whl"
 
     source = project.write("fast.c", "")
-    assert "now has code to compile" in project.samerun("run", status=2).err
+    assert "now has code to compile" in project.samerun("run", "--locked", status=2).err
     source.unlink()
     project.write("pyproject.toml", settings('dependencies = ["greeter"]'))
-    assert "dependencies of the snapshot 'here' changed" in project.samerun("run", status=2).err
+    assert (
+        "dependencies of the snapshot 'here' changed"
+        in project.samerun("run", "--locked", status=2).err
+    )

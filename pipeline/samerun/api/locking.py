@@ -30,7 +30,7 @@ def current_locks(
     """The locks, up to date for `only` these variants or for all. Raises if that is not allowed."""
     project = files.project
     found = read_locks(project)
-    if project.is_unpacked and found:
+    if found and (project.is_unpacked or not found.locks.is_pair):
         locking = Locking.NEVER
     if found is None:
         if locking is Locking.NEVER:

@@ -101,6 +101,11 @@ class Locks:
             return f"{variant} is yet to be locked"
         return self.stale_beside_pending(plan)
 
+    @property
+    def is_pair(self) -> bool:
+        """Whether the two were written together, and the snapshot lock has not been edited."""
+        return self.images.request.get("snapshots") == self.snapshots.digest()
+
     def variants(self, plan: Plan, snapshot: str) -> list[Variant]:
         """The snapshot's variants, without those that are yet to be locked."""
         return [variant for variant in plan.variants(snapshot) if not self.is_pending(variant)]
