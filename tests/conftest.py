@@ -27,9 +27,12 @@ os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.enviro
 
 def pytest_addoption(parser):
     parser.addoption("--quick", action="store_true", help="leave out containers and slow tests")
+    parser.addoption("--all", action="store_true", help="also run the tests marked `long`")
 
 
 def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--all"):
+        items[:] = [item for item in items if not item.get_closest_marker("long")]
     if config.getoption("--quick"):
         heavy = {"container", "docker", "needs", "slow"}
         items[:] = [item for item in items if heavy.isdisjoint(m.name for m in item.iter_markers())]

@@ -47,6 +47,7 @@ class Model:
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_inspect_is_released_replayed_rerun_and_mended(project):
     def enter(line, *more, provider=None, status=0):
         """Type a line of the page. Only a command that has a provider gets the key."""

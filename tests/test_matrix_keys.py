@@ -133,7 +133,7 @@ def test_locks_follow_edited_requirements_and_cannot_contradict_them(project, se
     first, second = lock["images"]
     first["snapshots"], second["snapshots"] = second["snapshots"], first["snapshots"]
     file.write_text(json.dumps(lock))
-    assert "does not meet web" in project.samerun("run", status=2).err
+    assert "does not meet web" in project.samerun("run", "--locked", status=2).err
 
 
 @pytest.mark.parametrize(
@@ -182,6 +182,7 @@ def test_a_plan_without_a_snapshot_and_what_before_does(project):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_the_oldest_and_the_free_threaded_python(project):
     write_files(
         project,

@@ -111,6 +111,7 @@ def test_a_file_that_the_package_needs_and_the_wheel_lacks_is_an_error(lacking, 
     assert bool(cell["warnings"]) == (name == "only_tests")
 
 
+@pytest.mark.long
 def test_following_the_printed_lines_gets_psycopg2(project):
     lines = ['requirements = ["psycopg2"]']
     for key in ("from_source", "programs"):

@@ -17,6 +17,7 @@ from support.provider import Provider
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_three_workers_give_a_local_runs_bundle_although_one_is_killed(greeters, tmp_path):
     marker = uuid.uuid4().hex
     greeters.write("data/large", bytes(range(256)) * 20_000)

@@ -377,6 +377,7 @@ def test_a_replay_cannot_be_sealed_as_a_release(released, project):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_nobody_reruns_the_failover_diagnostic_with_no_network(project, make_project, tmp_path):
     shutil.copytree(REPOSITORY / "diagnostics/failover", project.folder / "diagnostics/failover")
     for folder in ("containers", "snapshots"):

@@ -29,6 +29,7 @@ CALLS = {
 
 @pytest.mark.container
 @pytest.mark.needs("uv")
+@pytest.mark.long
 def test_litellms_fallback_contradicts_the_plan(greeters, tmp_path):
     greeters.write("ask.py", ASK)
     checks = [

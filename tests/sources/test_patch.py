@@ -102,4 +102,4 @@ def test_a_mutant_runs_its_patched_code_and_its_lock_follows_the_patch(greeters)
     }
 
     greeters.write("rude.diff", patch.replace("Bye", "Go"))
-    assert "rude.diff changed" in greeters.samerun("run", status=2).err
+    assert "rude.diff changed" in greeters.samerun("run", "--locked", status=2).err
