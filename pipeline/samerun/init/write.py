@@ -79,6 +79,8 @@ def _lines(draft: Draft) -> Iterator[str]:
     for note in draft.notes:
         yield from _comment(note)
     yield from _settings(draft, *_NEEDS)
+    if not draft.requirements:
+        yield "requirements = []  # further packages for every cell"
     if draft.pins:
         yield f"pins = {_string(draft.pins)}  # decides the versions"
     programs = _array("programs", draft.programs) if draft.programs else '# programs = ["git"]'
