@@ -28,7 +28,8 @@ class Written:
         for name, own in top["snapshots"].items():
             found[name] = {key: own[key] for key in own.keys() - {"path", "include"}}
             for key in top.keys() & {"requirements", "groups", "requirement_files"}:
-                found[name][key] = top[key] + own.get(key, [])
+                if top[key]:
+                    found[name][key] = top[key] + own.get(key, [])
             if "pins" in top:
                 found[name]["pins"] = top["pins"]
         return found
