@@ -121,7 +121,10 @@ def forget_trees(project, names):
     """Make the shared cache forget each small tree with one of these files. Returns those found."""
     forgotten = set()
     for pointer in Path(project.environment["SAMERUN_CACHE"], "trees").glob("[0-9a-f]*"):
-        index = cached(project, pointer.read_text().split()[1])
+        try:
+            index = cached(project, pointer.read_text().split()[1])
+        except FileNotFoundError:  # another test has just forgotten one of its own
+            continue
         small = index.exists() and index.stat().st_size < 1000
         if small and (built := json.loads(index.read_text()).keys() & names):
             forgotten |= built
