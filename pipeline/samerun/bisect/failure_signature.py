@@ -16,6 +16,8 @@ from samerun.core.text import short_list
 Kind = Literal["good", "bad", "skip"]
 
 WHOLE_CHECK = "the whole check"  # stands for a test, if the check broke down without outcomes
+TIME_OUT = "a time-out"
+IN_BEFORE = "a failure in `before`"
 
 _LONGEST_LINE = 200
 _LINES_OF_A_MESSAGE = 3
@@ -43,6 +45,8 @@ class Failure(Model):
     matches: list[str]  # patterns that its message has
     line: str = ""  # the message's main line, for people
     place: str = ""  # of a failed assertion: the lines of the user's files that led to it
+    text: str = ""  # its messages and its traceback or stack, which `--match` searches
+    lacks_api: bool = False  # the check has asked for a module, name or argument that is not there
 
 
 class Observation(Model):
@@ -55,6 +59,13 @@ class Observation(Model):
     trouble: str | None = None  # why the run says nothing, such as that it could not be installed
     is_installed: bool = True
     needs_other_python: bool = False
+    seconds: float = 0
+    output: str = ""  # the end of what it printed
+    measured: str = ""  # the file that measure.py wrote, if the check runs under that
+
+    @property
+    def is_hang(self) -> bool:
+        return any(self.failures[test].cause == TIME_OUT for test in self.unexpected)
 
     @property
     def first_failure(self) -> Failure | None:
