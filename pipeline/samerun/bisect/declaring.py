@@ -20,7 +20,7 @@ _SPARE_SECONDS = 30
 def declared_checks(
     name: str, check: Table, snapshots: list[str], failing: Mapping[str, Mapping[str, Failure]]
 ) -> Table:
-    """The plan's checks, which run on `snapshots`. `failing` has some of those, and their failures."""
+    """The plan's checks, which run on `snapshots`. `failing` has the failures of some of them."""
     good = [snapshot for snapshot in snapshots if snapshot not in failing]
     own = [rule | {"snapshot": good} for rule in check.get("expect", ())]
     check = check | {"snapshots": snapshots}
