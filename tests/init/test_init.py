@@ -273,7 +273,7 @@ def test_outside_git_the_files_are_listed(init):
         ({"pyproject.toml": "tool.poetry.group = []"}, "tool.poetry.group must be a table"),
         ({"requirements.txt": "-r gone.txt"}, "line 1 includes 'gone.txt'"),
         ({"requirements.txt": "two words"}, "line 1 is not a requirement"),
-        ({"requirements.txt": "a".encode("utf-16")}, "requirements.txt is not UTF-8"),
+        ({"requirements.txt": "é".encode("latin-1")}, "requirements.txt is not UTF-8"),
     ],
 )
 def test_bad_settings_are_named_and_nothing_is_written(init, project, files, words):

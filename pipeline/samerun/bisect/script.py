@@ -14,7 +14,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from samerun.bisect.requirement_files import read_requirements
 from samerun.core.formats.document import Platform
+from samerun.core.plan.values import program_spec
 from samerun.errors import SamerunError
 from samerun.project.derived_plans import Table
 from samerun.sources.edits import hidden_from_git
@@ -39,11 +41,15 @@ class ScriptOptions:
         requirements: More packages, such as "numpy<2".
         inputs: More files or folders that it reads.
         timeout: The seconds after which one run counts as timed out.
+        requirement_files: Requirements files or locks that list more packages.
+        build_programs: The conda-forge packages that building the package under test needs.
     """
 
     requirements: Sequence[str] = ()
     inputs: Sequence[str | os.PathLike[str]] = ()
     timeout: int | None = None
+    requirement_files: Sequence[str | os.PathLike[str]] = ()
+    build_programs: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -68,7 +74,10 @@ class Script:
         return bool(is_named or not re.search(r"__main__|^test\w*\(", self.text, re.MULTILINE))
 
     def plan(self, package: str | None, platform: Platform) -> Table:
-        """A plan without snapshots. The script's own requirement of `package` is left out."""
+        """A plan without snapshots. The script's own requirement of `package` is left out.
+
+        Its extras and the build programs are keys of a snapshot, so `snapshot_keys` has them.
+        """
         named = [(canonicalize_name(needed.name), str(needed)) for needed in self.requirements]
         lines = [line for name, line in named if name != package]
         target = f"./{self.path}" if self.path.startswith(("-", "@")) else self.path
@@ -89,6 +98,11 @@ class Script:
             "checks": {CHECK: inputs | how | {"timeout": self.options.timeout or DEFAULT_TIMEOUT}},
         }
 
+    def snapshot_keys(self, package: str | None) -> Table:
+        """The keys that the script adds to each snapshot of `package` that has a source."""
+        keys = {"extras": self.extras_of(package), "build_programs": [*self.options.build_programs]}
+        return {key: value for key, value in keys.items() if value}
+
     def extras_of(self, package: str | None) -> list[str]:
         own = (each for each in self.requirements if canonicalize_name(each.name) == package)
         return sorted({extra for each in own for extra in each.extras})
@@ -98,6 +112,10 @@ class Script:
         words = [self.given, *more, "--python", self.python]
         for requirement in self.options.requirements:
             words += ["--with", requirement]
+        for path in self.options.requirement_files:
+            words += ["--requirements", os.fspath(path)]
+        for program in self.options.build_programs:
+            words += ["--build-program", program]
         for path in self.options.inputs:
             words += ["--input", os.fspath(path)]
         if self.options.timeout:
@@ -122,7 +140,11 @@ def read_script(
     metadata = _metadata(path, text)
     lines = [*metadata.get("dependencies", ()), *options.requirements, *filter(None, [package])]
     python = python or _python(path, metadata.get("requires-python", ""))
-    script = Script(given, path, {}, text, python, [_requirement(e) for e in lines], options)
+    requirements = [_requirement(line) for line in lines]
+    for named in options.requirement_files:
+        requirements += read_requirements(Path(named))
+    _check_programs(options.build_programs)
+    script = Script(given, path, {}, text, python, requirements, options)
     above = Path(path).parents if script.is_pytest else ()
     conftests = [root / each / "conftest.py" for each in above]
     with Spool(scratch) as spool:
@@ -172,6 +194,14 @@ def _requirement(line: str) -> Requirement:
     if requirement.url:
         raise SamerunError(f"{requirement.name} is given by URL.", "Name a release on an index.")
     return requirement
+
+
+def _check_programs(programs: Sequence[str]) -> None:
+    for program in programs:
+        try:
+            program_spec(program.strip().lower())
+        except ValueError as error:
+            raise SamerunError(f"--build-program: {error}.", "Give one for each option.") from None
 
 
 def _python(path: str, bounds: object) -> str:

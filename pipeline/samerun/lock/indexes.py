@@ -50,7 +50,7 @@ def _pages_at(index: Index, name: str, place: Place, usual: list[str]) -> list[s
     if place.kind == "index" and not place.address:  # as after `--no-index`
         return index.client.mirror.find_links
     address = place.address if "://" in place.address else Path(place.address).absolute().as_uri()
-    if _site(address) == _site(public_index()):  # the user's mirrors stand in for it
+    if is_public_index(address):  # the user's mirrors stand in for it
         return usual
     wanted = [plain_address(address)]
     pages = index.locations(name)
@@ -66,6 +66,10 @@ def _pages_at(index: Index, name: str, place: Place, usual: list[str]) -> list[s
         f"{origins_only(address)}. samerun takes it from no other place.",
         f"If you trust that address, add it to pip's {setting}.",
     )
+
+
+def is_public_index(address: str) -> bool:
+    return _site(address) == _site(public_index())
 
 
 def _site(url: str) -> str:

@@ -16,7 +16,7 @@ from samerun.project.places import Place, index_place, name_in, place_at
 from samerun.project.requirement_files import bare_location, is_location, lines_of, without_options
 
 # pip's options that name where packages come from.
-_INDEX = re.compile(r"(-i|--index-url|--extra-index-url|-f|--find-links)[\s=]*(\S.*)")
+INDEX_OPTION = re.compile(r"(-i|--index-url|--extra-index-url|-f|--find-links)[\s=]*(\S.*)")
 
 
 class Index(NamedTuple):
@@ -101,7 +101,7 @@ class LineReader:
             try:
                 if line.text == "--no-index":
                     asked.indexes.append(no_index(line.file))
-                if found := _INDEX.fullmatch(line.text):
+                if found := INDEX_OPTION.fullmatch(line.text):
                     asked.indexes.append(_index(found[1], found[2].strip("\"'"), line.file))
                     continue
                 pin = pin_of(line, self.folder)

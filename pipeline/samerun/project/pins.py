@@ -27,6 +27,7 @@ from samerun.project.places import Place, folder_place, git_place, name_in, plac
 from samerun.project.plan import Project
 from samerun.project.requirement_files import (
     Line,
+    Unusable,
     bare_location,
     is_location,
     lines_of,
@@ -109,12 +110,16 @@ def read_pins(project: Project) -> dict[str, Pins]:
 def read_pins_file(folder: Path, file: str) -> Pins:
     """The entries of `file`, whose path starts at `folder`."""
     path = folder / file
-    if path.suffix.lower() in (".lock", ".toml"):
-        text = text_of(path, _unusable)
-        # Rye's requirements.lock is in pip's format.
-        if path.suffix.lower() == ".toml" or "requirements" not in path.stem.lower():
-            return Pins(file, tuple(_lock_entries(path, text)), is_lock=True)
+    if is_lock_file(path):
+        entries = lock_entries(path, text_of(path, _unusable), _unusable)
+        return Pins(file, tuple(entries), is_lock=True)
     return Pins(file, tuple(_requirement_entries(path, folder)), is_lock=False)
+
+
+def is_lock_file(path: Path) -> bool:
+    """Whether its name is that of a lock in TOML. Rye's requirements.lock is in pip's format."""
+    suffix = path.suffix.lower()
+    return suffix == ".toml" or (suffix == ".lock" and "requirements" not in path.stem.lower())
 
 
 def _unusable(path: Path, cause: str) -> SamerunError:
@@ -125,23 +130,24 @@ def _unusable(path: Path, cause: str) -> SamerunError:
     )
 
 
-def _lock_entries(path: Path, text: str) -> Iterator[Pin]:
+def lock_entries(path: Path, text: str, unusable: Unusable) -> Iterator[Pin]:
+    """The entries of the lock at `path`, whose text is given."""
     try:
         lock = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise _unusable(path, f"it is not valid TOML ({error})") from None
+        raise unusable(path, f"it is not valid TOML ({error})") from None
     if lock.keys().isdisjoint(("package", "packages")) or "project" in lock:
-        raise _unusable(path, "it lists no locked packages")
+        raise unusable(path, "it lists no locked packages")
     for key, known in (("version", "1"), ("lock-version", "1")):  # uv's, and pylock.toml's
         if str(lock.get(key, known)).partition(".")[0] != known:
-            raise _unusable(path, f"samerun does not know its {key} {lock[key]}")
+            raise unusable(path, f"samerun does not know its {key} {lock[key]}")
     try:
         old_files = lock.get("metadata", {}).get("files", {})  # where Poetry 1.2 had the hashes
         files = {canonicalize_name(name): listed for name, listed in old_files.items()}
         for package in lock["package" if "package" in lock else "packages"]:
             yield _lock_entry(path, package, files)
     except (LookupError, TypeError, AttributeError, ValueError):
-        raise _unusable(
+        raise unusable(
             path, "a package has no valid name, version, source, marker or hash"
         ) from None
 

@@ -1,5 +1,6 @@
 """Read the lines of pip's requirements files, and of the files that they include."""
 
+import codecs
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -59,8 +60,10 @@ def text_of(path: Path, unusable: Unusable) -> str:
     data = read_at_most(path, MAX_PINS_BYTES + 1)
     if len(data) > MAX_PINS_BYTES:
         raise unusable(path, "it is larger than 32 MiB")
+    # pip reads UTF-16 too, which `pip freeze > FILE` writes in PowerShell.
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-8-sig")
+        return data.decode("utf-16" if is_utf16 else "utf-8-sig")
     except UnicodeDecodeError:
         raise BadFile(path, " is not UTF-8 text.", "Save it as UTF-8.") from None
 

@@ -77,7 +77,7 @@ def _pin(text: str) -> str:
     return standard_spelling(text)
 
 
-def _program(text: str) -> str:
+def program_spec(text: str) -> str:
     if not re.fullmatch(r"[a-z0-9_][a-z0-9_.+-]*( ?[<>=!~]*[0-9][0-9a-z_.*,<>=! ]*)?", text):
         raise ValueError(f'{text!r} is not a conda-forge package, like "git" or "git>=2.40"')
     return text
@@ -135,7 +135,7 @@ Argument = Annotated[str, Field(pattern=r"^[^\x00]*$")]
 Trimmed = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Variable = Annotated[str, Field(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
-Program = Annotated[str, BeforeValidator(_lowered), AfterValidator(_program)]
+Program = Annotated[str, BeforeValidator(_lowered), AfterValidator(program_spec)]
 Requirements = OneOrMore[Annotated[str, AfterValidator(_requirement)]]
 Resolution = Annotated[Literal["highest", "lowest-direct"], BeforeValidator(_lowered)]
 Command = Annotated[list[Argument], Field(min_length=1)]
