@@ -47,6 +47,7 @@ class Failure(Model):
     place: str = ""  # of a failed assertion: the lines of the user's files that led to it
     text: str = ""  # its messages and its traceback or stack, which `--match` searches
     lacks_api: bool = False  # the check has asked for a module, name or argument that is not there
+    child: "Failure | None" = None  # the exception of a child process, which a plan may not see
 
 
 class Observation(Model):
@@ -83,6 +84,8 @@ class Observation(Model):
             return f"it has {failure.outcome} against the plan's expectation{where}"
         if failure.line.startswith(CHANGED_FILES):
             return failure.line
+        if failure.child and failure.child.cause != failure.cause:
+            where += f", after {failure.child.line} in a child process"
         return f"{fails} {failure.line or failure.cause}{where}"
 
 
@@ -174,17 +177,26 @@ def _suspect_lines(message: str) -> list[str]:
 def common_failures(runs: Sequence[Observation]) -> dict[str, Failure]:
     """The failures that all `runs` have. Of messages that differ, only the cause is kept."""
     common = {}
-    for test, failure in runs[0].failures.items():
+    for test in runs[0].failures:
         alike = [run.failures[test] for run in runs if test in run.failures]
-        if len(alike) < len(runs) or any(other.cause != failure.cause for other in alike):
-            continue
-        matches = failure.matches
-        for other in alike:
-            matches = [pattern for pattern in matches if pattern in other.matches]
-        if not matches and failure.line.startswith(failure.cause):
-            matches = [as_pattern(failure.cause)]
-        common[test] = failure.model_copy(update={"matches": matches})
+        if len(alike) == len(runs) and (shared := _shared(alike)):
+            common[test] = shared
     return common
+
+
+def _shared(failures: Sequence[Failure]) -> Failure | None:
+    """What the failures have in common, or None if their causes differ."""
+    first = failures[0]
+    children = [failure.child for failure in failures if failure.child]
+    child = _shared(children) if len(children) == len(failures) else None
+    if any(other.cause != first.cause for other in failures) or (children and not child):
+        return None
+    matches = first.matches
+    for other in failures:
+        matches = [pattern for pattern in matches if pattern in other.matches]
+    if not matches and first.line.startswith(first.cause):
+        matches = [as_pattern(first.cause)]
+    return first.model_copy(update={"matches": matches, "child": child})
 
 
 def kind_of(run: Observation, sought: dict[str, Failure]) -> Kind:
@@ -201,6 +213,11 @@ def kind_of(run: Observation, sought: dict[str, Failure]) -> Kind:
 
 def _is_like(found: Failure, sought: Failure) -> bool:
     """One assertion is one way of failing, whichever wrong value it reports."""
+    if found.child and sought.child:
+        if not _is_like(found.child, sought.child):
+            return False
+    elif found.child or sought.child:
+        return False
     if found.place and found.place == sought.place:
         return True
     needed = set(sought.matches) - {as_pattern(sought.cause)}

@@ -12,16 +12,19 @@ from samerun.bisect.failure_signature import (
     failure_of_exceptions,
     failure_of_test,
 )
+from samerun.bisect.missing_api import lacks_api
 from samerun.core.judge.evidence import ErrorKind
 from samerun.core.judge.expectations import COMMAND_TEST, FAILURES
 from samerun.core.judge.logs import without_colours
 from samerun.core.judge.pytest_events import NO_TESTS
+from samerun.core.judge.report import IN_A_CHILD, with_captured
 from samerun.run.results import CellResult
 
 _KILLED = -9  # by the launcher, for breaking a limit
 _NO_SUCH_TEST = re.compile(r"^ERROR: not found: /src/(.*)", re.MULTILINE)
 _LOG_BYTES = 16_000  # as much as a command's message has
 _LAST_LINES = 40
+_LONGEST_PART = 8_000  # of a failure's text: its messages, and its traceback
 
 
 def observation_of(result: CellResult) -> Observation:
@@ -36,24 +39,41 @@ def _outcomes(result: CellResult) -> Observation:
     surprises = list(result.judgement.surprises)
     failures = {}
     for test, outcome in result.tests.items():
-        messages = result.messages.get(test, [])
-        if test == COMMAND_TEST and test in result.tracebacks:
-            failures[test] = failure_of_exceptions(messages, result.tracebacks[test])
+        messages, traceback = result.messages.get(test, []), result.tracebacks.get(test, "")
+        own = traceback.partition(IN_A_CHILD)[0]
+        if test == COMMAND_TEST and traceback:
+            failure = failure_of_exceptions(messages, own)
         elif test == COMMAND_TEST and outcome in FAILURES:
-            failures[test] = failure_of_command(messages[0])
+            failure = failure_of_command(messages[0])
         elif outcome in FAILURES or test in result.judgement.surprises:
-            failures[test] = failure_of_test(outcome, messages, result.tracebacks.get(test, ""))
+            failure = failure_of_test(outcome, messages, own)
+        else:
+            continue
+        failures[test] = _with_details(failure, "\n".join(messages), traceback, result)
     passed = [test for test, outcome in result.tests.items() if outcome == "passed"]
     failed = [test for test in surprises if result.tests[test] in FAILURES]
     shown = _end_of_log(result) if failed else ""
     if failed and failed[0] != COMMAND_TEST:
         shown = _with_short_paths(result.tracebacks.get(failed[0], "")) or shown
+    elif failed:
+        shown = _with_short_paths(with_captured(shown, result.tracebacks.get(COMMAND_TEST, "")))
     return Observation(
         failures=failures,
         unexpected=surprises,
         passed=passed,
         traceback=shown,
     )
+
+
+def _with_details(failure: Failure, message: str, traceback: str, result: CellResult) -> Failure:
+    """`failure`, with its text, its child's exception, and whether it only lacks an API."""
+    own, _, of_child = traceback.partition(IN_A_CHILD)
+    details = {
+        "text": f"{message[:_LONGEST_PART]}\n{traceback[-_LONGEST_PART:]}".strip(),
+        "lacks_api": lacks_api(own, result.own_files) or lacks_api(of_child, result.own_files),
+        "child": failure_of_command(f"{of_child}\nexit status 1") if of_child else None,
+    }
+    return failure.model_copy(update=details)
 
 
 def _of_error(result: CellResult) -> Observation:
@@ -76,6 +96,7 @@ def _of_error(result: CellResult) -> Observation:
     else:
         failure = failure_of_command(f"{_log(result)}\nstatus {status}")
     traceback = next(iter(result.tracebacks.values()), "") or _end_of_log(result)
+    failure = _with_details(failure, error.message, traceback, result)
     return Observation(
         failures={WHOLE_CHECK: failure}, unexpected=[WHOLE_CHECK], traceback=traceback
     )

@@ -40,6 +40,8 @@ from samerun.store.threads import in_parallel
 from samerun.store.tree import File, files_of, found_in
 from samerun.version import exact_version
 
+_HASH_SEED = "PYTHONHASHSEED"
+
 
 class CellExecutor:
     """The executor that runs cells on this machine. It reads `RunInputs`, never the project.
@@ -116,12 +118,20 @@ class CellExecutor:
         identity: Identity,
         gateway: CellGateway | None = None,
         live_log: LiveLog | None = None,
+        hash_seed: int | None = None,
     ) -> CellResult:
-        """Run the cell and judge it. A cell with model routes needs a `gateway`."""
+        """Run the cell and judge it. A cell with model routes needs a `gateway`.
+
+        With `hash_seed`, it runs exactly once, with that PYTHONHASHSEED unless the check's `env`
+        sets one. 0 is the seed of an ordinary run. The identity does not show another seed, so
+        such a result must be neither stored nor signed.
+        """
         task = self.task(cell, identity)
         # A paid cell's edits are kept in any case, so that `--write` need not pay again.
         keeps_edits = self.inputs.keeps_edits or bool(gateway)
         job = asking_for_edits(task.job(self.sandbox.scratch), keeps_edits)
+        if hash_seed is not None and _HASH_SEED not in task.check.env:
+            job = replace(job, environment=job.environment | {_HASH_SEED: str(hash_seed)})
         kept = self._kept_bytecode(cell, job) if identity.kind == "pytest" else None
         if kept:
             job = kept.lend()
@@ -185,6 +195,7 @@ class CellExecutor:
             recording=recording,
             edits=edits,
             edited_files=edited_files,
+            own_files=frozenset(paths.checks_own_files("\n".join(report.tracebacks.values()))),
         )
 
     def _run(

@@ -19,6 +19,7 @@ from samerun.core.judge.expectations import (
     compare_with_plan,
 )
 from samerun.core.judge.outcomes import END_OF_OUTPUT
+from samerun.core.judge.report import with_captured
 from samerun.core.plan.model import Plan
 from samerun.core.text import short_list
 from samerun.errors import Exit
@@ -53,6 +54,7 @@ class CellResult:
         tracebacks: pytest's short traceback for each failed test, and for each file that it could
             not collect. A command that failed also has "the end of the output". They are not
             stored, so a reused result has none.
+        own_files: The files in `tracebacks` that belong to the check, such as its tests.
         coverage: What pytest-cov measured of the user's files, if it ran. `Results` has the file
             that coverage.py reads.
         messages: Each message of each test that did not pass. `record` has them joined. They are
@@ -82,6 +84,7 @@ class CellResult:
     absent: Sequence[str] = ()
     edits: Mapping[str, Edit] = field(default_factory=dict)
     edited_files: Mapping[str, File] = field(default_factory=dict)
+    own_files: frozenset[str] = frozenset()
 
     @property
     def reused(self) -> bool:
@@ -155,7 +158,8 @@ class CellResult:
         """
         tracebacks = dict(self.tracebacks)
         if output := tracebacks.pop(END_OF_OUTPUT, None):
-            tracebacks.pop(COMMAND_TEST, None)  # the output has it, with what led up to it
+            # The output has the exception, with what led up to it, unless a parent captured it.
+            output = with_captured(output, tracebacks.pop(COMMAND_TEST, ""))
         if self.verdict:
             surprises = self.judgement.surprises
             shown = {test: text for test, text in tracebacks.items() if test in surprises}

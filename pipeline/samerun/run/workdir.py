@@ -94,6 +94,19 @@ class HostPaths:
         """The traceback with the user's paths, so that an editor can open them."""
         return _PLACE.sub(self._users_path, text)
 
+    def checks_own_files(self, traceback: str) -> set[str]:
+        """The traceback's files that are neither the snapshot's code nor installed.
+
+        They have the names that `in_traceback` gives them.
+        """
+        own = set()
+        for name in _PLACE.findall(traceback):
+            path = self.workdir.in_cell(name)
+            is_here = path.removeprefix("/src/") in self.workdir.tree
+            if is_here and not self.workdir.code.is_own(path):
+                own.add(self.of(name) or name)
+        return own
+
     def in_output(self, text: str) -> str:
         """Like `in_traceback`, for whatever a command has printed."""
         return _PATH_WITH_SPACES.sub(self._users_path, _PATH.sub(self._users_path, text))

@@ -15,7 +15,7 @@ from samerun.core.judge.evidence import CellError, CommandNotes, ErrorKind
 from samerun.core.judge.expectations import COMMAND_TEST, FAILURES, assign_expectations
 from samerun.core.judge.logs import crashes, without_source
 from samerun.core.judge.pytest_events import read_pytest_events
-from samerun.core.judge.report import Report
+from samerun.core.judge.report import IN_A_CHILD, Report
 
 UNWATCHED = CellError(
     ErrorKind.UNWATCHED,
@@ -54,7 +54,7 @@ class Causes(NamedTuple):
     """Why a command failed."""
 
     messages: list[str]  # one for each failure. A `match` must fit them all
-    traceback: str = ""  # of the last exception among them
+    traceback: str = ""  # of the last exception among them, and then of its child's
     tools: Sequence[str] = ()  # how each tool that failed has ended
     is_only_passed_on: bool = True  # it has no exception of its own, only a child's failure
 
@@ -127,7 +127,8 @@ def causes_of_failure(notes: CommandNotes, log: str) -> Causes:
         top = min(exceptions[::-1], key=lambda raised: len(raised.chain), default=None)
         if not top or notes.exits is not None:
             return Causes([without_source(log)], tools=crashes(log))
-        return Causes(_messages(top.chain[0], exceptions, []), top.traceback, (), _is_relay(top))
+        messages = _messages(top.chain[0], exceptions, [])
+        return Causes(messages, _with_child(top, exceptions), (), _is_relay(top))
 
     by_tool: dict[int, list[_Exception]] = {tool.chain[0]: [] for tool in tools}
     for raised in exceptions:
@@ -143,7 +144,18 @@ def causes_of_failure(notes: CommandNotes, log: str) -> Causes:
             messages.append(without_source(log) if len(endings) == 1 else _ending(tool))
     if not last:
         return Causes(messages, tools=endings)
-    return Causes(messages, last.traceback, endings, _is_relay(last))
+    return Causes(messages, _with_child(last, exceptions), endings, _is_relay(last))
+
+
+def _with_child(parent: _Exception, exceptions: list[_Exception]) -> str:
+    """The traceback, and that of the last exception below it, which may have been captured."""
+    innermost = parent
+    for raised in reversed(exceptions):
+        if innermost.chain[0] in raised.chain[1:]:
+            innermost = raised
+    if innermost is parent:
+        return parent.traceback
+    return parent.traceback + IN_A_CHILD + innermost.traceback
 
 
 def _failed(report: Report) -> list[str]:

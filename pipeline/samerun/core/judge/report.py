@@ -10,6 +10,7 @@ from samerun.core.judge.logs import CHANGED_FILES
 from samerun.core.text import short_list
 
 LONGEST_MESSAGE = 16_000
+IN_A_CHILD = "\n--- in a child process ---\n"  # in a traceback, this comes before the child's
 
 _SEVERITY = ["passed", "xpassed", "skipped", "xfailed", "failed", "error"]
 _SHELL_EXITS = {
@@ -76,6 +77,14 @@ class Report:
     @property
     def has_failures(self) -> bool:
         return not set(FAILURES).isdisjoint(self.tests.values())
+
+
+def with_captured(output: str, traceback: str) -> str:
+    """A command's output, followed by its innermost exception if that was captured and not shown."""
+    innermost = traceback.rpartition(IN_A_CHILD)[2]
+    if innermost.rpartition("\n")[2] in output.split("\n") or not innermost:
+        return output
+    return f"{output}\n--- an exception that was not printed ---\n{innermost}".lstrip("\n")
 
 
 def unreadable(message: str) -> Report:
