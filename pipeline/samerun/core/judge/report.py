@@ -80,7 +80,7 @@ class Report:
 
 
 def with_captured(output: str, traceback: str) -> str:
-    """A command's output, followed by its innermost exception if that was captured and not shown."""
+    """A command's output, followed by its innermost exception if that is not part of it."""
     innermost = traceback.rpartition(IN_A_CHILD)[2]
     if innermost.rpartition("\n")[2] in output.split("\n") or not innermost:
         return output
