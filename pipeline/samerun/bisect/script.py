@@ -14,7 +14,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 
+from samerun.bisect.languages import PYTHON, Language, readable_code, runnable
 from samerun.bisect.requirement_files import read_requirements
+from samerun.bisect.syntax import WHAT_RUNS
 from samerun.core.formats.document import Platform
 from samerun.core.plan.values import program_spec
 from samerun.errors import SamerunError
@@ -59,15 +61,19 @@ class Script:
     given: str  # as the user named it, perhaps with a test's name
     path: str  # in `files`
     files: Tree
-    text: str
+    text: str  # the code, for people to read
     python: str
     requirements: list[Requirement]
     options: ScriptOptions
+    language: Language = "python"
+    interpreter: tuple[str, ...] = PYTHON  # the words before its path in the command
     hidden: dict[str, str] = field(default_factory=dict)  # as from `hidden_from_git`
 
     @property
     def is_pytest(self) -> bool:
         """Whether pytest runs it: it has tests, and either is named so or does not call them."""
+        if self.interpreter != PYTHON:
+            return False
         if "::" in self.given or not _HAS_TESTS.search(self.text):
             return "::" in self.given
         is_named = re.fullmatch(r"test_.*|.*_test\.py", Path(self.path).name)
@@ -80,14 +86,14 @@ class Script:
         """
         named = [(canonicalize_name(needed.name), str(needed)) for needed in self.requirements]
         lines = [line for name, line in named if name != package]
-        target = f"./{self.path}" if self.path.startswith(("-", "@")) else self.path
+        target = f"./{self.path}" if self.path.startswith(("-", "+", "@")) else self.path
         how: Table
         if self.is_pytest:
             if package != "pytest" and "pytest" not in dict(named):
                 lines.append("pytest")
             how = {"pytest": [target + "".join(self.given.partition("::")[1:])]}
         else:
-            how = {"command": ["python", target]}
+            how = {"command": [*self.interpreter, target]}
             how |= {"env": {"PYTHONUNBUFFERED": "1"}}  # so that an exception ends the log
         inputs = {"inputs": [*map(glob.escape, self.files)]}
         return {
@@ -127,33 +133,53 @@ def read_script(
     given: str, package: str | None, python: str | None, options: ScriptOptions, scratch: Path
 ) -> Script:
     """Copy the script and its inputs. They need not be in Git, and Git may ignore them."""
-    file = Path(given.partition("::")[0]).absolute()
-    if not file.is_file():
-        raise SamerunError(
-            f"{given.partition('::')[0]} is not a file.", "Name a Python script, or a pytest file."
-        )
-    if file.stat().st_size > _MAX_BYTES:
-        raise SamerunError(f"{file.name} is larger than 16 MiB.", "Give its data with --input.")
-    file, here = Path(os.path.normpath(file)), Path.cwd()
+    file, here = _script_file(given.partition("::")[0]), Path.cwd()
     root = here if file.is_relative_to(here) else file.parent
-    path, text = file.relative_to(root).as_posix(), file.read_text("utf-8-sig", "replace")
-    metadata = _metadata(path, text)
-    lines = [*metadata.get("dependencies", ()), *options.requirements, *filter(None, [package])]
+    path, content = file.relative_to(root).as_posix(), file.read_bytes()
+    metadata = _metadata(path, readable_code(file, content))
     python = python or _python(path, metadata.get("requires-python", ""))
-    requirements = [_requirement(line) for line in lines]
+    code = runnable(file, content, python)
+    if "::" in given and code.interpreter != PYTHON:
+        raise SamerunError(
+            f"{path} is no pytest file, so it has no test ids.", "Name only the file."
+        )
+    lines = [*metadata.get("dependencies", ()), *options.requirements, *filter(None, [package])]
+    requirements = [*map(_requirement, lines), *code.requirements]
     for named in options.requirement_files:
         requirements += read_requirements(Path(named))
     _check_programs(options.build_programs)
-    script = Script(given, path, {}, text, python, requirements, options)
+    script = Script(
+        given, path, {}, code.text, python, requirements, options, code.language, code.interpreter
+    )
     above = Path(path).parents if script.is_pytest else ()
     conftests = [root / each / "conftest.py" for each in above]
     with Spool(scratch) as spool:
-        for each in (file, *filter(Path.is_file, conftests)):
+        script.files[path] = spool.add(content)
+        for each in filter(Path.is_file, conftests):
             script.files[each.relative_to(root).as_posix()] = spool.add(each.read_bytes())
     for named in options.inputs:
         script.files.update(_input(Path(os.path.abspath(named)), root, scratch))
+    hidden = hidden_from_git(root, script.files)
+    # This comes last, since an input folder may hold the notebook with all of its outputs.
+    with Spool(scratch) as spool:
+        if code.content != content:
+            script.files[path] = spool.add(code.content)
+        for name, helper in code.helpers.items():
+            script.files[name] = spool.add(helper)
     check_names("The script and its inputs", script.files, "Rename it.")
-    return replace(script, hidden=hidden_from_git(root, script.files))
+    return replace(script, hidden=hidden)
+
+
+def _script_file(named: str) -> Path:
+    file = Path(named).absolute()
+    if not file.is_file():
+        raise SamerunError(f"{named} is not a file.", WHAT_RUNS)
+    if file.stat().st_size > _MAX_BYTES:
+        raise SamerunError(
+            f"{file.name} is larger than 16 MiB.",
+            "Give its data with --input. In a notebook, clear the outputs.",
+        )
+    return Path(os.path.normpath(file))
 
 
 def _input(path: Path, root: Path, scratch: Path) -> Tree:
