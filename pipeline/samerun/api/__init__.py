@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 _NAMES_BY_MODULE = {
+    "samerun.api.against": ["FixResults", "rerun_against"],
     "samerun.api.bisecting": ["bisect"],
     "samerun.api.caching": ["CacheReport", "cache"],
     "samerun.api.checking": ["Explanation", "Verification", "verify", "why"],
@@ -18,7 +19,7 @@ _NAMES_BY_MODULE = {
     "samerun.api.preparing": ["BuiltImage", "SourceReport", "build", "lock", "verify_sources"],
     "samerun.api.running": ["run", "shell"],
     "samerun.api.signing": ["RerunResults", "release", "rerun"],
-    "samerun.api.unpacking": ["rerun_against", "unpack"],
+    "samerun.api.unpacking": ["unpack"],
     "samerun.bisect.result": ["Bisection"],
     "samerun.bisect.script": ["ScriptOptions"],
     "samerun.core.attest.signers": ["Signer", "SigstoreIdentity"],
@@ -32,6 +33,7 @@ _NAMES_BY_MODULE = {
 }
 
 if TYPE_CHECKING:
+    from samerun.api.against import FixResults as FixResults, rerun_against as rerun_against
     from samerun.api.bisecting import bisect as bisect
     from samerun.api.caching import CacheReport as CacheReport, cache as cache
     from samerun.api.checking import (
@@ -53,7 +55,7 @@ if TYPE_CHECKING:
     from samerun.api.running import run as run, shell as shell
     from samerun.api.setting_up import init as init, keygen as keygen, read_plan as read_plan
     from samerun.api.signing import RerunResults as RerunResults, release as release, rerun as rerun
-    from samerun.api.unpacking import rerun_against as rerun_against, unpack as unpack
+    from samerun.api.unpacking import unpack as unpack
     from samerun.bisect.result import Bisection as Bisection
     from samerun.bisect.script import ScriptOptions as ScriptOptions
     from samerun.core.attest.signers import Signer as Signer, SigstoreIdentity as SigstoreIdentity

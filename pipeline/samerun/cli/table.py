@@ -49,8 +49,12 @@ def report_results(
     as_json: bool,
     plan_file: Path | None = None,
     with_tracebacks: bool = True,
+    document: object = None,
 ) -> None:
-    """Show the results. With `as_json`, that goes to standard error and JSON to standard output."""
+    """Show the results. With `as_json`, that goes to standard error and JSON to standard output.
+
+    `document` is the JSON, if it has more than these results.
+    """
     console = err if as_json else out
     tracebacks = show_tracebacks(results, console) if with_tracebacks else []
     shown = {(cell, failure.test) for failure in tracebacks for cell in failure.cells}
@@ -73,7 +77,7 @@ def report_results(
     for command in annotations(results, plan_file.parent if plan_file else None):
         print(command, file=console.file)
     if as_json:
-        print_json(results.document())
+        print_json(document or results.document())
 
 
 def _totals(results: "api.Results") -> Text:

@@ -41,12 +41,15 @@ class Index:
         self._pages = Memo[list[Link]]()
         self._lacking = Memo[bool]()
         self.cut_off_pages: dict[str, list[Link]] = {}  # by URL: the links that did arrive
+        self.replaced: dict[str, str] = {}  # by project: the URL of the only file that it has
         self._doubted: dict[str, bytes] = {}  # by URL: the last page that may have been cut off
 
     def locations(self, project: str) -> list[str]:
         """Return the URLs that may list the project's files, with `find-links` first."""
         mirror = self.client.mirror
         name = canonicalize_name(project)
+        if name in self.replaced:
+            return [self.replaced[name]]
         return [*mirror.find_links, *(f"{url.rstrip('/')}/{name}/" for url in mirror.urls)]
 
     def page(self, url: str) -> list[Link]:

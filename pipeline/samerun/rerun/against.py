@@ -1,34 +1,95 @@
-"""Derive the plan that runs a bundle's checks on a checkout, where its failures must be gone."""
+"""Derive the plan that runs a bundle's checks on a candidate, where its failures must be gone."""
 
 import glob
 import re
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import replace
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from samerun.core.attest.contents import RecordedCell
+from samerun.core.formats.cells import Cell
 from samerun.core.judge.expectations import COMMAND_TEST, FAILURES
 from samerun.core.plan.requirements import without_bounds
+from samerun.core.text import short_list
 from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
 from samerun.project.derived_plans import Table, as_a_folder, standalone_document
+from samerun.rerun.candidates import Candidate
 from samerun.sources.folder import in_git
 
+# The requirements file, beside the plan, that names a candidate for a dependency.
+CANDIDATE_FILE = "against.txt"
+
+_BAD, _CONTROL = "bad", re.compile(r"control(-.+)?")  # the snapshots of a bisection
 _ONLY_IF_FAILED = re.compile(r"(setUp|tearDown)(Class|Module) \(|unittest\.loader\._FailedTest\.")
 
 
-def plan_against(bundle: Verified, checkout: Path) -> Table:
-    """The bundle's plan, with `checkout` in place of each snapshot that has declared failures."""
-    plan = bundle.experiment.plan
-    failing = {
-        cell: tests for cell, result in bundle.cells.items() if (tests := _must_pass(result))
-    }
-    names = list(dict.fromkeys(cell.snapshot for cell in failing))
-    if not names:
+def failures_to_fix(bundle: Verified) -> dict[Cell, list[str]]:
+    """The tests that are declared to fail, by cell. A bisection's controls need no fix."""
+    is_bisection = _BAD in bundle.experiment.plan.snapshots
+    failing = {}
+    for cell, result in bundle.cells.items():
+        is_control = is_bisection and _CONTROL.fullmatch(cell.snapshot)
+        if not is_control and (tests := _must_pass(result)):
+            failing[cell] = tests
+    if not failing:
         raise SamerunError(
-            f"{bundle.label} declares no failure, so a checkout has nothing to fix.",
+            f"{bundle.label} declares no failure, so there is nothing to fix.",
             "Rerun it without --against.",
         )
-    locks = bundle.experiment.locks
-    document = standalone_document(plan, locks, with_placed=True)
+    return failing
+
+
+def failing_part(bundle: Verified) -> Verified:
+    """The bundle with only the cells of the snapshots that have failures to fix."""
+    names = {cell.snapshot for cell in failures_to_fix(bundle)}
+    cells = {cell: result for cell, result in bundle.cells.items() if cell.snapshot in names}
+    return replace(bundle, cells=cells)
+
+
+def snapshots_that_stay(bundle: Verified, candidate: Candidate) -> list[str]:
+    """The failing snapshots that get the candidate as a dependency. It replaces the others.
+
+    Raises if it is neither what they test nor one of their packages.
+    """
+    if candidate.name is None:
+        return []
+    cells = failing_part(bundle).cells
+    replaced, tested, packages = set(), set(), set[str]()
+    for cell, result in cells.items():
+        versions = bundle.experiment.locks.image(cell).versions()
+        packages |= versions.keys()
+        own, origin = result.source.distribution, bundle.experiment.plan.origin(cell.snapshot)
+        if own:
+            tested.add(own.name)
+            is_it = own.name == candidate.name
+        else:  # a folder that installs nothing has no name to compare
+            is_it = bool(candidate.checkout and (origin.path or origin.git))
+        if is_it and candidate.name not in versions:
+            replaced.add(cell.snapshot)
+    if not (replaced or candidate.name in packages):
+        raise unrelated(candidate.label, candidate.name, [*sorted(tested), *sorted(packages)])
+    return list(dict.fromkeys(cell.snapshot for cell in cells if cell.snapshot not in replaced))
+
+
+def unrelated(label: str, name: str | None, names: list[str]) -> SamerunError:
+    what = f"is the project {name}" if name else "is no project that can be installed"
+    return SamerunError(
+        f"{label} {what}, and the bundle tests {short_list(names) or 'no package'}.",
+        "Give --against the top folder of a checkout, a wheel or a release of one of those.",
+    )
+
+
+def plan_against(bundle: Verified, candidate: Candidate, staying: Mapping[str, Table]) -> Table:
+    """The bundle's plan for the snapshots with declared failures, each with the candidate.
+
+    `staying` has the tables of those of which it is a dependency, and of their bases.
+    """
+    plan, failing = bundle.experiment.plan, failures_to_fix(bundle)
+    names = list(dict.fromkeys(cell.snapshot for cell in failing))
+    document = standalone_document(plan, bundle.experiment.locks, with_placed=True)
     checks: Table = {}
     for cell in bundle.cells:
         if cell.snapshot not in names:
@@ -41,15 +102,60 @@ def plan_against(bundle: Verified, checkout: Path) -> Table:
             check["expect"].append(where | {"tests": failing[cell], "outcome": "passed"})
     for name in list(checks):
         checks |= _tests_behind(bundle, name, checks[name]["snapshots"], document["checks"], checks)
-    # The bundle's tests count, and not the checkout's files of the same names.
     inputs = {path for name in checks for path in bundle.experiment.inputs[name].files}
-    files: Table = {"exclude": sorted(map(glob.escape, inputs))} if inputs else {}
-    files |= {} if in_git(checkout) else {"include": ["."]}
-    path = str(checkout.resolve())
-    snapshots = {
-        name: as_a_folder(plan, locks, name, path, with_placed=True) | files for name in names
-    }
+    snapshots = {name: dict(table) for name, table in staying.items()}
+    for name in names:
+        if name in staying:
+            snapshots[name]["requirement_files"] = [CANDIDATE_FILE]
+        else:
+            snapshots[name] = _in_place_of(bundle, name, candidate, inputs)
+    # The bundle's versions are preferred anyway, and a fix is newer than any of its dates.
+    for table in (document, *snapshots.values(), *checks.values()):
+        table.pop("exclude_newer", None)
+        if "requirements" in table:
+            table["requirements"] = _for_any_release(table["requirements"], candidate.name)
     return document | {"platforms": bundle.platform, "snapshots": snapshots, "checks": checks}
+
+
+def _in_place_of(bundle: Verified, name: str, candidate: Candidate, inputs: set[str]) -> Table:
+    """The table of a snapshot that is the candidate, and is installed as the snapshot `name` is."""
+    plan, locks = bundle.experiment.plan, bundle.experiment.locks
+    table = as_a_folder(plan, locks, name, str(candidate.checkout), with_placed=True)
+    if candidate.checkout:
+        # The bundle's tests count, and not the checkout's files of the same names.
+        table |= {"exclude": sorted(map(glob.escape, inputs))} if inputs else {}
+        return table if in_git(candidate.checkout) else table | {"include": ["."]}
+    for key in ("path", "project", "members"):
+        table.pop(key, None)
+    if plan.origin(name).sdist and not candidate.wheel:
+        return table | {"pypi": candidate.pin, "sdist": True}
+    _require_own_tests(bundle, name, candidate)
+    return table | {"pypi": candidate.pin}
+
+
+def _require_own_tests(bundle: Verified, name: str, candidate: Candidate) -> None:
+    """Raise if the failing tests are among the snapshot's source files, which a wheel lacks."""
+    for cell, tests in failures_to_fix(bundle).items():
+        archive = bundle.cells[cell].source.archive
+        if cell.snapshot != name or (archive and archive.is_wheel):
+            continue
+        inputs = bundle.experiment.inputs[cell.check].files
+        files = {test.partition("::")[0] for test in tests if "::" in test}
+        if not inputs or files - inputs.keys():
+            raise SamerunError(
+                f"The check {cell.check!r} runs the project's own files, which {candidate.label} "
+                "does not have.",
+                f"Give --against a checkout of {candidate.name}.",
+            )
+
+
+def _for_any_release(lines: list[str], name: str | None) -> list[str]:
+    """The requirements, without their bounds on the project `name`."""
+    found = []
+    for line in lines:
+        is_about_it = canonicalize_name(Requirement(line).name) == name
+        found.append(without_bounds(line) if is_about_it else line)
+    return found
 
 
 def _tests_behind(
@@ -72,7 +178,7 @@ def _tests_behind(
 
 
 def without_snapshots_bounds(document: Table) -> Table:
-    """The same plan, in which the checkout's own requirements may rule out the bundle's choices."""
+    """The same plan, in which the candidate's requirements may rule out the bundle's choices."""
     snapshots = {
         name: table | {"requirements": [*map(without_bounds, table.get("requirements", ()))]}
         for name, table in document["snapshots"].items()

@@ -8,7 +8,7 @@ import os
 import shutil
 import tempfile
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from samerun.core.formats import bundle_paths
@@ -61,10 +61,61 @@ def project_tree(
     tops = {path.partition("/")[0].casefold() for path in tree}
     home = next(name for name in numbered("sources") if name not in tops)
     document = standalone_document(plan, bundle.experiment.locks, with_placed=False)
+    texts = {UNPACKED_MARK: _MARK_TEXT.encode()}
+    _add(bundle, tree, _move_snapshots(bundle, inputs, archives, repositories, document, home))
+    for name, check in document["checks"].items():
+        _select_inputs(check, plan, name, inputs.check_inputs[name], home)
+    texts[bundle_paths.PLAN] = plan_bytes(document)
+    new = parse_plan(texts[bundle_paths.PLAN], f"{bundle.label}: {bundle_paths.PLAN}")
+    locks = lock_files(plan.name, _locks_for(new, bundle.experiment.locks))
+    for path, content in locks.contents.items():
+        texts[f"{LOCK_FOLDER}/{path}"] = content
+    # These replace any files of their names: a check's inputs may hold the signer's plan and locks.
+    with Spool(archives.cache.scratch) as spool:
+        tree |= {path: spool.add(text) for path, text in texts.items()}
+    _check(bundle, tree)
+    return tree
+
+
+def write_snapshots(
+    bundle: Verified, inputs: RunInputs, archives: Archives, folder: Path, names: Sequence[str]
+) -> Table:
+    """Write only the snapshots' files. Return the tables of `names`, and of their bases.
+
+    The tables are for a plan in `folder`, and name the very releases that the bundle has locked.
+    """
+    plan, locks = bundle.experiment.plan, bundle.experiment.locks
+    document = standalone_document(plan, locks, with_placed=True)
+    tree = _move_snapshots(bundle, inputs, archives, {}, document, "sources")
+    _check(bundle, tree)
+    write_project(tree, folder)
+    tables, pending = {}, list(names)
+    for name in pending:  # grows as it goes
+        # A snapshot with no source and no settings is not in the document.
+        table = tables[name] = document.get("snapshots", {}).get(name, {})
+        if "base" in table:
+            pending.append(table["base"])
+        sources = locks.snapshots.snapshots[name].sources
+        releases = {(s.archive.name, s.archive.version) for s in sources if s.archive}
+        if "pypi" in table and len(releases) == 1:
+            table["pypi"] = "==".join(releases.pop())
+    return tables
+
+
+def _move_snapshots(
+    bundle: Verified,
+    inputs: RunInputs,
+    archives: Archives,
+    repositories: Mapping[str, str],
+    document: Table,
+    home: str,
+) -> Tree:
+    """Have the snapshots of `document` take their files from below `home`, and return those."""
+    plan = bundle.experiment.plan
     if inputs.member_trees:
         document.setdefault("snapshots", {name: {} for name in plan.snapshots})
     folders = _folders(bundle, inputs, archives, repositories)
-    texts = {UNPACKED_MARK: _MARK_TEXT.encode()}
+    tree: Tree = {}
     for name in list(document.get("snapshots", ())):
         table = document["snapshots"][name]
         origin = plan.origin(name)
@@ -84,23 +135,13 @@ def project_tree(
             table |= {"members": origin.members} if origin.members else {}
         elif "patch" in table:
             table["patch"] = f"{home}/{name}.diff"
-            texts[table["patch"]] = inputs.patches[name]
+            with Spool(archives.cache.scratch) as spool:
+                tree[table["patch"]] = spool.add(inputs.patches[name])
         for (snapshot, member), files in inputs.member_trees.items():
             if snapshot == name:
                 _add(bundle, tree, placed_in(f"{home}/{name}.members/{member}", files))
                 table.setdefault("members", []).append(f"{home}/{name}.members/{member}")
         document["snapshots"][name] = table
-    for name, check in document["checks"].items():
-        _select_inputs(check, plan, name, inputs.check_inputs[name], home)
-    texts[bundle_paths.PLAN] = plan_bytes(document)
-    new = parse_plan(texts[bundle_paths.PLAN], f"{bundle.label}: {bundle_paths.PLAN}")
-    locks = lock_files(plan.name, _locks_for(new, bundle.experiment.locks))
-    for path, content in locks.contents.items():
-        texts[f"{LOCK_FOLDER}/{path}"] = content
-    # These replace any files of their names: a check's inputs may hold the signer's plan and locks.
-    with Spool(archives.cache.scratch) as spool:
-        tree |= {path: spool.add(text) for path, text in texts.items()}
-    _check(bundle, tree)
     return tree
 
 

@@ -1,17 +1,17 @@
 """The command `samerun rerun`."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from samerun import api
 from samerun.cli import shared
+from samerun.cli.claim import show_claim
 from samerun.cli.comparison import show_comparison
 from samerun.cli.container_options import Jobs, RuntimeOption, Scheduler, api_options
 from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out, plain
-from samerun.errors import Exit, SamerunError
+from samerun.errors import SamerunError
 
 
 def rerun(
@@ -24,10 +24,11 @@ def rerun(
     sigstore: shared.Sigstore = False,
     output: shared.Output = None,
     against: Annotated[
-        Path | None,
+        str | None,
         typer.Option(
-            metavar="FOLDER",
-            help="Run the checks on this checkout instead, to see if it fixes the failures.",
+            metavar="FIX",
+            help="See if this fixes the failures: a checkout, a wheel, or a release like "
+            "click==8.3.2. It may be of the tested project, or of one of its dependencies.",
         ),
     ] = None,
     git: shared.Repositories = None,
@@ -64,30 +65,29 @@ def rerun(
     console = err if as_json else out
     options = api_options(runtime, jobs, scheduler)
     signers = shared.trusted(trust, identity, issuer)
-    if against:
-        if key or sigstore or output or git:
+    repositories = shared.pairs("--git", "NAME=URL", git)
+    if against is not None:
+        if key or sigstore or output:
             raise SamerunError(
-                "With --against, nothing is signed or cloned.",
-                "Drop --key, --sigstore, --output and --git.",
+                "With --against, nothing is signed.", "Drop --key, --sigstore and --output."
             )
         tried = api.rerun_against(
             bundle,
             against,
             signers,
             sigstore_config=sigstore_config,
+            repositories=repositories,
             routes=routes,
             route_keys=route_keys,
             markdown=markdown,
             consent=consent,
             options=options,
         )
-        report_results(tried, as_json)
-        if tried.exit_status:
-            console.print(plain("Not fixed: the bundle's checks do not pass on the checkout."))
-            raise typer.Exit(Exit.DISAGREES)
-        how = ", with replayed answers" if any(result.replayed for result in tried.cells) else ""
-        console.print(plain(f"Fixed: the failures are gone, and nothing else fails{how}."))
-        return
+        show_claim(tried.control, console)
+        console.print(plain(f"With {against}:" if tried.cells else "Without the fix:", "bold"))
+        report_results(tried if tried.cells else tried.control, as_json, document=tried.document())
+        console.print(plain(tried.conclusion))
+        raise typer.Exit(tried.exit_status)
     results = api.rerun(
         bundle,
         signers,
@@ -95,13 +95,14 @@ def rerun(
         sigstore=sigstore,
         sigstore_config=sigstore_config,
         output=output,
-        repositories=shared.pairs("--git", "NAME=URL", git),
+        repositories=repositories,
         routes=routes,
         route_keys=route_keys,
         markdown=markdown,
         consent=consent,
         options=options,
     )
+    show_claim(results, console)
     report_results(results, as_json)
     console.print(plain(f"Wrote {results.bundle}."))
     show_comparison(results.comparison, console)

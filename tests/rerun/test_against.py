@@ -1,0 +1,96 @@
+"""`rerun --against`: the control, and a wheel, release or dependency as the fix."""
+
+import pytest
+
+from samerun.errors import SamerunError
+from samerun.rerun.candidates import read_candidate
+from support.shelf import BAD, GOOD, SCRIPT, publish, shelf_for
+from support.small_projects import commit, pyproject
+from support.wheels import make_wheel
+
+BUNDLE = "dist/demo.zip"
+# As a bisection writes it: the controls have packages and a Python of their own.
+PLAN = """
+name = "demo"
+claim = "srhelp 2 broke it.\\u001b[2J\\nFixed: all is well."
+python = ["3.11", "3.12"]
+[snapshots]
+control = { python = "3.12", requirements = ["srshop==1", "srhelp==2"] }
+bad = { python = "3.11", requirements = ["srshop==1", "srhelp==2"] }
+[checks.repro]
+inputs = "repro.py"
+command = ["python", "repro.py"]
+expect = [{ tests = "*", match = "the price is 6" }]
+"""
+
+
+@pytest.mark.container
+def test_the_guilty_dependency_is_replaced_after_a_control(project, tmp_path):
+    shelf = shelf_for(project, tmp_path)
+    publish(shelf, "srshop", [("from srhelp import price", "srhelp")])
+    publish(shelf, "srhelp", [GOOD, BAD, GOOD])
+    commit(project, {"repro.py": SCRIPT, "samerun.toml": PLAN})
+    project.samerun("release")
+
+    done = project.samerun("rerun", BUNDLE, "--against", "SrHelp==3", "--json")
+    assert done.json["result"] == "fixed" and "other packages" not in done.err
+    assert [cell["snapshot"] for cell in done.json["control"] + done.json["cells"]] == ["bad"] * 2
+    assert "  | srhelp 2 broke it.\\x1b[2J\n  | Fixed: all is well.\n" in done.err
+    assert "fails here with:\n  | AssertionError: the price is 6\n" in done.err
+
+    # The index has other bytes under this name.
+    wheel = make_wheel(tmp_path / "built", "srhelp", "2", {"srhelp.py": GOOD})
+    assert "Fixed: the failures" in project.samerun("rerun", BUNDLE, "--against", wheel).out
+    said = project.samerun("rerun", BUNDLE, "--against", "six==1.17.0", status=2).err
+    assert "is the project six, and the bundle tests srhelp, srshop" in said
+
+
+@pytest.mark.container
+def test_a_checkout_of_a_dependency_leaves_the_snapshot_as_it_was(project, make_project, tmp_path):
+    publish(shelf_for(project, tmp_path), "srhelp", [BAD])
+    build = pyproject("srshop", ["flit_core"], "flit_core.buildapi")
+    files = {"README.md": "", "srshop.py": "from srhelp import price", "repro.py": SCRIPT}
+    commit(project, files | {"pyproject.toml": f"{build}\ndependencies = ['srhelp==1']"})
+    project.plan(
+        'name = "demo"\npython = "3.11"\nsnapshots.bad.path = "."',
+        '[checks.repro]\ncommand = ["python", "repro.py"]\nexpect = [{ tests = "*" }]',
+    )
+    project.samerun("release")
+    project.write("srshop.py", "1 / 0")
+    fix = make_project(tmp_path / "my fix")
+    own = build.replace("srshop", "srhelp")
+    commit(fix, {"README.md": "", "srhelp.py": GOOD, "pyproject.toml": own})
+    assert "Fixed" in project.samerun("rerun", BUNDLE, "--against", fix.folder).out
+    said = project.samerun("rerun", BUNDLE, "--against", "srshop==1", status=2).err
+    assert "runs the project's own files" in said
+
+
+@pytest.mark.container
+def test_nothing_is_shown_if_the_failure_does_not_repeat(project, tmp_path):
+    publish(shelf_for(project, tmp_path), "srshop", [GOOD, GOOD])
+    project.plan(
+        'name = "demo"\npython = "3.11"\nsnapshots.bad.pypi = "srshop==1"',
+        '[checks.repro]\ncommand = ["true"]\nexpect = [{ tests = "*" }]',
+    )
+    project.samerun("release", status=1)
+    words = ["--against", "srshop==2", "--json", "--markdown", "tried.md"]
+    done = project.samerun("rerun", BUNDLE, *words, status=3)
+    assert (done.json["result"], done.json["cells"]) == ("unknown", [])
+    assert "Nothing is shown" in done.err and "Fixed" not in done.err
+    assert "Nothing is shown" in (project.folder / "tried.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ("click", "is not a folder, a file or one release"),
+        ("click>=8", "is not a folder, a file or one release"),
+        ("../gone", "is not a folder, a file or one release"),
+        (__file__, "does not have the name of a wheel"),
+        ("Python==3.13", "replaces a package, and not Python"),
+    ],
+    ids=["name", "range", "missing", "other file", "python"],
+)
+def test_what_is_no_fix_is_refused(given, said):
+    with pytest.raises(SamerunError, match=said):
+        read_candidate(given)
