@@ -135,11 +135,13 @@ def rerun_against(
 
 
 def _repositories_at_hand(bundle: Verified, candidate: Candidate) -> dict[str, str]:
-    """The checkout's repository, for each failing `git` snapshot whose commit it has."""
+    """The checkout's repository, for each failing `git` snapshot that only it has."""
     top = candidate.checkout and repository_top(candidate.checkout)
     found = {}
     for cell, result in failing_part(bundle).cells.items():
-        if top and result.source.commit and commit_id(top, result.source.commit):
+        commit, archive = result.source.commit, result.source.archive
+        is_lacking = archive and archive.sha256 not in bundle.files.sums.values()
+        if top and commit and is_lacking and commit_id(top, commit):
             found[bundle.experiment.plan.lineage(cell.snapshot)[0]] = str(top)
     return found
 

@@ -13,7 +13,7 @@ from samerun.bisect.probes import Point
 from samerun.core.text import without_secrets
 from samerun.errors import Exit, SamerunError
 from samerun.project.derived_plans import Table
-from samerun.sources.git import GitFailed, find_commit, git
+from samerun.sources.git import GitFailed, IncompleteClone, find_commit, git, list_commit
 
 
 @dataclass(frozen=True)
@@ -30,8 +30,11 @@ class Repository:
         fitting = [each for each in tags if re.fullmatch(rf"\D*{re.escape(rev)}", each)]
         try:
             commit = find_commit(self.clone, fitting[0] if len(fitting) == 1 else rev, self.url)
+        except IncompleteClone:
+            raise
         except SamerunError as error:
             raise SamerunError(error.problem, "Check the address, --good and --bad.") from None
+        list_commit(self.clone, commit, self.settings.get("exclude", ()), "The search")
         # Each point is cloned from this clone, which passes on only what a branch or tag has.
         git(self.clone, "update-ref", f"refs/heads/samerun-{commit}", commit)
         return self._point(commit)

@@ -1,11 +1,13 @@
 """Ask Git for a commit's files, without checking anything out."""
 
 import os
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from urllib.parse import unquote
 
 from samerun.core.patterns import matches_path
 from samerun.core.text import origins_only, short_list, without_secrets
@@ -13,10 +15,14 @@ from samerun.errors import SamerunError
 from samerun.sources.shape import check_size, check_tree, lfs_pointers
 from samerun.store.tree import Link, Spool, Tree, read_exactly
 
+UNSHALLOW = (
+    "Run `git fetch --unshallow --tags` there, or name the repository that it was cloned from."
+)
 LEAVE_OUT = "Add it to the snapshot's `exclude`, or use the project's sdist."
 # These are set when a Git hook runs samerun, and would point Git at the hook's repository.
 _REPOSITORY_VARIABLES = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
 _VERIFY = ("--verify", "--quiet", "--end-of-options")
+_BORROWED = "info/samerun-borrowed"  # marks the objects of a repository that may lack some
 _GIT = [
     "git",
     # A project can commit files that look like a bare repository, with a `config` of its choice.
@@ -29,6 +35,10 @@ class GitFailed(SamerunError):
     """An error for a `git` command that exited with a non-zero status."""
 
 
+class IncompleteClone(SamerunError):
+    """An error for a shallow or partial clone that lacks a commit or its files."""
+
+
 def repository_top(folder: Path) -> Path | None:
     """The top of the Git work tree that holds `folder`, with links resolved, if there is one."""
     real = folder.resolve()
@@ -36,18 +46,27 @@ def repository_top(folder: Path) -> Path | None:
 
 
 def git(
-    folder: Path, *arguments: str, stdin: bytes = b"", allowed: int = 0, anonymous: bool = False
+    folder: Path,
+    *arguments: str,
+    stdin: bytes = b"",
+    allowed: int = 0,
+    anonymous: bool = False,
+    offline: bool = False,
 ) -> bytes:
     """Run `git` in `folder` without terminal prompts, and return its output or raise GitFailed.
 
     `allowed` is an exit status that is no failure. An `anonymous` Git speaks only HTTPS, and has
-    none of the user's settings and logins.
+    none of the user's settings and logins. An `offline` one does not ask the origin of a partial
+    clone for what that lacks.
     """
+    environment = _anonymous_environment() if anonymous else _environment()
+    if offline:
+        environment["GIT_ALLOW_PROTOCOL"] = "none"
     try:
         done = subprocess.run(
             [*_GIT, *arguments],
             cwd=folder,
-            env=_anonymous_environment() if anonymous else _environment(),
+            env=environment,
             input=stdin,
             capture_output=True,
         )
@@ -99,7 +118,8 @@ def clone(url: str, relative_to: Path, scratch: Path, anonymous: bool = False) -
     source = local_repository(url, relative_to) or url
     # Git runs outside the project, so that a relative path in its settings finds nothing there.
     # It accepts a folder with a `.git` under any safe.bareRepository.
-    git(repository, "clone", "--bare", "--quiet", "--", source, ".git", anonymous=anonymous)
+    if anonymous or not _borrow_if_incomplete(source, repository):
+        git(repository, "clone", "--bare", "--quiet", "--", source, ".git", anonymous=anonymous)
     if git(repository, "rev-parse", "--show-object-format").strip() == b"sha256":
         raise SamerunError(
             f"{without_secrets(url)} names its commits by SHA-256, and locks hold SHA-1 ids.",
@@ -108,12 +128,54 @@ def clone(url: str, relative_to: Path, scratch: Path, anonymous: bool = False) -
     return repository
 
 
+def _borrow_if_incomplete(source: str, repository: Path) -> bool:
+    """If `source` is a shallow or partial clone on this machine, give `repository` all that it has.
+
+    `git clone` fails on some of those. The new repository reads the objects where they are, and
+    knows no address from which Git could fetch the missing ones.
+    """
+    path = unquote(source.removeprefix("file://")) if source.startswith("file:///") else source
+    folders = [folder for folder in (f"{path}/.git", path, f"{path}.git") if os.path.exists(folder)]
+    if not (os.path.isabs(path) and folders):
+        return False
+
+    def ask(*arguments: str) -> str:
+        answer = git(repository, f"--git-dir={folders[0]}", *arguments, offline=True)
+        return os.fsdecode(answer).removesuffix("\n")
+
+    try:
+        objects = Path(ask("rev-parse", "--git-path", "objects"))
+        shallow = Path(ask("rev-parse", "--git-path", "shallow"))
+    except GitFailed:
+        return False  # it is a Git bundle, or no repository
+    is_partial = any(objects.glob("pack/*.promisor")) or (objects / _BORROWED).exists()
+    if not (is_partial or shallow.exists()):
+        return False
+    object_format = ask("rev-parse", "--show-object-format")
+    git(repository, "init", "--bare", "--quiet", f"--object-format={object_format}", ".git")
+    own = repository / ".git"
+    (own / "objects/info/alternates").write_bytes(os.fsencode(objects) + b"\n")
+    (own / "objects" / _BORROWED).touch()
+    if shallow.exists():
+        shutil.copyfile(shallow, own / "shallow")
+    refs = ask("for-each-ref", "--format=create %(refname) %(objectname)")
+    git(repository, "update-ref", "--stdin", stdin=os.fsencode(refs and f"{refs}\n"))
+    with suppress(GitFailed):  # its branch may have no commit yet
+        git(repository, "update-ref", "--no-deref", "HEAD", ask("rev-parse", *_VERIFY, "HEAD"))
+    return True
+
+
+def is_shallow(repository: Path) -> bool:
+    return git(repository, "rev-parse", "--is-shallow-repository").strip() == b"true"
+
+
 def commit_id(repository: Path, rev: str) -> str | None:
     """The id of the commit that `rev` names, or None if the repository has no such commit."""
     try:
-        return git(repository, "rev-parse", *_VERIFY, f"{rev}^{{commit}}").decode().strip()
+        found = git(repository, "rev-parse", *_VERIFY, f"{rev}^{{commit}}", offline=True)
     except GitFailed:
         return None
+    return found.decode().strip()
 
 
 def find_commit(repository: Path, rev: str, url: str, anonymous: bool = False) -> str:
@@ -125,6 +187,11 @@ def find_commit(repository: Path, rev: str, url: str, anonymous: bool = False) -
         git(repository, "fetch", "--quiet", "--", "origin", rev, anonymous=anonymous)
         if commit := commit_id(repository, "FETCH_HEAD"):
             return commit
+    if is_shallow(repository):
+        raise IncompleteClone(
+            f"{without_secrets(url)} is a shallow clone, and has no tag, branch or commit {rev!r}.",
+            UNSHALLOW,
+        )
     raise SamerunError(
         f"{without_secrets(url)} has no tag, branch or commit {rev!r}.",
         "Check the address and the `rev`. If a locked commit is gone for good, run "
@@ -149,6 +216,33 @@ def is_in_history(repository: Path, commit: str) -> bool:
     return bool(git(repository, "for-each-ref", "--count=1", f"--contains={commit}"))
 
 
+def list_commit(
+    repository: Path, commit: str, exclude: Sequence[str], origin: str
+) -> dict[str, list[str]]:
+    """The mode, type, id and size of each of a commit's files, less those that match `exclude`.
+
+    Raises if the repository lacks one of them. `origin` is only for that error.
+    """
+    incomplete = IncompleteClone(
+        f"{origin} needs files of commit {commit[:12]} that the repository lacks, as a partial "
+        "(blobless or treeless) clone does. samerun does not fetch them from the clone's origin.",
+        "Run `git fetch --refetch --no-filter` there, or name the repository that it was cloned "
+        "from.",
+    )
+    try:
+        listed = git(repository, "ls-tree", "-r", "-z", "--long", commit, offline=True)
+    except GitFailed:
+        raise incomplete from None
+    entries = {}
+    for row in listed.split(b"\0")[:-1]:
+        fields, path = row.decode(errors="surrogateescape").split("\t", 1)
+        if not any(matches_path(pattern, path) for pattern in exclude):
+            entries[path] = fields.split()
+    if any(size == "BAD" for *_, size in entries.values()):
+        raise incomplete
+    return entries
+
+
 def read_commit(
     repository: Path,
     commit: str,
@@ -162,13 +256,7 @@ def read_commit(
     Git's export rules, filters and line-ending settings do not apply. A submodule or an LFS pointer
     is an error.
     """
-    listed = git(repository, "ls-tree", "-r", "-z", "--long", commit).split(b"\0")[:-1]
-    rows = (row.decode(errors="surrogateescape").split("\t", 1) for row in listed)
-    entries = {
-        path: fields.split()
-        for fields, path in rows
-        if not any(matches_path(pattern, path) for pattern in exclude)
-    }
+    entries = list_commit(repository, commit, exclude, origin)
     if submodules := [path for path, fields in entries.items() if fields[1] == "commit"]:
         raise SamerunError(f"{origin} has a submodule: {short_list(submodules)}.", next_step)
     check_size(origin, len(entries), sum(int(fields[3]) for fields in entries.values()))
