@@ -61,6 +61,7 @@ def run(read, tmp_path):
     [
         ("Café repro.SH", "[[ a = a ]] && exit 7"),
         ("a.bash", "\ufeffx=7\r\nexit $x\r\n"),
+        ("a.sh", "#!/bin/sh\rexit 7\r"),
         ("repro", "\ufeff#!/bin/sh\r\nexit 7\r\n"),
         ("-a.txt", "#! /bin/bash -e\n(exit 7)\ntrue"),
         ("a", "#!/usr/bin/env -S bash -eo pipefail\n(exit 7) | cat\ntrue"),

@@ -61,7 +61,8 @@ def runnable(file: Path, content: bytes, python: str) -> Runnable:
     program, *options = _shebang(text) or ["bash" if suffix in (".sh", ".bash") else "python"]
     if program in _SHELLS:
         # A shell takes a byte order mark or a carriage return for part of a word.
-        clean = content.removeprefix(codecs.BOM_UTF8).replace(b"\r\n", b"\n")
+        clean = content.removeprefix(codecs.BOM_UTF8)
+        clean = clean.replace(b"\r\n" if b"\n" in clean else b"\r", b"\n")
         return Runnable("sh", text, clean, (_SHELLS[program], *options))
     if suffix != ".py" and not _STARTS_PYTHON.fullmatch(program):
         raise BadFile(file.name, f" is a script for {program[:40]}.", WHAT_RUNS)
