@@ -10,6 +10,7 @@ from typing import Literal
 from pydantic import Field
 
 from samerun.core.formats.document import Model, Outcome
+from samerun.core.judge.breakdowns import Breakdown
 from samerun.core.judge.logs import CHANGED_FILES, failed_tests, suspects
 from samerun.core.text import short_list
 
@@ -17,8 +18,10 @@ Kind = Literal["good", "bad", "skip"]
 
 WHOLE_CHECK = "the whole check"  # stands for a test, if the check broke down without outcomes
 TIME_OUT = "a time-out"
-IN_BEFORE = "a failure in `before`"
 
+_IN_BEFORE = "a failure in `before`"
+
+_HANGS, _CRASHES = "it hangs for ", "it crashes with signal "
 _LONGEST_LINE = 200
 _LINES_OF_A_MESSAGE = 3
 _GROUP = "Exception Group Traceback"
@@ -82,9 +85,9 @@ class Observation(Model):
         where = f", in {short_list(tests, 2)}" if tests else ""
         if failure.outcome not in ("failed", "error"):
             return f"it has {failure.outcome} against the plan's expectation{where}"
-        if failure.line.startswith(CHANGED_FILES):
+        if failure.line.startswith((CHANGED_FILES, _HANGS, _CRASHES)):
             return failure.line
-        if failure.child and failure.child.cause != failure.cause:
+        if failure.child and not failure.line.startswith(failure.child.line):
             where += f", after {failure.child.line} in a child process"
         return f"{fails} {failure.line or failure.cause}{where}"
 
@@ -137,6 +140,30 @@ def failure_of_command(log: str) -> Failure:
         lines += [log[test.start : test.end].lstrip("=\n").partition("\n")[0] for test in tests]
     place = _place(cause, _PYTHONS_FRAME, frames)
     return Failure(outcome="failed", cause=cause, matches=_patterns(lines), line=main, place=place)
+
+
+def failure_of_breakdown(breakdown: Breakdown, seconds: int, log: str) -> Failure:
+    """Describe a check that did not end with outcomes. `seconds` is its time limit.
+
+    Where a hang was stopped or a crash has struck may be chance, so no pattern names the place.
+    """
+    place = f", in {breakdown.function}" if breakdown.function else ""
+    start = f"^{breakdown.way}:"
+    if breakdown.way == "hang":
+        line = f"{_HANGS}{seconds} s{place}"
+        return Failure(outcome="error", cause=TIME_OUT, matches=[start], line=line)
+    if signal := breakdown.signal:
+        cause, line = f"a crash by signal {signal}", f"{_CRASHES}{signal}{place}"
+        matches = [rf"{start} signal {signal}\b"]
+        return Failure(outcome="error", cause=cause, matches=matches, line=line)
+    if breakdown.failed:
+        return Failure(outcome="error", cause="a stop after a failure", matches=[start])
+    failure = failure_of_command(breakdown.message)
+    changes: dict[str, object] = {"outcome": "error", "matches": [start, *failure.matches]}
+    if breakdown.way == "before":
+        # Only the log has the source line that tells one bare `assert` from another.
+        changes |= {"cause": _IN_BEFORE, "child": failure_of_command(f"{log}\nexit status 1")}
+    return failure.model_copy(update=changes)
 
 
 def _exception_in(printed: str) -> tuple[list[str], str]:
@@ -208,7 +235,8 @@ def kind_of(run: Observation, sought: dict[str, Failure]) -> Kind:
         return "skip"
     # A test that is skipped or absent has not passed.
     tests = {test for test, failure in sought.items() if failure.outcome in ("failed", "error")}
-    return "skip" if tests - {WHOLE_CHECK} and tests.isdisjoint(run.passed) else "good"
+    is_about_tests = tests and WHOLE_CHECK not in tests
+    return "skip" if is_about_tests and tests.isdisjoint(run.passed) else "good"
 
 
 def _is_like(found: Failure, sought: Failure) -> bool:

@@ -42,6 +42,7 @@ class Rules:
     replays_by_key_order: bool = False  # a replay minds the order of keys, as in a schema
     takes_more_calls: bool = False  # Azure's and Vertex's paths, interactions and token counts
     retry_closes_gap: bool = False  # a retry makes up for a request with an unknown outcome
+    declares_breakdowns: bool = False  # a plan can declare a hang, a crash and the like
 
     @property
     def in_identity(self) -> Literal[2, 3] | None:
@@ -99,6 +100,7 @@ _RULES_3 = replace(
     takes_more_calls=True,
     retry_closes_gap=True,
     replays_by_key_order=True,
+    declares_breakdowns=True,
 )
 RULES = {rules.number: rules for rules in (_RULES_1, _RULES_2, _RULES_3)}
 
@@ -126,4 +128,7 @@ class HarnessInterface(Document):
     )
     pytest_files: list[Name] = Field(
         ["samerun_pytest.py"], description="The harness's files that pytest must be able to import."
+    )
+    notes_stacks: Literal[True] | None = Field(
+        None, description="Its observer can note stacks, and the exceptions of tests' children."
     )

@@ -22,6 +22,9 @@ from typing import Any
 MIB = 2**20
 FILE_TIME = 946684800
 POLL_SECONDS = 0.05
+# A Python process that holds this file open writes its stacks there on this signal.
+STACKS, STACK_SIGNAL = "/run/stacks.txt", 61
+STACK_SECONDS = 1  # for all processes together. One takes about a millisecond
 # What tools make for themselves in /src: names, their endings, and files that mark such a folder.
 CACHES = {"__pycache__", ".pytest_cache", ".hypothesis", ".coverage", ".git", "node_modules"}
 CACHE_ENDINGS = (".pyc", ".egg-info")
@@ -329,6 +332,40 @@ def broken_limit(job: Frame) -> str | None:
     return "disk_mib" if used - job.get("lent_bytes", 0) > limits["disk_mib"] * MIB else None
 
 
+def ask_for_stacks() -> None:
+    """Have each Python process write its stacks, one after the other and the oldest first."""
+    deadline = time.monotonic() + STACK_SECONDS
+    for pid in sorted(int(name) for name in os.listdir("/proc") if name.isdigit()):
+        if time.monotonic() > deadline:
+            return
+        with suppress(OSError):  # it has ended meanwhile
+            if not holds_stacks(pid):
+                continue
+            with open(os.open(STACKS, os.O_WRONLY | os.O_APPEND | os.O_NONBLOCK), "w") as file:
+                file.write("\n--- at the time limit ---\n")
+            size = os.path.getsize(STACKS)
+            os.kill(pid, STACK_SIGNAL)
+            while os.path.getsize(STACKS) == size or is_writing_stacks(pid):
+                if time.monotonic() > deadline:
+                    return
+                time.sleep(0.001)
+
+
+def holds_stacks(pid: int) -> bool:
+    for entry in os.scandir(f"/proc/{pid}/fd"):
+        with suppress(OSError):
+            if os.readlink(entry.path) == STACKS:
+                return True
+    return False
+
+
+def is_writing_stacks(pid: int) -> bool:
+    """The kernel blocks a signal for as long as its handler runs."""
+    with open(f"/proc/{pid}/status", "rb") as file:
+        blocked = file.read().partition(b"\nSigBlk:")[2].split()[:1] or [b"0"]
+    return bool(int(blocked[0], 16) & 1 << (STACK_SIGNAL - 1))
+
+
 def in_background(work: Any, *arguments: object) -> threading.Thread:
     thread = threading.Thread(target=work, args=arguments, daemon=True)
     thread.start()
@@ -456,6 +493,8 @@ class Run:
             is_late = time.monotonic() > deadline
             is_late = is_late and not (pipe and os.path.exists(f"{pipe}-in-use"))
             limit = "seconds" if is_late else broken_limit(self.job)
+        if limit == "seconds":
+            ask_for_stacks()
         limit = limit or broken_limit(self.job)
         with suppress(ProcessLookupError):
             os.kill(-1, signal.SIGKILL)  # as process 1 of its own namespace: this container only
@@ -513,8 +552,9 @@ def main() -> None:
         with suppress(OSError):
             os.unlink(lent)
     room = run.job["limits"]["disk_mib"] * MIB
-    for folder in [] if run.limit else run.job["collect"]:
-        room = send_files(folder, room)
+    for folder in run.job["collect"]:
+        if not run.limit or (run.limit, folder) == ("seconds", "/run"):  # it shows where it hung
+            room = send_files(folder, room)
     if run.job.get("watch") and not run.limit:
         changed = [path[5:] for path in given if is_changed(path, given[path], started_ns)]
         send({"kind": "file", "path": "run/changed.json"}, json.dumps(changed).encode())

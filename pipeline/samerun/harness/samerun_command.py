@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 NOTES = "/run/command"
+CHILDREN = "/run/children.jsonl"
 LONGEST_MESSAGE = 16_000
 
 
@@ -92,11 +93,24 @@ def append(path: str, event: dict[str, object]) -> None:
     os.close(descriptor)
 
 
-def note_exception() -> None:
+def fatal_exception() -> "BaseException | None":
     """Python keeps the exception that ended it in `last_value`, whatever `excepthook` it had."""
     error, frames = getattr(sys, "last_value", None), getattr(sys, "last_traceback", None)
     # pytest and debuggers keep exceptions there too, which were caught further in.
-    if error is None or (frames and frames.tb_frame.f_back):
+    return None if frames and frames.tb_frame.f_back else error
+
+
+def note_exception_in_test(test: str) -> None:
+    """Note what ended this process, which a test of pytest has started."""
+    try:
+        if (error := fatal_exception()) is not None:
+            append(CHILDREN, {"test": readable(test), "traceback": traceback_of(error)})
+    except Exception:  # the program may have broken anything
+        pass
+
+
+def note_exception() -> None:
+    if (error := fatal_exception()) is None:
         return
     try:
         processes = chain()

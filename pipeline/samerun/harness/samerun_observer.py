@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 NOTES = "/run/observed.txt"
+STACKS, STACK_SIGNAL = "/run/stacks.txt", 61  # the launcher sends that at the time limit
+STACKS_DESCRIPTOR = 1000  # far from the low ones, which programs count on
+faulthandler: "Any" = None
 
 
 def note(*fields: str) -> None:
@@ -113,6 +116,46 @@ def note_library_search(event: str, arguments: tuple[object, ...]) -> None:
 def note_mime_types() -> None:
     if getattr(sys.modules.get("mimetypes"), "inited", False):
         note("used", "/etc/mime.types")
+
+
+def note_childs_exception(test: str) -> None:
+    if hasattr(sys, "last_value"):
+        from samerun_command import note_exception_in_test
+
+        note_exception_in_test(test)
+
+
+def note_stacks() -> None:
+    if os.path.lexists(f"/proc/self/fd/{STACKS_DESCRIPTOR}"):
+        return
+    opened = os.open(STACKS, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
+    try:
+        os.dup2(opened, STACKS_DESCRIPTOR, inheritable=False)
+    finally:
+        os.close(opened)
+    faulthandler.register(STACK_SIGNAL, STACKS_DESCRIPTOR)
+    if not faulthandler.is_enabled():
+        faulthandler.enable(STACKS_DESCRIPTOR)
+
+
+def note_endings() -> None:
+    """Have this process note where it hangs or crashes, and its exception if a test started it."""
+    global faulthandler
+    if faulthandler:
+        return  # in a virtualenv, Python reads each .pth file twice
+    was_loaded = "faulthandler" in sys.modules
+    faulthandler = __import__("faulthandler")
+    if not was_loaded:
+        del sys.modules["faulthandler"]
+    try:  # noqa: SIM105
+        note_stacks()
+    except (OSError, RuntimeError, ValueError):  # a test may have started it under any limits
+        pass
+    test = os.environ.get("PYTEST_CURRENT_TEST")
+    if test and os.environ.get("SAMERUN_REPORT") != "0":
+        import atexit
+
+        atexit.register(note_childs_exception, test.rpartition(" ")[0])
 
 
 def start(lacking: str, image_lacks_tables: bool) -> None:

@@ -66,6 +66,9 @@ def link_twins() -> None:
 
 
 def pytest_configure(config: Any) -> None:
+    if config.pluginmanager.has_plugin("faulthandler") and "faulthandler" in sys.modules:
+        # pytest now enables it for itself. Some releases warn if the observer has done so before.
+        sys.modules["faulthandler"].disable()
     if config.getoption("samerun_report"):
         config.pluginmanager.register(Reporter(config), "samerun-reporter")
         if config.getoption("capture", None) == "no" and hasattr(sys.stdout, "reconfigure"):

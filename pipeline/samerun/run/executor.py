@@ -4,6 +4,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 from samerun.advice.git import missing_repository
 from samerun.advice.programs import missing_programs
@@ -29,6 +30,7 @@ from samerun.run.edits import asking_for_edits, read_edits
 from samerun.run.kept_bytecode import KeptBytecode
 from samerun.run.live_log import LiveLog
 from samerun.run.module_hints import module_hints
+from samerun.run.repeats import HASH_SEED, run_repeatedly
 from samerun.run.results import CellResult
 from samerun.run.search import search
 from samerun.run.task import Task
@@ -39,8 +41,6 @@ from samerun.store.progress import Progress
 from samerun.store.threads import in_parallel
 from samerun.store.tree import File, files_of, found_in
 from samerun.version import exact_version
-
-_HASH_SEED = "PYTHONHASHSEED"
 
 
 class CellExecutor:
@@ -120,18 +120,34 @@ class CellExecutor:
         live_log: LiveLog | None = None,
         hash_seed: int | None = None,
     ) -> CellResult:
-        """Run the cell and judge it. A cell with model routes needs a `gateway`.
+        """Run the cell, as often as its `repeat` says, and judge it.
+
+        A cell with model routes needs a `gateway`.
 
         With `hash_seed`, it runs exactly once, with that PYTHONHASHSEED unless the check's `env`
-        sets one. 0 is the seed of an ordinary run. The identity does not show another seed, so
-        such a result must be neither stored nor signed.
+        sets one. An ordinary run has the seed 0, and `repeat = N` has 0 to N - 1. The identity does
+        not show `hash_seed`, so such a result must be neither stored nor signed.
         """
         task = self.task(cell, identity)
+        run = partial(self._execute_once, cell, task, gateway, live_log)
+        if hash_seed is None and identity.repeat:
+            return run_repeatedly(run, identity.repeat, HASH_SEED not in task.check.env)
+        return run(hash_seed)
+
+    def _execute_once(
+        self,
+        cell: Cell,
+        task: Task,
+        gateway: CellGateway | None,
+        live_log: LiveLog | None,
+        hash_seed: int | None,
+    ) -> CellResult:
+        identity = task.identity
         # A paid cell's edits are kept in any case, so that `--write` need not pay again.
         keeps_edits = self.inputs.keeps_edits or bool(gateway)
         job = asking_for_edits(task.job(self.sandbox.scratch), keeps_edits)
-        if hash_seed is not None and _HASH_SEED not in task.check.env:
-            job = replace(job, environment=job.environment | {_HASH_SEED: str(hash_seed)})
+        if hash_seed is not None and HASH_SEED not in task.check.env:
+            job = replace(job, environment=job.environment | {HASH_SEED: str(hash_seed)})
         kept = self._kept_bytecode(cell, job) if identity.kind == "pytest" else None
         if kept:
             job = kept.lend()
@@ -188,6 +204,7 @@ class CellExecutor:
             result.log,
             files_of(found_in("out", result.files)),
             error=error,
+            breakdown=conclusion.breakdown,
             absent=report.absent,
             tracebacks=tracebacks,
             coverage=coverage,

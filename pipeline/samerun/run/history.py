@@ -10,6 +10,7 @@ from samerun.core.formats.digests import as_sha256
 from samerun.core.formats.manifest import Manifest
 from samerun.core.formats.verdict import Identity
 from samerun.core.judge.attribution import completed_by_retry
+from samerun.core.judge.breakdowns import STACK
 from samerun.core.judge.expectations import FAILURES
 from samerun.core.judge.outcomes import END_OF_LOG
 from samerun.core.plan.experiment import Experiment
@@ -217,7 +218,7 @@ class History:
         """Update the list for `--lf`. An unexpected failure stays on it until it runs again."""
         before = self.store.last_failed(result.cell)
         if not result.verdict:
-            failed = before | result.unexpected_tracebacks.keys() - {END_OF_LOG}
+            failed = before | result.unexpected_tracebacks.keys() - {END_OF_LOG, STACK}
         else:
             failed = {each for each in result.judgement.surprises if result.tests[each] in FAILURES}
             if result.identity.partial:

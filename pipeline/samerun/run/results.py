@@ -11,6 +11,7 @@ from samerun.core.formats.document import Outcome
 from samerun.core.formats.routes import SourceState
 from samerun.core.formats.verdict import Identity, RunRecord, Status, Verdict
 from samerun.core.judge.attribution import Attributed, attribute_cell
+from samerun.core.judge.breakdowns import Breakdown
 from samerun.core.judge.evidence import CellError
 from samerun.core.judge.expectations import (
     COMMAND_TEST,
@@ -52,8 +53,8 @@ class CellResult:
         decision: Why an earlier result was or was not reused. None if none was considered.
         left_out: The tests and pytest settings in the user's folders that the cell did not get.
         tracebacks: pytest's short traceback for each failed test, and for each file that it could
-            not collect. A command that failed also has "the end of the output". They are not
-            stored, so a reused result has none.
+            not collect. A command that failed also has "the end of the output", and a hang or a
+            crash "the Python stack". They are not stored, so a reused result has none.
         own_files: The files in `tracebacks` that belong to the check, such as its tests.
         coverage: What pytest-cov measured of the user's files, if it ran. `Results` has the file
             that coverage.py reads.
@@ -61,6 +62,7 @@ class CellResult:
             not stored either.
         recording: The model requests and responses, for a check with `record` or a replay.
         error: Why the cell has no verdict, with its `kind`.
+        breakdown: Its hang, crash or the like, whether declared or not. It is not stored.
         absent: The paths among the run's pytest arguments that the cell lacks.
         edits: What it made, changed or removed in its working directory, by path from there.
         edited_files: The regular files among those, if the run is to write them or the cell has
@@ -85,6 +87,7 @@ class CellResult:
     edits: Mapping[str, Edit] = field(default_factory=dict)
     edited_files: Mapping[str, File] = field(default_factory=dict)
     own_files: frozenset[str] = frozenset()
+    breakdown: Breakdown | None = None
 
     @property
     def reused(self) -> bool:

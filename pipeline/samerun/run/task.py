@@ -35,6 +35,9 @@ _PYTEST_REPORT = "run/pytest.jsonl"
 _PYTEST_CACHE = "run/pytest-cache"
 _CHANGED_FILES = "run/changed.json"
 _COMMAND_NOTES = "run/command"
+_STACKS = "run/stacks.txt"
+_CHILDREN = "run/children.jsonl"
+_NOTED_BYTES = 2**22  # of the end of those two files
 _TWINS = f"{HARNESS_FOLDER}/twins.txt"
 
 
@@ -60,6 +63,8 @@ class Task:
         twins = self.workdir.twins(self.snapshot) if rules.links_twins else {}
         start_lines = self._start_lines(bool(twins))
         modules = [OBSERVER] if start_lines else []
+        if self.harness.interface.notes_stacks:
+            modules += COMMAND_MODULES
         with Spool(scratch) as spool:
             if start_lines:
                 files[f"{self.snapshot.site_packages}/samerun.pth"] = spool.add(start_lines)
@@ -113,6 +118,8 @@ class Task:
             observed=self._observer.observed(result) if self._observer else Observed(),
             traffic=traffic,
             notes=_command_notes(result.files),
+            stacks=_end_of(result.files, _STACKS).decode(errors="replace"),
+            children=_end_of(result.files, _CHILDREN),
         )
 
     @property
@@ -128,6 +135,8 @@ class Task:
     def _start_lines(self, has_twins: bool) -> bytes:
         """The `.pth` file that starts the harness in each Python process, if any part is needed."""
         lines = (self._observer and self._observer.start_line()) or b""
+        if self.harness.interface.notes_stacks:
+            lines += b"import samerun_observer; samerun_observer.note_endings()\n"
         if self.identity.kind == "command" and self.harness.rules.reports_commands:
             lines += f"import samerun_command; samerun_command.start({self._declared!a})\n".encode()
         if has_twins and any(package.name == "coverage" for package in self.image.spec.packages()):
@@ -163,6 +172,11 @@ class Task:
         if not isinstance(listing := files.get(_CHANGED_FILES), File):
             return []
         return [path for path in json.loads(listing.read()) if path in self.workdir.given]
+
+
+def _end_of(files: Tree, path: str) -> bytes:
+    file = files.get(path)
+    return file.tail(_NOTED_BYTES) if isinstance(file, File) else b""
 
 
 def _command_notes(files: Tree) -> CommandNotes | Literal["too large"]:

@@ -11,6 +11,8 @@ from samerun.reporting.descriptions import REPLAY_MEANS, describe_resumed
 from samerun.store.progress import Progress
 from samerun.verify.shipped import HARNESSES, is_shipped
 
+_MOST_REPEATED_SECONDS = 24 * 3600
+
 
 def accept_bundle(bundle: Bundle, policy: TrustPolicy) -> Verified:
     """Verify the bundle. If `policy` is empty, it must be whole, and ask for nothing unusual."""
@@ -92,3 +94,6 @@ def _large_limits(plan: Plan) -> Iterator[str]:
             if amount > usual[limit]:
                 allowed = f"The check {name!r} may use up to {amount:,} {limit}"
                 yield f"{allowed}; the default is {usual[limit]:,}."
+        if check.repeat and check.repeat * check.timeout > _MOST_REPEATED_SECONDS:
+            each = f"for up to {check.timeout:,} seconds each"
+            yield f"The check {name!r} may run {check.repeat:,} times, {each}."

@@ -39,6 +39,7 @@ class Expected(Model):
     tests: list[str]
     outcome: Outcome
     match: str | None = None
+    literal: Literal[True] | None = Field(None, description="`*` is not special in its `tests`.")
     reason: str
 
 
@@ -87,6 +88,7 @@ class Identity(Model):
     git: Literal[True] | None = Field(None, description="Its files lie in a stand-in repository.")
     downloads: dict[RelativePath, Digest] | None = None
     scores: dict[str, FiniteFloat] | None = Field(None, description="Each score's tolerance.")
+    repeat: int | None = Field(None, description="How often it runs at most.")
 
 
 class Verdict(Document):

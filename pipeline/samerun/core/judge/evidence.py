@@ -114,6 +114,8 @@ class Evidence:
         observed: The harness's notes.
         traffic: Its model requests, if it has routes.
         notes: For a command, its test runs and the ends of its processes.
+        stacks: What faulthandler wrote when a Python process crashed, or at the time limit.
+        children: The exceptions of the processes that pytest's tests started, as lines of JSON.
     """
 
     identity: Identity
@@ -129,6 +131,8 @@ class Evidence:
     observed: Observed = Observed()
     traffic: Traffic | None = None
     notes: CommandNotes | Literal["too large"] = CommandNotes()
+    stacks: str = ""
+    children: bytes = b""
 
     def log_tail(self, most: int = SEARCHED_LOG_BYTES) -> str:
         """The last `most` bytes of the log, as text."""

@@ -8,7 +8,7 @@ from samerun.core.formats.routes import Attribution, Routing
 from samerun.core.formats.verdict import Expected, Identity, Status
 from samerun.core.judge.evidence import CellError, ErrorKind
 from samerun.core.patterns import select_tests
-from samerun.core.rules import RULES
+from samerun.core.rules import RULES, Rules
 
 FAILURES = ("failed", "error")
 COMMAND_TEST = "command"  # the test that stands for a command, or for its exit status
@@ -38,13 +38,14 @@ def compare_outcomes(
     partial: bool = False,
     undeclared: Mapping[str, str] | None = None,
     command_covers: bool = False,
+    may_break_down: bool = False,
 ) -> Judgement:
     """Compare the tests' outcomes with the expectations.
 
     Every expectation that names a test must hold, and a test that none names must not fail.
     `matches` and `undeclared` are as in a `Verdict`. It is an error if a pattern matches no test,
     or if every test is skipped, unless the run is `partial`: it ran only some of the tests,
-    or only listed them.
+    or only listed them. If it `may_break_down`, an error of the test "command" is a result too.
     """
     declared, idle_patterns = assign_expectations(tests, expectations)
     if command_covers:
@@ -56,7 +57,8 @@ def compare_outcomes(
     for test, what in (undeclared or {}).items():
         surprises.setdefault(test, f"failed with {what}, which no `match` of the plan names")
     error = None
-    if not (partial or {"passed", "failed"}.intersection(tests.values())):
+    is_broken_down = may_break_down and tests.get(COMMAND_TEST) == "error"
+    if not (partial or is_broken_down or {"passed", "failed"}.intersection(tests.values())):
         error = CellError(ErrorKind.NOTHING_TESTED, "no test passed or failed")
     elif idle_patterns and not partial:
         problem = f"the expectation for {idle_patterns[0]!r} matches no test"
@@ -72,13 +74,28 @@ def compare_with_plan(
     undeclared: Mapping[str, str] | None = None,
 ) -> Judgement:
     """Judge a cell's outcomes and its attribution, which is None for a cell without routes."""
-    covers = identity.kind == "command" and RULES[identity.rules or 1].reports_commands
+    rules = RULES[identity.rules or 1]
     judgement = compare_outcomes(
-        tests, matches, identity.expectations, bool(identity.partial), undeclared, covers
+        tests,
+        matches,
+        identity.expectations,
+        bool(identity.partial),
+        undeclared,
+        command_covers=identity.kind == "command" and rules.reports_commands,
+        may_break_down=bool(declared_breakdowns(identity, rules)),
     )
     if identity.routing is None or attribution is None:
         return judgement
     return replace(judgement, misattributed=_misattributed(identity.routing, attribution))
+
+
+def declared_breakdowns(identity: Identity, rules: Rules) -> list[Expected]:
+    """The expectations by which the whole check must hang, crash or the like."""
+    declared = []
+    for expected in identity.expectations if rules.declares_breakdowns else ():
+        if COMMAND_TEST in expected.tests and expected.outcome == "error":
+            declared.append(expected)
+    return declared
 
 
 def covered_by_command(
@@ -115,8 +132,11 @@ def assign_expectations(
     for expectation in expectations:
         named: set[str] = set()
         for pattern in expectation.tests:
-            named.update(selected[pattern])
-            if not selected[pattern]:
+            found = selected[pattern]
+            if expectation.literal:
+                found = [pattern] if pattern in tests else []
+            named.update(found)
+            if not found:
                 idle_patterns.append(pattern)
         for test in sorted(named):
             declared.setdefault(test, []).append(expectation)

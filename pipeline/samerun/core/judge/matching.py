@@ -9,6 +9,7 @@ from samerun.core.judge.expectations import (
     FAILURES,
     assign_expectations,
     covered_by_command,
+    declared_breakdowns,
 )
 from samerun.core.judge.logs import Suspect, failed_tests, suspects
 from samerun.core.judge.report import Report
@@ -63,6 +64,10 @@ def match_messages(identity: Identity, report: Report, rules: Rules, search: Sea
             undeclared.setdefault(COMMAND_TEST, _OUTSIDE_TESTS)
         elif failures > 1 and not (patterns and matches[COMMAND_TEST]):
             undeclared.setdefault(COMMAND_TEST, "a second failure")
+    has_broken_down = report.tests.get(COMMAND_TEST) == "error"
+    breakdowns = declared_breakdowns(identity, rules)
+    if has_broken_down and breakdowns and not _telling(breakdowns, spans):
+        undeclared.setdefault(COMMAND_TEST, "a breakdown")
     return Matched(matches, undeclared)
 
 

@@ -14,7 +14,7 @@ from samerun.core.judge.commands import (
     stand_for_tests,
 )
 from samerun.core.judge.evidence import CellError, CommandNotes, ErrorKind, Evidence
-from samerun.core.judge.expectations import COMMAND_TEST, FAILURES
+from samerun.core.judge.expectations import COMMAND_TEST, FAILURES, declared_breakdowns
 from samerun.core.judge.junit import JUNIT_REPORT, read_junit
 from samerun.core.judge.logs import (
     COVERAGE_GATE,
@@ -39,14 +39,17 @@ _EXCEPTION = re.compile(r"^[\w.]*(?:Error|Exception|Warning): .*", re.MULTILINE)
 
 def declares_failure(identity: Identity, rules: Rules) -> bool:
     """Whether a test runner is told to leave its tests' failures out of its exit status."""
-    outcomes = {expected.outcome for expected in identity.expectations}
+    breakdowns = declared_breakdowns(identity, rules)
+    outcomes = {rule.outcome for rule in identity.expectations if rule not in breakdowns}
     return rules.finds_undeclared and not outcomes.isdisjoint(FAILURES)
 
 
 def read_report(evidence: Evidence, rules: Rules) -> Report:
     """The outcomes of a finished cell. If they cannot make a verdict, the report has an `error`."""
     if evidence.breakdown:
-        return Report(error=evidence.breakdown)
+        report = _until_breakdown(evidence) if rules.declares_breakdowns else Report()
+        report.error = evidence.breakdown
+        return report
     if evidence.report == "too large" or evidence.notes == "too large":
         return unreadable("its report is larger than 512 MiB")
     log = without_colours(_own_log(evidence)) if rules.reads_logs else _own_log(evidence)
@@ -65,6 +68,17 @@ def end_of_output(evidence: Evidence) -> str:
     return "\n".join(lines)
 
 
+def _until_breakdown(evidence: Evidence) -> Report:
+    """The outcomes of the tests that had ended, so that a declared hang hides no failure."""
+    if evidence.report == "too large" or evidence.notes == "too large":
+        return Report()
+    if evidence.identity.kind == "command":
+        return join_runs(evidence.notes, evidence.identity) or Report()
+    lines = evidence.report if isinstance(evidence.report, bytes) else b""
+    # A process that is killed may leave half a line.
+    return read_pytest_events(lines[: lines.rfind(b"\n") + 1], 0, evidence.identity)
+
+
 def _own_log(evidence: Evidence) -> str:
     log = evidence.log_tail(LONGEST_MESSAGE)
     if evidence.identity.before:
@@ -79,6 +93,8 @@ def _of_pytest(evidence: Evidence, log: str, rules: Rules) -> Report:
     if not (error := report.error):
         status = min(status, 1) if report.stopped else status
         report.account_for_exit(status, [log], explained=not declares_failure(identity, rules))
+        if declared_breakdowns(identity, rules) and not identity.partial:
+            report.add(COMMAND_TEST, "passed", "")
         return report
 
     if error.kind == ErrorKind.NO_LAST_EVENT and (raised := _EXCEPTION.findall(log[-1000:])):

@@ -1,12 +1,19 @@
 """Decide a finished cell's verdict, or else the reason why it has none."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from samerun.core.formats.document import Malformed
 from samerun.core.formats.verdict import Verdict
 from samerun.core.judge.attribution import attribute
+from samerun.core.judge.breakdowns import STACK, Breakdown, find_breakdown
+from samerun.core.judge.children import add_children
 from samerun.core.judge.evidence import CellError, ErrorKind, Evidence
-from samerun.core.judge.expectations import COMMAND_TEST, FAILURES, compare_with_plan
+from samerun.core.judge.expectations import (
+    COMMAND_TEST,
+    FAILURES,
+    compare_with_plan,
+    declared_breakdowns,
+)
 from samerun.core.judge.logs import any_skipped_program, lacking_table, skipped_program
 from samerun.core.judge.matching import MAX_SEARCH_SECONDS, Search, match_messages
 from samerun.core.judge.outcomes import end_of_output, read_report
@@ -25,6 +32,7 @@ class Conclusion:
     error: CellError | None
     report: Report
     warnings: list[str]
+    breakdown: Breakdown | None = None  # the hang, crash or the like, whether declared or not
 
 
 def judge(evidence: Evidence, rules: Rules, search: Search) -> Conclusion:
@@ -36,6 +44,12 @@ def judge(evidence: Evidence, rules: Rules, search: Search) -> Conclusion:
 
     error = _skipped_program(evidence, report, rules) or _incomplete_wheel(evidence) or report.error
     outcome = error or _impostor(evidence, report) or _verdict(evidence, report, rules, search)
+    add_children(evidence, report)
+    breakdown = find_breakdown(evidence, report) if rules.declares_breakdowns else None
+    if breakdown and breakdown.stack:
+        report.tracebacks[STACK] = breakdown.stack
+    if breakdown and error is report.error and declared_breakdowns(evidence.identity, rules):
+        outcome = _of_declared_breakdown(evidence, report, breakdown, rules, search)
     outcome = _old_image(evidence, report, outcome) or outcome
 
     has_failed = evidence.exit_status or isinstance(outcome, CellError)
@@ -43,14 +57,31 @@ def judge(evidence: Evidence, rules: Rules, search: Search) -> Conclusion:
         report.output = end_of_output(evidence)
     warnings = _warnings(evidence, report, changed)
     if isinstance(outcome, CellError):
-        return Conclusion(None, outcome, report, warnings)
+        return Conclusion(None, outcome, report, warnings, breakdown)
     if report.not_run and outcome.status == "as-expected":
         warnings.append(f"pytest stopped early, and did not run {report.not_run:,} of its tests")
-    return Conclusion(outcome, None, report, warnings)
+    return Conclusion(outcome, None, report, warnings, breakdown)
+
+
+def _of_declared_breakdown(
+    evidence: Evidence, report: Report, breakdown: Breakdown, rules: Rules, search: Search
+) -> Verdict | CellError:
+    """A verdict, if it is the declared breakdown. Any other may be the machine's fault."""
+    assert report.error
+    declarable = breakdown.as_report(report)
+    outcome = _verdict(evidence, declarable, rules, search, has_outputs=False)
+    if isinstance(outcome, CellError):
+        return replace(report.error, message=f"{report.error}, and {outcome}")
+    if not outcome.matches.get(COMMAND_TEST) or COMMAND_TEST in (outcome.undeclared or {}):
+        headline = breakdown.message.partition("\n")[0]
+        message = f"{report.error}, and no `match` names that. Its message starts {headline!r}"
+        return replace(report.error, message=message)
+    report.messages, report.not_run = declarable.messages, 0
+    return outcome
 
 
 def _verdict(
-    evidence: Evidence, report: Report, rules: Rules, search: Search
+    evidence: Evidence, report: Report, rules: Rules, search: Search, has_outputs: bool = True
 ) -> Verdict | CellError:
     identity, attribution = evidence.identity, None
     if identity.routing and evidence.traffic:
@@ -64,7 +95,8 @@ def _verdict(
     if judgement.error:
         return judgement.error
     try:
-        outputs, scores = declared_outputs(evidence), declared_scores(evidence)
+        outputs = declared_outputs(evidence) if has_outputs or identity.scores else {}
+        scores = declared_scores(evidence)
     except Malformed as error:
         return CellError(ErrorKind.BAD_OUTPUT, str(error))
     return Verdict(

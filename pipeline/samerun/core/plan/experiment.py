@@ -81,6 +81,7 @@ class Experiment:
             git=check.git or None,
             downloads={path: as_digest(file.sha256) for path, file in downloads.items()} or None,
             scores=check.scores,
+            repeat=check.repeat,
         )
 
     def member_digest(self, variant: Variant, name: str) -> str:

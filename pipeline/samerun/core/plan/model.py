@@ -162,6 +162,7 @@ class Expectation(Model):
     snapshot: OneOrMore[Name] | None = Field(None, min_length=1)
     python: OneOrMore[Python] | None = Field(None, min_length=1)
     tests: OneOrMore[str] | None = Field(None, min_length=1)
+    literal: bool | None = None
     outcome: Lowered[Outcome] = "failed"
     match: RegularExpression | None = None
     attribution: Lowered[Attribution] | None = None
@@ -170,7 +171,7 @@ class Expectation(Model):
     @model_validator(mode="after")
     def _is_about_something(self) -> Self:
         if not self.tests and (
-            not self.attribution or self.model_fields_set & {"outcome", "match"}
+            not self.attribution or self.model_fields_set & {"outcome", "match", "literal"}
         ):
             raise ValueError("an expectation lacks the key 'tests'")
         return self
@@ -228,6 +229,7 @@ class Check(Model):
     snapshots: OneOrMore[Name] | None = Field(None, min_length=1)
     python: OneOrMore[Python] | None = Field(None, min_length=1)
     env: dict[Variable, Argument] = Field(default_factory=dict)
+    repeat: int | None = Field(None, ge=1, le=10_000)
     timeout: int = Field(600, ge=1, le=7 * 24 * 3600)
     memory_mib: int = Field(4096, ge=32, le=2**20)
     disk_mib: int = Field(4096, ge=1, le=2**20)
@@ -255,6 +257,8 @@ class Check(Model):
             raise ValueError("max_requests and attribution need a check that has routes")
         if self.record and not self.routes:
             raise ValueError("record keeps model requests, so it needs a check that has routes")
+        if self.repeat and self.routes:
+            raise ValueError("repeat does not go with routes, since each run would be paid for")
         variables: dict[str, str] = {}
         for name, route in self.routes.items():
             if (twin := variables.setdefault(route_variable(name), name)) != name:
@@ -296,7 +300,13 @@ class Check(Model):
     def expectations(self, cell: Cell) -> list[Expected]:
         """The test expectations that apply to `cell`, as its identity records them."""
         return [
-            Expected(tests=each.tests, outcome=each.outcome, match=each.match, reason=each.reason)
+            Expected(
+                tests=each.tests,
+                literal=each.literal or None,
+                outcome=each.outcome,
+                match=each.match,
+                reason=each.reason,
+            )
             for each in self.expect
             if each.tests and each.applies_to(cell.snapshot, cell.python)
         ]
