@@ -82,7 +82,8 @@ def test_skips_are_listed_and_a_range_blames_nothing(project, shelf):
     assert done["ranges"] == [{"name": "srshop", "good": "1", "bad": "5"}]
     why = done["why_skipped"]
     assert sorted(done["skipped"]) == ["2", "3", "4"]
-    assert "something else" in why["2"] and "time-out" in why["3"] and "srabsent" in why["4"]
+    assert "something else" in why["2"] and "srabsent" in why["4"]
+    assert "hangs for 2 s, in srshop.py" in why["3"]
     assert not list(project.folder.glob("bisect-*"))
 
 

@@ -97,9 +97,12 @@ def plan_against(bundle: Verified, candidate: Candidate, staying: Mapping[str, T
         blank: Table = document["checks"][cell.check] | {"snapshots": [], "expect": []}
         check = checks.setdefault(cell.check, blank)
         check["snapshots"].append(cell.snapshot)
-        if cell in failing and failing[cell] != [COMMAND_TEST]:
+        due = [test for test in failing.get(cell, ()) if test != COMMAND_TEST]
+        if bundle.cells[cell].tests.get(COMMAND_TEST) == "error":
+            due += _passed_elsewhere(bundle, bundle.cells[cell])
+        if due:
             where = {"snapshot": cell.snapshot, "python": cell.python}
-            check["expect"].append(where | {"tests": failing[cell], "outcome": "passed"})
+            check["expect"].append(where | {"tests": due, "outcome": "passed"})
     for name in list(checks):
         checks |= _tests_behind(bundle, name, checks[name]["snapshots"], document["checks"], checks)
     inputs = {path for name in checks for path in bundle.experiment.inputs[name].files}
@@ -158,12 +161,25 @@ def _for_any_release(lines: list[str], name: str | None) -> list[str]:
     return found
 
 
+def _passed_elsewhere(bundle: Verified, broken: RecordedCell) -> list[str]:
+    """The tests that passed wherever this cell's check did not break down on its Python.
+
+    A declared hang or crash names no test, and would be gone even if that test were skipped.
+    """
+    passed = []
+    for other in bundle.cells.values():
+        is_alike = (other.cell.check, other.cell.python) == (broken.cell.check, broken.cell.python)
+        if is_alike and other.verdict and other.tests.get(COMMAND_TEST) != "error":
+            passed.append({test for test, outcome in other.tests.items() if outcome == "passed"})
+    return sorted(set.intersection(*passed) - {COMMAND_TEST}) if passed else []
+
+
 def _tests_behind(
     bundle: Verified, name: str, snapshots: list[str], every: Table, taken: Table
 ) -> Table:
     """The pytest check that the check `name` runs as a command, with all that passed in it.
 
-    A bisection declares a crash in such a command, which would pass even if the test were skipped.
+    Older bisections declared a crash in such a command, which passes even if the test is skipped.
     """
     command = bundle.experiment.plan.checks[name].command or []
     found = {}

@@ -27,10 +27,16 @@ class Stacks(NamedTuple):
 
     @property
     def function(self) -> str | None:
-        """The innermost function of the last thread, outside the standard library if possible."""
+        """The last thread's innermost function, outside the standard library if possible.
+
+        Code at the top of a module goes by its file's name.
+        """
         frames = self.threads[-1] if self.threads else []
         telling = _outside_standard_library(frames) or frames
-        return telling[-1].function if telling else None
+        if not telling:
+            return None
+        file, _, function = telling[-1]
+        return file.rpartition("/")[2] if function == "<module>" else function
 
     def __str__(self) -> str:
         lines = []
