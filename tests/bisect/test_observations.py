@@ -124,7 +124,8 @@ def test_each_breakdown_is_described_and_can_be_declared(greeters, observe):
         run = seen[name]
         assert words in run.describe() and run.is_hang == ("hang" in name)
         if function := words.partition(", in ")[2]:
-            assert f"in {function}" in run.traceback and function in run.first_failure.text
+            assert f", in {function}\n" in run.traceback and function in run.first_failure.text
+            assert run.traceback.endswith(f"{words.removeprefix('it')}.")
         failing = {"new": run.failures}
         plan["checks"] |= declared_checks(name, plan["checks"][name], ["new"], failing)
     assert kind_of(seen["hang"], seen["test-hang"].failures) == "bad"

@@ -71,6 +71,7 @@ def _of_error(result: CellResult) -> Observation:
         traceback = f"{_end_of_log(result)}\n{breakdown.stack}".strip()
         if result.identity.kind == "pytest":  # its log has only its progress, or this very stack
             traceback = breakdown.stack or traceback
+        traceback = f"{traceback}\n{whole.line[0].upper()}{whole.line[1:]}.".lstrip()
         whole = _with_details(whole, breakdown.message, "", result)
     else:
         traceback = next(iter(result.tracebacks.values()), "") or _end_of_log(result)

@@ -9,6 +9,7 @@ from rich.console import Console
 from samerun import api
 from samerun.cli.terminal import lines, plain
 from samerun.core.formats import bundle_paths
+from samerun.core.judge.breakdowns import STACK
 from samerun.core.text import printable, short_list
 from samerun.reporting.cell_text import without_commands
 from samerun.reporting.failures import Failure
@@ -29,7 +30,8 @@ def show_tracebacks(results: "api.Results", console: Console) -> list[Failure]:
         console.print(plain(f"___ {failure.test}", "bold red") + plain(f" in {cells}"))
         said = failure.traceback.strip("\n").split("\n")
         if (hidden := len(said) - _FIRST_LINES - _LAST_LINES) > 1:
-            said[_FIRST_LINES:-_LAST_LINES] = [f"... {hidden:,} more lines are in the log"]
+            where = "" if failure.test == STACK else " are in the log"
+            said[_FIRST_LINES:-_LAST_LINES] = [f"... {hidden:,} more lines{where}"]
         for line in said:
             shown = line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."
             console.print(lines(shown, "red" if line.startswith("E ") else ""))
