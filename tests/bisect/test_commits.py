@@ -65,6 +65,30 @@ def test_a_fix_is_found_past_a_commit_that_does_not_build(project, upstream):
     assert done.json["skipped"] == [upstream.unbuildable] and "fixed it" in done.json["finding"]
 
 
+@pytest.mark.container
+def test_a_project_in_a_subfolder(project, make_project, tmp_path):
+    repository = make_project(tmp_path / "upstream")
+    files = {"pyproject.toml": BUILD, "README.md": "", "srshop.py": GOOD}
+    commit(repository, {f"python/{path}": text for path, text in files.items()}, tag="v1")
+    broke = commit(repository, {"python/srshop.py": BAD})
+    project.write("repro.py", unique(SCRIPT))
+    assert "--project: python." in bisect(project, "--good", "v1", status=1).json["notes"][0]
+    done = bisect(project, "--good", "v1", "--project", "python/")
+    assert culprits(done)[0][::2] == ("srshop", broke) and done.json["bundle"]
+    assert "not a folder inside" in bisect(project, "--good", "v1", "--project", "..", status=2).err
+
+
+@pytest.mark.container
+def test_a_build_that_lacks_a_program_says_how_to_add_it(project, make_project, tmp_path):
+    repository = make_project(tmp_path / "upstream")
+    settings = '[build-system]\nrequires = []\nbuild-backend = "own"\nbackend-path = ["."]'
+    backend = "import subprocess\ndef build_wheel(*a, **k): subprocess.run(['cargo'])"
+    commit(repository, {"pyproject.toml": settings, "own.py": backend})
+    commit(repository)
+    project.write("repro.py", unique(SCRIPT))
+    assert "add --build-program rust" in bisect(project, "--good", "HEAD~1", status=2).err
+
+
 @pytest.mark.slow
 def test_bad_ends_are_explained(project, upstream):
     assert "no tag, branch or commit '9'" in bisect(project, "--good", "9", status=2).err

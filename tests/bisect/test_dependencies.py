@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.shelf import culprits, publish, unique
+from support.shelf import culprits, date, publish, unique
 from support.small_projects import HEAD, commit, contents, public_key
 
 CHECK = '[checks.uses]\ninputs = "uses.py"\ncommand = ["python", "uses.py"]\n'
@@ -64,7 +64,7 @@ def test_a_decrypted_check_is_not_quoted(story):
     project.samerun("lock", "--update")
     done = project.samerun("bisect", "--good", "HEAD", "--markdown", "issue.md", "--json")
     summary = (project.folder / "issue.md").read_text()
-    assert "b 3 to 4" in summary and "hunter2" not in summary and not done.json["plan"]
+    assert "b 4 broke" in summary and "hunter2" not in summary and not done.json["plan"]
 
 
 def test_the_good_commit_may_have_its_locks_beside_the_plan(story):
@@ -106,10 +106,10 @@ def test_a_date_and_another_tools_lock_serve_as_the_good_end(story):
     story.begin("b.N < 4")
     story.publish(a=NUMBERED, b=NUMBERED)
     story.index.uploaded = {
-        file.name: f"2020-0{file.name.split('-')[1]}-01T00:00:00Z"
+        file.name: f"2100-0{file.name.split('-')[1]}-01T00:00:00Z"
         for file in story.index.folder.iterdir()
     }
-    assert culprits(story.bisect("2020-02-15")) == [("b", "3", "4")]
+    assert culprits(story.bisect("2100-02-15")) == [("b", "3", "4")]
     story.project.git("rm", "-rf", "--cached", "samerun.lock")
     source = 'source = { registry = "https://example.org" }'
     story.project.write(
@@ -118,7 +118,28 @@ def test_a_date_and_another_tools_lock_serve_as_the_good_end(story):
     story.project.git("add", "uv.lock")
     story.project.git("commit", "--message", "Lock with uv")
     done = story.bisect()
-    assert culprits(done) == [("b", "3", "4")] and "by uv.lock at HEAD" in done.err
+    assert culprits(done) == [("b", "3", "4")] and "of uv.lock at HEAD" in done.err
+
+
+def test_of_two_changes_that_are_both_needed_the_later_is_the_culprit(story):
+    story.begin("a.N < 2 or c.N < 3")
+    story.publish(a=NUMBERED[:3], c=NUMBERED[:3])
+    story.index.default_upload = "2100-01-01T00:00:00Z"
+    date(story.index, a="2100-01-01 2100-06-01 2100-07-01", c="2100-01-01 2100-02-01 2100-03-01")
+    done = story.bisect()
+    assert culprits(done) == [("a", "1", "2")]
+    assert done.json["also_needed"] == [{"name": "c", "good": "2", "bad": "3"}]
+
+
+def test_a_change_of_python_is_found_down_to_its_patch_release(story):
+    project = story.project
+    project.write("uses.py", unique("import sys\nassert sys.version_info < (3, 11, 4)"))
+    project.plan('name = "p"\npython = "3.11.3"', CHECK)
+    project.samerun("run")
+    commit(project)
+    project.plan('name = "p"\npython = "3.11.5"', CHECK)
+    done = story.bisect()
+    assert culprits(done) == [("python", "3.11.3", "3.11.4")] and done.json["bundle"]
 
 
 def test_a_release_that_does_not_resolve_leaves_a_range(story):
@@ -132,7 +153,7 @@ def test_it_says_when_the_dependencies_are_not_the_cause(story):
     story.begin("True")
     assert "Every cell is as expected" in story.bisect(status=1).json["finding"]
     story.project.write("uses.py", "assert False")
-    assert "the same Python packages" in story.bisect(status=1).json["finding"]
+    assert "the same packages" in story.bisect(status=1).json["finding"]
     story.publish(a=NUMBERED)
     assert "your own files" in story.bisect(status=1).json["notes"][0]
     assert "neither a commit" in story.bisect("yesterday", status=2).err

@@ -50,7 +50,7 @@ def test_looking_back_finds_the_release_in_few_steps(bad, good, ancient, width):
     sampler = sampler_of(line.__getitem__, width, 0)
     pair = narrow(range(look_back(range(len(line)), sampler) + 1), sampler)
     assert (pair.bad, pair.good) == (bad - 1, bad)
-    assert len(sampler.runs) <= 40
+    assert len(sampler.runs) <= 50
 
 
 def test_looking_back_ends_where_nothing_passes():

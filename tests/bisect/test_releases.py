@@ -3,6 +3,7 @@
 import shlex
 import signal
 import time
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -93,7 +94,7 @@ def test_skips_are_listed_and_a_range_blames_nothing(project, shelf):
         ([GOOD, GOOD], ["--good", "1", "--bad", "2"], 1, "srshop 2, is not bad: it passes"),
         ([BAD, BAD], ["--good", "1"], 1, "srshop 1, is not good: it fails with AssertionError"),
         ([OTHER, BAD], ["--good", "1"], 1, "in another way"),
-        ([BAD, BAD], [], 1, "passes with none of the 2 releases"),
+        ([BAD, BAD], [], 1, "None of the 2 releases that were tried is good"),
         ([GOOD, GOOD], [], 1, "none of the 1 before it"),
         ([(GOOD, "srabsent"), BAD], ["--good", "1"], 2, "No index has srabsent"),
         ([GOOD, BAD], ["--good", "7"], 2, "has no release 7"),
@@ -114,12 +115,12 @@ def test_a_flaky_check_is_called_so(project, shelf):
     if done.status == 1:  # an end fell the wrong way eleven times, as in 1 search of 2,000
         done = bisect(project, "--good", "1", status=None)
     assert done.status == 3 and "flaky" in done.json["finding"] and not done.json["culprits"]
+    assert "--flaky" in done.json["notes"][0]
 
 
 @pytest.mark.parametrize(
     ("script", "text", "broken"),
     [
-        ("repro.py", SCRIPT, "import time; time.sleep(600)"),
         ("repro.py", SCRIPT, "import ctypes; ctypes.string_at(0)"),
         ("repro.py", SCRIPT, "import srgone"),
         ("repro.py", "import srshop\nassert srshop.price() == 5", BAD),
@@ -131,7 +132,6 @@ def test_a_flaky_check_is_called_so(project, shelf):
         ("my é [1].py", f"\ufeff{SCRIPT}".replace("\n", "\r\n"), BAD),
     ],
     ids=[
-        "hang",
         "crash",
         "import",
         "bare",
@@ -146,9 +146,51 @@ def test_a_flaky_check_is_called_so(project, shelf):
 def test_each_way_of_failing_is_declared(project, shelf, script, text, broken):
     publish(shelf, "srshop", [GOOD, broken])
     project.write(script.partition("::")[0], unique(text).encode())
-    limit = ["--timeout", "2"] * ("sleep" in broken)
-    done = bisect(project, *limit, script=script)
+    done = bisect(project, script=script)
     assert culprits(done) == [("srshop", "1", "2")] and done.json["bundle"], done.json["notes"]
+
+
+def test_a_hang_is_recognised_soon_and_shown_with_its_stack(project, shelf):
+    publish(shelf, "srshop", [GOOD, "import time\ndef price(): time.sleep(600)"])
+    done = bisect(project, "--markdown", "issue.md")
+    assert culprits(done) == [("srshop", "1", "2")] and "hangs with" in done.json["finding"]
+    assert "in price" in (project.folder / "issue.md").read_text()
+    plan = tomllib.loads((project.folder / done.json["plan"]).read_text())
+    assert done.json["bundle"] and plan["checks"]["repro"]["timeout"] < 60
+
+
+def test_a_slow_failure_is_not_taken_for_a_hang(project, shelf):
+    publish(shelf, "srshop", [GOOD, f"import time\ntime.sleep(3.2)\n{BAD}"])
+    done = bisect(project, "--jobs", "11")
+    assert "passes with srshop 1, and fails with srshop 2" in done.json["finding"]
+
+
+def test_the_break_that_still_stands_is_named(project, shelf):
+    publish(shelf, "srshop", [GOOD, *[BAD] * 3, GOOD, *[BAD] * 3])
+    assert culprits(bisect(project, "--good", "1", "--jobs", "1")) == [("srshop", "5", "6")]
+
+
+def test_a_release_that_only_lacks_an_api_makes_no_later_one_the_fix(project, shelf):
+    publish(shelf, "srshop", ["def price(): pass", "def price(tax): return 5", "price = abs"])
+    project.write("repro.py", unique("import srshop\nprint(srshop.price(7))"))
+    done = bisect(project, status=1).json
+    assert not done["culprits"] and "something else with srshop 2" in done["notes"][0]
+    assert "only lacks" in bisect(project, "--bad", "1", status=1).json["finding"]
+
+
+def test_an_end_that_is_not_bad_shows_its_output_and_what_to_try(project, shelf):
+    publish(shelf, "srshop", [GOOD, f"import warnings\nwarnings.warn('going away')\n{GOOD}"])
+    said = bisect(project, "--good", "1", status=1).err
+    assert "UserWarning: going away" in said and 'simplefilter("error")' in said
+
+
+def test_only_the_package_that_was_added_is_blamed(project, shelf):
+    publish(shelf, "srleaf", [""])
+    publish(shelf, "srtop", [("", "srleaf")])
+    code = "from importlib.util import find_spec\ndef price(): return 5 + bool(find_spec('srtop'))"
+    publish(shelf, "srshop", [code, (code, "srtop")])
+    done = bisect(project).json
+    assert done["through"] == [{"name": "srtop", "good": None, "bad": "1"}] and not done["notes"]
 
 
 def test_the_scripts_metadata_inputs_and_conftest_count(project, shelf):

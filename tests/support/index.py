@@ -19,6 +19,7 @@ class LoopbackIndex:
         self.states_hashes = True
         self.yanked = set()
         self.uploaded = {}  # by file name. With any, it answers in JSON (PEP 700)
+        self.default_upload = None  # for the other files. It also turns JSON on
         folder.mkdir(parents=True, exist_ok=True)
         index = self
 
@@ -45,12 +46,13 @@ class LoopbackIndex:
 
     def answer(self, handler):
         kind, name = handler.path.strip("/").split("/")[-2:]
+        has_dates = self.uploaded or self.default_upload
         if kind == "files" and (self.folder / name).is_file():
             body, content_type = (self.folder / name).read_bytes(), "application/octet-stream"
-        elif kind == "index" and self.uploaded and (files := self._files_of(name)):
+        elif kind == "index" and has_dates and (files := self._files_of(name)):
             listed = [
                 {"filename": each.name, "url": f"../../files/{each.name}", "hashes": {}}
-                | {"upload-time": self.uploaded.get(each.name)}
+                | {"upload-time": self.uploaded.get(each.name, self.default_upload)}
                 for each in files
             ]
             body = json.dumps({"files": listed}).encode()

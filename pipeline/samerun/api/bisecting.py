@@ -7,9 +7,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-
 from samerun.api.options import Options
 from samerun.api.paths import DEFAULT_PLAN, AnyPath, optional_path
 from samerun.api.signing import release_project
@@ -21,14 +18,20 @@ from samerun.api.steps import (
     save_summary,
 )
 from samerun.bisect import proof
-from samerun.bisect.commits import CommitSearch, Repository
-from samerun.bisect.dependencies import DependencySearch, commit_and_date, plan_of_cell
-from samerun.bisect.finding import BAD, Search
+from samerun.bisect.catalogue import catalogue_of
+from samerun.bisect.finding import Finding
+from samerun.bisect.good_ends import commit_and_day
+from samerun.bisect.measuring import reporting
+from samerun.bisect.next_steps import commit_search
 from samerun.bisect.probes import Prober
-from samerun.bisect.releases import ReleaseSearch
+from samerun.bisect.projects import ProjectSearch, plan_of_cell, point_of_cell
+from samerun.bisect.question import By, Question
 from samerun.bisect.result import Bisection
+from samerun.bisect.scope import Scope, script_search
 from samerun.bisect.script import CHECK, ScriptOptions, read_script
+from samerun.bisect.time_limit import TimeLimit
 from samerun.core.formats.cells import Cell
+from samerun.core.judge.evidence import ErrorKind
 from samerun.core.judge.expectations import FAILURES
 from samerun.core.plan.values import python_version
 from samerun.errors import Exit, SamerunError
@@ -39,26 +42,14 @@ from samerun.project.locks import LockFiles, write_locks
 from samerun.project.outputs import record_outputs
 from samerun.project.plan import Project
 from samerun.release.publishable import Unpublishable
-from samerun.release.secrets import refuse_git_login
 from samerun.run.executor import CellExecutor
 from samerun.run.results import CellResult
 from samerun.run.selection import Selection
 from samerun.run.stages import Stages
 from samerun.signers.choose import choose_signing
 from samerun.signers.methods import SigningMethod
-from samerun.sources.git import clone, local_repository
+from samerun.sources.git import local_repository
 from samerun.store.destinations import check_bundle_destination, check_summary
-
-
-@dataclass(frozen=True)
-class _ScriptSource:
-    """Where a script's package comes from, and the ends of the search."""
-
-    package: str | None
-    git: str | None
-    good: str | None
-    bad: str | None
-    exclude: Sequence[str]
 
 
 def bisect(
@@ -71,6 +62,10 @@ def bisect(
     python: str | None = None,
     needs: ScriptOptions = ScriptOptions(),
     exclude: Sequence[str] = (),
+    project: str | None = None,
+    by: By = "failure",
+    match: str | None = None,
+    flaky: bool = False,
     plan: AnyPath = DEFAULT_PLAN,
     check: str | None = None,
     snapshot: str | None = None,
@@ -82,32 +77,41 @@ def bisect(
     consent: Consent = Consent(),
     options: Options = Options(),
 ) -> Bisection:
-    """Find the release, the commit or the changes of dependencies that broke or fixed a check.
+    """Find the release, commit, dependency or Python that broke or fixed a check.
 
     With a `script`, it searches the releases of `package`, or the commits of the repository `git`,
-    less the paths in `exclude`. Without one, it searches the dependencies of the project's `plan`,
-    from the commit or date `good` up to the locks on disk.
+    less the paths in `exclude`, with the subfolder `project` as the package. With neither, it
+    searches all the script's packages since the date or requirements file `good`.
+
+    Without a script, it searches the dependencies of the project's `plan`, from the commit or date
+    `good` up to the locks on disk.
+
+    `by` says what counts as bad, `match` which failure is the bug, and `flaky` that it shows only
+    in some runs.
     """
-    source = _ScriptSource(package, git, good, bad, exclude)
-    _check_usage(script, source, needs, check or snapshot)
+    scope, question = Scope(package, git, good, bad, exclude, project), Question(by, match, flaky)
+    if script is None:
+        scope.check_for_a_project(needs, question)
+    else:
+        scope.check_for_a_script(needs, check or snapshot)
     output, summary = optional_path(output), optional_path(markdown)
     check_summary(summary)
     check_bundle_destination(output or Path("dist/bisect.zip"))
-    project = None if script else Project(Path(plan))
-    if project:
-        commit_and_date(str(good), project.folder)
+    own = None if script else Project(Path(plan))
+    if own:
+        commit_and_day(str(good), own.folder)
     config = optional_path(sigstore_config)
     signing = choose_signing(optional_path(key), sigstore, config, options.progress)
-    with open_stages(options, rehash=True, fastest=not (project and project.is_unpacked)) as stages:
-        bisector = _Bisector(stages, signing, output, summary, consent)
-        if project:
+    with open_stages(options, rehash=True, fastest=not (own and own.is_unpacked)) as stages:
+        bisector = _Bisector(stages, signing, output, summary, consent, question)
+        if own:
             selection = Selection(python or (), snapshot or (), check or ())
-            result = bisector.dependencies(project, selection, str(good))
+            result = bisector.dependencies(own, selection, str(good))
         else:
             if git and git.startswith("file:///"):
-                source = replace(source, git=unquote(git.removeprefix("file://")))
-            result = bisector.script(os.fspath(script or ""), source, _python(python), needs)
-    save_summary(summary, result.paragraphs(), project)
+                scope = replace(scope, git=unquote(git.removeprefix("file://")))
+            result = bisector.script(os.fspath(script or ""), scope, _python(python), needs)
+    save_summary(summary, result.paragraphs(), own)
     return result
 
 
@@ -116,33 +120,6 @@ def _python(given: str | None) -> str | None:
         return given and python_version(given)
     except ValueError as error:
         raise SamerunError(f"--python: {error}.", "Write it like 3.12.") from None
-
-
-def _check_usage(
-    script: AnyPath | None, source: _ScriptSource, needs: ScriptOptions, cell: str | None
-) -> None:
-    see = "`samerun bisect --help` has examples."
-    if script is None:
-        if source.package or source.git or source.bad or source.exclude or needs != ScriptOptions():
-            raise SamerunError("Those options need a script to run.", see)
-        if not source.good:
-            raise SamerunError("bisect needs a script, or in a project --good.", see)
-        return
-    if cell:
-        raise SamerunError("--check and --snapshot are for a project, and take no script.", see)
-    if not (source.package or source.git):
-        raise SamerunError("A script needs --package NAME or --git URL.", see)
-    if source.exclude and not source.git:
-        raise SamerunError("--exclude leaves files out of commits, so it needs --git.", see)
-    if source.git and not source.good:
-        raise SamerunError("--git needs --good: a commit at which the script passes.", see)
-    refuse_git_login(source.git or "", "--git")
-    try:
-        has_bounds = source.package and Requirement(source.package).specifier
-    except InvalidRequirement:
-        raise SamerunError(f"{source.package!r} is not the name of a package.", see) from None
-    if has_bounds:
-        raise SamerunError("--package takes no version.", "Name the ends with --good and --bad.")
 
 
 @dataclass(frozen=True)
@@ -154,40 +131,47 @@ class _Bisector:
     output: Path | None
     summary: Path | None
     consent: Consent
+    question: Question
 
     def script(
-        self, given: str, source: _ScriptSource, python: str | None, needs: ScriptOptions
+        self, given: str, scope: Scope, python: str | None, needs: ScriptOptions
     ) -> Bisection:
         scratch = self.stages.cache.scratch
-        progress = self.stages.progress
-        script = read_script(given, source.package, python, needs, scratch)
-        name = source.package and canonicalize_name(Requirement(source.package).name)
-        plan = script.plan(name, self.stages.platform)
+        script = read_script(given, scope.package, python, scope.with_own_files(needs), scratch)
+        plan, inputs = script.plan(scope.name, self.stages.platform), script.files
+        lines = plan.pop("requirements")  # each point has its own, as a control lifts their bounds
+        question = self.question
+        if question.by != "failure":
+            question = question.about(plan["checks"][CHECK])
+            keys, driver = reporting(list(question.command))
+            plan["checks"][CHECK] |= keys
+            inputs = proof.with_inputs(plan, inputs, driver, scratch)
         project = Project(scratch / "the plan for the script", plan_bytes(plan))
-        files = ProjectFiles(project, scratch, inputs={CHECK: script.files}, consent=self.consent)
+        files = ProjectFiles(project, scratch, inputs={CHECK: inputs}, consent=self.consent)
         prober = self._prober(plan, files)
-        search: Search
-        if source.git:
-            settings = {"extras": script.extras_of(name), "exclude": list(source.exclude)}
-            settings = {key: value for key, value in settings.items() if value}
-            repository = Repository(clone(source.git, Path.cwd(), scratch), source.git, settings)
-            ends = str(source.good), source.bad or "HEAD"
-            search = CommitSearch(prober, progress, repository, *ends)
-        else:
-            search = ReleaseSearch(prober, progress, str(name), script, source.good, source.bad)
+        if needs.timeout:
+            prober.limit.least = needs.timeout
+        search = script_search(prober, self.stages.progress, question, scope, script, lines)
+        search.may_hang = not needs.timeout and question.by == "failure"
         finding = search.conclude()
-        shown = script.path, script.text
+        if not scope.git:
+            finding = replace(
+                finding, next_command=commit_search(finding, script, question, prober)
+            )
+        shown = script.path, script.text, script.language
         result = Bisection(**vars(finding), skipped=search.skipped(), script=shown)
         if script.hidden:
             return _unpublished(result, script.hidden)
-        if not finding.points:
+        if not finding.proof:
             return result
-        local = source.git and local_repository(source.git, Path.cwd())
-        address = os.path.relpath(local, finding.name) if local else source.git
-        document = proof.final_plan(prober.plan, finding, {"git": address} if address else {})
-        project = Project(proof.write_in_own_folder(document, finding.name, script.files))
-        inputs = dict.fromkeys(project.plan.checks, script.files)
-        files = ProjectFiles(project, scratch, inputs=inputs, consent=self.consent)
+        name = finding.proof.name
+        inputs = proof.with_inputs(plan, inputs, finding.proof.demonstration.files, scratch)
+        local = scope.git and local_repository(scope.git, Path.cwd())
+        address = os.path.relpath(local, name) if local else scope.git
+        document = proof.final_plan(plan, finding, {"git": address} if address else {})
+        project = Project(proof.write_in_own_folder(document, name, inputs))
+        by_check = dict.fromkeys(project.plan.checks, inputs)
+        files = ProjectFiles(project, scratch, inputs=by_check, consent=self.consent)
         output = self.output or Path("dist", project.default_bundle.name)
         return self._release(result, prober, files, output)
 
@@ -206,11 +190,16 @@ class _Bisector:
         cells = selection.cells(project.plan, stages.platform)
         executor = project_executor(stages, files, cells)
         results = run_project(stages, files, executor, selection)
-        if not (failing := [result for result in results.cells if result.status != "as-expected"]):
+        failing = [result for result in results.cells if result.status != "as-expected"]
+        if not failing and not (self.question.flaky and len(results.cells) == 1):
             sentence = "Every cell is as expected with the locks on disk."
-            advice = ["To try the newest packages, first run `samerun lock --update`."]
+            advice = [
+                "To try the newest packages, first run `samerun lock --update`. If a cell fails "
+                "only sometimes, add --flaky, and name it with --check, --snapshot and --python."
+            ]
             return Bisection(Exit.DISAGREES, sentence, advice=advice)
-        cell, record = failing[0].cell, failing[0].record
+        chosen = (failing or results.cells)[0]
+        cell, record = chosen.cell, chosen.record
         locks = executor.inputs.experiment.locks
         if record.error and record.exit_status == 0:
             raise SamerunError(
@@ -222,15 +211,19 @@ class _Bisector:
         prober.earlier = locks
         if builder := locks.builder(cell.variant):
             prober.build_versions = builder.versions()
-        search = DependencySearch(prober, stages.progress, project, locks, cell, since)
+        now = point_of_cell(project.plan, locks, cell)
+        search = ProjectSearch(
+            prober, stages.progress, self.question, now, since, project, locks, cell
+        )
+        search.may_hang = bool(chosen.error and chosen.error.kind == ErrorKind.TIMED_OUT)
         finding = search.conclude()
         result = Bisection(**vars(finding), skipped=search.skipped())
         if hidden := files.hidden(project.plan.publish):
             return _unpublished(result, hidden)
-        if not finding.points:
+        if not finding.proof:
             return result
         document = proof.final_plan(prober.plan, finding, {})
-        final = Project(proof.write_beside(document, finding.name, project.folder))
+        final = Project(proof.write_beside(document, finding.proof.name, project.folder))
         record_outputs(project, [final.plan_file])
         files = ProjectFiles(final, stages.cache.scratch, outputs, consent=self.consent)
         return self._release(result, prober, files, self.output or final.default_bundle)
@@ -241,8 +234,19 @@ class _Bisector:
         def executor_for(files: ProjectFiles, locks: LockFiles, cell: Cell) -> CellExecutor:
             return stages.executor(project_inputs(stages, files, [cell], locks))
 
-        jobs = stages.tools.sandbox.jobs
-        return Prober(plan, files, stages.archives, stages.images, executor_for, jobs)
+        (check,) = plan["checks"]
+        is_timed = self.question.by == "time"  # such runs disturb each other, and soon get stale
+        return Prober(
+            plan,
+            files,
+            stages.archives,
+            stages.images,
+            executor_for,
+            width=1 if is_timed else stages.tools.sandbox.jobs,
+            catalogue=catalogue_of(stages.archives, plan["python"], stages.platform),
+            limit=TimeLimit(files.project.plan.checks[check].timeout),
+            keeps_runs=not is_timed,
+        )
 
     def _release(
         self, result: Bisection, prober: Prober, files: ProjectFiles, output: Path
@@ -250,7 +254,9 @@ class _Bisector:
         """Lock the final plan like its points, and release it. The finding stands if that fails."""
         project = files.project
         result = replace(result, plan=project.plan_file)
-        versions = {name: prober.versions(point) or {} for name, point in result.points.items()}
+        assert result.proof
+        points, failing = result.proof.points, result.proof.failures
+        versions = {name: prober.versions(point) or {} for name, point in points.items()}
         again = shlex.join(["samerun", "release", "--plan", str(project.plan_file)])
         try:
             write_locks(project, prober.lock(files, versions))
@@ -261,17 +267,17 @@ class _Bisector:
                 advice = f"{error.problem}\nTake that out, and search again."
             return replace(result, advice=[*result.advice, advice, f"To release the plan: {again}"])
         result = replace(result, results=results)
-        if any(map(_contradicts, results.cells)):
+        if any(_contradicts(cell, cell.cell.snapshot in failing) for cell in results.cells):
             prober.forget()
             sentence = f"The check is flaky: {project.plan.name} ended otherwise than the search."
             return replace(
-                result, exit_status=Exit.UNKNOWN, sentence=sentence, culprits=(), through=()
+                result, **vars(Finding(Exit.UNKNOWN, sentence, traceback=result.traceback))
             )
         if not results.bundle:
             advice = f"No bundle was written, since the plan does not run as declared. See: {again}"
             return replace(result, advice=[*result.advice, advice])
         clones = []
-        for name in result.points:
+        for name in points:
             if url := project.plan.origin(name).git:
                 address = "URL" if local_repository(url, project.folder) else url
                 clones.append(f"{project.plan.lineage(name)[0]}={address}")
@@ -288,7 +294,7 @@ def _unpublished(result: Bisection, hidden: Mapping[str, str]) -> Bisection:
     return replace(result, script=None, traceback="", may_quote=False, advice=advice)
 
 
-def _contradicts(result: CellResult) -> bool:
-    """Whether a good cell fails, or the bad one does not fail as it did."""
+def _contradicts(result: CellResult, is_bad: bool) -> bool:
+    """Whether a good cell fails, or a bad one does not."""
     has_failed = not set(FAILURES).isdisjoint(result.tests.values())
-    return result.status == "unexpected" and not (result.cell.snapshot == BAD and has_failed)
+    return result.status == "unexpected" and not (is_bad and has_failed)

@@ -4,16 +4,27 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
+from datetime import datetime
+from pathlib import Path, PurePosixPath
 
-from samerun.bisect.blame import SHORT_ID, blame
-from samerun.bisect.finding import Finding, Search
+from samerun.bisect.blame import SHORT_ID, Blame
+from samerun.bisect.finding import Finding
 from samerun.bisect.narrowing import narrow_commits
 from samerun.bisect.probes import Point
-from samerun.core.text import without_secrets
+from samerun.bisect.sampler import NotAsNamed
+from samerun.bisect.search import Search
+from samerun.core.text import short_list, without_secrets
 from samerun.errors import Exit, SamerunError
 from samerun.project.derived_plans import Table
-from samerun.sources.git import GitFailed, IncompleteClone, find_commit, git, list_commit
+from samerun.sources.git import (
+    UNSHALLOW,
+    GitFailed,
+    IncompleteClone,
+    find_commit,
+    git,
+    is_shallow,
+    list_commit,
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +71,17 @@ class Repository:
         said = git(self.clone, "log", "-1", "--no-show-signature", "--format=%s", str(commit.id))
         return said.decode(errors="replace").strip()
 
+    def day(self, commit: Point) -> datetime:
+        (date,) = self._words("log", "-1", "--no-show-signature", "--format=%cI", str(commit.id))
+        return datetime.fromisoformat(date)
+
+    def projects(self, commit: Point) -> list[str]:
+        """The commit's folders that hold a Python project, the highest first."""
+        listed = git(self.clone, "ls-tree", "-r", "-z", "--name-only", str(commit.id))
+        paths = map(PurePosixPath, listed.decode(errors="replace").split("\0"))
+        folders = {path.parent for path in paths if path.name in ("pyproject.toml", "setup.py")}
+        return [str(folder) for folder in sorted(folders, key=lambda f: (len(f.parts), f))]
+
     def _point(self, commit: str) -> Point:
         snapshot = {"git": str(self.clone), "rev": commit} | self.settings
         return Point(f"commit {commit[:SHORT_ID]}", snapshot, id=commit)
@@ -86,19 +108,29 @@ class CommitSearch(Search):
         good, bad = repository.commit(self.good_rev), repository.commit(self.bad_rev)
         if good == bad:
             raise SamerunError(f"--good and --bad are both {good.label}.", "Name two commits.")
-        self.sampler.seek_failure_of(bad)
+        blame = Blame(self, bad, repository.day)
+        self.seek(bad, lambda: [good, *blame.controls.own_day(good, repository.day(good))])
+        is_older = repository.merge_base(good, bad) != bad
+        has_rotted = is_older and self.sampler.kinds([good]) != ["good"]
+        if has_rotted and (found := blame.on_own_day(bad) or blame.on_own_day(good)):
+            return found
         self.sampler.require(good, "good")
         if not (pair := narrow_commits(good, bad, repository, self.sampler)):
             return Finding(
                 Exit.UNKNOWN,
                 f"{good.label} and {bad.label} have no common ancestor that is good or bad.",
-                notes=["Name two commits of which one descends from the other."],
+                advice=[
+                    f"The clone is shallow. {UNSHALLOW}"
+                    if is_shallow(repository.clone)
+                    else "Name two commits of which one descends from the other."
+                ],
             )
         is_fix = repository.merge_base(pair.good, pair.bad) == pair.bad
         newer = pair.good if is_fix else pair.bad
         stem = re.sub(r"[^\w.-]+", "-", Path(without_secrets(repository.url)).stem)
-        finding = blame(self, self.prober.project_name(newer) or stem or "project", pair, is_fix)
-        if pair.between:
+        name = self.prober.project_name(newer) or stem or "project"
+        finding = blame.of_pair(name, pair, is_fix)
+        if [culprit.name for culprit in finding.culprits] != [name]:
             return finding
         parents = repository.parents(newer)
         what = "merge" if len(parents) > 1 else "commit"
@@ -108,3 +140,13 @@ class CommitSearch(Search):
                 "The cause may lie in the branch that it merged, which could not be searched."
             )
         return replace(finding, notes=[*notes, *finding.notes])
+
+    def advice_for(self, wrong: NotAsNamed) -> str:
+        assert isinstance(wrong.point, Point)
+        is_unbuilt = wrong.run.unexpected and not self.prober.project_name(wrong.point)
+        if is_unbuilt and (folders := self.repository.projects(wrong.point)):
+            return (
+                "Nothing was built, as that folder of the repository has no Python project. "
+                f"Name a subfolder with --project: {short_list(folders)}."
+            )
+        return super().advice_for(wrong)

@@ -1,14 +1,17 @@
 """Find the fewest changes of dependencies that break a check, and the release behind each."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Generic, Protocol
 
+from samerun.bisect.catalogue import PYTHON
 from samerun.bisect.failure_signature import Kind
-from samerun.bisect.narrowing import narrow_places
+from samerun.bisect.narrowing import Sample, narrow_places
 from samerun.bisect.sampler import P, Sampler
 
-Versions = Mapping[str, str]  # by project
+_SAMPLE_OF_PYTHONS = 2  # each takes a download and an image
+
+Versions = Mapping[str, str]  # by project, with Python as one of them
 Wish = tuple[Versions, Collection[str]]  # the preferred versions, and the projects that must hold
 
 
@@ -34,6 +37,8 @@ class Step(Generic[P]):
     bad: P
     between: Sequence[str]  # its releases between the two, which were all skipped
     is_adjacent: bool
+    sample: Sample  # of its releases between this step and the bad end
+    can_be_undone: bool  # or else none of its earlier releases fits beside the others
 
 
 @dataclass
@@ -48,6 +53,7 @@ class CulpritSearch(Generic[P]):
     sampler: Sampler[P]
     on_unresolved: Callable[[str, str], None] = lambda *_: None
     has_another_cause: bool = False
+    _samples: dict[str, Sample] = field(default_factory=dict)  # of the names that were narrowed
 
     def __post_init__(self) -> None:
         self._good_versions = self.dependencies.versions(self.good)
@@ -62,16 +68,15 @@ class CulpritSearch(Generic[P]):
                 other = self._fewest_changes(rest)
                 point = min(point, other, key=lambda candidate: len(self.changes(candidate)))
         seen = {point}
-        narrowed: set[str] = set()
         while True:
             steps = []
             for name in self._guilty(point):
-                steps.append(step := self._narrow(name, point, name in narrowed))
-                narrowed.add(name)
+                steps.append(step := self._narrow(name, point))
                 if step.bad != point:
                     break
             else:
-                return steps
+                # A change that cannot be undone alone is only what another one requires.
+                return [step for step in steps if step.can_be_undone] or steps
             # The others' steps must be found again beside this earlier release.
             if (point := self._fewest_changes(step.bad)) in seen:
                 return [step]
@@ -140,16 +145,17 @@ class CulpritSearch(Generic[P]):
                 return name in along[other] and (other in updated or other not in along[name])
             if other not in updated or other not in along[name]:
                 return False
-            # Of two that can only move together, the one that requires the other counts.
-            return name not in along[other] or names.index(other) > names.index(name)
+            # What `other` requires comes with it. A release that lifts a cap on `other` counts.
+            return names.index(other) > names.index(name)
 
         alone = []
         for name in names:
-            if not any(comes_with(name, other) for other in names if other != name):
+            is_required = name not in updated and name not in along[name]
+            if not (is_required or any(comes_with(name, o) for o in names if o != name)):
                 alone.append(name)
         return alone or names[-1:]
 
-    def _narrow(self, name: str, point: P, was_narrowed: bool) -> Step[P]:
+    def _narrow(self, name: str, point: P) -> Step[P]:
         versions = self.dependencies.versions(point)
         bad, good = versions.get(name), self._good_versions.get(name)
         between = self.dependencies.between(name, bad, good) if bad and good else []
@@ -158,7 +164,7 @@ class CulpritSearch(Generic[P]):
         points = {0: point, len(between) + 2: self.good}
 
         def kinds(places: list[int]) -> list[Kind]:
-            inner = [place for place in places if place <= len(between)]
+            inner = [place for place in places if 0 < place <= len(between)]
             wishes = [({**versions, name: between[place - 1]}, [name]) for place in inner]
             found = dict(zip(inner, self.dependencies.resolve(wishes), strict=True))
             if len(between) + 1 in places:
@@ -172,8 +178,36 @@ class CulpritSearch(Generic[P]):
             judged = self.sampler.judged
             return [judged[points[place]] if place in points else "skip" for place in places]
 
-        known = {1: kinds([1])[0]} if was_narrowed else {}
-        last_bad, first_good = narrow_places(len(line) + 1, kinds, self.sampler.width, known)
-        skipped = [*filter(None, line[last_bad + 1 : first_good])]
-        is_adjacent = first_good == last_bad + 1 and first_good < len(line)
-        return Step(name, points[first_good], points[last_bad], skipped, is_adjacent)
+        known = {1: kinds([1])[0]} if name in self._samples else {}
+        if name == PYTHON:
+            known |= _at_minor_versions(line, kinds)
+
+        def sample_size(among: int) -> int:
+            return _SAMPLE_OF_PYTHONS if name == PYTHON else self.sampler.sample_size(among)
+
+        last_bad, first_good, sample = narrow_places(
+            len(line) + 1, kinds, self.sampler.width, known, sample_size
+        )
+        earlier = self._samples.get(name, Sample())
+        self._samples[name] = Sample(earlier.tried + sample.tried, earlier.among + sample.among)
+        return Step(
+            name,
+            points[first_good],
+            points[last_bad],
+            between=[*filter(None, line[last_bad + 1 : first_good])],
+            is_adjacent=first_good == last_bad + 1 and first_good < len(line),
+            sample=self._samples[name],
+            can_be_undone=any(last_bad < place < len(line) for place in points),
+        )
+
+
+def _at_minor_versions(
+    line: Sequence[str | None], kinds: Callable[[list[int]], list[Kind]]
+) -> dict[int, Kind]:
+    """Try Pythons where one minor version follows another, as far as the first that is good."""
+    known: dict[int, Kind] = {}
+    minors = [str(version).rpartition(".")[0] for version in line]
+    for place in range(len(line) - 1):
+        if minors[place] != minors[place + 1] and "good" not in known.values():
+            known.update(zip([place, place + 1], kinds([place, place + 1]), strict=True))
+    return known

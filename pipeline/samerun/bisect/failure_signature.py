@@ -64,12 +64,18 @@ class Observation(Model):
     is_installed: bool = True
     needs_other_python: bool = False
     seconds: float = 0
+    setup_seconds: float = 0  # what it took to lock, build and install it
     output: str = ""  # the end of what it printed
     measured: str = ""  # the file that measure.py wrote, if the check runs under that
 
     @property
     def is_hang(self) -> bool:
         return any(self.failures[test].cause == TIME_OUT for test in self.unexpected)
+
+    @property
+    def lacks_api(self) -> bool:
+        """Whether it fails, and only by asking for things that are not there."""
+        return bool(self.unexpected) and all(self.failures[t].lacks_api for t in self.unexpected)
 
     @property
     def first_failure(self) -> Failure | None:

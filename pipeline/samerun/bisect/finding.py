@@ -1,25 +1,27 @@
-"""What all searches share: their `Finding`, and the wording of one that found no culprit."""
+"""The end of a search: its `Finding`, and the snapshots that prove it."""
 
-from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Final
+from dataclasses import dataclass, replace
+from typing import Final, Self
 
-from samerun.bisect.failure_signature import Failure, Kind, Observation
-from samerun.bisect.probes import Point, Prober
-from samerun.bisect.sampler import Flaky, NotAsNamed, Sampler
-from samerun.errors import Exit, SamerunError
-from samerun.store.progress import Progress
+from samerun.bisect.catalogue import titled
+from samerun.bisect.failure_signature import Failure
+from samerun.bisect.narrowing import Sample
+from samerun.bisect.probes import Point
+from samerun.bisect.sampler import Demonstration
+from samerun.errors import Exit
 
-BAD: Final = "bad"  # the name of the failing snapshot in the final plan
+# The names of the final plan's snapshots.
+GOOD: Final = "good"
+BAD: Final = "bad"
+CONTROL: Final = "control"
 
 
 @dataclass(frozen=True)
 class Change:
     """A project's version or commit where the check passes, and where it fails.
 
-    Either is None for a package that is not installed there.
+    Either is None for a package that is not installed there. The project may be "python".
     """
 
     name: str
@@ -27,9 +29,33 @@ class Change:
     bad: str | None
 
     def __str__(self) -> str:
+        name = titled(self.name)
         if self.good and self.bad:
-            return f"{self.name} {self.good} to {self.bad}"
-        return f"{self.name} {self.bad} added" if self.bad else f"{self.name} {self.good} removed"
+            return f"{name} {self.good} to {self.bad}"
+        return f"{name} {self.bad} added" if self.bad else f"{name} {self.good} removed"
+
+
+@dataclass(frozen=True)
+class Proof:
+    """What the final plan is made of.
+
+    Attributes:
+        name: A name for the plan.
+        points: Its snapshots, by name.
+        failures: For those that fail, the failures that it declares, by test.
+        demonstration: How its check tells good from bad.
+    """
+
+    name: str
+    points: Mapping[str, Point]
+    failures: Mapping[str, Mapping[str, Failure]]
+    demonstration: Demonstration
+
+    def with_control(self, point: Point, failures: Mapping[str, Failure]) -> Self:
+        number = sum(name.startswith(CONTROL) for name in self.points) + 1
+        name = CONTROL if number == 1 else f"{CONTROL}-{number}"
+        points = {**self.points, name: point}
+        return replace(self, points=points, failures={**self.failures, name: failures})
 
 
 @dataclass(frozen=True)
@@ -40,17 +66,19 @@ class Finding:
         exit_status: 0 with a culprit, 1 if the ends do not behave as named, and 3 if the check is
             flaky or a range is left.
         sentence: The finding, for people.
-        culprits: Each names two neighbours. Several are guilty together.
+        culprits: Each names two neighbours. There are several only if they are guilty together,
+            and no dates say which came last.
         ranges: In place of `culprits`, if what lies between the two ends had to be skipped.
         through: The dependencies that made the difference between a package's two releases.
+        also_needed: Earlier changes, without which the culprit does no harm.
+        controls: The older packages and Pythons with which the culprit is bad too.
+        caveats: What could not be tried: a control, or some of the later releases.
         notes: More that the user should know.
         advice: What to do next. It may name the user's own paths, so no summary has it.
         next_command: A command that takes the search further.
-        traceback: How the check fails.
+        traceback: How the check fails, or what it printed.
         is_fix: Whether the good one is the newer.
-        name: A name for the final plan.
-        points: That plan's snapshots, by name.
-        failures: The failures that it declares, by test.
+        proof: The makings of the final plan. None without a culprit.
     """
 
     exit_status: Exit
@@ -58,86 +86,33 @@ class Finding:
     culprits: Sequence[Change] = ()
     ranges: Sequence[Change] = ()
     through: Sequence[Change] = ()
+    also_needed: Sequence[Change] = ()
+    controls: Sequence[str] = ()
+    caveats: Sequence[str] = ()
     notes: Sequence[str] = ()
     advice: Sequence[str] = ()
     next_command: str | None = None
     traceback: str = ""
     is_fix: bool = False
-    name: str = ""
-    points: Mapping[str, Point] = field(default_factory=dict)
-    failures: Mapping[str, Failure] = field(default_factory=dict)
+    proof: Proof | None = None
+
+    @property
+    def qualifications(self) -> list[str]:
+        """The sentences that are signed together with `sentence`."""
+        found = []
+        if self.also_needed:
+            needed = " and ".join(map(str, self.also_needed))
+            found.append(f"It does so only together with another change: {needed}.")
+        if self.controls:
+            found.append(f"As a control, the same happens with {' and with '.join(self.controls)}.")
+        return [*found, *self.caveats]
 
 
-@dataclass
-class Search(ABC):
-    """A search among points that `prober` runs. It tells `progress` of each that it has judged."""
-
-    prober: Prober
-    progress: Progress
-
-    def __post_init__(self) -> None:
-        self.sampler = Sampler(self.prober.observe, self.prober.width, self._tell)
-
-    @abstractmethod
-    def run(self) -> Finding:
-        """Search to the end. Raises `Flaky` or `NotAsNamed` if that cannot be reached."""
-
-    def conclude(self) -> Finding:
-        """Run the search. What it kept for going on after Ctrl-C stays only with a culprit."""
-        try:
-            finding = self.run()
-        except Flaky as flaky:
-            finding = _flaky_finding(flaky)
-        except NotAsNamed as wrong:
-            finding = self._wrong_end_finding(wrong)
-        dropped = list(self.sampler.runs)
-        if finding.exit_status == Exit.OK:
-            dropped = [point for point in dropped if self.sampler.judged.get(point) == "skip"]
-        self.prober.forget(dropped)
-        return finding
-
-    def skipped(self) -> dict[str, str]:
-        """Why each release or commit was skipped."""
-        return {
-            point.id: _other_way(self.sampler.runs[point][0])
-            for point, kind in self.sampler.judged.items()
-            if kind == "skip" and point.id
-        }
-
-    def _tell(self, point: Point, kind: Kind, run: Observation) -> None:
-        why = "" if kind == "good" else f": {_other_way(run) if kind == 'skip' else run.describe()}"
-        self.progress.step(f"{kind:4}  {point.label}{why}")
-
-    def _wrong_end_finding(self, wrong: NotAsNamed) -> Finding:
-        assert isinstance(wrong.point, Point)
-        end = f"The {wrong.wanted} end, {wrong.point.label},"
-        run = wrong.run
-        if not run.is_installed:
-            self.prober.forget([wrong.point])
-            raise SamerunError(
-                f"{end} cannot be installed. {run.traceback}",
-                (self.prober.earlier and self.prober.advice.get(wrong.point))
-                or "Choose another end or another --python, or correct the requirements.",
-            ) from None
-        how = _other_way(run) if self.sampler.judged.get(wrong.point) == "skip" else run.describe()
-        sentence = f"{end} is not {wrong.wanted}: {how.rstrip('.')}."
-        return Finding(Exit.DISAGREES, sentence, traceback=run.traceback)
-
-
-def _flaky_finding(flaky: Flaky) -> Finding:
-    assert isinstance(flaky.point, Point)
-    ways = Counter(run.describe() for run in flaky.runs).most_common()
-    counts = "; ".join(f"in {count}, {way}" for way, count in ways)
-    return Finding(
-        Exit.UNKNOWN,
-        f"The check is flaky, so nothing is blamed. Of {len(flaky.runs)} runs with "
-        f"{flaky.point.label}: {counts}.",
-        advice=["Make it fail every time, for example by repeating the step in a loop."],
-        traceback=next((run.traceback for run in flaky.runs if run.unexpected), ""),
-    )
-
-
-def _other_way(run: Observation) -> str:
-    if run.unexpected:
-        return run.describe(fails="it fails in another way, with")
-    return run.trouble or "the failing test is skipped or absent"
+def sample_caveats(sample: Sample, things: str) -> list[str]:
+    """Admit it, if some of the `things` between the culprit and the newer end were not tried."""
+    if sample.tried == sample.among:
+        return []
+    return [
+        f"Only {sample.tried} of the {sample.among} {things} from there to the newer end were "
+        "judged, so the change may have been undone and made again among the others."
+    ]

@@ -1,17 +1,26 @@
 """Search a line of releases, or a graph of commits, for a good and a bad one that are neighbours.
 
-Nothing is assumed of a point that was not run. So a named pair is true even where a fault was
-fixed and came back, although it is then only one of several.
+Nothing is assumed of a point that was not run. A fault may have been fixed and come back, so the
+points between the pair and the newer end are tried too, or a sample of them.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Generic, Protocol
 
 from samerun.bisect.failure_signature import Kind
 from samerun.bisect.sampler import P, Sampler
 
 _MOST_TRIED_IN_TURN = 16
+_OPPOSITE: Mapping[Kind, Kind] = {"good": "bad", "bad": "good", "skip": "skip"}
+
+
+@dataclass(frozen=True)
+class Sample:
+    """How many points lie between a pair and the newer end, and how many of them were judged."""
+
+    tried: int = 0
+    among: int = 0
 
 
 @dataclass(frozen=True)
@@ -21,37 +30,66 @@ class Pair(Generic[P]):
     good: P
     bad: P
     between: Sequence[P] = ()
+    sample: Sample = field(default_factory=Sample)
 
 
 def narrow_places(
-    count: int, kinds: Callable[[list[int]], list[Kind]], width: int, known: Mapping[int, Kind]
-) -> tuple[int, int]:
-    """The places of a bad point and of the next good one, in a line from bad to good."""
+    count: int,
+    kinds: Callable[[list[int]], list[Kind]],
+    width: int,
+    known: Mapping[int, Kind],
+    sample_size: Callable[[int], int],
+) -> tuple[int, int, Sample]:
+    """The places of the first good point, and of the bad one before it, in a line from bad to good.
+
+    Of the places before the pair, it tries as many as `sample_size` says for their number.
+    """
     seen: dict[int, Kind] = {**known, 0: "bad", count - 1: "good"}
     while True:
         good = min(place for place, kind in seen.items() if kind == "good")
         bad = max(place for place, kind in seen.items() if kind == "bad" and place < good)
-        if not (untried := [place for place in range(bad + 1, good) if place not in seen]):
-            return bad, good
-        spread = (untried[len(untried) * step // (width + 1)] for step in range(1, width + 1))
-        chosen = list(dict.fromkeys(spread))
+        chosen = spread([place for place in range(bad + 1, good) if place not in seen], width)
+        before = range(1, bad)
+        if not chosen:
+            sample = spread(before, sample_size(len(before)))
+            chosen = [place for place in sample if place not in seen]
+        if not chosen:
+            return bad, good, Sample(sum(seen.get(place) == "bad" for place in before), len(before))
         seen.update(zip(chosen, kinds(chosen), strict=True))
 
 
+def spread(places: Sequence[P], count: int) -> list[P]:
+    """Up to `count` of the places, at even distances."""
+    count = min(count, len(places))
+    return [places[len(places) * step // (count + 1)] for step in range(1, count + 1)]
+
+
 def narrow(line: Sequence[P], sampler: Sampler[P]) -> Pair[P]:
-    """Find a pair in `line`, whose first point is bad and whose last is good."""
+    """Find the newest pair in `line`, which goes back in time, and has a good and a bad end."""
+    is_fix = sampler.judged[line[0]] == "good"
 
     def kinds(places: list[int]) -> list[Kind]:
-        return sampler.kinds([line[place] for place in places])
+        found = sampler.kinds([line[place] for place in places])
+        return [_OPPOSITE[kind] for kind in found] if is_fix else found
 
-    judged = sampler.judged
-    known = {place: judged[point] for place, point in enumerate(line) if point in judged}
-    bad, good = narrow_places(len(line), kinds, sampler.width, known)
-    return Pair(line[good], line[bad], line[bad + 1 : good])
+    judged = [place for place, point in enumerate(line) if point in sampler.judged]
+    known = dict(zip(judged, kinds(judged), strict=True))
+    newer, older, sample = narrow_places(
+        len(line), kinds, sampler.width, known, sampler.sample_size
+    )
+    between = line[newer + 1 : older]
+    if is_fix:
+        return Pair(line[newer], line[older], between[::-1], sample)
+    return Pair(line[older], line[newer], between, sample)
 
 
-def look_back(line: Sequence[P], sampler: Sampler[P], wanted: Kind = "good") -> int | None:
-    """The place of a `wanted` point in `line`, which starts with the other kind, and goes back."""
+def look_back(
+    line: Sequence[P], sampler: Sampler[P], wanted: Kind = "good", is_thorough: bool = True
+) -> int | None:
+    """The place of a `wanted` point in `line`, which starts with the other kind, and goes back.
+
+    It takes growing steps. If those find none and it `is_thorough`, it tries the nearest in turn.
+    """
     start = sampler.judged[line[0]]
     seen: dict[int, Kind] = {0: start}
 
@@ -72,7 +110,7 @@ def look_back(line: Sequence[P], sampler: Sampler[P], wanted: Kind = "good") -> 
         skipped = min((place for place in seen if place > last), default=last)
         if skipped <= last + 1:
             untried = [place for place in range(len(line)) if place not in seen]
-            return first_wanted(untried[:_MOST_TRIED_IN_TURN])
+            return first_wanted(untried[:_MOST_TRIED_IN_TURN]) if is_thorough else None
         found = first_wanted([(last + skipped) // 2])
     return found
 
@@ -80,14 +118,18 @@ def look_back(line: Sequence[P], sampler: Sampler[P], wanted: Kind = "good") -> 
 def recent_failure(line: Sequence[P], sampler: Sampler[P]) -> int | None:
     """The place of the first point that fails, among the few after the start of `line`.
 
-    A missing module does not count, since that is how a release fails that lacks the feature.
+    A release that lacks what the check asks for has no bug, unless an older one has that.
     """
     recent = line[: _MOST_TRIED_IN_TURN + 1]
+    first_lacking = None
     for start in range(1, len(recent), sampler.width):
         for place, run in enumerate(sampler.run(recent[start : start + sampler.width]), start):
-            causes = {run.failures[test].cause for test in run.unexpected}
-            if causes - {"ImportError", "ModuleNotFoundError"}:
-                return place
+            if sampler.shows_a_bug(run):
+                if not run.lacks_api:
+                    return place
+                first_lacking = first_lacking or place
+            elif first_lacking and not (run.unexpected or run.trouble):
+                return first_lacking
     return None
 
 
@@ -113,9 +155,11 @@ def narrow_commits(good: P, bad: P, history: History[P], sampler: Sampler[P]) ->
         return None
     tip = bad if old == "good" else good
     new = sampler.judged[tip]
+    sample = Sample()
     while True:
-        path = history.path(base, tip)
-        pair = narrow(path[::-1] if new == "bad" else path, sampler)
+        pair = narrow(history.path(base, tip)[::-1], sampler)
+        sample = Sample(sample.tried + pair.sample.tried, sample.among + pair.sample.among)
+        pair = replace(pair, sample=sample)
         older, newer = (pair.good, pair.bad) if new == "bad" else (pair.bad, pair.good)
         if pair.between:
             return pair

@@ -1,68 +1,103 @@
-"""Sets of dependencies as points of a search, and the wording of the culprits among them."""
+"""Sets of packages, each with its Python, as the points of a search."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from samerun.bisect.catalogue import PYTHON
 from samerun.bisect.culprits import Step, Versions, Wish
 from samerun.bisect.finding import Change
 from samerun.bisect.probes import Point, Prober
+from samerun.core.plan.requirements import without_bounds
 from samerun.core.text import short_list
-from samerun.lock.existing import ExistingLocks
-from samerun.lock.releases import Releases
 from samerun.project.derived_plans import Table
 from samerun.store.threads import in_parallel
 
+_MOST_ROUNDS = 4  # an old release may bring in a package, whose old release brings in another
 
-@dataclass
+
+class Subject(NamedTuple):
+    """The package under test, if its release is one more thing that a set may change."""
+
+    name: str
+    snapshot_of: Callable[[str], Table]  # by version
+
+
+@dataclass(frozen=True)
 class PackageSets:
-    """The sets of packages that one snapshot can have, between a `good` and a `bad` one."""
+    """The sets of packages that a snapshot can have, between a `good` and a `bad` one."""
 
     prober: Prober
     snapshot: Table
     requirements: Sequence[str]  # without bounds, since each set chooses its own versions
     good: Versions
     bad: Versions
-    title: str = ""  # starts each point's label
-    _releases: Releases = field(init=False)
+    title: str = ""  # the snapshot, in each point's label
+    good_name: str = "the good packages"
+    subject: Subject | None = None
 
-    def __post_init__(self) -> None:
-        self._releases = Releases(self.prober.archives, ExistingLocks(None))
+    @classmethod
+    def around(cls, prober: Prober, point: Point, subject: Subject | None = None) -> Self:
+        """The sets whose good and bad ends are both the point's own, until others are chosen."""
+        lines = dict.fromkeys(map(without_bounds, point.snapshot.get("requirements", ())))
+        sets = cls(prober, point.snapshot, list(lines), {}, {}, point.label, subject=subject)
+        return replace(sets, good=sets.versions(point), bad=sets.versions(point))
 
     def resolve(self, wishes: Sequence[Wish]) -> list[Point | None]:
         return in_parallel(lambda wish: self._nearest(*wish), wishes, self.prober.width)
 
     def versions(self, point: Point) -> Versions:
-        return self.prober.versions(point) or {}
+        found = self.prober.versions(point) or {}
+        if self.subject and found:
+            return found | {self.subject.name: point.snapshot["pypi"].partition("==")[2]}
+        return found
 
     def between(self, name: str, start: str, end: str) -> list[str]:
-        low, high = sorted([Version(start), Version(end)])
-        every = (each.version for each in self._releases.of(name))
-        inner = [str(each) for each in every if low < each < high and not each.is_prerelease]
-        return inner if Version(start) == high else inner[::-1]
+        return self.prober.catalogue.between(name, start, end)
+
+    def moved_back(self, move: Callable[[str, str], str]) -> Versions:
+        """The set nearest to the bad one with each version moved, or that wish if none fits."""
+        plain = replace(self, good=self.bad)
+        wish: dict[str, str] = {}
+        found = self.bad
+        for _ in range(_MOST_ROUNDS):
+            new = {name: move(name, version) for name, version in found.items() if name not in wish}
+            wish |= new
+            if new.items() <= found.items():
+                break
+            found = plain.versions(plain.point(wish))
+        return found or wish
 
     def point(self, versions: Versions, fixed: Collection[str] = ()) -> Point:
         """The point that prefers `versions`, and insists on those of the projects in `fixed`."""
+        packages, snapshot = self.packages(versions), self.snapshot
+        if self.subject:
+            snapshot = self.subject.snapshot_of(versions[self.subject.name])
         added, removed = self.bad.keys() - self.good.keys(), self.good.keys() - self.bad.keys()
-        lines = [
-            line
-            for line in self.requirements
-            if (name := canonicalize_name(Requirement(line).name)) in versions or name not in added
-        ]
-        exact = {
-            name: f"{name}=={version}"
-            for name, version in sorted(versions.items())
-            if name in fixed or name in removed or Version(version).is_prerelease
-        }
-        lines = [*(line for line in lines if canonicalize_name(line) not in exact), *exact.values()]
-        label = f"{self.title}the good packages"
-        if changes := changes_between(self.good, versions):
-            words = (f"{new.name} {new.bad}" if new.bad else f"no {new.name}" for new in changes)
-            label += f", but {short_list(words, 4)}"
-        return Point(label, self.snapshot | {"requirements": lines}, dict(versions))
+        exact = {}
+        for name, version in sorted(packages.items()):
+            if name in fixed or name in removed or Version(version).is_prerelease:
+                exact[name] = f"{name}=={version}"
+        lines = []
+        for line in self.requirements:
+            name = canonicalize_name(Requirement(line).name)
+            if (name in packages or name not in added) and canonicalize_name(line) not in exact:
+                lines.append(line)
+        return Point(
+            self._label(versions),
+            snapshot | {"requirements": [*lines, *exact.values()]},
+            dict(packages),
+            python=self.prober.python_name(versions[PYTHON]),
+        )
+
+    def packages(self, versions: Versions) -> Versions:
+        """The versions, less those of Python and the subject."""
+        others = (PYTHON, self.subject and self.subject.name)
+        return {name: version for name, version in versions.items() if name not in others}
 
     def change(self, step: Step[Point]) -> Change:
         good, bad = self.versions(step.good), self.versions(step.bad)
@@ -77,11 +112,25 @@ class PackageSets:
         """The same point, with the versions of these projects written out for a plan's reader."""
         return replace(self.point(self.versions(point), names), label=point.label)
 
+    def _label(self, versions: Versions) -> str:
+        words = [self.title]
+        if self.subject:
+            words = [f"{self.subject.name} {versions[self.subject.name]}"]
+        good, packages = self.packages(self.good), self.packages(versions)
+        if good != self.packages(self.bad) or packages != good:
+            words.append(f"with {self.good_name}" if words[0] else self.good_name)
+        if changes := changes_between(good, packages):
+            others = (f"{new.name} {new.bad}" if new.bad else f"no {new.name}" for new in changes)
+            words[-1] += f", but {short_list(others, 4)}"
+        if len({self.good[PYTHON], self.bad[PYTHON], versions[PYTHON]}) > 1:
+            words.append(f"{'on ' if any(words) else ''}Python {versions[PYTHON]}")
+        return " ".join(filter(None, words)) or self.good_name
+
     def _nearest(self, versions: Versions, fixed: Collection[str]) -> Point | None:
-        found = self.prober.versions(self.point(versions, fixed))
+        found = self.versions(self.point(versions, fixed))
         # Without the bounds, a package that only they have asked for drops out again.
-        found = found and self.prober.versions(self.point(found))
-        return None if found is None else self.point(found)
+        found = found and self.versions(self.point(found))
+        return self.point(found) if found else None
 
 
 def changes_between(old: Versions, new: Versions) -> list[Change]:

@@ -1,28 +1,56 @@
-"""Write the plan that shows a finding: the good and the bad snapshot, and the declared failure."""
+"""Write the plan that shows a finding: its snapshots and controls, and the declared failures."""
 
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
 from samerun.bisect.declaring import declared_checks
-from samerun.bisect.finding import BAD, Finding
+from samerun.bisect.finding import Finding
 from samerun.core.formats import bundle_paths
 from samerun.core.text import numbered
 from samerun.errors import SamerunError
 from samerun.project.derived_plans import Table, plan_bytes
 from samerun.project.locks import lock_paths
 from samerun.store.atomic import replacing
-from samerun.store.tree import File, Tree, files_of
+from samerun.store.tree import File, Spool, Tree, files_of
+
+
+def with_inputs(plan: Table, inputs: Tree, more: Mapping[str, bytes], scratch: Path) -> Tree:
+    """A script's `inputs` with `more` files, which are added to the check in its `plan` too."""
+    if taken := sorted(inputs.keys() & more.keys()):
+        raise SamerunError(
+            f"An input is called {taken[0]}, like a file of samerun's.", "Rename it."
+        )
+    (check,) = plan["checks"].values()
+    check["inputs"] = [*check["inputs"], *more]
+    with Spool(scratch) as spool:
+        return inputs | {path: spool.add(content) for path, content in more.items()}
 
 
 def final_plan(plan: Table, finding: Finding, changed: Table) -> Table:
     """`plan`, with the finding's snapshots. `changed` holds other values for their keys."""
+    assert finding.proof
+    points = finding.proof.points
     ((name, check),) = plan["checks"].items()
-    checks = declared_checks(name, check, list(finding.points), {BAD: finding.failures})
-    snapshots = {name: point.snapshot | changed for name, point in finding.points.items()}
+    check = check | finding.proof.demonstration.check
+    checks = declared_checks(name, check, list(points), finding.proof.failures)
     head = {key: value for key, value in plan.items() if value and key != "checks"}
+    pythons = list(dict.fromkeys(point.python or plan["python"] for point in points.values()))
+    head["python"] = pythons if len(pythons) > 1 else pythons[0]
+    first, *others = (point.snapshot.get("requirements", []) for point in points.values())
+    if shared := [line for line in first if all(line in lines for lines in others)]:
+        head["requirements"] = shared
+    snapshots = {}
+    for snapshot, point in points.items():
+        table = point.snapshot | changed
+        own = [line for line in table.pop("requirements", ()) if line not in shared]
+        if own:
+            table["requirements"] = own
+        if len(pythons) > 1 or not table:
+            table["python"] = point.python or plan["python"]
+        snapshots[snapshot] = table
     return (
-        {"name": "", "claim": finding.sentence}
+        {"name": "", "claim": " ".join([finding.sentence, *finding.qualifications])}
         | head
         | {"snapshots": plan.get("snapshots", {}) | snapshots, "checks": checks}
     )

@@ -20,7 +20,7 @@ class Bisection(Finding):
 
     Attributes:
         skipped: By release or commit: why it could not be judged.
-        script: The name and the text of the script, if there was one.
+        script: The name, the text and the language of the script, if there was one.
         plan: The plan of the good and the bad snapshot. None without a culprit.
         results: The results of releasing that plan.
         check_command: The command with which a stranger checks the bundle.
@@ -28,7 +28,7 @@ class Bisection(Finding):
     """
 
     skipped: Mapping[str, str] = field(default_factory=dict)
-    script: tuple[str, str] | None = None
+    script: tuple[str, str, str] | None = None
     plan: Path | None = None
     results: Results | None = None
     check_command: str | None = None
@@ -46,6 +46,9 @@ class Bisection(Finding):
             "culprits": [*map(asdict, self.culprits)],
             "ranges": [*map(asdict, self.ranges)],
             "through": [*map(asdict, self.through)],
+            "also_needed": [*map(asdict, self.also_needed)],
+            "controls": list(self.controls),
+            "caveats": list(self.caveats),
             "skipped": list(self.skipped),
             "why_skipped": self.skipped,
             "notes": [*self.notes, *self.advice],
@@ -62,12 +65,12 @@ class Bisection(Finding):
                 markdown.sentence(self.sentence if is_found else "Nothing is blamed."),
                 NOTHING_QUOTED,
             ]
-        parts = [*map(markdown.sentence, [self.sentence, *self.notes])]
+        parts = [*map(markdown.sentence, [self.sentence, *self.qualifications, *self.notes])]
         if self.script:
-            name, text = self.script
-            parts += [f"{markdown.span(name)}:", markdown.block(text, "python", most_lines=200)]
+            name, text, language = self.script
+            parts += [f"{markdown.span(name)}:", markdown.block(text, language, most_lines=200)]
         if self.traceback:
-            parts += ["How it fails:", markdown.block(self.traceback)]
+            parts += ["What it shows:", markdown.block(self.traceback)]
         if self.results:
             parts.append(results_table(self.results))
         if self.skipped:

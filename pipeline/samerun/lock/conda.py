@@ -2,11 +2,12 @@
 
 import asyncio
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
+from datetime import datetime
 from itertools import chain
-from typing import Literal
+from typing import Literal, TypeVar
 
 import rattler
 from rattler import exceptions
@@ -31,6 +32,8 @@ _BASIC_PROGRAMS = ["bash", "coreutils", "grep", "less", "sed", "libstdcxx", "tzc
 # needed only to compile code, to embed Python or to open windows.
 _OPTIONAL = re.compile(r"tk|libpython|ld_impl_.*|kernel-headers_.*")
 _COMPILER = re.compile(r"gcc_impl_.*|clang")
+
+T = TypeVar("T")
 
 
 class _ChannelSource(AbstractContextManager["_ChannelSource"]):
@@ -96,31 +99,66 @@ def solve_conda(
     tried.
     """
     name = PythonName.of(python)
-    build = "*_cpython" if name.minor < 13 else f"*_{name.abi}"
     glibc = ".".join(map(str, GLIBC))
     specs = [
-        f"python {name.version}.* {build}",
+        f"python {name.version}.* *{_build(name)}",
         f"sysroot_{platform} {glibc}.*",
         *_BASIC_PROGRAMS,
         *programs,
     ]
-    client = archives.mirrors().conda()
     keep: dict[str, str] = {}
     for package in earlier:
         if package.subdir in (platform, "noarch"):
             keep.setdefault(package.name, package.file)
+    try:
+        records = _ask(archives, platform, lambda source: _solve(source, platform, specs, keep))
+    except (exceptions.SolverError, exceptions.InvalidMatchSpecError) as error:
+        raise SamerunError(
+            without_secrets(
+                f"conda-forge cannot supply Python {python} on {platform} as asked: {error}"
+            ),
+            "Check the plan's `python`, `programs` and `build_programs`.",
+        ) from None
+    return [_package(record) for record in records]
+
+
+def python_releases(
+    archives: Archives, like: PythonName, platform: Platform
+) -> dict[str, datetime]:
+    """When conda-forge first built each Python that fits an image, free-threaded if `like` is."""
+
+    async def list_records(source: _ChannelSource) -> Records:
+        subdir, package = rattler.Subdir(platform), rattler.PackageName("python")
+        return await source.fetch_package_records(subdir, package)
+
+    found: dict[str, datetime] = {}
+    for record in _ask(archives, platform, list_records):
+        version = str(record.version)
+        # Builds from before libzlib was split off zlib conflict with the basic programs.
+        fits = "zlib" not in map(_name, record.depends)
+        if fits and record.timestamp and re.fullmatch(r"3\.(9|\d\d)\.\d+", version):
+            name = like._replace(version=version)
+            if (name.minor >= 13 or not name.suffix) and str(record.build).endswith(_build(name)):
+                found[version] = min(record.timestamp, found.get(version, record.timestamp))
+    return found
+
+
+def _build(python: PythonName) -> str:
+    """How the names of this Python's builds end."""
+    return "_cpython" if python.minor < 13 else f"_{python.abi}"
+
+
+def _ask(
+    archives: Archives,
+    platform: Platform,
+    question: Callable[[_ChannelSource], Coroutine[None, None, T]],
+) -> T:
+    """The answer of the first mirror that can be read."""
+    client = archives.mirrors().conda()
     for url in client.mirror.urls:
         try:
             with _ChannelSource(client, archives.cache, url, [platform, "noarch"]) as source:
-                records = asyncio.run(_solve(source, platform, specs, keep))
-            return [_package(record) for record in records]
-        except (exceptions.SolverError, exceptions.InvalidMatchSpecError) as error:
-            raise SamerunError(
-                without_secrets(
-                    f"conda-forge cannot supply Python {python} on {platform} as asked: {error}"
-                ),
-                "Check the plan's `python`, `programs` and `build_programs`.",
-            ) from None
+                return asyncio.run(question(source))
         except MirrorFailed as failure:
             problem = f"Could not read the conda channel. {failure.problem}"
     raise SamerunError(problem, client.mirror.advice_for(url))

@@ -50,6 +50,7 @@ class Preferences:
     # For an image: the version of each package that is tried first.
     versions: Callable[[ImageSlot], Mapping[str, str]] = lambda _: {}
     conda: Memo[list[Package]] = field(default_factory=Memo)  # locks that share it choose alike
+    stays_near: bool = False  # where such a version does not fit, the nearest one is next
 
 
 @dataclass(eq=False)
@@ -127,6 +128,7 @@ class ImageSolver:
             self._plan.from_source,
             self._earlier.packages(*slot, like=like),
             preferred=self._preferences.versions(slot),
+            stays_near=self._preferences.stays_near,
         )
 
     def _solve(

@@ -99,6 +99,7 @@ class Wanted:
     asker: str = "the plan"  # whose the requirements are, for messages
     lowest: bool = False  # the snapshot's own dependencies get their lowest releases
     preferred: Mapping[str, str] = field(default_factory=dict)  # versions that outrank `earlier`
+    stays_near: bool = False  # if a preferred version does not fit, the nearest, and not the newest
 
 
 def parse_requirements(owner: str, lines: Iterable[str]) -> list[Requirement]:
@@ -351,6 +352,8 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
         found = [usable[version] for version in bounds.filter(usable)]
         if key[0] in self.lowered:
             return self._lowest_first(found)
+        if self.wanted.stays_near and earlier and key[0] in self.wanted.preferred:
+            return _nearest_first(found, earlier)
         return sorted(
             found,
             key=lambda each: (
@@ -379,6 +382,13 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
             note = f"{release.name} {release.version} was skipped, as pip would skip it: {fault}."
             self.skipped[release.name, release.version] = note
         return not fault and self._target.satisfies(metadata["Requires-Python"])
+
+
+def _nearest_first(newest_first: list[Candidate], version: Version) -> list[Candidate]:
+    """That version, then older ones, then newer ones. Those that lack a wheel come last."""
+    older = [candidate for candidate in newest_first if candidate.release.version <= version]
+    newer = [candidate for candidate in newest_first if candidate.release.version > version]
+    return sorted([*older, *reversed(newer)], key=lambda candidate: candidate.held_back)
 
 
 def _is_prefix(bound: Specifier) -> bool:

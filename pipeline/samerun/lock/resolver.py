@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from email.message import Message
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from packaging.utils import canonicalize_name
 from packaging.version import Version
@@ -22,7 +22,7 @@ from samerun.errors import SamerunError
 from samerun.fetch.archives import DOWNLOADS_AT_ONCE
 from samerun.image.target import Target, UnsupportedPython
 from samerun.lock.provider import Candidate, Cause, Key, Provider, Wanted
-from samerun.lock.releases import IndexRelease, Releases
+from samerun.lock.releases import Releases
 from samerun.store.threads import in_parallel
 
 _MAX_ROUNDS = 20_000
@@ -300,7 +300,12 @@ def _asker(provider: Provider, cause: Cause) -> str:
     return "the project" if is_referred else provider.wanted.asker
 
 
-def missing_release_advice(releases: Sequence[IndexRelease]) -> str:
+class _HasVersion(Protocol):
+    @property
+    def version(self) -> Version: ...
+
+
+def missing_release_advice(releases: Sequence[_HasVersion]) -> str:
     """The next step to suggest when none of a project's `releases` is the one asked for."""
     if not releases:
         return "Check the name, and pip's index settings (`pip config list`)."

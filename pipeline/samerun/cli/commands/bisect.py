@@ -1,7 +1,7 @@
 """The command `samerun bisect`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from rich.console import Console
@@ -13,7 +13,7 @@ from samerun.cli.table import show_table
 from samerun.cli.terminal import err, lines, out, plain, print_json
 from samerun.errors import Exit
 
-_MOST_SKIPPED = 10
+_MOST_SKIPPED, _MOST_SKIPPED_BESIDE_A_CULPRIT = 10, 2
 _LAST_LINES = 25
 
 
@@ -22,8 +22,8 @@ def bisect(
         str | None,
         typer.Argument(
             metavar="[SCRIPT]",
-            help="A Python script, a pytest file or a test id. Without one, the dependencies of "
-            "the project in this folder are searched.",
+            help="A Python or shell script, a notebook, a pytest file or a test id. Without one, "
+            "the dependencies of the project in this folder are searched.",
         ),
     ] = None,
     package: Annotated[
@@ -35,12 +35,13 @@ def bisect(
     good: Annotated[
         str | None,
         typer.Option(
-            metavar="END", help="A version or commit that passes. In a project, a commit or a date."
+            metavar="END",
+            help="What passes: a version, a commit, a date, or a requirements file.",
         ),
     ] = None,
     bad: Annotated[
         str | None,
-        typer.Option(metavar="END", help="A version or commit that fails; by default the newest."),
+        typer.Option(metavar="END", help="What fails; by default the newest."),
     ] = None,
     python: Annotated[
         str | None, typer.Option(metavar="VERSION", help="The Python to search on.")
@@ -51,6 +52,21 @@ def bisect(
             "--with", metavar="REQUIREMENT", help="A package that the script needs. Repeatable."
         ),
     ] = None,
+    requirement_files: Annotated[
+        list[Path] | None,
+        typer.Option(
+            "--requirements", metavar="FILE", help="A list of the script's packages. Repeatable."
+        ),
+    ] = None,
+    by: Annotated[
+        Literal["failure", "output", "time"], typer.Option(help="What counts as bad.")
+    ] = "failure",
+    match: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Any failure with this text is the bug.")
+    ] = None,
+    flaky: Annotated[
+        bool, typer.Option("--flaky", help="The bug shows only in some runs, so repeat them.")
+    ] = False,
     inputs: Annotated[
         list[Path] | None,
         typer.Option(
@@ -66,6 +82,15 @@ def bisect(
     exclude: Annotated[
         list[str] | None,
         typer.Option(metavar="PATH", help="Leave this out of each commit. Repeatable."),
+    ] = None,
+    project: Annotated[
+        str | None, typer.Option(metavar="DIR", help="The repository's subfolder to build.")
+    ] = None,
+    build_programs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--build-program", metavar="NAME", help="A conda package for its build. Repeatable."
+        ),
     ] = None,
     plan: shared.PlanFile = api.DEFAULT_PLAN,
     check: Annotated[
@@ -86,7 +111,7 @@ def bisect(
     jobs: Jobs = None,
     as_json: shared.AsJson = False,
 ) -> None:
-    """Find the release, commit or dependency that broke a check.
+    """Find the release, commit, dependency or Python that broke a check.
 
     It ends in a plan of the last good and the first bad one, and in that plan's signed bundle.
     """
@@ -98,8 +123,18 @@ def bisect(
             good=good,
             bad=bad,
             python=python,
-            needs=api.ScriptOptions(requirements or (), inputs or (), timeout),
+            needs=api.ScriptOptions(
+                requirements or (),
+                inputs or (),
+                timeout,
+                requirement_files or (),
+                build_programs or (),
+            ),
             exclude=exclude or (),
+            project=project,
+            by=by,
+            match=match,
+            flaky=flaky,
             plan=plan,
             check=check,
             snapshot=snapshot,
@@ -127,13 +162,14 @@ def _show(result: "api.Bisection", console: Console) -> None:
         show_table(result.results, console)
     else:
         console.print()
-    for name, why in list(result.skipped.items())[:_MOST_SKIPPED]:
+    most = _MOST_SKIPPED_BESIDE_A_CULPRIT if result.culprits else _MOST_SKIPPED
+    for name, why in list(result.skipped.items())[:most]:
         console.print(plain(f"Skipped {name}: {why}", "yellow"))
-    if (rest := len(result.skipped) - _MOST_SKIPPED) > 0:
+    if (rest := len(result.skipped) - most) > 0:
         console.print(plain(f"Skipped {rest:,} more, which --json lists.", "yellow"))
     style = "bold green" if result.exit_status == Exit.OK else "bold yellow"
     console.print(plain(result.sentence, style))
-    for note in (*result.notes, *result.advice):
+    for note in (*result.qualifications, *result.notes, *result.advice):
         console.print(lines(note))
     if result.check_command:
         console.print(plain(f"Wrote {result.plan}, and its signed bundle {result.bundle}."))
