@@ -130,6 +130,9 @@ class History:
     def python_name(self, version):
         return None if version == self.releases("python")[-1] else version
 
+    def prepare(self, points):
+        pass
+
     def forget(self, points):
         pass
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import partial
 
 from samerun.bisect.causes import CauseSearch, with_earlier_change
 from samerun.bisect.controls import Controls
@@ -14,6 +15,7 @@ from samerun.bisect.probes import Point
 from samerun.bisect.search import Search
 from samerun.core.text import short_list
 from samerun.errors import Exit
+from samerun.store.threads import in_parallel
 
 SHORT_ID = 12
 
@@ -36,10 +38,15 @@ class Blame:
 
     def of_pair(self, name: str, pair: Pair[Point], is_fix: bool) -> Finding:
         """What the pair shows. `is_fix` says that the good one is the newer."""
-        self.search.confirm(pair.good, pair.bad)
+        confirm = partial(self.search.confirm, pair.good, pair.bad)
         if is_fix:
+            confirm()
             return self._own_finding(name, pair, is_fix)
-        day, controls = self.day_of(pair.bad), self.controls
+        day, controls, prober = self.day_of(pair.bad), self.controls, self.search.prober
+        # The control's Python is fetched and unpacked meanwhile.
+        works: list[Callable[[], None]] = [confirm]
+        works.append(lambda: prober.prepare(controls.own_day(self.bad, day)))
+        in_parallel(lambda work: work(), works, prober.width)
         sets = None
         if day and self.bad != pair.bad:
             sets = controls.glance(self.bad, self.day_of(self.bad), with_python=False)

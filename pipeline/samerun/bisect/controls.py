@@ -24,6 +24,7 @@ from samerun.store.threads import in_parallel
 _STEPS_OF_PACKAGES = (1, 4, 16, 64, 256)
 _STEPS_OF_PYTHON = (1, 99)
 _MOST_TRIED_ALONE = 8
+_RUNS_OF_A_CONTROL = 2  # the final plan runs it once more
 # If one day's packages do not work together, those of a while before serve as well.
 EARLIER = [timedelta(days) for days in (0, 30, 120, 480)]
 
@@ -138,7 +139,7 @@ class Controls:
         """Keep the good end of these sets as a control that is bad."""
         if sets.good != sets.bad:
             control = sets.point(sets.good)
-            self.search.sampler.require(control, "bad")
+            self.search.sampler.require(control, "bad", _RUNS_OF_A_CONTROL)
             self._failing[control.label] = sets
 
     def added_to(self, finding: Finding) -> Finding:

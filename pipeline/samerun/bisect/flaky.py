@@ -54,7 +54,7 @@ class FlakySampler(Sampler[P]):
         self.rate = min(self._count(bad, "bad") / len(runs), _HIGHEST_RATE)
         self.kinds([bad])
 
-    def require(self, point: P, kind: Kind) -> None:
+    def require(self, point: P, kind: Kind, times: int = 1) -> None:
         self._require_judged(point, kind)
 
     def confirm(self, good: P, bad: P) -> None:

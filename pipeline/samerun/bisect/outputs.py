@@ -54,9 +54,9 @@ class OutputSampler(MeasuringSampler):
             return "skip"
         return "bad" if measure.fits(self._bad_output, found.output) else "good"
 
-    def require(self, point: Point, kind: Kind) -> None:
+    def require(self, point: Point, kind: Kind, times: int = RUNS_OF_AN_END) -> None:
         self._notice_more_noise()
-        super().require(point, kind)
+        super().require(point, kind, times)
 
     def confirm(self, good: Point, bad: Point) -> None:
         for turn in range(RUNS_OF_THE_PAIR):

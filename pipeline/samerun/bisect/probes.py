@@ -117,6 +117,11 @@ class Prober:
         source = self.source(point)
         return source.distribution.name if source and source.distribution else None
 
+    def prepare(self, points: Sequence[Point]) -> None:
+        """Install these points, so that their runs can start at once."""
+        for point in points:
+            self._executors.get(point, partial(self._prepare, point))
+
     def observe(self, runs: Sequence[tuple[Point, int]]) -> list[Observation]:
         return in_parallel(lambda run: self._observe(*run), runs, self.width)
 

@@ -128,11 +128,11 @@ class Sampler(Generic[P]):
             self._record(point, self._judge(point))
         return [self.judged[point] for point in points]
 
-    def require(self, point: P, kind: Kind) -> None:
+    def require(self, point: P, kind: Kind, times: int = RUNS_OF_AN_END) -> None:
         """Raise `Flaky` or `NotAsNamed`, unless several runs of the point are all of this kind."""
         self.kinds([point])
         if not self.runs[point][0].is_hang:
-            self.run([point], RUNS_OF_AN_END)
+            self.run([point], times)
             if kind not in self._kinds_of_runs(point):
                 self.run([point], _RUNS_BEFORE_GIVING_UP)
         if len(found := self._kinds_of_runs(point)) > 1:

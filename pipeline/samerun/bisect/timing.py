@@ -58,7 +58,7 @@ class TimeSampler(MeasuringSampler):
             return "skip"
         return "good" if self._ends and found.seconds <= self._threshold else "bad"
 
-    def require(self, point: Point, kind: Kind) -> None:
+    def require(self, point: Point, kind: Kind, times: int = 1) -> None:
         self._require_judged(point, kind)
 
     def confirm(self, good: Point, bad: Point) -> None:
