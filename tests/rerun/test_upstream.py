@@ -127,6 +127,7 @@ def test_each_kind_of_file_is_refused_if_the_index_has_other_bytes(
     assert not any(name in said for name in OURS - {BUILDER})
     for name in OURS:
         (upstream.folder / name).write_text("upstream's own")
+    project.write("setup.py", "")  # a folder that is no project would be refused first
     for options in ([], ["--against", "."]):
         said = refusal(project, signer.full, *options)
         assert all(name in said for name in OURS)

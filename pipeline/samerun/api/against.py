@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -16,7 +16,7 @@ from samerun.core.plan.experiment import Experiment
 from samerun.core.plan.locks import Locks
 from samerun.core.text import short_list
 from samerun.core.trust.verify import Verified
-from samerun.errors import Exit
+from samerun.errors import Exit, SamerunError
 from samerun.lock.images import ImageSlot, Preferences
 from samerun.lock.locker import lock_plan
 from samerun.lock.resolver import Unresolvable
@@ -29,14 +29,22 @@ from samerun.project.plan import RESULTS_FOLDER, Project
 from samerun.reporting.markdown import sentence
 from samerun.rerun.against import (
     CANDIDATE_FILE,
+    controls_of,
     failing_part,
     failures_to_fix,
     plan_against,
     snapshots_that_stay,
+    suspect_tests,
     unrelated,
     without_snapshots_bounds,
 )
-from samerun.rerun.candidates import Candidate, offer_wheel, read_candidate, require_installed
+from samerun.rerun.candidates import (
+    Candidate,
+    as_dependency,
+    offer_wheel,
+    read_candidate,
+    require_installed,
+)
 from samerun.rerun.inputs import (
     bind_or_replay,
     harness_of,
@@ -61,16 +69,20 @@ class FixResults(Results):
     """The results of trying a fix.
 
     `control` has those of the bundle's failing cells as they are. Unless they fail here as
-    declared, the fix is not tried, and there are no `cells`.
+    declared, the fix is not tried, and there are no `cells`. `suspects` are the skipped tests that
+    may be the one that hung or crashed. With any, nothing is shown either.
     """
 
     control: Results
+    suspects: Sequence[str] = ()
 
     @property
     def result(self) -> Literal["fixed", "not-fixed", "unknown"]:
         if self.control.exit_status:
             return "unknown"
-        return "not-fixed" if super().exit_status else "fixed"
+        if super().exit_status:
+            return "not-fixed"
+        return "unknown" if self.suspects else "fixed"
 
     @property
     def exit_status(self) -> Exit:
@@ -80,11 +92,17 @@ class FixResults(Results):
     @property
     def conclusion(self) -> str:
         """The result, as a sentence or two."""
-        if self.result == "unknown":
+        if self.control.exit_status:
             cells = [str(each.cell) for each in self.control.cells if each.status != "as-expected"]
+            verb = "does" if len(cells) == 1 else "do"
             return (
-                f"Nothing is shown: even without the fix, {short_list(cells, 3)} does not fail "
+                f"Nothing is shown: even without the fix, {short_list(cells, 3)} {verb} not fail "
                 "here as declared. The failure may depend on chance, the time or the machine."
+            )
+        if self.result == "unknown":
+            return (
+                "Nothing is shown: the bundle does not say which test hung or crashed, and the run "
+                f"with the fix skips {short_list(self.suspects, 3)}."
             )
         if self.result == "not-fixed":
             return "Not fixed: the bundle's checks do not pass."
@@ -120,13 +138,19 @@ def rerun_against(
     with open_bundle(Path(bundle)) as opened:
         original = accept_for_running(opened, policy_for(trust, sigstore_config), options.progress)
         snapshots_that_stay(original, candidate)  # to refuse another project at once
-        repositories = _repositories_at_hand(original, candidate) | dict(repositories or {})
+        repositories = _repositories(original, candidate, repositories or {})
+        if controls := controls_of(original):
+            options.progress.note(f"Left out as the bisection's controls: {', '.join(controls)}.")
         trial = _Trial(original, repositories, routes or {}, route_keys or {}, consent, options)
         control = trial.run_control()
         results, may_quote = Results(control.plan, [], {}, {}), True
         if not control.exit_status:
             results, may_quote = trial.run_fix(candidate, [*filter(None, [summary])])
-    tried = FixResults(**vars(replace(results, unchecked=control.unchecked)), control=control)
+        suspects: set[str] = set()
+        for result in results.cells:
+            suspects.update(suspect_tests(original, result.cell, result.tests))
+    results = replace(results, unchecked=control.unchecked)
+    tried = FixResults(**vars(results), control=control, suspects=sorted(suspects))
     if summary:
         keys = {variable: key_in(variable) for variable in (route_keys or {}).values()}
         shown = results_paragraphs(tried if tried.cells else control, may_quote)
@@ -134,15 +158,27 @@ def rerun_against(
     return tried
 
 
-def _repositories_at_hand(bundle: Verified, candidate: Candidate) -> dict[str, str]:
-    """The checkout's repository, for each failing `git` snapshot that only it has."""
+def _repositories(
+    bundle: Verified, candidate: Candidate, given: Mapping[str, str]
+) -> dict[str, str]:
+    """Those given, and the checkout's for each failing `git` snapshot that the bundle lacks."""
     top = candidate.checkout and repository_top(candidate.checkout)
-    found = {}
+    found = dict(given)
     for cell, result in failing_part(bundle).cells.items():
         commit, archive = result.source.commit, result.source.archive
         is_lacking = archive and archive.sha256 not in bundle.files.sums.values()
-        if top and commit and is_lacking and commit_id(top, commit):
-            found[bundle.experiment.plan.lineage(cell.snapshot)[0]] = str(top)
+        name = bundle.experiment.plan.lineage(cell.snapshot)[0]
+        if not (top and commit and is_lacking) or name in given:
+            continue
+        if commit_id(top, commit):
+            found[name] = str(top)
+        elif cell.snapshot not in snapshots_that_stay(bundle, candidate):
+            raise SamerunError(
+                f"samerun first runs the snapshot {name!r} without the fix, but neither "
+                f"{bundle.label} nor {candidate.label} has its commit {commit}.",
+                "Fetch that commit into your checkout (if it is shallow: `git fetch --unshallow`). "
+                f"Or say where to clone it from: --git {name}=URL.",
+            )
     return found
 
 
@@ -217,9 +253,10 @@ class _Trial:
             staying = write_snapshots(
                 failing_part(self.bundle), inputs, stages.archives, folder, names
             )
-            (folder / CANDIDATE_FILE).write_text(candidate.requirement, "utf-8")
+            dependency = as_dependency(candidate, scratch, outputs)
+            (folder / CANDIDATE_FILE).write_text(dependency.requirement, "utf-8")
             # A path that the bundle's own files name is not even offered for approval.
-            paths = [*consent.allow_paths, *filter(None, [candidate.checkout])]
+            paths = [*consent.allow_paths, *filter(None, [dependency.checkout])]
             consent = replace(consent, allow_paths=paths, ask_paths=None)
 
         def versions(slot: ImageSlot) -> Mapping[str, str]:

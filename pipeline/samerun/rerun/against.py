@@ -10,6 +10,7 @@ from packaging.utils import canonicalize_name
 
 from samerun.core.attest.contents import RecordedCell
 from samerun.core.formats.cells import Cell
+from samerun.core.formats.document import Outcome
 from samerun.core.judge.expectations import COMMAND_TEST, FAILURES
 from samerun.core.plan.requirements import without_bounds
 from samerun.core.text import short_list
@@ -22,17 +23,25 @@ from samerun.sources.folder import in_git
 # The requirements file, beside the plan, that names a candidate for a dependency.
 CANDIDATE_FILE = "against.txt"
 
-_BAD, _CONTROL = "bad", re.compile(r"control(-.+)?")  # the snapshots of a bisection
+# How a bisection names its plan and its controls.
+_BISECTION, _CONTROL = "bisect-", re.compile(r"control(-[0-9]+)?")
 _ONLY_IF_FAILED = re.compile(r"(setUp|tearDown)(Class|Module) \(|unittest\.loader\._FailedTest\.")
+
+
+def controls_of(bundle: Verified) -> list[str]:
+    """The snapshots that are controls, if a bisection wrote the plan."""
+    plan = bundle.experiment.plan
+    if not (plan.name.startswith(_BISECTION) and "bad" in plan.snapshots):
+        return []
+    return [name for name in plan.snapshots if _CONTROL.fullmatch(name)]
 
 
 def failures_to_fix(bundle: Verified) -> dict[Cell, list[str]]:
     """The tests that are declared to fail, by cell. A bisection's controls need no fix."""
-    is_bisection = _BAD in bundle.experiment.plan.snapshots
+    controls = controls_of(bundle)
     failing = {}
     for cell, result in bundle.cells.items():
-        is_control = is_bisection and _CONTROL.fullmatch(cell.snapshot)
-        if not is_control and (tests := _must_pass(result)):
+        if cell.snapshot not in controls and (tests := _must_pass(result)):
             failing[cell] = tests
     if not failing:
         raise SamerunError(
@@ -54,8 +63,8 @@ def snapshots_that_stay(bundle: Verified, candidate: Candidate) -> list[str]:
 
     Raises if it is neither what they test nor one of their packages.
     """
-    if candidate.name is None:
-        return []
+    if candidate.name is None and candidate.is_package:
+        return []  # only its build can tell
     cells = failing_part(bundle).cells
     replaced, tested, packages = set(), set(), set[str]()
     for cell, result in cells.items():
@@ -69,16 +78,25 @@ def snapshots_that_stay(bundle: Verified, candidate: Candidate) -> list[str]:
             is_it = bool(candidate.checkout and (origin.path or origin.git))
         if is_it and candidate.name not in versions:
             replaced.add(cell.snapshot)
+    names = [*sorted(tested), *sorted(packages)]
+    if candidate.name is None:  # mere files can stand in only for a folder or a commit
+        origins = (bundle.experiment.plan.origin(cell.snapshot) for cell in cells)
+        if not all(origin.path or origin.git for origin in origins):
+            raise unrelated(candidate.label, None, names)
+        return []
     if not (replaced or candidate.name in packages):
-        raise unrelated(candidate.label, candidate.name, [*sorted(tested), *sorted(packages)])
+        raise unrelated(candidate.label, candidate.name, names)
     return list(dict.fromkeys(cell.snapshot for cell in cells if cell.snapshot not in replaced))
 
 
 def unrelated(label: str, name: str | None, names: list[str]) -> SamerunError:
     what = f"is the project {name}" if name else "is no project that can be installed"
+    problem = f"{label} {what}, and the bundle tests {short_list(names) or 'no package'}."
+    if not names:
+        return SamerunError(problem, "Run `samerun unpack`, and try the fix in that project.")
+    which = names[0] if len(names) == 1 else "one of those"
     return SamerunError(
-        f"{label} {what}, and the bundle tests {short_list(names) or 'no package'}.",
-        "Give --against the top folder of a checkout, a wheel or a release of one of those.",
+        problem, f"Give --against the top folder of a checkout, a wheel or a release of {which}."
     )
 
 
@@ -161,16 +179,32 @@ def _for_any_release(lines: list[str], name: str | None) -> list[str]:
     return found
 
 
+def suspect_tests(bundle: Verified, cell: Cell, outcomes: Mapping[str, Outcome]) -> list[str]:
+    """Those of a cell's tests with the fix that may be the one that hung or crashed without it.
+
+    They are the skipped ones, if no other cell of the bundle says which tests must pass.
+    """
+    before = bundle.cells.get(cell)
+    if not before or before.tests.get(COMMAND_TEST) != "error" or _passed_elsewhere(bundle, before):
+        return []
+    # pytest does not run a test that is marked xfail(run=False).
+    return [test for test, outcome in outcomes.items() if outcome in ("skipped", "xfailed")]
+
+
 def _passed_elsewhere(bundle: Verified, broken: RecordedCell) -> list[str]:
-    """The tests that passed wherever this cell's check did not break down on its Python.
+    """The tests that passed wherever this cell's check did not break down.
 
     A declared hang or crash names no test, and would be gone even if that test were skipped.
+    Other Pythons may have other tests, so they count only if its own has no such cell.
     """
-    passed = []
+    good = []
     for other in bundle.cells.values():
-        is_alike = (other.cell.check, other.cell.python) == (broken.cell.check, broken.cell.python)
+        is_alike = other.cell.check == broken.cell.check
         if is_alike and other.verdict and other.tests.get(COMMAND_TEST) != "error":
-            passed.append({test for test, outcome in other.tests.items() if outcome == "passed"})
+            good.append(other)
+    passed = []
+    for other in [other for other in good if other.cell.python == broken.cell.python] or good:
+        passed.append({test for test, outcome in other.tests.items() if outcome == "passed"})
     return sorted(set.intersection(*passed) - {COMMAND_TEST}) if passed else []
 
 

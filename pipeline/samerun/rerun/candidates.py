@@ -3,8 +3,8 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -16,6 +16,8 @@ from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.lock.provider import is_exact
 from samerun.project.local_projects import LocalProjects
+from samerun.rerun.unpacking import write_project
+from samerun.sources.folder import Folder, in_git
 
 _KINDS = "Give --against a project's folder, a wheel, or a release like click==8.3.2."
 
@@ -29,6 +31,7 @@ class Candidate:
     checkout: Path | None = None
     wheel: Path | None = None
     pin: str = ""  # such as "click==8.3.2", unless it is a checkout
+    is_package: bool = True  # False for a folder that cannot be built
 
     @property
     def requirement(self) -> str:
@@ -39,7 +42,8 @@ class Candidate:
 def read_candidate(given: str) -> Candidate:
     path = Path(given)
     if os.path.isdir(given):
-        return Candidate(given, LocalProjects().at(path).name, checkout=path.resolve())
+        project = LocalProjects().at(path)
+        return Candidate(given, project.name, path.resolve(), is_package=project.is_package)
     if os.path.isfile(given):
         try:
             name, version, _, _ = parse_wheel_filename(path.name)
@@ -50,6 +54,8 @@ def read_candidate(given: str) -> Candidate:
         release = Requirement(given)
     except InvalidRequirement:
         release = None
+    if (os.sep in given or given.endswith(".whl")) and not (release and release.url):
+        raise SamerunError(f"{given} does not exist.", _KINDS)
     if not (release and is_exact(release.specifier)) or release.extras or release.marker:
         raise SamerunError(f"{given} is not a folder, a file or one release.", _KINDS)
     name = canonicalize_name(release.name)
@@ -59,6 +65,18 @@ def read_candidate(given: str) -> Candidate:
             "To try another Python, run `samerun unpack`, and change `python` in that plan.",
         )
     return Candidate(given, name, pin=f"{name}{release.specifier}")
+
+
+def as_dependency(candidate: Candidate, scratch: Path, outputs: Collection[Path]) -> Candidate:
+    """The candidate, or a copy in a new repository: a dependency's folder must be in Git."""
+    root = candidate.checkout
+    if not root or in_git(root):
+        return candidate
+    written = {output.resolve() for output in outputs}
+    tree = Folder(root, lambda path: root / path in written, scratch).copy(["."], candidate.label)
+    copy = Path(tempfile.mkdtemp(dir=scratch)).resolve() / root.name
+    write_project(tree, copy)
+    return replace(candidate, checkout=copy)
 
 
 def offer_wheel(candidate: Candidate, archives: Archives) -> None:
