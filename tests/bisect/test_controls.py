@@ -46,6 +46,15 @@ def test_a_dependency_that_changed_later_is_the_culprit(project, index):
     project.samerun("rerun", done.json["bundle"], "--against", "srhelp==4")
 
 
+def test_a_release_with_a_fault_of_its_own_is_not_the_other_change(project, index):
+    publish(index.folder, "srhelp", [GOOD, BAD])
+    publish(index.folder, "srshop", [OWN, BAD, USES])
+    date(index, srshop="2100-01-01 2100-02-01 2100-03-01", srhelp="2100-01-01 2100-04-01")
+    done = bisect(project, "--package", "srshop")
+    assert culprits(done) == [("srhelp", "1", "2")]
+    assert done.json["also_needed"] == [{"name": "srshop", "good": "1", "bad": "3"}]
+
+
 def test_a_later_workaround_is_not_all_that_is_found(project, index):
     publish(index.folder, "srhelp", [GOOD, BAD])
     publish(index.folder, "srshop", [USES, OWN])
@@ -110,7 +119,6 @@ def test_all_of_a_scripts_packages_are_searched(project, index):
     [
         ([], "or --good to search all its packages"),
         (["--good", "1.2"], "For a version, add --package"),
-        (["--good", "2026-01-01"], "names no packages"),
         (["--good", "2026-01-01", "--bad", "3"], "--bad 3 is not a file"),
         (["--package", "a", "--project", "b"], "need --git"),
         (["--package", "a", "--match", "("], "not a regular expression"),

@@ -51,7 +51,8 @@ def test_match_says_which_failure_is_the_bug(project, shelf):
     assert "--match" in bisect(project, status=3).json["notes"][0]
     done = bisect(project, "--match", "bad token")
     assert culprits(done) == [("srshop", "1", "2")] and done.json["bundle"]
-    assert "--match must find" in bisect(project, "--match", "good token", status=1).err
+    # The traceback has this only in a line of source.
+    assert "--match must fit" in bisect(project, "--match", "def price|assert", status=1).err
 
 
 @pytest.mark.container
@@ -65,8 +66,23 @@ def test_a_change_of_output_is_found_past_noise_and_versions(project, shelf):
     done = bisect(project, "--by", "output")
     assert culprits(done) == [("srshop", "2", "3")] and "-total 13\n+total 3" in done.err
     expected = (project.folder / done.json["plan"]).with_name("samerun-expected.txt")
-    assert expected.read_text() == "srshop ...\ntook ...\ntotal 13\n"
+    assert expected.read_text() == "srshop <varies>\ntook <varies>\ntotal 13\n"
     project.samerun("rerun", done.json["bundle"])
+
+
+def test_dots_in_an_output_stand_for_themselves():
+    steady = steady_output([Measured(output="Loading...\nb\n", seconds=0, pace=0, versions={})])
+    assert measure.fits(steady, "Loading...\nb\n")
+    assert not measure.fits(steady, "Loading...\na\nb\n")
+
+
+@pytest.mark.container
+def test_an_output_that_a_package_and_its_dependency_both_changed_has_a_culprit(project, shelf):
+    publish(shelf, "srhelp", ["B = 1", "B = 2"])
+    publish(shelf, "srshop", [(f"from srhelp import B\nA = {n}", "srhelp") for n in (1, 2)])
+    project.write("repro.py", unique("import srshop\nprint('a', srshop.A)\nprint('b', srshop.B)"))
+    done = bisect(project, "--by", "output")
+    assert done.json["bundle"] and "changed what it prints" in done.json["finding"]
 
 
 @pytest.mark.container

@@ -160,9 +160,10 @@ def test_a_hang_is_recognised_soon_and_shown_with_its_stack(project, shelf):
 
 
 def test_a_slow_failure_is_not_taken_for_a_hang(project, shelf):
-    publish(shelf, "srshop", [GOOD, f"import time\ntime.sleep(3.2)\n{BAD}"])
-    done = bisect(project, "--jobs", "11")
-    assert "passes with srshop 1, and fails with srshop 2" in done.json["finding"]
+    slow = "import time\ntime.sleep(3.2)\n"
+    publish(shelf, "srshop", [GOOD, slow + GOOD, slow + BAD])
+    done = bisect(project, "--jobs", "22")
+    assert "passes with srshop 2, and fails with srshop 3" in done.json["finding"]
 
 
 def test_the_break_that_still_stands_is_named(project, shelf):

@@ -212,9 +212,10 @@ class _Bisector:
         if builder := locks.builder(cell.variant):
             prober.build_versions = builder.versions()
         now = point_of_cell(project.plan, locks, cell)
-        search = ProjectSearch(
-            prober, stages.progress, self.question, now, since, project, locks, cell
-        )
+        question = self.question
+        if project.plan.checks[cell.check].repeat:  # the plan says that one run is not enough
+            question = replace(question, flaky=True)
+        search = ProjectSearch(prober, stages.progress, question, now, since, project, locks, cell)
         search.may_hang = bool(chosen.error and chosen.error.kind == ErrorKind.TIMED_OUT)
         finding = search.conclude()
         result = Bisection(**vars(finding), skipped=search.skipped())

@@ -90,6 +90,8 @@ class Blame:
         if not (finding := self._cause(sets)):
             sentence = f"Nothing is blamed: {pair.bad.label} fails, but {control.label} passes."
             return Finding(Exit.UNKNOWN, sentence, advice=["Name another --bad."])
+        if not self._passes_without_culprit(pair.bad, finding, sets):
+            change = replace(change, bad=self.bad.id)  # that one had a fault of its own
         finding = with_earlier_change(finding, change, pair.good)
         catalogue = self.search.prober.catalogue
         days = [catalogue.day_of(found.name, found.bad or "0") for found in finding.culprits]
@@ -97,6 +99,18 @@ class Blame:
             caveat = "No dates say which of the two came later."
             return replace(finding, caveats=[caveat, *finding.caveats])
         return finding
+
+    def _passes_without_culprit(self, point: Point, finding: Finding, sets: PackageSets) -> bool:
+        """Whether this release or commit is good among the packages of the finding's good side."""
+        if not finding.proof or point.id == self.bad.id:
+            return True
+        points = finding.proof.points
+        versions = sets.versions(points.get(GOOD) or points[f"{GOOD}-{finding.culprits[0].name}"])
+        if self.subject:
+            versions = {**versions, self.subject.name: str(point.id)}
+        else:
+            sets = replace(sets, snapshot=point.snapshot, title=point.label)
+        return self.search.sampler.kinds([sets.point(versions)]) == ["good"]
 
     def _own_finding(self, name: str, pair: Pair[Point], is_fix: bool) -> Finding:
         good, bad, sampler = pair.good, pair.bad, self.search.sampler
@@ -110,7 +124,7 @@ class Blame:
         points, failures = {GOOD: good, BAD: bad}, {BAD: sampler.failures(bad)}
         finding = Finding(
             Exit.OK,
-            f"{newer.label} {sampler.fixed if is_fix else sampler.broke} it. {how}",
+            f"{newer.label} {(sampler.fixed if is_fix else sampler.broke).format('it')}. {how}",
             culprits=[change],
             caveats=sample_caveats(pair.sample, "releases" if self.subject else "commits"),
             traceback=shown.traceback,

@@ -113,7 +113,7 @@ class CauseSearch:
             listed = ", together with ".join(map(str, changes))
             between = short_list(f"{titled(s.name)} {each}" for s in last for each in s.between)
             sentence = (
-                f"A range is left: the change of {listed} {sampler.broke} {self.what}. "
+                f"A range is left: the change of {listed} {sampler.broke.format(self.what)}. "
                 f"Skipped: {between or 'none'}."
             )
             return Finding(
@@ -144,7 +144,7 @@ class CauseSearch:
         )
 
     def _sentence(self, changes: list[Change], difference: str) -> str:
-        broke = f"{self.search.sampler.broke} {self.what}"
+        broke = self.search.sampler.broke.format(self.what)
         first, name = changes[0], titled(changes[0].name)
         if len(changes) > 1 or not (first.good and first.bad):
             return f"The change of {', together with '.join(map(str, changes))} {broke}."

@@ -117,7 +117,10 @@ class Controls:
         if "good" in kinds:
             return tries[kinds.index("good")]
         if (judged := kinds.count("bad")) < len(changes):
-            self._admit(f"Of {len(changes)} later sets of its packages, {judged} were judged.")
+            self._admit(
+                f"Its packages have changed {len(changes)} times since, and the check was judged "
+                f"after {judged} of those changes."
+            )
         return None
 
     def as_of(self, day: datetime) -> Move:

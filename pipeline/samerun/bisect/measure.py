@@ -4,8 +4,8 @@
     python measure.py output FILE COMMAND...          fails unless it prints what FILE has
     python measure.py time LIMIT PACE COMMAND...      fails if it takes more than LIMIT seconds
 
-In FILE, `...` stands for any text. PACE is the time of a fixed piece of work on the machine that
-chose LIMIT. On a faster or slower one, the time that the command computes is scaled to match.
+In FILE, `<varies>` stands for any text. PACE is the time of a fixed piece of work on the machine
+that chose LIMIT. On a faster or slower one, the time that the command computes is scaled to match.
 
 samerun copies this file into a cell, so it uses only the standard library of Python 3.9.
 """
@@ -27,16 +27,23 @@ REPORT = "measured.json"
 OTHER_OUTPUT = "The output is not as expected"
 TOO_SLOW = "It takes too long"
 MOST_CHARACTERS = 2**20
+ANYTHING = "<varies>"
 
 _TRIES = 5
 _MOST_LINES_SHOWN = 40
 
 
 def fits(expected: str, output: str) -> bool:
-    import doctest  # noqa: PLC0415 - it loads slowly, and only a search by output needs it
-
-    flags = doctest.ELLIPSIS | doctest.DONT_ACCEPT_TRUE_FOR_1 | doctest.DONT_ACCEPT_BLANKLINE
-    return doctest.OutputChecker().check_output(expected, output, flags)
+    first, *rest = expected.split(ANYTHING)
+    if not rest:
+        return output == first
+    position = len(first)
+    for piece in rest[:-1]:
+        position = output.find(piece, position)
+        if position < 0:
+            return False
+        position += len(piece)
+    return output.startswith(first) and output.endswith(rest[-1], position)
 
 
 def difference(expected: str, output: str) -> str:
@@ -54,7 +61,7 @@ def _run(command: list[str]) -> tuple[str, float, float]:
     before, started = os.times(), time.perf_counter()
     done = subprocess.run(command, stdout=subprocess.PIPE)
     seconds, after = time.perf_counter() - started, os.times()
-    output = done.stdout.decode(errors="backslashreplace")
+    output = done.stdout.decode(errors="backslashreplace").replace(ANYTHING, "<\\varies>")
     if done.returncode:
         print(output, end="")
         sys.exit(done.returncode if done.returncode > 0 else 128 - done.returncode)

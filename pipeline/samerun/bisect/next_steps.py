@@ -32,7 +32,7 @@ def commit_search(
     words += ["--package", f"{culprit.name}[{','.join(extras)}]" if extras else culprit.name]
     if prober.project_name(bad) != culprit.name and "pypi" in bad.snapshot:
         words += ["--with", bad.snapshot["pypi"]]
-    return script.command(*words, *question.options)
+    return script.command(*words, *question.options, python=bad.python)
 
 
 def _repository(prober: Prober, point: Point, name: str) -> str | None:

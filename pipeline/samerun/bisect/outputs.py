@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from samerun.bisect import measure
 from samerun.bisect.failure_signature import Kind, Observation
+from samerun.bisect.measure import ANYTHING
 from samerun.bisect.measuring import Measured, MeasuringSampler, measured, under_driver
 from samerun.bisect.probes import Point
 from samerun.bisect.sampler import (
@@ -22,9 +23,9 @@ from samerun.bisect.sampler import (
 
 EXPECTED = "samerun-expected.txt"
 
-_ANYTHING = "..."
 _RUNS_FOR_THE_NOISE = 8
-_WORD = re.compile(r"\w[\w.:+-]*|.", re.DOTALL)  # a number or a time of day is one word
+# A number or a time of day is one word.
+_WORD = re.compile(rf"{ANYTHING}|\w[\w.:+-]*|.", re.DOTALL)
 _MOST_WORDS_COMPARED = 2_000
 
 
@@ -32,8 +33,9 @@ _MOST_WORDS_COMPARED = 2_000
 class OutputSampler(MeasuringSampler):
     """A point is bad if it prints what the bad end does, and good if it prints anything else."""
 
-    broke: ClassVar[str] = "changed the output of"
+    broke: ClassVar[str] = "changed what {} prints"
     fixed: ClassVar[str] = broke
+    has_one_good_side: ClassVar[bool] = False
     complaint: ClassVar[str] = measure.OTHER_OUTPUT
 
     _end: Point | None = None
@@ -42,7 +44,7 @@ class OutputSampler(MeasuringSampler):
     def seek_failure_of(self, bad: Point, others: Callable[[], Sequence[Point]] = tuple) -> None:
         self.run([bad], _RUNS_FOR_THE_NOISE)
         self._end, self._bad_output = bad, self._steady_output(bad)
-        if not self._bad_output.replace(_ANYTHING, "").strip():
+        if not self._bad_output.replace(ANYTHING, "").strip():
             raise Inconclusive(
                 f"With {bad.label}, the script prints nothing that is the same in each run.",
                 "Print the value that has changed. Only standard output is compared.",
@@ -73,12 +75,12 @@ class OutputSampler(MeasuringSampler):
         if not measured(run := self.example(point)):
             return run.describe()
         same = self.judged.get(point) != "good"
-        return f"it prints {'the same as' if same else 'something else than'} the bad end"
+        return f"it prints {'the same as' if same else 'something different from'} the bad end"
 
     def demonstration(self, good: Point, bad: Point) -> Demonstration:
         expected = self._steady_output(good)
-        sentence = "The script prints something else with {bad} than with {good}."
-        if noisy := sum(_ANYTHING in line for line in expected.split("\n")):
+        sentence = "The script's output with {bad} differs from that with {good}."
+        if noisy := sum(ANYTHING in line for line in expected.split("\n")):
             sentence += f" In {noisy} of its lines, a version or a part that varies is ignored."
         return Demonstration(
             sentence,
@@ -105,7 +107,7 @@ class OutputSampler(MeasuringSampler):
 
 
 def steady_output(runs: Sequence[Measured]) -> str:
-    """The runs' output, with `...` for what differs among them, and for versions."""
+    """The runs' output, with a wildcard for what differs among them, and for versions."""
     steady = _without_versions(runs[0])
     for run in runs:
         if not measure.fits(steady, run.output):
@@ -121,21 +123,21 @@ def _without_versions(run: Measured) -> str:
             # A short version, such as 1.5, could as well be the script's result.
             is_named = name.lower() in line.lower() or "version" in line.lower()
             if version in line and (is_named or version.count(".") > 1):
-                line = re.sub(rf"(?<![\d.]){re.escape(version)}(?!\.?\d)", _ANYTHING, line)
+                line = re.sub(rf"(?<![\d.]){re.escape(version)}(?!\.?\d)", ANYTHING, line)
         lines.append(line)
     return "".join(lines)
 
 
 def _shared_lines(old: Sequence[str], new: Sequence[str]) -> str:
     if len(old) != len(new):
-        return _ANYTHING
+        return ANYTHING
     lines = []
     for one, other in zip(old, new, strict=True):
         words = _WORD.findall(one), _WORD.findall(other)
         if max(map(len, words)) > _MOST_WORDS_COMPARED:
-            lines.append(_ANYTHING)
+            lines.append(ANYTHING)
         else:
-            lines.append(_shared(*words, lambda *_: _ANYTHING))
+            lines.append(_shared(*words, lambda *_: ANYTHING))
     return "".join(lines)
 
 
@@ -149,5 +151,4 @@ def _shared(
             pieces += old[start:end]
         else:
             pieces.append(differing(old[start:end], new[new_start:new_end]))
-    # Dots beside a wildcard would be read as its start.
-    return re.sub(r"\.{3,}", _ANYTHING, "".join(pieces))
+    return re.sub(f"({ANYTHING})+", ANYTHING, "".join(pieces))

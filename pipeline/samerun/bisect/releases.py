@@ -8,7 +8,6 @@ from functools import partial
 
 from packaging.version import InvalidVersion, Version
 
-from samerun.advice.modules import lacks_module
 from samerun.bisect.blame import Blame
 from samerun.bisect.catalogue import Release
 from samerun.bisect.finding import BAD, Finding
@@ -18,7 +17,7 @@ from samerun.bisect.packages import Subject
 from samerun.bisect.probes import Point
 from samerun.bisect.sampler import NotAsNamed
 from samerun.bisect.script import Script
-from samerun.bisect.search import MUST_FAIL, NEEDS_MORE, Search
+from samerun.bisect.search import MUST_FAIL, NEEDS_MORE, Search, lacks_something
 from samerun.errors import Exit, SamerunError
 from samerun.lock.resolver import missing_release_advice
 from samerun.project.derived_plans import Table
@@ -157,7 +156,8 @@ class ReleaseSearch(Search):
             return next(release for release in every if release.version == wanted)
         except (InvalidVersion, StopIteration):
             problem = f"{self.package} has no release {given}."
-            raise SamerunError(problem, missing_release_advice(every)) from None
+            advice = f"{missing_release_advice(every)} Write a date like 2026-06-01."
+            raise SamerunError(problem, advice) from None
 
     def _point(self, release: Release) -> Point:
         snapshot: Table = {"pypi": f"{self.package}=={release.version}"}
@@ -207,7 +207,7 @@ class ReleaseSearch(Search):
         advice = (
             "The cause may be in the script itself. If you know a release that works, give --good."
         )
-        if run.first_failure and lacks_module(run.first_failure.line):
+        if run.first_failure and lacks_something(run.first_failure.line):
             advice = NEEDS_MORE
         elif len(run.unexpected) > 1:
             advice = "One of these tests may always fail. Name only the one that you are after."

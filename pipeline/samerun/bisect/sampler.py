@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Generic, TypeVar
 
 from samerun.bisect.failure_signature import Failure, Kind, Observation, common_failures, kind_of
+from samerun.core.judge.logs import without_source
 from samerun.project.derived_plans import Table
 
 P = TypeVar("P", bound=Hashable)
@@ -76,9 +77,10 @@ class Sampler(Generic[P]):
     `on_judged` hears of each judgement. With `match`, any failure that has it is the one sought.
     """
 
-    broke: ClassVar[str] = "broke"  # what the culprit did to the check
-    fixed: ClassVar[str] = "fixed"
+    broke: ClassVar[str] = "broke {}"  # what the culprit did to the check
+    fixed: ClassVar[str] = "fixed {}"
     trusts_one_pass: ClassVar[bool] = True  # whether a run that passes shows that a point is good
+    has_one_good_side: ClassVar[bool] = True  # whether all good points pass the final plan's check
 
     observe: Callable[[Sequence[tuple[P, int]]], Sequence[Observation]]
     width: int
@@ -96,7 +98,8 @@ class Sampler(Generic[P]):
     def shows_a_bug(self, run: Observation) -> bool:
         """Whether the run has a failure that could be the one to seek."""
         failures = [run.failures[test] for test in run.unexpected]
-        return any(not self.match or self.match.search(failure.text) for failure in failures)
+        texts = (without_source(failure.text) for failure in failures)
+        return any(not self.match or self.match.search(text) for text in texts)
 
     def seek_failure_of(self, bad: P, others: Callable[[], Sequence[P]] = tuple) -> None:
         """From now on, "bad" means failing as this point does. Raises unless it always fails.
@@ -175,6 +178,9 @@ class Sampler(Generic[P]):
             sentence = (
                 f"The check passes within {slowest:.1f} s with {{good}}, and hangs with {{bad}}."
             )
+        if self.match:
+            pattern = self.match.pattern.replace("{", "{{").replace("}", "}}")
+            sentence += f" Any failure counted that matches `{pattern}`."
         return Demonstration(sentence, run.traceback)
 
     def failures(self, bad: P) -> dict[str, Failure]:

@@ -132,13 +132,8 @@ def script_search(
     if scope.name:
         return ReleaseSearch(*shared, scope.name, script, settings, scope.good, scope.bad)
     since = str(scope.good)
-    if not script.requirements and day_in(since):
-        raise SamerunError(
-            f"{script.path} names no packages, so there is nothing to search.",
-            "Give --requirements FILE, or --with for each package.",
-        )
-    if not script.requirements:  # then the newest of the same packages
+    if not (script.requirements or day_in(since)):  # then the newest of the same packages
         old = read_requirements(Path(since))
         requirements = [*requirements, *(without_bounds(str(line)) for line in old)]
-    now = Point("today's packages", {"requirements": requirements})
+    now = Point("the present requirements", {"requirements": requirements})
     return RequirementSearch(*shared, now, since)

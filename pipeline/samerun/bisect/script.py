@@ -113,9 +113,9 @@ class Script:
         own = (each for each in self.requirements if canonicalize_name(each.name) == package)
         return sorted({extra for each in own for extra in each.extras})
 
-    def command(self, *more: str) -> str:
-        """The `samerun bisect` command that runs this script in the same way."""
-        words = [self.given, *more, "--python", self.python]
+    def command(self, *more: str, python: str | None = None) -> str:
+        """The `samerun bisect` command that runs this script in the same way, or on `python`."""
+        words = [self.given, *more, "--python", python or self.python]
         for requirement in self.options.requirements:
             words += ["--with", requirement]
         for path in self.options.requirement_files:

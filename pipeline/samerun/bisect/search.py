@@ -9,7 +9,7 @@ from functools import cache
 from samerun.advice.modules import lacks_module
 from samerun.advice.programs import absent_programs, packages_of
 from samerun.bisect.failure_signature import Kind, Observation
-from samerun.bisect.finding import Finding, Proof
+from samerun.bisect.finding import GOOD, Finding, Proof
 from samerun.bisect.probes import Point, Prober
 from samerun.bisect.question import Question
 from samerun.bisect.sampler import Flaky, Inconclusive, Misjudged, NotAsNamed
@@ -18,11 +18,11 @@ from samerun.errors import Exit, SamerunError
 from samerun.store.progress import Progress
 
 _MOST_RESTARTS = 40
-_TIMES_THE_LIMIT = 4  # for the one long run that confirms a hang
+_TIMES_THE_LIMIT, _LEAST_SECONDS = 4, 20  # for the one long run that confirms a hang
 MUST_FAIL = (
-    "The script must fail when the bug shows, as with `assert`. For a warning, call "
-    'warnings.simplefilter("error") first. If it prints something else, takes longer or fails '
-    "only sometimes, add --by output, --by time or --flaky."
+    "The script must fail when the bug shows, as with `assert`, or `set -e` in a shell. For a "
+    'warning, call warnings.simplefilter("error") first. If its output changes, or it takes '
+    "longer or fails only sometimes, add --by output, --by time or --flaky."
 )
 NEEDS_MORE = "Name a package that the script needs with --with, and a file with --input."
 
@@ -43,6 +43,8 @@ class Search(ABC):
     def __post_init__(self) -> None:
         self.sampler = self.question.sampler(self.prober, self._tell)
         self._confirmed: set[tuple[Point, Point]] = set()
+        self._end: Point | None = None  # the bad one
+        self._waited = 0  # the seconds after which a hang had still not ended
         self._told: dict[Kind, str] = {"good": Observation().describe()}  # last, for each kind
 
     @abstractmethod
@@ -56,10 +58,12 @@ class Search(ABC):
         if finding.exit_status == Exit.OK:
             dropped = [point for point in dropped if self.sampler.judged.get(point) == "skip"]
         self.prober.forget(dropped)
+        if finding.proof and not self.sampler.has_one_good_side:
+            finding = _with_one_good_point(finding, finding.proof)
         if finding.proof and any(
             self.sampler.example(point).is_hang for point in self._judged("bad")
         ):
-            return replace(finding, proof=self._with_short_limit(finding.proof))
+            return self._about_a_hang(finding, finding.proof)
         is_reworded = any(self.sampler.example(point).unexpected for point in self._judged("skip"))
         if finding.ranges and is_reworded and self.question.is_plain:
             advice = "If a skipped failure is the same bug, give --match with words that both have."
@@ -73,7 +77,7 @@ class Search(ABC):
 
     def seek(self, bad: Point, others: Callable[[], Sequence[Point]]) -> None:
         """Learn what "bad" means from the bad end. `others` gives a few points that may be good."""
-        others = cache(others)
+        others, self._end = cache(others), bad
         self.look_for_a_hang(bad, others)
         self.sampler.seek_failure_of(bad, others)
 
@@ -103,17 +107,28 @@ class Search(ABC):
             return
         self.progress.step("Repeating the two neighbours, to rule out chance.")
         self.sampler.confirm(good, bad)
-        limit, example = self.prober.limit, self.sampler.example(bad)
-        if example.is_hang and limit.seconds < limit.full:
-            limit.trial = _TIMES_THE_LIMIT * limit.seconds
-            (run,) = self.prober.observe([(bad, self.sampler.runs[bad].index(example))])
-            limit.trial = None
-            if not run.is_hang and self.sampler.trusts_one_pass:
-                self.progress.step(f"{bad.label} ends after {run.seconds:.0f} s. Starting again.")
+        limit = self.prober.limit
+        if self.sampler.example(bad).is_hang and limit.seconds < limit.full:
+            self._wait_longer([*dict.fromkeys([bad, self._end or bad])])
+        self._confirmed.add((good, bad))
+
+    def _wait_longer(self, points: list[Point]) -> None:
+        """Start the search again with the full limit, if one of these hangs is only a slow run."""
+        limit, sampler = self.prober.limit, self.sampler
+        hanging = [p for p in points if p in sampler.runs and sampler.example(p).is_hang]
+        limit.trial = max(_TIMES_THE_LIMIT * limit.seconds, _LEAST_SECONDS)
+        self._waited = limit.seconds
+        self.progress.step(f"Waiting up to {self._waited} s, to see whether it is only slow.")
+        runs = self.prober.observe(
+            [(p, sampler.runs[p].index(sampler.example(p))) for p in hanging]
+        )
+        limit.trial = None
+        for point, run in zip(hanging, runs, strict=True):
+            if not run.is_hang and sampler.trusts_one_pass:
+                self.progress.step(f"{point.label} ends after {run.seconds:.0f} s. Starting again.")
                 limit.least, self.may_hang = limit.full, False
                 self._forget_judgements()
                 raise Misjudged
-        self._confirmed.add((good, bad))
 
     def note_unresolved(self, name: str, version: str) -> None:
         if version and f"{name}=={version}" not in self.unresolved:
@@ -123,15 +138,22 @@ class Search(ABC):
     def advice_for(self, wrong: NotAsNamed) -> str:
         """What to try if an end runs, but not as named."""
         failure = wrong.run.first_failure
-        if failure and lacks_module(failure.line):
+        if failure and lacks_something(failure.line):
             return NEEDS_MORE
         if wrong.wanted == "good":
             return "Name an earlier --good, or check that the script fails only for this bug."
         if failure and self.question.by != "failure":
             return "With --by, the script must not fail. Leave that out to search for the failure."
         if failure:
-            return "--match must find its text in the message or the traceback above."
-        return "Check the script's name and its limits." if wrong.run.trouble else MUST_FAIL
+            return (
+                "--match must fit the message or the traceback above, apart from its lines of "
+                "source. It is a regular expression, so put a backslash before ( ) [ ] * + ?."
+            )
+        if wrong.run.trouble:
+            return "Check the script's name and its limits."
+        if self.question.flaky:
+            return "If an earlier version has the bug, name it with --bad."
+        return f"{MUST_FAIL} If you named both ends, check that they are not swapped."
 
     def _run_until_settled(self) -> Finding:
         for _ in range(_MOST_RESTARTS):
@@ -160,11 +182,18 @@ class Search(ABC):
     def _judged(self, kind: Kind) -> list[Point]:
         return [point for point, found in self.sampler.judged.items() if found == kind]
 
-    def _with_short_limit(self, proof: Proof) -> Proof:
-        """The proof of a hang, with a limit that leaves room for a slower machine."""
+    def _about_a_hang(self, finding: Finding, proof: Proof) -> Finding:
+        """Say how long was waited, and give the proof a limit with room for a slower machine."""
         limit, shown = self.prober.limit, proof.demonstration
         check = shown.check | {"timeout": min(2 * limit.seconds, limit.full)}
-        return replace(proof, demonstration=replace(shown, check=check))
+        finding = replace(finding, proof=replace(proof, demonstration=replace(shown, check=check)))
+        if not 0 < self._waited < limit.full:
+            return finding
+        caveat = f"A hang here is a run that had not ended after {self._waited} s."
+        advice = "If it would end later, and the bug shows only then, give a longer --timeout."
+        return replace(
+            finding, caveats=[*finding.caveats, caveat], advice=[*finding.advice, advice]
+        )
 
     def _tell(self, point: Point) -> None:
         kind, how = self.sampler.judged[point], self.sampler.describe(point)
@@ -181,7 +210,8 @@ class Search(ABC):
                 f"{end} cannot be installed. {run.traceback}",
                 (self.prober.earlier and self.prober.advice.get(wrong.point))
                 or _for_a_build(run.traceback)
-                or "Choose another end or another --python, or correct the requirements.",
+                or "Choose another end or another --python, or correct the requirements. Take out "
+                "any that are only for Windows or macOS.",
             ) from None
         return Finding(
             Exit.DISAGREES,
@@ -204,6 +234,21 @@ class Search(ABC):
             advice=[advice],
             traceback=next((run.traceback for run in flaky.runs if run.unexpected), ""),
         )
+
+
+def lacks_something(line: str) -> bool:
+    """Whether this line of a failure says that a module or a file is missing."""
+    return lacks_module(line) or "No such file or directory" in line
+
+
+def _with_one_good_point(finding: Finding, proof: Proof) -> Finding:
+    """Without the earlier changes, each of which gives yet another output."""
+    kept = GOOD if GOOD in proof.points else f"{GOOD}-{finding.culprits[0].name}"
+    points = {}
+    for name, point in proof.points.items():
+        if name == kept or not name.startswith(GOOD):
+            points[name] = point
+    return replace(finding, also_needed=[], proof=replace(proof, points=points))
 
 
 def _for_a_build(log: str) -> str | None:

@@ -27,8 +27,8 @@ class TimeSampler(MeasuringSampler):
     Other work on the machine only ever adds time, so the best of several runs is what counts.
     """
 
-    broke: ClassVar[str] = "slowed down"
-    fixed: ClassVar[str] = "sped up"
+    broke: ClassVar[str] = "slowed {} down"
+    fixed: ClassVar[str] = "sped {} up"
     complaint: ClassVar[str] = measure.TOO_SLOW
 
     _ends: tuple[Point, Point] | None = None  # the fast and the slow one

@@ -59,10 +59,13 @@ def bisect(
         ),
     ] = None,
     by: Annotated[
-        Literal["failure", "output", "time"], typer.Option(help="What counts as bad.")
+        Literal["failure", "output", "time"],
+        typer.Option(
+            metavar="WHAT", help="What counts as bad: failure (the default), output or time."
+        ),
     ] = "failure",
     match: Annotated[
-        str | None, typer.Option(metavar="REGEX", help="Any failure with this text is the bug.")
+        str | None, typer.Option(metavar="REGEX", help="Any failure that matches this is the bug.")
     ] = None,
     flaky: Annotated[
         bool, typer.Option("--flaky", help="The bug shows only in some runs, so repeat them.")

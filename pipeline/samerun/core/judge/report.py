@@ -82,7 +82,9 @@ class Report:
 def with_captured(output: str, traceback: str) -> str:
     """A command's output, followed by its innermost exception if that is not part of it."""
     innermost = traceback.rpartition(IN_A_CHILD)[2]
-    if innermost.rpartition("\n")[2] in output.split("\n") or not innermost:
+    last = innermost.rpartition("\n")[2]
+    # Python adds its suggestions only when it prints an exception.
+    if not innermost or last in output.split("\n") or f"\n{last}. Did you " in output:
         return output
     return f"{output}\n--- an exception that was not printed ---\n{innermost}".lstrip("\n")
 
