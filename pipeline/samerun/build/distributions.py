@@ -73,9 +73,11 @@ class Origin:
 
     @classmethod
     def of_member(
-        cls, plan: Plan, snapshot: str, checkout: Checkout | None, asks_git: bool
+        cls, plan: Plan, snapshot: str, tree: Tree, checkout: Checkout | None, asks_git: bool
     ) -> Self:
         """The origin of a member that lies outside its snapshot, whose `version` it shares."""
+        if asks_git and "PKG-INFO" in tree and not (checkout and checkout.head):
+            return cls(is_sdist=True, may_be_edited=True)  # with no commit, only that has a version
         if version := plan.origin(snapshot).version:
             return cls(may_be_edited=True, version=version)
         return cls(may_be_edited=True, checkout=checkout, asks_git=asks_git)

@@ -154,7 +154,7 @@ class SnapshotInstaller:
             tree = self._inputs.member_trees[variant.snapshot, name]
             checkout = experiment.member_sources[variant.snapshot, name].checkout
             origin = Origin.of_member(
-                experiment.plan, variant.snapshot, checkout, bool(member.asks_git)
+                experiment.plan, variant.snapshot, tree, checkout, bool(member.asks_git)
             )
         else:
             tree = files_to_build(self.tree(variant), member.folder)

@@ -25,7 +25,8 @@ def show_claim(results: "api.Results", console: Console) -> None:
     for (test, lines), cells in failures[:_MOST_FAILURES]:
         where = short_list(map(str, cells), 3)
         what = where if test == COMMAND_TEST else f"{test[:_LONGEST_LINE]} in {where}"
-        console.print(plain(f"As declared, {what} fails here with:", "bold"))
+        verb = "fail" if test == COMMAND_TEST and len(cells) > 1 else "fails"
+        console.print(plain(f"As declared, {what} {verb} here with:", "bold"))
         _quote(list(lines), _LONGEST_LINE, console)
     if more := len(failures[_MOST_FAILURES:]):
         console.print(plain(f"The logs have {plural(more, 'more declared failure')}."))

@@ -91,7 +91,7 @@ class PartBuilder:
             if folder is None:
                 checkout = self.files.member_checkout(local.folder, asks_git)
                 plan, snapshot = self.files.project.plan, self.references.snapshot
-                return Origin.of_member(plan, snapshot, checkout, asks_git)
+                return Origin.of_member(plan, snapshot, tree, checkout, asks_git)
             return replace(self.origin(asks_git), project=folder)
 
         tree = (
