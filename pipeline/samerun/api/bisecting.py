@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from samerun.api.options import Options
 from samerun.api.paths import DEFAULT_PLAN, AnyPath, optional_path
-from samerun.api.signing import release_project
+from samerun.api.sealing import release_project
 from samerun.api.steps import (
     open_stages,
     project_executor,

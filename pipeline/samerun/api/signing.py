@@ -9,27 +9,21 @@ from samerun.api.checking import Trust, policy_for
 from samerun.api.comparing import BundleComparison, compare_verified
 from samerun.api.options import Options
 from samerun.api.paths import DEFAULT_PLAN, AnyPath, optional_path
+from samerun.api.sealing import payload_of, release_project, seal_results, written_with
 from samerun.api.steps import (
     check_reports,
     fresh_matrix,
     open_stages,
-    project_executor,
-    retire_released_answers,
-    run_project,
     save_results_summary,
 )
-from samerun.core.attest.signers import Signer, SigstoreIdentity
-from samerun.core.formats import sealing
+from samerun.core.attest.signers import SigstoreIdentity
 from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import Verified, verify_bundle
-from samerun.errors import Exit, SamerunError
-from samerun.models.consent import Consent, key_in, route_keys_of
+from samerun.errors import SamerunError
+from samerun.models.consent import Consent, key_in
 from samerun.project.files import ProjectFiles
-from samerun.project.outputs import record_outputs
 from samerun.project.plan import RESULTS_FOLDER, Project
-from samerun.release.payload import PayloadCollector
 from samerun.release.publishable import PublicationCheck
-from samerun.release.seal import seal
 from samerun.release.secrets import refuse_git_logins
 from samerun.rerun.inputs import (
     bind_or_replay,
@@ -39,15 +33,12 @@ from samerun.rerun.inputs import (
     require_platform,
 )
 from samerun.rerun.upstream.check import check_upstream
-from samerun.run.executor import CellExecutor
-from samerun.run.history import ReusePolicy
 from samerun.run.results import Results
 from samerun.run.results_folder import ResultsFolder
-from samerun.run.selection import Selection, check_platform
-from samerun.run.stages import Stages
+from samerun.run.selection import check_platform
 from samerun.run.summaries import results_paragraphs
 from samerun.signers.choose import choose_signing
-from samerun.signers.methods import SigningMethod, own_policy
+from samerun.signers.methods import own_policy
 from samerun.store.destinations import check_bundle_destination, check_summary, write_summary
 from samerun.store.progress import Progress
 from samerun.verify.reader import open_bundle
@@ -93,7 +84,7 @@ def release(
     junit, summary = optional_path(junit), optional_path(markdown)
     bundle = Path(output or project.default_bundle)
     check_bundle_destination(bundle)
-    check_reports(junit, summary, _written_with(bundle))
+    check_reports(junit, summary, written_with(bundle))
     refuse_git_logins(project.plan)
     with open_stages(options, rehash=True, fastest=False) as stages:
         check_platform(project.plan, stages.platform)
@@ -107,54 +98,6 @@ def release(
         )
         save_results_summary(summary, results, files)
     return results
-
-
-def release_project(
-    stages: Stages,
-    files: ProjectFiles,
-    signing: SigningMethod,
-    bundle: Path,
-    *,
-    full: bool = False,
-    fresh: bool = False,
-    junit: Path | None = None,
-    as_declared: bool = False,
-) -> Results:
-    """Do the work of `release`. With `as_declared`, an unexpected cell also means no bundle."""
-    project = files.project
-    outputs = _written_with(bundle)
-    files.outputs = [*files.outputs, *outputs]
-    cells = Selection().cells(project.plan, stages.platform)
-    executor = project_executor(stages, files, cells)
-    local = (name for name in executor.inputs.local_trees if project.plan.origin(name).path)
-    revisions = {}
-    for name in local:
-        members = [
-            folder for key, folder in executor.inputs.member_folders.items() if key[0] == name
-        ]
-        revisions[name] = files.snapshot_revision(name, members)
-    for name, revision in revisions.items():
-        if revision.edited and not project.plan.snapshots[name].base:
-            note = f"The snapshot {name!r} has uncommitted edits. The bundle says so."
-            stages.progress.note(note)
-    payload = replace(_payload(stages, executor), revisions=revisions)
-    publication = PublicationCheck(payload, signing.sealing_key, route_keys_of(project.plan))
-    publication.check_sources(files, cells, full)
-    executor.prepare(cells, stages.progress)
-    publication.check_distributions(cells)
-    reuse = ReusePolicy(fresh=fresh)
-    results = run_project(stages, files, executor, reuse=reuse, junit=junit, is_release=True)
-    if results.exit_status == Exit.FAILED or (as_declared and results.exit_status):
-        return results
-    publication.check_results(results, original=None)
-    results = _seal(payload, results, signing, bundle, full=full)
-    retire_released_answers(stages, project, results)
-    record_outputs(project, [*outputs, *filter(None, [results.kept])])
-    return results
-
-
-def _written_with(bundle: Path) -> list[Path]:
-    return [bundle, bundle.parent / sealing.SUMS]
 
 
 def rerun(
@@ -209,10 +152,10 @@ def rerun(
             matrix = fresh_matrix(stages, executor, output, folder, bindings, recordings)
             results = replace(matrix.run(cells), unchecked=unchecked)
 
-            payload = replace(_payload(stages, executor), original=original)
+            payload = replace(payload_of(stages, executor), original=original)
             keys = {variable: key_in(variable) for variable in route_keys.values()}
             PublicationCheck(payload, signing.sealing_key, keys).check_results(results, original)
-            results = _seal(payload, results, signing, output)
+            results = seal_results(payload, results, signing, output)
         with open_bundle(output) as ours:
             rerun = _as_listed(verify_bundle(ours, own_policy(signing)), policy, options.progress)
             comparison = compare_verified([original, rerun])
@@ -232,28 +175,3 @@ def _as_listed(ours: Verified, policy: TrustPolicy, progress: Progress) -> Verif
             f"`verify` and `compare` will refuse your bundle with this file: {objection}."
         )
     return ours
-
-
-def _payload(stages: Stages, executor: CellExecutor) -> PayloadCollector:
-    return PayloadCollector(
-        executor.inputs, executor.snapshots, stages.images, stages.archives, stages.progress
-    )
-
-
-def _seal(
-    collector: PayloadCollector,
-    results: Results,
-    signing: SigningMethod,
-    output: Path,
-    full: bool = False,
-) -> Results:
-    rerun_of = collector.original.sums_digest if collector.original else None
-    with collector.progress.stage("Packing", 1) as advance:
-        payload = collector.collect(results.cells, full)
-        advance(1)
-    # No bar is drawn from here on, since signing may prompt at the terminal.
-    kept = seal(payload, signing, output, platform=collector.images.platform, rerun_of=rerun_of)
-    if kept:
-        collector.progress.note(f"The earlier {output} differs, so it was moved to {kept}.")
-    signer, public_key = Signer(signing.credential()), signing.public_path
-    return replace(results, bundle=output, signer=signer, public_key=public_key, kept=kept)

@@ -22,6 +22,7 @@ from samerun.project.left_out import LeftOut
 from samerun.project.locks import LockFiles, StaleLocks
 from samerun.project.outputs import record_logs, record_outputs
 from samerun.project.plan import Project
+from samerun.project.published import published_snapshots
 from samerun.project.watch import CopiedFiles, Watch
 from samerun.run.executor import CellExecutor
 from samerun.run.history import History, ReusePolicy, is_finished
@@ -83,8 +84,12 @@ def project_executor(
     locks: LockFiles | None = None,
     keeps_bytecode: bool = False,
     keeps_edits: bool = False,
+    from_sdist: bool = False,
 ) -> CellExecutor:
+    """With `from_sdist`, a package that may be published is built as `python -m build` does it."""
     inputs = project_inputs(stages, files, cells, locks)
+    if from_sdist:
+        inputs = replace(inputs, from_sdist=published_snapshots(inputs))
     note_left_out_logs(stages, files)
     return stages.executor(replace(inputs, keeps_edits=keeps_edits), keeps_bytecode)
 

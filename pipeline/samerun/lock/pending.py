@@ -39,7 +39,7 @@ def carried_source(plan: Plan, earlier: Locks, variant: Variant) -> Source | Non
 def carried_images(plan: Plan, earlier: Locks, variant: Variant) -> Iterator[LockedImage]:
     """The variant's images, or else another Python's, each for one check."""
     images = [image for image in earlier.images.images if variant.snapshot in image.snapshots]
-    targets = [(image.spec.python, image.spec.platform) for image in images]
+    targets = [image.target for image in images]
     if not targets:
         return
     target = variant[1:] if variant[1:] in targets else targets[0]
@@ -55,4 +55,4 @@ def carried_images(plan: Plan, earlier: Locks, variant: Variant) -> Iterator[Loc
             spec = spec.model_copy(update={"wheels": [], "sdists": commits, "order": []})
         for check in sorted(own.intersection(image.checks)) if image.checks else [None]:
             alone = {"snapshots": [variant.snapshot], "checks": check and [check], "spec": spec}
-            yield image.model_copy(update=alone)
+            yield image.model_copy(update=alone | {"python": None})

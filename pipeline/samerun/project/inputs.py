@@ -41,6 +41,7 @@ class RunInputs:
     member_trees: dict[tuple[str, str], Tree] = field(default_factory=dict)
     member_folders: dict[tuple[str, str], str] = field(default_factory=dict)  # from the plan's
     wheel_only: Collection[str] = ()  # snapshots whose cells get the built wheel, and no source
+    from_sdist: Collection[str] = ()  # snapshots whose wheels are built from their sdist
     keeps_edits: bool = False  # whether cells send back the files that they edit
 
     def members_of(self, cell: Cell) -> dict[str, Tree]:

@@ -58,7 +58,7 @@ def version_files(builder: ImageSpec, tree: Tree, version: str, scratch: Path) -
 
 
 def _names(builder: ImageSpec) -> set[str]:
-    return {package.name for package in builder.packages()}
+    return {package.name for package in builder.python_packages()}
 
 
 def _versioneer_file(tree: Tree) -> str | None:

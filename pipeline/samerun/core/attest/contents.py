@@ -75,6 +75,18 @@ class RecordedCell:
 
 
 @dataclass(frozen=True)
+class Distributed:
+    """A wheel or an sdist of the signer's own project, which the bundle holds at `path`."""
+
+    snapshot: str
+    file: str
+    path: str
+    sha256: str
+    is_built_here: bool  # or else `wheels` names it
+    cells: list[Cell]  # those that installed this wheel, or one that was built from this sdist
+
+
+@dataclass(frozen=True)
 class BundleContents:
     """The checked contents of a whole bundle, from which its signed statements are computed."""
 
@@ -111,6 +123,28 @@ class BundleContents:
             for name, local in self.experiment.local_sources.items()
             if local.revision
         }
+
+    @property
+    def distributions(self) -> list[Distributed]:
+        """The files of all `path` and `wheels` snapshots, once for each snapshot and content."""
+        plan, found = self.experiment.plan, dict[tuple[str, str, str], Distributed]()
+        for cell, result in self.cells.items():
+            name, build = cell.snapshot, result.build
+            if plan.snapshots[name].wheels:
+                folder = f"sources/{name}"
+                listed = self.experiment.local_sources[name].tree.files
+                files = {file: self.sums.get(f"{folder}/{file}", "") for file in listed}
+            elif build and plan.snapshots[name].path is not None:
+                folder, files = build.folder, build.record.files
+            else:
+                continue
+            for file, sha256 in files.items():
+                new = Distributed(name, file, f"{folder}/{file}", sha256, bool(build), [])
+                known = found.setdefault((name, file, sha256), new)
+                tested = (result.record.wheel, build and build.record.sdist)
+                if result.verdict and result.record.wheel and file in tested:
+                    known.cells.append(cell)
+        return list(found.values())
 
     @property
     def plan_files(self) -> list[str]:

@@ -44,6 +44,9 @@ class Revision(Model):
 
     commit: CommitId | None = None
     edited: bool | None = Field(None, description="The snapshot's files are not the commit's.")
+    artifacts: Literal[True] | None = Field(
+        None, description="It also has files that Git ignores, which `edited` does not count."
+    )
 
 
 class Checkout(Model):

@@ -28,12 +28,12 @@ FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._+!-]*$", max_
 
 
 class Package(Model):
-    """A locked archive: a conda package, a wheel, an sdist or a Git commit.
+    """A locked archive: a conda package, a wheel, an sdist, a crate or a Git commit.
 
     For a commit, the archive is a tar that samerun writes from the commit's tree.
     """
 
-    origin: Literal["conda", "pypi", "git"]
+    origin: Literal["conda", "pypi", "git", "cargo"]
     name: PackageName
     version: str
     file: FileName
@@ -90,6 +90,12 @@ class ImageSpec(Model):
         "another. Of two that have the same file, the later wins. The snapshot's members that it "
         "names are installed too. Absent in a lock of format 1.",
     )
+    crates: list[Package] | None = Field(None, description="For a build with Rust.")
+    auditwheel: list[Package] | None = Field(
+        None,
+        description="For a build whose wheel is repaired: the wheels of auditwheel and of what it "
+        "requires. They lie apart from the build's own packages.",
+    )
 
     @property
     def is_old(self) -> bool:
@@ -108,12 +114,19 @@ class ImageSpec(Model):
             yield from dependency.builder.with_builders()
 
     def packages(self) -> list[Package]:
-        """The image's conda packages, wheels and sdists, without those of its build images."""
-        return [*self.conda, *self.wheels, *(dependency.sdist for dependency in self.sdists)]
+        """All of the image's archives, without those of its build images."""
+        others = [*(self.crates or ()), *(self.auditwheel or ())]
+        return [*self.conda, *self.python_packages(), *others]
+
+    def python_packages(self) -> list[Package]:
+        """The wheels and sdists that its Python can import."""
+        return [*self.wheels, *(dependency.sdist for dependency in self.sdists)]
 
     def versions(self) -> dict[str, str]:
         """The version of each Python package, in the order in which pip would install them."""
-        found = {each.name: each.version for each in self.packages() if each.origin == "pypi"}
+        found = {
+            each.name: each.version for each in self.python_packages() if each.origin == "pypi"
+        }
         return {name: found[name] for name in (*(self.order or ()), *found) if name in found}
 
 
@@ -143,7 +156,15 @@ class LockedImage(Model):
         None, description="Absent for the image of all checks that need nothing of their own."
     )
     member: PackageName | None = Field(None, description="If it builds a member of the snapshots.")
+    python: PythonVersion | None = Field(
+        None, description="If it builds the wheel for cells of another Python than its own."
+    )
     spec: ImageSpec
+
+    @property
+    def target(self) -> tuple[str, Platform]:
+        """The Python and the platform of the cells that it serves."""
+        return self.python or self.spec.python, self.spec.platform
 
 
 class Referred(Model):
@@ -168,7 +189,8 @@ class ImageLock(Document):
     format: Literal[1, 2, 3] = Field(
         1,
         description="2 if its images have an `order`. "
-        "3 with `pins` in use, `referred`, `pending`, a member or a dependency from Git.",
+        "3 with `pins` in use, `referred`, `pending`, a member, a dependency from Git, `crates`, "
+        "`auditwheel`, or a build for another Python.",
     )
     request: dict[str, JsonValue] = Field(description="The plan's settings when it was locked.")
     images: list[LockedImage]

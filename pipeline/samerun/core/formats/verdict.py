@@ -135,9 +135,12 @@ class RunRecord(Document):
     warnings: list[str]
     asserted: list[str] = Field(description="Which of the snapshot's hashes the plan states.")
     wheel: FileName | None = Field(
-        None, description="The wheel that was installed, if we built it."
+        None, description="The wheel that was installed, if we built it or `wheels` names it."
     )
     wheel_sha256: Sha256 | None = None
+    wheel_differs: Literal[True] | None = Field(
+        None, description="It was built from the sdist, and the tree's own has other contents."
+    )
     snapshot_folders: list[str] = Field(description="Where in the cell the snapshot's code lay.")
     imports: dict[str, str] = Field(description="Where pytest imported its top modules from.")
     traffic: Traffic | None = Field(None, description="Only for a cell with routes.")
@@ -156,7 +159,9 @@ class RunRecord(Document):
 class BuildRecord(Document):
     """A `build.json`: the hashes of the distributions that samerun built from a source tree."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = Field(1, description="2 with `sdist`.")
     tree: Digest
     build_image: Digest
     files: dict[FileName, Sha256]
+    sdist: FileName | None = Field(None, description="If the wheel was built from this file.")
+    sdist_image: Digest | None = Field(None, description="If another image built that.")

@@ -34,6 +34,8 @@ from samerun.core.plan.requirements import same_requirements, standard_spelling
 # The keys of an image lock's request that hold each field of `Resolving`, by snapshot.
 _RESOLVING_KEYS = ("snapshot_requirements", *Resolving._fields[1:])
 _OF_CHECKS = "checks"
+# Local files are read anew at each run, so choosing others is like any other edit.
+_FREE_FOR_LOCAL_FILES = ("exclude", "artifacts", "sdist", "skip_imports")
 
 
 def image_request(plan: Plan, snapshots: SnapshotLock) -> dict[str, JsonValue]:
@@ -62,6 +64,7 @@ def image_request(plan: Plan, snapshots: SnapshotLock) -> dict[str, JsonValue]:
         "programs": [*sorted(plan.programs)],
         "from_source": [*sorted(plan.from_source)],
         "snapshots": snapshots.digest(),
+        **({"glibc": plan.glibc} if plan.glibc else {}),
         **{key: value for key, value in optional.items() if value},
     }
 
@@ -119,8 +122,7 @@ class Locks:
         if (name := min(plan.snapshots.keys() ^ locked.keys(), default=None)) is not None:
             return f"the snapshot {name!r} was {'removed' if name in locked else 'added'}"
         for name, snapshot in plan.snapshots.items():
-            # A `path` is read anew at each run, so leaving a file out is like any other edit.
-            free: dict[str, JsonValue] = {} if snapshot.path is None else {"exclude": None}
+            free = dict.fromkeys(_FREE_FOR_LOCAL_FILES if snapshot.is_local else ())
             if key := _changed_key(
                 snapshot_request(plan, name) | free, locked[name].request | free
             ):
@@ -252,7 +254,7 @@ class Locks:
         for image in self.images.images:
             checks: Sequence[str | None] = image.checks or (None,)
             for name, check in product(image.snapshots, checks):
-                variant = Variant(name, image.spec.python, image.spec.platform)
+                variant = Variant(name, *image.target)
                 purpose = f"build {image.member}" if image.member else image.purpose
                 specs[purpose, variant, check] = image.spec
         return specs

@@ -67,7 +67,8 @@ _INHERITED_KEYS = {"dependencies", "extras", "build_programs", "python", *_RESOL
 _KEYS_OF_KIND = {
     "pypi": {"sdist", "sha256"},
     "git": {"rev", "exclude", "version", "project"},
-    "path": {"include", "exclude", "version", "project"},
+    "path": {"include", "exclude", "version", "project", "artifacts", "sdist", "skip_imports"},
+    "wheels": {"skip_imports"},
     "base": {"patch"},
 }
 
@@ -91,8 +92,8 @@ class Resolving(NamedTuple):
 class Snapshot(Model):
     """A `[snapshots.NAME]` table: one version of the project under test.
 
-    Its files come from exactly one of `pypi`, `git`, `path`, or `base` with a `patch`. A snapshot
-    that only says how to choose packages has no files.
+    Its files come from exactly one of `pypi`, `git`, `path`, `wheels`, or `base` with a `patch`.
+    A snapshot that only says how to choose packages has no files.
     """
 
     pypi: ReleaseRange | None = None
@@ -103,6 +104,9 @@ class Snapshot(Model):
     path: Argument | None = None
     include: OneOrMore[InsidePath] | None = None
     exclude: OneOrMore[InsidePath] | None = None
+    artifacts: OneOrMore[InsidePath] | None = None
+    skip_imports: OneOrMore[Trimmed] | None = None
+    wheels: OneOrMore[InsidePath] | None = Field(None, min_length=1)
     version: Argument | None = None
     project: Subfolder | None = None
     members: OneOrMore[HostPath] | None = None
@@ -127,7 +131,7 @@ class Snapshot(Model):
         if given and given <= {"python", *_RESOLVING_KEYS}:
             return self
         if len(kinds) != 1:
-            raise ValueError("a snapshot needs exactly one of pypi, git, path and base")
+            raise ValueError("a snapshot needs exactly one of pypi, git, path, wheels and base")
         foreign = given - _KEYS_OF_KIND[kinds[0]] - _INHERITED_KEYS - {kinds[0], "blobs"}
         if foreign:
             raise ValueError(f"{min(foreign)} does not go with {kinds[0]}")
@@ -350,6 +354,7 @@ class Plan(Document):
     exclude_newer: Moment | None = None
     resolution: Resolution | None = None
     programs: OneOrMore[Program] = Field([])
+    glibc: str | None = Field(None, pattern=r"^2\.[2-9]\d$")
     from_source: OneOrMore[PackageName] = Field([])
     publish: OneOrMore[InsidePath] | None = None
     snapshots: dict[Name, Snapshot] = Field(

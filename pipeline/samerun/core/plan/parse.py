@@ -150,7 +150,9 @@ def _broken_references(plan: Plan) -> Iterator[_Fault]:
 def _without_effect(plan: Plan, name: str) -> Iterator[_Fault]:
     """Find a snapshot's settings that would be ignored, although they seem to choose a version."""
     settings, resolving, at = plan.settings(name), plan.resolving(name), ("snapshots", name)
-    if resolving.resolution and settings.is_local and settings.path is None:
+    if settings.wheels and plan.snapshots[name].base:
+        yield _Fault(at, "a snapshot of `wheels` cannot be patched", "Patch their source instead.")
+    if resolving.resolution and settings.is_local and not (settings.path or settings.wheels):
         cause = "`resolution` lowers a snapshot's own dependencies, and there is no project"
         place = (*at, "resolution") if plan.snapshots[name].resolution else ("resolution",)
         yield _Fault(place, cause, "Name the versions in `requirements` instead.")
