@@ -1,5 +1,6 @@
 """Run all cells of a project, and seal results into a bundle."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from samerun.api.steps import (
 )
 from samerun.core.attest.signers import Signer
 from samerun.core.formats import sealing
+from samerun.core.formats.cells import Cell
 from samerun.errors import Exit
 from samerun.models.consent import route_keys_of
 from samerun.project.files import ProjectFiles
@@ -35,8 +37,12 @@ def release_project(
     fresh: bool = False,
     junit: Path | None = None,
     as_declared: bool = False,
+    check_built: Callable[[PayloadCollector, Sequence[Cell]], None] | None = None,
 ) -> Results:
-    """Do the work of `release`. With `as_declared`, an unexpected cell also means no bundle."""
+    """Do the work of `release`. With `as_declared`, an unexpected cell also means no bundle.
+
+    `check_built` may stop the release once the wheels are built, before any cell runs.
+    """
     project = files.project
     outputs = written_with(bundle)
     files.outputs = [*files.outputs, *outputs]
@@ -58,6 +64,8 @@ def release_project(
     publication.check_sources(files, cells, full)
     executor.prepare(cells, stages.progress)
     publication.check_distributions(cells)
+    if check_built:
+        check_built(payload, cells)
     reuse = ReusePolicy(fresh=fresh)
     results = run_project(stages, files, executor, reuse=reuse, junit=junit, is_release=True)
     if results.exit_status == Exit.FAILED or (as_declared and results.exit_status):
