@@ -22,6 +22,7 @@ from samerun.project.pins import Pins, read_pins
 from samerun.project.plan import Project
 from samerun.project.references import References
 from samerun.project.repositories import Repositories
+from samerun.project.wheel_files import find_wheels
 from samerun.sources.checkout import describe_head, folder_in_repository, uncommitted_files
 from samerun.sources.edits import (
     committed_files,
@@ -34,7 +35,7 @@ from samerun.sources.git import commit_id
 from samerun.sources.patch import MAX_PATCH_BYTES, normalise_patch
 from samerun.store.atomic import read_at_most
 from samerun.store.threads import Memo
-from samerun.store.tree import Spool, Tree
+from samerun.store.tree import Spool, Tree, files_of
 
 
 @dataclass(eq=False)
@@ -55,6 +56,7 @@ class ProjectFiles:
     _folders: dict[Path, Folder] = field(default_factory=dict)
     _references: Memo[References] = field(default_factory=Memo, init=False)
     _in_use: dict[str, tuple[Locks, InUse]] = field(default_factory=dict, init=False)
+    _wheel_paths: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
 
     @cached_property
     def pins(self) -> dict[str, Pins]:
@@ -153,8 +155,14 @@ class ProjectFiles:
         return self.folder(".").copy(patterns, f"The check {name!r}", exclude)
 
     def snapshot_tree(self, name: str) -> Tree:
-        """The files of the `path` that a snapshot comes from, before any patch."""
+        """The files of the `path` that a snapshot comes from, before any patch, or its `wheels`."""
         snapshot, origin = self.project.plan.origin(name), f"The snapshot {name!r}"
+        if snapshot.wheels:
+            paths = self.wheel_paths(name)
+            copied = self.folder(".").copy_paths(paths.values(), origin)
+            # Whether a wheel is executable depends on how it was downloaded.
+            files = files_of(copied)
+            return {file: replace(files[path], executable=False) for file, path in paths.items()}
         if snapshot.path is None:
             return {}
         if not (self.project.folder / snapshot.path).is_dir():
@@ -168,6 +176,14 @@ class ProjectFiles:
             )
         include, exclude = self._snapshot_patterns(name)
         return folder.copy(include, origin, exclude)
+
+    def wheel_paths(self, name: str) -> dict[str, str]:
+        """The path from the plan's folder of each of a snapshot's `wheels`, by its file name."""
+        if name not in self._wheel_paths:
+            patterns = self.project.plan.origin(name).wheels or ()
+            top = self.project.folder.resolve()
+            self._wheel_paths[name] = find_wheels(top, patterns, f"The snapshot {name!r}")
+        return self._wheel_paths[name]
 
     def _snapshot_patterns(self, name: str) -> tuple[list[str], list[str]]:
         """The patterns for what a `path` snapshot includes, and for what it then leaves out."""

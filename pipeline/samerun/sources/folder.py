@@ -1,4 +1,7 @@
-"""Copy files from the user's folders into trees. Files that Git ignores are never read."""
+"""Copy files from the user's folders into trees.
+
+Files that Git ignores are read only if the plan names them in `artifacts` or `wheels`.
+"""
 
 import os
 import re
@@ -134,14 +137,20 @@ class Folder:
 
     def copy(self, patterns: Sequence[str], origin: str, exclude: Sequence[str] = ()) -> Tree:
         """Copy the files that match `patterns` and not `exclude`. Errors call them `origin`."""
-        paths = sorted(
-            {
-                path
-                for pattern in patterns
-                for path in self._select(pattern, origin)
-                if not any(matches_path(unwanted, path) for unwanted in exclude)
-            }
-        )
+        return self.copy_paths(self.select(patterns, origin, exclude), origin)
+
+    def select(self, patterns: Sequence[str], origin: str, exclude: Sequence[str] = ()) -> set[str]:
+        """The paths that `copy` would copy."""
+        return {
+            path
+            for pattern in patterns
+            for path in self._select(pattern, origin)
+            if not any(matches_path(unwanted, path) for unwanted in exclude)
+        }
+
+    def copy_paths(self, wanted: Iterable[str], origin: str) -> Tree:
+        """Copy these very files, even those that Git ignores."""
+        paths = sorted(wanted)
         places = {path: f"{self.root}/{self._real(path)}" for path in paths}
         fresh = {path: os.lstat(places[path]) for path in paths if path not in self._copied}
         check_size(origin, len(paths), sum(status.st_size for status in fresh.values()))
