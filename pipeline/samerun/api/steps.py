@@ -89,7 +89,7 @@ def project_executor(
     """With `from_sdist`, a package that may be published is built as `python -m build` does it."""
     inputs = project_inputs(stages, files, cells, locks)
     if from_sdist:
-        inputs = replace(inputs, from_sdist=published_snapshots(inputs))
+        inputs = replace(inputs, from_sdist=published_snapshots(inputs), compares_wheels=True)
     note_left_out_logs(stages, files)
     return stages.executor(replace(inputs, keeps_edits=keeps_edits), keeps_bytecode)
 

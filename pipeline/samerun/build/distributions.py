@@ -20,6 +20,7 @@ from samerun.core.plan.model import Plan
 from samerun.errors import SamerunError
 from samerun.harness import BACKEND
 from samerun.image.oci import Image
+from samerun.image.target import manylinux
 from samerun.image.venv import Virtualenv
 from samerun.sources.build_system import BuildSystem, build_system
 from samerun.sources.leftovers import Leftovers, find_leftovers
@@ -28,6 +29,7 @@ from samerun.store.layers import FILE_TIME
 from samerun.store.tree import File, Spool, Tree, files_of, found_in, manifest_of, placed_in
 
 Kind = Literal["wheel", "sdist"]
+_UseOfGit = Literal["answer", "commit", "stop"]
 
 # Traceback frames in Python, the back end and the harness. They are cut from error messages,
 # because only the project's own lines and the error itself help the user.
@@ -40,6 +42,9 @@ _NEXT_STEP = (
 )
 _NO_VERSION = " If it found no version in Git, give the snapshot a `version`."
 _LOG = "log.txt"
+_UNREPAIRED = "unrepaired.txt"  # why auditwheel could not repair the wheel
+# These make an sdist from a commit, even if the wheel's build does not ask Git.
+SDIST_FROM_GIT = ("mesonpy",)
 _HISTORY = "history.txt"  # the harness writes it if the build asked Git about earlier commits
 
 
@@ -57,6 +62,7 @@ class Origin:
     checkout: Checkout | None = None
     asks_git: bool = False
     project: str = ""  # the folder of the tree that is built
+    time: int | None = None  # of the build, if no `checkout` says it
 
     @classmethod
     def of(
@@ -109,12 +115,24 @@ class SourceBuild:
         """The files in the folder that is built."""
         return found_in(self.origin.project, self.tree)
 
+    @property
+    def folder(self) -> str:
+        """Where the back end runs, from /src."""
+        checkout = self.origin.checkout
+        return "/".join(filter(None, [checkout.folder if checkout else "", self.origin.project]))
+
+    @property
+    def time(self) -> int:
+        """The build's SOURCE_DATE_EPOCH. The version of an edited checkout holds its date."""
+        head = self.origin.checkout and self.origin.checkout.head
+        return self.origin.time or (head and head.edited_on) or FILE_TIME
+
     @cached_property
     def leftovers(self) -> Leftovers:
         """What earlier builds left in the tree."""
         if not self.tools.harness.rules.drops_leftovers:
             return Leftovers(set(), [])
-        tools, origin = {each.name for each in self.builder.spec.packages()}, self.origin
+        tools, origin = {tool.name for tool in self.builder.spec.python_packages()}, self.origin
         return find_leftovers(
             self.project_tree, tools, is_sdist=origin.is_sdist, edited=origin.may_be_edited
         )
@@ -141,6 +159,11 @@ class SourceBuild:
                 f"The build of {self.name} ran `{made[_HISTORY].read().decode(errors='replace')}`, "
                 "and has no Git history to read. If its version is wrong, give it a `version`."
             )
+        if _UNREPAIRED in made:
+            found.append(
+                f"auditwheel could not repair the wheel of {self.name}, so PyPI would refuse it: "
+                + made[_UNREPAIRED].read().decode(errors="replace")
+            )
         log = next(made[_LOG].chunks(), b"").decode(errors="replace")
         if missing := missing_programs(log, self.programs):
             found.append(f"The build of {self.name} may have left something out: {missing}")
@@ -159,9 +182,7 @@ class SourceBuild:
         """Call a PEP 517 hook in a container, and return the files that it wrote. Cached."""
         system = build_system(self.name, self.project_tree) or BuildSystem()
         version, checkout = self.origin.version, self.origin.checkout
-        # Versions of edited checkouts hold the date, which back ends take from this variable.
-        time = checkout and checkout.head and checkout.head.edited_on
-        environment = {"SOURCE_DATE_EPOCH": str(time or FILE_TIME)}
+        environment = {"SOURCE_DATE_EPOCH": str(self.time)}
         if version:
             environment |= version_variables(self.builder.spec, version)
         if self.origin.asks_git:  # pbr would write these two files from blank commits
@@ -196,12 +217,15 @@ class SourceBuild:
         inputs = [self.tree_digest, self.builder.digest, origin, arguments]
         return self.tools.cached(["backend", *inputs], make).tree
 
-    def _use_of_git(self, hook: str, system: BuildSystem) -> Literal["answer", "stop"] | None:
+    def _use_of_git(self, hook: str, system: BuildSystem) -> _UseOfGit | None:
         """Whether the build gets a repository, or is stopped when it turns out to need one."""
         if self.origin.asks_git:
             return "answer"
-        # poetry-core asks only for the ignored files, and a snapshot has none. No verdict depends
-        # on the sdist.
+        has_git = any(package.name == "git" for package in self.builder.spec.conda)
+        if hook == "build_sdist" and system.backend in SDIST_FROM_GIT and has_git:
+            return "commit"
+        # poetry-core asks only for the ignored files, and a snapshot has none. A back end that
+        # lists an sdist's files with Git has asked it for the wheel already.
         needless = system.backend.startswith(("poetry.core.", "poetry.masonry.")) or "sdist" in hook
         return "stop" if self.origin.checkout and not needless else None
 
@@ -212,19 +236,17 @@ class SourceBuild:
         tree = {path: node for path, node in self.tree.items() if path not in removed}
         checkout = self.origin.checkout
         folder = checkout.folder if checkout else ""
-        settings: dict[str, object] = {"folder": self._folder, "outdated": outdated, "git": git}
+        settings: dict[str, object] = {"folder": self.folder, "outdated": outdated, "git": git}
+        if git == "commit":
+            settings["files"] = sorted(placed_in(folder, tree))
+        if self.builder.spec.auditwheel:
+            settings["repair"] = manylinux(self.builder.spec.platform)
         if checkout and git == "answer":
             added = [path for path in checkout.added or () if path in tree]
             settings |= {"checkout": checkout.data() | {"added": added}, "files": sorted(tree)}
         with Spool(self.tools.cache.scratch) as spool:
             files: Tree = {f"{HARNESS_FOLDER}/build.json": spool.add(json.dumps(settings).encode())}
         return files | placed_in(f"src/{folder}".rstrip("/"), tree)
-
-    @property
-    def _folder(self) -> str:
-        """Where the back end runs, from /src."""
-        checkout = self.origin.checkout
-        return "/".join(filter(None, [checkout.folder if checkout else "", self.origin.project]))
 
     def _in_place_of_git(self) -> Tree:
         """Files that give the back end what it would ask Git for: the version and the file list."""
@@ -233,7 +255,7 @@ class SourceBuild:
             return {}
         spec = self.builder.spec
         stating = version_files(spec, self.project_tree, version, self.tools.cache.scratch)
-        files = placed_in(f"src/{self._folder}".rstrip("/"), stating)
+        files = placed_in(f"src/{self.folder}".rstrip("/"), stating)
         return files | self._file_finder() if lists_files_with_git(spec) else files
 
     def _file_finder(self) -> Tree:

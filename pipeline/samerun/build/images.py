@@ -96,7 +96,9 @@ class ImageBuilder:
 
     def _bare(self, spec: ImageSpec) -> ImageSpec:
         """The spec without its Python packages."""
-        without = partial(spec.model_copy, update={"wheels": [], "sdists": [], "order": None})
+        emptied: dict[str, object] = {"wheels": [], "sdists": []}
+        emptied |= dict.fromkeys(["order", "crates", "auditwheel"])
+        without = partial(spec.model_copy, update=emptied)
         return self._bare_specs.get(spec.digest(), without)
 
     def _assemble(self, spec: ImageSpec) -> Image:
@@ -106,9 +108,12 @@ class ImageBuilder:
 
         def base_layers() -> dict[str, Layer]:
             base = self.interpreter(spec)
-            return base.layers | (
-                {"generated": self._generated(base)} if spec.recipe.generate else {}
-            )
+            layers = dict(base.layers)
+            if spec.recipe.generate:
+                layers["generated"] = self._generated(base)
+            if spec.auditwheel:
+                layers["auditwheel"] = self._auditwheel(base, spec.auditwheel)
+            return layers
 
         def wheel_layers(names: list[str]) -> dict[str, Layer]:
             """Build these layers in one container. Starting one costs more than a small layer."""
@@ -154,6 +159,17 @@ class ImageBuilder:
         purpose = f"generate the files of the image for Python {base.spec.python}"
         make = partial(self._tools.run, base, command, {}, purpose, "Run `samerun lock --update`.")
         return self._tools.cached(["generated", base.digest], make)
+
+    def _auditwheel(self, base: Image, wheels: list[Package]) -> Layer:
+        """The layer of auditwheel, in a folder where the build's own code does not find it."""
+
+        def make() -> Tree:
+            tree: Tree = {}
+            for wheel in wheels:
+                tree |= placed_in("opt/auditwheel", self._archives.tree(wheel))
+            return tree | self._tools.bytecode(base, [tree])[0]
+
+        return self._tools.cached(["auditwheel", base.digest, [w.sha256 for w in wheels]], make)
 
     def _conda_tree(self, spec: ImageSpec) -> Tree:
         scratch, recipe = self._cache.scratch, spec.recipe

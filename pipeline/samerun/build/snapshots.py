@@ -2,6 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -13,11 +14,13 @@ from packaging.utils import canonicalize_name
 from samerun.build.distributions import NeedsGit, Origin, SourceBuild
 from samerun.build.images import ImageBuilder
 from samerun.build.metadata_changes import changes_image
+from samerun.build.sdists import advising, from_sdist, wheel_difference
 from samerun.build.tools import BuildTools
-from samerun.core.formats.cells import Cell, Variant
+from samerun.core.formats.cells import Cell, Variant, by_age
 from samerun.core.formats.locks import Distribution, ImageSpec, Referred, Source
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
+from samerun.image.given_wheels import fitting_wheel
 from samerun.image.target import Target, require_python
 from samerun.image.venv import VENV, Virtualenv, contested, source_of_bytecode
 from samerun.image.wheels import distribution_of, install_wheel, wheel_metadata
@@ -27,7 +30,7 @@ from samerun.sources.archives import unpack_archive
 from samerun.sources.build_system import BuildSystem, build_system, declared_pythons, files_to_build
 from samerun.sources.leftovers import hiding_installed_files
 from samerun.sources.snapshots import HashCheck, hash_checks, patched, project_files
-from samerun.store.threads import Memo
+from samerun.store.threads import Memo, in_parallel
 from samerun.store.tree import File, Link, Tree, files_of, found_in
 
 
@@ -45,12 +48,13 @@ class InstalledSnapshot:
     source_tree: Tree  # empty for a wheel
     installed: Tree  # by path from the container's root
     site_packages: str
-    wheel: tuple[str, File] | None = None  # its file name and contents, if samerun built it
+    wheel: tuple[str, File] | None = None  # its file name and contents, unless it is an index's
     warnings: list[str] = field(default_factory=list)  # about its build
     environment: Tree = field(default_factory=dict)  # all of /venv, with the image's packages
     dependencies: list[str] = field(default_factory=list)  # their paths from site-packages
     project: str = ""  # the folder of `source_tree` that was built
     members: dict[str, InstalledMember] = field(default_factory=dict)
+    wheel_differs: bool = False  # it was built from the sdist, and is not like the tree's
 
     @cached_property
     def importable(self) -> Tree:
@@ -101,6 +105,7 @@ class SnapshotInstaller:
         self._scratch = tools.cache.scratch
         self._hashed = Memo[tuple[Tree, list[HashCheck]]]()
         self._installed = Memo[InstalledSnapshot]()
+        self._from_sdists = Memo[SourceBuild]()
 
     def tree(self, variant: Variant) -> Tree:
         """The snapshot's files. Raises `SamerunError` if a hash differs from the locked one."""
@@ -143,6 +148,38 @@ class SnapshotInstaller:
             self._inputs.experiment.plan.programs,
         )
         return self._images.source_build(label, self.tree(variant), builder, origin, programs)
+
+    def sdist_build(self, variant: Variant) -> SourceBuild | None:
+        """The build that makes the snapshot's one sdist, if its wheels are built from that."""
+        if variant.snapshot not in self._inputs.from_sdist:
+            return None
+        cells = self._inputs.experiment.plan.cells(variant.platform)
+        pythons = {cell.python for cell in cells if cell.snapshot == variant.snapshot}
+        return self.source_build(variant._replace(python=min(pythons, key=by_age)))
+
+    def wheel_build(self, variant: Variant) -> SourceBuild | None:
+        """The build of the wheel that cells get: from the sdist, or else `source_build`."""
+        of_tree, of_sdist = self.source_build(variant), self.sdist_build(variant)
+        if not (of_tree and of_sdist):
+            return of_tree
+
+        def build() -> SourceBuild:
+            mend = "Mend that, as for `python -m build`."
+            if not any(package.name == "git" for package in of_sdist.builder.spec.conda):
+                mend += " If it needs Git, run `samerun lock`."
+            with advising(variant.snapshot, mend):
+                made = from_sdist(of_tree, of_sdist.build("sdist"))
+            builds = [made, of_tree] if self._inputs.compares_wheels else [made]
+
+            def build_wheel(source: SourceBuild) -> None:
+                lacking = "The sdist may lack a file that the build needs: `pip install` fails too."
+                with advising(variant.snapshot, lacking) if source is made else nullcontext():
+                    source.build("wheel")
+
+            in_parallel(build_wheel, builds[::-1], len(builds), often_cached=True)
+            return made
+
+        return self._from_sdists.get(variant, build)
 
     def member_build(self, variant: Variant, name: str) -> SourceBuild:
         """The build of one of the snapshot's members."""
@@ -211,14 +248,22 @@ class SnapshotInstaller:
             installed = self._install_published_wheel(spec, source, tree)
             return InstalledSnapshot({}, installed, site_packages)
 
-        # The user may have edited a `path` snapshot's requirements since it was locked.
         snapshot = f"snapshot {variant.snapshot!r}"
         settings = self._inputs.experiment.plan.origin(variant.snapshot)
+        if settings.wheels and source.distribution:
+            name = fitting_wheel(variant.snapshot, tree, _target(spec))
+            wheel = name, self._tools.cache.add(files_of(tree)[name].chunks())
+            installed = self._install_own(
+                variant, spec, f"the {snapshot}", wheel, source.distribution
+            )
+            return InstalledSnapshot({}, installed, site_packages, wheel)
+
+        # The user may have edited a `path` snapshot's requirements since it was locked.
         own_files = project_files(variant.snapshot, settings, tree)
         system, locked = build_system(f"The {snapshot}", own_files), source.distribution
         if (system and system.requires) != (locked and locked.build_requires):
             raise self._inputs.stale_lock(f"the build system of the {snapshot} changed")
-        source_build = self.source_build(variant)
+        source_build = self.wheel_build(variant)
         if not (source_build and locked):
             self._require_python(variant, spec, declared_pythons(own_files))
             return InstalledSnapshot(tree, {}, site_packages)
@@ -230,8 +275,18 @@ class SnapshotInstaller:
         tree = {} if variant.snapshot in self._inputs.wheel_only else tree
         tree = {path: node for path, node in tree.items() if path not in stale}
         warnings, project = source_build.warnings(), settings.project or ""
+        difference = None
+        is_compared = self._inputs.compares_wheels and variant.snapshot in self._inputs.from_sdist
+        if is_compared and (of_tree := self.source_build(variant)):
+            difference = wheel_difference(source_build, of_tree)
         return InstalledSnapshot(
-            tree, installed, site_packages, (name, archive), warnings, project=project
+            tree,
+            installed,
+            site_packages,
+            (name, archive),
+            [*warnings, *filter(None, [difference])],
+            project=project,
+            wheel_differs=bool(difference),
         )
 
     def _with_members(
@@ -258,21 +313,34 @@ class SnapshotInstaller:
     def _install_built(
         self, variant: Variant, spec: ImageSpec, build: SourceBuild, locked: Distribution
     ) -> Tree:
-        """Build and install a wheel. The user may have edited its requirements since the lock."""
-        name, archive = build.build("wheel")
+        """Build and install a wheel. One that another Python has built must still fit this one."""
+        wheel = build.build("wheel")
+        if build.builder.spec.python != spec.python and not _target(spec).fits(wheel[0]):
+            raise self._inputs.stale_lock(f"the wheel of {build.name} now fits only one Python")
+        return self._install_own(variant, spec, build.name, wheel, locked)
+
+    def _install_own(
+        self,
+        variant: Variant,
+        spec: ImageSpec,
+        label: str,
+        built: tuple[str, File],
+        locked: Distribution,
+    ) -> Tree:
+        """Install a wheel whose requirements the user may have edited since the lock."""
+        name, archive = built
         wheel = unpack_archive(name, archive, self._scratch)
         metadata = wheel_metadata(name, wheel)
         self._require_python(variant, spec, metadata.get_all("Requires-Python", [])[:1])
         referred = (self._locks.images.referred or {}).get(variant.snapshot, Referred())
         if changes_image(locked, distribution_of(metadata, None), spec, referred.excluded or ()):
-            raise self._inputs.stale_lock(f"the name or dependencies of {build.name} changed")
+            raise self._inputs.stale_lock(f"the name or dependencies of {label} changed")
         return self._install_wheel(spec, name, wheel)
 
     def _require_python(self, variant: Variant, spec: ImageSpec, ranges: list[str]) -> None:
         """Refuse a Python that the snapshot excludes. No lock notices when that changes."""
         if self._inputs.experiment.rules.checks_python:
-            target = Target.of(spec.python, spec.platform, spec.conda)
-            require_python(variant.snapshot, ranges, target)
+            require_python(variant.snapshot, ranges, _target(spec))
 
     def _install_wheel(self, spec: ImageSpec, name: str, wheel: Tree) -> Tree:
         return install_wheel(name, wheel, spec, VENV, f"{VENV}/bin", self._scratch)
@@ -305,6 +373,10 @@ class SnapshotInstaller:
         }
 
 
+def _target(spec: ImageSpec) -> Target:
+    return Target.of(spec.python, spec.platform, spec.conda)
+
+
 def _leftovers_in(tree: Tree, folder: str) -> set[str]:
     """The files of the project in `folder` that would hide its installed ones."""
     return {posixpath.join(folder, path) for path in hiding_installed_files(found_in(folder, tree))}
@@ -319,7 +391,7 @@ def _fault_of_old_image(
         return f"two packages have the file {file}, and the locks do not say which one wins"
     if snapshot is None:
         return None
-    target = Target.of(venv.spec.python, venv.spec.platform, venv.spec.conda)
+    target = _target(venv.spec)
     present = {snapshot.name, *(package.name for package in venv.spec.packages())}
     for path, metadata in files_of(venv.packaged).items():
         if not path.endswith(".dist-info/METADATA"):

@@ -44,6 +44,7 @@ from samerun.store.tree import (
 _CHECKS = "checks.json"  # their names, since a check may have no inputs
 _COVERAGE = "coverage.json"
 _EDITED = "edited"
+_COMPARES_WHEELS = "compares-wheels"
 _KEEPS_EDITS = "keeps-edits"  # an empty file, present if the answer is yes
 _DETAILS = "details.json"
 _DETAILS_TYPE = TypeAdapter(tuple[dict[str, str], CellError | None, list[str], dict[str, Edit]])
@@ -83,6 +84,9 @@ def inputs_tree(inputs: RunInputs, archives: list[File], scratch: Path) -> Tree:
     documents = {_CHECKS: json.dumps(list(inputs.check_inputs)).encode()}
     documents |= {f"documents/{path}": content for path, content in inputs.documents.items()}
     documents |= {f"patches/{name}": patch for name, patch in inputs.patches.items()}
+    documents |= {f"from-sdist/{name}": b"" for name in inputs.from_sdist}
+    if inputs.compares_wheels:
+        documents[_COMPARES_WHEELS] = b""
     if inputs.keeps_edits:
         documents[_KEEPS_EDITS] = b""
     for name, source in inputs.experiment.local_sources.items():
@@ -137,6 +141,8 @@ def read_inputs(tree: Tree, harness: Harness) -> RunInputs:
         harness,
         stale_lock=lambda why: SamerunError(f"The locks are stale: {why}.", "Run `samerun lock`."),
         member_trees={key: found_in(bundle_paths.member_folder(*key), tree) for key in members},
+        from_sdist=list(contents(tree, "from-sdist")),
+        compares_wheels=_COMPARES_WHEELS in tree,
         keeps_edits=_KEEPS_EDITS in tree,
     )
 

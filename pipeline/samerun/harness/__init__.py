@@ -31,6 +31,7 @@ COMMAND_MODULES = ("samerun_command.py", "samerun_unittest.py")
 OWN_FILES = (
     *(*PROGRAMS, INTERFACE_FILE, OBSERVER, PRECOMPILE, COMMAND_START, *COMMAND_MODULES),
     *(CHECKOUT, REPOSITORY, "samerun_bytecode.py", "samerun_pytest.py", "samerun_twins.py"),
+    *("linker.py", "samerun_repair.py"),
 )
 
 

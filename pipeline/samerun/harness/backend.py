@@ -2,12 +2,14 @@
 
 import gzip
 import importlib
+import itertools
 import json
 import os
 import sys
 import tarfile
 import tempfile
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 TRACKED_FILES = "/run/samerun/tracked.json"
@@ -38,7 +40,9 @@ def repack(sdist: str, target: str) -> None:
 
 
 def main(hook: str, backend_name: str, *backend_paths: str) -> None:
-    import samerun_checkout  # not at the top: this file also serves as the file finder, alone
+    # Not at the top: this file also serves as the file finder, alone.
+    import samerun_checkout
+    import samerun_repair
 
     with open(SETTINGS) as file:
         settings = json.load(file)
@@ -50,7 +54,16 @@ def main(hook: str, backend_name: str, *backend_paths: str) -> None:
         samerun_checkout.make_repository(settings["checkout"], settings["files"])
     elif settings["git"] == "stop":
         samerun_checkout.stop_if_git_is_asked()
+    elif settings["git"] == "commit":
+        samerun_checkout.make_one_commit(settings["files"])
+    # Meson's and CMake's back ends build in a temporary folder, whose name gets into binaries.
+    vars(tempfile)["_name_sequence"] = map("{:08d}".format, itertools.count())
+    if platform := settings.get("repair"):
+        samerun_repair.prepare_linker()
     call(hook, backend_name, backend_paths)
+    for wheel in sorted(Path("/out").glob("*.whl")) if platform else ():
+        if not wheel.stem.endswith("-any") and (why := samerun_repair.repair(wheel, platform)):
+            Path("/out/unrepaired.txt").write_text(why)
     if questions := samerun_checkout.questions_about_history():
         with open("/out/history.txt", "w") as output:
             output.write(questions[0])

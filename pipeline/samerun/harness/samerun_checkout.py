@@ -77,6 +77,15 @@ def make_repository(checkout: Facts, files: list[str]) -> None:
     git("config", "--global", "trace2.normalTarget", TRACE)
 
 
+def make_one_commit(paths: list[str]) -> None:
+    """Create /src/.git with these files in one commit, for an sdist that is made by Git."""
+    init_repository("sha1")
+    add_to_index(paths)
+    date = f"{os.environ['SOURCE_DATE_EPOCH']} +0000"
+    text = f"tree {git('write-tree')}\nauthor {NOBODY} {date}\ncommitter {NOBODY} {date}\n\n"
+    git("update-ref", "HEAD", git("hash-object", "-w", "-t", "commit", "--stdin", given=text))
+
+
 def commit_index(head: Facts) -> None:
     """Commit the index as `head`, on top of blank commits that carry the tags."""
     git("config", "core.abbrev", str(head["abbreviation"]))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 from packaging import tags
 from packaging.markers import Marker
@@ -16,10 +16,40 @@ from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import Package
 from samerun.errors import SamerunError
 
-GLIBC = (2, 28)
+# The glibc versions that conda-forge has for images. Builds get the first, and so do cells unless
+# the plan has `glibc`.
+GLIBCS = ("2.28", "2.34", "2.39")
 MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
 
 _MANYLINUX_ALIASES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
+
+
+def manylinux(platform: Platform) -> str:
+    """The newest platform tag that a repaired wheel may need."""
+    return f"manylinux_{GLIBCS[0].replace('.', '_')}_{MACHINES[platform]}"
+
+
+def glibc_for(wanted: str | None) -> str:
+    """The oldest glibc for an image that is at least `wanted`."""
+    return next((version for version in GLIBCS if version >= (wanted or "")), wanted or "")
+
+
+class UnmetLibc(NamedTuple):
+    """The C library that a wheel needs, and the image's. `needed` is None for musl."""
+
+    needed: str | None
+    present: str
+
+    def __str__(self) -> str:
+        needed = f"glibc {self.needed}" if self.needed else "musl, as on Alpine Linux"
+        return f"{needed}, and the image has glibc {self.present}"
+
+    @property
+    def advice(self) -> str | None:
+        """The plan's line that gives cells such a glibc, if there is one."""
+        if not self.needed or (version := glibc_for(self.needed)) not in GLIBCS:
+            return None
+        return f'To give cells a newer glibc, put this at the top of the plan: glibc = "{version}"'
 
 
 @dataclass(frozen=True)
@@ -29,12 +59,15 @@ class Target:
     python: str  # as written in the plan, such as "3.12"
     platform: Platform
     full_version: str  # of the chosen conda package, such as "3.12.8"
+    glibc: str = GLIBCS[0]
 
     @classmethod
     def of(cls, python: str, platform: Platform, conda: Iterable[Package]) -> Self:
         """The target of an image with these conda packages."""
-        version = next(package.version for package in conda if package.name == "python")
-        return cls(python, platform, version)
+        versions = {package.name: package.version for package in conda}
+        glibc = versions.get(f"sysroot_{platform}", "")
+        is_newer = re.fullmatch(r"2\.\d\d", glibc) and glibc > GLIBCS[0]
+        return cls(python, platform, versions["python"], glibc if is_newer else GLIBCS[0])
 
     def __str__(self) -> str:
         return f"Python {self.python} on {self.platform}"
@@ -71,7 +104,11 @@ class Target:
         """How well a wheel with these tags fits. Lower is better, and None means not at all."""
         return min((self._ranks[tag] for tag in wheel_tags if tag in self._ranks), default=None)
 
-    def unmet_libc(self, wheel_tags: Iterable[tags.Tag]) -> str | None:
+    def fits(self, wheel: str) -> bool:
+        """Whether a wheel with this file name can be installed here."""
+        return self.rank(tags.parse_tag("-".join(wheel[:-4].split("-")[-3:]))) is not None
+
+    def unmet_libc(self, wheel_tags: Iterable[tags.Tag]) -> UnmetLibc | None:
         """If only the C library keeps these tags from fitting, name the least that they need."""
         machine, needs = MACHINES[self.platform], []
         for tag in wheel_tags:
@@ -83,15 +120,14 @@ class Target:
         if not needs:
             return None
         is_musl, major, minor = min(needs)
-        needed = "musl, as on Alpine Linux" if is_musl else f"glibc {major}.{minor}"
-        return f"{needed}, and images have glibc {GLIBC[0]}.{GLIBC[1]}"
+        return UnmetLibc(None if is_musl else f"{major}.{minor}", self.glibc)
 
     @cached_property
     def _ranks(self) -> dict[tags.Tag, int]:
         machine = MACHINES[self.platform]
         policies = [
             policy
-            for minor in range(GLIBC[1], 4, -1)
+            for minor in range(int(self.glibc.partition(".")[2]), 4, -1)
             for policy in (f"manylinux_2_{minor}", _MANYLINUX_ALIASES.get(minor))
             if policy
         ]

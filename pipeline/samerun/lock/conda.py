@@ -6,6 +6,7 @@ from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 from datetime import datetime
+from functools import partial
 from itertools import chain
 from typing import Literal, TypeVar
 
@@ -23,7 +24,7 @@ from samerun.fetch.archives import Archives
 from samerun.fetch.client import Client, MirrorFailed
 from samerun.fetch.repodata import Listing, Records
 from samerun.fetch.transport import CONNECTIONS
-from samerun.image.target import GLIBC
+from samerun.image.target import GLIBCS
 from samerun.store.cache import Cache
 from samerun.store.threads import in_parallel
 
@@ -92,6 +93,7 @@ def solve_conda(
     platform: Platform,
     programs: Sequence[str],
     earlier: Sequence[Package],
+    glibc: str = GLIBCS[0],
 ) -> list[Package]:
     """Choose the conda packages for Python, glibc, the basic shell tools and `programs`.
 
@@ -99,7 +101,6 @@ def solve_conda(
     tried.
     """
     name = PythonName.of(python)
-    glibc = ".".join(map(str, GLIBC))
     specs = [
         f"python {name.version}.* *{_build(name)}",
         f"sysroot_{platform} {glibc}.*",
@@ -111,13 +112,14 @@ def solve_conda(
         if package.subdir in (platform, "noarch"):
             keep.setdefault(package.name, package.file)
     try:
-        records = _ask(archives, platform, lambda source: _solve(source, platform, specs, keep))
+        solve = partial(_solve, platform=platform, specs=specs, keep=keep, glibc=glibc)
+        records = _ask(archives, platform, solve)
     except (exceptions.SolverError, exceptions.InvalidMatchSpecError) as error:
         raise SamerunError(
             without_secrets(
                 f"conda-forge cannot supply Python {python} on {platform} as asked: {error}"
             ),
-            "Check the plan's `python`, `programs` and `build_programs`.",
+            "Check the plan's `python`, `glibc`, `programs` and `build_programs`.",
         ) from None
     return [_package(record) for record in records]
 
@@ -165,14 +167,14 @@ def _ask(
 
 
 async def _solve(
-    source: _ChannelSource, platform: Platform, specs: list[str], keep: dict[str, str]
+    source: _ChannelSource, platform: Platform, specs: list[str], keep: dict[str, str], glibc: str
 ) -> Records:
     subdirs: list[Platform | Literal["noarch"]] = [platform, "noarch"]
     known: Records = []
     if keep:
         known += chain(*await source.gateway.query([source], subdirs, list(keep), recursive=False))
     locked = [record for record in known if keep.get(record.name.normalized) == record.file_name]
-    system = {"__glibc": ".".join(map(str, GLIBC)), "__linux": "4.18", "__unix": "0"}
+    system = {"__glibc": glibc, "__linux": "4.18", "__unix": "0"}
     solved = await rattler.solve(
         [source],
         specs,

@@ -2,20 +2,21 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from email.message import Message
 from functools import partial
 from typing import Literal, NamedTuple
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from samerun.build.distributions import Kind, Origin, SourceBuild
+from samerun.build.distributions import SDIST_FROM_GIT, Kind, Origin, SourceBuild
 from samerun.build.images import ImageBuilder
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.locks import ImageSpec, Package, SdistDependency
 from samerun.core.plan.model import LOCAL_GIT, Plan
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
-from samerun.image.target import Target
+from samerun.image.target import Target, glibc_for
 from samerun.image.wheels import wheel_metadata
 from samerun.lock.conda import has_compiler, solve_conda
 from samerun.lock.existing import ExistingLocks
@@ -24,8 +25,8 @@ from samerun.lock.placed import ForBuilds, Placed
 from samerun.lock.provider import OwnProject, Wanted, parse_requirements
 from samerun.lock.recipe import recipe
 from samerun.lock.releases import Releases
-from samerun.lock.resolver import resolve
-from samerun.lock.trial_builds import Built, with_git_if_asked
+from samerun.lock.resolver import Unresolvable, resolve
+from samerun.lock.trial_builds import Built, contents_of, with_git_if_asked
 from samerun.project.asked import Asked
 from samerun.project.references import References
 from samerun.sources.archives import unpack_archive
@@ -178,7 +179,9 @@ class ImageSolver:
         system = build_system(name, own_files) or BuildSystem()
         if programs is None and (programs := compilers(own_files, system)):
             programs = [*programs, "pkg-config"]
-        asked = [LOCAL_GIT] if origin.asks_git else []
+        is_published = "sdist" in kinds
+        needs_git = origin.asks_git or (is_published and system.backend in SDIST_FROM_GIT)
+        asked = [LOCAL_GIT] if needs_git else []
         programs = list(dict.fromkeys([*self._plan.programs_of(slot.check), *programs, *asked]))
         requirements = parse_requirements(name, system.requires)
         # Only images of the runtime's platform can run. What the back end reports there is
@@ -187,6 +190,9 @@ class ImageSolver:
 
         def solve(slot: ImageSlot) -> ImageSpec:
             conda = self._conda_packages(slot, programs)
+            auditwheel = self._auditwheel(slot, conda) if is_published else None
+            if auditwheel:
+                conda = self._conda_packages(slot, [*programs, "patchelf"])
             wanted = self._wanted(slot, conda, requirements)
             guide = ForBuilds(references, wanted.target, places)
             if not origin.is_sdist:
@@ -194,7 +200,8 @@ class ImageSolver:
             # As in pip and uv, builds follow neither `pins` nor `resolution`.
             pinnings = [Pinning(pins, wanted.target) for pins in guide.asked.build_constraints]
             wanted = replace(wanted, asker="a build", pinnings=pinnings)
-            return self._solve(slot, conda, wanted, guide)
+            spec = self._solve(slot, conda, wanted, guide)
+            return spec.model_copy(update={"auditwheel": auditwheel})
 
         def source_build() -> SourceBuild:
             return self._images.source_build(name, tree, solve(here), origin, self._plan.programs)
@@ -205,8 +212,25 @@ class ImageSolver:
         last = source_build()
         file, wheel = last.build("wheel")
         self._note(last.warnings())
-        metadata = wheel_metadata(file, unpack_archive(file, wheel, self._archives.cache.scratch))
-        return Built(solve(slot), metadata, system.requires, origin)
+        files = unpack_archive(file, wheel, self._archives.cache.scratch)
+        metadata = wheel_metadata(file, files)
+        return Built(solve(slot), metadata, system.requires, origin, file, contents_of(files))
+
+    def _auditwheel(self, slot: ImageSlot, conda: list[Package]) -> list[Package] | None:
+        """The wheels that repair what an image with a compiler builds. No cutoff holds for them."""
+        if not has_compiler(conda):
+            return None
+        earlier = self._earlier.packages(*slot)
+        wanted = Wanted([Requirement("auditwheel>=6.4")], _target(slot, conda), None, [], earlier)
+
+        def refuse(sdist: Package) -> Message:
+            raise Unresolvable(f"There is no wheel of {sdist.name}.", "")
+
+        try:
+            return resolve(wanted, self._releases, refuse).packages
+        except Unresolvable as error:
+            self._note([f"Compiled wheels will not be repaired for PyPI. {error.problem}"])
+            return None
 
     def _note(self, notes: Sequence[str]) -> None:
         """Show each note once, however many images it applies to."""
@@ -233,15 +257,17 @@ class ImageSolver:
             self._under_way.pop()
 
     def _conda_packages(self, slot: ImageSlot, programs: Sequence[str]) -> list[Package]:
+        glibc = glibc_for(self._plan.glibc if slot.purpose == "run" else None)
+
         def solve() -> list[Package]:
             earlier = self._earlier.packages(*slot)
             solved = solve_conda(
-                self._archives, slot.variant.python, slot.variant.platform, programs, earlier
+                self._archives, slot.variant.python, slot.variant.platform, programs, earlier, glibc
             )
             return [self._earlier.check(package) for package in solved]
 
         return self._preferences.conda.get(
-            (slot.variant.python, slot.variant.platform, tuple(sorted(programs))), solve
+            (slot.variant.python, slot.variant.platform, glibc, tuple(sorted(programs))), solve
         )
 
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from typing import Literal
 
 from samerun.build.images import ImageBuilder
-from samerun.core.formats.cells import Variant
+from samerun.core.formats.cells import Variant, by_age
 from samerun.core.formats.locks import (
     ImageLock,
     LockedImage,
@@ -49,7 +49,7 @@ def lock_plan(
     variants = [
         Variant(name, python, platform)
         for platform in sorted(plan.platforms)
-        for python in sorted(plan.python)
+        for python in sorted(plan.python, key=by_age)  # later ones may share a wheel of the first
         for name in sorted(plan.snapshots)
         if python in plan.pythons(name)
     ]
@@ -80,14 +80,19 @@ def lock_plan(
     request = image_request(plan, snapshots)
     lock = ImageLock(format=2, request=request, images=_merged(images), pending=pending)
     pins, referred = records_of(files, Locks(lock, snapshots))
-    has_parts = any(image.member or any(s.git for s in image.spec.sdists) for image in images)
-    if pins or referred or pending or has_parts:
+    if pins or referred or pending or any(map(_needs_format_3, images)):
         records = {"format": 3, "pins": pins or None, "referred": referred or None}
         lock = lock.model_copy(update=records)
     locks = Locks(lock, snapshots)
     if preferences and earlier_locks:
         _require_same_places(files, earlier_locks, locks)
     return locks
+
+
+def _needs_format_3(image: LockedImage) -> bool:
+    has_commits = any(dependency.git for dependency in image.spec.sdists)
+    has_tools = any(spec.crates or spec.auditwheel for spec in image.spec.with_builders())
+    return bool(image.member or image.python) or has_commits or has_tools
 
 
 def _snapshot_lock(plan: Plan, sources: dict[str, list[Source]]) -> SnapshotLock:

@@ -44,15 +44,16 @@ def carried_images(plan: Plan, earlier: Locks, variant: Variant) -> Iterator[Loc
         return
     target = variant[1:] if variant[1:] in targets else targets[0]
     changes: dict[str, object] = {"python": variant.python, "platform": variant.platform}
+    is_own = target == variant[1:]
     before = recorded_resolving(earlier.images, variant.snapshot)
     own = {name for name, check in plan.checks.items() if check.has_own_image}
     for image, its_target in zip(images, targets, strict=True):
         if its_target != target:
             continue
-        spec = image.spec.model_copy(update=changes)
+        spec = image.spec if is_own else image.spec.model_copy(update=changes)
         if not before.is_like(plan.resolving(variant.snapshot)):  # then only commits are kept
             commits = [dependency for dependency in spec.sdists if dependency.git]
             spec = spec.model_copy(update={"wheels": [], "sdists": commits, "order": []})
         for check in sorted(own.intersection(image.checks)) if image.checks else [None]:
             alone = {"snapshots": [variant.snapshot], "checks": check and [check], "spec": spec}
-            yield image.model_copy(update=alone | {"python": None})
+            yield image.model_copy(update=alone if is_own else alone | {"python": None})

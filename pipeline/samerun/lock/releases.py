@@ -23,7 +23,7 @@ from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.client import MirrorFailed, states_its_end
 from samerun.fetch.index import Index
-from samerun.image.target import Target
+from samerun.image.target import Target, UnmetLibc
 from samerun.image.wheels import wheel_metadata
 from samerun.lock.existing import ExistingLocks
 from samerun.lock.indexes import Route
@@ -106,11 +106,8 @@ class Releases:
         fitting = [link for link in release.sdists if target.satisfies(link.requires_python)]
         return min(fitting, key=lambda link: not link.filename.endswith(".tar.gz"), default=None)
 
-    def unmet_libc(self, release: IndexRelease, target: Target) -> str | None:
-        """If only the C library keeps the release's wheels from fitting, say what they need.
-
-        For example "glibc 2.31, and images have glibc 2.28".
-        """
+    def unmet_libc(self, release: IndexRelease, target: Target) -> UnmetLibc | None:
+        """If only the C library keeps the release's wheels from fitting, say what they need."""
         return target.unmet_libc(
             tag
             for link, _, wheel_tags in release.wheels

@@ -20,7 +20,7 @@ from samerun.core.formats.locks import Package
 from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.fetch.archives import DOWNLOADS_AT_ONCE
-from samerun.image.target import Target, UnsupportedPython
+from samerun.image.target import UnmetLibc, UnsupportedPython
 from samerun.lock.provider import Candidate, Cause, Key, Provider, Wanted
 from samerun.lock.releases import Releases
 from samerun.store.threads import in_parallel
@@ -180,16 +180,17 @@ def _departures(
                 )
         elif provider.is_pinned_exactly(each.release):
             continue
-        elif asking and (why := _newer_unfit(releases, target, asking, each.release.version)):
+        elif asking and (
+            why := _newer_unfit(releases, provider.wanted, asking, each.release.version)
+        ):
             notes.append(
-                f"{each.release.name} {each.release.version} was chosen for {target}, because "
-                f"{why}."
+                f"{each.release.name} {each.release.version} was chosen for {target}, because {why}"
             )
     return notes
 
 
 def _newer_unfit(
-    releases: Releases, target: Target, asking: list[Cause], than: Version | None = None
+    releases: Releases, wanted: Wanted, asking: list[Cause], than: Version | None = None
 ) -> str | None:
     """Name the newest release that meets `asking`, but whose wheels need another C library."""
     for release in releases.of(asking[0].requirement.name):
@@ -198,9 +199,14 @@ def _newer_unfit(
         bounds = [cause.requirement.specifier for cause in asking]
         allowed = all(each.contains(release.version, prereleases=True) for each in bounds)
         is_wanted = not release.version.is_prerelease or any(each.prereleases for each in bounds)
-        if allowed and is_wanted and (libc := releases.unmet_libc(release, target)):
-            return f"the wheels of {release.name} {release.version} need {libc}"
+        if allowed and is_wanted and (libc := releases.unmet_libc(release, wanted.target)):
+            return f"the wheels of {release.name} {release.version} need {_ended(libc, wanted)}"
     return None
+
+
+def _ended(libc: UnmetLibc, wanted: Wanted) -> str:
+    """The end of a sentence on `libc`, and the line that helps. A build's glibc is fixed."""
+    return f"{libc}. {libc.advice}" if libc.advice and wanted.asker != "a build" else f"{libc}."
 
 
 def _needs_consent(provider: Provider, releases: Releases, held: list[Candidate]) -> SamerunError:
@@ -209,14 +215,14 @@ def _needs_consent(provider: Provider, releases: Releases, held: list[Candidate]
     names = [each.release.name for each in held]
     problems = []
     for each in held:
-        why = "it has no wheel for that"
+        why = "it has no wheel for that."
         if not each.release.wheels:
-            why = "it has no wheel, and the newer releases that have one do not fit"
+            why = "it has no wheel, and the newer releases that have one do not fit."
         elif libc := releases.unmet_libc(each.release, wanted.target):
-            why = f"its wheels need {libc}"
+            why = f"its wheels need {_ended(libc, wanted)}"
         problems.append(
             f"For {wanted.target}, pip would build {each.release.name} {each.release.version} "
-            f"from its sdist: {why}."
+            f"from its sdist: {why}"
         )
     return Unresolvable(
         "\n".join(problems),
@@ -271,7 +277,7 @@ def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> Unr
             if releases.wheel(release, target) or releases.sdist(release, target)
         ]
         lacking = f"There is no wheel or sdist for {target} of {wish}"
-        if not usable and (why := _newer_unfit(releases, target, [cause])):
+        if not usable and (why := _newer_unfit(releases, provider.wanted, [cause])):
             return Unresolvable(
                 f"{lacking}: {why}.",
                 "Choose a release that has an sdist, or a wheel for that glibc or an older one.",
@@ -287,8 +293,8 @@ def _explain(provider: Provider, releases: Releases, causes: list[Cause]) -> Unr
     problem = f"The requirements cannot all be met for {target}: {short_list(wishes, 8)}."
     for name in dict.fromkeys(provider.identify(cause.requirement)[0] for cause in causes):
         asking = [cause for cause in causes if provider.identify(cause.requirement)[0] == name]
-        if not provider.own(name) and (why := _newer_unfit(releases, target, asking)):
-            problem += f" The cause may be that {why}."
+        if not provider.own(name) and (why := _newer_unfit(releases, provider.wanted, asking)):
+            problem += f" The cause may be that {why}"
     return Unresolvable(problem, "Loosen one of them, or give the snapshot `dependencies = false`.")
 
 

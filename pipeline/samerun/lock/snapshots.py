@@ -21,6 +21,7 @@ from samerun.core.text import nearest
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives, commit_archive
 from samerun.fetch.file_names import commit_file
+from samerun.image.given_wheels import fitting_wheel
 from samerun.image.target import Target, require_python
 from samerun.image.wheels import distribution_of, wheel_metadata
 from samerun.lock.existing import ExistingLocks
@@ -30,15 +31,17 @@ from samerun.lock.placed import Placed
 from samerun.lock.provider import OwnProject, is_exact
 from samerun.lock.releases import IndexRelease, Releases
 from samerun.lock.resolver import missing_release_advice
+from samerun.lock.trial_builds import Built
 from samerun.project.files import ProjectFiles, read_patches
 from samerun.project.local_projects import PYPROJECT, copy_settings
 from samerun.project.references import References
 from samerun.sources import git
+from samerun.sources.archives import unpack_archive
 from samerun.sources.build_system import build_system
 from samerun.sources.checkout import describe_head
 from samerun.sources.snapshots import licenses, named_blobs, patched, project_files, tree_id
 from samerun.store.threads import Memo, lazily
-from samerun.store.tree import Tree, manifest_of
+from samerun.store.tree import Tree, files_of, manifest_of
 
 
 class _Commit(NamedTuple):
@@ -68,6 +71,7 @@ class SnapshotLocker:
         self._commits = Memo[_Commit]()
         self._dependency_commits = Memo[Package]()
         self._of_commits = Memo[References]()
+        self._builds: dict[tuple[str, str], list[Built]] = {}  # by snapshot and platform
 
     def lock(self, variant: Variant, checks: Sequence[str]) -> tuple[Source, list[LockedImage]]:
         """The variant's source and all of its images. `checks` have images of their own."""
@@ -88,9 +92,14 @@ class SnapshotLocker:
         built, metadata = None, None
         if source.archive and source.archive.is_wheel:
             metadata = wheel_metadata(source.archive.file, tree)
+        elif settings.wheels:
+            metadata = self._metadata_of_given(name, tree, target)
         elif build_system(f"The snapshot {name!r}", project_files(name, settings, tree)):
             kinds: list[Kind] = ["wheel"] if settings.path is None else ["wheel", "sdist"]
-            built = build(f"the snapshot {name!r}", tree, origin, settings.build_programs, kinds)
+            label, programs = f"the snapshot {name!r}", settings.build_programs
+            built = self._once(
+                variant, target, partial(build, label, tree, origin, programs, kinds)
+            )
             metadata = built.metadata
         distribution = metadata and distribution_of(metadata, built.requires if built else None)
         if not metadata and PYPROJECT in project_files(name, settings, tree):
@@ -117,7 +126,10 @@ class SnapshotLocker:
                 if part.member and member in (spec.order or ()):
                     members[member] = part.member
         if built:
-            images.append(LockedImage(purpose="build", snapshots=[name], spec=built.builder))
+            python = None if built.builder.python == variant.python else variant.python
+            images.append(
+                LockedImage(purpose="build", snapshots=[name], python=python, spec=built.builder)
+            )
         for member, (_, builder) in sorted(members.items()):
             images.append(
                 LockedImage(purpose="build", snapshots=[name], member=member, spec=builder)
@@ -134,6 +146,30 @@ class SnapshotLocker:
         if commit and (built or members):
             source = source.model_copy(update={"version": settings.version})
         return source, images
+
+    def _once(self, variant: Variant, target: Target, build: Callable[[], Built]) -> Built:
+        """The build for this Python, or that for an older one if its wheel serves both.
+
+        An index takes one file of each name, so all cells should test that one.
+        """
+        origin = self._plan.origin(variant.snapshot)
+        if origin.pypi:  # each Python may have another release
+            return build()
+        older = self._builds.setdefault((variant.snapshot, variant.platform), [])
+        for built in older:
+            if built.is_abi3 and target.fits(built.wheel):
+                return built
+        own = build()
+        for built in older if origin.path is not None else ():
+            if built.is_like(own):
+                return built
+        older.append(own)
+        return own
+
+    def _metadata_of_given(self, name: str, wheels: Tree, target: Target) -> Message:
+        file, cache = fitting_wheel(name, wheels, target), self._archives.cache
+        archive = cache.add(files_of(wheels)[file].chunks())
+        return wheel_metadata(file, unpack_archive(file, archive, cache.scratch))
 
     def _fetch(self, variant: Variant, target: Target) -> tuple[Source, Tree, _Commit | None]:
         """Fetch, patch and hash a snapshot. A `path` gets no hashes, since it may be edited."""
@@ -228,7 +264,7 @@ class SnapshotLocker:
         choose = "Choose another release" if libc else "Choose another release or Python"
         return SamerunError(
             f"{label} has no {kind} for {target}{why}.",
-            f"{choose}, or use {other}." if other else f"{choose}.",
+            (libc and libc.advice) or (f"{choose}, or use {other}." if other else f"{choose}."),
         )
 
     def _commit(self, name: str) -> _Commit:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from samerun.build.distributions import NeedsGit, Origin
 from samerun.core.formats.locks import ImageSpec
+from samerun.store.tree import Tree, manifest_of
 
 
 class Built(NamedTuple):
@@ -15,6 +16,27 @@ class Built(NamedTuple):
     metadata: Message
     requires: list[str]  # the build's own, from pyproject.toml
     origin: Origin
+    wheel: str  # its file name
+    contents: str  # a digest of what it installs, apart from metadata
+
+    @property
+    def is_abi3(self) -> bool:
+        return "-abi3-" in self.wheel
+
+    def is_like(self, other: "Built") -> bool:
+        """Whether the two wheels differ at most in metadata that no installer acts on."""
+        mine, theirs = (b.metadata.get_all("Requires-Dist", []) for b in (self, other))
+        is_same = (self.wheel, self.contents) == (other.wheel, other.contents)
+        return is_same and sorted(mine) == sorted(theirs)
+
+
+def contents_of(wheel: Tree) -> str:
+    """The field `contents` for a wheel with these files."""
+    kept = {}
+    for path, node in wheel.items():
+        if ".dist-info/" not in path or path.endswith("/entry_points.txt"):
+            kept[path] = node
+    return manifest_of(kept).digest()
 
 
 def with_git_if_asked(build: Callable[[Origin], Built], origin: Callable[[bool], Origin]) -> Built:

@@ -42,6 +42,7 @@ class RunInputs:
     member_folders: dict[tuple[str, str], str] = field(default_factory=dict)  # from the plan's
     wheel_only: Collection[str] = ()  # snapshots whose cells get the built wheel, and no source
     from_sdist: Collection[str] = ()  # snapshots whose wheels are built from their sdist
+    compares_wheels: bool = False  # whether those are compared with the wheels of their trees
     keeps_edits: bool = False  # whether cells send back the files that they edit
 
     def members_of(self, cell: Cell) -> dict[str, Tree]:

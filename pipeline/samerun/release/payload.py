@@ -71,6 +71,10 @@ class PayloadCollector:
 
     def distributions(self, variant: Variant) -> dict[str, File]:
         """The wheel and sdist that a bundle gets for a `path` snapshot, by their file names."""
+        if sdist := self.snapshots.sdist_build(variant):
+            wheel = self.snapshots.wheel_build(variant)
+            assert wheel
+            return dict([wheel.build("wheel"), sdist.build("sdist")])
         is_local = variant.snapshot in self.inputs.local_trees
         source = self.snapshots.source_build(variant) if is_local else None
         return self._built.get(variant, lambda: self._wheel_and_sdist(source)) if source else {}
@@ -86,7 +90,7 @@ class PayloadCollector:
         try:
             built |= [source.build("sdist")]
         except ToolFailed as failure:
-            # No verdict depends on the sdist, so the release goes on without it.
+            # This package is not published, and no verdict depends on its sdist.
             cause = (failure.log or failure.summary).splitlines()[-1]
             self.progress.note(f"The bundle has no sdist of {source.name}, as it failed: {cause}")
         return built
@@ -147,18 +151,32 @@ class PayloadCollector:
             files[bundle_paths.local_source(name)] = local.encode()
         if source_build := self.snapshots.source_build(variant):
             folder = bundle_paths.snapshot_build_folder(variant)
-            files |= _build(source_build, folder, self.distributions(variant))
+            sdist = self.snapshots.sdist_build(variant)
+            files |= _build(source_build, folder, self.distributions(variant), sdist=sdist)
         return files
 
 
-def _build(source: SourceBuild, folder: str, published: dict[str, File], tree: str = "") -> Files:
-    """The record of a source build, with those of its distributions that are `published`."""
+def _build(
+    source: SourceBuild,
+    folder: str,
+    published: dict[str, File],
+    tree: str = "",
+    sdist: SourceBuild | None = None,
+) -> Files:
+    """The record of a source build, with those of its distributions that are `published`.
+
+    `sdist` made the sdist from which the wheel was built, if it was.
+    """
     built = published or dict([source.build("wheel")])
     record = BuildRecord(
         tree=tree or source.tree_digest,
         build_image=source.builder.digest,
         files={name: file.sha256 for name, file in built.items()},
     )
+    if sdist:
+        image = None if sdist.builder.digest == source.builder.digest else sdist.builder.digest
+        facts = {"format": 2, "sdist": sdist.build("sdist")[0], "sdist_image": image}
+        record = record.model_copy(update=facts)
     files: Files = {f"{folder}/{name}": file for name, file in published.items()}
     return files | {f"{folder}/{bundle_paths.BUILD_RECORD}": record.encode()}
 

@@ -102,6 +102,7 @@ def inputs_of(
         member_trees=member_trees,
         downloads=downloads,
         harness=harness,
+        from_sdist={b.snapshot for b in bundle.builds.values() if b.snapshot and b.record.sdist},
         stale_lock=lambda why: SamerunError(
             f"{bundle.label}: its locks are stale: {why}.", _TELL_SIGNER
         ),

@@ -189,6 +189,7 @@ class CellExecutor:
             asserted=_asserted(self._locks.source(cell.variant)),
             wheel=wheel[0] if wheel else None,
             wheel_sha256=wheel[1].sha256 if wheel else None,
+            wheel_differs=task.snapshot.wheel_differs or None,
             snapshot_folders=list(task.workdir.code.folders),
             imports={name: file for name, file in imports.items() if _is_top(name, imports)},
         )

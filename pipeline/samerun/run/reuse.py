@@ -103,6 +103,8 @@ def _known_differences(
         record.traffic and record.traffic.identity != record.identity
     ):
         yield "its record is of another identity"
+    if record.wheel_differs:
+        yield "a release tested the sdist's wheel, which has other contents"
     if record.error or not record.verdict:
         yield "it ended in error"
     # The failure may have been temporary, and running again is free unless a model is called.

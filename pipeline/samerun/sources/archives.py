@@ -36,10 +36,13 @@ def unpack_archive(name: str, archive: File, scratch: Path) -> Tree:
 
 def unpack_package(package: Package, archive: File, scratch: Path) -> Tree:
     """Return a wheel's files, or those of an sdist or a commit's tar from its single top folder."""
-    name = package.file
+    unpack = unpack_archive if package.is_wheel else unpack_sdist
+    return unpack(package.file, archive, scratch)
+
+
+def unpack_sdist(name: str, archive: File, scratch: Path) -> Tree:
+    """Return the files below the archive's single top folder."""
     tree = unpack_archive(name, archive, scratch)
-    if package.is_wheel:
-        return tree
     tops = {path.partition("/")[0] for path in tree}
     if len(tops) != 1 or tops & tree.keys():
         raise SamerunError(f"{name} does not have exactly one top folder.", _NEXT_STEP)

@@ -123,7 +123,8 @@ def files_of(tree: Tree) -> dict[str, File]:
 
 def placed_in(folder: str, tree: Mapping[str, File | Link]) -> Tree:
     """Return `tree` moved into `folder`, so that "a.py" becomes "folder/a.py"."""
-    return {f"{folder}/{path}": node for path, node in tree.items()}
+    start = f"{folder}/" if folder else ""
+    return {start + path: node for path, node in tree.items()}
 
 
 def found_in(folder: str, tree: Tree) -> Tree:

@@ -30,6 +30,11 @@ class PythonName(NamedTuple):
         return f"cp3{self.minor}{self.suffix}"
 
 
+def by_age(python: str) -> tuple[int, str]:
+    """A key that sorts Pythons from the oldest on, so that 3.9 comes before 3.10."""
+    return PythonName.of(python).minor, python
+
+
 class Variant(NamedTuple):
     """One snapshot for one Python and platform. Every check that runs on it shares its wheel."""
 

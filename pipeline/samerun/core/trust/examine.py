@@ -16,6 +16,7 @@ from samerun.core.formats.digests import as_digest, digest_of
 from samerun.core.formats.document import Malformed, Platform, parse, parse_json
 from samerun.core.formats.image import ImageListing, oci_config, oci_manifest
 from samerun.core.formats.locks import ImageSpec, Package
+from samerun.core.formats.manifest import FileEntry
 from samerun.core.formats.recording import Exchange, split_lines
 from samerun.core.formats.routes import Traffic
 from samerun.core.formats.verdict import BuildRecord, Identity, RunRecord, Verdict
@@ -117,10 +118,21 @@ def _snapshot_build(
     folder = bundle_paths.snapshot_build_folder(variant)
     build = _read_build(files, folder, images[spec.digest()], archive, variant.snapshot)
     _expect_built(files, build, experiment.tree_digest(variant))
+    if not _has_sound_sdist(build, images):
+        path = f"{folder}/{bundle_paths.BUILD_RECORD}"
+        raise files.refusal(path, "it names an sdist or an image that the bundle does not have")
     if archive is None:
         for name, sha256 in build.record.files.items():
             files.expect(f"{folder}/{name}", sha256, f"{folder}/{bundle_paths.BUILD_RECORD}")
     return build
+
+
+def _has_sound_sdist(build: Build, images: Mapping[str, RecordedImage]) -> bool:
+    record = build.record
+    if not record.sdist:
+        return not record.sdist_image
+    has_image = record.sdist_image in (None, *(image.digest for image in images.values()))
+    return has_image and record.sdist in record.files and not build.archive
 
 
 def _expect_built(files: PinnedFiles, build: Build, tree: str) -> None:
@@ -176,6 +188,9 @@ def _read_cell(
     if bool(record.verdict) == bool(record.error):
         raise files.refusal(record_path, "it must hold either a verdict's digest or an error")
     built = build.record.files if build else {}
+    if experiment.plan.origin(cell.snapshot).wheels:
+        given = experiment.local_sources[cell.snapshot].tree.files
+        built = {name: e.sha256 for name, e in given.items() if isinstance(e, FileEntry)}
     if record.wheel and built.get(record.wheel) != record.wheel_sha256:
         raise files.refusal(record_path, f"{record.wheel} is not the wheel that was built")
     source = experiment.locks.source(cell.variant)

@@ -1,0 +1,59 @@
+"""Build a snapshot's wheel from its sdist, as `python -m build` does, and compare the wheels."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+
+from samerun.build.distributions import Origin, SourceBuild
+from samerun.build.tools import ToolFailed
+from samerun.core.text import short_list
+from samerun.errors import SamerunError
+from samerun.sources.archives import unpack_archive, unpack_sdist
+from samerun.store.tree import File, files_of, placed_in
+
+_MOST_NAMED = 12
+
+
+def from_sdist(of_tree: SourceBuild, sdist: tuple[str, File]) -> SourceBuild:
+    """The build of the unpacked sdist, at the tree's place and time, so that the bytes agree."""
+    files = unpack_sdist(*sdist, of_tree.tools.cache.scratch)
+    origin = Origin(is_sdist=True, project=of_tree.folder, time=of_tree.time)
+    name = f"{of_tree.name} from its sdist"
+    return replace(of_tree, name=name, tree=placed_in(of_tree.folder, files), origin=origin)
+
+
+@contextmanager
+def advising(snapshot: str, step: str) -> Iterator[None]:
+    """Give a failed build the next `step`, and the way out for a project that is not published."""
+    try:
+        yield
+    except ToolFailed as failure:
+        table = f'"{snapshot}"' if "." in snapshot else snapshot
+        raise SamerunError(
+            failure.problem,
+            f"{step} If the project publishes no package, put this under [snapshots.{table}]: "
+            "sdist = false",
+        ) from None
+
+
+def wheel_difference(of_sdist: SourceBuild, of_tree: SourceBuild) -> str | None:
+    """Name the files in which the wheel from the sdist differs from the tree's, if any."""
+    released, local = _hashes(of_sdist), _hashes(of_tree)
+    kinds = {
+        "it lacks": local.keys() - released.keys(),
+        "only it has": released.keys() - local.keys(),
+        "it has other contents in": {p for p in local if released.get(p, local[p]) != local[p]},
+    }
+    said = [
+        f"{how} {short_list(sorted(paths), _MOST_NAMED)}" for how, paths in kinds.items() if paths
+    ]
+    if not said:
+        return None
+    return (
+        f"The wheel of {of_sdist.name} is not the one that `samerun run` builds: {'; '.join(said)}."
+    )
+
+
+def _hashes(build: SourceBuild) -> dict[str, str]:
+    files = files_of(unpack_archive(*build.build("wheel"), build.tools.cache.scratch))
+    return {p: file.sha256 for p, file in files.items() if not p.endswith(".dist-info/RECORD")}
