@@ -194,7 +194,7 @@ def test_the_run_record_says_where_the_code_came_from(bundled, name, folder):
 @pytest.mark.container
 def test_c_sources_get_a_compiler_in_the_build_image_alone(released, bundled):
     project = released[0]
-    assert run_record(bundled, "c_flat")["wheel"] == "c_flat-1.0-cp311-cp311-linux_x86_64.whl"
+    assert run_record(bundled, "c_flat")["wheel"].startswith("c_flat-1.0-cp311-cp311-manylinux")
     assert "gcc" in versions(spec_of(project, "build", "c_flat")["conda"])
     assert "gcc" not in versions(spec_of(project, "run", "c_flat")["conda"])
     assert "gcc" not in versions(spec_of(project, "build", "by_setuptools")["conda"])

@@ -7,10 +7,14 @@ that it does not mix with another copy in the same process.
 import glob
 import mmap
 import os
+import re
 import shlex
+import shutil
+import subprocess
 import sys
 
 CXX_LIBRARY = "-lstdc++"
+STATIC = "/run/samerun/linker/libstdc++.a"
 
 
 def expanded(arguments: list[str]) -> list[str]:
@@ -44,12 +48,35 @@ def needs_shared_cxx(path: str) -> bool:
         return content[:4] == b"\x7fELF" and content.find(b"\0libstdc++.so.6\0") >= 0
 
 
+def static_library(words: list[str]) -> str:
+    """A copy of libstdc++.a without its debugging information, which would add 8 MB."""
+    if not os.path.exists(STATIC):
+        paths = [f"{word[2:]}/libstdc++.a" for word in words if word.startswith("-L")]
+        if not (original := next(filter(os.path.isfile, paths), None)):
+            return CXX_LIBRARY
+        strip, own = glob.glob("/usr/bin/*-conda-linux-gnu-strip")[0], f"{STATIC}.{os.getpid()}"
+        subprocess.run([strip, "--strip-debug", "-o", own, original], check=True)
+        os.replace(own, STATIC)  # another link may be running
+    return STATIC
+
+
+def chosen_linker() -> str:
+    """The linker that GCC would have run. It passes on its options and its search path."""
+    kinds = re.findall(r"'-fuse-ld=(\w+)'", os.environ.get("COLLECT_GCC_OPTIONS", ""))
+    folders = f"{os.environ['COMPILER_PATH']}:{os.environ['PATH']}"
+    for name in (*(f"ld.{kind}" for kind in kinds[-1:]), "ld"):
+        if found := shutil.which(name, path=folders):
+            return found
+    return glob.glob("/usr/bin/*-conda-linux-gnu-ld")[0]
+
+
 def main(arguments: list[str]) -> None:
     words = expanded(arguments)
     if CXX_LIBRARY in words and not links_other_cxx(words):
-        arguments = ["-l:libstdc++.a" if word == CXX_LIBRARY else word for word in words]
+        static = static_library(words)
+        arguments = [static if word == CXX_LIBRARY else word for word in words]
         arguments.append("--exclude-libs=libstdc++.a")
-    linker = glob.glob("/usr/bin/*-conda-linux-gnu-ld")[0]
+    linker = chosen_linker()
     os.execv(linker, [linker, *arguments])
 
 

@@ -23,7 +23,7 @@ _IN_SITE_PACKAGES = re.compile(r"/(?:venv|usr)/lib/[^/]+/site-packages(/.*)")
 def prepare_linker() -> None:
     """Have GCC link through `linker.py`."""
     os.mkdir(LINKER)
-    wrapper = Path(LINKER, "ld")
+    wrapper = Path(LINKER, "real-ld")  # GCC looks for this name before all others
     wrapper.write_text('#!/bin/sh\nexec /usr/bin/python3 -IS /run/samerun/linker.py "$@"\n')
     wrapper.chmod(0o755)
     os.environ["COMPILER_PATH"] = LINKER
@@ -45,7 +45,8 @@ def repair(wheel: Path, platform: str) -> str:
     print(done.stdout, done.stderr, file=sys.stderr)
     repaired = next(folder.glob("*.whl"), None)
     if done.returncode or not repaired:
-        return done.stderr.strip().rpartition("\n")[2] or "it made no wheel"
+        last_line = done.stderr.strip().rpartition("\n")[2]
+        return last_line.removeprefix("__main__.py: error: ") or "it made no wheel"
     wheel.unlink()
     without_image_paths(repaired, wheel.with_name(repaired.name))
     return ""

@@ -152,7 +152,7 @@ class ImageSolver:
         return ImageSpec(
             python=slot.variant.python,
             platform=slot.variant.platform,
-            recipe=recipe(slot.variant.python, slot.variant.platform, has_compiler(conda)),
+            recipe=recipe(slot.variant.python, slot.variant.platform, has_compiler(conda), wanted.target.glibc),
             order=order,
             conda=conda,
             wheels=[package for package in packages if package.is_wheel],

@@ -6,7 +6,7 @@ Each lock stores its own copy, so a change here does not alter an image that is 
 from samerun.core.formats.cells import PythonName
 from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import Recipe
-from samerun.image.target import MACHINES
+from samerun.image.target import GLIBCS, MACHINES
 from samerun.lock import tables
 from samerun.runtime.protocol import HOST_NAME, USER_ID
 
@@ -23,6 +23,13 @@ _KEPT = [
     *(f"*/sysroot/usr/bin/{name}" for name in _GLIBC_PROGRAMS),
     *(f"share/terminfo/?/{name}" for name in ("ansi", "dumb", "linux", "vt100", "xterm")),
     *(f"share/terminfo/?/{name}-256color" for name in ("screen", "tmux", "xterm")),
+]
+# From glibc 2.39 on, the sysroot's sbin and usr/lib64 are links, and the locales lie in lib64.
+_MERGED_FROM = "2.39"
+_KEPT_IF_MERGED = [
+    *("*/sysroot/lib64/*.so*", "*/sysroot/lib64/gconv/*", "*/sysroot/lib64/locale/C.utf8/*"),
+    *("*/sysroot/sbin", "*/sysroot/usr/sbin/ldconfig", "*/sysroot/usr/lib64"),
+    *_KEPT[1:],
 ]
 # Docker mounts its own /etc/hosts and /etc/resolv.conf over the image's. The image's files have the
 # same contents, so that both runtimes behave alike.
@@ -47,7 +54,7 @@ subprocess.check_call(["/sbin/ldconfig", "-X", "-i", "-C", "/out/etc/ld.so.cache
 """
 
 
-def recipe(python: str, platform: Platform, with_compiler: bool) -> Recipe:
+def recipe(python: str, platform: Platform, with_compiler: bool, glibc: str = GLIBCS[0]) -> Recipe:
     """The recipe for a new image. With a compiler, headers and static libraries are kept."""
     sysroot = f"/usr/{MACHINES[platform]}-conda-linux-gnu/sysroot"
     links = {
@@ -70,10 +77,13 @@ def recipe(python: str, platform: Platform, with_compiler: bool) -> Recipe:
     }
     if platform == "linux-aarch64":
         links["usr/lib/ld-linux-aarch64.so.1"] = "/lib64/ld-linux-aarch64.so.1"
+    prune, keep = _ALWAYS_PRUNED + ([] if with_compiler else _ONLY_FOR_COMPILING), _KEPT
+    if glibc >= _MERGED_FROM:
+        prune, keep = [*prune, "*/sysroot/lib64/locale/*"], _KEPT_IF_MERGED
     return Recipe(
         prefix="usr",
-        prune=_ALWAYS_PRUNED + ([] if with_compiler else _ONLY_FOR_COMPILING),
-        keep=_KEPT,
+        prune=prune,
+        keep=keep,
         folders=[
             "dev",
             "home/cell",

@@ -22,7 +22,7 @@ HARNESSES = frozenset(
         "sha256:b76f5d9191dd1040c9c4d344b50731d990cf9ebee641d51048d20dc35e96dafd",
         "sha256:e2674685ab311e25c717f9e58fa2046a63f52f4efb1dc2ac5d3e389d212aa723",
         "sha256:621341b9bdb4892766e9fde625c86acdcc01d655a1bf6efb526632cd2b286096",
-        "sha256:fb136da0c8290f5885cb745587896e6f40ae08d387f1daa61592bed8e4b72d13",
+        "sha256:ed51e42f0b4519b4766af893faac0b6344216323c8a81fd03cff00b38414a7de",
     }
 )
 # One for each platform, with and without a compiler. Entries are added, never removed.
