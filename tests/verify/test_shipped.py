@@ -2,12 +2,14 @@ import itertools
 
 import pytest
 
+from samerun.image.target import GLIBCS
 from samerun.lock.recipe import recipe
 from samerun.verify.shipped import is_shipped, recipe_digest
 
 
 def test_todays_recipes_are_known():
-    every = itertools.product(["3.9", "3.14t"], ["linux-64", "linux-aarch64"], [False, True])
+    platforms = ["linux-64", "linux-aarch64"]
+    every = itertools.product(["3.9", "3.14t"], platforms, [False, True], GLIBCS)
     assert {
         recipe_digest(e) for e in itertools.starmap(recipe, every) if not is_shipped(e)
     } == set()

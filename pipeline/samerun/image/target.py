@@ -42,7 +42,7 @@ class UnmetLibc(NamedTuple):
 
     def __str__(self) -> str:
         needed = f"glibc {self.needed}" if self.needed else "musl, as on Alpine Linux"
-        return f"{needed}, and the image has glibc {self.present}"
+        return f"{needed}, and images have glibc {self.present}"
 
     @property
     def advice(self) -> str | None:

@@ -152,7 +152,9 @@ class ImageSolver:
         return ImageSpec(
             python=slot.variant.python,
             platform=slot.variant.platform,
-            recipe=recipe(slot.variant.python, slot.variant.platform, has_compiler(conda), wanted.target.glibc),
+            recipe=recipe(
+                slot.variant.python, slot.variant.platform, has_compiler(conda), wanted.target.glibc
+            ),
             order=order,
             conda=conda,
             wheels=[package for package in packages if package.is_wheel],

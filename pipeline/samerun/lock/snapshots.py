@@ -262,10 +262,9 @@ class SnapshotLocker:
             other = self._releases.sdist(release, target) and "`sdist = true`"
         why = f": its wheels need {libc}" if libc else ""
         choose = "Choose another release" if libc else "Choose another release or Python"
-        return SamerunError(
-            f"{label} has no {kind} for {target}{why}.",
-            (libc and libc.advice) or (f"{choose}, or use {other}." if other else f"{choose}."),
-        )
+        steps = [f"{choose}, or use {other}." if other else f"{choose}.", libc and libc.advice]
+        problem = f"{label} has no {kind} for {target}{why}."
+        return SamerunError(problem, " ".join(filter(None, steps)))
 
     def _commit(self, name: str) -> _Commit:
         """Archive a `git` snapshot's commit. An unchanged `rev` keeps the commit locked earlier."""

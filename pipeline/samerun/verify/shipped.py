@@ -25,7 +25,7 @@ HARNESSES = frozenset(
         "sha256:ed51e42f0b4519b4766af893faac0b6344216323c8a81fd03cff00b38414a7de",
     }
 )
-# One for each platform, with and without a compiler. Entries are added, never removed.
+# For each platform and layout of glibc, with and without a compiler. None is ever removed.
 _RECIPES = frozenset(
     {
         "sha256:0cef929ac57ad55486fb88d1852a507c6c0955a1ee2b91eaf5b1da00b4cae07c",
@@ -40,6 +40,10 @@ _RECIPES = frozenset(
         "sha256:4be68fea4b760048b87abf8673647c7ee5b2137d0a6396cde8a7f6f9ab8f8436",
         "sha256:4d3e223ddb92f4c8da5121abc6edd7f206db448f9795b1b2bb4d64db49fa54ad",
         "sha256:da11fbfd91118afd2733701cdcf03e5f495c05c3d2100a0f01bc30bedadb4c59",
+        "sha256:407dfb44e46ce0d0af50b057897f74457883485e9d7acb63d36b83582d8998a1",
+        "sha256:5b7612279f30178f38f8ae894aa562766d400b9ac2b71726caddcc271917f77d",
+        "sha256:652bf8592011fe31f1c4a5dc60978ed1cea17ba08dfe40e72aefe52596ec8716",
+        "sha256:ce8181d7dd97f8feb2c3274d72bd7047c3d5001764ef3774889071e067dc5a50",
     }
 )
 _HEADERS = re.compile(r"include/site/python3\.\d+")  # the one part that depends on the Python

@@ -112,6 +112,9 @@ def _build_provenance(build: Build, state: ReleasedSnapshot | None) -> Json:
     parameters: Json = {"tree": build.record.tree} | (state.data() if state else {})
     # Only a commit that was built as it is counts among the build's sources.
     commit = state.commit if state and not state.edited else None
+    if build.record.sdist:
+        parameters["sdist"] = build.record.sdist
+    other_image = build.record.sdist_image
     return _provenance(
         [_resource(file, sha256) for file, sha256 in sorted(build.record.files.items())],
         "urn:samerun:wheel:1",
@@ -120,6 +123,7 @@ def _build_provenance(build: Build, state: ReleasedSnapshot | None) -> Json:
             _resource("tree", build.record.tree),
             *([{"name": "commit", "digest": {"gitCommit": commit}}] if commit else []),
             _image(build.builder),
+            *([_resource("the image that built the sdist", other_image)] if other_image else []),
             *map(_package, [*archives, *build.builder.spec.packages()]),
         ],
     )
