@@ -22,6 +22,7 @@ _NAMES_BY_MODULE = {
     "samerun.api.unpacking": ["unpack"],
     "samerun.bisect.result": ["Bisection"],
     "samerun.bisect.script": ["ScriptOptions"],
+    "samerun.core.attest.contents": ["Distributed"],
     "samerun.core.attest.signers": ["Signer", "SigstoreIdentity"],
     "samerun.models.consent": ["Consent", "Destination"],
     "samerun.run.history": ["ReusePolicy"],
@@ -30,6 +31,7 @@ _NAMES_BY_MODULE = {
     "samerun.runtime.protocol": ["RuntimeName"],
     "samerun.store.cache": ["cache_folder"],
     "samerun.store.progress": ["CellDisplay", "Progress"],
+    "samerun.verify.given_files": ["CheckedFile"],
 }
 
 if TYPE_CHECKING:
@@ -58,6 +60,7 @@ if TYPE_CHECKING:
     from samerun.api.unpacking import unpack as unpack
     from samerun.bisect.result import Bisection as Bisection
     from samerun.bisect.script import ScriptOptions as ScriptOptions
+    from samerun.core.attest.contents import Distributed as Distributed
     from samerun.core.attest.signers import Signer as Signer, SigstoreIdentity as SigstoreIdentity
     from samerun.models.consent import Consent as Consent, Destination as Destination
     from samerun.run.history import ReusePolicy as ReusePolicy
@@ -66,6 +69,7 @@ if TYPE_CHECKING:
     from samerun.runtime.protocol import RuntimeName as RuntimeName
     from samerun.store.cache import cache_folder as cache_folder
     from samerun.store.progress import CellDisplay as CellDisplay, Progress as Progress
+    from samerun.verify.given_files import CheckedFile as CheckedFile
 else:
     __all__ = [name for names in _NAMES_BY_MODULE.values() for name in names]
 

@@ -2,12 +2,12 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from samerun.api.paths import AnyPath, optional_path
-from samerun.core.attest.contents import RecordedCell
+from samerun.core.attest.contents import Distributed, RecordedCell
 from samerun.core.attest.signers import Signer, SigstoreIdentity
 from samerun.core.formats.attestation import ReleasedSnapshot
 from samerun.core.plan.model import Plan
@@ -16,7 +16,9 @@ from samerun.core.trust.original import RerunComparison
 from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.errors import Exit, SamerunError
+from samerun.reporting.distributions import distribution_document
 from samerun.signers.trusted import load_policy
+from samerun.verify.given_files import CheckedFile, check_files
 from samerun.verify.reader import open_bundle
 from samerun.verify.second_opinion import SecondOpinion, ask_in_toto
 from samerun.verify.warnings import accept_bundle, bundle_warnings
@@ -42,16 +44,19 @@ class Verification:
     rules: int  # by which its cells were built and judged
     ignored: Sequence[str]  # unsigned files such as .DS_Store, which were not read
     warnings: Sequence[str]
+    distributions: Sequence[Distributed]  # the files of its `path` and `wheels` snapshots
     in_toto: SecondOpinion | None = None
+    files: Sequence[CheckedFile] = ()  # those that the caller asked about
 
     @property
     def exit_status(self) -> Exit:
-        return Exit.OK if self.as_expected else Exit.DISAGREES
+        are_tested = all(file.is_tested for file in self.files)
+        return Exit.OK if self.as_expected and are_tested else Exit.DISAGREES
 
     def document(self) -> dict[str, Any]:
         """What `samerun verify --json` prints."""
         compared = self.compared and self.compared.results
-        return {
+        document = {
             "format": 1,
             "authentic": True,
             "as_expected": self.as_expected,
@@ -62,6 +67,7 @@ class Verification:
             "rerun_of": self.rerun_of,
             "compared": self.compared and self.compared.result,
             "snapshots": {name: each.model_dump() for name, each in self.snapshots.items()},
+            "distributions": [*map(distribution_document, self.distributions)],
             "full": self.full,
             "rules": self.rules,
             "ignored": self.ignored,
@@ -80,7 +86,12 @@ class Verification:
                 | ({"compared": compared[result.cell]} if compared else {})
                 for result in self.cells
             ],
-        } | ({"in_toto": asdict(self.in_toto)} if self.in_toto else {})
+        }
+        if self.in_toto:
+            document["in_toto"] = asdict(self.in_toto)
+        if self.files:
+            document["files"] = [file.document() for file in self.files]
+        return document
 
 
 @dataclass(frozen=True)
@@ -122,19 +133,28 @@ def policy_for(trust: Trust, sigstore_config: AnyPath | None, signs: bool = Fals
 
 
 def verify(
-    bundle: AnyPath, trust: Trust, *, sigstore_config: AnyPath | None = None, in_toto: bool = False
+    bundle: AnyPath,
+    trust: Trust,
+    *,
+    sigstore_config: AnyPath | None = None,
+    files: AnyPath | Iterable[AnyPath] | None = None,
+    in_toto: bool = False,
 ) -> Verification:
     """Check that someone in `trust` signed the bundle and that its files agree. Return its results.
 
     Raises `Refused` if the bundle is not authentic. With `in_toto`, an authentic bundle is also
-    given to in-toto's own verifier, for a second opinion.
+    given to in-toto's own verifier, for a second opinion. Each of `files` is held against the
+    wheels that the cells tested and their sdists; `exit_status` is 0 only if all are among those.
     """
     policy = policy_for(trust, sigstore_config)
     with open_bundle(Path(bundle)) as opened:
         verified = verify_bundle(opened, policy)
-        return verification_of(
-            verified, policy.warnings, ask_in_toto(verified) if in_toto else None
-        )
+        opinion = ask_in_toto(verified) if in_toto else None
+    verification = verification_of(verified, policy.warnings, opinion)
+    if files is None:
+        return verification
+    paths = [Path(files)] if isinstance(files, str | os.PathLike) else [*map(Path, files)]
+    return replace(verification, files=check_files(verified, paths))
 
 
 def why(
@@ -180,5 +200,6 @@ def verification_of(
         rules=bundle.experiment.rules.number,
         ignored=bundle.ignored,
         warnings=[*warnings, *bundle_warnings(bundle)],
+        distributions=bundle.distributions,
         in_toto=in_toto,
     )

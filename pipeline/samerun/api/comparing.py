@@ -15,6 +15,7 @@ from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.errors import Refused, SamerunError
 from samerun.reporting.markdown import sentence, span, table
 from samerun.store.destinations import check_summary, write_summary
+from samerun.verify.built_wheels import describe_built_wheels
 from samerun.verify.compare import Comparison, compare_bundles
 from samerun.verify.reader import open_bundle
 
@@ -52,6 +53,7 @@ class BundleComparison(Comparison):
                 for index, bundle in enumerate(self.bundles)
             ],
             "changes": [*map(asdict, self.changes)],
+            "wheels": [*map(asdict, self.wheels)],
             "refused": [{"path": str(path), "problem": why} for path, why in self.refused.items()],
             "cells": [
                 {
@@ -77,6 +79,11 @@ class BundleComparison(Comparison):
             *self.warnings,
             *(f"Untrusted, so it counts neither way: {each}" for each in self.refused.values()),
         ]
+
+    @property
+    def wheels_sentence(self) -> str:
+        """Whether the built wheels have the same bytes. It is empty if none can be compared."""
+        return describe_built_wheels(self.wheels)
 
     @property
     def conclusion(self) -> str:
@@ -109,6 +116,8 @@ class BundleComparison(Comparison):
         """The comparison in Markdown."""
         yield f"**Compared: {self.result}.** {self.conclusion[0].upper()}{self.conclusion[1:]}."
         yield from map(sentence, self.notes)
+        if self.wheels:
+            yield sentence(self.wheels_sentence)
         for changes in self.changes:
             lines = (f"- {heading}: {span(names)}" for _, heading, names in changes.lines(10))
             yield "\n".join([f"From bundle 1 to bundle {changes.bundle + 1}:", "", *lines])

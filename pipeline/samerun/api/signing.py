@@ -66,6 +66,7 @@ def release(
     sigstore: bool = False,
     sigstore_config: AnyPath | None = None,
     output: AnyPath | None = None,
+    dist: AnyPath | None = None,
     full: bool = False,
     fresh: bool = False,
     consent: Consent = Consent(),
@@ -79,6 +80,7 @@ def release(
     With `sigstore`, your identity signs instead. With `full`, the bundle also holds every package.
     If a cell is in error, no bundle is written, and the results' `bundle` is None.
     Recorded cells go on from the answers of a release that wrote no bundle, unless `fresh`.
+    If every cell is as expected, the folder `dist` gets the sdists and wheels to upload.
     """
     project = Project(Path(plan))
     junit, summary = optional_path(junit), optional_path(markdown)
@@ -86,18 +88,30 @@ def release(
     check_bundle_destination(bundle)
     check_reports(junit, summary, written_with(bundle))
     refuse_git_logins(project.plan)
+    outputs = [*filter(None, [junit, summary])]
+    upload = None
+    if dist is not None:
+        from samerun.release.dist.upload import Upload  # noqa: PLC0415 (loads docutils)
+
+        upload = Upload(Path(dist), project, bundle, outputs)
+        outputs += upload.earlier_files
     with open_stages(options, rehash=True, fastest=False) as stages:
         check_platform(project.plan, stages.platform)
         config = optional_path(sigstore_config)
         signing = choose_signing(optional_path(key), sigstore, config, options.progress)
-        files = ProjectFiles(
-            project, stages.cache.scratch, [*filter(None, [junit, summary])], consent=consent
-        )
+        files = ProjectFiles(project, stages.cache.scratch, outputs, consent=consent)
         results = release_project(
-            stages, files, signing, bundle, full=full, fresh=fresh, junit=junit
+            stages,
+            files,
+            signing,
+            bundle,
+            full=full,
+            fresh=fresh,
+            junit=junit,
+            check_built=upload.choose if upload else None,
         )
         save_results_summary(summary, results, files)
-    return results
+    return upload.write(results, signing) if upload else results
 
 
 def rerun(

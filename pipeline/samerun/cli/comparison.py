@@ -25,6 +25,9 @@ def show_comparison(comparison: "api.BundleComparison", console: Console) -> Non
     _show_cells(comparison, console)
     numbers = [f"[{number}]" for number in range(1, len(comparison.bundles) + 1)]
     _show_scores(comparison.cells, numbers, console)
+    if comparison.wheels:
+        are_same = all(wheel.same for wheel in comparison.wheels)
+        console.print(plain(comparison.wheels_sentence, "" if are_same else "yellow"))
     verdict = plain(comparison.result.capitalize(), f"bold {_STYLES[comparison.result]}")
     console.print(verdict + plain(f": {comparison.conclusion}."))
 

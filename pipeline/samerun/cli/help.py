@@ -32,6 +32,9 @@ class CommandWithExamples(TyperCommand):
     """One command's help. It shows placeholders and our own words, and never a Python type."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        for parameter in self.params:
+            if parameter.param_type_name == "option" and parameter.metavar == "FILE...":
+                args = _repeated(parameter.opts[0], args)
         try:
             return super().parse_args(ctx, args)
         except Exception as error:  # typer has no public name for its error of an unknown option
@@ -64,3 +67,16 @@ class CommandWithExamples(TyperCommand):
             for line in examples.splitlines():
                 if line.split()[:2] == ["samerun", self.name]:
                     formatter.write(f"  {line}\n")
+
+
+def _repeated(option: str, words: list[str]) -> list[str]:
+    """Turn `--file a b`, as a shell's glob gives it, into `--file a --file b` for typer."""
+    result: list[str] = []
+    is_in_list = False
+    for word in words:
+        if word.startswith("-"):
+            is_in_list = word.partition("=")[0] == option
+        elif is_in_list and result[-1] != option:
+            result.append(option)
+        result.append(word)
+    return result

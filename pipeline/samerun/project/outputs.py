@@ -18,7 +18,7 @@ from samerun.store.stamps import stamp_at
 
 def record_outputs(project: Project, paths: Iterable[Path]) -> None:
     """Remember that samerun wrote `paths`. They count as its own files until they change."""
-    every = [*_recorded(project), *paths]
+    every = [*recorded_outputs(project), *paths]
     stamps = {path: str(stamp) for path in every if (stamp := stamp_at(path))}
     _write_record(project, "outputs", stamps)
 
@@ -45,7 +45,7 @@ def own_file_test(project: Project, outputs: Sequence[Path], root: Path) -> Call
     `outputs` are the files that the current command is going to write.
     """
     names, dist = {project.plan.name}, project.folder / "dist"
-    files = [project.plan_file, dist / sealing.SUMS, *outputs, *_recorded(project)]
+    files = [project.plan_file, dist / sealing.SUMS, *outputs, *recorded_outputs(project)]
     for home in LOCK_HOMES:
         locked = {project.plan.name, *_locked_names(project.folder / home)}
         for name in locked:
@@ -89,7 +89,7 @@ def _read_record(project: Project, file: Path) -> dict[Path, object]:
     return {}
 
 
-def _recorded(project: Project) -> list[Path]:
+def recorded_outputs(project: Project) -> list[Path]:
     """The files that `record_outputs` noted, and that have not changed since."""
     file = _record_file(project, "outputs")
     if not file.exists():  # samerun 0.2.0 went by the folder's path

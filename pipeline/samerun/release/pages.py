@@ -23,6 +23,11 @@ from samerun.core.trust.agreement import CellRun, compare_runs, score_table
 from samerun.core.trust.files import PinnedFiles
 from samerun.core.trust.original import RerunComparison
 from samerun.reporting import descriptions
+from samerun.reporting.distributions import (
+    built_elsewhere,
+    describe_built_elsewhere,
+    describe_tested,
+)
 from samerun.reporting.markdown import prose, span
 
 # These limits keep the page small for a large run. It links to the files that hold the rest.
@@ -79,6 +84,9 @@ def render_pages(
         compared=compared,
         bundle_paths=bundle_paths,
         descriptions=descriptions,
+        built_elsewhere=built_elsewhere(evidence.distributions),
+        describe_built_elsewhere=describe_built_elsewhere,
+        describe_tested=describe_tested,
         sealing=sealing,
         sshsig=sshsig,
         statements=statements,

@@ -130,6 +130,8 @@ def describe_snapshot(plan: Plan, name: str, source: Source) -> str:
         return f"{source.archive.name}=={source.archive.version}"
     if snapshot.pypi:
         return snapshot.pypi
+    if snapshot.wheels:
+        return "wheels built elsewhere"
     if source.commit:
         return f"commit {source.commit[:12]}"
     return "local files" if snapshot.path is not None else "no files"

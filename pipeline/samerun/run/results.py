@@ -25,12 +25,14 @@ from samerun.core.plan.model import Plan
 from samerun.core.text import short_list
 from samerun.errors import Exit
 from samerun.reporting.descriptions import REPLAY_MEANS, Unchecked, traffic_document
+from samerun.reporting.distributions import distribution_document
 from samerun.reporting.failures import Failure, group_failures
 from samerun.run.edits import Edit
 from samerun.run.reuse import Decision
 from samerun.store.tree import File
 
 if TYPE_CHECKING:
+    from samerun.core.attest.contents import Distributed
     from samerun.core.attest.signers import Signer
 
 _LONGEST_SHOWN = 4096
@@ -236,6 +238,8 @@ class Results:
         signer: Who signed the bundle.
         public_key: The file that holds their public key, if there is one.
         kept: Where the bundle that was at that path before has gone, if it showed something else.
+        dist: The folder with the files to upload, if a release wrote one.
+        distributions: The sdists and wheels in that folder, each with the cells that tested it.
         coverage: The data file in which `run` combined the cells' coverage, if there was any.
         unchecked: After a rerun, the bundle's files that could not be held against upstream.
         edits: After `run`, what became of the files that cells edited in their copies.
@@ -252,6 +256,8 @@ class Results:
     coverage: Path | None = None
     unchecked: Sequence[Unchecked] | None = None
     edits: ProjectEdits = field(default_factory=ProjectEdits)
+    dist: Path | None = None
+    distributions: Sequence["Distributed"] = ()
 
     @classmethod
     def of(cls, plan: Plan, cells: Sequence[CellResult], folders: dict[Cell, Path]) -> "Results":
@@ -290,6 +296,9 @@ class Results:
         document: dict[str, Any] = {"format": 1, "cells": cells}
         if self.signer:
             document["signed_by"] = self.signer.document()
+        if self.dist:
+            document["dist"] = str(self.dist)
+            document["distributions"] = [*map(distribution_document, self.distributions)]
         if self.edits != ProjectEdits():
             document["edits"] = asdict(self.edits)
         if self.unchecked is not None:

@@ -8,6 +8,7 @@ from samerun.core.trust.agreement import CellComparison, CellRun, Remark, compar
 from samerun.core.trust.policy import people_among
 from samerun.core.trust.verify import Verified
 from samerun.errors import Exit
+from samerun.verify.built_wheels import BuiltWheel, compare_built_wheels
 from samerun.verify.changes import Changes, changes_between
 from samerun.verify.explain import Side, detail_of
 
@@ -21,6 +22,7 @@ class Comparison:
     replays: Sequence[int]  # the bundles with a replayed cell, which count for nobody
     threshold: int | None
     changes: Sequence[Changes]  # from the first bundle to each that is another experiment
+    wheels: Sequence[BuiltWheel]  # they do not count for the result
 
     @property
     def keys(self) -> int:
@@ -61,7 +63,8 @@ def compare_bundles(bundles: Sequence[Verified], threshold: int | None) -> Compa
     for signed in people_among([bundle.signer for bundle in bundles]):
         if live := [index for index in signed if index not in replays]:
             people.append(live)
-    return Comparison(cells, people, replays, threshold, [*filter(None, changes)])
+    wheels = compare_built_wheels(bundles)
+    return Comparison(cells, people, replays, threshold, [*filter(None, changes)], wheels)
 
 
 def _compare_cell(sides: Mapping[int, Side], count: int) -> CellComparison:

@@ -1,9 +1,11 @@
 """The command `samerun release`."""
 
 import shlex
+from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import Console
 
 from samerun import api
 from samerun.cli import shared
@@ -11,6 +13,7 @@ from samerun.cli.container_options import Jobs, RuntimeOption, Scheduler, api_op
 from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out, plain
 from samerun.errors import SamerunError
+from samerun.reporting.distributions import describe_tested
 
 
 def release(
@@ -19,6 +22,14 @@ def release(
     sigstore: shared.Sigstore = False,
     sigstore_config: shared.SigstoreConfig = None,
     output: shared.Output = None,
+    dist: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="DIR",
+            help="If every cell is as expected, also write the sdists and wheels to upload into "
+            "this folder, which holds nothing else.",
+        ),
+    ] = None,
     full: Annotated[
         bool, typer.Option("--full", help="Add every package, so that a rerun needs no network.")
     ] = False,
@@ -46,6 +57,7 @@ def release(
         sigstore=sigstore,
         sigstore_config=sigstore_config,
         output=output,
+        dist=dist,
         full=full,
         fresh=fresh,
         consent=shared.consent(allow_routes, allow_downloads, allow_git, allow_path),
@@ -62,5 +74,18 @@ def release(
         if sigstore_config:
             trust += ["--sigstore-config", str(sigstore_config)]
     check = shlex.join(["samerun", "verify", str(results.bundle), *trust])
-    (err if as_json else out).print(plain(f"Wrote {results.bundle}. To check it: {check}"))
+    console = err if as_json else out
+    console.print(plain(f"Wrote {results.bundle}. To check it: {check}"))
+    if results.dist:
+        _show_uploads(results, console)
+    elif dist:
+        console.print(plain(f"Nothing was written to {dist}, since a cell is unexpected.", "red"))
     raise typer.Exit(results.exit_status)
+
+
+def _show_uploads(results: "api.Results", console: Console) -> None:
+    console.print(plain(f"Wrote the files to upload into {results.dist}:"))
+    width = max(len(found.file) for found in results.distributions)
+    for found in results.distributions:
+        line = f"  {found.file:{width}}  {describe_tested(found)}"
+        console.print(plain(line, "" if found.cells else "yellow"))

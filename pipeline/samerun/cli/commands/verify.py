@@ -1,5 +1,7 @@
 """The command `samerun verify`."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,6 +18,7 @@ from samerun.reporting.descriptions import (
     describe_state,
     summarise,
 )
+from samerun.reporting.distributions import built_elsewhere, describe_built_elsewhere
 
 _STYLES = {"passed": "green", "expected": "magenta", "unexpected": "bold red", "error": "yellow"}
 
@@ -26,6 +29,14 @@ def verify(
     identity: shared.Identity = None,
     issuer: shared.Issuer = None,
     sigstore_config: shared.SigstoreConfig = None,
+    file: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE...",
+            help="Also require that each of these is a wheel that the cells tested, or the sdist "
+            "that it was built from. Put it after BUNDLE.",
+        ),
+    ] = None,
     in_toto: Annotated[
         bool,
         typer.Option(
@@ -46,6 +57,7 @@ def verify(
             bundle,
             shared.trusted(trust, identity, issuer),
             sigstore_config=sigstore_config,
+            files=file or None,
             in_toto=in_toto,
         )
     except Refused as error:
@@ -59,6 +71,14 @@ def verify(
     else:
         _show(verified)
     raise typer.Exit(verified.exit_status)
+
+
+def _show_files(files: Sequence[api.CheckedFile]) -> None:
+    tested = sum(file.is_tested for file in files)
+    word, style = ("yes", "bold green") if tested == len(files) else ("no", "bold red")
+    out.print(plain(f"Files tested: {word}", style) + plain(f", {tested} of {len(files)}"))
+    for file in files:
+        out.print(plain(f"  {file.path}: {file.reason}", "" if file.is_tested else "red"))
 
 
 def _show(verified: api.Verification) -> None:
@@ -88,6 +108,11 @@ def _show(verified: api.Verification) -> None:
             f"The snapshot {name}: {describe_state(plan, name, state, bool(verified.rerun_of))}."
         )
         out.print(plain(words, "yellow" if state.edited else ""))
+    for name, wheels in built_elsewhere(verified.distributions).items():
+        out.print(plain(f"The snapshot {name}: {describe_built_elsewhere(wheels)}.", "yellow"))
+        for wheel in wheels:
+            if not wheel.cells:
+                out.print(plain(f"  not tested: {wheel.file}"))
     if verified.rerun_of:
         out.print(plain(f"It is a rerun of the bundle {verified.rerun_of}."))
     if verified.ignored:
@@ -104,6 +129,8 @@ def _show(verified: api.Verification) -> None:
     word, style = ("yes", "bold green") if verified.as_expected else ("no", "bold red")
     cells = f", {held} of {len(verified.cells)} cells as declared"
     out.print(plain(f"As expected: {word}", style) + plain(cells))
+    if verified.files:
+        _show_files(verified.files)
     if verified.compared:
         show_rerun_comparison(verified.compared, out)
     if verified.in_toto and verified.in_toto.agrees:

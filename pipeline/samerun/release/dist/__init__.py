@@ -1,0 +1,1 @@
+"""`release --dist`: choose the files to upload, hold them to PyPI's rules, and write them."""
