@@ -10,6 +10,7 @@ import re
 import shutil
 import subprocess
 import tarfile
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,7 @@ import yaml
 from support.network import Certificates
 from support.project import GREETERS
 from support.simulator import read_zip
+from support.small_projects import HERE, commit, pyproject, python_check
 from support.surroundings import host_with
 
 PAGE = (Path(__file__).parents[1] / "docs/how-to/cookbook.md").read_text()
@@ -30,6 +32,13 @@ def blocks(language, text):
 SIGNING = ["keyless", "rerun", "key file"]
 _JOBS = blocks("ya?ml", re.search(r"^## CI jobs.*?^## ", PAGE, re.M | re.S)[0])
 WORKFLOWS = dict(zip(["pull request", *SIGNING], _JOBS, strict=True))
+_PUBLISHING = re.search(r"^## Publish what was tested.*?^## ", PAGE, re.M | re.S)[0]
+WORKFLOWS["pypi"], _WHEELS_JOB, _WHEELS_STEP = blocks("yaml", _PUBLISHING)
+WORKFLOWS["cibuildwheel"] = (
+    WORKFLOWS["pypi"]
+    .replace("  release:\n", textwrap.indent(_WHEELS_JOB, "  ") + "  release:\n    needs: wheels\n")
+    .replace("      - run: pipx", textwrap.indent(_WHEELS_STEP, " " * 6) + "      - run: pipx", 1)
+)
 _, PUSH, PULL = blocks("sh", re.search(r"^## Keep bundles.*?^## ", PAGE, re.M | re.S)[0])
 
 
@@ -60,6 +69,8 @@ def test_actionlint_accepts_each_workflow(name):
         ("rerun", "path:", "file:", 'input "file" is not defined'),
         ("rerun", "inputs.tag", "inputs.tog", 'property "tog" is not defined'),
         ("rerun", "$TAG", "${{ github.head_ref }}", "potentially untrusted"),
+        ("pypi", "packages-dir:", "folder:", 'input "folder" is not defined'),
+        ("cibuildwheel", "needs: wheels", "needs: wheel", 'job "wheel" which does not exist'),
         ("key file", '"$SAMERUN_KEY"', "$SAMERUN_KEY", "shellcheck reported"),
     ],
 )
@@ -68,7 +79,7 @@ def test_actionlint_refuses_a_workflow_with_one_mistake(name, right, wrong, comp
     assert done.returncode == 1 and complaint in done.stdout, done.stdout
 
 
-@pytest.mark.parametrize("name", SIGNING)
+@pytest.mark.parametrize("name", [*SIGNING, "pypi", "cibuildwheel"])
 def test_each_workflow_keeps_the_rules_that_the_page_gives(name):
     """actionlint accepts a workflow that breaks any of these."""
     workflow = yaml.safe_load(WORKFLOWS[name])
@@ -77,7 +88,9 @@ def test_each_workflow_keeps_the_rules_that_the_page_gives(name):
     assert workflow["permissions"] == {}
     for job in workflow["jobs"].values():
         assert list(job["permissions"].values()).count("write") <= 1
-        assert ("id-token" in job["permissions"]) == ("--sigstore" in str(job["steps"]))
+        signs, uploads = (word in str(job["steps"]) for word in ("--sigstore", "pypi-publish"))
+        assert ("id-token" in job["permissions"]) == (signs or uploads)
+        assert uploads == (job.get("environment") == "pypi") and not (signs and uploads)
     for step in steps_of(name):
         assert "${{" not in step.get("run", "")
         assert "cache" not in str(step)
@@ -111,6 +124,42 @@ def released(key, make_greeters_project, tmp_path_factory):
 @pytest.mark.container
 def test_the_key_files_workflow_signs_with_the_secret(released, key):
     released.samerun("verify", "dist/initials.zip", "--trust", key.public_path)
+
+
+@pytest.mark.container
+def test_the_publishing_recipes_hand_the_uploader_only_tested_files(project, key, tmp_path):
+    """A key stands in for Sigstore, and `twine check` for each upload."""
+    project.plan('name = "initials"\npython = "3.11"', HERE, python_check("import initials"))
+    project.write("pyproject.toml", pyproject("initials", ["flit_core"], "flit_core.buildapi"))
+    project.write("README.md", "A sample.\n")
+    project.write("initials.py", "")
+    project.git("init")
+    project.samerun("lock")
+    commit(project, tag="v1.0")
+    secret = key.public_path.with_suffix("")
+    variables = os.environ | project.environment | {"GITHUB_STEP_SUMMARY": tmp_path / "summary"}
+
+    def run(script, folder):
+        script = script.replace("~/release.key", str(secret))
+        script = script.replace("--sigstore", f"--key {secret}")
+        script = re.sub(r"--identity .*--issuer \S+", f"--trust {secret}.pub", script, flags=re.S)
+        script = script.replace("twine upload", "twine check --strict")
+        return subprocess.run(["bash", "-ec", script], cwd=folder, env=variables).returncode
+
+    assert run(blocks("sh", _PUBLISHING)[0], project.folder) == 0
+
+    jobs = yaml.safe_load(WORKFLOWS["pypi"])["jobs"]
+    *_, release, artifact = jobs["release"]["steps"]
+    *_, verify, upload = jobs["pypi"]["steps"]
+    assert run(release["run"], project.folder) == 0
+    (second_job := tmp_path / "second-job").mkdir()
+    for path in artifact["with"]["path"].split():
+        shutil.move(project.folder / path, second_job)
+    assert run(verify["run"], second_job) == 0
+    wheel, sdist = sorted((second_job / upload["with"]["packages-dir"]).iterdir())
+    assert (wheel.name, sdist.name) == ("initials-1.0-py2.py3-none-any.whl", "initials-1.0.tar.gz")
+    wheel.write_bytes(wheel.read_bytes() + b"\0")
+    assert run(verify["run"], second_job) == 1
 
 
 class Registry:

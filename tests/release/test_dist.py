@@ -23,7 +23,7 @@ from support.small_projects import (
 from support.wheels import make_wheel
 
 SAMPLE = Path(__file__).parents[2] / "attestations/samples/format-3/ssh.zip"
-WHEEL, SDIST = "demo-1.0-py3-none-any.whl", "demo-1.0.tar.gz"
+WHEEL, SDIST = "demo-1.0-py2.py3-none-any.whl", "demo-1.0.tar.gz"
 IMPORTS = python_check("import demo")
 
 
@@ -35,6 +35,8 @@ def write_package(project, rest='version = "1.0"'):
     project.write("pyproject.toml", pyproject("demo", ["flit_core"], "flit_core.buildapi", rest))
     project.write("README.md", "A sample.\n")
     project.write("demo.py", "")
+    project.git("init")
+    project.git("add", "demo.py", "README.md", "pyproject.toml")
 
 
 @pytest.mark.parametrize(
@@ -138,22 +140,23 @@ def test_the_tested_files_are_written_only_while_every_cell_is_as_expected(proje
     project.git(*commit_only)
     document = project.samerun(*release, "--json").json
     written = [found["file"] for found in document["distributions"]]
-    assert written == sorted(files_in(upload)) == [name.replace("1.0", "2.0") for name in (WHEEL, SDIST)]
+    assert (
+        written
+        == sorted(files_in(upload))
+        == [name.replace("1.0", "2.0") for name in (WHEEL, SDIST)]
+    )
     subprocess.run(["twine", "check", "--strict", *upload.iterdir()], check=True)
 
 
 @pytest.mark.container
-@pytest.mark.parametrize(
-    ("rest", "words"),
-    [
-        ('version = "1.0+local"', "its version has the local part +local"),
-        ('version = "1.0"\nclassifiers = ["Private :: Do Not Upload"]', "nothing to upload"),
-    ],
-)
-def test_what_pypi_would_refuse_stops_the_release_before_any_cell(project, rest, words):
+def test_what_cannot_be_uploaded_stops_the_release_before_any_cell(project):
     project.plan(HEAD, HERE, IMPORTS)
-    write_package(project, rest)
-    assert words in project.samerun("release", "--dist", "upload", status=2).err
+    for rest, words in {
+        'version = "1.0+local"': "its version has the local part +local",
+        'version = "1.0"\nclassifiers = ["Private :: Do Not Upload"]': "nothing to upload",
+    }.items():
+        write_package(project, rest)
+        assert words in project.samerun("release", "--dist", "upload", status=2).err
     assert not any((project.folder / name).exists() for name in ("upload", "dist", ".samerun"))
 
 
@@ -179,7 +182,11 @@ def test_wheels_from_elsewhere_are_written_and_each_reader_learns_which_are_unte
     shutil.rmtree(wheelhouse)
     verify = ["verify", bundle_of(project), "--trust", public_key(project)]
     held = contents(bundle_of(project))
-    for page in (project.samerun(*verify).out, held["README.md"].decode(), held["report.html"].decode()):
+    for page in (
+        project.samerun(*verify).out,
+        held["README.md"].decode(),
+        held["report.html"].decode(),
+    ):
         assert "samerun did not build its 2 wheels, and no cell tested 1 of them" in page
         assert windows in page
     document = project.samerun(*verify, "--json", "--file", *upload.iterdir(), status=1).json

@@ -53,7 +53,9 @@ def test_a_tested_file_does_not_pass_if_a_cell_is_unexpected(project):
     assert verified.files[0].is_tested and verified.exit_status == 1
 
 
-def test_a_published_wheel_counts_only_for_the_cells_that_did_not_patch_it(project, key, honest_zip):
+def test_a_published_wheel_counts_only_for_the_cells_that_did_not_patch_it(
+    project, key, honest_zip
+):
     name = "tidy-1.0-py3-none-any.whl"
     wheel = project.write(name, f"the bytes of {name}")
     (checked,) = api.verify(honest_zip, key.public_path, files=[wheel]).files
@@ -83,7 +85,10 @@ def with_wheel(content):
 
 @pytest.mark.parametrize(
     ("second", "words"),
-    [(b"one", "The built wheels have the same bytes: tidy"), (b"two", "differ in their bytes: tidy")],
+    [
+        (b"one", "The built wheels have the same bytes: tidy"),
+        (b"two", "differ in their bytes: tidy"),
+    ],
 )
 def test_compare_says_whether_the_wheels_repeat_and_keeps_its_result(project, keys, second, words):
     seal_files(with_wheel(b"one"), keys[0], project.folder / "a.zip")
