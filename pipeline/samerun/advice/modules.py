@@ -20,6 +20,13 @@ _UNKNOWN_TO_PYTEST = {
     "{}": r"(?:pytest|__main__\.py): error: unrecognized arguments: (.{1,1000})",
 }
 _MISSING = re.compile(r"ModuleNotFoundError: No module named '(\w{1,80})'")
+# A frame of a traceback, as Python or pytest prints it, or else the error that ends one.
+_FRAME_OR_MISSING = re.compile(
+    r'^[ |]*File "(?P<file>[^"\n]+)", line \d'
+    r"|^(?P<place>[^\s:]+):\d+: (?P<is_last>ModuleNotFoundError$)?"
+    r"|^(?:E|[ |]*) *ModuleNotFoundError: No module named '(?P<module>\w{1,80})'",
+    re.MULTILINE,
+)
 
 
 def project_of(module: str) -> str:
@@ -42,6 +49,31 @@ def missing_names(log: str, own: Collection[str]) -> list[str]:
     """The top-level modules that `log` shows to be missing, besides `own` and Python's."""
     found = dict.fromkeys(_MISSING.findall(log))
     return [name for name in found if name not in own and name not in sys.stdlib_module_names][:8]
+
+
+def importers(log: str) -> list[tuple[str, str]]:
+    """Each missing top-level module in the tracebacks of `log`, with the file that imports it."""
+    found: list[tuple[str, str]] = []
+    last_file = ""
+    for line in _FRAME_OR_MISSING.finditer(log):
+        file = line["file"] or line["place"]
+        if line["module"]:
+            found.append((line["module"], last_file))
+            last_file = ""
+        elif line["is_last"] and found:  # pytest's long form names the last frame after the error
+            found[-1] = (found[-1][0], file)
+        elif not re.search(r"^<frozen |/importlib/", file):
+            last_file = file
+    return [(module, file) for module, file in found if file]
+
+
+def undeclared(modules: Sequence[str]) -> str:
+    """The advice for modules that the project's own code imports, and its metadata lacks."""
+    projects = ", ".join(f'"{project_of(module)}"' for module in modules)
+    return (
+        f"Add {projects} to the project's dependencies, such as `[project] dependencies` in "
+        "pyproject.toml. Check that the package has this name"
+    )
 
 
 def offered(modules: Sequence[str], offers: Mapping[str, Sequence[str]]) -> dict[str, str]:

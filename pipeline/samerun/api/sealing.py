@@ -16,6 +16,8 @@ from samerun.errors import Exit
 from samerun.models.consent import route_keys_of
 from samerun.project.files import ProjectFiles
 from samerun.project.outputs import record_outputs
+from samerun.release.ignored import check_ignored_files
+from samerun.release.imports import check_imports
 from samerun.release.payload import PayloadCollector
 from samerun.release.publishable import PublicationCheck
 from samerun.release.seal import seal
@@ -64,6 +66,9 @@ def release_project(
     publication.check_sources(files, cells, full)
     executor.prepare(cells, stages.progress)
     publication.check_distributions(cells)
+    if not as_declared:
+        check_ignored_files(files, executor, cells, stages.progress)
+        check_imports(executor, stages.tools, cells, stages.progress)
     if check_built:
         check_built(payload, cells)
     reuse = ReusePolicy(fresh=fresh)

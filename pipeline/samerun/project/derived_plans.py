@@ -91,9 +91,12 @@ def standalone_document(plan: Plan, locks: Locks, with_placed: bool) -> Table:
 def as_a_folder(plan: Plan, locks: Locks, name: str, path: str, with_placed: bool) -> Table:
     """The table of a `path` snapshot that is installed as the snapshot `name` is."""
     about_files = ("pypi", "sdist", "sha256", "git", "rev", "include", "exclude", "version")
-    dropped = (*about_files, "blobs", "members", *NAMING_FILES)
+    # With `artifacts`, a bundle would choose which of the user's ignored files a cell gets.
+    dropped = (*about_files, "artifacts", "wheels", "blobs", "members", *NAMING_FILES)
     settings = plan.settings(name)
     table = {key: value for key, value in settings.data().items() if key not in dropped}
+    if settings.path is not None and settings.sdist is False:
+        table["sdist"] = False
     if lines := referred_lines(locks, name, None, with_placed):
         table["requirements"] = [*(settings.requirements or ()), *lines]
     members = set()

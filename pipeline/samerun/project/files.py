@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from samerun.core.formats.checkout import Checkout, Revision
-from samerun.core.patterns import matches_path
+from samerun.core.patterns import matches_path, select_paths
 from samerun.core.plan.locks import Locks
 from samerun.errors import SamerunError
 from samerun.models.consent import Consent
@@ -24,6 +24,7 @@ from samerun.project.references import References
 from samerun.project.repositories import Repositories
 from samerun.project.wheel_files import find_wheels
 from samerun.sources.checkout import describe_head, folder_in_repository, uncommitted_files
+from samerun.sources.disk import files_on_disk
 from samerun.sources.edits import (
     committed_files,
     committed_through_links,
@@ -56,6 +57,7 @@ class ProjectFiles:
     _folders: dict[Path, Folder] = field(default_factory=dict)
     _references: Memo[References] = field(default_factory=Memo, init=False)
     _in_use: dict[str, tuple[Locks, InUse]] = field(default_factory=dict, init=False)
+    _artifacts: dict[str, set[str]] = field(default_factory=dict, init=False)
     _wheel_paths: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
 
     @cached_property
@@ -158,11 +160,7 @@ class ProjectFiles:
         """The files of the `path` that a snapshot comes from, before any patch, or its `wheels`."""
         snapshot, origin = self.project.plan.origin(name), f"The snapshot {name!r}"
         if snapshot.wheels:
-            paths = self.wheel_paths(name)
-            copied = self.folder(".").copy_paths(paths.values(), origin)
-            # Whether a wheel is executable depends on how it was downloaded.
-            files = files_of(copied)
-            return {file: replace(files[path], executable=False) for file, path in paths.items()}
+            return self._wheels(name, origin)
         if snapshot.path is None:
             return {}
         if not (self.project.folder / snapshot.path).is_dir():
@@ -174,8 +172,47 @@ class ProjectFiles:
                 "which files are private.",
                 "List the snapshot's files in `include`, or run `git init`.",
             )
-        include, exclude = self._snapshot_patterns(name)
-        return folder.copy(include, origin, exclude)
+        include, exclude = self.snapshot_patterns(name)
+        paths = folder.select(include, origin, exclude)
+        paths -= {path for path in folder.untracked(paths) if self.is_given_wheel(folder, path)}
+        return folder.copy_paths(paths | self.artifacts(name), origin)
+
+    def artifacts(self, name: str) -> set[str]:
+        """The files that Git ignores, and that a snapshot has because of its `artifacts`."""
+        snapshot = self.project.plan.origin(name)
+        if not snapshot.artifacts:
+            return set()
+        if name not in self._artifacts:
+            folder, found = self.folder(snapshot.path or "."), set()
+            for pattern in snapshot.artifacts:
+                if not (ignored := folder.ignored(files_on_disk(folder.root, pattern))):
+                    raise SamerunError(
+                        f"The snapshot {name!r}: {pattern} in `artifacts` matches no file that Git "
+                        f"ignores in {folder.root}.",
+                        "Build those files first, or correct the pattern. It starts at the top of "
+                        "the snapshot, and does not lead through links.",
+                    )
+                found.update(ignored)
+            for pattern in self.snapshot_patterns(name)[1]:
+                found.difference_update(select_paths(pattern, found))
+            self._artifacts[name] = found
+        return self._artifacts[name]
+
+    def is_given_wheel(self, folder: Folder, path: str) -> bool:
+        """Whether the `wheels` of any snapshot name this file of `folder`."""
+        if not path.endswith(".whl"):
+            return False
+        shown = self.shown(folder.root / path)
+        for snapshot in self.project.plan.snapshots.values():
+            if any(matches_path(pattern, shown) for pattern in snapshot.wheels or ()):
+                return True
+        return False
+
+    def _wheels(self, name: str, origin: str) -> Tree:
+        paths = self.wheel_paths(name)
+        files = files_of(self.folder(".").copy_paths(paths.values(), origin))
+        # Whether a wheel is executable depends on how it was downloaded.
+        return {file: replace(files[path], executable=False) for file, path in paths.items()}
 
     def wheel_paths(self, name: str) -> dict[str, str]:
         """The path from the plan's folder of each of a snapshot's `wheels`, by its file name."""
@@ -185,7 +222,7 @@ class ProjectFiles:
             self._wheel_paths[name] = find_wheels(top, patterns, f"The snapshot {name!r}")
         return self._wheel_paths[name]
 
-    def _snapshot_patterns(self, name: str) -> tuple[list[str], list[str]]:
+    def snapshot_patterns(self, name: str) -> tuple[list[str], list[str]]:
         """The patterns for what a `path` snapshot includes, and for what it then leaves out."""
         snapshot = self.project.plan.origin(name)
         root = self.folder(snapshot.path or ".").root
@@ -244,16 +281,16 @@ class ProjectFiles:
         if not (folder.in_git and (commit := commit_id(folder.root, "HEAD"))):
             return Revision()
         is_patched = bool(self.project.plan.snapshots[name].base)
-        patterns = self._snapshot_patterns(name)
-        edited = is_patched or not self._is_as_in(
-            commit, folder, self.snapshot_tree(name), *patterns
-        )
+        patterns = self.snapshot_patterns(name)
+        tree, artifacts = self.snapshot_tree(name), self.artifacts(name)
+        sources = {path: node for path, node in tree.items() if path not in artifacts}
+        edited = is_patched or not self._is_as_in(commit, folder, sources, *patterns)
         for member in map(self.folder, members):
             is_there = commit_id(member.root, "HEAD") == commit
             edited |= not (
                 is_there and self._is_as_in(commit, member, self.member_tree(member.root))
             )
-        return Revision(commit=commit, edited=edited)
+        return Revision(commit=commit, edited=edited, artifacts=True if artifacts else None)
 
     def _is_as_in(
         self,

@@ -124,8 +124,10 @@ class Watch:
             makers["inputs", check] = partial(self._tree_scope, ".", before, inputs)
         if (path := plan.origin(snapshot).path) is not None:
             before = copied.local_trees[snapshot]
-            is_patched = len(plan.lineage(snapshot)) > 1
-            makers["source", snapshot] = partial(self._tree_scope, path, before, source, is_patched)
+            hides = len(plan.lineage(snapshot)) > 1 or bool(plan.origin(snapshot).artifacts)
+            makers["source", snapshot] = partial(self._tree_scope, path, before, source, hides)
+        if plan.origin(snapshot).wheels:
+            makers["source", snapshot] = partial(self._wheels_scope, snapshot)
         for folder, before in copied.members(cell).items():
             root = (self._project.folder / folder).resolve()
             copy = partial(ProjectFiles.member_tree, root=root)
@@ -166,12 +168,19 @@ class Watch:
         # These few are always looked at, which also covers links to other folders.
         return _Scope(sorted(paths), self._since, compare)
 
+    def _wheels_scope(self, snapshot: str) -> _Scope:
+        def at_their_paths(files: ProjectFiles) -> Tree:
+            paths = files.wheel_paths(snapshot)
+            return {paths[name]: file for name, file in files.snapshot_tree(snapshot).items()}
+
+        return self._tree_scope(".", at_their_paths(self._files), at_their_paths, hides_files=True)
+
     def _tree_scope(
         self,
         below: str,
         before: Tree,
         copy: Callable[[ProjectFiles], Tree],
-        is_patched: bool = False,
+        hides_files: bool = False,
     ) -> _Scope:
         root = (self._project.folder / below).resolve()
 
@@ -192,7 +201,7 @@ class Watch:
 
         def subscribe() -> "Subscription | None":
             notifier = self._notifier.get(None, _open_notifier)
-            return notifier.subscribe(paths, hides_files=is_patched) if notifier else None
+            return notifier.subscribe(paths, hides_files) if notifier else None
 
         return _Scope(paths, self._since, compare, subscribe)
 

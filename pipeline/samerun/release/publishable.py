@@ -3,7 +3,7 @@
 import glob
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -82,8 +82,11 @@ class PublicationCheck:
         for variant in variants_of(cells):
             name = self._plan.lineage(variant.snapshot)[0]
             if (path := self._plan.snapshots[name].path) is not None:
-                tree = files.snapshot_tree(name)
-                objections += self._tree(("snapshots", name), tree, files.folder(path), path)
+                tree, folder = files.snapshot_tree(name), files.folder(path)
+                artifacts = files.artifacts(name)
+                objections += self._tree(("snapshots", name), tree, folder, path, artifacts)
+            elif self._plan.snapshots[name].wheels:
+                objections += self._given_wheels(files, name)
             elif self._plan.snapshots[name].git:
                 objections += self._tree(("snapshots", name), self._of_commit(variant, full), None)
         locks = self._inputs.experiment.locks
@@ -166,6 +169,12 @@ class PublicationCheck:
             else:
                 yield from self._judge(path, secrets, path)
 
+    def _given_wheels(self, files: ProjectFiles, snapshot: str) -> Iterator[_Objection]:
+        paths = files.wheel_paths(snapshot)
+        for name, file in files_of(files.snapshot_tree(snapshot)).items():
+            for secret in self._secrets(name, file):
+                yield from self._judge(paths[name], [secret], secret.member or name, paths[name])
+
     def _of_commit(self, variant: Variant, full: bool) -> Tree:
         """The files of a `git` snapshot that a bundle gets. The repository may well be private."""
         source = self._inputs.experiment.locks.source(variant)
@@ -177,7 +186,12 @@ class PublicationCheck:
         }
 
     def _tree(
-        self, table: tuple[str, str], tree: Tree, folder: Folder | None, below: str = "."
+        self,
+        table: tuple[str, str],
+        tree: Tree,
+        folder: Folder | None,
+        below: str = ".",
+        artifacts: Collection[str] = (),
     ) -> Iterator[_Objection]:
         """Object to the secrets among the files of a plan's `table`, and to what Git lacks."""
         files = files_of(tree)
@@ -191,7 +205,7 @@ class PublicationCheck:
             secrets = [secret for name in known_as for secret in self._secrets(name, files[path])]
             where = posixpath.normpath(posixpath.join(below, path))
             name = path if where.startswith(("../", "/")) else where
-            if path in untracked:
+            if path in untracked and path not in artifacts:
                 objections = [_untracked(where, secrets)]
             else:
                 objections = self._judge(where, secrets, name)

@@ -146,9 +146,9 @@ def _in_place_of(bundle: Verified, name: str, candidate: Candidate, inputs: set[
         # The bundle's tests count, and not the checkout's files of the same names.
         table |= {"exclude": sorted(map(glob.escape, inputs))} if inputs else {}
         return table if in_git(candidate.checkout) else table | {"include": ["."]}
-    for key in ("path", "project", "members"):
+    for key in ("path", "project", "members", "sdist", "skip_imports"):
         table.pop(key, None)
-    if plan.origin(name).sdist and not candidate.wheel:
+    if plan.origin(name).pypi and plan.origin(name).sdist and not candidate.wheel:
         return table | {"pypi": candidate.pin, "sdist": True}
     _require_own_tests(bundle, name, candidate)
     return table | {"pypi": candidate.pin}
@@ -156,6 +156,8 @@ def _in_place_of(bundle: Verified, name: str, candidate: Candidate, inputs: set[
 
 def _require_own_tests(bundle: Verified, name: str, candidate: Candidate) -> None:
     """Raise if the failing tests are among the snapshot's source files, which a wheel lacks."""
+    if bundle.experiment.plan.origin(name).wheels:
+        return
     for cell, tests in failures_to_fix(bundle).items():
         archive = bundle.cells[cell].source.archive
         if cell.snapshot != name or (archive and archive.is_wheel):

@@ -118,14 +118,17 @@ def _move_snapshots(
     tree: Tree = {}
     for name in list(document.get("snapshots", ())):
         table = document["snapshots"][name]
-        origin = plan.origin(name)
+        origin, is_cloned = plan.origin(name), plan.lineage(name)[0] in repositories
         if name in folders:
             _add(bundle, tree, placed_in(f"{home}/{name}", folders[name]))
             table = as_a_folder(
                 plan, bundle.experiment.locks, name, f"{home}/{name}", with_placed=False
             )
             table |= _version(bundle, name)
-        elif origin.path is not None or (origin.git and plan.lineage(name)[0] not in repositories):
+        elif origin.wheels and name in inputs.local_trees:
+            _add(bundle, tree, placed_in(f"{home}/{name}", inputs.local_trees[name]))
+            table["wheels"] = [f"{home}/{name}/*.whl"]
+        elif origin.path is not None or origin.wheels or (origin.git and not is_cloned):
             del document["snapshots"][name]  # no cell uses it, so the bundle lacks its files
             continue
         elif "git" in table:

@@ -1,13 +1,21 @@
 """Hints for a cell that lacks a module. The project's own extras and groups come before a guess."""
 
+import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from samerun.advice.modules import missing_modules, missing_names, missing_offer, offered
+from samerun.advice.modules import (
+    importers,
+    missing_modules,
+    missing_names,
+    missing_offer,
+    offered,
+    undeclared,
+)
 from samerun.core.plan.model import Plan
 from samerun.errors import SamerunError
 from samerun.project.local_projects import LocalProjects, copy_settings
@@ -15,6 +23,7 @@ from samerun.run.workdir import Workdir
 from samerun.store.tree import Tree, found_in
 
 _Offers = dict[str, list[str]]  # the requirements of extras or groups, by name
+_TEST_FILE = re.compile(r"(^|/)(tests?/|(conftest|tests|test_[^/]*|[^/]*_test)\.py$)")
 
 
 def module_hints(
@@ -26,16 +35,35 @@ def module_hints(
         origin, settings = plan.origin(snapshot), plan.settings(snapshot)
         tree = found_in(origin.project, workdir.tree) if origin.project else workdir.tree
         extras, groups = _offers(tree, scratch)
-        places = [("extras", extras, settings.extras)]
-        if origin.is_local:  # the plan's `groups` are those of the working tree
-            places.append(("groups", groups, plan.groups))
-        for key, offers, present in places:
-            unused = {name: lines for name, lines in offers.items() if name not in (present or ())}
+
+        def offer(key: str, offers: _Offers, present: Sequence[str]) -> None:
+            unused = {name: lines for name, lines in offers.items() if name not in present}
             if found := offered(missing_names(log, settled), unused):
-                hints.append(missing_offer(key, found, present or (), snapshot))
-                settled |= found.keys()
+                hints.append(missing_offer(key, found, present, snapshot))
+                settled.update(found)
+
+        offer("extras", extras, settings.extras or ())
+        is_own_metadata = origin.is_local and settings.dependencies is not False
+        if is_own_metadata and (needed := _imported_by_project(log, settled, workdir)):
+            hints.append(
+                f"the project's own code imports {', '.join(needed)}, which its users would lack "
+                f"too. {undeclared(needed)}, and run `samerun lock`."
+            )
+            settled.update(needed)
+        if origin.is_local:  # the plan's `groups` are those of the working tree
+            offer("groups", groups, plan.groups or ())
     guess = missing_modules(log, plan.requirements, settled, installed)
     return [*hints, guess] if guess else hints
+
+
+def _imported_by_project(log: str, settled: Collection[str], workdir: Workdir) -> list[str]:
+    """The missing modules that a file of the wheel imports, unless that file is a test."""
+    imported = set()
+    for module, file in importers(log):
+        path = workdir.in_cell(file)
+        if workdir.code.is_own(path) and not _TEST_FILE.search(path):
+            imported.add(module)
+    return [module for module in missing_names(log, settled) if module in imported]
 
 
 def _offers(tree: Tree, scratch: Path) -> tuple[_Offers, _Offers]:

@@ -1,12 +1,26 @@
 """List files as they lie on disk, whatever Git thinks of them. No file is read."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
 from samerun.core.patterns import matches_path
 
 _NEVER_ENTERED = {".git", "__pycache__"}
+# What tools, editors and operating systems leave in a project. A folder's path ends in a slash.
+_CLUTTER_ANYWHERE = re.compile(
+    r"(\.git|__pycache__|__pypackages__|node_modules|htmlcov|.*\.egg-info|.*\.dSYM)/?"
+    r"|\.(.*cache|hypothesis|ipynb_checkpoints|tox|nox|eggs|benchmarks|idea|vscode)/"
+    r"|\.DS_Store|\._.*|Thumbs\.db|[Dd]esktop\.ini|\.directory"
+    r"|.*(~|\.(py[co]|o|sw[a-p]|bak|orig|rej|log))|\.#.*|#.*#|\.coverage(\..*)?|coverage\.xml"
+)
+_CLUTTER_BY_PLACE = re.compile(
+    r"\..*|(docs?/(.*/)?_build|docs?/build)/"
+    r"|(dist|wheelhouse)/[^/]*\.(whl|tar\.gz|zip|egg)|dist/\.gitignore"
+)
+_MARKS_OF_CLUTTER = {"pyvenv.cfg", "conda-meta", "CACHEDIR.TAG", ".rustc_info.json"}
 
 
 def files_on_disk(root: Path, pattern: str) -> list[str]:
@@ -27,3 +41,24 @@ def _walk(root: Path, wanted: list[str], below: str) -> Iterator[str]:
             yield below + entry.name
         elif is_fixed or not os.path.exists(f"{entry.path}/pyvenv.cfg"):
             yield from _walk(root, wanted, f"{below}{entry.name}/")
+
+
+def files_without_clutter(root: Path, skips_folder: Callable[[str], bool]) -> Iterator[str]:
+    """Yield the files of the project in `root`, less virtualenvs, caches, reports and backups."""
+    ahead = [""]
+    while ahead:
+        below = ahead.pop()
+        entries = []
+        with suppress(OSError):  # a back end could not read that folder either
+            entries = list(os.scandir(root / below))
+        if below and any(entry.name in _MARKS_OF_CLUTTER for entry in entries):
+            continue
+        for entry in entries:
+            is_folder = entry.is_dir(follow_symlinks=False)
+            name = f"{entry.name}/" if is_folder else entry.name
+            if _CLUTTER_ANYWHERE.fullmatch(name) or _CLUTTER_BY_PLACE.fullmatch(below + name):
+                continue
+            if not is_folder:
+                yield below + name
+            elif not skips_folder(below + entry.name):
+                ahead.append(below + name)

@@ -127,6 +127,14 @@ class Folder:
         """Return the paths in `tree` that Git does not track. Outside Git, that is all of them."""
         return [path for path in tree if not self._known_to_git.get(path)]
 
+    def ignored(self, paths: Iterable[str]) -> list[str]:
+        """Those of these files on disk that Git ignores. samerun's own are not among them."""
+        known = self._known_to_git.keys() | folders_of(self.followed)
+        unknown = [path for path in paths if path not in known and not self._skip(path)]
+        if not self.in_git:
+            unknown = sorted(ignored_files(self.root, unknown))
+        return [path for path in unknown if path not in self._own_logs]
+
     def left_out_logs(self) -> set[str]:
         """The files that no copy got because of their names. A test may need one."""
         return self._logs - self._copied.keys()
@@ -190,7 +198,8 @@ class Folder:
         if os.path.lexists(path) and os.path.realpath(path.parent) == str(path.parent):
             raise SamerunError(
                 f"{origin}: {pattern} holds only what Git ignores or samerun writes.",
-                "Such files never enter a cell. If one belongs there, stop ignoring it.",
+                "If such a file belongs in a cell, stop ignoring it, or list it in a snapshot's "
+                "`artifacts`.",
             )
         raise SamerunError(
             f"{origin}: {pattern} matches no file in {self.root}.",

@@ -111,7 +111,7 @@ def _build_provenance(build: Build, state: ReleasedSnapshot | None) -> Json:
     archives = [build.archive] if build.archive else []
     parameters: Json = {"tree": build.record.tree} | (state.data() if state else {})
     # Only a commit that was built as it is counts among the build's sources.
-    commit = state.commit if state and not state.edited else None
+    commit = state.commit if state and not (state.edited or state.artifacts) else None
     if build.record.sdist:
         parameters["sdist"] = build.record.sdist
     other_image = build.record.sdist_image

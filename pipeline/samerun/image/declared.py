@@ -1,0 +1,97 @@
+"""Lay out a /venv with only a wheel and what it declares, as `pip install` would make it."""
+
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+from installer.utils import parse_metadata_file
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from samerun.image.oci import Image
+from samerun.image.target import Target
+from samerun.image.venv import Virtualenv, owners, source_of_bytecode
+from samerun.store.tree import Link, Tree, files_of, folders_of
+
+_METADATA = re.compile(r"[^/]+/lib/[^/]+/site-packages/([^/]+)-[^/-]+\.dist-info/METADATA")
+
+
+class DeclaredEnvironment(NamedTuple):
+    """The files of such a /venv, and the declared packages that the image does not have."""
+
+    files: Tree
+    lacking: list[str]
+
+
+def declared_environment(
+    image: Image, installed: Tree, members: Mapping[str, Tree]
+) -> DeclaredEnvironment:
+    """The wheel whose files are `installed`, with its dependencies from `members` and the image."""
+    venv, spec = Virtualenv(image), image.spec
+    requires = _requirements(venv.packaged)
+    for tree in members.values():
+        requires |= _requirements(tree)
+    own = _requirements(installed)
+    requires |= own
+    needed = _closure(list(own), requires, Target.of(spec.python, spec.platform, spec.conda))
+    files: Tree = {}
+    for name in sorted(needed & members.keys()):
+        files |= members[name]
+    files |= installed
+    return DeclaredEnvironment(
+        _links(venv, needed, files) | files, sorted(needed - requires.keys())
+    )
+
+
+def _requirements(files: Tree) -> dict[str, list[Requirement]]:
+    """What each package that is installed among `files` requires."""
+    found: dict[str, list[Requirement]] = {}
+    for path, file in files_of(files).items():
+        if metadata := _METADATA.fullmatch(path):
+            requirements = found[canonicalize_name(metadata[1])] = []
+            headers = parse_metadata_file(file.read().decode(errors="replace"))
+            for line in headers.get_all("Requires-Dist", []):
+                with suppress(InvalidRequirement):
+                    requirements.append(Requirement(line))
+    return found
+
+
+def _closure(
+    roots: list[str], requires: Mapping[str, list[Requirement]], target: Target
+) -> set[str]:
+    """The packages that installing `roots` without extras brings, and those themselves."""
+    reached = {(name, "") for name in roots}  # each package with one of its extras
+    ahead = list(reached)
+    while ahead:
+        name, extra = ahead.pop()
+        for requirement in requires.get(name, ()):
+            if target.applies(requirement, [extra]):
+                needed = canonicalize_name(requirement.name)
+                new = {(needed, asked) for asked in ("", *requirement.extras)} - reached
+                reached |= new
+                ahead += new
+    return {name for name, _ in reached}
+
+
+def _links(venv: Virtualenv, packages: set[str], own: Tree) -> Tree:
+    """Links to these packages' files. A folder that holds nothing else becomes one link."""
+    owned = owners(venv.packaged)
+    kept, others = [], list(own)
+    for path, origin in venv.origins.items():
+        module = source_of_bytecode(origin) or origin
+        is_replaced = (source_of_bytecode(path) or path) in own
+        if is_replaced or packages.isdisjoint(owned.get(module, ())):
+            others.append(path)
+        else:
+            kept.append(path)
+    shared, start = folders_of(others), f"{venv.site_packages}/"
+    links: Tree = {}
+    for path in kept:
+        end = len(path)
+        if path.startswith(start):
+            end = f"{path}/".index("/", len(start))
+            while path[:end] in shared and end < len(path):
+                end = f"{path}/".index("/", end + 1)
+        links[path[:end]] = Link(f"/{venv.origins[path].removesuffix(path[end:])}")
+    return links

@@ -1,0 +1,10 @@
+"""Say where in a plan a line that a refusal prints belongs."""
+
+from collections.abc import Sequence
+
+
+def under_snapshot(snapshot: str, key: str, present: Sequence[str] | None) -> str:
+    """The words before a line that sets a snapshot's `key`, which now has the values `present`."""
+    table = f'"{snapshot}"' if "." in snapshot else snapshot
+    how = f"make this the `{key}` line" if present else "put this"
+    return f"{how} under [snapshots.{table}] in the plan"
