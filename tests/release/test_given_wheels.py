@@ -7,7 +7,9 @@ from support.wheels import make_wheel
 
 GIVEN = '[snapshots.given]\nwheels = ["out/*.whl"]\n'
 CHECK = python_check("import tiny; assert tiny.VERSION == '1.1'")
-FAILS = '[[checks.code.expect]]\noutcome = "failed"\nmatch = "AssertionError"\n'
+FAILS = (
+    '[[checks.code.expect]]\ntests = ["command"]\noutcome = "failed"\nmatch = "AssertionError"\n'
+)
 
 
 @pytest.mark.container

@@ -8,6 +8,8 @@ import zipfile
 
 import pytest
 
+from samerun.project.files import ProjectFiles
+from samerun.project.plan import Project
 from samerun.release.ignored_candidates import sample
 from support.small_projects import (
     ANY_CHECK,
@@ -56,7 +58,7 @@ def offered(done):
 
 
 @pytest.mark.container
-def test_a_release_stops_until_the_plan_takes_the_files_or_drops_them(project, make_project):
+def test_a_release_stops_until_the_plan_takes_the_files_or_drops_them(project, tmp_path):
     settings = HATCH + '\n[tool.hatch.build]\nartifacts = ["src/tiny/static/*"]'
     used_checkout(project, {"pyproject.toml": settings})
     project.write("src/tiny/private.db", "")
@@ -79,14 +81,8 @@ def test_a_release_stops_until_the_plan_takes_the_files_or_drops_them(project, m
     assert b"gitCommit" not in provenance
 
     project.samerun("unpack", bundle_of(project), "../unpacked", "--trust", public_key(project))
-    unpacked = make_project(project.folder.parent / "unpacked")
-    unpacked.plan(
-        (unpacked.folder / "samerun.toml")
-        .read_text()
-        .replace('["true"]', json.dumps(["test", "-f", ASSET]))
-    )
-    assert ASSET in (unpacked.folder / "samerun.toml").read_text()
-    unpacked.samerun("run")
+    unpacked = ProjectFiles(Project(tmp_path / "unpacked/samerun.toml"), tmp_path)
+    assert ASSET in unpacked.snapshot_tree("here")
 
 
 PACKING = {

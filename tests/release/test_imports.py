@@ -24,7 +24,8 @@ MODULES = {
 @pytest.mark.container
 def test_only_declared_dependencies_are_there(project, tmp_path):
     links = tmp_path / "links"
-    make_wheel(links, "direct", "1.0", requires=["zone-a", 'speed; extra == "fast"'])
+    requires = ["zone-a", 'speed; extra == "fast"']
+    make_wheel(links, "direct", "1.0", requires=requires, metadata="Provides-Extra: fast\n")
     for name in ("speed", "for-tests", "only-on-windows"):
         make_wheel(links, name, "1.0")
     for part in "ab":

@@ -24,51 +24,59 @@ class DeclaredEnvironment(NamedTuple):
     lacking: list[str]
 
 
+class _Package(NamedTuple):
+    requires: list[Requirement]
+    extras: set[str]  # with "" for the package itself. pip ignores any other that is asked for
+
+
 def declared_environment(
     image: Image, installed: Tree, members: Mapping[str, Tree]
 ) -> DeclaredEnvironment:
     """The wheel whose files are `installed`, with its dependencies from `members` and the image."""
     venv, spec = Virtualenv(image), image.spec
-    requires = _requirements(venv.packaged)
+    packages = _packages(venv.packaged)
     for tree in members.values():
-        requires |= _requirements(tree)
-    own = _requirements(installed)
-    requires |= own
-    needed = _closure(list(own), requires, Target.of(spec.python, spec.platform, spec.conda))
+        packages |= _packages(tree)
+    own = _packages(installed)
+    packages |= own
+    needed = _closure(list(own), packages, Target.of(spec.python, spec.platform, spec.conda))
     files: Tree = {}
     for name in sorted(needed & members.keys()):
         files |= members[name]
     files |= installed
     return DeclaredEnvironment(
-        _links(venv, needed, files) | files, sorted(needed - requires.keys())
+        _links(venv, needed, files) | files, sorted(needed - packages.keys())
     )
 
 
-def _requirements(files: Tree) -> dict[str, list[Requirement]]:
-    """What each package that is installed among `files` requires."""
-    found: dict[str, list[Requirement]] = {}
+def _packages(files: Tree) -> dict[str, _Package]:
+    """The packages that are installed among `files`, by name."""
+    found: dict[str, _Package] = {}
     for path, file in files_of(files).items():
         if metadata := _METADATA.fullmatch(path):
-            requirements = found[canonicalize_name(metadata[1])] = []
             headers = parse_metadata_file(file.read().decode(errors="replace"))
+            requires = []
             for line in headers.get_all("Requires-Dist", []):
                 with suppress(InvalidRequirement):
-                    requirements.append(Requirement(line))
+                    requires.append(Requirement(line))
+            extras = {"", *map(canonicalize_name, headers.get_all("Provides-Extra", []))}
+            found[canonicalize_name(metadata[1])] = _Package(requires, extras)
     return found
 
 
-def _closure(
-    roots: list[str], requires: Mapping[str, list[Requirement]], target: Target
-) -> set[str]:
+def _closure(roots: list[str], packages: Mapping[str, _Package], target: Target) -> set[str]:
     """The packages that installing `roots` without extras brings, and those themselves."""
     reached = {(name, "") for name in roots}  # each package with one of its extras
     ahead = list(reached)
     while ahead:
         name, extra = ahead.pop()
-        for requirement in requires.get(name, ()):
+        if name not in packages or extra not in packages[name].extras:
+            continue
+        for requirement in packages[name].requires:
             if target.applies(requirement, [extra]):
                 needed = canonicalize_name(requirement.name)
-                new = {(needed, asked) for asked in ("", *requirement.extras)} - reached
+                extras = ("", *map(canonicalize_name, requirement.extras))
+                new = {(needed, asked) for asked in extras} - reached
                 reached |= new
                 ahead += new
     return {name for name, _ in reached}
