@@ -14,6 +14,7 @@ from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import ImageSpec, Package, Recipe, SdistDependency
 from samerun.fetch.archives import Archives
 from samerun.image.conda import unpack_conda
+from samerun.image.crates import crate_tree
 from samerun.image.oci import Image
 from samerun.image.venv import contested, packaged_files
 from samerun.image.wheels import install_wheel
@@ -111,6 +112,8 @@ class ImageBuilder:
             layers = dict(base.layers)
             if spec.recipe.generate:
                 layers["generated"] = self._generated(base)
+            if spec.crates:
+                layers["crates"] = self._crates(spec.crates)
             if spec.auditwheel:
                 layers["auditwheel"] = self._auditwheel(base, spec.auditwheel)
             return layers
@@ -170,6 +173,13 @@ class ImageBuilder:
             return tree | self._tools.bytecode(base, [tree])[0]
 
         return self._tools.cached(["auditwheel", base.digest, [w.sha256 for w in wheels]], make)
+
+    def _crates(self, crates: list[Package]) -> Layer:
+        def make() -> Tree:
+            archives = dict(zip(crates, self._archives.files(crates), strict=True))
+            return crate_tree(archives, self._cache.scratch)
+
+        return cached_layer(self._cache, ["crates", [crate.digest() for crate in crates]], make)
 
     def _conda_tree(self, spec: ImageSpec) -> Tree:
         scratch, recipe = self._cache.scratch, spec.recipe

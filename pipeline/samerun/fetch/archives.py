@@ -14,6 +14,7 @@ from samerun.errors import SamerunError
 from samerun.fetch.repacking import LockedFiles, tree_key
 from samerun.sources import git
 from samerun.sources.archives import unpack_package
+from samerun.sources.cargo_workspaces import Crate
 from samerun.store.cache import Cache
 from samerun.store.layers import cached_layer, tar_chunks
 from samerun.store.threads import Memo, in_parallel, lazily
@@ -53,7 +54,19 @@ class Archives:
 
     def files(self, packages: Sequence[Package]) -> list[File]:
         """Like `file` for each package, with several downloads at once."""
+        crates = [Crate.of(package) for package in packages if package.origin == "cargo"]
+        self.crates([crate for crate in crates if crate.sha256 not in self.suppliers], crates)
         return in_parallel(self.file, packages, DOWNLOADS_AT_ONCE)
+
+    def crates(self, wanted: Sequence[Crate], beside: Sequence[Crate] = ()) -> list[File]:
+        """The crates' bytes. cargo fetches all that the cache lacks in one go.
+
+        `beside` has the crates that they depend on, since cargo fetches none without those.
+        """
+        found = {crate: self.cache.find(crate.sha256) for crate in wanted}
+        if missing := [crate for crate, file in found.items() if file is None]:
+            found |= self.mirrors().cargo().fetch(missing, [*wanted, *beside])
+        return [file for crate in wanted if (file := found[crate])]
 
     def tree(self, package: Package) -> Tree:
         """The files inside a wheel, an sdist or a commit's archive."""

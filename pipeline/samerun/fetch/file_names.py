@@ -13,8 +13,10 @@ from packaging.version import Version
 
 from samerun.core.formats.locks import ImageSpec, Package, Source
 from samerun.core.plan.locks import parse_sdist_name
+from samerun.sources.cargo_workspaces import CRATE_NAME, CRATE_VERSION
 
 _CONDA_FILE = re.compile(r"(.+)-([^-]+)-([^-]+)\.(conda|tar\.bz2)")
+_CRATE_FILE = re.compile(rf"({CRATE_NAME})-({CRATE_VERSION})\.crate")
 
 
 class FileIdentity(NamedTuple):
@@ -25,7 +27,11 @@ class FileIdentity(NamedTuple):
 
 
 def identify(origin: str, file: str) -> FileIdentity | None:
-    """The identity of a file on a conda channel or a Python index. None if it is no package."""
+    """The identity of a file on a channel, an index or a registry. None if it is no package."""
+    if origin == "cargo":
+        found = _CRATE_FILE.fullmatch(file)
+        # A registry has one file for a version, whatever follows its `+`.
+        return FileIdentity((found[1], found[2].partition("+")[0]), found[2]) if found else None
     if origin == "conda":
         found = _CONDA_FILE.fullmatch(file)
         if not found:
@@ -48,6 +54,9 @@ def misnamed_in_image(spec: ImageSpec) -> Iterator[tuple[Package, str]]:
     for package in spec.wheels:
         if package.origin != "pypi" or not package.is_wheel:
             yield package, "it is installed as a wheel, but not locked as a wheel from an index"
+    for package in spec.crates or ():
+        if package.origin != "cargo":
+            yield package, "it is used as a crate, but not locked as one"
     for dependency in spec.sdists:
         package, git = dependency.sdist, dependency.git
         if git:
@@ -63,6 +72,9 @@ def misnamed_in_image(spec: ImageSpec) -> Iterator[tuple[Package, str]]:
 def names_its_release(package: Package) -> bool:
     """Whether the entry's `name` and `version` are those in its file name, however spelled."""
     identity = identify(package.origin, package.file)
+    if package.origin == "cargo":
+        found = _CRATE_FILE.fullmatch(package.file)
+        return found is not None and found.groups() == (package.name, package.version)
     try:
         stated = (
             (package.name.lower(), _conda_version(package.version))

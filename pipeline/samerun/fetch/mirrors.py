@@ -1,4 +1,4 @@
-"""Download archives from the user's pip and conda mirrors into the cache."""
+"""Download archives from the user's pip, conda and cargo mirrors into the cache."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -8,12 +8,15 @@ import httpx2
 
 from samerun.core.formats.locks import Package
 from samerun.errors import SamerunError
+from samerun.fetch.cargo import Cargo
+from samerun.fetch.cargo_program import find_cargo
 from samerun.fetch.client import Client, MirrorFailed
 from samerun.fetch.conda_settings import conda_mirror
 from samerun.fetch.index import Index
 from samerun.fetch.pip_settings import pip_mirror
 from samerun.fetch.repacking import ACCEPT_REPACKED, SAME_FILES, LockedFiles
 from samerun.fetch.settings import Mirror, ca_variable
+from samerun.sources.cargo_workspaces import Crate
 from samerun.store.cache import Cache
 from samerun.store.threads import lazily
 from samerun.store.tree import CHUNK, File, Spool
@@ -26,7 +29,7 @@ class WrongBytes(SamerunError):
 
 
 class Mirrors:
-    """The user's conda and pip mirrors. The settings of each are read when it is first used."""
+    """The user's conda, pip and cargo mirrors. Each one's settings are read at its first use."""
 
     def __init__(
         self, cache: Cache, locked_files: LockedFiles, note: Callable[[str], None]
@@ -36,9 +39,13 @@ class Mirrors:
         self.conda = lazily(lambda: Client(conda_mirror(), note))
         self.index = lazily(lambda: Index(Client(pip_mirror(), note), note))
         self.web = lazily(lambda: Client(_web(), note))
+        self.cargo = lazily(lambda: Cargo(cache, find_cargo(cache, self.conda, self.fetch, note)))
 
     def fetch(self, package: Package) -> File:
         """Download a locked archive from the first address that serves it with the right hash."""
+        if package.origin == "cargo":
+            crate = Crate.of(package)
+            return self.cargo().fetch([crate], [crate])[crate]
         client = self.conda() if package.origin == "conda" else self.index().client
         failures: list[SamerunError] = []
         for url in self._addresses(package, failures):

@@ -19,6 +19,7 @@ from samerun.fetch.archives import Archives
 from samerun.image.target import Target, glibc_for
 from samerun.image.wheels import wheel_metadata
 from samerun.lock.conda import has_compiler, solve_conda
+from samerun.lock.crates import CrateLocker
 from samerun.lock.existing import ExistingLocks
 from samerun.lock.pinning import Pinning
 from samerun.lock.placed import ForBuilds, Placed
@@ -66,6 +67,7 @@ class ImageSolver:
     _progress: Progress
     _preferences: Preferences
     _dependencies: Memo[Built] = field(default_factory=Memo)
+    _crates: CrateLocker = field(default_factory=CrateLocker)
     _under_way: list[str] = field(default_factory=list)
     _noted: Memo[None] = field(default_factory=Memo)
 
@@ -185,6 +187,10 @@ class ImageSolver:
         needs_git = origin.asks_git or (is_published and system.backend in SDIST_FROM_GIT)
         asked = [LOCAL_GIT] if needs_git else []
         programs = list(dict.fromkeys([*self._plan.programs_of(slot.check), *programs, *asked]))
+        earlier, conda_for = self._earlier.packages(*slot), partial(self._conda_packages, slot)
+        programs, crates = self._crates.lock(
+            self._archives, name, tree, origin.project, programs, earlier, conda_for
+        )
         requirements = parse_requirements(name, system.requires)
         # Only images of the runtime's platform can run. What the back end reports there is
         # assumed to hold on the other platforms too.
@@ -203,7 +209,7 @@ class ImageSolver:
             pinnings = [Pinning(pins, wanted.target) for pins in guide.asked.build_constraints]
             wanted = replace(wanted, asker="a build", pinnings=pinnings)
             spec = self._solve(slot, conda, wanted, guide)
-            return spec.model_copy(update={"auditwheel": auditwheel})
+            return spec.model_copy(update={"auditwheel": auditwheel, "crates": crates})
 
         def source_build() -> SourceBuild:
             return self._images.source_build(name, tree, solve(here), origin, self._plan.programs)

@@ -16,6 +16,7 @@ from samerun.core.plan.locks import Locks
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives, fetch_downloads, supply_dependency, supply_from_git
 from samerun.harness import Harness
+from samerun.project.crates import RustProject, why_crates_are_stale
 from samerun.project.files import ProjectFiles, read_patches
 from samerun.project.freshness import require_fresh
 from samerun.project.locks import LockFiles, stale_lock
@@ -83,11 +84,15 @@ def gather_inputs(
             if plan.settings(name).build_programs is None:
                 built = project_files(name, origin, tree)
                 _require_compilers(project, f"snapshot {name!r}", built, builders)
+            programs = [*plan.programs, *(plan.settings(name).build_programs or ())]
+            rust = RustProject(f"the snapshot {name!r}", tree, origin.project or "", programs)
+            _require_crates(project, archives, rust, builders)
             asks_git = any(locks.source(variant).needs_repository for variant in variants)
             checkout = files.snapshot_checkout(name, asks_git)
             local_sources[name] = _local_source(tree, checkout, origin.version)
 
     member_trees, member_sources, member_folders = {}, {}, {}
+    checked = set()
     for cell in cells:
         for name, member in locks.members(cell).items():
             key = (cell.snapshot, name)
@@ -103,6 +108,10 @@ def gather_inputs(
             builder = locks.member_builder(cell.variant, name)
             own_files = found_in(member.folder or "", tree)
             _require_compilers(project, f"member {name}", own_files, [builder])
+            if tree and (cell.variant, name) not in checked:
+                checked.add((cell.variant, name))
+                rust = RustProject(f"the member {name}", tree, member.folder or "", plan.programs)
+                _require_crates(project, archives, rust, [builder])
 
     manifests = {check: manifest_of(tree) for check, tree in inputs.items()}
     experiment = Experiment(
@@ -155,6 +164,14 @@ def _require_compilers(project: Project, label: str, tree: Tree, builders: list[
         wanted = set(compilers(tree, system))
         if any(wanted - {package.name for package in builder.conda} for builder in builders):
             raise stale_lock(project, f"the {label} now has code to compile")
+
+
+def _require_crates(
+    project: Project, archives: Archives, rust: RustProject, builders: list[ImageSpec]
+) -> None:
+    """Report a stale lock if a project now needs other crates, or another release of Rust."""
+    if not project.is_unpacked and (why := why_crates_are_stale(rust, builders, archives)):
+        raise stale_lock(project, why)
 
 
 def _check_inputs(files: ProjectFiles, check: str) -> Tree:

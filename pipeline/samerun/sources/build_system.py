@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from samerun.errors import SamerunError
 from samerun.sources.poetry_versions import specifiers
+from samerun.sources.rust import uses_rust
 from samerun.store.tree import File, Link, Tree, files_of, folders_of, found_in, placed_in
 
 _NOT_BUILT = re.compile(r"(^|/)(tests?|testing|docs?|examples?|benchmarks?)/")
@@ -20,6 +21,7 @@ _BUILD_SCRIPTS = {"setup.py", "pdm_build.py", "CMakeLists.txt", "meson.build", "
 # A parent folder, or code of the project's own that its build runs.
 _LOOKS_AROUND = re.compile(
     rb"\.\.|:parent|backend-path|hooks|cmdclass|\battr\b|\bscript\s*=|\bbuild\s*=|\"(code|call)\""
+    rb"|maturin|setuptools[-_]rust"  # cargo looks for a workspace in every folder above
 )
 
 
@@ -108,6 +110,9 @@ def compilers(tree: Tree, system: BuildSystem) -> list[str]:
     }
     # CMake looks for both compilers unless told otherwise, even in a project of headers alone.
     uses_cmake = any(each.lower().startswith(("cmake", "scikit")) for each in system.requires)
+    rust = ["rust"] if uses_rust(tree, system.requires) else []
     if suffixes & {"cc", "cpp", "cxx", "pyx"} or (uses_cmake and "CMakeLists.txt" in tree):
-        return ["gcc", "gxx"]
-    return ["gcc"] if "c" in suffixes or any(map(_GENERATES_C.match, system.requires)) else []
+        return ["gcc", "gxx", *rust]
+    if rust or "c" in suffixes or any(map(_GENERATES_C.match, system.requires)):
+        return ["gcc", *rust]
+    return []

@@ -20,6 +20,8 @@ def package_url(package: Package) -> str:
         build = quote(package.file.removesuffix(f".{kind}").rpartition("-")[2], safe="")
         qualifiers = f"build={build}&channel=conda-forge&subdir={package.subdir}&type={kind}"
         return f"pkg:conda/{name}@{version}?{qualifiers}"
+    if package.origin == "cargo":  # in this type of purl, a name keeps its capitals
+        return f"pkg:cargo/{quote(package.name)}@{version}"
     return f"pkg:generic/{name}@{version}"
 
 

@@ -1,4 +1,4 @@
-"""Hold a bundle's locked hashes against the user's own indexes, conda channel and clones.
+"""Hold a bundle's locked hashes against the user's own indexes, conda channel, registry and clones.
 
 A signer chooses both the hashes in a lock and, in a full bundle, the bytes that have them. Only
 a source that the user chose can say whether those are upstream's.
@@ -16,7 +16,7 @@ from samerun.errors import Refused, SamerunError
 from samerun.fetch.archives import Archives, commit_archive, dependency_archive
 from samerun.fetch.file_names import misnamed_in_image, names_its_commit
 from samerun.reporting.descriptions import Unchecked, unchecked_sentences
-from samerun.rerun.upstream.decision import Contradicted, judge
+from samerun.rerun.upstream.decision import Contradicted, judge, tool_of
 from samerun.sources import git
 from samerun.store.progress import Progress
 
@@ -98,7 +98,7 @@ def _check_packages(
         cause = f"{first.cause}. The bundle locks the SHA-256 {first.package.sha256}"
         if others:
             cause += f". Also not upstream's: {short_list(other.package.file for other in others)}"
-        tool = "conda" if first.package.origin == "conda" else "pip"
+        tool = tool_of(first.package.origin)
         next_step = (
             f"{_DISTRUST} If the file comes from another source that you trust, or your mirror "
             f"lacks or repacks it, name that source in {tool}'s settings."

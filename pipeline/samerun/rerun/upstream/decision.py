@@ -103,4 +103,9 @@ def judge(package: Package, answers: Sequence[Answer]) -> Unchecked | Contradict
 
 def place_of(origin: str) -> str:
     """What messages call the server of such packages."""
-    return "conda channel" if origin == "conda" else "index"
+    return {"conda": "conda channel", "cargo": "crate registry"}.get(origin, "index")
+
+
+def tool_of(origin: str) -> str:
+    """The program whose settings say where such packages come from."""
+    return origin if origin in ("conda", "cargo") else "pip"

@@ -21,6 +21,7 @@ from samerun.fetch.archives import DOWNLOADS_AT_ONCE, Archives
 from samerun.fetch.client import Client, Declined, MirrorFailed
 from samerun.fetch.index import Index
 from samerun.fetch.repodata import Listing
+from samerun.rerun.upstream.crates import ask_registry
 from samerun.rerun.upstream.deadline import LEAST_BYTES, DeadlineTransport
 from samerun.rerun.upstream.decision import (
     Answer,
@@ -29,6 +30,7 @@ from samerun.rerun.upstream.decision import (
     of_file,
     of_release,
     place_of,
+    tool_of,
     worth_hashing,
 )
 from samerun.store.progress import Advance
@@ -41,7 +43,7 @@ _FAILURES = (SamerunError, OSError)
 
 def _unusable_settings(origin: str) -> str:
     """The reason to publish if the user's settings for such packages are at fault."""
-    return f"{'conda' if origin == 'conda' else 'pip'}'s settings cannot be used"
+    return f"{tool_of(origin)}'s settings cannot be used"
 
 
 class PackageServer(ABC):
@@ -208,9 +210,8 @@ def ask_servers(
     archives: Archives, packages: Sequence[Package], platform: str, advance: Advance
 ) -> ServerAnswers:
     """Ask about each file until one server confirms it. Silent servers are waited for together."""
-    groups = [
-        [package for package in packages if package.origin == kind] for kind in ("pypi", "conda")
-    ]
+    origins = ("pypi", "conda", "cargo")
+    groups = [[package for package in packages if package.origin == kind] for kind in origins]
     parts = in_parallel(
         lambda group: _ask(archives, group, platform, advance), [*filter(None, groups)], len(groups)
     )
@@ -225,6 +226,10 @@ def _ask(
 ) -> ServerAnswers:
     """Like `ask_servers`, for packages of one origin."""
     first = packages[0]
+    if first.origin == "cargo":
+        asked = ServerAnswers(*ask_registry(archives, packages))
+        advance(len(packages))
+        return asked
     try:
         servers = _servers(archives, first, platform)
     except _FAILURES as failure:

@@ -1,0 +1,119 @@
+"""Find a cargo to run on the host: the user's own, or else the newest in their conda channel."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import rattler
+from conda_package_streaming.package_streaming import stream_conda_component
+
+from samerun.core.formats.locks import Package
+from samerun.errors import SamerunError
+from samerun.fetch.client import Client, MirrorFailed
+from samerun.fetch.repodata import Listing
+from samerun.store.cache import Cache
+from samerun.store.tree import File
+
+OLDEST = (1, 84)  # the first that can choose crates for another release of Rust than its own
+
+_INSTALL = f"Install Rust {OLDEST[0]}.{OLDEST[1]} or later, so that `cargo` is on PATH."
+# cargo asks rustc for its version, even if it compiles nothing.
+_NEEDED = re.compile(r"bin/(cargo|rustc)|lib/lib(rustc_driver|LLVM|std)[^/]*")
+
+
+@dataclass(frozen=True)
+class CargoProgram:
+    """A cargo on the host, with the variables that it needs besides the user's."""
+
+    path: str
+    variables: dict[str, str] = field(default_factory=dict)
+
+    def run(self, *arguments: str, **variables: str) -> subprocess.CompletedProcess[str]:
+        """Run cargo in the root folder.
+
+        cargo and rustup obey files in their working folder and above it. In the root, those can
+        only be the machine's own, even if samerun's cache lies inside a project.
+        """
+        fixed = {"CARGO_HOME": str(cargo_home()), "RUSTUP_AUTO_INSTALL": "0"}
+        return subprocess.run(
+            [self.path, *arguments],
+            cwd=os.path.abspath(os.sep),
+            env=os.environ | fixed | self.variables | variables,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+        )
+
+    def is_usable(self) -> bool:
+        try:
+            version = re.match(r"cargo (\d+)\.(\d+)", self.run("--version").stdout)
+        except OSError:
+            return False
+        return version is not None and (int(version[1]), int(version[2])) >= OLDEST
+
+
+def cargo_home() -> Path:
+    """The folder of the user's cargo settings, where cargo also keeps what it downloads."""
+    return Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo").absolute()
+
+
+def find_cargo(
+    cache: Cache,
+    channel: Callable[[], Client],
+    fetch: Callable[[Package], File],
+    note: Callable[[str], None],
+) -> CargoProgram:
+    """The host's cargo if it is new enough. No lock has a say in which other one is taken."""
+    found = shutil.which("cargo")
+    if found and (own := CargoProgram(os.path.abspath(found))).is_usable():
+        return own
+    try:
+        package = _newest_rust(cache, channel())
+        archive = cache.find(package.sha256) or fetch(package)
+    except SamerunError as error:
+        raise SamerunError(
+            f"No cargo was found to fetch crates. {error.problem}", _INSTALL
+        ) from None
+    note(f"Crates are fetched with the cargo of conda-forge's Rust {package.version}.")
+    folder = _unpack(package, archive, cache.scratch)
+    program = CargoProgram(str(folder / "bin/cargo"), {"RUSTC": str(folder / "bin/rustc")})
+    if not program.is_usable():
+        raise SamerunError(f"The cargo in {package.file} is too old, or cannot run here.", _INSTALL)
+    return program
+
+
+def _newest_rust(cache: Cache, client: Client) -> Package:
+    subdir = str(rattler.Subdir.current())
+    failure = SamerunError(f"The conda channel has no Rust for {subdir}.", _INSTALL)
+    for url in client.mirror.urls if subdir in ("linux-64", "linux-aarch64") else ():
+        try:
+            listing = client.listings.get(
+                f"{url}/{subdir}", partial(Listing, client, cache, url, subdir)
+            )
+            records = listing.records(rattler.PackageName("rust"))
+        except MirrorFailed as error:
+            failure = error
+            continue
+        if usable := [record for record in records if record.sha256 and record.size]:
+            newest = max(usable, key=lambda record: (record.version, record.build_number))
+            fields = {"origin": "conda", "name": "rust", "version": str(newest.version)}
+            place = {"subdir": subdir, "file": newest.file_name}
+            content = {"size": newest.size, "sha256": newest.sha256.hex()}
+            return Package.model_validate(fields | place | content)
+    raise failure
+
+
+def _unpack(package: Package, archive: File, scratch: Path) -> Path:
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    with open(archive.holder, "rb") as stream:
+        for tar, member in stream_conda_component(package.file, stream, "pkg"):
+            if _NEEDED.fullmatch(member.name):
+                tar.extract(member, folder, filter="data")
+    return folder
