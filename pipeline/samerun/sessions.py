@@ -41,9 +41,10 @@ def register(plan: str | Path = "samerun.toml", *, prefix: str = "") -> None:
 
         def run(session: nox.Session) -> None:
             arguments = session.posargs
-            if takes_bundle and not arguments:
+            if takes_bundle and arguments[:1] in ([], ["--file"]):
                 # The plan's own bundle, under the key that `release` uses by itself.
-                arguments = [str(project.default_bundle), "--trust", f"{personal_key_path()}.pub"]
+                own = [str(project.default_bundle), "--trust", f"{personal_key_path()}.pub"]
+                arguments = [*own, *arguments]
             samerun(session, *command, *arguments)
 
         run.__doc__ = summary
