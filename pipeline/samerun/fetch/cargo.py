@@ -17,7 +17,7 @@ import tomli_w
 
 from samerun.core.text import origins_only, without_secrets
 from samerun.errors import SamerunError
-from samerun.fetch.cargo_program import CargoProgram, cargo_home
+from samerun.fetch.cargo_program import CargoProgram
 from samerun.sources.cargo_workspaces import DEFAULT_SOURCE, Crate, locked_crates
 from samerun.sources.rust import MANIFEST, Table
 from samerun.store.cache import Cache
@@ -125,7 +125,7 @@ class Cargo:
             f"cargo fetched no {crate.file}.",
             "Check that your own cargo settings name a registry, and no folder or patch for it.",
         )
-        for folder in sorted(cargo_home().glob("registry/cache/*")):
+        for folder in sorted(self._program.home.glob("registry/cache/*")):
             try:
                 with suppress(FileNotFoundError), open(folder / crate.file, "rb") as stream:
                     return self._cache.add(read_chunks(stream), accept)

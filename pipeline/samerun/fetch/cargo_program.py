@@ -32,6 +32,7 @@ class CargoProgram:
     """A cargo on the host, with the variables that it needs besides the user's."""
 
     path: str
+    home: Path  # has its settings, and what it downloads
     variables: dict[str, str] = field(default_factory=dict)
 
     def run(self, *arguments: str, **variables: str) -> subprocess.CompletedProcess[str]:
@@ -40,7 +41,7 @@ class CargoProgram:
         cargo and rustup obey files in their working folder and above it. In the root, those can
         only be the machine's own, even if samerun's cache lies inside a project.
         """
-        fixed = {"CARGO_HOME": str(cargo_home()), "RUSTUP_AUTO_INSTALL": "0"}
+        fixed = {"CARGO_HOME": str(self.home), "RUSTUP_AUTO_INSTALL": "0"}
         return subprocess.run(
             [self.path, *arguments],
             cwd=os.path.abspath(os.sep),
@@ -59,11 +60,6 @@ class CargoProgram:
         return version is not None and (int(version[1]), int(version[2])) >= OLDEST
 
 
-def cargo_home() -> Path:
-    """The folder of the user's cargo settings, where cargo also keeps what it downloads."""
-    return Path(os.environ.get("CARGO_HOME") or Path.home() / ".cargo").absolute()
-
-
 def find_cargo(
     cache: Cache,
     channel: Callable[[], Client],
@@ -71,8 +67,8 @@ def find_cargo(
     note: Callable[[str], None],
 ) -> CargoProgram:
     """The host's cargo if it is new enough. No lock has a say in which other one is taken."""
-    found = shutil.which("cargo")
-    if found and (own := CargoProgram(os.path.abspath(found))).is_usable():
+    found, home = shutil.which("cargo"), _home(cache.scratch)
+    if found and os.path.isabs(found) and (own := CargoProgram(found, home)).is_usable():
         return own
     try:
         package = _newest_rust(cache, channel())
@@ -83,7 +79,7 @@ def find_cargo(
         ) from None
     note(f"Crates are fetched with the cargo of conda-forge's Rust {package.version}.")
     folder = _unpack(package, archive, cache.scratch)
-    program = CargoProgram(str(folder / "bin/cargo"), {"RUSTC": str(folder / "bin/rustc")})
+    program = CargoProgram(str(folder / "bin/cargo"), home, {"RUSTC": str(folder / "bin/rustc")})
     if not program.is_usable():
         raise SamerunError(f"The cargo in {package.file} is too old, or cannot run here.", _INSTALL)
     return program
@@ -117,3 +113,9 @@ def _unpack(package: Package, archive: File, scratch: Path) -> Path:
             if _NEEDED.fullmatch(member.name):
                 tar.extract(member, folder, filter="data")
     return folder
+
+
+def _home(scratch: Path) -> Path:
+    """The user's cargo folder. A relative one would let a project choose the settings."""
+    home = Path(os.environ.get("CARGO_HOME") or os.path.expanduser("~/.cargo"))
+    return home if home.is_absolute() else scratch / "cargo"
