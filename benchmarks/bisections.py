@@ -81,6 +81,8 @@ def flask(folder: Path, _: argparse.Namespace) -> Rows:
     plan.write_text(re.sub(r"(?m)^pins = .*", public, plan.read_text()))
     call(folder, *GIT, "add", "samerun.toml")
     yield "Flask, from its uv.lock", bisect(folder, "--good", "HEAD")
+    # With a new cache, samerun would not know the first search's files for its own.
+    call(folder, *GIT, "clean", "-fdx")
     yield "Flask, from a date", bisect(folder, "--good", "2026-03-01")
 
 
