@@ -33,6 +33,8 @@ _IPYTHON_NAME = re.compile(r"\bget_ipython\(|^\s*(from|import) IPython\b", re.MU
 
 
 class CodeCell(NamedTuple):
+    """One cell of a notebook that holds code."""
+
     source: str
     may_fail: bool
 

@@ -15,6 +15,8 @@ _MOST_FRAMES = 30
 
 
 class Frame(NamedTuple):
+    """One call in a stack that faulthandler has written."""
+
     file: str
     line: str
     function: str
