@@ -22,7 +22,7 @@ HARNESSES = frozenset(
         "sha256:b76f5d9191dd1040c9c4d344b50731d990cf9ebee641d51048d20dc35e96dafd",
         "sha256:e2674685ab311e25c717f9e58fa2046a63f52f4efb1dc2ac5d3e389d212aa723",
         "sha256:621341b9bdb4892766e9fde625c86acdcc01d655a1bf6efb526632cd2b286096",
-        "sha256:ed51e42f0b4519b4766af893faac0b6344216323c8a81fd03cff00b38414a7de",
+        "sha256:59f3826ce7386078a0ad6db8298c86d9bcd092e42cbb1c6abd8bd204d5b74058",
     }
 )
 # For each platform and layout of glibc, with and without a compiler. None is ever removed.
