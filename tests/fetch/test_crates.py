@@ -177,7 +177,7 @@ def test_a_workspace_is_resolved_with_its_members_and_patches(registry, archives
     """
     files = {
         "Cargo.toml": cargo_toml(rest=top),
-        "fork/Cargo.toml": cargo_toml("mine"),
+        "fork/Cargo.toml": cargo_toml("mine", '[dev-dependencies]\nlost = "1"'),
         "parts/a/Cargo.toml": cargo_toml("a", '[dev-dependencies]\ntool = "1"'),
         "parts/a/tests/Cargo.toml": cargo_toml("b", '[dependencies]\nlost = "1"'),
     }

@@ -104,6 +104,18 @@ def test_a_lock_that_lacks_a_requirement_is_not_taken_as_it_is(tree, line, is_lo
     assert found.is_locked() == is_locked
 
 
+def test_a_lock_need_not_have_the_extras_of_a_package_outside_the_workspace(tree):
+    extras = '[dependencies]\na = { version = "1", optional = true }\n[dev-dependencies]\nb = "1"'
+    files = {
+        "Cargo.toml": cargo_toml(rest='[dependencies]\ncore.path = "core"'),
+        "Cargo.lock": cargo_lock(),
+        "core/Cargo.toml": cargo_toml("core", extras),
+    }
+    assert workspaces("p", tree(files), "")[0].is_locked()
+    files["Cargo.toml"] += "[workspace]"
+    assert not workspaces("p", tree(files), "")[0].is_locked()
+
+
 @pytest.mark.parametrize(
     ("files", "said"),
     [

@@ -65,6 +65,7 @@ class Workspace:
     name: str  # what messages call the tree
     locked: dict[Crate, str] | None  # those in Cargo.lock, each with its `source`
     packages: dict[str, Table]  # by folder: the manifest, with only what decides its crates
+    members: set[str]  # cargo resolves all features and dev-dependencies only of these packages
     patches: Table
 
     def is_locked(self) -> bool:
@@ -72,8 +73,8 @@ class Workspace:
         if self.locked is None:
             return False
         patched = {patch.get("package", key) for key, patch in self.patches.items()}
-        for manifest in self.packages.values():
-            for key, dependency in _dependencies(manifest):
+        for folder, manifest in self.packages.items():
+            for key, dependency in _dependencies(manifest, folder in self.members):
                 name = dependency.get("package", key)
                 if "path" in dependency or name in patched:
                     continue
@@ -84,8 +85,9 @@ class Workspace:
 
     def outline(self) -> dict[str, Table]:
         """Manifests, by folder, that resolve as the workspace does and name no code or address."""
-        places = [_place(folder) for folder in sorted(self.packages)]
-        top: Table = {"workspace": {"members": places, "resolver": "2"}}
+        members = sorted(map(_place, self.members))
+        others = sorted(map(_place, self.packages.keys() - self.members))
+        top: Table = {"workspace": {"members": members, "exclude": others, "resolver": "2"}}
         if self.patches:
             top["patch"] = {DEFAULT_SOURCE: self.patches}
         return {"": top} | {_place(folder): self.packages[folder] for folder in self.packages}
@@ -156,20 +158,32 @@ class _Reader:
 
     def workspace(self, root: str, built: str) -> Workspace:
         locked = self._locked(joined(root, "Cargo.lock"))
+        packages: dict[str, Table] = {}
+        members: set[str] = set()
         ahead = [built, root, *self._members(root)]
+        others: list[str] = []
+        while ahead:
+            folder = ahead.pop()
+            if folder in members or "package" not in self._manifest(folder):
+                continue
+            if self.root_of(folder) == root:
+                members.add(folder)
+                packages[folder] = self._package(folder, ahead, locked is not None, is_member=True)
+            else:
+                others.append(folder)
         patches = {}
         for key, patch in table(table(self._manifest(root), "patch"), DEFAULT_SOURCE).items():
             # Cargo.lock has said whether a patch from Git is in use.
             is_needed = locked is None or "path" in _as_table(patch)
-            kept = self._dependency(root, key, patch, ahead) if is_needed else None
+            kept = self._dependency(root, key, patch, others) if is_needed else None
             if kept and "path" in kept:
                 patches[key] = kept | {"path": kept["path"].removeprefix("../")}
-        packages: dict[str, Table] = {}
-        while ahead:
-            folder = ahead.pop()
-            if folder not in packages and "package" in self._manifest(folder):
-                packages[folder] = self._package(folder, root, ahead, locked is not None)
-        return Workspace(self.name, locked, packages, patches)
+        while others:
+            if (folder := others.pop()) not in packages:
+                packages[folder] = self._package(
+                    folder, others, locked is not None, is_member=False
+                )
+        return Workspace(self.name, locked, packages, members, patches)
 
     def _manifest(self, folder: str) -> Table:
         return read_toml(self.name, self.tree, joined(folder, MANIFEST))
@@ -213,41 +227,34 @@ class _Reader:
                 return True
         return False
 
-    def _package(self, folder: str, root: str, ahead: list[str], has_lock: bool) -> Table:
+    def _package(self, folder: str, ahead: list[str], has_lock: bool, is_member: bool) -> Table:
         """The package's manifest for the outline. Its local dependencies are added to `ahead`."""
-        manifest, own_root = self._manifest(folder), self.root_of(folder)
-        shared = table(self._manifest(own_root), "workspace")
+        manifest, root = self._manifest(folder), self.root_of(folder)
+        shared = table(self._manifest(root), "workspace")
         package = table(manifest, "package")
         version = package.get("version", "0.0.0")
         if isinstance(version, dict):
             version = table(shared, "package").get("version", "0.0.0")
-        outline: Table = {
+        targets: dict[str, Table] = {}
+        for target, kind, key, settings in _declared(manifest):
+            base = folder
+            if settings.get("workspace"):
+                inherited = _as_table(table(shared, "dependencies").get(key))
+                features = _strings(inherited, "features") + _strings(settings, "features")
+                base, settings = root, settings | inherited | {"features": features}
+            kept: Table | None = None
+            if kind == "dev-dependencies" and not is_member:
+                kept = {"version": "*"}  # it is never resolved, but a feature may name it
+            elif not has_lock or settings.keys().isdisjoint(["git", "registry", "registry-index"]):
+                kept = self._dependency(base, key, settings, ahead)
+            if kept:
+                targets.setdefault(target, {}).setdefault(kind, {})[key] = kept
+        return {
             "package": {"name": str(package.get("name")), "version": str(version)},
             "lib": {"name": "outline", "path": "lib.rs"},
             "features": table(manifest, "features"),
-            "target": {},
+            "target": targets,
         }
-        # Cargo resolves for all targets at once, so each needs only a name of its own.
-        parts = [manifest, *table(manifest, "target").values()]
-        for number, part in enumerate(part for part in parts if isinstance(part, dict)):
-            for kind in _KINDS:
-                if kind == "dev-dependencies" and own_root != root:
-                    continue
-                kept = {}
-                for key, stated in (
-                    table(part, kind.replace("-", "_")) | table(part, kind)
-                ).items():
-                    base, settings = folder, _as_table(stated)
-                    if settings.get("workspace"):
-                        inherited = _as_table(table(shared, "dependencies").get(key))
-                        features = _strings(inherited, "features") + _strings(settings, "features")
-                        base, settings = own_root, settings | inherited | {"features": features}
-                    if has_lock and settings.keys() & {"git", "registry", "registry-index"}:
-                        continue
-                    if dependency := self._dependency(base, key, settings, ahead):
-                        kept[key] = dependency
-                outline["target"].setdefault(f"target-{number}", {})[kind] = kept
-        return outline
 
     def _dependency(self, base: str, key: str, stated: object, ahead: list[str]) -> Table | None:
         settings = _as_table(stated)
@@ -286,10 +293,23 @@ def _is_excluded(root: str, workspace: Table, folder: str) -> bool:
     return lists("exclude") and not lists("members")
 
 
-def _dependencies(outline: Table) -> Iterator[tuple[str, Table]]:
-    for target in outline["target"].values():
-        for dependencies in target.values():
-            yield from dependencies.items()
+def _declared(manifest: Table) -> Iterator[tuple[str, str, str, Table]]:
+    """Yield the target, kind, key and settings of each dependency in a Cargo.toml.
+
+    cargo resolves for all targets at once, so each needs only a name of its own.
+    """
+    targets = table(manifest, "target")
+    for number, part in enumerate([manifest, *(table(targets, key) for key in targets)]):
+        for kind in _KINDS:
+            for key, stated in (table(part, kind.replace("-", "_")) | table(part, kind)).items():
+                yield f"target-{number}", kind, key, _as_table(stated)
+
+
+def _dependencies(manifest: Table, is_member: bool) -> Iterator[tuple[str, Table]]:
+    """Yield the dependencies that any Cargo.lock with this package must have."""
+    for _, kind, key, settings in _declared(manifest):
+        if is_member or not (kind == "dev-dependencies" or settings.get("optional")):
+            yield key, settings
 
 
 def _may_fit(requirement: str, version: str) -> bool:
