@@ -89,6 +89,7 @@ def test_a_secret_that_only_the_build_makes(project):
             return buildapi.build_wheel(*arguments)
     """
     settings = pyproject("demo", ["flit_core"], "make").replace("[p", 'backend-path = ["."]\n[p')
+    settings += '\n[tool.flit.sdist]\ninclude = ["make.py"]'
     project.plan(HEAD, HERE, ANY_CHECK)
     commit(project, LIBRARY | {"make.py": backend, "pyproject.toml": settings})
     said = refusal(project)

@@ -224,7 +224,10 @@ class _Trial:
             # A wheel's cell had no pytest settings or conftest.py of the project's, and gets none.
             wheels = set()
             for cell, result in self.bundle.cells.items():
-                if result.source.archive and result.source.archive.is_wheel:
+                archive = result.source.archive
+                if (archive and archive.is_wheel) or self.bundle.experiment.plan.origin(
+                    cell.snapshot
+                ).wheels:
                     wheels.add(cell.snapshot)
             results = self._run(stages, replace(inputs, wheel_only=wheels), cells, "against")
             without_claim = plan.model_copy(update={"claim": None})

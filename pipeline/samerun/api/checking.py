@@ -66,7 +66,7 @@ class Verification:
             "sums_digest": self.sums_digest,
             "rerun_of": self.rerun_of,
             "compared": self.compared and self.compared.result,
-            "snapshots": {name: each.model_dump() for name, each in self.snapshots.items()},
+            "snapshots": {name: _state(state) for name, state in self.snapshots.items()},
             "distributions": [*map(distribution_document, self.distributions)],
             "full": self.full,
             "rules": self.rules,
@@ -112,6 +112,10 @@ class Explanation:
             "trusted": self.signer.is_trusted,
             "cells": [asdict(cell) for cell in self.cells],
         }
+
+
+def _state(state: ReleasedSnapshot) -> dict[str, Any]:
+    return state.model_dump(exclude=None if state.artifacts else {"artifacts"})
 
 
 def policy_for(trust: Trust, sigstore_config: AnyPath | None, signs: bool = False) -> TrustPolicy:

@@ -117,6 +117,8 @@ def describe_state(plan: Plan, name: str, state: ReleasedSnapshot, is_rerun: boo
         return f"{version}not from any commit"
     edits = "with uncommitted edits" if state.edited else "with no uncommitted edits"
     edits = "patched" if plan.snapshots[name].base else edits
+    if state.artifacts:
+        edits += ", and with files that Git ignores"
     source = ", says the original" if is_rerun else ""
     return f"{version}commit {state.commit}, {edits}{source}"
 
