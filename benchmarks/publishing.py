@@ -34,7 +34,7 @@ CASES = {
     "itsdangerous": Case("2.2.0", "e0050c0b7da1eea5", "import itsdangerous"),
     "markupsafe": Case("3.0.4", "2e9ad7dd851bf45f", "import markupsafe._speedups"),
     "kiwisolver": Case(
-        "1.5.1", "f1303ef2eec81262", "import kiwisolver; kiwisolver.Solver().dumps()"
+        "1.4.9", "c3b22c26c6fd6811", "import kiwisolver; kiwisolver.Solver().dumps()"
     ),
     "pyyaml": Case(
         "6.0.5",

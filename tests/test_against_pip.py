@@ -57,6 +57,8 @@ def released(make_project, workspace):
     plan.plan(
         HEAD,
         *(f'snapshots.{each.name}.path = "{each.name}/{each.below}"' for each in PROJECTS),
+        # Like pip, build the tree. Some of these projects cannot be built without Git.
+        *(f"snapshots.{each.name}.sdist = false" for each in PROJECTS),
         '[checks.list]\noutputs = "files.json"',
         f'command = ["python", "-c", {json.dumps(LIST_ENVIRONMENT)}, "/out/files.json"]',
     )

@@ -51,6 +51,13 @@ def test_an_sdist_that_does_not_build_stops_the_release(project):
     project.samerun("release")
 
 
+def test_a_wheel_that_lacks_the_whole_package_stops_the_release(project):
+    setup = "# Private :: Do Not Upload\n__import__('setuptools').setup(name='tiny', packages=[])"
+    commit(project, {"setup.py": setup, "tiny/__init__.py": ""})
+    project.plan(HEAD, HERE, python_check("import tiny"))
+    assert "Have the back end pack tiny" in project.samerun("release", status=2).err
+
+
 def test_all_pythons_test_one_pure_wheel_from_one_sdist(project):
     commit(project, FILES)
     project.plan('name = "demo"\npython = ["3.11", "3.12"]', HERE, python_check("import tiny"))

@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -99,6 +100,14 @@ class TestEarlierFiles:
         with pytest.raises(SamerunError, match=f"but it has {wheel.name}. "):
             folder.write({WHEEL: [b"new"]})
         assert wheel.read_bytes() == b"edited"
+
+    def test_a_wheel_among_a_snapshots_sources_is_kept(self, folder):
+        (folder.path / "other-2.0-py3-none-any.whl").write_text("theirs")
+        with zipfile.ZipFile(folder.bundle.with_name("demo-earlier.zip"), "a") as bundle:
+            top = bundle.namelist()[0].partition("/")[0]
+            bundle.writestr(f"{top}/sources/here/upload/other-2.0-py3-none-any.whl", "theirs")
+        with pytest.raises(SamerunError, match="but it has other-"):
+            folder.replaceable_files()
 
     def test_they_stay_if_a_new_file_cannot_be_written(self, folder):
         before = files_in(folder.path)

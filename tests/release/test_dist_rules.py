@@ -145,6 +145,12 @@ def test_a_large_file_gets_a_warning_and_a_zip_bomb_is_refused(tmp_path):
     assert "ZIP bomb" in fault.cause
 
 
+def test_a_manylinux_tag_that_auditwheel_has_not_confirmed_is_refused(tmp_path):
+    wheel = candidate(make_wheel(tmp_path, "demo", "1.0", tag="py3-none-manylinux2014_x86_64"))
+    assert names(tmp_path, wheel) == [wheel.name]
+    assert "Repair it." in refusal(tmp_path, replace(wheel, is_audited=False))
+
+
 def test_equal_files_are_chosen_once(tmp_path):
     wheel = make_wheel(tmp_path, "demo", "1.0")
     copies = [candidate(wheel), candidate(wheel, python="3.12"), candidate(wheel, "oldest")]

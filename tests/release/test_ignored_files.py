@@ -10,7 +10,9 @@ import pytest
 
 from samerun.project.files import ProjectFiles
 from samerun.project.plan import Project
+from samerun.release.ignored import _ignore_file
 from samerun.release.ignored_candidates import sample
+from samerun.sources.disk import files_without_clutter
 from support.small_projects import (
     ANY_CHECK,
     HEAD,
@@ -28,7 +30,7 @@ USED_CHECKOUT = [
     *(".venv/lib/a.py", "env/pyvenv.cfg", "env/lib/a.py", ".tox/py/a.py", ".coverage", ".env"),
     *("dist/tiny-0.9.tar.gz", "htmlcov/index.html", "docs/_build/html/index.html"),
     *("src/tiny.egg-info/PKG-INFO", "src/tiny/__pycache__/a.pyc", "src/tiny/.DS_Store"),
-    *("src/tiny/a.py~", "src/tiny/node_modules/a/a.js", "target/CACHEDIR.TAG", "target/a"),
+    *("src/tiny/a.py~", "web/node_modules/a/a.js", "target/CACHEDIR.TAG", "target/a"),
 ]
 SOURCES = {
     "README.md": "Tiny.\n",
@@ -128,6 +130,21 @@ def test_a_probe_that_does_not_build_is_admitted(project):
     used_checkout(project, {"pyproject.toml": SETUPTOOLS, "setup.py": script})
     said = " ".join(project.samerun("release").err.split())
     assert re.search("could not tell whether the snapshot .here. lacks .*JSONDecodeError", said)
+
+
+def test_node_modules_count_only_inside_a_package(project):
+    write_files(
+        project, dict.fromkeys(["a/__init__.py", "a/b/node_modules/c", "node_modules/d"], "")
+    )
+    found = set(files_without_clutter(project.folder, lambda _: False))
+    assert found == {"a/__init__.py", "a/b/node_modules/c"}
+
+
+def test_a_linked_ignore_file_is_not_read(project, tmp_path):
+    (tmp_path / "private").write_text("secret")
+    project.git("init")
+    (project.folder / ".gitignore").symlink_to(tmp_path / "private")
+    assert _ignore_file(project.folder) is None
 
 
 def test_a_large_folder_does_not_crowd_out_a_small_one():

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from samerun.release.imports import _SCRIPT, top_level_modules
+from samerun.release.imports import _SCRIPT, forgotten_modules, top_level_modules
 from support.small_projects import ANY_CHECK, HEAD, bundle_of
 from support.wheels import make_wheel
 
@@ -64,6 +64,13 @@ def test_a_namespace_package_stands_for_its_first_regular_packages():
         *("a.libs/libz.so", "libz.so", "a-stubs/__init__.py", "a.pth", "__main__.py", "data/a.txt"),
     ]
     assert top_level_modules(paths) == ["a", "bare.core", "d", "e", "zone.x.y"]
+
+
+def test_a_module_that_the_wheel_forgot_is_imported_too():
+    sources = ["my_tiny/__init__.py", "src/other/__init__.py", "tests/__init__.py", "setup.py"]
+    assert forgotten_modules("my-tiny", sources, []) == ["my_tiny", "other"]
+    assert forgotten_modules("my-tiny", sources, ["tests"]) == ["my_tiny"]
+    assert forgotten_modules("my-tiny", sources, ["my_tiny.part"]) == []
 
 
 def test_an_import_that_takes_too_long_fails(tmp_path):

@@ -141,6 +141,7 @@ PROGRAM = package("a-b-1.0-0.conda", origin="conda", subdir="linux-64")
         ("wheels", package(), {"origin": "git"}),
         ("wheels", package(), {"file": SIBLINGS[2]}),
         ("wheels", package(), {"version": "2"}),
+        ("auditwheel", package(), {"origin": "git"}),
         ("sdists", package(SIBLINGS[2]), {"origin": "git"}),
         ("sdists", package(SIBLINGS[2]), {"file": OWN[0]}),
         ("conda", PROGRAM, {"subdir": None}),

@@ -39,7 +39,8 @@ def test_rust_is_added_if_the_back_end_compiles_it(tree, files, expected):
     ("files", "expected"),
     [
         ({"Cargo.toml": ""}, ["Cargo.toml"]),
-        ({}, ["a", "b"]),
+        ({}, []),
+        ({"pyproject.toml": "build-system.requires = ['maturin']"}, ["a", "b"]),
         ({"pyproject.toml": 'tool.maturin.manifest-path = "./b/Cargo.toml"'}, ["b"]),
         ({"pyproject.toml": '[[tool.setuptools-rust.bins]]\npath = "a/Cargo.toml"'}, ["a"]),
         ({"setup.py": 'RustExtension("m", "a/Cargo.toml")', "Cargo.toml": ""}, ["a"]),

@@ -151,6 +151,12 @@ class SourceBuild:
         name, file = found[0]
         return name, self.tools.cache.find(file.sha256) or self.tools.cache.add(file.chunks())
 
+    @property
+    def is_repaired(self) -> bool:
+        """Whether auditwheel was there for the wheel, and did not fail."""
+        made = self._call("build_wheel", f"build the wheel of {self.name}")
+        return bool(self.builder.spec.auditwheel) and _UNREPAIRED not in made
+
     def warnings(self) -> list[str]:
         """Say why the wheel may differ from the one that pip builds, if there is a reason."""
         made, found = files_of(self._call("build_wheel", f"build the wheel of {self.name}")), []
@@ -161,7 +167,7 @@ class SourceBuild:
             )
         if _UNREPAIRED in made:
             found.append(
-                f"auditwheel could not repair the wheel of {self.name}, so PyPI would refuse it: "
+                f"auditwheel could not repair the wheel of {self.name}, so it is not fit for PyPI: "
                 + made[_UNREPAIRED].read().decode(errors="replace")
             )
         log = next(made[_LOG].chunks(), b"").decode(errors="replace")

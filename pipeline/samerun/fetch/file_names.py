@@ -51,7 +51,7 @@ def misnamed_in_image(spec: ImageSpec) -> Iterator[tuple[Package, str]]:
     for package in spec.conda:
         if package.origin != "conda" or package.subdir not in (spec.platform, "noarch"):
             yield package, f"it is not locked as a conda package for {spec.platform}"
-    for package in spec.wheels:
+    for package in (*spec.wheels, *(spec.auditwheel or ())):
         if package.origin != "pypi" or not package.is_wheel:
             yield package, "it is installed as a wheel, but not locked as a wheel from an index"
     for package in spec.crates or ():

@@ -196,9 +196,12 @@ class ImageSolver:
         # assumed to hold on the other platforms too.
         here = slot._replace(variant=slot.variant._replace(platform=self._images.platform))
 
+        has_binaries = False
+
         def solve(slot: ImageSlot) -> ImageSpec:
             conda = self._conda_packages(slot, programs)
-            auditwheel = self._auditwheel(slot, conda) if is_published else None
+            repairs = is_published and (has_binaries or has_compiler(conda))
+            auditwheel = self._auditwheel(slot, conda) if repairs else None
             if auditwheel:
                 conda = self._conda_packages(slot, [*programs, "patchelf"])
             wanted = self._wanted(slot, conda, requirements)
@@ -219,15 +222,19 @@ class ImageSolver:
             requirements += parse_requirements(name, first.further_requirements(kind))
         last = source_build()
         file, wheel = last.build("wheel")
+        if is_published and not (
+            file.endswith("-any.whl") or has_compiler(last.builder.spec.conda)
+        ):
+            has_binaries = True  # ready-made ones, which only the wheel shows
+            last = source_build()
+            file, wheel = last.build("wheel")
         self._note(last.warnings())
         files = unpack_archive(file, wheel, self._archives.cache.scratch)
         metadata = wheel_metadata(file, files)
         return Built(solve(slot), metadata, system.requires, origin, file, contents_of(files))
 
     def _auditwheel(self, slot: ImageSlot, conda: list[Package]) -> list[Package] | None:
-        """The wheels that repair what an image with a compiler builds. No cutoff holds for them."""
-        if not has_compiler(conda):
-            return None
+        """The wheels of auditwheel for an image. No cutoff holds for them."""
         earlier = self._earlier.packages(*slot)
         wanted = Wanted([Requirement("auditwheel>=6.4")], _target(slot, conda), None, [], earlier)
 

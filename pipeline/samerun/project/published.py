@@ -1,5 +1,6 @@
 """Decide which of a plan's snapshots are packages that may be published."""
 
+import re
 import tomllib
 
 from samerun.project.inputs import RunInputs
@@ -32,4 +33,4 @@ def _is_private(tree: Tree) -> bool:
             }:
                 return any(str(line).startswith(_PRIVATE) for line in lines)
     settings = [files[name].read() for name in ("setup.cfg", "setup.py") if name in files]
-    return any(_PRIVATE.encode() in text for text in settings)
+    return any(re.search(f"(?m)^[^#;\n]*{_PRIVATE}".encode(), text) for text in settings)

@@ -153,7 +153,8 @@ def _with_placeholders(
 def _ignore_file(folder: Path) -> Path | None:
     """The nearest .gitignore in the repository. Hatchling obeys it even from outside a project."""
     for above in (folder, *folder.parents):
-        if (above / ".gitignore").is_file():
+        # Git follows no link here, and one could lead to any file of the host.
+        if (above / ".gitignore").is_file() and not (above / ".gitignore").is_symlink():
             return above / ".gitignore"
         if (above / ".git").exists():
             break

@@ -11,6 +11,8 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
+
 from samerun.advice.modules import undeclared
 from samerun.advice.programs import plan_line
 from samerun.build.tools import BuildTools
@@ -54,6 +56,8 @@ with open(report, "w") as stream:
 """
 # A bare `libz.so` is a library, and no extension module.
 _MODULE_FILE = re.compile(r"(\w+)\.(py|[\w-]+\.so)|(?!lib)(\w+)\.so")
+_SOURCE_MODULE = re.compile(r"(?:src/)?(\w+)(?:(/__init__)?\.py)")
+_NEVER_PACKED = ("test", "tests", "testing", "docs", "examples", "scripts", "tools", "benchmarks")
 _MISSING = re.compile(r"ModuleNotFoundError: No module named '([\w.]+)'")
 _OUR_FRAMES = re.compile(r'^(Traceback \(most .*|  File "<string>".*(\n    .*)*)\n', re.MULTILINE)
 
@@ -124,6 +128,20 @@ def top_level_modules(paths: Iterable[str]) -> list[str]:
     return sorted(name for name in names if packages.isdisjoint(_parents(name)))
 
 
+def forgotten_modules(project: str, sources: Iterable[str], packed: Sequence[str]) -> list[str]:
+    """The modules that a wheel should have and lacks, and that a cell would find in the source.
+
+    That is the one named like the project, or any package if the wheel has no module at all.
+    """
+    found = set()
+    for path in sources:
+        if module := _SOURCE_MODULE.fullmatch(path):
+            is_named = canonicalize_name(module[1]) == project
+            if is_named or (not packed and module[2] and module[1] not in _NEVER_PACKED):
+                found.add(module[1])
+    return sorted(found - {module.partition(".")[0] for module in packed})
+
+
 def _parents(module: str) -> list[str]:
     return [module[:end] for end, letter in enumerate(module) if letter == "."]
 
@@ -131,6 +149,9 @@ def _parents(module: str) -> list[str]:
 def _try_imports(executor: CellExecutor, tools: BuildTools, cell: Cell) -> _Outcome:
     experiment, snapshot = executor.inputs.experiment, executor.snapshots.install(cell)
     modules = top_level_modules(found_in(snapshot.site_packages, snapshot.installed))
+    if own := experiment.locks.source(cell.variant).distribution:
+        sources = found_in(snapshot.project, snapshot.source_tree)
+        modules += forgotten_modules(own.name, sources, modules)
     skipped = set(experiment.plan.settings(cell.snapshot).skip_imports or ())
     wanted = [module for module in modules if skipped.isdisjoint([module, *_parents(module)])]
     if not wanted:
@@ -187,7 +208,7 @@ def _advice(errors: Sequence[str], own_modules: Sequence[str]) -> list[str]:
     own, foreign = set(), set()
     for error in errors:
         for module in _MISSING.findall(error)[-1:]:
-            if not set(_parents(module)).isdisjoint(own_modules):
+            if not {module, *_parents(module)}.isdisjoint(own_modules):
                 own.add(module)
             elif module.partition(".")[0] not in sys.stdlib_module_names:
                 foreign.add(module)

@@ -11,7 +11,7 @@ from samerun.core.patterns import matches_path
 _NEVER_ENTERED = {".git", "__pycache__"}
 # What tools, editors and operating systems leave in a project. A folder's path ends in a slash.
 _CLUTTER_ANYWHERE = re.compile(
-    r"(\.git|__pycache__|__pypackages__|node_modules|htmlcov|.*\.egg-info|.*\.dSYM)/?"
+    r"(\.git|__pycache__|__pypackages__|htmlcov|.*\.egg-info|.*\.dSYM)/?"
     r"|\.(.*cache|hypothesis|ipynb_checkpoints|tox|nox|eggs|benchmarks|idea|vscode)/"
     r"|\.DS_Store|\._.*|Thumbs\.db|[Dd]esktop\.ini|\.directory"
     r"|.*(~|\.(py[co]|o|sw[a-p]|bak|orig|rej|log))|\.#.*|#.*#|\.coverage(\..*)?|coverage\.xml"
@@ -45,15 +45,18 @@ def _walk(root: Path, wanted: list[str], below: str) -> Iterator[str]:
 
 def files_without_clutter(root: Path, skips_folder: Callable[[str], bool]) -> Iterator[str]:
     """Yield the files of the project in `root`, less virtualenvs, caches, reports and backups."""
-    ahead = [""]
+    ahead = [("", False)]
     while ahead:
-        below = ahead.pop()
+        below, is_in_package = ahead.pop()
         entries = []
         with suppress(OSError):  # a back end could not read that folder either
             entries = list(os.scandir(root / below))
         if below and any(entry.name in _MARKS_OF_CLUTTER for entry in entries):
             continue
+        is_in_package |= any(entry.name == "__init__.py" for entry in entries)
         for entry in entries:
+            if entry.name == "node_modules" and not is_in_package:
+                continue
             is_folder = entry.is_dir(follow_symlinks=False)
             name = f"{entry.name}/" if is_folder else entry.name
             if _CLUTTER_ANYWHERE.fullmatch(name) or _CLUTTER_BY_PLACE.fullmatch(below + name):
@@ -61,4 +64,4 @@ def files_without_clutter(root: Path, skips_folder: Callable[[str], bool]) -> It
             if not is_folder:
                 yield below + name
             elif not skips_folder(below + entry.name):
-                ahead.append(below + name)
+                ahead.append((below + name, is_in_package))

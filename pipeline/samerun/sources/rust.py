@@ -19,6 +19,11 @@ _IMPORTS_RUST = re.compile(rb"^\s*(from|import) +setuptools_rust\b", re.MULTILIN
 _EXTENSION = re.compile(r"\bRust(Extension|Bin)\(")
 _QUOTED_MANIFEST = re.compile(r"""["']([^"'\n]*Cargo\.toml)["']""")
 _NOT_BUILT = re.compile(r"(^|/)(tests?|testing|docs?|examples?|bench(es|marks?)?|fuzz|target)/")
+_BUILD_FILES = (
+    *("pyproject.toml", "setup.py", "build.py", "hatch_build.py", "pdm_build.py"),
+    *("meson.build", "CMakeLists.txt"),
+)
+_NAMES_RUST = re.compile(r"cargo|maturin|corrosion|(?<![a-z])rust(ext|bin|\b)", re.IGNORECASE)
 _RELEASE = re.compile(r"(\d+\.\d+)(\.\d+)?(-[a-z].*)?")
 
 
@@ -42,7 +47,10 @@ def manifests(name: str, tree: Tree, project: str) -> list[str]:
     quoted = [path for path in _QUOTED_MANIFEST.findall(script) if joined(project, path) in tree]
     found = [joined(project, path) for path in (*stated, *quoted)]
     # setup.py may leave a path to its default, or compute it.
-    if not found or len(_EXTENSION.findall(script)) > len(quoted):
+    is_open = not found or len(_EXTENSION.findall(script)) > len(quoted)
+    # Rust may be there only for the tests.
+    texts = (read_text(tree, joined(project, file)) or "" for file in _BUILD_FILES)
+    if is_open and (joined(project, MANIFEST) in tree or any(map(_NAMES_RUST.search, texts))):
         found += _topmost_manifests(tree, project)
     return sorted({path for path in found if path in tree})
 

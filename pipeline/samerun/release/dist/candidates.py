@@ -38,9 +38,10 @@ def find_candidates(payload: PayloadCollector, cells: Sequence[Cell]) -> list[Ca
             for name, file in files_of(inputs.local_trees[snapshot]).items():
                 found.append(Candidate(name, file, snapshot, None, _REPAIR_ELSEWHERE))
         elif snapshot in inputs.from_sdist:
-            step = _repair_step(payload, cell)
+            step, build = _repair_step(payload, cell), payload.snapshots.wheel_build(variant)
+            is_audited = bool(build and build.is_repaired)
             for name, file in payload.distributions(variant).items():
-                found.append(Candidate(name, file, snapshot, variant.python, step))
+                found.append(Candidate(name, file, snapshot, variant.python, step, is_audited))
     if not found:
         raise _nothing_to_upload()
     return found

@@ -24,6 +24,7 @@ class Candidate:
     snapshot: str
     python: str | None  # that it was built for; None if it was built elsewhere
     repair_step: str  # what to do if it is a wheel with a `linux_*` tag
+    is_audited: bool = True  # or else a manylinux tag is only its back end's word
 
     @property
     def is_wheel(self) -> bool:
@@ -59,6 +60,10 @@ def choose_uploads(
         reviews[name] = review(read_archive(name, candidate.file, scratch), candidate.repair_step)
     if any(found.faults for found in reviews.values()):
         raise refusal_of({name: found.faults for name, found in reviews.items()})
+    for name, candidate in chosen.items():
+        if "-manylinux" in name and not candidate.is_audited:
+            problem = f"{name} is not uploaded, because auditwheel has not confirmed its tag."
+            raise SamerunError(problem, candidate.repair_step)
     _check_one_release_each(list(chosen.values()), reviews)
     for found in reviews.values():
         for warning in found.warnings:

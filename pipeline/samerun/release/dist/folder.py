@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -17,6 +18,8 @@ from samerun.project.plan import Project
 from samerun.store.atomic import writing_to
 from samerun.verify.reader import open_bundle
 
+# What a bundle has built, and the files of a `wheels` snapshot, which lie at its top.
+_DISTRIBUTION = re.compile(r"builds/snapshots/.*\.(whl|tar\.gz)|sources/[^/]+/[^/]+\.whl")
 _OTHER_FOLDER = "Give --dist a folder of its own, such as dist/upload"
 
 
@@ -91,8 +94,7 @@ def _without_copies_in(bundle: Path, files: Sequence[Path]) -> list[Path]:
     with suppress(SamerunError), open_bundle(bundle) as opened:  # it may be any ZIP file
         for member in opened.sizes:
             file = rest.get(name := member.rpartition("/")[2])
-            is_distribution = name.endswith((".whl", ".tar.gz"))
-            if file and is_distribution and _hash(file) == hash_file(opened, member):
+            if file and _DISTRIBUTION.fullmatch(member) and _hash(file) == hash_file(opened, member):
                 del rest[name]
     return list(rest.values())
 
