@@ -31,6 +31,7 @@ def test_a_module_that_the_sdist_lacks_is_named_and_missed(project):
     project.samerun("run")
     done = project.samerun("release", status=None)
     assert done.status and "it lacks tiny/local_util.py" in done.text
+    assert "lacks tiny/local_util.py." in project.samerun("release", "--dist", "up", status=2).err
     project.samerun("run")
 
     project.plan(HEAD, HERE + "sdist = false", python_check("import tiny.local_util"))

@@ -157,7 +157,7 @@ class SourceBuild:
         made = self._call("build_wheel", f"build the wheel of {self.name}")
         return bool(self.builder.spec.auditwheel) and _UNREPAIRED not in made
 
-    def warnings(self) -> list[str]:
+    def warnings(self, blames_image: bool = True) -> list[str]:
         """Say why the wheel may differ from the one that pip builds, if there is a reason."""
         made, found = files_of(self._call("build_wheel", f"build the wheel of {self.name}")), []
         if _HISTORY in made:
@@ -171,7 +171,7 @@ class SourceBuild:
                 + made[_UNREPAIRED].read().decode(errors="replace")
             )
         log = next(made[_LOG].chunks(), b"").decode(errors="replace")
-        if missing := missing_programs(log, self.programs):
+        if blames_image and (missing := missing_programs(log, self.programs)):
             found.append(f"The build of {self.name} may have left something out: {missing}")
         return found
 

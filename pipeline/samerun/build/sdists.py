@@ -1,5 +1,6 @@
 """Build a snapshot's wheel from its sdist, as `python -m build` does, and compare the wheels."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -11,6 +12,11 @@ from samerun.errors import SamerunError
 from samerun.sources.archives import unpack_archive, unpack_sdist
 from samerun.store.tree import File, files_of, placed_in
 
+COMPLETE_THE_SDIST = (
+    "Have the sdist pack what the build needs, as with MANIFEST.in, or keep those files out of "
+    "every wheel."
+)
+_OF_TESTS = re.compile(r"(^|/)(tests?/|conftest\.py$)")
 _MOST_NAMED = 12
 
 
@@ -49,9 +55,16 @@ def wheel_difference(of_sdist: SourceBuild, of_tree: SourceBuild) -> str | None:
     ]
     if not said:
         return None
-    return (
-        f"The wheel of {of_sdist.name} is not the one that `samerun run` builds: {'; '.join(said)}."
-    )
+    problem = f"The wheel of {of_sdist.name} is not the one that `samerun run` builds"
+    step = f" {COMPLETE_THE_SDIST}" if kinds["it lacks"] else ""
+    return f"{problem}: {'; '.join(said)}.{step}"
+
+
+def lost_modules(of_sdist: SourceBuild, of_tree: SourceBuild) -> list[str]:
+    """The modules, other than tests, that only the tree's wheel has."""
+    lacking = _hashes(of_tree).keys() - _hashes(of_sdist).keys()
+    modules = [path for path in lacking if path.endswith((".py", ".so"))]
+    return sorted(path for path in modules if not _OF_TESTS.search(path))
 
 
 def _hashes(build: SourceBuild) -> dict[str, str]:

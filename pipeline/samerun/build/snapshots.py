@@ -279,6 +279,8 @@ class SnapshotInstaller:
         is_compared = self._inputs.compares_wheels and variant.snapshot in self._inputs.from_sdist
         if is_compared and (of_tree := self.source_build(variant)):
             difference = wheel_difference(source_build, of_tree)
+            # If the tree's build misses nothing, then a missing header is the sdist's fault.
+            warnings = source_build.warnings(blames_image=bool(of_tree.warnings()))
         return InstalledSnapshot(
             tree,
             installed,

@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 
+from samerun.build.sdists import COMPLETE_THE_SDIST, lost_modules
 from samerun.core.formats.cells import Cell
 from samerun.core.plan.model import Plan
+from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.release.dist.choosing import Candidate
 from samerun.release.payload import PayloadCollector
@@ -39,6 +41,10 @@ def find_candidates(payload: PayloadCollector, cells: Sequence[Cell]) -> list[Ca
                 found.append(Candidate(name, file, snapshot, None, _REPAIR_ELSEWHERE))
         elif snapshot in inputs.from_sdist:
             step, build = _repair_step(payload, cell), payload.snapshots.wheel_build(variant)
+            of_tree = payload.snapshots.source_build(variant)
+            if build and of_tree and (lost := lost_modules(build, of_tree)):
+                problem = f"Nothing was released: the wheel of {build.name} lacks {short_list(lost)}."
+                raise SamerunError(problem, COMPLETE_THE_SDIST)
             is_audited = bool(build and build.is_repaired)
             for name, file in payload.distributions(variant).items():
                 found.append(Candidate(name, file, snapshot, variant.python, step, is_audited))

@@ -23,7 +23,10 @@ _PLATFORM = re.compile(
     r"|macosx_(10_\d+|\d+_0)_\w+"
 )
 _SCRIPT_NAME = re.compile(r"[\w.-]+")
-_NEWER_BACK_END = "Build it with a newer back end; `samerun lock --update` locks the newest."
+_NEWER_BACK_END = (
+    "Build it again with a newer back end. For what samerun builds, `samerun lock --update` locks "
+    "the newest."
+)
 
 
 @dataclass(frozen=True)
