@@ -68,6 +68,10 @@ def loopback_index(folder: Path) -> Iterator[str]:
 
 def release(name: str, case: Case, scratch: Path) -> Path:
     project = unpack_sdist(name, case.version, case.sha256, scratch / "source")
+    if name == "pyyaml":  # without this, `twine check --strict` refuses any build of it
+        (project / "setup.cfg").write_text(
+            "[metadata]\nlong_description_content_type = text/plain\n"
+        )
     for words in (["init"], ["add", "."], ["commit", "-m", "Release"], ["tag", case.version]):
         call(project, *GIT, *words)
     call(project, *SAMERUN, "init", "--python", PYTHON)
