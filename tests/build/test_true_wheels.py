@@ -137,7 +137,8 @@ def test_a_build_that_goes_on_without_a_library_or_history_says_so(project):
     commit(project, {"setup.py": setup, "y.c": "#include <yaml.h>\n"})
     project.plan(HEAD, HERE, python_check("pass"))
     (cell,) = project.samerun("run", "--json").json["cells"]
-    history, library = cell["warnings"]
+    history, repair, library = cell["warnings"]
+    assert "could not repair" in repair  # it has a platform's tag, and no binary
     assert "ran `git log '--format=%an'`" in history
     assert library.endswith('programs = ["yaml"]')
 

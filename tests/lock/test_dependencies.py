@@ -89,10 +89,12 @@ def test_a_failed_build_shows_its_last_words_and_leaves_no_lock(project):
 
 
 @pytest.mark.container
-def test_a_project_whose_sdist_does_not_build_is_released_without_one(project):
+def test_an_unpublished_project_whose_sdist_does_not_build_is_released_without_one(project):
     first = "import sys; assert 'sdist' not in sys.argv, 'use make dist'"
     commit(project, setup_py("tiny", first=first))
     project.plan(HEAD, HERE, ANY_CHECK)
+    assert "use make dist" in project.samerun("release", status=2).err
+    project.plan(HEAD, HERE + "sdist = false", ANY_CHECK)
     assert "has no sdist" in project.samerun("release").err
     built = [path for path in contents(bundle_of(project)) if path.startswith("builds/")]
     assert sorted(path.rpartition("/")[2] for path in built) == [
