@@ -76,6 +76,7 @@ def members(wheel):
 
 @pytest.mark.container
 @pytest.mark.parametrize("project", PROJECTS, ids=lambda project: project.build)
+@pytest.mark.long
 def test_the_wheel_and_the_environment_are_those_of_pip(project, released, workspace, tmp_path):
     def pip(*arguments):
         subprocess.run([sys.executable, "-m", "pip", "-q", *arguments], check=True)
@@ -99,11 +100,13 @@ def test_the_wheel_and_the_environment_are_those_of_pip(project, released, works
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_no_build_has_anything_to_warn_of(released):
     assert [cell["warnings"] for cell in released[1].json["cells"]] == [[]] * len(PROJECTS)
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_the_bundle_holds_no_history_and_rebuilds_the_same_wheels(released, project):
     def wheels(files):
         return {p: hashlib.sha256(d).digest() for p, d in files.items() if p.endswith(".whl")}

@@ -73,7 +73,7 @@ def test_each_snapshot_and_check_gets_what_it_asks_for(project, served):
         "low": 'resolution = "lowest-direct"',
         "dated": "pins = false\nexclude_newer = 2021-06-01",
     }
-    snapshot = '[snapshots.{}]\npath = "."\nextras = "test"\n{}'
+    snapshot = '[snapshots.{}]\npath = "."\nsdist = false\nextras = "test"\n{}'
     plan = [
         HEAD + 'pins = "c.txt"',
         *(snapshot.format(*each) for each in settings.items()),

@@ -85,6 +85,7 @@ def test_a_control_that_cannot_be_had_is_named_in_the_claim(project, index):
     assert caveat in plan_of(project, done)["claim"]
 
 
+@pytest.mark.long
 def test_a_patch_release_of_python_is_a_suspect(project, index):
     publish(index.folder, "srshop", [GOOD, NEEDS_OLD_PYTHON])
     date(index, srshop="2023-04-20 2023-05-01")

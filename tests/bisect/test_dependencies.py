@@ -78,6 +78,7 @@ def test_the_good_commit_may_have_its_locks_beside_the_plan(story):
     assert "those of containers/" in done.err
 
 
+@pytest.mark.long
 def test_a_second_cause_that_fails_in_another_way_is_mentioned(story):
     story.begin("a.N < 3 and 1 / (c.N - 6)")
     story.publish(a=NUMBERED, c=NUMBERED)
@@ -85,6 +86,7 @@ def test_a_second_cause_that_fails_in_another_way_is_mentioned(story):
     assert culprits(done) == [("a", "2", "3")] and "also fails" in done.json["notes"][0]
 
 
+@pytest.mark.long
 def test_only_sets_that_resolve_are_tried(story):
     story.publish(core=NUMBERED[:1], b=[("N = 1", "core==1")])
     story.begin("__import__('core').N < 4")
@@ -94,6 +96,7 @@ def test_only_sets_that_resolve_are_tried(story):
     assert culprits(done) == [("b", "3", "4")] and "core 3 to 4" in done.json["notes"][0]
 
 
+@pytest.mark.long
 def test_a_dependency_that_was_dropped_leads_to_the_release_that_dropped_it(story):
     story.publish(lent=[""], a=[("", "lent")])
     story.begin("__import__('lent')")
@@ -102,6 +105,7 @@ def test_a_dependency_that_was_dropped_leads_to_the_release_that_dropped_it(stor
     assert culprits(done) == [("a", "2", "3")] and "lent 1 removed" in done.json["notes"][0]
 
 
+@pytest.mark.long
 def test_a_date_and_another_tools_lock_serve_as_the_good_end(story):
     story.begin("b.N < 4")
     story.publish(a=NUMBERED, b=NUMBERED)
@@ -142,6 +146,7 @@ def test_a_change_of_python_is_found_down_to_its_patch_release(story):
     assert culprits(done) == [("python", "3.11.3", "3.11.4")] and done.json["bundle"]
 
 
+@pytest.mark.long
 def test_a_release_that_does_not_resolve_leaves_a_range(story):
     story.begin("b.N < 3")
     story.publish(b=["N = 1", ("N = 2", "absent"), "N = 3"])
@@ -149,6 +154,7 @@ def test_a_release_that_does_not_resolve_leaves_a_range(story):
     assert (done["ranges"], done["skipped"]) == ([{"name": "b", "good": "1", "bad": "3"}], ["b==2"])
 
 
+@pytest.mark.long
 def test_it_says_when_the_dependencies_are_not_the_cause(story):
     story.begin("True")
     assert "Every cell is as expected" in story.bisect(status=1).json["finding"]
@@ -160,6 +166,7 @@ def test_it_says_when_the_dependencies_are_not_the_cause(story):
     assert "nor a date" in story.bisect("2020-13-01", status=2).err
 
 
+@pytest.mark.long
 def test_a_declared_failure_that_now_passes_and_a_failing_before(story):
     declared = 'expect = [{ tests = "*", match = "broken" }]'
     project, before = story.project, 'before = [["python", "-c", "import b; assert b.N < 4"]]'

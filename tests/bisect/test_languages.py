@@ -158,6 +158,7 @@ def test_syntax_is_left_to_a_python_that_is_newer_than_ours(read):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_a_notebook_with_magics_is_bisected(project, tmp_path):
     publish(shelf_for(project, tmp_path), "srshop", [GOOD, BAD])
     first = unique("%pip install srshop==1\nimport srshop\nsaid = !echo 5")

@@ -112,6 +112,7 @@ def test_a_fix_is_tried_against_a_checkout(project, report, files, status, said)
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_a_fix_is_tried_with_replayed_answers(project, provider, tmp_path):
     publish(shelf_for(project, tmp_path), "srshop", [GOOD, BAD])
     project.write("tests/test_it.py", ASK + TEST)
@@ -147,6 +148,7 @@ def test_an_unpacked_folder_gets_the_strongest_runtime(project, report):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_path_snapshots_and_pins_come_to_lie_inside(project, make_project, tmp_path):
     library = make_project(tmp_path / "library")
     versioned = pyproject(
@@ -240,6 +242,7 @@ def test_a_folder_that_git_would_take_for_a_repository_is_refused(project):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_a_test_that_crashed_must_pass_and_not_skip(project, make_project, tmp_path):
     publish(shelf_for(project, tmp_path), "srshop", [GOOD, "import os\nprice = os.abort"])
     project.write("test_it.py", TEST)
@@ -252,6 +255,7 @@ def test_a_test_that_crashed_must_pass_and_not_skip(project, make_project, tmp_p
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_holding_a_dependency_back_is_a_fix_and_changed_tests_are_named(project, tmp_path):
     publish(shelf := shelf_for(project, tmp_path), "srhelp", [GOOD])
     build = f"{BUILD}\ndependencies = ['srhelp']"
@@ -271,6 +275,7 @@ def test_holding_a_dependency_back_is_a_fix_and_changed_tests_are_named(project,
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_each_check_keeps_its_own_packages_against_a_checkout(project, tmp_path):
     publish(shelf_for(project, tmp_path), "srshop", [GOOD, BAD])
     commit(project, {"repro.py": SCRIPT, ".gitignore": "dist"})

@@ -86,6 +86,7 @@ def test_an_output_that_a_package_and_its_dependency_both_changed_has_a_culprit(
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_a_slowdown_ends_in_a_bundle(project, shelf):
     publish(shelf, "srshop", [GOOD, f"import time\ntime.sleep(0.25)\n{GOOD}"])
     done = bisect(project, "--by", "time")

@@ -66,6 +66,7 @@ def test_it_searches_back_and_ends_in_a_plan_a_bundle_and_a_summary(project, she
     assert "Choose another --markdown" in bisect(project, "--markdown", "issue.md", status=2).err
 
 
+@pytest.mark.long
 def test_a_fix_and_a_relapse(project, shelf):
     publish(shelf, "srshop", [GOOD, BAD, BAD, GOOD, GOOD, BAD, BAD, GOOD, GOOD])
     assert culprits(bisect(project, "--good", "5", "--bad", "2")) == [("srshop", "4", "3")]
@@ -143,6 +144,7 @@ def test_a_flaky_check_is_called_so(project, shelf):
         "windows",
     ],
 )
+@pytest.mark.long
 def test_each_way_of_failing_is_declared(project, shelf, script, text, broken):
     publish(shelf, "srshop", [GOOD, broken])
     project.write(script.partition("::")[0], unique(text).encode())
@@ -159,6 +161,7 @@ def test_a_hang_is_recognised_soon_and_shown_with_its_stack(project, shelf):
     assert done.json["bundle"] and plan["checks"]["repro"]["timeout"] < 60
 
 
+@pytest.mark.long
 def test_a_slow_failure_is_not_taken_for_a_hang(project, shelf):
     slow = "import time\ntime.sleep(3.2)\n"
     publish(shelf, "srshop", [GOOD, slow + GOOD, slow + BAD])
@@ -213,6 +216,7 @@ def test_the_scripts_metadata_inputs_and_conftest_count(project, shelf):
     assert "does not end with" in bisect(project, script="tests/test_it.py", status=2).err
 
 
+@pytest.mark.long
 def test_other_packages_stay_constant_and_one_that_made_the_difference_is_named(project, shelf):
     uses = "from srhelp import price"
     publish(shelf, "srhelp", [GOOD, GOOD, BAD, BAD])
@@ -250,6 +254,7 @@ def test_it_goes_on_after_ctrl_c_without_repeating_a_run(project, shelf):
 
 
 @pytest.mark.parametrize("text", [SCRIPT, TEST], ids=["script", "pytest"])
+@pytest.mark.long
 def test_one_assertion_is_one_way_of_failing_whatever_value_it_shows(project, shelf, text):
     publish(shelf, "srshop", [GOOD, BAD.replace("6", "7"), BAD])
     project.write("repro.py", unique(text))
@@ -267,6 +272,7 @@ def test_one_assertion_is_one_way_of_failing_whatever_value_it_shows(project, sh
     ],
     ids=["group", "group in pytest", "logged", "second line"],
 )
+@pytest.mark.long
 def test_failures_that_only_start_alike_are_told_apart(project, shelf, text, releases):
     publish(shelf, "srshop", releases)
     project.write("repro.py", unique(text))

@@ -27,6 +27,7 @@ CYTHON = {
 pytestmark = pytest.mark.container
 
 
+@pytest.mark.long
 def test_stale_c_is_generated_again(project):
     commit(project, CYTHON)
     project.plan(HEAD, HERE, python_check("import fast; assert fast.ANSWER == 2"))
@@ -127,6 +128,7 @@ def test_following_the_printed_lines_gets_psycopg2(project):
     assert "gcc" not in versions(spec["conda"])
 
 
+@pytest.mark.long
 def test_a_build_that_goes_on_without_a_library_or_history_says_so(project):
     setup = """
         import subprocess

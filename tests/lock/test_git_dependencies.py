@@ -31,6 +31,7 @@ def move_on(upstream):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_a_branch_stays_at_its_commit_through_run_release_and_rerun(project, upstream):
     line = f"greeter @ git+{upstream.url}@main#subdirectory=libs/a"
     commit(project, package("front", [line]))

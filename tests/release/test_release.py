@@ -148,7 +148,7 @@ def test_an_unexpected_cell_is_signed_as_such_and_an_error_is_not(author):
     ]
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.long)])
 def test_samerun_works_when_installed_outside_its_checkout(author, tmp_path, source):
     def run(*command, **options):
         return subprocess.run([*map(str, command)], check=True, text=True, **options)

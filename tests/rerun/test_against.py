@@ -83,6 +83,7 @@ def test_a_handwritten_plan_has_no_controls(project, tmp_path):
     ],
     ids=["no good cell", "good on another Python"],
 )
+@pytest.mark.long
 def test_a_skip_does_not_mend_a_crash(project, tmp_path, good, status, said):
     crash, skip = "import os\nprice = os.abort", "import pytest\ndef price(): pytest.skip()"
     publish(shelf_for(project, tmp_path), "srshop", [GOOD, crash, skip])

@@ -66,6 +66,7 @@ def story(project, index, tmp_path, monkeypatch):
     return Story(project, tmp_path / "cache")
 
 
+@pytest.mark.long
 def test_sigkill_at_every_stage(story, index):
     story.begin(pause=1)
     project, held, released = story.project, threading.Event(), threading.Event()
@@ -183,6 +184,7 @@ def test_a_full_disk(story, full):
     story.recovers()
 
 
+@pytest.mark.long
 def test_two_runs_share_an_empty_cache_and_damaged_entries_are_made_again(story):
     story.begin()
     both = [story.project.start("run", "--json", "--fresh") for _ in range(2)]
