@@ -54,6 +54,7 @@ def served(project, index):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_each_snapshot_and_check_gets_what_it_asks_for(project, served):
     backend = {
         "pyproject.toml": pyproject("app", [], "make").replace("[p", 'backend-path = ["."]\n[p'),
@@ -207,6 +208,7 @@ def test_the_oldest_and_the_free_threaded_python(project):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_a_download_needs_approval_and_only_a_full_bundle_holds_it(project, index):
     (index.folder / "obs.csv").write_text(data := uuid.uuid4().hex)  # so that no cache has it
     sha256, url = hashlib.sha256(data.encode()).hexdigest(), f"{index.url}files/obs.csv"
@@ -266,6 +268,7 @@ def test_the_cookbooks_servers(project, server):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_the_recipes_for_coverage_lint_and_lowest_versions(project):
     page = (Path(__file__).parents[1] / "docs/how-to/tox.md").read_text()
     recipes = re.findall(r"```toml\n(.*?)```", page.partition("## Recipes")[2], re.DOTALL)

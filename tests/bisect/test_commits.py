@@ -37,6 +37,7 @@ def bisect(project, *ends, status=0):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_the_commit_behind_a_merge_is_the_one_that_git_finds(project, upstream, make_project):
     done = bisect(project, "--good", "1.1", "--bad", "2.0")
     ((name, good, bad),) = culprits(done)

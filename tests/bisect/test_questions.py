@@ -34,6 +34,7 @@ def bisect(project, *arguments, status=0):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_a_bug_in_the_order_of_a_set_is_not_pinned_on_a_bystander(project, shelf):
     publish(shelf, "srshop", [GOOD, *map(BY_SET_ORDER.format, "cde")])
     done = bisect(project, "--good", "1", status=3).json
@@ -56,6 +57,7 @@ def test_match_says_which_failure_is_the_bug(project, shelf):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_a_change_of_output_is_found_past_noise_and_versions(project, shelf):
     releases = [f"VERSION = '{n}'\nTOTAL = {13 if n < 3 else 3}" for n in range(1, 5)]
     publish(shelf, "srshop", releases)

@@ -152,6 +152,7 @@ def test_each_way_of_failing_is_declared(project, shelf, script, text, broken):
     assert culprits(done) == [("srshop", "1", "2")] and done.json["bundle"], done.json["notes"]
 
 
+@pytest.mark.long
 def test_a_hang_is_recognised_soon_and_shown_with_its_stack(project, shelf):
     publish(shelf, "srshop", [GOOD, "import time\ndef price(): time.sleep(600)"])
     done = bisect(project, "--markdown", "issue.md")
@@ -233,6 +234,7 @@ def test_other_packages_stay_constant_and_one_that_made_the_difference_is_named(
     assert not done["through"] and "swapping them changes nothing" in done["notes"][0]
 
 
+@pytest.mark.long
 def test_it_goes_on_after_ctrl_c_without_repeating_a_run(project, shelf):
     # A run that is repeated prints another number, and the traceback that is shown has that.
     slow = "import os, time\ntime.sleep(1)\ndef price(): return 5"

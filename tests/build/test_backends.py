@@ -201,6 +201,7 @@ def test_c_sources_get_a_compiler_in_the_build_image_alone(released, bundled):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_wheels_and_sdists_repeat_to_the_byte(released, bundled, project):
     signer, done = released
     first = distributions(bundled)

@@ -119,6 +119,7 @@ def test_a_password_in_an_address_is_not_repeated(project, index):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_a_commits_version_stays_as_locked_when_tags_change(project, upstream):
     def wheel():
         (cell,) = project.samerun("run", "--json").json["cells"]

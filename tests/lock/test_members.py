@@ -25,6 +25,7 @@ def workspace(project):
     return project
 
 
+@pytest.mark.long
 def test_from_inside_a_member_through_release_rerun_and_unpack(workspace, make_project, tmp_path):
     front = make_project(workspace.folder / "packages/front")
     front.environment["XDG_DATA_HOME"] = str(tmp_path / "data")
@@ -58,6 +59,7 @@ def test_from_inside_a_member_through_release_rerun_and_unpack(workspace, make_p
     assert output(make_project(stranger.folder / "copy")) == ["edited"]
 
 
+@pytest.mark.long
 def test_the_top_of_a_workspace_installs_all_members_and_a_commit_its_own(workspace):
     old = '[snapshots.old]\ngit = "."\nrev = "main"\nproject = "packages/front"\n'
     workspace.plan(HEAD, HERE, old, LISTING)

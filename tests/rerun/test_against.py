@@ -25,6 +25,7 @@ expect = [{ tests = "*", match = "the price is 6" }]
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_the_guilty_dependency_is_replaced_after_a_control(project, make_project, tmp_path):
     shelf = shelf_for(project, tmp_path)
     publish(shelf, "srshop", [("from srhelp import price", "srhelp")])
@@ -124,6 +125,7 @@ def test_a_shallow_clone_is_told_to_fetch_the_bad_commit(project, make_project, 
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_a_checkout_of_a_dependency_leaves_the_snapshot_as_it_was(project, make_project, tmp_path):
     publish(shelf_for(project, tmp_path), "srhelp", [BAD])
     build = pyproject("srshop", ["flit_core"], "flit_core.buildapi")

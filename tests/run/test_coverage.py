@@ -34,6 +34,7 @@ def report(project):
     [("", ""), ("src/", "\n[tool.coverage.run]\nrelative_files = true")],
     ids=["flat", "installed and relative"],
 )
+@pytest.mark.long
 def test_the_cells_coverage_is_combined_with_the_hosts_paths(project, root, settings):
     build = pyproject("shop", ["flit-core"], "flit_core.buildapi") + settings
     source, unused = f"{root}shop/__init__.py", f"{root}shop/unused.py"
@@ -95,6 +96,7 @@ def missing_lines(document):
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_coverage_gives_the_figures_of_an_editable_install(project, tmp_path):
     commit(project, SRC_LAYOUT | {f"{n}.rc": f"[run]\n{text}\n" for n, text in SETTINGS.items()})
     report = "'--cov-report=json:/out/c.json'"

@@ -134,6 +134,7 @@ def test_release_and_rerun_use_none(shop, make_project, tmp_path):
 
 
 @pytest.mark.parametrize("python", ["3.9", "3.11", "3.14"])
+@pytest.mark.long
 def test_a_cell_sees_the_same_files_warnings_and_orders(shop, python):
     words = ", ".join(repr(f"word{number}") for number in range(4))
     numbers = "\n".join(f"SET{n} = {{{n}, {n + 8}, {n + 16}, {words}}}" for n in range(20))

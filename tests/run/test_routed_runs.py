@@ -241,6 +241,7 @@ def test_after_a_restart_records_keep_their_own_identities(greeters, provider, s
 
 
 @pytest.mark.container
+@pytest.mark.long
 def test_with_sdk_retries_the_record_equals_the_log_across_a_kill(project, provider):
     head = GREETERS.replace("pytest==8.3.5", "openai==3.77.0")
     write_agent(project, provider.url, head=head)

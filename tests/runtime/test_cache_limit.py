@@ -32,6 +32,7 @@ def own_cache(greeters, tmp_path):
     return cache
 
 
+@pytest.mark.long
 def test_a_small_change_costs_little_and_paid_results_outlive_the_rest(
     greeters, own_cache, provider
 ):
@@ -62,6 +63,7 @@ def test_a_small_change_costs_little_and_paid_results_outlive_the_rest(
 
 
 @pytest.mark.parametrize("name", [pytest.param("docker", marks=pytest.mark.docker), "podman"])
+@pytest.mark.long
 def test_only_the_images_that_this_cache_loaded_leave_an_engine(greeters, own_cache, name, request):
     program = request.getfixturevalue("podman") if name == "podman" else name
     # An image of this test's own, so that no other test loses one.

@@ -170,6 +170,7 @@ def test_ending_samerun_leaves_no_container_or_process(story, runtime, ending):
 
 
 @pytest.mark.parametrize("full", ["cache", "dist"])
+@pytest.mark.long
 def test_a_full_disk(story, full):
     story.begin(own_cache=full == "cache")
     folder = story.cache if full == "cache" else story.project.folder / "dist"

@@ -85,6 +85,7 @@ def verify(stand_in, project, tmp_path):
 
 @pytest.mark.needs("cosign", "unshare")
 @pytest.mark.parametrize(("rekor", "timestamps"), [(1, True), (1, False), (2, True)])
+@pytest.mark.long
 def test_the_readmes_commands_take_a_good_bundle_and_no_changed_one(rekor, timestamps, tmp_path):
     stand_in = StandIn(tmp_path / "sigstore", rekor, timestamps)
     files = sign(stand_in, tmp_path / "x.zip", JOB)
