@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from samerun.advice.programs import plan_line
+from samerun.advice.programs import plan_line, table_name
 
 _KNOWN = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 # How pytest says that it does not know something of a plugin's, by its spelling in that file.
@@ -91,8 +91,7 @@ def missing_offer(key: str, found: Mapping[str, str], present: Sequence[str], sn
     """The hint to add what `offered` found to the snapshot's `extras`, or the plan's `groups`."""
     place = "at the top of the plan"
     if key == "extras":
-        table = f'"{snapshot}"' if "." in snapshot else snapshot
-        place = f"under [snapshots.{table}]"
+        place = f"under {table_name('snapshots', snapshot)}"
     line = plan_line(key, [*present, *found.values()])
     return (
         f"the image lacks the module {', '.join(found)}, which the project's own {key} bring. "

@@ -65,6 +65,11 @@ def _is_listed(name: str, programs: Sequence[str]) -> bool:
     return name in _PACKAGES and set(packages_of(name)) <= set(programs)
 
 
+def table_name(kind: str, name: str) -> str:
+    """How a plan heads a snapshot's or a check's table, such as `[snapshots."1.0"]`."""
+    return f'[{kind}."{name}"]' if "." in name else f"[{kind}.{name}]"
+
+
 def plan_line(key: str, values: Iterable[str]) -> str:
     """A line for a plan that sets `key` to a list, such as `programs = ["git"]`."""
     return f"{key} = {json.dumps(list(dict.fromkeys(values)), ensure_ascii=False)}"

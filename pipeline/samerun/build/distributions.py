@@ -127,6 +127,10 @@ class SourceBuild:
         head = self.origin.checkout and self.origin.checkout.head
         return self.origin.time or (head and head.edited_on) or FILE_TIME
 
+    @property
+    def has_git(self) -> bool:
+        return any(package.name == "git" for package in self.builder.spec.conda)
+
     @cached_property
     def leftovers(self) -> Leftovers:
         """What earlier builds left in the tree."""
@@ -227,8 +231,7 @@ class SourceBuild:
         """Whether the build gets a repository, or is stopped when it turns out to need one."""
         if self.origin.asks_git:
             return "answer"
-        has_git = any(package.name == "git" for package in self.builder.spec.conda)
-        if hook == "build_sdist" and system.backend in SDIST_FROM_GIT and has_git:
+        if hook == "build_sdist" and system.backend in SDIST_FROM_GIT and self.has_git:
             return "commit"
         # poetry-core asks only for the ignored files, and a snapshot has none. A back end that
         # lists an sdist's files with Git has asked it for the wheel already.

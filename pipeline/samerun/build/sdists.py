@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
+from samerun.advice.programs import table_name
 from samerun.build.distributions import Origin, SourceBuild
 from samerun.build.tools import ToolFailed
 from samerun.core.text import short_list
@@ -34,11 +35,10 @@ def advising(snapshot: str, step: str) -> Iterator[None]:
     try:
         yield
     except ToolFailed as failure:
-        table = f'"{snapshot}"' if "." in snapshot else snapshot
         raise SamerunError(
             failure.problem,
-            f"{step} If the project publishes no package, put this under [snapshots.{table}]: "
-            "sdist = false",
+            f"{step} If the project publishes no package, put this under "
+            f"{table_name('snapshots', snapshot)}: sdist = false",
         ) from None
 
 

@@ -165,7 +165,7 @@ class SnapshotInstaller:
 
         def build() -> SourceBuild:
             mend = "Mend that, as for `python -m build`."
-            if not any(package.name == "git" for package in of_sdist.builder.spec.conda):
+            if not of_sdist.has_git:
                 mend += " If it needs Git, run `samerun lock`."
             with advising(variant.snapshot, mend):
                 made = from_sdist(of_tree, of_sdist.build("sdist"))

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
-from samerun.advice.programs import plan_line
+from samerun.advice.programs import plan_line, table_name
 from samerun.core.attest.signatures import SigningKey
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell, Variant, variants_of
@@ -316,10 +316,9 @@ class PublicationCheck:
             paths.setdefault((kind, name), []).append(path)
         for (kind, name), unwanted in paths.items():
             table = (self._plan.snapshots if kind == "snapshots" else self._plan.checks)[name]
-            key = f'"{name}"' if "." in name else name
             lock = ", and run `samerun lock`" if getattr(table, "git", None) else ""
             how = "make this the `exclude` line" if table.exclude else "put this"
-            yield f"To leave them out, {how} under [{kind}.{key}] in the plan{lock}:"
+            yield f"To leave them out, {how} under {table_name(kind, name)} in the plan{lock}:"
             yield _line("exclude", table.exclude, unwanted)
 
 
