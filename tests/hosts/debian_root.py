@@ -15,20 +15,26 @@ KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 def debian_root(name, packages):
     """The folder that holds `packages`. They are fetched once, from the machine's own mirror."""
+    return made_once(name, lambda work: _unpack(work, packages))
+
+
+def made_once(name, make):
+    """The kept folder `name`. If it is missing, `make` makes it in the folder that it is given."""
     root = ROOTS / name
     ROOTS.mkdir(parents=True, exist_ok=True)
     with FileLock(ROOTS / f"{name}.lock"):
         if not root.exists():
             with tempfile.TemporaryDirectory(dir=ROOTS) as work:
-                _unpack(Path(work), packages).rename(root)
+                make(Path(work)).rename(root)
     return root
 
 
-def _unpack(work, packages):
+def private_apt(work, kind="deb"):
+    """The start of an `apt-get` command that knows Debian 13, and keeps all its files in `work`."""
     for folder in ("lists/partial", "archives/partial", "empty", "root/usr"):
         (work / folder).mkdir(parents=True)
     (work / "status").touch()
-    (work / "sources.list").write_text(f"deb [signed-by={KEYRING}] {_mirror()} trixie main\n")
+    (work / "sources.list").write_text(f"{kind} [signed-by={KEYRING}] {_mirror()} trixie main\n")
     settings = {
         "Dir::Etc::SourceList": work / "sources.list",
         "Dir::Etc::SourceParts": work / "empty",
@@ -39,8 +45,12 @@ def _unpack(work, packages):
     }
     apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
     subprocess.run([*apt, "update"], check=True)
+    return apt
+
+
+def _unpack(work, packages):
     download = ["install", "--download-only", "--no-install-recommends"]
-    subprocess.run([*apt, *download, *packages], check=True)
+    subprocess.run([*private_apt(work), *download, *packages], check=True)
     root = work / "root"
     for package in work.glob("archives/*.deb"):
         subprocess.run(["dpkg", "--extract", package, root], check=True)
