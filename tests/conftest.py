@@ -16,7 +16,7 @@ from support.project import GREETERS, Project
 from support.provider import Provider
 from support.wheels import make_greeters
 
-pytest_plugins = ["support.bundles", "support.channel", "support.ssh"]
+pytest_plugins = ["support.bundles", "support.channel", "support.two_platforms", "support.ssh"]
 
 CACHE = Path(os.environ.get("SAMERUN_TEST_CACHE") or user_cache_path("samerun-tests"))
 

@@ -109,7 +109,16 @@ def _install_wine(work):
 def _install_python(work):
     create = ["micromamba", "create", "--quiet", "--yes", "--no-pyc", "--channel=conda-forge"]
     create += ["--platform=win-64", f"--prefix={work}/python", "--no-deps"]
-    libraries = ["bzip2", "libexpat", "libffi", "liblzma", "libsqlite", "libzlib", "openssl", "vc14_runtime"]
+    libraries = [
+        "bzip2",
+        "libexpat",
+        "libffi",
+        "liblzma",
+        "libsqlite",
+        "libzlib",
+        "openssl",
+        "vc14_runtime",
+    ]
     subprocess.run([*create, f"python={PYTHON}", *libraries], check=True)
     return work / "python"
 

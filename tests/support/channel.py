@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import tarfile
+import zipfile
 
 import pytest
 from conda_package_streaming.package_streaming import stream_conda_info
@@ -31,6 +32,33 @@ def make_program(path):
     return path
 
 
+def make_sysroot_link(path):
+    """A conda package that gives the x86-64 sysroot Arm's name too."""
+    about = {"name": "link", "version": "1", "build": "0", "build_number": 0, "subdir": "noarch"}
+    link = tarfile.TarInfo("aarch64-conda-linux-gnu")
+    link.type, link.linkname = tarfile.SYMTYPE, "x86_64-conda-linux-gnu"
+    files = {"info/index.json": about, "info/paths.json": {"paths": [{"_path": link.name}]}}
+    with tarfile.open(path, "w:bz2") as archive:
+        for name, document in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content := json.dumps(document).encode())
+            archive.addfile(member, io.BytesIO(content))
+        archive.addfile(link)
+    return path
+
+
+def as_arm(text):
+    return text.replace("linux-64", "linux-aarch64")
+
+
+def renamed(package, folder):
+    """A copy for Arm of a .conda file, whose members are named after it."""
+    with zipfile.ZipFile(package) as old, zipfile.ZipFile(folder / package.name, "w") as new:
+        for name in old.namelist():
+            new.writestr(zipfile.ZipInfo(as_arm(name)), old.read(name))
+    return folder / package.name
+
+
 def index_entry(name, file):
     with open(file, "rb") as stream:
         for archive, member in stream_conda_info(name, stream):
@@ -47,27 +75,30 @@ def channel_files(make_greeters_project, tmp_path_factory):
     folder = tmp_path_factory.mktemp("channel")
     project = make_greeters_project(folder / "project")
     project.plan(GREETERS, ANY_CHECK)
-    project.samerun("build")
+    project.samerun("run", "--fresh")  # which also fetches bubblewrap
     lock = json.loads((project.folder / "samerun.lock/containers/greetings.lock.json").read_text())
     packages = {
         (each["subdir"], each["file"]): cached(project, each["sha256"])
         for each in lock["images"][0]["spec"]["conda"]
     }
     packages["noarch", "hello-1-0.tar.bz2"] = make_program(folder / "hello.tar.bz2")
+    packages["noarch", "link-1-0.tar.bz2"] = make_sysroot_link(folder / "link.tar.bz2")
+    # The same packages under Arm's names, which only a pretended Arm machine can run.
+    for (subdir, name), file in list(packages.items()):
+        packages[as_arm(subdir), as_arm(name)] = (
+            renamed(file, folder) if "linux-64" in name else file
+        )
     entries = {key: index_entry(key[1], file) for key, file in packages.items()}
-    names = {entry["name"] for entry in entries.values()}
-    repodata = {subdir: {"packages": {}, "packages.conda": {}} for subdir in ("linux-64", "noarch")}
+    repodata = {subdir: {"packages": {}, "packages.conda": {}} for subdir, _ in entries}
     for (subdir, name), entry in entries.items():
+        if "aarch64" in f"{subdir}/{name}":
+            entry.update(json.loads(as_arm(json.dumps(entry))))
+    names = {entry["name"] for entry in entries.values()}
+    for (subdir, name), entry in entries.items():
+        if entry["name"] == "sysroot_linux-aarch64":
+            entry["depends"].append("link")
         entry["depends"] = [each for each in entry.get("depends", []) if each.split()[0] in names]
         repodata[subdir]["packages.conda" if name.endswith(".conda") else "packages"][name] = entry
-    # Enough to lock for Arm, and not to run there: the same packages under its names.
-    as_arm = {
-        subdir: json.loads(json.dumps(listing).replace("linux-64", "linux-aarch64"))
-        for subdir, listing in repodata.items()
-    }
-    repodata["linux-aarch64"] = as_arm["linux-64"]
-    for kind, listed in as_arm["noarch"].items():
-        repodata["noarch"][kind] |= listed
     packages |= {(p.subdir, p.file): cached(project, p.sha256) for p in pinned("linux-64")}
     for subdir, listing in repodata.items():
         packages[subdir, "repodata.json"] = folder / f"{subdir}.json"

@@ -6,7 +6,9 @@ from enum import Enum
 
 from samerun.core.differences import version_changes
 from samerun.core.formats.cells import Variant
+from samerun.core.formats.document import PLATFORMS, Platform
 from samerun.core.plan.locks import Locks
+from samerun.core.plan.substitutions import substitutions
 from samerun.core.text import command_line, short_list
 from samerun.errors import SamerunError
 from samerun.project.copied_pins import parted_copies
@@ -76,6 +78,8 @@ def solve_locks(
     if earlier and earlier != locks:
         changes = short_list(_changes(earlier, locks), 12) or "no version has changed"
         progress.note(f"Updated the locks: {changes}.")
+    if gaps := _new_gaps(earlier, locks):
+        progress.note(f"The platforms could not get the same versions: {'; '.join(gaps)}.")
     if pending := locks.images.pending:
         progress.note(
             f"Not locked yet: {short_list(pending)}. Before you commit the locks, run "
@@ -94,6 +98,30 @@ def solve_locks(
 def _note_copies(stages: Stages, files: ProjectFiles, locks: Locks | None) -> None:
     for warning in parted_copies(files, locks):
         stages.progress.note(warning)
+
+
+def _new_gaps(earlier: Locks | None, locks: Locks) -> list[str]:
+    """The packages whose version has come to depend on the platform. A dropped one counts too."""
+    if earlier is None:
+        return _gaps(locks, locks)
+    gaps = _gaps(locks, locks)
+    if not _platforms(earlier) & _platforms(locks):
+        gaps = _gaps(earlier, locks) + _gaps(locks, earlier)
+    known = _gaps(earlier, earlier)
+    return [gap for gap in gaps if gap not in known]
+
+
+def _platforms(locks: Locks) -> set[Platform]:
+    return {image.spec.platform for image in locks.images.images}
+
+
+def _gaps(first: Locks, second: Locks) -> list[str]:
+    one, other = PLATFORMS
+    gaps = []
+    for name, old, new in substitutions(first, one, second, other):
+        if old and new and old.version != new.version:
+            gaps.append(f"{name} is {old.version} on {one}, and {new.version} on {other}")
+    return list(dict.fromkeys(gaps))
 
 
 def _changes(before: Locks, after: Locks) -> list[str]:

@@ -133,16 +133,15 @@ def _locked(name: str, data: bytes, cell: Cell) -> Versions | None:
         raise SamerunError(f"{name} cannot be read: {error}.", "Name another --good.") from None
     own = PythonName.of(cell.python)
 
-    def nearness(image: LockedImage) -> tuple[bool, int, bool]:
+    def nearness(image: LockedImage) -> tuple[bool, int, bool, bool]:
         distance = abs(PythonName.of(image.spec.python).minor - own.minor)
-        return image.spec.python == cell.python, -distance, bool(image.checks)
+        is_native = image.spec.platform == cell.platform  # the plan may have gained it since
+        return image.spec.python == cell.python, -distance, is_native, bool(image.checks)
 
     fitting = []
     for image in lock.images:
         spec, checks = image.spec, image.checks or [cell.check]
-        is_alike = (
-            spec.platform == cell.platform and PythonName.of(spec.python).suffix == own.suffix
-        )
+        is_alike = PythonName.of(spec.python).suffix == own.suffix
         is_for_cell = cell.check in checks and cell.snapshot in image.snapshots
         if image.purpose == "run" and is_alike and is_for_cell:
             fitting.append(image)

@@ -60,6 +60,7 @@ class Draft:
         snapshots: By name.
         checks: By name.
         notes: Remarks for the user, such as a requirement that was left out.
+        platforms: The platforms to lock for.
     """
 
     name: str
@@ -75,6 +76,7 @@ class Draft:
     snapshots: dict[str, DraftSnapshot]
     checks: dict[str, DraftCheck]
     notes: list[str]
+    platforms: list[str] = field(default_factory=lambda: ["linux-64"])
 
     @property
     def extras(self) -> list[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pathspec import GitIgnoreSpec
 
+from samerun.core.formats.document import PLATFORMS
 from samerun.core.plan.parse import parse_plan
 from samerun.core.text import printable
 from samerun.errors import SamerunError
@@ -74,6 +75,10 @@ def _lines(draft: Draft) -> Iterator[str]:
     yield f"name = {_string(draft.name)}"
     yield from _comment(draft.python_reason)
     yield _array("python", draft.python)
+    if len(draft.platforms) > 1:
+        yield f"{_array('platforms', draft.platforms)}  # for x86-64 and Arm machines"
+    else:
+        yield f"# {_array('platforms', PLATFORMS)}  # to run on Arm machines too"
     if draft.sources:
         yield from _comment(f"From {', '.join(draft.sources)}.")
     for note in draft.notes:

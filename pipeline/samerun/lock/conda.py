@@ -18,6 +18,7 @@ from samerun.core.formats.cells import PythonName
 from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import Package
 from samerun.core.plan.model import LOCAL_GIT
+from samerun.core.plan.substitutions import conda_name
 from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
@@ -25,6 +26,7 @@ from samerun.fetch.client import Client, MirrorFailed
 from samerun.fetch.repodata import Listing, Records
 from samerun.fetch.transport import CONNECTIONS
 from samerun.image.target import GLIBCS
+from samerun.lock.keeping import solve_keeping
 from samerun.store.cache import Cache
 from samerun.store.threads import in_parallel
 
@@ -97,8 +99,8 @@ def solve_conda(
 ) -> list[Package]:
     """Choose the conda packages for Python, glibc, the basic shell tools and `programs`.
 
-    The packages in `earlier` are kept where they still fit. If a mirror cannot be read, the next is
-    tried.
+    The packages in `earlier` are kept where they still fit, and of another platform's their
+    versions. If a mirror cannot be read, the next is tried.
     """
     name = PythonName.of(python)
     specs = [
@@ -107,10 +109,10 @@ def solve_conda(
         *_BASIC_PROGRAMS,
         *programs,
     ]
-    keep: dict[str, str] = {}
+    keep: dict[str, Package] = {}
     for package in earlier:
-        if package.subdir in (platform, "noarch"):
-            keep.setdefault(package.name, package.file)
+        if package.origin == "conda":
+            keep.setdefault(conda_name(package.name, platform), package)
     try:
         solve = partial(_solve, platform=platform, specs=specs, keep=keep, glibc=glibc)
         records = _ask(archives, platform, solve)
@@ -167,28 +169,47 @@ def _ask(
 
 
 async def _solve(
-    source: _ChannelSource, platform: Platform, specs: list[str], keep: dict[str, str], glibc: str
+    source: _ChannelSource,
+    platform: Platform,
+    specs: list[str],
+    keep: dict[str, Package],
+    glibc: str,
 ) -> Records:
     subdirs: list[Platform | Literal["noarch"]] = [platform, "noarch"]
     known: Records = []
     if keep:
         known += chain(*await source.gateway.query([source], subdirs, list(keep), recursive=False))
-    locked = [record for record in known if keep.get(record.name.normalized) == record.file_name]
+    locked, versions = [], {}
+    for record in known:
+        name = record.name.normalized
+        kept = keep[name]
+        if kept.name == name and kept.subdir in subdirs:
+            if kept.file == record.file_name:
+                locked.append(record)
+        elif kept.version == str(record.version):  # the solver chooses among its builds
+            versions[name] = f"{name} =={record.version}"
     system = {"__glibc": glibc, "__linux": "4.18", "__unix": "0"}
-    solved = await rattler.solve(
-        [source],
-        specs,
-        gateway=source.gateway,
-        platforms=subdirs,
-        locked_packages=locked,
-        virtual_packages=[
-            rattler.GenericVirtualPackage(
-                rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
-            )
-            for name, version in system.items()
-        ],
-    )
-    needed = _needed(solved, specs)
+
+    async def solve(constraints: list[str]) -> Records:
+        return await rattler.solve(
+            [source],
+            specs,
+            gateway=source.gateway,
+            platforms=subdirs,
+            locked_packages=locked,
+            constraints=constraints,
+            virtual_packages=[
+                rattler.GenericVirtualPackage(
+                    rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0")
+                )
+                for name, version in system.items()
+            ],
+        )
+
+    # Python and the programs that were asked for matter more than their libraries.
+    names = dict.fromkeys([*map(_name, specs), *sorted(versions)])
+    wishes = [versions[name] for name in names if name in versions]
+    needed = _needed(await solve_keeping(solve, wishes, exceptions.SolverError), specs)
     return [needed[name] for name in sorted(needed)]
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from packaging.utils import canonicalize_name
 
 from samerun.core.formats.cells import Variant
+from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import LockedImage, Package, SdistDependency, Source
 from samerun.core.plan.locks import Locks, recorded_resolving
 from samerun.core.plan.model import Resolving
@@ -61,6 +62,19 @@ class ExistingLocks:
             before = recorded_resolving(self._lock, variant.snapshot).requirements
             edited = {_project_name(line) for line in {*before} ^ {*like.requirements}}
         return [package for package in _packages(ranked) if package.name not in edited]
+
+    def only_elsewhere(self, platform: Platform) -> set[str]:
+        """The packages that are locked for another platform, and not for this one."""
+        if all(image.spec.platform == platform for image in self._images):
+            return set()
+        pending = (self._lock.pending if self._lock else None) or {}
+        own = []
+        for image in self._images:
+            variants = {str(Variant(name, *image.target)) for name in image.snapshots}
+            if image.spec.platform == platform and not variants <= pending.keys():
+                own.append(image)
+        names = {package.name for package in _packages(self._images)}
+        return names - {package.name for package in _packages(own)}
 
     def git_dependency(self, request: str, commit: str = "") -> SdistDependency | None:
         """A dependency that was locked for this repository and revision, and `commit` if given."""

@@ -12,11 +12,12 @@ from packaging.utils import canonicalize_name
 from samerun.build.distributions import SDIST_FROM_GIT, Kind, Origin, SourceBuild
 from samerun.build.images import ImageBuilder
 from samerun.core.formats.cells import Variant
+from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import ImageSpec, Package, SdistDependency
 from samerun.core.plan.model import LOCAL_GIT, Plan
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
-from samerun.image.target import Target, glibc_for
+from samerun.image.target import MACHINES, Target, glibc_for
 from samerun.image.wheels import wheel_metadata
 from samerun.lock.conda import has_compiler, solve_conda
 from samerun.lock.crates import CrateLocker
@@ -70,6 +71,11 @@ class ImageSolver:
     _crates: CrateLocker = field(default_factory=CrateLocker)
     _under_way: list[str] = field(default_factory=list)
     _noted: Memo[None] = field(default_factory=Memo)
+
+    @property
+    def platform(self) -> Platform:
+        """The platform on which trial builds run."""
+        return self._images.platform
 
     def target(self, slot: ImageSlot) -> Target:
         """The slot's exact Python. Its conda packages are solved to learn the full version."""
@@ -130,6 +136,7 @@ class ImageSolver:
             None,
             self._plan.from_source,
             self._earlier.packages(*slot, like=like),
+            borrowed=self._earlier.only_elsewhere(slot.variant.platform),
             preferred=self._preferences.versions(slot),
             stays_near=self._preferences.stays_near,
         )
@@ -194,7 +201,7 @@ class ImageSolver:
         requirements = parse_requirements(name, system.requires)
         # Only images of the runtime's platform can run. What the back end reports there is
         # assumed to hold on the other platforms too.
-        here = slot._replace(variant=slot.variant._replace(platform=self._images.platform))
+        here = slot._replace(variant=slot.variant._replace(platform=self.platform))
 
         has_binaries = False
 
@@ -231,6 +238,7 @@ class ImageSolver:
         self._note(last.warnings())
         files = unpack_archive(file, wheel, self._archives.cache.scratch)
         metadata = wheel_metadata(file, files)
+        file = file.replace(f"_{MACHINES[self.platform]}.", f"_{MACHINES[slot.variant.platform]}.")
         return Built(solve(slot), metadata, system.requires, origin, file, contents_of(files))
 
     def _auditwheel(self, slot: ImageSlot, conda: list[Package]) -> list[Package] | None:

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable
 from typing import Literal
 
+from samerun.advice.programs import plan_line
 from samerun.build.images import ImageBuilder
 from samerun.core.formats.cells import Variant, by_age
 from samerun.core.formats.locks import (
@@ -65,7 +66,7 @@ def lock_plan(
             own: Iterable[LockedImage] = ()
             if variant not in left:
                 checks = [name for name in sorted(places) if variant[:2] in places[name]]
-                source, own = locker.lock(variant, checks)
+                source, own = _lock_variant(plan, locker, variant, checks, builder)
                 advance(1)
             elif earlier_locks:
                 source = carried_source(plan, earlier_locks, variant)
@@ -87,6 +88,22 @@ def lock_plan(
     if preferences and earlier_locks:
         _require_same_places(files, earlier_locks, locks)
     return locks
+
+
+def _lock_variant(
+    plan: Plan, locker: SnapshotLocker, variant: Variant, checks: list[str], builder: ImageBuilder
+) -> tuple[Source, list[LockedImage]]:
+    """Where only another machine's platform cannot be locked, say how to go on without it."""
+    try:
+        return locker.lock(variant, checks)
+    except SamerunError as error:
+        if len(plan.platforms) == 1 or variant.platform == builder.platform:
+            raise
+        failure = error
+    locker.lock(variant._replace(platform=builder.platform), checks)
+    line = plan_line("platforms", [builder.platform])
+    failure.next_step += f" Or do without {variant.platform}, with this line in the plan: {line}"
+    raise failure
 
 
 def _needs_format_3(image: LockedImage) -> bool:

@@ -37,12 +37,12 @@ def carried_source(plan: Plan, earlier: Locks, variant: Variant) -> Source | Non
 
 
 def carried_images(plan: Plan, earlier: Locks, variant: Variant) -> Iterator[LockedImage]:
-    """The variant's images, or else another Python's, each for one check."""
+    """The variant's images, or else another platform's or Python's, each for one check."""
     images = [image for image in earlier.images.images if variant.snapshot in image.snapshots]
     targets = [image.target for image in images]
     if not targets:
         return
-    target = variant[1:] if variant[1:] in targets else targets[0]
+    target = min(targets, key=lambda its: (its[0] != variant.python, its[1] != variant.platform))
     changes: dict[str, object] = {"python": variant.python, "platform": variant.platform}
     is_own = target == variant[1:]
     before = recorded_resolving(earlier.images, variant.snapshot)

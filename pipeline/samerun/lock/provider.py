@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from email.message import Message
@@ -98,6 +98,7 @@ class Wanted:
     binds: bool = True  # other packages must accept the version of an `OwnProject`
     asker: str = "the plan"  # whose the requirements are, for messages
     lowest: bool = False  # the snapshot's own dependencies get their lowest releases
+    borrowed: Collection[str] = ()  # locked only for another platform, so kept only with a wheel
     preferred: Mapping[str, str] = field(default_factory=dict)  # versions that outrank `earlier`
     stays_near: bool = False  # if a preferred version does not fit, the nearest, and not the newest
 
@@ -354,6 +355,8 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
             return self._lowest_first(found)
         if self.wanted.stays_near and earlier and key[0] in self.wanted.preferred:
             return _nearest_first(found, earlier)
+        if key[0] in self.wanted.borrowed and earlier in usable and usable[earlier].held_back:
+            earlier = None
         return sorted(
             found,
             key=lambda each: (

@@ -1,6 +1,6 @@
 """Lock one snapshot for one Python and platform: its archive, hashes, members and images."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from email.message import Message
 from functools import partial
@@ -16,7 +16,7 @@ from samerun.core.formats.checkout import Checkout
 from samerun.core.formats.digests import sha256_of
 from samerun.core.formats.locks import LockedImage, Package, Source
 from samerun.core.plan.locks import snapshot_request
-from samerun.core.plan.model import Snapshot
+from samerun.core.plan.model import Plan, Snapshot
 from samerun.core.text import nearest
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives, commit_archive
@@ -167,6 +167,9 @@ class SnapshotLocker:
         return own
 
     def _metadata_of_given(self, name: str, wheels: Tree, target: Target) -> Message:
+        """A machine may have only its own platform's wheels. Those then speak for the others."""
+        if not any(map(target.fits, wheels)):
+            target = replace(target, platform=self._solver.platform)
         file, cache = fitting_wheel(name, wheels, target), self._archives.cache
         archive = cache.add(files_of(wheels)[file].chunks())
         return wheel_metadata(file, unpack_archive(file, archive, cache.scratch))
@@ -182,21 +185,9 @@ class SnapshotLocker:
         elif settings.pypi:
             archive = self._release(variant, target)
         unpatched = self._archives.tree(archive) if archive else self._files.snapshot_tree(name)
-        tree = patched(self._plan, name, unpatched, self._patches, self._files.scratch)
-        blobs = named_blobs(name, self._plan.snapshots[name], tree, unpatched)
-        patches = [sha256_of(self._patches[step]) for step in lineage[1:]]
-        source = Source(targets=[variant.target], patches=patches, blobs={}, licenses={})
-        if archive:
-            pinned = {
-                "archive": archive,
-                "archive_asserted": bool(settings.sha256 or settings.asserted_commit),
-                "commit": archive.version if commit else None,
-                "git_tree": tree_id(tree),
-                "tree": manifest_of(tree).digest(),
-                "blobs": blobs,
-                "licenses": licenses(tree),
-            }
-            source = source.model_copy(update=pinned)
+        source, tree = hashed_source(
+            self._plan, variant, archive, unpatched, self._patches, self._files.scratch
+        )
         return source, tree, commit
 
     def _references(self, name: str, tree: Tree) -> References:
@@ -288,6 +279,35 @@ class SnapshotLocker:
             archive,
             lazily(lambda: locked or Checkout(folder="", head=describe_head(repository, commit))),
         )
+
+
+def hashed_source(
+    plan: Plan,
+    variant: Variant,
+    archive: Package | None,
+    unpatched: Tree,
+    patches: Mapping[str, bytes],
+    scratch: Path,
+) -> tuple[Source, Tree]:
+    """A variant's source, without what only its metadata tells, and its patched files."""
+    name = variant.snapshot
+    settings = plan.settings(name)
+    tree = patched(plan, name, unpatched, patches, scratch)
+    blobs = named_blobs(name, plan.snapshots[name], tree, unpatched)
+    hashes = [sha256_of(patches[step]) for step in plan.lineage(name)[1:]]
+    source = Source(targets=[variant.target], patches=hashes, blobs={}, licenses={})
+    if archive:
+        pinned = {
+            "archive": archive,
+            "archive_asserted": bool(settings.sha256 or settings.asserted_commit),
+            "commit": archive.version if settings.git else None,
+            "git_tree": tree_id(tree),
+            "tree": manifest_of(tree).digest(),
+            "blobs": blobs,
+            "licenses": licenses(tree),
+        }
+        source = source.model_copy(update=pinned)
+    return source, tree
 
 
 def _own_project(name: str, settings: Snapshot, metadata: Message, target: Target) -> OwnProject:

@@ -16,7 +16,7 @@ class Built(NamedTuple):
     metadata: Message
     requires: list[str]  # the build's own, from pyproject.toml
     origin: Origin
-    wheel: str  # its file name
+    wheel: str  # its file name, as it would be on the builder's platform
     contents: str  # a digest of what it installs, apart from metadata
 
     @property

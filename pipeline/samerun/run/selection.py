@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from samerun.advice.programs import plan_line
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.document import Platform
 from samerun.core.formats.verdict import Identity
@@ -144,7 +145,8 @@ def check_platform(plan: Plan, platform: Platform) -> None:
     if platform not in plan.platforms:
         raise SamerunError(
             f"This machine runs {platform}, which is not among the plan's platforms.",
-            f'Add "{platform}" to `platforms`, and run `samerun lock`.',
+            "Put this at the top of the plan, and the locks will keep their versions: "
+            + plan_line("platforms", sorted([*plan.platforms, platform])),
         )
 
 

@@ -34,6 +34,7 @@ RelativePath = Annotated[str, AfterValidator(check_path)]
 Name = Annotated[str, AfterValidator(check_name)]
 Size = Annotated[int, Field(ge=0)]
 Platform = Literal["linux-64", "linux-aarch64"]
+PLATFORMS: tuple[Platform, ...] = get_args(Platform)
 PythonVersion = Annotated[str, Field(pattern=r"^3\.(9|[1-9][0-9])(\.[0-9]+)?t?$")]
 Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed"]
 
