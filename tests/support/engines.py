@@ -1,7 +1,9 @@
 """A Podman of the tests' own, and ways to reach the Docker engine by TLS and by SSH."""
 
 import getpass
+import json
 import os
+import re
 import shutil
 import socket
 import ssl
@@ -36,9 +38,11 @@ class EngineProxy:
     """Stands between samerun and the Docker engine, until it is cut.
 
     It listens at `path`, or with `tls` on a port of the loopback. `edit` may change each request.
+    `claims` replaces values in the engine's answers, with ones that are no longer.
     """
 
-    def __init__(self, path=None, tls=None, edit=lambda request: request):
+    def __init__(self, path=None, tls=None, edit=lambda request: request, claims=None):
+        self._claims = claims or {}
         place, family = (str(path), socket.AF_UNIX) if path else (("127.0.0.1", 0), socket.AF_INET)
         self._sockets, self._tls, self._edit = (
             [socket.create_server(place, family=family)],
@@ -78,7 +82,14 @@ class EngineProxy:
                 if source is client:
                     engine.sendall(self._edit(data))
                 else:
-                    client.sendall(data)
+                    client.sendall(self._with_claims(data))
+
+    def _with_claims(self, answer):
+        for key, value in self._claims.items():
+            claim = f'"{key}":{json.dumps(value)}'.encode()
+            for old in re.findall(rf'"{key}":(?:"\w*"|\d+)'.encode(), answer):
+                answer = answer.replace(old, claim.ljust(len(old)))
+        return answer
 
     def cut(self):
         for each in self._sockets:

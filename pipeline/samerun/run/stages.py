@@ -3,7 +3,6 @@
 Only entry points use this module. Each stage is passed just the parts that it needs.
 """
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -40,6 +39,11 @@ class Stages:
         """The platform of the cells, as the runtime names it."""
         return self.images.platform
 
+    @property
+    def runtime(self) -> RuntimeChoice:
+        """The runtime, which also says which platforms it `emulates`."""
+        return self.tools.sandbox.runtime
+
     def installer(self, inputs: RunInputs) -> SnapshotInstaller:
         """A new installer for the snapshots of `inputs`."""
         return SnapshotInstaller(inputs, self.archives, self.images, self.tools)
@@ -66,7 +70,7 @@ def connect_stages(
     archives = Archives(cache, progress.note)
     harness = Harness.of(harness_code, cache.scratch)
     runtime = RuntimeChoice(runtime_name, cache, archives.file, progress.note, fastest)
-    sandbox = Sandbox(runtime, harness.files[LAUNCHER], cache.scratch, jobs or _usable_cores())
+    sandbox = Sandbox(runtime, harness.files[LAUNCHER], cache.scratch, jobs)
     tools = BuildTools(cache, sandbox, harness)
     try:
         images = ImageBuilder(archives, tools, progress)
@@ -74,7 +78,3 @@ def connect_stages(
     finally:
         sandbox.stop()
         runtime.close()
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -17,6 +17,7 @@ from docker.errors import DockerException
 from docker.tls import TLSConfig
 
 from samerun.core.text import without_secrets
+from samerun.host.engines import how_to_get_engine, or_bubblewrap, runs_linux
 from samerun.runtime.endpoints import SERVICE, Endpoint
 from samerun.runtime.protocol import RuntimeName, RuntimeUnavailable
 from samerun.store.cache import Cache
@@ -28,6 +29,10 @@ _SLOW_GREETING_SECONDS = 30  # for SSH's log-in, and for Podman to start
 _ANY_VERSION = "1.41"
 # Ends the command when its standard input closes, which it also does if samerun is killed.
 _WHILE_WE_LIVE = '(exec 3<&0; (read -r _ <&3; kill $$) &) ; exec "$@"'
+
+
+class Unreachable(RuntimeUnavailable):
+    """The error for an address at which no engine answers."""
 
 
 @contextmanager
@@ -65,7 +70,10 @@ def connect(
         except (DockerException, OSError, ValueError, LookupError, TypeError) as error:
             said.seek(0)
             *_, cause = [_cause(error), *said.read().decode(errors="replace").strip().splitlines()]
-            raise _unavailable(name, f"be reached{where}", cause) from None
+            failure = _unavailable(name, f"be reached{where}", cause)
+            is_stopped = endpoint.is_socket_or_pipe and not runs_linux()
+            next_step = how_to_get_engine() if is_stopped else failure.next_step
+            raise Unreachable(failure.problem, next_step) from None
         yield api, version
 
 
@@ -157,7 +165,7 @@ def _cause(error: BaseException) -> str:
 
 
 def _unavailable(name: RuntimeName, doing: str, cause: str) -> RuntimeUnavailable:
-    next_step = f"Check that `{name} info` works, or use `--runtime bubblewrap`."
+    next_step = or_bubblewrap(f"Check that `{name} info` works")
     if "no space left" in cause.lower():
         next_step = (
             f"The disk that {name.capitalize()} keeps its images on is full, and `{name} info` "

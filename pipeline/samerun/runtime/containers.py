@@ -29,6 +29,7 @@ class ContainerSpec:
     command: list[str]
     limits: Limits
     labels: dict[str, str]
+    emulated: str | None = None  # the image's architecture, if it is not the engine's
 
     @property
     def memory(self) -> int:
@@ -57,6 +58,7 @@ def create_in_docker(api: docker.APIClient, spec: ContainerSpec) -> str:
         stdin_open=True,
         use_config_proxy=False,
         labels=spec.labels,
+        platform=f"linux/{spec.emulated}" if spec.emulated else None,
         host_config=api.create_host_config(
             auto_remove=True,
             init=False,
@@ -119,6 +121,8 @@ def create_in_podman(api: docker.APIClient, spec: ContainerSpec) -> str:
         },
         "log_configuration": {"driver": "none"},
     }
+    if spec.emulated:
+        settings |= {"image_os": "linux", "image_arch": spec.emulated}
     url = f"{api.base_url}/v4.0.0/libpod/containers/create"
     response = api.post(url, json=settings, timeout=api.timeout)
     try:

@@ -8,11 +8,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from samerun.core.formats.digests import sha256_of
+from samerun.host.engines import (
+    docker_addresses,
+    or_bubblewrap,
+    podman_service_address,
+    runs_linux,
+)
+from samerun.runtime.podman_machine import machine_address, saved_connection
 from samerun.runtime.protocol import RuntimeName, RuntimeUnavailable
 
 SERVICE = "service:"  # the address of a Podman that has to be started, before its program's path
-
-_DOCKER_SOCKET = "/var/run/docker.sock"
 
 
 @dataclass(frozen=True)
@@ -23,38 +28,68 @@ class Endpoint:
     setting: str | None = None  # what chose it, such as "DOCKER_HOST", unless it is the default
     certificates: Path | None = None  # with TLS: the folder for ca.pem, cert.pem and key.pem
     verify: bool = True
+    ssh_key: str | None = None
+
+    @property
+    def is_socket_or_pipe(self) -> bool:
+        return self.address.startswith(("unix://", "npipe://"))
 
 
 def endpoints(name: RuntimeName) -> Iterator[Endpoint]:
     """Yield the places where this engine may be, best first. It needs no connection."""
     if name == RuntimeName.DOCKER:
         yield from _docker_endpoints()
-    elif address := os.environ.get("CONTAINER_HOST"):
-        yield Endpoint(address, "CONTAINER_HOST")
     else:
-        folder = os.environ.get("XDG_RUNTIME_DIR", "") if os.geteuid() else "/run"
-        if folder.startswith("/") and os.path.exists(socket := f"{folder}/podman/podman.sock"):
-            yield Endpoint(f"unix://{socket}")
+        yield from _podman_endpoints()
+
+
+def has_setting(name: RuntimeName) -> bool:
+    """Whether a variable or a context says where this engine is."""
+    if name == RuntimeName.DOCKER:
+        return bool(os.environ.get("DOCKER_HOST")) or _context_name() != "default"
+    return bool(os.environ.get("CONTAINER_CONNECTION") or os.environ.get("CONTAINER_HOST"))
+
+
+def _podman_endpoints() -> Iterator[Endpoint]:
+    named, address = os.environ.get("CONTAINER_CONNECTION"), os.environ.get("CONTAINER_HOST")
+    if address and not named:
+        yield Endpoint(address, "CONTAINER_HOST", ssh_key=os.environ.get("CONTAINER_SSHKEY"))
+    elif named or not runs_linux():
+        connection = saved_connection(named)
+        setting = f"the connection {connection.name!r}" if connection else None
+        if connection and not connection.is_machine:
+            yield Endpoint(connection.address, setting, ssh_key=connection.ssh_key)
+        elif address := machine_address(connection):
+            yield Endpoint(address, setting)
+    else:
+        if address := podman_service_address():
+            yield Endpoint(address)
         if program := shutil.which("podman"):
             yield Endpoint(f"{SERVICE}{program}")
 
 
 def _docker_endpoints() -> Iterator[Endpoint]:
-    settings = Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"))
+    settings = _docker_settings()
     if address := os.environ.get("DOCKER_HOST"):
         verify = bool(os.environ.get("DOCKER_TLS_VERIFY"))
         certificates = Path(os.environ.get("DOCKER_CERT_PATH") or settings)
         has_tls = verify or os.environ.get("DOCKER_TLS")
         yield Endpoint(address, "DOCKER_HOST", certificates if has_tls else None, verify)
-    elif (context := os.environ.get("DOCKER_CONTEXT") or _current_context(settings)) != "default":
+    elif (context := _context_name()) != "default":
         yield _context(settings / "contexts", context)
-    elif os.path.exists(_DOCKER_SOCKET):
-        yield Endpoint(f"unix://{_DOCKER_SOCKET}")
+    else:
+        yield from map(Endpoint, docker_addresses())
 
 
-def _current_context(settings: Path) -> str:
+def _docker_settings() -> Path:
+    return Path(os.environ.get("DOCKER_CONFIG") or os.path.expanduser("~/.docker"))
+
+
+def _context_name() -> str:
+    if named := os.environ.get("DOCKER_CONTEXT"):
+        return named
     try:
-        config = json.loads((settings / "config.json").read_bytes())
+        config = json.loads((_docker_settings() / "config.json").read_bytes())
         return str(config["currentContext"] or "default")
     except (OSError, ValueError, LookupError, TypeError):
         return "default"
@@ -69,7 +104,7 @@ def _context(contexts: Path, name: str) -> Endpoint:
     except (OSError, ValueError, LookupError, TypeError):
         raise RuntimeUnavailable(
             f"The Docker context {name!r} does not exist, or {file} is damaged.",
-            "Choose one that `docker context ls` shows, or use `--runtime bubblewrap`.",
+            or_bubblewrap("Choose one that `docker context ls` shows"),
         ) from None
     has_tls = tls.is_dir() or not verify
     return Endpoint(address, f"the context {name!r}", tls if has_tls else None, verify)

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import threading
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -9,9 +10,13 @@ from typing import Any
 import docker
 from docker.errors import NotFound
 
+from samerun.core.formats.document import Platform
 from samerun.core.formats.image import ARCHITECTURES
 from samerun.core.formats.verdict import Limits
+from samerun.host.engines import or_bubblewrap
+from samerun.host.processor import PLATFORMS
 from samerun.image.oci import Image
+from samerun.runtime import emulation
 from samerun.runtime.attached import Attached, remove_container
 from samerun.runtime.connection import engine_errors
 from samerun.runtime.containers import (
@@ -28,6 +33,9 @@ from samerun.store.threads import Memo, lazily
 _RUN_LABEL = "samerun.run"
 _HOST_LABEL = "samerun.host"
 _SHOW_MOUNTS = "print(open('/proc/self/mountinfo', errors='replace').read(), end='')"
+_PROBE_SECONDS = 120
+# The accounts in Podman's machine, which are the same for every user.
+_MACHINE_HOMES = ("/var/home/core/", "/home/core/", "/home/user/")
 
 
 class Engine:
@@ -42,51 +50,103 @@ class Engine:
     def __init__(self, api: docker.APIClient, version: dict[str, Any], cache: Cache) -> None:
         is_podman = any("Podman" in part["Name"] for part in version.get("Components") or ())
         self.name = RuntimeName.PODMAN if is_podman else RuntimeName.DOCKER
-        self.description = f"{self.name} {version.get('Version')}"
+        self.description = self._own_name = f"{self.name} {version.get('Version')}"
+        self.platform = _native_platform(self.name, version)
         self.kernel: str = version.get("KernelVersion", "unknown")
         # Podman has mounts in /run, which cannot be renamed. /run is measured when it is collected.
         self.watched = tuple(each for each in WRITABLE if not (is_podman and each == "/run"))
         self.images = EngineImages(self.name, api, cache)
         self._api = api
-        self._system = f"{version.get('Os')}/{version.get('Arch')}"
+        self._cache = cache
         self._scratch = cache.scratch
+        self._info = lazily(self._describe)
+        self._emulated: Platform | None = None
         self._loaded = Memo[str]()
         self._checked = Memo[None]()
         self._tidy_up = lazily(self._remove_unstarted)
 
+    @property
+    def cores(self) -> int:
+        """How many cores the engine's machine has. On macOS and Windows it is a virtual one."""
+        return int(self._info().get("NCPU") or 1)
+
+    @property
+    def memory_mib(self) -> int:
+        """How much memory the engine's machine has, or 0 if it does not say."""
+        return int(self._info().get("MemTotal") or 0) // 2**20
+
     def shows_user(self) -> bool:
         """Whether a cell can read the user's name, in the path of the folder with the images."""
-        with engine_errors(self.name, "describe itself"):
-            images = PurePosixPath(self._api.info().get("DockerRootDir") or "/")
+        images = PurePosixPath(self._info().get("DockerRootDir") or "/")
         home = PurePosixPath(os.path.expanduser("~"))
-        return (home.name != "" and home in images.parents) or ".local" in images.parts
+        if home.name != "" and home in images.parents:
+            return True
+        return ".local" in images.parts and not str(images).startswith(_MACHINE_HOMES)
+
+    def check_emulation(self, platform: Platform) -> None:
+        """Raise `RuntimeUnavailable` unless a container of `platform` runs. It starts one."""
+
+        def greet() -> None:
+            image = emulation.greeter_image(self._cache, platform)
+            output, said = self._probe(image, [f"/{emulation.PROGRAM}"], emulation.LIMITS)
+            if output != emulation.GREETING:
+                raise RuntimeUnavailable(
+                    f"{self.name.capitalize()} runs {self.platform}, and cannot emulate "
+                    f"{platform}: {said}.",
+                    "Turn on the engine's emulation, or use an engine for that platform.",
+                )
+
+        self._checked.get(platform, greet)
+
+    def emulate(self, platform: Platform) -> None:
+        """Accept images of `platform`, and say so in the description, which results record."""
+        if platform == self.platform:
+            self._emulated, self.description = None, self._own_name
+            return
+        self.check_emulation(platform)
+        self._emulated = platform
+        self.description = f"{self._own_name}, emulating {platform} on {self.platform}"
 
     def start(self, image: Image, command: list[str], limits: Limits) -> Container:
         """Start `command` in `image`, which is first loaded into the engine if necessary."""
-        if self._system != (wanted := f"linux/{ARCHITECTURES[image.spec.platform]}"):
+        if (wanted := image.spec.platform) not in (self.platform, self._emulated):
             raise RuntimeUnavailable(
-                f"{self.name.capitalize()} runs containers for {self._system}, not {wanted}.",
-                "Use an engine for that platform, or `--runtime bubblewrap`.",
+                f"{self.name.capitalize()} runs containers for {self.platform}, not {wanted}.",
+                or_bubblewrap("Use an engine for that platform"),
             )
         self._tidy_up()
         if self.name == RuntimeName.PODMAN:
             self._checked.get("mounts", lambda: self._check_mounts(image, command[0], limits))
         return self._start(image, command, limits)
 
+    def _describe(self) -> dict[str, Any]:
+        with engine_errors(self.name, "describe itself"):
+            return dict(self._api.info())
+
+    def _probe(self, image: Image, command: list[str], limits: Limits) -> tuple[bytes, str]:
+        """The output of a short command, and what to tell the user if that is not as expected."""
+        probe = self._start(image, command, limits)
+        watchdog = threading.Timer(_PROBE_SECONDS, probe.kill)
+        watchdog.start()
+        try:
+            output = probe.output.read()
+        finally:
+            watchdog.cancel()
+            said = probe.close()
+        return output, said.strip().rstrip(".") or "it gave no output"
+
     def _check_mounts(self, image: Image, python: str, limits: Limits) -> None:
         """Look from inside, since Podman's API neither shows nor turns off its default mounts."""
-        probe = self._start(image, [python, "-I", "-S", "-c", _SHOW_MOUNTS], limits)
-        try:
-            mounts = probe.output.read().decode(errors="replace")
-        finally:
-            said = probe.close()
+        mounts, said = self._probe(image, [python, "-I", "-S", "-c", _SHOW_MOUNTS], limits)
         if not mounts:
-            problem = f"Podman could not run a container: {said.strip() or 'it gave no output'}."
-            raise RuntimeUnavailable(problem, "Use `--runtime bubblewrap`.")
-        if foreign := foreign_mounts(mounts):
+            raise RuntimeUnavailable(
+                f"Podman could not run a container: {said}.",
+                or_bubblewrap("Check that `podman run` works"),
+            )
+        if foreign := foreign_mounts(mounts.decode(errors="replace")):
             raise RuntimeUnavailable(
                 f"Podman mounts a folder of the host at {foreign[0]} in every container.",
-                "Take it out of containers.conf or mounts.conf, or use `--runtime bubblewrap`.",
+                or_bubblewrap("Take it out of containers.conf or mounts.conf where Podman runs"),
             )
 
     def _start(self, image: Image, command: list[str], limits: Limits) -> Attached:
@@ -104,7 +164,9 @@ class Engine:
     def _create(self, image: Image, command: list[str], limits: Limits) -> str:
         labels = {_RUN_LABEL: str(self._scratch), _HOST_LABEL: socket.gethostname()}
         image_id = self._loaded.get(image.digest, lambda: self.images.load(image))
-        spec = ContainerSpec(image_id, command, limits, labels)
+        platform = image.spec.platform
+        emulated = None if platform == self.platform else ARCHITECTURES[platform]
+        spec = ContainerSpec(image_id, command, limits, labels, emulated)
         create = create_in_podman if self.name == RuntimeName.PODMAN else create_in_docker
         with suppress(NotFound):
             return create(self._api, spec)
@@ -122,3 +184,19 @@ class Engine:
                 run = Path(container["Labels"].get(_RUN_LABEL, ""))
                 if run.parent == self._scratch.parent and not run.exists():
                     remove_container(self._api, container["Id"])
+
+
+def _native_platform(name: RuntimeName, version: dict[str, Any]) -> Platform:
+    system, processor = version.get("Os"), str(version.get("Arch"))
+    if system == "windows":
+        raise RuntimeUnavailable(
+            f"{name.capitalize()} is set to run Windows containers, and cells need Linux.",
+            'Choose "Switch to Linux containers" in the menu of Docker Desktop\'s icon.',
+        )
+    if system != "linux" or processor not in PLATFORMS:
+        raise RuntimeUnavailable(
+            f"{name.capitalize()} runs containers for {system}/{processor}, and samerun has no "
+            "images for that.",
+            or_bubblewrap("Use an engine for Linux on x86-64 or Arm64"),
+        )
+    return PLATFORMS[processor]

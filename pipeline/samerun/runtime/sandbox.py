@@ -17,9 +17,11 @@ from samerun.runtime.choose import RuntimeChoice
 from samerun.runtime.frames import Frame, file_frames, header, read_frame
 from samerun.runtime.protocol import Container, Runtime, RuntimeUnavailable
 from samerun.sources.shape import MAX_FILES
+from samerun.store.threads import lazily
 from samerun.store.tree import File, Link, Spool, Tree, read_exactly
 
 _MIB = 2**20
+_SIGKILL = 9  # in the container, whatever the host has
 # Time allowed for copying files in and out, on top of a job's timeout. Then the job is killed.
 _TRANSFER_SECONDS = 600
 _DEBUGGING_SECONDS = 24 * 3600
@@ -71,6 +73,14 @@ class JobResult:
     runtime: str = ""  # the description of the runtime that ran it
     kernel: str = ""
 
+    @property
+    def was_killed(self) -> bool:
+        """Whether it ended as Linux ends a process for which it has no memory."""
+        kind = self.breakdown.kind if self.breakdown else None
+        if kind in (ErrorKind.TIMED_OUT, ErrorKind.OVER_LIMIT):
+            return False
+        return self.status in (None, -_SIGKILL, 128 + _SIGKILL)
+
     def log_tail(self, most: int) -> str:
         """The last `most` bytes of the log, as text."""
         return self.log.tail(most).decode(errors="replace")
@@ -83,9 +93,9 @@ class Stopped(Exception):
 class _PrestartedContainers:
     """Containers started while the host is busy with their jobs' files. Each serves one at most."""
 
-    def __init__(self, most: int) -> None:
+    def __init__(self) -> None:
         # bubblewrap dies with the thread that started it, so these threads live until `close`.
-        self._starters = ThreadPoolExecutor(most)
+        self._starters = ThreadPoolExecutor()
         self._waiting: list[tuple[object, Future[Container]]] = []
         self._changing = threading.Lock()
 
@@ -122,16 +132,24 @@ class Sandbox:
     its limits and sends the results back.
     """
 
-    def __init__(self, runtime: RuntimeChoice, launcher: File, scratch: Path, jobs: int) -> None:
+    def __init__(
+        self, runtime: RuntimeChoice, launcher: File, scratch: Path, jobs: int | None
+    ) -> None:
         self.runtime = runtime
         self._launcher = launcher
         self.scratch = scratch
-        self.jobs = jobs
-        self._slots = threading.Semaphore(jobs)
+        self._jobs = lazily(lambda: jobs or runtime.default_jobs())
+        self._taken_slots = 0
+        self._slot_freed = threading.Condition()
         self._running: set[Container] = set()
         self._removals: list[threading.Thread] = []
-        self._waiting = _PrestartedContainers(jobs)
+        self._waiting = _PrestartedContainers()
         self._stopped = False
+
+    @property
+    def jobs(self) -> int:
+        """How many jobs run at once. Unless the user gave the number, the runtime is asked."""
+        return self._jobs()
 
     def expect(self, image: Image, limits: Limits) -> None:
         """Start a container now, for a job with this image and these limits that will come soon."""
@@ -157,6 +175,8 @@ class Sandbox:
             self.runtime.replace(runtime, error)
             return self.run(job)
         self.runtime.keep(runtime)
+        if result.was_killed:
+            self.runtime.explain_kill(runtime, job.limits, self.jobs)
         return replace(result, runtime=runtime.description, kernel=runtime.kernel)
 
     def _check(self, runtime: Runtime, job: Job) -> None:
@@ -199,9 +219,8 @@ class Sandbox:
         self._stopped = True
         for container in list(self._running):
             container.kill()
-        for _ in range(self.jobs):
-            self._slots.acquire()
-        self._slots.release(self.jobs)
+        with self._slot_freed:
+            self._slot_freed.wait_for(lambda: not self._taken_slots)
         for removal in self._removals:
             removal.join()
         self._waiting.close()
@@ -212,8 +231,21 @@ class Sandbox:
         return runtime.start(image, [python, "-I", "-S", "-c", launcher], limits)
 
     @contextmanager
+    def _slot(self) -> Iterator[None]:
+        slots = self.jobs
+        with self._slot_freed:
+            self._slot_freed.wait_for(lambda: self._taken_slots < slots)
+            self._taken_slots += 1
+        try:
+            yield
+        finally:
+            with self._slot_freed:
+                self._taken_slots -= 1
+                self._slot_freed.notify_all()
+
+    @contextmanager
     def _container(self, runtime: Runtime, job: Job) -> Iterator[Container]:
-        with self._slots:
+        with self._slot():
             if self._stopped:
                 raise Stopped
             waiting = self._waiting.take((runtime, job.image.digest, job.limits))
