@@ -15,7 +15,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import closing
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
 import aiohttp
@@ -89,8 +89,9 @@ def relay(listener: socket.socket, url: str, folder: Path, control: Connection) 
         {"main": Binding(url, "sk-benchmark-0123456789")},
         lambda: watch.check(CELL, before_request=True).changed,
     )
-    with closing(watch), gateway.serving(listener):
-        control.recv()
+    with closing(watch), gateway.serving() as serve:
+        while control not in wait([listener, control]):
+            serve(listener.accept()[0])
 
 
 async def call(session: aiohttp.ClientSession, url: str) -> float:

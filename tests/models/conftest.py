@@ -3,7 +3,8 @@ import http.client
 import itertools
 import json
 import socket
-from contextlib import ExitStack
+import threading
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 
@@ -18,6 +19,25 @@ from samerun.models.replay_server import ReplayGateway, ReplayLedger
 from samerun.models.resuming_server import ResumingGateway
 
 KEY = "sk-host-only-0123456789"
+
+
+@contextmanager
+def accepting(listener, serve):
+    """Hand each connection to `serve` during the block, as a cell's tunnel does."""
+
+    def accept():
+        with suppress(OSError):
+            while True:
+                serve(listener.accept()[0])
+
+    listener.listen(1024)
+    thread = threading.Thread(target=accept)
+    thread.start()
+    try:
+        yield
+    finally:
+        listener.shutdown(socket.SHUT_RDWR)
+        thread.join()
 
 
 class Served:
@@ -61,7 +81,8 @@ class Served:
         listener = self.stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         self.port = listener.getsockname()[1]
         self.url = f"http://127.0.0.1:{self.port}/primary"
-        self.stack.enter_context(gateway.serving(listener))
+        serve = self.stack.enter_context(gateway.serving())
+        self.stack.enter_context(accepting(listener, serve))
 
     def post(
         self,

@@ -80,7 +80,9 @@ def _from_folder(argument: str, folder: Path) -> str:
     path, separator, test = argument.partition("::")
     real, top = Path(os.path.realpath(path)), folder.resolve()
     if os.path.isabs(path) and os.path.exists(real) and real.is_relative_to(top):
-        return f"./{real.relative_to(top)}{separator}{test}"
+        return f"./{real.relative_to(top).as_posix()}{separator}{test}"
+    if os.sep in path and os.path.exists(folder / path):  # as Windows' shells complete it
+        return f"{path.replace(os.sep, '/')}{separator}{test}"
     return argument
 
 

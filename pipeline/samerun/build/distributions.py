@@ -3,7 +3,6 @@
 import json
 import posixpath
 import re
-import signal
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,6 +35,7 @@ _UseOfGit = Literal["answer", "commit", "stop"]
 _TOOLS_FRAMES = re.compile(
     r'^ *(Traceback \(most .*\n|File "(/usr|/venv|/run|<frozen).*\n(    .*\n)*)', re.M
 )
+_KILLED_BY_SIGUSR1 = -10  # by Linux's number. macOS has another, and Windows none
 _NEXT_STEP = (
     "If pip cannot build it either, fix it or choose another release. Here it has no network, and "
     "only the conda-forge packages in the plan's `programs` and the snapshot's `build_programs`."
@@ -211,7 +211,7 @@ class SourceBuild:
                     self.builder, command, files, purpose, _NEXT_STEP, environment, _LOG
                 )
             except ToolFailed as failure:
-                if git == "stop" and failure.result.status == -signal.SIGUSR1:
+                if git == "stop" and failure.result.status == _KILLED_BY_SIGUSR1:
                     raise NeedsGit(f"the build of {self.name} asks Git", "") from None
                 log = failure.result.log_tail(SEARCHED_LOG_BYTES)
                 missing = missing_programs(log, self.programs) or older_compiler(log, self.programs)

@@ -19,6 +19,11 @@ from samerun.cli.help import COMMANDS_BY_JOB, CommandWithExamples, GroupedComman
 from samerun.cli.streams import Outlet, guard_streams
 from samerun.cli.terminal import err, lines
 from samerun.errors import NO_ROOM, Exit, SamerunError, unwritable_output
+from samerun.host.process import allow_many_open_files, interrupt_on_termination
+
+# Windows' shells leave patterns such as dist/* to the program. Other commands take patterns of
+# their own, such as `--check "unit*"`, which must not turn into the names of files.
+_TAKE_MANY_FILES = {"verify", "compare"}
 
 
 def make_app(arguments: Sequence[str]) -> typer.Typer:
@@ -64,7 +69,8 @@ def main() -> None:
     # Without this, pydantic searches every installed package for plugins, and runs them.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     # Containers are removed on the way out, also when CI cancels the job.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    interrupt_on_termination()
+    allow_many_open_files()
     try:
         status = _run_command()
     finally:
@@ -89,7 +95,8 @@ def _report_lost_output(output: Outlet, errors: Outlet) -> Exit:
 
 def _run_command() -> int:
     try:
-        make_app(sys.argv[1:])(prog_name="samerun")
+        expands = not _TAKE_MANY_FILES.isdisjoint(sys.argv[1:2])
+        make_app(sys.argv[1:])(prog_name="samerun", windows_expand_args=expands)
     except SystemExit as leaving:
         return int(leaving.code or 0)
     except SamerunError as error:

@@ -15,6 +15,7 @@ from rich.text import Text
 from samerun import api
 from samerun.cli.live import LiveOutput
 from samerun.cli.terminal import err, plain
+from samerun.host.terminal import is_terminal
 from samerun.reporting.cell_text import SafeStream
 
 _WORTH_MENTIONING_SECONDS = 0.5
@@ -72,7 +73,7 @@ class Bars(api.Progress):
             if self._bars:
                 self._bars.live.stop()
             self.showed_one = is_alone
-            has_keyboard = is_alone and (self.debugs or sys.stdin.isatty())
+            has_keyboard = is_alone and (self.debugs or is_terminal(sys.stdin))
             live = LiveOutput("" if is_alone else name, has_keyboard)
             try:
                 yield live

@@ -72,7 +72,7 @@ def _place(failure: Failure, plan_folder: Path) -> dict[str, str]:
     for name, line in reversed(_FRAME.findall(failure.traceback)):
         file = Path(os.path.abspath(plan_folder.resolve() / name))
         if file.is_relative_to(checkout) and os.path.isfile(file):
-            return {"file": str(file.relative_to(checkout)), "line": line}
+            return {"file": file.relative_to(checkout).as_posix(), "line": line}
     return {}
 
 

@@ -12,6 +12,7 @@ import typer
 from samerun import api
 from samerun.cli.terminal import err, plain
 from samerun.errors import SamerunError
+from samerun.host.terminal import is_terminal
 
 PlanFile = Annotated[
     Path, typer.Option("--plan", metavar="FILE", help="The plan; by default samerun.toml.")
@@ -127,7 +128,7 @@ def consent(
         allow_git=allow_git or (),
         allow_paths=allow_path or (),
     )
-    if sys.stdin is None or not sys.stdin.isatty():
+    if not is_terminal(sys.stdin):
         return given
     routes = partial(
         _ask,

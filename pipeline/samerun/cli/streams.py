@@ -6,11 +6,11 @@ containers and finishes its files, and the failure shows only in the exit status
 
 import io
 import os
-import select
 import sys
 from typing import Any, TextIO
 
 from samerun.cli.encoding import STAND_INS, terminal_encoding
+from samerun.host.terminal import is_terminal, write_some
 
 
 class Outlet(io.RawIOBase):
@@ -22,11 +22,9 @@ class Outlet(io.RawIOBase):
         self.failure: OSError | None = None
 
     def write(self, data: Any) -> int:
-        while not self.failure:
+        if not self.failure:
             try:
-                if (written := self._raw.write(data)) is not None:
-                    return int(written)
-                select.select([], [self], [])  # another program made the pipe non-blocking
+                return write_some(self._raw, data)
             except OSError as error:
                 self.failure = error
         return len(data)
@@ -38,7 +36,7 @@ class Outlet(io.RawIOBase):
         return int(self._raw.fileno())
 
     def isatty(self) -> bool:
-        return bool(self._raw.isatty())
+        return is_terminal(self._raw)
 
 
 def guard_streams() -> tuple[Outlet, Outlet]:

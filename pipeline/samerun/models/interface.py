@@ -62,17 +62,19 @@ class CellGateway:
         return next(filter(self._replay.lacks_answer_of, others), None)
 
     @contextmanager
-    def serving(self) -> Iterator[Path]:
-        """Serve the cell's requests during the block, and yield the path of the Unix socket."""
-        # Anyone who can connect to the socket can use the API key, so it goes in a private folder.
-        # A socket's path is limited to about 100 bytes, so the cache and TMPDIR may be too deep.
-        with (
-            tempfile.TemporaryDirectory(prefix="samerun-", dir="/tmp") as folder,
-            socket.socket(socket.AF_UNIX) as listener,
-        ):
-            listener.bind(address := f"{folder}/gateway")
-            with self._server.serving(listener):
-                yield Path(address)
+    def serving(self) -> Iterator[Callable[[], socket.socket]]:
+        """Serve the cell's requests during the block, and yield a function that connects to them.
+
+        The gateway listens at no address, since anyone who could connect could use the API key.
+        """
+        with self._server.serving() as serve:
+
+            def connect() -> socket.socket:
+                client, server = socket.socketpair()
+                serve(server)
+                return client
+
+            yield connect
 
     def finish(self) -> tuple[Traffic, File | None]:
         """The requests that the cell made, and their recording if there is one."""

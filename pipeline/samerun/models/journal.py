@@ -7,6 +7,7 @@ from pathlib import Path
 from samerun.core.formats.digests import as_digest, as_sha256
 from samerun.core.formats.document import Malformed, parse
 from samerun.core.formats.routes import Attempt, Request
+from samerun.host.files import BINARY, remove, sync_file, sync_folder
 
 _UNIDENTIFIED = b'"unidentified"'
 
@@ -34,7 +35,7 @@ class Journal:
     def sync(self) -> None:
         """Flush the file to disk, so that everything written so far survives a loss of power."""
         if self._descriptor is not None:
-            os.fsync(self._descriptor)
+            sync_file(self._descriptor)
 
     def close(self) -> None:
         """Sync and close the file, if it was ever opened."""
@@ -50,13 +51,10 @@ class Journal:
             folder = self.path.parent
             new_folders = [path for path in (folder, *folder.parents) if not path.exists()]
             folder.mkdir(parents=True, exist_ok=True)
-            self._descriptor = os.open(self.path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+            appending = os.O_WRONLY | os.O_CREAT | os.O_APPEND | BINARY
+            self._descriptor = os.open(self.path, appending, 0o600)
             for entry in (self.path, *new_folders):
-                holder = os.open(entry.parent, os.O_RDONLY)
-                try:
-                    os.fsync(holder)
-                finally:
-                    os.close(holder)
+                sync_folder(entry.parent)
         return self._descriptor
 
 
@@ -108,7 +106,7 @@ class Journals:
     def clear(self) -> None:
         """Delete all of the cell's journals."""
         for path in self._paths():
-            path.unlink()
+            remove(path)
 
     def _paths(self) -> list[Path]:
         return sorted(self._folder.glob(f"{'[0-9]' * 9}.{'[0-9a-f]' * 64}.journal"))

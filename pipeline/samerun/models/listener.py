@@ -5,7 +5,7 @@ import logging
 import socket
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
 from typing import NamedTuple
 
@@ -64,16 +64,24 @@ class Listener(ABC):
         """Answer a model request, and tell the ledger."""
 
     @contextmanager
-    def serving(self, listener: socket.socket) -> Iterator[None]:
-        """Serve `listener` on a background thread. On exit, every request's record is final."""
+    def serving(self) -> Iterator[Callable[[socket.socket], None]]:
+        """Serve on a background thread, and yield a function that takes over a connected socket.
+
+        On exit, every request's record is final.
+        """
         loop = asyncio.new_event_loop()
         thread = threading.Thread(target=loop.run_forever, daemon=True)
         thread.start()
         stack = AsyncExitStack()
         try:
-            opening = stack.enter_async_context(self._open(listener))
-            asyncio.run_coroutine_threadsafe(opening, loop).result()
-            yield
+            opening = stack.enter_async_context(self._open())
+            server = asyncio.run_coroutine_threadsafe(opening, loop).result()
+
+            def serve(connection: socket.socket) -> None:
+                accepting = loop.connect_accepted_socket(server, connection)
+                asyncio.run_coroutine_threadsafe(accepting, loop).result()
+
+            yield serve
         finally:
             asyncio.run_coroutine_threadsafe(stack.aclose(), loop).result()
             loop.call_soon_threadsafe(loop.stop)
@@ -83,7 +91,7 @@ class Listener(ABC):
             self._ledger.journal.close()
 
     @asynccontextmanager
-    async def _open(self, listener: socket.socket) -> AsyncIterator[None]:
+    async def _open(self) -> AsyncIterator[web.Server]:
         app = web.Application(client_max_size=MAX_BODY_BYTES)
         app.router.add_route("*", "/{path:.*}", self._handle)
         runner = web.AppRunner(
@@ -91,8 +99,8 @@ class Listener(ABC):
         )
         await runner.setup()
         try:
-            await web.SockSite(runner, listener, backlog=1024).start()
-            yield
+            assert runner.server
+            yield runner.server
         finally:
             await runner.cleanup()
 

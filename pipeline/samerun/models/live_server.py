@@ -5,7 +5,6 @@ Each request is recorded on disk before it is sent, and is never retried.
 
 import asyncio
 import os
-import socket
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
@@ -78,13 +77,12 @@ class Gateway(Listener):
             _refuse_relative_authorities()
 
     @asynccontextmanager
-    async def _open(self, listener: socket.socket) -> AsyncIterator[None]:
+    async def _open(self) -> AsyncIterator[web.Server]:
         async with AsyncExitStack() as stack:
             self._sessions = {}
             for proxy in set(self._proxies.values()):
                 self._sessions[proxy] = await stack.enter_async_context(new_session(proxy))
-            await stack.enter_async_context(super()._open(listener))
-            yield
+            yield await stack.enter_async_context(super()._open())
 
     async def _respond(self, incoming: web.Request, asked: Asked) -> web.StreamResponse:
         provider = provider_of(self._bindings[asked.route].url)

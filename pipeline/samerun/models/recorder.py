@@ -68,11 +68,11 @@ class Recorder:
         self._spool = Spool(scratch)
         self._lines: dict[str, File] = {}  # by the request's id
         self._size = 0
-        self._opened = time.monotonic_ns()
+        self._opened = time.perf_counter_ns()  # on Windows, `monotonic` goes in steps of 16 ms
 
     def now(self) -> int:
         """The time for an exchange's `started`."""
-        return (time.monotonic_ns() - self._opened) // 1000
+        return (time.perf_counter_ns() - self._opened) // 1000
 
     def add(
         self,

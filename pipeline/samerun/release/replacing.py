@@ -1,10 +1,7 @@
 """Put a new bundle in its place, keep the one that was there, and list both in SHA256SUMS."""
 
-import fcntl
 import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from samerun.core.attest import dsse
@@ -14,20 +11,10 @@ from samerun.core.formats.verdict import RunRecord
 from samerun.core.plan.parse import parse_plan
 from samerun.core.trust.files import Bundle, hash_file, read_document
 from samerun.errors import SamerunError
+from samerun.host.files import replace
 from samerun.store.atomic import replacing
 from samerun.store.destinations import check_bundle_destination, kept_bundle
 from samerun.verify.reader import open_bundle
-
-
-@contextmanager
-def locked_folder(folder: Path) -> Iterator[None]:
-    """Keep other runs from writing bundles there. No lock file is left in the folder."""
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)
 
 
 def keep_earlier(output: Path, new: Bundle) -> Path | None:
@@ -45,7 +32,7 @@ def keep_earlier(output: Path, new: Bundle) -> Path | None:
     kept = kept_bundle(output, sha256)
     if os.path.lexists(kept) and not (kept.is_file() and _hash(kept) == sha256):
         kept = kept_bundle(output, sha256, whole=True)
-    output.rename(kept)
+    replace(output, kept)
     record_checksum(kept)
     return kept
 

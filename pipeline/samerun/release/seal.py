@@ -22,8 +22,9 @@ from samerun.core.trust.files import PinnedFiles
 from samerun.core.trust.original import compare_with_original
 from samerun.core.trust.verify import verify_bundle
 from samerun.errors import Refused, SamerunError
+from samerun.host.locks import locked_folder
 from samerun.release.pages import render_pages
-from samerun.release.replacing import keep_earlier, locked_folder, record_checksum
+from samerun.release.replacing import keep_earlier, record_checksum
 from samerun.release.secrets import KeyWatch, refuse_git_logins
 from samerun.signers.methods import SigningMethod, own_policy
 from samerun.store.atomic import replacing
@@ -31,6 +32,7 @@ from samerun.store.destinations import check_bundle_destination
 from samerun.store.tree import File
 from samerun.verify.reader import check_limits, open_zip
 
+_UNIX = 3
 _ALREADY_PACKED = (".conda", ".whl", ".gz", ".bz2", ".xz", ".zst", ".zip")
 
 
@@ -114,6 +116,7 @@ class _Packer:
     def add_stream(self, path: str, size: int, chunks: Iterable[bytes]) -> None:
         entry = zipfile.ZipInfo(f"{self._top}/{path}")
         entry.file_size = size  # tells zipfile whether it needs ZIP64
+        entry.create_system = _UNIX  # on every host
         entry.external_attr = (S_IFREG | 0o644) << 16
         if not path.endswith(_ALREADY_PACKED):
             entry.compress_type = zipfile.ZIP_DEFLATED

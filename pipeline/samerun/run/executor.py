@@ -225,7 +225,7 @@ class CellExecutor:
         base_urls = {
             route_variable(name): f"http://127.0.0.1:{PORT}/{name}" for name in gateway.routes
         }
-        with gateway.serving() as address, Tunnel(address) as tunnel:
+        with gateway.serving() as connect, Tunnel(connect) as tunnel:
             environment, options = job.environment | base_urls, job.options | tunnel.options
             job = replace(job, environment=environment, options=options, conversation=tunnel)
             result = self.sandbox.run(job)

@@ -1,6 +1,5 @@
 """Follow a cell while it runs: its log goes to a file and a display, and keys to its debugger."""
 
-import os
 import re
 import sys
 import threading
@@ -10,6 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from samerun.core.formats.verdict import Identity
+from samerun.host.terminal import open_unbuffered
 from samerun.runtime.sandbox import Job, Send
 from samerun.store.progress import CellDisplay
 
@@ -23,8 +23,8 @@ def pass_keys_on(send: Send) -> None:
     """From now on, send this process's standard input to the job, in the background."""
 
     def forward() -> None:
-        with suppress(OSError):
-            while typed := os.read(sys.stdin.fileno(), 4096):
+        with suppress(OSError), open_unbuffered(sys.stdin.fileno(), "rb") as keyboard:
+            while typed := keyboard.read(4096):
                 send(_KEYBOARD_CHANNEL, typed)
         send(_KEYBOARD_CHANNEL, b"")
 

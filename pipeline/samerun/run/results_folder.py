@@ -8,9 +8,9 @@ from pathlib import Path
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
 from samerun.errors import SamerunError
+from samerun.host.locks import locked
 from samerun.run.results import CellResult
 from samerun.store.atomic import writing_to
-from samerun.store.cache import locked
 
 
 class ResultsFolder:

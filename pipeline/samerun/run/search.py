@@ -9,9 +9,9 @@ from samerun.core.rules import Rules
 
 # `re` has no time limit and cannot be interrupted in a thread, so it gets a process of its own.
 _SEARCH = f"""
-import json, re, signal, sys
+import faulthandler, json, re, sys
 def spans(pattern, text):
-    signal.alarm({MAX_SEARCH_SECONDS})
+    faulthandler.dump_traceback_later({MAX_SEARCH_SECONDS}, exit=True)
     return [found.span() for found in re.finditer(pattern, text)]
 json.dump([spans(*query) for query in json.load(sys.stdin)], sys.stdout)
 """

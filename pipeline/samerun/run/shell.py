@@ -1,17 +1,15 @@
 """Open a shell in a cell's container, for debugging. No result is recorded."""
 
 import os
-import select
 import shlex
 import sys
-import termios
-import tty
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 
 from samerun.core.formats.cells import Cell
 from samerun.errors import Exit, SamerunError, unwritable_output
+from samerun.host.keyboard import raw_keyboard
+from samerun.host.terminal import is_terminal, open_unbuffered, write_some
 from samerun.run.executor import CellExecutor
 from samerun.run.live_log import pass_keys_on
 from samerun.runtime.sandbox import Send
@@ -28,7 +26,7 @@ def open_shell(executor: CellExecutor, cell: Cell, progress: Progress) -> int:
     job = executor.task(cell, identity).job(executor.sandbox.scratch)
     runner = ["python", "-m", "pytest"] if identity.kind == "pytest" else []
     progress.note(f"A shell in {cell}. Its check runs: {shlex.join(runner + identity.arguments)}")
-    on_terminal = sys.stdin.isatty() and sys.stdout.isatty()
+    on_terminal = is_terminal(sys.stdin) and is_terminal(sys.stdout)
     columns, rows = os.get_terminal_size() if on_terminal else (0, 0)
     job = replace(
         job,
@@ -42,7 +40,7 @@ def open_shell(executor: CellExecutor, cell: Cell, progress: Progress) -> int:
         conversation=_OurTerminal(),
     )
     try:
-        with _raw_keyboard() if on_terminal else nullcontext():
+        with raw_keyboard() if on_terminal else nullcontext():
             result = executor.sandbox.run(job)
     except _Unread:
         return Exit.UNREAD
@@ -63,22 +61,11 @@ class _OurTerminal:
 
     def hear(self, channel: int | None, data: bytes) -> None:
         # Past `sys.stdout`, which may hide a failure: a command such as `yes` has to be stopped.
-        output = sys.stdout.fileno()
         try:
-            while data:
-                select.select([], [output], [])
-                data = data[os.write(output, data) :]
+            with open_unbuffered(sys.stdout.fileno(), "wb") as output:
+                while data:
+                    data = data[write_some(output, data) :]
         except BrokenPipeError:
             raise _Unread from None
         except OSError as error:
             raise unwritable_output(error) from None
-
-
-@contextmanager
-def _raw_keyboard() -> Iterator[None]:
-    before = termios.tcgetattr(sys.stdin)
-    tty.setraw(sys.stdin)
-    try:
-        yield
-    finally:
-        termios.tcsetattr(sys.stdin, termios.TCSADRAIN, before)

@@ -1,12 +1,12 @@
-"""Forward connections from a loopback port in a cell to a Unix socket on the host.
+"""Forward connections from a loopback port in a cell to sockets on the host.
 
 This is how a cell with model routes reaches the gateway. It has no other network access.
 """
 
 import socket
 import threading
+from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
-from pathlib import Path
 
 from samerun.runtime.sandbox import Send
 
@@ -17,15 +17,15 @@ _PIECE = 65536
 
 
 class Tunnel(AbstractContextManager["Tunnel"]):
-    """A `Conversation` that relays each of a cell's connections to the Unix socket `target`.
+    """A `Conversation` that relays each of a cell's connections to a socket from `connect`.
 
     Each connection is one channel. Pass `options` to the job, so that the launcher listens on
     `PORT`.
     """
 
-    def __init__(self, target: Path) -> None:
+    def __init__(self, connect: Callable[[], socket.socket]) -> None:
         self.options = {"listen": PORT}
-        self._target = target
+        self._new_connection = connect
         self._send: Send = lambda channel, data: None
         self._open: dict[int, socket.socket] = {}
         self._refused: set[int] = set()
@@ -58,13 +58,7 @@ class Tunnel(AbstractContextManager["Tunnel"]):
     def _connect(self, channel: int) -> socket.socket:
         if len(self._open) >= MAX_CONNECTIONS:
             raise ConnectionRefusedError
-        connection = socket.socket(socket.AF_UNIX)
-        try:
-            connection.connect(str(self._target))
-        except OSError:
-            connection.close()
-            raise
-        self._open[channel] = connection
+        self._open[channel] = connection = self._new_connection()
         threading.Thread(target=self._answer, args=(channel, connection), daemon=True).start()
         return connection
 

@@ -18,9 +18,11 @@ from samerun.core.formats.document import Malformed
 from samerun.core.text import printable
 from samerun.core.trust.key_lists import parse_key_list
 from samerun.errors import SamerunError
+from samerun.host.files import create_private
+from samerun.host.locks import locked
+from samerun.host.terminal import is_terminal
 from samerun.signers.key_text import PRIVATE_MARK, read_key_text
 from samerun.store.atomic import writing_to
-from samerun.store.cache import locked
 
 PASSPHRASE_VARIABLE = "SAMERUN_KEY_PASSPHRASE"
 
@@ -47,19 +49,18 @@ def generate_key(path: Path) -> SigningKey:
     path.parent.mkdir(parents=True, exist_ok=True)
     written: list[Path] = []
     try:
-        for target, content, mode in (
-            (path, private, 0o600),
-            (_public_path(path), key.public.pem.encode(), 0o644),
-        ):
-            descriptor = os.open(target, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
-            with writing_to(target), open(descriptor, "wb") as stream:
+        for target, content in ((path, private), (_public_path(path), key.public.pem.encode())):
+            with (
+                writing_to(target),
+                create_private(path) if target == path else open(target, "xb") as stream,
+            ):
                 written.append(target)
                 stream.write(content)
     except BaseException as error:
-        for target in written:
-            target.unlink()
+        for half in written:
+            half.unlink()
         if isinstance(error, FileExistsError):
-            problem = f"{error.filename} exists, and samerun never overwrites a key."
+            problem = f"{target} exists, and samerun never overwrites a key."
             raise SamerunError(problem, "Choose another name, or move that file away.") from None
         raise
     return key
@@ -111,7 +112,7 @@ def _personal_key() -> SigningKey:
             generate_key(path)
         key = _signing_key(path, read_key_text(path))
         if key.public_path is None:
-            _public_path(path).write_text(key.public.pem)
+            _public_path(path).write_bytes(key.public.pem.encode())
     return SigningKey(key.material, _public_path(path), key.encrypted)
 
 
@@ -163,7 +164,7 @@ def _signing_key(path: Path, text: str) -> SigningKey:
 def _passphrase(path: Path) -> bytes:
     if given := os.environ.get(PASSPHRASE_VARIABLE):
         return os.fsencode(given)
-    if not sys.stdin.isatty():
+    if not is_terminal(sys.stdin):
         raise SamerunError(
             f"{path} needs a passphrase, and there is no terminal to ask on.",
             f"Set {PASSPHRASE_VARIABLE}. For a key in ssh-agent, give --key its .pub file.",

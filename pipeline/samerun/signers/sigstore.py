@@ -26,6 +26,7 @@ from samerun.core.attest.signers import Credential
 from samerun.core.formats.document import Malformed
 from samerun.core.text import without_secrets
 from samerun.errors import SamerunError
+from samerun.host.terminal import is_terminal
 from samerun.signers.key_text import CONFIG_ADVICE, read_key_text
 from samerun.signers.methods import new_sealing_key
 from samerun.store.progress import Progress
@@ -198,7 +199,7 @@ def _ambient_token() -> oidc.IdentityToken | None:
 
 def _can_log_in() -> bool:
     try:
-        return bool(sys.stdin and sys.stdin.isatty()) or bool(webbrowser.get())
+        return is_terminal(sys.stdin) or bool(webbrowser.get())
     except webbrowser.Error:
         return False
 

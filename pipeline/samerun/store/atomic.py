@@ -1,14 +1,13 @@
 """Read small files, and write files atomically so that no reader sees a half-written one."""
 
-import os
 import secrets
-import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
 from samerun.errors import NO_ROOM
+from samerun.host.files import give_name, open_nameless, replace, when_free
 
 
 @contextmanager
@@ -16,7 +15,7 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     """Yield a stream whose bytes replace `path` if the block ends without an error."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".samerun-{secrets.token_hex(8)}.partial")
-    nameless = _nameless_file(path.parent)
+    nameless = open_nameless(path.parent)
     try:
         with (
             writing_to(path),
@@ -25,9 +24,8 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             yield stream
             if nameless is not None:
                 stream.flush()
-                # `src_dir_fd` makes Python call linkat, which follows the /proc link to the file.
-                os.link(f"/proc/self/fd/{nameless}", partial, src_dir_fd=nameless)
-        os.replace(partial, path)
+                give_name(nameless, partial)
+        replace(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 
@@ -43,14 +41,6 @@ def writing_to(path: Path) -> Iterator[None]:
         raise
 
 
-def _nameless_file(folder: Path) -> int | None:
-    """Open an O_TMPFILE in `folder` if the system can, since even SIGKILL leaves none behind."""
-    if sys.platform == "linux" and os.path.isdir("/proc/self/fd"):
-        with suppress(OSError):
-            return os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666)
-    return None
-
-
 def write_text(path: Path, text: str) -> None:
     """Write `text` to `path` atomically as UTF-8, and create its folder if needed."""
     with replacing(path) as stream:
@@ -60,7 +50,7 @@ def write_text(path: Path, text: str) -> None:
 def read_if_exists(path: Path) -> str | None:
     """Return the file's text with undecodable bytes replaced, or None if it does not exist."""
     try:
-        return path.read_text(errors="replace")
+        return when_free(lambda: path.read_text("utf-8", "replace"))
     except FileNotFoundError:
         return None
 

@@ -1,6 +1,5 @@
 """The cache that samerun keeps between runs. Each entry is named by its hash, and can be remade."""
 
-import fcntl
 import hashlib
 import os
 import shutil
@@ -14,6 +13,8 @@ from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from samerun.core.formats.digests import Sha256, sha256_of
 from samerun.errors import SamerunError
+from samerun.host.files import remove, replace, when_free
+from samerun.host.locks import locked
 from samerun.store.atomic import read_if_exists, write_text, writing_to
 from samerun.store.stamps import Stamp, mark_used
 from samerun.store.tree import File
@@ -73,10 +74,10 @@ class Cache:
         """Return the entry with this hash, or None if it is missing or damaged."""
         path = self.hold("blobs", sha256)
         try:
-            status = path.stat()
+            stamp = when_free(lambda: Stamp.of(path))
         except FileNotFoundError:
             return None
-        now = str(Stamp.of(status))
+        now = str(stamp)
         known = (sha256, now) in self._hashed
         if not known and (self.rehash or read_if_exists(path.with_suffix(".stamp")) != now):
             with open(path, "rb") as stream:
@@ -85,7 +86,7 @@ class Cache:
             self._note_hashed(sha256, now)
         elif not known:
             mark_used(path.with_suffix(".stamp"))
-        return File(sha256, status.st_size, False, path)
+        return File(sha256, stamp.size, False, path)
 
     def add(self, chunks: Iterable[bytes], accept: Callable[[str], None] | None = None) -> File:
         """Store `chunks` as an entry. `accept` gets their SHA-256, and may raise to reject it."""
@@ -99,16 +100,21 @@ class Cache:
             accept(sha256)
         path = self.hold("blobs", sha256)
         path.parent.mkdir(exist_ok=True)
-        os.replace(partial.name, path)
-        status = path.stat()
-        self.grew(status.st_size)
-        self._note_hashed(sha256, str(Stamp.of(status)))
-        return File(sha256, status.st_size, False, path)
+        try:
+            os.replace(partial.name, path)
+        except PermissionError:  # Windows keeps an entry that another run is reading
+            if found := self.find(sha256):
+                return found
+            replace(partial.name, path)
+        stamp = when_free(lambda: Stamp.of(path))
+        self.grew(stamp.size)
+        self._note_hashed(sha256, str(stamp))
+        return File(sha256, stamp.size, False, path)
 
     def hold(self, part: str, name: str) -> Path:
         """Protect an entry from eviction, and return its path. Call this before looking at it."""
         if (entry := f"{part}/{name}") not in self.held:
-            with housekeeping(self.root, fcntl.LOCK_SH), open(self.scratch / _HELD, "a") as held:
+            with housekeeping(self.root, shared=True), open(self.scratch / _HELD, "a") as held:
                 held.write(f"{entry}\n")
             self.held.add(entry)
         return self.root / entry
@@ -143,27 +149,16 @@ def open_cache(rehash: bool) -> Iterator[Cache]:
         with housekeeping(root):
             sweep_scratch(root)
             scratch = Path(tempfile.mkdtemp(dir=root / "scratch"))
+            ending.callback(remove, scratch)  # Windows keeps the mark for as long as it is open
             ending.enter_context(locked(scratch / _IN_USE))
         ending.callback(_remove_scratch, scratch)
         with writing_to(root):
             yield Cache(root, scratch, rehash)
 
 
-@contextmanager
-def locked(path: Path, kind: int = fcntl.LOCK_EX) -> Iterator[None]:
-    """Lock `path` against other threads and processes during the block. Its folder must exist.
-
-    With `LOCK_NB` in `kind`, a lock that is taken raises `BlockingIOError` instead of waiting. A
-    lock ends when its process does.
-    """
-    with open(path, "a+") as file:
-        fcntl.flock(file, kind)
-        yield
-
-
-def housekeeping(root: Path, kind: int = fcntl.LOCK_EX) -> AbstractContextManager[None]:
+def housekeeping(root: Path, shared: bool = False) -> AbstractContextManager[None]:
     """Lock the cache. While the lock is exclusive, no run can start or begin to hold an entry."""
-    return locked(root / "housekeeping.lock", kind)
+    return locked(root / "housekeeping.lock", shared=shared)
 
 
 def sweep_scratch(root: Path) -> list[set[str]]:
@@ -173,9 +168,11 @@ def sweep_scratch(root: Path) -> list[set[str]]:
     for in_use in root.glob(f"scratch/*/{_IN_USE}"):
         try:
             # A run that is just ending may take its folder away under us.
-            with suppress(FileNotFoundError), locked(in_use, fcntl.LOCK_EX | fcntl.LOCK_NB):
-                (root / ESTIMATE).unlink(missing_ok=True)  # it never counted what it added
-                _remove_scratch(in_use.parent)
+            with suppress(FileNotFoundError, PermissionError):
+                with locked(in_use, wait=False):
+                    remove(root / ESTIMATE)  # it never counted what it added
+                    _remove_scratch(in_use.parent)
+                remove(in_use.parent)
         except BlockingIOError:
             living.append(set((read_if_exists(in_use.with_name(_HELD)) or "").split()))
     return living
@@ -189,15 +186,7 @@ def _remove_scratch(folder: Path) -> None:
                 shutil.rmtree(child.readlink(), ignore_errors=True)
             if child.name != _IN_USE:
                 remove(child)
-    shutil.rmtree(folder, ignore_errors=True)
-
-
-def remove(path: Path) -> None:
-    """Remove a file, a link or a whole folder, if it is there."""
-    if path.is_dir() and not path.is_symlink():
-        shutil.rmtree(path, ignore_errors=True)
-    else:
-        path.unlink(missing_ok=True)
+    remove(folder)
 
 
 def write_pointer(path: Path, *hashes: Sha256) -> None:

@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 
 from samerun.core.formats.digests import SHA256_PATTERN
-from samerun.store.cache import read_pointer, remove
+from samerun.host.files import remove, size_on_disk
+from samerun.store.cache import read_pointer
 
 PAID = "paid"  # this file marks the folder of a cell whose results cost money
 
@@ -111,7 +112,7 @@ def disk_usage(path: Path) -> int:
     below = (
         f"{folder}/{name}" for folder, subs, files in os.walk(path) for name in (*subs, *files)
     )
-    return sum(max(each.st_size, each.st_blocks * 512) for each in _statuses([path, *below]))
+    return sum(map(size_on_disk, _statuses([path, *below])))
 
 
 def _ours(folder: Path) -> list[Path]:

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from samerun.core.formats.routes import SourceState
+from samerun.host.change_times import changed_ns
+from samerun.host.files import when_free
 
-# The fields of a `Stamp`, taken from the result of `os.stat`.
+# The fields of a `Stamp`, taken from the result of `os.stat` on Linux.
 stamp_numbers = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
 
@@ -20,9 +22,10 @@ class Stamp(NamedTuple):
     changed_ns: int
 
     @classmethod
-    def of(cls, status: os.stat_result) -> Self:
-        """Take the stamp from the result of `os.stat` or `os.lstat`."""
-        return cls(*stamp_numbers(status))
+    def of(cls, path: str | Path) -> Self:
+        """Take the stamp of the file, folder or link at `path`."""
+        status = os.lstat(path)
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns, changed_ns(path, status))
 
     def __str__(self) -> str:
         return " ".join(map(str, self))
@@ -31,7 +34,7 @@ class Stamp(NamedTuple):
 def stamp_at(path: str | Path) -> Stamp | None:
     """The stamp of the file, folder or link at `path`, or None if there is none."""
     try:
-        return Stamp.of(os.lstat(path))
+        return Stamp.of(path)
     except OSError:
         return None
 
@@ -39,7 +42,7 @@ def stamp_at(path: str | Path) -> Stamp | None:
 def mark_used(stamp_file: Path) -> None:
     """Record that a cache entry is in use now. Eviction goes by this time."""
     stamp_file.parent.mkdir(exist_ok=True)
-    stamp_file.touch()
+    when_free(stamp_file.touch)
 
 
 class SourceCheck(NamedTuple):

@@ -11,6 +11,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _QUICK_SECONDS = 0.025
+_INTERRUPT_SECONDS = 0.25  # on Windows, Ctrl-C takes effect only between two waits
 
 
 class Memo(Generic[R]):
@@ -48,8 +49,11 @@ def in_parallel(
             futures.append(future := pool.submit(work, item))
             if is_quick := is_quick and bool(wait([future], _QUICK_SECONDS).done):
                 future.result()
-        for future in wait(futures, return_when=FIRST_EXCEPTION).done:
-            future.result()
+        unfinished = set(futures)
+        while unfinished:
+            done, unfinished = wait(unfinished, _INTERRUPT_SECONDS, FIRST_EXCEPTION)
+            for future in done:
+                future.result()
         return [future.result() for future in futures]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from samerun.core.formats import sealing
 from samerun.core.trust.verify import Verified
+from samerun.host.process import PROVIDE_TRUE
 
 # What the script `in-toto-verify` runs. With `python -m`, its module would only be imported.
-_IN_TOTO_VERIFY = "from in_toto.in_toto_verify import main; main()"
+_IN_TOTO_VERIFY = PROVIDE_TRUE + "from in_toto.in_toto_verify import main; main()"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,35 @@
+"""What samerun's own process needs of the host, and of the programs on it."""
+
+import signal
+import sys
+
+if sys.platform == "darwin":
+    import resource
+
+_OPEN_FILES = 10240  # the most that macOS is sure to grant
+
+# Python code that lets in-toto run `true`, the one command of our layouts, where there is none.
+PROVIDE_TRUE = ""
+if sys.platform == "win32":
+    PROVIDE_TRUE = """
+import sys, in_toto.runlib as runlib
+execute = runlib.execute_link
+runlib.execute_link = lambda command, *rest: execute(
+    [sys.executable, "-I", "-c", ""] if command == ["true"] else command, *rest
+)
+"""
+
+
+def interrupt_on_termination() -> None:
+    """Treat a request to end, as when CI cancels a job, like Ctrl-C."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if sys.platform == "win32":
+        signal.signal(signal.SIGBREAK, signal.default_int_handler)
+
+
+def allow_many_open_files() -> None:
+    """Raise macOS's limit of 256, which one cell's model requests can exceed."""
+    if sys.platform == "darwin":
+        allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        if allowed < _OPEN_FILES:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(_OPEN_FILES, most), most))
