@@ -9,6 +9,8 @@ from samerun.bisect.finding import Finding
 from samerun.core.formats import bundle_paths
 from samerun.core.text import numbered
 from samerun.errors import SamerunError
+from samerun.host.names import require_fitting_names
+from samerun.host.permissions import set_permissions
 from samerun.project.derived_plans import Table, plan_bytes
 from samerun.project.locks import lock_paths
 from samerun.store.atomic import replacing
@@ -62,11 +64,12 @@ def write_in_own_folder(plan: Table, name: str, inputs: Tree) -> Path:
         files = _with_plan(files_of(inputs), bundle_paths.PLAN, plan, each)
         if not os.path.lexists(each) or _holds(Path(each), files):
             break
+    require_fitting_names(Path(each), files, "Rename them, or run this in another folder.")
     for path, content in files.items():
         with replacing(Path(each, path)) as stream:
             stream.writelines([content] if isinstance(content, bytes) else content.chunks())
-        if isinstance(content, File) and content.executable:
-            Path(each, path).chmod(content.mode)
+            if isinstance(content, File) and content.executable:
+                set_permissions(stream.fileno(), content.mode)
     return Path(each, bundle_paths.PLAN)
 
 

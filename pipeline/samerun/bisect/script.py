@@ -24,7 +24,8 @@ from samerun.project.derived_plans import Table
 from samerun.sources.edits import hidden_from_git
 from samerun.sources.folder import Folder
 from samerun.sources.shape import check_names
-from samerun.store.tree import Spool, Tree, files_of, read_chunks
+from samerun.sources.single_files import copy_file, read_as_on_linux
+from samerun.store.tree import Spool, Tree, files_of
 
 CHECK = "repro"
 DEFAULT_TIMEOUT = 60
@@ -135,7 +136,7 @@ def read_script(
     """Copy the script and its inputs. They need not be in Git, and Git may ignore them."""
     file, here = _script_file(given.partition("::")[0]), Path.cwd()
     root = here if file.is_relative_to(here) else file.parent
-    path, content = file.relative_to(root).as_posix(), file.read_bytes()
+    path, content = file.relative_to(root).as_posix(), read_as_on_linux(file)
     metadata = _metadata(path, readable_code(file, content))
     python = python or _python(path, metadata.get("requires-python", ""))
     code = runnable(file, content, python)
@@ -156,7 +157,7 @@ def read_script(
     with Spool(scratch) as spool:
         script.files[path] = spool.add(content)
         for each in filter(Path.is_file, conftests):
-            script.files[each.relative_to(root).as_posix()] = spool.add(each.read_bytes())
+            script.files[each.relative_to(root).as_posix()] = spool.add(read_as_on_linux(each))
     for named in options.inputs:
         script.files.update(_input(Path(os.path.abspath(named)), root, scratch))
     hidden = hidden_from_git(root, script.files)
@@ -189,8 +190,7 @@ def _input(path: Path, root: Path, scratch: Path) -> Tree:
     if path.is_dir():
         folder = Folder(root, lambda inner: "/.samerun/" in f"/{inner}", scratch)
         return {**files_of(folder.copy([glob.escape(name)], f"The input {name}"))}
-    with Spool(scratch) as spool, open(path, "rb") as stream:
-        return {name: spool.add(read_chunks(stream), os.access(path, os.X_OK))}
+    return {name: copy_file(path, scratch)}
 
 
 def _metadata(path: str, text: str) -> Table:

@@ -65,7 +65,8 @@ def _hide_results_from_hatchling(folder: Path) -> list[str]:
         return []
     if lines is None or file.is_symlink():  # `release` would refuse a new, untracked file
         return [f"List {_IGNORE_LINE} in a .gitignore, or Hatchling packs it into your sdists."]
-    with writing_to(file), open(file, "a", encoding="utf-8") as stream:
+    line_end = "\r\n" if b"\r\n" in file.read_bytes() else "\n"
+    with writing_to(file), open(file, "a", encoding="utf-8", newline=line_end) as stream:
         stream.write(f"{_IGNORE_LINE}\n" if lines[-1:] in ("", "\n") else f"\n{_IGNORE_LINE}\n")
     return [f"Added {_IGNORE_LINE} to .gitignore, or Hatchling would pack it into your sdists."]
 

@@ -1,7 +1,6 @@
 """Copy a project's own files: the inputs of checks, `path` snapshots and patches."""
 
 import glob
-import os
 import posixpath
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -14,6 +13,7 @@ from samerun.core.formats.checkout import Checkout, Revision
 from samerun.core.patterns import matches_path, select_paths
 from samerun.core.plan.locks import Locks
 from samerun.errors import SamerunError
+from samerun.host.paths import relative_path
 from samerun.models.consent import Consent
 from samerun.project.in_use import InUse, find_in_use
 from samerun.project.local_projects import LocalProjects
@@ -34,6 +34,7 @@ from samerun.sources.edits import (
 from samerun.sources.folder import Folder, visible_files
 from samerun.sources.git import commit_id
 from samerun.sources.patch import MAX_PATCH_BYTES, normalise_patch
+from samerun.sources.single_files import followed, read_as_on_linux
 from samerun.store.atomic import read_at_most
 from samerun.store.threads import Memo
 from samerun.store.tree import Spool, Tree, files_of
@@ -120,7 +121,7 @@ class ProjectFiles:
         patches = [snapshot.patch for snapshot in project.plan.snapshots.values() if snapshot.patch]
         with Spool(self.scratch) as spool:
             copy: Tree = {project.plan_file.name: spool.add(project.plan_bytes)}
-            copy |= {path: spool.add((project.folder / path).read_bytes()) for path in patches}
+            copy |= {path: spool.add(read_as_on_linux(project.folder / path)) for path in patches}
         try:
             return hidden_from_git(project.folder, copy)
         except SamerunError:
@@ -130,7 +131,7 @@ class ProjectFiles:
 
     def shown(self, file: Path) -> str:
         """The path from the plan's folder."""
-        return os.path.relpath(file, self.project.folder.resolve())
+        return relative_path(file, self.project.folder.resolve())
 
     def with_plan(self, project: Project) -> Self:
         """A reader of the same copies, for another plan in the same folder."""
@@ -228,7 +229,7 @@ class ProjectFiles:
         root = self.folder(snapshot.path or ".").root
         top = self.project.folder.resolve()
         downloads = (top / path for path in self.project.plan.downloads or ())
-        copies = [glob.escape(os.path.relpath(download, root)) for download in downloads]
+        copies = [glob.escape(relative_path(download, root)) for download in downloads]
         return snapshot.include or ["."], [*(snapshot.exclude or ()), *copies]
 
     def member_tree(self, root: Path) -> Tree:
@@ -318,7 +319,7 @@ def read_patches(project: Project) -> dict[str, bytes]:
     if not patches:
         return {}
     for name, path in patches.items():
-        file = folder / path
+        file = followed(folder / path)
         if not (file.is_file() and file.resolve().is_relative_to(folder.resolve())):
             raise SamerunError(
                 f"The snapshot {name!r} names the patch {path}, which is not a file in "
@@ -331,6 +332,6 @@ def read_patches(project: Project) -> dict[str, bytes]:
             "Stop ignoring it.",
         )
     return {
-        name: normalise_patch(path, read_at_most(folder / path, MAX_PATCH_BYTES + 1))
+        name: normalise_patch(path, read_at_most(followed(folder / path), MAX_PATCH_BYTES + 1))
         for name, path in patches.items()
     }

@@ -1,5 +1,6 @@
 """The part of a project's settings that locked images use. Only a change there makes them stale."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -136,6 +137,8 @@ def _places(
 
 def _address(references: References, place: Place) -> str:
     """A place's address, in a form that is the same in every checkout."""
+    if place.kind != "git" and os.path.splitdrive(place.address)[0]:
+        return references.shown(Path(place.address))
     if place.kind != "git" and place.address.startswith(("file:", "/")):
         return references.shown(Path(url2pathname(place.address.removeprefix("file://"))))
     return plain_address(place.address)

@@ -16,12 +16,14 @@ from samerun.core.plan.locks import Locks
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives, fetch_downloads, supply_dependency, supply_from_git
 from samerun.harness import Harness
+from samerun.host.paths import relative_path
 from samerun.project.crates import RustProject, why_crates_are_stale
 from samerun.project.files import ProjectFiles, read_patches
 from samerun.project.freshness import require_fresh
 from samerun.project.locks import LockFiles, stale_lock
 from samerun.project.plan import Project
 from samerun.sources.build_system import build_system, compilers
+from samerun.sources.shape import resolve_links
 from samerun.sources.snapshots import named_blobs, patched, project_files
 from samerun.store.tree import File, Link, Tree, folders_of, found_in, manifest_of
 
@@ -179,11 +181,14 @@ def _check_inputs(files: ProjectFiles, check: str) -> Tree:
     tree, origin = files.check_tree(check), f"The check {check!r}"
     if not (tree and (folder := files.input_folder())):
         return tree
-    links = [path for path, node in tree.items() if isinstance(node, Link)]
+    links = {path: node.target for path, node in tree.items() if isinstance(node, Link)}
     present = {".", *tree, *folders_of(tree)} if links else set()
     for path in links:
-        target = os.path.relpath(os.path.realpath(folder.root / path), folder.root)
-        if target not in present and (folder.root / path).exists():
+        # On disk, a link may be a file that holds its target.
+        target = resolve_links(path, links) or "."
+        if target not in present:
+            target = relative_path(os.path.realpath(folder.root / target), folder.root)
+        if target not in present and (folder.root / target).exists():
             raise SamerunError(
                 f"{origin}: the link {path} leads to {target}, which is not among its inputs.",
                 "Add that to `inputs`.",

@@ -10,9 +10,12 @@ from pathlib import Path
 
 from samerun.core.patterns import matches_path
 from samerun.core.plan.model import Check
+from samerun.host.links import is_real_folder
+from samerun.host.paths import relative_path
 from samerun.project.files import ProjectFiles
 from samerun.project.inputs import RunInputs
-from samerun.sources.folder import behind_link, visible_files
+from samerun.sources.folder import visible_files
+from samerun.sources.listing import behind_link
 
 _CONFTEST = "conftest.py"
 # The files that pytest reads, each with what it must hold to count.
@@ -71,7 +74,7 @@ class LeftOut:
         root = self._files.folder(origin.path).root
         for path in self._search(root):
             if path not in tree and not _is_among(path, origin.exclude):
-                yield os.path.relpath(root / path, self._top)
+                yield relative_path(root / path, self._top)
 
     def _search(self, root: Path) -> list[str]:
         if root not in self._searched:
@@ -104,7 +107,7 @@ def _tests_and_settings(root: Path, test_names: re.Pattern[str]) -> Iterator[str
             if below and any(entry.name in _MARKS_OF_NOT_SEARCHED for entry in entries):
                 continue
             for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
+                if is_real_folder(entry):
                     if not _NOT_SEARCHED.fullmatch(entry.name):
                         ahead.append(f"{below}{entry.name}/")
                 elif entry.name in _PYTEST_SETTINGS:

@@ -15,6 +15,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from samerun.errors import SamerunError
+from samerun.host.names import unfit_names
 from samerun.project import poetry
 from samerun.project.settings_files import (
     Table,
@@ -233,11 +234,15 @@ class LocalProject:
 def copy_settings(tree: Tree, scratch: Path) -> Path:
     """Write the settings files of a commit to a new folder, where they can be read as any are."""
     top = Path(tempfile.mkdtemp(dir=scratch)).resolve()
+    wanted = {}
     for path, file in files_of(tree).items():
         *folders, name = path.split("/")
         if name in (*PROJECT_FILES, "uv.toml", "uv.lock") and ".git" not in folders:
-            (top / path).parent.mkdir(parents=True, exist_ok=True)
-            (top / path).write_bytes(b"" if name == "uv.lock" else file.read())
+            wanted[path] = b"" if name == "uv.lock" else file.read()
+    # Such files are test data. If a project needs one, it is reported as missing.
+    for path in wanted.keys() - unfit_names(top, wanted).keys():
+        (top / path).parent.mkdir(parents=True, exist_ok=True)
+        (top / path).write_bytes(wanted[path])
     return top
 
 

@@ -13,7 +13,8 @@ from samerun.core.text import command_line
 from samerun.errors import SamerunError
 from samerun.project.plan import LOCK_FOLDER, LOCK_HOMES, Project
 from samerun.sources.folder import ignored_files, in_git, visible_files
-from samerun.store.atomic import read_at_most, replacing
+from samerun.sources.single_files import as_on_disk, read_as_on_linux
+from samerun.store.atomic import replacing
 from samerun.store.destinations import check_lock_destination
 
 MAX_LOCK_BYTES = 64 * 2**20
@@ -44,7 +45,7 @@ def read_locks(project: Project) -> LockFiles | None:
     """The locks on disk, or None if the plan has never been locked."""
     images, snapshots = bundle_paths.locks(project.plan.name)
     contents = {
-        path: read_at_most(file, MAX_LOCK_BYTES + 1)
+        path: read_as_on_linux(file, MAX_LOCK_BYTES + 1)
         for path, file in lock_paths(project.folder, project.plan.name).items()
         if file.exists()
     }
@@ -72,7 +73,7 @@ def write_locks(project: Project, locks: Locks) -> LockFiles:
     with ExitStack() as stack:
         for path, content in contents.items():
             stream = stack.enter_context(replacing(files[path]))
-            stream.write(content)
+            stream.write(as_on_disk(files[path], content))
             stream.flush()
     return LockFiles(locks, contents)
 
@@ -81,7 +82,8 @@ def lines_to_unignore(project: Project) -> list[str]:
     """What the .gitignore beside a plan needs, if Git would take the plan and not its locks."""
     folder, plan = project.folder, project.plan_file.name
     locks = [
-        str(file.relative_to(folder)) for file in lock_paths(folder, project.plan.name).values()
+        file.relative_to(folder).as_posix()
+        for file in lock_paths(folder, project.plan.name).values()
     ]
     tops = {path: path.partition("/")[0] for path in locks}
     ignored = ignored_files(folder, [plan, *locks, *tops.values()]) if in_git(folder) else set()

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.digests import sha256_of
+from samerun.host.paths import relative_path
 from samerun.project.logs import open_logs
 from samerun.project.plan import LOCK_HOMES, RESULTS_FOLDER, Project
 from samerun.store.atomic import read_if_exists, write_text
@@ -64,7 +65,7 @@ def own_file_test(project: Project, outputs: Sequence[Path], root: Path) -> Call
 
 
 def _path_from(root: Path, path: Path) -> str:
-    return os.path.relpath(path.parent.resolve() / path.name, root)
+    return relative_path(path.parent.resolve() / path.name, root)
 
 
 def _record_file(project: Project, kind: str) -> Path:

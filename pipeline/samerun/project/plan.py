@@ -6,7 +6,7 @@ from pathlib import Path
 from samerun.core.plan.model import Plan
 from samerun.core.plan.parse import MAX_PLAN_BYTES, parse_plan
 from samerun.errors import SamerunError
-from samerun.store.atomic import read_at_most
+from samerun.sources.single_files import read_as_on_linux
 
 RESULTS_FOLDER = ".samerun"
 LOCK_FOLDER = "samerun.lock"  # no build back end takes a name with a dot for a package
@@ -26,7 +26,7 @@ class Project:
         self.plan_file = plan_file
         self.folder = plan_file.parent
         try:
-            self.plan_bytes = content or read_at_most(plan_file, MAX_PLAN_BYTES + 1)
+            self.plan_bytes = content or read_as_on_linux(plan_file, MAX_PLAN_BYTES + 1)
         except (FileNotFoundError, IsADirectoryError):
             raise SamerunError(
                 f"There is no plan at {plan_file}.",

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from samerun.core.text import nearest, short_list
 from samerun.errors import SamerunError
+from samerun.host.paths import relative_path
 from samerun.image.target import Target
 from samerun.models.consent import Consent
 from samerun.project.asked import Asked, LineReader
@@ -154,7 +155,7 @@ class References:
     def shown(self, path: Path) -> str:
         """A path as messages and digests have it: from the plan's folder, or the commit's top."""
         start = self.top if self.top and self._is_copy(path) else self._project.folder.resolve()
-        return os.path.relpath(path, start)
+        return relative_path(path, start)
 
     def _require_readable(self, path: Path, name: str = "requirements") -> None:
         """Raise if a file or folder lies outside the repository, unless the user approves."""

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from samerun.errors import BadFile, SamerunError
+from samerun.sources.single_files import followed
 from samerun.store.atomic import read_at_most
 
 MAX_PINS_BYTES = 32 * 2**20
@@ -57,7 +58,7 @@ def text_of(path: Path, unusable: Unusable) -> str:
     """The text of a requirements file or a lock."""
     if not os.path.isfile(path):
         raise unusable(path, "there is no such file")
-    data = read_at_most(path, MAX_PINS_BYTES + 1)
+    data = read_at_most(followed(path), MAX_PINS_BYTES + 1)
     if len(data) > MAX_PINS_BYTES:
         raise unusable(path, "it is larger than 32 MiB")
     # pip reads UTF-16 too, which `pip freeze > FILE` writes in PowerShell.

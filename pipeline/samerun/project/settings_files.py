@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from samerun.errors import BadFile, SamerunError
+from samerun.sources.single_files import followed
 
 MAX_SETTINGS_BYTES = 4 * 2**20
 
@@ -153,7 +154,7 @@ def listed(value: object) -> list[str]:
 
 
 def _read(path: Path) -> bytes:
-    if not path.is_file():
+    if not (path := followed(path)).is_file():
         return b""
     if path.stat().st_size > MAX_SETTINGS_BYTES:
         raise unusable(path, "it is larger than 4 MiB")

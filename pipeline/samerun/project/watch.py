@@ -22,6 +22,7 @@ from samerun.core.plan.requirements import standard_spelling
 from samerun.errors import SamerunError
 from samerun.project.files import ProjectFiles, read_patches
 from samerun.project.plan import Project
+from samerun.sources.single_files import followed
 from samerun.sources.snapshots import patched
 from samerun.store.stamps import SourceCheck, Stamp, stamp_at
 from samerun.store.threads import Memo, lazily
@@ -73,9 +74,13 @@ class _Scope:
                     self._look()
             return self._last
 
+    def _is_from_before(self, stamp: Stamp | None) -> bool:
+        # On exFAT, only the time of modification shows an edit.
+        return stamp is not None and max(stamp.changed_ns, stamp.modified_ns) < self._since
+
     def _look(self) -> None:
         stamps = [stamp_at(path) for path in self._paths]
-        if self._stamps is None and all(each and each.changed_ns < self._since for each in stamps):
+        if self._stamps is None and all(map(self._is_from_before, stamps)):
             self._stamps = stamps
         if stamps != self._stamps or self._last.state == "unobserved":
             self._stamps = stamps
@@ -164,7 +169,7 @@ class Watch:
             )
 
         files = [project.plan_file, *(project.folder / each for each in patch_files.values())]
-        paths = {str(form) for each in files for form in (each, each.resolve())}
+        paths = {str(form) for file in files for form in (file, followed(file).resolve())}
         # These few are always looked at, which also covers links to other folders.
         return _Scope(sorted(paths), self._since, compare)
 
@@ -196,8 +201,9 @@ class Watch:
             return min((path for path in old | new if old.get(path) != new.get(path)), default=None)
 
         # A folder's stamp changes when a file is added to it.
-        paths = [f"{root}/{path}" for path in ("", *folders_of(before), *before)]
-        paths += self._files.folder(below).beyond_links
+        folder = self._files.folder(below)
+        paths = [f"{root}/{path}" for path in ("", *folders_of(before))]
+        paths += [*map(folder.place, before), *folder.deciding_paths()]
 
         def subscribe() -> "Subscription | None":
             notifier = self._notifier.get(None, _open_notifier)

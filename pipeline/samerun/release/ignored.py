@@ -22,6 +22,7 @@ from samerun.release.ignored_candidates import backend_of, ignored_candidates, i
 from samerun.release.plan_lines import under_snapshot
 from samerun.run.executor import CellExecutor
 from samerun.sources.archives import unpack_archive
+from samerun.sources.single_files import read_as_on_linux
 from samerun.store.progress import Progress
 from samerun.store.tree import File, Spool, Tree, files_of, folders_of
 
@@ -139,7 +140,7 @@ def _with_placeholders(
             file = spool.add(form.format(f"placeholder {sha256_of(os.fsencode(path))}").encode())
             added[posixpath.join(project, path)], by_hash[file.sha256] = file, path
         if ".gitignore" not in build.project_tree and (rules := _ignore_file(root / project)):
-            added[posixpath.join(project, ".gitignore")] = spool.add(rules.read_bytes())
+            added[posixpath.join(project, ".gitignore")] = spool.add(read_as_on_linux(rules))
     origin = build.origin
     if origin.checkout and origin.asks_git:
         untracked = sorted([*(origin.checkout.untracked or ()), *added])

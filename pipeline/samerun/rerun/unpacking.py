@@ -5,8 +5,8 @@ user's own. The locks keep their packages.
 """
 
 import os
+import secrets
 import shutil
-import tempfile
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -24,18 +24,25 @@ from samerun.core.text import numbered
 from samerun.core.trust.verify import Verified
 from samerun.errors import Refused, SamerunError
 from samerun.fetch.archives import Archives
+from samerun.host.links import make_link
+from samerun.host.names import require_fitting_names
+from samerun.host.permissions import set_permissions
 from samerun.project.derived_plans import Table, as_a_folder, plan_bytes, standalone_document
 from samerun.project.inputs import RunInputs
 from samerun.project.locks import lock_files
 from samerun.project.plan import LOCK_FOLDER, RESULTS_FOLDER, UNPACKED_MARK
-from samerun.runtime.rootfs import write_tree
 from samerun.sources.git import git, local_repository
-from samerun.sources.shape import check_tree
+from samerun.sources.shape import check_tree, resolve_links
 from samerun.sources.snapshots import patched
+from samerun.sources.work_trees import WorkTree
 from samerun.store.atomic import writing_to
-from samerun.store.tree import Link, Spool, Tree, folders_of, placed_in
+from samerun.store.tree import Link, Spool, Tree, files_of, folders_of, placed_in
 
 _UNSAFE = "It cannot be unpacked safely. `samerun rerun` writes none of its files."
+_OTHER_DISK = (
+    "Choose a folder on a disk of Linux, or one with a shorter path. `samerun rerun` needs no "
+    "such folder."
+)
 _RESERVED = {".git", "git~1", RESULTS_FOLDER}
 _MARK_TEXT = """\
 samerun unpacked this folder from a bundle, whose code may be a stranger's.
@@ -153,17 +160,19 @@ def write_project(tree: Tree, folder: Path) -> None:
 
     Inside another repository, that one's .gitignore would otherwise hide files from the cells.
     """
-    folder.absolute().parent.mkdir(parents=True, exist_ok=True)
-    partial = Path(tempfile.mkdtemp(prefix=".samerun-", dir=folder.absolute().parent))
+    partial = folder.absolute().with_name(f".samerun-{secrets.token_hex(4)}")
+    links = {path: node.target for path, node in tree.items() if isinstance(node, Link)}
+    spare = max(len(partial.name) - len(folder.absolute().name), 0)
+    require_fitting_names(folder, tree, _OTHER_DISK, links, spare)
+    partial.mkdir(parents=True)
     try:
         with writing_to(folder):
-            write_tree(partial, tree, ())
+            _write_files(partial, tree, links)
         # This file system has the last word: it may ignore letter case, for example.
-        for path in (path for path, node in tree.items() if isinstance(node, Link)):
+        for path in links:
             if not Path(os.path.realpath(partial / path)).is_relative_to(partial.resolve()):
                 raise Refused(f"The bundle's link {path} leads out of its folder.", _UNSAFE)
-        git(partial, "init", "--quiet", "--template=")
-        git(partial, "-c", "core.fsmonitor=false", "add", "--intent-to-add", "--force", ".")
+        _add_to_new_repository(partial, tree)
         if folder.is_dir():  # it may be the working directory of the user's shell
             for child in partial.iterdir():
                 child.rename(folder / child.name)
@@ -171,6 +180,32 @@ def write_project(tree: Tree, folder: Path) -> None:
             partial.rename(folder)
     finally:
         shutil.rmtree(partial, ignore_errors=True)
+
+
+def _write_files(root: Path, tree: Tree, links: Mapping[str, str]) -> None:
+    """Links come last and nothing is overwritten, so no link is followed."""
+    folders = folders_of(tree)
+    for folder in sorted(folders):
+        (root / folder).mkdir()
+    for path, file in files_of(tree).items():
+        with open(root / path, "xb") as stream:
+            stream.writelines(file.chunks())
+            set_permissions(stream.fileno(), file.mode)
+    for path, target in links.items():
+        make_link(root / path, target, resolve_links(path, links) in ("", *folders))
+
+
+def _add_to_new_repository(root: Path, tree: Tree) -> None:
+    git(root, "init", "--quiet", "--template=")
+    # The files have the bundle's line ends, which the user's own settings must not undo.
+    git(root, "config", "core.autocrlf", "false")
+    git(root, "config", "core.eol", "lf")
+    git(root, "-c", "core.fsmonitor=false", "add", "--intent-to-add", "--force", ".")
+    executables = [path for path, file in files_of(tree).items() if file.executable]
+    if executables and not WorkTree(root).has_modes:
+        listed = os.fsencode("".join(f"{path}\0" for path in executables))
+        chmod = ("update-index", "--chmod=+x", "-z", "--stdin")
+        git(root, "-c", "core.fsmonitor=false", *chmod, stdin=listed)
 
 
 def _folders(

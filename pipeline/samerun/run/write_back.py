@@ -11,18 +11,24 @@ from pathlib import Path
 from typing import NamedTuple
 
 from samerun.core.formats.cells import Cell
+from samerun.core.formats.digests import sha256_of
 from samerun.core.formats.document import check_path
 from samerun.core.judge.expectations import COMMAND_TEST
 from samerun.core.judge.logs import CRASH, suspects
 from samerun.core.text import printable
 from samerun.errors import SamerunError
+from samerun.host.names import unfit_names
+from samerun.host.paths import relative_path
+from samerun.host.permissions import set_permissions
 from samerun.project.files import ProjectFiles
 from samerun.project.inputs import RunInputs
 from samerun.project.outputs import own_file_test
 from samerun.project.plan import LOCK_FOLDER, Project
 from samerun.run.edits import Edit
 from samerun.run.results import CellResult, ProjectEdits
-from samerun.sources.folder import behind_link, ignored_files, in_git
+from samerun.sources.folder import Folder, ignored_files, in_git
+from samerun.sources.listing import behind_link
+from samerun.sources.single_files import as_on_disk, locate, read_as_on_linux
 from samerun.store.atomic import replacing
 from samerun.store.tree import File, Tree, folders_of
 
@@ -103,7 +109,7 @@ class WriteBack:
         changes: _Changes = {}
         for own in by_cell.values():
             changes |= own
-        if why := _crash(results) or _disagreement(by_cell, changes):
+        if why := _crash(results) or _disagreement(by_cell, changes) or _unfit_name(changes):
             return ProjectEdits(refused=dict.fromkeys(sorted(changes), why))
 
         roots = {change.origin.root for change in changes.values()}
@@ -111,29 +117,31 @@ class WriteBack:
         plan_file = self._project.plan_file.resolve()
         written, removed = [], []
         refused: dict[str, str] = {}
-        removals = []
+        removals: dict[str, Path] = {}
         for name, change in sorted(changes.items()):
             root, path = change.origin.root, change.path
+            folder = self._files.folder(str(root))
             is_lock = LOCK_FOLDER in path.casefold().split("/")
             with _noting_refusal(name, refused):
                 if is_lock or is_ours[root](path) or root / path == plan_file:
                     refused[name] = "the plan, the locks and samerun's own files are never written"
-                elif why := _obstacle(change):
+                elif why := _obstacle(change, folder):
                     refused[name] = why
-                elif change.file:
-                    _replace(change, change.file)
-                    written.append(name)
+                elif not change.file:
+                    removals[name] = Path(folder.place(path))
+                elif why := _replace(change, change.file, folder):
+                    refused[name] = why
                 else:
-                    removals.append(name)
+                    written.append(name)
         # A file that a check renamed must not go unless its new copy is there.
         if refused:
             refused |= dict.fromkeys(removals, "nothing is removed unless all else was written")
         elif any(self._ignored.values()):
             refused |= dict.fromkeys(removals, "it may have been moved to a path that Git ignores")
-        for name in removals:
+        for name, place in removals.items():
             if name not in refused:
                 with _noting_refusal(name, refused):
-                    (changes[name].origin.root / changes[name].path).unlink(missing_ok=True)
+                    place.unlink(missing_ok=True)
                     removed.append(name)
         return ProjectEdits(written=written, removed=removed, refused=refused)
 
@@ -164,7 +172,7 @@ class WriteBack:
             ignored = self._ignored[origin.root, new]
             for change in own:
                 if change.path not in ignored:
-                    changes[os.path.relpath(origin.root / change.path, self._top)] = change
+                    changes[relative_path(origin.root / change.path, self._top)] = change
         return changes
 
 
@@ -230,7 +238,21 @@ def _disagreement(by_cell: dict[Cell, _Changes], merged: _Changes) -> str | None
     return None
 
 
-def _obstacle(change: _Change) -> str | None:
+def _unfit_name(changes: _Changes) -> str | None:
+    """Say which new file its disk cannot hold, beside the others. Then no edit is made."""
+    by_root: dict[Path, dict[str, None]] = {}  # the paths, with those that are there already first
+    for change in changes.values():
+        paths = by_root.setdefault(change.origin.root, dict.fromkeys(change.origin.tree))
+        if change.file and _is_path(change.path):
+            paths[change.path] = None
+    unfit = {root: unfit_names(root, paths) for root, paths in by_root.items()}
+    for name, change in sorted(changes.items()):
+        if not change.edit.before and (why := unfit[change.origin.root].get(change.path)):
+            return f"the project's disk cannot hold {name}: {why}"
+    return None
+
+
+def _obstacle(change: _Change, folder: Folder) -> str | None:
     """Say why this change must not be made, if there is a reason."""
     root, path, edit = change.origin.root, change.path, change.edit
     if not _is_path(path):
@@ -239,15 +261,18 @@ def _obstacle(change: _Change) -> str | None:
         return "only regular files are written"
     if behind_link(root, posixpath.dirname(path)):
         return "its folder is a link"
+    place = Path(folder.place(path))
     try:
-        is_regular = stat.S_ISREG(os.lstat(root / path).st_mode)
+        is_regular = stat.S_ISREG(os.lstat(place).st_mode)
     except FileNotFoundError:
         return "it was removed meanwhile" if edit.before and change.file else None
-    if not is_regular:
+    if not is_regular or path in folder.followed:
         return "the project has a link or folder there"
-    with open(root / path, "rb") as stream:
-        present = file_digest(stream, "sha256").hexdigest()
-    if present == edit.before or (change.file and present == change.file.sha256):
+    harmless = (edit.before, change.file and change.file.sha256)
+    with open(place, "rb") as stream:
+        if file_digest(stream, "sha256").hexdigest() in harmless:
+            return None
+    if sha256_of(read_as_on_linux(place)) in harmless:
         return None
     given = change.origin.tree.get(path)
     if not isinstance(given, File):
@@ -255,13 +280,25 @@ def _obstacle(change: _Change) -> str | None:
     return "it was edited meanwhile" if given.sha256 == edit.before else "the build changed it"
 
 
-def _replace(change: _Change, file: File) -> None:
-    """Write the file at one stroke. It keeps its permissions, unless the cell changed them."""
-    target, given = change.origin.root / change.path, change.origin.tree.get(change.path)
+def _replace(change: _Change, file: File, folder: Folder) -> str | None:
+    """Write the file at one stroke, and say what of it the checkout could not take.
+
+    It keeps its line ends. It also keeps its permissions, unless the cell changed them.
+    """
+    target, given = Path(folder.place(change.path)), change.origin.tree.get(change.path)
     was_executable = isinstance(given, File) and given.executable
+    chunks = file.chunks()
+    if folder.converts_line_ends:
+        chunks = iter([as_on_disk(target, file.read())])
     with replacing(target) as stream:
-        stream.writelines(file.chunks())
+        stream.writelines(chunks)
         mode = stat.S_IMODE(os.stat(target if target.exists() else stream.fileno()).st_mode)
         if file.executable != was_executable:
             mode = mode | (mode & 0o444) >> 2 if file.executable else mode & ~0o111
-        os.fchmod(stream.fileno(), mode)
+        set_permissions(stream.fileno(), mode)
+    if file.executable != was_executable and (found := locate(target)) and not found[0].has_modes:
+        return (
+            "its content was written, but here only Git keeps the executable bit. Set that with "
+            f"`git add --chmod={'+' if file.executable else '-'}x`"
+        )
+    return None

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from samerun.core.formats.checkout import Head, Tag
 from samerun.sources.git import GitFailed, git
+from samerun.sources.work_trees import WorkTree, tracked_folder, work_tree
 
 _DAY = 24 * 3600
 # The nearest tag by date is not always the nearest by commits, so the runner-up is kept too.
@@ -30,13 +31,15 @@ class _ListedTag(NamedTuple):
 
 def folder_in_repository(folder: Path) -> str:
     """The path of `folder` from the top of its work tree, or "" if it is the top."""
-    return os.fsdecode(git(folder, "rev-parse", "--show-prefix")).rstrip("\n").rstrip("/")
+    place = work_tree(folder)
+    return tracked_folder(*place).rstrip("/") if place else ""
 
 
 def uncommitted_files(top: Path) -> dict[str, str]:
     """The tracked files that differ from the last commit, each with Git's letter, such as A."""
+    modes = () if WorkTree(top).has_modes else ("-c", "core.fileMode=false")
     try:
-        listed = git(top, "diff", "--name-status", "-z", "--no-renames", "HEAD", "--")
+        listed = git(top, *modes, "diff", "--name-status", "-z", "--no-renames", "HEAD", "--")
     except GitFailed:
         return {}  # nothing is committed yet
     words = os.fsdecode(listed).split("\0")[:-1]

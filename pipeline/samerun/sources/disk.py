@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from samerun.core.patterns import matches_path
+from samerun.host.links import is_real_folder
 
 _NEVER_ENTERED = {".git", "__pycache__"}
 # What tools, editors and operating systems leave in a project. A folder's path ends in a slash.
@@ -37,7 +38,7 @@ def _walk(root: Path, wanted: list[str], below: str) -> Iterator[str]:
             continue
         if is_fixed and not matches_path(wanted[depth], entry.name):
             continue
-        if not entry.is_dir(follow_symlinks=False):
+        if not is_real_folder(entry):
             yield below + entry.name
         elif is_fixed or not os.path.exists(f"{entry.path}/pyvenv.cfg"):
             yield from _walk(root, wanted, f"{below}{entry.name}/")
@@ -57,7 +58,7 @@ def files_without_clutter(root: Path, skips_folder: Callable[[str], bool]) -> It
         for entry in entries:
             if entry.name == "node_modules" and not is_in_package:
                 continue
-            is_folder = entry.is_dir(follow_symlinks=False)
+            is_folder = is_real_folder(entry)
             name = f"{entry.name}/" if is_folder else entry.name
             if _CLUTTER_ANYWHERE.fullmatch(name) or _CLUTTER_BY_PLACE.fullmatch(below + name):
                 continue

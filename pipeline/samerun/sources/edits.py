@@ -13,9 +13,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from samerun.core.formats.digests import git_object_id
-from samerun.sources.git import GitFailed, git, repository_top
+from samerun.sources.git import GitFailed, git
 from samerun.sources.links import follow_link
-from samerun.sources.shape import leaving_links
+from samerun.sources.shape import leaving_links, resolve_links
+from samerun.sources.single_files import read_as_on_linux
+from samerun.sources.work_trees import WorkTree, tracked_folder, work_tree
 from samerun.store.tree import File, Link, Tree
 
 _PATHS_AT_ONCE = 200
@@ -34,8 +36,12 @@ class Committed(NamedTuple):
 def committed_files(folder: Path, commit: str) -> dict[str, Committed]:
     """The commit's files below `folder`, with those of the submodules that are checked out."""
     files: dict[str, Committed] = {}
-    for row in os.fsdecode(git(folder, "ls-tree", "-r", "-z", commit)).split("\0")[:-1]:
+    top, start = work_tree(folder) or (folder, "")
+    start = tracked_folder(top, start)
+    listed = git(top, "ls-tree", "-r", "-z", commit, "--", *([f"./{start}"] if start else []))
+    for row in os.fsdecode(listed).split("\0")[:-1]:
         facts, _, path = row.partition("\t")
+        path = path.removeprefix(start)
         mode, kind, blob = facts.split()
         inner = {"": Committed(mode, blob, folder, path)}
         # A submodule that is gone, or lacks that commit, stays one entry, which no copy has.
@@ -48,7 +54,8 @@ def committed_files(folder: Path, commit: str) -> dict[str, Committed]:
 
 def committed_through_links(folder: Path, commit: str) -> dict[str, Committed]:
     """Like `committed_files`, with the links that lead out of `folder` followed in the commit."""
-    top, start = work_tree(str(folder)) or (folder, "")
+    top, start = work_tree(folder) or (folder, "")
+    start = tracked_folder(top, start)
     every, links = committed_files(top, commit), {}
     for path, file in every.items():
         if file.mode == "120000":
@@ -66,7 +73,6 @@ def is_unedited(copy: Tree, committed: Mapping[str, Committed]) -> bool:
     """Whether committing `copy` would give exactly `committed`."""
     if copy.keys() != committed.keys():
         return False
-    is_set = cache(_is_set)
     doubtful: dict[Path, list[tuple[Committed, File]]] = {}
     for path, node in copy.items():
         due = committed[path]
@@ -74,9 +80,7 @@ def is_unedited(copy: Tree, committed: Mapping[str, Committed]) -> bool:
             target = git(due.folder, "cat-file", "blob", due.blob) if due.mode == "120000" else b""
             if os.fsdecode(target) != node.target:
                 return False
-        elif due.mode != ("100755" if node.executable else "100644") and is_set(
-            due.folder, "core.symlinks" if due.mode == "120000" else "core.fileMode"
-        ):
+        elif due.mode != ("100755" if node.executable else "100644"):
             return False
         elif git_object_id("blob", node.size, node.chunks()) != due.blob:
             doubtful.setdefault(due.folder, []).append((due, node))
@@ -92,7 +96,7 @@ def hidden_from_git(root: Path, copy: Tree) -> dict[str, str]:
 
     `copy` has files from below `root`. Each is held against the index of its own repository.
     """
-    top_of = cache(work_tree)
+    top_of, checkout_at = cache(work_tree), cache(WorkTree)
     # The paths in `copy`, by their paths there. Through links, one file may have several.
     by_repository: dict[Path, dict[str, list[str]]] = {}
     for path, node in copy.items():
@@ -100,9 +104,16 @@ def hidden_from_git(root: Path, copy: Tree) -> dict[str, str]:
         if isinstance(node, File) and os.path.islink(file):
             file = os.path.realpath(file)
         folder, name = os.path.split(file)
-        if place := top_of(folder):
+        place = top_of(folder)
+        if place and isinstance(node, File) and not checkout_at(place[0]).has_links:
+            checkout = checkout_at(place[0])
+            if target := resolve_links(checkout.spelled(place[1] + name), checkout.links_in_files):
+                folder, name = os.path.split(checkout.top / target)
+                place = top_of(folder)
+        if place:
             top, below = place
-            by_repository.setdefault(top, {}).setdefault(below + name, []).append(path)
+            name = checkout_at(top).spelled(below + name)
+            by_repository.setdefault(top, {}).setdefault(name, []).append(path)
     hidden = {}
     for top, paths in by_repository.items():
         for staged, reason in _unwatched(top, paths):
@@ -110,15 +121,6 @@ def hidden_from_git(root: Path, copy: Tree) -> dict[str, str]:
                 if not _is_held(staged, copy[path]):
                     hidden[path] = reason
     return hidden
-
-
-def work_tree(folder: str) -> tuple[Path, str] | None:
-    """The top of the work tree that `folder` lies in, and the start of its files' paths there."""
-    real = Path(folder).resolve()
-    top = repository_top(real)
-    if top is None:
-        return None
-    return top, "".join(f"{part}/" for part in real.relative_to(top).parts)
 
 
 def _unwatched(top: Path, paths: Collection[str]) -> Iterator[tuple[Committed, str]]:
@@ -147,17 +149,14 @@ def _is_held(staged: Committed, node: File | Link) -> bool:
     return is_same or _are_converted(staged.folder, [(staged, node)])
 
 
-def _is_set(folder: Path, setting: str) -> bool:
-    return git(folder, "config", "--type=bool", "--default=true", setting).strip() == b"true"
-
-
 def _are_converted(folder: Path, files: list[tuple[Committed, File]]) -> bool:
     """Whether these differ from their blobs only as Git converts them, by line ends or LFS."""
     try:
         for due, copy in files:
             with open(folder / due.path, "rb") as stream:
-                if hashlib.file_digest(stream, "sha256").hexdigest() != copy.sha256:
-                    return False
+                is_copy = hashlib.file_digest(stream, "sha256").hexdigest() == copy.sha256
+            if not is_copy and read_as_on_linux(folder / due.path) != copy.read():
+                return False
         paths = [due.path for due, _ in files]
         # Another filter, such as one that strips notebooks, hides what the copy really holds.
         listed = os.fsdecode(git(folder, "check-attr", "-z", "filter", "--", *paths))

@@ -4,27 +4,35 @@ Files that Git ignores are read only if the plan names them in `artifacts` or `w
 """
 
 import os
+import posixpath
 import re
 import stat
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
+from dataclasses import replace
+from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from samerun.core.formats.sealing import nfc
 from samerun.core.patterns import matches_path, select_paths
 from samerun.core.text import short_list
 from samerun.errors import SamerunError
-from samerun.sources.edits import hidden_from_git, work_tree
+from samerun.host.git_defaults import composes_names
+from samerun.host.links import is_link, is_link_status, is_real_folder, read_link
+from samerun.host.names import folded
+from samerun.host.permissions import has_executable_bits, looks_executable
+from samerun.sources.edits import hidden_from_git
 from samerun.sources.git import git, repository_top
 from samerun.sources.links import follow_link
+from samerun.sources.listing import Listed, behind_link, exists_as_spelled, is_one_file, list_files
 from samerun.sources.shape import check_links, check_names, check_size, leaving_links, lfs_pointers
-from samerun.store.tree import Link, Spool, Tree, folders_of, read_chunks
+from samerun.sources.work_trees import WorkTree, tracked_folder, work_tree
+from samerun.store.tree import File, Link, Spool, Tree, files_of, folders_of, read_chunks
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
-_LITTER = re.compile(r"(^|/)(__pycache__/|\.#)")  # bytecode, and Emacs's lock links
 _LOG_NAME = re.compile(r"(^|/)(nohup\.out|typescript|logs?\.txt|[^/]*\.log(\.\d+)?)$")
 _UNFOLLOWED = (
     "Such a link is followed only if it is relative, and leads to files that the same repository "
@@ -40,7 +48,7 @@ def in_git(folder: Path) -> bool:
 
 def visible_files(root: Path, patterns: Sequence[str]) -> list[str]:
     """List the files that `patterns` would bring into a cell, without reading them."""
-    known = _ask_git(root) if in_git(root) else None
+    known = list_files(root) if in_git(root) else None
     return [
         path
         for pattern in patterns
@@ -68,11 +76,6 @@ def ignored_files(root: Path, paths: Iterable[str]) -> set[str]:
     return {path for path in asked if _ignored(path, rules_in(path[: path.rfind("/") + 1]))}
 
 
-def behind_link(root: Path, folder: str) -> bool:
-    """Whether `folder`, or a folder between it and `root`, is a link."""
-    return os.path.realpath(root / folder) != str(root.resolve() / folder)
-
-
 class Folder:
     """One of the user's folders, from which files are copied into trees.
 
@@ -81,6 +84,8 @@ class Folder:
 
     A link that leads out of the folder stands for the tracked files that it leads to. `followed`
     has the real path of each, from `root`, by its path through the link.
+
+    A copy has the names, line ends, executable bits and links of a checkout on Linux.
     """
 
     def __init__(
@@ -97,40 +102,82 @@ class Folder:
         self._own_logs = own_logs
         self._logs: set[str] = set()
         self._copied: Tree = {}
-        self._known_to_git = _ask_git(root) if self.in_git else {}
+        self._known_to_git = list_files(root) if self.in_git else {}
+        self._places: dict[str, str] = {}  # of files that Git does not list
         self.followed: dict[str, str] = {}
-        self.beyond_links: list[str] = []  # the whole paths at which an edit can change those
+        self._beyond_links: list[str] = []  # the whole paths at which an edit can change those
         self._follow_links()
 
     def _follow_links(self) -> None:
-        links = _read_links(self.root, self._known_to_git)
-        if not ((leaving := leaving_links(links)) and (place := work_tree(str(self.root)))):
+        links = _links_among(self._known_to_git)
+        if not ((leaving := leaving_links(links)) and (place := work_tree(self.root))):
             return
         top, start = place
-        tracked = {path for path, is_tracked in _ask_git(top).items() if is_tracked}
-        all_links = _read_links(top, tracked | {start + path for path in links})
+        start = tracked_folder(top, start)
+        tracked = {path: file for path, file in list_files(top).items() if file.is_tracked}
+        all_links = _links_among(tracked) | {start + path: links[path] for path in links}
         reached = set(all_links)
         for link in leaving:
-            files = follow_link(link, start, tracked, all_links)
+            files, own = follow_link(link, start, tracked, all_links), self._known_to_git[link]
             # The disk may lead elsewhere, if the way goes through what Git does not track.
-            if files and all(_leads_to(self.root / path, top / files[path]) for path in files):
-                self._known_to_git |= dict.fromkeys(files, self._known_to_git.pop(link))
+            if files and all(
+                _leads_to(own, path[len(link) :], tracked[files[path]]) for path in files
+            ):
+                del self._known_to_git[link]
                 reached.update(files.values())
                 for path, file in files.items():
-                    self.followed[path] = os.path.relpath(top / file, self.root.resolve())
-        self.beyond_links = [f"{top}/{path}" for path in reached | folders_of(reached)]
+                    self._known_to_git[path] = tracked[file]._replace(is_tracked=own.is_tracked)
+                    self.followed[path] = posixpath.relpath(f"/{file}", f"/{start}")
+        self._beyond_links = [f"{top}/{path}" for path in reached | folders_of(reached)]
+
+    def deciding_paths(self) -> list[str]:
+        """The whole paths outside a copy at which an edit can change it, such as Git's settings."""
+        paths = list(self._beyond_links)
+        for checkout in self._checkouts:
+            paths += checkout.deciding_files()
+        return paths
+
+    @cached_property
+    def _checkouts(self) -> set[WorkTree]:
+        return {file.checkout for file in self._known_to_git.values()}
+
+    @property
+    def converts_line_ends(self) -> bool:
+        """Whether the line ends of any file here may depend on the host."""
+        return any(checkout.converts_line_ends for checkout in self._checkouts)
+
+    def place(self, path: str) -> str:
+        """The whole path on disk of a file that is or would be copied."""
+        if listed := self._known_to_git.get(path):
+            return listed.place
+        return self._places.get(path) or f"{self.root}/{path}"
+
+    def _named(self, on_disk: Iterable[str]) -> list[str]:
+        """The names in a tree of files that Git does not list, as if it did."""
+        if not composes_names():
+            return list(on_disk)
+        places = {nfc(path): f"{self.root}/{path}" for path in on_disk}
+        self._places |= places
+        return list(places)
 
     def _real(self, path: str) -> str:
         return self.followed.get(path, path)
 
     def untracked(self, tree: Iterable[str]) -> list[str]:
         """Return the paths in `tree` that Git does not track. Outside Git, that is all of them."""
-        return [path for path in tree if not self._known_to_git.get(path)]
+        known = self._known_to_git
+        return [path for path in tree if not (path in known and known[path].is_tracked)]
 
     def ignored(self, paths: Iterable[str]) -> list[str]:
         """Those of these files on disk that Git ignores. samerun's own are not among them."""
         known = self._known_to_git.keys() | folders_of(self.followed)
-        unknown = [path for path in paths if path not in known and not self._skip(path)]
+        respelled = {folded(path): path for path in known}
+        unknown = []
+        for path in self._named(paths):
+            twin = respelled.get(folded(path))
+            is_known = path in known or (twin and is_one_file(self.root, twin, path))
+            if not (is_known or self._skip(path)):
+                unknown.append(path)
         if not self.in_git:
             unknown = sorted(ignored_files(self.root, unknown))
         return [path for path in unknown if path not in self._own_logs]
@@ -159,24 +206,13 @@ class Folder:
     def copy_paths(self, wanted: Iterable[str], origin: str) -> Tree:
         """Copy these very files, even those that Git ignores."""
         paths = sorted(wanted)
-        places = {path: f"{self.root}/{self._real(path)}" for path in paths}
-        fresh = {path: os.lstat(places[path]) for path in paths if path not in self._copied}
-        check_size(origin, len(paths), sum(status.st_size for status in fresh.values()))
-        copied: Tree = {}
+        fresh = [path for path in paths if path not in self._copied]
+        self._require_own_entries(fresh, origin)
+        statuses = {path: os.lstat(self.place(path)) for path in fresh}
+        check_size(origin, len(paths), sum(status.st_size for status in statuses.values()))
         with Spool(self._scratch) as spool:
-            for path, status in fresh.items():
-                if stat.S_ISLNK(status.st_mode):
-                    copied[path] = Link(os.readlink(places[path]))
-                elif stat.S_ISREG(status.st_mode):
-                    with open(places[path], "rb", buffering=0) as stream:
-                        copied[path] = spool.add(read_chunks(stream), bool(status.st_mode & 0o100))
-                elif stat.S_ISDIR(status.st_mode):
-                    raise SamerunError(
-                        f"{origin}: the submodule {path} is not checked out.",
-                        "Run `git submodule update --init --recursive`, or leave it out.",
-                    )
-                else:
-                    raise SamerunError(f"{origin}: {path} is not a plain file.", "Leave it out.")
+            copied = {path: self._read(path, statuses[path], spool, origin) for path in fresh}
+        copied |= self._as_on_linux(files_of(copied))
         if pointers := list(lfs_pointers(copied)):
             raise SamerunError(
                 f"{origin} has a Git LFS pointer in place of a file: {short_list(pointers)}.",
@@ -188,14 +224,62 @@ class Folder:
         check_links(origin, tree, _UNFOLLOWED)
         return tree
 
+    def _require_own_entries(self, paths: Iterable[str], origin: str) -> None:
+        for path in paths:
+            if (listed := self._known_to_git.get(path)) and listed.twin:
+                raise SamerunError(
+                    f"{origin}: Git tracks both {path} and {listed.twin}, but the disk of "
+                    f"{self.root} ignores letter case or Unicode form, and holds only one of them.",
+                    "Rename one with `git mv`, exclude both, or clone to a disk that holds both.",
+                )
+
+    def _read(self, path: str, status: os.stat_result, spool: Spool, origin: str) -> File | Link:
+        place, listed = self.place(path), self._known_to_git.get(path)
+        if is_link_status(status):
+            return Link(read_link(place))
+        if stat.S_ISDIR(status.st_mode):
+            raise SamerunError(
+                f"{origin}: the submodule {path} is not checked out.",
+                "Run `git submodule update --init --recursive`, or leave it out.",
+            )
+        if not stat.S_ISREG(status.st_mode):
+            raise SamerunError(f"{origin}: {path} is not a plain file.", "Leave it out.")
+        executable = looks_executable(status)
+        if listed:
+            if (target := listed.checkout.link_in_file(listed.name, place)) is not None:
+                return Link(target)
+            if not listed.checkout.has_modes:
+                executable = listed.checkout.mode_of(listed.name) == "100755"
+        with open(place, "rb", buffering=0) as stream:
+            return spool.add(read_chunks(stream), executable)
+
+    def _as_on_linux(self, files: Mapping[str, File]) -> Tree:
+        """Those of these fresh copies that a checkout on Linux would have otherwise."""
+        changed: Tree = {}
+        unlisted = {path: file for path, file in files.items() if path not in self._known_to_git}
+        is_suspect = all(file.executable for file in unlisted.values())
+        if unlisted and not has_executable_bits(self.root, is_suspect):
+            changed |= {path: replace(file, executable=False) for path, file in unlisted.items()}
+        by_checkout: dict[WorkTree, dict[str, str]] = {}  # the name there of each path
+        for path in files:
+            if (listed := self._known_to_git.get(path)) and listed.checkout.converts_line_ends:
+                by_checkout.setdefault(listed.checkout, {})[path] = listed.name
+        for checkout, names in by_checkout.items():
+            by_name = {name: files[path] for path, name in names.items()}
+            undone = checkout.undo_line_ends(by_name, self._scratch)
+            changed |= {path: undone[name] for path, name in names.items() if name in undone}
+        return changed
+
     def _select(self, pattern: str, origin: str) -> list[str]:
-        candidates = self._known_to_git if self.in_git else _walk(self.root, pattern)
+        candidates = self._known_to_git if self.in_git else self._named(_walk(self.root, pattern))
         matching = select_paths(pattern, candidates)
         found = [path for path in matching if not self._skip(self._real(path))]
         if found := self._without_logs(found):
             return found
         path = self.root / pattern
-        if os.path.lexists(path) and os.path.realpath(path.parent) == str(path.parent):
+        if exists_as_spelled(self.root, pattern) and os.path.realpath(path.parent) == str(
+            path.parent
+        ):
             raise SamerunError(
                 f"{origin}: {pattern} holds only what Git ignores or samerun writes.",
                 "If such a file belongs in a cell, stop ignoring it, or list it in a snapshot's "
@@ -224,46 +308,16 @@ class Folder:
         return others or sorted(named)  # a pattern that matches nothing else asks for them
 
 
-def _leads_to(path: Path, file: Path) -> bool:
-    return os.path.exists(path) and os.path.realpath(path) == str(file)
+def _leads_to(link: Listed, below: str, file: Listed) -> bool:
+    """Whether the way through `link` ends at `file` on disk too, if the disk has such a way."""
+    if not is_link(link.place):
+        return True
+    path = link.place + below
+    return os.path.exists(path) and os.path.realpath(path) == os.path.realpath(file.place)
 
 
-def _read_links(root: Path, paths: Iterable[str]) -> dict[str, str]:
-    """The target of each link among `paths`."""
-    links = {}
-    for path in paths:
-        with suppress(OSError):  # it is no link
-            links[path] = os.readlink(f"{root}/{path}")
-    return links
-
-
-def _ask_git(root: Path) -> dict[str, bool]:
-    """Map every file that exists and is not ignored to whether Git tracks it."""
-    listing = git(root, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
-    files: dict[str, bool] = {}
-    # Git still lists the files of a folder that a link has replaced.
-    is_behind_link = cache(partial(behind_link, root))
-    rows = os.fsdecode(listing).split("\0")[:-1]
-    virtualenvs = tuple(
-        row[2:].removesuffix("pyvenv.cfg")
-        for row in rows
-        if row[0] == "?" and row.endswith("/pyvenv.cfg")
-    )
-    for row in rows:
-        tracked, path = row[0] != "?", row[2:].rstrip("/")
-        is_litter = not tracked and (path.startswith(virtualenvs) or _LITTER.search(path))
-        if is_litter or is_behind_link(path.rpartition("/")[0]):
-            continue
-        try:
-            is_folder = stat.S_ISDIR(os.lstat(f"{root}/{path}").st_mode)
-        except (FileNotFoundError, NotADirectoryError):
-            continue
-        if is_folder and (root / path / ".git").exists():
-            inner = _ask_git(root / path)
-            files |= {f"{path}/{name}": tracked and known for name, known in inner.items()}
-        elif not (is_folder and any((root / path).iterdir())):
-            files[path] = tracked
-    return files
+def _links_among(files: Mapping[str, Listed]) -> dict[str, str]:
+    return {path: file.link for path, file in files.items() if file.link is not None}
 
 
 def _walk(root: Path, pattern: str, below: str = "", rules: Sequence[_Rules] = ()) -> Iterator[str]:
@@ -280,7 +334,7 @@ def _walk(root: Path, pattern: str, below: str = "", rules: Sequence[_Rules] = (
             continue
         hidden = entry.name.startswith(".")
         asked_for = any(part.startswith(".") and matches_path(part, entry.name) for part in wanted)
-        is_folder = entry.is_dir(follow_symlinks=False)
+        is_folder = is_real_folder(entry)
         path = below + entry.name + ("/" if is_folder else "")
         if entry.name == "__pycache__" or (hidden and not asked_for) or _ignored(path, rules):
             continue

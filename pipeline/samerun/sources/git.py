@@ -7,11 +7,11 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import unquote
 
 from samerun.core.patterns import matches_path
 from samerun.core.text import origins_only, short_list, without_secrets
 from samerun.errors import SamerunError
+from samerun.host.paths import path_of_url
 from samerun.sources.shape import check_size, check_tree, lfs_pointers
 from samerun.store.tree import Link, Spool, Tree, read_exactly
 
@@ -28,6 +28,7 @@ _GIT = [
     # A project can commit files that look like a bare repository, with a `config` of its choice.
     *("-c", "safe.bareRepository=explicit"),
     *("-c", "clone.defaultRemoteName=origin"),
+    *("-c", "core.longpaths=true"),  # only Git for Windows has this limit
 ]
 
 
@@ -75,8 +76,9 @@ def git(
     if done.returncode not in (0, allowed):
         # With `insteadOf`, Git names the user's mirror, and not the address that it was given.
         said = origins_only(done.stderr.decode(errors="replace").strip(), keep=arguments)
+        command = next(word for word in arguments if word[0] != "-" and "=" not in word)
         raise GitFailed(
-            f"git {arguments[0]} failed: {without_secrets(said)}",
+            f"git {command} failed: {without_secrets(said)}",
             "Fix the problem that Git reports, and try again.",
         )
     return done.stdout
@@ -99,6 +101,7 @@ def _anonymous_environment() -> dict[str, str]:
             environment[key] = value
     return environment | {
         "HOME": os.devnull,  # which has no .gitconfig and no .netrc
+        "GIT_CONFIG_GLOBAL": os.devnull,  # Git for Windows finds another home by itself
         "GIT_CONFIG_NOSYSTEM": "1",
         "GIT_ALLOW_PROTOCOL": "https",
         "GIT_TERMINAL_PROMPT": "0",
@@ -107,7 +110,8 @@ def _anonymous_environment() -> dict[str, str]:
 
 def local_repository(url: str, relative_to: Path) -> str | None:
     """The absolute path that `url` names, if it is the path of something on this machine."""
-    local, is_path = os.path.join(relative_to.absolute(), url), ":" not in url.partition("/")[0]
+    local = os.path.join(relative_to.absolute(), url)
+    is_path = os.path.isabs(url) or ":" not in url.partition("/")[0]
     exists = any(os.path.exists(local + ending) for ending in ("", ".git", ".bundle"))
     return local if is_path and exists else None
 
@@ -134,7 +138,7 @@ def _borrow_if_incomplete(source: str, repository: Path) -> bool:
     `git clone` fails on some of those. The new repository reads the objects where they are, and
     knows no address from which Git could fetch the missing ones.
     """
-    path = unquote(source.removeprefix("file://")) if source.startswith("file:///") else source
+    path = path_of_url(source) if source.startswith("file:///") else source
     folders = [folder for folder in (f"{path}/.git", path, f"{path}.git") if os.path.exists(folder)]
     if not (os.path.isabs(path) and folders):
         return False

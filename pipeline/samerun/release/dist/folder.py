@@ -13,6 +13,7 @@ from samerun.core.formats.sealing import nfc
 from samerun.core.text import short_list
 from samerun.core.trust.files import hash_file
 from samerun.errors import SamerunError
+from samerun.host.names import require_fitting_names
 from samerun.project.outputs import record_outputs, recorded_outputs
 from samerun.project.plan import Project
 from samerun.store.atomic import writing_to
@@ -65,6 +66,8 @@ class UploadFolder:
     def write(self, files: Mapping[str, Iterable[bytes]]) -> None:
         """Make these the folder's files. After an error it holds what it held before."""
         earlier = self.replaceable_files()
+        spare = len("/.samerun-12345678/new")
+        require_fitting_names(self.path, files, "Give --dist another folder.", spare=spare)
         self.path.resolve().mkdir(parents=True, exist_ok=True)
         # The folder itself stays, since it may be a link or a mount point.
         with tempfile.TemporaryDirectory(dir=self.path, prefix=".samerun-") as partial:
