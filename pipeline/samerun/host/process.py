@@ -1,5 +1,6 @@
 """What samerun's own process needs of the host, and of the programs on it."""
 
+import os
 import signal
 import sys
 
@@ -33,3 +34,14 @@ def allow_many_open_files() -> None:
         allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         if allowed < _OPEN_FILES:
             resource.setrlimit(resource.RLIMIT_NOFILE, (min(_OPEN_FILES, most), most))
+
+
+def is_root() -> bool:
+    """Whether samerun runs as Unix's superuser."""
+    return sys.platform != "win32" and os.geteuid() == 0
+
+
+def kill_group(leader: int) -> None:
+    """Kill a process that was started in a new session, with its children. Windows has none."""
+    if sys.platform != "win32":
+        os.killpg(leader, signal.SIGKILL)

@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -12,6 +11,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from platform import release
 from typing import IO
 
 from samerun.core.formats.digests import sha256_of
@@ -19,6 +19,7 @@ from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import Package
 from samerun.core.formats.verdict import Limits
 from samerun.errors import SamerunError
+from samerun.host.process import is_root, kill_group
 from samerun.image.conda import unpack_conda
 from samerun.image.oci import Image
 from samerun.runtime.protocol import (
@@ -39,6 +40,25 @@ from samerun.store.threads import Memo
 from samerun.store.tree import CHUNK, File, Tree
 
 _OLDEST_VERSION = (0, 8)  # the first with --disable-userns
+_PINNED: dict[Platform, dict[str, str]] = {
+    "linux-64": {
+        "bubblewrap-0.11.1-h008f793_0.conda": (
+            "63cba44b69dc6c5685d393b9a9354c775519f9dc5cbf3429e1c5a31350479133"
+        ),
+        "libcap-2.77-hd0affe5_1.conda": (
+            "37c41b1024d0c75da76822e3c079aabaf121618a32fe05e53a897b35a88008fc"
+        ),
+    },
+    "linux-aarch64": {
+        "bubblewrap-0.11.2-h9367005_1.conda": (
+            "20022874a86589f68b508a6c34768fdcb418439a780a39d69b94f72403d05e68"
+        ),
+        "libcap-2.78-hfcc8634_1.conda": (
+            "6487e7644d062e18d389c11a9a3183e5a71c2652d05fdd88dbd063ad09f7ad4b"
+        ),
+    },
+}
+_MOST_BYTES = 2**20  # bounds a download. Their hashes pin them, and no file records their sizes.
 _GRACE_SECONDS = 1
 _MOUNT_LAYERS = [sys.executable, "-I", "-S", str(Path(__file__).with_name("mount_layers.py"))]
 _STAGE = "/dev/shm"  # a folder that every Linux has, and that bubblewrap does not need
@@ -63,7 +83,7 @@ class Bubblewrap:
 
     def __init__(self, cache: Cache, program: Path, version: str) -> None:
         self.description = f"bubblewrap {version}"
-        self.kernel = os.uname().release
+        self.kernel = release()
         self._cache = cache
         self._program = str(program.resolve())
         self._layers = Memo[Path]()
@@ -100,7 +120,7 @@ class Bubblewrap:
 
     def _command(self, layers: Sequence[Path], arguments: list[str]) -> list[str]:
         bwrap = [self._program, *_ISOLATION, "--ro-bind"]
-        if len(layers) == 1 and os.geteuid() != 0:
+        if len(layers) == 1 and not is_root():
             return [*bwrap, str(layers[0]), "/", *arguments]
         mount = [*_MOUNT_LAYERS, _STAGE, *map(str, layers)]
         return [*mount, "--", *bwrap, f"{_STAGE}/root", "/", *arguments]
@@ -177,7 +197,7 @@ class _Process:
     def kill(self) -> None:
         with self._unreaped, suppress(ProcessLookupError):
             if self._process.returncode is None:
-                os.killpg(self._process.pid, signal.SIGKILL)
+                kill_group(self._process.pid)
 
     def close(self) -> str:
         # Give it time to exit by itself. Each process then reaps its child, and leaves no zombie.
@@ -198,35 +218,23 @@ class _Process:
                 self._errors = (self._errors + chunk)[-ERROR_BYTES:]
 
 
-def _conda_package(file: str, size: int, sha256: str) -> Package:
-    name, version, _ = file.rsplit("-", 2)
-    return Package(
-        origin="conda",
-        subdir="linux-64",
-        name=name,
-        version=version,
-        file=file,
-        size=size,
-        sha256=sha256,
-    )
-
-
 def pinned(platform: Platform) -> list[Package]:
-    """The conda packages of the bubblewrap that samerun fetches. There are none for Arm64."""
-    if platform != "linux-64":
-        return []
-    return [
-        _conda_package(
-            "bubblewrap-0.11.1-h008f793_0.conda",
-            51188,
-            "63cba44b69dc6c5685d393b9a9354c775519f9dc5cbf3429e1c5a31350479133",
-        ),
-        _conda_package(
-            "libcap-2.77-hd0affe5_1.conda",
-            124432,
-            "37c41b1024d0c75da76822e3c079aabaf121618a32fe05e53a897b35a88008fc",
-        ),
-    ]
+    """The conda packages of the bubblewrap that samerun fetches."""
+    packages = []
+    for file, sha256 in _PINNED[platform].items():
+        name, version, _ = file.rsplit("-", 2)
+        packages.append(
+            Package(
+                origin="conda",
+                subdir=platform,
+                name=name,
+                version=version,
+                file=file,
+                size=_MOST_BYTES,
+                sha256=sha256,
+            )
+        )
+    return packages
 
 
 def find_bwrap(
@@ -239,16 +247,19 @@ def find_bwrap(
         if version and (int(version[1]), int(version[2])) >= _OLDEST_VERSION:
             return Path(found), version[0]
     packages = pinned(platform)
-    if not packages:
-        raise RuntimeUnavailable(
-            f"bubblewrap 0.8 or later is not installed, and samerun has no build for {platform}.",
-            "Install your distribution's bubblewrap package, or start Docker.",
-        )
 
     def read_tree() -> Tree:
         tree: Tree = {}
         for package in packages:
-            tree |= unpack_conda(package, fetch(package), "/usr", cache.scratch)
+            try:
+                archive = fetch(package)
+            except SamerunError as error:
+                raise RuntimeUnavailable(
+                    f"bubblewrap 0.8 or later is not installed, and fetching it failed. "
+                    f"{error.problem}",
+                    f"{error.next_step} Or install your distribution's bubblewrap package.",
+                ) from None
+            tree |= unpack_conda(package, archive, "/usr", cache.scratch)
         return tree
 
     root = unpacked(cache, f"bubblewrap-{packages[0].sha256}", read_tree)
