@@ -13,18 +13,23 @@ from pathlib import Path
 import rattler
 from conda_package_streaming.package_streaming import stream_conda_component
 
-from samerun.core.formats.locks import Package
 from samerun.errors import SamerunError
-from samerun.fetch.client import Client, MirrorFailed
+from samerun.fetch.client import Client
 from samerun.fetch.repodata import Listing
+from samerun.host.packages import CONDA_PROGRAMS, PROGRAM_SUFFIX, root_folder
 from samerun.store.cache import Cache
 from samerun.store.tree import File
 
 OLDEST = (1, 84)  # the first that can choose crates for another release of Rust than its own
 
 _INSTALL = f"Install Rust {OLDEST[0]}.{OLDEST[1]} or later, so that `cargo` is on PATH."
-# cargo asks rustc for its version, even if it compiles nothing.
-_NEEDED = re.compile(r"bin/(cargo|rustc)|lib/lib(rustc_driver|LLVM|std)[^/]*")
+# cargo asks rustc for its version, even if it compiles nothing. Only these reach the host's disk.
+_NEEDED = re.compile(
+    r"bin/(cargo|rustc)|lib/lib(rustc_driver|LLVM|std)[\w.-]*"
+    r"|Library/bin/((cargo|rustc)\.exe|(rustc_driver|LLVM|std)[\w.-]*\.dll)"
+)
+
+Download = Callable[[Client, str, str, int], File | None]  # by address, SHA-256 and size
 
 
 @dataclass(frozen=True)
@@ -44,7 +49,7 @@ class CargoProgram:
         fixed = {"CARGO_HOME": str(self.home), "RUSTUP_AUTO_INSTALL": "0"}
         return subprocess.run(
             [self.path, *arguments],
-            cwd=os.path.abspath(os.sep),
+            cwd=root_folder(),
             env=os.environ | fixed | self.variables | variables,
             stdin=subprocess.DEVNULL,
             capture_output=True,
@@ -63,7 +68,7 @@ class CargoProgram:
 def find_cargo(
     cache: Cache,
     channel: Callable[[], Client],
-    fetch: Callable[[Package], File],
+    download: Download,
     note: Callable[[str], None],
 ) -> CargoProgram:
     """The host's cargo if it is new enough. No lock has a say in which other one is taken."""
@@ -71,45 +76,47 @@ def find_cargo(
     if found and os.path.isabs(found) and (own := CargoProgram(found, home)).is_usable():
         return own
     try:
-        package = _newest_rust(cache, channel())
-        archive = cache.find(package.sha256) or fetch(package)
+        record, archive = _newest_rust(cache, channel(), download)
     except SamerunError as error:
         raise SamerunError(
             f"No cargo was found to fetch crates. {error.problem}", _INSTALL
         ) from None
-    note(f"Crates are fetched with the cargo of conda-forge's Rust {package.version}.")
-    folder = _unpack(package, archive, cache.scratch)
-    program = CargoProgram(str(folder / "bin/cargo"), home, {"RUSTC": str(folder / "bin/rustc")})
+    note(f"Crates are fetched with the cargo of conda-forge's Rust {record.version}.")
+    programs = _unpack(record.file_name, archive, cache.scratch) / CONDA_PROGRAMS
+    cargo, rustc = (str(programs / f"{name}{PROGRAM_SUFFIX}") for name in ("cargo", "rustc"))
+    program = CargoProgram(cargo, home, {"RUSTC": rustc})
     if not program.is_usable():
-        raise SamerunError(f"The cargo in {package.file} is too old, or cannot run here.", _INSTALL)
+        problem = f"The cargo in {record.file_name} is too old, or cannot run here."
+        raise SamerunError(problem, _INSTALL)
     return program
 
 
-def _newest_rust(cache: Cache, client: Client) -> Package:
+def _newest_rust(
+    cache: Cache, client: Client, download: Download
+) -> tuple[rattler.RepoDataRecord, File]:
+    """The newest Rust for the host, not for the cells, from the first mirror that has one."""
     subdir = str(rattler.Subdir.current())
     failure = SamerunError(f"The conda channel has no Rust for {subdir}.", _INSTALL)
-    for url in client.mirror.urls if subdir in ("linux-64", "linux-aarch64") else ():
+    for url in client.mirror.urls:
         try:
             listing = client.listings.get(
                 f"{url}/{subdir}", partial(Listing, client, cache, url, subdir)
             )
             records = listing.records(rattler.PackageName("rust"))
-        except MirrorFailed as error:
+            if usable := [record for record in records if record.sha256 and record.size]:
+                newest = max(usable, key=lambda record: (record.version, record.build_number))
+                sha256, address = newest.sha256.hex(), f"{url}/{subdir}/{newest.file_name}"
+                if archive := cache.find(sha256) or download(client, address, sha256, newest.size):
+                    return newest, archive
+        except SamerunError as error:
             failure = error
-            continue
-        if usable := [record for record in records if record.sha256 and record.size]:
-            newest = max(usable, key=lambda record: (record.version, record.build_number))
-            fields = {"origin": "conda", "name": "rust", "version": str(newest.version)}
-            place = {"subdir": subdir, "file": newest.file_name}
-            content = {"size": newest.size, "sha256": newest.sha256.hex()}
-            return Package.model_validate(fields | place | content)
     raise failure
 
 
-def _unpack(package: Package, archive: File, scratch: Path) -> Path:
+def _unpack(name: str, archive: File, scratch: Path) -> Path:
     folder = Path(tempfile.mkdtemp(dir=scratch))
     with open(archive.holder, "rb") as stream:
-        for tar, member in stream_conda_component(package.file, stream, "pkg"):
+        for tar, member in stream_conda_component(name, stream, "pkg"):
             if _NEEDED.fullmatch(member.name):
                 tar.extract(member, folder, filter="data")
     return folder

@@ -22,12 +22,14 @@ from samerun.fetch.settings import (
     refuse_bare_password,
     seconds,
 )
+from samerun.host.packages import CONDA_SETTINGS, root_folder, starts_with_drive
 
 if TYPE_CHECKING:
     import rattler
 
 CHANNEL = "conda-forge"
 
+_FOLDER_OF_CHANNEL = re.compile(rf"[/\\]{CHANNEL}[/\\]*$")
 _SHAPES: dict[str, Any] = {
     "channels": list[str],
     "channel_alias": str,
@@ -82,7 +84,8 @@ def _addresses(settings: dict[str, Any]) -> list[str]:
 
     def address(channel: str) -> str:
         refuse_bare_password(channel)
-        if not re.match(r"[/~.]|file:|\w+://", channel):  # a name, and not a location
+        is_location = re.match(r"[/~.]|file:|\w+://", channel) or starts_with_drive(channel)
+        if not is_location:
             base = settings.get("custom_channels", {}).get(channel) or settings.get("channel_alias")
             if base and not re.match(r"file:|\w+://", base):
                 refuse_bare_password(base)
@@ -93,7 +96,7 @@ def _addresses(settings: dict[str, Any]) -> list[str]:
     channels = (
         of("mirrored_channels")
         or of("custom_multichannels")
-        or [url for url in settings.get("channels", []) if url.rstrip("/").endswith(f"/{CHANNEL}")]
+        or [url for url in settings.get("channels", []) if _FOLDER_OF_CHANNEL.search(url)]
         or ([CHANNEL] if of("custom_channels") or settings.get("channel_alias") else [])
         or of("preset_mirrors")
         or [CHANNEL]
@@ -106,7 +109,7 @@ def public_channel() -> "rattler.Channel":
     import rattler  # noqa: PLC0415 (slow to import, and rarely needed here)
 
     # The default is the working directory, which rattler refuses unless its name is UTF-8.
-    return rattler.Channel(CHANNEL, rattler.ChannelConfig(root_dir="/"))
+    return rattler.Channel(CHANNEL, rattler.ChannelConfig(root_dir=root_folder()))
 
 
 def _public_address(channel: str) -> str:
@@ -150,7 +153,7 @@ def _files(roots: list[str], prefix: str) -> Iterator[Path]:
     home = os.path.expanduser("~")
     config_home = os.environ.get("XDG_CONFIG_HOME") or f"{home}/.config"
     places = [
-        *inside("/etc/conda", "/var/lib/conda", *roots, f"{config_home}/conda"),
+        *inside(*CONDA_SETTINGS, *roots, f"{config_home}/conda"),
         *inside(f"{home}/.config/conda", f"{home}/.conda"),
         Path(home, ".condarc"),
         *(

@@ -39,7 +39,9 @@ class Mirrors:
         self.conda = lazily(lambda: Client(conda_mirror(), note))
         self.index = lazily(lambda: Index(Client(pip_mirror(), note), note))
         self.web = lazily(lambda: Client(_web(), note))
-        self.cargo = lazily(lambda: Cargo(cache, find_cargo(cache, self.conda, self.fetch, note)))
+        self.cargo = lazily(
+            lambda: Cargo(cache, find_cargo(cache, self.conda, self.download, note))
+        )
 
     def fetch(self, package: Package) -> File:
         """Download a locked archive from the first address that serves it with the right hash."""

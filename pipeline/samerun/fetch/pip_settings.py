@@ -18,6 +18,7 @@ from samerun.fetch.settings import (
     path_variable,
     seconds,
 )
+from samerun.host.packages import root_folder
 
 # Only pip knows all the files that it reads. `pip config list` will not do: it sorts the files by
 # name and not by rank, and settings such as `quiet` and `user` hide parts of its output.
@@ -66,11 +67,12 @@ def pip_mirror() -> Mirror:
 
 
 def _pip_settings() -> dict[str, str]:
-    named = path_variable("PIP_CONFIG_FILE")
+    is_off = os.environ.get("PIP_CONFIG_FILE") == os.devnull  # on Windows, it looks relative
+    named = None if is_off else path_variable("PIP_CONFIG_FILE")
     listed = subprocess.run(
         [sys.executable, "-P", "-c", _LIST_SETTINGS],
         # Outside the project, a relative HOME, XDG_CONFIG_DIRS or PYTHONPATH finds nothing of it.
-        cwd="/",
+        cwd=root_folder(),
         env=os.environ | ({"PIP_CONFIG_FILE": named} if named else {}),
         stdin=subprocess.DEVNULL,
         capture_output=True,

@@ -24,6 +24,8 @@ from samerun.core.formats.digests import sha256_of
 from samerun.core.text import without_secrets
 from samerun.fetch.client import Client, Declined, MirrorFailed
 from samerun.fetch.conda_settings import public_channel
+from samerun.host.files import remove, when_free
+from samerun.host.packages import CAN_REPLACE_MAPPED_FILES
 from samerun.store.atomic import replacing, write_text
 from samerun.store.cache import Cache
 from samerun.store.stamps import mark_used
@@ -78,9 +80,12 @@ class Listing:
     def _open_whole(self) -> rattler.SparseRepoData | None:
         if path := self._repodata.whole():
             try:
-                return rattler.SparseRepoData(self._channel, self._subdir, path)
+                if CAN_REPLACE_MAPPED_FILES:
+                    return rattler.SparseRepoData(self._channel, self._subdir, path)
+                content = when_free(path.read_bytes)
+                return rattler.SparseRepoData.from_bytes(self._channel, self._subdir, content)
             except OSError:
-                path.unlink(missing_ok=True)
+                remove(path)
                 raise self._malformed() from None
         if self._subdir == "noarch" or self.shards:  # every channel has noarch
             raise MirrorFailed(f"{self._shown} has no repodata.json.", self._advice)
@@ -112,7 +117,7 @@ class _Repodata:
         """Return the URL of each package's shard, or None if the server has no usable shards."""
         with suppress(Declined, *_MALFORMED):
             if found := self._current("repodata_shards.msgpack.zst"):
-                index = msgpack.unpackb(found.read_bytes())
+                index = msgpack.unpackb(when_free(found.read_bytes))
                 base = urljoin(self._url, index["info"].get("shards_base_url", "")).rstrip("/")
                 return {
                     name: f"{base}/{bytes(digest).hex()}.msgpack.zst"
@@ -126,8 +131,8 @@ class _Repodata:
         path = self._place(f"shard-{sha256}")
         packed = b""
         with suppress(FileNotFoundError):
-            os.utime(path)
-            packed = path.read_bytes()
+            when_free(lambda: os.utime(path))
+            packed = when_free(path.read_bytes)
         with suppress(Declined, *_MALFORMED):
             if sha256_of(packed) != sha256:
                 packed = self._client.get(url, httpx2.Response.read) or b""
@@ -154,7 +159,7 @@ class _Repodata:
 
         def keep(response: httpx2.Response) -> Path:
             if response.status_code != 304:
-                headers.unlink(missing_ok=True)
+                remove(headers)
                 with replacing(path) as stream:
                     stream.writelines(_decompressed(response.iter_bytes(), name))
                 self._cache.grew(path.stat().st_size)

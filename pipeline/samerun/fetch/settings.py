@@ -9,6 +9,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from samerun.core.text import origins_only, without_secrets
 from samerun.errors import SamerunError
+from samerun.host.packages import path_of_file_url, starts_with_drive
 
 YES = ("1", "true", "yes", "on", "y", "t")
 
@@ -120,6 +121,8 @@ def _is_cut_short(parts: SplitResult) -> bool:
     An @ in a path is allowed, so this is a guess: a user's name seldom has a dot, and a host's has.
     """
     rest = f"{parts.path}{parts.query}{parts.fragment}"
+    if parts.scheme == "file":  # what looks like a user's name may be a drive or a share
+        return False
     if "@" in rest and parts.netloc.endswith(":"):
         return True
     return bool(
@@ -129,7 +132,7 @@ def _is_cut_short(parts: SplitResult) -> bool:
 
 def refuse_bare_password(location: str) -> None:
     """Raise for `me:password@host`, which would be taken for a path or a name, and then shown."""
-    if re.match(r"(?!file:)[^/:]+:(?!//).*@", location):
+    if re.match(r"(?!file:)[^/:]+:(?!//).*@", location) and not starts_with_drive(location):
         raise SamerunError(
             "The address of an index or a channel has a password, but no https:// before it.",
             "Check pip's and conda's settings.",
@@ -140,12 +143,14 @@ def as_url(location: str) -> str:
     """Turn an index's or a channel's location, which may be a path, into a URL."""
     refuse_bare_password(location)
     if location.startswith("file:"):
-        if urlsplit(checked_url(location)).netloc not in ("", "localhost"):
+        # A backslash would make the rest of the path look like a port.
+        checked_url(location.replace("\\", "/"))
+        if (path := path_of_file_url(location)) is None:
             raise SamerunError(
                 f"{origins_only(location)} names a file on another host.",
                 "Write a local path with three slashes, as in file:///srv/packages.",
             )
-        location = unquote(urlsplit(location).path)
+        location = path
     elif "://" in location:
         return checked_url(location)
     return Path(os.path.expanduser(location)).absolute().as_uri()

@@ -13,6 +13,7 @@ from unearth.utils import parse_netloc
 from samerun.core.text import origins_only
 from samerun.errors import SamerunError
 from samerun.fetch.settings import Mirror, absolute_path, checked_url, path_variable
+from samerun.host.packages import TRUSTS_OPENSSL_FILE
 from samerun.store.threads import Memo
 from samerun.store.tls import lenient
 
@@ -94,7 +95,8 @@ def _tls(mirror: Mirror, verify: bool) -> ssl.SSLContext:
         paths = [*paths, *(path for path in usual if path and os.path.exists(path))]
         # The settings often name the system's bundle again, which is slow to parse.
         system = ssl.get_default_verify_paths().openssl_cafile
-        loaded = {os.path.realpath(system)} if os.path.isfile(system) else set()
+        if TRUSTS_OPENSSL_FILE and os.path.isfile(system):
+            loaded.add(os.path.realpath(system))
     try:
         for path in paths:
             if (real := os.path.realpath(path)) not in loaded:
