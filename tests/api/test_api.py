@@ -134,7 +134,8 @@ def test_every_name_is_in_the_manual(name):
 @pytest.mark.slow
 def test_every_public_class_says_what_it_is():
     names = (each.name for each in pkgutil.walk_packages(samerun.__path__, "samerun."))
-    modules = [import_module(name) for name in names if not re.search(r"harness\.|__main__", name)]
+    scripts = r"harness\.|__main__|mount_layers"
+    modules = [import_module(name) for name in names if not re.search(scripts, name)]
     silent = [
         f"{module.__name__}.{name}"
         for module in modules

@@ -136,7 +136,8 @@ def ssh_server(folder):
         f"ListenAddress 127.0.0.1:{port}\nHostKey {folder}/host\nPidFile none\nStrictModes no\n"
         f"AuthorizedKeysFile {folder}/user.pub\nPasswordAuthentication no\n"
         # The user's own shell may be slow to start.
-        f"SetEnv HOME={folder} PATH={os.path.dirname(shutil.which('docker'))}:/usr/bin\n"
+        f"SetEnv DOCKER_HOST=unix://{DOCKER_SOCKET} HOME={folder} "
+        f"PATH={os.path.dirname(shutil.which('docker'))}:/usr/bin\n"
     )
     if os.geteuid() == 0:
         os.makedirs("/run/sshd", exist_ok=True)

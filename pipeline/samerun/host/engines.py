@@ -1,8 +1,10 @@
 """Where container engines listen on each kind of host, and what to install if there is none."""
 
 import os
+import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 SYSTEM_SOCKET = "/var/run/docker.sock"
 
@@ -28,10 +30,10 @@ def docker_addresses() -> list[str]:
         # To look whether a pipe exists is to connect to it.
         return [f"npipe:////./pipe/{name}" for name in _PIPES]
     home = os.path.expanduser("~")
-    sockets = [SYSTEM_SOCKET, *(f"{home}/{socket}" for socket in _HOME_SOCKETS)]
+    sockets = [SYSTEM_SOCKET, *(f"{home}/{path}" for path in _HOME_SOCKETS)]
     colima_homes = [os.environ.get("COLIMA_HOME"), f"{home}/.colima", _config_home() / "colima"]
     sockets += [f"{folder}/default/docker.sock" for folder in colima_homes if folder]
-    return [f"unix://{socket}" for socket in sockets if os.path.exists(socket)]
+    return [f"unix://{path}" for path in sockets if os.path.exists(path)]
 
 
 def podman_service_address() -> str | None:
@@ -39,8 +41,8 @@ def podman_service_address() -> str | None:
     if sys.platform != "linux":
         return None
     folder = os.environ.get("XDG_RUNTIME_DIR", "") if os.geteuid() else "/run"
-    if folder.startswith("/") and os.path.exists(socket := f"{folder}/podman/podman.sock"):
-        return f"unix://{socket}"
+    if folder.startswith("/") and os.path.exists(path := f"{folder}/podman/podman.sock"):
+        return f"unix://{path}"
     return None
 
 
@@ -49,6 +51,13 @@ def podman_connections_file() -> Path:
     if named := os.environ.get("PODMAN_CONNECTIONS_CONF"):
         return Path(named)
     return _config_home() / "containers/podman-connections.json"
+
+
+def beyond_ctrl_c() -> dict[str, Any]:
+    """Popen's options for a link to an engine. It must outlive Ctrl-C, to remove the containers."""
+    if sys.platform == "win32":
+        return {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    return {"start_new_session": True}
 
 
 def or_bubblewrap(step: str) -> str:

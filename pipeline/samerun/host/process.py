@@ -1,6 +1,7 @@
 """What samerun's own process needs of the host, and of the programs on it."""
 
 import os
+import shutil
 import signal
 import sys
 
@@ -19,6 +20,22 @@ runlib.execute_link = lambda command, *rest: execute(
     [sys.executable, "-I", "-c", ""] if command == ["true"] else command, *rest
 )
 """
+
+
+def notices_ctrl_c_while_waiting() -> bool:
+    """Whether Ctrl-C ends a wait for a socket or a lock. On Windows it takes effect afterwards."""
+    return sys.platform != "win32"
+
+
+def find_program(name: str) -> str | None:
+    """The program on PATH. On Windows, `shutil.which` would look in the current folder first."""
+    if sys.platform == "win32":
+        for folder in filter(os.path.isabs, os.get_exec_path()):
+            if found := shutil.which(os.path.join(folder, f"{name}.exe")):
+                return found
+        return None
+    else:
+        return shutil.which(name)
 
 
 def interrupt_on_termination() -> None:

@@ -12,6 +12,7 @@ from samerun.core.formats.cells import Cell
 from samerun.core.formats.routes import Attempt, Traffic
 from samerun.core.formats.verdict import Identity
 from samerun.core.rules import RULES
+from samerun.host.sockets import private_socket_pair
 from samerun.models.consent import Binder, Bindings, require_gateway
 from samerun.models.journal import Journal, Journals as Journals, read_journal
 from samerun.models.kept_answers import (
@@ -70,7 +71,7 @@ class CellGateway:
         with self._server.serving() as serve:
 
             def connect() -> socket.socket:
-                client, server = socket.socketpair()
+                client, server = private_socket_pair()
                 serve(server)
                 return client
 

@@ -15,6 +15,7 @@ from samerun.core.formats.document import Malformed
 from samerun.core.formats.sealing import check_distinct, check_entry_name
 from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
+from samerun.host.engines import or_bubblewrap
 from samerun.models.recorder import readable_texts
 from samerun.project.files import ProjectFiles
 from samerun.release.payload import PayloadCollector, cell_files
@@ -138,7 +139,9 @@ class PublicationCheck:
         see = f"The files are in {results.folders[results.cells[0].cell].parents[3]}."
         step = "Change the check, so that it leaves that out."
         if any(objection.kind == HOME_FOLDER for objection in objections):
-            step = "An engine without root shows that path to a cell. Use `--runtime bubblewrap`."
+            step = or_bubblewrap(
+                "An engine without root shows that path to a cell. Use one with root"
+            )
         elif original:
             step = "Tell the bundle's signer, who can change the check or the plan's `publish`."
         self._refuse(objections, f"{see} {step}")

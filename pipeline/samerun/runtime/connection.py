@@ -1,31 +1,39 @@
-"""Connect Docker's client library to an engine: by a socket, TLS, SSH, or a Podman of our own."""
+"""Connect Docker's client library to an engine: by socket, pipe, TLS, SSH, or our own Podman."""
 
 import os
-import shlex
 import socket
 import subprocess
-import threading
 import time
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
-from urllib.parse import unquote, urlsplit
 
 import docker
 from docker.errors import DockerException
 from docker.tls import TLSConfig
 
 from samerun.core.text import without_secrets
-from samerun.host.engines import how_to_get_engine, or_bubblewrap, runs_linux
+from samerun.host.engines import (
+    beyond_ctrl_c,
+    how_to_get_engine,
+    or_bubblewrap,
+    runs_linux,
+)
+from samerun.host.named_pipes import NamedPipe
+from samerun.host.sockets import unix_family
 from samerun.runtime.endpoints import SERVICE, Endpoint
 from samerun.runtime.protocol import RuntimeName, RuntimeUnavailable
+from samerun.runtime.relayed import Dial, RelayAdapter
+from samerun.runtime.ssh import LOG_IN_SECONDS, SshStream
 from samerun.store.cache import Cache
 from samerun.store.tls import lenient_urllib3
 
 _API_SECONDS = 600
 _GREETING_SECONDS = 5
-_SLOW_GREETING_SECONDS = 30  # for SSH's log-in, and for Podman to start
+_SLOW_GREETING_SECONDS = LOG_IN_SECONDS + 5  # also for Podman to start
+_IDLE_CONNECTIONS = 64
 _ANY_VERSION = "1.41"
 # Ends the command when its standard input closes, which it also does if samerun is killed.
 _WHILE_WE_LIVE = '(exec 3<&0; (read -r _ <&3; kill $$) &) ; exec "$@"'
@@ -55,18 +63,22 @@ def connect(
     with ExitStack() as stack:
         said = stack.enter_context(open(cache.scratch / f"{name}.log", "w+b"))
         try:
+            dial = _dialer(name, endpoint, said)
             if address.startswith(("ssh://", SERVICE)):
+                seconds = _SLOW_GREETING_SECONDS
+            if address.startswith(SERVICE):
                 # A socket's path is limited to about 100 bytes, so the cache may be too deep.
                 path = cache.scratch_outside("/tmp") / "engine"
-                serve = _podman_service if address.startswith(SERVICE) else _ssh_relay
-                stack.enter_context(serve(name, address, path, said))
-                address, seconds = f"unix://{path}", _SLOW_GREETING_SECONDS
-            tls = _tls(endpoint) if not address.startswith("unix://") else False
+                stack.enter_context(_podman_service(address, path, said))
+                address = f"unix://{path}"
+            tls = False if dial or address.startswith("unix://") else _tls(endpoint)
             if tls:
                 stack.enter_context(lenient_urllib3())
-            with _client(address, tls, _ANY_VERSION, seconds) as greeter:
+            with _client(dial or address, tls, _ANY_VERSION, seconds) as greeter:
                 version = greeter.version(api_version=False)
-            api = stack.enter_context(_client(address, tls, version["ApiVersion"], _API_SECONDS))
+            api = stack.enter_context(
+                _client(dial or address, tls, version["ApiVersion"], _API_SECONDS)
+            )
         except (DockerException, OSError, ValueError, LookupError, TypeError) as error:
             said.seek(0)
             *_, cause = [_cause(error), *said.read().decode(errors="replace").strip().splitlines()]
@@ -77,8 +89,23 @@ def connect(
         yield api, version
 
 
-def _client(address: str, tls: TLSConfig | bool, version: str, seconds: int) -> docker.APIClient:
-    client = docker.APIClient(address, version, seconds, tls, max_pool_size=64)
+def _dialer(name: RuntimeName, endpoint: Endpoint, said: IO[bytes]) -> Dial | None:
+    """What opens a stream to the engine, unless the library connects to it by itself."""
+    if endpoint.address.startswith("ssh://"):
+        return partial(SshStream, name, endpoint, said)
+    if endpoint.address.startswith("npipe://"):
+        return partial(NamedPipe, endpoint.address.removeprefix("npipe://"))
+    if endpoint.address.startswith("unix://"):
+        unix_family()  # on Windows, the library would end in a traceback
+    return None
+
+
+def _client(way: str | Dial, tls: TLSConfig | bool, version: str, seconds: int) -> docker.APIClient:
+    if isinstance(way, str):
+        client = docker.APIClient(way, version, seconds, tls, max_pool_size=_IDLE_CONNECTIONS)
+    else:
+        client = docker.APIClient("unix:///relayed", version, seconds)
+        client.mount("http+docker://", RelayAdapter(way, _IDLE_CONNECTIONS))
     client.trust_env = False  # or pip's proxy and REQUESTS_CA_BUNDLE would replace Docker's own
     return client
 
@@ -92,7 +119,7 @@ def _tls(endpoint: Endpoint) -> TLSConfig | bool:
 
 
 @contextmanager
-def _podman_service(_: RuntimeName, address: str, path: Path, said: IO[bytes]) -> Iterator[None]:
+def _podman_service(address: str, path: Path, said: IO[bytes]) -> Iterator[None]:
     """Serve Podman's API at `path`. Podman has no daemon, so mostly nothing else does."""
     service = [address.removeprefix(SERVICE), "system", "service", "--time=0", f"unix://{path}"]
     with subprocess.Popen(
@@ -101,58 +128,15 @@ def _podman_service(_: RuntimeName, address: str, path: Path, said: IO[bytes]) -
         stdout=said,
         stderr=said,
         cwd="/",
-        start_new_session=True,  # it must outlive Ctrl-C, to remove the containers
+        **beyond_ctrl_c(),
     ) as process:
         deadline = time.monotonic() + _SLOW_GREETING_SECONDS
         while process.poll() is None and time.monotonic() < deadline:
-            with socket.socket(socket.AF_UNIX) as caller:
+            with socket.socket(unix_family()) as caller:
                 if not caller.connect_ex(str(path)):
                     break
             time.sleep(0.01)
         yield
-
-
-@contextmanager
-def _ssh_relay(name: RuntimeName, address: str, path: Path, said: IO[bytes]) -> Iterator[None]:
-    """Hand each connection at `path` to OpenSSH, so that the user's settings and agent apply."""
-    url = urlsplit(address)
-    option = "--host" if name == RuntimeName.DOCKER else "--url"
-    remote = [name, *([option, f"unix://{url.path}"] if url.path.strip("/") else [])]
-    key = os.environ.get("CONTAINER_SSHKEY") if name == RuntimeName.PODMAN else None
-    ssh = ["ssh", "-T", "-o", "BatchMode=yes", "-o", f"ConnectTimeout={_SLOW_GREETING_SECONDS - 5}"]
-    for flag, value in (("-l", unquote(url.username or "")), ("-p", url.port), ("-i", key)):
-        ssh += [flag, str(value)] if value else []
-    ssh += ["--", url.hostname or "", shlex.join([*remote, "system", "dial-stdio"])]
-    relays: list[subprocess.Popen[bytes]] = []
-
-    def accept() -> None:
-        with suppress(OSError):
-            while True:
-                with listener.accept()[0] as caller:
-                    relays[:] = [each for each in relays if each.poll() is None]
-                    relays.append(_relay(ssh, caller.fileno(), said))
-
-    with socket.create_server(str(path), family=socket.AF_UNIX) as listener:
-        acceptor = threading.Thread(target=accept, daemon=True)
-        acceptor.start()
-        try:
-            yield
-        finally:
-            listener.shutdown(socket.SHUT_RDWR)
-            acceptor.join()
-            for relay in relays:
-                relay.terminate()
-                relay.wait()
-
-
-def _relay(command: list[str], caller: int, said: IO[bytes]) -> subprocess.Popen[bytes]:
-    try:
-        return subprocess.Popen(
-            command, stdin=caller, stdout=caller, stderr=said, start_new_session=True
-        )
-    except FileNotFoundError:
-        os.write(said.fileno(), b"OpenSSH's `ssh` is not installed")
-        raise
 
 
 def _cause(error: BaseException) -> str:

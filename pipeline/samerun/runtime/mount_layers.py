@@ -11,6 +11,8 @@ import ctypes
 import os
 import sys
 
+assert sys.platform == "linux"
+
 _NEW_MOUNTS, _NEW_USERS = 0x20000, 0x10000000
 _READ_ONLY, _BIND, _RECURSIVE, _SLAVE = 0x1, 0x1000, 0x4000, 0x80000
 _NOBODY = 65534

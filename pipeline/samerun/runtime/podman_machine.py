@@ -1,11 +1,11 @@
 """Find the Podman that the `podman` command is a client of: in its virtual machine, or remote."""
 
 import json
-import shutil
 import subprocess
 from dataclasses import dataclass
 
 from samerun.host.engines import podman_connections_file
+from samerun.host.process import find_program
 from samerun.runtime.protocol import RuntimeUnavailable
 
 _INSPECT_SECONDS = 30
@@ -44,7 +44,7 @@ def machine_address(connection: Connection | None) -> str | None:
 
     The connection's own address is of no use: OpenSSH does not know the machine's host key.
     """
-    if not (program := shutil.which("podman")):
+    if not (program := find_program("podman")):
         return None
     names = [connection.name.removesuffix("-root")] if connection else []
     try:

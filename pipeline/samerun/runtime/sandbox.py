@@ -17,7 +17,7 @@ from samerun.runtime.choose import RuntimeChoice
 from samerun.runtime.frames import Frame, file_frames, header, read_frame
 from samerun.runtime.protocol import Container, Runtime, RuntimeUnavailable
 from samerun.sources.shape import MAX_FILES
-from samerun.store.threads import lazily
+from samerun.store.threads import interruptibly, lazily
 from samerun.store.tree import File, Link, Spool, Tree, read_exactly
 
 _MIB = 2**20
@@ -195,7 +195,7 @@ class Sandbox:
             feeder.start()
             watchdog.start()
             try:
-                result = self._gather(container, job)
+                result = interruptibly(partial(self._gather, container, job))
             except BaseException:
                 container.kill()
                 container.close()

@@ -7,6 +7,8 @@ from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Generic, TypeVar
 
+from samerun.host.process import notices_ctrl_c_while_waiting
+
 T = TypeVar("T")
 R = TypeVar("R")
 
@@ -32,6 +34,13 @@ class Memo(Generic[R]):
 def lazily(make: Callable[[], R]) -> Callable[[], R]:
     """Return a function that calls `make` on its first use, and then reuses the result."""
     return partial(Memo[R]().get, None, make)
+
+
+def interruptibly(work: Callable[[], R]) -> R:
+    """Return `work()`, which may wait for long. After Ctrl-C the caller must end that wait."""
+    if notices_ctrl_c_while_waiting() or threading.current_thread() is not threading.main_thread():
+        return work()
+    return in_parallel(lambda run: run(), [work], 1)[0]
 
 
 def in_parallel(
