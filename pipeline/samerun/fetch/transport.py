@@ -13,7 +13,7 @@ from unearth.utils import parse_netloc
 from samerun.core.text import origins_only
 from samerun.errors import SamerunError
 from samerun.fetch.settings import Mirror, absolute_path, checked_url, path_variable
-from samerun.host.packages import TRUSTS_OPENSSL_FILE
+from samerun.host.packages import bundle_of_system
 from samerun.store.threads import Memo
 from samerun.store.tls import lenient
 
@@ -94,8 +94,7 @@ def _tls(mirror: Mirror, verify: bool) -> ssl.SSLContext:
         usual += [absolute_path("SSL_CERT_DIR", folder) for folder in folders]
         paths = [*paths, *(path for path in usual if path and os.path.exists(path))]
         # The settings often name the system's bundle again, which is slow to parse.
-        system = ssl.get_default_verify_paths().openssl_cafile
-        if TRUSTS_OPENSSL_FILE and os.path.isfile(system):
+        if system := bundle_of_system():
             loaded.add(os.path.realpath(system))
     try:
         for path in paths:

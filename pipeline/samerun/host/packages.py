@@ -2,6 +2,7 @@
 
 import os
 import re
+import ssl
 import sys
 from urllib.parse import unquote, urlsplit
 
@@ -14,8 +15,12 @@ CONDA_PROGRAMS, PROGRAM_SUFFIX = ("Library/bin", ".exe") if _IS_WINDOWS else ("b
 
 # Windows can neither replace nor remove a file that another run has mapped into its memory.
 CAN_REPLACE_MAPPED_FILES = not _IS_WINDOWS
-# On macOS and Windows, the system's authorities are in a store of its own, and not in that file.
-TRUSTS_OPENSSL_FILE = sys.platform not in ("darwin", "win32")
+
+
+def bundle_of_system() -> str | None:
+    """The file of the authorities that the system trusts. macOS and Windows have a store."""
+    path = ssl.get_default_verify_paths().openssl_cafile
+    return path if sys.platform not in ("darwin", "win32") and os.path.isfile(path) else None
 
 
 def root_folder() -> str:

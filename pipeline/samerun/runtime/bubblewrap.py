@@ -255,9 +255,10 @@ def find_bwrap(
                 archive = fetch(package)
             except SamerunError as error:
                 raise RuntimeUnavailable(
-                    f"bubblewrap 0.8 or later is not installed, and fetching it failed. "
+                    "bubblewrap 0.8 or later is not installed, and fetching it failed. "
                     f"{error.problem}",
-                    f"{error.next_step} Or install your distribution's bubblewrap package.",
+                    "Check the network and conda's settings (.condarc), or install your "
+                    "distribution's bubblewrap package.",
                 ) from None
             tree |= unpack_conda(package, archive, "/usr", cache.scratch)
         return tree
