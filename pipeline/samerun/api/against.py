@@ -10,6 +10,7 @@ from typing import Any, Literal
 from samerun.api.checking import Trust, policy_for
 from samerun.api.options import Options
 from samerun.api.paths import AnyPath, optional_path
+from samerun.api.platforms import on_this_machine
 from samerun.api.steps import fresh_matrix, note_left_out_logs, open_stages, project_inputs
 from samerun.core.formats.cells import Cell
 from samerun.core.plan.experiment import Experiment
@@ -50,7 +51,6 @@ from samerun.rerun.inputs import (
     harness_of,
     inputs_of,
     recordings_of,
-    require_platform,
 )
 from samerun.rerun.unpacking import write_snapshots
 from samerun.rerun.upstream.check import check_upstream
@@ -148,7 +148,7 @@ def rerun_against(
             results, may_quote = trial.run_fix(candidate, [*filter(None, [summary])])
         suspects: set[str] = set()
         for result in results.cells:
-            suspects.update(suspect_tests(original, result.cell, result.tests))
+            suspects.update(suspect_tests(trial.bundle, result.cell, result.tests))
     results = replace(results, unchecked=control.unchecked)
     tried = FixResults(**vars(results), control=control, suspects=sorted(suspects))
     if summary:
@@ -182,11 +182,11 @@ def _repositories(
     return found
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Trial:
     """The two runs that show whether a bundle's failures are fixed."""
 
-    bundle: Verified
+    bundle: Verified  # from the control on, as it runs on this machine
     repositories: Mapping[str, str]
     routes: Mapping[str, str]
     route_keys: Mapping[str, str]
@@ -195,9 +195,10 @@ class _Trial:
 
     def run_control(self) -> Results:
         """Run the failing cells as `rerun` does, with the bundle's own harness."""
-        failing, code = failing_part(self.bundle), harness_of(self.bundle)
+        code = harness_of(self.bundle)
         with open_stages(self.options, rehash=True, fastest=False, harness_code=code) as stages:
-            require_platform(failing, stages.platform)
+            self.bundle = on_this_machine(self.bundle, stages)
+            failing = failing_part(self.bundle)
             inputs = self._inputs(stages, self.consent)
             unchecked = check_upstream(failing, stages.archives, self.repositories, stages.progress)
             cells = list(failures_to_fix(self.bundle))
@@ -206,6 +207,7 @@ class _Trial:
     def run_fix(self, candidate: Candidate, outputs: list[Path]) -> tuple[Results, bool]:
         """The results with the candidate, and whether a summary may quote its files."""
         with open_stages(self.options, rehash=True, fastest=False) as stages:
+            stages.runtime.use_platform(self.bundle.platform)
             offer_wheel(candidate, stages.archives)
             files, locks = self._lock(stages, candidate, outputs)
             candidate = replace(candidate, name=self._built_name(candidate, locks))
@@ -296,8 +298,8 @@ def _differences(bundle: Verified, now: Experiment, candidate: Candidate) -> Ite
     """Say what else may make the failures go away: other packages, or changed tests."""
     earlier = bundle.experiment
     packages, tests = set[str](), set[str]()
-    for result in failing_part(bundle).cells.values():
-        old, new = (each.locks.image(result.cell).versions() for each in (earlier, now))
+    for cell, result in failing_part(bundle).cells.items():
+        old, new = (each.locks.image(cell).versions() for each in (earlier, now))
         for name in (old.keys() & new.keys()) - {candidate.name}:
             if old[name] != new[name]:
                 packages.add(f"{name} {new[name]} for {old[name]}")

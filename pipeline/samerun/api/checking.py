@@ -10,6 +10,7 @@ from samerun.api.paths import AnyPath, optional_path
 from samerun.core.attest.contents import Distributed, RecordedCell
 from samerun.core.attest.signers import Signer, SigstoreIdentity
 from samerun.core.formats.attestation import ReleasedSnapshot
+from samerun.core.formats.document import Platform
 from samerun.core.plan.model import Plan
 from samerun.core.text import short_list
 from samerun.core.trust.original import RerunComparison
@@ -45,6 +46,7 @@ class Verification:
     ignored: Sequence[str]  # unsigned files such as .DS_Store, which were not read
     warnings: Sequence[str]
     distributions: Sequence[Distributed]  # the files of its `path` and `wheels` snapshots
+    platform: Platform
     in_toto: SecondOpinion | None = None
     files: Sequence[CheckedFile] = ()  # those that the caller asked about
 
@@ -87,6 +89,8 @@ class Verification:
                 for result in self.cells
             ],
         }
+        if self.compared and self.compared.across:
+            document["platforms"] = [self.compared.across.document()]
         if self.in_toto:
             document["in_toto"] = asdict(self.in_toto)
         if self.files:
@@ -205,5 +209,6 @@ def verification_of(
         ignored=bundle.ignored,
         warnings=[*warnings, *bundle_warnings(bundle)],
         distributions=bundle.distributions,
+        platform=bundle.platform,
         in_toto=in_toto,
     )

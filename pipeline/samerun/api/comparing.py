@@ -9,7 +9,7 @@ from typing import Any
 
 from samerun.api.checking import Trust, Verification, policy_for, verification_of
 from samerun.api.paths import AnyPath, optional_path
-from samerun.core.text import counted
+from samerun.core.text import counted, plural
 from samerun.core.trust.agreement import score_table
 from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.errors import Refused, SamerunError
@@ -32,8 +32,12 @@ class BundleComparison(Comparison):
 
     def document(self) -> dict[str, Any]:
         """What `samerun compare --json` prints."""
+        platforms = [
+            across.document() | {"bundles": pair} for pair, across in self.platforms.items()
+        ]
         return {
             "format": 1,
+            **({"platforms": platforms} if platforms else {}),
             "result": self.result,
             "keys": self.keys,
             "people": self.people,
@@ -46,6 +50,8 @@ class BundleComparison(Comparison):
                     "signed_by": bundle.signer.document(),
                     "trusted": bundle.signer.is_trusted,
                     "replayed": index in self.replays,
+                    "platform": bundle.platform,
+                    "native_rerun": index in self.native_reruns,
                     "as_expected": bundle.as_expected,
                     "ignored": bundle.ignored,
                     "warnings": bundle.warnings,
@@ -89,6 +95,11 @@ class BundleComparison(Comparison):
     def conclusion(self) -> str:
         """The reason for `result`, in a few words."""
         results = [each.result for each in self.cells]
+        if self.only_platforms_differ:
+            rule = "a rerun on another platform confirms no bundle, and counts as no signer"
+            if all(across.outcomes == "agree" for across in self.platforms.values()):
+                return f"the tests' outcomes agree, but {rule}"
+            return f"not every cell has a verdict. Besides, {rule}"
         if set(results) != {"same"}:
             return f"of the cells, {counted(results)}" if results else "no bundle is authentic"
         live = [self.bundles[index] for person in self.people for index in person]
@@ -104,6 +115,8 @@ class BundleComparison(Comparison):
         if self.replays:
             count = len(self.replays)
             words += ", and 1 replay agrees" if count == 1 else f", and {count} replays agree"
+        if self.native_reruns:
+            words += f", not counting {plural(len(self.native_reruns), 'native rerun')}"
         if not self.bundles[0].as_expected:
             words += ", though not every verdict is as the plan declares"
         if not self.threshold_met:
@@ -114,6 +127,11 @@ class BundleComparison(Comparison):
 
     def paragraphs(self) -> Iterator[str]:
         """The comparison in Markdown."""
+        for (_, index), across in self.platforms.items():
+            yield f"**{across.headline}**" + (
+                f" (Bundle {index + 1}.)" if len(self.bundles) > 2 else ""
+            )
+            yield "\n".join(f"- {words}{names and span(names)}" for words, names in across.lines())
         yield f"**Compared: {self.result}.** {self.conclusion[0].upper()}{self.conclusion[1:]}."
         yield from map(sentence, self.notes)
         if self.wheels:
@@ -128,6 +146,8 @@ class BundleComparison(Comparison):
                 signer += ", unknown"
             if index in self.replays:
                 signer += ", a replay"
+            if index in self.native_reruns:
+                signer += f", a rerun on {bundle.platform}"
             rows.append([str(index + 1), span(bundle.path.name), signer])
         rows += (["", span(path.name), "refused"] for path in self.refused)
         yield table(rows)

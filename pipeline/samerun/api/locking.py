@@ -6,7 +6,7 @@ from enum import Enum
 
 from samerun.core.differences import version_changes
 from samerun.core.formats.cells import Variant
-from samerun.core.formats.document import PLATFORMS, Platform
+from samerun.core.formats.document import PLATFORMS
 from samerun.core.plan.locks import Locks
 from samerun.core.plan.substitutions import substitutions
 from samerun.core.text import command_line, short_list
@@ -105,14 +105,10 @@ def _new_gaps(earlier: Locks | None, locks: Locks) -> list[str]:
     if earlier is None:
         return _gaps(locks, locks)
     gaps = _gaps(locks, locks)
-    if not _platforms(earlier) & _platforms(locks):
+    if not earlier.platforms & locks.platforms:
         gaps = _gaps(earlier, locks) + _gaps(locks, earlier)
     known = _gaps(earlier, earlier)
     return [gap for gap in gaps if gap not in known]
-
-
-def _platforms(locks: Locks) -> set[Platform]:
-    return {image.spec.platform for image in locks.images.images}
 
 
 def _gaps(first: Locks, second: Locks) -> list[str]:

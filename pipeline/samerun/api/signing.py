@@ -9,6 +9,7 @@ from samerun.api.checking import Trust, policy_for
 from samerun.api.comparing import BundleComparison, compare_verified
 from samerun.api.options import Options
 from samerun.api.paths import DEFAULT_PLAN, AnyPath, optional_path
+from samerun.api.platforms import on_this_machine
 from samerun.api.sealing import payload_of, release_project, seal_results, written_with
 from samerun.api.steps import (
     check_reports,
@@ -30,7 +31,6 @@ from samerun.rerun.inputs import (
     harness_of,
     inputs_of,
     recordings_of,
-    require_platform,
 )
 from samerun.rerun.upstream.check import check_upstream
 from samerun.run.results import Results
@@ -136,6 +136,8 @@ def rerun(
     `routes` gives each model route its URL, and `route_keys` the variable that holds its key.
     A check that was recorded is replayed, unless `routes` names one of its routes.
     `consent` counts only for the plan's downloads.
+    A bundle of another platform runs under the engine's emulation, or else natively with the same
+    versions. `comparison.platforms` then says whether the outcomes agree.
     """
     bundle = Path(bundle)
     policy = policy_for(trust, sigstore_config, signs=sigstore)
@@ -143,12 +145,11 @@ def rerun(
     repositories, routes, route_keys = repositories or {}, routes or {}, route_keys or {}
     with open_bundle(bundle) as opened:
         original = accept_for_running(opened, policy, options.progress)
-        plan = original.experiment.plan
-        cells = list(original.cells)
         harness = harness_of(original)
         with open_stages(options, rehash=True, fastest=False, harness_code=harness) as stages:
-            require_platform(original, stages.platform)
-            bindings, replayed = bind_or_replay(original, plan, cells, routes, route_keys)
+            runnable = on_this_machine(original, stages)
+            plan, cells = runnable.experiment.plan, list(runnable.cells)
+            bindings, replayed = bind_or_replay(runnable, plan, cells, routes, route_keys)
             config = optional_path(sigstore_config) if sigstore else None
             signing = choose_signing(optional_path(key), sigstore, config, options.progress)
             output = Path(output or f"dist/{plan.name}-rerun-{signing.short_name}.zip")
@@ -158,10 +159,10 @@ def rerun(
             check_bundle_destination(output)
 
             archives = stages.archives
-            inputs = inputs_of(original, archives, stages.tools.harness, repositories, consent)
-            unchecked = check_upstream(original, archives, repositories, stages.progress)
+            inputs = inputs_of(runnable, archives, stages.tools.harness, repositories, consent)
+            unchecked = check_upstream(runnable, archives, repositories, stages.progress)
             executor = stages.executor(inputs)
-            recordings = recordings_of(original, replayed, stages.cache.scratch)
+            recordings = recordings_of(runnable, replayed, stages.cache.scratch)
             folder = ResultsFolder(output.parent / RESULTS_FOLDER / output.stem)
             matrix = fresh_matrix(stages, executor, output, folder, bindings, recordings)
             results = replace(matrix.run(cells), unchecked=unchecked)

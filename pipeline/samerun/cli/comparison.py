@@ -8,6 +8,7 @@ from rich.console import Console
 from samerun import api
 from samerun.cli.terminal import plain
 from samerun.core.text import short_list
+from samerun.core.trust.across_platforms import PlatformComparison
 from samerun.core.trust.agreement import CellComparison, Remark, score_table
 from samerun.verify.changes import NEWLY_FAILING
 
@@ -20,6 +21,9 @@ _STYLES = {"same": "green", "unknown": "yellow", "different": "red", "incomparab
 
 
 def show_comparison(comparison: "api.BundleComparison", console: Console) -> None:
+    for (first, other), across in comparison.platforms.items():
+        which = f" ([{first + 1}] -> [{other + 1}])" if len(comparison.bundles) > 2 else ""
+        _show_platforms(across, which, console)
     _show_changes(comparison, console)
     _show_bundles(comparison, console)
     _show_cells(comparison, console)
@@ -34,15 +38,24 @@ def show_comparison(comparison: "api.BundleComparison", console: Console) -> Non
 
 def show_rerun_comparison(compared: "RerunComparison", console: Console) -> None:
     """Show what a rerun's own bundle says of its original."""
+    if compared.across:
+        _show_platforms(compared.across, "", console)
     heading = plain(
         f"Compared with the original: {compared.result}", f"bold {_STYLES[compared.result]}"
     )
     console.print(heading + plain(f"; of the cells, {compared.counts}"))
     for each in compared.cells:
-        if each.result != "same":
+        if each.result != "same" and not compared.across:
             result = plain(f"  {each.result:13}", _STYLES[each.result])
             console.print(result + plain(f"{each.cell}: {short_list(each.differences)}"))
     _show_scores(compared.cells, ["original", "rerun"], console)
+
+
+def _show_platforms(across: PlatformComparison, which: str, console: Console) -> None:
+    style = {"agree": "green", "unknown": "yellow", "differ": "red"}[across.outcomes]
+    console.print(plain(across.headline, f"bold {style}") + plain(which))
+    for words, names in across.lines():
+        console.print(plain(f"  {words}{names}"))
 
 
 def _show_scores(cells: list[CellComparison], bundles: list[str], console: Console) -> None:
@@ -93,6 +106,10 @@ def _show_cells(comparison: "api.BundleComparison", console: Console) -> None:
 def _is_summed_up(remark: Remark, comparison: "api.BundleComparison") -> bool:
     """Whether the lines on packages and sources have explained this field already."""
     field = remark.finding.name if remark.finding.kind == "field" else ""
+    across = comparison.platforms.get((remark.bundles[0], remark.bundles[-1]))
+    across = across or comparison.platforms.get((remark.bundles[-1], remark.bundles[0]))
+    if across and field not in ("", "platform", *across.other_fields):
+        return True
     return any(
         each.packages if field == "image" else each.sources and _OF_SOURCES.fullmatch(field)
         for each in comparison.changes

@@ -7,10 +7,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from samerun.core.formats.document import PLATFORMS
 from samerun.core.plan.values import Python
 from samerun.errors import SamerunError
-from samerun.host.processor import is_arm
 from samerun.init.conventions import add_usual_tests, subprojects
 from samerun.init.declared import PYPROJECT, Declared
 from samerun.init.draft import Draft
@@ -79,8 +77,6 @@ def draft_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
         snapshots=snapshots,
         checks=checks,
         notes=list(dict.fromkeys(matrix.notes)),
-        # Nearly all that exists for Arm exists for x86-64, which CI has. The reverse is not so.
-        platforms=list(PLATFORMS) if is_arm() else ["linux-64"],
     )
 
 

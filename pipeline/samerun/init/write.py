@@ -5,6 +5,7 @@ import os
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -27,7 +28,9 @@ _NEEDS = ("groups", "requirement_files", "requirements")
 _IGNORE_LINE = f"{RESULTS_FOLDER}/"
 
 
-def write_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
+def write_plan(
+    plan_file: Path, python: Sequence[str] = (), platforms: Sequence[str] = ("linux-64",)
+) -> Draft:
     """Draft a plan, check that it is valid, and save it. An existing file is never overwritten."""
     exists = SamerunError(
         f"{plan_file} exists, and init never overwrites a plan.",
@@ -35,7 +38,7 @@ def write_plan(plan_file: Path, python: Sequence[str] = ()) -> Draft:
     )
     if os.path.lexists(plan_file):
         raise exists
-    draft = draft_plan(plan_file, python)
+    draft = replace(draft_plan(plan_file, python), platforms=list(platforms))
     content = "".join(f"{line}\n" for line in _lines(draft)).encode(errors="backslashreplace")
     parse_plan(content, f"The plan that init would write to {plan_file}")
     try:

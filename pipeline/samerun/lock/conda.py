@@ -39,6 +39,10 @@ _COMPILER = re.compile(r"gcc_impl_.*|clang")
 T = TypeVar("T")
 
 
+class NotOnChannel(SamerunError):
+    """The error for a Python or a program that the channel does not have for a platform."""
+
+
 class _ChannelSource(AbstractContextManager["_ChannelSource"]):
     """A channel in the form of rattler's `RepoDataSource`. Use it in a `with` block.
 
@@ -117,7 +121,7 @@ def solve_conda(
         solve = partial(_solve, platform=platform, specs=specs, keep=keep, glibc=glibc)
         records = _ask(archives, platform, solve)
     except (exceptions.SolverError, exceptions.InvalidMatchSpecError) as error:
-        raise SamerunError(
+        raise NotOnChannel(
             without_secrets(
                 f"conda-forge cannot supply Python {python} on {platform} as asked: {error}"
             ),
@@ -139,7 +143,7 @@ def python_releases(
     for record in _ask(archives, platform, list_records):
         version = str(record.version)
         # Builds from before libzlib was split off zlib conflict with the basic programs.
-        fits = "zlib" not in map(_name, record.depends)
+        fits = "zlib" not in map(name_in_spec, record.depends)
         if fits and record.timestamp and re.fullmatch(r"3\.(9|\d\d)\.\d+", version):
             name = like._replace(version=version)
             if (name.minor >= 13 or not name.suffix) and str(record.build).endswith(_build(name)):
@@ -207,7 +211,7 @@ async def _solve(
         )
 
     # Python and the programs that were asked for matter more than their libraries.
-    names = dict.fromkeys([*map(_name, specs), *sorted(versions)])
+    names = dict.fromkeys([*map(name_in_spec, specs), *sorted(versions)])
     wishes = [versions[name] for name in names if name in versions]
     needed = _needed(await solve_keeping(solve, wishes, exceptions.SolverError), specs)
     return [needed[name] for name in sorted(needed)]
@@ -217,15 +221,15 @@ def _needed(records: Records, specs: list[str]) -> dict[str, rattler.RepoDataRec
     """The records that `specs` depend on, by name, with `_OPTIONAL` ones left out."""
     by_name = {record.name.normalized: record for record in records}
     needed = {}
-    wanted = [_name(spec) for spec in specs]
+    wanted = [name_in_spec(spec) for spec in specs]
     compiles = any(map(_COMPILER.fullmatch, by_name))
     while wanted:
         name = wanted.pop()
         if name in by_name and name not in needed:
             needed[name] = by_name[name]
             frugal = not compiles and (name == "python" or name.startswith("sysroot_"))
-            names = map(_name, by_name[name].depends)
-            if [spec for spec in specs if _name(spec) == name] == [LOCAL_GIT]:
+            names = map(name_in_spec, by_name[name].depends)
+            if [spec for spec in specs if name_in_spec(spec) == name] == [LOCAL_GIT]:
                 wanted += [other for other in names if other not in ("libcurl", "perl")]
             elif name == "glib":  # only its script gdbus-codegen imports this Python package
                 wanted += [other for other in names if other != "packaging"]
@@ -234,7 +238,7 @@ def _needed(records: Records, specs: list[str]) -> dict[str, rattler.RepoDataRec
     return needed
 
 
-def _name(spec: str) -> str:
+def name_in_spec(spec: str) -> str:
     return re.split(r"[ <>=!~\[]", spec)[0]
 
 

@@ -72,14 +72,14 @@ def lock_plan(
                 source = carried_source(plan, earlier_locks, variant)
                 own = carried_images(plan, earlier_locks, variant)
             if source:
-                _add_source(sources[variant.snapshot], source)
+                add_source(sources[variant.snapshot], source)
             for image in own:
-                _add_image(images, image)
+                add_image(images, image)
 
     snapshots = _snapshot_lock(plan, sources)
     pending = pending_after(earlier_locks, left, rest_holds) or None
     request = image_request(plan, snapshots)
-    lock = ImageLock(format=2, request=request, images=_merged(images), pending=pending)
+    lock = ImageLock(format=2, request=request, images=merged_images(images), pending=pending)
     pins, referred = records_of(files, Locks(lock, snapshots))
     if pins or referred or pending or any(map(_needs_format_3, images)):
         records = {"format": 3, "pins": pins or None, "referred": referred or None}
@@ -138,7 +138,7 @@ def _require_same_places(files: ProjectFiles, original: Locks, derived: Locks) -
                 )
 
 
-def _add_source(sources: list[Source], new: Source) -> None:
+def add_source(sources: list[Source], new: Source) -> None:
     """Add `new` to `sources`, merging it with an entry that differs only in its targets."""
     for source in sources:
         if source.model_copy(update={"targets": new.targets}) == new:
@@ -147,7 +147,7 @@ def _add_source(sources: list[Source], new: Source) -> None:
     sources.append(new)
 
 
-def _add_image(images: list[LockedImage], new: LockedImage) -> None:
+def add_image(images: list[LockedImage], new: LockedImage) -> None:
     """Add an image to `images`. Snapshots that need the same image share one entry."""
     for image in images:
         if image.model_copy(update={"snapshots": new.snapshots}) == new:
@@ -156,7 +156,7 @@ def _add_image(images: list[LockedImage], new: LockedImage) -> None:
     images.append(new)
 
 
-def _merged(images: list[LockedImage]) -> list[LockedImage]:
+def merged_images(images: list[LockedImage]) -> list[LockedImage]:
     """Give checks that need the same image on the same snapshots one entry."""
     merged: list[LockedImage] = []
     for image in images:

@@ -82,7 +82,7 @@ class PayloadCollector:
     def _of_original(self) -> Iterator[Files]:
         if original := self.original:
             yield {ORIGINAL_SUMS: original.listing}
-            for path in carried_files(original):
+            for path in carried_files(original, self.images.platform):
                 yield {f"{bundle_paths.ORIGINAL}/{path}": original.files.read(path)}
 
     def _wheel_and_sdist(self, source: SourceBuild) -> dict[str, File]:

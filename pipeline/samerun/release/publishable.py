@@ -276,7 +276,8 @@ class PublicationCheck:
         public: set[object] = set()
         for path, secrets in found:
             for secret in secrets:
-                public |= {secret.digest, (path, secret.kind)}
+                here = path.replace(f"-{bundle.platform}/", f"-{self._payload.images.platform}/")
+                public |= {secret.digest, (here, secret.kind)}
         return public
 
     def _refuse(self, objections: Sequence[_Objection], first_step: str = "") -> None:

@@ -161,6 +161,7 @@ def _sign(
         rerun_of=rerun_of,
         compared=compared.result if compared else None,
         cells_compared=compared.results if compared else {},
+        across=compared.across.summary if compared and compared.across else None,
     )
     packer.add_signed(sealing.RELEASE, release)
 

@@ -10,7 +10,6 @@ from pathlib import Path
 
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell, variants_of
-from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import SdistDependency
 from samerun.core.formats.manifest import LinkEntry, Manifest
 from samerun.core.plan.model import Plan
@@ -31,6 +30,7 @@ from samerun.harness import (
 from samerun.models.consent import Bindings, Consent, bind_given, require_gateway
 from samerun.models.replay import Recording
 from samerun.project.inputs import RunInputs
+from samerun.project.locks import lock_files
 from samerun.release.payload import packages_by_path
 from samerun.sources import git
 from samerun.sources.shape import check_tree
@@ -78,8 +78,8 @@ def inputs_of(
     supply_archives(archives, bundle)
     _bind_repositories(archives, bundle, repositories)
     documents = {path: _read(bundle, path) for path in bundle.plan_files}
-    patched = (name for name, snapshot in plan.snapshots.items() if snapshot.patch)
-    patches = {name: _read(bundle, bundle_paths.patch(name)) for name in patched}
+    if bundle.release.platform not in plan.platforms:  # `moved_to` has made other locks
+        documents |= lock_files(plan.name, bundle.experiment.locks).contents
     check_inputs = check_inputs_of(bundle, scratch)
     local_trees = {}
     for name, local in bundle.experiment.local_sources.items():
@@ -96,7 +96,7 @@ def inputs_of(
     return RunInputs(
         experiment=bundle.experiment,
         documents=documents,
-        patches=patches,
+        patches=patches_of(bundle),
         check_inputs=check_inputs,
         local_trees=local_trees,
         member_trees=member_trees,
@@ -118,11 +118,11 @@ def check_inputs_of(bundle: Verified, scratch: Path) -> dict[str, Tree]:
     return trees
 
 
-def require_platform(bundle: Verified, platform: Platform) -> None:
-    if bundle.platform != platform:
-        raise SamerunError(
-            f"{bundle.label} was run on {bundle.platform}.", "Rerun it on such a machine."
-        )
+def patches_of(bundle: Verified) -> dict[str, bytes]:
+    """The patch of each patched snapshot."""
+    snapshots = bundle.experiment.plan.snapshots
+    patched = [name for name, snapshot in snapshots.items() if snapshot.patch]
+    return {name: _read(bundle, bundle_paths.patch(name)) for name in patched}
 
 
 def _read(bundle: Verified, path: str) -> bytes:

@@ -69,6 +69,11 @@ def bundle_warnings(bundle: Verified) -> list[str]:
             "This rerun does not say how it compared with its original, so it may differ from it. "
             "Give both bundles to `samerun compare`."
         )
+    if bundle.is_native_rerun:
+        found.append(
+            f"It is a rerun on {bundle.platform} of another platform's bundle. It is never the "
+            "same as that bundle, and counts for no --threshold."
+        )
     if bundle.has_replays:
         found.append(f"It holds replayed cells, and counts for no --threshold. {REPLAY_MEANS}")
     for cell, result in bundle.cells.items():

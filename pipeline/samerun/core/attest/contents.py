@@ -97,6 +97,7 @@ class BundleContents:
     cells: Mapping[Cell, RecordedCell]  # in the plan's order
     full: bool  # the bundle holds every locked package
     sums: Mapping[str, str]  # by path: the SHA-256 of each file that this evidence covers
+    is_ported: bool  # its plan does not name its platform, so a rerun has made these locks
 
     @property
     def as_expected(self) -> bool:

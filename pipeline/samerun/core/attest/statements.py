@@ -5,12 +5,13 @@ change needs a new format number, or existing bundles stop verifying.
 """
 
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Literal
 
 from samerun.core.attest.contents import Build, BundleContents, RecordedCell, RecordedImage
 from samerun.core.attest.sbom import bill_of_materials, package_url
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.attestation import (
+    AcrossPlatforms,
     Agreement,
     ReleasedCell,
     ReleasedSnapshot,
@@ -60,22 +61,25 @@ def release_statement(
     rerun_of: str | None,
     compared: Agreement | None,
     cells_compared: Mapping[Cell, Agreement],
+    across: AcrossPlatforms | None,
 ) -> Json:
     """Build the statement that sums up the bundle and lists the hashes of all other statements.
 
     `signer` is the fingerprint of the key that signs it, and `samerun` is the version that signed.
-    For a rerun, `rerun_of` is the digest of the original bundle's `SHA256SUMS`, and the last two
-    arguments say how the rerun and each of its cells compare with the original.
+    For a rerun, `rerun_of` is the digest of the original bundle's `SHA256SUMS`, and the arguments
+    after it say how the rerun and each of its cells compare with the original.
     """
     snapshots = evidence.path_snapshots
+    number: Literal[1, 2] = 2 if compared or snapshots else 1
     release = ReleasePredicate(
-        format=2 if compared or snapshots else 1,
+        format=3 if across else number,
         name=evidence.experiment.plan.name,
         platform=evidence.platform,
         signer=signer,
         samerun=samerun,
         rerun_of=rerun_of,
         compared=compared,
+        across=across,
         snapshots=snapshots or None,
         full=evidence.full,
         as_expected=evidence.as_expected,

@@ -11,6 +11,8 @@ from samerun.core.formats.verdict import Status
 
 # How runs compare, from the worst to the best.
 Agreement = Literal["incomparable", "different", "unknown", "same"]
+# How the tests' outcomes on two platforms compare.
+Outcomes = Literal["differ", "unknown", "agree"]
 
 
 class Signature(Model):
@@ -54,13 +56,22 @@ class ReleasedCell(Model):
     replayed: Literal[True] | None = Field(None, description="Its answers came from a recording.")
 
 
+class AcrossPlatforms(Model):
+    """What a rerun says of an original that ran on another platform."""
+
+    original_platform: Platform
+    outcomes: Outcomes = Field(description="How the tests' outcomes compare with the original's.")
+
+
 class ReleasePredicate(Document):
     """The body of the release statement, which sums up a bundle and lists its other statements.
 
     Its in-toto predicate type is urn:samerun:release:1.
     """
 
-    format: Literal[1, 2] = Field(1, description="2 if it has `compared` or `snapshots`.")
+    format: Literal[1, 2, 3] = Field(
+        1, description="2 if it has `compared` or `snapshots`, and 3 with `across`."
+    )
     name: Name
     platform: Platform
     signer: Sha256 = Field(
@@ -69,6 +80,7 @@ class ReleasePredicate(Document):
     samerun: str
     rerun_of: Digest | None = Field(None, description="Digest of the original's SHA256SUMS.")
     compared: Agreement | None = Field(None, description="The worst of the cells' `compared`.")
+    across: AcrossPlatforms | None = Field(None, description="For a rerun on another platform.")
     snapshots: dict[Name, ReleasedSnapshot] | None = Field(None, description="Those with a `path`.")
     full: bool = Field(description="The bundle holds every package.")
     as_expected: bool

@@ -19,6 +19,7 @@ from pydantic import JsonValue
 
 from samerun.core.formats.cells import Cell, Variant, variants_of
 from samerun.core.formats.digests import digest_of
+from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import (
     ImageLock,
     ImageSpec,
@@ -109,6 +110,11 @@ class Locks:
         """Whether the two were written together, and the snapshot lock has not been edited."""
         return self.images.request.get("snapshots") == self.snapshots.digest()
 
+    @property
+    def platforms(self) -> set[Platform]:
+        """Those for which it has images."""
+        return {image.spec.platform for image in self.images.images}
+
     def variants(self, plan: Plan, snapshot: str) -> list[Variant]:
         """The snapshot's variants, without those that are yet to be locked."""
         return [variant for variant in plan.variants(snapshot) if not self.is_pending(variant)]
@@ -173,7 +179,11 @@ class Locks:
     def image(self, cell: Cell) -> ImageSpec:
         """The image that a cell runs in: its check's own, or else that of its variant."""
         own = self._specs.get(("run", cell.variant, cell.check))
-        return own or self._specs["run", cell.variant, None]
+        return own or self.shared_image(cell.variant)
+
+    def shared_image(self, variant: Variant) -> ImageSpec:
+        """The image of those of the variant's checks that need nothing of their own."""
+        return self._specs["run", variant, None]
 
     def run_images(self, snapshot: str) -> list[tuple[str | None, ImageSpec]]:
         """The snapshot's images for cells, each with the check that it is for, if it has one."""

@@ -363,6 +363,12 @@ class Plan(Document):
     downloads: dict[Annotated[InsidePath, AfterValidator(check_path)], Download] | None = None
     checks: dict[Name, Check] = Field(min_length=1)
 
+    def for_rerun_on(self, platform: Platform) -> "Plan":
+        """The plan as a rerun has it. A platform that it lacks takes the place of its own."""
+        if platform in self.platforms:
+            return self
+        return self.model_copy(update={"platforms": [platform]})
+
     def cells(self, platform: Platform) -> list[Cell]:
         """Every cell of the matrix on one platform, in the plan's order."""
         return [Cell(name, *place, platform) for name in self.checks for place in self.places(name)]

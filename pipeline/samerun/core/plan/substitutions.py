@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
+from packaging.utils import parse_wheel_filename
+
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.document import PLATFORMS, Platform
 from samerun.core.formats.locks import ImageSpec, Package
@@ -10,7 +12,8 @@ from samerun.core.plan.locks import Locks
 
 # Where packages are used: the snapshot, the Python, and words that tell its images apart.
 _Use = tuple[str, ...]
-_ByName = dict[tuple[str, str], Package]  # by origin and name
+# By origin, name, and a count that keeps a second entry of that name from hiding the first.
+_ByName = dict[tuple[str, str, int], Package]
 
 
 class Substitution(NamedTuple):
@@ -23,6 +26,26 @@ class Substitution(NamedTuple):
     @property
     def keeps_version(self) -> bool:
         return bool(self.old and self.new and self.old.version == self.new.version)
+
+    @property
+    def is_allowed_in_rerun(self) -> bool:
+        """Whether a rerun may make it, when it locks for a platform that the plan lacks.
+
+        Only a compiled wheel may give way, to a wheel of the same release. Of conda's packages, all
+        but Python may get another version, as long as the lock says so.
+        """
+        old, new = self.old, self.new
+        if not (old and new):
+            return True
+        if old.origin == "conda":
+            if not self.keeps_version:
+                return self.name != "python"
+            return old.file.rsplit("-", 2)[1:2] == new.file.rsplit("-", 2)[1:2]
+        try:
+            is_same = parse_wheel_filename(old.file)[:2] == parse_wheel_filename(new.file)[:2]
+        except ValueError:
+            return False
+        return is_same and self.keeps_version and not old.file.endswith("-any.whl")
 
     def __str__(self) -> str:
         if not self.new:
@@ -66,9 +89,11 @@ def substitutions(
 def _packages(locks: Locks, platform: Platform, named_for: Platform) -> dict[_Use, _ByName]:
     found: dict[_Use, _ByName] = {}
     for use, packages in _uses(locks, platform):
-        found[use] = {}
+        by_name = found.setdefault(use, {})
         for package in packages:
-            found[use][package.origin, conda_name(package.name, named_for)] = package
+            name, count = conda_name(package.name, named_for), 0
+            while by_name.setdefault((package.origin, name, count), package) != package:
+                count += 1
     return found
 
 
@@ -81,9 +106,10 @@ def _uses(locks: Locks, platform: Platform) -> Iterator[tuple[_Use, list[Package
                     yield (snapshot, python, "source"), [source.archive]
     for image in locks.images.images:
         python, its_platform = image.target
+        purpose = "build" if image.member else image.purpose
         for snapshot in image.snapshots if its_platform == platform else ():
             for check in image.checks or [""]:
-                use = (snapshot, python, image.purpose, check, image.member or "")
+                use = (snapshot, python, purpose, check, image.member or "")
                 yield from _uses_in(image.spec, use)
 
 

@@ -25,15 +25,17 @@ from samerun.core.judge.expectations import Judgement, compare_with_plan
 from samerun.core.judge.outputs import Scores, read_scores
 from samerun.core.plan.experiment import Experiment
 from samerun.core.trust.files import PinnedFiles
-from samerun.core.trust.sources import read_experiment
+from samerun.core.trust.sources import read_experiment, read_plan
 
 
 def examine(files: PinnedFiles, platform: Platform, *, is_rerun: bool) -> BundleContents:
     """Check that a bundle's files agree and return what they record, or raise Refused.
 
-    Signatures are not checked here. Only a rerun's bundle may hold a replay, or a cell in error.
+    Signatures are not checked here. Only a rerun's bundle may hold a replay or a cell in error, or
+    be of a platform that its plan does not name.
     """
-    experiment = read_experiment(files, platform)
+    plan = read_plan(files)
+    experiment = read_experiment(files, plan.for_rerun_on(platform) if is_rerun else plan, platform)
     locks, cells = experiment.locks, experiment.plan.cells(platform)
     lock_path = bundle_paths.image_lock(experiment.plan.name)
     images = {spec.digest(): _read_image(files, spec, lock_path) for spec in locks.specs(cells)}
@@ -59,8 +61,9 @@ def examine(files: PinnedFiles, platform: Platform, *, is_rerun: bool) -> Bundle
     builds |= {build.folder: build for build in build_of.values() if build}
 
     full = _holds_packages(files, locks.packages(cells))
+    is_ported = platform not in plan.platforms
     return BundleContents(
-        experiment, platform, images, builds, results, full, dict(files.accounted)
+        experiment, platform, images, builds, results, full, dict(files.accounted), is_ported
     )
 
 

@@ -17,9 +17,8 @@ from samerun.core.trust.files import PinnedFiles
 from samerun.errors import BadFile
 
 
-def read_experiment(files: PinnedFiles, platform: Platform) -> Experiment:
+def read_experiment(files: PinnedFiles, plan: Plan, platform: Platform) -> Experiment:
     """Rebuild the `Experiment` from a bundle's files. Raises Refused if they disagree."""
-    plan = _read_plan(files)
     if platform not in plan.platforms:
         raise files.refusal(
             bundle_paths.PLAN, f"it does not name the bundle's platform, {platform}"
@@ -69,7 +68,7 @@ def read_experiment(files: PinnedFiles, platform: Platform) -> Experiment:
     return Experiment(plan, locks, inputs, local_sources, harness, RULES[number], members)
 
 
-def _read_plan(files: PinnedFiles) -> Plan:
+def read_plan(files: PinnedFiles) -> Plan:
     data = files.read(bundle_paths.PLAN)
     try:
         return parse_plan(data, bundle_paths.PLAN)

@@ -51,6 +51,11 @@ class Verified(BundleContents):
         """The digest of its SHA256SUMS, by which a rerun names it."""
         return digest_of(self.listing)
 
+    @property
+    def is_native_rerun(self) -> bool:
+        """Whether it stems from a bundle of another platform, and so ran with other files."""
+        return self.is_ported or self.release.across is not None
+
     def chunks(self, path: str) -> Iterator[bytes]:
         """Read a file in chunks. Raises Refused at the end if it changed after it was verified."""
         return self.files.chunks(path)
@@ -79,6 +84,9 @@ def verify_bundle(bundle: Bundle, policy: TrustPolicy) -> Verified:
     compared = None
     if release.rerun_of and release.compared:
         compared = compare_with_original(files, evidence, release.rerun_of)
+    elif evidence.is_ported:
+        cause = f"it is for {release.platform}, which neither its plan nor an original explains"
+        raise files.refusal(sealing.RELEASE, cause)
 
     # 4. The signer's key, or their sealing key, signed each statement that follows from the files.
     _check_statements(files, key, evidence, release, compared)
@@ -160,6 +168,7 @@ def _check_statements(
         rerun_of=release.rerun_of,
         compared=compared.result if compared else None,
         cells_compared=compared.results if compared else {},
+        across=compared.across.summary if compared and compared.across else None,
     )
     _expect_signed(files, signer, sealing.RELEASE, due)
 

@@ -55,6 +55,11 @@ def check_upstream(
     return unchecked
 
 
+def require_true_names(bundle: Verified) -> None:
+    """Raise Refused if the locks call a file something that it is not."""
+    _locked(bundle)
+
+
 def _locked(bundle: Verified) -> tuple[list[Package], list[_Commit]]:
     """The packages and the commits that the cells need.
 

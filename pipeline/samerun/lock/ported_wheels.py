@@ -1,0 +1,167 @@
+"""Give an image's Python packages their files for another platform, and follow their markers."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from email.message import Message
+from functools import partial
+from typing import NamedTuple, NoReturn
+
+from installer.utils import parse_metadata_file
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name, canonicalize_version
+from unearth import Link
+
+from samerun.core.formats.locks import Package
+from samerun.errors import Refused
+from samerun.fetch.archives import DOWNLOADS_AT_ONCE, Archives
+from samerun.image.target import Target
+from samerun.image.wheels import wheel_metadata
+from samerun.lock.provider import Wanted, parse_requirements
+from samerun.lock.releases import IndexRelease, Releases
+from samerun.lock.resolver import Unresolvable, resolve
+from samerun.store.threads import Memo, in_parallel
+from samerun.store.tree import files_of
+
+
+class NotPortable(Exception):
+    """The reason, as a sentence, why the other platform cannot have a locked version."""
+
+
+class Side(NamedTuple):
+    """What is asked of an image on one platform."""
+
+    requirements: list[Requirement]
+    projects: Mapping[str, list[Requirement]]  # those of the snapshot and of each member
+
+
+def reached(
+    roots: Sequence[Requirement], requires: Callable[[str], list[Requirement]], target: Target
+) -> dict[str, list[Requirement]]:
+    """Each package that installing `roots` brings, with the requirements that ask for it."""
+    found: dict[str, list[Requirement]] = {}
+    seen: set[tuple[str, str]] = set()
+    ahead = [root for root in roots if target.applies(root)]
+    while ahead:
+        requirement = ahead.pop()
+        name = canonicalize_name(requirement.name)
+        found.setdefault(name, []).append(requirement)
+        for extra in ("", *map(canonicalize_name, requirement.extras)):
+            if (name, extra) not in seen:
+                seen.add((name, extra))
+                ahead += [line for line in requires(name) if target.applies(line, [extra])]
+    return found
+
+
+class WheelPorter:
+    """A finder of the same releases' wheels for another platform, on the user's own indexes."""
+
+    def __init__(self, archives: Archives, releases: Releases) -> None:
+        self._archives = archives
+        self._releases = releases
+        self._requirements = Memo[list[Requirement]]()
+
+    def port(
+        self,
+        packages: Sequence[Package],
+        order: Collection[str],
+        sides: tuple[Side, Side],
+        targets: tuple[Target, Target],
+    ) -> list[Package]:
+        """The packages for the second target. A marker may leave one out, or ask for one more."""
+        (old, new), (old_target, new_target) = sides, targets
+        present = {package.name: package for package in packages}
+        in_parallel(self._requires, packages, DOWNLOADS_AT_ONCE)
+
+        def requires(side: Side, target: Target, name: str) -> list[Requirement]:
+            if name in present:
+                return self._requires(self.counterpart(present[name], target))
+            return side.projects.get(name, [])
+
+        before = reached(old.requirements, partial(requires, old, old_target), old_target)
+        # What no known line asks for, such as what a build back end asked for, is needed still.
+        others = [Requirement(name) for name in sorted({*present, *order} - before.keys())]
+        before |= reached(others, partial(requires, old, old_target), old_target)
+        after = reached(
+            [*new.requirements, *others], partial(requires, new, new_target), new_target
+        )
+
+        kept = [self.counterpart(present[name], new_target) for name in present if name in after]
+        lacking = after.keys() - before.keys() - new.projects.keys()
+        asked = [line for name in sorted(lacking) for line in after[name]]
+        added = self._resolved(asked, kept, new_target) if asked else []
+        return sorted([*kept, *added], key=lambda package: package.name)
+
+    def counterpart(self, package: Package, target: Target) -> Package:
+        """The package itself if it fits `target`, or else its release's wheel that does."""
+        if not package.is_wheel or target.fits(package.file):
+            return package
+        release, _ = self._listed(package)
+        link = release and self._releases.wheel(release, target)
+        if not (release and link):
+            raise NotPortable(
+                f"No index of yours has a wheel of {package.name} {package.version} for {target}."
+            )
+        # Two indexes may spell one version differently.
+        return self._releases.package(release, link).model_copy(update={"version": package.version})
+
+    def _listed(self, package: Package) -> tuple[IndexRelease | None, Link | None]:
+        """A locked wheel's release and link, as far as the user's indexes have them."""
+        for release in self._releases.of(package.name):
+            if canonicalize_version(release.version) != canonicalize_version(package.version):
+                continue
+            links = [wheel.link for wheel in release.wheels if wheel.link.filename == package.file]
+            stated = {link: (link.hash_option or {}).get("sha256") for link in links}
+            for link, hashes in stated.items():
+                if not hashes or hashes[0].lower() == package.sha256:
+                    return release, link
+            if links:
+                raise Refused(
+                    f"The bundle locks {package.file} with the SHA-256 {package.sha256}, and your "
+                    "index has other bytes.",
+                    "Do not rely on this bundle, and tell its signer.",
+                )
+            return release, None
+        return None, None
+
+    def _requires(self, package: Package) -> list[Requirement]:
+        def read() -> list[Requirement]:
+            lines = self._metadata(package).get_all("Requires-Dist", [])
+            return parse_requirements(package.file, lines)
+
+        return self._requirements.get(package, read)
+
+    def _metadata(self, package: Package) -> Message:
+        if package.origin == "git":
+            return Message()  # only a build could tell
+        if not package.is_wheel:
+            stated = files_of(self._archives.tree(package)).get("PKG-INFO")
+            return parse_metadata_file(stated.read().decode(errors="replace") if stated else "")
+        if not package.file.endswith("-any.whl"):  # the index may spare us a large download
+            release, link = self._listed(package)
+            if release and link:
+                return self._releases.metadata(release, link)
+        return wheel_metadata(package.file, self._archives.tree(package))
+
+    def _resolved(
+        self, asked: list[Requirement], kept: list[Package], target: Target
+    ) -> list[Package]:
+        """The further packages that only the new platform is asked to have."""
+
+        def refuse(sdist: Package) -> NoReturn:
+            raise Unresolvable(f"{sdist.name} {sdist.version} has no wheel for {target}.", "")
+
+        lines = []
+        for line in asked:
+            lines.append(Requirement(f"{line.name}[{','.join(line.extras)}]{line.specifier}"))
+        wanted = Wanted(lines, target, None, [], kept, asker="a package of the bundle")
+        try:
+            chosen = resolve(wanted, self._releases, refuse).packages
+        except Unresolvable as error:
+            raise NotPortable(error.problem) from None
+        versions = {package.name: package.version for package in kept}
+        for package in chosen:
+            if versions.get(package.name, package.version) != package.version:
+                raise NotPortable(
+                    f"On {target.platform} it needs {lines[0].name}, and with that "
+                    f"{package.name} {package.version} in place of {versions[package.name]}."
+                )
+        return [package for package in chosen if package.name not in versions]
