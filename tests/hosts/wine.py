@@ -2,7 +2,8 @@
 
     PYTHONPATH=tests python -m hosts.wine -m samerun --version
 
-runs that Python with the given arguments. It needs micromamba, uv and a Debian machine.
+runs that Python with the given arguments, and with Git on its PATH. A variable WIN_X arrives as X.
+It needs micromamba, uv and a Debian machine.
 """
 
 import hashlib
@@ -15,6 +16,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from hosts.debian_root import ROOTS, made_once, private_apt
+from hosts.windows_git import windows_git
 
 CHECKOUT = Path(__file__).parents[2]
 PYTHON = "3.11"  # the oldest that samerun supports lacks the most on Windows
@@ -52,13 +54,14 @@ class Windows:
             elif name.lower().endswith("_proxy") or name.startswith(("PIP_", "CONDA_CHANNEL")):
                 variables[name] = value
         variables.pop("PIP_FIND_LINKS", None)
+        if programs:  # an empty entry would stand for the current folder
+            variables["WINEPATH"] = ";".join(map(windows_path, programs))
         return variables | {
             "LANG": "C.UTF-8",  # for the names of files. Windows' own code page stays 1252
             "HOME": str(self.wine),
             "WINEPREFIX": str(self.wine / "prefix"),
             "WINEDEBUG": "-all",
-            "WINEDLLOVERRIDES": "mscoree,mshtml,winemenubuilder.exe=",
-            "WINEPATH": ";".join(map(windows_path, programs)),
+            "WINEDLLOVERRIDES": "mscoree,mshtml,winedbg.exe,winemenubuilder.exe=",
             "PYTHONPATH": windows_path(CHECKOUT / "pipeline"),
             "PYTHONUSERBASE": windows_path(self.packages),
         }
@@ -137,4 +140,5 @@ if __name__ == "__main__":
     machine = windows()
     own = {name: value for name, value in os.environ.items() if name.startswith("WIN_")}
     given = {name.removeprefix("WIN_"): value for name, value in own.items()}
-    os.execve(machine.python[0], [*machine.python, *sys.argv[1:]], machine.variables() | given)
+    variables = machine.variables([windows_git()]) | given
+    os.execve(machine.python[0], [*machine.python, *sys.argv[1:]], variables)

@@ -259,7 +259,7 @@ class _Trial:
                 failing_part(self.bundle), inputs, stages.archives, folder, names
             )
             dependency = as_dependency(candidate, scratch, outputs)
-            (folder / CANDIDATE_FILE).write_text(dependency.requirement, "utf-8")
+            (folder / CANDIDATE_FILE).write_bytes(dependency.requirement.encode())
             # A path that the bundle's own files name is not even offered for approval.
             paths = [*consent.allow_paths, *filter(None, [dependency.checkout])]
             consent = replace(consent, allow_paths=paths, ask_paths=None)

@@ -5,7 +5,6 @@ import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import unquote
 
 from samerun.api.options import Options
 from samerun.api.paths import DEFAULT_PLAN, AnyPath, optional_path
@@ -35,6 +34,7 @@ from samerun.core.judge.evidence import ErrorKind
 from samerun.core.judge.expectations import FAILURES
 from samerun.core.plan.values import python_version
 from samerun.errors import Exit, SamerunError
+from samerun.host.paths import path_of_url, relative_path
 from samerun.models.consent import Consent
 from samerun.project.derived_plans import Table, plan_bytes
 from samerun.project.files import ProjectFiles
@@ -109,7 +109,7 @@ def bisect(
             result = bisector.dependencies(own, selection, str(good))
         else:
             if git and git.startswith("file:///"):
-                scope = replace(scope, git=unquote(git.removeprefix("file://")))
+                scope = replace(scope, git=path_of_url(git))
             result = bisector.script(os.fspath(script or ""), scope, _python(python), needs)
     save_summary(summary, result.paragraphs(), own)
     return result
@@ -167,7 +167,7 @@ class _Bisector:
         name = finding.proof.name
         inputs = proof.with_inputs(plan, inputs, finding.proof.demonstration.files, scratch)
         local = scope.git and local_repository(scope.git, Path.cwd())
-        address = os.path.relpath(local, name) if local else scope.git
+        address = relative_path(local, name) if local else scope.git
         document = proof.final_plan(plan, finding, {"git": address} if address else {})
         project = Project(proof.write_in_own_folder(document, name, inputs))
         by_check = dict.fromkeys(project.plan.checks, inputs)

@@ -23,12 +23,6 @@ def restart_in_utf8_mode() -> None:
         os.execve(sys.executable, command, os.environ | {"PYTHONUTF8": "1"})
 
 
-def terminal_encoding() -> str | None:
-    """The locale's encoding if Python's UTF-8 mode hides it, and None if Python's choice holds."""
-    is_hidden = sys.flags.utf8_mode and os.name == "posix"
-    return locale.getencoding() if is_hidden and not os.environ.get("PYTHONIOENCODING") else None
-
-
 def as_typed(text: str) -> str:
     """Read the bytes of an argument or path that are not UTF-8 in the locale's encoding."""
     return re.sub(

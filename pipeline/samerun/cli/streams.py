@@ -9,8 +9,8 @@ import os
 import sys
 from typing import Any, TextIO
 
-from samerun.cli.encoding import STAND_INS, terminal_encoding
-from samerun.host.terminal import is_terminal, write_some
+from samerun.cli.encoding import STAND_INS
+from samerun.host.terminal import is_terminal, output_encoding, write_some
 
 
 class Outlet(io.RawIOBase):
@@ -56,6 +56,8 @@ def _reopened(descriptor: int, mode: str) -> Any:
 
 
 def _guarded(stream: TextIO) -> tuple[TextIO, Outlet]:
-    outlet, encoding = Outlet(stream), terminal_encoding() or stream.encoding
-    text = io.TextIOWrapper(io.BufferedWriter(outlet), encoding, STAND_INS, line_buffering=True)
+    outlet = Outlet(stream)
+    text = io.TextIOWrapper(
+        io.BufferedWriter(outlet), output_encoding(stream), STAND_INS, "\n", line_buffering=True
+    )
     return text, outlet

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -17,6 +16,7 @@ from samerun.errors import SamerunError
 from samerun.fetch.client import Client
 from samerun.fetch.repodata import Listing
 from samerun.host.packages import CONDA_PROGRAMS, PROGRAM_SUFFIX, root_folder
+from samerun.host.process import find_program
 from samerun.store.cache import Cache
 from samerun.store.tree import File
 
@@ -72,7 +72,7 @@ def find_cargo(
     note: Callable[[str], None],
 ) -> CargoProgram:
     """The host's cargo if it is new enough. No lock has a say in which other one is taken."""
-    found, home = shutil.which("cargo"), _home(cache.scratch)
+    found, home = find_program("cargo"), _home(cache.scratch)
     if found and os.path.isabs(found) and (own := CargoProgram(found, home)).is_usable():
         return own
     try:

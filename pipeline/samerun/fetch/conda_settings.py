@@ -3,7 +3,6 @@
 import codecs
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,6 +22,7 @@ from samerun.fetch.settings import (
     seconds,
 )
 from samerun.host.packages import CONDA_SETTINGS, root_folder, starts_with_drive
+from samerun.host.process import find_program
 
 if TYPE_CHECKING:
     import rattler
@@ -118,7 +118,7 @@ def _public_address(channel: str) -> str:
 
 def _conda_settings() -> dict[str, Any]:
     """Merge conda's settings files in its own order, and then its variables."""
-    program = os.environ.get("CONDA_EXE") or shutil.which("conda") or ""
+    program = os.environ.get("CONDA_EXE") or find_program("conda") or ""
     found = str(Path(program).resolve().parent.parent) if os.path.isabs(program) else ""
     roots = [os.environ.get("MAMBA_ROOT_PREFIX", ""), os.environ.get("CONDA_ROOT") or found]
     prefix = os.environ.get("CONDA_PREFIX", "")

@@ -10,6 +10,8 @@ if sys.platform == "darwin":
 
 _OPEN_FILES = 10240  # the most that macOS is sure to grant
 
+START_SSH_AGENT = "Start-Service ssh-agent" if sys.platform == "win32" else 'eval "$(ssh-agent)"'
+
 # Python code that lets in-toto run `true`, the one command of our layouts, where there is none.
 PROVIDE_TRUE = ""
 if sys.platform == "win32":
@@ -34,8 +36,7 @@ def find_program(name: str) -> str | None:
             if found := shutil.which(os.path.join(folder, f"{name}.exe")):
                 return found
         return None
-    else:
-        return shutil.which(name)
+    return shutil.which(name)
 
 
 def interrupt_on_termination() -> None:

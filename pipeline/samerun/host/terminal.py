@@ -2,10 +2,11 @@
 
 import errno
 import io
+import locale
 import os
 import select
 import sys
-from typing import IO, Any
+from typing import IO, Any, TextIO
 
 
 def is_terminal(stream: IO[Any] | None) -> bool:
@@ -16,6 +17,15 @@ def is_terminal(stream: IO[Any] | None) -> bool:
         with open(stream.fileno(), "rb" if stream.readable() else "wb", 0, closefd=False) as raw:
             return not isinstance(raw, io.FileIO)
     return True
+
+
+def output_encoding(stream: TextIO) -> str:
+    """The encoding that the reader of a standard stream expects."""
+    if os.environ.get("PYTHONIOENCODING"):
+        return stream.encoding
+    if sys.platform == "win32":
+        return "utf-8"  # as Git does. For a pipe or file, Python would take an old code page
+    return locale.getencoding() if sys.flags.utf8_mode else stream.encoding
 
 
 def open_unbuffered(descriptor: int, mode: str) -> Any:

@@ -1,6 +1,5 @@
 """Read what a project declares in pyproject.toml, setup.cfg, setup.py and other settings files."""
 
-import os
 import re
 from email import message_from_string
 from functools import cached_property
@@ -8,6 +7,7 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
+from samerun.host.paths import relative_path
 from samerun.project.local_projects import PYPROJECT as PYPROJECT, LocalProjects
 from samerun.project.pins import LOCK_FILES
 from samerun.project.poetry import entries
@@ -194,7 +194,7 @@ class Declared:
         return [name for name in wanted if name in self.own_groups]
 
     def _relative(self, path: Path) -> str:
-        return Path(os.path.relpath(path, self._local.folder)).as_posix()
+        return relative_path(path, self._local.folder)
 
     def _metadata(self, key: str) -> list[str]:
         places = [self._project, self.tool.get("poetry"), self.cfg.get("metadata"), self._setup]

@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 
 from samerun.core.plan.requirements import standard_spelling
 from samerun.errors import BadFile, SamerunError
+from samerun.host.paths import relative_path
 from samerun.init.declared import Declared
 from samerun.project.requirement_files import (
     include_in,
@@ -223,7 +224,7 @@ class Needs:
 def unreadable(error: SamerunError, folder: Path) -> str:
     """What is wrong with one of the project's files, for a note: without the host's path."""
     if isinstance(error, BadFile):
-        return f"{os.path.relpath(str(error.file), folder)}{error.fault}"
+        return f"{relative_path(str(error.file), folder)}{error.fault}"
     return error.problem
 
 

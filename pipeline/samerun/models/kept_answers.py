@@ -14,6 +14,7 @@ from samerun.core.formats.digests import as_digest, as_sha256, digest_of
 from samerun.core.formats.document import Malformed, parse
 from samerun.core.formats.recording import Exchange
 from samerun.core.formats.routes import Request, Resumed, Traffic
+from samerun.host.files import replace
 from samerun.models.replay import Recording
 from samerun.store.tree import File, Spool
 
@@ -65,7 +66,7 @@ class AnswerLogs:
     def keep_for_release(self, identity: str) -> None:
         """Set these logs aside, so that only a release goes on from them."""
         for path in self.unfinished(identity):
-            path.rename(path.with_suffix(_UNRELEASED))
+            replace(path, path.with_suffix(_UNRELEASED))
 
     def _paths(self, identity: str | None, suffix: str) -> list[Path]:
         return sorted(self._folder.glob(f"*.{as_sha256(identity) if identity else '*'}{suffix}"))

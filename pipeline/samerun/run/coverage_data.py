@@ -71,7 +71,7 @@ def write_coverage(reports: Sequence[File], plan_folder: Path, destination: Path
         data = CoverageData(f"{folder}/data")
         for cell in cells:
             files = {
-                path if cell.is_relative else str((top / path).resolve()): each
+                str(Path(path) if cell.is_relative else (top / path).resolve()): each
                 for path, each in cell.files.items()
             }
             if has_arcs:

@@ -1,7 +1,6 @@
 """Hints for a cell that lacks a module. The project's own extras and groups come before a guess."""
 
 import re
-import shutil
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -18,6 +17,7 @@ from samerun.advice.modules import (
 )
 from samerun.core.plan.model import Plan
 from samerun.errors import SamerunError
+from samerun.host.files import remove
 from samerun.project.local_projects import LocalProjects, copy_settings
 from samerun.run.workdir import Workdir
 from samerun.store.tree import Tree, found_in
@@ -76,5 +76,5 @@ def _offers(tree: Tree, scratch: Path) -> tuple[_Offers, _Offers]:
         listed = project.dependencies().items()
         extras = {canonicalize_name(name): lines for name, lines in listed if name}
         groups = {name: project.group(name) for name in project.group_names()}
-    shutil.rmtree(folder)
+    remove(folder)
     return extras, groups

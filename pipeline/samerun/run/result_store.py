@@ -32,6 +32,7 @@ from samerun.core.formats.document import (
 )
 from samerun.core.formats.routes import SourceState, Traffic
 from samerun.core.formats.verdict import Identity, RunRecord, Verdict
+from samerun.host.files import remove
 from samerun.models.interface import AnswerLogs, Recording, as_recording, count_answers
 from samerun.run.edits import Edit
 from samerun.run.results import CellResult
@@ -188,7 +189,7 @@ class ResultStore:
         for outdated in self.folder(cell).glob("part-*") if went_well and not arguments else ():
             if part := self._read_recording(outdated):
                 self._keep_recording(cell, part)
-            outdated.unlink(missing_ok=True)
+            remove(outdated)
 
     def all_recordings(self, cell: Cell) -> Iterator[Recording]:
         """Yield the cell's recordings, newest first, and then the answers of unfinished ones."""
@@ -212,11 +213,11 @@ class ResultStore:
             is_needed = count_answers(log) > (kept.answers if kept else 0)
             if is_needed and (recording := as_recording(log, self.cache.scratch)):
                 self._keep_recording(cell, recording)
-            log.unlink(missing_ok=True)
+            remove(log)
 
     def forget(self, cell: Cell, identity: Digest) -> None:
         """Drop the result with this identity, if there is one."""
-        self._pointer(cell, identity).unlink(missing_ok=True)
+        remove(self._pointer(cell, identity))
 
     def latest(self, cell: Cell) -> CellResult | None:
         """The result last passed to `mark_latest`. It is used to explain what has changed since."""

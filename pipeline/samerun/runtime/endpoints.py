@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from samerun.host.engines import (
     podman_service_address,
     runs_linux,
 )
+from samerun.host.process import find_program
 from samerun.runtime.podman_machine import machine_address, saved_connection
 from samerun.runtime.protocol import RuntimeName, RuntimeUnavailable
 
@@ -64,7 +64,7 @@ def _podman_endpoints() -> Iterator[Endpoint]:
     else:
         if address := podman_service_address():
             yield Endpoint(address)
-        if program := shutil.which("podman"):
+        if program := find_program("podman"):
             yield Endpoint(f"{SERVICE}{program}")
 
 

@@ -8,6 +8,7 @@ from itertools import chain
 from pathlib import Path
 
 from samerun.errors import SamerunError
+from samerun.host.files import remove
 from samerun.runtime.choose import open_engine
 from samerun.runtime.protocol import ENGINES, RuntimeName, RuntimeUnavailable
 from samerun.store.atomic import read_if_exists, write_text
@@ -97,7 +98,7 @@ def prune_cache(root: Path, unused_days: float | None, engines: Iterable[Runtime
     with housekeeping(root):
         if sweep_scratch(root):
             raise SamerunError(f"Another samerun is using {root}.", "Prune when it has ended.")
-    (root / ESTIMATE).unlink(missing_ok=True)
+    remove(root / ESTIMATE)
     evict_old(stored_entries(root))  # first, since reaching an engine needs room on the disk
     with _images(root, engines) as images:
         evict_old(chain(*images.values()))
@@ -113,7 +114,7 @@ def _trim(ended: Cache, limit: int, note: Callable[[str], None]) -> None:
             if ended.growth:
                 write_text(estimate, str(size))
             return
-        estimate.unlink(missing_ok=True)
+        remove(estimate)
         with _images(root, ENGINES) as images:
             entries = [*stored_entries(root), *chain(*images.values())]
             room = limit - bookkeeping_size(root)

@@ -7,6 +7,7 @@ from pathlib import Path
 from samerun.core.attest.signers import Credential
 from samerun.core.attest.sshsig import NAMESPACE, SshKey
 from samerun.errors import SamerunError
+from samerun.host.process import START_SSH_AGENT
 from samerun.signers.methods import new_sealing_key
 from samerun.store.progress import Progress
 
@@ -37,7 +38,7 @@ class SshAgentSigning:
             self._progress.note("Asking ssh-agent to sign the bundle.")
         # Given a copy of the public key, ssh-keygen cannot turn to a private key beside it.
         with tempfile.TemporaryDirectory(prefix="samerun-") as folder:
-            (copy := Path(folder, "key.pub")).write_text(f"{self._key.text}\n")
+            (copy := Path(folder, "key.pub")).write_bytes(f"{self._key.text}\n".encode())
             done = self._run(["ssh-keygen", "-q", "-Y", "sign", "-n", NAMESPACE, "-f", copy], sums)
         if done.returncode:
             said = " ".join(done.stderr.decode(errors="replace").split())
@@ -56,7 +57,7 @@ class SshAgentSigning:
             next_step = "Add the private key with `ssh-add`."
             if listed.returncode == _NO_AGENT:
                 cause = "no ssh-agent answers"
-                next_step = f'Start one with `eval "$(ssh-agent)"`. {next_step}'
+                next_step = f"Start one with `{START_SSH_AGENT}`. {next_step}"
             if self._key.as_key_file:
                 next_step += " Or give --key the private key."
             raise SamerunError(f"{self.public_path} is a public key, and {cause}.", next_step)

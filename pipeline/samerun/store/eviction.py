@@ -96,7 +96,7 @@ def tidy_bookkeeping(root: Path, alone: bool) -> None:
     for pointer in (each for folder in (root / "trees", *unpaid) for each in _ours(folder)):
         hashes = read_pointer(pointer)
         if not (hashes and all((root / "blobs" / sha256).exists() for sha256 in hashes)):
-            pointer.unlink(missing_ok=True)
+            remove(pointer)
     if alone:
         for lock in _ours(root / "locks"):
             lock.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from samerun.core.formats import sealing
 from samerun.core.trust.verify import Verified
+from samerun.host.names import unfit_names
 from samerun.host.process import PROVIDE_TRUE
 
 # What the script `in-toto-verify` runs. With `python -m`, its module would only be imported.
@@ -31,6 +32,8 @@ def ask_in_toto(bundle: Verified) -> SecondOpinion:
     try:
         with tempfile.TemporaryDirectory(prefix="samerun-") as scratch:
             key, folder = Path(scratch, "signer.pub"), Path(scratch, "bundle")
+            for path, reason in unfit_names(folder, bundle.files.sums).items():
+                return SecondOpinion(False, f"it needs {path} on the disk, and {reason}")
             key.write_text(bundle.sealing_key.pem)
             for path in bundle.files.sums:
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,101 @@
+"""What needs no engine works on Windows as on Linux. Windows is a Windows Python under wine."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from hosts.windows_project import WindowsProject, ended
+from hosts.wine import windows
+
+SAMPLES = Path(__file__).parents[2] / "attestations/samples"
+BUNDLES = sorted(path.relative_to(SAMPLES).as_posix() for path in SAMPLES.glob("*/*.zip"))
+SIGSTORE = [
+    *("--identity", "https://forge.example.org/sample/rerun.yml@refs/heads/main"),
+    *("--issuer", "https://ci.example.org", "--sigstore-config", "format-3/trusted_root.json"),
+]
+
+pytestmark = [pytest.mark.needs("micromamba", "uv", "apt-get"), pytest.mark.xdist_group("wine")]
+
+
+@pytest.fixture(scope="module")
+def users(tmp_path_factory, make_project):
+    """A user of Linux and one of Windows, each in a copy of the samples. Neither has an engine."""
+    top = tmp_path_factory.mktemp("hosts")
+    on_linux = make_project(shutil.copytree(SAMPLES, top / "linux"))
+    on_linux.environment["PIP_FIND_LINKS"] = "format-1/index format-2/index"
+    variables = {"SAMERUN_CACHE": top / "cache", "PIP_FIND_LINKS": "format-1/index format-2/index"}
+    return on_linux, WindowsProject(shutil.copytree(SAMPLES, top / "Zoë's"), windows(), variables)
+
+
+def trust(bundle):
+    if bundle.startswith("format-3"):
+        return ["--trust", "format-3/allowed_signers", *SIGSTORE]
+    return ["--trust", bundle.replace(".zip", ".pub")]
+
+
+def assert_alike(users, *arguments):
+    on_linux, on_windows = users
+    running = on_windows.start(*arguments)
+    expected = on_linux.samerun(*arguments, status=None)
+    found = ended(running, expected.status)
+    assert expected.out, expected.err
+    for stream in ("out", "err"):
+        spelled = getattr(found, stream).replace("\\\\", "/").replace("\\", "/")
+        assert spelled == getattr(expected, stream).replace("\\\\", "/").replace("\\", "/")
+    return found
+
+
+def files_in(folder):
+    files = (path for path in folder.rglob("*") if path.is_file())
+    return {path.relative_to(folder): path.read_bytes() for path in files}
+
+
+@pytest.mark.parametrize("bundle", BUNDLES)
+def test_every_sample_verifies_as_on_linux(users, bundle):
+    assert assert_alike(users, "verify", bundle, *trust(bundle), "--json").json["authentic"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "verify format-1/releases.zip --trust format-1 --in-toto",
+        "compare format-1/routes.zip format-1/rerun.zip --trust format-1",
+        "compare format-4/recorded.zip format-4/replayed.zip --trust format-4 --json",
+        "why format-5/facts.zip *",
+    ],
+)
+def test_a_report_reads_as_on_linux(users, command):
+    assert_alike(users, *command.split())
+
+
+@pytest.mark.parametrize("bundle", ["format-4/recorded.zip", "format-5/facts.zip"])
+def test_a_bundle_unpacks_to_the_same_files(users, bundle):
+    name = Path(bundle).stem
+    for user in users:
+        user.samerun("unpack", bundle, name)
+    on_linux, on_windows = (files_in(user.folder / name) for user in users)
+    assert on_windows == on_linux
+    assert Path("samerun.toml") in on_windows
+
+
+def test_a_new_key_is_never_overwritten(users):
+    _, user = users
+    user.samerun("keygen", "my key")
+    assert b"\r" not in (user.folder / "my key.pub").read_bytes()
+    assert "never overwrites a key" in user.samerun("keygen", "my key", status=2).err
+
+
+def test_a_program_in_the_current_folder_is_not_started(users):
+    _, user = users
+    shutil.copy(
+        user.machine.wine / "prefix/drive_c/windows/system32/hostname.exe", user.folder / "git.exe"
+    )
+    start = "import subprocess; subprocess.run(['git'])"
+    user.samerun(program=["-c", start])
+    assert (
+        "FileNotFoundError"
+        in user.samerun(program=["-c", f"import samerun.host; {start}"], status=1).err
+    )
+    find = "from samerun.host.process import find_program; print(find_program('git'))"
+    assert user.samerun(program=["-c", find]).out.split() == ["None"]
