@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from hosts.windows_git import windows_git
 from hosts.windows_project import WindowsProject, ended
 from hosts.wine import windows
 
@@ -15,7 +16,10 @@ SIGSTORE = [
     *("--issuer", "https://ci.example.org", "--sigstore-config", "format-3/trusted_root.json"),
 ]
 
-pytestmark = [pytest.mark.needs("micromamba", "uv", "apt-get"), pytest.mark.xdist_group("wine")]
+pytestmark = [
+    pytest.mark.needs("micromamba", "uv", "apt-get", "make"),
+    pytest.mark.xdist_group("wine"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +29,9 @@ def users(tmp_path_factory, make_project):
     on_linux = make_project(shutil.copytree(SAMPLES, top / "linux"))
     on_linux.environment["PIP_FIND_LINKS"] = "format-1/index format-2/index"
     variables = {"SAMERUN_CACHE": top / "cache", "PIP_FIND_LINKS": "format-1/index format-2/index"}
-    return on_linux, WindowsProject(shutil.copytree(SAMPLES, top / "Zoë's"), windows(), variables)
+    return on_linux, WindowsProject(
+        shutil.copytree(SAMPLES, top / "Zoë's"), windows(), variables, [windows_git()]
+    )
 
 
 def trust(bundle):
@@ -48,7 +54,9 @@ def assert_alike(users, *arguments):
 
 def files_in(folder):
     files = (path for path in folder.rglob("*") if path.is_file())
-    return {path.relative_to(folder): path.read_bytes() for path in files}
+    return {
+        path.relative_to(folder): path.read_bytes() for path in files if ".git" not in path.parts
+    }
 
 
 @pytest.mark.parametrize("bundle", BUNDLES)
@@ -69,7 +77,7 @@ def test_a_report_reads_as_on_linux(users, command):
     assert_alike(users, *command.split())
 
 
-@pytest.mark.parametrize("bundle", ["format-4/recorded.zip", "format-5/facts.zip"])
+@pytest.mark.parametrize("bundle", ["format-1/releases.zip", "format-2/rules.zip"])
 def test_a_bundle_unpacks_to_the_same_files(users, bundle):
     name = Path(bundle).stem
     for user in users:

@@ -60,10 +60,13 @@ def _build(work):
         "CFLAGS": f"-O0 -w -I{libraries}/include",
         "LDFLAGS": f"-s -static -L{libraries}/lib",
     }
-    make = ["make", "--silent", f"--jobs={os.cpu_count()}", "git.exe", *_LEFT_OUT.split()]
+    make = ["make", "--silent", f"--jobs={os.cpu_count()}", *_LEFT_OUT.split()]
     make += [f"{name}={value}" for name, value in settings.items()]
     variables = os.environ | {"PATH": f"{compiler}/usr/bin:{os.environ['PATH']}"}
-    subprocess.run(make, check=True, cwd=source, env=variables)
+    # Most of the time would go into reading Windows' headers for each file.
+    precompile = "header: ; $(CC) $(ALL_CFLAGS) -xc-header git-compat-util.h"
+    for goal in ([f"--eval={precompile}", "header"], ["git.exe"]):
+        subprocess.run([*make, *goal], check=True, cwd=source, env=variables)
 
     (root / "mingw64/bin").mkdir(parents=True)
     (root / "mingw64/share/git-core/templates").mkdir(parents=True)
