@@ -6,10 +6,12 @@ import os
 import re
 import shutil
 import socket
+import socketserver
 import ssl
 import subprocess
 import threading
 from contextlib import ExitStack, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler
 from select import select
 
 from support.processes import wait_until
@@ -96,6 +98,33 @@ class EngineProxy:
             with suppress(OSError):
                 each.shutdown(socket.SHUT_RDWR)
         self._sockets[0].close()
+
+
+@contextmanager
+def described_engine(path, status=200, **claims):
+    """Listen at `path` as an engine that only describes itself. The socket's file stays."""
+    usual = {"ApiVersion": "1.41", "Version": "28", "Os": "linux", "Arch": "amd64"}
+    description = json.dumps(usual | claims).encode()
+
+    class Describer(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def log_message(self, *_):
+            pass
+
+        def do_GET(self):
+            self.send_response_only(status)
+            self.send_header("Content-Length", str(len(description)))
+            self.end_headers()
+            self.wfile.write(description)
+
+    with socketserver.ThreadingUnixStreamServer(str(path), Describer) as server:
+        server.daemon_threads = True
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        try:
+            yield
+        finally:
+            server.shutdown()
 
 
 def mutual_tls(folder):

@@ -32,7 +32,7 @@ from samerun.store.tls import lenient_urllib3
 
 _API_SECONDS = 600
 _GREETING_SECONDS = 5
-_SLOW_GREETING_SECONDS = LOG_IN_SECONDS + 5  # also for Podman to start
+_SLOW_GREETING_SECONDS = LOG_IN_SECONDS + 5  # also for Podman or a virtual machine to start
 _IDLE_CONNECTIONS = 64
 _ANY_VERSION = "1.41"
 # Ends the command when its standard input closes, which it also does if samerun is killed.
@@ -64,7 +64,7 @@ def connect(
         said = stack.enter_context(open(cache.scratch / f"{name}.log", "w+b"))
         try:
             dial = _dialer(name, endpoint, said)
-            if address.startswith(("ssh://", SERVICE)):
+            if address.startswith(("ssh://", SERVICE)) or not runs_linux():
                 seconds = _SLOW_GREETING_SECONDS
             if address.startswith(SERVICE):
                 # A socket's path is limited to about 100 bytes, so the cache may be too deep.
@@ -83,9 +83,11 @@ def connect(
             said.seek(0)
             *_, cause = [_cause(error), *said.read().decode(errors="replace").strip().splitlines()]
             failure = _unavailable(name, f"be reached{where}", cause)
-            is_stopped = endpoint.is_socket_or_pipe and not runs_linux()
-            next_step = how_to_get_engine() if is_stopped else failure.next_step
-            raise Unreachable(failure.problem, next_step) from None
+            if runs_linux():
+                raise Unreachable(failure.problem, failure.next_step) from None
+            if endpoint.is_socket_or_pipe and any(map(_finds_no_listener, _chain(error))):
+                raise Unreachable(failure.problem, how_to_get_engine()) from None
+            raise failure from None  # there is no bubblewrap to go on with, so the cause matters
         yield api, version
 
 
@@ -143,9 +145,18 @@ def _cause(error: BaseException) -> str:
     """The innermost cause. The layers of HTTP libraries around it say nothing to a user."""
     if explanation := getattr(error, "explanation", None):
         return str(explanation)
-    while inner := error.__cause__ or error.__context__:
-        error = inner
+    *_, error = _chain(error)
     return str(getattr(error, "strerror", None) or error)
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _finds_no_listener(error: BaseException) -> bool:
+    return isinstance(error, FileNotFoundError | ConnectionRefusedError)
 
 
 def _unavailable(name: RuntimeName, doing: str, cause: str) -> RuntimeUnavailable:
