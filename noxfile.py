@@ -18,6 +18,26 @@ samerun.sessions.register()
 # With this set, an editable samerun would be compiled anew for every command.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
+ENGINE_TESTS = [
+    "tests/runtime/test_cache_limit.py::test_only_the_images_that_this_cache_loaded_leave_an_engine",
+    "tests/runtime/test_choose.py",
+    "tests/runtime/test_faults.py::test_a_container_that_waits_for_a_failing_build_is_removed",
+    "tests/runtime/test_faults.py::test_a_docker_engine_that_goes_away",
+    "tests/runtime/test_faults.py::test_ending_samerun_leaves_no_container_or_process",
+    "tests/runtime/test_isolation.py",
+    "tests/runtime/test_platform.py",
+    "tests/hosts/test_rootless_podman.py",
+    "tests/build/test_images.py",
+    "tests/run/test_cwd_and_git.py",
+    "tests/run/test_routed_runs.py::test_the_gateway_is_the_only_exit_and_keeps_the_key",
+    "tests/cli/test_daily_use.py",
+    "tests/release/test_release.py::test_a_release_verifies_and_any_changed_file_is_named",
+    "tests/release/test_release.py::test_a_stranger_with_no_network_and_no_cache_gets_the_same_bytes",
+    "tests/rerun/test_evaluations.py::test_a_stranger_replays_it_and_that_counts_for_no_threshold",
+    "tests/bisect/test_commits.py::test_the_commit_behind_a_merge_is_the_one_that_git_finds",
+    "tests/bisect/test_releases.py::test_it_searches_back_and_ends_in_a_plan_a_bundle_and_a_summary",
+]
+
 
 def install_for_development(session: nox.Session) -> None:
     """Install the tools, unless this virtualenv got them from the same pyproject.toml."""
@@ -58,6 +78,15 @@ def quick(session: nox.Session) -> None:
     """Run the quick tests, which need no container. Arguments after -- go to pytest."""
     install_for_development(session)
     session.run("pytest", "--quick", "--numprocesses=auto", "--dist=worksteal", *session.posargs)
+
+
+@nox.session(default=False, reuse_venv=True, venv_backend="virtualenv")
+@nox.parametrize("engine", ["docker", "podman"], ids=["docker", "podman"])
+def engines(session: nox.Session, engine: str) -> None:
+    """Test on Docker with the containerd store, and on rootless Podman. It needs root."""
+    install_for_development(session)
+    chosen = session.posargs or ["--all", *ENGINE_TESTS]
+    session.run("pytest", f"--engine={engine}", "--numprocesses=auto", "--dist=loadgroup", *chosen)
 
 
 @nox.session(default=False, reuse_venv=True, venv_backend="virtualenv")

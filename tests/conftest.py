@@ -17,6 +17,7 @@ from support.provider import Provider
 from support.wheels import make_greeters
 
 pytest_plugins = ["support.bundles", "support.channel", "support.two_platforms", "support.ssh"]
+pytest_plugins += ["hosts.engine_option"]
 
 CACHE = Path(os.environ.get("SAMERUN_TEST_CACHE") or user_cache_path("samerun-tests"))
 
@@ -60,10 +61,26 @@ def _require(tool):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {tool}")
 
 
-@pytest.fixture(params=["bubblewrap", pytest.param("docker", marks=pytest.mark.docker), "podman"])
+ENGINES = [pytest.param("docker", marks=pytest.mark.docker), "podman"]
+
+
+@pytest.fixture(params=["bubblewrap", *ENGINES])
 def runtime(request):
+    """The name of each runtime in turn."""
+    return _made_ready(request)
+
+
+@pytest.fixture(params=ENGINES)
+def engine(request):
+    """The name of each runtime but bubblewrap."""
+    return _made_ready(request)
+
+
+def _made_ready(request):
     if request.param == "podman":
-        request.getfixturevalue("podman")
+        _require("podman")
+        if not request.config.getoption("--engine"):
+            request.getfixturevalue("podman")
     return request.param
 
 
@@ -94,7 +111,7 @@ def make_project(shared_folder, pytestconfig):
             "SAMERUN_CACHE": str(CACHE),
             "SAMERUN_CACHE_LIMIT": "50GB",  # or the images of one test would evict another's
             "PYTHONDONTWRITEBYTECODE": "",  # or every command would compile samerun again
-            "SAMERUN_RUNTIME": "bubblewrap",
+            "SAMERUN_RUNTIME": pytestconfig.getoption("--engine") or "bubblewrap",
             "XDG_DATA_HOME": str(folder.parent / f"{folder.name}-data"),
             "PIP_FIND_LINKS": str(shared_folder / "wheels"),
         }

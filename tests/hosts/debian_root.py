@@ -58,6 +58,7 @@ def _unpack(work, packages):
         if not (root / folder).exists():
             (root / folder).symlink_to(f"usr/{folder}")
     shutil.rmtree(root / "usr/share/doc")
+    subprocess.run(["chmod", "--recursive", "ug-s", root], check=True)  # such as `su`
     return root
 
 

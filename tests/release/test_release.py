@@ -91,6 +91,7 @@ def test_a_stranger_with_no_network_and_no_cache_gets_the_same_bytes(
     for file in (author.folder / BUNDLE, tmp_path / "a.pub", tmp_path / "b", tmp_path / "b.pub"):
         shutil.copy(file, stranger.folder)
     stranger.environment["SAMERUN_CACHE"] = str(stranger.folder / "cache")
+    stranger.environment["SAMERUN_RUNTIME"] = "bubblewrap"  # no engine lets that user in
     second = stranger.samerun(
         *("rerun", "greetings.zip", "--trust", "a.pub", "--key", "b", "--json"),
         within=as_offline_stranger(stranger.folder),

@@ -1,5 +1,6 @@
 """The cache's size, through the real command line."""
 
+import json
 import shutil
 import subprocess
 import time
@@ -62,29 +63,29 @@ def test_a_small_change_costs_little_and_paid_results_outlive_the_rest(
     assert run(greeters)["reused"] and len(provider.log) == 1
 
 
-@pytest.mark.parametrize("name", [pytest.param("docker", marks=pytest.mark.docker), "podman"])
 @pytest.mark.long
-def test_only_the_images_that_this_cache_loaded_leave_an_engine(greeters, own_cache, name, request):
-    program = request.getfixturevalue("podman") if name == "podman" else name
+def test_only_the_images_that_this_cache_loaded_leave_an_engine(greeters, own_cache, engine):
     # An image of this test's own, so that no other test loses one.
     lock = greeters.folder / "samerun.lock/containers/greetings.lock.json"
     lock.write_text(lock.read_text().replace('"TZ"', f'"T{time.time_ns()}": "", "TZ"'))
-    greeters.samerun("run", "--runtime", name)
-    stamps = list(own_cache.glob(f"{name}/*.stamp"))
+    greeters.samerun("run", "--runtime", engine)
+    stamps = list(own_cache.glob(f"{engine}/*.stamp"))
+    ids_by_stamp = [json.loads(stamp.read_bytes())["ids"] for stamp in stamps]
 
     def present():
-        inspections = ([program, "image", "inspect", stamp.stem] for stamp in stamps)
-        return [not subprocess.run(each, capture_output=True).returncode for each in inspections]
+        listing = [engine, "images", "--all", "--quiet", "--no-trunc"]
+        listed = subprocess.check_output(listing, text=True).split()
+        return [any(image in listed for image in ids) for ids in ids_by_stamp]
 
-    listed = greeters.samerun("cache", "--json", "--runtime", name).json["parts"][-1]
+    listed = greeters.samerun("cache", "--json", "--runtime", engine).json["parts"][-1]
     assert listed["entries"] == 2 and listed["size"] > 100 * MIB and present() == [True, True]
 
     # Without its stamp, an image counts as someone else's, also after a run has used it.
     foreign = max(stamps, key=lambda stamp: stamp.stat().st_size)
     record = foreign.read_bytes()
     foreign.unlink()
-    greeters.samerun("run", "--fresh", "--runtime", name, env={"SAMERUN_CACHE_LIMIT": "1MiB"})
+    greeters.samerun("run", "--fresh", "--runtime", engine, env={"SAMERUN_CACHE_LIMIT": "1MiB"})
     assert present() == [stamp == foreign for stamp in stamps]
     foreign.write_bytes(record)
-    greeters.samerun("cache", "--prune", "--runtime", name)
+    greeters.samerun("cache", "--prune", "--runtime", engine)
     assert present() == [False, False]

@@ -147,26 +147,24 @@ def test_a_container_that_waits_for_a_failing_build_is_removed(project, runtime)
 def test_ending_samerun_leaves_no_container_or_process(story, runtime, ending):
     story.project.plan(PLAN.format(pause=600, marker=story.marker))
     default_signals = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
+
+    def listed():
+        if runtime == "bubblewrap":
+            return False
+        listing = [runtime, "ps", "--all", "--quiet", "--no-trunc"]
+        return any(name in mounts for name in subprocess.check_output(listing, text=True).split())
+
     with story.project.start("run", "--runtime", runtime, preexec_fn=default_signals) as process:
         (pid, *_) = wait_until(story.cell_runs)
-        container = Path(f"/proc/{pid}/cgroup").read_text()
+        mounts = Path(f"/proc/{pid}/mountinfo").read_text()  # they hold the container's id
+        was_listed = listed()
         process.send_signal(ending)
         said = process.communicate()[1]
+    assert was_listed or runtime == "bubblewrap"
     assert process.returncode == (-ending if ending == signal.SIGKILL else 130)
     assert "Traceback" not in said
     wait_until(lambda: not story.cell_runs(), 30)
-    if runtime != "bubblewrap":
-        listing = [runtime, "ps", "--all", "--quiet", "--no-trunc"]
-        assert {"docker": "docker", "podman": "libpod"}[runtime] in container
-        wait_until(
-            lambda: (
-                not any(
-                    each in container
-                    for each in subprocess.check_output(listing, text=True).split()
-                )
-            ),
-            30,
-        )
+    wait_until(lambda: not listed(), 30)
 
 
 @pytest.mark.parametrize("full", ["cache", "dist"])

@@ -100,8 +100,7 @@ def test_a_cell_is_cut_off_from_the_host_and_still_useful(greeters, runtime, tmp
     assert list(done.cells["probes/new/3.11"]["tests"].values()) == ["passed"] * 12
 
 
-@pytest.mark.docker
-def test_a_bundle_from_bubblewrap_reruns_the_same_on_docker_and_podman(greeters, podman):
+def test_a_bundle_from_bubblewrap_reruns_the_same_on_an_engine(greeters, engine):
     looking = "env; uname -n; id; umask; ls -A / /sys; cat /etc/{hosts,resolv.conf,passwd,group}"
     greeters.plan(
         GREETERS,
@@ -112,20 +111,20 @@ def test_a_bundle_from_bubblewrap_reruns_the_same_on_docker_and_podman(greeters,
         outputs = ["self"]
         """,
     )
-    (cell,) = greeters.samerun("release", "--json").cells.values()
+    (cell,) = greeters.samerun("release", "--json", "--runtime", "bubblewrap").cells.values()
     assert "localhost\nuid=1000(cell)" in greeters.result(cell, "out/self").read_text()
-    for runtime in ("docker", "podman"):
-        done = rerun(greeters, greeters, "--json", "--runtime", runtime, name="greetings")
-        (again,) = done.cells.values()
-        assert f'"runtime": "{runtime} ' in greeters.result(again, "run.json").read_text()
-        assert again["verdict_digest"] == cell["verdict_digest"]
+    done = rerun(greeters, greeters, "--json", "--runtime", engine, name="greetings")
+    (again,) = done.cells.values()
+    assert f'"runtime": "{engine} ' in greeters.result(again, "run.json").read_text()
+    assert again["verdict_digest"] == cell["verdict_digest"]
 
 
+@pytest.mark.parametrize("runtime", ["bubblewrap"])
 @pytest.mark.parametrize("kernel", ["usual", "without overlayfs"])
-def test_a_cell_cannot_read_the_caches_path(greeters, kernel, monkeypatch):
+def test_a_cell_cannot_read_the_caches_path(greeters, runtime, kernel, monkeypatch):
     cache = greeters.environment["SAMERUN_CACHE"]
     greeters.plan(GREETERS, '[checks.c]\ncommand = ["cat", "/proc/self/mountinfo", "/proc/1/maps"]')
-    for name, value in greeters.environment.items():
+    for name, value in (greeters.environment | {"SAMERUN_RUNTIME": runtime}).items():
         monkeypatch.setenv(name, value)
     if kernel != "usual":
         ask = Bubblewrap._complaint
