@@ -28,7 +28,7 @@ class Measured(Model):
 
 def reporting(command: list[str]) -> tuple[Table, dict[str, bytes]]:
     """The keys of a check that measures `command`, and the input that it needs."""
-    driver = Path(measure.__file__).read_bytes()
+    driver = Path(measure.__file__).read_text("utf-8").encode()
     return {"command": under_driver(command, "report")}, {DRIVER: driver}
 
 

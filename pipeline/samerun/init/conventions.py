@@ -242,7 +242,7 @@ def _files(folder: Path, pattern: re.Pattern[str]) -> list[str]:
     """The requirements files that are named for a purpose, such as requirements/test.txt."""
     found = []
     for below in _FILE_FOLDERS:
-        for path in sorted((folder / below).glob("*.txt")):
+        for path in sorted((folder / below).glob("*.txt"), key=str):  # Windows would ignore case
             file = below + path.name
             words = set(re.split(r"[-_./]", file.lower())) - _FILE_FILLERS
             if "req" in file.lower() and words and all(map(pattern.fullmatch, words)):

@@ -54,7 +54,8 @@ def read_candidate(given: str) -> Candidate:
         release = Requirement(given)
     except InvalidRequirement:
         release = None
-    if (os.sep in given or given.endswith(".whl")) and not (release and release.url):
+    is_path = "/" in given or os.sep in given or given.endswith(".whl")
+    if is_path and not (release and release.url):
         raise SamerunError(f"{given} does not exist.", _KINDS)
     if not (release and is_exact(release.specifier)) or release.extras or release.marker:
         raise SamerunError(f"{given} is not a folder, a file or one release.", _KINDS)

@@ -25,7 +25,12 @@ _INNERMOST = re.compile(r"(?<!\\)\{([^{}]*)(?<!\\)\}")
 _MARKED = re.compile(r"""((?:"[^"]*"|'[^']*'|\\;|[^;])*+);(.*)""")
 # Every cell has its own files, so the names of these need not tell environments apart.
 _SCRATCH_FILE = re.compile(r"/tmp/|cov|report|junit")
-_ON_LINUX = {"sys_platform": "linux", "platform_system": "Linux", "os_name": "posix"}
+_ON_LINUX = {
+    "sys_platform": "linux",
+    "platform_system": "Linux",
+    "platform_machine": "x86_64",  # so that every machine writes the same plan
+    "os_name": "posix",
+}
 # tox's substitutions, without their underscores, as they are in a cell.
 _IN_A_CELL = {
     **dict.fromkeys(["toxinidir", "toxroot", "packageroot", "setupdir"], "/src"),
