@@ -90,6 +90,14 @@ def engines(session: nox.Session, engine: str) -> None:
 
 
 @nox.session(default=False, reuse_venv=True, venv_backend="virtualenv")
+def windows(session: nox.Session) -> None:
+    """Test a Windows Python under wine, against an engine of its own. It needs root."""
+    install_for_development(session)
+    chosen = session.posargs or sorted(map(str, Path("tests/hosts").glob("test_windows*.py")))
+    session.run("pytest", "--all", "--numprocesses=auto", "--dist=loadgroup", *chosen)
+
+
+@nox.session(default=False, reuse_venv=True, venv_backend="virtualenv")
 def lint(session: nox.Session) -> None:
     """Run ruff on all code, and strict mypy and the import contracts on the source."""
     install_for_development(session)

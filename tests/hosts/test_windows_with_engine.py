@@ -5,52 +5,17 @@
 
 import shutil
 import tempfile
-from pathlib import Path
 
 import pytest
 
 from hosts.own_docker import own_docker
+from hosts.this_machine import CHECKOUT, SAMPLES
 from hosts.windows_git import windows_git
 from hosts.windows_project import WindowsProject, ended
 from hosts.wine import windows
 from support.agents import AGENT, write_agent
 from support.shelf import BAD, GOOD, SCRIPT, culprits
 from support.small_projects import bundle_of, commit, public_key, pyproject
-
-SAMPLES = Path(__file__).parents[2] / "attestations/samples"
-SCM = """
-    dynamic = ["version"]
-    requires-python = "==3.11.*"
-    [dependency-groups]
-    test = ["pytest==8.3.5"]
-    [tool.setuptools_scm]
-"""
-FILES = {
-    "pyproject.toml": pyproject(
-        "demo", ["setuptools>=80", "setuptools-scm>=8"], "setuptools.build_meta", SCM
-    ),
-    "README.md": "Zoë's demo ✓\n",
-    ".gitignore": "dist/\n.samerun/\n",
-    ".gitattributes": "*.bat eol=crlf\n",
-    "src/demo/__init__.py": "def double(number):\n    return 2 * number\n",
-    "tests/hello.sh": "#!/bin/sh\necho hello\n",
-    "tests/hello.bat": b"echo hello\r\n",
-    "tests/café.txt": "one\ntwo\n",
-    "tests/test_demo.py": """
-        import subprocess
-        from importlib.metadata import version
-        from pathlib import Path
-        import demo
-
-        def test_double():
-            assert (demo.double(2), version("demo")) == (4, "1.2")
-
-        def test_files():
-            assert subprocess.check_output("tests/hello.sh") == b"hello\\n"
-            assert Path("tests/café.txt").read_bytes() == b"one\\ntwo\\n"
-            assert Path("tests/hello.bat").read_bytes() == b"echo hello\\r\\n"
-    """,
-}
 
 pytestmark = [
     pytest.mark.long,
@@ -77,20 +42,6 @@ def make_user(tmp_path_factory, shared_folder, make_project):
 @pytest.fixture
 def user(make_user, tmp_path):
     return make_user(tmp_path / "Zoë's work")
-
-
-@pytest.fixture(scope="module")
-def upstream(make_project, tmp_path_factory):
-    """A repository that was set up and released on Linux. The tag `bare` has no plan yet."""
-    project = make_project(tmp_path_factory.mktemp("upstream") / "demo")
-    project.write("tests/hello.sh", "").chmod(0o755)
-    commit(project, FILES, tag="bare")
-    project.git("tag", "v1.1")
-    project.samerun("init")
-    project.samerun("lock")
-    commit(project, tag="v1.2")
-    project.samerun("release")
-    return project
 
 
 @pytest.fixture
@@ -197,3 +148,9 @@ def test_a_stored_sample_reruns_to_the_same_verdicts(user, name):
     arguments = [bundle, "--trust", bundle.with_suffix(".pub"), *clones.get(name, []), "--json"]
     cells = user.samerun("rerun", *arguments).json["comparison"]["cells"]
     assert {cell["result"] for cell in cells} == {"same"}
+
+
+def test_the_workflows_script_passes_in_a_checkout_of_windows(user):
+    user.git("clone", "--quiet", CHECKOUT, ".")
+    own = {"PYTHONPATH": user.folder / "pipeline"}
+    user.samerun("--engine", program=["tests/hosts/this_machine.py"], env=own)

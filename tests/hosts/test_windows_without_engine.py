@@ -5,16 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from hosts.this_machine import BUNDLES, SAMPLES, trust
 from hosts.windows_git import windows_git
 from hosts.windows_project import WindowsProject, ended
 from hosts.wine import windows
-
-SAMPLES = Path(__file__).parents[2] / "attestations/samples"
-BUNDLES = sorted(path.relative_to(SAMPLES).as_posix() for path in SAMPLES.glob("*/*.zip"))
-SIGSTORE = [
-    *("--identity", "https://forge.example.org/sample/rerun.yml@refs/heads/main"),
-    *("--issuer", "https://ci.example.org", "--sigstore-config", "format-3/trusted_root.json"),
-]
 
 pytestmark = [
     pytest.mark.needs("micromamba", "uv", "apt-get", "make"),
@@ -32,12 +26,6 @@ def users(tmp_path_factory, make_project):
     return on_linux, WindowsProject(
         shutil.copytree(SAMPLES, top / "Zoë's"), windows(), variables, [windows_git()]
     )
-
-
-def trust(bundle):
-    if bundle.startswith("format-3"):
-        return ["--trust", "format-3/allowed_signers", *SIGSTORE]
-    return ["--trust", bundle.replace(".zip", ".pub")]
 
 
 def assert_alike(users, *arguments):
