@@ -258,7 +258,7 @@ class _Bisector:
         assert result.proof
         points, failing = result.proof.points, result.proof.failures
         versions = {name: prober.versions(point) or {} for name, point in points.items()}
-        again = shlex.join(["samerun", "release", "--plan", str(project.plan_file)])
+        again = shlex.join(["samerun", "release", "--plan", project.plan_file.as_posix()])
         try:
             write_locks(project, prober.lock(files, versions))
             results = release_project(self.stages, files, self.signing, output, as_declared=True)

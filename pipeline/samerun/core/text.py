@@ -79,7 +79,7 @@ def command_line(words: str, plan_file: PurePath) -> str:
     """Build a command to suggest to the user, such as `samerun lock --plan other.toml`."""
     if str(plan_file) == "samerun.toml":
         return f"samerun {words}"
-    return f"samerun {words} --plan {shlex.quote(str(plan_file))}"
+    return f"samerun {words} --plan {shlex.quote(plan_file.as_posix())}"
 
 
 def numbered(name: str) -> Iterator[str]:

@@ -13,8 +13,6 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from platformdirs import user_data_path
-
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.digests import sha256_of
 from samerun.core.formats.document import canonical
@@ -22,6 +20,7 @@ from samerun.core.formats.routes import check_address
 from samerun.core.plan.model import Plan, Route
 from samerun.core.text import short_list, without_secrets
 from samerun.errors import SamerunError
+from samerun.host.user_folders import data_folder
 from samerun.store.atomic import write_text
 
 
@@ -120,7 +119,7 @@ class Consent:
                 f"The project takes {name} from {folder}, which is outside its repository. "
                 "Its files would enter cells and bundles.",
                 "To allow that, run it in a terminal and answer yes, or pass "
-                + shlex.join(["--allow-path", str(folder)]),
+                + shlex.join(["--allow-path", folder.as_posix()]),
             )
         write_text(mark, f"{plan_file.resolve()!r}\n{folder!r}\n")
 
@@ -264,7 +263,7 @@ def _approval_mark(
 ) -> Path:
     """Return the file whose existence means that `subject` is approved for this plan."""
     name = sha256_of(canonical([str(plan_file.resolve()), *subject]))
-    return user_data_path("samerun") / folder / name
+    return data_folder() / folder / name
 
 
 def _without_login(url: str) -> str:

@@ -10,7 +10,6 @@ from pathlib import Path
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ed25519
-from platformdirs import user_data_path
 
 from samerun.core.attest.signatures import Private, PublicKey, SigningKey, supported
 from samerun.core.attest.sshsig import SshKey
@@ -21,6 +20,7 @@ from samerun.errors import SamerunError
 from samerun.host.files import create_private
 from samerun.host.locks import locked
 from samerun.host.terminal import is_terminal
+from samerun.host.user_folders import data_folder
 from samerun.signers.key_text import PRIVATE_MARK, read_key_text
 from samerun.store.atomic import writing_to
 
@@ -101,7 +101,7 @@ def load_public_half(path: Path) -> PublicKey:
 
 def personal_key_path() -> Path:
     """Return the path of the personal key, which signs when the user gives no `--key`."""
-    return user_data_path("samerun") / "personal.key"
+    return data_folder() / "personal.key"
 
 
 def _personal_key() -> SigningKey:

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from platformdirs import user_cache_path
 from pydantic import ByteSize, TypeAdapter, ValidationError
 
 from samerun.core.formats.digests import Sha256, sha256_of
 from samerun.errors import SamerunError
 from samerun.host.files import remove, replace, when_free
 from samerun.host.locks import locked
+from samerun.host.user_folders import default_cache_folder
 from samerun.store.atomic import read_if_exists, write_text, writing_to
 from samerun.store.stamps import Stamp, mark_used
 from samerun.store.tree import File
@@ -35,7 +35,7 @@ def cache_folder() -> Path:
     It is $SAMERUN_CACHE if that is set, or else the user's cache folder for samerun, usually
     ~/.cache/samerun on Linux. This function does not create the folder.
     """
-    return Path(os.environ.get("SAMERUN_CACHE") or user_cache_path("samerun")).absolute()
+    return Path(os.environ.get("SAMERUN_CACHE") or default_cache_folder()).absolute()
 
 
 def cache_limit() -> int:

@@ -68,12 +68,13 @@ def release(
     report_results(results, as_json, plan)
     if not results.bundle:
         raise SamerunError("No bundle was written, since a cell is in error.", "Its log says why.")
-    trust = ["--trust", str(results.public_key or "KEY.pub")]
+    # Forward slashes need no quotes, on which Windows' shells disagree.
+    trust = ["--trust", results.public_key.as_posix() if results.public_key else "KEY.pub"]
     if results.signer and isinstance(who := results.signer.credential, api.SigstoreIdentity):
         trust = ["--identity", who.identity, "--issuer", who.issuer]
         if sigstore_config:
-            trust += ["--sigstore-config", str(sigstore_config)]
-    check = shlex.join(["samerun", "verify", str(results.bundle), *trust])
+            trust += ["--sigstore-config", sigstore_config.as_posix()]
+    check = shlex.join(["samerun", "verify", results.bundle.as_posix(), *trust])
     console = err if as_json else out
     console.print(plain(f"Wrote {results.bundle}. To check it: {check}"))
     if results.dist:

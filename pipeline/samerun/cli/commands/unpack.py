@@ -37,4 +37,4 @@ def unpack(
     routed = [check for check in api.read_plan(plan).checks.values() if check.routes]
     can_replay = routed and all(check.record for check in routed)
     run = "samerun run --replay" if can_replay else "samerun run"
-    out.print(plain(f"Wrote {folder}. Next: cd {shlex.quote(str(folder))} && {run}"))
+    out.print(plain(f"Wrote {folder}. Next: cd {shlex.quote(folder.as_posix())} && {run}"))
