@@ -34,7 +34,7 @@ from samerun.core.judge.evidence import ErrorKind
 from samerun.core.judge.expectations import FAILURES
 from samerun.core.plan.values import python_version
 from samerun.errors import Exit, SamerunError
-from samerun.host.paths import path_of_url, relative_path
+from samerun.host.paths import path_of_file_url, relative_path
 from samerun.models.consent import Consent
 from samerun.project.derived_plans import Table, plan_bytes
 from samerun.project.files import ProjectFiles
@@ -109,7 +109,7 @@ def bisect(
             result = bisector.dependencies(own, selection, str(good))
         else:
             if git and git.startswith("file:///"):
-                scope = replace(scope, git=path_of_url(git))
+                scope = replace(scope, git=path_of_file_url(git))
             result = bisector.script(os.fspath(script or ""), scope, _python(python), needs)
     save_summary(summary, result.paragraphs(), own)
     return result

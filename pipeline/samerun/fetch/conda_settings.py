@@ -21,7 +21,8 @@ from samerun.fetch.settings import (
     refuse_bare_password,
     seconds,
 )
-from samerun.host.packages import CONDA_SETTINGS, root_folder, starts_with_drive
+from samerun.host.packages import CONDA_SETTINGS, root_folder
+from samerun.host.paths import starts_with_drive
 from samerun.host.process import find_program
 
 if TYPE_CHECKING:

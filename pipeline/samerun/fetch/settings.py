@@ -9,7 +9,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 
 from samerun.core.text import origins_only, without_secrets
 from samerun.errors import SamerunError
-from samerun.host.packages import path_of_file_url, starts_with_drive
+from samerun.host.paths import path_of_file_url, starts_with_drive
 
 YES = ("1", "true", "yes", "on", "y", "t")
 

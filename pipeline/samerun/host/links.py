@@ -1,4 +1,4 @@
-"""Read and make symbolic links, whose targets have forward slashes in a tree on every host.
+"""Recognise and read links, whose targets have forward slashes in a tree on every host.
 
 A junction of Windows counts as a link. `lstat` calls it a folder, but it may lead anywhere.
 """
@@ -6,6 +6,7 @@ A junction of Windows counts as a link. `lstat` calls it a folder, but it may le
 import os
 import stat
 import sys
+import tempfile
 from pathlib import Path
 
 _JUNCTION = 0xA0000003  # IO_REPARSE_TAG_MOUNT_POINT, which `stat` has only on Windows
@@ -36,6 +37,16 @@ def read_link(path: str | Path) -> str:
     return os.readlink(path).replace(os.sep, "/")
 
 
-def make_link(path: Path, target: str, leads_to_folder: bool = False) -> None:
-    """Windows has two kinds of link, and follows neither if its target has forward slashes."""
-    os.symlink(target.replace("/", os.sep), path, target_is_directory=leads_to_folder)
+def holds_links(folder: Path) -> bool:
+    """Whether links can be made in `folder`, and lead where they would on Linux.
+
+    Windows lets few users make any, and would take a target such as `C:x` for another place.
+    """
+    if sys.platform == "win32":
+        return False
+    with tempfile.TemporaryDirectory(dir=folder, prefix=".samerun-") as probe:
+        try:
+            os.symlink("target", f"{probe}/link")
+        except OSError:
+            return False
+    return True

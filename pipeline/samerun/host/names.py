@@ -10,20 +10,19 @@ import re
 import sys
 import tempfile
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from samerun.core.text import printable
 from samerun.errors import SamerunError
-from samerun.host.links import is_link, make_link
+from samerun.host.files import remove
 
 _DEVICE = re.compile(r"(CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(COM|LPT)[1-9¹²³]) *(\..*)?", re.I | re.S)
 _FORBIDDEN = re.compile(r'[<>:"|?*\\\x00-\x1f]')
-_LONGEST_NAME = 255
 _SURELY_SHORT_BYTES = 143  # eCryptfs holds no more
 _MOST_LISTED = 10
-_NO_LINKS = "it is a link, which cannot be made there"
+_SHORT_NAME = re.compile(r"[^.]{1,6}~\d+(\.[^.]{1,3})?")  # as Windows gives every long name
 
 
 def folded(path: str) -> str:
@@ -34,11 +33,32 @@ def folded(path: str) -> str:
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", path).upper().casefold())
 
 
+def as_any_disk_reads(path: str) -> str:
+    """macOS ignores invisible characters, and Windows last dots and what follows a colon."""
+    visible = "".join(letter for letter in path if unicodedata.category(letter) != "Cf")
+    return "/".join(name.partition(":")[0].rstrip(". ") for name in visible.casefold().split("/"))
+
+
+def is_possible(path: str) -> bool:
+    """Whether this host can have a file at a tree's `path`, on some disk."""
+    return sys.platform != "win32" or not any(map(_fault_on_windows, path.split("/")))
+
+
+def has_short_name(folder: Path, path: str) -> bool:
+    """Whether a name in `path` is the disk's short form of another one, as `GIT~1` is of `.git`."""
+    for name in path.split("/"):
+        may_be_short = _SHORT_NAME.fullmatch(name) and os.path.lexists(folder / name)
+        if may_be_short and folded(name) not in map(folded, os.listdir(folder)):
+            return True
+        folder /= name
+    return False
+
+
 def require_fitting_names(
-    folder: Path, paths: Iterable[str], next_step: str, links: Collection[str] = (), spare: int = 0
+    folder: Path, paths: Iterable[str], next_step: str, spare: int = 0
 ) -> None:
     """Raise `SamerunError` if there are `unfit_names`."""
-    unfit = unfit_names(folder, paths, links, spare)
+    unfit = unfit_names(folder, paths, spare)
     if not unfit:
         return
     lines = [f"The disk of {folder} cannot hold these files, so nothing was written there:"]
@@ -46,18 +66,22 @@ def require_fitting_names(
         lines.append(printable(f"  {path}: {unfit[path]}"))
     if len(unfit) > _MOST_LISTED:
         lines.append(f"  and {len(unfit) - _MOST_LISTED:,} more")
-    if sys.platform == "win32" and _NO_LINKS in unfit.values():
-        next_step = f"Windows makes links once its Developer Mode is on. {next_step}"
     raise SamerunError("\n".join(lines), next_step)
 
 
-def unfit_names(
-    folder: Path, paths: Iterable[str], links: Collection[str] = (), spare: int = 0
-) -> dict[str, str]:
+def require_fitting_path(path: Path, next_step: str) -> None:
+    """Raise `SamerunError` if no file or folder can be made at a path that the user has given."""
+    whole = Path(os.path.normpath(path.absolute()))
+    start = next(filter(os.path.isdir, whole.parents), None)
+    if start and not os.path.lexists(path):
+        require_fitting_names(start, [whole.relative_to(start).as_posix()], next_step)
+
+
+def unfit_names(folder: Path, paths: Iterable[str], spare: int = 0) -> dict[str, str]:
     """Those of `paths` that cannot be written below `folder`, each with the reason.
 
-    `folder` need not exist. `links` are the paths that are to be links. Of two that would be one
-    file, the later is unfit. `spare` is by how much a temporary name makes a path longer.
+    `folder` need not exist. Of two paths that would be one file, the later is unfit. `spare` is by
+    how much a temporary name makes a path longer.
     """
     whole = Path(os.path.abspath(folder))
     disk = _Disk(next((above for above in (whole, *whole.parents) if os.path.isdir(above)), whole))
@@ -65,10 +89,7 @@ def unfit_names(
     unfit = {}
     spellings: dict[str, list[str]] = {}  # of the files and folders that fit, by `folded` path
     for path in paths:
-        reason = _too_long(start, path) or next(_faults(path, disk, spellings), None)
-        if not reason and path in links and not disk.holds_links():
-            reason = _NO_LINKS
-        if reason:
+        if reason := _too_long(start, path) or next(_faults(path, disk, spellings), None):
             unfit[path] = reason
     return unfit
 
@@ -82,33 +103,23 @@ class _Disk:
 
     def holds_names(self, *names: str) -> bool:
         """Whether one folder can have files of all these names."""
+        if names not in self._answers:
+            self._answers[names] = self._try(names)
+        return self._answers[names]
 
-        def attempt(probe: Path) -> bool:
+    def _try(self, names: tuple[str, ...]) -> bool:
+        try:
+            probe = Path(tempfile.mkdtemp(prefix=".samerun-", dir=self._folder))
+        except OSError:
+            return True
+        try:
             for name in names:
                 (probe / name).touch(exist_ok=False)
             return set(map(folded, os.listdir(probe))) >= set(map(folded, names))
-
-        return self._tried(names, attempt)
-
-    def holds_links(self) -> bool:
-        def attempt(probe: Path) -> bool:
-            make_link(probe / "link", "target")
-            return is_link(probe / "link")
-
-        return self._tried((), attempt)
-
-    def _tried(self, question: tuple[str, ...], attempt: Callable[[Path], bool]) -> bool:
-        if question not in self._answers:
-            self._answers[question] = True
-            with (
-                suppress(OSError, ValueError),
-                tempfile.TemporaryDirectory(
-                    prefix=".samerun-", dir=self._folder, ignore_cleanup_errors=True
-                ) as probe,
-            ):
-                self._answers[question] = False  # unless the attempt ends without an error
-                self._answers[question] = attempt(Path(probe))
-        return self._answers[question]
+        except (OSError, ValueError):
+            return False
+        finally:
+            remove(probe)
 
 
 def _faults(path: str, disk: _Disk, spellings: dict[str, list[str]]) -> Iterator[str]:
@@ -129,19 +140,22 @@ def _faults(path: str, disk: _Disk, spellings: dict[str, list[str]]) -> Iterator
 
 
 def _fault_of_name(name: str, disk: _Disk) -> str | None:
+    fault = _fault_on_windows(name)
+    if fault and (sys.platform == "win32" or not disk.holds_names(name)):
+        return fault
+    if _length(name) > _SURELY_SHORT_BYTES and not disk.holds_names(name):
+        return "a name in it is too long"
+    return None
+
+
+def _fault_on_windows(name: str) -> str | None:
     if found := _FORBIDDEN.search(name):
-        fault = f"a name there cannot have the character {found[0]}"
-    elif name.endswith((".", " ")):
-        fault = "a name there cannot end in a dot or a space"
-    elif _DEVICE.fullmatch(name):
-        fault = f"{name} is the name of a device there"
-    elif sys.platform == "win32":
-        return "a name in it is too long" if _length(name) > _LONGEST_NAME else None
-    elif _length(name) > _SURELY_SHORT_BYTES:
-        fault = "a name in it is too long"
-    else:
-        return None
-    return fault if sys.platform == "win32" or not disk.holds_names(name) else None
+        return f"a name there cannot have the character {found[0]}"
+    if name.endswith((".", " ")):
+        return "a name there cannot end in a dot or a space"
+    if _DEVICE.fullmatch(name):
+        return f"{name} is the name of a device there"
+    return None
 
 
 def _too_long(start: int, path: str) -> str | None:

@@ -1,10 +1,8 @@
 """Where pip, conda and cargo differ between hosts, in their settings and in their files."""
 
 import os
-import re
 import ssl
 import sys
-from urllib.parse import unquote, urlsplit
 
 _IS_WINDOWS = sys.platform == "win32"
 
@@ -26,21 +24,3 @@ def bundle_of_system() -> str | None:
 def root_folder() -> str:
     """A working folder that no project can be, or lie above. On Windows, one may be a drive."""
     return os.environ.get("SYSTEMDRIVE", "C:") + "\\" if _IS_WINDOWS else "/"
-
-
-def starts_with_drive(location: str) -> bool:
-    """Whether `location` is a path that starts with a drive letter or a network share."""
-    return _IS_WINDOWS and bool(re.match(r"[A-Za-z]:[/\\]|\\\\", location))
-
-
-def path_of_file_url(url: str) -> str | None:
-    """The path that a `file:` URL names. Only Windows has one for a file on another host."""
-    parts = urlsplit(url.replace("\\", "/") if _IS_WINDOWS else url)
-    path = unquote(parts.path)
-    if parts.netloc in ("", "localhost"):
-        return path[1:] if starts_with_drive(path[1:]) else path
-    if starts_with_drive(f"{parts.netloc}/"):  # conda also takes file://C:/channel
-        return f"{parts.netloc}{path or '/'}"
-    if _IS_WINDOWS and not re.search("[@:]", parts.netloc):
-        return f"//{parts.netloc}{path}"
-    return None

@@ -1,7 +1,7 @@
-"""The executable bit, which some disks do not have.
+"""A file's permissions, which some disks do not have.
 
-Windows has none, and Python guesses it there from a name's suffix. On exFAT, and on a drive of
-Windows as WSL mounts it, every file looks executable.
+Windows has no executable bit, and Python guesses it there from a name's suffix. On exFAT, and on a
+drive of Windows as WSL mounts it, every file looks executable.
 """
 
 import errno
@@ -9,7 +9,8 @@ import os
 import stat
 import sys
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _NO_PERMISSIONS = (errno.EPERM, errno.ENOSYS, errno.ENOTSUP)
@@ -35,6 +36,20 @@ def has_executable_bits(folder: Path, is_suspect: bool) -> bool:
         with suppress(OSError), tempfile.TemporaryFile(dir=folder, prefix=".samerun-") as probe:
             _by_device[device] = not looks_executable(os.fstat(probe.fileno()))
     return _by_device.get(device, True)
+
+
+@contextmanager
+def replaceable(file: Path) -> Iterator[None]:
+    """Let a read-only file be replaced or removed, as on Linux. What is then there is read-only."""
+    if sys.platform != "win32" or not file.is_file() or os.access(file, os.W_OK):
+        yield
+        return
+    file.chmod(stat.S_IWRITE)
+    try:
+        yield
+    finally:
+        with suppress(FileNotFoundError):
+            file.chmod(stat.S_IREAD)
 
 
 def set_permissions(descriptor: int, mode: int) -> None:

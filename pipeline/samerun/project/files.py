@@ -13,7 +13,7 @@ from samerun.core.formats.checkout import Checkout, Revision
 from samerun.core.patterns import matches_path, select_paths
 from samerun.core.plan.locks import Locks
 from samerun.errors import SamerunError
-from samerun.host.paths import relative_path
+from samerun.host.paths import inside, relative_path
 from samerun.models.consent import Consent
 from samerun.project.in_use import InUse, find_in_use
 from samerun.project.local_projects import LocalProjects
@@ -121,7 +121,8 @@ class ProjectFiles:
         patches = [snapshot.patch for snapshot in project.plan.snapshots.values() if snapshot.patch]
         with Spool(self.scratch) as spool:
             copy: Tree = {project.plan_file.name: spool.add(project.plan_bytes)}
-            copy |= {path: spool.add(read_as_on_linux(project.folder / path)) for path in patches}
+            for path in patches:
+                copy[path] = spool.add(read_as_on_linux(inside(project.folder, path, "A patch")))
         try:
             return hidden_from_git(project.folder, copy)
         except SamerunError:
@@ -319,7 +320,7 @@ def read_patches(project: Project) -> dict[str, bytes]:
     if not patches:
         return {}
     for name, path in patches.items():
-        file = followed(folder / path)
+        file = followed(inside(folder, path, f"The patch of the snapshot {name!r}"))
         if not (file.is_file() and file.resolve().is_relative_to(folder.resolve())):
             raise SamerunError(
                 f"The snapshot {name!r} names the patch {path}, which is not a file in "

@@ -1,6 +1,5 @@
 """The part of a project's settings that locked images use. Only a change there makes them stale."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,6 +13,7 @@ from samerun.core.formats.document import canonical
 from samerun.core.formats.locks import ImageSpec, Referred
 from samerun.core.plan.locks import Locks
 from samerun.core.plan.requirements import standard_spelling
+from samerun.host.paths import starts_with_drive
 from samerun.image.target import Target
 from samerun.project.asked import Asked
 from samerun.project.local_projects import LocalProject
@@ -137,7 +137,7 @@ def _places(
 
 def _address(references: References, place: Place) -> str:
     """A place's address, in a form that is the same in every checkout."""
-    if place.kind != "git" and os.path.splitdrive(place.address)[0]:
+    if place.kind != "git" and starts_with_drive(place.address):
         return references.shown(Path(place.address))
     if place.kind != "git" and place.address.startswith(("file:", "/")):
         return references.shown(Path(url2pathname(place.address.removeprefix("file://"))))

@@ -11,7 +11,7 @@ from pathlib import Path
 from samerun.core.patterns import matches_path
 from samerun.core.plan.model import Check
 from samerun.host.links import is_real_folder
-from samerun.host.paths import relative_path
+from samerun.host.paths import relative_path, stays_inside
 from samerun.project.files import ProjectFiles
 from samerun.project.inputs import RunInputs
 from samerun.sources.folder import visible_files
@@ -57,8 +57,9 @@ class LeftOut:
             patterns = [word for other in self._plan.checks.values() for word in other.inputs]
             lacking -= set(visible_files(self._top, patterns))
         for pattern in settings.inputs if self._files.inputs is None else ():
-            is_link = behind_link(self._top, pattern)
-            for below in () if is_link else self._search(self._top / pattern):
+            if not stays_inside(pattern) or behind_link(self._top, pattern):
+                continue
+            for below in self._search(self._top / pattern):
                 path = posixpath.normpath(f"{pattern}/{below}")
                 if path not in inputs and path not in source:
                     lacking.add(path)

@@ -16,6 +16,7 @@ from packaging.utils import canonicalize_name
 
 from samerun.errors import SamerunError
 from samerun.host.names import unfit_names
+from samerun.host.paths import is_on_other_share
 from samerun.project import poetry
 from samerun.project.settings_files import (
     Table,
@@ -249,6 +250,9 @@ def copy_settings(tree: Tree, scratch: Path) -> Path:
 def folders_matching(folder: Path, patterns: Sequence[str]) -> Iterator[Path]:
     """The folders that these globs, which start at `folder`, match."""
     for pattern in patterns:
-        for path in sorted(glob.glob(str(PurePath(pattern)), root_dir=folder, recursive=True)):
+        if is_on_other_share(pattern, folder):
+            continue
+        matching = glob.glob(str(PurePath(pattern)), root_dir=folder, recursive=True)
+        for path in sorted(PurePath(path).as_posix() for path in matching):
             if (folder / path).is_dir():
                 yield folder / path

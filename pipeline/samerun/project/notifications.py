@@ -11,6 +11,7 @@ another folder is therefore reported, and a growing log beside the files is not.
 import errno
 import os
 import stat
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,6 +19,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from inotify_simple import INotify, flags
+
+assert sys.platform == "linux"
 
 _SELF = flags.ATTRIB | flags.MOVE_SELF | flags.DELETE_SELF | flags.DONT_FOLLOW
 _REMOVED = flags.DELETE | flags.MOVED_FROM

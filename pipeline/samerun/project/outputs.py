@@ -8,8 +8,8 @@ from pathlib import Path
 
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.digests import sha256_of
+from samerun.host.logs import open_logs
 from samerun.host.paths import relative_path
-from samerun.project.logs import open_logs
 from samerun.project.plan import LOCK_HOMES, RESULTS_FOLDER, Project
 from samerun.store.atomic import read_if_exists, write_text
 from samerun.store.cache import cache_folder

@@ -13,6 +13,7 @@ from packaging.utils import canonicalize_name
 
 from samerun.core.formats.digests import digest_of
 from samerun.core.formats.document import canonical
+from samerun.host.paths import is_on_other_share, real_path, stays_inside
 
 # How PDM and Hatch spell the project's own folder at the start of a URL.
 _PROJECT_ROOT = re.compile(r"file:/*\$\{PROJECT_ROOT\}|\{root((?::parent)*)(?::uri|:real)?\}")
@@ -82,14 +83,16 @@ def folder_place(path: str, folder: Path, file: Path) -> Place:
     if not path.isprintable():
         raise ValueError("its path holds a control character")
     address = os.path.normpath(folder.resolve() / path)
-    is_archive = _ARCHIVE.search(address) and not os.path.isdir(address)
+    is_archive = _ARCHIVE.search(address) and (
+        is_on_other_share(address, folder) or not os.path.isdir(address)
+    )
     return Place("archive" if is_archive else "folder", address, file)
 
 
 def index_place(address: str, file: Path) -> Place:
     """The place of an index, or of a folder of wheels beside `file`."""
     if "://" not in address:
-        address = Path(os.path.realpath(file.parent / address)).as_uri()
+        address = real_path(file.parent / address, file.parent).as_uri()
     return Place("index", address, file)
 
 
@@ -98,7 +101,7 @@ def git_place(url: str, file: Path, rev: str, commit: str = "", subdirectory: st
     if not (url + rev + commit + subdirectory).isprintable():
         raise ValueError("it holds a control character")
     below = posixpath.normpath(subdirectory or ".")
-    if below.startswith("/") or below.split("/")[0] == "..":
+    if below.startswith("/") or below.split("/")[0] == ".." or not stays_inside(below):
         raise ValueError("its subdirectory is not inside the repository")
     rev = "" if rev == "HEAD" else rev
     return Place("git", url, file, rev, commit, "" if below == "." else below)

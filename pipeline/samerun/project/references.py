@@ -1,6 +1,5 @@
 """Follow a plan's references into the project: its groups, files, members and their sources."""
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from email.message import Message
@@ -13,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from samerun.core.text import nearest, short_list
 from samerun.errors import SamerunError
-from samerun.host.paths import relative_path
+from samerun.host.paths import inside, real_path, relative_path
 from samerun.image.target import Target
 from samerun.models.consent import Consent
 from samerun.project.asked import Asked, LineReader
@@ -56,7 +55,8 @@ class References:
         self._consent = consent
         self._asked: dict[str | None, Asked] = {}
         self.pins = pins.get(self._resolving.pins or "")
-        self.own = top and projects.at(top / (self._settings.project or ""))
+        origin = f"The `project` of the snapshot {snapshot!r}"
+        self.own = top and projects.at(inside(top, self._settings.project or "", origin))
 
     @property
     def extras(self) -> list[str]:
@@ -136,7 +136,7 @@ class References:
                 f"outside a commit. See {self.shown(place.file)}.",
                 "Add its folder to tool.uv.workspace.members, or correct the name.",
             )
-        folder = Path(os.path.realpath(place.address))
+        folder = real_path(place.address, self._project.folder)
         if self._is_copy(place.file) and not self._is_copy(folder):
             raise SamerunError(
                 f"{self.shown(place.file)} of the snapshot {self.snapshot!r} takes {name} from a "
@@ -159,8 +159,8 @@ class References:
 
     def _require_readable(self, path: Path, name: str = "requirements") -> None:
         """Raise if a file or folder lies outside the repository, unless the user approves."""
-        real = Path(os.path.realpath(path))
-        if any(real.is_relative_to(inside) for inside in self._own_folders):
+        real = real_path(path, self._project.folder)
+        if any(real.is_relative_to(own) for own in self._own_folders):
             return
         if self._project.is_unpacked:  # a bundle may not choose a path of this machine
             raise SamerunError(
@@ -189,6 +189,8 @@ class References:
         if start is None:
             return asked
         for pattern in self._settings.members or ():
+            if self._settings.git or self._project.is_unpacked:  # then a bundle may have chosen it
+                inside(start, pattern, f"One of the `members` in {plan_file}")
             folders = list(_project_folders(start, pattern))
             if not folders:
                 raise SamerunError(
@@ -247,7 +249,7 @@ class References:
 
     def _name_of(self, folder: Path) -> str:
         """The name of the project in a folder, or "" if it is the one under test."""
-        real = Path(os.path.realpath(folder))
+        real = real_path(folder, self._project.folder)
         if self.own and real == self.own.folder:
             return ""
         self._require_readable(real, folder.name)

@@ -6,8 +6,6 @@ user's own. The locks keep their packages.
 
 import os
 import secrets
-import shutil
-import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -24,15 +22,16 @@ from samerun.core.text import numbered
 from samerun.core.trust.verify import Verified
 from samerun.errors import Refused, SamerunError
 from samerun.fetch.archives import Archives
-from samerun.host.links import make_link
-from samerun.host.names import require_fitting_names
+from samerun.host.files import remove, replace
+from samerun.host.links import holds_links, is_link
+from samerun.host.names import as_any_disk_reads, require_fitting_names, require_fitting_path
 from samerun.host.permissions import set_permissions
 from samerun.project.derived_plans import Table, as_a_folder, plan_bytes, standalone_document
 from samerun.project.inputs import RunInputs
 from samerun.project.locks import lock_files
 from samerun.project.plan import LOCK_FOLDER, RESULTS_FOLDER, UNPACKED_MARK
 from samerun.sources.git import git, local_repository
-from samerun.sources.shape import check_tree, resolve_links
+from samerun.sources.shape import check_tree
 from samerun.sources.snapshots import patched
 from samerun.sources.work_trees import WorkTree
 from samerun.store.atomic import writing_to
@@ -40,9 +39,10 @@ from samerun.store.tree import Link, Spool, Tree, files_of, folders_of, placed_i
 
 _UNSAFE = "It cannot be unpacked safely. `samerun rerun` writes none of its files."
 _OTHER_DISK = (
-    "Choose a folder on a disk of Linux, or one with a shorter path. `samerun rerun` needs no "
-    "such folder."
+    "Use a folder on a disk that can, such as one of Linux or WSL. A plain `samerun rerun` writes "
+    "none of these files."
 )
+_NO_MONITOR = ("-c", "core.fsmonitor=false")
 _RESERVED = {".git", "git~1", RESULTS_FOLDER}
 _MARK_TEXT = """\
 samerun unpacked this folder from a bundle, whose code may be a stranger's.
@@ -51,9 +51,8 @@ While this file is here, samerun runs that code on the strongest runtime.
 
 
 def check_unpack_destination(folder: Path) -> None:
-    if os.path.lexists(folder) and (
-        folder.is_symlink() or not folder.is_dir() or os.listdir(folder)
-    ):
+    require_fitting_path(folder, "Name another folder.")
+    if os.path.lexists(folder) and (is_link(folder) or not folder.is_dir() or os.listdir(folder)):
         raise SamerunError(f"{folder} exists, and is not an empty folder.", "Name a new folder.")
 
 
@@ -159,53 +158,64 @@ def write_project(tree: Tree, folder: Path) -> None:
     """Write the folder as a whole, as a Git repository of its own with no commit.
 
     Inside another repository, that one's .gitignore would otherwise hide files from the cells.
+    Where the disk has no links or executable bits, the repository keeps them, as in a clone.
     """
     partial = folder.absolute().with_name(f".samerun-{secrets.token_hex(4)}")
     links = {path: node.target for path, node in tree.items() if isinstance(node, Link)}
     spare = max(len(partial.name) - len(folder.absolute().name), 0)
-    require_fitting_names(folder, tree, _OTHER_DISK, links, spare)
+    require_fitting_names(folder, tree, _OTHER_DISK, spare)
     partial.mkdir(parents=True)
     try:
         with writing_to(folder):
-            _write_files(partial, tree, links)
+            has_links = not links or holds_links(partial)
+            _write_files(partial, tree, links, has_links)
         # This file system has the last word: it may ignore letter case, for example.
         for path in links:
             if not Path(os.path.realpath(partial / path)).is_relative_to(partial.resolve()):
                 raise Refused(f"The bundle's link {path} leads out of its folder.", _UNSAFE)
-        _add_to_new_repository(partial, tree)
+        _add_to_new_repository(partial, tree, {} if has_links else links)
         if folder.is_dir():  # it may be the working directory of the user's shell
             for child in partial.iterdir():
-                child.rename(folder / child.name)
+                replace(child, folder / child.name)
         else:
-            partial.rename(folder)
+            replace(partial, folder)
     finally:
-        shutil.rmtree(partial, ignore_errors=True)
+        remove(partial)
 
 
-def _write_files(root: Path, tree: Tree, links: Mapping[str, str]) -> None:
+def _write_files(root: Path, tree: Tree, links: Mapping[str, str], has_links: bool) -> None:
     """Links come last and nothing is overwritten, so no link is followed."""
-    folders = folders_of(tree)
-    for folder in sorted(folders):
+    for folder in sorted(folders_of(tree)):
         (root / folder).mkdir()
     for path, file in files_of(tree).items():
         with open(root / path, "xb") as stream:
             stream.writelines(file.chunks())
             set_permissions(stream.fileno(), file.mode)
     for path, target in links.items():
-        make_link(root / path, target, resolve_links(path, links) in ("", *folders))
+        if has_links:
+            os.symlink(target, root / path)
+        else:
+            with open(root / path, "xb") as stream:
+                stream.write(target.encode())
 
 
-def _add_to_new_repository(root: Path, tree: Tree) -> None:
+def _add_to_new_repository(root: Path, tree: Tree, links_in_files: Mapping[str, str]) -> None:
     git(root, "init", "--quiet", "--template=")
     # The files have the bundle's line ends, which the user's own settings must not undo.
     git(root, "config", "core.autocrlf", "false")
     git(root, "config", "core.eol", "lf")
-    git(root, "-c", "core.fsmonitor=false", "add", "--intent-to-add", "--force", ".")
+    git(root, *_NO_MONITOR, "add", "--intent-to-add", "--force", ".")
     executables = [path for path, file in files_of(tree).items() if file.executable]
     if executables and not WorkTree(root).has_modes:
         listed = os.fsencode("".join(f"{path}\0" for path in executables))
-        chmod = ("update-index", "--chmod=+x", "-z", "--stdin")
-        git(root, "-c", "core.fsmonitor=false", *chmod, stdin=listed)
+        git(root, *_NO_MONITOR, "update-index", "--chmod=+x", "-z", "--stdin", stdin=listed)
+    if links_in_files:
+        git(root, "config", "core.symlinks", "false")
+        rows = []
+        for path, target in links_in_files.items():
+            blob = git(root, "hash-object", "-w", "--stdin", stdin=target.encode()).strip()
+            rows.append(b"120000 %b\t%b\0" % (blob, os.fsencode(path)))
+        git(root, *_NO_MONITOR, "update-index", "-z", "--index-info", stdin=b"".join(rows))
 
 
 def _folders(
@@ -295,21 +305,15 @@ def _check(bundle: Verified, tree: Tree) -> None:
         raise Refused(f"{bundle.label}: {error}.", _UNSAFE) from None
     except SamerunError as error:
         raise Refused(error.problem, _UNSAFE) from None
-    names = {_as_file_systems_read(path) for path in tree.keys() | folders_of(tree)}
+    names = {as_any_disk_reads(path) for path in tree.keys() | folders_of(tree)}
     # Git also takes any folder with these for a repository, and would obey its `config`.
     for folder in (name[:-4] for name in names if f"/{name}".endswith("/head")):
         if f"{folder}commondir" in names or {f"{folder}objects", f"{folder}refs"} <= names:
             raise Refused(f"{bundle.label}: {folder or 'it'} looks like a Git repository.", _UNSAFE)
     for path, node in tree.items():
         target = node.target if isinstance(node, Link) else ""
-        parts = set(_as_file_systems_read(f"{path}/{target}").split("/"))
+        parts = set(as_any_disk_reads(f"{path}/{target}").split("/"))
         if max(map(len, path.encode().split(b"/"))) > 255 or len(target.encode()) > 1024:
             raise Refused(f"{bundle.label}: {path[:60]}: a name or link is too long.", _UNSAFE)
         if reserved := parts & (_RESERVED | {".gitmodules"} if target else _RESERVED):
             raise Refused(f"{bundle.label}: {path} has to do with {min(reserved)}.", _UNSAFE)
-
-
-def _as_file_systems_read(path: str) -> str:
-    """macOS ignores invisible characters, and Windows last dots and what follows a colon."""
-    visible = "".join(letter for letter in path if unicodedata.category(letter) != "Cf")
-    return "/".join(name.partition(":")[0].rstrip(". ") for name in visible.casefold().split("/"))

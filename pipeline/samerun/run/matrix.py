@@ -51,8 +51,7 @@ class MatrixRun:
 
     def run(self, cells: Sequence[Cell]) -> Results:
         """Reuse or execute each cell, and return the results in the order of `cells`."""
-        for cell in cells:
-            self.folder.check(cell)
+        self.folder.check(cells)
         if self.selection.needs_last_failed:
             self._last_failed = {cell: self._failed_before(cell) for cell in cells}
         if self.selection.only_failed:

@@ -1,7 +1,6 @@
 """Write each cell's last result beside the plan, for people to read. samerun never reads it."""
 
-import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -9,13 +8,14 @@ from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
 from samerun.core.text import printable
 from samerun.errors import SamerunError
+from samerun.host.files import remove
 from samerun.host.links import is_link
 from samerun.host.locks import locked
 from samerun.host.names import require_fitting_names, unfit_names
 from samerun.run.results import CellResult
 from samerun.store.atomic import writing_to
 
-LEFT_OUT = "outputs-left-out.txt"
+_LEFT_OUT = "outputs-left-out.txt"
 
 
 class ResultsFolder:
@@ -28,16 +28,16 @@ class ResultsFolder:
         """The path of the cell's subfolder."""
         return self._folder / bundle_paths.cell_folder(cell)
 
-    def check(self, cell: Cell) -> None:
-        """Raise `SamerunError` if writing the cell's result would follow a symbolic link.
+    def check(self, cells: Sequence[Cell]) -> None:
+        """Raise `SamerunError` unless the cells' results can safely be written."""
+        folders = [f"{self._folder.name}/{bundle_paths.cell_folder(cell)}" for cell in cells]
+        step = "Rename the plan, the check or the snapshot, or work in a folder on another disk."
+        require_fitting_names(self._folder.parent, folders, step, spare=len(f"/{_LEFT_OUT}"))
+        for cell in cells:
+            self._refuse_links(self.of(cell))
 
-        A cloned repository could contain this folder, with links that point at the user's other
-        files. It also raises if the disk cannot hold a folder of the cell's name.
-        """
-        record = f"{self._folder.name}/{bundle_paths.cell_folder(cell)}/{LEFT_OUT}"
-        step = "Give the plan, the check or the snapshot another name, or move the project."
-        require_fitting_names(self._folder.parent, [record], step)
-        folder = self.of(cell)
+    def _refuse_links(self, folder: Path) -> None:
+        """A cloned repository could contain this folder, with links to the user's other files."""
         ours = (path for path in folder.parents if path.is_relative_to(self._folder.parent))
         for path in (folder, *ours, self._folder / ".gitignore", self._folder / "lock"):
             if is_link(path):
@@ -68,7 +68,7 @@ class ResultsFolder:
             # The cache and the bundle hold every output, whatever this disk makes of its name.
             if unfit := unfit_names(folder, outputs):
                 lines = [f"{printable(path)}: {why}\n" for path, why in unfit.items()]
-                (folder / LEFT_OUT).write_bytes("".join(lines).encode())
+                (folder / _LEFT_OUT).write_bytes("".join(lines).encode())
             outputs = {path: file for path, file in outputs.items() if path not in unfit}
             for path, file in {bundle_paths.LOG: result.log, **outputs}.items():
                 (folder / path).parent.mkdir(parents=True, exist_ok=True)
@@ -84,6 +84,6 @@ class ResultsFolder:
         self._folder.mkdir(parents=True, exist_ok=True)
         with writing_to(folder), locked(self._folder / "lock"):
             (self._folder / ".gitignore").write_bytes(b"*\n")
-            shutil.rmtree(folder, ignore_errors=True)
+            remove(folder)
             folder.mkdir(parents=True, exist_ok=True)
             yield folder

@@ -17,9 +17,9 @@ from samerun.core.judge.expectations import COMMAND_TEST
 from samerun.core.judge.logs import CRASH, suspects
 from samerun.core.text import printable
 from samerun.errors import SamerunError
-from samerun.host.names import unfit_names
+from samerun.host.names import as_any_disk_reads, has_short_name, is_possible, unfit_names
 from samerun.host.paths import relative_path
-from samerun.host.permissions import set_permissions
+from samerun.host.permissions import replaceable, set_permissions
 from samerun.project.files import ProjectFiles
 from samerun.project.inputs import RunInputs
 from samerun.project.outputs import own_file_test
@@ -140,7 +140,7 @@ class WriteBack:
             refused |= dict.fromkeys(removals, "it may have been moved to a path that Git ignores")
         for name, place in removals.items():
             if name not in refused:
-                with _noting_refusal(name, refused):
+                with _noting_refusal(name, refused), replaceable(place):
                     place.unlink(missing_ok=True)
                     removed.append(name)
         return ProjectEdits(written=written, removed=removed, refused=refused)
@@ -159,7 +159,7 @@ class WriteBack:
                 owners = [origin for origin in origins if path in origin.tree]
             else:
                 owners = [_home_of(path, homes)]
-            if owners and ".git" not in path.casefold().split("/"):
+            if owners and ".git" not in as_any_disk_reads(path).split("/"):
                 found.append(_Change(owners[0], path, edit, result.edited_files.get(path)))
 
         changes = {}
@@ -167,11 +167,13 @@ class WriteBack:
             own = [change for change in found if change.origin is origin]
             new = frozenset(change.path for change in own if not change.edit.before)
             if (origin.root, new) not in self._ignored:
-                inside = [path for path in new if _is_path(printable(path))]
+                inside = [path for path in new if _is_path(printable(path)) and is_possible(path)]
                 self._ignored[origin.root, new] = ignored_files(origin.root, inside)
             ignored = self._ignored[origin.root, new]
             for change in own:
-                if change.path not in ignored:
+                if not is_possible(change.path):
+                    changes[change.path] = change
+                elif change.path not in ignored:
                     changes[relative_path(origin.root / change.path, self._top)] = change
         return changes
 
@@ -243,7 +245,7 @@ def _unfit_name(changes: _Changes) -> str | None:
     by_root: dict[Path, dict[str, None]] = {}  # the paths, with those that are there already first
     for change in changes.values():
         paths = by_root.setdefault(change.origin.root, dict.fromkeys(change.origin.tree))
-        if change.file and _is_path(change.path):
+        if _is_path(change.path):
             paths[change.path] = None
     unfit = {root: unfit_names(root, paths) for root, paths in by_root.items()}
     for name, change in sorted(changes.items()):
@@ -261,6 +263,8 @@ def _obstacle(change: _Change, folder: Folder) -> str | None:
         return "only regular files are written"
     if behind_link(root, posixpath.dirname(path)):
         return "its folder is a link"
+    if has_short_name(root, path):
+        return "this disk takes its name for the short form of another"
     place = Path(folder.place(path))
     try:
         is_regular = stat.S_ISREG(os.lstat(place).st_mode)
@@ -290,7 +294,7 @@ def _replace(change: _Change, file: File, folder: Folder) -> str | None:
     chunks = file.chunks()
     if folder.converts_line_ends:
         chunks = iter([as_on_disk(target, file.read())])
-    with replacing(target) as stream:
+    with replaceable(target), replacing(target) as stream:
         stream.writelines(chunks)
         mode = stat.S_IMODE(os.stat(target if target.exists() else stream.fileno()).st_mode)
         if file.executable != was_executable:

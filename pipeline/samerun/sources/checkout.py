@@ -1,6 +1,5 @@
 """Ask Git for the few facts about a checkout from which a build can work out its version."""
 
-import os
 import re
 import time
 from collections import Counter
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from samerun.core.formats.checkout import Head, Tag
+from samerun.host.paths import decode_names
 from samerun.sources.git import GitFailed, git
 from samerun.sources.work_trees import WorkTree, tracked_folder, work_tree
 
@@ -42,7 +42,7 @@ def uncommitted_files(top: Path) -> dict[str, str]:
         listed = git(top, *modes, "diff", "--name-status", "-z", "--no-renames", "HEAD", "--")
     except GitFailed:
         return {}  # nothing is committed yet
-    words = os.fsdecode(listed).split("\0")[:-1]
+    words = decode_names(listed).split("\0")[:-1]
     return dict(zip(words[1::2], words[::2], strict=True))
 
 

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from samerun.core.formats.digests import git_object_id
+from samerun.host.paths import decode_names
 from samerun.sources.git import GitFailed, git
 from samerun.sources.links import follow_link
 from samerun.sources.shape import leaving_links, resolve_links
@@ -20,7 +21,7 @@ from samerun.sources.single_files import read_as_on_linux
 from samerun.sources.work_trees import WorkTree, tracked_folder, work_tree
 from samerun.store.tree import File, Link, Tree
 
-_PATHS_AT_ONCE = 200
+_PATHS_AT_ONCE = 100  # a command line on Windows holds 32,767 characters
 _PLAIN_FILTERS = {"unspecified", "unset", "lfs"}  # with these, the repository has the very content
 
 
@@ -39,7 +40,7 @@ def committed_files(folder: Path, commit: str) -> dict[str, Committed]:
     top, start = work_tree(folder) or (folder, "")
     start = tracked_folder(top, start)
     listed = git(top, "ls-tree", "-r", "-z", commit, "--", *([f"./{start}"] if start else []))
-    for row in os.fsdecode(listed).split("\0")[:-1]:
+    for row in decode_names(listed).split("\0")[:-1]:
         facts, _, path = row.partition("\t")
         path = path.removeprefix(start)
         mode, kind, blob = facts.split()
@@ -59,7 +60,7 @@ def committed_through_links(folder: Path, commit: str) -> dict[str, Committed]:
     every, links = committed_files(top, commit), {}
     for path, file in every.items():
         if file.mode == "120000":
-            links[path] = os.fsdecode(git(file.folder, "cat-file", "blob", file.blob))
+            links[path] = decode_names(git(file.folder, "cat-file", "blob", file.blob))
     files = {path[len(start) :]: file for path, file in every.items() if path.startswith(start)}
     own_links = {path: links[start + path] for path in files if start + path in links}
     for link in leaving_links(own_links):
@@ -78,7 +79,7 @@ def is_unedited(copy: Tree, committed: Mapping[str, Committed]) -> bool:
         due = committed[path]
         if isinstance(node, Link):
             target = git(due.folder, "cat-file", "blob", due.blob) if due.mode == "120000" else b""
-            if os.fsdecode(target) != node.target:
+            if decode_names(target) != node.target:
                 return False
         elif due.mode != ("100755" if node.executable else "100644"):
             return False
@@ -126,9 +127,9 @@ def hidden_from_git(root: Path, copy: Tree) -> dict[str, str]:
 def _unwatched(top: Path, paths: Collection[str]) -> Iterator[tuple[Committed, str]]:
     """The index's entries for those `paths` that `git status` does not compare as they are."""
     asked = b"".join(os.fsencode(path) + b"\0" for path in paths)
-    words = os.fsdecode(git(top, "check-attr", "-z", "--stdin", "filter", stdin=asked)).split("\0")
+    words = decode_names(git(top, "check-attr", "-z", "--stdin", "filter", stdin=asked)).split("\0")
     filters = dict(zip(words[:-1:3], words[2::3], strict=True))
-    for row in os.fsdecode(git(top, "ls-files", "-z", "-v", "--stage")).split("\0")[:-1]:
+    for row in decode_names(git(top, "ls-files", "-z", "-v", "--stage")).split("\0")[:-1]:
         facts, _, path = row.partition("\t")
         if path not in filters:
             continue
@@ -159,7 +160,7 @@ def _are_converted(folder: Path, files: list[tuple[Committed, File]]) -> bool:
                 return False
         paths = [due.path for due, _ in files]
         # Another filter, such as one that strips notebooks, hides what the copy really holds.
-        listed = os.fsdecode(git(folder, "check-attr", "-z", "filter", "--", *paths))
+        listed = decode_names(git(folder, "check-attr", "-z", "filter", "--", *paths))
         if not _PLAIN_FILTERS.issuperset(listed.split("\0")[2::3]):
             return False
         blobs = git(folder, "hash-object", "--", *paths).decode().split()

@@ -21,6 +21,7 @@ from samerun.errors import SamerunError
 from samerun.host.git_defaults import composes_names
 from samerun.host.links import is_link, is_link_status, is_real_folder, read_link
 from samerun.host.names import folded
+from samerun.host.paths import decode_names, inside
 from samerun.host.permissions import has_executable_bits, looks_executable
 from samerun.sources.edits import hidden_from_git
 from samerun.sources.git import git, repository_top
@@ -65,7 +66,7 @@ def ignored_files(root: Path, paths: Iterable[str]) -> set[str]:
         listed = os.fsencode("".join(f"./{path}\0" for path in asked))
         command = ("check-ignore", "--no-index", "-z", "--stdin")
         with suppress(SamerunError):  # a plan that reads no local file works without Git
-            found = os.fsdecode(git(root, *command, stdin=listed, allowed=1))
+            found = decode_names(git(root, *command, stdin=listed, allowed=1))
             return {path.removeprefix("./") for path in found.split("\0")[:-1]}
 
     @cache
@@ -226,11 +227,11 @@ class Folder:
 
     def _require_own_entries(self, paths: Iterable[str], origin: str) -> None:
         for path in paths:
-            if (listed := self._known_to_git.get(path)) and listed.twin:
+            if (listed := self._known_to_git.get(path)) and listed.fault:
                 raise SamerunError(
-                    f"{origin}: Git tracks both {path} and {listed.twin}, but the disk of "
-                    f"{self.root} ignores letter case or Unicode form, and holds only one of them.",
-                    "Rename one with `git mv`, exclude both, or clone to a disk that holds both.",
+                    f"{origin}: Git tracks {path}, which the disk of {self.root} cannot hold: "
+                    f"{listed.fault}.",
+                    "Rename it in the repository, exclude it, or clone to a disk of Linux or WSL.",
                 )
 
     def _read(self, path: str, status: os.stat_result, spool: Spool, origin: str) -> File | Link:
@@ -276,10 +277,8 @@ class Folder:
         found = [path for path in matching if not self._skip(self._real(path))]
         if found := self._without_logs(found):
             return found
-        path = self.root / pattern
-        if exists_as_spelled(self.root, pattern) and os.path.realpath(path.parent) == str(
-            path.parent
-        ):
+        path = inside(self.root, pattern, f"{origin}: a pattern")
+        if exists_as_spelled(self.root, pattern) and path.parent.resolve() == path.parent:
             raise SamerunError(
                 f"{origin}: {pattern} holds only what Git ignores or samerun writes.",
                 "If such a file belongs in a cell, stop ignoring it, or list it in a snapshot's "

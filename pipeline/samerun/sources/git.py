@@ -11,7 +11,7 @@ from pathlib import Path
 from samerun.core.patterns import matches_path
 from samerun.core.text import origins_only, short_list, without_secrets
 from samerun.errors import SamerunError
-from samerun.host.paths import path_of_url
+from samerun.host.paths import decode_names, path_of_file_url
 from samerun.sources.shape import check_size, check_tree, lfs_pointers
 from samerun.store.tree import Link, Spool, Tree, read_exactly
 
@@ -101,7 +101,7 @@ def _anonymous_environment() -> dict[str, str]:
             environment[key] = value
     return environment | {
         "HOME": os.devnull,  # which has no .gitconfig and no .netrc
-        "GIT_CONFIG_GLOBAL": os.devnull,  # Git for Windows finds another home by itself
+        "GIT_CONFIG_GLOBAL": "/dev/null",  # Git knows this name on every host
         "GIT_CONFIG_NOSYSTEM": "1",
         "GIT_ALLOW_PROTOCOL": "https",
         "GIT_TERMINAL_PROMPT": "0",
@@ -138,14 +138,14 @@ def _borrow_if_incomplete(source: str, repository: Path) -> bool:
     `git clone` fails on some of those. The new repository reads the objects where they are, and
     knows no address from which Git could fetch the missing ones.
     """
-    path = path_of_url(source) if source.startswith("file:///") else source
+    path = (source.startswith("file://") and path_of_file_url(source)) or source
     folders = [folder for folder in (f"{path}/.git", path, f"{path}.git") if os.path.exists(folder)]
     if not (os.path.isabs(path) and folders):
         return False
 
     def ask(*arguments: str) -> str:
         answer = git(repository, f"--git-dir={folders[0]}", *arguments, offline=True)
-        return os.fsdecode(answer).removesuffix("\n")
+        return decode_names(answer).removesuffix("\n")
 
     try:
         objects = Path(ask("rev-parse", "--git-path", "objects"))

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from samerun.host.links import is_link, is_link_status, read_link
-from samerun.host.names import folded
+from samerun.host.names import folded, is_possible
+from samerun.host.paths import decode_names
 from samerun.sources.git import git
 from samerun.sources.work_trees import WorkTree, work_tree
 from samerun.store.tree import folders_of
 
-_LITTER = re.compile(r"(^|/)(__pycache__/|\.#)")  # bytecode, and Emacs's lock links
+# Bytecode, Emacs's lock links, and what the file managers of macOS and Windows leave in a folder.
+_LITTER = re.compile(r"(^|/)(__pycache__/|\.#|(\.DS_Store|Thumbs\.db|desktop\.ini)$)")
 
 
 class Listed(NamedTuple):
@@ -25,7 +27,7 @@ class Listed(NamedTuple):
     name: str  # in that checkout
     place: str  # its whole path on disk
     link: str | None = None  # its target, if it is a link
-    twin: str | None = None  # another tracked name, for which the disk has the same entry
+    fault: str | None = None  # why this disk cannot hold it, though Git tracks it
 
 
 def behind_link(root: Path, folder: str) -> bool:
@@ -46,9 +48,12 @@ def list_files(root: Path) -> dict[str, Listed]:
     files: dict[str, Listed] = {}
     for path, (is_tracked, on_disk) in known.items():
         place, name = f"{root}/{on_disk}", start + path
-        if twin := twins.get(path):
+        if path in twins or not is_possible(path):
+            fault = "Windows allows no such name"
+            if path in twins:
+                fault = f"{twins[path]} differs only in letter case or Unicode form"
             if is_tracked:
-                files[path] = Listed(True, checkout, name, place, twin=twin)
+                files[path] = Listed(True, checkout, name, place, fault=fault)
             continue
         if not (status := _status(place)) and (checkout.ignores_case or checkout.composes_names):
             on_disk = _respelled(path, checkout, start, entries)
@@ -71,7 +76,7 @@ def list_files(root: Path) -> dict[str, Listed]:
 def _ask_git(root: Path, checkout: WorkTree, start: str) -> dict[str, tuple[bool, str]]:
     """For each file that is not ignored, whether Git tracks it, and its likely path on disk."""
     listing = git(root, "ls-files", "-z", "-t", "--cached", "--others", "--exclude-standard")
-    rows = os.fsdecode(listing).split("\0")[:-1]
+    rows = decode_names(listing).split("\0")[:-1]
     tracked = [row[2:] for row in rows if row[0] != "?"]
     untracked = [row[2:].rstrip("/") for row in rows if row[0] == "?"]
     if start and (checkout.ignores_case or checkout.composes_names):
@@ -135,12 +140,17 @@ def _pairs(
 
 def _is_alias(root: Path, path: str, entries: Callable[[str], Collection[str]]) -> bool:
     """Whether the disk answers to `path` with an entry that it spells otherwise."""
-    return os.path.lexists(root / path) and not _is_spelled_so(path, entries)
+    return is_possible(path) and os.path.lexists(root / path) and not _is_spelled_so(path, entries)
 
 
 def _is_spelled_so(path: str, entries: Callable[[str], Collection[str]]) -> bool:
-    steps = (name.rpartition("/") for name in (path, *folders_of([path])))
-    return all(last in entries(folder) for folder, _, last in steps)
+    """It goes from the top, so that only folders that are there are listed."""
+    reached = ""
+    for name in path.split("/"):
+        if name not in entries(reached):
+            return False
+        reached = f"{reached}/{name}" if reached else name
+    return True
 
 
 def _respelled(

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from samerun.core.formats.digests import git_object_id
 from samerun.core.formats.sealing import nfc
 from samerun.host.git_defaults import native_line_end_is_crlf
+from samerun.host.paths import decode_names
 from samerun.host.permissions import has_executable_bits, looks_executable
 from samerun.sources.git import git, repository_top
 from samerun.sources.line_ends import ATTRIBUTES, Attributes, looks_binary, with_crlf, with_lf
@@ -42,7 +43,7 @@ class WorkTree:
     def __init__(self, top: Path) -> None:
         self.top = top
         listed = git(top, "config", "-z", "--show-origin", "--get-regexp", _SETTINGS, allowed=1)
-        words = os.fsdecode(listed).split("\0")[:-1]
+        words = decode_names(listed).split("\0")[:-1]
         self._origins = set(words[::2])
         self._settings = {}
         for setting in words[1::2]:
@@ -75,7 +76,7 @@ class WorkTree:
     @cached_property
     def index(self) -> dict[str, Staged]:
         entries: dict[str, Staged] = {}
-        for row in os.fsdecode(git(self.top, "ls-files", "-z", "--stage")).split("\0")[:-1]:
+        for row in decode_names(git(self.top, "ls-files", "-z", "--stage")).split("\0")[:-1]:
             facts, _, name = row.partition("\t")
             mode, blob, stage = facts.split()
             if name not in entries or stage == "2":  # in a conflict, Git goes by our side
@@ -90,7 +91,7 @@ class WorkTree:
         files = [origin[5:] for origin in self._origins if origin.startswith("file:")]
         if self.converts_line_ends or not (self.has_modes and self.has_links):
             asked = ("--git-path", "index", "--git-path", "info", "--git-path", "info/attributes")
-            files += os.fsdecode(git(self.top, "rev-parse", *asked)).splitlines()
+            files += decode_names(git(self.top, "rev-parse", *asked)).splitlines()
             files += [name for name in self.index if f"/{name}".endswith("/.gitattributes")]
         return [str(self.top / file) for file in files if os.path.exists(self.top / file)]
 
@@ -217,7 +218,7 @@ class WorkTree:
     def _attributes(self, names: Collection[str]) -> dict[str, Attributes]:
         asked = os.fsencode("".join(f"{name}\0" for name in names))
         listed = git(self.top, "check-attr", "-z", "--stdin", *ATTRIBUTES, stdin=asked)
-        values, count = os.fsdecode(listed).split("\0")[2::3], len(ATTRIBUTES)
+        values, count = decode_names(listed).split("\0")[2::3], len(ATTRIBUTES)
         attributes = {}
         for number, name in enumerate(names):
             own = values[number * count : (number + 1) * count]

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from samerun.core.formats import sealing
 from samerun.errors import SamerunError
-from samerun.host.names import require_fitting_names
+from samerun.host.names import require_fitting_path
 from samerun.reporting.markdown import is_untouched_summary, summary
 from samerun.store.atomic import read_at_most, write_text, writing_to
 
@@ -106,10 +106,7 @@ def _is_github_page(path: Path) -> bool:
 
 def _check(output: Path, kind: str, is_of_kind: Callable[[Path], bool], way_out: str) -> None:
     """Allow a new file, an empty one, or one of the same kind."""
-    if not os.path.lexists(output):
-        whole = Path(os.path.normpath(output.absolute()))
-        start = next(above for above in whole.parents if os.path.isdir(above) or not above.name)
-        require_fitting_names(start, [whole.relative_to(start).as_posix()], f"{way_out}.")
+    require_fitting_path(output, f"{way_out}.")
     if output.is_file():
         if output.stat().st_size and not is_of_kind(output):
             raise SamerunError(

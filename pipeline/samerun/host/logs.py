@@ -1,19 +1,51 @@
 """Find the files that samerun's own output goes to, as after `> run.log` or `| tee run.log`.
 
-Linux shows each process's open files in /proc. Without it, none are found.
+Only Linux shows the open files of other processes, so only there is a pipeline followed.
 """
 
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 _PROCESSES = Path("/proc")
+_LONGEST_PATH_ON_MACOS = 1024
 
 
 def open_logs() -> set[Path]:
     """The files that standard output and error lead to, directly or through a pipeline."""
+    if sys.platform == "linux":
+        return _logs_in_proc()
+    logs = set()
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if stat.S_ISREG(os.fstat(descriptor).st_mode):
+                logs.add(_path_of(descriptor))
+    return logs
+
+
+def _path_of(descriptor: int) -> Path:
+    """The path of an open file, on Windows or macOS."""
+    if sys.platform == "win32":
+        import msvcrt  # noqa: PLC0415 (only there)
+
+        import pywintypes  # noqa: PLC0415
+        import win32file  # noqa: PLC0415
+
+        with suppress(pywintypes.error):
+            name = win32file.GetFinalPathNameByHandle(msvcrt.get_osfhandle(descriptor), 0)
+            return Path(name.replace("\\\\?\\UNC\\", "\\\\").removeprefix("\\\\?\\"))
+    if sys.platform == "darwin":
+        import fcntl  # noqa: PLC0415 (not on Windows)
+
+        name = fcntl.fcntl(descriptor, fcntl.F_GETPATH, bytes(_LONGEST_PATH_ON_MACOS))
+        return Path(os.fsdecode(name.partition(b"\0")[0]))
+    raise OSError("the host does not tell")
+
+
+def _logs_in_proc() -> set[Path]:
     logs: set[Path] = set()
     pipes: set[str] = set()
     ahead = [_PROCESSES / "self/fd/1", _PROCESSES / "self/fd/2"]
