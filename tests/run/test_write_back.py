@@ -10,7 +10,7 @@ from samerun import api
 from samerun.sources.folder import ignored_files
 from support.cluster import cluster
 from support.project import GREETERS
-from support.small_projects import ANY_CHECK, HEAD, HERE, commit, write_files
+from support.small_projects import ANY_CHECK, HEAD, HERE, commit, public_key, write_files
 
 pytestmark = pytest.mark.container
 
@@ -69,6 +69,31 @@ def test_edits_are_named_also_on_reuse_and_then_written(user):
     assert (user.folder / "a.txt").stat().st_mode & 0o777 == 0o600
     assert os.access(user.folder / "sub/b.txt", os.X_OK)
     assert not any((user.folder / folder / "f").exists() for folder in caches.split())
+
+
+def test_a_checkout_with_crlf_has_the_same_cells_and_keeps_its_line_ends(user):
+    user.plan(HEAD, HERE, check(f"{EDIT}; echo 1 > new.txt"))
+    commit(user)
+    [before] = user.samerun("run", "--json").cells.values()
+    user.git("config", "core.autocrlf", "true")
+    user.git("rm", "-r", ".")
+    user.git("reset", "--hard")
+    assert b"\r\n" in (user.folder / "samerun.toml").read_bytes()
+    [after] = user.samerun("run", "--locked", "--json", "--write").cells.values()
+    assert after["verdict_digest"] == before["verdict_digest"]
+    assert (user.folder / "a.txt").read_bytes() == b"new\r\n"
+    assert (user.folder / "new.txt").read_bytes() == b"1\r\n"
+    user.samerun("lock")
+    assert user.git("status", "--porcelain") == " M a.txt\n?? new.txt\n"
+
+
+def test_locks_with_crlf_work_where_git_did_not_convert_them(user):
+    user.plan(HEAD, HERE, ANY_CHECK)
+    for file in [user.folder / "samerun.toml", *user.folder.glob("samerun.lock/*/*.json")]:
+        file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
+    commit(user)
+    user.samerun("release")
+    user.samerun("verify", "dist/demo.zip", "--trust", public_key(user))
 
 
 def test_a_cell_without_edits_is_quiet_and_reused(user):

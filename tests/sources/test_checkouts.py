@@ -243,6 +243,29 @@ def test_names_are_spelled_as_in_the_index(tmp_path):
     assert folder_in_repository(host / "pkg") == "Pkg"
 
 
+def test_a_mac_composes_names_outside_git_too(tmp_path, monkeypatch):
+    (tmp_path / "origin").mkdir()
+    (tmp_path / "origin" / unicodedata.normalize("NFD", "é.py")).write_bytes(b"1")
+    assert list(copy_of(tmp_path / "origin")) == [unicodedata.normalize("NFD", "é.py")]
+    monkeypatch.setattr("sys.platform", "darwin")
+    assert plain(copy_of(tmp_path / "origin")) == {"é.py": (b"1", False)}
+
+
+def test_what_file_managers_leave_is_left_out_unless_it_is_tracked(tmp_path):
+    host = checked_out(repository(tmp_path / "origin", {"a/Thumbs.db": b""}), "host")
+    for name in (".DS_Store", "a/desktop.ini", "Thumbs.db", "my-desktop.ini"):
+        (host / name).touch()
+    assert sorted(copy_of(host)) == ["a/Thumbs.db", "my-desktop.ini"]
+
+
+def test_a_tracked_name_that_windows_cannot_have_must_be_excluded(tmp_path, monkeypatch):
+    host = checked_out(repository(tmp_path / "origin", {"a": b"1", "docs/aux.md": b""}), "host")
+    monkeypatch.setattr("sys.platform", "win32")
+    with pytest.raises(SamerunError, match=r"tracks docs/aux\.md, .* Windows allows no such name"):
+        copy_of(host)
+    assert list(copy_of(host, ["docs"])) == ["a"]
+
+
 def test_a_disk_that_holds_two_names_gives_both(tmp_path):
     origin = repository(tmp_path / "origin", {"a": b"1", "A": b"2", "b": b"3", "B/c": b"4"})
     for name, settings in {"linux": {}, "copied": {"ignoreCase": "true"}}.items():

@@ -22,7 +22,6 @@ _DEVICE = re.compile(r"(CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|(COM|LPT)[1-9¹²³]) *
 _FORBIDDEN = re.compile(r'[<>:"|?*\\\x00-\x1f]')
 _SURELY_SHORT_BYTES = 143  # eCryptfs holds no more
 _MOST_LISTED = 10
-_SHORT_NAME = re.compile(r"[^.]{1,6}~\d+(\.[^.]{1,3})?")  # as Windows gives every long name
 
 
 def folded(path: str) -> str:
@@ -47,7 +46,7 @@ def is_possible(path: str) -> bool:
 def has_short_name(folder: Path, path: str) -> bool:
     """Whether a name in `path` is the disk's short form of another one, as `GIT~1` is of `.git`."""
     for name in path.split("/"):
-        may_be_short = _SHORT_NAME.fullmatch(name) and os.path.lexists(folder / name)
+        may_be_short = "~" in name and os.path.lexists(folder / name)
         if may_be_short and folded(name) not in map(folded, os.listdir(folder)):
             return True
         folder /= name

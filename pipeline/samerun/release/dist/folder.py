@@ -13,7 +13,7 @@ from samerun.core.formats.sealing import nfc
 from samerun.core.text import short_list
 from samerun.core.trust.files import hash_file
 from samerun.errors import SamerunError
-from samerun.host.names import require_fitting_names
+from samerun.host.names import require_fitting_names, require_fitting_path
 from samerun.project.outputs import record_outputs, recorded_outputs
 from samerun.project.plan import Project
 from samerun.store.atomic import writing_to
@@ -34,6 +34,7 @@ class UploadFolder:
 
     def check(self, reports: Iterable[Path]) -> None:
         """Raise `SamerunError` if the folder cannot be written, or would get another output."""
+        require_fitting_path(self.path, f"{_OTHER_FOLDER}.")
         real = Path(os.path.realpath(self.path))
         for output in (self.bundle, *reports):
             if output.resolve().is_relative_to(real) or real.is_relative_to(output.resolve()):
@@ -67,7 +68,7 @@ class UploadFolder:
         """Make these the folder's files. After an error it holds what it held before."""
         earlier = self.replaceable_files()
         spare = len("/.samerun-12345678/new")
-        require_fitting_names(self.path, files, "Give --dist another folder.", spare=spare)
+        require_fitting_names(self.path, files, f"{_OTHER_FOLDER}.", spare)
         self.path.resolve().mkdir(parents=True, exist_ok=True)
         # The folder itself stays, since it may be a link or a mount point.
         with tempfile.TemporaryDirectory(dir=self.path, prefix=".samerun-") as partial:
