@@ -16,9 +16,10 @@ import docker
 ENTER = """
 set -e
 mount --bind "$1" "$1" && cd "$1"
-mkdir -p proc sys dev run tmp var/tmp root home data old
+mkdir -p proc sys dev run tmp var root home data old
 mount -t proc proc proc && mount --rbind /sys sys && mount --rbind /dev dev
-for empty in run tmp var/tmp root home; do mount -t tmpfs empty $empty; done
+for empty in run tmp var root home; do mount -t tmpfs empty $empty; done
+mkdir -m 1777 var/tmp && ln -s ../run var/run
 mount --bind "$2" data && script=$3 && shift 3
 for shared; do mkdir -p ".$shared" && mount --bind -o ro "$shared" ".$shared"; done
 pivot_root . old && cd / && export PATH=/usr/sbin:/usr/bin
