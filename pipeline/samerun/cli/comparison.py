@@ -104,11 +104,11 @@ def _show_cells(comparison: "api.BundleComparison", console: Console) -> None:
 
 
 def _is_summed_up(remark: Remark, comparison: "api.BundleComparison") -> bool:
-    """Whether the lines on packages and sources have explained this field already."""
+    """Whether the lines on platforms, packages and sources have explained this field already."""
     field = remark.finding.name if remark.finding.kind == "field" else ""
     across = comparison.platforms.get((remark.bundles[0], remark.bundles[-1]))
     across = across or comparison.platforms.get((remark.bundles[-1], remark.bundles[0]))
-    if across and field not in ("", "platform", *across.other_fields):
+    if across and field not in ("", *across.other_fields):
         return True
     return any(
         each.packages if field == "image" else each.sources and _OF_SOURCES.fullmatch(field)

@@ -130,17 +130,19 @@ def solve_conda(
     return [_package(record) for record in records]
 
 
+def lone_package(archives: Archives, like: Package, platform: Platform) -> Package | None:
+    """The newest build for `platform` of the same release, whatever it depends on."""
+    records = _records(archives, like.name, platform)
+    fitting = [record for record in records if str(record.version) == like.version]
+    return _package(max(fitting, key=lambda record: record.build_number)) if fitting else None
+
+
 def python_releases(
     archives: Archives, like: PythonName, platform: Platform
 ) -> dict[str, datetime]:
     """When conda-forge first built each Python that fits an image, free-threaded if `like` is."""
-
-    async def list_records(source: _ChannelSource) -> Records:
-        subdir, package = rattler.Subdir(platform), rattler.PackageName("python")
-        return await source.fetch_package_records(subdir, package)
-
     found: dict[str, datetime] = {}
-    for record in _ask(archives, platform, list_records):
+    for record in _records(archives, "python", platform):
         version = str(record.version)
         # Builds from before libzlib was split off zlib conflict with the basic programs.
         fits = "zlib" not in map(name_in_spec, record.depends)
@@ -149,6 +151,14 @@ def python_releases(
             if (name.minor >= 13 or not name.suffix) and str(record.build).endswith(_build(name)):
                 found[version] = min(record.timestamp, found.get(version, record.timestamp))
     return found
+
+
+def _records(archives: Archives, name: str, platform: Platform) -> Records:
+    async def list_records(source: _ChannelSource) -> Records:
+        subdir, package = rattler.Subdir(platform), rattler.PackageName(name)
+        return await source.fetch_package_records(subdir, package)
+
+    return _ask(archives, platform, list_records)
 
 
 def _build(python: PythonName) -> str:

@@ -7,11 +7,10 @@ from typing import NamedTuple, NoReturn
 
 from installer.utils import parse_metadata_file
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name, canonicalize_version
+from packaging.utils import canonicalize_name
 from unearth import Link
 
 from samerun.core.formats.locks import Package
-from samerun.errors import Refused
 from samerun.fetch.archives import DOWNLOADS_AT_ONCE, Archives
 from samerun.image.target import Target
 from samerun.image.wheels import wheel_metadata
@@ -65,8 +64,12 @@ class WheelPorter:
         order: Collection[str],
         sides: tuple[Side, Side],
         targets: tuple[Target, Target],
+        cutoff: str | None,
     ) -> list[Package]:
-        """The packages for the second target. A marker may leave one out, or ask for one more."""
+        """The packages for the second target. A marker may leave one out, or ask for one more.
+
+        That one is the newest from before `cutoff` that changes no other version.
+        """
         (old, new), (old_target, new_target) = sides, targets
         present = {package.name: package for package in packages}
         in_parallel(self._requires, packages, DOWNLOADS_AT_ONCE)
@@ -87,7 +90,7 @@ class WheelPorter:
         kept = [self.counterpart(present[name], new_target) for name in present if name in after]
         lacking = after.keys() - before.keys() - new.projects.keys()
         asked = [line for name in sorted(lacking) for line in after[name]]
-        added = self._resolved(asked, kept, new_target) if asked else []
+        added = self._resolved(asked, kept, new_target, cutoff) if asked else []
         return sorted([*kept, *added], key=lambda package: package.name)
 
     def counterpart(self, package: Package, target: Target) -> Package:
@@ -95,32 +98,28 @@ class WheelPorter:
         if not package.is_wheel or target.fits(package.file):
             return package
         release, _ = self._listed(package)
-        link = release and self._releases.wheel(release, target)
-        if not (release and link):
-            raise NotPortable(
-                f"No index of yours has a wheel of {package.name} {package.version} for {target}."
-            )
+        if not release:
+            raise NotPortable(f"No index of yours has {package.file}, so none has its counterpart.")
+        if not (link := self._releases.wheel(release, target)):
+            raise NotPortable(f"{package.name} {package.version} has no wheel for {target}.")
         # Two indexes may spell one version differently.
         return self._releases.package(release, link).model_copy(update={"version": package.version})
 
-    def _listed(self, package: Package) -> tuple[IndexRelease | None, Link | None]:
-        """A locked wheel's release and link, as far as the user's indexes have them."""
-        for release in self._releases.of(package.name):
-            if canonicalize_version(release.version) != canonicalize_version(package.version):
-                continue
-            links = [wheel.link for wheel in release.wheels if wheel.link.filename == package.file]
-            stated = {link: (link.hash_option or {}).get("sha256") for link in links}
-            for link, hashes in stated.items():
-                if not hashes or hashes[0].lower() == package.sha256:
-                    return release, link
-            if links:
-                raise Refused(
-                    f"The bundle locks {package.file} with the SHA-256 {package.sha256}, and your "
-                    "index has other bytes.",
-                    "Do not rely on this bundle, and tell its signer.",
-                )
-            return release, None
+    def _listed(self, package: Package) -> tuple[IndexRelease, Link] | tuple[None, None]:
+        """A locked wheel's link, and its release as the index with that very wheel lists it.
+
+        On another index, a private package's name and version may be a stranger's.
+        """
+        for page in self._archives.mirrors().index().locations(package.name):
+            for release in self._only_on(page).of(package.name):
+                for link in (wheel.link for wheel in release.wheels):
+                    stated = (link.hash_option or {}).get("sha256", [package.sha256])[0]
+                    if (link.filename, stated.lower()) == (package.file, package.sha256):
+                        return release, link
         return None, None
+
+    def _only_on(self, page: str) -> Releases:
+        return self._releases.through(lambda _index, _name: [page])
 
     def _requires(self, package: Package) -> list[Requirement]:
         def read() -> list[Requirement]:
@@ -135,14 +134,14 @@ class WheelPorter:
         if not package.is_wheel:
             stated = files_of(self._archives.tree(package)).get("PKG-INFO")
             return parse_metadata_file(stated.read().decode(errors="replace") if stated else "")
-        if not package.file.endswith("-any.whl"):  # the index may spare us a large download
+        if package.is_compiled_wheel:  # the index may spare us a large download
             release, link = self._listed(package)
             if release and link:
                 return self._releases.metadata(release, link)
         return wheel_metadata(package.file, self._archives.tree(package))
 
     def _resolved(
-        self, asked: list[Requirement], kept: list[Package], target: Target
+        self, asked: list[Requirement], kept: list[Package], target: Target, cutoff: str | None
     ) -> list[Package]:
         """The further packages that only the new platform is asked to have."""
 
@@ -152,16 +151,19 @@ class WheelPorter:
         lines = []
         for line in asked:
             lines.append(Requirement(f"{line.name}[{','.join(line.extras)}]{line.specifier}"))
-        wanted = Wanted(lines, target, None, [], kept, asker="a package of the bundle")
-        try:
-            chosen = resolve(wanted, self._releases, refuse).packages
-        except Unresolvable as error:
-            raise NotPortable(error.problem) from None
         versions = {package.name: package.version for package in kept}
-        for package in chosen:
-            if versions.get(package.name, package.version) != package.version:
-                raise NotPortable(
-                    f"On {target.platform} it needs {lines[0].name}, and with that "
-                    f"{package.name} {package.version} in place of {versions[package.name]}."
-                )
-        return [package for package in chosen if package.name not in versions]
+        while True:  # only the versions that prove to matter are fixed, as no index has some
+            wanted = Wanted(lines, target, None, [], kept, asker="the bundle")
+            try:
+                chosen = resolve(wanted, self._releases.until(cutoff), refuse).packages
+            except Unresolvable as error:
+                raise NotPortable(error.problem) from None
+            pins = []
+            for package in chosen:
+                if package.name in versions:
+                    pin = Requirement(f"{package.name}=={versions[package.name]}")
+                    if pin not in lines and package.version != versions[package.name]:
+                        pins.append(pin)
+            if not pins:
+                return [package for package in chosen if package.name not in versions]
+            lines = [*lines, *pins]

@@ -19,7 +19,7 @@ from samerun.core.plan.substitutions import conda_name
 from samerun.fetch.archives import Archives
 from samerun.image.target import Target
 from samerun.image.wheels import distribution_of, wheel_metadata
-from samerun.lock.conda import NotOnChannel, name_in_spec, solve_conda
+from samerun.lock.conda import NotOnChannel, lone_package, name_in_spec, solve_conda
 from samerun.lock.existing import ExistingLocks
 from samerun.lock.locker import add_image, add_source, merged_images
 from samerun.lock.ported_wheels import NotPortable, Side, WheelPorter
@@ -31,6 +31,8 @@ from samerun.store.threads import Memo
 
 # The programs that samerun adds to a build image of its own accord.
 _BUILD_TOOLS = ("gcc", "gxx", "rust", "pkg-config", "patchelf", LOCAL_GIT)
+# The recipes of samerun 0.2.0 read one table from this package, and need nothing that it requires.
+_MIME_TYPES = "r-mime"
 
 
 class LockPorter:
@@ -114,14 +116,15 @@ class LockPorter:
         variant = Variant(snapshot, image.target[0], self._new)
         sources = self._locks.source(variant._replace(platform=self._old)), self._source(variant)
         programs = self._plan.programs_of(check)
+        cutoff = self._plan.resolving(snapshot).exclude_newer
         if image.purpose == "run":
             old, new = (self._asked_of_run(snapshot, check, source) for source in sources)
-            return self._spec(image.spec, programs, old, new)
+            return self._spec(image.spec, programs, (old, new), cutoff)
         member = (sources[0].members or {}).get(image.member or "")
         built = member.distribution if member else sources[0].distribution
         asked = Side(_parsed((built and built.build_requires) or ()), {})
         programs += self._plan.settings(snapshot).build_programs or ()
-        return self._spec(image.spec, programs, asked, asked)
+        return self._spec(image.spec, programs, (asked, asked), cutoff)
 
     def _asked_of_run(self, snapshot: str, check: str | None, source: Source) -> Side:
         plan, settings = self._plan, self._plan.settings(snapshot)
@@ -141,18 +144,21 @@ class LockPorter:
             projects[own.name] = _parsed(requires)
         return Side(_parsed(lines), projects)
 
-    def _spec(self, spec: ImageSpec, programs: list[str], old: Side, new: Side) -> ImageSpec:
+    def _spec(
+        self, spec: ImageSpec, programs: list[str], sides: tuple[Side, Side], cutoff: str | None
+    ) -> ImageSpec:
         conda = self._conda_for(spec, programs)
         targets = (
             Target.of(spec.python, self._old, spec.conda),
             Target.of(spec.python, self._new, conda),
         )
-        packages = self._wheels.port(spec.python_packages(), spec.order or (), (old, new), targets)
-        names, nothing = [package.name for package in packages], Side([], {})
+        order = spec.order or ()
+        packages = self._wheels.port(spec.python_packages(), order, sides, targets, cutoff)
+        names, unknown = [package.name for package in packages], (Side([], {}), Side([], {}))
         sdists = []
         for dependency in spec.sdists:
             if dependency.sdist.name in names:
-                builder = self._spec(dependency.builder, programs, nothing, nothing)
+                builder = self._spec(dependency.builder, programs, unknown, cutoff)
                 sdists.append(dependency.model_copy(update={"builder": builder}))
         ported: dict[str, object] = {
             "platform": self._new,
@@ -166,7 +172,7 @@ class LockPorter:
             added = [name for name in names if name not in spec.order]
             ported["order"] = [*added, *(name for name in spec.order if name not in dropped)]
         if spec.auditwheel:
-            ported["auditwheel"] = self._wheels.port(spec.auditwheel, (), (nothing,) * 2, targets)
+            ported["auditwheel"] = self._wheels.port(spec.auditwheel, (), unknown, targets, None)
         return spec.model_copy(update=ported)
 
     def _conda_for(self, spec: ImageSpec, programs: Sequence[str]) -> list[Package]:
@@ -178,7 +184,7 @@ class LockPorter:
         solve = partial(self._solve, spec, wanted)
         solved = self._conda.get((spec.python, *wanted, *spec.conda), solve)
         # Libraries and the basic tools may get other versions, as a channel often lacks some.
-        fixed = {"python", *map(name_in_spec, programs)}
+        fixed = {"python", _MIME_TYPES, *map(name_in_spec, programs)}
         versions = {package.name: package.version for package in solved}
         for package in spec.conda:
             name = conda_name(package.name, self._new)
@@ -194,6 +200,9 @@ class LockPorter:
             found = solve_conda(self._archives, spec.python, self._new, programs, spec.conda, glibc)
         except NotOnChannel as error:
             raise NotPortable(error.problem) from None
+        for package in spec.conda:
+            if package.name == _MIME_TYPES and _MIME_TYPES not in {other.name for other in found}:
+                found += filter(None, [lone_package(self._archives, package, self._new)])
         return [self._earlier.check(package) for package in found]
 
 

@@ -12,7 +12,7 @@ from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.image.target import Target
 from samerun.rerun.inputs import patches_of, supply_archives
-from samerun.rerun.upstream.check import require_true_names
+from samerun.rerun.upstream.check import check_compiled_wheels
 from samerun.store.progress import Progress
 
 
@@ -44,8 +44,8 @@ def _ported_locks(
     from samerun.lock.ported_wheels import NotPortable  # noqa: PLC0415
     from samerun.lock.porting import LockPorter  # noqa: PLC0415
 
-    require_true_names(bundle)
     supply_archives(archives, bundle)
+    check_compiled_wheels(bundle, archives, progress)  # `check_upstream` sees only the new ones
     plan, locks = bundle.experiment.plan, bundle.experiment.locks
     porter = LockPorter(plan, locks, patches_of(bundle), archives, bundle.platform, platform)
     try:

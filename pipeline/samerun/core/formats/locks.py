@@ -46,6 +46,11 @@ class Package(Model):
     def is_wheel(self) -> bool:
         return self.file.endswith(".whl")
 
+    @property
+    def is_compiled_wheel(self) -> bool:
+        """Whether it is a wheel that does not fit every platform."""
+        return self.is_wheel and not self.file.endswith("-any.whl")
+
 
 class Recipe(Model):
     """The instructions for turning packages into an image, such as which files to leave out.

@@ -45,7 +45,7 @@ class Substitution(NamedTuple):
             is_same = parse_wheel_filename(old.file)[:2] == parse_wheel_filename(new.file)[:2]
         except ValueError:
             return False
-        return is_same and self.keeps_version and not old.file.endswith("-any.whl")
+        return is_same and self.keeps_version and old.is_compiled_wheel
 
     def __str__(self) -> str:
         if not self.new:

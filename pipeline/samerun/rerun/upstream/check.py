@@ -55,9 +55,11 @@ def check_upstream(
     return unchecked
 
 
-def require_true_names(bundle: Verified) -> None:
-    """Raise Refused if the locks call a file something that it is not."""
-    _locked(bundle)
+def check_compiled_wheels(bundle: Verified, archives: Archives, progress: Progress) -> None:
+    """Raise Refused if a file is misnamed, or if a wheel for one platform is not upstream's."""
+    packages, _ = _locked(bundle)
+    if compiled := [package for package in packages if package.is_compiled_wheel]:
+        _check_packages(bundle, archives, compiled, progress)
 
 
 def _locked(bundle: Verified) -> tuple[list[Package], list[_Commit]]:
