@@ -44,7 +44,8 @@ def install_for_development(session: nox.Session) -> None:
     wanted, had = Path("pyproject.toml"), Path(session.virtualenv.location, "pyproject.toml")
     if not had.exists() or had.read_bytes() != wanted.read_bytes():
         # `install` would do nothing under -R, and the copy would then be a false record.
-        session.run("python", "-m", "pip", "install", "--quiet", "--editable", ".[dev]")
+        pip = ["uv", "pip"] if session.venv_backend == "uv" else ["python", "-m", "pip"]
+        session.run(*pip, "install", "--quiet", "--editable", ".[dev]", external=True)
         had.write_bytes(wanted.read_bytes())
 
 
@@ -66,21 +67,21 @@ def benchmark(session: nox.Session) -> None:
     )
 
 
-@nox.session(default=False, reuse_venv=True, venv_backend="virtualenv")
+@nox.session(default=False, reuse_venv=True)
 def tests(session: nox.Session) -> None:
     """Run the tests. Arguments after -- go to pytest."""
     install_for_development(session)
     session.run("pytest", "--numprocesses=auto", "--dist=loadgroup", *session.posargs)
 
 
-@nox.session(default=False, reuse_venv=True, venv_backend="virtualenv")
+@nox.session(default=False, reuse_venv=True)
 def quick(session: nox.Session) -> None:
     """Run the quick tests, which need no container. Arguments after -- go to pytest."""
     install_for_development(session)
     session.run("pytest", "--quick", "--numprocesses=auto", "--dist=worksteal", *session.posargs)
 
 
-@nox.session(default=False, reuse_venv=True, venv_backend="virtualenv")
+@nox.session(default=False, reuse_venv=True)
 @nox.parametrize("engine", ["docker", "podman"], ids=["docker", "podman"])
 def engines(session: nox.Session, engine: str) -> None:
     """Test on Docker with the containerd store, and on rootless Podman. It needs root."""
@@ -89,7 +90,7 @@ def engines(session: nox.Session, engine: str) -> None:
     session.run("pytest", f"--engine={engine}", "--numprocesses=auto", "--dist=loadgroup", *chosen)
 
 
-@nox.session(default=False, reuse_venv=True, venv_backend="virtualenv")
+@nox.session(default=False, reuse_venv=True)
 def windows(session: nox.Session) -> None:
     """Test a Windows Python under wine, against an engine of its own. It needs root."""
     install_for_development(session)
@@ -97,7 +98,7 @@ def windows(session: nox.Session) -> None:
     session.run("pytest", "--all", "--numprocesses=auto", "--dist=loadgroup", *chosen)
 
 
-@nox.session(default=False, reuse_venv=True, venv_backend="virtualenv")
+@nox.session(default=False, reuse_venv=True)
 def lint(session: nox.Session) -> None:
     """Run ruff on all code, and strict mypy and the import contracts on the source."""
     install_for_development(session)
