@@ -6,6 +6,7 @@ no scripts and no network requests.
 
 import shlex
 from dataclasses import dataclass, field
+from functools import cache
 from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
@@ -71,33 +72,29 @@ def render_pages(
 
     `files` is read for the outputs that are shown. `rerun_of` identifies a rerun's original.
     """
-    common = Environment(
-        loader=PackageLoader(__package__), undefined=StrictUndefined, trim_blocks=True
-    )
-    common.filters.update(prose=prose, span=span, href=quote)
-    common.filters["word"] = lambda text: shlex.quote(printable(text))
-    common.globals.update(
-        evidence=evidence,
-        plan=evidence.experiment.plan,
-        signer=signer,
-        rerun_of=rerun_of,
-        compared=compared,
-        bundle_paths=bundle_paths,
-        descriptions=descriptions,
-        built_elsewhere=built_elsewhere(evidence.distributions),
-        describe_built_elsewhere=describe_built_elsewhere,
-        describe_tested=describe_tested,
-        sealing=sealing,
-        sshsig=sshsig,
-        statements=statements,
-    )
-    markdown = common.overlay(keep_trailing_newline=True)
+    markdown, html = environments()
+    common = {
+        "evidence": evidence,
+        "plan": evidence.experiment.plan,
+        "signer": signer,
+        "rerun_of": rerun_of,
+        "compared": compared,
+        "bundle_paths": bundle_paths,
+        "descriptions": descriptions,
+        "built_elsewhere": built_elsewhere(evidence.distributions),
+        "describe_built_elsewhere": describe_built_elsewhere,
+        "describe_tested": describe_tested,
+        "sealing": sealing,
+        "sshsig": sshsig,
+        "statements": statements,
+    }
     readme = markdown.get_template("README.md.jinja").render(
+        common,
         private_sigstore=private_sigstore,
         example=next((result for result in evidence.cells.values() if result.verdict), None),
     )
-    html = common.overlay(autoescape=True, finalize=_as_text, lstrip_blocks=True)
     report = html.get_template("report.html.jinja").render(
+        common,
         scores=_scores(evidence, compared),
         rows=_matrix(evidence),
         shown=_shown(evidence, files),
@@ -107,6 +104,20 @@ def render_pages(
         most=MOST_ROWS,
     )
     return readme, report
+
+
+@cache
+def environments() -> tuple[Environment, Environment]:
+    """Jinja's settings for Markdown and for HTML. Each keeps the templates that it has compiled."""
+    common = Environment(
+        loader=PackageLoader(__package__), undefined=StrictUndefined, trim_blocks=True
+    )
+    common.filters.update(prose=prose, span=span, href=quote)
+    common.filters["word"] = lambda text: shlex.quote(printable(text))
+    return (
+        common.overlay(keep_trailing_newline=True),
+        common.overlay(autoescape=True, finalize=_as_text, lstrip_blocks=True),
+    )
 
 
 def _as_text(value: object) -> object:
