@@ -7,6 +7,7 @@ gets a process of its own, with its own arguments, variables, folder and pipes.
 import functools
 import gc
 import importlib
+import itertools
 import json
 import os
 import pkgutil
@@ -23,6 +24,8 @@ _READ_AT_START = ("PYTHON", "LANG", "LC_", "LD_", "OPENSSL", "COV")
 _NOT_PRELOADED = ("samerun.__main__", "samerun.cli", "samerun.cluster", "samerun.harness.")
 _NOT_PRELOADED += ("samerun.sessions", "samerun.signers.sigstore")
 _sending = threading.Lock()
+# A fork has its server's hash seed. A rerun must agree with the run before it under another seed.
+_rerun_servers = itertools.cycle([1, 2])
 
 
 def run_forked(arguments, folder, environment, typed):
@@ -32,7 +35,8 @@ def run_forked(arguments, folder, environment, typed):
     theirs = [stdin, *(writing for _, writing in pipes)]
     with _sending:
         request = json.dumps([arguments, str(folder), environment]).encode()
-        socket.send_fds(_server(settings)[1], [request], theirs)
+        number = next(_rerun_servers) if "rerun" in arguments[:1] else 0
+        socket.send_fds(_server(settings, number)[1], [request], theirs)
     for descriptor in theirs:
         os.close(descriptor)
     with open(to_stdin, "w") as stream:
@@ -48,7 +52,7 @@ def _read(descriptor):
 
 
 @functools.cache
-def _server(settings):
+def _server(settings, number):
     """A server that ends when this process closes its socket."""
     ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
     others = {key: value for key, value in os.environ.items() if not key.startswith(_READ_AT_START)}
@@ -63,10 +67,13 @@ def _server(settings):
 
 
 def _preload():
+    gc.set_threshold(500_000)
     os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # as the command does
 
     import samerun
     from samerun.core.formats.document import Model
+    from samerun.release.pages import environments
+    from samerun.version import exact_version
 
     for library in ("rich.console", "rich.progress", "rich.table", "typer"):
         importlib.import_module(library)
@@ -77,6 +84,10 @@ def _preload():
     for model in models:  # grows as it goes
         models += model.__subclasses__()
         model.model_rebuild()
+    markdown, html = environments()
+    for name in markdown.list_templates():
+        (markdown if ".md" in name else html).get_template(name)
+    exact_version()
     gc.freeze()
 
 

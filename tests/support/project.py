@@ -81,10 +81,9 @@ class Project:
 
     def samerun(self, *arguments, status=0, typed="", **options):
         """Fails the test on a traceback, or on another exit status unless `status` is None."""
-        # A fork shares its parent's hash seed. A rerun must agree although it has another.
         is_plain = self.python == sys.executable and options.keys() <= {"env"}
         variables = self._variables(options.get("env"))
-        if is_plain and "PYTHONPATH" not in variables and "rerun" not in arguments[:1]:
+        if is_plain and "PYTHONPATH" not in variables:
             done = Done(*run_forked([*map(str, arguments)], self.folder, variables, typed))
         else:
             process = self.start(*arguments, **options)
