@@ -4,6 +4,7 @@ The suite runs some thousand commands, and imports would be a third of their tim
 gets a process of its own, with its own arguments, variables, folder and pipes.
 """
 
+import atexit
 import functools
 import gc
 import importlib
@@ -12,6 +13,7 @@ import json
 import os
 import pkgutil
 import runpy
+import signal
 import socket
 import subprocess
 import sys
@@ -93,18 +95,17 @@ def _preload():
 
 def _serve(connection):
     """Return a request in the process that is to run it."""
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)  # so the server need not wait for its children
     while True:
         request, descriptors, _, _ = socket.recv_fds(connection, 2**20, 4)
         if not request:
             sys.exit()
-        if waiter := os.fork():
+        if os.fork():
             for descriptor in descriptors:
                 os.close(descriptor)
-            os.waitpid(waiter, 0)
             continue
         connection.close()
-        if os.fork():  # so that the server is free for the next request
-            os._exit(0)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         *streams, status = descriptors
         if command := os.fork():
             os.write(status, b"%d" % os.waitstatus_to_exitcode(os.waitpid(command, 0)[1]))
@@ -116,7 +117,16 @@ def _serve(connection):
         return json.loads(request)
 
 
+def _leave():
+    """End without freeing each module, which in a fork takes longer than most commands."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(exit_status)
+
+
 if __name__ == "__main__":
+    exit_status = 1  # of a traceback
+    atexit.register(_leave)  # it runs last, after the threads have ended
     _preload()
     sys.argv[1:], folder, environment = _serve(socket.socket(fileno=int(sys.argv[1])))
     sys.orig_argv = [sys.executable, "-P", "-m", "samerun", *sys.argv[1:]]  # for a restart
@@ -124,4 +134,7 @@ if __name__ == "__main__":
     os.environ.clear()
     os.environ.update(environment)
     time.tzset()
-    runpy.run_module("samerun", run_name="__main__", alter_sys=True)
+    try:
+        runpy.run_module("samerun", run_name="__main__", alter_sys=True)
+    except SystemExit as leaving:
+        exit_status = leaving.code
