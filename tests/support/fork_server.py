@@ -77,7 +77,7 @@ def _preload():
     from samerun.release.pages import environments
     from samerun.version import exact_version
 
-    for library in ("rich.console", "rich.progress", "rich.table", "typer"):
+    for library in ("httpcore2", "rich.console", "rich.progress", "rich.table", "typer"):
         importlib.import_module(library)
     for module in pkgutil.walk_packages(samerun.__path__, "samerun."):
         if not module.name.startswith(_NOT_PRELOADED):
