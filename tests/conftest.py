@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import shutil
 import subprocess
@@ -21,6 +22,7 @@ pytest_plugins += ["hosts.engine_option"]
 
 CACHE = Path(os.environ.get("SAMERUN_TEST_CACHE") or user_cache_path("samerun-tests"))
 
+gc.set_threshold(50_000)  # most objects belong to modules and to collected tests, and stay
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
@@ -37,6 +39,10 @@ def pytest_collection_modifyitems(config, items):
     if config.getoption("--quick"):
         heavy = {"container", "docker", "needs", "slow"}
         items[:] = [item for item in items if heavy.isdisjoint(m.name for m in item.iter_markers())]
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @functools.cache
