@@ -23,13 +23,15 @@ from samerun.host.packages import root_folder
 # Only pip knows all the files that it reads. `pip config list` will not do: it sorts the files by
 # name and not by rank, and settings such as `quiet` and `user` hide parts of its output.
 _LIST_SETTINGS = """
-import json
+import gc, json
+gc.disable()
 from pip._internal.configuration import Configuration
 configuration, settings = Configuration(isolated=False), {}
 configuration.load()
 for key, value in configuration.items():  # newer pips group the settings by file
     settings |= value if isinstance(value, dict) else {key: value}
 print(json.dumps(settings))
+gc.freeze()  # skips the garbage collection at exit
 """
 _ALIASES = {"default-timeout": "timeout", "pypi-url": "index-url"}
 
