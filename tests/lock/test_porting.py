@@ -1,5 +1,7 @@
 """A bundle's locks for a platform that its plan lacks. The oracle is `lock` for both."""
 
+from itertools import product
+
 import pytest
 
 from samerun import api
@@ -7,8 +9,10 @@ from samerun.api.steps import open_stages
 from samerun.core.formats.document import parse
 from samerun.core.formats.locks import ImageLock, SnapshotLock
 from samerun.core.plan.locks import Locks
+from samerun.image.target import GLIBCS
 from samerun.lock.ported_wheels import NotPortable
 from samerun.lock.porting import LockPorter
+from samerun.lock.recipe import ported_recipe, recipe
 from support.index import LoopbackIndex
 from support.small_projects import ANY_CHECK, HEAD
 from support.two_platforms import ARM, BOTH, MACHINES, X86
@@ -162,3 +166,10 @@ def test_an_image_of_an_older_samerun_keeps_its_table_of_mime_types(project, she
         "r-mime-0.13-0_cpython.conda",
         ARM,
     )
+
+
+@pytest.mark.parametrize(("old", "new"), [(X86, ARM), (ARM, X86)])
+def test_a_ported_recipe_is_that_platforms_own(old, new):
+    for with_compiler, glibc in product([False, True], GLIBCS):
+        before, due = (recipe("3.12", platform, with_compiler, glibc) for platform in (old, new))
+        assert ported_recipe(before, old, new) == due

@@ -104,7 +104,7 @@ def test_a_cell_that_is_missing_or_in_error_is_unknown(compared):
         ),
         (
             {"platform": "linux-aarch64", "plan": f'platforms = "linux-aarch64"\n{PLAN}'},
-            ['field platform: "linux-64" -> "linux-aarch64"'],
+            ["outcomes on linux-aarch64 agree with those on linux-64"],
         ),
     ],
 )

@@ -230,6 +230,15 @@ def test_a_rerun_of_other_locks_shows_nothing_about_this_bundle(original, key, t
     assert compared.exit_status == Exit.DISAGREES
 
 
+def test_the_originals_text_stays_text_in_the_reruns_pages(key, tmp_path):
+    markup = "<b>`\n# [x](y)"
+    original = Machine(edit=with_package("zlib", version=markup)).release(key, tmp_path / "x.zip")
+    files = read_zip(on_arm().rerun_of(original, key, tmp_path / "arm.zip"))
+    assert "zlib &lt;b&gt;" in files["report.html"].decode()
+    (line,) = (line for line in files["README.md"].decode().splitlines() if "[x](y)" in line)
+    assert re.fullmatch(r"- 1 package [a-z ]+: `` ?zlib <b>`[^`]* -> 1\.3 ?``", line)
+
+
 def stating(**claims):
     """A lie in the release statement. None takes a field out."""
 
