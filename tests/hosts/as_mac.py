@@ -13,8 +13,6 @@ import signal
 import sys
 import types
 
-import samerun.host
-
 _ONLY_ON_LINUX = """
     O_TMPFILE O_PATH O_NOATIME sched_getaffinity sched_setaffinity memfd_create pidfd_open eventfd
     pipe2 splice copy_file_range posix_fadvise posix_fallocate fdatasync getxattr listxattr
@@ -29,14 +27,14 @@ class _MacSys(types.ModuleType):
 
 
 def pretend():
-    names = [module.name for module in pkgutil.iter_modules(samerun.host.__path__, "samerun.host.")]
-    modules = [importlib.import_module(name) for name in names]
+    for name in _ONLY_ON_LINUX.split():
+        vars(os).pop(name, None)
+    listed = pkgutil.iter_modules(importlib.import_module("samerun.host").__path__, "samerun.host.")
+    modules = [importlib.import_module(module.name) for module in listed]
     sys.modules["sys"] = _MacSys("sys")
     for module in modules:
         importlib.reload(module)
     sys.modules["sys"] = sys
-    for name in _ONLY_ON_LINUX.split():
-        vars(os).pop(name, None)
     signal.SIGUSR1, signal.SIGUSR2 = 30, 31
     fcntl.F_FULLFSYNC = 51  # Linux refuses it, as some of a Mac's file systems do
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)

@@ -103,6 +103,11 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def has_inotify() -> bool:
+    """Whether the system reports a change of a file before the call that made it returns."""
+    return sys.platform == "linux"
+
+
 def size_on_disk(status: os.stat_result) -> int:
     """The bytes that a file takes. Windows does not say, so its usual block of 4 KiB is assumed."""
     if sys.platform == "win32":

@@ -7,7 +7,6 @@ the look is skipped if the kernel reports that nothing was touched.
 """
 
 import os
-import sys
 import tempfile
 import threading
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from samerun.core.formats.cells import Cell
 from samerun.core.plan.model import Plan
 from samerun.core.plan.requirements import standard_spelling
 from samerun.errors import SamerunError
+from samerun.host.files import has_inotify
 from samerun.project.files import ProjectFiles, read_patches
 from samerun.project.plan import Project
 from samerun.sources.single_files import followed
@@ -214,7 +214,7 @@ class Watch:
 
 def _open_notifier() -> "Notifier | None":
     """A new notifier, or None without Linux, the `gateway` extra or a free inotify instance."""
-    if sys.platform == "linux":
+    if has_inotify():
         with suppress(ImportError, OSError):
             from samerun.project.notifications import Notifier  # noqa: PLC0415 (an extra)
 
