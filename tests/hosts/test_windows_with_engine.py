@@ -51,14 +51,13 @@ def clone(user, upstream):
     return user
 
 
-def test_init_and_lock_write_what_they_write_on_linux(clone, upstream):
+def test_init_and_lock_write_what_they_write_on_linux(clone):
     clone.git("switch", "--quiet", "--detach", "bare")
     clone.samerun("init")
     clone.samerun("lock")
-    written = ["samerun.toml", *upstream.git("ls-files", "samerun.lock").split()]
-    assert len(written) >= 3
-    for name in written:
-        assert (clone.folder / name).read_bytes() == (upstream.folder / name).read_bytes()
+    clone.git("add", ".")
+    assert "samerun.lock/containers/" in clone.git("status", "--porcelain")
+    assert clone.git("diff", "--cached", "v1.2") == ""
 
 
 def test_a_release_is_the_same_as_on_linux(clone, upstream):
