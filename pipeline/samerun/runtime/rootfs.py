@@ -1,6 +1,5 @@
 """Unpack layers into folders in the cache, for bubblewrap to mount."""
 
-import hashlib
 import marshal
 import os
 import shutil
@@ -102,7 +101,8 @@ def _is_as_written(entry: str, path: str, node: File | Link | None) -> bool:
         return mode == stat.S_IFDIR | folder_mode(path)
     if isinstance(node, Link):
         return stat.S_ISLNK(mode) and os.readlink(entry) == node.target
-    if mode != stat.S_IFREG | node.mode:
+    if mode != stat.S_IFREG | node.mode or status.st_size != node.size:
         return False
-    with open(entry, "rb", buffering=0) as stream:
-        return hashlib.file_digest(stream, "sha256").hexdigest() == node.sha256
+    # The cache has checked the layer's hash, and comparing is faster than hashing again.
+    with open(entry, "rb") as stream:
+        return all(stream.read(len(chunk)) == chunk for chunk in node.chunks())
