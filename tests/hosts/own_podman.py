@@ -22,6 +22,8 @@ install -D -m 4755 -t /run/bin /usr/bin/newuidmap /usr/bin/newgidmap
 install -d -m 700 -o {USER_ID} /run/user/{USER_ID}
 export HOME=/data/maria XDG_RUNTIME_DIR=/run/user/{USER_ID} PATH=/run/bin:$PATH LISTEN_PID=$$
 cd && exec setpriv --reuid={USER_ID} --regid={USER_ID} --clear-groups """
+# The service sees cgroup v2 even on a machine with both, and may not use it, as under WSL.
+ONLY_V2 = "[ ! -d /sys/fs/cgroup/unified ] || mount --bind /sys/fs/cgroup/unified /sys/fs/cgroup"
 
 
 @contextmanager
@@ -29,7 +31,8 @@ def own_podman(folder):
     """Run its service as `own_engine` does, with the user's home in `folder`."""
     folder = Path(folder).resolve()
     _give_to_user(home_in(folder))
-    with own_engine(_root(), folder, f"{LOG_IN} podman system service --time=0") as engine:
+    script = f"{ONLY_V2}{LOG_IN} podman system service --time=0"
+    with own_engine(_root(), folder, script) as engine:
         yield engine
 
 

@@ -30,6 +30,7 @@ class ContainerSpec:
     limits: Limits
     labels: dict[str, str]
     emulated: str | None = None  # the image's architecture, if it is not the engine's
+    has_control_group: bool = True  # without one, only the launcher enforces the limits
 
     @property
     def memory(self) -> int:
@@ -115,12 +116,13 @@ def create_in_podman(api: docker.APIClient, spec: ContainerSpec) -> str:
             {"destination": folder, "type": "tmpfs", "source": "tmpfs", "options": how.split(",")}
             for folder, how in mounts.items()
         ],
-        "resource_limits": {
-            "memory": {"limit": spec.memory, "swap": spec.memory},
-            "pids": {"limit": spec.processes},
-        },
         "log_configuration": {"driver": "none"},
     }
+    if spec.has_control_group:
+        settings["resource_limits"] = {
+            "memory": {"limit": spec.memory, "swap": spec.memory},
+            "pids": {"limit": spec.processes},
+        }
     if spec.emulated:
         settings |= {"image_os": "linux", "image_arch": spec.emulated}
     url = f"{api.base_url}/v4.0.0/libpod/containers/create"

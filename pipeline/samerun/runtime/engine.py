@@ -61,6 +61,7 @@ class Engine:
         self._scratch = cache.scratch
         self._info = lazily(self._describe)
         self._emulated: Platform | None = None
+        self._has_control_groups = True
         self._loaded = Memo[str]()
         self._checked = Memo[None]()
         self._tidy_up = lazily(self._remove_unstarted)
@@ -150,6 +151,22 @@ class Engine:
             )
 
     def _start(self, image: Image, command: list[str], limits: Limits) -> Attached:
+        sets_limits = self._has_control_groups
+        try:
+            return self._start_once(image, command, limits)
+        except RuntimeUnavailable:
+            if not (sets_limits and self._may_lack_control_groups()):
+                raise
+        self._has_control_groups = False
+        return self._start_once(image, command, limits)
+
+    def _may_lack_control_groups(self) -> bool:
+        """A rootless Podman gets them from systemd. Else, as under WSL, any limit is an error."""
+        if self.name != RuntimeName.PODMAN:
+            return False
+        return bool(self._info().get("Rootless")) and self._info().get("CgroupDriver") != "systemd"
+
+    def _start_once(self, image: Image, command: list[str], limits: Limits) -> Attached:
         with engine_errors(self.name, "create a container"):
             container = self._create(image, command, limits)
         with engine_errors(self.name, "start a container"):
@@ -166,7 +183,7 @@ class Engine:
         image_id = self._loaded.get(image.digest, lambda: self.images.load(image))
         platform = image.spec.platform
         emulated = None if platform == self.platform else ARCHITECTURES[platform]
-        spec = ContainerSpec(image_id, command, limits, labels, emulated)
+        spec = ContainerSpec(image_id, command, limits, labels, emulated, self._has_control_groups)
         create = create_in_podman if self.name == RuntimeName.PODMAN else create_in_docker
         with suppress(NotFound):
             return create(self._api, spec)
