@@ -101,7 +101,8 @@ def test_a_cell_is_cut_off_from_the_host_and_still_useful(greeters, runtime, tmp
 
 
 def test_a_bundle_from_bubblewrap_reruns_the_same_on_an_engine(greeters, engine):
-    looking = "env; uname -n; id; umask; ls -A / /sys; cat /etc/{hosts,resolv.conf,passwd,group}"
+    looking = "env; uname -n; id; umask; ls -A / /sys; cat /etc/{hosts,passwd,group}"
+    looking += "; grep '^[^#]' /etc/resolv.conf"  # a newer Docker adds comments
     greeters.plan(
         GREETERS,
         f"""
