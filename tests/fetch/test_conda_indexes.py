@@ -8,6 +8,7 @@ import msgpack
 import pytest
 
 from samerun.fetch.repodata import zstd
+from samerun.store.stamps import stamp_at
 from support.mirror_user import NOT_FOUND, SERVER, conda_records, repodata
 
 pytestmark = pytest.mark.needs("openssl")
@@ -101,6 +102,17 @@ def test_an_index_is_downloaded_again_only_if_it_changed_or_was_damaged(user, fo
         if file.suffix != ".stamp":
             file.write_bytes(b"damaged")
     assert locked(user) == first and sorted(sent) == sorted(once * 2)
+
+
+def test_an_index_that_comes_without_a_tag_is_written_again_only_if_either_side_changed(user):
+    serve(user, plain, {"ETag": ""})
+    first = locked(user)
+    kept = [file for file in user.root.glob("cache/repodata/*") if not file.suffix]
+    stamps = [*map(stamp_at, kept)]
+    assert locked(user) == first and [*map(stamp_at, kept)] == stamps and len(kept) == 2
+    for file in kept:
+        file.write_bytes(file.read_bytes().replace(b"3.11.0", b"3.11.9"))
+    assert locked(user) == first
 
 
 def test_a_fresh_index_is_not_asked_for_and_a_changed_one_replaces_it(user):

@@ -28,8 +28,9 @@ from samerun.host.files import remove, when_free
 from samerun.host.packages import CAN_REPLACE_MAPPED_FILES
 from samerun.store.atomic import replacing, write_text
 from samerun.store.cache import Cache
-from samerun.store.stamps import mark_used
+from samerun.store.stamps import mark_used, stamp_at
 from samerun.store.threads import Memo, lazily
+from samerun.store.tree import Spool
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -159,10 +160,16 @@ class _Repodata:
 
         def keep(response: httpx2.Response) -> Path:
             if response.status_code != 304:
-                remove(headers)
-                with replacing(path) as stream:
-                    stream.writelines(_decompressed(response.iter_bytes(), name))
-                self._cache.grew(path.stat().st_size)
+                with Spool(self._cache.scratch) as spool:
+                    body = spool.add(response.iter_bytes())
+                # Many mirrors never answer "not modified", and send the same bytes each time.
+                if known.get("made_from") != f"{body.sha256} {stamp_at(path)}":
+                    remove(headers)
+                    with replacing(path) as stream:
+                        stream.writelines(_decompressed(body.chunks(), name))
+                    self._cache.grew(path.stat().st_size)
+                    known["made_from"] = f"{body.sha256} {stamp_at(path)}"
+                remove(body.holder)
                 known["conditions"] = {
                     condition: response.headers[header]
                     for header, condition in _CONDITIONS.items()
