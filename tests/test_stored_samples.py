@@ -31,6 +31,8 @@ STATUSES = {
     "facts": ["as-expected", "unexpected", "unexpected", "as-expected"],
     "git": ["as-expected"] * 2,
     "members": ["as-expected"],
+    "arm": ["as-expected"],
+    "native": ["as-expected"],
     "routes": ["as-expected"] * 9,
     "rerun": ["unexpected", "error", *["as-expected"] * 7],
 }
@@ -94,12 +96,12 @@ def test_it_verifies(name, project):
     assert verified["authentic"], verified["problem"]
     assert verified["in_toto"] == {"agrees": True, "problem": None}
     assert [cell["status"] for cell in verified["cells"]] == STATUSES[name]
-    rules = {"format-1": 1, "format-5": 3, "format-6": 3}.get(sample(name)[0].parent.name, 2)
+    rules = {"format-1": 1, "format-2": 2, "format-4": 2}.get(sample(name)[0].parent.name, 3)
     faults = [f"rules {rules}, which had known faults" in each for each in verified["warnings"]]
     assert (verified["rules"], any(faults)) == (rules, rules < 3)
     others = [each for each in verified["warnings"] if "known faults" not in each]
     due = {"rerun": ["This rerun does not say"], "replayed": ["It holds replayed cells"]}
-    due["facts"] = ["resumed/none/3.11-linux"]
+    due |= {"facts": ["resumed/none/3.11-linux"], "native": ["It is a rerun on linux-"]}
     assert [each[:23] for each in others] == due.get(name, [])
 
 
@@ -136,6 +138,23 @@ def test_it_reruns_to_the_same_model_requests(name, departures, stranger):
         rerun = stranger.samerun("rerun", *sample(name), *routes, "--json", status=None)
     results = {cell["check"]: cell["result"] for cell in rerun.json["comparison"]["cells"]}
     assert results == ROUTED | departures
+
+
+@pytest.mark.long
+@pytest.mark.container
+def test_an_arm_bundle_reruns_natively_and_so_does_a_native_rerun(stranger):
+    done = stranger.samerun("rerun", *sample("arm"), "--json", status=3)
+    (across,) = done.json["comparison"]["platforms"]
+    assert (across["from"], across["outcomes"]) == ("linux-aarch64", "agree")
+    stranger.samerun("rerun", *sample("native"))
+
+
+def test_a_stored_native_rerun_still_lists_its_substitutions(project):
+    (across,) = project.samerun("verify", *sample("native"), "--json").json["platforms"]
+    swaps = {swap["name"]: swap for swap in across["substituted"]}
+    assert (across["outcomes"], len(swaps), swaps["icu"]["new"]) == ("agree", 28, None)
+    assert "aarch64" in swaps["markupsafe"]["old"]["file"]
+    assert "x86_64" in swaps["markupsafe"]["new"]["file"]
 
 
 def test_a_stored_rerun_still_names_its_original(project):
