@@ -95,6 +95,7 @@ def test_init_writes_a_plan_for_this_machine(project, monkeypatch, machine, plat
 @pytest.mark.long
 @pytest.mark.container
 def test_either_machine_writes_the_same_locks(project, channel):
+    project.environment["SAMERUN_RUNTIME"] = "bubblewrap"  # an engine names its own platform
     settings = pyproject("tiny", ["flit_core"], "flit_core.buildapi")
     commit(project, {"pyproject.toml": settings, "README.md": "", "tiny.py": ""})
     project.plan(HEAD, BOTH, HERE, ANY_CHECK)

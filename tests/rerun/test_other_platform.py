@@ -25,6 +25,12 @@ RIGHT, WRONG = "add = int.__add__", "add = int.__sub__"
 RERUN = ("rerun", "dist/demo.zip", "--output", "second.zip")
 
 
+@pytest.fixture(autouse=True)
+def on_bubblewrap(project):
+    """An engine would name its own platform, whatever the machine pretends."""
+    project.environment["SAMERUN_RUNTIME"] = "bubblewrap"
+
+
 @pytest.fixture
 def publish(project, tmp_path):
     """Puts compiled wheels of `fast`, and of an `app` that needs it, on the only index."""
