@@ -173,6 +173,18 @@ def test_a_name_that_does_not_fit_stops_a_run_before_it_starts(clone):
     assert not (clone.folder / ".samerun/demo/cells").exists()
 
 
+def test_a_commit_and_a_bundle_with_such_names_run(user, project):
+    names = ["aux.py", "x:stream", "a.", "a?/pyproject.toml"]
+    commit(project, dict.fromkeys([*names, "twin", "Twin"], ""))
+    check = f"[checks.a]\ncommand = {json.dumps(['ls', *names, 'twin', 'Twin'])}"
+    user.plan(HEAD, '[snapshots.commit]\ngit = "origin"\nrev = "main"', check)
+    user.git("clone", "--bare", "--quiet", project.folder, "origin")
+    user.samerun("run")
+    project.plan(HEAD, f'[checks.a]\ninputs = {json.dumps(names)}\ncommand = ["ls", "aux.py"]')
+    project.samerun("release")
+    user.samerun("rerun", bundle_of(project), "--trust", public_key(project))
+
+
 def test_a_bundle_with_such_names_is_read_but_not_unpacked(user, key, tmp_path):
     inputs = {"test_hints.py": b"", "x:stream": b"", "C:/x": b"", "a?": b""}
     bundle = Simulator(inputs=inputs).release(key, tmp_path / "names.zip")

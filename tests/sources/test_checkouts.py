@@ -7,13 +7,16 @@ import unicodedata
 
 import pytest
 
+from hosts.windows_git import windows_git
+from hosts.windows_project import WindowsProject
+from hosts.wine import windows
 from samerun.errors import SamerunError
 from samerun.sources.checkout import folder_in_repository, uncommitted_files
 from samerun.sources.edits import committed_files, hidden_from_git, is_unedited
 from samerun.sources.folder import Folder
 from samerun.sources.git import clone, read_commit
 from samerun.sources.single_files import as_on_disk, copy_file, read_as_on_linux
-from samerun.store.tree import Link, files_of
+from samerun.store.tree import Link, files_of, manifest_of
 
 PIECES = [b"word", b"a longer line " * 12, b"\n", b"\n", b"\n", b"\t", "é".encode(), b"$Id$"]
 ODD_PIECES = [b"\r\n", b"\r\n", b"\r\n", b"\r", b"\0", b"\x01", b"\x1a", b"\x1b", b"\x7f"]
@@ -118,6 +121,24 @@ def test_any_settings_give_the_files_of_a_default_checkout(seed, tmp_path):
     for path in chance.sample(sorted(files_of(tree)), 8):
         assert read_as_on_linux(host / path) == due[path][0]
         assert plain({path: copy_file(host / path, tmp_path)})[path] == due[path]
+
+
+@pytest.mark.long
+@pytest.mark.needs("micromamba", "uv", "apt-get", "make")
+@pytest.mark.xdist_group("wine")
+@pytest.mark.parametrize("autocrlf", ["true", "false"])
+def test_windows_gives_the_files_of_a_default_checkout(autocrlf, tmp_path):
+    origin = random_repository(random.Random(autocrlf), tmp_path / "origin")
+    user = WindowsProject(tmp_path / "host", windows(), {}, [windows_git()])
+    user.git("clone", "--config", f"core.autocrlf={autocrlf}", origin, ".")
+    linux = checked_out(origin, "linux")
+    assert as_it_lies(user.folder) != as_it_lies(linux)
+    show = """if True:
+        import sys; from pathlib import Path
+        from samerun.sources.folder import Folder; from samerun.store.tree import manifest_of
+        tree = Folder(Path.cwd(), lambda _: False, Path.cwd().parent).copy(["."], "It")
+        sys.stdout.buffer.write(manifest_of(tree).encode())"""
+    assert user.samerun(program=["-c", show]).out.encode() == manifest_of(copy_of(linux)).encode()
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -72,8 +72,10 @@ def write_locks(project: Project, locks: Locks) -> LockFiles:
         check_lock_destination(file)
     with ExitStack() as stack:
         for path, content in contents.items():
-            stream = stack.enter_context(replacing(files[path]))
-            stream.write(as_on_disk(files[path], content))
+            file = files[path]
+            stream = stack.enter_context(replacing(file))
+            # A new lock has the same bytes on every host. An old one keeps its line ends.
+            stream.write(as_on_disk(file, content) if file.exists() else content)
             stream.flush()
     return LockFiles(locks, contents)
 
