@@ -94,7 +94,8 @@ def engines(session: nox.Session, engine: str) -> None:
 def windows(session: nox.Session) -> None:
     """Test a Windows Python under wine, against an engine of its own. It needs root."""
     install_for_development(session)
-    chosen = session.posargs or sorted(map(str, Path("tests/hosts").glob("test_windows*.py")))
+    files = [*Path("tests/hosts").glob("test_windows*.py"), "tests/hosts/test_other_disks.py"]
+    chosen = session.posargs or sorted(map(str, files))
     session.run("pytest", "--all", "--numprocesses=auto", "--dist=loadgroup", *chosen)
 
 

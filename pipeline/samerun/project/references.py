@@ -56,7 +56,7 @@ class References:
         self._asked: dict[str | None, Asked] = {}
         self.pins = pins.get(self._resolving.pins or "")
         origin = f"The `project` of the snapshot {snapshot!r}"
-        self.own = top and projects.at(inside(top, self._settings.project or "", origin))
+        self.own = projects.at(inside(top, self._settings.project or "", origin)) if top else None
 
     @property
     def extras(self) -> list[str]:
