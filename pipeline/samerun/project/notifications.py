@@ -20,8 +20,6 @@ from pathlib import Path
 
 from inotify_simple import INotify, flags
 
-assert sys.platform == "linux"
-
 _SELF = flags.ATTRIB | flags.MOVE_SELF | flags.DELETE_SELF | flags.DONT_FOLLOW
 _REMOVED = flags.DELETE | flags.MOVED_FROM
 _ENTRIES = flags.CREATE | flags.MOVED_TO | _REMOVED
@@ -200,6 +198,8 @@ def _watch_limit() -> int:
 
 def _file_system(path: str) -> str | None:
     """The type of the file system that holds `path`, such as "ext4", or None if it is unknown."""
+    if sys.platform != "linux":
+        return None
     descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     try:
         # The mount's id is used, since a btrfs subvolume's device number is in no table.
