@@ -74,11 +74,11 @@ def test_a_release_is_the_same_as_on_linux(clone, upstream):
 def test_a_result_is_reused_until_an_edit(clone):
     def reuse(*arguments, **options):
         [cell] = clone.samerun("run", "--json", *arguments, **options).json["cells"]
-        return cell["reuse"]
+        return cell["reused"]
 
-    assert (reuse("--fresh"), reuse()) == (None, "exact")
+    assert (reuse("--fresh"), reuse()) == (False, True)
     clone.write("src/demo/__init__.py", b"def double(number):\r\n    return 3 * number\r\n")
-    assert reuse(status=1) is None
+    assert not reuse(status=1)
     reuse("--", "tests\\test_demo.py::test_files")
 
 
@@ -106,7 +106,8 @@ def test_a_model_is_asked_once_and_then_replayed(make_user, greeters, provider):
     [replayed] = user.samerun("run", "--replay", "--json").json["cells"]
     assert len(provider.log) == 1
     assert (asked["attribution"], replayed["status"]) == ("as-planned", "as-expected")
-    assert "Hello there" in user.result(replayed, "log.txt").read_text()
+    log = user.folder / replayed["folder"].replace("\\", "/") / "log.txt"
+    assert "Hello there" in log.read_text()
 
 
 def test_a_shell_takes_input_and_gives_its_status(clone):
@@ -121,7 +122,8 @@ def test_written_files_get_the_line_ends_of_the_checkout(clone):
     assert (clone.folder / "tests/café.txt").read_bytes() == b"one\r\ntwo\r\nthree\r\n"
 
 
-def test_a_bisection_finds_the_commit(user, make_project, tmp_path):
+def test_a_bisection_finds_the_commit(make_user, make_project, tmp_path):
+    user = make_user(tmp_path / "work")  # the shell of our Git takes no apostrophe
     shop = make_project(tmp_path / "shop")
     build = pyproject("srshop", ["flit_core"], "flit_core.buildapi")
     commit(shop, {"pyproject.toml": build, "README.md": "", "srshop.py": GOOD}, tag="v1.0")
