@@ -106,4 +106,7 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    for platform in ("win32", "darwin"):  # the harness runs only on Linux
+        cache = f"--cache-dir=.mypy_cache/{platform}"
+        session.run("mypy", f"--platform={platform}", cache, "--exclude=/harness/")
     session.run("lint-imports", "--no-cache", "--no-logo")
