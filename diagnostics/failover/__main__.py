@@ -75,7 +75,7 @@ def _tell(plan: Path, log: list[Logged], options: api.Options) -> None:
         )
         for each in results.cells:
             if each.status != "as-expected":
-                sys.stderr.buffer.write(each.log.read())
+                sys.stderr.buffer.write((results.folders[each.cell] / "log.txt").read_bytes())
             _hold(f"the status of {each.cell}", each.record.error or each.status, "as-expected")
         sent = [r.id for each in results.cells if not each.reused for r in _requests(each)]
         _hold("the provider's log", sorted(each.id for each in log), sorted(sent))

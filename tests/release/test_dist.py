@@ -111,8 +111,10 @@ class TestEarlierFiles:
 
     def test_they_stay_if_a_new_file_cannot_be_written(self, folder):
         before = files_in(folder.path)
-        with pytest.raises(OSError):
-            folder.write({WHEEL: [b"new"], "a" * 300: [b"too long a name"]})
+        with pytest.raises(SamerunError, match="too long"):
+            folder.write({WHEEL: [b"new"], "a" * 300: [b""]})
+        with pytest.raises(FileNotFoundError):
+            folder.write({WHEEL: [b"new"], SDIST: map(Path.read_bytes, [folder.path / "gone"])})
         assert files_in(folder.path) == before
 
 
