@@ -100,6 +100,13 @@ def windows(session: nox.Session) -> None:
 
 
 @nox.session(default=False, reuse_venv=True)
+def arm(session: nox.Session) -> None:
+    """Release and rerun in an Arm machine under QEMU. It takes about 10 minutes."""
+    install_for_development(session)
+    session.run("pytest", "--capture=no", "tests/hosts/arm_tests.py", *session.posargs)
+
+
+@nox.session(default=False, reuse_venv=True)
 def lint(session: nox.Session) -> None:
     """Run ruff on all code, and strict mypy and the import contracts on the source."""
     install_for_development(session)

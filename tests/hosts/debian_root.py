@@ -13,9 +13,9 @@ ROOTS = Path(os.environ.get("SAMERUN_TEST_CACHE") or user_cache_path("samerun-te
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 
 
-def debian_root(name, packages):
+def debian_root(name, packages, architecture=None):
     """The folder that holds `packages`. They are fetched once, from the machine's own mirror."""
-    return made_once(name, lambda work: _unpack(work, packages))
+    return made_once(name, lambda work: _unpack(work, packages, architecture))
 
 
 def made_once(name, make):
@@ -29,7 +29,7 @@ def made_once(name, make):
     return root
 
 
-def private_apt(work, kind="deb"):
+def private_apt(work, kind="deb", architecture=None):
     """The start of an `apt-get` command that knows Debian 13, and keeps all its files in `work`."""
     for folder in ("lists/partial", "archives/partial", "empty", "root/usr"):
         (work / folder).mkdir(parents=True)
@@ -43,14 +43,17 @@ def private_apt(work, kind="deb"):
         "Dir::Cache": work,
         "APT::Sandbox::User": "root",
     }
+    if architecture:
+        settings["APT::Architecture"] = settings["APT::Architectures"] = architecture
     apt = ["apt-get", "-qq", *(f"-o{key}={value}" for key, value in settings.items())]
     subprocess.run([*apt, "update"], check=True)
     return apt
 
 
-def _unpack(work, packages):
+def _unpack(work, packages, architecture):
+    apt = private_apt(work, architecture=architecture)
     download = ["install", "--download-only", "--no-install-recommends"]
-    subprocess.run([*private_apt(work), *download, *packages], check=True)
+    subprocess.run([*apt, *download, *packages], check=True)
     root = work / "root"
     for package in work.glob("archives/*.deb"):
         subprocess.run(["dpkg", "--extract", package, root], check=True)
