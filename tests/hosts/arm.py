@@ -1,11 +1,10 @@
 """An Arm machine under QEMU, with Debian 13, conda-forge's Python and this checkout's samerun.
 
-It needs an x86-64 Debian host with micromamba and uv, and no privileges. It has one core and a new
-disk for each boot. QEMU drops all of its network traffic but that to the relay in `arm_mirror.py`.
+It needs an x86-64 Debian host with micromamba and uv. It has one core, and a new disk for each boot.
+QEMU drops all of its network traffic but that to the relay in `arm_mirror.py`.
 """
 
 import base64
-import hashlib
 import json
 import os
 import shlex
@@ -18,12 +17,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from hosts.arm_mirror import Mirror, serving
-from hosts.debian_root import ROOTS, debian_root, made_once
+from hosts.debian_root import ROOTS, debian_root, for_dependencies, made_once
+from hosts.this_machine import CHECKOUT
 from samerun.runtime.bubblewrap import pinned
 from support.project import Done
 from support.two_platforms import ARM
 
-CHECKOUT = Path(__file__).parents[2]
 # The same Python as here, so that this one can write its bytecode.
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
@@ -107,9 +106,8 @@ def booted():
     """A running `Machine`. Its first command waits until it has booted."""
     tools = debian_root("qemu", ["qemu-system-arm", "busybox-static", "e2fsprogs"])
     debian = debian_root("arm-debian", _SYSTEM.split(), "arm64")
-    declared = (CHECKOUT / "pyproject.toml").read_text().partition("[project.scripts]")[0]
-    digest = hashlib.sha256(declared.encode()).hexdigest()[:12]
-    python = made_once(f"arm-python-{PYTHON}-{digest}", _install_python)
+    name = for_dependencies(f"arm-python-{PYTHON}", CHECKOUT / "pyproject.toml")
+    python = made_once(name, _install_python)
     # Debian 13's programs need its own C library.
     libraries = tools / "usr/lib/x86_64-linux-gnu"
     loader = [libraries / "ld-linux-x86-64.so.2", "--library-path", libraries]
@@ -158,7 +156,7 @@ def _install_python(work):
 
 
 def _compile(root, folder):
-    """Write the bytecode here, where that is ten times as fast."""
+    """Write the bytecode here, where that is much faster."""
     command = [sys.executable, "-m", "compileall", "-qq", "-f", "-s", root, "-p", "/", folder]
     subprocess.run([*command, "--invalidation-mode=unchecked-hash"], capture_output=True)
 

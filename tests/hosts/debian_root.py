@@ -1,5 +1,6 @@
 """Debian 13's packages, unpacked with all that they depend on into a folder, and not installed."""
 
+import hashlib
 import os
 import shutil
 import subprocess
@@ -27,6 +28,12 @@ def made_once(name, make):
             with tempfile.TemporaryDirectory(dir=ROOTS) as work:
                 make(Path(work)).rename(root)
     return root
+
+
+def for_dependencies(name, pyproject):
+    """`name`, with an ending that changes with the dependencies that `pyproject` declares."""
+    declared = pyproject.read_text().partition("[project.scripts]")[0]
+    return f"{name}-{hashlib.sha256(declared.encode()).hexdigest()[:12]}"
 
 
 def private_apt(work, kind="deb", architecture=None):

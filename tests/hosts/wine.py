@@ -6,7 +6,6 @@ runs that Python with the given arguments, and with Git on its PATH. A variable 
 It needs micromamba, uv and a Debian machine.
 """
 
-import hashlib
 import os
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from hosts.debian_root import ROOTS, made_once, private_apt
+from hosts.debian_root import ROOTS, for_dependencies, made_once, private_apt
 from hosts.windows_git import windows_git
 
 CHECKOUT = Path(__file__).parents[2]
@@ -78,13 +77,10 @@ class Windows:
 
 def windows():
     """A running Windows machine. It shuts down by itself after a minute without a program."""
-    declared = (CHECKOUT / "pyproject.toml").read_text().partition("[project.scripts]")[0]
     machine = Windows(
         made_once("wine", _install_wine),
         made_once(f"windows-python-{PYTHON}", _install_python),
-        made_once(
-            f"windows-{hashlib.sha256(declared.encode()).hexdigest()[:12]}", _install_packages
-        ),
+        made_once(for_dependencies("windows", CHECKOUT / "pyproject.toml"), _install_packages),
     )
     machine.boot()
     return machine
