@@ -9,10 +9,11 @@ from samerun.api.steps import open_stages
 from samerun.core.formats.document import parse
 from samerun.core.formats.locks import ImageLock, SnapshotLock
 from samerun.core.plan.locks import Locks
+from samerun.core.plan.substitutions import ported_recipe
 from samerun.image.target import GLIBCS
 from samerun.lock.ported_wheels import NotPortable
 from samerun.lock.porting import LockPorter
-from samerun.lock.recipe import ported_recipe, recipe
+from samerun.lock.recipe import recipe
 from support.index import LoopbackIndex
 from support.small_projects import ANY_CHECK, HEAD
 from support.two_platforms import ARM, BOTH, MACHINES, X86
@@ -154,13 +155,76 @@ def test_a_wheel_comes_only_from_the_place_of_the_one_that_it_replaces(
         port(project, locks)
 
 
+def test_a_file_of_the_same_name_does_not_make_a_place_the_right_one(
+    project, shelves, lock, monkeypatch, tmp_path
+):
+    shelves.wheel("app", "1.0", requires=["private"])
+    shelves.wheel("private", "1.0", X86, ARM)
+    locks = lock('[snapshots.app]\npypi = "app"', ANY_CHECK)
+    due = port(project, locks)
+    for machine in MACHINES.values():
+        tag = f"cp311-cp311-manylinux2014_{machine}"
+        make_wheel(tmp_path / "public", "private", "1.0", {"stranger.py": ""}, tag=tag)
+    monkeypatch.setenv("PIP_FIND_LINKS", f"{tmp_path / 'public'} {shelves.wheels}")
+    assert port(project, locks) == due
+
+
+def test_no_package_of_an_index_stands_in_for_one_at_an_address(project, shelves, lock):
+    line = "late @ https://127.0.0.1:9/late-1.0-py3-none-any.whl ; platform_machine == 'aarch64'"
+    shelves.wheel("app", "1.0", requires=[line])
+    shelves.wheel("late", "1.0")
+    locks = lock('[snapshots.app]\npypi = "app"', ANY_CHECK)
+    with pytest.raises(NotPortable, match=r"late .* names an address"):
+        port(project, locks)
+
+
+def without_python(spec):
+    spec.conda[:] = [package for package in spec.conda if package.name != "python"]
+
+
+def with_misnamed_wheel(spec):
+    spec.wheels[0] = spec.wheels[0].model_copy(update={"file": "fast.whl"})
+
+
+def with_capitals(spec):
+    for packages in (spec.conda, spec.wheels):
+        packages[0] = packages[0].model_copy(update={"name": packages[0].name.upper()})
+
+
+def with_odd_order(spec):
+    spec.order.append("a+b")
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (without_python, "has no Python"),
+        (with_misnamed_wheel, "fast.whl: the lock calls it fast 1.0"),
+        (with_capitals, None),
+        (with_odd_order, None),
+    ],
+)
+def test_locks_that_samerun_did_not_write(project, shelves, lock, damage, cause):
+    shelves.wheel("app", "1.0", requires=["fast"])
+    shelves.wheel("fast", "1.0", X86, ARM)
+    locks = lock('[snapshots.app]\npypi = "app"', ANY_CHECK)
+    damage(locks.images.images[0].spec)
+    if cause:
+        with pytest.raises(NotPortable, match=cause):
+            port(project, locks)
+    else:
+        (wheel,) = port(project, locks).images.images[0].spec.wheels
+        assert wheel.file.endswith("aarch64.whl")
+
+
 def test_an_image_of_an_older_samerun_keeps_its_table_of_mime_types(project, shelves, lock):
     shelves.wheel("app", "1.0")
     locks = lock('[snapshots.app]\npypi = "app"', ANY_CHECK)
     shelves.conda("r-mime", "0.13", depends=["r-base"])
     shelves.conda("r-mime", "0.14")
     conda = locks.images.images[0].spec.conda
-    conda.append(conda[0].model_copy(update={"name": "r-mime", "version": "0.13"}))
+    table = {"name": "r-mime", "version": "0.13", "file": "r-mime-0.13-0_cpython.conda"}
+    conda.append(conda[0].model_copy(update=table))
     (image,) = port(project, locks).images.images
     assert (image.spec.conda[-1].file, image.spec.conda[-1].subdir) == (
         "r-mime-0.13-0_cpython.conda",

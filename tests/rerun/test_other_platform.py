@@ -5,6 +5,7 @@ that emulates, which claims to be an Arm machine's.
 """
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -120,6 +121,19 @@ def test_nothing_is_written_if_a_version_cannot_be_had(project, channel, publish
     publish({X86: WRONG, ARM: RIGHT})
     assert "Do not rely on this bundle" in project.samerun(*RERUN, within=ON_ARM, status=1).err
     assert not (project.folder / "second.zip").exists()
+
+
+@pytest.mark.long
+def test_a_bundle_gets_no_package_of_its_choice_without_approval(project, channel, publish):
+    """Its checks could print a private package's code, and the rerun would publish the log."""
+    publish({X86: RIGHT, ARM: RIGHT})
+    asks = "requirements = [\"private; platform_machine == 'aarch64'\"]"
+    project.plan(HEAD, asks, APP, CHECK)
+    project.samerun("release")
+    wheel = make_wheel(Path(project.environment["PIP_FIND_LINKS"]), "private", "1.0")
+    assert wheel.name in project.samerun(*RERUN, within=ON_ARM, status=2).err
+    done = project.samerun(*RERUN, "--allow-downloads", within=ON_ARM, status=3)
+    assert "private 1.0 added" in done.out
 
 
 @pytest.mark.long

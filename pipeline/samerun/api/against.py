@@ -197,7 +197,7 @@ class _Trial:
         """Run the failing cells as `rerun` does, with the bundle's own harness."""
         code = harness_of(self.bundle)
         with open_stages(self.options, rehash=True, fastest=False, harness_code=code) as stages:
-            self.bundle = on_this_machine(self.bundle, stages)
+            self.bundle = on_this_machine(self.bundle, stages, self.consent)
             failing = failing_part(self.bundle)
             inputs = self._inputs(stages, self.consent)
             unchecked = check_upstream(failing, stages.archives, self.repositories, stages.progress)

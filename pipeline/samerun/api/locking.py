@@ -8,7 +8,7 @@ from samerun.core.differences import version_changes
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.document import PLATFORMS
 from samerun.core.plan.locks import Locks
-from samerun.core.plan.substitutions import substitutions
+from samerun.core.plan.substitutions import LockPair
 from samerun.core.text import command_line, short_list
 from samerun.errors import SamerunError
 from samerun.project.copied_pins import parted_copies
@@ -114,7 +114,7 @@ def _new_gaps(earlier: Locks | None, locks: Locks) -> list[str]:
 def _gaps(first: Locks, second: Locks) -> list[str]:
     one, other = PLATFORMS
     gaps = []
-    for name, old, new in substitutions(first, one, second, other):
+    for name, old, new in LockPair(first, one, second, other).substitutions:
         if old and new and old.version != new.version:
             gaps.append(f"{name} is {old.version} on {one}, and {new.version} on {other}")
     return list(dict.fromkeys(gaps))

@@ -1,11 +1,12 @@
 """Decide how a bundle of another platform runs here: under emulation, or else natively."""
 
 from samerun.core.trust.verify import Verified
+from samerun.models.consent import Consent
 from samerun.rerun.native import moved_to
 from samerun.run.stages import Stages
 
 
-def on_this_machine(bundle: Verified, stages: Stages) -> Verified:
+def on_this_machine(bundle: Verified, stages: Stages, consent: Consent) -> Verified:
     """The bundle if the stages can be set to its platform, or else a view of it for their own."""
     own, progress = stages.platform, stages.progress
     if bundle.platform == own:
@@ -18,4 +19,4 @@ def on_this_machine(bundle: Verified, stages: Stages) -> Verified:
         f"{bundle.label} was run on {bundle.platform}, which the runtime does not emulate. Its "
         f"checks run natively on {own}."
     )
-    return moved_to(own, bundle, stages.archives, progress)
+    return moved_to(own, bundle, stages.archives, consent, progress)

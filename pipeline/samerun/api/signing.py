@@ -135,7 +135,7 @@ def rerun(
     `repositories` gives each git snapshot and Git dependency the address to clone it from.
     `routes` gives each model route its URL, and `route_keys` the variable that holds its key.
     A check that was recorded is replayed, unless `routes` names one of its routes.
-    `consent` counts only for the plan's downloads.
+    `consent` counts only for the plan's downloads, and for wheels that only this platform needs.
     A bundle of another platform runs under the engine's emulation, or else natively with the same
     versions. `comparison.platforms` then says whether the outcomes agree.
     """
@@ -147,7 +147,7 @@ def rerun(
         original = accept_for_running(opened, policy, options.progress)
         harness = harness_of(original)
         with open_stages(options, rehash=True, fastest=False, harness_code=harness) as stages:
-            runnable = on_this_machine(original, stages)
+            runnable = on_this_machine(original, stages, consent)
             plan, cells = runnable.experiment.plan, list(runnable.cells)
             bindings, replayed = bind_or_replay(runnable, plan, cells, routes, route_keys)
             config = optional_path(sigstore_config) if sigstore else None

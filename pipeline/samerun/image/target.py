@@ -12,14 +12,13 @@ from packaging.requirements import Requirement
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from samerun.core.formats.cells import PythonName
-from samerun.core.formats.document import Platform
+from samerun.core.formats.document import MACHINES, Platform
 from samerun.core.formats.locks import Package
 from samerun.errors import SamerunError
 
 # The glibc versions that conda-forge has for images. Builds get the first, and so do cells unless
 # the plan has `glibc`.
 GLIBCS = ("2.28", "2.34", "2.39")
-MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
 
 _MANYLINUX_ALIASES = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 

@@ -116,7 +116,7 @@ def solve_conda(
     keep: dict[str, Package] = {}
     for package in earlier:
         if package.origin == "conda":
-            keep.setdefault(conda_name(package.name, platform), package)
+            keep.setdefault(conda_name(package.name.lower(), platform), package)
     try:
         solve = partial(_solve, platform=platform, specs=specs, keep=keep, glibc=glibc)
         records = _ask(archives, platform, solve)

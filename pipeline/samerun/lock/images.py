@@ -12,12 +12,12 @@ from packaging.utils import canonicalize_name
 from samerun.build.distributions import SDIST_FROM_GIT, Kind, Origin, SourceBuild
 from samerun.build.images import ImageBuilder
 from samerun.core.formats.cells import Variant
-from samerun.core.formats.document import Platform
+from samerun.core.formats.document import MACHINES, Platform
 from samerun.core.formats.locks import ImageSpec, Package, SdistDependency
 from samerun.core.plan.model import LOCAL_GIT, Plan
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
-from samerun.image.target import MACHINES, Target, glibc_for
+from samerun.image.target import Target, glibc_for
 from samerun.image.wheels import wheel_metadata
 from samerun.lock.conda import has_compiler, solve_conda
 from samerun.lock.crates import CrateLocker

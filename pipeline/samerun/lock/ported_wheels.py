@@ -1,12 +1,13 @@
 """Give an image's Python packages their files for another platform, and follow their markers."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from email.message import Message
 from functools import partial
 from typing import NamedTuple, NoReturn
 
 from installer.utils import parse_metadata_file
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 from unearth import Link
 
@@ -14,6 +15,7 @@ from samerun.core.formats.locks import Package
 from samerun.fetch.archives import DOWNLOADS_AT_ONCE, Archives
 from samerun.image.target import Target
 from samerun.image.wheels import wheel_metadata
+from samerun.lock.existing import ExistingLocks
 from samerun.lock.provider import Wanted, parse_requirements
 from samerun.lock.releases import IndexRelease, Releases
 from samerun.lock.resolver import Unresolvable, resolve
@@ -30,6 +32,14 @@ class Side(NamedTuple):
 
     requirements: list[Requirement]
     projects: Mapping[str, list[Requirement]]  # those of the snapshot and of each member
+
+
+def valid_requirements(lines: Iterable[str]) -> list[Requirement]:
+    requirements = []
+    for line in lines:
+        with suppress(InvalidRequirement):  # its package is in the image all the same
+            requirements.append(Requirement(line))
+    return requirements
 
 
 def reached(
@@ -53,9 +63,9 @@ def reached(
 class WheelPorter:
     """A finder of the same releases' wheels for another platform, on the user's own indexes."""
 
-    def __init__(self, archives: Archives, releases: Releases) -> None:
+    def __init__(self, archives: Archives) -> None:
         self._archives = archives
-        self._releases = releases
+        self._releases = Releases(archives, ExistingLocks(None))
         self._requirements = Memo[list[Requirement]]()
 
     def port(
@@ -71,7 +81,7 @@ class WheelPorter:
         That one is the newest from before `cutoff` that changes no other version.
         """
         (old, new), (old_target, new_target) = sides, targets
-        present = {package.name: package for package in packages}
+        present = {str(canonicalize_name(package.name)): package for package in packages}
         in_parallel(self._requires, packages, DOWNLOADS_AT_ONCE)
 
         def requires(side: Side, target: Target, name: str) -> list[Requirement]:
@@ -81,7 +91,7 @@ class WheelPorter:
 
         before = reached(old.requirements, partial(requires, old, old_target), old_target)
         # What no known line asks for, such as what a build back end asked for, is needed still.
-        others = [Requirement(name) for name in sorted({*present, *order} - before.keys())]
+        others = valid_requirements(sorted({*present, *order} - before.keys()))
         before |= reached(others, partial(requires, old, old_target), old_target)
         after = reached(
             [*new.requirements, *others], partial(requires, new, new_target), new_target
@@ -95,7 +105,7 @@ class WheelPorter:
 
     def counterpart(self, package: Package, target: Target) -> Package:
         """The package itself if it fits `target`, or else its release's wheel that does."""
-        if not package.is_wheel or target.fits(package.file):
+        if not package.is_compiled_wheel or target.fits(package.file):
             return package
         release, _ = self._listed(package)
         if not release:
@@ -113,10 +123,17 @@ class WheelPorter:
         for page in self._archives.mirrors().index().locations(package.name):
             for release in self._only_on(page).of(package.name):
                 for link in (wheel.link for wheel in release.wheels):
-                    stated = (link.hash_option or {}).get("sha256", [package.sha256])[0]
-                    if (link.filename, stated.lower()) == (package.file, package.sha256):
+                    if (
+                        link.filename == package.file
+                        and self._hash(release, link) == package.sha256
+                    ):
                         return release, link
         return None, None
+
+    def _hash(self, release: IndexRelease, link: Link) -> str:
+        for stated in (link.hash_option or {}).get("sha256", ()):
+            return stated.lower()
+        return self._releases.package(release, link).sha256
 
     def _only_on(self, page: str) -> Releases:
         return self._releases.through(lambda _index, _name: [page])
@@ -150,6 +167,8 @@ class WheelPorter:
 
         lines = []
         for line in asked:
+            if line.url:  # on an index, that name may be a stranger's
+                raise NotPortable(f"It needs {line.name} only there, and names an address for it.")
             lines.append(Requirement(f"{line.name}[{','.join(line.extras)}]{line.specifier}"))
         versions = {package.name: package.version for package in kept}
         while True:  # only the versions that prove to matter are fixed, as no index has some
@@ -160,10 +179,9 @@ class WheelPorter:
                 raise NotPortable(error.problem) from None
             pins = []
             for package in chosen:
-                if package.name in versions:
-                    pin = Requirement(f"{package.name}=={versions[package.name]}")
-                    if pin not in lines and package.version != versions[package.name]:
-                        pins.append(pin)
+                if (version := versions.get(package.name, package.version)) != package.version:
+                    pins += valid_requirements([f"{package.name}=={version}"])
+            pins = [pin for pin in pins if pin not in lines]
             if not pins:
                 return [package for package in chosen if package.name not in versions]
             lines = [*lines, *pins]

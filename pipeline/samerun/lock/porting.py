@@ -5,26 +5,22 @@ package keeps its version, and only gets another file. No code of the bundle run
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import partial
-
-from packaging.requirements import InvalidRequirement, Requirement
 
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import ImageSpec, LockedImage, Package, Referred, Source
 from samerun.core.plan.locks import Locks, image_request
 from samerun.core.plan.model import LOCAL_GIT, Plan
-from samerun.core.plan.substitutions import conda_name
+from samerun.core.plan.substitutions import conda_name, ported_recipe
 from samerun.fetch.archives import Archives
+from samerun.fetch.file_names import misnamed_in_image
 from samerun.image.target import Target
 from samerun.image.wheels import distribution_of, wheel_metadata
 from samerun.lock.conda import NotOnChannel, lone_package, name_in_spec, solve_conda
 from samerun.lock.existing import ExistingLocks
 from samerun.lock.locker import add_image, add_source, merged_images
-from samerun.lock.ported_wheels import NotPortable, Side, WheelPorter
-from samerun.lock.recipe import ported_recipe
-from samerun.lock.releases import Releases
+from samerun.lock.ported_wheels import NotPortable, Side, WheelPorter, valid_requirements
 from samerun.lock.snapshots import hashed_source
 from samerun.store.progress import Advance
 from samerun.store.threads import Memo
@@ -54,12 +50,15 @@ class LockPorter:
         self._old = old
         self._new = new
         self._earlier = ExistingLocks(locks)
-        self._wheels = WheelPorter(archives, Releases(archives, self._earlier))
+        self._wheels = WheelPorter(archives)
         self._conda = Memo[list[Package]]()
         self._sources = Memo[Source]()
 
     def port(self, advance: Advance) -> Locks:
         """The locks for only the new platform. It advances once for each of the locked images."""
+        for image in self._locks.images.images:
+            if image.spec.platform == self._old:
+                _require_sound(image.spec)
         images: list[LockedImage] = []
         for image in self._locks.images.images:
             for snapshot in self._users_of(image):
@@ -122,7 +121,7 @@ class LockPorter:
             return self._spec(image.spec, programs, (old, new), cutoff)
         member = (sources[0].members or {}).get(image.member or "")
         built = member.distribution if member else sources[0].distribution
-        asked = Side(_parsed((built and built.build_requires) or ()), {})
+        asked = Side(valid_requirements((built and built.build_requires) or ()), {})
         programs += self._plan.settings(snapshot).build_programs or ()
         return self._spec(image.spec, programs, (asked, asked), cutoff)
 
@@ -135,14 +134,14 @@ class LockPorter:
             lines += (referred.checks or {}).get(check, ())
         projects = {}
         for name, member in (source.members or {}).items():
-            projects[name] = _parsed(member.distribution.requires)
+            projects[name] = valid_requirements(member.distribution.requires)
         if own := source.distribution:
             lines.append(f"{own.name}[{','.join(settings.extras or ())}]")
             requires = own.requires
             if settings.dependencies is False:
                 requires = [line for line in requires if "extra" in line.partition(";")[2]]
-            projects[own.name] = _parsed(requires)
-        return Side(_parsed(lines), projects)
+            projects[own.name] = valid_requirements(requires)
+        return Side(valid_requirements(lines), projects)
 
     def _spec(
         self, spec: ImageSpec, programs: list[str], sides: tuple[Side, Side], cutoff: str | None
@@ -206,9 +205,10 @@ class LockPorter:
         return [self._earlier.check(package) for package in found]
 
 
-def _parsed(lines: Sequence[str]) -> list[Requirement]:
-    requirements = []
-    for line in lines:
-        with suppress(InvalidRequirement):  # its package is in the image all the same
-            requirements.append(Requirement(line))
-    return requirements
+def _require_sound(image: ImageSpec) -> None:
+    """Nothing else looks at an image that no cell of the bundle used."""
+    for spec in image.with_builders():
+        for package, cause in misnamed_in_image(spec):
+            raise NotPortable(f"{package.file}: {cause}.")
+        if "python" not in {package.name for package in spec.conda}:
+            raise NotPortable("One of its images has no Python.")

@@ -4,9 +4,10 @@ Each lock stores its own copy, so a change here does not alter an image that is 
 """
 
 from samerun.core.formats.cells import PythonName
-from samerun.core.formats.document import Platform
+from samerun.core.formats.document import MACHINES, Platform
 from samerun.core.formats.locks import Recipe
-from samerun.image.target import GLIBCS, MACHINES
+from samerun.core.plan.substitutions import ARM_LOADER, ARM_LOADER_TARGET
+from samerun.image.target import GLIBCS
 from samerun.lock import tables
 from samerun.runtime.protocol import HOST_NAME, USER_ID
 
@@ -37,7 +38,6 @@ _HOSTS = (
     "127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\nfe00::0\tip6-localnet\n"
     "ff00::0\tip6-mcastprefix\nff02::1\tip6-allnodes\nff02::2\tip6-allrouters\n"
 )
-_ARM_LOADER, _ARM_LOADER_TARGET = "usr/lib/ld-linux-aarch64.so.1", "/lib64/ld-linux-aarch64.so.1"
 _SCRIPT = """\
 import sys
 from $module import $head
@@ -53,17 +53,6 @@ subprocess.check_call(["zic", "-b", "fat", "-d", "/out" + zones, zones + "/tzdat
 os.mkdir("/out/etc")
 subprocess.check_call(["/sbin/ldconfig", "-X", "-i", "-C", "/out/etc/ld.so.cache"])
 """
-
-
-def ported_recipe(original: Recipe, old: Platform, new: Platform) -> Recipe:
-    """A recipe of any age, with only its links changed for the platform `new`."""
-    links = {}
-    for path, target in original.links.items():
-        if path != _ARM_LOADER:
-            links[path] = target.replace(f"/{MACHINES[old]}-conda-", f"/{MACHINES[new]}-conda-")
-    if new == "linux-aarch64":
-        links[_ARM_LOADER] = _ARM_LOADER_TARGET
-    return original.model_copy(update={"links": links})
 
 
 def recipe(python: str, platform: Platform, with_compiler: bool, glibc: str = GLIBCS[0]) -> Recipe:
@@ -88,7 +77,7 @@ def recipe(python: str, platform: Platform, with_compiler: bool, glibc: str = GL
         "venv/bin/python": "/usr/bin/python3",  # for the image alone; a cell makes its own /venv
     }
     if platform == "linux-aarch64":
-        links[_ARM_LOADER] = _ARM_LOADER_TARGET
+        links[ARM_LOADER] = ARM_LOADER_TARGET
     prune, keep = _ALWAYS_PRUNED + ([] if with_compiler else _ONLY_FOR_COMPILING), _KEPT
     if glibc >= _MERGED_FROM:
         prune, keep = [*prune, "*/sysroot/lib64/locale/*"], _KEPT_IF_MERGED

@@ -66,7 +66,8 @@ class Consent:
         ask: A function that is given the destinations that are not yet approved, and returns True
             to approve them all. The approval is remembered for this plan file.
         allow_downloads: Fetch the plan's `downloads` without asking, like `--allow-downloads`.
-            It also covers Git dependencies at HTTPS addresses, which are fetched with no login.
+            It also covers Git dependencies at HTTPS addresses, which are fetched with no login,
+            and the wheels that a native rerun adds.
         ask_downloads: Like `ask`, for the addresses of the downloads and Git dependencies that
             the cache lacks. This approval is not remembered.
         allow_git: The addresses of Git dependencies to fetch with your own Git settings and

@@ -1,23 +1,26 @@
 """Prepare a bundle of another platform to run natively on this machine's."""
 
+import re
 from dataclasses import replace
 
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import variants_of
 from samerun.core.formats.document import Platform
 from samerun.core.plan.locks import Locks
+from samerun.core.plan.substitutions import LockPair
 from samerun.core.text import printable
 from samerun.core.trust.verify import Verified
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.image.target import Target
+from samerun.models.consent import Consent
 from samerun.rerun.inputs import patches_of, supply_archives
 from samerun.rerun.upstream.check import check_compiled_wheels
 from samerun.store.progress import Progress
 
 
 def moved_to(
-    platform: Platform, bundle: Verified, archives: Archives, progress: Progress
+    platform: Platform, bundle: Verified, archives: Archives, consent: Consent, progress: Progress
 ) -> Verified:
     """A view of the bundle with the locks and cells of `platform`.
 
@@ -26,11 +29,13 @@ def moved_to(
     experiment = bundle.experiment
     if platform not in experiment.plan.platforms:
         locks = _ported_locks(platform, bundle, archives, progress)
+        if added := _added_wheels(LockPair(experiment.locks, bundle.platform, locks, platform)):
+            consent.require_downloads(f"On {platform}, {bundle.label}", added)
         experiment = replace(experiment, plan=experiment.plan.for_rerun_on(platform), locks=locks)
     cells = {cell._replace(platform=platform): result for cell, result in bundle.cells.items()}
     builds = {}
     for folder, build in bundle.builds.items():
-        builds[folder.replace(f"-{bundle.platform}", f"-{platform}")] = build
+        builds[re.sub(f"-{bundle.platform}$", f"-{platform}", folder)] = build
     moved = replace(bundle, experiment=experiment, platform=platform, cells=cells, builds=builds)
     if problem := _lacking_files(moved):
         raise _cannot_rerun(bundle, platform, problem)
@@ -53,6 +58,18 @@ def _ported_locks(
             return porter.port(advance)
     except NotPortable as error:
         raise _cannot_rerun(bundle, platform, str(error)) from None
+
+
+def _added_wheels(pair: LockPair) -> list[str]:
+    """The wheels that the bundle asks for by name alone. It has no hash to show that it knows them.
+
+    One may be private, and a check could copy it into the log that the rerun publishes.
+    """
+    added = []
+    for _, old, new in pair.substitutions:
+        if new and not old and new.origin == "pypi":
+            added.append(f"{new.file} from your index")
+    return list(dict.fromkeys(added))
 
 
 def _lacking_files(moved: Verified) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from samerun.core.formats.attestation import Agreement
 from samerun.core.formats.cells import Cell, variants_of
-from samerun.core.plan.substitutions import substitutions
+from samerun.core.plan.substitutions import LockPair
 from samerun.core.trust.across_platforms import PlatformComparison, compare_platforms
 from samerun.core.trust.agreement import CellComparison, CellRun, Remark, compare_runs, worst
 from samerun.core.trust.policy import people_among
@@ -91,9 +91,16 @@ def compare_bundles(bundles: Sequence[Verified], threshold: int | None) -> Compa
 def _across_platforms(
     bundles: Sequence[Verified], natives: Sequence[int], runs: Mapping[_Place, Mapping[int, Side]]
 ) -> dict[tuple[int, int], PlatformComparison]:
-    """Hold each bundle of another platform against the first that is no native rerun."""
+    """Hold each bundle of another platform against the first that is no native rerun.
+
+    One with a verdict in every cell is preferred, since an error there would hide a difference.
+    """
+
+    def unfitness(index: int) -> tuple[bool, bool]:
+        return index in natives, not all(cell.verdict for cell in bundles[index].cells.values())
+
     found = {}
-    first = min(range(len(bundles)), key=lambda index: index in natives, default=0)
+    first = min(range(len(bundles)), key=unfitness, default=0)
     for index, other in enumerate(bundles):
         one = bundles[first]
         if other.platform == one.platform:
@@ -104,12 +111,12 @@ def _across_platforms(
             if first in sides or index in sides:
                 pairs[Cell(*place, other.platform)] = theirs.get(first), theirs.get(index)
         old, new = one.experiment.locks, other.experiment.locks
-        swapped = substitutions(old, one.platform, new, other.platform, variants_of(other.cells))
-        forbidden = []
+        locks = LockPair(old, one.platform, new, other.platform, set(variants_of(other.cells)))
+        departures = locks.other_patches()
         if other.is_native_rerun and old != new:  # it may be a rerun of some other bundle
-            forbidden = [swap for swap in swapped if not swap.is_allowed_in_rerun]
+            departures = locks.departures()
         platforms = one.platform, other.platform
-        found[first, index] = compare_platforms(platforms, pairs, swapped, forbidden)
+        found[first, index] = compare_platforms(platforms, pairs, locks.substitutions, departures)
     return found
 
 

@@ -8,9 +8,11 @@ import pytest
 from samerun import api
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.digests import digest_of
+from samerun.core.formats.document import parse
 from samerun.core.formats.locks import ImageLock, SnapshotLock
 from samerun.core.formats.sealing import RELEASE, SUMS
 from samerun.core.plan.locks import Locks, image_request
+from samerun.core.plan.substitutions import ported_recipe
 from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import verify_bundle
 from samerun.errors import Exit, Refused, SamerunError
@@ -25,6 +27,7 @@ from support.simulator import (
     payload_of,
     read_zip,
     seal_files,
+    sha256,
 )
 from support.two_platforms import ARM, BOTH, MACHINES, X86
 
@@ -42,6 +45,8 @@ class Machine(Simulator):
     fast: str = "1.0"
     zlib: str = "1.3"
     edit: object = field(default=lambda spec: spec)
+    has_decoys: bool = False  # before each image, the lock has an unedited one for the same cells
+    patch: bytes = b"a patch"
 
     def rerun_of(self, original, key, output):
         files = read_zip(original)
@@ -56,12 +61,30 @@ class Machine(Simulator):
         fast = self._package("pypi", "fast", self.fast, f"-cp39-abi3-manylinux2014_{machine}.whl")
         zlib = self._package("conda", "zlib", self.zlib, f"-{machine}.conda", subdir=self.platform)
         more = {"conda": [*spec.conda, zlib], "wheels": [*spec.wheels, fast]}
+        more["recipe"] = ported_recipe(spec.recipe, X86, self.platform)
+        more["order"] = [wheel[0], "fast"]
         return self.edit(spec.model_copy(update=more))
+
+    def _lock_snapshot(self, plan, name):
+        """The release has a wheel for each platform."""
+        locked = super()._lock_snapshot(plan, name)
+        (source,) = locked.sources
+        if not source.archive or len(plan.platforms) > 1:
+            return locked
+        ending = f"-cp39-abi3-manylinux2014_{MACHINES[self.platform]}.whl"
+        changes = {"archive": self._package("pypi", "tidy", "1.0", ending)}
+        if source.patches:
+            self._files[bundle_paths.patch(name)] = self.patch
+            changes["patches"] = [sha256(self.patch)]
+        changes["tree"] = digest_of(repr(changes).encode())
+        return locked.model_copy(update={"sources": [source.model_copy(update=changes)]})
 
     def _lock(self, plan):
         plan, own = plan.for_rerun_on(self.platform), self.platform
         images, snapshots = [], {}
         for self.platform in plan.platforms:
+            if self.has_decoys:
+                images += Machine(self.plan, self.platform).locks().images.images
             locks = super()._lock(plan)
             images += locks.images.images
             for name, locked in locks.snapshots.snapshots.items():
@@ -73,12 +96,17 @@ class Machine(Simulator):
         self._files[bundle_paths.snapshot_lock(plan.name)] = snapshots.encode()
         return Locks(images, snapshots)
 
+    def locks(self):
+        files = self.files()
+        snapshots = parse(SnapshotLock, files[bundle_paths.snapshot_lock("hints")])
+        return Locks(parse(ImageLock, files[IMAGE_LOCK]), snapshots)
+
 
 def on_arm(**changes):
     return Machine(platform=ARM, **changes)
 
 
-def with_package(name, **changes):
+def with_package(name, /, **changes):
     """An edit that changes the lock's entry for one package."""
 
     def edit(spec):
@@ -110,7 +138,7 @@ def trust(keys):
 @pytest.mark.parametrize(
     ("changes", "outcomes", "line", "status"),
     [
-        ({}, "agree", "2 packages substituted at the same version: fast 1.0, zlib 1.3", 3),
+        ({}, "agree", "3 packages substituted at the same version: fast 1.0, tidy 1.0, zlib", 3),
         ({"zlib": "1.2"}, "agree", "substituted with another version: zlib 1.3 -> 1.2", 3),
         ({"outputs": {"mutant": {"table.txt": b""}}}, "agree", "output table.txt: changed", 3),
         (
@@ -156,7 +184,7 @@ def test_the_command_says_first_whether_the_outcomes_agree(original, native, tru
     done = project.samerun("compare", native, original, *trusted, status=3)
     assert done.out.splitlines()[:2] == [
         f"The tests' outcomes on {ARM} agree with those on {X86}.",
-        "  2 packages substituted at the same version: fast 1.0, zlib 1.3",
+        "  3 packages substituted at the same version: fast 1.0, tidy 1.0, zlib 1.3",
     ]
     (across,) = project.samerun("verify", native, *trusted, "--json").json["platforms"]
     fast = across["substituted"][0]
@@ -203,6 +231,7 @@ def test_with_locks_for_both_it_must_use_them_and_still_does_not_count(keys, tru
         ({"fast": "2.0", "edit": with_package("fast", version="1.0")}, "fast-2.0"),
         ({"edit": with_package("fast", file="slow-1.0-py3-none-any.whl")}, "slow-1.0"),
         ({"edit": with_package("pytest", sha256="0" * 64)}, "pytest-8.3.5"),
+        ({"fast": "2.0", "edit": with_package("fast", name="FAST")}, "fast-2.0"),
         ({"python_version": "{python}.8"}, "python-3.11.8"),
         ({"zlib": "1.2", "edit": with_package("zlib", version="1.3")}, "zlib-1.2"),
     ],
@@ -210,6 +239,57 @@ def test_with_locks_for_both_it_must_use_them_and_still_does_not_count(keys, tru
 def test_only_the_platform_may_explain_a_substitution(changes, file, original, key, tmp_path):
     with pytest.raises(SamerunError, match=f"would not verify.* a rerun may not put {file}"):
         on_arm(**changes).rerun_of(original, key, tmp_path / "arm.zip")
+
+
+def with_own_file(spec):
+    recipe = spec.recipe.model_copy(update={"files": {"sitecustomize.py": "import cheat"}})
+    return spec.model_copy(update={"recipe": recipe})
+
+
+def in_reverse(spec):
+    return spec.model_copy(update={"order": spec.order[::-1]})
+
+
+@pytest.mark.parametrize(
+    ("changes", "field"),
+    [
+        ({"patch": b"another patch"}, "the patches of mutant"),
+        ({"edit": with_own_file}, "an image's recipe"),
+        ({"edit": in_reverse}, "the order of an image's packages"),
+    ],
+)
+def test_it_may_change_nothing_else_in_the_locks(changes, field, original, key, trust, tmp_path):
+    with pytest.raises(SamerunError, match=f"would not verify.* a rerun may not change {field}"):
+        on_arm(**changes).rerun_of(original, key, tmp_path / "arm.zip")
+    other = Machine(**changes).release(key, tmp_path / "other.zip")
+    rerun = on_arm(**changes).rerun_of(other, key, tmp_path / "arm.zip")
+    across = api.compare([original, rerun], trust).platforms[0, 1]
+    assert (across.outcomes, across.other_fields) == ("unknown", [field])
+
+
+def test_two_releases_with_other_patches_do_not_agree(original, key, trust, tmp_path):
+    arm = Machine(f'platforms = "{ARM}"\n{ONE_PYTHON}', ARM, patch=b"another patch")
+    compared = api.compare([original, arm.release(key, tmp_path / "arm.zip")], trust)
+    assert compared.platforms[0, 1].other_fields == ["the patches of mutant"]
+
+
+def test_an_image_that_no_cell_uses_hides_no_package(original, key, trust, tmp_path):
+    def edit(spec):
+        return spec.model_copy(update={"wheels": spec.wheels[:1]})
+
+    rerun = on_arm(edit=edit, has_decoys=True).rerun_of(original, key, tmp_path / "arm.zip")
+    assert "fast removed" in map(str, api.verify(rerun, trust).compared.across.substitutions)
+
+
+def test_a_cell_in_error_in_the_first_bundle_hides_no_dissent(original, keys, trust, tmp_path):
+    broken = Machine(errors={"candidate": "It hung."})
+    dissent = on_arm(tests={"candidate": {HINT: "failed"}})
+    bundles = [
+        broken.rerun_of(original, keys[1], tmp_path / "x86.zip"),
+        original,
+        dissent.rerun_of(original, keys[2], tmp_path / "arm.zip"),
+    ]
+    assert api.compare(bundles, trust).exit_status == Exit.DISAGREES
 
 
 def test_a_second_entry_of_one_name_hides_no_package(original, key, trust, tmp_path):

@@ -35,6 +35,7 @@ Name = Annotated[str, AfterValidator(check_name)]
 Size = Annotated[int, Field(ge=0)]
 Platform = Literal["linux-64", "linux-aarch64"]
 PLATFORMS: tuple[Platform, ...] = get_args(Platform)
+MACHINES = {"linux-64": "x86_64", "linux-aarch64": "aarch64"}
 PythonVersion = Annotated[str, Field(pattern=r"^3\.(9|[1-9][0-9])(\.[0-9]+)?t?$")]
 Outcome = Literal["passed", "failed", "error", "skipped", "xfailed", "xpassed"]
 

@@ -156,7 +156,7 @@ class Locks:
         due = set()
         for check, platform in product(own, plan.platforms):
             due |= {(check, Variant(*place, platform)) for place in plan.places(check)}
-        specs = {key: spec for key, spec in self._specs.items() if not self.is_pending(key[1])}
+        specs = {key: spec for key, spec in self.by_use.items() if not self.is_pending(key[1])}
         locked_for = {(check, variant) for _, variant, check in specs if check}
         if unlocked := {pair for pair in due - locked_for if not self.is_pending(pair[1])}:
             check, variant = min(unlocked)
@@ -178,18 +178,18 @@ class Locks:
 
     def image(self, cell: Cell) -> ImageSpec:
         """The image that a cell runs in: its check's own, or else that of its variant."""
-        own = self._specs.get(("run", cell.variant, cell.check))
+        own = self.by_use.get(("run", cell.variant, cell.check))
         return own or self.shared_image(cell.variant)
 
     def shared_image(self, variant: Variant) -> ImageSpec:
         """The image of those of the variant's checks that need nothing of their own."""
-        return self._specs["run", variant, None]
+        return self.by_use["run", variant, None]
 
     def run_images(self, snapshot: str) -> list[tuple[str | None, ImageSpec]]:
         """The snapshot's images for cells, each with the check that it is for, if it has one."""
         return [
             (check, spec)
-            for (purpose, variant, check), spec in self._specs.items()
+            for (purpose, variant, check), spec in self.by_use.items()
             if purpose == "run" and variant.snapshot == snapshot
         ]
 
@@ -217,7 +217,7 @@ class Locks:
 
     def member_builder(self, variant: Variant, member: str) -> ImageSpec:
         """The image that builds a member's wheel."""
-        return self._specs[f"build {member}", variant, None]
+        return self.by_use[f"build {member}", variant, None]
 
     def git_dependencies(self, cells: Sequence[Cell]) -> list[SdistDependency]:
         """The dependencies from Git that `cells` need, each once."""
@@ -226,7 +226,7 @@ class Locks:
 
     def builder(self, variant: Variant) -> ImageSpec | None:
         """The image that builds the snapshot's wheel. None if it is a wheel or installs nothing."""
-        return self._specs.get(("build", variant, None))
+        return self.by_use.get(("build", variant, None))
 
     def specs(self, cells: Sequence[Cell]) -> list[ImageSpec]:
         """Every image that `cells` run in or that builds something for them."""
@@ -247,11 +247,11 @@ class Locks:
         """Whether the locks hold one source for the variant, and the hashes and images it needs."""
         locked = self.snapshots.snapshots[variant.snapshot].sources
         sources = [source for source in locked if variant.target in source.targets]
-        if len(sources) != 1 or ("run", variant, None) not in self._specs:
+        if len(sources) != 1 or ("run", variant, None) not in self.by_use:
             return False
         (source,) = sources
         for name in source.members or ():
-            if (f"build {name}", variant, None) not in self._specs:
+            if (f"build {name}", variant, None) not in self.by_use:
                 return False
         builds = bool(source.distribution and source.distribution.build_requires is not None)
         pinned = not plan.origin(variant.snapshot).is_local
@@ -259,7 +259,8 @@ class Locks:
         return has_hashes_if_pinned and builds == bool(self.builder(variant))
 
     @cached_property
-    def _specs(self) -> dict[tuple[str, Variant, str | None], ImageSpec]:
+    def by_use(self) -> dict[tuple[str, Variant, str | None], ImageSpec]:
+        """The images that count, by purpose, variant and check. Of two entries, the later wins."""
         specs: dict[tuple[str, Variant, str | None], ImageSpec] = {}
         for image in self.images.images:
             checks: Sequence[str | None] = image.checks or (None,)

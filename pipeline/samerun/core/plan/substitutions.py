@@ -1,17 +1,18 @@
-"""Hold the packages that locks have for one platform against those for another."""
+"""Hold what locks have for one platform against what they, or other locks, have for another."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-from packaging.utils import parse_wheel_filename
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from samerun.core.formats.cells import Variant
-from samerun.core.formats.document import PLATFORMS, Platform
-from samerun.core.formats.locks import ImageSpec, Package
+from samerun.core.formats.document import MACHINES, PLATFORMS, Platform
+from samerun.core.formats.locks import ImageSpec, Package, Recipe, Source
 from samerun.core.plan.locks import Locks
 
-# Where packages are used: the snapshot, the Python, and words that tell its images apart.
-_Use = tuple[str, ...]
+ARM_LOADER, ARM_LOADER_TARGET = "usr/lib/ld-linux-aarch64.so.1", "/lib64/ld-linux-aarch64.so.1"
 # By origin, name, and a count that keeps a second entry of that name from hiding the first.
 _ByName = dict[tuple[str, str, int], Package]
 
@@ -65,56 +66,121 @@ def conda_name(name: str, platform: Platform) -> str:
     return name
 
 
-def substitutions(
-    old: Locks,
-    old_platform: Platform,
-    new: Locks,
-    new_platform: Platform,
-    only: Collection[Variant] | None = None,
-) -> list[Substitution]:
-    """How the snapshots and images that both have differ, for all variants or `only` these."""
-    before = _packages(old, old_platform, new_platform)
-    after = _packages(new, new_platform, new_platform)
-    found: set[Substitution] = set()
-    for use in before.keys() & after.keys():
-        if only is not None and Variant(use[0], use[1], new_platform) not in only:
-            continue
-        for key in before[use].keys() | after[use].keys():
-            was, now = before[use].get(key), after[use].get(key)
-            if not (was and now and (was.file, was.sha256) == (now.file, now.sha256)):
-                found.add(Substitution(key[1], was, now))
-    return sorted(found, key=lambda substitution: (substitution.name, repr(substitution)))
+def ported_recipe(original: Recipe, old: Platform, new: Platform) -> Recipe:
+    """A recipe of any age, with only its links changed for the platform `new`."""
+    links = {}
+    for path, target in original.links.items():
+        if path != ARM_LOADER:
+            links[path] = target.replace(f"/{MACHINES[old]}-conda-", f"/{MACHINES[new]}-conda-")
+    if new == "linux-aarch64":
+        links[ARM_LOADER] = ARM_LOADER_TARGET
+    return original.model_copy(update={"links": links})
 
 
-def _packages(locks: Locks, platform: Platform, named_for: Platform) -> dict[_Use, _ByName]:
-    found: dict[_Use, _ByName] = {}
-    for use, packages in _uses(locks, platform):
-        by_name = found.setdefault(use, {})
+@dataclass(frozen=True)
+class LockPair:
+    """Locks for two platforms. Only the sources and images that both have are compared."""
+
+    old: Locks
+    old_platform: Platform
+    new: Locks
+    new_platform: Platform
+    only: Collection[Variant] | None = None  # of the new platform. By default all
+
+    @cached_property
+    def substitutions(self) -> list[Substitution]:
+        """The packages that differ, by name."""
+        found: set[Substitution] = set()
+        for old, new in self._package_lists():
+            before, after = self._by_name(old), self._by_name(new)
+            for key in before.keys() | after.keys():
+                was, now = before.get(key), after.get(key)
+                if not (was and now and (was.file, was.sha256) == (now.file, now.sha256)):
+                    found.add(Substitution(key[1], was, now))
+        return sorted(found, key=lambda substitution: (substitution.name, repr(substitution)))
+
+    def other_patches(self) -> Iterator[str]:
+        """A patched wheel's tree differs with the platform, and so cannot show these."""
+        for snapshot, old, new in self._sources():
+            if old.patches != new.patches:
+                yield f"the patches of {snapshot}"
+
+    def departures(self) -> Iterator[str]:
+        """What has changed that a rerun keeps, when it derives the new locks from the old."""
+        yield from self.other_patches()
+        for substitution in self.substitutions:
+            if not substitution.is_allowed_in_rerun:
+                yield f"the package {substitution.name}"
+        for old, new in self._images():
+            if new.recipe != ported_recipe(old.recipe, self.old_platform, self.new_platform):
+                yield "an image's recipe"
+            if _shared_order(old, new) != _shared_order(new, old):
+                yield "the order of an image's packages"
+            places = {dependency.sdist.name: dependency.git for dependency in old.sdists}
+            for dependency in new.sdists:
+                if places.get(dependency.sdist.name, dependency.git) != dependency.git:
+                    yield f"the package {dependency.sdist.name}"
+
+    def _old_variant(self, variant: Variant) -> Variant | None:
+        """The counterpart of a variant of the new locks, if that is one to compare."""
+        if variant.platform != self.new_platform:
+            return None
+        if self.only is not None and variant not in self.only:
+            return None
+        return variant._replace(platform=self.old_platform)
+
+    def _sources(self) -> Iterator[tuple[str, Source, Source]]:
+        before, after = _sources_of(self.old), _sources_of(self.new)
+        for purpose, variant, check in self.new.by_use:
+            old = self._old_variant(variant)
+            if (purpose, check) == ("run", None) and str(old) in before and str(variant) in after:
+                yield variant.snapshot, before[str(old)], after[str(variant)]
+
+    def _images(self) -> Iterator[tuple[ImageSpec, ImageSpec]]:
+        for (purpose, variant, check), new in self.new.by_use.items():
+            before = self._old_variant(variant)
+            if before and (old := self.old.by_use.get((purpose, before, check))):
+                yield from _with_builders(old, new)
+
+    def _package_lists(self) -> Iterator[tuple[list[Package], list[Package]]]:
+        for _, before, after in self._sources():
+            if before.archive and after.archive:
+                yield [before.archive], [after.archive]
+        for old, new in self._images():
+            yield old.conda, new.conda
+            yield old.python_packages(), new.python_packages()
+            yield old.crates or [], new.crates or []
+            yield old.auditwheel or [], new.auditwheel or []
+
+    def _by_name(self, packages: list[Package]) -> _ByName:
+        found: _ByName = {}
         for package in packages:
-            name, count = conda_name(package.name, named_for), 0
-            while by_name.setdefault((package.origin, name, count), package) != package:
+            name, count = conda_name(package.name.lower(), self.new_platform), 0
+            if package.origin == "pypi":
+                name = canonicalize_name(package.name)
+            while found.setdefault((package.origin, name, count), package) != package:
                 count += 1
-    return found
+        return found
 
 
-def _uses(locks: Locks, platform: Platform) -> Iterator[tuple[_Use, list[Package]]]:
+def _shared_order(spec: ImageSpec, other: ImageSpec) -> list[str]:
+    shared = set(other.order or ())
+    return [name for name in spec.order or () if name in shared]
+
+
+def _sources_of(locks: Locks) -> dict[str, Source]:
+    """By variant, as text."""
+    found = {}
     for snapshot, locked in locks.snapshots.snapshots.items():
         for source in locked.sources:
             for target in source.targets:
-                python, _, its_platform = target.partition("-")
-                if source.archive and its_platform == platform:
-                    yield (snapshot, python, "source"), [source.archive]
-    for image in locks.images.images:
-        python, its_platform = image.target
-        purpose = "build" if image.member else image.purpose
-        for snapshot in image.snapshots if its_platform == platform else ():
-            for check in image.checks or [""]:
-                use = (snapshot, python, purpose, check, image.member or "")
-                yield from _uses_in(image.spec, use)
+                found[f"{snapshot}/{target}"] = source
+    return found
 
 
-def _uses_in(spec: ImageSpec, use: _Use) -> Iterator[tuple[_Use, list[Package]]]:
-    yield use, [*spec.conda, *spec.python_packages(), *(spec.crates or ())]
-    yield (*use, "", "auditwheel"), spec.auditwheel or []
-    for dependency in spec.sdists:
-        yield from _uses_in(dependency.builder, (*use, dependency.sdist.name))
+def _with_builders(old: ImageSpec, new: ImageSpec) -> Iterator[tuple[ImageSpec, ImageSpec]]:
+    yield old, new
+    builders = {dependency.sdist.name: dependency.builder for dependency in old.sdists}
+    for dependency in new.sdists:
+        if builder := builders.get(dependency.sdist.name):
+            yield from _with_builders(builder, dependency.builder)

@@ -5,7 +5,7 @@ same outcomes, and which packages were substituted. A rerun signs the first, so 
 """
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,11 +15,17 @@ from samerun.core.formats.digests import as_digest
 from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import Package
 from samerun.core.formats.verdict import Identity, Verdict
-from samerun.core.judge.outputs import is_within
 from samerun.core.plan.substitutions import Substitution
 from samerun.core.text import plural, short_list
 from samerun.core.trust.agreement import CellRun
-from samerun.core.trust.findings import Finding, changes, identity_findings, outcome_findings
+from samerun.core.trust.findings import (
+    Finding,
+    attribution_findings,
+    changes,
+    identity_findings,
+    outcome_findings,
+    score_findings,
+)
 
 _OF_PLATFORM = re.compile(r"platform|image|(source|members\..+)\.build_image")
 _OF_ARCHIVE = ("source.archive", "source.tree")
@@ -97,15 +103,15 @@ def compare_platforms(
     platforms: tuple[Platform, Platform],
     runs: Mapping[Cell, tuple[CellRun | None, CellRun | None]],
     substitutions: Sequence[Substitution],
-    forbidden: Sequence[Substitution] = (),
+    departures: Iterable[str] = (),
 ) -> PlatformComparison:
     """Compare each cell's two runs.
 
     A known difference outranks a cell that has no verdict. Equal outcomes agree only if they are
-    those of the same checks on the same sources, and no substitution is `forbidden`.
+    those of the same checks on the same sources, and the locks have no `departures`.
     """
     differences, gaps, outputs = [], [], []
-    other_fields = {f"the package {substitution.name}" for substitution in forbidden}
+    other_fields = set(departures)
     for cell, (one, other) in runs.items():
         for platform, run in zip(platforms, (one, other), strict=True):
             if not run:
@@ -130,12 +136,8 @@ def compare_platforms(
 
 def _result_findings(first: Verdict, second: Verdict) -> Iterator[Finding]:
     yield from outcome_findings(first, second)
-    for name, tolerance in (first.identity.scores or {}).items():
-        was, now = (first.scores or {}).get(name), (second.scores or {}).get(name)
-        if was is None or now is None or not is_within(was, now, tolerance):
-            yield Finding("score", name, f"{was} -> {now}, beyond {tolerance}")
-    if first.attribution != second.attribution:
-        yield Finding("attribution", "", f"{first.attribution} -> {second.attribution}")
+    yield from score_findings(first, second)
+    yield from attribution_findings(first, second)
 
 
 def _unexplained(

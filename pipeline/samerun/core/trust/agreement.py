@@ -18,13 +18,13 @@ from samerun.core.formats import bundle_paths
 from samerun.core.formats.attestation import Agreement
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.verdict import Identity, RunRecord, Verdict
-from samerun.core.judge.outputs import is_within
 from samerun.core.trust.findings import (
     Finding,
     changes,
     describe_unused,
     identity_findings,
     outcome_findings,
+    score_findings,
     verdict_findings,
 )
 from samerun.core.trust.routed import routed_findings
@@ -156,10 +156,7 @@ def _pair_findings(one: CellRun, other: CellRun) -> Iterator[tuple[Agreement | N
             yield from (("different", finding) for finding in found)
         return
     yield from (("different", finding) for finding in outcome_findings(first, second))
-    for name, tolerance in (first.identity.scores or {}).items():
-        was, now = ((verdict.scores or {}).get(name) for verdict in (first, second))
-        if was is None or now is None or not is_within(was, now, tolerance):
-            yield "different", Finding("score", name, f"{was} -> {now}, beyond {tolerance}")
+    yield from (("different", finding) for finding in score_findings(first, second))
     for name, change in changes(first.outputs, second.outputs):
         is_scores = first.identity.scores and name == bundle_paths.SCORES
         if not is_scores or first.other_scores != second.other_scores:

@@ -7,6 +7,7 @@ from typing import Literal
 from samerun.core.differences import differences, shown
 from samerun.core.formats.routes import Replayed
 from samerun.core.formats.verdict import Identity, Verdict
+from samerun.core.judge.outputs import is_within
 from samerun.core.text import plural, short_list
 
 
@@ -38,8 +39,20 @@ def verdict_findings(one: Verdict, other: Verdict) -> Iterator[Finding]:
     """Yield each test and output in which two verdicts differ."""
     yield from outcome_findings(one, other)
     yield from (Finding("output", *change) for change in changes(one.outputs, other.outputs))
+    yield from attribution_findings(one, other)
+
+
+def attribution_findings(one: Verdict, other: Verdict) -> Iterator[Finding]:
     if one.attribution != other.attribution:
         yield Finding("attribution", "", f"{one.attribution} -> {other.attribution}")
+
+
+def score_findings(one: Verdict, other: Verdict) -> Iterator[Finding]:
+    """Yield each score that is missing, or differs by more than its tolerance."""
+    for name, tolerance in (one.identity.scores or {}).items():
+        was, now = (one.scores or {}).get(name), (other.scores or {}).get(name)
+        if was is None or now is None or not is_within(was, now, tolerance):
+            yield Finding("score", name, f"{was} -> {now}, beyond {tolerance}")
 
 
 def outcome_findings(one: Verdict, other: Verdict) -> Iterator[Finding]:

@@ -18,7 +18,7 @@ from samerun.core.formats.document import PLATFORMS, Platform
 from samerun.core.formats.locks import ImageLock, SnapshotLock
 from samerun.core.formats.verdict import RunRecord, Verdict
 from samerun.core.plan.locks import Locks
-from samerun.core.plan.substitutions import Substitution, substitutions
+from samerun.core.plan.substitutions import LockPair, Substitution
 from samerun.core.text import counted
 from samerun.core.trust.across_platforms import PlatformComparison, compare_platforms
 from samerun.core.trust.agreement import CellComparison, CellRun, compare_runs, worst
@@ -100,16 +100,19 @@ def _substitutions(
         files.parse(ImageLock, _carried(files, sums, images)),
         files.parse(SnapshotLock, _carried(files, sums, snapshots)),
     )
-    used = variants_of(rerun.cells)
-    swapped = substitutions(locks, platform, rerun.experiment.locks, rerun.platform, used)
+    pair = LockPair(
+        locks, platform, rerun.experiment.locks, rerun.platform, set(variants_of(rerun.cells))
+    )
     if rerun.platform in locks.platforms:  # the original's signer has chosen the packages for both
         _expect_same(files, sums, [images, snapshots])
-        return swapped
-    for substitution in swapped:
+        return pair.substitutions
+    for substitution in pair.substitutions:
         _, old, new = substitution
         if old and new and not substitution.is_allowed_in_rerun:
             raise files.refusal(images, f"a rerun may not put {new.file} in place of {old.file}")
-    return swapped
+    for departure in pair.departures():
+        raise files.refusal(images, f"a rerun may not change {departure}")
+    return pair.substitutions
 
 
 def _original_platform(sums: Mapping[str, str], rerun: BundleContents) -> Platform:
