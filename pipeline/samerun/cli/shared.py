@@ -55,8 +55,8 @@ AllowDownloads = Annotated[
     bool,
     typer.Option(
         "--allow-downloads",
-        help="Fetch the plan's `downloads`, and Git dependencies at HTTPS addresses that need no "
-        "login, without asking first.",
+        help="Fetch the plan's `downloads`, Git dependencies at HTTPS addresses that need no "
+        "login, and wheels that a native rerun adds, without asking first.",
     ),
 ]
 AllowGit = Annotated[

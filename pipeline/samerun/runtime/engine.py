@@ -12,7 +12,7 @@ from docker.errors import NotFound
 
 from samerun.core.formats.document import Platform
 from samerun.core.formats.image import ARCHITECTURES
-from samerun.core.formats.verdict import Limits
+from samerun.core.formats.verdict import Limits, emulating
 from samerun.host.engines import or_bubblewrap
 from samerun.host.processor import PLATFORMS
 from samerun.image.oci import Image
@@ -106,7 +106,7 @@ class Engine:
             return
         self.check_emulation(platform)
         self._emulated = platform
-        self.description = f"{self._own_name}, emulating {platform} on {self.platform}"
+        self.description = emulating(self._own_name, platform, self.platform)
 
     def start(self, image: Image, command: list[str], limits: Limits) -> Container:
         """Start `command` in `image`, which is first loaded into the engine if necessary."""

@@ -74,6 +74,11 @@ def bundle_warnings(bundle: Verified) -> list[str]:
             f"It is a rerun on {bundle.platform} of another platform's bundle. It is never the "
             "same as that bundle, and counts for no --threshold."
         )
+    if any(result.record.is_emulated for result in bundle.cells.values()):
+        found.append(
+            "Its cells ran under emulation. That is slower, and some system calls behave "
+            "differently, which may explain a cell that differs or is in error."
+        )
     if bundle.has_replays:
         found.append(f"It holds replayed cells, and counts for no --threshold. {REPLAY_MEANS}")
     for cell, result in bundle.cells.items():

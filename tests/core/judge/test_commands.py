@@ -70,6 +70,13 @@ def test_without_the_kernels_help_only_a_single_tool_has_a_verdict():
     assert judged(program="./lint.sh", log=b"known bug").error.kind == "unwatched"
 
 
+def test_without_the_kernels_help_exit_status_0_hides_no_tool():
+    """As in `ruff check; pytest || true`, where a kernel's report of ruff would count."""
+    notes = {"status": 0, "runs": [run_of(["known bug"])]}
+    assert judged(exits=b"", **notes).verdict.status == "as-expected"
+    assert judged(**notes).error.kind == "unwatched"
+
+
 def test_damaged_notes_are_an_error():
     assert judged(exits=b"", exceptions=b"{").error.kind == "bad_report"
 

@@ -11,6 +11,7 @@ from samerun.core.formats.digests import digest_of
 from samerun.core.formats.document import parse
 from samerun.core.formats.locks import ImageLock, SnapshotLock
 from samerun.core.formats.sealing import RELEASE, SUMS
+from samerun.core.formats.verdict import RunRecord, emulating
 from samerun.core.plan.locks import Locks, image_request
 from samerun.core.plan.substitutions import ported_recipe
 from samerun.core.trust.policy import TrustPolicy
@@ -317,6 +318,17 @@ def test_the_originals_text_stays_text_in_the_reruns_pages(key, tmp_path):
     assert "zlib &lt;b&gt;" in files["report.html"].decode()
     (line,) = (line for line in files["README.md"].decode().splitlines() if "[x](y)" in line)
     assert re.fullmatch(r"- 1 package [a-z ]+: `` ?zlib <b>`[^`]* -> 1\.3 ?``", line)
+
+
+def test_an_emulated_rerun_says_so_beside_its_differences(original, key, trust, tmp_path):
+    files = Machine(tests={"candidate": {HINT: "failed"}}).files()
+    for path in [path for path in files if path.endswith(bundle_paths.RUN_RECORD)]:
+        runtime = emulating("docker 28.0", X86, ARM)
+        record = parse(RunRecord, files[path]).model_copy(update={"runtime": runtime})
+        files[path] = record.encode()
+    compared = api.compare([original, seal_files(files, key, tmp_path / "mac.zip")], trust)
+    said = [any("under emulation" in text for text in each.warnings) for each in compared.bundles]
+    assert (compared.result, said) == ("different", [False, True])
 
 
 def stating(**claims):

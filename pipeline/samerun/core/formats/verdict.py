@@ -21,6 +21,12 @@ from samerun.core.formats.locks import FileName, PackageName
 from samerun.core.formats.routes import Attribution, Replayed, Resumed, Routing, Traffic
 
 Status = Literal["as-expected", "unexpected", "error"]
+_EMULATING = ", emulating "
+
+
+def emulating(engine: str, platform: Platform, native: Platform) -> str:
+    """A run record's `runtime` for an engine that emulates the cell's platform."""
+    return f"{engine}{_EMULATING}{platform} on {native}"
 
 
 class Limits(Model):
@@ -144,6 +150,10 @@ class RunRecord(Document):
     snapshot_folders: list[str] = Field(description="Where in the cell the snapshot's code lay.")
     imports: dict[str, str] = Field(description="Where pytest imported its top modules from.")
     traffic: Traffic | None = Field(None, description="Only for a cell with routes.")
+
+    @property
+    def is_emulated(self) -> bool:
+        return _EMULATING in self.runtime
 
     @property
     def replayed(self) -> Replayed | None:

@@ -145,7 +145,8 @@ def _of_command(evidence: Evidence, notes: CommandNotes, log: str, rules: Rules)
         return unreadable("the notes on its processes are damaged")
     is_masked = bool(runs and is_declared)
     explained = explained and len(causes.messages) == 1 and causes.is_only_passed_on
-    if is_masked and not status and report.has_failures:  # as after `ruff check; pytest`
+    hides_status = is_masked and not status and report.has_failures  # as in `ruff check; pytest`
+    if hides_status:
         for ending in causes.tools:
             report.add(COMMAND_TEST, "failed", ending)
     report.account_for_exit(status, causes.messages, explained and not is_masked)
@@ -153,7 +154,8 @@ def _of_command(evidence: Evidence, notes: CommandNotes, log: str, rules: Rules)
         report.failed_tools = list(causes.tools)
     if causes.traceback and report.tests.get(COMMAND_TEST) == "failed":
         report.tracebacks[COMMAND_TEST] = causes.traceback
-    if status and is_declared and notes.exits is None and may_start_tools(identity):
+    needs_exits = is_declared and (status or hides_status) and may_start_tools(identity)
+    if needs_exits and notes.exits is None:
         report.error = report.error or UNWATCHED
     stand_for_tests(report, identity)
     return report
