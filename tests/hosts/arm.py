@@ -1,6 +1,6 @@
 """An Arm machine under QEMU, with Debian 13, conda-forge's Python and this checkout's samerun.
 
-It needs an x86-64 Debian host with micromamba and uv. It has one core, and a new disk for each boot.
+It needs x86-64 Debian, micromamba and uv. It has one core, and each boot has a new disk.
 QEMU drops all of its network traffic but that to the relay in `arm_mirror.py`.
 """
 
