@@ -92,6 +92,14 @@ def test_init_writes_a_plan_for_this_machine(project, monkeypatch, machine, plat
     assert BOTH in plan.read_text()
 
 
+def test_init_needs_no_cache(project, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: "arm64")
+    commit(project, {"test_it.py": "def test_it(): pass"})
+    monkeypatch.setenv("SAMERUN_CACHE", str(project.folder / "test_it.py/cache"))
+    api.init(plan := project.folder / "samerun.toml")
+    assert api.read_plan(plan).platforms == [X86, ARM]
+
+
 @pytest.mark.long
 @pytest.mark.container
 def test_either_machine_writes_the_same_locks(project, channel):

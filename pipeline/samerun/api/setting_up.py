@@ -9,6 +9,7 @@ from samerun.api.paths import DEFAULT_PLAN, AnyPath
 from samerun.core.attest.signatures import PublicKey
 from samerun.core.formats.document import Platform
 from samerun.core.plan.model import Plan
+from samerun.errors import SamerunError
 from samerun.host.engines import runs_linux
 from samerun.host.processor import is_arm
 from samerun.init.draft import Draft
@@ -38,12 +39,15 @@ def _first_platforms(options: Options) -> list[Platform]:
 
     # Nearly all that exists for Arm exists for x86-64. The reverse is not so.
     found: set[Platform] = {"linux-64"}
-    note = options.progress.note
-    with open_cache(rehash=False) as cache:
-        runtime = RuntimeChoice(options.runtime, cache, Archives(cache, note).file, note)
-        with closing(runtime):
-            found.add(runtime.platform)
-    if runs_linux() and is_arm():  # `run` prefers bubblewrap to an engine on another machine
+    note, may_use_host = options.progress.note, runs_linux()  # `run` prefers bubblewrap there
+    try:
+        with open_cache(rehash=False) as cache:
+            runtime = RuntimeChoice(options.runtime, cache, Archives(cache, note).file, note)
+            with closing(runtime):
+                found.add(runtime.platform)
+    except (SamerunError, OSError):  # a plan needs no cache or runtime, and `run` reports it
+        may_use_host = True
+    if may_use_host and is_arm():
         found.add("linux-aarch64")
     return sorted(found)
 
