@@ -12,7 +12,7 @@ from hosts.windows_git import windows_git
 from hosts.windows_project import WindowsProject
 from hosts.wine import windows
 from support.simulator import Simulator
-from support.small_projects import HEAD, bundle_of, commit, public_key, pyproject
+from support.small_projects import HEAD, HERE, bundle_of, commit, public_key, pyproject
 
 FLIT = (["flit_core"], "flit_core.buildapi")
 WORKSPACE = """
@@ -147,6 +147,22 @@ def test_no_edit_is_written_if_one_name_does_not_fit(clone, name):
     assert f"{name}: " in done.json["edits"]["refused"]["data/a.raw"]
     assert clone.git("status", "--porcelain") == before
     assert not (clone.folder.parent / "x").exists()
+
+
+def test_a_file_that_is_renamed_to_other_capitals_is_not_lost(user):
+    user.git("init", "--quiet")
+    for name in ("data/a.txt", "notes.txt"):
+        user.write(name, "one\n")
+    # The new name comes first, as it also does in a stored result.
+    scripts = {"a": "echo two >> data/a.txt; cp notes.txt NOTES.txt", "b": "rm notes.txt"}
+    checks = [
+        f'[checks.{name}]\ninputs = "data"\nmay_change = "*"\ncommand = ["sh", "-c", "{script}"]'
+        for name, script in scripts.items()
+    ]
+    user.plan(HEAD, HERE, *checks)
+    edits = user.samerun("run", "--write", "--json", status=None).json["edits"]
+    assert (user.folder / "notes.txt").read_text() == "one\n"
+    assert "differs only in letter case" in edits["refused"]["NOTES.txt"]
 
 
 def test_an_output_that_does_not_fit_is_named(clone):

@@ -243,10 +243,12 @@ def _disagreement(by_cell: dict[Cell, _Changes], merged: _Changes) -> str | None
 def _unfit_name(changes: _Changes) -> str | None:
     """Say which new file its disk cannot hold, beside the others. Then no edit is made."""
     by_root: dict[Path, dict[str, None]] = {}  # the paths, with those that are there already first
+    origins = {id(change.origin): change.origin for change in changes.values()}
+    for root, tree in origins.values():  # several may have one root
+        by_root.setdefault(root, {}).update(dict.fromkeys(tree))
     for change in changes.values():
-        paths = by_root.setdefault(change.origin.root, dict.fromkeys(change.origin.tree))
         if _is_path(change.path):
-            paths[change.path] = None
+            by_root[change.origin.root][change.path] = None
     unfit = {root: unfit_names(root, paths) for root, paths in by_root.items()}
     for name, change in sorted(changes.items()):
         if not change.edit.before and (why := unfit[change.origin.root].get(change.path)):
