@@ -7,8 +7,9 @@ from pathlib import Path
 if sys.platform == "win32":
     from datetime import UTC, datetime, timedelta
 
-    import pywintypes
     import win32file
+
+    from samerun.host.windows_errors import as_os_errors
 
     _EPOCH = datetime.fromtimestamp(0, UTC)
     _READ_ATTRIBUTES = 0x80
@@ -19,15 +20,15 @@ if sys.platform == "win32":
 
     def changed_ns(path: str | Path, status: os.stat_result) -> int:
         """Here `st_ctime` is when the file was created, so Windows itself is asked."""
-        try:
+        with as_os_errors(path):
             handle = win32file.CreateFileW(
                 str(path), _READ_ATTRIBUTES, _SHARE_ALL, None, win32file.OPEN_EXISTING, _ANY_KIND
             )
             times = win32file.GetFileInformationByHandleEx(handle, win32file.FileBasicInfo)
-        except pywintypes.error as error:
-            raise OSError(None, error.strerror, str(path), error.winerror) from None
         changed: int = (times["ChangeTime"] - _EPOCH) // timedelta(microseconds=1) * 1000
-        return max(changed, status.st_mtime_ns, status.st_ctime_ns)  # FAT keeps no change time
+        if changed > 0:
+            return changed
+        return max(status.st_mtime_ns, status.st_ctime_ns)  # FAT keeps no change time
 
 else:
 

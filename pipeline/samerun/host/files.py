@@ -4,12 +4,11 @@ import os
 import shutil
 import stat
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import BinaryIO, TypeVar
+from typing import TypeVar
 
 if sys.platform == "darwin":
     import fcntl
@@ -56,18 +55,6 @@ def _remove_read_only(_function: object, path: str, _error: object) -> None:
         if stat.S_ISREG(os.lstat(path).st_mode):
             os.chmod(path, stat.S_IWRITE)
             os.unlink(path)
-
-
-def create_private(path: Path) -> BinaryIO:
-    """Create a file that no other user can read. Raises `FileExistsError`."""
-    if sys.platform == "win32":
-        # Windows ignores a file's mode. A file takes the rights of the folder that it is made in,
-        # and keeps them when it is moved. Python makes its temporary folders private.
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".samerun-") as folder:
-            Path(folder, "new").touch()
-            when_free(lambda: os.rename(Path(folder, "new"), path))
-        return open(path, "wb")
-    return open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb")
 
 
 def open_nameless(folder: Path) -> int | None:

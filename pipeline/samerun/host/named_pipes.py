@@ -9,8 +9,9 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
+
+from samerun.host.windows_errors import as_os_errors
 
 if TYPE_CHECKING or sys.platform == "win32":
     import pywintypes
@@ -30,7 +31,7 @@ class NamedPipe:
     def __init__(self, path: str) -> None:
         if os.name != "nt":
             raise OSError("named pipes exist only on Windows")
-        with _as_os_errors():
+        with as_os_errors():
             self._closing = win32event.CreateEvent(None, True, False, None)
             self._pipe = _open(path.replace("/", "\\"))
         self._reading = threading.Lock()
@@ -55,7 +56,7 @@ class NamedPipe:
 
     def _transfer(self, begin: Callable[..., object], buffer: bytes | bytearray) -> int:
         """Read or write once, unless the pipe is closed first, and return the number of bytes."""
-        with _as_os_errors():
+        with as_os_errors():
             pending = pywintypes.OVERLAPPED()
             pending.hEvent = ended = win32event.CreateEvent(None, True, False, None)
             begin(self._pipe, buffer, pending)
@@ -78,12 +79,3 @@ def _open(path: str) -> Any:
             if error.winerror != winerror.ERROR_PIPE_BUSY or time.monotonic() > deadline:
                 raise
         win32pipe.WaitNamedPipe(path, _BUSY_SECONDS * 1000)
-
-
-@contextmanager
-def _as_os_errors() -> Iterator[None]:
-    try:
-        yield
-    except pywintypes.error as error:
-        # So that a broken pipe becomes a BrokenPipeError.
-        raise OSError(0, error.strerror, None, error.winerror) from None

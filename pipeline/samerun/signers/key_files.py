@@ -17,8 +17,8 @@ from samerun.core.formats.document import Malformed
 from samerun.core.text import printable
 from samerun.core.trust.key_lists import parse_key_list
 from samerun.errors import SamerunError
-from samerun.host.files import create_private
 from samerun.host.locks import locked
+from samerun.host.private_files import create_private
 from samerun.host.terminal import is_terminal
 from samerun.host.user_folders import data_folder
 from samerun.signers.key_text import PRIVATE_MARK, read_key_text
