@@ -82,6 +82,34 @@ def test_a_new_key_is_never_overwritten(users):
     assert "never overwrites a key" in user.samerun("keygen", "my key", status=2).err
 
 
+def test_a_new_key_is_for_its_owner_alone(users):
+    _, user = users
+    user.samerun("keygen", "private")
+    # Wine keeps a file's access rights as its mode, and gives the group those of the user.
+    assert (user.folder / "private").stat().st_mode & 0o007 == 0
+
+
+def test_an_entry_of_the_cache_is_read_while_another_run_adds_it(users):
+    _, user = users
+    script = """if True:
+        import threading, win32file
+        from samerun.store.cache import open_cache
+        with open_cache(rehash=False) as one, open_cache(rehash=True) as other:
+            entry = one.add([b"kept"])
+            first = entry.holder.stat().st_ino
+            # A file is open like this while it is renamed.
+            delete, share_all = 0x10000, 7
+            moving = win32file.CreateFile(
+                str(entry.holder), delete, share_all, None, win32file.OPEN_EXISTING, 0, 0
+            )
+            threading.Timer(0.3, moving.Close).start()
+            print(other.find(entry.sha256).read())
+            print(other.add([b"kept"]).holder.stat().st_ino == first)
+            entry.holder.write_bytes(b"damaged")
+            print(other.add([b"kept"]).read())"""
+    assert user.samerun(program=["-c", script]).out.split() == ["b'kept'", "True", "b'kept'"]
+
+
 def test_a_program_in_the_current_folder_is_not_started(users):
     _, user = users
     shutil.copy(

@@ -1,7 +1,7 @@
 import os
 import time
 
-from samerun.store.cache import read_pointer, write_pointer
+from samerun.store.cache import open_cache, read_pointer, write_pointer
 from samerun.store.stamps import stamp_at
 
 A, B = "a" * 64, "b" * 64
@@ -29,3 +29,13 @@ def test_an_edit_that_keeps_the_size_and_the_time_changes_the_stamp(tmp_path):
     file.write_text("two")
     os.utime(file, ns=(before.modified_ns, before.modified_ns))
     assert stamp_at(file) != before
+
+
+def test_an_entry_that_a_link_has_replaced_is_judged_by_its_content(tmp_path, monkeypatch):
+    monkeypatch.setenv("SAMERUN_CACHE", str(tmp_path / "cache"))
+    with open_cache(rehash=False) as cache:
+        entry = cache.add([b"kept"])
+        entry.holder.symlink_to(entry.holder.rename(tmp_path / "moved"))
+        assert cache.find(entry.sha256).read() == b"kept"
+        (tmp_path / "moved").write_bytes(b"damaged")
+        assert cache.find(entry.sha256) is None

@@ -80,7 +80,7 @@ class Cache:
         now = str(stamp)
         known = (sha256, now) in self._hashed
         if not known and (self.rehash or read_if_exists(path.with_suffix(".stamp")) != now):
-            with open(path, "rb") as stream:
+            with when_free(lambda: open(path, "rb")) as stream:
                 if hashlib.file_digest(stream, "sha256").hexdigest() != sha256:
                     return None
             self._note_hashed(sha256, now)
@@ -101,8 +101,8 @@ class Cache:
         path = self.hold("blobs", sha256)
         path.parent.mkdir(exist_ok=True)
         try:
-            os.replace(partial.name, path)
-        except PermissionError:  # Windows keeps an entry that another run is reading
+            when_free(lambda: os.rename(partial.name, path))
+        except FileExistsError:  # only on Windows, where replacing an entry would fail its readers
             if found := self.find(sha256):
                 return found
             replace(partial.name, path)

@@ -22,9 +22,9 @@ class Stamp(NamedTuple):
     changed_ns: int
 
     @classmethod
-    def of(cls, path: str | Path) -> Self:
-        """Take the stamp of the file, folder or link at `path`."""
-        status = os.lstat(path)
+    def of(cls, path: str | Path, follow_links: bool = True) -> Self:
+        """Take the stamp of the file or folder at `path`."""
+        status = os.stat(path, follow_symlinks=follow_links)
         return cls(status.st_ino, status.st_size, status.st_mtime_ns, changed_ns(path, status))
 
     def __str__(self) -> str:
@@ -34,7 +34,7 @@ class Stamp(NamedTuple):
 def stamp_at(path: str | Path) -> Stamp | None:
     """The stamp of the file, folder or link at `path`, or None if there is none."""
     try:
-        return Stamp.of(path)
+        return Stamp.of(path, follow_links=False)
     except OSError:
         return None
 
