@@ -1,6 +1,7 @@
 """On Windows, no path in a plan or a bundle leads out of its folder. Windows is wine."""
 
 import json
+import re
 
 import pytest
 
@@ -30,7 +31,7 @@ def watched(look):
 for name in ("stat", "lstat", "listdir", "scandir"):
     setattr(os, name, watched(getattr(os, name)))
 ntpath._getfinalpathname = watched(nt._getfinalpathname)
-os.path.isdir = watched(os.path.isdir)
+os.path.isdir, os.path.isfile = watched(os.path.isdir), watched(os.path.isfile)
 
 for folder in sys.argv[1:]:
     looks, problem = [], None
@@ -86,7 +87,7 @@ def test_a_plans_paths_are_refused_unseen(user):
             plans.append(PLAN.format(here=lines + path, check=""))
     found = read(user, [{"samerun.toml": plan} for plan in plans])
     for plan, outcome in zip(plans, found, strict=True):
-        assert "is not a path inside its folder on Windows" in outcome["problem"], plan
+        assert re.search("not a path inside its folder|network share", outcome["problem"]), plan
         assert outcome["looks"] == []
 
 
@@ -103,6 +104,21 @@ def test_a_network_share_in_a_projects_settings_is_not_looked_at(user):
     assert "from outside its folder" in by_path["problem"]
     assert "has no such member" in by_workspace["problem"]
     assert by_path["looks"] == by_workspace["looks"] == []
+
+
+def test_no_requirements_and_no_snapshot_come_from_a_network_share(user):
+    projects = []
+    for share in ("//localhost/share/a", "\\\\localhost\\share\\a"):
+        for key in ("pins", "requirement_files"):
+            projects.append({"samerun.toml": PLAN.format(here=f"{key} = '{share}'", check="")})
+        plan = PLAN.format(here="", check="").replace('"."', f"'{share}'")
+        projects.append({"samerun.toml": plan})
+    for key in ("pins", "requirement_files"):
+        plan = PLAN.format(here=f'{key} = "a.txt"', check="")
+        projects.append({"samerun.toml": plan, "a.txt": "-r //localhost/share/a\n"})
+    for project, outcome in zip(projects, read(user, projects), strict=True):
+        assert outcome["looks"] == [], project
+        assert "network share" in outcome["problem"], project
 
 
 def test_a_bundle_with_windows_own_names_is_read_but_not_unpacked(user, key, keys, tmp_path):

@@ -83,6 +83,8 @@ def test_the_projects_lock_decides_the_commit_and_a_lost_commit_is_fetched(proje
         (Consent(allow_downloads=True), "ssh://example.org/a", None),
         (Consent(allow_downloads=True), "http://example.org/a", None),
         (Consent(allow_downloads=True), "file:///a", None),
+        (Consent(allow_downloads=True), "https://:@example.org/a", None),
+        (Consent(allow_downloads=True), "https://@example.org/a", None),
         (Consent(allow_git="https://example.org/a"), "https://me:pw@example.org/ab", None),
     ],
 )
@@ -103,5 +105,6 @@ def test_an_anonymous_git_has_none_of_the_users_settings(upstream, tmp_path, mon
     for anonymous in (False, True):
         settings = git.git(tmp_path, "config", "--list", anonymous=anonymous).decode()
         assert ("credential" in settings, "Authorization" in settings) == (not anonymous,) * 2
+        assert ("http.emptyauth=false" in settings) == anonymous
     with pytest.raises(git.GitFailed, match="not allowed"):
         git.clone(upstream.url, tmp_path, tmp_path, anonymous=True)

@@ -96,7 +96,8 @@ class Consent:
         """Whether the Git dependency at `url` is fetched as the user. Raises if not even that."""
         if _repository(url) in map(_repository, self.allow_git):
             return True
-        is_public = url.lower().startswith("https://")
+        # An empty user name stands for the login of the user's session.
+        is_public = bool(re.match(r"https://[^:@]", url, re.IGNORECASE))
         if is_public and self.allow_downloads:
             return False
         if self.ask_downloads and self.ask_downloads([without_secrets(url)]):

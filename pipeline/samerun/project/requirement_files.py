@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from samerun.errors import BadFile, SamerunError
+from samerun.host.paths import is_on_other_share
 from samerun.sources.single_files import followed
 from samerun.store.atomic import read_at_most
 
@@ -41,6 +42,8 @@ def lines_of(
         for number, text in logical_lines(text_of(path, unusable).splitlines()):
             if found := include_in(text):
                 included = path.parent / found.file
+                if is_on_other_share(found.file, path.parent):
+                    raise unusable(path, f"line {number} includes a file on a network share")
                 if "://" in text or not os.path.isfile(included):
                     what = "an address" if "://" in text else repr(found.file)
                     raise unusable(path, f"line {number} includes {what}, which is not a file")

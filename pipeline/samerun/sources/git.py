@@ -103,6 +103,8 @@ def _anonymous_environment() -> dict[str, str]:
         "HOME": os.devnull,  # which has no .gitconfig and no .netrc
         "GIT_CONFIG_GLOBAL": "/dev/null",  # Git knows this name on every host
         "GIT_CONFIG_NOSYSTEM": "1",
+        # Or Git may offer a server the login of the user's session, as Windows keeps one.
+        "GIT_CONFIG_PARAMETERS": "'http.emptyAuth=false'",
         "GIT_ALLOW_PROTOCOL": "https",
         "GIT_TERMINAL_PROMPT": "0",
     }
