@@ -210,6 +210,14 @@ def test_the_same_findings_replace_the_earlier_bundle_and_anothers_do_not(agent,
         assert len(list(tmp_path.glob("*.zip"))) == count
 
 
+def test_a_signature_has_lf_even_if_ssh_keygen_prints_crlf(signed, tmp_path, monkeypatch):
+    as_on_windows = tmp_path / "ssh-keygen"
+    as_on_windows.write_text(f'#!/bin/sh\n{shutil.which("ssh-keygen")} "$@" | sed "s/$/\r/"\n')
+    as_on_windows.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    assert signed("alice")[SIGNATURE].startswith(b"-----BEGIN SSH SIGNATURE-----\n")
+
+
 def test_an_agent_that_lacks_the_key_is_found_before_any_cell_runs(agent, project, tmp_path):
     project.plan(GREETERS, ANY_CHECK)
     agent.run("ssh-keygen", "-t", "ed25519", "-N", "", "-f", tmp_path / "new", check=True)

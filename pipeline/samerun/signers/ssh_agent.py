@@ -47,7 +47,7 @@ class SshAgentSigning:
                 f"{said}",
                 "Try again, and confirm the signature if the agent or the key asks for that.",
             )
-        return done.stdout
+        return done.stdout.replace(b"\r\n", b"\n")  # older ssh-keygens cannot verify Windows' form
 
     def _require_key_in_agent(self) -> None:
         listed = self._run(["ssh-add", "-L"], b"", _AGENT_SECONDS)
