@@ -1,7 +1,9 @@
 import ssl
+from types import SimpleNamespace
 
 import pytest
 
+from samerun.host import packages
 from samerun.models import connections
 from support.network import company_authority
 from support.provider import Provider
@@ -25,3 +27,17 @@ def test_the_gateway_accepts_an_authority_that_strict_checks_refuse(
     request.addfinalizer(connections._tls.cache_clear)
     with provider:
         assert serve(url=f"{provider.url}/v1".replace("http", "https")).post().status == 200
+
+
+@pytest.mark.parametrize(
+    ("system", "chosen", "knows_public_ones"),
+    [("darwin", "", True), ("darwin", "own.pem", False), ("linux", "", False)],
+)
+def test_a_python_without_authorities_gets_the_public_ones_on_a_mac(
+    system, chosen, knows_public_ones, monkeypatch
+):
+    monkeypatch.setattr(packages, "sys", SimpleNamespace(platform=system))
+    monkeypatch.setattr(ssl.SSLContext, "load_default_certs", lambda *_: None)
+    monkeypatch.setenv("SSL_CERT_FILE", chosen)
+    monkeypatch.delenv("SSL_CERT_DIR", raising=False)
+    assert bool(connections._tls.__wrapped__().get_ca_certs()) == knows_public_ones

@@ -12,6 +12,7 @@ from requests.utils import get_environ_proxies, select_proxy
 
 from samerun.core.formats.routes import is_loopback, provider_of
 from samerun.errors import SamerunError
+from samerun.host.packages import authorities_that_python_lacks
 from samerun.store.tls import lenient
 
 # Many servers close an idle connection after 5 seconds, so we close ours sooner. A request sent
@@ -74,7 +75,10 @@ def new_session(proxy: str | None) -> aiohttp.ClientSession:
 
 @cache
 def _tls() -> ssl.SSLContext:
-    return lenient(ssl.create_default_context())
+    context = ssl.create_default_context()
+    if further := authorities_that_python_lacks():
+        context.load_verify_locations(further)
+    return lenient(context)
 
 
 class _SocksConnector(aiohttp_socks.ProxyConnector):
