@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import sys
+from contextlib import suppress
 
 if sys.platform == "darwin":
     import resource
@@ -51,7 +52,8 @@ def allow_many_open_files() -> None:
     if sys.platform == "darwin":
         allowed, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         if allowed < _OPEN_FILES:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (min(_OPEN_FILES, most), most))
+            with suppress(ValueError):  # an administrator has lowered the system's own limit
+                resource.setrlimit(resource.RLIMIT_NOFILE, (min(_OPEN_FILES, most), most))
 
 
 def is_root() -> bool:
