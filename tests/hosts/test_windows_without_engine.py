@@ -113,13 +113,13 @@ def test_an_entry_of_the_cache_is_read_while_another_run_adds_it(users):
 def test_a_program_in_the_current_folder_is_not_started(users):
     _, user = users
     shutil.copy(
-        user.machine.wine / "prefix/drive_c/windows/system32/hostname.exe", user.folder / "git.exe"
+        user.machine.wine / "prefix/drive_c/windows/system32/hostname.exe", user.folder / "ssh.exe"
     )
-    start = "import subprocess; subprocess.run(['git'])"
+    start = "import subprocess; subprocess.run(['ssh'])"
     user.samerun(program=["-c", start])
     assert (
         "FileNotFoundError"
         in user.samerun(program=["-c", f"import samerun.host; {start}"], status=1).err
     )
-    find = "from samerun.host.process import find_program; print(find_program('git'))"
+    find = "from samerun.host.process import find_program; print(find_program('ssh'))"
     assert user.samerun(program=["-c", find]).out.split() == ["None"]
