@@ -7,12 +7,12 @@ the look is skipped if the kernel reports that nothing was touched.
 """
 
 import os
-import tempfile
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, NamedTuple
 
 from samerun.core.formats.cells import Cell
@@ -191,7 +191,10 @@ class Watch:
 
         def compare() -> str | None:
             try:
-                with tempfile.TemporaryDirectory(dir=self._files.scratch) as scratch:
+                # On Windows, a virus scanner may still hold a copy.
+                with TemporaryDirectory(
+                    dir=self._files.scratch, ignore_cleanup_errors=True
+                ) as scratch:
                     now = ProjectFiles(self._project, Path(scratch), self._files.outputs)
                     old, new = manifest_of(before).files, manifest_of(copy(now)).files
             except SamerunError:

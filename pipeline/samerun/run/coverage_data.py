@@ -67,7 +67,7 @@ def write_coverage(reports: Sequence[File], plan_folder: Path, destination: Path
     cells = [_Coverage.model_validate_json(each.read()) for each in reports]
     has_arcs = all(each.has_arcs for each in cells)  # a data file has either lines or arcs
     top = plan_folder.resolve()
-    with TemporaryDirectory() as folder, replacing(destination) as stream:
+    with TemporaryDirectory(ignore_cleanup_errors=True) as folder, replacing(destination) as stream:
         data = CoverageData(f"{folder}/data")
         for cell in cells:
             files = {

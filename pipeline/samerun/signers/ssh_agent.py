@@ -37,7 +37,7 @@ class SshAgentSigning:
         else:
             self._progress.note("Asking ssh-agent to sign the bundle.")
         # Given a copy of the public key, ssh-keygen cannot turn to a private key beside it.
-        with tempfile.TemporaryDirectory(prefix="samerun-") as folder:
+        with tempfile.TemporaryDirectory(prefix="samerun-", ignore_cleanup_errors=True) as folder:
             (copy := Path(folder, "key.pub")).write_bytes(f"{self._key.text}\n".encode())
             done = self._run(["ssh-keygen", "-q", "-Y", "sign", "-n", NAMESPACE, "-f", copy], sums)
         if done.returncode:
