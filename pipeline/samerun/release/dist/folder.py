@@ -3,7 +3,7 @@
 import hashlib
 import os
 import re
-import tempfile
+import secrets
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from samerun.core.formats.sealing import nfc
 from samerun.core.text import short_list
 from samerun.core.trust.files import hash_file
 from samerun.errors import SamerunError
+from samerun.host.files import remove, replace
 from samerun.host.names import require_fitting_names, require_fitting_path
 from samerun.project.outputs import record_outputs, recorded_outputs
 from samerun.project.plan import Project
@@ -71,8 +72,12 @@ class UploadFolder:
         require_fitting_names(self.path, files, f"{_OTHER_FOLDER}.", spare)
         self.path.resolve().mkdir(parents=True, exist_ok=True)
         # The folder itself stays, since it may be a link or a mount point.
-        with tempfile.TemporaryDirectory(dir=self.path, prefix=".samerun-") as partial:
-            new, old = Path(partial, "new"), Path(partial, "old")
+        with ExitStack() as ending:
+            # Files from one of Python's temporary folders would stay private on Windows.
+            partial = self.path / f".samerun-{secrets.token_hex(4)}"
+            partial.mkdir()
+            ending.callback(remove, partial)
+            new, old = partial / "new", partial / "old"
             new.mkdir()
             old.mkdir()
             for name, chunks in files.items():
@@ -82,8 +87,8 @@ class UploadFolder:
             moves += [(new / name, self.path / name) for name in files]
             with ExitStack() as undo:
                 for source, target in moves:
-                    source.rename(target)
-                    undo.callback(target.rename, source)
+                    replace(source, target)
+                    undo.callback(replace, target, source)
                 undo.pop_all()
         record_outputs(self.project, [self.path / name for name in files])
 
