@@ -122,6 +122,12 @@ def test_a_clone_gives_the_cells_of_linux(clone, upstream):
     assert clone.git("status", "--porcelain") == "?? app/.DS_Store\n"
 
 
+def test_a_plan_that_is_named_in_another_case_stays_out_of_its_cells(clone):
+    check = '[checks.whole]\nsnapshots = "app"\ninputs = "."\n'
+    clone.plan(HEAD, PLAN, check + 'command = ["test", "!", "-e", "samerun.toml"]')
+    clone.samerun("run", "--check", "whole", "--plan", "SAMERUN.toml")
+
+
 def test_an_unpacked_bundle_gives_the_cells_that_it_gives_on_linux(user, upstream, project):
     for each in (user, project):
         each.samerun("unpack", bundle_of(upstream), ".", "--trust", public_key(upstream))

@@ -75,6 +75,35 @@ def test_a_bundle_unpacks_to_the_same_files(users, bundle):
     assert Path("samerun.toml") in on_windows
 
 
+def test_paths_in_a_cells_arguments_get_forward_slashes_and_patterns_do_not(users):
+    _, user = users
+    paths = [
+        r"format-1\index",
+        ".\\format-1\\",
+        r"--ignore=format-1\releases",
+        r"--junitxml=new\r.xml",
+        r"--cov-report=xml:out\cov.xml",
+    ]
+    patterns = [r"test_a\n", r"--match=a\.py", r"\d+", r"-Wignore:a\d", r"a\w+ and b"]
+    show = (
+        "import json, pathlib, sys; from samerun.host.paths import with_forward_slashes as fix\n"
+        "print(json.dumps([fix(word, pathlib.Path()) for word in sys.argv[1:]]))"
+    )
+    words = [*paths, r"--deselect=t\test_a.py::test[a\n]", *patterns]
+    assert user.samerun(*words, program=["-c", show]).json == [
+        *(path.replace("\\", "/") for path in paths),
+        r"--deselect=t/test_a.py::test[a\n]",
+        *patterns,
+    ]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("con.md", "a device"), ("d\\a:b.md", "character :")])
+def test_a_report_with_a_name_that_windows_lacks_is_refused(users, name, cause):
+    _, user = users
+    compare = ["compare", "format-1/path.zip", "format-1/path.zip", "--trust", "format-1"]
+    assert cause in user.samerun(*compare, "--markdown", name, status=2).err
+
+
 def test_a_new_key_is_never_overwritten(users):
     _, user = users
     user.samerun("keygen", "my key")

@@ -31,6 +31,19 @@ def revision(project, tmp_path):
     return files.snapshot_revision("here").data()
 
 
+def test_a_note_names_an_edit_that_git_does_not_show(project, tmp_path):
+    project.plan(HEAD, SNAPSHOT, ANY_CHECK)
+    commit(project, FILES | {"pkg/b.py": "b = 1\n"})
+    converted_by_git(project)
+    project.git("update-index", "--assume-unchanged", "pkg/b.py")
+    project.write("pkg/b.py", b"b = 1\r\n")
+    project.write(".git/info/attributes", "b.py -text\n")
+    notes = []
+    files = ProjectFiles(Project(project.folder / "samerun.toml"), tmp_path)
+    assert files.snapshot_revision("here", note=notes.append).edited
+    assert notes == ["The snapshot 'here' has uncommitted edits, as in b.py. The bundle says so."]
+
+
 def hidden_edit(project):
     project.git("update-index", "--assume-unchanged", "pkg/a.py")
     project.write("pkg/a.py", "a = 2\n")

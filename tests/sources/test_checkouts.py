@@ -12,7 +12,7 @@ from hosts.windows_project import WindowsProject
 from hosts.wine import windows
 from samerun.errors import SamerunError
 from samerun.sources.checkout import folder_in_repository, uncommitted_files
-from samerun.sources.edits import committed_files, hidden_from_git, is_unedited
+from samerun.sources.edits import committed_files, first_edit, hidden_from_git
 from samerun.sources.folder import Folder
 from samerun.sources.git import clone, read_commit
 from samerun.sources.single_files import as_on_disk, copy_file, read_as_on_linux
@@ -188,10 +188,10 @@ def test_an_unedited_checkout_counts_as_committed(tmp_path):
     git(host, "update-index", "--assume-unchanged", "a", "id", "link")
     tree = copy_of(host)
     assert plain(tree) == as_it_lies(checked_out(origin, "linux"))
-    assert is_unedited(tree, committed_files(host, "HEAD"))
+    assert first_edit(tree, committed_files(host, "HEAD")) is None
     assert not hidden_from_git(host, tree) and not uncommitted_files(host)
     git(host, "update-index", "--chmod=-x", "run")
-    assert not is_unedited(copy_of(host), committed_files(host, "HEAD"))
+    assert first_edit(copy_of(host), committed_files(host, "HEAD")) == "run"
     (host / "a").write_bytes(b"secret\r\n")
     assert list(hidden_from_git(host, copy_of(host))) == ["a"]
 

@@ -17,6 +17,7 @@ from samerun.core.trust.original import RerunComparison
 from samerun.core.trust.policy import TrustPolicy
 from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.errors import Exit, SamerunError
+from samerun.host.paths import with_forward_slashes
 from samerun.reporting.distributions import distribution_document
 from samerun.signers.trusted import load_policy
 from samerun.verify.given_files import CheckedFile, check_files
@@ -176,7 +177,7 @@ def why(
     policy = policy_for(trust, sigstore_config)
     with open_bundle(Path(bundle)) as opened:
         verified = accept_bundle(opened, policy)
-    cells = trace_tests(verified, pattern)
+    cells = trace_tests(verified, with_forward_slashes(pattern, Path()))
     if not cells:
         tests = dict.fromkeys(test for result in verified.cells.values() for test in result.tests)
         hint = f"Its tests are {short_list(tests)}." if tests else "All its cells are in error."

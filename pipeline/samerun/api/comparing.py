@@ -108,6 +108,8 @@ class BundleComparison(Comparison):
         one, many = ("key", "keys") if are_keys else ("person", "people")
         words = f"1 {one} claims" if self.keys == 1 else f"{self.keys} {many} claim"
         words += " the same verdict in every cell"
+        if self.native_reruns and not self.keys:
+            words = "every cell has the same verdict"
         if len(live) > 1 and any(each.attributed for each in live[0].cells):
             words += " (with model routes: the same behaviour, outcomes and outputs)"
         if len(live) > 1 and any(each.scores for each in self.cells):
@@ -116,7 +118,7 @@ class BundleComparison(Comparison):
             count = len(self.replays)
             words += ", and 1 replay agrees" if count == 1 else f", and {count} replays agree"
         if self.native_reruns:
-            words += f", not counting {plural(len(self.native_reruns), 'native rerun')}"
+            words += f"; no signer counts for {plural(len(self.native_reruns), 'native rerun')}"
         if not self.bundles[0].as_expected:
             words += ", though not every verdict is as the plan declares"
         if not self.threshold_met:

@@ -15,6 +15,7 @@ from samerun.api.steps import (
     with_current_locks,
 )
 from samerun.errors import SamerunError
+from samerun.host.paths import with_forward_slashes
 from samerun.models.consent import Consent
 from samerun.project.files import ProjectFiles
 from samerun.project.locks import LockFiles
@@ -81,9 +82,7 @@ def _from_folder(argument: str, folder: Path) -> str:
     real, top = Path(os.path.realpath(path)), folder.resolve()
     if os.path.isabs(path) and os.path.exists(real) and real.is_relative_to(top):
         return f"./{real.relative_to(top).as_posix()}{separator}{test}"
-    if os.sep in path and os.path.exists(folder / path):  # as Windows' shells complete it
-        return f"{path.replace(os.sep, '/')}{separator}{test}"
-    return argument
+    return with_forward_slashes(argument, folder)
 
 
 def _with_coverage(results: Results, project: Project, progress: Progress) -> Results:

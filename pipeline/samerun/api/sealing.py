@@ -56,11 +56,7 @@ def release_project(
         members = [
             folder for key, folder in executor.inputs.member_folders.items() if key[0] == name
         ]
-        revisions[name] = files.snapshot_revision(name, members)
-    for name, revision in revisions.items():
-        if revision.edited and not project.plan.snapshots[name].base:
-            note = f"The snapshot {name!r} has uncommitted edits. The bundle says so."
-            stages.progress.note(note)
+        revisions[name] = files.snapshot_revision(name, members, stages.progress.note)
     payload = replace(payload_of(stages, executor), revisions=revisions)
     publication = PublicationCheck(payload, signing.sealing_key, route_keys_of(project.plan))
     publication.check_sources(files, cells, full)

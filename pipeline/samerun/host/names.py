@@ -32,6 +32,14 @@ def folded(path: str) -> str:
     return unicodedata.normalize("NFC", unicodedata.normalize("NFD", path).upper().casefold())
 
 
+def listed_name(path: Path) -> str:
+    """The name under which its folder lists `path`. A disk may answer to other spellings too."""
+    with suppress(OSError):
+        if os.path.lexists(path) and path.name not in (names := os.listdir(path.parent)):
+            return next((name for name in names if folded(name) == folded(path.name)), path.name)
+    return path.name
+
+
 def as_any_disk_reads(path: str) -> str:
     """macOS ignores invisible characters, and Windows last dots and what follows a colon."""
     visible = "".join(letter for letter in path if unicodedata.category(letter) != "Cf")
@@ -70,10 +78,12 @@ def require_fitting_names(
 
 def require_fitting_path(path: Path, next_step: str) -> None:
     """Raise `SamerunError` if no file or folder can be made at a path that the user has given."""
-    whole = Path(os.path.normpath(path.absolute()))
+    # `absolute` would take a name such as `a:b` for a drive.
+    whole = Path(os.path.normpath(os.path.join(os.getcwd(), path)))
     start = next(filter(os.path.isdir, whole.parents), None)
-    if start and not os.path.lexists(path):
-        require_fitting_names(start, [whole.relative_to(start).as_posix()], next_step)
+    # On Windows, a device such as `con.md` exists in every folder.
+    if start and not (os.path.lexists(path) and is_possible(whole.name)):
+        require_fitting_names(start, ["/".join(whole.parts[len(start.parts) :])], next_step)
 
 
 def unfit_names(folder: Path, paths: Iterable[str], spare: int = 0) -> dict[str, str]:

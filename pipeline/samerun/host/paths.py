@@ -14,6 +14,28 @@ _IS_WINDOWS = sys.platform == "win32"
 _ASTRAY_ON_WINDOWS = re.compile(r"[\\:]|^/|(^|/)\.\.[. ]*(/|$)")
 
 
+_NAME_LETTERS = r"[\w.\- @+~]"
+# A relative path, perhaps as the value of an option such as `--cov-report=xml:`, or in a test's id.
+_PATH_IN_ARGUMENT = re.compile(
+    rf"(?P<option>--[\w-]+=)?(?P<kind>\w\w+:)?(?P<path>{_NAME_LETTERS}+(\\{_NAME_LETTERS}*)+)"
+    r"(?P<test>::.*)?"
+)
+
+
+def with_forward_slashes(argument: str, folder: Path) -> str:
+    """An argument for a cell, in which a path from `folder` may be spelled as Windows does.
+
+    A backslash may also belong to a pattern. So the path must start in an existing folder, or end
+    in a name such as `report.xml`.
+    """
+    if not (_IS_WINDOWS and (found := _PATH_IN_ARGUMENT.fullmatch(argument))):
+        return argument
+    names = found["path"].split("\\")
+    if not ((folder / names[0]).is_dir() or re.fullmatch(r".+\.\w+", names[-1])):
+        return argument
+    return argument[: found.start("path")] + "/".join(names) + argument[found.end("path") :]
+
+
 def stays_inside(path: str) -> bool:
     """Whether a path that is inside a folder on Linux, as `..\\x` and `C:x` are, is so here too."""
     return not (_IS_WINDOWS and _ASTRAY_ON_WINDOWS.search(path))

@@ -3,7 +3,7 @@
 import glob
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -28,8 +28,8 @@ from samerun.sources.disk import files_on_disk
 from samerun.sources.edits import (
     committed_files,
     committed_through_links,
+    first_edit,
     hidden_from_git,
-    is_unedited,
 )
 from samerun.sources.folder import Folder, visible_files
 from samerun.sources.git import commit_id
@@ -272,36 +272,44 @@ class ProjectFiles:
             untracked=folder.untracked(tree),
         )
 
-    def snapshot_revision(self, name: str, members: Iterable[str] = ()) -> Revision:
+    def snapshot_revision(
+        self, name: str, members: Iterable[str] = (), note: Callable[[str], None] | None = None
+    ) -> Revision:
         """The revision of the run's copy of a snapshot. Files that it leaves out do not count.
 
         It is edited too unless the commit has the `members` outside it as they are.
+        `note` gets a sentence that names an edit.
         """
         snapshot = self.project.plan.origin(name)
         assert snapshot.path is not None
         folder = self.folder(snapshot.path)
         if not (folder.in_git and (commit := commit_id(folder.root, "HEAD"))):
             return Revision()
-        is_patched = bool(self.project.plan.snapshots[name].base)
-        patterns = self.snapshot_patterns(name)
         tree, artifacts = self.snapshot_tree(name), self.artifacts(name)
+        revision = Revision(commit=commit, edited=True, artifacts=True if artifacts else None)
+        if self.project.plan.snapshots[name].base:  # it is patched
+            return revision
         sources = {path: node for path, node in tree.items() if path not in artifacts}
-        edited = is_patched or not self._is_as_in(commit, folder, sources, *patterns)
-        for member in map(self.folder, members):
-            is_there = commit_id(member.root, "HEAD") == commit
-            edited |= not (
-                is_there and self._is_as_in(commit, member, self.member_tree(member.root))
-            )
-        return Revision(commit=commit, edited=edited, artifacts=True if artifacts else None)
+        edit = self._first_edit(commit, folder, sources, *self.snapshot_patterns(name))
+        for place in members:
+            member = self.folder(place)
+            if not edit and (
+                commit_id(member.root, "HEAD") != commit
+                or self._first_edit(commit, member, self.member_tree(member.root))
+            ):
+                edit = str(place)
+        if edit and note:
+            note(f"The snapshot {name!r} has uncommitted edits, as in {edit}. The bundle says so.")
+        return revision.model_copy(update={"edited": bool(edit)})
 
-    def _is_as_in(
+    def _first_edit(
         self,
         commit: str,
         folder: Folder,
         tree: Tree,
         include: Sequence[str] = (".",),
         exclude: Sequence[str] = (),
-    ) -> bool:
+    ) -> str | None:
         is_ours = own_file_test(self.project, self.outputs, folder.root)
         committed = {}
         listing = committed_through_links if folder.followed else committed_files
@@ -310,7 +318,7 @@ class ProjectFiles:
             is_left_out = is_excluded or is_ours(folder.followed.get(path, path))
             if not is_left_out and any(matches_path(pattern, path) for pattern in include):
                 committed[path] = blob
-        return is_unedited(tree, committed)
+        return first_edit(tree, committed)
 
 
 def read_patches(project: Project) -> dict[str, bytes]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from samerun.core.formats import bundle_paths, sealing
 from samerun.core.formats.digests import sha256_of
 from samerun.host.logs import open_logs
+from samerun.host.names import listed_name
 from samerun.host.paths import relative_path
 from samerun.project.plan import LOCK_HOMES, RESULTS_FOLDER, Project
 from samerun.store.atomic import read_if_exists, write_text
@@ -65,7 +66,7 @@ def own_file_test(project: Project, outputs: Sequence[Path], root: Path) -> Call
 
 
 def _path_from(root: Path, path: Path) -> str:
-    return relative_path(path.parent.resolve() / path.name, root)
+    return relative_path(path.parent.resolve() / listed_name(path), root)
 
 
 def _record_file(project: Project, kind: str) -> Path:

@@ -39,8 +39,8 @@ from samerun.store.tree import Link, Spool, Tree, files_of, folders_of, placed_i
 
 _UNSAFE = "It cannot be unpacked safely. `samerun rerun` writes none of its files."
 _OTHER_DISK = (
-    "Use a folder on a disk that can, such as one of Linux or WSL. A plain `samerun rerun` writes "
-    "none of these files."
+    "Use a folder with a shorter path, or on a disk of Linux or WSL. A plain `samerun rerun` "
+    "writes none of these files."
 )
 _NO_MONITOR = ("-c", "core.fsmonitor=false")
 _RESERVED = {".git", "git~1", RESULTS_FOLDER}

@@ -70,26 +70,29 @@ def committed_through_links(folder: Path, commit: str) -> dict[str, Committed]:
     return files
 
 
-def is_unedited(copy: Tree, committed: Mapping[str, Committed]) -> bool:
-    """Whether committing `copy` would give exactly `committed`."""
-    if copy.keys() != committed.keys():
-        return False
-    doubtful: dict[Path, list[tuple[Committed, File]]] = {}
+def first_edit(copy: Tree, committed: Mapping[str, Committed]) -> str | None:
+    """A path at which committing `copy` would not give `committed`, or None if there is none."""
+    if one_sided := copy.keys() ^ committed.keys():
+        return min(one_sided)
+    doubtful: dict[Path, dict[str, tuple[Committed, File]]] = {}
     for path, node in copy.items():
         due = committed[path]
         if isinstance(node, Link):
             target = git(due.folder, "cat-file", "blob", due.blob) if due.mode == "120000" else b""
             if decode_names(target) != node.target:
-                return False
+                return path
         elif due.mode != ("100755" if node.executable else "100644"):
-            return False
+            return path
         elif git_object_id("blob", node.size, node.chunks()) != due.blob:
-            doubtful.setdefault(due.folder, []).append((due, node))
-    return all(
-        _are_converted(repository, files[start : start + _PATHS_AT_ONCE])
-        for repository, files in doubtful.items()
-        for start in range(0, len(files), _PATHS_AT_ONCE)
-    )
+            doubtful.setdefault(due.folder, {})[path] = (due, node)
+    for repository, files in doubtful.items():
+        paths = list(files)
+        for start in range(0, len(paths), _PATHS_AT_ONCE):
+            batch = paths[start : start + _PATHS_AT_ONCE]
+            if not _are_converted(repository, [files[path] for path in batch]):
+                edited = (path for path in batch if not _are_converted(repository, [files[path]]))
+                return next(edited, batch[0])
+    return None
 
 
 def hidden_from_git(root: Path, copy: Tree) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """The command `samerun unpack`."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -37,4 +36,4 @@ def unpack(
     routed = [check for check in api.read_plan(plan).checks.values() if check.routes]
     can_replay = routed and all(check.record for check in routed)
     run = "samerun run --replay" if can_replay else "samerun run"
-    out.print(plain(f"Wrote {folder}. Next: cd {shlex.quote(folder.as_posix())} && {run}"))
+    out.print(plain(f"Wrote {folder}. Next, in that folder: {run}"))

@@ -32,7 +32,7 @@ _OF_ARCHIVE = ("source.archive", "source.tree")
 _MOST_DIFFERENCES = 20
 _SAME_VERSION = "substituted at the same version"
 _OTHER_VERSION = "substituted with another version"
-_ONE_SIDED = "on only one platform"
+_ONE_SIDED = "that an image has on only one platform"
 
 
 @dataclass(frozen=True)
