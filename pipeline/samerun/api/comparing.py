@@ -118,7 +118,7 @@ class BundleComparison(Comparison):
             count = len(self.replays)
             words += ", and 1 replay agrees" if count == 1 else f", and {count} replays agree"
         if self.native_reruns:
-            words += f"; no signer counts for {plural(len(self.native_reruns), 'native rerun')}"
+            words += f" (no signer counts for {plural(len(self.native_reruns), 'native rerun')})"
         if not self.bundles[0].as_expected:
             words += ", though not every verdict is as the plan declares"
         if not self.threshold_met:

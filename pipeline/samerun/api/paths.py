@@ -8,4 +8,5 @@ AnyPath = str | os.PathLike[str]
 
 
 def optional_path(path: AnyPath | None) -> Path | None:
-    return None if path is None else Path(path)
+    # Given a `Path`, Python 3.11 on Windows would take a name such as `a:b` in it for a drive.
+    return None if path is None else Path(os.fspath(path))
