@@ -44,5 +44,5 @@ jobs:
         with: { python-version: "${{ matrix.python }}" }
       - if: runner.os == 'macOS' && matrix.options
         run: brew install colima docker && colima start
-      - run: python -m pip install --prefer-binary .
+      - run: python -m pip install --prefer-binary ".[sigstore]"
       - run: python tests/hosts/this_machine.py ${{ matrix.options }}

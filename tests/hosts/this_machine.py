@@ -10,13 +10,14 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
 SAMPLES = CHECKOUT / "attestations/samples"
 BUNDLES = sorted(path.relative_to(SAMPLES).as_posix() for path in SAMPLES.glob("*/*.zip"))
-_SIGNERS_OF_FORMAT_3 = [
-    *("--trust", "format-3/allowed_signers", "--sigstore-config", "format-3/trusted_root.json"),
+_SIGSTORE = [
+    *("--sigstore-config", "format-3/trusted_root.json"),
     *("--identity", "https://forge.example.org/sample/rerun.yml@refs/heads/main"),
     *("--issuer", "https://ci.example.org"),
 ]
@@ -24,8 +25,10 @@ _SIGNERS_OF_FORMAT_3 = [
 
 def trust(bundle):
     """The options that trust a sample's signer, for a command that runs in the samples' folder."""
-    if bundle.startswith("format-3"):
-        return _SIGNERS_OF_FORMAT_3
+    if bundle == "format-3/sigstore.zip":
+        return _SIGSTORE
+    if bundle == "format-3/ssh.zip":
+        return ["--trust", "format-3/allowed_signers"]
     return ["--trust", bundle.replace(".zip", ".pub")]
 
 
@@ -39,6 +42,9 @@ def samerun(folder, *arguments, statuses=(0,)):
 
 def read_samples(scratch):
     for bundle in BUNDLES:
+        if trust(bundle) == _SIGSTORE and not find_spec("sigstore"):
+            print(f"{bundle} is left out, since samerun[sigstore] is not installed.")
+            continue
         # Some samples hold an unexpected cell.
         verify = ["verify", bundle, *trust(bundle), "--in-toto", "--json"]
         verified = json.loads(samerun(SAMPLES, *verify, statuses=(0, 1)))
