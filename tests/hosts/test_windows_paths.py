@@ -18,6 +18,7 @@ READER = """
 import json, nt, ntpath, os, sys, tempfile
 from pathlib import Path
 from samerun.errors import SamerunError
+from samerun.init.write import write_plan
 from samerun.project.files import ProjectFiles, read_patches
 from samerun.project.plan import Project
 
@@ -31,17 +32,21 @@ def watched(look):
 for name in ("stat", "lstat", "listdir", "scandir"):
     setattr(os, name, watched(getattr(os, name)))
 ntpath._getfinalpathname = watched(nt._getfinalpathname)
+opening = watched(str)
+sys.addaudithook(lambda event, details: event == "open" and opening(details[0]))
 os.path.isdir, os.path.isfile = watched(os.path.isdir), watched(os.path.isfile)
 
 for folder in sys.argv[1:]:
     looks, problem = [], None
     try:
+        if not Path(folder, "samerun.toml").exists():
+            write_plan(Path(folder, "samerun.toml"))
         files = ProjectFiles(Project(Path(folder, "samerun.toml")), Path(tempfile.mkdtemp(dir=".")))
         read_patches(files.project)
-        references = files.references("here")
+        references = files.references(next(iter(files.project.plan.snapshots)))
         for name, place in references.asked(None).places:
             references.member(name, place)
-        files.check_tree("any")
+        files.check_tree(next(iter(files.project.plan.checks)))
     except SamerunError as error:
         problem = error.problem
     print(json.dumps({"problem": problem, "looks": looks}))
@@ -119,6 +124,35 @@ def test_no_requirements_and_no_snapshot_come_from_a_network_share(user):
     for project, outcome in zip(projects, read(user, projects), strict=True):
         assert outcome["looks"] == [], project
         assert "network share" in outcome["problem"], project
+
+
+def test_init_looks_at_no_network_share(user):
+    settings = [
+        "deps = -r SHARE\ncommands = pytest",
+        "deps = -c SHARE\ncommands = pytest",
+        "deps = SHARE\ncommands = pytest",
+        "deps = -e SHARE\ncommands = pytest",
+        "constraints = SHARE\ncommands = pytest",
+        "set_env = file|SHARE\ncommands = pytest",
+        "change_dir = SHARE\ncommands = pytest",
+        "commands = python SHARE/run.py",
+        "commands = pytest\n[testenv:docs]\ndeps = sphinx\ncommands = sphinx-build 'SHARE' out",
+        "deps = mkdocs\nchange_dir = SHARE\ncommands = mkdocs build",
+    ]
+    package = {"pyproject.toml": "[project]\nname = 'demo'\nversion = '1'", "test_a.py": ""}
+    projects = []
+    for share in ("//localhost/share/a", "\\\\localhost\\share\\a"):
+        for lines in settings:
+            tox = f"[tox]\nenv_list = py311,docs\n[testenv]\n{lines.replace('SHARE', share)}\n"
+            projects.append(package | {"tox.ini": tox})
+        django = f"import os\nos.environ.setdefault('DJANGO_SETTINGS_MODULE', {share!r})\n"
+        projects.append({"manage.py": django, "requirements.txt": "django\n", "tests.py": ""})
+    user.git("init", "--quiet")
+    looks = {}
+    for project, outcome in zip(projects, read(user, projects), strict=True):
+        if outcome["looks"]:
+            looks[project.get("tox.ini")] = outcome["looks"][0]
+    assert looks == {}
 
 
 def test_a_bundle_with_windows_own_names_is_read_but_not_unpacked(user, key, keys, tmp_path):

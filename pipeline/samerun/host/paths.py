@@ -62,6 +62,11 @@ def is_on_other_share(path: str | Path, near: Path) -> bool:
     return whole.drive.startswith("\\\\") and not near.resolve().is_relative_to(whole.anchor)
 
 
+def off_shares(folder: Path, path: str) -> Path:
+    """`folder / path`, for a file that may be missing. One on another share counts as missing."""
+    return folder / ("a file on a network share" if is_on_other_share(path, folder) else path)
+
+
 def real_path(path: str | Path, near: Path) -> Path:
     """The path without links. One on another share stays as it is, for the user to approve."""
     if is_on_other_share(path, near):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from samerun.advice.programs import packages_of
+from samerun.host.paths import off_shares
 from samerun.init.declared import Declared
 from samerun.init.draft import DraftCheck
 from samerun.init.environment import SITE_PACKAGES, UNKNOWN, Command, Environment
@@ -163,7 +164,7 @@ def _folder(command: Command, project: Path) -> str:
     """The project's subfolder in which the command runs. Empty for its top, or a scratch folder."""
     path = _path_in_a_cell(command)
     inside = path.removeprefix("/src/")
-    return inside if inside != path and os.path.isdir(project / inside) else ""
+    return inside if inside != path and os.path.isdir(off_shares(project, inside)) else ""
 
 
 def _from_the_top(words: list[str]) -> list[str]:

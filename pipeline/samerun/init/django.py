@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from samerun.core.text import short_list
+from samerun.host.paths import off_shares
 from samerun.init.declared import Declared
 from samerun.init.draft import DraftCheck
 from samerun.init.needs import Needs
@@ -81,7 +82,7 @@ def _settings_text(folder: Path, module: str) -> str:
     """The code of a settings module and of those that it imports all names from."""
     modules, texts = [module.split(".")], []
     for parts in modules:  # grows as it goes
-        path = folder.joinpath(*parts)
+        path = off_shares(folder, "/".join(parts))
         is_package = (path / "__init__.py").is_file()
         text = read_code(path / "__init__.py" if is_package else Path(f"{path}.py"))
         texts.append(text)

@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from samerun.host.paths import off_shares
 from samerun.init.declared import Declared
 from samerun.init.draft import DraftCheck
 from samerun.init.needs import Needs
@@ -75,7 +76,7 @@ def _sphinx_obstacle(linter: Linter, arguments: list[str], folder: Path) -> str 
         return f"needs the network or a program for {builder[1]}"
     top = linter.needs.declared.folder
     places = [
-        top / word[5:] if word.startswith("/src/") else folder / word
+        off_shares(top, word[5:]) if word.startswith("/src/") else off_shares(folder, word)
         for word in arguments
         if word.startswith("/src/") or not word.startswith("/")
     ]

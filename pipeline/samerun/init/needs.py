@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from samerun.core.plan.requirements import standard_spelling
 from samerun.errors import BadFile, SamerunError
-from samerun.host.paths import relative_path
+from samerun.host.paths import off_shares, relative_path
 from samerun.init.declared import Declared
 from samerun.project.requirement_files import (
     include_in,
@@ -128,7 +128,7 @@ class Needs:
         folder, option = self.declared.folder, _OPTION.fullmatch(line)
         include, local = include_in(line), _FOLDER.fullmatch(line)
         if include and "://" not in line:
-            if not os.path.isfile(folder / include.file):
+            if not os.path.isfile(off_shares(folder, include.file)):
                 raise unusable(path, f"it includes {include.file}, which is not a file")
             if include.is_constraints:
                 self.constraint_files.append(posixpath.normpath(include.file))
@@ -168,7 +168,8 @@ class Needs:
             self.notes.append(f"Left out: the installer's option {option} in {file}.")
 
     def _is_project(self, folder: str) -> bool:
-        marks = (self.declared.folder / folder / name for name in ("pyproject.toml", "setup.py"))
+        place = off_shares(self.declared.folder, folder)
+        marks = (place / name for name in ("pyproject.toml", "setup.py"))
         is_top = posixpath.normpath(folder) == "."
         return is_top or (not folder.startswith("/") and any(map(os.path.isfile, marks)))
 

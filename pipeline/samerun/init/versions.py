@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 from samerun.core.plan.values import moment
 from samerun.core.text import short_list
 from samerun.errors import SamerunError
+from samerun.host.paths import real_path
 from samerun.init.draft import DraftSnapshot
 from samerun.init.needs import Needs, unreadable
 from samerun.init.package_managers import uv_settings
@@ -62,7 +63,7 @@ class Versions:
                 self._notes.append("Left out of uv: exclude-newer, which is not a date.")
 
     def _read(self, folder: Path, file: str) -> Pins | None:
-        path = (folder / file).resolve()
+        path = real_path(folder / file, folder)
         if path not in self._pins:
             try:
                 pins = read_pins_file(folder, file)

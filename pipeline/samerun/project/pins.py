@@ -23,6 +23,7 @@ from samerun.core.formats.digests import digest_of
 from samerun.core.formats.document import canonical
 from samerun.core.plan.requirements import standard_spelling, without_extras
 from samerun.errors import BadFile, SamerunError
+from samerun.host.paths import off_shares
 from samerun.project.places import Place, folder_place, git_place, name_in, place_at
 from samerun.project.plan import Project
 from samerun.project.requirement_files import (
@@ -109,7 +110,7 @@ def read_pins(project: Project) -> dict[str, Pins]:
 
 def read_pins_file(folder: Path, file: str) -> Pins:
     """The entries of `file`, whose path starts at `folder`."""
-    path = folder / file
+    path = off_shares(folder, file)
     if is_lock_file(path):
         entries = lock_entries(path, text_of(path, _unusable), _unusable)
         return Pins(file, tuple(entries), is_lock=True)

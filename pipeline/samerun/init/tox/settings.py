@@ -8,6 +8,7 @@ from pathlib import Path
 from packaging.markers import InvalidMarker, Marker, UndefinedComparison, UndefinedEnvironmentName
 
 from samerun.errors import SamerunError
+from samerun.host.paths import off_shares
 from samerun.init.environment import SITE_PACKAGES, UNKNOWN, python_named
 from samerun.init.keys import plain_key
 from samerun.init.tox.factors import applying_lines, holds
@@ -251,7 +252,7 @@ class ToxSettings:
 
 
 def _is_tracked(folder: Path, file: str) -> bool:
-    if UNKNOWN in file or not in_git(folder) or (folder / file).is_symlink():
+    if UNKNOWN in file or not in_git(folder) or off_shares(folder, file).is_symlink():
         return False
     try:
         return bool(git(folder, "ls-files", "--", f":(literal){file}"))
