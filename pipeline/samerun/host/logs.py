@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from samerun.host.windows_errors import as_os_errors
+
 _PROCESSES = Path("/proc")
 _LONGEST_PATH_ON_MACOS = 1024
 
@@ -31,12 +33,11 @@ def _path_of(descriptor: int) -> Path:
     if sys.platform == "win32":
         import msvcrt  # noqa: PLC0415 (only there)
 
-        import pywintypes  # noqa: PLC0415
         import win32file  # noqa: PLC0415
 
-        with suppress(pywintypes.error):
+        with as_os_errors():
             name = win32file.GetFinalPathNameByHandle(msvcrt.get_osfhandle(descriptor), 0)
-            return Path(name.replace("\\\\?\\UNC\\", "\\\\").removeprefix("\\\\?\\"))
+        return Path(name.replace("\\\\?\\UNC\\", "\\\\").removeprefix("\\\\?\\"))
     if sys.platform == "darwin":
         import fcntl  # noqa: PLC0415 (not on Windows)
 
