@@ -286,21 +286,24 @@ class ProjectFiles:
         if not (folder.in_git and (commit := commit_id(folder.root, "HEAD"))):
             return Revision()
         tree, artifacts = self.snapshot_tree(name), self.artifacts(name)
-        revision = Revision(commit=commit, edited=True, artifacts=True if artifacts else None)
-        if self.project.plan.snapshots[name].base:  # it is patched
-            return revision
-        sources = {path: node for path, node in tree.items() if path not in artifacts}
-        edit = self._first_edit(commit, folder, sources, *self.snapshot_patterns(name))
-        for place in members:
-            member = self.folder(place)
-            if not edit and (
-                commit_id(member.root, "HEAD") != commit
-                or self._first_edit(commit, member, self.member_tree(member.root))
-            ):
-                edit = str(place)
+        is_patched, edit = bool(self.project.plan.snapshots[name].base), None
+        if not is_patched:
+            sources = {path: node for path, node in tree.items() if path not in artifacts}
+            edit = self._first_edit(commit, folder, sources, *self.snapshot_patterns(name))
+            edit = edit or self._first_edited_member(commit, members)
         if edit and note:
             note(f"The snapshot {name!r} has uncommitted edits, as in {edit}. The bundle says so.")
-        return revision.model_copy(update={"edited": bool(edit)})
+        edited = is_patched or bool(edit)
+        return Revision(commit=commit, edited=edited, artifacts=True if artifacts else None)
+
+    def _first_edited_member(self, commit: str, members: Iterable[str]) -> str | None:
+        for place in members:
+            member = self.folder(place)
+            if commit_id(member.root, "HEAD") != commit:
+                return place
+            if self._first_edit(commit, member, self.member_tree(member.root)):
+                return place
+        return None
 
     def _first_edit(
         self,
