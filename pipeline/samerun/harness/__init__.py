@@ -31,7 +31,8 @@ COMMAND_MODULES = ("samerun_command.py", "samerun_unittest.py")
 OWN_FILES = (
     *(*PROGRAMS, INTERFACE_FILE, OBSERVER, PRECOMPILE, COMMAND_START, *COMMAND_MODULES),
     *(CHECKOUT, REPOSITORY, "samerun_bytecode.py", "samerun_pytest.py", "samerun_twins.py"),
-    *("linker.py", "samerun_repair.py"),
+    *("linker.py", "samerun_repair.py", "samerun_reads.py", "samerun_compiler.py"),
+    *("samerun_early.py", "samerun_waiting.py"),
 )
 
 

@@ -366,6 +366,24 @@ def is_writing_stacks(pid: int) -> bool:
     return bool(int(blocked[0], 16) & 1 << (STACK_SIGNAL - 1))
 
 
+def send_new_lines(followed: list[str], sent: dict[str, int]) -> None:
+    """Send the whole lines that these files, and those in these folders, have gained."""
+    paths = []
+    for path in followed:
+        try:
+            paths += sorted(entry.path for entry in os.scandir(path))
+        except OSError:
+            paths.append(path)
+    for path in paths:
+        with suppress(OSError), open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            file.seek(sent.get(path, 0))
+            gained = file.read(MIB)
+            # Of a longer line the host gets pieces, which it ignores.
+            if lines := gained[: gained.rfind(b"\n") + 1] or gained[: len(gained) // MIB * MIB]:
+                sent[path] = sent.get(path, 0) + len(lines)
+                send({"kind": "lines"}, lines)
+
+
 def in_background(work: Any, *arguments: object) -> threading.Thread:
     thread = threading.Thread(target=work, args=arguments, daemon=True)
     thread.start()
@@ -489,7 +507,9 @@ class Run:
         forwarder = in_background(self.forward_log, log)
         deadline = time.monotonic() + self.job["limits"]["seconds"]
         limit = None
+        sent: dict[str, int] = {}
         while not limit and not self.ended.wait(POLL_SECONDS):
+            send_new_lines(self.job.get("follow", []), sent)
             is_late = time.monotonic() > deadline
             is_late = is_late and not (pipe and os.path.exists(f"{pipe}-in-use"))
             limit = "seconds" if is_late else broken_limit(self.job)

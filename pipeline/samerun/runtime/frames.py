@@ -15,9 +15,12 @@ _LONGEST_PATH = 1024
 
 
 class Frame(Model):
-    """The header of a frame from the launcher: a file, link, log text, channel data or the end."""
+    """The header of a frame from the launcher.
 
-    kind: Literal["file", "link", "log", "data", "end"]
+    It brings a file, a link, log text, new lines of a followed file, channel data or the end.
+    """
+
+    kind: Literal["file", "link", "log", "lines", "data", "end"]
     size: Size = 0
     executable: bool = False
     sha256: str | None = None  # the sender's word, by which the launcher notices a change

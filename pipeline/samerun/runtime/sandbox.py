@@ -17,7 +17,7 @@ from samerun.runtime.choose import RuntimeChoice
 from samerun.runtime.frames import Frame, file_frames, header, read_frame
 from samerun.runtime.protocol import Container, Runtime, RuntimeUnavailable
 from samerun.sources.shape import MAX_FILES
-from samerun.store.threads import interruptibly, lazily
+from samerun.store.threads import StopSwitch, interruptibly, lazily
 from samerun.store.tree import File, Link, Spool, Tree, read_exactly
 
 _MIB = 2**20
@@ -59,6 +59,9 @@ class Job:
     options: dict[str, Any] = field(default_factory=dict)  # more for the launcher's start frame
     conversation: Conversation | None = None
     on_log: Callable[[bytes], bytes] = bytes  # gets the log as it grows, and returns what to keep
+    on_lines: Callable[[bytes], object] = bytes  # gets what the files under `follow` have gained
+    switch: StopSwitch = field(default_factory=StopSwitch)  # ends this job, and no other
+    preload: Sequence[str] = ()  # modules of the image that the command is sure to import first
 
 
 @dataclass(frozen=True)
@@ -87,7 +90,7 @@ class JobResult:
 
 
 class Stopped(Exception):
-    """The exception that `Sandbox.run` raises once the sandbox has been stopped."""
+    """The exception that `Sandbox.run` raises once the sandbox or the job has been stopped."""
 
 
 class _PrestartedContainers:
@@ -187,7 +190,7 @@ class Sandbox:
             raise RuntimeUnavailable(f"{problem}: {result.breakdown}.", "Use another runtime.")
 
     def _run_on(self, runtime: Runtime, job: Job) -> JobResult:
-        with self._container(runtime, job) as container:
+        with self._container(runtime, job) as container, job.switch.calling(container.kill):
             feeder = threading.Thread(target=_feed, args=(container, job, runtime), daemon=True)
             spare = _DEBUGGING_SECONDS if "keyboard" in job.options else _TRANSFER_SECONDS
             watchdog = threading.Timer(job.limits.seconds + spare, container.kill)
@@ -210,7 +213,7 @@ class Sandbox:
                 # Remove it in the background: on Docker, that takes as long as starting the next.
                 self._removals.append(removal := threading.Thread(target=container.close))
                 removal.start()
-        if self._stopped:
+        if self._stopped or (job.switch.is_thrown and result.status is None):
             raise Stopped
         return result
 
@@ -246,7 +249,7 @@ class Sandbox:
     @contextmanager
     def _container(self, runtime: Runtime, job: Job) -> Iterator[Container]:
         with self._slot():
-            if self._stopped:
+            if self._stopped or job.switch.is_thrown:
                 raise Stopped
             waiting = self._waiting.take((runtime, job.image.digest, job.limits))
             container = waiting or self._start(runtime, job.image, job.limits)
@@ -269,10 +272,14 @@ class Sandbox:
             room = (job.limits.disk_mib + job.limits.log_mib) * _MIB
             try:
                 while (frame := read_frame(container.output)).kind != "end":
-                    room -= 0 if frame.kind == "data" else frame.size
+                    room -= 0 if frame.kind in ("data", "lines") else frame.size
                     if room < 0 or len(files) + len(unnameable) >= MAX_FILES:
                         raise Malformed(f"more than {MAX_FILES:,} files, or too many bytes")
                     content = read_exactly(container.output, frame.size)
+                    if frame.kind == "lines":
+                        for chunk in content:
+                            job.on_lines(chunk)
+                        continue
                     if frame.path is not None:
                         target, is_executable = frame.target, frame.executable
                         node = Link(target) if target else spool.add(content, is_executable)

@@ -2,8 +2,9 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -29,6 +30,36 @@ class Memo(Generic[R]):
             if key not in self.made:
                 self.made[key] = make()
             return self.made[key]
+
+
+class StopSwitch:
+    """A switch with which any thread can end some work, before or after it has begun."""
+
+    def __init__(self) -> None:
+        self.is_thrown = False
+        self._stops: list[Callable[[], None]] = []
+        self._changing = threading.Lock()
+
+    def throw(self) -> None:
+        with self._changing:
+            self.is_thrown = True
+            stops = [*self._stops]
+        for stop in stops:
+            stop()
+
+    @contextmanager
+    def calling(self, stop: Callable[[], None]) -> Iterator[None]:
+        """Within this context, throwing the switch calls `stop`. So does having thrown it."""
+        with self._changing:
+            self._stops.append(stop)
+            was_thrown = self.is_thrown
+        try:
+            if was_thrown:
+                stop()
+            yield
+        finally:
+            with self._changing:
+                self._stops.remove(stop)
 
 
 def lazily(make: Callable[[], R]) -> Callable[[], R]:

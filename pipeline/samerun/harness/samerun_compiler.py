@@ -1,0 +1,1 @@
+"""Keep what a build compiled, for the next build."""

@@ -1,0 +1,1 @@
+"""Note which of the project's files a build reads."""

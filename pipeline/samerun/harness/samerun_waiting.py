@@ -1,0 +1,1 @@
+"""A Python that has started, and waits for its job."""
