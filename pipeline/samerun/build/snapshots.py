@@ -1,210 +1,47 @@
-"""Make snapshots ready for cells: check their hashes, build their wheels, and install them."""
+"""Make snapshots ready for cells: build their wheels, and install them."""
 
 import posixpath
-from collections.abc import Iterator
-from contextlib import nullcontext
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import NamedTuple
+from dataclasses import replace
+from pathlib import Path
 
-from installer.utils import parse_metadata_file
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
-from samerun.build.distributions import NeedsGit, Origin, SourceBuild
+from samerun.build.distributions import NeedsGit, SourceBuild
 from samerun.build.images import ImageBuilder
+from samerun.build.installed import InstalledMember, InstalledSnapshot as InstalledSnapshot
 from samerun.build.metadata_changes import changes_image
-from samerun.build.sdists import advising, from_sdist, wheel_difference
+from samerun.build.old_images import fault_of_old_image
+from samerun.build.sdists import wheel_difference
+from samerun.build.snapshot_builds import SnapshotBuilds
 from samerun.build.tools import BuildTools
-from samerun.core.formats.cells import Cell, Variant, by_age
+from samerun.core.formats.cells import Cell, Variant
 from samerun.core.formats.locks import Distribution, ImageSpec, Referred, Source
-from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.image.given_wheels import fitting_wheel
 from samerun.image.target import Target, require_python
-from samerun.image.venv import VENV, Virtualenv, contested, source_of_bytecode
+from samerun.image.venv import VENV, Virtualenv, source_of_bytecode
 from samerun.image.wheels import distribution_of, install_wheel, wheel_metadata
 from samerun.project.inputs import RunInputs
 from samerun.project.local_projects import PROJECT_FILES
 from samerun.sources.archives import unpack_archive
-from samerun.sources.build_system import BuildSystem, build_system, declared_pythons, files_to_build
+from samerun.sources.build_system import BuildSystem, build_system, declared_pythons
 from samerun.sources.leftovers import hiding_installed_files
-from samerun.sources.snapshots import HashCheck, hash_checks, patched, project_files
-from samerun.store.threads import Memo, in_parallel
+from samerun.sources.snapshots import project_files
+from samerun.store.threads import Memo
 from samerun.store.tree import File, Link, Tree, files_of, found_in
 
 
-class InstalledMember(NamedTuple):
-    """A member's installed files, and its folder among the snapshot's files, if it lies there."""
-
-    folder: str | None
-    installed: Tree
-
-
-@dataclass(frozen=True)
-class InstalledSnapshot:
-    """The files that a cell gets for one snapshot, on one Python and platform."""
-
-    source_tree: Tree  # empty for a wheel
-    installed: Tree  # by path from the container's root
-    site_packages: str
-    wheel: tuple[str, File] | None = None  # its file name and contents, unless it is an index's
-    warnings: list[str] = field(default_factory=list)  # about its build
-    environment: Tree = field(default_factory=dict)  # all of /venv, with the image's packages
-    dependencies: list[str] = field(default_factory=list)  # their paths from site-packages
-    project: str = ""  # the folder of `source_tree` that was built
-    members: dict[str, InstalledMember] = field(default_factory=dict)
-    wheel_differs: bool = False  # it was built from the sdist, and is not like the tree's
-
-    @cached_property
-    def importable(self) -> Tree:
-        """The snapshot's and its members' files in site-packages, without metadata and bytecode."""
-        found: Tree = {}
-        for installed in (*(member.installed for member in self.members.values()), self.installed):
-            found |= self._importable(installed)
-        return found
-
-    def built_here(self) -> Iterator[tuple[str, Tree, Tree]]:
-        """For each wheel that was built from `source_tree`: its folder, sources and modules."""
-        parts = [InstalledMember(self.project, self.installed), *self.members.values()]
-        folders = [part.folder for part in parts if part.folder is not None]
-        for folder, installed in parts:
-            if folder is not None:
-                start = f"{folder}/" if folder else ""
-                inner = tuple(
-                    f"{other}/" for other in folders if other.startswith(start) and other != folder
-                )
-                sources = found_in(folder, self.source_tree)
-                sources = {
-                    p: node for p, node in sources.items() if not f"{start}{p}".startswith(inner)
-                }
-                yield start, sources, self._importable(installed)
-
-    def _importable(self, installed: Tree) -> Tree:
-        inside = found_in(self.site_packages, installed)
-        return {
-            path: node
-            for path, node in inside.items()
-            if not path.partition("/")[0].endswith(".dist-info") and "__pycache__/" not in path
-        }
-
-
-class SnapshotInstaller:
+class SnapshotInstaller(SnapshotBuilds):
     """The stage that checks, builds and installs a run's snapshots, each variant once."""
 
     def __init__(
-        self, inputs: RunInputs, archives: Archives, images: ImageBuilder, tools: BuildTools
+        self,
+        inputs: RunInputs,
+        archives: Archives,
+        images: ImageBuilder,
+        tools: BuildTools,
+        builds_of: Path | None = None,
     ) -> None:
-        self._inputs = inputs
-        self._locks = inputs.experiment.locks
-        self._archives = archives
-        for locked in self._locks.snapshots.snapshots.values():
-            archives.locked_files.learn(locked.sources)
-        self._images = images
-        self._tools = tools
-        self._scratch = tools.cache.scratch
-        self._hashed = Memo[tuple[Tree, list[HashCheck]]]()
+        super().__init__(inputs, archives, images, tools, builds_of)
         self._installed = Memo[InstalledSnapshot]()
-        self._from_sdists = Memo[SourceBuild]()
-
-    def tree(self, variant: Variant) -> Tree:
-        """The snapshot's files. Raises `SamerunError` if a hash differs from the locked one."""
-        tree, checks = self.hashed_tree(variant)
-        for check in checks:
-            if not check.holds:
-                raise SamerunError(
-                    f"{check.what} of the snapshot {variant.snapshot!r} hashes to "
-                    f"{check.observed}, but the lock has {check.locked}.",
-                    "The lock was edited or damaged. Restore it, or run `samerun lock --update`.",
-                )
-        return tree
-
-    def hashed_tree(self, variant: Variant) -> tuple[Tree, list[HashCheck]]:
-        """The snapshot's files, and each locked hash paired with the actual one.
-
-        A mismatch does not raise here. A `path` snapshot has no locked hashes.
-        """
-        source = self._locks.source(variant)
-        archive = source.archive
-        if archive is None:
-            return self._inputs.local_trees[variant.snapshot], []
-
-        def unpack_and_hash() -> tuple[Tree, list[HashCheck]]:
-            plan, patches = self._inputs.experiment.plan, self._inputs.patches
-            unpatched = self._archives.tree(archive)
-            tree = patched(plan, variant.snapshot, unpatched, patches, self._scratch)
-            return tree, list(hash_checks(source, tree))
-
-        return self._hashed.get((variant.snapshot, source.targets[0]), unpack_and_hash)
-
-    def source_build(self, variant: Variant) -> SourceBuild | None:
-        """The build of the snapshot's source, or None if it is a wheel or installs nothing."""
-        builder = self._locks.builder(variant)
-        if builder is None:
-            return None
-        origin = self._origin(variant, bool(self._locks.source(variant).asks_git))
-        label, programs = (
-            f"the snapshot {variant.snapshot!r}",
-            self._inputs.experiment.plan.programs,
-        )
-        return self._images.source_build(label, self.tree(variant), builder, origin, programs)
-
-    def sdist_build(self, variant: Variant) -> SourceBuild | None:
-        """The build that makes the snapshot's one sdist, if its wheels are built from that."""
-        if variant.snapshot not in self._inputs.from_sdist:
-            return None
-        cells = self._inputs.experiment.plan.cells(variant.platform)
-        pythons = {cell.python for cell in cells if cell.snapshot == variant.snapshot}
-        return self.source_build(variant._replace(python=min(pythons, key=by_age)))
-
-    def wheel_build(self, variant: Variant) -> SourceBuild | None:
-        """The build of the wheel that cells get: from the sdist, or else `source_build`."""
-        of_tree, of_sdist = self.source_build(variant), self.sdist_build(variant)
-        if not (of_tree and of_sdist):
-            return of_tree
-
-        def build() -> SourceBuild:
-            mend = "Mend that, as for `python -m build`."
-            if not of_sdist.has_git:
-                mend += " If it needs Git, run `samerun lock`."
-            with advising(variant.snapshot, mend):
-                made = from_sdist(of_tree, of_sdist.build("sdist"))
-            builds = [made, of_tree] if self._inputs.compares_wheels else [made]
-
-            def build_wheel(source: SourceBuild) -> None:
-                lacking = "The sdist may lack a file that the build needs: `pip install` fails too."
-                with advising(variant.snapshot, lacking) if source is made else nullcontext():
-                    source.build("wheel")
-
-            in_parallel(build_wheel, builds[::-1], len(builds), often_cached=True)
-            return made
-
-        return self._from_sdists.get(variant, build)
-
-    def member_build(self, variant: Variant, name: str) -> SourceBuild:
-        """The build of one of the snapshot's members."""
-        experiment, member = (
-            self._inputs.experiment,
-            (self._locks.source(variant).members or {})[name],
-        )
-        if member.folder is None:
-            tree = self._inputs.member_trees[variant.snapshot, name]
-            checkout = experiment.member_sources[variant.snapshot, name].checkout
-            origin = Origin.of_member(
-                experiment.plan, variant.snapshot, tree, checkout, bool(member.asks_git)
-            )
-        else:
-            tree = files_to_build(self.tree(variant), member.folder)
-            origin = replace(self._origin(variant, bool(member.asks_git)), project=member.folder)
-        builder, programs = self._locks.member_builder(variant, name), experiment.plan.programs
-        return self._images.source_build(f"the member {name}", tree, builder, origin, programs)
-
-    def _origin(self, variant: Variant, asks_git: bool) -> Origin:
-        experiment, name = self._inputs.experiment, variant.snapshot
-        facts = experiment.local_sources.get(name) or self._locks.source(variant)
-        if not experiment.rules.builds_in_checkout:
-            return Origin(version=facts.version)
-        return Origin.of(experiment.plan, name, self.tree(variant), facts.checkout, asks_git)
 
     def install(self, cell: Cell) -> InstalledSnapshot:
         """The snapshot as the cell gets it. Its wheel is built first, unless it is one already."""
@@ -223,7 +60,7 @@ class SnapshotInstaller:
             return replace(snapshot, environment=snapshot.installed)
         venv = Virtualenv(self._images.build(spec))
         project = self._locks.source(variant).distribution
-        if venv.spec.is_old and (why := _fault_of_old_image(venv, project, snapshot.installed)):
+        if venv.spec.is_old and (why := fault_of_old_image(venv, project, snapshot.installed)):
             raise self._inputs.stale_lock(why)
         start = f"{venv.site_packages}/"
         own = {name: member.installed for name, member in snapshot.members.items()}
@@ -382,31 +219,3 @@ def _target(spec: ImageSpec) -> Target:
 def _leftovers_in(tree: Tree, folder: str) -> set[str]:
     """The files of the project in `folder` that would hide its installed ones."""
     return {posixpath.join(folder, path) for path in hiding_installed_files(found_in(folder, tree))}
-
-
-def _fault_of_old_image(
-    venv: Virtualenv, snapshot: Distribution | None, installed: Tree
-) -> str | None:
-    """Say why the image of a lock of format 1 cannot be the environment that pip would make."""
-    if clashes := contested(venv.packaged) | venv.rivals(installed):
-        file = next(iter(clashes)).rpartition("/site-packages/")[2]
-        return f"two packages have the file {file}, and the locks do not say which one wins"
-    if snapshot is None:
-        return None
-    target = _target(venv.spec)
-    present = {snapshot.name, *(package.name for package in venv.spec.packages())}
-    for path, metadata in files_of(venv.packaged).items():
-        if not path.endswith(".dist-info/METADATA"):
-            continue
-        headers = parse_metadata_file(metadata.read().decode(errors="replace"))
-        for line in headers.get_all("Requires-Dist", []):
-            name, has_extras, _ = line.partition("[")
-            if not has_extras or canonicalize_name(name.strip()) != snapshot.name:
-                continue
-            if not target.applies(asked := Requirement(line)):
-                continue
-            for needed in map(Requirement, snapshot.requires):
-                lacking = canonicalize_name(needed.name) not in present
-                if lacking and target.applies(needed, asked.extras) and not target.applies(needed):
-                    return f"{headers['Name']} requires {asked}, and the image lacks {needed.name}"
-    return None

@@ -6,6 +6,7 @@ Only entry points use this module. Each stage is passed just the parts that it n
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from samerun.build.images import ImageBuilder
 from samerun.build.snapshots import SnapshotInstaller
@@ -44,14 +45,21 @@ class Stages:
         """The runtime, which also says which platforms it `emulates`."""
         return self.tools.sandbox.runtime
 
-    def installer(self, inputs: RunInputs) -> SnapshotInstaller:
-        """A new installer for the snapshots of `inputs`."""
-        return SnapshotInstaller(inputs, self.archives, self.images, self.tools)
+    def installer(self, inputs: RunInputs, builds_of: Path | None = None) -> SnapshotInstaller:
+        """A new installer for the snapshots of `inputs`.
 
-    def executor(self, inputs: RunInputs, keeps_bytecode: bool = False) -> CellExecutor:
+        With `builds_of`, a project's folder, it takes what it can from that project's earlier
+        builds. What it makes then must not be signed.
+        """
+        return SnapshotInstaller(inputs, self.archives, self.images, self.tools, builds_of)
+
+    def executor(
+        self, inputs: RunInputs, keeps_bytecode: bool = False, builds_of: Path | None = None
+    ) -> CellExecutor:
         """A new executor that runs the cells of `inputs` on this machine."""
         tools = self.tools if keeps_bytecode else None
-        return CellExecutor(inputs, self.images, self.installer(inputs), self.tools.sandbox, tools)
+        installer = self.installer(inputs, builds_of)
+        return CellExecutor(inputs, self.images, installer, self.tools.sandbox, tools)
 
 
 @contextmanager
