@@ -62,7 +62,8 @@ def test_a_traceback_stands_once_for_all_cells_and_before_what_follows_from_it(u
     user.write("test_b.py", "import absent_module")
     shown = user.samerun("run", status=2).out
     assert shown.count("\ntest_a.py:6: in test_alpha\n    assert found == 406\nE   assert 405") == 1
-    assert "test_a.py::test_alpha in a/old/3.11-linux-64, a/new/3.11-linux-64" in shown
+    assert len(re.findall(r"___ test_a.py::test_alpha in a/(?:old|new)/3.11", shown)) == 1
+    assert shown.count("test_a.py::test_alpha fails in the same way in a/") == 1
     assert shown.count("E   ModuleNotFoundError: No module named 'absent_module'") == 1
     assert "--- Captured stdout call ---\ntotal is 405" in shown
     assert shown.index("OSError: omega") < shown.index("did not write the declared output")

@@ -69,7 +69,10 @@ def run(
             return results, WriteBack(files, executor.inputs)
 
         results, write_back = with_current_locks(stages, files, selection, locked, run_cells)
-        edits = write_back.write(results.cells) if write else write_back.discard(results.cells)
+        if write:
+            edits = write_back.write(results.cells, results.stopped)
+        else:
+            edits = write_back.discard(results.cells)
         results = replace(results, edits=edits)
         results = _with_coverage(results, project, stages.progress)
         save_results_summary(summary, results, files)

@@ -189,7 +189,7 @@ def run_project(
     results = replace(results, cells=told)
     if junit:
         check_junit_destination(junit)
-        write_junit(results.cells, junit, route_keys_of(project.plan))
+        write_junit(results, junit, route_keys_of(project.plan))
         record_outputs(project, [junit])
     return results
 

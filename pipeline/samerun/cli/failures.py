@@ -4,10 +4,11 @@ import os
 import re
 from pathlib import Path
 
-from rich.console import Console
+from rich.text import Text
 
 from samerun import api
-from samerun.cli.terminal import lines, plain
+from samerun.cli.live import between_lines
+from samerun.cli.terminal import err, lines, out, plain
 from samerun.core.formats import bundle_paths
 from samerun.core.judge.breakdowns import STACK
 from samerun.core.text import printable, short_list
@@ -22,24 +23,51 @@ _LONGEST_MESSAGE = 2000
 _FRAME = re.compile(r'^(?:E +File ")?([^\s:"]+)(?::|", line )(\d+)\b', re.MULTILINE)
 
 
-def show_tracebacks(results: "api.Results", console: Console) -> list[Failure]:
-    """Show the first few failures, and return those."""
-    failures = results.failures
-    for failure in failures[:_MOST_SHOWN]:
-        cells = short_list(map(str, failure.cells), 3)
-        console.print(plain(f"___ {failure.test}", "bold red") + plain(f" in {cells}"))
-        said = failure.traceback.strip("\n").split("\n")
-        if (hidden := len(said) - _FIRST_LINES - _LAST_LINES) > 1:
-            where = "" if failure.test == STACK else " are in the log"
-            said[_FIRST_LINES:-_LAST_LINES] = [f"... {hidden:,} more lines{where}"]
-        for line in said:
-            shown = line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."
-            console.print(lines(shown, "red" if line.startswith("E ") else ""))
-        console.print()
-    if rest := failures[_MOST_SHOWN:]:
-        log = results.folders[rest[0].cells[0]] / bundle_paths.LOG
-        console.print(plain(f"{len(rest):,} more tracebacks are in the logs, starting with {log}"))
-    return failures[:_MOST_SHOWN]
+class Tracebacks:
+    """The tracebacks that one run prints: its first few, each once."""
+
+    def __init__(self, as_json: bool) -> None:
+        # Only through `err` does text get above a progress bar on the same terminal.
+        self._console = err if as_json or (out.is_terminal and err.is_terminal) else out
+        self._shown: dict[tuple[str, ...], Failure] = {}  # by signature
+        self.are_on_screen = False  # a cell's own output has them all
+
+    def show(self, failure: Failure) -> None:
+        with between_lines():
+            if failure.signature not in self._shown and len(self._shown) < _MOST_SHOWN:
+                self._shown[failure.signature] = failure
+                self._console.print(_formatted(failure))
+
+    def finish(self, results: "api.Results") -> list[Failure]:
+        """Show what is still due, and say how many do not fit. Returns all that were shown."""
+        shown, rest = [], []
+        for failure in [] if self.are_on_screen else results.failures:
+            self.show(failure)
+            if not (printed := self._shown.get(failure.signature)):
+                rest.append(failure)
+                continue
+            shown.append(failure)
+            if others := [str(cell) for cell in failure.cells if cell not in printed.cells]:
+                words = f"{failure.test} fails in the same way in {short_list(others, 3)}."
+                self._console.print(plain(words))
+        if rest:
+            log = results.folders[rest[0].cells[0]] / bundle_paths.LOG
+            words = f"{len(rest):,} more tracebacks are in the logs, starting with {log}"
+            self._console.print(plain(words))
+        return shown
+
+
+def _formatted(failure: Failure) -> Text:
+    cells = short_list(map(str, failure.cells), 3)
+    printed = [plain(f"___ {failure.test}", "bold red") + plain(f" in {cells}")]
+    said = failure.traceback.strip("\n").split("\n")
+    if (hidden := len(said) - _FIRST_LINES - _LAST_LINES) > 1:
+        where = "" if failure.test == STACK else " are in the log"
+        said[_FIRST_LINES:-_LAST_LINES] = [f"... {hidden:,} more lines{where}"]
+    for line in said:
+        shown = line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}..."
+        printed.append(lines(shown, "red" if line.startswith("E ") else ""))
+    return Text("\n").join([*printed, Text()])
 
 
 def annotations(results: "api.Results", plan_folder: Path | None) -> list[str]:

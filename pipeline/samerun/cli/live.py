@@ -3,8 +3,9 @@
 import re
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 from samerun import api
 from samerun.cli.terminal import err, plain
@@ -21,7 +22,8 @@ _PYTESTS_WORDS = re.compile(
 _COLOURS: dict[str | None, int] = {"bad": 31, "good": 32, "left": 33}
 _LONGEST_LINE = 2**16
 
-_printing = threading.Lock()
+_printing = threading.RLock()
+_in_a_line = threading.Event()  # set while a cell's last line is unfinished
 
 
 class LiveOutput(api.CellDisplay):
@@ -72,7 +74,19 @@ class LiveOutput(api.CellDisplay):
         _write(text)
 
 
+@contextmanager
+def between_lines() -> Iterator[None]:
+    """Hold back the cells' output, so that something else can be printed on lines of its own."""
+    with _printing:
+        _write("\n" if _in_a_line.is_set() else "")
+        yield
+
+
 def _write(text: str) -> None:
     with _printing:
         sys.stderr.write(text)
         sys.stderr.flush()
+        if text.removesuffix(_PLAIN).endswith("\n"):
+            _in_a_line.clear()
+        elif text.removesuffix(_PLAIN):
+            _in_a_line.set()

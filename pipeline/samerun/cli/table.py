@@ -11,7 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from samerun import api
-from samerun.cli.failures import annotations, show_tracebacks
+from samerun.cli.failures import Tracebacks, annotations
 from samerun.cli.terminal import err, lines, out, plain, print_json
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
@@ -48,17 +48,19 @@ def report_results(
     results: "api.Results",
     as_json: bool,
     plan_file: Path | None = None,
-    with_tracebacks: bool = True,
+    tracebacks: Tracebacks | None = None,
     document: object = None,
 ) -> None:
     """Show the results. With `as_json`, that goes to standard error and JSON to standard output.
 
-    `document` is the JSON, if it has more than these results.
+    `tracebacks` has those that were printed during the run. `document` is the JSON, if it has more
+    than these results.
     """
     console = err if as_json else out
-    tracebacks = show_tracebacks(results, console) if with_tracebacks else []
-    shown = {(cell, failure.test) for failure in tracebacks for cell in failure.cells}
-    show_table(results, console)
+    failures = (tracebacks or Tracebacks(as_json)).finish(results)
+    shown = {(cell, failure.test) for failure in failures for cell in failure.cells}
+    if results.cells:
+        show_table(results, console)
     _show_outputs(results, console)
     for result in results.cells:
         for words in describe_scores(result.verdict):
@@ -68,6 +70,7 @@ def report_results(
         _show_requests(result, console)
         if result.status != "as-expected":
             _show_trouble(result, results, shown, console)
+    _show_stopped(results, console)
     _show_warnings(results, console)
     _show_edits(results, console)
     if results.coverage:
@@ -82,7 +85,7 @@ def report_results(
 
 def _totals(results: "api.Results") -> Text:
     held = sum(result.status == "as-expected" for result in results.cells)
-    total = len(results.cells)
+    total = len(results.cells) + len(results.stopped)
     reused = sum(result.reused for result in results.cells)
     words = f"{held} of {total} cells as expected"
     if assumed := sum(map(_is_assumed, results.cells)):
@@ -91,6 +94,8 @@ def _totals(results: "api.Results") -> Text:
         words += f". {reused} reused"
     if replayed := sum(result.replayed for result in results.cells):
         words += f". {replayed} replayed"
+    if results.stopped:
+        words += f". {len(results.stopped)} stopped"
     style = "bold red" if held < total else "bold yellow" if assumed else "bold green"
     return plain(f"{words}.", style)
 
@@ -151,6 +156,16 @@ def _age(started: str) -> str:
     seconds = max((datetime.now(UTC) - datetime.fromisoformat(started)).total_seconds(), 0)
     unit, length = next((each for each in _UNITS.items() if seconds >= 2 * each[1]), ("s", 1))
     return f"{seconds // length:.0f} {unit}"
+
+
+def _show_stopped(results: "api.Results", console: Console) -> None:
+    mark, style = _MARKS["unexpected"]
+    for cell, tests in results.stopped.items():
+        if tests:
+            failed = short_list(tests, 3)
+            console.print(plain(f"{mark} {cell}", style) + plain(f": {failed} failed"))
+    if results.stopped:
+        console.print(plain(f"--fail-fast stopped {short_list(map(str, results.stopped), 3)}."))
 
 
 def _show_warnings(results: "api.Results", console: Console) -> None:

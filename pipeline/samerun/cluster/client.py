@@ -27,6 +27,7 @@ from samerun.fetch.archives import Archives
 from samerun.run.executor import CellExecutor
 from samerun.run.results import CellResult
 from samerun.runtime.protocol import RuntimeName
+from samerun.runtime.sandbox import Stopped
 from samerun.store.threads import Memo
 from samerun.version import exact_version
 
@@ -140,6 +141,7 @@ class Cluster:
         self._run = secrets.token_hex(16)
         self._supplied = Memo[None]()
         self._futures: set[Any] = set()
+        self._is_stopped = False
         # Twice the workers' threads, so that no worker waits for the client between cells.
         self.cells_at_once = 2 * sum(self._workers().values())
         packages = local.inputs.experiment.locks.packages(cells)
@@ -166,6 +168,11 @@ class Cluster:
                 return self._receive(self._have_executed(order), cell, identity)
         raise SamerunError(f"Every worker that took {cell} was lost.", _CHECK_CLUSTER)
 
+    def stop(self) -> None:
+        """Stop waiting for any cell. The workers end theirs when the run is finished."""
+        self._is_stopped = True
+        _in_background(partial(self._client.cancel, list(self._futures)))
+
     def finish(self) -> None:
         """Cancel the cells that are still pending, and tell the workers that the run is over."""
         self._client.cancel(list(self._futures))
@@ -190,7 +197,7 @@ class Cluster:
         try:
             future = self._client.submit(worker.execute, order, pure=False, **placement)
             self._futures.add(future)
-            while True:
+            while not self._is_stopped:
                 try:
                     reply: Lacking | Executed = future.result(_POLL_SECONDS)
                 except TimeoutError:
@@ -203,13 +210,15 @@ class Cluster:
         except KilledWorker:
             raise _WorkerLost from None
         except CancelledError:
-            raise _scheduler_lost() from None
+            if not self._is_stopped:
+                raise _scheduler_lost() from None
         except Exception as error:  # whatever a worker raised comes out here
             raise SamerunError(
                 f"The cluster could not execute {order.cell}: {error!r}",
                 "Check that scheduler and workers are running, and have samerun[cluster] "
                 f"{exact_version()}.",
             ) from None
+        raise Stopped
 
     def _supply(self, lacking: Lacking) -> None:
         def send(sha256: str) -> None:

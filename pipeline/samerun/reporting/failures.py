@@ -25,15 +25,20 @@ class Failure:
     traceback: str
     cells: list[Cell] = field(default_factory=list)
 
+    @property
+    def signature(self) -> tuple[str, ...]:
+        """What all cells that fail in this way have in common."""
+        lasting = _INCIDENTAL.sub("", self.traceback)
+        # Of another tool's output, any line may matter.
+        essence = [] if self.test == END_OF_OUTPUT else _ESSENTIAL.findall(lasting)
+        return (self.test, *(essence or [lasting]))
+
 
 def group_failures(tracebacks: Mapping[Cell, Mapping[str, str]]) -> list[Failure]:
     """The distinct failures among each cell's tracebacks, which are by test."""
     found: dict[tuple[str, ...], Failure] = {}
     for cell, by_test in tracebacks.items():
         for test, text in by_test.items():
-            lasting = _INCIDENTAL.sub("", text)
-            # Of another tool's output, any line may matter.
-            essence = [] if test == END_OF_OUTPUT else _ESSENTIAL.findall(lasting)
-            failure = found.setdefault((test, *(essence or [lasting])), Failure(test, text))
-            failure.cells.append(cell)
+            failure = Failure(test, text)
+            found.setdefault(failure.signature, failure).cells.append(cell)
     return [failure for failure in found.values() if failure.traceback.strip()]

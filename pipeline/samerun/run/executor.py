@@ -38,7 +38,7 @@ from samerun.run.workdir import HostPaths, Workdir, make_workdir
 from samerun.runtime.sandbox import Job, JobResult, Sandbox
 from samerun.runtime.tunnel import PORT, Tunnel
 from samerun.store.progress import Progress
-from samerun.store.threads import in_parallel
+from samerun.store.threads import StopSwitch, in_parallel
 from samerun.store.tree import File, files_of, found_in
 from samerun.version import exact_version
 
@@ -64,6 +64,11 @@ class CellExecutor:
         self.cells_at_once = sandbox.jobs
         self._bytecode_tools = bytecode_tools
         self._locks = inputs.experiment.locks
+        self._switch = StopSwitch()
+
+    def stop(self) -> None:
+        """End every cell that runs or is yet to run. Its `execute` raises `Stopped`."""
+        self._switch.throw()
 
     def prepare(self, cells: Sequence[Cell], progress: Progress, runs_next: bool = False) -> None:
         """Build the images and snapshots for `cells`, so that errors show before any cell runs.
@@ -151,11 +156,12 @@ class CellExecutor:
         kept = self._kept_bytecode(cell, job) if identity.kind == "pytest" else None
         if kept:
             job = kept.lend()
+        paths = self._host_paths(cell, task.workdir)
         if live_log:
-            job = live_log.attach(job, identity)
+            job = live_log.attach(job, identity, paths)
 
         started, clock = datetime.now(UTC), time.monotonic()
-        result, traffic, recording = self._run(job, gateway)
+        result, traffic, recording = self._run(replace(job, switch=self._switch), gateway)
         seconds = time.monotonic() - clock
         if kept:
             kept.note(result)
@@ -164,7 +170,7 @@ class CellExecutor:
         conclusion = judge(evidence, self.inputs.experiment.rules, search)
         verdict, error, report = conclusion.verdict, conclusion.error, conclusion.report
 
-        paths, measured = self._host_paths(cell, task.workdir), result.files.get(COVERAGE_REPORT)
+        measured = result.files.get(COVERAGE_REPORT)
         coverage, doubts = project_coverage(measured, paths, self.sandbox.scratch)
         warnings = [*task.snapshot.warnings, *conclusion.warnings, *_warnings(evidence), *doubts]
         if not verdict or verdict.status != "as-expected":

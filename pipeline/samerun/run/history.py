@@ -1,6 +1,6 @@
 """Find earlier results that a run can reuse, and store its new results for later runs."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -203,6 +203,11 @@ class History:
             for identity in journals.identities() - {result.record.identity}:
                 self.store.forget(result.cell, identity)
             journals.clear()
+
+    def add_failures(self, cell: Cell, tests: Collection[str]) -> None:
+        """Add to the list for `--lf` the tests that failed in a cell before it was stopped."""
+        if tests and self._experiment.plan.checks[cell.check].kind == "pytest":
+            self.store.set_last_failed(cell, {*self.store.last_failed(cell), *tests})
 
     def _close_answers(self, result: CellResult) -> None:
         """Leave an execution's answers to be resumed only by whatever still needs them."""

@@ -10,6 +10,9 @@ from functools import partial
 
 from samerun.core.formats.verdict import Identity
 from samerun.host.terminal import open_unbuffered
+from samerun.run.live_failures import OnFailure, ReportFollower
+from samerun.run.task import GROWING_REPORTS
+from samerun.run.workdir import HostPaths
 from samerun.runtime.sandbox import Job, Send
 from samerun.store.progress import CellDisplay
 
@@ -33,16 +36,19 @@ def pass_keys_on(send: Send) -> None:
 
 @dataclass
 class LiveLog:
-    """The receiver of one cell's log, and the `Conversation` with its debugger."""
+    """The receiver of one cell's log and failures, and the `Conversation` with its debugger."""
 
     display: CellDisplay
     write_log: Callable[[bytes], None]
+    on_failure: OnFailure
     _is_coloured: bool = False
     _held: bytes = b""  # the start of an escape sequence, whose end is still to come
 
-    def attach(self, job: Job, identity: Identity) -> Job:
-        """The job, changed so that its log and its debugger reach this object."""
-        job = replace(job, on_log=self._on_log)
+    def attach(self, job: Job, identity: Identity, paths: HostPaths) -> Job:
+        """The job, changed so that its log, its failures and its debugger reach this object."""
+        follower = ReportFollower(identity, paths, self.on_failure)
+        options = job.options | {"follow": [GROWING_REPORTS[identity.kind]]}
+        job = replace(job, options=options, on_log=self._on_log, on_lines=follower.read)
         if identity.kind != "pytest":
             return job
         # Tests can notice `--color`, so the plan's own cells never get it.

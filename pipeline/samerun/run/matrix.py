@@ -15,13 +15,15 @@ from samerun.errors import SamerunError
 from samerun.models.interface import CellGateway, ModelRoutes
 from samerun.run.executor import CellExecutor
 from samerun.run.history import History
+from samerun.run.live_failures import FailureFeed
 from samerun.run.live_log import LiveLog
 from samerun.run.results import CellResult, Results
 from samerun.run.results_folder import ResultsFolder
 from samerun.run.reuse import Decision
 from samerun.run.selection import Selection
+from samerun.runtime.sandbox import Stopped
 from samerun.store.progress import Progress
-from samerun.store.threads import in_parallel
+from samerun.store.threads import StopSwitch, in_parallel
 
 
 class Executor(Protocol):
@@ -31,6 +33,9 @@ class Executor(Protocol):
 
     def execute(self, cell: Cell, identity: Identity) -> CellResult:
         """Run the cell to its end, and return its result."""
+
+    def stop(self) -> None:
+        """End every cell that runs or is yet to run. Its `execute` raises `Stopped`."""
 
 
 ConnectCluster = Callable[[Sequence[Cell]], AbstractContextManager[Executor]]
@@ -48,6 +53,10 @@ class MatrixRun:
     models: ModelRoutes
     connect_cluster: ConnectCluster | None = None
     _last_failed: dict[Cell, list[str]] = field(default_factory=dict)
+    _fail_fast: StopSwitch = field(default_factory=StopSwitch)
+
+    def __post_init__(self) -> None:
+        self._failures = FailureFeed(self.progress)
 
     def run(self, cells: Sequence[Cell]) -> Results:
         """Reuse or execute each cell, and return the results in the order of `cells`."""
@@ -70,12 +79,20 @@ class MatrixRun:
             self.history.remember_home()
         for reused in results.values():
             self._keep(reused)
-        if due:
-            results |= zip(due, self._execute_all(due, decisions), strict=True)
+        if due and not self._fail_fast.is_thrown:
+            for result in filter(None, self._execute_all(due, decisions)):
+                results[result.cell] = result
 
-        ordered = self._with_selected_tests([results[cell] for cell in cells])
-        folders = {result.cell: self.folder.of(result.cell) for result in ordered}
-        return Results.of(self.local.inputs.experiment.plan, ordered, folders)
+        stopped = {cell: self._failures.of(cell) for cell in cells if cell not in results}
+        for cell, tracebacks in stopped.items():
+            self.history.add_failures(cell, tracebacks)
+        ended = [results[cell] for cell in cells if cell in results]
+        if not stopped:
+            self._require_selected_tests(ended)
+        ended = [result for result in ended if not _selects_nothing(result)]
+        folders = {cell: self.folder.of(cell) for cell in [*(r.cell for r in ended), *stopped]}
+        plan = self.local.inputs.experiment.plan
+        return replace(Results.of(plan, ended, folders), stopped=stopped)
 
     def _failed_before(self, cell: Cell) -> list[str]:
         """The cell's tests for `--lf`, without those whose file the user has removed."""
@@ -90,21 +107,16 @@ class MatrixRun:
                     files.add(path)
         return [test for test in failed if test.partition("::")[0] in files]
 
-    def _with_selected_tests(self, results: list[CellResult]) -> list[CellResult]:
-        """Leave out the cells with no selected test. Raises if the arguments fit no cell."""
+    def _require_selected_tests(self, results: list[CellResult]) -> None:
+        """Raise if pytest's arguments fit no cell."""
         if absent := set.intersection(*(set(result.absent) for result in results)):
             raise SamerunError(
                 f"No cell has {short_list(sorted(absent))}.",
                 "A path starts at the top of the snapshot, or at the plan's folder for an input.",
             )
-        selected = []
-        for result in results:
-            if not (result.error and result.error.kind == ErrorKind.NOTHING_SELECTED):
-                selected.append(result)
-        if not selected:
+        if all(map(_selects_nothing, results)):
             arguments = shlex.join(self.selection.pytest_arguments)
             raise SamerunError(f"No cell has a test that fits: {arguments}", "Select more tests.")
-        return selected
 
     def _consult_history(self, cells: Sequence[Cell]) -> dict[Cell, CellResult | Decision | None]:
         """Look up earlier results. With a warm cache, this starts no container."""
@@ -118,22 +130,39 @@ class MatrixRun:
 
     def _execute_all(
         self, cells: Sequence[Cell], decisions: Mapping[Cell, Decision]
-    ) -> list[CellResult]:
+    ) -> list[CellResult | None]:
+        """Each cell's result, or None if `--fail-fast` has stopped it."""
         self.local.prepare(cells, self.progress, runs_next=not self.connect_cluster)
-        with self._executor(cells) as executor, self.progress.stage("Cells", len(cells)) as advance:
+        with (
+            self._executor(cells) as executor,
+            self._fail_fast.calling(self.local.stop),
+            self._fail_fast.calling(executor.stop),
+            self.progress.stage("Cells", len(cells)) as advance,
+        ):
 
-            def execute(cell: Cell) -> CellResult:
-                decision, is_alone = decisions.get(cell), len(cells) == 1
-                if cell in self.models.recordings:
-                    result = self._execute_replay(cell, is_alone)
-                elif self._is_routed(cell):
-                    result = self._execute_live(cell, decision, is_alone)
-                else:
-                    result = self._execute_plain(cell, executor, decision, is_alone)
+            def execute(cell: Cell) -> CellResult | None:
+                if self._fail_fast.is_thrown:
+                    self.folder.clear(cell)
+                    return None
+                try:
+                    result = self._execute(cell, executor, decisions.get(cell), len(cells) == 1)
+                except Stopped:
+                    if not self._fail_fast.is_thrown:
+                        raise
+                    return None
                 advance(1)
                 return result
 
             return in_parallel(execute, cells, executor.cells_at_once)
+
+    def _execute(
+        self, cell: Cell, executor: Executor, decision: Decision | None, is_alone: bool
+    ) -> CellResult:
+        if cell in self.models.recordings:
+            return self._execute_replay(cell, is_alone)
+        if self._is_routed(cell):
+            return self._execute_live(cell, decision, is_alone)
+        return self._execute_plain(cell, executor, decision, is_alone)
 
     def _executor(self, cells: Sequence[Cell]) -> AbstractContextManager[Executor]:
         """The cluster, if there is one and some cell has no model routes. Else this machine."""
@@ -147,6 +176,7 @@ class MatrixRun:
         if executor is self.local:
             result = self._execute_here(cell, None, is_alone)
         else:
+            self.folder.clear(cell)
             result = executor.execute(cell, self._identity(cell))
         source = self.history.check_source(cell).state
         return self._keep(replace(result, source=source, decision=decision))
@@ -194,10 +224,17 @@ class MatrixRun:
             self.progress.cell(str(cell), is_alone) as display,
             self.folder.growing_log(cell) as write_log,
         ):
-            live_log = LiveLog(display, write_log)
+            live_log = LiveLog(display, write_log, partial(self._note_failure, cell))
             result = self.local.execute(cell, self._identity(cell), gateway, live_log)
         traffic = result.record.traffic
         return replace(result, source=traffic.source) if traffic else result
+
+    def _note_failure(self, cell: Cell, test: str, traceback: str) -> None:
+        if cell in self.models.recordings:
+            return  # it may only lack an answer that another recording has
+        self._failures.add(cell, test, traceback)
+        if self.selection.fail_fast:
+            self._fail_fast.throw()
 
     def _is_routed(self, cell: Cell) -> bool:
         return bool(self.local.inputs.experiment.plan.checks[cell.check].routes)
@@ -209,4 +246,13 @@ class MatrixRun:
         is_plans_own = result.identity == self.local.identity(result.cell)
         self.history.keep(result, is_plans_own, self.selection.pytest_arguments)
         self.folder.put(result)
+        for test, traceback in result.unexpected_tracebacks.items():
+            self._failures.add(result.cell, test, traceback)
+        has_failed = result.status != "as-expected" and not _selects_nothing(result)
+        if has_failed and self.selection.fail_fast:
+            self._fail_fast.throw()
         return result
+
+
+def _selects_nothing(result: CellResult) -> bool:
+    return bool(result.error and result.error.kind == ErrorKind.NOTHING_SELECTED)

@@ -230,7 +230,7 @@ class Results:
 
     Attributes:
         plan: The plan that was run.
-        cells: The result of each cell that was selected.
+        cells: The result of each cell that was selected, and not `stopped`.
         folders: Each cell's folder on disk, with log.txt, run.json, verdict.json and out/.
         shown: For each cell, the text of the outputs that its check names in `show`, by path.
             Only the first 4,096 bytes of each are kept.
@@ -243,6 +243,8 @@ class Results:
         coverage: The data file in which `run` combined the cells' coverage, if there was any.
         unchecked: After a rerun, the bundle's files that could not be held against upstream.
         edits: After `run`, what became of the files that cells edited in their copies.
+        stopped: The cells that `--fail-fast` stopped or never started. They have no result. Each
+            has the tracebacks of the tests that had failed in it, by test.
     """
 
     plan: Plan
@@ -258,6 +260,7 @@ class Results:
     edits: ProjectEdits = field(default_factory=ProjectEdits)
     dist: Path | None = None
     distributions: Sequence["Distributed"] = ()
+    stopped: Mapping[Cell, Mapping[str, str]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, plan: Plan, cells: Sequence[CellResult], folders: dict[Cell, Path]) -> "Results":
@@ -277,7 +280,8 @@ class Results:
     @property
     def failures(self) -> list[Failure]:
         """The cells' unexpected tracebacks and outputs, each once, with the cells that share it."""
-        return group_failures({result.cell: result.unexpected_tracebacks for result in self.cells})
+        ended = {result.cell: result.unexpected_tracebacks for result in self.cells}
+        return group_failures({**ended, **self.stopped})
 
     @property
     def exit_status(self) -> Exit:
@@ -285,7 +289,7 @@ class Results:
         statuses = {result.status for result in self.cells}
         if "error" in statuses or self.edits.refused:
             return Exit.FAILED
-        return Exit.DISAGREES if "unexpected" in statuses else Exit.OK
+        return Exit.DISAGREES if "unexpected" in statuses or self.stopped else Exit.OK
 
     def document(self) -> dict[str, Any]:
         """The results as JSON data, as `--json` prints them."""
@@ -294,6 +298,10 @@ class Results:
         ]
         paths = {"bundle": self.bundle, "kept": self.kept, "coverage": self.coverage}
         document: dict[str, Any] = {"format": 1, "cells": cells}
+        if self.stopped:
+            document["stopped"] = [
+                cell._asdict() | {"failed": list(tests)} for cell, tests in self.stopped.items()
+            ]
         if self.signer:
             document["signed_by"] = self.signer.document()
         if self.dist:

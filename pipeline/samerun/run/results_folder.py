@@ -58,6 +58,11 @@ class ResultsFolder:
         with stream:
             yield append
 
+    def clear(self, cell: Cell) -> None:
+        """Remove the cell's last result, so that it is not taken for that of the present run."""
+        with self._emptied(cell):
+            pass
+
     def put(self, result: CellResult) -> None:
         """Replace the cell's subfolder with this result's log, outputs, verdict and run record."""
         with self._emptied(result.cell) as folder:

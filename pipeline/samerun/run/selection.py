@@ -37,6 +37,7 @@ class Selection:
         pytest_arguments: More arguments for pytest, such as `["-k", "parse"]`. If there are any,
             only the pytest checks run. A path or test id among them replaces the check's own. If
             no pytest check is selected, they are added to the one selected `command`.
+        fail_fast: Stop every cell at the first unexpected result. See `Results.stopped`.
     """
 
     python: Sequence[str] = ()
@@ -44,6 +45,7 @@ class Selection:
     checks: Sequence[str] = ()
     no_expect: bool = False
     pytest_arguments: Sequence[str] = ()
+    fail_fast: bool = False
 
     def __post_init__(self) -> None:
         # As in a plan, a single string stands for a list of one.

@@ -1,11 +1,14 @@
 """Write a run's results for other tools and pages: as Markdown, and as JUnit XML."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain, starmap
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from samerun.core.formats.cells import Cell
 from samerun.core.judge.outcomes import END_OF_OUTPUT
-from samerun.core.text import printable, short_list
+from samerun.core.text import plural, printable, short_list
 from samerun.reporting import markdown
 from samerun.reporting.descriptions import (
     MARKS,
@@ -46,11 +49,15 @@ def results_paragraphs(results: Results, may_quote: bool = True) -> Iterator[str
     Without `may_quote`, it has no test id, message or traceback.
     """
     troubled = [result for result in results.cells if result.status != "as-expected"]
-    total = len(results.cells)
+    held, total = len(results.cells) - len(troubled), len(results.cells) + len(results.stopped)
     name = markdown.span(results.plan.name)
-    yield f"**{total - len(troubled)} of {total} cells as expected** in {name}."
+    yield f"**{held} of {total} cells as expected** in {name}."
     yield markdown.sentence(results.plan.claim or "")
-    yield results_table(results)
+    if results.cells:
+        yield results_table(results)
+    if results.stopped:
+        cells = short_list(map(markdown.span, results.stopped), _MOST_CELLS)
+        yield f"`--fail-fast` stopped {plural(len(results.stopped), 'cell')}: {cells}."
     if any(result.replayed for result in results.cells):
         yield REPLAY_MEANS
     yield "\n".join(
@@ -64,7 +71,7 @@ def results_paragraphs(results: Results, may_quote: bool = True) -> Iterator[str
             cells = short_list(map(markdown.span, failure.cells), 3)
             block = markdown.block(failure.traceback, most_lines=40)
             yield f"{markdown.span(failure.test)} in {cells}:\n\n{block}"
-    elif troubled:
+    elif held < total:
         yield NOTHING_QUOTED
     yield from map(markdown.sentence, unchecked_sentences(results.unchecked or ()))
     if results.bundle:
@@ -82,12 +89,12 @@ def _troubles(troubled: Sequence[CellResult]) -> Iterator[str]:
         yield "\n".join([f"{markdown.span(result.cell)}:", "", *(f"- {item}" for item in listed)])
 
 
-def write_junit(results: Sequence[CellResult], path: Path, route_keys: Mapping[str, str]) -> None:
+def write_junit(results: Results, path: Path, route_keys: Mapping[str, str]) -> None:
     """Write one test suite for each cell. A declared failure is reported as skipped."""
     with replacing(path) as stream:
         stream.write(b'<?xml version="1.0" encoding="utf-8"?>\n<testsuites>\n')
-        for result in results:
-            suite = _suite(result)
+        stopped = starmap(_stopped_suite, results.stopped.items())
+        for suite in chain(map(_suite, results.cells), stopped):
             _leave_out_secrets(suite, route_keys)
             stream.write(tostring(suite, "utf-8") + b"\n")
         stream.write(b"</testsuites>\n")
@@ -96,12 +103,7 @@ def write_junit(results: Sequence[CellResult], path: Path, route_keys: Mapping[s
 def _suite(result: CellResult) -> Element:
     name, record, judgement = _xml(str(result.cell)), result.record, result.judgement
     suite = Element("testsuite", name=name, time=str(record.seconds), timestamp=record.started)
-
-    def case(test: str, tag: str | None, message: str, detail: str = "") -> None:
-        element = SubElement(suite, "testcase", classname=name, name=_xml(test))
-        if tag:
-            SubElement(element, tag, message=_xml(message)).text = _xml(detail)
-
+    case = partial(_add_case, suite)
     for test, outcome in result.tests.items():
         said = record.messages.get(test, "")
         if test in judgement.surprises:
@@ -117,14 +119,33 @@ def _suite(result: CellResult) -> Element:
         case("cell", "error", record.error)
     elif judgement.misattributed:
         case("cell", "failure", judgement.misattributed)
-    suite.set("tests", str(len(suite)))
-    for attribute, tag in _COUNTED.items():
-        suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
+    _count_cases(suite)
     if output := result.unexpected_tracebacks.get(END_OF_OUTPUT):
         SubElement(suite, "system-out").text = _xml(output)
     if result.warnings:
         SubElement(suite, "system-err").text = _xml("\n".join(result.warnings))
     return suite
+
+
+def _stopped_suite(cell: Cell, tracebacks: Mapping[str, str]) -> Element:
+    suite = Element("testsuite", name=_xml(str(cell)))
+    for test, traceback in tracebacks.items():
+        _add_case(suite, test, "failure", "failed", traceback)
+    _add_case(suite, "cell", "skipped", "stopped by --fail-fast")
+    _count_cases(suite)
+    return suite
+
+
+def _add_case(suite: Element, test: str, tag: str | None, message: str, detail: str = "") -> None:
+    element = SubElement(suite, "testcase", classname=suite.attrib["name"], name=_xml(test))
+    if tag:
+        SubElement(element, tag, message=_xml(message)).text = _xml(detail)
+
+
+def _count_cases(suite: Element) -> None:
+    suite.set("tests", str(len(suite)))
+    for attribute, tag in _COUNTED.items():
+        suite.set(attribute, str(len(suite.findall(f"testcase/{tag}"))))
 
 
 def _leave_out_secrets(suite: Element, route_keys: Mapping[str, str]) -> None:

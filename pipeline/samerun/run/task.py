@@ -39,6 +39,8 @@ _STACKS = "run/stacks.txt"
 _CHILDREN = "run/children.jsonl"
 _NOTED_BYTES = 2**22  # of the end of those two files
 _TWINS = f"{HARNESS_FOLDER}/twins.txt"
+# By kind of check: the file, or the folder of files, to which test runners add their events.
+GROWING_REPORTS = {"pytest": f"/{_PYTEST_REPORT}", "command": f"/{_COMMAND_NOTES}"}
 
 
 @dataclass(frozen=True)

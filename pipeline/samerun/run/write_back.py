@@ -3,7 +3,7 @@
 import os
 import posixpath
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from hashlib import file_digest
@@ -103,13 +103,16 @@ class WriteBack:
         names = {name for result in results for name in self._changes(result)}
         return ProjectEdits(discarded=sorted(names))
 
-    def write(self, results: Sequence[CellResult]) -> ProjectEdits:
+    def write(self, results: Sequence[CellResult], stopped: Collection[Cell] = ()) -> ProjectEdits:
         """Make the cells' edits in the project, as far as that is safe."""
         by_cell = {result.cell: self._changes(result) for result in results}
         changes: _Changes = {}
         for own in by_cell.values():
             changes |= own
-        if why := _crash(results) or _disagreement(by_cell, changes) or _unfit_name(changes):
+        why = _crash(results) or _disagreement(by_cell, changes) or _unfit_name(changes)
+        if stopped and not why:
+            why = "--fail-fast stopped cells that might have left other contents"
+        if why:
             return ProjectEdits(refused=dict.fromkeys(sorted(changes), why))
 
         roots = {change.origin.root for change in changes.values()}

@@ -2,6 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from samerun.reporting.failures import Failure
 
 Advance = Callable[[int], None]
 
@@ -49,6 +53,13 @@ class Progress:
         `is_alone` says that the run executes no other cell. Several threads may call this.
         """
         yield CellDisplay()
+
+    def failure(self, failure: "Failure") -> None:
+        """Receive an unexpected failure as soon as it is known, often while its cell still runs.
+
+        One that several cells share comes once, with the first of them. Calls come from several
+        threads, but one at a time.
+        """
 
     def step(self, text: str) -> None:
         """Receive a line on what a bisection has just learnt, or does next."""

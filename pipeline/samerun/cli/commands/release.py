@@ -9,7 +9,9 @@ from rich.console import Console
 
 from samerun import api
 from samerun.cli import shared
-from samerun.cli.container_options import Jobs, RuntimeOption, Scheduler, api_options
+from samerun.cli.bars import Bars
+from samerun.cli.container_options import Jobs, RuntimeOption, Scheduler
+from samerun.cli.failures import Tracebacks
 from samerun.cli.table import report_results
 from samerun.cli.terminal import err, out, plain
 from samerun.errors import SamerunError
@@ -51,6 +53,7 @@ def release(
 
     The bundle is a ZIP file with all that someone else needs to verify and rerun the results.
     """
+    bars = Bars(tracebacks=Tracebacks(as_json))
     results = api.release(
         plan,
         key=key,
@@ -63,9 +66,9 @@ def release(
         consent=shared.consent(allow_routes, allow_downloads, allow_git, allow_path),
         junit=junit,
         markdown=markdown,
-        options=api_options(runtime, jobs, scheduler),
+        options=api.Options(runtime, jobs, bars, scheduler),
     )
-    report_results(results, as_json, plan)
+    report_results(results, as_json, plan, bars.tracebacks)
     if not results.bundle:
         raise SamerunError("No bundle was written, since a cell is in error.", "Its log says why.")
     # Forward slashes need no quotes, on which Windows' shells disagree.

@@ -10,7 +10,6 @@ from samerun.cli.bars import Bars
 from samerun.cli.container_options import Jobs, RuntimeOption, Scheduler, plan_option
 from samerun.cli.encoding import as_typed
 from samerun.cli.table import report_results
-from samerun.cli.terminal import err, out
 
 
 def run(
@@ -59,6 +58,9 @@ def run(
         bool,
         typer.Option("--no-expect", help="Count every failure, even one that the plan declares."),
     ] = False,
+    fail_fast: Annotated[
+        bool, typer.Option("--fail-fast", help="Stop every cell at the first unexpected result.")
+    ] = False,
     write: Annotated[
         bool,
         typer.Option(
@@ -79,7 +81,9 @@ def run(
     Each check runs on each snapshot with each Python. One such combination is a cell.
     """
     arguments = tuple(map(as_typed, pytest_arguments or ()))
-    selection = api.Selection(python or (), snapshot or (), check or (), no_expect, arguments)
+    selection = api.Selection(
+        python or (), snapshot or (), check or (), no_expect, arguments, fail_fast
+    )
     bars = Bars.for_run(selection, as_json)
     results = api.run(
         plan,
@@ -92,7 +96,5 @@ def run(
         markdown=markdown,
         options=api.Options(runtime, jobs, bars, scheduler),
     )
-    # On a terminal, pytest's own tracebacks then stand just above.
-    is_shown = bars.showed_one and out.is_terminal and err.is_terminal
-    report_results(results, as_json, plan, with_tracebacks=not is_shown)
+    report_results(results, as_json, plan, bars.tracebacks)
     raise typer.Exit(results.exit_status)
