@@ -63,7 +63,13 @@ def run(
 
         def run_cells(locks: LockFiles) -> tuple[Results, WriteBack]:
             executor = project_executor(
-                stages, files, cells, locks, keeps_bytecode=True, keeps_edits=write
+                stages,
+                files,
+                cells,
+                locks,
+                keeps_bytecode=True,
+                keeps_edits=write,
+                reuses_builds=not reuse.fresh,
             )
             results = run_project(stages, files, executor, selection, reuse, junit)
             return results, WriteBack(files, executor.inputs)
@@ -117,7 +123,7 @@ def shell(
         files = ProjectFiles(project, stages.cache.scratch, consent=consent)
 
         def open_cell(locks: LockFiles) -> int:
-            executor = project_executor(stages, files, [cell], locks)
+            executor = project_executor(stages, files, [cell], locks, reuses_builds=True)
             return open_shell(executor, cell, stages.progress)
 
         return with_current_locks(stages, files, selection, False, open_cell)

@@ -85,13 +85,19 @@ def project_executor(
     keeps_bytecode: bool = False,
     keeps_edits: bool = False,
     from_sdist: bool = False,
+    reuses_builds: bool = False,
 ) -> CellExecutor:
-    """With `from_sdist`, a package that may be published is built as `python -m build` does it."""
+    """With `from_sdist`, a package that may be published is built as `python -m build` does it.
+
+    With `reuses_builds`, wheels and compiled code may come from builds of earlier states of the
+    project. Leave it off for `--fresh`, and for whatever is signed.
+    """
     inputs = project_inputs(stages, files, cells, locks)
     if from_sdist:
         inputs = replace(inputs, from_sdist=published_snapshots(inputs), compares_wheels=True)
     note_left_out_logs(stages, files)
-    return stages.executor(replace(inputs, keeps_edits=keeps_edits), keeps_bytecode)
+    builds_of = files.project.folder if reuses_builds else None
+    return stages.executor(replace(inputs, keeps_edits=keeps_edits), keeps_bytecode, builds_of)
 
 
 def with_current_locks(

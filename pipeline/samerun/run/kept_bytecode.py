@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import accumulate, chain
 
-from samerun.build.snapshots import InstalledSnapshot
+from samerun.build.installed import InstalledSnapshot
 from samerun.build.tools import HARNESS_FOLDER, BuildTools, ToolFailed
 from samerun.harness import PRECOMPILE
 from samerun.runtime.sandbox import Job, JobResult

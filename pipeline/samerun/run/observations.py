@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import resolve_name
 
-from samerun.build.snapshots import InstalledSnapshot
+from samerun.build.installed import InstalledSnapshot
 from samerun.core.judge.evidence import Observed
 from samerun.run.workdir import Workdir
 from samerun.runtime.sandbox import JobResult

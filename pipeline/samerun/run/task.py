@@ -7,7 +7,7 @@ from pathlib import Path
 from string import Template
 from typing import Literal
 
-from samerun.build.snapshots import InstalledSnapshot
+from samerun.build.installed import InstalledSnapshot
 from samerun.build.tools import HARNESS_FOLDER
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.routes import Traffic

@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from samerun.build.snapshots import InstalledSnapshot
+from samerun.build.installed import InstalledSnapshot
 from samerun.core.formats.cells import Cell
 from samerun.core.judge.evidence import SnapshotCode
 from samerun.core.plan.model import Check
