@@ -56,6 +56,11 @@ class SnapshotInstaller(SnapshotBuilds):
             snapshot = self._with_members(snapshot, cell, spec)
         except NeedsGit as error:
             raise self._inputs.stale_lock(error.problem) from None
+        return self.in_virtualenv(snapshot, cell)
+
+    def in_virtualenv(self, snapshot: InstalledSnapshot, cell: Cell) -> InstalledSnapshot:
+        """The snapshot with its `environment` and `dependencies`."""
+        variant, spec = cell.variant, self._locks.image(cell)
         if not self._inputs.experiment.rules.one_virtualenv:
             return replace(snapshot, environment=snapshot.installed)
         venv = Virtualenv(self._images.build(spec))
