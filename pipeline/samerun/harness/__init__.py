@@ -26,13 +26,14 @@ PRECOMPILE = "precompile.py"
 COMMAND_START = "command_start.py"
 CHECKOUT = "samerun_checkout.py"
 REPOSITORY = "repository.py"
+WAITING = "samerun_waiting.py"
 # What the Python processes of a command import, from rules 3 on.
 COMMAND_MODULES = ("samerun_command.py", "samerun_unittest.py")
 OWN_FILES = (
     *(*PROGRAMS, INTERFACE_FILE, OBSERVER, PRECOMPILE, COMMAND_START, *COMMAND_MODULES),
     *(CHECKOUT, REPOSITORY, "samerun_bytecode.py", "samerun_pytest.py", "samerun_twins.py"),
     *("linker.py", "samerun_repair.py", "samerun_reads.py", "samerun_compiler.py"),
-    *("samerun_early.py", "samerun_waiting.py"),
+    *("samerun_early.py", WAITING),
 )
 
 

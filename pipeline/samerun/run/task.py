@@ -96,8 +96,10 @@ class Task:
         if identity.cwd:
             options["cwd"] = self.workdir.in_cell(".")
         collect = ("/out", "/run")
+        preload = ["pytest"] if identity.kind == "pytest" else []
+        environment, limits = identity.environment, identity.limits
         return Job(
-            self.image, files, command, identity.environment, identity.limits, collect, options
+            self.image, files, command, environment, limits, collect, options, preload=preload
         )
 
     def evidence(self, result: JobResult, traffic: Traffic | None) -> Evidence:
