@@ -28,6 +28,7 @@ class Command:
     environment: Mapping[str, object] = field(default_factory=dict)
     before: Callable[[], object] = lambda: None  # not timed
     status: int = 0
+    within: Sequence[object] = ()  # starts the command in a sandbox, whose own time is taken off
 
     def run(self) -> Run:
         self.before()
@@ -36,10 +37,16 @@ class Command:
             log, usage = Path(scratch, "log"), Path(scratch, "usage")
             # GNU time, since a child of this process would start out with this process's peak.
             words = ["time", "--format=%U %S %M", f"--output={usage}", *map(str, self.words)]
+            sandbox = [*map(str, self.within)]
+            if sandbox:
+                sandbox += ["--bind", scratch, scratch]
             with open(log, "w") as output:
                 started = time.perf_counter()
+                if sandbox:
+                    subprocess.check_call([*sandbox, "true"])
+                    started += 2 * (time.perf_counter() - started)
                 status = subprocess.call(
-                    words,
+                    [*sandbox, *words],
                     cwd=self.folder,
                     env=os.environ | {key: str(value) for key, value in variables.items()},
                     stdin=subprocess.DEVNULL,

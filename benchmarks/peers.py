@@ -6,7 +6,7 @@ import re
 import sys
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -37,6 +37,12 @@ def against(peer: str, figures: dict[str, Figure], work: str, project: str) -> I
     for name, figure in figures.items():
         if name != peer:
             yield Row(work, project, name, figure, peer, figures[peer])
+
+
+def against_quickest(
+    peers: Iterable[str], figures: dict[str, Figure], work: str, project: str
+) -> Iterator[Row]:
+    return against(min(peers, key=lambda peer: figures[peer].seconds), figures, work, project)
 
 
 def images(workload: Workload, scratch: Path, rounds: int) -> Iterator[Row]:
@@ -91,21 +97,23 @@ def small_runs(workload: Workload, scratch: Path, rounds: int) -> Iterator[Row]:
 
     def after_an_edit(commands: dict[str, Command]) -> dict[str, Command]:
         def edit(folder: Path) -> None:
-            with open(folder / "sqlparse/utils.py", "a") as source:
-                source.write(f"# {scratch} {next(edits)}\n")
+            copies = folder.glob("here*/sqlparse/utils.py")  # nox has one for each Python
+            for file in [*folder.glob("sqlparse/utils.py"), *copies]:
+                with open(file, "a") as source:
+                    source.write(f"# {scratch} {next(edits)}\n")
 
         return {
             name: replace(each, before=partial(edit, each.folder))
             for name, each in commands.items()
         }
 
-    others = {"nox -R": peers.nox(), "bare pytest": peers.pytest_on_all_cores()}
-    figures = warm_race(ours(workload, "--fresh") | others, rounds)
-    yield from against("nox -R", figures, "all executed", workload.name)
-    figures = warm_race({"samerun": workload.samerun(), "nox -R": peers.nox()}, rounds)
-    yield from against("nox -R", figures, "nothing changed", workload.name)
-    figures = warm_race(after_an_edit(ours(workload) | {"tox -p": peers.tox(workload)}), rounds)
-    yield from against("tox -p", figures, "after an edit", workload.name)
+    runners = {"tox -p": peers.tox(workload), "nox -j": peers.nox()}
+    figures = warm_race(ours(workload, "--fresh") | runners, rounds)
+    yield from against_quickest(runners, figures, "all executed", workload.name)
+    figures = warm_race({"samerun": workload.samerun()} | runners, rounds)
+    yield from against_quickest(runners, figures, "nothing changed", workload.name)
+    figures = warm_race(after_an_edit(ours(workload) | runners), rounds)
+    yield from against_quickest(runners, figures, "after an edit", workload.name)
     test = "tests/test_split.py::test_split_semicolon"
     one = ours(workload, "--python", "3.12", "--", test)
     figures = warm_race(after_an_edit(one | {"bare pytest": peers.pytest("here312", test)}), rounds)

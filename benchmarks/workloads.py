@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from common import without_network
 from measure import SAMERUN, Command
 
 from samerun.api.options import Options
@@ -35,7 +36,7 @@ NOXFILE = """\
 import json, nox
 
 for name, job in json.load(open("jobs.json")).items():
-    @nox.session(name=name, python=job["python"])
+    @nox.session(name=name, python=job["python"], venv_backend="uv", allow_parallel=True)
     def run(session, job=job):
         session.install("--no-index", "--no-deps", *job["wheels"])
         session.chdir(job["folder"])
@@ -107,14 +108,15 @@ class Peers:
     jobs: dict[str, Any]
 
     def nox(self) -> Command:
-        return Command([sys.executable, "-m", "nox", "-R"], self.folder)
+        """nox on all cores. It installs nothing, and tests each job's copy of the source."""
+        return self._offline([sys.executable, "-m", "nox", "-R", "-j", "auto"], self.folder)
 
     def pytest_on_all_cores(self) -> Command:
-        return Command([sys.executable, "bare.py"], self.folder)
+        return self._offline([sys.executable, "bare.py"], self.folder)
 
     def pytest(self, job: str, *arguments: str) -> Command:
         python = self.folder / ".nox" / job / "bin/python"
-        return Command([python, "-m", "pytest", *arguments], self.folder / job)
+        return self._offline([python, "-m", "pytest", *arguments], self.folder / job)
 
     def tox(self, workload: Workload) -> Command:
         """tox in a copy of the project. It builds one wheel for all Pythons, as its docs advise."""
@@ -132,7 +134,11 @@ class Peers:
             ]
         (folder / "tox.ini").write_text("\n".join(lines) + "\n")
         local = {"UV_NO_INDEX": 1, "UV_OFFLINE": 1, "UV_FIND_LINKS": self.folder / "wheels"}
-        return Command([sys.executable, "-m", "tox", "-p"], folder, local)
+        return self._offline([sys.executable, "-m", "tox", "-p"], folder, **local)
+
+    def _offline(self, words: list[object], folder: Path, **variables: object) -> Command:
+        writable = {"HOME": self.folder / "home", "UV_CACHE_DIR": self.folder / "home/uv"}
+        return Command(words, folder, writable | variables, within=without_network(self.folder))
 
 
 def peers(workload: Workload, scratch: Path) -> Peers:
@@ -166,7 +172,7 @@ def peers(workload: Workload, scratch: Path) -> Peers:
                 write_tree(wheels | tools, folder / "wheels")
                 shutil.copytree(workload.folder, folder / name, ignore=shutil.ignore_patterns(".*"))
                 jobs[name] = {
-                    "python": str(_python(stages, spec.conda, scratch / f"python{cell.python}")),
+                    "python": str(_python(stages, spec.conda, folder / f"python{cell.python}")),
                     "wheels": [str(folder / "wheels" / file) for file in wheels],
                     "folder": str(folder / name),
                     "checks": [],
@@ -177,7 +183,8 @@ def peers(workload: Workload, scratch: Path) -> Peers:
             jobs[name]["checks"].append([check.pytest, variables | check.env])
     for name, text in (("jobs.json", json.dumps(jobs)), ("noxfile.py", NOXFILE), ("bare.py", BARE)):
         (folder / name).write_text(text)
-    Command([sys.executable, "-m", "nox", "--install-only"], folder).run()
+    compiled = {"UV_COMPILE_BYTECODE": 1}
+    Command([sys.executable, "-m", "nox", "--install-only"], folder, compiled).run()
     return Peers(folder, jobs)
 
 
