@@ -47,6 +47,11 @@ class ImageBuilder:
         """The platform of the images that can run here."""
         return self._tools.sandbox.runtime.platform
 
+    @property
+    def jobs(self) -> int:
+        """How many containers run at once."""
+        return self._tools.sandbox.jobs
+
     def build_all(self, specs: Sequence[ImageSpec]) -> list[Image]:
         """Build the images in parallel, and show their progress."""
         with self._progress.stage("Images", len(specs)) as advance:
