@@ -1,5 +1,6 @@
 """The command line. It parses arguments, calls `samerun.api`, and prints what comes back."""
 
+import atexit
 import errno
 import gc
 import os
@@ -15,9 +16,8 @@ import typer
 
 from samerun import __version__, api
 from samerun.cli.encoding import restart_in_utf8_mode
-from samerun.cli.help import COMMANDS_BY_JOB, CommandWithExamples, GroupedCommands
+from samerun.cli.help import COMMANDS, CommandWithExamples, GroupedCommands, description_of
 from samerun.cli.streams import Outlet, guard_streams
-from samerun.cli.terminal import err, lines
 from samerun.errors import NO_ROOM, Exit, SamerunError, unwritable_output
 from samerun.host.process import allow_many_open_files, interrupt_on_termination
 
@@ -27,7 +27,10 @@ _TAKE_MANY_FILES = {"verify", "compare"}
 
 
 def make_app(arguments: Sequence[str]) -> typer.Typer:
-    """The application, with only the command that `arguments` name loaded, or else with all."""
+    """The application, with only the command that `arguments` name loaded, or else with all.
+
+    For samerun's own help and version, none is loaded.
+    """
     app = typer.Typer(
         cls=GroupedCommands,
         epilog="`samerun COMMAND --help` shows a command's options, with examples.",
@@ -36,8 +39,13 @@ def make_app(arguments: Sequence[str]) -> typer.Typer:
         rich_markup_mode=None,
     )
     app.callback()(_samerun)
-    names = [name for job in COMMANDS_BY_JOB.values() for name in job]
-    for name in [name for name in names if name in arguments[:1]] or names:
+    if list(arguments) == ["--version"]:
+        return app
+    if list(arguments) == ["--help"]:
+        for name in COMMANDS:
+            app.command(name, help=description_of(name))(lambda: None)
+        return app
+    for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
         function = name.replace("-", "_")
         module = import_module(f"samerun.cli.commands.{function}")
         app.command(name, cls=CommandWithExamples)(getattr(module, function))
@@ -80,7 +88,20 @@ def main() -> None:
     if status and threading.active_count() > 1:
         # Everything is cleaned up, but a normal exit would wait for unfinished downloads.
         os._exit(status)
+    atexit.register(_leave_quickly, status or lost)
     sys.exit(status or lost)
+
+
+def _leave_quickly(status: int) -> None:
+    """End the process without freeing each module and object, which is slow and of no use.
+
+    Python calls this once its threads have ended, and before the other exit functions.
+    """
+    atexit.unregister(_leave_quickly)
+    atexit._run_exitfuncs()
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)
 
 
 def _report_lost_output(output: Outlet, errors: Outlet) -> Exit:
@@ -110,6 +131,8 @@ def _run_command() -> int:
 
 
 def _report(error: SamerunError) -> Exit:
+    from samerun.cli.terminal import err, lines  # noqa: PLC0415 (--help starts without rich)
+
     word = "Refused" if error.exit_status == Exit.DISAGREES else "Error"
     err.print(lines(f"{word}: ", "bold red") + lines(error.problem))
     err.print(lines(error.next_step))

@@ -1,5 +1,6 @@
 """The layout of `--help`: commands grouped by job, and examples after each command's options."""
 
+import ast
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,17 @@ COMMANDS_BY_JOB = {
     "Check someone's evidence": ["verify", "why", "rerun", "unpack", "compare"],
     "Manage locks, images and the cache": ["lock", "build", "verify-sources", "cache"],
 }
+COMMANDS = [name for job in COMMANDS_BY_JOB.values() for name in job]
+
+
+def description_of(command: str) -> str | None:
+    """The docstring of a command's function, read without the imports that the command needs."""
+    function = command.replace("-", "_")
+    source = (Path(__file__).with_name("commands") / f"{function}.py").read_bytes()
+    for statement in ast.parse(source).body:
+        if isinstance(statement, ast.FunctionDef) and statement.name == function:
+            return ast.get_docstring(statement)
+    return None
 
 
 class GroupedCommands(TyperGroup):

@@ -10,8 +10,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from conda_package_streaming.package_streaming import stream_conda_component, tar_generator
-
 from samerun.core.formats.locks import Package
 from samerun.errors import SamerunError
 from samerun.sources.archives import tar_node
@@ -75,14 +73,17 @@ def unpack_conda(
 def _members(
     package: Package, archive: File, component: str
 ) -> Iterator[tuple[tarfile.TarFile, tarfile.TarInfo]]:
+    # It is slow to import, and most runs find their images in the cache.
+    from conda_package_streaming import package_streaming  # noqa: PLC0415
+
     with open(archive.holder, "rb") as stream:
         if not package.file.endswith(".conda"):
-            yield from stream_conda_component(package.file, stream, component)
+            yield from package_streaming.stream_conda_component(package.file, stream, component)
             return
         name = f"{component}-{package.file.removesuffix('.conda')}.tar.zst"
         # tarfile reads 10 KiB at a time. In large pieces, decompression runs beside other threads.
         with zstd.ZstdFile(zipfile.ZipFile(stream).open(name)) as tar:
-            yield from tar_generator(io.BufferedReader(tar, 4 * CHUNK))
+            yield from package_streaming.tar_generator(io.BufferedReader(tar, 4 * CHUNK))
 
 
 def _placeholders(package: Package, archive: File) -> dict[str, tuple[bytes, bool]]:

@@ -23,13 +23,11 @@ _LARGEST_COPY = 2**20
 def packaged_files(image: Image) -> Tree:
     """The files that the image's Python packages installed, by path from the root."""
     site_packages = f"{image.spec.recipe.prefix}/{image.spec.site_packages}/"
-    return {
-        path: node
-        for name, layer in image.layers.items()
-        for path, node in layer.tree.items()
-        if name.startswith("wheels") or path.startswith(site_packages)
-        if path != f"{site_packages}README.txt"  # CPython's own, which no virtualenv has
-    }
+    files: Tree = {}
+    for name, layer in image.layers.items():
+        files |= layer.tree if name.startswith("wheels") else layer.starting_with(site_packages)
+    files.pop(f"{site_packages}README.txt", None)  # CPython's own, which no virtualenv has
+    return files
 
 
 def owners(files: Tree) -> dict[str, dict[str, str]]:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from urllib.request import url2pathname
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -18,7 +17,7 @@ from samerun.image.target import Target
 from samerun.project.asked import Asked
 from samerun.project.local_projects import LocalProject
 from samerun.project.pins import Pins
-from samerun.project.places import Place, plain_address
+from samerun.project.places import Place, path_of_url, plain_address
 from samerun.project.references import References
 from samerun.project.tool_sources import places_of_part
 
@@ -140,7 +139,7 @@ def _address(references: References, place: Place) -> str:
     if place.kind != "git" and starts_with_drive(place.address):
         return references.shown(Path(place.address))
     if place.kind != "git" and place.address.startswith(("file:", "/")):
-        return references.shown(Path(url2pathname(place.address.removeprefix("file://"))))
+        return references.shown(Path(path_of_url(place.address.removeprefix("file://"))))
     return plain_address(place.address)
 
 

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 from urllib.parse import parse_qs, unquote, urlsplit
-from urllib.request import url2pathname
 
 from packaging.utils import canonicalize_name
 
@@ -72,7 +71,7 @@ def place_at(location: str, folder: Path, file: Path) -> Place:
     elif address.lower().startswith("file:"):
         parts_of_url = urlsplit(address)
         start = parts_of_url.netloc if parts_of_url.netloc in (".", "..") else ""
-        address = start + url2pathname(parts_of_url.path)
+        address = start + path_of_url(parts_of_url.path)
     elif re.match(r"[\w+]{2,}:", address):
         return Place("archive", address, file)
     return folder_place(os.path.join(address, subdirectory), folder, file)
@@ -114,3 +113,10 @@ def name_in(location: str) -> str:
     location = re.sub(r"^(-e|--editable)[\s=]*|/archive/.*", "", location).split(" ")[0]
     last = re.split(r"[@#\[;]", location.rstrip("/").rpartition("/")[2])[0]
     return canonicalize_name(last.removesuffix(".git").strip("."))
+
+
+def path_of_url(path: str) -> str:
+    """The path on this host that the path of a `file:` URL stands for."""
+    from urllib.request import url2pathname  # noqa: PLC0415 (it loads HTTP and TLS)
+
+    return url2pathname(path)

@@ -3,17 +3,19 @@
 import io
 import re
 from pathlib import Path
-
-from unidiff.constants import DEV_NULL, LINE_TYPE_NO_NEWLINE
-from unidiff.errors import UnidiffParseError
-from unidiff.patch import PatchedFile, PatchSet
+from typing import TYPE_CHECKING
 
 from samerun.errors import SamerunError
 from samerun.sources.shape import check_tree
 from samerun.store.tree import File, Link, Spool, Tree
 
+if TYPE_CHECKING:
+    from unidiff.patch import PatchedFile
+
 MAX_PATCH_BYTES = 16 * 2**20
 
+_NO_FILE = "/dev/null"
+_NO_NEWLINE = "\\"  # it starts the line "\ No newline at end of file"
 # An added or removed line, but not a file's header or the "-- " above a mailed patch's signature.
 _CHANGED_LINE = re.compile(r"(?!--- |\+\+\+ |-- $)[+-]")
 _NEXT_STEP = "Recreate the patch with `diff -u` or `git diff` in the base snapshot's top folder."
@@ -35,6 +37,10 @@ def normalise_patch(name: str, data: bytes) -> bytes:
 
 def apply_patch(name: str, patch: bytes, tree: Tree, scratch: Path) -> Tree:
     """Return a copy of `tree` with the patch applied. Errors call the patch `name`."""
+    # It is slow to import, and most plans have no patch.
+    from unidiff.errors import UnidiffParseError  # noqa: PLC0415
+    from unidiff.patch import PatchSet  # noqa: PLC0415
+
     try:
         changes = PatchSet(io.StringIO(patch.decode(), newline="\n"))
     except (UnidiffParseError, UnicodeDecodeError) as error:
@@ -63,7 +69,7 @@ def _differs(old: File | Link | None, new: File | Link | None) -> bool:
     return old != new
 
 
-def _apply(change: PatchedFile, tree: Tree, scratch: Path) -> None:
+def _apply(change: "PatchedFile", tree: Tree, scratch: Path) -> None:
     source, target = _path(change.source_file, "a/", tree), _path(change.target_file, "b/", tree)
     header = "".join(change.patch_info or [])
     if change.is_binary_file or " 120000" in header or " 160000" in header:
@@ -92,7 +98,7 @@ def _apply(change: PatchedFile, tree: Tree, scratch: Path) -> None:
 
 def _path(written: str, prefix: str, tree: Tree) -> str | None:
     """Turn a file name from a diff's header into a path in the tree, or None for /dev/null."""
-    if written == DEV_NULL:
+    if written == _NO_FILE:
         return None
     if written.startswith('"'):
         # In a quoted name, Git writes non-ASCII bytes as octal escapes.
@@ -100,7 +106,7 @@ def _path(written: str, prefix: str, tree: Tree) -> str | None:
     return written if written in tree else written.removeprefix(prefix)
 
 
-def _patched(old: bytes, change: PatchedFile, path: str) -> bytes:
+def _patched(old: bytes, change: "PatchedFile", path: str) -> bytes:
     lines = io.BytesIO(old).readlines()
     newline = b"\r\n" if lines and lines[0].endswith(b"\r\n") else b"\n"
     result: list[bytes] = []
@@ -113,7 +119,7 @@ def _patched(old: bytes, change: PatchedFile, path: str) -> bytes:
         position = start
         for index, line in enumerate(hunk):
             text = line.value.encode().removesuffix(b"\n")
-            last = index + 1 < len(hunk) and hunk[index + 1].line_type == LINE_TYPE_NO_NEWLINE
+            last = index + 1 < len(hunk) and hunk[index + 1].line_type == _NO_NEWLINE
             if line.is_added:
                 result.append(text if last else text + newline)
             elif line.is_context or line.is_removed:

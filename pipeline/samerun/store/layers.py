@@ -28,12 +28,22 @@ class Layer:
     @cached_property
     def tree(self) -> Tree:
         """The layer's files, which are read straight from the tar without unpacking it."""
-        return {
-            path: Link(entry)
-            if isinstance(entry, str)
-            else File(entry[0], entry[1], entry[2], self.tar.holder, entry[3])
-            for path, entry in json.loads(self.index.read()).items()
-        }
+        return self.starting_with("")
+
+    def starting_with(self, start: str) -> Tree:
+        """The part of `tree` whose paths begin with `start`. The rest is never built."""
+        index = self.index.read()
+        tree: Tree = {}
+        if json.dumps(start)[:-1].encode() not in index:
+            return tree
+        for path, entry in json.loads(index).items():
+            if not path.startswith(start):
+                continue
+            if isinstance(entry, str):
+                tree[path] = Link(entry)
+            else:
+                tree[path] = File(entry[0], entry[1], entry[2], self.tar.holder, entry[3])
+        return tree
 
 
 def cached_layer(

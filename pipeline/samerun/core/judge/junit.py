@@ -2,15 +2,16 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from xml.etree.ElementTree import Element, ParseError
-
-from defusedxml.ElementTree import fromstring
+from typing import TYPE_CHECKING
 
 from samerun.core.formats.document import Outcome
 from samerun.core.judge.evidence import CellError, ErrorKind
 from samerun.core.judge.logs import suspects
 from samerun.core.judge.report import LONGEST_MESSAGE, Report, unreadable
 from samerun.core.rules import Rules
+
+if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
 
 JUNIT_REPORT = "out/junit.xml"
 
@@ -19,6 +20,9 @@ _NOT_RUN = {"disabled", "ignored", "notrun", "skipped", "suppressed"}
 
 
 def read_junit(document: bytes, rules: Rules) -> Report:
+    # XML parsers are slow to import, and most checks write no such file.
+    from defusedxml.ElementTree import ParseError, fromstring  # noqa: PLC0415
+
     try:
         root = fromstring(document)
     except (ParseError, ValueError, LookupError) as error:
@@ -54,14 +58,14 @@ def read_junit(document: bytes, rules: Rules) -> Report:
     return report
 
 
-def _counts_a_failure(root: Element) -> bool:
+def _counts_a_failure(root: "Element") -> bool:
     for suite in root.iter("testsuite"):
         if suite.get("failures", "0").strip("0") or suite.get("errors", "0").strip("0"):
             return True
     return False
 
 
-def _result_in_attributes(case: Element) -> list[tuple[Outcome, str]]:
+def _result_in_attributes(case: "Element") -> list[tuple[Outcome, str]]:
     """The outcome that GoogleTest, CTest and others give only as an attribute of the test."""
     words = {case.get(key, "").lower() for key in ("status", "result")}
     if words & {"fail", "failed", "failure", "error"}:
@@ -69,7 +73,7 @@ def _result_in_attributes(case: Element) -> list[tuple[Outcome, str]]:
     return [("skipped", "")] if words & _NOT_RUN else []
 
 
-def _results(case: Element, rules: Rules) -> Iterator[tuple[Outcome, str]]:
+def _results(case: "Element", rules: Rules) -> Iterator[tuple[Outcome, str]]:
     for child in case:
         if outcome := _OUTCOMES.get(child.tag):
             kind, message = child.get("type", ""), child.get("message") or child.text or ""
