@@ -128,8 +128,7 @@ def test_a_cell_cannot_read_the_caches_path(greeters, runtime, kernel, monkeypat
     for name, value in (greeters.environment | {"SAMERUN_RUNTIME": runtime}).items():
         monkeypatch.setenv(name, value)
     if kernel != "usual":
-        ask = Bubblewrap._complaint
-        monkeypatch.setattr(Bubblewrap, "_complaint", lambda *a: ask(*a) if len(a[1]) < 2 else "no")
+        monkeypatch.setattr(Bubblewrap, "stacks_layers", False)
     results = api.run(greeters.folder / "samerun.toml", reuse=api.ReusePolicy(fresh=True))
     log = (results.folders[results.cells[0].cell] / "log.txt").read_text()
     assert " /proc " in log and os.path.basename(cache) not in log and "roots" not in log

@@ -24,12 +24,13 @@ from samerun.host.process import allow_many_open_files, interrupt_on_termination
 # Windows' shells leave patterns such as dist/* to the program. Other commands take patterns of
 # their own, such as `--check "unit*"`, which must not turn into the names of files.
 _TAKE_MANY_FILES = {"verify", "compare"}
+_VERSION = f"samerun {__version__}"
 
 
 def make_app(arguments: Sequence[str]) -> typer.Typer:
     """The application, with only the command that `arguments` name loaded, or else with all.
 
-    For samerun's own help and version, none is loaded.
+    For samerun's own help, none is loaded.
     """
     app = typer.Typer(
         cls=GroupedCommands,
@@ -39,8 +40,6 @@ def make_app(arguments: Sequence[str]) -> typer.Typer:
         rich_markup_mode=None,
     )
     app.callback()(_samerun)
-    if list(arguments) == ["--version"]:
-        return app
     if list(arguments) == ["--help"]:
         for name in COMMANDS:
             app.command(name, help=description_of(name))(lambda: None)
@@ -54,7 +53,7 @@ def make_app(arguments: Sequence[str]) -> typer.Typer:
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"samerun {__version__}")
+        print(_VERSION)
         raise typer.Exit
 
 
@@ -115,6 +114,9 @@ def _report_lost_output(output: Outlet, errors: Outlet) -> Exit:
 
 
 def _run_command() -> int:
+    if sys.argv[1:] == ["--version"]:  # typer would load pydantic to read this flag
+        print(_VERSION)
+        return Exit.OK
     try:
         expands = not _TAKE_MANY_FILES.isdisjoint(sys.argv[1:2])
         make_app(sys.argv[1:])(prog_name="samerun", windows_expand_args=expands)

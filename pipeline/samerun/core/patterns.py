@@ -80,7 +80,17 @@ def matches_path(pattern: str, path: str) -> bool:
 
 
 def select_paths(pattern: str, paths: Iterable[str]) -> list[str]:
-    return [path for path in paths if matches_path(pattern, path)]
+    """Those of `paths` that `matches_path` accepts. Most others are told by a quicker test."""
+    parts = _parts(pattern)
+    if not parts:
+        return list(paths)
+    spelled_out = [part for part in parts if set(part).isdisjoint("*?[")]
+    needed = max(spelled_out, key=len, default="")
+    selected = []
+    for path in paths:
+        if (needed in path or not path.isascii()) and matches_path(pattern, path):
+            selected.append(path)
+    return selected
 
 
 def _parts(path: str) -> list[str]:

@@ -24,6 +24,7 @@ from samerun.project.references import References
 from samerun.project.repositories import Repositories
 from samerun.project.wheel_files import find_wheels
 from samerun.sources.checkout import describe_head, folder_in_repository, uncommitted_files
+from samerun.sources.copies import Copies
 from samerun.sources.disk import files_on_disk
 from samerun.sources.edits import (
     committed_files,
@@ -46,7 +47,7 @@ class ProjectFiles:
 
     `outputs` are files that the current command writes. They are never copied. `inputs` are the
     checks' files, if those do not come from the plan's folder. `consent` says what else the plan
-    and its project may reach.
+    and its project may reach. Readers that share `copies` read only what has changed in between.
     """
 
     project: Project
@@ -55,6 +56,7 @@ class ProjectFiles:
     inputs: Mapping[str, Tree] | None = None
     consent: Consent = field(default_factory=Consent)
     local_projects: LocalProjects = field(default_factory=LocalProjects)
+    copies: Copies = field(default_factory=Copies)
     _folders: dict[Path, Folder] = field(default_factory=dict)
     _references: Memo[References] = field(default_factory=Memo, init=False)
     _in_use: dict[str, tuple[Locks, InUse]] = field(default_factory=dict, init=False)
@@ -91,7 +93,8 @@ class ProjectFiles:
         root = (self.project.folder / below).resolve()
         if root not in self._folders:
             is_ours = own_file_test(self.project, self.outputs, root)
-            self._folders[root] = Folder(root, is_ours, self.scratch, own_logs(self.project, root))
+            logs = own_logs(self.project, root)
+            self._folders[root] = Folder(root, is_ours, self.scratch, logs, self.copies)
         return self._folders[root]
 
     def left_out_logs(self) -> list[str]:

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from platform import release
@@ -31,13 +31,14 @@ from samerun.runtime.protocol import (
     Container,
     RuntimeUnavailable,
 )
-from samerun.runtime.rootfs import unpacked, write_tree
+from samerun.runtime.rootfs import root_folder, unpacked, write_tree
 from samerun.sources.shape import check_names
 from samerun.store.atomic import writing_to
 from samerun.store.cache import Cache
 from samerun.store.layers import Layer, folder_mode
-from samerun.store.threads import Memo
-from samerun.store.tree import CHUNK, File, Tree
+from samerun.store.stamps import stamp_at
+from samerun.store.threads import Memo, lazily
+from samerun.store.tree import CHUNK, File, Tree, folders_of
 
 _OLDEST_VERSION = (0, 8)  # the first with --disable-userns
 _PINNED: dict[Platform, dict[str, str]] = {
@@ -62,6 +63,7 @@ _MOST_BYTES = 2**20  # bounds a download. Their hashes pin them, and no file rec
 _GRACE_SECONDS = 1
 _MOUNT_LAYERS = [sys.executable, "-I", "-S", str(Path(__file__).with_name("mount_layers.py"))]
 _STAGE = "/dev/shm"  # a folder that every Linux has, and that bubblewrap does not need
+_MOUNT_POINTS = folders_of(f"{path}/" for path in {"/proc", "/dev", *WRITABLE} - {"/dev/shm"})
 _ISOLATION = [
     *("--unshare-user", "--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts"),
     *("--unshare-cgroup-try", "--disable-userns", "--cap-drop", "ALL", "--clearenv"),
@@ -71,7 +73,7 @@ _ISOLATION = [
 
 
 class Bubblewrap:
-    """The `Runtime` that uses bubblewrap. Creating one checks that user namespaces work here.
+    """The `Runtime` that uses bubblewrap. Creating one starts a probe, which `check` waits for.
 
     Each layer is unpacked once, and overlayfs stacks the layers into a root. Where that is not
     allowed, as before Linux 5.11, each image is copied for the run to a folder in /var/tmp. A
@@ -90,10 +92,22 @@ class Bubblewrap:
         self._roots = Memo[list[Path]]()
         # overlayfs needs two layers, and an image may have only one.
         self._empty = unpacked(cache, f"empty-{sha256_of(b'')}", dict)
-        probe_root = Path(tempfile.mkdtemp(dir=cache.scratch))
-        write_tree(probe_root, {}, ["proc"])
-        self.stacks_layers = not self._complaint([probe_root, self._empty])
-        if not self.stacks_layers and (said := self._complaint([probe_root])):
+        self._probe_root = Path(tempfile.mkdtemp(dir=cache.scratch))
+        write_tree(self._probe_root, {}, ["proc"])
+        self._stacking_complaint = self._probe([self._probe_root, self._empty])
+
+    @property
+    def stacks_layers(self) -> bool:
+        """Whether overlayfs is allowed here."""
+        return not self._stacking_complaint()
+
+    def close(self) -> None:
+        """Wait for the probe, which uses the scratch folder."""
+        self._stacking_complaint()
+
+    def check(self) -> None:
+        """Raise `RuntimeUnavailable` unless user namespaces work here."""
+        if not self.stacks_layers and (said := self._probe([self._probe_root])()):
             raise RuntimeUnavailable(
                 f"This system does not let bubblewrap make a user namespace: {said}",
                 "Start Docker or install Podman, or allow user namespaces. On Ubuntu 24.04 and "
@@ -103,8 +117,26 @@ class Bubblewrap:
             )
 
     def start(self, image: Image, command: list[str], limits: Limits) -> Container:
-        """Start `command` in `image`, which is first unpacked if necessary."""
-        layers = self._roots.get(image.digest, lambda: self._unpack(image))
+        """Start `command` in `image`, which is first unpacked if necessary.
+
+        Layers that the cache has are checked while the container starts. If one has to be written
+        again, that container is ended before it gets any input, and another is started.
+        """
+        unpack = partial(self._roots.get, image.digest, partial(self._unpack, image))
+        if self.stacks_layers and image.digest not in self._roots.made and not self._cache.rehash:
+            stack = self._stack(image, lambda layer, _: root_folder(self._cache, layer.tar.sha256))
+            stamps = [*map(stamp_at, stack)]
+            if all(stamps) and not _linked_mount_point(stack):
+                with ExitStack() as unless_intact:
+                    container = self._start(stack, command, limits)
+                    unless_intact.callback(container.close)
+                    unless_intact.callback(container.kill)
+                    if [*map(stamp_at, unpack())] == stamps:
+                        unless_intact.pop_all()
+                        return container
+        return self._start(unpack(), command, limits)
+
+    def _start(self, layers: Sequence[Path], command: list[str], limits: Limits) -> Container:
         mounts = ["--proc", "/proc", "--dev", "/dev"]
         if os.path.exists("/proc/keys"):  # it names the user's keys, such as Kerberos tickets
             mounts += ["--dev-bind", "/dev/null", "/proc/keys"]
@@ -127,26 +159,26 @@ class Bubblewrap:
 
     def _unpack(self, image: Image) -> list[Path]:
         """The folders that make up the image's root, highest first."""
-        folders = image.spec.recipe.folders
         if self.stacks_layers:
-            lowest, *higher = image.layers.values()
-            stack = [*map(self._layer, reversed(higher)), self._layer(lowest, folders), self._empty]
+            stack = self._stack(image, self._layer)
         else:
             stack = [self._cache.scratch_outside("/var/tmp") / "root"]
             stack[0].mkdir()
             with writing_to(stack[0]):
-                write_tree(stack[0], image.tree(), folders)
-        for layer in stack:
-            for folder in {"/proc", "/dev", *WRITABLE} - {"/dev/shm"}:
-                # bubblewrap would follow a link here while it can still see the host.
-                if os.path.realpath(f"{layer}{folder}") != f"{layer.resolve()}{folder}":
-                    raise SamerunError(
-                        f"The image has a link in place of {folder}.",
-                        "Run `samerun lock --update`.",
-                    )
-        return list(dict.fromkeys(stack))
+                write_tree(stack[0], image.tree(), image.spec.recipe.folders)
+        if folder := _linked_mount_point(stack):
+            raise SamerunError(
+                f"The image has a link in place of {folder}.", "Run `samerun lock --update`."
+            )
+        return stack
 
-    def _layer(self, layer: Layer, folders: Sequence[str] = ()) -> Path:
+    def _stack(self, image: Image, place: Callable[[Layer, Sequence[str]], Path]) -> list[Path]:
+        """The folder that `place` gives for each layer and its empty folders, highest first."""
+        lowest, *higher = image.layers.values()
+        stack = [place(layer, ()) for layer in reversed(higher)]
+        return list(dict.fromkeys([*stack, place(lowest, image.spec.recipe.folders), self._empty]))
+
+    def _layer(self, layer: Layer, folders: Sequence[str]) -> Path:
         def read_tree() -> Tree:
             check_names("The image", layer.tree, "Two of its packages clash. Leave one out.")
             return layer.tree
@@ -154,15 +186,29 @@ class Bubblewrap:
         name = layer.tar.sha256
         return self._layers.get(name, partial(unpacked, self._cache, name, read_tree, folders))
 
-    def _complaint(self, layers: Sequence[Path]) -> str:
-        """Why bubblewrap cannot start a container on `layers`, or "" if it can.
+    def _probe(self, layers: Sequence[Path]) -> Callable[[], str]:
+        """Try a container on `layers`. The result waits, and says why it failed, or "".
 
         It is asked to run a program that does not exist. If it gets as far as `execvp`, all works.
         """
         command = self._command(layers, ["--proc", "/proc", "--", "/samerun-probe"])
-        done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL, env={})
-        said = done.stderr.decode(errors="replace").strip()
-        return "" if "execvp /samerun-probe" in said else said or f"status {done.returncode}"
+        nothing, pipe = subprocess.DEVNULL, subprocess.PIPE
+        probe = subprocess.Popen(command, stdin=nothing, stdout=nothing, stderr=pipe, env={})
+
+        def complaint() -> str:
+            said = probe.communicate()[1].decode(errors="replace").strip()
+            return "" if "execvp /samerun-probe" in said else said or f"status {probe.returncode}"
+
+        return lazily(complaint)
+
+
+def _linked_mount_point(layers: Sequence[Path]) -> str | None:
+    """A link on the way to a mount point. bubblewrap would follow it while it can see the host."""
+    for layer in layers:
+        for folder in sorted(_MOUNT_POINTS):
+            if os.path.islink(f"{layer}{folder}"):
+                return folder
+    return None
 
 
 class _Process:

@@ -66,6 +66,7 @@ class RuntimeChoice:
         self._on_trial: list[Runtime] = []
         self._platform: Platform | None = None
         self._has_explained_kill = False
+        self._started_bubblewrap: Bubblewrap | None = None
         self._found_bubblewrap = lazily(self._find_bubblewrap)
         self._engine_elsewhere = lazily(self._find_engine_elsewhere)
 
@@ -76,6 +77,17 @@ class RuntimeChoice:
                 engine = _as_engine(self._chosen)
                 self._platform = engine.platform if engine else host_platform()
             return self._chosen
+
+    def look_ahead(self) -> None:
+        """Begin to try bubblewrap, if it comes first and is at hand, so that no job waits for that.
+
+        It downloads nothing, and leaves every error to the first job.
+        """
+        with self._choosing, suppress(SamerunError, OSError):
+            asked = asked_runtime(self._name)
+            comes_first = asked == RuntimeName.BUBBLEWRAP or (self._fastest and not asked)
+            if comes_first and runs_linux() and not (self._chosen or self._started_bubblewrap):
+                self._start_bubblewrap(_refuse_download)
 
     @property
     def platform(self) -> Platform:
@@ -250,7 +262,19 @@ class RuntimeChoice:
             self._note(f"{said} Using {successor} instead.")
 
     def _find_bubblewrap(self) -> Bubblewrap:
-        return Bubblewrap(self._cache, *find_bwrap(self._cache, host_platform(), self._fetch))
+        found = self._started_bubblewrap or self._start_bubblewrap(self._fetch)
+        found.check()
+        return found
+
+    def _start_bubblewrap(self, fetch: Callable[[Package], File]) -> Bubblewrap:
+        started = Bubblewrap(self._cache, *find_bwrap(self._cache, host_platform(), fetch))
+        self._connections.callback(started.close)
+        self._started_bubblewrap = started
+        return started
+
+
+def _refuse_download(package: Package) -> File:
+    raise SamerunError(f"{package.file} is not unpacked yet.", "A job fetches it.")
 
 
 def _as_engine(runtime: Runtime) -> "Engine | None":

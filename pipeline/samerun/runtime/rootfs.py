@@ -6,7 +6,6 @@ import shutil
 import stat
 import tempfile
 from collections.abc import Callable, Sequence
-from itertools import chain
 from pathlib import Path
 
 from samerun.core.formats.digests import sha256_of
@@ -18,6 +17,11 @@ from samerun.store.stamps import mark_used, stamp_numbers
 from samerun.store.tree import File, Link, Tree, folders_of
 
 
+def root_folder(cache: Cache, name: str) -> Path:
+    """Where `unpacked` keeps the folder `name`. Nothing there has been checked yet."""
+    return cache.hold("roots", name)
+
+
 def unpacked(
     cache: Cache, name: str, read_tree: Callable[[], Tree], empty_folders: Sequence[str] = ()
 ) -> Path:
@@ -26,7 +30,7 @@ def unpacked(
     A folder that is missing or was modified is written again. `read_tree` is not called if the
     folder's stamp shows no change, unless the cache is set to rehash everything.
     """
-    root = cache.hold("roots", name)
+    root = root_folder(cache, name)
     stamp_file = root.with_suffix(".stamp")
     with cache.lock(f"root-{name.rpartition('-')[2]}"):
         if not cache.rehash and root.is_dir() and read_if_exists(stamp_file) == _stamp(root):
@@ -79,9 +83,19 @@ def _entries(root: str) -> list[os.DirEntry[str]]:
 
 def _stamp(root: Path) -> str:
     """A hash of the `stat` data of everything in `root`. Any edit there changes it."""
-    statuses = [root.lstat(), *(each.stat(follow_symlinks=False) for each in _entries(str(root)))]
-    numbers = chain.from_iterable(map(stamp_numbers, statuses))
-    return sha256_of(marshal.dumps([FILE_TIME, *numbers], 2))
+    numbers = [FILE_TIME, *stamp_numbers(root.lstat())]
+    folders = [str(root)]
+    for folder in folders:
+        # With an open folder, Linux need not follow each entry's whole path.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            for entry in os.scandir(descriptor):
+                numbers += stamp_numbers(entry.stat(follow_symlinks=False))
+                if entry.is_dir(follow_symlinks=False):
+                    folders.append(f"{folder}/{entry.name}")
+        finally:
+            os.close(descriptor)
+    return sha256_of(marshal.dumps(numbers, 2))
 
 
 def _holds(root: Path, tree: Tree, folders: set[str]) -> bool:

@@ -7,6 +7,7 @@ import os
 import posixpath
 import re
 import stat
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -23,13 +24,15 @@ from samerun.host.links import is_link, is_link_status, is_real_folder, read_lin
 from samerun.host.names import folded
 from samerun.host.paths import decode_names, inside
 from samerun.host.permissions import has_executable_bits, looks_executable
+from samerun.sources.copies import Copies
 from samerun.sources.edits import hidden_from_git
 from samerun.sources.git import git, repository_top
 from samerun.sources.links import follow_link
 from samerun.sources.listing import Listed, behind_link, exists_as_spelled, is_one_file, list_files
 from samerun.sources.shape import check_links, check_names, check_size, leaving_links, lfs_pointers
 from samerun.sources.work_trees import WorkTree, tracked_folder, work_tree
-from samerun.store.tree import File, Link, Spool, Tree, files_of, folders_of, read_chunks
+from samerun.store.stamps import Stamp
+from samerun.store.tree import File, Link, Spool, Tree, files_of, folders_of, read_file
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
@@ -82,6 +85,7 @@ class Folder:
 
     Each file is read once, so every check sees the same bytes of it. Paths for which `skip` returns
     True are left out, and so are logs. `own_logs` are the files that samerun's output goes to.
+    A file is not read at all if it is among `copies` and has not changed.
 
     A link that leads out of the folder stands for the tracked files that it leads to. `followed`
     has the real path of each, from `root`, by its path through the link.
@@ -95,12 +99,14 @@ class Folder:
         skip: Callable[[str], bool],
         scratch: Path,
         own_logs: Collection[str] = (),
+        copies: Copies | None = None,
     ) -> None:
         self.root = root
         self.in_git = in_git(root)
         self._skip = skip
         self._scratch = scratch
         self._own_logs = own_logs
+        self._copies = copies or Copies()
         self._logs: set[str] = set()
         self._copied: Tree = {}
         self._known_to_git = list_files(root) if self.in_git else {}
@@ -197,28 +203,44 @@ class Folder:
 
     def select(self, patterns: Sequence[str], origin: str, exclude: Sequence[str] = ()) -> set[str]:
         """The paths that `copy` would copy."""
-        return {
-            path
-            for pattern in patterns
-            for path in self._select(pattern, origin)
-            if not any(matches_path(unwanted, path) for unwanted in exclude)
-        }
+        paths: set[str] = set()
+        for pattern in patterns:
+            paths.update(self._select(pattern, origin))
+        for unwanted in exclude:
+            paths.difference_update(select_paths(unwanted, paths))
+        return paths
 
     def copy_paths(self, wanted: Iterable[str], origin: str) -> Tree:
         """Copy these very files, even those that Git ignores."""
         paths = sorted(wanted)
         fresh = [path for path in paths if path not in self._copied]
         self._require_own_entries(fresh, origin)
+        looked_ns = time.time_ns()
         statuses = {path: os.lstat(self.place(path)) for path in fresh}
         check_size(origin, len(paths), sum(status.st_size for status in statuses.values()))
+        copied: Tree = {}
+        read_now: dict[str, tuple[Stamp, File]] = {}
         with Spool(self._scratch) as spool:
-            copied = {path: self._read(path, statuses[path], spool, origin) for path in fresh}
+            for path, status in statuses.items():
+                place = self.place(path)
+                if link := self._link(path, status, origin):
+                    copied[path] = link
+                    continue
+                stamp = Stamp.of_status(place, status)
+                executable = self._is_executable(path, status)
+                file = self._copies.find(place, stamp)
+                if not file or file.executable != executable:
+                    file = spool.add(read_file(place, status.st_size), executable)
+                    read_now[path] = stamp, file
+                copied[path] = file
         copied |= self._as_on_linux(files_of(copied))
-        if pointers := list(lfs_pointers(copied)):
+        if pointers := list(lfs_pointers({path: copied[path] for path in read_now})):
             raise SamerunError(
                 f"{origin} has a Git LFS pointer in place of a file: {short_list(pointers)}.",
                 "Run `git lfs pull`, or leave it out.",
             )
+        for path, (stamp, file) in read_now.items():
+            self._copies.keep(self.place(path), stamp, file, looked_ns)
         self._copied |= copied
         tree = {path: self._copied[path] for path in paths}
         check_names(origin, tree, "Rename or replace it, or leave it out.")
@@ -234,10 +256,10 @@ class Folder:
                     "Rename it in the repository, exclude it, or clone to a disk of Linux or WSL.",
                 )
 
-    def _read(self, path: str, status: os.stat_result, spool: Spool, origin: str) -> File | Link:
-        place, listed = self.place(path), self._known_to_git.get(path)
+    def _link(self, path: str, status: os.stat_result, origin: str) -> Link | None:
+        """The link that `path` is, or None for a plain file. Raises for anything else."""
         if is_link_status(status):
-            return Link(read_link(place))
+            return Link(read_link(self.place(path)))
         if stat.S_ISDIR(status.st_mode):
             raise SamerunError(
                 f"{origin}: the submodule {path} is not checked out.",
@@ -245,14 +267,15 @@ class Folder:
             )
         if not stat.S_ISREG(status.st_mode):
             raise SamerunError(f"{origin}: {path} is not a plain file.", "Leave it out.")
-        executable = looks_executable(status)
-        if listed:
-            if (target := listed.checkout.link_in_file(listed.name, place)) is not None:
-                return Link(target)
-            if not listed.checkout.has_modes:
-                executable = listed.checkout.mode_of(listed.name) == "100755"
-        with open(place, "rb", buffering=0) as stream:
-            return spool.add(read_chunks(stream), executable)
+        listed = self._known_to_git.get(path)
+        target = listed.checkout.link_in_file(listed.name, listed.place) if listed else None
+        return None if target is None else Link(target)
+
+    def _is_executable(self, path: str, status: os.stat_result) -> bool:
+        listed = self._known_to_git.get(path)
+        if listed and not listed.checkout.has_modes:
+            return listed.checkout.mode_of(listed.name) == "100755"
+        return looks_executable(status)
 
     def _as_on_linux(self, files: Mapping[str, File]) -> Tree:
         """Those of these fresh copies that a checkout on Linux would have otherwise."""

@@ -9,6 +9,8 @@ from samerun.core.formats.routes import SourceState
 from samerun.host.change_times import changed_ns
 from samerun.host.files import when_free
 
+TICK_NS = 2 * 10**9  # the coarsest file systems round a change time down by this much
+
 # The fields of a `Stamp`, taken from the result of `os.stat` on Linux.
 stamp_numbers = attrgetter("st_ino", "st_size", "st_mtime_ns", "st_ctime_ns")
 
@@ -24,8 +26,15 @@ class Stamp(NamedTuple):
     @classmethod
     def of(cls, path: str | Path, follow_links: bool = True) -> Self:
         """Take the stamp of the file or folder at `path`."""
-        status = os.stat(path, follow_symlinks=follow_links)
+        return cls.of_status(path, os.stat(path, follow_symlinks=follow_links))
+
+    @classmethod
+    def of_status(cls, path: str | Path, status: os.stat_result) -> Self:
         return cls(status.st_ino, status.st_size, status.st_mtime_ns, changed_ns(path, status))
+
+    def is_older_than(self, time_ns: int) -> bool:
+        # On exFAT, only the time of modification shows an edit.
+        return self.changed_ns < time_ns and self.modified_ns < time_ns
 
     def __str__(self) -> str:
         return " ".join(map(str, self))

@@ -14,9 +14,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO
 
-from samerun.core.formats.manifest import FileEntry, LinkEntry, Manifest
+from samerun.core.formats.manifest import Manifest
 
 CHUNK = 2**20
+
+_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,26 +74,39 @@ class Spool(AbstractContextManager["Spool"]):
     def __init__(self, folder: Path) -> None:
         descriptor, name = tempfile.mkstemp(dir=folder, prefix="spool-")
         self._path = Path(name)
-        self._stream = os.fdopen(descriptor, "wb")
+        self._stream = os.fdopen(descriptor, "wb", buffering=2**16)
+        self._size = 0
 
     def __exit__(self, *_: object) -> None:
         self._stream.close()
 
     def add(self, content: bytes | Iterable[bytes], executable: bool = False) -> File:
         """Append and hash `content`, and return the `File` that refers to it."""
-        offset = self._stream.tell()
+        offset = self._size
         digest = hashlib.sha256()
         for chunk in [content] if isinstance(content, bytes) else content:
             digest.update(chunk)
-            self._stream.write(chunk)
-        size = self._stream.tell() - offset
-        return File(digest.hexdigest(), size, executable, self._path, offset)
+            self._size += self._stream.write(chunk)
+        return File(digest.hexdigest(), self._size - offset, executable, self._path, offset)
 
 
 def read_chunks(stream: IO[bytes]) -> Iterator[bytes]:
     """Yield the rest of `stream` in chunks."""
     while chunk := stream.read(CHUNK):
         yield chunk
+
+
+def read_file(path: str, likely_size: int) -> Iterator[bytes]:
+    """Yield a whole file in chunks. It costs less than `open` where there are many small ones."""
+    descriptor = os.open(path, _READ_BYTES)
+    try:
+        wanted = min(likely_size + 1, CHUNK)
+        while chunk := os.read(descriptor, wanted):
+            yield chunk
+            if len(chunk) == wanted:
+                wanted = CHUNK
+    finally:
+        os.close(descriptor)
 
 
 def read_exactly(stream: IO[bytes] | io.RawIOBase, size: int) -> Iterator[bytes]:
@@ -106,14 +121,24 @@ def read_exactly(stream: IO[bytes] | io.RawIOBase, size: int) -> Iterator[bytes]
 
 def manifest_of(tree: Tree) -> Manifest:
     """Describe `tree` by each file's hash, size and executable bit, and each link's target."""
-    return Manifest(
-        files={
-            path: LinkEntry(link=node.target)
-            if isinstance(node, Link)
-            else FileEntry(sha256=node.sha256, size=node.size, executable=node.executable)
-            for path, node in tree.items()
-        }
-    )
+    files = {path: _listed(node) for path, node in tree.items()}
+    return Manifest.model_validate({"files": files})  # quicker than making each entry here
+
+
+def differing_paths(one: Tree, other: Tree) -> list[str]:
+    """The paths that only one tree has, or at which their manifests would differ, in order."""
+    differing = one.keys() ^ other.keys()
+    for path, node in one.items():
+        twin = other.get(path, node)
+        if twin is not node and _listed(node) != _listed(twin):
+            differing.add(path)
+    return sorted(differing)
+
+
+def _listed(node: File | Link) -> dict[str, object]:
+    if isinstance(node, Link):
+        return {"link": node.target}
+    return {"sha256": node.sha256, "size": node.size, "executable": node.executable}
 
 
 def files_of(tree: Tree) -> dict[str, File]:

@@ -33,6 +33,15 @@ class Manifest(Document):
     format: Literal[1] = 1
     files: dict[RelativePath, FileEntry | LinkEntry]
 
+    def differing_paths(self, other: "Manifest") -> list[str]:
+        """The paths that only one of the two has, or for which their entries differ, in order."""
+        differing = self.files.keys() ^ other.files.keys()
+        for path, entry in self.files.items():
+            # pydantic's own comparison takes ten times as long.
+            if path not in differing and vars(entry) != vars(other.files[path]):
+                differing.add(path)
+        return sorted(differing)
+
     def encode(self) -> bytes:
         """The same bytes as for any model. `json` takes five times as long to indent them."""
         entries = ",\n".join(

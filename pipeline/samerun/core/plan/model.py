@@ -126,7 +126,7 @@ class Snapshot(Model):
 
     @model_validator(mode="after")
     def _has_one_source(self) -> Self:
-        given = self.data().keys()
+        given = {key for key, value in self if value is not None}
         kinds = [kind for kind in _KEYS_OF_KIND if kind in given]
         if given and given <= {"python", *_RESOLVING_KEYS}:
             return self
