@@ -11,7 +11,6 @@ from nox.logger import logger
 
 from samerun.errors import SamerunError
 from samerun.project.plan import Project
-from samerun.signers.key_files import personal_key_path
 
 
 def register(plan: str | Path = "samerun.toml", *, prefix: str = "") -> None:
@@ -42,6 +41,9 @@ def register(plan: str | Path = "samerun.toml", *, prefix: str = "") -> None:
         def run(session: nox.Session) -> None:
             arguments = session.posargs
             if takes_bundle and arguments[:1] in ([], ["--file"]):
+                # It loads cryptography, which would slow every call of nox.
+                from samerun.signers.key_files import personal_key_path  # noqa: PLC0415
+
                 # The plan's own bundle, under the key that `release` uses by itself.
                 own = [str(project.default_bundle), "--trust", f"{personal_key_path()}.pub"]
                 arguments = [*own, *arguments]

@@ -112,6 +112,7 @@ def with_current_locks(
     Only a build shows that a project's own requirements have changed. `work` builds before it
     starts any cell, so it can then begin again.
     """
+    stages.runtime.look_ahead()
     plan = files.project.plan
     only = set()
     for selected in selection.snapshots or plan.snapshots:

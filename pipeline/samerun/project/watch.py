@@ -24,15 +24,12 @@ from samerun.project.files import ProjectFiles, read_patches
 from samerun.project.plan import Project
 from samerun.sources.single_files import followed
 from samerun.sources.snapshots import patched
-from samerun.store.stamps import SourceCheck, Stamp, stamp_at
+from samerun.store.stamps import TICK_NS, SourceCheck, Stamp, stamp_at
 from samerun.store.threads import Memo, lazily
-from samerun.store.tree import Tree, folders_of, manifest_of
+from samerun.store.tree import Tree, differing_paths, folders_of
 
 if TYPE_CHECKING:
     from samerun.project.notifications import Notifier, Subscription
-
-# The coarsest file systems round a change time down by this much.
-_TICK_NS = 2 * 10**9
 
 
 class CopiedFiles(NamedTuple):
@@ -75,8 +72,7 @@ class _Scope:
             return self._last
 
     def _is_from_before(self, stamp: Stamp | None) -> bool:
-        # On exFAT, only the time of modification shows an edit.
-        return stamp is not None and max(stamp.changed_ns, stamp.modified_ns) < self._since
+        return stamp is not None and stamp.is_older_than(self._since)
 
     def _look(self) -> None:
         stamps = [stamp_at(path) for path in self._paths]
@@ -98,7 +94,7 @@ class Watch:
         self._files = files
         self._project = files.project
         self._copied = copied
-        self._since = files.project.opened_ns - _TICK_NS
+        self._since = files.project.opened_ns - TICK_NS
         self._scopes = Memo[_Scope]()
         self._notifier = Memo["Notifier | None"]()
 
@@ -195,13 +191,14 @@ class Watch:
                 with TemporaryDirectory(
                     dir=self._files.scratch, ignore_cleanup_errors=True
                 ) as scratch:
-                    now = ProjectFiles(self._project, Path(scratch), self._files.outputs)
-                    old, new = manifest_of(before).files, manifest_of(copy(now)).files
+                    outputs, copies = self._files.outputs, self._files.copies.fork()
+                    now = ProjectFiles(self._project, Path(scratch), outputs, copies=copies)
+                    changed = differing_paths(before, copy(now))
             except SamerunError:
                 if gone := [path for path in before if not os.path.lexists(root / path)]:
                     return min(gone)
                 raise
-            return min((path for path in old | new if old.get(path) != new.get(path)), default=None)
+            return min(changed, default=None)
 
         # A folder's stamp changes when a file is added to it.
         folder = self._files.folder(below)
