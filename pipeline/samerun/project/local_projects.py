@@ -43,6 +43,10 @@ class LocalProjects:
     def __init__(self) -> None:
         self._read: dict[Path, LocalProject] = {}
 
+    def folders(self) -> list[Path]:
+        """The folders whose settings have been read."""
+        return list(self._read)
+
     def at(self, folder: Path) -> "LocalProject":
         real = folder.resolve()
         if real not in self._read:
