@@ -1,8 +1,11 @@
-"""Readers that share copies see what a reader without them sees."""
+"""A reader with earlier copies sees what a reader without them sees."""
 
 import os
 import random
+import shutil
+import tempfile
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -10,7 +13,7 @@ import pytest
 from samerun.sources import folder
 from samerun.sources.copies import Copies
 from samerun.store.stamps import TICK_NS
-from samerun.store.tree import differing_paths, manifest_of
+from samerun.store.tree import differing_paths, files_of, manifest_of
 
 
 @pytest.fixture
@@ -28,24 +31,28 @@ def later(monkeypatch):
     )
 
 
-def read(root, copies=None):
-    return folder.Folder(root, lambda _: False, root.parent, copies=copies).copy(["."], "It")
+class Reader:
+    def __init__(self, root, earlier=None):
+        self.scratch = Path(tempfile.mkdtemp(dir=root.parent))
+        self.copies = Copies(self.scratch, earlier and earlier.copies)
+        files = folder.Folder(root, lambda _: False, self.scratch, copies=self.copies)
+        self.tree = files.copy(["."], "It")
+        self.steady_spool = self.tree["steady"].holder.name
 
 
 def test_a_file_that_has_just_changed_is_read_again(root):
-    copies = Copies()
-    assert read(root, copies)["steady"].holder != read(root, copies)["steady"].holder
+    first = Reader(root)
+    assert Reader(root, first).steady_spool != first.steady_spool
 
 
-def test_a_fork_adds_nothing_to_the_original(root, later):
-    copies = Copies()
-    assert read(root, copies.fork())["steady"].holder != read(root, copies)["steady"].holder
-    assert read(root, copies.fork()) == read(root, copies)
+def test_a_file_whose_copy_is_gone_is_read_again(root, later):
+    first = Reader(root)
+    shutil.rmtree(first.scratch)
+    assert Reader(root, first).tree["steady"].read() == b"steady"
 
 
 def test_every_edit_is_seen_and_no_unchanged_file_is_read_twice(root, later):
-    chance, copies = random.Random(29), Copies()
-    before = read(root, copies)
+    chance, before = random.Random(29), Reader(root)
     for number in range(60):
         time.sleep(0.011)  # the kernel's clock for files moves in steps of up to 10 ms
         file = root / chance.choice("abc")
@@ -63,12 +70,13 @@ def test_every_edit_is_seen_and_no_unchanged_file_is_read_twice(root, later):
             file.unlink()
             if edit == "link":
                 file.symlink_to("steady")
-        now = read(root, copies)
-        old, new = manifest_of(before), manifest_of(now)
-        assert new == manifest_of(read(root))
-        assert now["steady"] is before["steady"]
-        if file.is_file() and not file.is_symlink():
-            assert now[file.name].read() == file.read_bytes()
+        now = Reader(root, before)
+        shutil.rmtree(before.scratch)
+        old, new = manifest_of(before.tree), manifest_of(now.tree)
+        assert new == manifest_of(Reader(root).tree)
+        assert now.steady_spool == before.steady_spool
+        for path, copy in files_of(now.tree).items():
+            assert copy.read() == (root / path).read_bytes()
         changed = [file.name] if old != new else []
-        assert differing_paths(before, now) == old.differing_paths(new) == changed
+        assert differing_paths(before.tree, now.tree) == old.differing_paths(new) == changed
         before = now

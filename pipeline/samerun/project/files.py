@@ -47,7 +47,8 @@ class ProjectFiles:
 
     `outputs` are files that the current command writes. They are never copied. `inputs` are the
     checks' files, if those do not come from the plan's folder. `consent` says what else the plan
-    and its project may reach. Readers that share `copies` read only what has changed in between.
+    and its project may reach. With the `copies` of an `earlier` reader, which had another scratch
+    folder, it reads only the files that have changed since.
     """
 
     project: Project
@@ -56,12 +57,16 @@ class ProjectFiles:
     inputs: Mapping[str, Tree] | None = None
     consent: Consent = field(default_factory=Consent)
     local_projects: LocalProjects = field(default_factory=LocalProjects)
-    copies: Copies = field(default_factory=Copies)
+    earlier: Copies | None = None
     _folders: dict[Path, Folder] = field(default_factory=dict)
     _references: Memo[References] = field(default_factory=Memo, init=False)
     _in_use: dict[str, tuple[Locks, InUse]] = field(default_factory=dict, init=False)
     _artifacts: dict[str, set[str]] = field(default_factory=dict, init=False)
     _wheel_paths: dict[str, dict[str, str]] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def copies(self) -> Copies:
+        return Copies(self.scratch, self.earlier)
 
     @cached_property
     def pins(self) -> dict[str, Pins]:

@@ -85,7 +85,7 @@ class Folder:
 
     Each file is read once, so every check sees the same bytes of it. Paths for which `skip` returns
     True are left out, and so are logs. `own_logs` are the files that samerun's output goes to.
-    A file is not read at all if it is among `copies` and has not changed.
+    A file is not read at all if `copies` has an earlier copy, and it has not changed since.
 
     A link that leads out of the folder stands for the tracked files that it leads to. `followed`
     has the real path of each, from `root`, by its path through the link.
@@ -106,7 +106,7 @@ class Folder:
         self._skip = skip
         self._scratch = scratch
         self._own_logs = own_logs
-        self._copies = copies or Copies()
+        self._copies = copies or Copies(scratch)
         self._logs: set[str] = set()
         self._copied: Tree = {}
         self._known_to_git = list_files(root) if self.in_git else {}
