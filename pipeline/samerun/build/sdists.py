@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 from samerun.advice.programs import table_name
 from samerun.build.distributions import Origin, SourceBuild
@@ -11,6 +12,7 @@ from samerun.build.tools import ToolFailed
 from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.sources.archives import unpack_archive, unpack_sdist
+from samerun.store.layers import cached_layer
 from samerun.store.tree import File, files_of, placed_in
 
 COMPLETE_THE_SDIST = (
@@ -23,7 +25,9 @@ _MOST_NAMED = 12
 
 def from_sdist(of_tree: SourceBuild, sdist: tuple[str, File]) -> SourceBuild:
     """The build of the unpacked sdist, at the tree's place and time, so that the bytes agree."""
-    files = unpack_sdist(*sdist, of_tree.tools.cache.scratch)
+    (file, archive), cache = sdist, of_tree.tools.cache
+    unpack = partial(unpack_sdist, file, archive, cache.scratch)
+    files = cached_layer(cache, ["built-sdist", archive.sha256], unpack).tree
     origin = Origin(is_sdist=True, project=of_tree.folder, time=of_tree.time)
     name = f"{of_tree.name} from its sdist"
     return replace(of_tree, name=name, tree=placed_in(of_tree.folder, files), origin=origin)
@@ -44,6 +48,8 @@ def advising(snapshot: str, step: str) -> Iterator[None]:
 
 def wheel_difference(of_sdist: SourceBuild, of_tree: SourceBuild) -> str | None:
     """Name the files in which the wheel from the sdist differs from the tree's, if any."""
+    if _have_same_wheel(of_sdist, of_tree):
+        return None
     released, local = _hashes(of_sdist), _hashes(of_tree)
     kinds = {
         "it lacks": local.keys() - released.keys(),
@@ -62,9 +68,15 @@ def wheel_difference(of_sdist: SourceBuild, of_tree: SourceBuild) -> str | None:
 
 def lost_modules(of_sdist: SourceBuild, of_tree: SourceBuild) -> list[str]:
     """The modules, other than tests, that only the tree's wheel has."""
+    if _have_same_wheel(of_sdist, of_tree):
+        return []
     lacking = _hashes(of_tree).keys() - _hashes(of_sdist).keys()
     modules = [path for path in lacking if path.endswith((".py", ".so"))]
     return sorted(path for path in modules if not _OF_TESTS.search(path))
+
+
+def _have_same_wheel(one: SourceBuild, other: SourceBuild) -> bool:
+    return one.build("wheel")[1].sha256 == other.build("wheel")[1].sha256
 
 
 def _hashes(build: SourceBuild) -> dict[str, str]:
