@@ -136,7 +136,11 @@ class Cache:
 
     def _note_hashed(self, sha256: str, current_stamp: str) -> None:
         self._hashed.add((sha256, current_stamp))
-        write_text(self.root / "blobs" / f"{sha256}.stamp", current_stamp)
+        file = self.root / "blobs" / f"{sha256}.stamp"
+        if self.rehash and read_if_exists(file) == current_stamp:
+            mark_used(file)
+        else:
+            write_text(file, current_stamp)
 
 
 @contextmanager
