@@ -191,8 +191,8 @@ class Watch:
                 with TemporaryDirectory(
                     dir=self._files.scratch, ignore_cleanup_errors=True
                 ) as scratch:
-                    outputs, copies = self._files.outputs, self._files.copies.fork()
-                    now = ProjectFiles(self._project, Path(scratch), outputs, copies=copies)
+                    outputs, copies = self._files.outputs, self._files.copies
+                    now = ProjectFiles(self._project, Path(scratch), outputs, earlier=copies)
                     changed = differing_paths(before, copy(now))
             except SamerunError:
                 if gone := [path for path in before if not os.path.lexists(root / path)]:
