@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -100,7 +100,7 @@ def _fill(matrix: Matrix, files: Sequence[str], members: dict[str, Declared]) ->
         read_pre_commit(folder, files),
     ]
     runners = [runner for runner in found if runner]
-    modules = imported_by_tests(folder, files)
+    modules = imported_by_tests(declared, tuple(files))
     if modules.keys() & {"tkinter", "_tkinter", "turtle"}:
         matrix.programs += _TK
     if starts_git(folder, files):
@@ -128,7 +128,7 @@ def _fill(matrix: Matrix, files: Sequence[str], members: dict[str, Declared]) ->
         matrix.add_linter(linter)
 
 
-def _note_differences(matrix: Matrix, tool: str, modules: dict[str, bool]) -> None:
+def _note_differences(matrix: Matrix, tool: str, modules: Mapping[str, bool]) -> None:
     """Name what the project offers its tests and the runner does not take. Nor does the plan."""
     declared, all_needs = matrix.declared, list(matrix.needs.values())
     if declared.locks and not any(needs.follows_lock for needs in all_needs):

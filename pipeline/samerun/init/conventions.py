@@ -117,7 +117,7 @@ def _check(
 ) -> DraftCheck:
     """The check for the tests among `files`. What else it needs is added to `needs`."""
     declared = settings_of or needs.declared
-    modules = imported_by_tests(declared.folder, files)
+    modules = imported_by_tests(declared, tuple(files))
     notes += add_imported(needs, modules)
     check = django_check(declared, needs, files, modules, notes) or DraftCheck([])
     if check.is_pytest:

@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -27,12 +28,14 @@ _MOST_FILES = 3000
 _MOST_IN_A_FEATURE = 3
 
 
-def imported_by_tests(folder: Path, files: Sequence[str]) -> dict[str, bool]:
+@lru_cache(maxsize=1)  # several steps of one `init` ask, and parsing the tests is most of its work
+def imported_by_tests(declared: Declared, files: tuple[str, ...]) -> Mapping[str, bool]:
     """The top-level modules that the tests among `files` import, besides the project's own.
 
     A module has True if some test file cannot do without it. Those that a test needs only through
     the project's own modules have False.
     """
+    folder = declared.folder
     own = {part.removesuffix(".py") for path in files for part in path.split("/")[:2]}
     tests = [path for path in files if _TEST_CODE.fullmatch(path)][:_MOST_FILES]
     found = {entry for path in tests for entry in _imports(folder / path)}
@@ -118,7 +121,7 @@ def _imported_through(folder: Path, files: Sequence[str], modules: Sequence[str]
         read.add(module)
         parent = module.rpartition(".")[0]
         pending += [parent] if parent else []
-        if module in own and (tree := _syntax_tree(folder / own[module])):
+        if module in own and (tree := _syntax_tree(_source(folder / own[module]))):
             package = module if own[module].endswith("/__init__.py") else parent
             imported = list(_needed_to_load(tree.body, package))
             found.update(imported)
@@ -149,11 +152,18 @@ def _modules_in(statement: ast.Import | ast.ImportFrom, package: str = "") -> li
     return [f"{start}.{name}" for name in names]
 
 
-def _syntax_tree(path: Path) -> ast.Module | None:
-    with suppress(OSError, SyntaxError, ValueError, RecursionError, MemoryError):
+def _source(path: Path) -> bytes:
+    """The file's bytes, or none if it is too large or cannot be read."""
+    with suppress(OSError, ValueError):
         if path.stat().st_size <= MAX_SETTINGS_BYTES:
-            with warnings.catch_warnings(action="ignore"):
-                return ast.parse(path.read_bytes())
+            return path.read_bytes()
+    return b""
+
+
+def _syntax_tree(source: bytes) -> ast.Module | None:
+    unparsable = suppress(SyntaxError, ValueError, RecursionError, MemoryError)
+    with unparsable, warnings.catch_warnings(action="ignore"):
+        return ast.parse(source)
     return None
 
 
@@ -163,18 +173,27 @@ def _imports(path: Path) -> Iterator[tuple[str, bool]]:
     It does not need what it imports in a `try` or an `if`, or with pytest's `importorskip`. If it
     calls that outside any function, it needs nothing.
     """
-    if module := _syntax_tree(path):
+    source = _source(path)
+    # Most nodes are in expressions, where only a call of `importorskip` matters.
+    children = ast.iter_child_nodes if b"importorskip" in source else _statements_in
+    if module := _syntax_tree(source):
         statements = (node for node in module.body if isinstance(node, ast.Expr | ast.Assign))
         skips = any(_skipped_without(statement.value) for statement in statements)
-        nodes = [(child, not skips) for child in ast.iter_child_nodes(module)]
+        nodes = [(child, not skips) for child in children(module)]
         for node, needed in nodes:  # grows as it goes
             inside = needed and not isinstance(node, ast.Try | ast.If)
-            nodes += ((child, inside) for child in ast.iter_child_nodes(node))
+            nodes += ((child, inside) for child in children(node))
             match node:
                 case ast.Import() | ast.ImportFrom():
                     yield from ((name, needed) for name in _modules_in(node))
                 case _ if wanted := _skipped_without(node):
                     yield wanted, False
+
+
+def _statements_in(node: ast.AST) -> Iterator[ast.AST]:
+    """The statements directly inside `node`, and its `except` and `case` clauses."""
+    for field in ("body", "handlers", "orelse", "finalbody", "cases"):
+        yield from getattr(node, field, ())
 
 
 def _skipped_without(node: ast.AST) -> str | None:
