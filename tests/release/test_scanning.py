@@ -186,3 +186,17 @@ def test_a_damaged_archive_is_searched_as_it_is_and_a_bomb_is_not_passed(scan, m
         nested = gzip.compress(nested)
     monkeypatch.setattr("samerun.release.scanning._ALWAYS_UNPACKED", 2**20)
     assert kinds(scan(nested)) == kinds(scan(bz2.compress(bytes(2**22)))) == [UNSEARCHABLE]
+
+
+def test_a_file_that_was_searched_before_has_its_secrets_under_each_name(scan):
+    text = b"# a comment\n" + new_key()
+    (alone,) = scan(text)
+    with zipfile.ZipFile(archive := io.BytesIO(), "w") as zipped:
+        for name in ("one.py", "two.py"):
+            zipped.writestr(name, text)
+    assert scan(archive.getvalue()) == [
+        alone._replace(member=name) for name in ("one.py", "two.py")
+    ]
+    assert kinds(scan(text, name=".env")) == [CREDENTIALS, PRIVATE_KEY]
+    assert kinds(scan(b"harmless\n")) == []
+    assert kinds(scan(b"harmless\n", text)) == [PRIVATE_KEY]

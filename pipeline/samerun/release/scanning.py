@@ -61,6 +61,7 @@ class Scanner:
         self._route_keys = route_keys or RouteKeys({})
         self._scratch = scratch
         self._room = 0
+        self._by_content: dict[bytes, tuple[Secret, ...]] = {}
 
     def scan(self, path: str, size: int, chunks: Iterable[bytes]) -> list[Secret]:
         """The secrets in the file `path`, each once."""
@@ -96,7 +97,19 @@ class Scanner:
             chunks = (chunk.replace(b"\0", b"") for chunk in chunks)
         if kind := kind_of_file(path, start):
             yield Secret(kind, _digest(start))
-        yield from self._text(chunks)
+        head = [next(chunks, b"")]
+        if len(start) < CHUNK // 2:
+            head.append(next(filter(None, chunks), b""))
+        if head[1:] == [b""]:
+            yield from self._whole_text(head[0])
+        else:
+            yield from self._text(chain(head, chunks))
+
+    def _whole_text(self, text: bytes) -> tuple[Secret, ...]:
+        """Search a small file, once. A project's sources come again in its sdist and its wheels."""
+        if (digest := _digest(text)) not in self._by_content:
+            self._by_content[digest] = tuple(self._text([text]))
+        return self._by_content[digest]
 
     def _archive(
         self, path: str, stream: IO[bytes], unpack: Callable[[IO[bytes]], Members], depth: int
