@@ -1,31 +1,22 @@
 """List a Python project's files on the user's indexes."""
 
-import posixpath
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import fields
 from functools import partial
 from urllib.parse import unquote
 
 import httpx2
 from packaging.utils import canonicalize_name
 from unearth import Link
-from unearth.collector import IndexPage, parse_html_page, parse_json_response
+from unearth.collector import IndexPage, parse_html_page
 
 from samerun.fetch.client import Client, Declined, MirrorFailed, states_its_end
+from samerun.fetch.links import FileLink, links_in_json
 from samerun.store.threads import Memo
 
 _JSON = "application/vnd.pypi.simple.v1+json"
 _ACCEPT = f"{_JSON}, application/vnd.pypi.simple.v1+html; q=0.1, text/html; q=0.01"
-
-
-class _FileLink(Link):
-    """A link to an archive. unearth would take an @ in its path for the start of a Git revision."""
-
-    @property
-    def filename(self) -> str:
-        return posixpath.basename(unquote(self.parsed.path))
 
 
 class Index:
@@ -54,7 +45,7 @@ class Index:
 
     def page(self, url: str) -> list[Link]:
         """Return the links at `url`, which may be an index page, a local folder or an archive."""
-        return self._pages.get(url, lambda: [*map(_as_file_link, self._load(url))])
+        return self._pages.get(url, lambda: [*map(FileLink.of, self._load(url))])
 
     def adopt_pages(self, other: "Index") -> None:
         """Take over the pages that `other` has loaded, so that they are not asked for again."""
@@ -88,13 +79,13 @@ class Index:
         content_type = response.headers.get("Content-Type", "")
         page = IndexPage(Link(str(response.url)), response.read(), response.encoding, content_type)
         if content_type.startswith(_JSON):
-            return list(parse_json_response(page))  # JSON that is cut off does not parse
+            return list(links_in_json(page))  # JSON that is cut off does not parse
         links = list(parse_html_page(page))
         # A connection is unlikely to break twice at the very same byte.
         has_end = states_its_end(response) or self._doubted.get(url) == page.content
         if response.url.scheme != "file" and not is_whole(response.text, has_end):
             self._doubted[url] = page.content
-            self.cut_off_pages[url] = list(map(_as_file_link, links))
+            self.cut_off_pages[url] = list(map(FileLink.of, links))
             raise httpx2.ReadError("the page ends without </html>, so it may be cut off")
         return links
 
@@ -123,12 +114,6 @@ class Index:
             return True
 
         return index in indexes and self._lacking.get(index, decide)
-
-
-def _as_file_link(link: Link) -> Link:
-    if "@" not in link.url:
-        return link
-    return _FileLink(**{each.name: getattr(link, each.name) for each in fields(link) if each.init})
 
 
 def is_whole(html: str, has_stated_end: bool) -> bool:

@@ -76,6 +76,14 @@ class ExistingLocks:
         names = {package.name for package in _packages(self._images)}
         return names - {package.name for package in _packages(own)}
 
+    def had_own_build(self, variant: Variant) -> bool:
+        """Whether the variant's wheel was built with its own Python, and not with an older one."""
+        for image in self._images:
+            is_of_snapshot = variant.snapshot in image.snapshots and not image.member
+            if image.purpose == "build" and is_of_snapshot and image.target == variant[1:]:
+                return not image.python
+        return False
+
     def git_dependency(self, request: str, commit: str = "") -> SdistDependency | None:
         """A dependency that was locked for this repository and revision, and `commit` if given."""
         for image in self._images:

@@ -18,7 +18,6 @@ from samerun.core.plan.model import LOCAL_GIT, Plan
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.image.target import Target, glibc_for
-from samerun.image.wheels import wheel_metadata
 from samerun.lock.conda import has_compiler, solve_conda
 from samerun.lock.crates import CrateLocker
 from samerun.lock.existing import ExistingLocks
@@ -28,10 +27,9 @@ from samerun.lock.provider import OwnProject, Wanted, parse_requirements
 from samerun.lock.recipe import recipe
 from samerun.lock.releases import Releases
 from samerun.lock.resolver import Unresolvable, resolve
-from samerun.lock.trial_builds import Built, contents_of, with_git_if_asked
+from samerun.lock.trial_builds import Built, read_built_wheel, with_git_if_asked
 from samerun.project.asked import Asked
 from samerun.project.references import References
-from samerun.sources.archives import unpack_archive
 from samerun.sources.build_system import BuildSystem, build_system, compilers
 from samerun.store.progress import Progress
 from samerun.store.threads import Memo
@@ -76,6 +74,12 @@ class ImageSolver:
     def platform(self) -> Platform:
         """The platform on which trial builds run."""
         return self._images.platform
+
+    def apart(self) -> "ImageSolver":
+        """A silent solver for another thread. What it chooses has no effect on this one."""
+        preferences = replace(self._preferences, conda=Memo())
+        shared = self._plan, self._earlier, self._releases, self._archives, self._images
+        return ImageSolver(*shared, Progress(), preferences)
 
     def target(self, slot: ImageSlot) -> Target:
         """The slot's exact Python. Its conda packages are solved to learn the full version."""
@@ -236,10 +240,9 @@ class ImageSolver:
             last = source_build()
             file, wheel = last.build("wheel")
         self._note(last.warnings())
-        files = unpack_archive(file, wheel, self._archives.cache.scratch)
-        metadata = wheel_metadata(file, files)
+        metadata, contents = read_built_wheel(self._archives.cache, file, wheel)
         file = file.replace(f"_{MACHINES[self.platform]}.", f"_{MACHINES[slot.variant.platform]}.")
-        return Built(solve(slot), metadata, system.requires, origin, file, contents_of(files))
+        return Built(solve(slot), metadata, system.requires, origin, file, contents)
 
     def _auditwheel(self, slot: ImageSlot, conda: list[Package]) -> list[Package] | None:
         """The wheels of auditwheel for an image. No cutoff holds for them."""

@@ -20,6 +20,7 @@ from samerun.fetch.archives import Archives
 from samerun.lock.existing import ExistingLocks
 from samerun.lock.images import ImageSolver, Preferences
 from samerun.lock.pending import carried_images, carried_source, pending_after
+from samerun.lock.prebuilding import Prebuilder
 from samerun.lock.releases import Releases
 from samerun.lock.snapshots import SnapshotLocker
 from samerun.project.files import ProjectFiles
@@ -46,7 +47,6 @@ def lock_plan(
     solver = ImageSolver(
         plan, earlier, releases, archives, builder, progress, preferences or Preferences()
     )
-    locker = SnapshotLocker(files, archives, earlier, releases, solver)
     variants = [
         Variant(name, python, platform)
         for platform in sorted(plan.platforms)
@@ -55,12 +55,14 @@ def lock_plan(
         if python in plan.pythons(name)
     ]
     left = [variant for variant in variants if only is not None and variant not in only]
+    due, prebuilder = set(variants) - set(left), Prebuilder(lambda: builder.jobs)
+    locker = SnapshotLocker(files, archives, earlier, releases, solver, prebuilder, due)
     places = {
         name: set(plan.places(name)) for name, each in plan.checks.items() if each.has_own_image
     }
     sources: dict[str, list[Source]] = {name: [] for name in plan.snapshots}
     images: list[LockedImage] = []
-    with progress.stage("Locking", len(variants) - len(left)) as advance:
+    with progress.stage("Locking", len(due)) as advance, prebuilder:
         for variant in variants:
             source: Source | None = None
             own: Iterable[LockedImage] = ()

@@ -1,8 +1,8 @@
 """Hold one resolution to the project's own pins."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -14,6 +14,7 @@ from samerun.errors import SamerunError
 from samerun.image.target import Target
 from samerun.lock.releases import IndexRelease, Releases
 from samerun.project.pins import Pin, Pins
+from samerun.store.threads import Memo
 
 
 @dataclass(frozen=True)
@@ -23,10 +24,15 @@ class Pinning:
     pins: Pins
     target: Target
     outranked: frozenset[str] = frozenset()  # projects that the snapshot's own settings decide
+    _entries: Memo[list[Pin]] = field(default_factory=Memo, init=False, compare=False)
 
     def entries(self, name: str) -> list[Pin]:
         """The project's entries for releases."""
-        return [pin for pin in self.pins.of(name, self.target.may_hold) if not pin.source]
+
+        def find() -> list[Pin]:
+            return [pin for pin in self.pins.of(name, self.target.may_hold) if not pin.source]
+
+        return self._entries.get(name, find)
 
     def binds(self, name: str) -> bool:
         """Whether the project's pin must hold. Where any is outranked, all are only tried first."""
@@ -34,6 +40,12 @@ class Pinning:
 
     def wants(self, name: str, version: Version) -> bool:
         return self._hashes(name, version) is not None
+
+    def wanted_first(self, name: str, releases: list[IndexRelease]) -> list[IndexRelease]:
+        """The releases that the pins allow, and then the others, each in the order given."""
+        if not self.entries(name):
+            return releases
+        return sorted(releases, key=lambda release: not self.wants(name, release.version))
 
     def is_exactly(self, release: IndexRelease) -> bool:
         """Whether a pin names this very release. It then counts even if it was yanked."""
@@ -50,26 +62,27 @@ class Pinning:
 
     def narrow(
         self, name: str, every: list[IndexRelease], bounds: SpecifierSet, limitation: str
-    ) -> Iterator[IndexRelease]:
+    ) -> list[IndexRelease]:
         """Those of `every` that the pins leave, each with only the files that they allow."""
-        is_pinned = self.entries(name) and name not in self.outranked
-        if is_pinned and not any(self.wants(name, each.version) for each in every):
+        if not self.entries(name):
+            return every
+        wanted = [release for release in every if self.wants(name, release.version)]
+        if not wanted and name not in self.outranked:
             raise SamerunError(
                 f"{self.words(name)}, and no index has that{limitation}.",
                 "Add the index that has it to pip's settings, or update that file.",
             )
         hashed = {
             each.version: self._with_files(each, hashes)
-            for each in every
+            for each in wanted
             if (hashes := self._hashes(name, each.version))
             and bounds.contains(each.version, prereleases=True)
         }
         # A pin of 1.0 also covers 1.0+cpu, whose files it need not list.
         if hashed and not any(hashed.values()):
             raise self._other_bytes(f"{name} {min(hashed)}")
-        for release in every:
-            if self.wants(name, release.version) or not self.binds(name):
-                yield from filter(None, [hashed.get(release.version, release)])
+        left = wanted if self.binds(name) else every
+        return [kept for release in left if (kept := hashed.get(release.version, release))]
 
     def check(self, package: Package, releases: Releases) -> None:
         """Raise unless the bytes of the chosen file have one of its pin's hashes."""

@@ -228,13 +228,21 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
         for key in {identifier, (name, ())} & requirements.keys():
             for requirement in requirements[key]:
                 bounds &= requirement.specifier
+        ruled_out = set(incompatibilities[identifier])
         if own := self.own(name):
             fits = not self._binds(own) or bounds.contains(own.version, prereleases=True)
-            found = [Candidate(identifier, None, IndexRelease(name, own.version))] if fits else []
-        else:
-            found = self._candidates(identifier, bounds)
-        ruled_out = set(incompatibilities[identifier])
-        return lambda: (each for each in found if each not in ruled_out and self._is_usable(each))
+            only = Candidate(identifier, None, IndexRelease(name, own.version))
+            return lambda: iter([only] if fits and only not in ruled_out else [])
+        every = self._releases.of(name)
+        for pinning in self.pinnings:
+            every = pinning.narrow(name, every, bounds, self._releases.limitation)
+
+        def matches() -> Iterator[Candidate]:
+            for candidate in self._candidates(identifier, every, bounds):
+                if candidate not in ruled_out and self._is_usable(candidate):
+                    yield candidate
+
+        return matches
 
     def is_satisfied_by(self, requirement: Requirement, candidate: Candidate) -> bool:
         if (own := self.own(candidate.key[0])) and not self._binds(own):
@@ -328,42 +336,54 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
             kept.append(each)
         return kept
 
-    def _candidates(self, key: Key, bounds: SpecifierSet) -> list[Candidate]:
+    def _candidates(
+        self, key: Key, newest_first: list[IndexRelease], bounds: SpecifierSet
+    ) -> Iterable[Candidate]:
         """The releases within `bounds` that fit the target: pinned, locked, then newest first.
+
+        The first one usually does, so the files of the others are looked at only on demand.
+        """
+        name, earlier = key[0], self._earlier_versions.get(key[0])
+
+        def fitting(releases: Iterable[IndexRelease]) -> Iterator[Candidate]:
+            found = (self._candidate(key, release, newest_first, bounds) for release in releases)
+            return bounds.filter(filter(None, found), key=lambda choice: choice.release.version)
+
+        if name in self.lowered:
+            return self._lowest_first(list(fitting(newest_first)))
+        if self.wanted.stays_near and earlier and name in self.wanted.preferred:
+            return _nearest_first(list(fitting(newest_first)), earlier)
+        ranked = sorted(newest_first, key=lambda release: release.version != earlier)
+        if name in self.wanted.borrowed and ranked and ranked[0].version == earlier:
+            locked = self._candidate(key, ranked[0], newest_first, bounds)
+            if locked and locked.held_back:
+                ranked = newest_first
+        for pinning in reversed(self.pinnings):
+            ranked = pinning.wanted_first(name, ranked)
+        return fitting(ranked)
+
+    def _candidate(
+        self, key: Key, release: IndexRelease, every: list[IndexRelease], bounds: SpecifierSet
+    ) -> Candidate | None:
+        """One of `every` release with its best file, if it is within `bounds` and one fits.
 
         pip builds any sdist. Here it takes `from_source` if this release or a newer one has wheels,
         since the build is then probably hard, or the release ancient.
         """
-        earlier, usable = self._earlier_versions.get(key[0]), {}
-        has_wheels = False
-        every = self._releases.of(key[0])
-        for pinning in self.pinnings:
-            every = list(pinning.narrow(key[0], every, bounds, self._releases.limitation))
-        for release in every:
-            if not bounds.contains(release.version, prereleases=True):
-                continue
-            has_wheels |= bool(release.wheels) and not release.version.is_prerelease
-            is_locked = release.version == earlier or self.is_pinned_exactly(release)
-            wheel = self._releases.wheel(release, self._target)
-            link = wheel or self._releases.sdist(release, self._target)
-            if link and (is_locked or is_exact(bounds) or not link.is_yanked):
-                agreed = key[0] in self._from_source or self._releases.was_locked(link)
-                held_back = not wheel and not agreed and (has_wheels or bool(release.wheels))
-                usable[release.version] = Candidate(key, link, release, held_back)
-        found = [usable[version] for version in bounds.filter(usable)]
-        if key[0] in self.lowered:
-            return self._lowest_first(found)
-        if self.wanted.stays_near and earlier and key[0] in self.wanted.preferred:
-            return _nearest_first(found, earlier)
-        if key[0] in self.wanted.borrowed and earlier in usable and usable[earlier].held_back:
-            earlier = None
-        return sorted(
-            found,
-            key=lambda each: (
-                [not pinning.wants(key[0], each.release.version) for pinning in self.pinnings],
-                each.release.version != earlier,
-            ),
-        )
+        if not bounds.contains(release.version, prereleases=True):
+            return None
+        wheel = self._releases.wheel(release, self._target)
+        link = wheel or self._releases.sdist(release, self._target)
+        if not link:
+            return None
+        if link.is_yanked:
+            is_locked = release.version == self._earlier_versions.get(key[0])
+            if not (is_locked or self.is_pinned_exactly(release) or is_exact(bounds)):
+                return None
+        if wheel or key[0] in self._from_source or self._releases.was_locked(link):
+            return Candidate(key, link, release)
+        held_back = bool(release.wheels) or _newer_has_wheels(release, every, bounds)
+        return Candidate(key, link, release, held_back)
 
     def _lowest_first(self, found: list[Candidate]) -> list[Candidate]:
         """Releases from before this Python mostly fail to build, so they come last."""
@@ -385,6 +405,18 @@ class Provider(AbstractProvider[Requirement, Candidate, Key]):
             note = f"{release.name} {release.version} was skipped, as pip would skip it: {fault}."
             self.skipped[release.name, release.version] = note
         return not fault and self._target.satisfies(metadata["Requires-Python"])
+
+
+def _newer_has_wheels(
+    release: IndexRelease, newest_first: list[IndexRelease], bounds: SpecifierSet
+) -> bool:
+    """Whether a newer final release within `bounds` has wheels."""
+    for other in newest_first:
+        if other is release:
+            break
+        if other.wheels and not other.version.is_prerelease and bounds.contains(other.version):
+            return True
+    return False
 
 
 def _nearest_first(newest_first: list[Candidate], version: Version) -> list[Candidate]:

@@ -1,22 +1,28 @@
 """List a project's releases on the user's package indexes, and pick the file that fits a target."""
 
+import re
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from email.message import Message
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple, Self
 
 import httpx2
 from installer.utils import parse_metadata_file
 from packaging import tags
 from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name, canonicalize_version, parse_wheel_filename
+from packaging.utils import (
+    NormalizedName,
+    canonicalize_name,
+    canonicalize_version,
+    parse_wheel_filename,
+)
 from packaging.version import Version
 from unearth import Link
 
-from samerun.core.formats.digests import sha256_of
+from samerun.core.formats.digests import SHA256_PATTERN, sha256_of
 from samerun.core.formats.locks import Package
 from samerun.core.plan.locks import parse_sdist_name
 from samerun.errors import SamerunError
@@ -27,14 +33,18 @@ from samerun.image.target import Target, UnmetLibc
 from samerun.image.wheels import wheel_metadata
 from samerun.lock.existing import ExistingLocks
 from samerun.lock.indexes import Route
+from samerun.lock.trial_builds import metadata_alone
 from samerun.sources.archives import unpack_archive
+from samerun.store.layers import cached_layer
 from samerun.store.threads import Memo
-from samerun.store.tree import File
+from samerun.store.tree import File, Tree
+
+_Build = tuple[int, str] | tuple[()]
 
 
 class _Wheel(NamedTuple):
     link: Link
-    build: tuple[int, str] | tuple[()]
+    build: _Build
     tags: frozenset[tags.Tag]
 
 
@@ -151,16 +161,19 @@ class Releases:
     def _list(self, name: str, pages: list[str]) -> list[IndexRelease]:
         releases: dict[Version, IndexRelease] = {}
         for link in self._links(pages):
+            file = link.filename
+            is_wheel = file.endswith(".whl")
             try:
-                if link.is_wheel:
-                    project, version, build, wheel_tags = parse_wheel_filename(link.filename)
+                if is_wheel:
+                    project, version, build, wheel_tags = parse_wheel_name(file)
                 else:
-                    project, version = parse_sdist_name(link.filename)
+                    project, version = parse_sdist_name(file)
             except ValueError:
                 continue  # eggs, installers and the like
             if project == name:
-                release = releases.setdefault(version, IndexRelease(name, version))
-                if link.is_wheel:
+                if (release := releases.get(version)) is None:
+                    release = releases[version] = IndexRelease(name, version)
+                if is_wheel:
                     release.wheels.append(_Wheel(link, build, wheel_tags))
                 else:
                     release.sdists.append(link)
@@ -213,19 +226,54 @@ class Releases:
         return self._earlier.check(package, partial(self._archives.locked_files.compare, copy=file))
 
     def _read_metadata(self, release: IndexRelease, wheel: Link) -> Message:
-        if wheel.dist_info_link:
-            client = self._archives.mirrors().index().client
-            if text := client.get(wheel.dist_info_link.url, partial(_whole_metadata, wheel)):
-                return parse_metadata_file(text.decode(errors="replace"))
-        archive = self._archives.file(self.package(release, wheel))
-        return wheel_metadata(
-            wheel.filename, unpack_archive(wheel.filename, archive, self._archives.cache.scratch)
-        )
+        if text := self._served_metadata(wheel):
+            return parse_metadata_file(text.decode(errors="replace"))
+        package, cache = self.package(release, wheel), self._archives.cache
+
+        def extract() -> Tree:
+            files = unpack_archive(package.file, self._archives.file(package), cache.scratch)
+            return metadata_alone(package.file, files)
+
+        kept = cached_layer(cache, ["metadata", package.sha256], extract)
+        return wheel_metadata(package.file, kept.tree)
+
+    def _served_metadata(self, wheel: Link) -> bytes | None:
+        """The metadata that the index serves beside `wheel`, unless it may be cut off.
+
+        It is cached if the index states its hash.
+        """
+        if not wheel.dist_info_link:
+            return None
+        cache, client = self._archives.cache, self._archives.mirrors().index().client
+        url, hashes = wheel.dist_info_link.url, wheel.dist_info_metadata
+        if not (isinstance(hashes, dict) and "sha256" in hashes):
+            return client.get(url, _whole_body)
+        stated = str(hashes["sha256"])
+        if re.fullmatch(SHA256_PATTERN, stated) and (kept := cache.find(stated)):
+            return kept.read()
+        text = client.get(url, httpx2.Response.read)
+        if text is None or sha256_of(text) != stated:
+            return None
+        cache.add([text])
+        return text
 
 
-def _whole_metadata(wheel: Link, response: httpx2.Response) -> bytes | None:
-    """The metadata that the index serves beside `wheel`, or None if it may be cut off."""
-    text, hashes = response.read(), wheel.dist_info_metadata
-    if isinstance(hashes, dict) and "sha256" in hashes:
-        return text if sha256_of(text) == hashes["sha256"] else None
-    return text if states_its_end(response) else None
+def _whole_body(response: httpx2.Response) -> bytes | None:
+    body = response.read()
+    return body if states_its_end(response) else None
+
+
+def parse_wheel_name(file: str) -> tuple[NormalizedName, Version, _Build, frozenset[tags.Tag]]:
+    """Like `parse_wheel_filename`, for a page on which each half of a name recurs many times."""
+    name, version, ending = file.split("-", 2)
+    return _release_of_wheel(name, version) + _build_and_tags(ending)
+
+
+@lru_cache(maxsize=1024)
+def _release_of_wheel(name: str, version: str) -> tuple[NormalizedName, Version]:
+    return parse_wheel_filename(f"{name}-{version}-py3-none-any.whl")[:2]
+
+
+@lru_cache(maxsize=4096)
+def _build_and_tags(ending: str) -> tuple[_Build, frozenset[tags.Tag]]:
+    return parse_wheel_filename(f"any-0-{ending}")[2:]

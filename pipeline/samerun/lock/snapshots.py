@@ -1,6 +1,6 @@
 """Lock one snapshot for one Python and platform: its archive, hashes, members and images."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from email.message import Message
 from functools import partial
@@ -11,7 +11,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from samerun.build.distributions import Kind, Origin
-from samerun.core.formats.cells import Variant
+from samerun.core.formats.cells import Variant, by_age
 from samerun.core.formats.checkout import Checkout
 from samerun.core.formats.digests import sha256_of
 from samerun.core.formats.locks import LockedImage, Package, Source
@@ -28,6 +28,7 @@ from samerun.lock.existing import ExistingLocks
 from samerun.lock.images import ImageSlot, ImageSolver
 from samerun.lock.parts import PartBuilder
 from samerun.lock.placed import Placed
+from samerun.lock.prebuilding import Prebuilder
 from samerun.lock.provider import OwnProject, is_exact
 from samerun.lock.releases import IndexRelease, Releases
 from samerun.lock.resolver import missing_release_advice
@@ -37,7 +38,7 @@ from samerun.project.local_projects import PYPROJECT, copy_settings
 from samerun.project.references import References
 from samerun.sources import git
 from samerun.sources.archives import unpack_archive
-from samerun.sources.build_system import build_system
+from samerun.sources.build_system import build_system, compilers
 from samerun.sources.checkout import describe_head
 from samerun.sources.snapshots import licenses, named_blobs, patched, project_files, tree_id
 from samerun.store.threads import Memo, lazily
@@ -59,6 +60,8 @@ class SnapshotLocker:
         earlier: ExistingLocks,
         releases: Releases,
         solver: ImageSolver,
+        prebuilder: Prebuilder,
+        due: Collection[Variant],
     ) -> None:
         self._files = files
         self._archives = archives
@@ -66,6 +69,8 @@ class SnapshotLocker:
         self._earlier = earlier
         self._releases = releases
         self._solver = solver
+        self._prebuilder = prebuilder
+        self._due = due
         self._patches = read_patches(files.project)
         self._clones = Memo[Path]()
         self._commits = Memo[_Commit]()
@@ -94,12 +99,20 @@ class SnapshotLocker:
             metadata = wheel_metadata(source.archive.file, tree)
         elif settings.wheels:
             metadata = self._metadata_of_given(name, tree, target)
-        elif build_system(f"The snapshot {name!r}", project_files(name, settings, tree)):
+        elif system := build_system(f"The snapshot {name!r}", project_files(name, settings, tree)):
             kinds: list[Kind] = ["wheel"] if settings.path is None else ["wheel", "sdist"]
             label, programs = f"the snapshot {name!r}", settings.build_programs
-            built = self._once(
-                variant, target, partial(build, label, tree, origin, programs, kinds)
-            )
+
+            def prebuild(later: Variant) -> None:
+                solver, its_slot = self._solver.apart(), ImageSlot("run", later)
+                solver.build_part(its_slot, references, label, tree, origin, programs, kinds)
+
+            compiles = bool(programs or compilers(project_files(name, settings, tree), system))
+            builds = {later: partial(prebuild, later) for later in self._later(variant, compiles)}
+            with self._prebuilder.meanwhile(builds):
+                built = self._once(
+                    variant, target, partial(build, label, tree, origin, programs, kinds)
+                )
             metadata = built.metadata
         distribution = metadata and distribution_of(metadata, built.requires if built else None)
         if not metadata and PYPROJECT in project_files(name, settings, tree):
@@ -146,6 +159,21 @@ class SnapshotLocker:
         if commit and (built or members):
             source = source.model_copy(update={"version": settings.version})
         return source, images
+
+    def _later(self, variant: Variant, compiles: bool) -> list[Variant]:
+        """The variants of newer Pythons that are due, and will most likely build the same files.
+
+        Compiled code may make an abi3 wheel, which serves them without a build.
+        """
+        if self._plan.origin(variant.snapshot).pypi:
+            return []
+        pythons = sorted(self._plan.pythons(variant.snapshot), key=by_age)
+        found = []
+        for python in pythons[pythons.index(variant.python) + 1 :]:
+            later = variant._replace(python=python)
+            if later in self._due and (not compiles or self._earlier.had_own_build(later)):
+                found.append(later)
+        return found
 
     def _once(self, variant: Variant, target: Target, build: Callable[[], Built]) -> Built:
         """The build for this Python, or that for an older one if its wheel serves both.

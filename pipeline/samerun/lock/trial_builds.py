@@ -6,7 +6,13 @@ from typing import NamedTuple
 
 from samerun.build.distributions import NeedsGit, Origin
 from samerun.core.formats.locks import ImageSpec
-from samerun.store.tree import Tree, manifest_of
+from samerun.image.wheels import dist_info, wheel_metadata
+from samerun.sources.archives import unpack_archive
+from samerun.store.cache import Cache
+from samerun.store.layers import cached_layer
+from samerun.store.tree import File, Spool, Tree, files_of, manifest_of
+
+_CONTENTS = "contents"
 
 
 class Built(NamedTuple):
@@ -30,7 +36,27 @@ class Built(NamedTuple):
         return is_same and sorted(mine) == sorted(theirs)
 
 
-def contents_of(wheel: Tree) -> str:
+def read_built_wheel(cache: Cache, name: str, wheel: File) -> tuple[Message, str]:
+    """The fields `metadata` and `contents` for a wheel, which is unpacked only the first time."""
+
+    def read() -> Tree:
+        files = unpack_archive(name, wheel, cache.scratch)
+        with Spool(cache.scratch) as spool:
+            return metadata_alone(name, files) | {
+                _CONTENTS: spool.add(_contents_of(files).encode())
+            }
+
+    kept = cached_layer(cache, ["trial-wheel", wheel.sha256], read).tree
+    return wheel_metadata(name, kept), files_of(kept)[_CONTENTS].read().decode()
+
+
+def metadata_alone(name: str, wheel: Tree) -> Tree:
+    """The wheel with no other file than its METADATA."""
+    path = f"{dist_info(name, wheel)}/METADATA"
+    return {path: wheel[path]}
+
+
+def _contents_of(wheel: Tree) -> str:
     """The field `contents` for a wheel with these files."""
     kept = {}
     for path, node in wheel.items():
