@@ -48,9 +48,11 @@ def links(
     themselves.
     """
     products: dict[str, dict[str, dict[str, str]]] = {step: {} for step in STEPS}
-    for path in sums.keys() - export_paths(signer):
-        step = _STEP_OF_TOP_NAME.get(path.partition("/")[0], "pin")
-        products[step][path] = {"sha256": sums[path]}
+    exported = set(export_paths(signer))
+    for path, sha256 in sums.items():
+        if path not in exported:
+            step = _STEP_OF_TOP_NAME.get(path.partition("/")[0], "pin")
+            products[step][path] = {"sha256": sha256}
     pinned = {path: products["pin"][path] for path in evidence.plan_files}
     return {
         step: {

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Collection
 from json.encoder import encode_basestring_ascii as quoted
 from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args
@@ -13,6 +14,7 @@ from samerun.core.formats.digests import digest_of
 MAX_NESTING = 32
 
 _CONTROL = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
+_CONTAINERS = {dict, list}
 _ENCODER = json.JSONEncoder(sort_keys=True, indent=2, allow_nan=False)
 
 
@@ -143,13 +145,13 @@ def parse_json(data: bytes) -> Any:
         raise Malformed(f"it is not valid JSON: {error}") from None
     level = [value]
     for _ in range(MAX_NESTING):
-        level = [
-            child
-            for parent in level
-            if isinstance(parent, dict | list)
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
-        ]
+        children: list[Any] = []
+        for parent in level:
+            if type(parent) is dict:
+                children += parent.values()
+            elif type(parent) is list:
+                children += parent
+        level = [child for child in children if type(child) in _CONTAINERS]
         if not level:
             return value
     raise too_deep
@@ -175,11 +177,10 @@ def parse(model: type[M], data: bytes) -> M:
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A hook for `json.loads` that raises ValueError for a repeated key."""
-    members: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in members:
-            raise ValueError(f"the key {key!r} is repeated")
-        members[key] = value
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r} is repeated")
     return members
 
 

@@ -1,7 +1,7 @@
 """Manifests, which list a tree of files so that one digest can stand for the whole tree."""
 
 from json.encoder import encode_basestring_ascii as _quoted
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import Field
 
@@ -24,6 +24,10 @@ class LinkEntry(Model):
     link: str = Field(min_length=1, pattern=r"^[^\x00]*$")
 
 
+# Nothing can be both, so pydantic need not try the second once the first fits.
+_Entry = Annotated[FileEntry | LinkEntry, Field(union_mode="left_to_right")]
+
+
 class Manifest(Document):
     """A listing of a tree's files and symbolic links, by path.
 
@@ -31,7 +35,7 @@ class Manifest(Document):
     """
 
     format: Literal[1] = 1
-    files: dict[RelativePath, FileEntry | LinkEntry]
+    files: dict[RelativePath, _Entry]
 
     def differing_paths(self, other: "Manifest") -> list[str]:
         """The paths that only one of the two has, or for which their entries differ, in order."""
