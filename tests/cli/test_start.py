@@ -48,7 +48,7 @@ def test_importing_the_api_loads_nothing_else():
 
 
 def test_the_sessions_for_nox_load_no_command():
-    unused = {"typer", "rich", "samerun.run", "samerun.runtime"}
+    unused = {"typer", "rich", "cryptography", "samerun.run", "samerun.runtime"}
     assert not loaded("import samerun.sessions") & unused
 
 
@@ -74,3 +74,8 @@ def test_a_run_with_a_warm_cache_loads_only_what_it_needs(greeters):
     place = {"folder": greeters.folder, "environment": greeters.environment}
     unused = {"cryptography", "samerun.lock", "samerun.release", "samerun.bisect", "samerun.init"}
     assert loaded(SAMERUN, "run", "--fresh", **place) & (NETWORK | RARE | unused) == set()
+
+
+def test_verify_needs_no_rich_for_a_pipe():
+    arguments = ("verify", "format-1/path.zip", "--trust", "format-1/path.pub")
+    assert "rich" not in loaded(SAMERUN, *arguments, environment={"FORCE_COLOR": ""})

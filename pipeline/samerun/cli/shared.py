@@ -10,7 +10,6 @@ from typing import Annotated
 import typer
 
 from samerun import api
-from samerun.cli.terminal import err, plain
 from samerun.errors import SamerunError
 from samerun.host.terminal import is_terminal
 
@@ -145,6 +144,8 @@ def consent(
 
 
 def _ask(heading: str, question: str, destinations: Sequence[object]) -> bool:
+    from samerun.cli.terminal import err, plain  # noqa: PLC0415 (verify starts without rich)
+
     err.print(plain(heading))
     for destination in destinations:
         err.print(plain(f"  {destination}", "bold"))

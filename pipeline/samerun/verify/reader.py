@@ -61,8 +61,7 @@ def open_zip(stream: BinaryIO, label: str) -> Bundle:
     """Read `stream`, which must stay open, as a zipped bundle. Messages call it `label`."""
     with _refusing(label):
         entries, directory = strictzip.read_directory(stream)
-        for entry in entries:
-            sealing.check_entry_name(entry.name.removesuffix("/") or entry.name)
+        sealing.check_entry_names([entry.name.removesuffix("/") or entry.name for entry in entries])
         check_limits([(entry.name, entry.size) for entry in entries])
         wrappers.refuse_wrapping_zip(label, (entry.name for entry in entries))
         located = {entry.name: entry for entry in strictzip.locate_data(stream, entries, directory)}
@@ -103,12 +102,13 @@ def _open_folder(path: Path) -> Bundle:
     if not has_any((sealing.SUMS, sealing.SIGNATURE, bundle_paths.PLAN)):
         raise Refused(f"{path} is not a bundle: it has no {sealing.SUMS}.", _GIVE_A_BUNDLE)
     with _refusing(str(path)):
-        sizes = dict(_walk(path))
+        sizes = _sizes_below(path)
         check_limits(list(sizes.items()))
     return _below_top_folder(str(path), sizes, partial(_file_chunks, str(path), sizes))
 
 
-def _walk(root: Path) -> Iterator[tuple[str, int]]:
+def _sizes_below(root: Path) -> dict[str, int]:
+    sizes: dict[str, int] = {}
     folders = [""]
     count = 0
     while folders:
@@ -116,15 +116,17 @@ def _walk(root: Path) -> Iterator[tuple[str, int]]:
         with os.scandir(root / folder) as children:
             for child in children:
                 name = folder + child.name
-                sealing.check_entry_name(name)
                 if (count := count + 1) > sealing.MAX_ENTRIES:
                     raise Malformed(f"it has more than {sealing.MAX_ENTRIES:,} entries")
                 if child.is_file(follow_symlinks=False):
-                    yield name, child.stat(follow_symlinks=False).st_size
+                    sizes[name] = child.stat(follow_symlinks=False).st_size
                 elif child.is_dir(follow_symlinks=False):
+                    sealing.check_entry_name(name)  # before it is entered, to bound the depth
                     folders.append(f"{name}/")
                 else:
                     raise Malformed(f"{name!r} is a link or another special file")
+    sealing.check_entry_names(sizes)
+    return sizes
 
 
 def _file_chunks(root: str, sizes: Mapping[str, int], name: str) -> Iterator[bytes]:

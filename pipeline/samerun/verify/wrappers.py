@@ -18,6 +18,7 @@ from samerun.store.tree import folders_of
 # SHA256SUMS is no mark of a bundle, since dist/ has one too.
 MARKS = (sealing.SIGNATURE, sealing.RELEASE)
 
+_TELLING_ENDS = (".zip", *map(str.lower, MARKS))
 _MOST_NAMES_SEARCHED = 10_000
 
 
@@ -46,7 +47,8 @@ def _refusal(label: str, inner: list[str], give: str) -> Refused:
 
 def _bundles_among(names: Iterable[str]) -> tuple[list[str], list[str]]:
     """The folders with a bundle's marks, as "a/b/" or "", and the ZIP files. None is in another."""
-    listed = [name for name in names if not sealing.is_clutter(name)]
+    telling = [name for name in names if name.lower().endswith(_TELLING_ENDS)]
+    listed = [name for name in telling if not sealing.is_clutter(name)]
     marked = set()
     for mark in MARKS:
         marked |= {name.removesuffix(mark) for name in listed if f"/{name}".endswith(f"/{mark}")}

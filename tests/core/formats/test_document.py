@@ -2,12 +2,14 @@
 
 import json
 import re
+from contextlib import suppress
 
 import pytest
 from hypothesis import given, strategies as st
 
+from samerun.core.formats import sealing
 from samerun.core.formats.cells import Cell
-from samerun.core.formats.document import canonical, check_path
+from samerun.core.formats.document import Malformed, canonical, check_path
 from samerun.core.patterns import matches_path, select_paths
 from samerun.errors import Exit
 
@@ -50,3 +52,19 @@ def test_only_plain_paths_pass(path):
 )
 def test_paths_are_selected_as_each_is_matched(pattern, paths):
     assert select_paths(pattern, paths) == [path for path in paths if matches_path(pattern, path)]
+
+
+@given(
+    st.lists(
+        joined(["a", "a", "/", ".", "..", ":", "\\", "\n", "a/" * 40, "\u4e00" * 120]), max_size=3
+    )
+)
+def test_names_are_checked_together_as_each_is_alone(names):
+    def passes(check, argument):
+        with suppress(Malformed):
+            check(argument)
+            return True
+        return False
+
+    alone = [passes(sealing.check_entry_name, name) for name in names]
+    assert passes(sealing.check_entry_names, names) == all(alone)

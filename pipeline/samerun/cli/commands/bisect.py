@@ -9,8 +9,9 @@ from rich.console import Console
 from samerun import api
 from samerun.cli import shared
 from samerun.cli.container_options import Jobs, RuntimeOption, api_options
+from samerun.cli.output import print_json
 from samerun.cli.table import show_table
-from samerun.cli.terminal import err, lines, out, plain, print_json
+from samerun.cli.terminal import err, lines, out, plain
 from samerun.errors import Exit
 
 _MOST_SKIPPED, _MOST_SKIPPED_BESIDE_A_CULPRIT = 10, 2

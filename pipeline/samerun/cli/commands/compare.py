@@ -8,7 +8,8 @@ import typer
 from samerun import api
 from samerun.cli import shared
 from samerun.cli.comparison import show_comparison
-from samerun.cli.terminal import out, print_json
+from samerun.cli.output import print_json
+from samerun.cli.terminal import out
 
 
 def compare(

@@ -7,7 +7,8 @@ import typer
 from samerun import api
 from samerun.cli import shared
 from samerun.cli.container_options import Jobs, RuntimeOption, api_options
-from samerun.cli.terminal import out, plain, print_json
+from samerun.cli.output import print_json
+from samerun.cli.terminal import out, plain
 
 
 def lock(

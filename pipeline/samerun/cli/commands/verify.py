@@ -8,8 +8,7 @@ import typer
 
 from samerun import api
 from samerun.cli import shared
-from samerun.cli.comparison import show_rerun_comparison
-from samerun.cli.terminal import out, plain, print_json
+from samerun.cli.output import print_json, print_line
 from samerun.core.text import short_list
 from samerun.errors import Refused
 from samerun.reporting.descriptions import (
@@ -76,15 +75,15 @@ def verify(
 def _show_files(files: Sequence[api.CheckedFile]) -> None:
     tested = sum(file.is_tested for file in files)
     word, style = ("yes", "bold green") if tested == len(files) else ("no", "bold red")
-    out.print(plain(f"Files tested: {word}", style) + plain(f", {tested} of {len(files)}"))
+    print_line((f"Files tested: {word}", style), f", {tested} of {len(files)}")
     for file in files:
-        out.print(plain(f"  {file.path}: {file.reason}", "" if file.is_tested else "red"))
+        print_line((f"  {file.path}: {file.reason}", "" if file.is_tested else "red"))
 
 
 def _show(verified: api.Verification) -> None:
     plan = verified.plan
     claim = f" claims: {' '.join(plan.claim.split())}" if plan.claim else ""
-    out.print(plain(plan.name, "bold") + plain(claim))
+    print_line((plan.name, "bold"), claim)
     labels = [
         f"{each.cell} ({describe_snapshot(plan, each.cell.snapshot, each.source)})"
         for each in verified.cells
@@ -92,49 +91,53 @@ def _show(verified: api.Verification) -> None:
     width = max(map(len, labels))
     for label, result in zip(labels, verified.cells, strict=True):
         summary = summarise(result)
-        out.print(plain(f"  {label:{width}}  ") + plain(str(summary), _STYLES[summary.tone]))
+        print_line(f"  {label:{width}}  ", (str(summary), _STYLES[summary.tone]))
         for words in describe_scores(result.verdict):
-            out.print(plain(f"    {words}"))
+            print_line(f"    {words}")
         if result.judgement and result.judgement.misattributed:
-            out.print(plain(f"    {result.judgement.misattributed}"))
+            print_line(f"    {result.judgement.misattributed}")
         if result.judgement and result.judgement.surprises:
             surprises = (f"{test} ({how})" for test, how in result.judgement.surprises.items())
-            out.print(plain(f"    {short_list(surprises)}"))
+            print_line(f"    {short_list(surprises)}")
         elif result.record.error:
-            out.print(plain(f"    {result.record.error}"))
+            print_line(f"    {result.record.error}")
 
     for name, state in verified.snapshots.items():
         words = (
             f"The snapshot {name}: {describe_state(plan, name, state, bool(verified.rerun_of))}."
         )
-        out.print(plain(words, "yellow" if state.edited else ""))
+        print_line((words, "yellow" if state.edited else ""))
     for name, wheels in built_elsewhere(verified.distributions).items():
-        out.print(plain(f"The snapshot {name}: {describe_built_elsewhere(wheels)}.", "yellow"))
+        print_line((f"The snapshot {name}: {describe_built_elsewhere(wheels)}.", "yellow"))
         for wheel in wheels:
             if not wheel.cells:
-                out.print(plain(f"  not tested: {wheel.file}"))
+                print_line(f"  not tested: {wheel.file}")
     if verified.rerun_of:
-        out.print(plain(f"It is a rerun of the bundle {verified.rerun_of}."))
+        print_line(f"It is a rerun of the bundle {verified.rerun_of}.")
     if verified.ignored:
-        out.print(plain(f"Not signed, and not read: {short_list(verified.ignored, most=20)}"))
+        print_line(f"Not signed, and not read: {short_list(verified.ignored, most=20)}")
     for warning in verified.warnings:
-        out.print(plain(warning, "yellow"))
-    out.print(plain("Authentic: yes", "bold green") + plain(f", signed by {verified.signer}"))
+        print_line((warning, "yellow"))
+    print_line(("Authentic: yes", "bold green"), f", signed by {verified.signer}")
     if logged := verified.signer.logged:
-        out.print(plain(f"  Sigstore logged the signature at {logged.time:%Y-%m-%d %H:%M:%S} UTC."))
+        print_line(f"  Sigstore logged the signature at {logged.time:%Y-%m-%d %H:%M:%S} UTC.")
         job = {"repository": logged.repository, "commit": logged.commit}
         for what in filter(job.get, job):
-            out.print(plain(f"  The signing job's {what}: {job[what]}"))
+            print_line(f"  The signing job's {what}: {job[what]}")
     held = sum(result.status == "as-expected" for result in verified.cells)
     word, style = ("yes", "bold green") if verified.as_expected else ("no", "bold red")
     cells = f", {held} of {len(verified.cells)} cells as declared"
-    out.print(plain(f"As expected: {word}", style) + plain(cells))
+    print_line((f"As expected: {word}", style), cells)
     if verified.files:
         _show_files(verified.files)
     if verified.compared:
+        # These load rich, and only a rerun's bundle needs them.
+        from samerun.cli.comparison import show_rerun_comparison  # noqa: PLC0415
+        from samerun.cli.terminal import out  # noqa: PLC0415
+
         show_rerun_comparison(verified.compared, out)
     if verified.in_toto and verified.in_toto.agrees:
-        out.print(plain("Second opinion: in-toto-verify accepts the bundle too."))
+        print_line("Second opinion: in-toto-verify accepts the bundle too.")
     elif verified.in_toto:
         doubt = f"in-toto-verify does not confirm the bundle: {verified.in_toto.problem}"
-        out.print(plain(f"Second opinion: {doubt}", "bold yellow"))
+        print_line((f"Second opinion: {doubt}", "bold yellow"))

@@ -10,7 +10,8 @@ from rich.text import Text
 from samerun import api
 from samerun.cli import shared
 from samerun.cli.encoding import as_typed
-from samerun.cli.terminal import out, plain, print_json
+from samerun.cli.output import print_json
+from samerun.cli.terminal import out, plain
 from samerun.verify.why import Step
 
 _MOST_OF_A_KIND = {"output": 10, "file": 100, "package": 0}

@@ -1,12 +1,13 @@
 """Manifests, which list a tree of files so that one digest can stand for the whole tree."""
 
+from contextlib import suppress
 from json.encoder import encode_basestring_ascii as _quoted
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, ValidationError
 
 from samerun.core.formats.checkout import Checkout, Revision
-from samerun.core.formats.digests import Sha256
+from samerun.core.formats.digests import Sha256, digest_of
 from samerun.core.formats.document import Document, Model, RelativePath, Size
 
 
@@ -37,6 +38,14 @@ class Manifest(Document):
     format: Literal[1] = 1
     files: dict[RelativePath, _Entry]
 
+    @classmethod
+    def read_if_canonical(cls, data: bytes) -> Self | None:
+        with suppress(ValidationError):
+            if (manifest := cls.model_validate_json(data)).encode() == data:
+                object.__setattr__(manifest, "_digest", digest_of(data))
+                return manifest
+        return None
+
     def differing_paths(self, other: "Manifest") -> list[str]:
         """The paths that only one of the two has, or for which their entries differ, in order."""
         differing = self.files.keys() ^ other.files.keys()
@@ -57,12 +66,12 @@ class Manifest(Document):
 
 
 def _members(entry: FileEntry | LinkEntry) -> str:
-    if type(entry) is LinkEntry:
-        return f'"link": {_quoted(entry.link)}'
-    assert type(entry) is FileEntry
+    fields = vars(entry)  # a model's attributes are slow to reach
+    if "link" in fields:
+        return f'"link": {_quoted(fields["link"])}'
     return (
-        f'"executable": {"true" if entry.executable else "false"},\n'
-        f'      "sha256": "{entry.sha256}",\n      "size": {entry.size}'
+        f'"executable": {"true" if fields["executable"] else "false"},\n'
+        f'      "sha256": "{fields["sha256"]}",\n      "size": {fields["size"]}'
     )
 
 
