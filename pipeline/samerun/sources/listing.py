@@ -15,8 +15,11 @@ from samerun.sources.git import git
 from samerun.sources.work_trees import WorkTree, work_tree
 from samerun.store.tree import folders_of
 
-# Bytecode, Emacs's lock links, and what the file managers of macOS and Windows leave in a folder.
-_LITTER = re.compile(r"(^|/)(__pycache__/|\.#|(\.DS_Store|Thumbs\.db|desktop\.ini)$)")
+# Bytecode, what the file managers of macOS and Windows leave in a folder, and what editors do.
+_LITTER = re.compile(
+    r"(^|/)(__pycache__/|(\.DS_Store|Thumbs\.db|desktop\.ini)$)"
+    r"|(^|/)(\.#|(#[^/]*#|\.[^/]*\.(sw[a-px]|kate-swp))$)|(~|___jb_(tmp|old)___)$"
+)
 
 
 class Listed(NamedTuple):
