@@ -9,6 +9,7 @@ build back end on this machine, so each sdist is pinned by hash.
 import argparse
 import json
 import shutil
+import statistics
 import sys
 import tempfile
 import uuid
@@ -51,6 +52,7 @@ class Case(NamedTuple):
     check: str
     groups: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ("pytest",)
+    rounds: int = 2
 
 
 CASES = {
@@ -58,6 +60,7 @@ CASES = {
         "2.2.0",
         "e0050c0b7da1eea53ffaf149c0cfbb5c6e2e2b69c4bef22c81fa6eb73e5f6173",
         'pytest = ["tests/test_itsdangerous/test_encoding.py"]',
+        rounds=3,
     ),
     "sphinx": Case(
         "9.2.0",
@@ -100,6 +103,8 @@ class Row(NamedTuple):
         if self.peer_figure:
             cells[3] = f"`{self.peer}`: {self.peer_figure}"
             cells[4] = f"{self.figure.seconds / self.peer_figure.seconds:.1f}"
+        cpu_seconds = statistics.median(run.cpu_seconds for run in self.figure.runs)
+        cells.insert(2, f"{cpu_seconds:.2f} s")
         return " | ".join(cells)
 
 
@@ -117,8 +122,7 @@ class Checkout:
         return Command([self.program, *arguments], self.folder, {"SAMERUN_RUNTIME": "bubblewrap"})
 
     def uv(self, *arguments: str) -> Command:
-        words = [shutil.which("uv"), *arguments, "--python", PYTHONS[0], "--no-python-downloads"]
-        return Command(words, self.for_uv)
+        return Command([shutil.which("uv"), *arguments, "--python", sys.executable], self.for_uv)
 
     def api_seconds(self, function_call: str) -> float:
         words = [self.program.with_name("python"), "-P", "-c", API_CALL.format(call=function_call)]
@@ -155,13 +159,13 @@ class Checkout:
         shutil.rmtree(self.folder / "samerun.lock", ignore_errors=True)
 
 
-def check_out(name: str, scratch: Path, program: Path, rounds: int) -> Checkout:
+def check_out(name: str, scratch: Path, program: Path, rounds: int | None) -> Checkout:
     case = CASES[name]
     folder = unpack_sdist(name, case.version, case.sha256, scratch)
     for_uv = shutil.copytree(folder, scratch / "for-uv")
     for words in ("init", "add --force .", "commit --message import", f"tag {case.version}"):
         call(folder, *GIT, *words.split())
-    checkout = Checkout(case, folder, for_uv, program, rounds)
+    checkout = Checkout(case, folder, for_uv, program, rounds or case.rounds)
     checkout.require()
     return checkout
 
@@ -177,7 +181,8 @@ def locking(checkout: Checkout) -> Iterator[Row]:
     """uv resolves once for all Pythons. It chooses no system library, and builds nothing."""
     lock, pins, peer = checkout.samerun("lock"), checkout.for_uv / "timed.txt", "uv pip compile"
     groups = [f"--group={group}" for group in checkout.case.groups]
-    options = ["--universal", "--generate-hashes", "--no-sources", f"--output-file={pins}"]
+    options = ["--universal", f"--python-version={PYTHONS[0]}", "--generate-hashes"]
+    options += ["--no-sources", f"--output-file={pins}"]
     uv = checkout.uv("pip", "compile", "pyproject.toml", "timed.in", *groups, *options)
     build = checkout.uv("build", "--wheel")
     checkout.require("six")
@@ -242,12 +247,13 @@ def main() -> None:
     parser.add_argument(
         "--samerun", default=SAMERUN[0], help="the program to time, with its `python` beside it"
     )
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, help="by default 2 or 3, to end within 4 minutes")
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     asked = parser.parse_args()
     if unknown := set(asked.names) - CASES.keys():
         sys.exit(f"There is no project {min(unknown)}.")
-    print("| project | work | samerun | in the API | peer | ratio |\n|---|---|---|---|---|---|")
+    print("| project | work | samerun | its CPU time | in the API | peer | ratio |")
+    print("|---|---|---|---|---|---|---|")
     for name in asked.names:
         with tempfile.TemporaryDirectory() as scratch:
             checkout = check_out(name, Path(scratch), Path(asked.samerun).absolute(), asked.rounds)
