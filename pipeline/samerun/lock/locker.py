@@ -1,6 +1,7 @@
 """Lock a whole plan: every snapshot on its Pythons and every platform, even if no check uses it."""
 
 from collections.abc import Collection, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Literal
 
 from samerun.advice.programs import plan_line
@@ -62,7 +63,9 @@ def lock_plan(
     }
     sources: dict[str, list[Source]] = {name: [] for name in plan.snapshots}
     images: list[LockedImage] = []
-    with progress.stage("Locking", len(due)) as advance, prebuilder:
+    with progress.stage("Locking", len(due)) as advance, prebuilder, ThreadPoolExecutor(1) as aside:
+        # pip reads its settings while the conda index loads. A fault shows when they are needed.
+        aside.submit(archives.mirrors().index)
         for variant in variants:
             source: Source | None = None
             own: Iterable[LockedImage] = ()
