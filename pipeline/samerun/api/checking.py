@@ -21,7 +21,7 @@ from samerun.host.paths import with_forward_slashes
 from samerun.reporting.distributions import distribution_document
 from samerun.signers.trusted import load_policy
 from samerun.verify.given_files import CheckedFile, check_files
-from samerun.verify.reader import open_bundle
+from samerun.verify.reader import checking_on_spare_core, open_bundle
 from samerun.verify.second_opinion import SecondOpinion, ask_in_toto
 from samerun.verify.warnings import accept_bundle, bundle_warnings
 from samerun.verify.why import Step, trace_tests
@@ -157,7 +157,7 @@ def verify(
     """
     policy = policy_for(trust, sigstore_config)
     with open_bundle(Path(bundle)) as opened:
-        verified = verify_bundle(opened, policy)
+        verified = verify_bundle(opened, policy, checking_on_spare_core)
         opinion = ask_in_toto(verified) if in_toto else None
     verification = verification_of(verified, policy.warnings, opinion)
     if files is None:

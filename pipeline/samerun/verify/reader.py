@@ -5,8 +5,8 @@ No signature or hash is checked here. That is the job of `samerun.core.trust`.
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from threading import Lock
@@ -17,10 +17,13 @@ from samerun.core.formats.document import Malformed
 from samerun.core.text import printable
 from samerun.core.trust.damage import KEEP_LINE_ENDS
 from samerun.core.trust.files import DAMAGED, Bundle, Damaged, damaged
+from samerun.core.trust.verify import checking_first
 from samerun.errors import Refused, SamerunError
+from samerun.host.forks import checking_meanwhile
 from samerun.verify import strictzip, wrappers
 
 _CHUNK = 2**18
+_WORTH_A_PROCESS = 2000  # files
 _GIVE_A_BUNDLE = "Give a bundle's ZIP file or its unpacked folder."
 # A file may be swapped after it was listed, so do not follow a link or block on a pipe.
 _OPEN_FLAGS = sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
@@ -35,6 +38,7 @@ class _Opened:
     outside: Sequence[str]
     stored_names: Mapping[str, str]
     read: Callable[[str], Iterator[bytes]]
+    reopen: Callable[[], None] = lambda: None  # for a fork, which must not move a shared position
 
     def chunks(self, name: str) -> Iterator[bytes]:
         try:
@@ -57,6 +61,15 @@ def open_bundle(path: Path) -> Iterator[Bundle]:
         raise SamerunError(f"{path} {cause}.", _GIVE_A_BUNDLE)
 
 
+def checking_on_spare_core(
+    bundle: Bundle, check: Callable[[], None]
+) -> AbstractContextManager[None]:
+    """The `Checking` that hashes a bundle of many files while its documents are examined."""
+    if isinstance(bundle, _Opened) and len(bundle.sizes) >= _WORTH_A_PROCESS:
+        return checking_meanwhile(check, bundle.reopen)
+    return checking_first(bundle, check)
+
+
 def open_zip(stream: BinaryIO, label: str) -> Bundle:
     """Read `stream`, which must stay open, as a zipped bundle. Messages call it `label`."""
     with _refusing(label):
@@ -76,8 +89,12 @@ def open_zip(stream: BinaryIO, label: str) -> Bundle:
                 return
             yield chunk
 
+    def reopen() -> None:
+        nonlocal stream
+        stream = open(f"/proc/self/fd/{stream.fileno()}", "rb")  # noqa: SIM115 (until the fork ends)
+
     sizes = {name: entry.size for name, entry in located.items() if not name.endswith("/")}
-    return _below_top_folder(label, sizes, read)
+    return replace(_below_top_folder(label, sizes, read), reopen=reopen)
 
 
 def check_limits(sizes: Sequence[tuple[str, int]]) -> None:
@@ -146,7 +163,7 @@ def _file_chunks(root: str, sizes: Mapping[str, int], name: str) -> Iterator[byt
 
 def _below_top_folder(
     label: str, sizes: Mapping[str, int], read: Callable[[str], Iterator[bytes]]
-) -> Bundle:
+) -> _Opened:
     """Return a bundle whose file names are relative to its top folder.
 
     That folder may have any name. It is absent if someone zipped the bundle again from inside.

@@ -9,6 +9,7 @@ from samerun.core.trust.verify import Verified, verify_bundle
 from samerun.errors import Refused
 from samerun.reporting.descriptions import REPLAY_MEANS, describe_resumed
 from samerun.store.progress import Progress
+from samerun.verify.reader import checking_on_spare_core
 from samerun.verify.shipped import HARNESSES, is_shipped
 
 _MOST_REPEATED_SECONDS = 24 * 3600
@@ -17,8 +18,8 @@ _MOST_REPEATED_SECONDS = 24 * 3600
 def accept_bundle(bundle: Bundle, policy: TrustPolicy) -> Verified:
     """Verify the bundle. If `policy` is empty, it must be whole, and ask for nothing unusual."""
     if not policy.is_empty:
-        return verify_bundle(bundle, policy)
-    whole = verify_bundle(bundle, TrustPolicy(takes_anyone=True))
+        return verify_bundle(bundle, policy, checking_on_spare_core)
+    whole = verify_bundle(bundle, TrustPolicy(takes_anyone=True), checking_on_spare_core)
     unusual = []
     if whole.experiment.harness.digest() not in HARNESSES:
         unusual.append("Its harness is not one that this samerun knows to have been shipped.")

@@ -54,11 +54,10 @@ def test_paths_are_selected_as_each_is_matched(pattern, paths):
     assert select_paths(pattern, paths) == [path for path in paths if matches_path(pattern, path)]
 
 
-@given(
-    st.lists(
-        joined(["a", "a", "/", ".", "..", ":", "\\", "\n", "a/" * 40, "\u4e00" * 120]), max_size=3
-    )
-)
+NAMES = joined(["a", "a", "/", ".", "..", ":", "\\", "\n", "a/" * 40, "\u4e00" * 120])
+
+
+@given(st.lists(NAMES, max_size=3))
 def test_names_are_checked_together_as_each_is_alone(names):
     def passes(check, argument):
         with suppress(Malformed):

@@ -1,9 +1,6 @@
-import json
-
-import pytest
 from hypothesis import given, strategies as st
 
-from samerun.core.formats.document import Malformed, canonical, parse
+from samerun.core.formats.document import canonical
 from samerun.core.formats.manifest import FileEntry, LinkEntry, Manifest
 
 TEXT = st.text(st.characters(min_codepoint=32, exclude_categories=["Cc", "Cs"]), min_size=1)
@@ -29,21 +26,3 @@ def test_a_changed_copy_does_not_inherit_a_digest():
     assert empty == Manifest(files={})
     assert empty.model_copy(update={"files": files}).digest() == Manifest(files=files).digest()
     assert before != Manifest(files=files).digest()
-
-
-@given(st.dictionaries(PATHS, FILES | LINKS), st.sampled_from([None, 2, 4]))
-def test_a_manifest_is_read_alike_in_any_layout(files, indent):
-    manifest = Manifest(files=files)
-    data = json.dumps(manifest.data(), sort_keys=True, indent=indent).encode() + b"\n"
-    read = parse(Manifest, data)
-    assert (read, read.digest()) == (manifest, manifest.digest())
-
-
-@pytest.mark.parametrize(
-    ("old", "new"),
-    [(b'"b"', b'"a"'), (b'"b"', b'"../b"'), (b'"format": 1', b'"format": 2'), (b'"x"', b"NaN")],
-)
-def test_a_manifest_in_the_canonical_layout_is_still_checked(old, new):
-    data = Manifest(files={"a": LinkEntry(link="x"), "b": LinkEntry(link="x")}).encode()
-    with pytest.raises(Malformed):
-        parse(Manifest, data.replace(old, new))

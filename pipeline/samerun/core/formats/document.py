@@ -5,7 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Collection
 from json.encoder import encode_basestring_ascii as quoted
-from typing import Annotated, Any, Literal, NoReturn, Self, TypeVar, get_args
+from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
@@ -62,14 +62,6 @@ class Model(BaseModel):
     def encode(self) -> bytes:
         """The model as canonical JSON, which is the form that is stored and hashed."""
         return canonical(self.data())
-
-    @classmethod
-    def read_if_canonical(cls, data: bytes) -> Self | None:
-        """The model whose `encode()` gives `data`, or None. `parse` tries this first.
-
-        Such bytes need no strict parser. Only a model with a quick `encode` gains by that.
-        """
-        return None
 
     def digest(self) -> str:
         """The SHA-256 of `encode()`, with the `sha256:` prefix. It is worked out once."""
@@ -170,8 +162,6 @@ M = TypeVar("M", bound=BaseModel)
 
 def parse(model: type[M], data: bytes) -> M:
     """Read a JSON document as `model`. Raises Malformed, or NewerFormat for a later format."""
-    if issubclass(model, Model) and (found := model.read_if_canonical(data)):
-        return found
     value = parse_json(data)
     try:
         return model.model_validate(value)

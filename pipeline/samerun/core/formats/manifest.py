@@ -1,13 +1,12 @@
 """Manifests, which list a tree of files so that one digest can stand for the whole tree."""
 
-from contextlib import suppress
 from json.encoder import encode_basestring_ascii as _quoted
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from samerun.core.formats.checkout import Checkout, Revision
-from samerun.core.formats.digests import Sha256, digest_of
+from samerun.core.formats.digests import Sha256
 from samerun.core.formats.document import Document, Model, RelativePath, Size
 
 
@@ -37,14 +36,6 @@ class Manifest(Document):
 
     format: Literal[1] = 1
     files: dict[RelativePath, _Entry]
-
-    @classmethod
-    def read_if_canonical(cls, data: bytes) -> Self | None:
-        with suppress(ValidationError):
-            if (manifest := cls.model_validate_json(data)).encode() == data:
-                object.__setattr__(manifest, "_digest", digest_of(data))
-                return manifest
-        return None
 
     def differing_paths(self, other: "Manifest") -> list[str]:
         """The paths that only one of the two has, or for which their entries differ, in order."""

@@ -8,8 +8,10 @@ Invariants:
 """
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 
 from samerun.core.attest import dsse, intoto_layout, statements
 from samerun.core.attest.contents import BundleContents
@@ -61,7 +63,19 @@ class Verified(BundleContents):
         return self.files.chunks(path)
 
 
-def verify_bundle(bundle: Bundle, policy: TrustPolicy) -> Verified:
+# Given a bundle and a check of it, this does the check before or during its block. If the check
+# fails, that error is raised, whatever the block did.
+Checking = Callable[[Bundle, Callable[[], None]], AbstractContextManager[None]]
+
+
+def checking_first(bundle: Bundle, check: Callable[[], None]) -> AbstractContextManager[None]:
+    check()
+    return nullcontext()
+
+
+def verify_bundle(
+    bundle: Bundle, policy: TrustPolicy, checking: Checking = checking_first
+) -> Verified:
     """Verify a bundle. Raises Refused unless it is authentic, and `policy` trusts its signer.
 
     An authentic bundle can still hold unexpected results, so check `as_expected` too.
@@ -75,8 +89,14 @@ def verify_bundle(bundle: Bundle, policy: TrustPolicy) -> Verified:
         raise refusal(bundle, sealing.SUMS, str(error)) from None
 
     # 2. The bundle holds exactly the files that it lists.
-    ignored = _check_files(files)
+    ignored = [*bundle.outside, *_check_names(files)]
+    with checking(bundle, partial(_check_hashes, files)):
+        return _verify_listed(files, signer, listing, ignored)
 
+
+def _verify_listed(
+    files: PinnedFiles, signer: Signer, listing: bytes, ignored: list[str]
+) -> Verified:
     # 3. Those files name the same signer, and agree with each other.
     key = sealing_key(files, signer)
     release = _read_release(files, key)
@@ -108,12 +128,12 @@ def verify_bundle(bundle: Bundle, policy: TrustPolicy) -> Verified:
         release=release,
         compared=compared,
         listing=listing,
-        ignored=[*bundle.outside, *ignored],
+        ignored=ignored,
         files=files,
     )
 
 
-def _check_files(files: PinnedFiles) -> list[str]:
+def _check_names(files: PinnedFiles) -> list[str]:
     """Check that the files are exactly those in SHA256SUMS. Returns the clutter that it ignored."""
     bundle = files.bundle
     unlisted = bundle.sizes.keys() - {sealing.SUMS, sealing.SIGNATURE}
@@ -126,12 +146,16 @@ def _check_files(files: PinnedFiles) -> list[str]:
         if not sealing.is_clutter(name):
             cause = f"it was added: {sealing.SUMS} does not list it"
             raise refusal(bundle, name, cause, "If it is yours, move it out of the bundle.")
+    return sorted(unlisted)
+
+
+def _check_hashes(files: PinnedFiles) -> None:
+    bundle = files.bundle
     for path, sha256 in files.sums.items():
         if hash_file(bundle, path) != sha256:
             if converted := conversion(bundle.chunks(sealing.nfc(path)), sha256):
                 raise refusal(bundle, path, converted, KEEP_LINE_ENDS)
             raise files.changed(path)
-    return sorted(unlisted)
 
 
 def _read_release(files: PinnedFiles, signer: PublicKey) -> ReleasePredicate:
