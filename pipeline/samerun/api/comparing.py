@@ -17,7 +17,7 @@ from samerun.reporting.markdown import sentence, span, table
 from samerun.store.destinations import check_summary, write_summary
 from samerun.verify.built_wheels import describe_built_wheels
 from samerun.verify.compare import Comparison, compare_bundles
-from samerun.verify.reader import open_bundle
+from samerun.verify.reader import checking_on_spare_core, open_bundle
 
 _MOST_FINDINGS = 5
 
@@ -191,7 +191,8 @@ def compare(
     with ExitStack() as stack:
         for path in paths:
             try:
-                authentic.append(verify_bundle(stack.enter_context(open_bundle(path)), policy))
+                opened = stack.enter_context(open_bundle(path))
+                authentic.append(verify_bundle(opened, policy, checking_on_spare_core))
             except Refused as error:
                 if policy.is_empty:
                     raise
