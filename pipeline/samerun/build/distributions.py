@@ -4,15 +4,17 @@ import json
 import posixpath
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Literal, Self
 
 from pydantic import TypeAdapter, ValidationError
 
 from samerun.advice.compilers import older_compiler
 from samerun.advice.programs import missing_programs
-from samerun.build.tools import HARNESS_FOLDER, BuildTools, ToolFailed
+from samerun.build.shortcuts import WheelJob
+from samerun.build.tools import HARNESS_FOLDER, BuildTools, ToolFailed, output_of
 from samerun.core.formats.checkout import Checkout
 from samerun.core.judge.evidence import SEARCHED_LOG_BYTES
 from samerun.core.plan.model import Plan
@@ -21,11 +23,13 @@ from samerun.harness import BACKEND
 from samerun.image.oci import Image
 from samerun.image.target import manylinux
 from samerun.image.venv import Virtualenv
+from samerun.runtime.sandbox import Job, JobResult
 from samerun.sources.build_system import BuildSystem, build_system
 from samerun.sources.leftovers import Leftovers, find_leftovers
 from samerun.sources.versions import lists_files_with_git, version_files, version_variables
 from samerun.store.layers import FILE_TIME
-from samerun.store.tree import File, Spool, Tree, files_of, found_in, manifest_of, placed_in
+from samerun.store.threads import Memo
+from samerun.store.tree import File, Link, Spool, Tree, files_of, found_in, manifest_of, placed_in
 
 Kind = Literal["wheel", "sdist"]
 _UseOfGit = Literal["answer", "commit", "stop"]
@@ -46,6 +50,18 @@ _UNREPAIRED = "unrepaired.txt"  # why auditwheel could not repair the wheel
 # These make an sdist from a commit, even if the wheel's build does not ask Git.
 SDIST_FROM_GIT = ("mesonpy",)
 _HISTORY = "history.txt"  # the harness writes it if the build asked Git about earlier commits
+# By back end: modules that it is sure to import, and that look at no file of the project until they
+# are called. Others may: flit-scm reads pyproject.toml when it is imported.
+_PRELOADED = {
+    "flit_core.buildapi": ("flit_core.buildapi",),
+    "hatchling.build": ("hatchling.build", "hatchling.builders.wheel"),
+    "maturin": ("maturin",),
+    "mesonpy": ("mesonpy",),
+    "pdm.backend": ("pdm.backend",),
+    "poetry.core.masonry.api": ("poetry.core.masonry.api",),
+    "scikit_build_core.build": ("scikit_build_core.build",),
+    "setuptools.build_meta": ("setuptools.build_meta",),
+}
 
 
 class NeedsGit(SamerunError):
@@ -105,6 +121,12 @@ class SourceBuild:
     builder: Image
     origin: Origin
     programs: Sequence[str] = ()  # the plan's, for advice
+    builds_of: Path | None = None  # the project whose earlier builds it may use. Never for signing
+    is_for_lock: bool = False
+
+    @cached_property
+    def _outputs(self) -> Memo[Tree]:
+        return Memo()
 
     @cached_property
     def tree_digest(self) -> str:
@@ -190,42 +212,57 @@ class SourceBuild:
 
     def _call(self, hook: str, purpose: str) -> Tree:
         """Call a PEP 517 hook in a container, and return the files that it wrote. Cached."""
+        return self._outputs.get(hook, partial(self._find_or_call, hook, purpose))
+
+    def _find_or_call(self, hook: str, purpose: str) -> Tree:
         system = build_system(self.name, self.project_tree) or BuildSystem()
-        version, checkout = self.origin.version, self.origin.checkout
+        arguments = [f"/{HARNESS_FOLDER}/{BACKEND}", hook, system.backend, *system.paths]
+        git, checkout = self._use_of_git(hook, system), self.origin.checkout
+        origin = vars(self.origin) | {"checkout": checkout and checkout.data()}
+        key: list[object] = ["backend", self.tree_digest, self.builder.digest, origin, arguments]
+        is_watched = hook == "build_wheel" and self.origin.may_be_edited
+        make_job = partial(self._job, ["python", *arguments], git, is_watched)
+        output = partial(self._output, purpose, git)
+        if is_watched and self.builds_of:
+            preload = () if system.paths else _PRELOADED.get(system.backend.partition(":")[0], ())
+            job = replace(make_job(), preload=preload)
+            wheel = WheelJob(self.tools, job, key, self._run, output)
+            return wheel.with_shortcuts([str(self.builds_of.resolve()), self.name])
+        if is_watched and self.is_for_lock:
+            return WheelJob(self.tools, make_job(), key, self._run, output).for_lock()
+        return self.tools.cached(key, lambda: output(self._run(make_job()))).tree
+
+    def _job(self, command: list[str], git: _UseOfGit | None, is_watched: bool) -> Job:
+        """The job, but for the files of /venv that the image implies."""
         environment = {"SOURCE_DATE_EPOCH": str(self.time)}
-        if version:
-            environment |= version_variables(self.builder.spec, version)
+        if self.origin.version:
+            environment |= version_variables(self.builder.spec, self.origin.version)
         if self.origin.asks_git:  # pbr would write these two files from blank commits
             environment |= {"SKIP_GENERATE_AUTHORS": "1", "SKIP_WRITE_GIT_CHANGELOG": "1"}
-        arguments = [f"/{HARNESS_FOLDER}/{BACKEND}", hook, system.backend, *system.paths]
-        git = self._use_of_git(hook, system)
+        return self.tools.job(self.builder, command, self._files(git, is_watched), environment)
 
-        def make() -> Tree:
-            files = self._files(git) | self._in_place_of_git()
-            spec = self.builder.spec
-            if self.tools.harness.rules.one_virtualenv and (spec.wheels or spec.sdists):
-                files = Virtualenv(self.builder).with_projects({}) | files
-            command = ["python", *arguments]
-            try:
-                return self.tools.run(
-                    self.builder, command, files, purpose, _NEXT_STEP, environment, _LOG
-                )
-            except ToolFailed as failure:
-                if git == "stop" and failure.result.status == _KILLED_BY_SIGUSR1:
-                    raise NeedsGit(f"the build of {self.name} asks Git", "") from None
-                log = failure.result.log_tail(SEARCHED_LOG_BYTES)
-                missing = missing_programs(log, self.programs) or older_compiler(log, self.programs)
-                next_step = _NEXT_STEP
-                if missing:
-                    next_step = f"It seems that {missing}"
-                elif self.origin.asks_git:
-                    next_step += _NO_VERSION
-                own_lines = _TOOLS_FRAMES.sub("", failure.log)
-                raise ToolFailed(failure.summary, own_lines, next_step, failure.result) from None
+    def _run(self, job: Job) -> JobResult:
+        spec = self.builder.spec
+        if self.tools.harness.rules.one_virtualenv and (spec.wheels or spec.sdists):
+            job = replace(job, files=Virtualenv(self.builder).with_projects({}) | job.files)
+        return self.tools.sandbox.run(job)
 
-        origin = vars(self.origin) | {"checkout": checkout and checkout.data()}
-        inputs = [self.tree_digest, self.builder.digest, origin, arguments]
-        return self.tools.cached(["backend", *inputs], make).tree
+    def _output(self, purpose: str, git: _UseOfGit | None, result: JobResult) -> Tree:
+        """The files that the hook wrote, and its log. Raises with advice if it failed."""
+        try:
+            return output_of(result, purpose, _NEXT_STEP) | {_LOG: result.log}
+        except ToolFailed as failure:
+            if git == "stop" and result.status == _KILLED_BY_SIGUSR1:
+                raise NeedsGit(f"the build of {self.name} asks Git", "") from None
+            log = result.log_tail(SEARCHED_LOG_BYTES)
+            missing = missing_programs(log, self.programs) or older_compiler(log, self.programs)
+            next_step = _NEXT_STEP
+            if missing:
+                next_step = f"It seems that {missing}"
+            elif self.origin.asks_git:
+                next_step += _NO_VERSION
+            own_lines = _TOOLS_FRAMES.sub("", failure.log)
+            raise ToolFailed(failure.summary, own_lines, next_step, result) from None
 
     def _use_of_git(self, hook: str, system: BuildSystem) -> _UseOfGit | None:
         """Whether the build gets a repository, or is stopped when it turns out to need one."""
@@ -238,7 +275,7 @@ class SourceBuild:
         needless = system.backend.startswith(("poetry.core.", "poetry.masonry.")) or "sdist" in hook
         return "stop" if self.origin.checkout and not needless else None
 
-    def _files(self, git: str | None) -> Tree:
+    def _files(self, git: str | None, is_watched: bool) -> Tree:
         """The tree without leftovers, at its place in its repository, and the build's settings."""
         removed, outdated = self.leftovers
         removed = {posixpath.join(self.origin.project, path) for path in removed}
@@ -253,9 +290,15 @@ class SourceBuild:
         if checkout and git == "answer":
             added = [path for path in checkout.added or () if path in tree]
             settings |= {"checkout": checkout.data() | {"added": added}, "files": sorted(tree)}
+        files = placed_in(f"src/{folder}".rstrip("/"), tree) | self._in_place_of_git()
+        if is_watched:
+            sources = found_in("src", files)
+            settings["watched"] = sorted(files_of(sources))
+            # For the compiler's wrapper, which takes these settings for all that a macro can list.
+            settings["links"] = {p: n.target for p, n in sources.items() if isinstance(n, Link)}
         with Spool(self.tools.cache.scratch) as spool:
-            files: Tree = {f"{HARNESS_FOLDER}/build.json": spool.add(json.dumps(settings).encode())}
-        return files | placed_in(f"src/{folder}".rstrip("/"), tree)
+            text = json.dumps(settings, sort_keys=True)
+            return files | {f"{HARNESS_FOLDER}/build.json": spool.add(text.encode())}
 
     def _in_place_of_git(self) -> Tree:
         """Files that give the back end what it would ask Git for: the version and the file list."""

@@ -1,5 +1,7 @@
 """Check the hashes of snapshots, and choose how each of their wheels is built."""
 
+import threading
+from collections import defaultdict
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -9,6 +11,7 @@ from samerun.build.images import ImageBuilder
 from samerun.build.sdists import advising, from_sdist
 from samerun.build.tools import BuildTools
 from samerun.core.formats.cells import Variant, by_age
+from samerun.core.formats.locks import ImageSpec
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.project.inputs import RunInputs
@@ -39,6 +42,8 @@ class SnapshotBuilds:
         self._scratch = tools.cache.scratch
         self._hashed = Memo[tuple[Tree, list[HashCheck]]]()
         self._builds_of = builds_of
+        self._builds: defaultdict[str, list[SourceBuild]] = defaultdict(list)  # by their label
+        self._comparing = threading.Lock()
         self._from_sdists = Memo[SourceBuild]()
 
     def tree(self, variant: Variant) -> Tree:
@@ -77,11 +82,19 @@ class SnapshotBuilds:
         if builder is None:
             return None
         origin = self._origin(variant, bool(self._locks.source(variant).asks_git))
-        label, programs = (
-            f"the snapshot {variant.snapshot!r}",
-            self._inputs.experiment.plan.programs,
-        )
-        return self._images.source_build(label, self.tree(variant), builder, origin, programs)
+        label = f"the snapshot {variant.snapshot!r}"
+        return self._build(label, self.tree(variant), builder, origin)
+
+    def _build(self, label: str, tree: Tree, builder: ImageSpec, origin: Origin) -> SourceBuild:
+        """The build of these files. Pythons that share an image for it share the build."""
+        programs = self._inputs.experiment.plan.programs
+        build = self._images.source_build(label, tree, builder, origin, programs)
+        with self._comparing:
+            for known in self._builds[label]:
+                if known.builder is build.builder and (known.origin, known.tree) == (origin, tree):
+                    return known
+            self._builds[label].append(build := replace(build, builds_of=self._builds_of))
+        return build
 
     def sdist_build(self, variant: Variant) -> SourceBuild | None:
         """The build that makes the snapshot's one sdist, if its wheels are built from that."""
@@ -130,8 +143,8 @@ class SnapshotBuilds:
         else:
             tree = files_to_build(self.tree(variant), member.folder)
             origin = replace(self._origin(variant, bool(member.asks_git)), project=member.folder)
-        builder, programs = self._locks.member_builder(variant, name), experiment.plan.programs
-        return self._images.source_build(f"the member {name}", tree, builder, origin, programs)
+        builder = self._locks.member_builder(variant, name)
+        return self._build(f"the member {name}", tree, builder, origin)
 
     def _origin(self, variant: Variant, asks_git: bool) -> Origin:
         experiment, name = self._inputs.experiment, variant.snapshot

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from samerun.build.distributions import NeedsGit, SourceBuild
 from samerun.build.images import ImageBuilder
-from samerun.build.installed import InstalledMember, InstalledSnapshot as InstalledSnapshot
+from samerun.build.installed import InstalledMember, InstalledSnapshot
 from samerun.build.metadata_changes import changes_image
 from samerun.build.old_images import fault_of_old_image
 from samerun.build.sdists import wheel_difference

@@ -32,6 +32,15 @@ class ToolFailed(SamerunError):
         return SamerunError, (self.problem, self.next_step)
 
 
+def output_of(result: JobResult, purpose: str, next_step: str) -> Tree:
+    """The files that a tool wrote to /out. Raises `ToolFailed` unless it succeeded."""
+    if result.breakdown or result.status != 0:
+        cause = result.breakdown or f"exit status {result.status}"
+        log = result.log_tail(_LOG_TAIL).rstrip()
+        raise ToolFailed(f"Could not {purpose}: {cause}.", log, next_step, result)
+    return found_in("out", result.files)
+
+
 @dataclass(frozen=True)
 class BuildTools:
     """A harness's build programs, with the sandbox that runs them and the cache of their output."""
@@ -47,28 +56,30 @@ class BuildTools:
         files: Tree,
         purpose: str,
         next_step: str,
-        environment: dict[str, str] | None = None,
-        log_as: str | None = None,
     ) -> Tree:
         """Run `command` in `image`, and return the files that it wrote to /out.
 
         /venv has only what `files` has. A failure raises `ToolFailed`, which says "Could not
         <purpose>" and then `next_step`.
         """
-        result = self.sandbox.run(
-            Job(
-                image=image,
-                files=files | placed_in(HARNESS_FOLDER, self.harness.files),
-                command=command,
-                environment=self.harness.rules.environment(image.spec.recipe) | (environment or {}),
-                limits=_LIMITS,
-            )
+        result = self.sandbox.run(self.job(image, command, files))
+        return output_of(result, purpose, next_step)
+
+    def job(
+        self,
+        image: Image,
+        command: list[str],
+        files: Tree,
+        environment: dict[str, str] | None = None,
+    ) -> Job:
+        """The job that runs `command` with the harness's files, under the limits of a build."""
+        return Job(
+            image=image,
+            files=files | placed_in(HARNESS_FOLDER, self.harness.files),
+            command=command,
+            environment=self.harness.rules.environment(image.spec.recipe) | (environment or {}),
+            limits=_LIMITS,
         )
-        if result.breakdown or result.status != 0:
-            cause = result.breakdown or f"exit status {result.status}"
-            log = result.log_tail(_LOG_TAIL).rstrip()
-            raise ToolFailed(f"Could not {purpose}: {cause}.", log, next_step, result)
-        return found_in("out", result.files) | ({log_as: result.log} if log_as else {})
 
     def cached(self, key: object, make: Callable[[], Tree]) -> Layer:
         """The layer cached under `key`. If there is none, `make` builds it with these tools.

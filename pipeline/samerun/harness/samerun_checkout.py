@@ -7,9 +7,7 @@ files, and each tag has its real distance and date. All other commits are blank.
 import os
 import re
 import shutil
-import signal
 import subprocess
-import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -21,33 +19,26 @@ NOBODY = f"{AUTHOR} <{EMAIL}>"
 EDIT_MARK = ".samerun-edited"
 
 # Commands whose answer comes from authors, messages, remotes or the files of earlier commits.
-ASKS_HISTORY = re.compile(
+ASKS_HISTORY = (
     r" (shortlog|blame|reflog|remote|ls-remote)\b| remote\.\w+\.url"
     r"| (log|show|rev-list) .*(%[ac][nNeE]|%[sbB]|oneline| -- \S)| log(?!.*(--format|--pretty))\b"
 )
 
+# Commands that learn a file's contents only by opening it, or Git's copy of it.
+SHOWS_NO_HASHES = (
+    r"git( (-c|-C|--git-dir|--work-tree) \S+| --\S+)*"
+    r"( (version|describe|status|rev-parse|rev-list|log|show (-s|--no-patch)|branch|tag"
+    r"|symbolic-ref|config|ls-files|check-ignore|check-attr|archive|update-index"
+    r"|diff(-index)? .*--(quiet|name-only))\b.*)?"
+)
+SHOWS_HASHES = (
+    r"(?<!work-)tree\b|%[tT]|--(raw|objects|patch|porcelain=v?2)\b| -p\b| rev-parse .*:"
+    r"| ls-files.* (-[a-z]*s|--stage|--format|--debug)"
+)
+# From this very listing, setuptools-scm takes only the modes and names.
+OF_SETUPTOOLS_SCM = " ls-files -z -s -- . ':(exclude,attr:export-ignore)'"
+
 Facts = dict[str, Any]
-
-
-def stop_if_git_is_asked() -> None:
-    """Make /src look like a checkout, and die of SIGUSR1 as soon as the build consults it.
-
-    That signal tells the host to build again, with Git in the image.
-    """
-    os.mkdir(f"{TOP}/.git")
-    process, program = os.getpid(), Path("/run/samerun/bin/git")
-    program.parent.mkdir()
-    program.write_text(f"#!/bin/sh\nkill -USR1 {process}\nexit 128\n")
-    program.chmod(0o755)
-    os.environ["PATH"] = f"{program.parent}:{os.environ['PATH']}"
-
-    def on_event(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and re.search(
-            r"\.git/(HEAD|index|packed-refs|refs/)", str(arguments[0])
-        ):
-            os.kill(process, signal.SIGUSR1)
-
-    sys.addaudithook(on_event)
 
 
 def git(*arguments: str, given: str = "") -> str:
@@ -167,8 +158,29 @@ def first_parent_line(head: Facts) -> list[int]:
     return line
 
 
+def stored_copies() -> dict[str, str]:
+    """By path from /src: the file in which the repository has the same contents."""
+    command, untraced = ["git", "-C", TOP, "ls-files", "--stage", "-z"], {"GIT_TRACE2": "0"}
+    listing = subprocess.check_output(command, env=os.environ | untraced)
+    copies = {}
+    for entry in os.fsdecode(listing).split("\0")[:-1]:
+        about, _, path = entry.partition("\t")
+        copies[path] = f"{TOP}/.git/objects/{loose_path(about.split()[1])}"
+    return copies
+
+
+def traced_commands() -> list[str]:
+    trace = Path(TRACE).read_text(errors="replace") if os.path.exists(TRACE) else ""
+    return sorted(set(re.findall(r" start (?:\S*/)?(git .*)", trace)))
+
+
 def questions_about_history() -> list[str]:
     """The build's Git commands that a repository without history answers wrongly."""
-    trace = Path(TRACE).read_text(errors="replace") if os.path.exists(TRACE) else ""
-    commands = re.findall(r" start (?:\S*/)?(git .*)", trace)
-    return sorted({each for each in commands if ASKS_HISTORY.search(each)})
+    return [command for command in traced_commands() if re.search(ASKS_HISTORY, command)]
+
+
+def may_show_hashes(command: str) -> bool:
+    """Whether a Git command's answer may depend on the contents of files that it does not open."""
+    if command.endswith(OF_SETUPTOOLS_SCM):
+        return False
+    return not re.fullmatch(SHOWS_NO_HASHES, command) or bool(re.search(SHOWS_HASHES, command))

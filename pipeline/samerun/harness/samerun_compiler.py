@@ -1,1 +1,291 @@
-"""Keep what a build compiled, for the next build."""
+"""Keep what a build compiled, for the next build.
+
+This runs in place of GCC and rustc. It names each compilation by the contents of all that goes into
+it, and copies the result of an earlier one of that name. No file time counts. Everything else,
+such as configuring, Rust's build scripts and packing the wheel, runs as in a build from nothing.
+
+ccache and sccache do the like, but are not in the images that users have locked. cargo's own
+freshness trusts times, and misses a file that a build script or a macro reads without saying so.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import re
+import subprocess
+import sys
+from contextlib import suppress
+
+SETTINGS = "/run/samerun/build.json"
+WRAPPERS = "/run/samerun/compilers"
+EARLIER = "/run/samerun/earlier"  # the results that the host lends, as KEY/VARIANT
+COMPILED = "/run/samerun/compiled"  # for the host: new results, and an empty file for each used one
+SCRATCH = "/run/samerun/compiling"
+
+_READ_ONLY = ("/usr/", "/opt/")  # the image, whose digest the host keeps the results under
+_COMPILER = re.compile(r"(\w+-conda-linux-gnu-)?(gcc|g\+\+|cc|c\+\+)|rustc")
+# Python is started only for what may be a compilation, and not for the probes of configuration.
+_WRAPPER = """\
+#!/bin/sh
+case "$PWD $* " in
+*CMakeScratch* | *CMakeTmp* | */CompilerId* | *meson-private* | *" conftest."*) ;;
+*" -c "* | *" --emit=dep-info"*) exec /usr/bin/python3 -IS -c '{start}' {real} "$@" ;;
+esac
+exec {real} "$@"
+"""
+_START = 'import sys; sys.path.append("/run/samerun"); import samerun_compiler as c; c.main()'
+
+_C_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
+# Options with which GCC reads or writes files that the preprocessor does not show.
+_C_NOT_KEPT = re.compile(
+    r"@|-$|-(E|S|M|MM|P|v)$|--?(coverage|save-temps|specs|sysroot|param=.*file)|-Wa,(?!--noexec)"
+    r"|-Wp,(?!-[DU][^,]*$)|-X|-aux-info|-dump|-gsplit-dwarf|-wrapper|-time|-m(arch|tune|cpu)=native"
+    r"|-f(profile|auto-profile|branch-prob|test-coverage|dump|plugin|module|deps|stack-usage"
+    r"|callgraph|opt-info|save-opt|syntax-only|diagnostics-(format|add|set)|preprocessed)"
+)
+_C_VARIABLES = ("LANG", "LC_", "GCC_", "COMPILER_PATH", "PATH", "PWD")
+_HIDDEN_INPUTS = (b".incbin", b'.include \\"', b'.include "', b"#pragma GCC pch_preprocess")
+_LINE_MARKER = re.compile(rb'\n# \d+ "(.*)"')
+# They differ between two runs of the same command, and no compiler's output depends on them.
+_PASSING_VARIABLES = ("CARGO_MAKEFLAGS", "MAKEFLAGS", "MFLAGS", "OLDPWD", "SHLVL", "_")
+_REMEMBERED_BYTES = 2**18  # from this size on, a file is hashed only once in a build
+
+Digests = dict[str, str]  # by path
+
+
+def wrap_compilers() -> None:
+    """Put a wrapper for each of the image's compilers first on the PATH."""
+    os.mkdir(WRAPPERS)
+    os.mkdir(SCRATCH)
+    for name in filter(_COMPILER.fullmatch, os.listdir("/usr/bin")):
+        real = f"/usr/bin/{name}"
+        is_hidden = os.path.exists(f"/venv/bin/{name}") or os.path.exists(f"/usr/local/bin/{name}")
+        if not is_hidden and "clang" not in os.path.realpath(real):
+            with open(f"{WRAPPERS}/{name}", "w") as wrapper:
+                wrapper.write(_WRAPPER.format(start=_START, real=real))
+            os.chmod(wrapper.name, 0o755)
+    os.environ["PATH"] = f"{WRAPPERS}:{os.environ['PATH']}"
+
+
+def is_named_in_wheel() -> bool:
+    """Whether the wheel records a wrapper's path, and so differs from one built without them."""
+    import glob
+    import zipfile
+
+    for wheel in glob.glob("/out/*.whl"):
+        with zipfile.ZipFile(wheel) as archive:
+            if any(WRAPPERS.encode() in archive.read(member) for member in archive.infolist()):
+                return True
+    return False
+
+
+def digest_of(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: str) -> str:
+    """The hash of the file's contents, or "" if it is no file."""
+    if not os.path.isfile(path):
+        return ""
+    with open(path, "rb") as file:
+        status = os.fstat(file.fileno())
+        if status.st_size < _REMEMBERED_BYTES:
+            return hashlib.sha256(file.read()).hexdigest()
+        note = f"{SCRATCH}/{status.st_dev}-{status.st_ino}-{status.st_size}-{status.st_ctime_ns}"
+        with suppress(FileNotFoundError):
+            return os.readlink(note)
+        digest = hashlib.sha256()
+        while chunk := file.read(2**20):
+            digest.update(chunk)
+    with suppress(FileExistsError):
+        os.symlink(digest.hexdigest(), note)
+    return digest.hexdigest()
+
+
+def digests_of(paths: set[str]) -> Digests:
+    """The hashes of those of the files that are not the image's."""
+    found = {}
+    for path in paths:
+        if not os.path.abspath(path).startswith(_READ_ONLY):
+            found[path] = file_digest(path)
+    return found
+
+
+def named_files(arguments: list[str]) -> set[str]:
+    """The files that the arguments name, alone or as in `-Wl,--version-script=FILE`."""
+    return set(filter(os.path.isfile, re.split(r"[\0=,]", "\0".join(arguments))))
+
+
+def values_of(option: str, arguments: list[str]) -> list[str]:
+    return [value for before, value in zip(arguments, arguments[1:]) if before == option]
+
+
+def restore(key: str) -> bool:
+    """Repeat the files and messages of an earlier compilation, if its further inputs still hold."""
+    folder = f"{EARLIER}/{key}"
+    for variant in os.listdir(folder) if os.path.isdir(folder) else ():
+        with open(f"{folder}/{variant}", "rb") as result:
+            about = json.loads(result.readline())
+            if any(file_digest(path) != digest for path, digest in about["inputs"].items()):
+                continue
+            for path, size, mode in about["outputs"]:
+                with suppress(FileNotFoundError):
+                    os.unlink(path)
+                with open(os.open(path, os.O_WRONLY | os.O_CREAT, mode), "wb") as output:
+                    output.write(result.read(size))
+            sys.stderr.buffer.write(result.read())
+        os.makedirs(f"{COMPILED}/{key}", exist_ok=True)
+        os.close(os.open(f"{COMPILED}/{key}/{variant}", os.O_WRONLY | os.O_CREAT, 0o644))
+        return True
+    return False
+
+
+def keep(key: str, inputs: Digests, outputs: list[str], messages: bytes) -> None:
+    """Store a result: a line of JSON, the contents of the outputs, and the compiler's messages."""
+    listed = [[path, os.path.getsize(path), os.stat(path).st_mode & 0o777] for path in outputs]
+    with open(f"{SCRATCH}/result-{os.getpid()}", "wb") as result:
+        result.write(json.dumps({"inputs": inputs, "outputs": listed}).encode() + b"\n")
+        for path in outputs:
+            with open(path, "rb") as output:
+                result.write(output.read())
+        result.write(messages)
+    os.makedirs(f"{COMPILED}/{key}", exist_ok=True)
+    os.replace(result.name, f"{COMPILED}/{key}/{digest_of(inputs)}")
+
+
+def compile_or_exit(command: list[str]) -> bytes:
+    """Run the compiler, and return its messages. cargo acts on them as they come."""
+    # The descriptors stay open for the job server of make and cargo.
+    compiler = subprocess.Popen(command, stderr=subprocess.PIPE, close_fds=False)
+    messages = []
+    for line in compiler.stderr or ():
+        messages.append(line)
+        sys.stderr.buffer.write(line)
+        sys.stderr.buffer.flush()
+    if status := compiler.wait():
+        sys.exit(status if status > 0 else 128 - status)
+    return b"".join(messages)
+
+
+def preprocessed(command: list[str]) -> bytes:
+    """The source with its headers, as the compilation will find them. Empty after an error."""
+    kept, words = [], iter(command)
+    for word in words:
+        if word in ("-o", "-MF", "-MT", "-MQ"):
+            next(words, None)
+        elif word not in ("-c", "-MD", "-MMD", "-MP"):
+            kept.append(word)
+    done = subprocess.run([*kept, "-E", "-fpch-preprocess"], capture_output=True)
+    return b"" if done.returncode else done.stdout
+
+
+def compile_c(command: list[str]) -> bool:
+    """Compile one C or C++ file. Returns False, and does nothing, if the result cannot be kept."""
+    arguments = command[1:]
+    objects, lists = values_of("-o", arguments), values_of("-MF", arguments)
+    sources = [word for word in arguments if word.endswith(_C_SOURCES)]
+    writes_list = "-MD" in arguments or "-MMD" in arguments
+    if len(sources) != 1 or len(objects) != 1 or len(lists) != writes_list:
+        return False
+    if any(map(_C_NOT_KEPT.match, arguments)) or "DEPENDENCIES_OUTPUT" in os.environ:
+        return False
+    text = preprocessed(command)
+    paths = {os.fsdecode(path) for path in set(_LINE_MARKER.findall(text))}
+    if not paths or any(mark in text for mark in _HIDDEN_INPUTS) or "\\" in "".join(paths):
+        return False
+    # The files count too: the preprocessor drops spaces, and debugging information has columns.
+    outputs = objects + lists
+    inputs = digests_of(paths | named_files(arguments) - set(outputs))
+    variables = {name: value for name, value in os.environ.items() if name.startswith(_C_VARIABLES)}
+    key = digest_of(command, os.getcwd(), variables, hashlib.sha256(text).hexdigest(), inputs)
+    if not restore(key):
+        messages = compile_or_exit(command)
+        if all(map(os.path.isfile, outputs)):
+            keep(key, {}, outputs, messages)
+    return True
+
+
+def crates_used(stem: str, arguments: list[str]) -> set[str]:
+    """The compiled crates that this one uses, directly or not. It notes its own for later ones."""
+    ahead = [value.partition("=")[2] for value in values_of("--extern", arguments) if "=" in value]
+    with open(f"{SCRATCH}/lib{stem}", "w") as note:
+        json.dump(ahead, note)
+    found = set()
+    while ahead:
+        if (path := ahead.pop()) in found:
+            continue
+        found.add(path)
+        name, ending = os.path.splitext(os.path.basename(path))
+        if ending in (".rlib", ".rmeta") and os.path.exists(f"{SCRATCH}/{name}"):
+            with open(f"{SCRATCH}/{name}") as note:
+                for used in json.load(note):  # linking needs its code, and not just its metadata
+                    ahead.append(re.sub(r"\.(rlib|rmeta)$", ending, used))
+    return found
+
+
+def made_by_build_scripts(arguments: list[str]) -> set[str]:
+    """The files in the crate's OUT_DIR, and in the folders that are searched for libraries."""
+    found = set()
+    for folder, _, names in os.walk(os.environ.get("OUT_DIR", "")):
+        found |= {f"{folder}/{name}" for name in names}
+    for value in values_of("-L", arguments):
+        folder = value.rpartition("=")[2]
+        if not value.startswith("dependency=") and os.path.isdir(folder):
+            found |= {f"{folder}/{name}" for name in os.listdir(folder)}
+    return found
+
+
+def declared_sources(listing: str) -> set[str]:
+    """The files that rustc says it read. It gives each a rule of its own, as `src/lib.rs:`."""
+    with open(listing, errors="surrogateescape") as file:
+        rules = [line for line in file.read().split("\n") if line.endswith(":") and line[0] != "#"]
+    return {rule[:-1].replace("\\ ", " ") for rule in rules}
+
+
+def project_files(with_rust: bool) -> list[str]:
+    """The files to watch. A watch cannot tell this rustc from another that runs beside it."""
+    with open(SETTINGS) as file:
+        paths = json.load(file)["watched"]
+    return [f"/src/{path}" for path in paths if with_rust or not path.endswith(".rs")]
+
+
+def compile_rust(command: list[str]) -> bool:
+    """Compile one crate for cargo. Returns False, and does nothing, if it is some other call."""
+    from samerun_reads import FileWatch
+
+    arguments = command[1:]
+    names, folders = values_of("--crate-name", arguments), values_of("--out-dir", arguments)
+    if len(names) != 1 or len(folders) != 1 or "--error-format=json" not in arguments:
+        return False
+    options = dict(value.partition("=")[::2] for value in values_of("-C", arguments))
+    stem = names[0] + options.get("extra-filename", "")
+    given = crates_used(stem, arguments) | made_by_build_scripts(arguments) | named_files(arguments)
+    if any(word.startswith("@") or word.endswith("target-cpu=native") for word in arguments):
+        return False
+    if is_own := "--cap-lints" not in arguments:
+        given.add(SETTINGS)  # it lists the files, and has Git's facts
+    variables = {name: os.environ[name] for name in os.environ if name not in _PASSING_VARIABLES}
+    key = digest_of(command, os.getcwd(), variables, digests_of(given))
+    if restore(key):
+        return True
+    # Macros and the linker may read files of which rustc does not know.
+    has_macros = any(path.endswith(".so") for path in given)
+    tree = project_files(is_own) if has_macros or "link-arg" in " ".join(arguments) else []
+    watch = FileWatch(tree) if tree else None
+    messages = compile_or_exit(command)
+    read = set(tree) - watch.unread() if watch else set()
+    own = re.compile(rf"(lib)?{re.escape(stem)}(\..*)?")
+    outputs = [f"{folders[0]}/{name}" for name in os.listdir(folders[0]) if own.fullmatch(name)]
+    listing = f"{folders[0]}/{stem}.d"
+    if listing in outputs and all(map(os.path.isfile, outputs)):
+        keep(key, digests_of(read | declared_sources(listing)), outputs, messages)
+    return True
+
+
+def main() -> None:
+    command = sys.argv[1:]
+    compile_one = compile_rust if command[0].endswith("rustc") else compile_c
+    if not compile_one(command):
+        os.execv(command[0], command)

@@ -1,1 +1,137 @@
-"""Note which of the project's files a build reads."""
+"""Note which of the project's files a build reads.
+
+The kernel does the watching, so it covers every process and every name of a file. Each file gets an
+inotify watch that ends at its first event. A file counts as unread only if Linux still lists its
+watch. So no event can be lost in a full queue, and whatever could not be watched counts as read.
+"""
+
+from __future__ import annotations
+
+import os
+import stat
+from contextlib import suppress
+
+# Opened, written, given another mode or link, renamed or removed.
+_EVENTS = 0x20 | 0x2 | 0x4 | 0x800 | 0x400
+_ONCE, _NOT_THROUGH_LINKS = 0x80000000, 0x2000000
+_CANARY = "/run/samerun/interface.json"
+# They tell a file's size without opening it.
+_MEASURING_PROGRAMS = ("/usr/bin/stat", "/usr/bin/du", "/usr/bin/ls", "/usr/bin/find")
+
+
+class FileWatch:
+    """A watch on files, which begins when it is made."""
+
+    def __init__(self, paths: list[str]) -> None:
+        self._numbers: dict[str, int] = {}
+        self._descriptor = -1
+        try:
+            self._begin([_CANARY, *paths])
+        except (ImportError, OSError):
+            self._numbers.clear()
+        self._at_first = self._listed()
+        os.close(os.open(_CANARY, os.O_RDONLY))
+
+    def _begin(self, paths: list[str]) -> None:
+        import ctypes
+
+        libc = ctypes.CDLL(None)
+        self._descriptor = libc.inotify_init1(os.O_CLOEXEC)
+        mask = ctypes.c_uint32(_EVENTS | _ONCE | _NOT_THROUGH_LINKS)
+        # The user's other programs draw on the same allowance.
+        with open("/proc/sys/fs/inotify/max_user_watches", "rb") as limit:
+            most = int(limit.read()) // 4
+        for path in paths[:most]:
+            self._numbers[path] = libc.inotify_add_watch(self._descriptor, os.fsencode(path), mask)
+
+    def _listed(self) -> dict[int, bytes]:
+        """By number, Linux's line about each watch that has had no event. It names the inode."""
+        try:
+            with open(f"/proc/self/fdinfo/{self._descriptor}", "rb") as file:
+                lines = file.readlines()
+        except OSError:
+            return {}
+        watches = {}
+        for line in lines:
+            if line.startswith(b"inotify wd:"):
+                watches[int(line.split()[1][3:], 16)] = line
+        return watches
+
+    def unread(self) -> set[str]:
+        """End the watch. Returns the files that no process has opened, changed or renamed."""
+        listed, found = self._listed(), set()
+        if listed:
+            close_in_background(self._descriptor)
+        for path, number in self._numbers.items():
+            if number in listed and listed[number] == self._at_first.get(number):
+                found.add(path)
+        return set() if _CANARY in found else found
+
+
+def close_in_background(descriptor: int) -> None:
+    """Closing an inotify descriptor blocks for 10 ms, which is a tenth of a small build.
+
+    So its last copy is put in a socket that nobody can read, and the kernel collects that later.
+    """
+    import _socket
+    import struct
+
+    with suppress(OSError):
+        sender, receiver = _socket.socketpair()
+        rights = struct.pack("2i", descriptor, receiver.fileno())
+        sender.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
+        os.close(descriptor)
+        receiver.close()
+        sender.close()
+
+
+def note_asked_sizes() -> set[tuple[int, int]]:
+    """From now on, the result gains the device and inode of each file whose size is looked at.
+
+    No kernel can tell whether a size is used. Back ends `stat` every file, just to learn its kind.
+    """
+    asked: set[tuple[int, int]] = set()
+
+    def item(status: os.stat_result, index: int | slice) -> object:
+        if index == stat.ST_SIZE or isinstance(index, slice):
+            asked.add((status.st_dev, status.st_ino))
+        return tuple.__getitem__(status, index)
+
+    setattr(os.stat_result, "__getitem__", item)  # noqa: B010
+    setattr(os.stat_result, "st_size", property(lambda status: status[stat.ST_SIZE]))  # noqa: B010
+    return asked
+
+
+class BuildWatch:
+    """A watch on a build's files, by their paths from /src.
+
+    `copies` has, by path, the file in which Git keeps the same contents.
+    """
+
+    def __init__(self, paths: list[str], copies: dict[str, str]) -> None:
+        self._paths = paths
+        self._copies = copies
+        self._programs = set(filter(os.path.exists, map(os.path.realpath, _MEASURING_PROGRAMS)))
+        files = [f"/src/{path}" for path in paths]
+        self._files = FileWatch([*self._programs, *files, *copies.values()])
+        try:
+            self._sized = note_asked_sizes()
+        except TypeError:  # a Python whose types cannot be changed
+            self._paths, self._sized = [], set()
+
+    def unread(self) -> list[str]:
+        """The files of which the build has learned neither the contents nor the size."""
+        unread, found = self._files.unread(), []
+        if not self._programs <= unread:
+            return []
+        for path in self._paths:
+            file = f"/src/{path}"
+            if file not in unread or self._copies.get(path, file) not in unread:
+                continue
+            try:
+                status = os.lstat(file)
+            except OSError:  # its folder was renamed
+                continue
+            if (status.st_dev, status.st_ino) not in self._sized:
+                found.append(path)
+        return found

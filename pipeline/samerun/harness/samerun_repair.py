@@ -29,6 +29,15 @@ def prepare_linker() -> None:
     os.environ["COMPILER_PATH"] = LINKER
 
 
+def repair_all(platform: str) -> str:
+    """Repair the compiled wheels in /out. Returns what auditwheel said if it could not."""
+    said = ""
+    for wheel in sorted(Path("/out").glob("*.whl")):
+        if not wheel.stem.endswith("-any"):
+            said = repair(wheel, platform) or said
+    return said
+
+
 def repair(wheel: Path, platform: str) -> str:
     """Replace the wheel by the repaired one. If auditwheel cannot do it, return what it said."""
     folder = Path(tempfile.mkdtemp())

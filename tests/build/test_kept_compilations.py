@@ -1,0 +1,185 @@
+"""`run` compiles only what an edit has changed, and its wheel is that of a build from nothing."""
+
+import random
+
+import pytest
+
+from samerun.errors import SamerunError
+from samerun.runtime.sandbox import Sandbox
+from support.crates import LoopbackRegistry, cargo_toml
+from support.rebuilds import Rebuilds
+from support.small_projects import pyproject
+
+pytestmark = pytest.mark.container
+
+C_FILES = {
+    "README.md": "x",
+    "m.c": """
+        #include <Python.h>
+        int one(void), two(void);
+        static PyModuleDef module = {PyModuleDef_HEAD_INIT, "demo", __FILE__};
+        PyMODINIT_FUNC PyInit_demo(void) { return one() + two() ? PyModule_Create(&module) : 0; }
+    """,
+    "one.c": '#include "value.h"\nint one(void) { return VALUE + FLAG; }\n',
+    "two.c": "int two(void) { return 2; }\n",
+    "include/value.h": "#define VALUE 1\n",
+}
+SETUP = """
+    from glob import glob
+    from setuptools import Extension, setup
+    sources, flags = sorted(glob("*.c")), ["-DFLAG={flag}", "-g"]
+    extension = Extension("demo", sources, include_dirs=["include"], extra_compile_args=flags)
+    setup(ext_modules=[extension], py_modules=[])
+"""
+MESON = """
+    project('demo', 'c')
+    import('python').find_installation(pure: false).extension_module('demo', 'm.c', 'one.c',
+        'two.c', include_directories: 'include', c_args: '-DFLAG={flag}', install: true)
+"""
+CMAKE = """
+    cmake_minimum_required(VERSION 3.20)
+    project(demo C)
+    find_package(Python COMPONENTS Interpreter Development.Module REQUIRED)
+    python_add_library(demo MODULE m.c one.c two.c WITH_SOABI)
+    target_include_directories(demo PRIVATE include)
+    target_compile_definitions(demo PRIVATE FLAG={flag})
+    install(TARGETS demo DESTINATION .)
+"""
+BACK_ENDS = {
+    "setuptools": ("setuptools.build_meta", "setup.py", SETUP),
+    "meson-python": ("mesonpy", "meson.build", MESON),
+    "scikit-build-core": ("scikit_build_core.build", "CMakeLists.txt", CMAKE),
+}
+
+
+def in_c(project, monkeypatch, tool="setuptools", files=None):
+    backend, script, text = BACK_ENDS[tool]
+    own = {"pyproject.toml": pyproject("demo", [tool], backend), script: text.format(flag=1)}
+    demo = Rebuilds(project, monkeypatch, C_FILES | own | (files or {}))
+    demo.run()
+    return demo
+
+
+@pytest.mark.parametrize("tool", [pytest.param(tool, marks=pytest.mark.long) for tool in BACK_ENDS])
+def test_an_edit_compiles_only_the_files_that_it_reaches(project, monkeypatch, tool):
+    demo = in_c(project, monkeypatch, tool)
+    _, script, text = BACK_ENDS[tool]
+    assert demo.compiled({"two.c": "int two(void) { return 3; }\n"}) == 1
+    assert demo.compiled({"include/value.h": "#define VALUE 2\n"}) == 1
+    assert demo.compiled({"two.c": C_FILES["two.c"]}) == 0
+    assert demo.compiled({"value.h": "#define VALUE 3\n"}) == 1  # it hides the other header
+    assert demo.compiled({script: text.format(flag=2)}) == 3
+
+
+def test_a_failed_or_interrupted_build_loses_nothing(project, monkeypatch):
+    demo = in_c(project, monkeypatch)
+    with pytest.raises(SamerunError, match=r"two\.c:1.*error"):
+        demo.run({"include/value.h": "#define VALUE 2\n", "two.c": "int two(void) { return }"})
+    assert [build[:2] for build in demo.builds] == [(1, 1)]
+
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Sandbox, "_gather", interrupt)
+        demo.run({"two.c": "int two(void) { return 4; }\n"})
+    assert [build[:2] for build in demo.checked()] == [(1, 2)]
+
+
+@pytest.mark.long
+def test_what_the_assembler_reads_is_not_missed(project, monkeypatch):
+    source = '__asm__(".data\\n.incbin \\"blob\\"\\n.text");\n' + C_FILES["two.c"]
+    demo = in_c(project, monkeypatch, files={"two.c": source, "blob": "1"})
+    assert len(demo.checked({"blob": "2"})) == 1
+
+
+@pytest.mark.long
+def test_a_wheel_that_records_its_compilers_path_is_built_without_wrappers(project, monkeypatch):
+    setup = SETUP.format(flag=1).replace(
+        '"-g"', """f'-DWHERE="{__import__("shutil").which("gcc")}"'"""
+    )
+    files = {"setup.py": setup, "where.c": "const char *where = WHERE;\n"}
+    demo = in_c(project, monkeypatch, files=files)
+    assert len(demo.checked({"two.c": "int two(void) { return 3; }\n"})) == 2
+    assert len(demo.checked({"two.c": "int two(void) { return 4; }\n"})) == 1
+
+
+@pytest.mark.parametrize(
+    ("seed", "steps"), [(0, 4), *(pytest.param(n, 15, marks=pytest.mark.long) for n in (1, 2))]
+)
+def test_after_random_edits_of_c_the_wheel_is_that_of_a_fresh_build(
+    project, monkeypatch, seed, steps
+):
+    chance, demo, reused = random.Random(seed), in_c(project, monkeypatch), 0
+    texts = {
+        "two.c": "int two(void) {{ return {0}; }}\n",
+        "one.c": '#include "value.h"\nint{1} one(void) {{ return VALUE + FLAG; }}\n',
+        "include/value.h": "#define VALUE {0}\n",
+        "value.h": "#define VALUE 1{0}\n",
+        "three.c": "int three = {0};\n",
+        "setup.py": SETUP.replace("{flag}", "{0}"),
+    }
+    for _ in range(steps):
+        for path in chance.sample(sorted(texts), 2):
+            number = chance.randrange(3)
+            project.write(path, texts[path].format(number, " " * number))
+            if path in ("value.h", "three.c") and not number:
+                (project.folder / path).unlink()
+        reused += sum(build.reused for build in demo.checked())
+    assert reused
+
+
+# A macro and a build script that read files, and tell cargo nothing of it.
+MACRO = """
+    #[proc_macro]
+    pub fn secretly(_: proc_macro::TokenStream) -> proc_macro::TokenStream {
+        std::fs::read_to_string("/src/of_macro.txt").unwrap().parse().unwrap()
+    }
+"""
+BUILD_SCRIPT = """
+    fn main() {
+        println!("cargo:rerun-if-changed=build.rs");
+        let made = std::env::var("OUT_DIR").unwrap() + "/made.rs";
+        std::fs::copy("of_script.txt", made).unwrap();
+    }
+"""
+MAIN = """
+    fn main() {
+        let made = include!(concat!(env!("OUT_DIR"), "/made.rs"));
+        let sum = answer::IT + middle::it() + macros::secretly!() + made;
+        println!("{} {}", sum, include_str!("../text.txt"));
+    }
+"""
+
+
+@pytest.mark.long
+def test_an_edit_compiles_only_the_crates_that_it_reaches(project, monkeypatch, tmp_path):
+    needs = '[dependencies]\nanswer = "1"\nmiddle.path = "middle"\nmacros.path = "macros"'
+    files = {
+        "pyproject.toml": pyproject("demo", ["maturin>=1.9,<2"], "maturin"),
+        "Cargo.toml": cargo_toml("demo", needs),
+        "build.rs": BUILD_SCRIPT,
+        "src/main.rs": MAIN,
+        "middle/Cargo.toml": cargo_toml("middle", '[dependencies]\nlow.path = "../low"'),
+        "middle/src/lib.rs": "pub fn it() -> u8 { low::it() }",
+        "low/Cargo.toml": cargo_toml("low"),
+        "low/src/lib.rs": "#[inline(never)] pub fn it() -> u8 { 1 }",
+        "macros/Cargo.toml": cargo_toml("macros", "[lib]\nproc-macro = true"),
+        "macros/src/lib.rs": MACRO,
+        **dict.fromkeys(["README.md", "text.txt", "of_macro.txt", "of_script.txt", "test.py"], "1"),
+    }
+    with LoopbackRegistry(tmp_path / "registry") as registry:
+        registry.publish("answer", "1.0.0", files={"src/lib.rs": "pub const IT: u8 = 42;"})
+        project.environment["CARGO_HOME"] = str(registry.home)
+        demo = Rebuilds(project, monkeypatch, files)
+        demo.run()
+        assert demo.checked({"test.py": "2"}) == []
+        assert demo.compiled({"README.md": "2"}) == 0
+        assert demo.compiled({"src/main.rs": MAIN.replace("sum", "total")}) == 1
+        for path in ("text.txt", "of_macro.txt", "of_script.txt"):
+            assert demo.compiled({path: "2"}) == 1
+        assert demo.compiled({"build.rs": BUILD_SCRIPT + "// More."}) == 1
+        with pytest.raises(SamerunError, match="mismatched types"):
+            demo.run({"low/src/lib.rs": "pub fn it() -> u8 {}"})
+        assert demo.compiled({"low/src/lib.rs": files["low/src/lib.rs"].replace("1", "2")}) == 3
+        assert demo.compiled({"low/src/lib.rs": files["low/src/lib.rs"], "README.md": "3"}) == 0
