@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 
 from samerun.errors import SamerunError
 from samerun.runtime.pruning import open_limited_cache, prune_cache
-from samerun.store.cache import cache_limit, open_cache
+from samerun.store.cache import ESTIMATE, cache_limit, open_cache
 from samerun.store.eviction import Entry, disk_usage, evict_until_fits, total_size
 
 MIB = 2**20
@@ -99,3 +99,22 @@ def test_an_unclear_limit_is_refused(monkeypatch, text):
     monkeypatch.setenv("SAMERUN_CACHE_LIMIT", text)
     with pytest.raises(SamerunError, match="like 500MB or 20GiB"):
         cache_limit()
+
+
+def test_a_run_that_adds_nothing_neither_measures_nor_waits(root):
+    first = add()
+    (root / ESTIMATE).unlink()  # as after Ctrl-C
+    with open_cache(rehash=False) as other, other.lock("trimming"):
+        with open_limited_cache(False, print) as cache:
+            assert cache.find(first.sha256)
+        assert not (root / ESTIMATE).exists()
+    add()
+    assert int((root / ESTIMATE).read_text()) > 2 * MIB
+
+
+def test_a_lowered_limit_holds_even_if_nothing_is_added(root, monkeypatch):
+    add(count=3)
+    monkeypatch.setenv("SAMERUN_CACHE_LIMIT", "2 MiB")
+    with open_limited_cache(False, print):
+        pass
+    assert disk_usage(root) <= 2 * MIB

@@ -7,7 +7,9 @@ import sys
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterator
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from samerun.core.formats.locks import Package
@@ -17,19 +19,7 @@ from samerun.sources.shape import check_size
 from samerun.store.layers import FILE_TIME
 from samerun.store.tree import CHUNK, File, Spool, Tree
 
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
-
-_UNUSABLE = (
-    zipfile.BadZipFile,
-    zstd.ZstdError,
-    tarfile.TarError,
-    LookupError,
-    ValueError,
-    EOFError,
-)
+_UNUSABLE = (zipfile.BadZipFile, tarfile.TarError, LookupError, ValueError, EOFError)
 
 
 def unpack_conda(
@@ -62,12 +52,17 @@ def unpack_conda(
                     tree[path] = spool.add(relocated, bool(member.mode & 0o100))
                 else:
                     tree[path] = spool.add(_retimed(content.read()))
-    except _UNUSABLE as error:
+    except (*_UNUSABLE, _zstd().ZstdError) as error:
         raise SamerunError(
             f"{package.file} is not a usable conda package: {error}.",
             "Run `samerun lock --update`.",
         ) from None
     return tree
+
+
+def _zstd() -> ModuleType:
+    """The module for Zstandard. It is slow to import, and most runs unpack nothing."""
+    return import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 
 
 def _members(
@@ -82,7 +77,7 @@ def _members(
             return
         name = f"{component}-{package.file.removesuffix('.conda')}.tar.zst"
         # tarfile reads 10 KiB at a time. In large pieces, decompression runs beside other threads.
-        with zstd.ZstdFile(zipfile.ZipFile(stream).open(name)) as tar:
+        with _zstd().ZstdFile(zipfile.ZipFile(stream).open(name)) as tar:
             yield from package_streaming.tar_generator(io.BufferedReader(tar, 4 * CHUNK))
 
 

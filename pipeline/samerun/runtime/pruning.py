@@ -108,15 +108,18 @@ def prune_cache(root: Path, unused_days: float | None, engines: Iterable[Runtime
 def _trim(ended: Cache, limit: int, note: Callable[[str], None]) -> None:
     """Evict what exceeds `limit`, after the run that used `ended`. Mostly a sum is enough."""
     root, estimate = ended.root, ended.root / ESTIMATE
+    known = read_if_exists(estimate) or ""
+    if not ended.growth and not (known.isdecimal() and int(known) > limit):
+        return  # a run that added nothing neither measures the cache nor waits for one that does
     with ended.lock("trimming"):
         known = read_if_exists(estimate) or ""
         if known.isdecimal() and (size := int(known) + sum(ended.growth)) <= limit:
-            if ended.growth:
-                write_text(estimate, str(size))
+            write_text(estimate, str(size))
             return
         remove(estimate)
-        with _images(root, ENGINES) as images:
-            entries = [*stored_entries(root), *chain(*images.values())]
+        # No run can start while entries are protected, so they are deleted only afterwards.
+        with _images(root, ENGINES) as images, open_cache(rehash=False) as trash:
+            entries = [*stored_entries(root, trash.scratch), *chain(*images.values())]
             room = limit - bookkeeping_size(root)
             with _protected(root) as kept:
                 gone = {each.name for each in evict_until_fits(entries, room, kept, ended.held)}

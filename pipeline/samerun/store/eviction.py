@@ -41,15 +41,18 @@ def total_size(entries: Iterable[Entry]) -> int:
     return sum({piece: size for each in entries for piece, size in each.sizes.items()}.values())
 
 
-def stored_entries(root: Path) -> Iterator[Entry]:
-    """The entries in the cache's own folder. Each has a stamp beside it, which goes with it."""
+def stored_entries(root: Path, trash: Path | None = None) -> Iterator[Entry]:
+    """The entries in the cache's own folder. Each has a stamp beside it, which goes with it.
+
+    With `trash`, removing an entry only moves it into that folder, which is quick.
+    """
     for part in _PARTS:
         for name in {path.name.removesuffix(".stamp") for path in root.glob(f"{part}/*")}:
             if _HASHED_NAME.fullmatch(name):
                 paths = [root / part / name, root / part / f"{name}.stamp"]
                 used = max((status.st_mtime for status in _statuses(paths)), default=0)
                 sizes = {f"{part}/{name}": sum(map(disk_usage, paths))}
-                yield Entry(f"{part}/{name}", used, sizes, partial(_remove_all, paths))
+                yield Entry(f"{part}/{name}", used, sizes, partial(_remove_all, paths, trash))
 
 
 def evict_until_fits(
@@ -125,7 +128,10 @@ def _statuses(paths: Iterable[str | Path]) -> Iterator[os.stat_result]:
             yield os.lstat(path)
 
 
-def _remove_all(paths: list[Path]) -> bool:
+def _remove_all(paths: list[Path], trash: Path | None) -> bool:
     for path in paths:
+        if trash:
+            with suppress(OSError):  # it is gone already, or the disk is full
+                path.rename(trash / f"{path.parent.name}-{path.name}")
         remove(path)
     return not any(map(os.path.lexists, paths))
