@@ -2,6 +2,8 @@
 
 Standard input and output carry frames: a line of JSON, then `size` bytes. Nothing of the host is
 mounted. When standard input closes, the host is gone, and so the container ends.
+
+A `wait` frame among the files has the command's Python start early: see samerun_waiting.py.
 """
 
 from __future__ import annotations
@@ -78,9 +80,9 @@ def make_virtualenv(scripts: str) -> None:
 
 
 def take_files(given: dict[str, Frame]) -> Frame:
-    """Write files until the frame that says what to run. `given` gets the frames of /src."""
+    """Write files until a frame says what to run. `given` gets the frames of /src."""
     folders = set()
-    while (frame := receive())["kind"] != "start":
+    while (frame := receive())["kind"] not in ("start", "wait"):
         path = "/" + frame["path"]
         if path.startswith("/src/"):
             given[path] = frame
@@ -407,6 +409,19 @@ class Run:
         self.limit: str | None = None
         self.ended = threading.Event()
         self.channels: dict[int, SimpleQueue[bytes]] = {}  # by number: the host's bytes
+        self.waiting: Any = None  # a `WaitingPython`
+        self.ends = self.open_streams()
+
+    def start_waiting(self) -> None:
+        """Start the Python that a `wait` frame describes."""
+        exec(self.job["source"], names := {"__name__": "samerun_waiting"})
+        waiting = names["WaitingPython"](self.job)  # type: ignore[operator]
+        if waiting.start(lambda: start(self.job, self.ends[2])):
+            self.waiting = waiting
+        else:
+            for stream in (self.ends[0], *self.ends[2]):
+                os.close(stream)
+            self.ends = self.open_streams()
 
     def reap(self, child: int) -> None:
         while True:
@@ -489,11 +504,15 @@ class Run:
 
     def supervise(self) -> Frame:
         """Run the command until it ends or breaks a limit. Returns why it could not start."""
-        log, keyboard, streams = self.open_streams()
+        log, keyboard, streams = self.ends
         listener = listen(self.job["listen"]) if "listen" in self.job else None
         if "keyboard" in self.job:  # a named pipe, from which only a debugger reads
             os.mkfifo(self.job["keyboard"])
-        child, complaints = start(self.job, streams)
+        if self.waiting:
+            self.waiting.release(self.job["command"], log)
+            child, complaints = self.waiting.process, self.waiting.complaints
+        else:
+            child, complaints = start(self.job, streams)
         for stream in streams:
             os.close(stream)
         if pipe := self.job.get("keyboard"):
@@ -558,6 +577,9 @@ def main() -> None:
     make_virtualenv(receive()["scripts"])
     given: dict[str, Frame] = {}
     run = Run(take_files(given))
+    if run.job["kind"] == "wait":
+        run.start_waiting()
+        run.job = take_files(given)
     if "repository" in run.job:
         os.makedirs("/src/.git", exist_ok=True)  # now, so that /src keeps its order and time
     for folder in run.job["writable"]:

@@ -1,8 +1,9 @@
 """Run jobs in containers, a few at a time, and leave none behind."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,8 +15,11 @@ from samerun.core.formats.verdict import Limits
 from samerun.core.judge.evidence import CellError, ErrorKind
 from samerun.image.oci import Image
 from samerun.runtime.choose import RuntimeChoice
+from samerun.runtime.earlier_jobs import EarlierJob, EarlierJobs
 from samerun.runtime.frames import Frame, file_frames, header, read_frame
+from samerun.runtime.head_start import HeadStart, safe_part
 from samerun.runtime.protocol import Container, Runtime, RuntimeUnavailable
+from samerun.runtime.waiting import WaitingContainer, WaitingContainers
 from samerun.sources.shape import MAX_FILES
 from samerun.store.threads import StopSwitch, interruptibly, lazily
 from samerun.store.tree import File, Link, Spool, Tree, read_exactly
@@ -25,6 +29,7 @@ _SIGKILL = 9  # in the container, whatever the host has
 # Time allowed for copying files in and out, on top of a job's timeout. Then the job is killed.
 _TRANSFER_SECONDS = 600
 _DEBUGGING_SECONDS = 24 * 3600
+_SPARE_CONTAINERS = 4  # how many more may wait for a save than may run at once
 _LIMIT_WORDS = {
     "seconds": "it timed out after {} s (`timeout`)",
     "memory_mib": "it used more than {} MiB of memory (`memory_mib`)",
@@ -63,6 +68,17 @@ class Job:
     switch: StopSwitch = field(default_factory=StopSwitch)  # ends this job, and no other
     preload: Sequence[str] = ()  # modules of the image that the command is sure to import first
 
+    @property
+    def may_repeat(self) -> bool:
+        """A job that may have sent model requests is never run twice."""
+        return not self.conversation or "keyboard" in self.options
+
+    def head_start(self) -> HeadStart | None:
+        """What a container can do for this job before it has any file of the project."""
+        fixed, cwd = self.options.get("fixed", []), self.options.get("cwd", "/src")
+        whole = HeadStart(self.files, self.command, self.environment, fixed, cwd, [*self.preload])
+        return safe_part(whole, self.options)
+
 
 @dataclass(frozen=True)
 class JobResult:
@@ -93,41 +109,6 @@ class Stopped(Exception):
     """The exception that `Sandbox.run` raises once the sandbox or the job has been stopped."""
 
 
-class _PrestartedContainers:
-    """Containers started while the host is busy with their jobs' files. Each serves one at most."""
-
-    def __init__(self) -> None:
-        # bubblewrap dies with the thread that started it, so these threads live until `close`.
-        self._starters = ThreadPoolExecutor()
-        self._waiting: list[tuple[object, Future[Container]]] = []
-        self._changing = threading.Lock()
-
-    def add(self, key: object, start: Callable[[], Container]) -> Future[Container]:
-        """Start a container in the background. `key` stands for all that it was started with."""
-        with self._changing:
-            self._waiting.append((key, starting := self._starters.submit(start)))
-        return starting
-
-    def take(self, key: object) -> Container | None:
-        """A container for `key`, if one waits. Raises the error with which it failed to start."""
-        with self._changing:
-            keys = [waiting_key for waiting_key, _ in self._waiting]
-            if key not in keys:
-                return None
-            _, starting = self._waiting.pop(keys.index(key))
-        return starting.result()
-
-    def close(self) -> None:
-        """Remove the containers that no job took. Call this once all jobs have ended."""
-        with self._changing:
-            unused, self._waiting = self._waiting, []
-        for _, starting in unused:
-            if not starting.exception():
-                starting.result().kill()
-                starting.result().close()
-        self._starters.shutdown()
-
-
 class Sandbox:
     """A runner of jobs, which gives each its own container and runs at most `jobs` at once.
 
@@ -146,7 +127,10 @@ class Sandbox:
         self._slot_freed = threading.Condition()
         self._running: set[Container] = set()
         self._removals: list[threading.Thread] = []
-        self._waiting = _PrestartedContainers()
+        self._waiting = WaitingContainers()
+        self._earlier: EarlierJobs | None = None
+        self._waiting_program = ""
+        self._started_ahead = Counter[object]()  # by `expect_earlier`, and not expected again yet
         self._stopped = False
 
     @property
@@ -154,23 +138,59 @@ class Sandbox:
         """How many jobs run at once. Unless the user gave the number, the runtime is asked."""
         return self._jobs()
 
+    def give_head_starts(self, earlier: EarlierJobs, waiting_program: File) -> None:
+        """From now on, note the jobs in `earlier`, and let its jobs tell what to expect.
+
+        A container that waits then has its Python started, by the harness's `waiting_program`.
+        """
+        self._earlier, self._waiting_program = earlier, waiting_program.read().decode()
+
     def expect(self, image: Image, limits: Limits) -> None:
         """Start a container now, for a job with this image and these limits that will come soon."""
+        key = (self.runtime(), image.digest, limits)
+        if self._started_ahead[key]:
+            self._started_ahead[key] -= 1
+            return
+        head_start = self._earlier and self._earlier.claim(image.spec.digest(), limits)
+        self._start_waiting(image, limits, head_start)
+
+    def expect_earlier(self, images: Mapping[str, Image]) -> None:
+        """Start containers for the earlier jobs that had these images, by their specs' digests."""
+        jobs = [job for job in self._earlier.jobs if job.image in images] if self._earlier else []
+        for digest, limits, head_start in jobs[: self.jobs + _SPARE_CONTAINERS]:
+            self._started_ahead[self.runtime(), images[digest].digest, limits] += 1
+            self._start_waiting(images[digest], limits, head_start)
+
+    def _start_waiting(self, image: Image, limits: Limits, head_start: HeadStart | None) -> None:
         runtime = self.runtime()
+
+        def prepare(container: Container) -> None:
+            if not head_start:
+                return
+            frame = {
+                "source": self._waiting_program,
+                "site_packages": f"/venv/{image.spec.site_packages}",
+                "preload": head_start.preload,
+                "cwd": head_start.cwd,
+                "fixed": head_start.fixed,
+                **_launch(head_start.command, head_start.environment, limits, runtime),
+            }
+            with _sending(container):
+                _send_files(container, head_start.files, image)
+                container.write(header(kind="wait", **frame))
+
         start = partial(self._start, runtime, image, limits)
-        starting = self._waiting.add((runtime, image.digest, limits), start)
+        waiting = self._waiting.add((runtime, image.digest, limits), head_start, start, prepare)
         # Without an engine this process does the work, and a second thread would only slow it.
         if not runtime.is_engine:
-            wait([starting])
+            wait([waiting.started])
 
     def run(self, job: Job) -> JobResult:
         """Run the job and wait for its result. Blocks first while all slots are taken."""
         runtime = self.runtime()
         try:
             result = self._run_on(runtime, job)
-            # A job that may have sent model requests is never run twice.
-            may_repeat = not job.conversation or "keyboard" in job.options
-            if result.status is None and may_repeat and self.runtime.is_on_trial(runtime):
+            if result.status is None and job.may_repeat and self.runtime.is_on_trial(runtime):
                 self._check(runtime, job)
         except RuntimeUnavailable as error:
             if not self.runtime.is_on_trial(runtime):
@@ -190,8 +210,32 @@ class Sandbox:
             raise RuntimeUnavailable(f"{problem}: {result.breakdown}.", "Use another runtime.")
 
     def _run_on(self, runtime: Runtime, job: Job) -> JobResult:
-        with self._container(runtime, job) as container, job.switch.calling(container.kill):
-            feeder = threading.Thread(target=_feed, args=(container, job, runtime), daemon=True)
+        with self._slot():
+            if self._stopped or job.switch.is_thrown:
+                raise Stopped
+            head_start = job.head_start() if self._earlier else None
+            if self._earlier:
+                self._earlier.note(EarlierJob(job.image.spec.digest(), job.limits, head_start))
+            key = (runtime, job.image.digest, job.limits)
+            if waiting := self._waiting.take(key, head_start):
+                # In hours of waiting for a save, a container may have been lost.
+                may_be_lost = key in self._started_ahead and job.may_repeat
+                if not (may_be_lost and waiting.started.exception()):
+                    result = self._run_in(waiting.started.result(), runtime, job, waiting)
+                    if not (may_be_lost and result.status is None and not result.log.size):
+                        return result
+            return self._run_in(self._start(runtime, job.image, job.limits), runtime, job)
+
+    def _run_in(
+        self,
+        container: Container,
+        runtime: Runtime,
+        job: Job,
+        waiting: WaitingContainer | None = None,
+    ) -> JobResult:
+        with self._in_use(container), job.switch.calling(container.kill):
+            feed = partial(_feed, container, job, runtime, waiting)
+            feeder = threading.Thread(target=feed, daemon=True)
             spare = _DEBUGGING_SECONDS if "keyboard" in job.options else _TRANSFER_SECONDS
             watchdog = threading.Timer(job.limits.seconds + spare, container.kill)
             watchdog.daemon = True
@@ -217,16 +261,20 @@ class Sandbox:
             raise Stopped
         return result
 
-    def stop(self) -> None:
-        """End every job, and wait until its container is gone."""
+    def interrupt(self) -> None:
+        """End every job, and refuse further ones. Any thread may call this, and it does not wait."""
         self._stopped = True
         for container in list(self._running):
             container.kill()
+
+    def stop(self) -> None:
+        """End every job, and wait until its container is gone."""
+        self.interrupt()
         with self._slot_freed:
             self._slot_freed.wait_for(lambda: not self._taken_slots)
+        self._waiting.close()
         for removal in self._removals:
             removal.join()
-        self._waiting.close()
 
     def _start(self, runtime: Runtime, image: Image, limits: Limits) -> Container:
         python = f"/{image.spec.recipe.prefix}/bin/python3"
@@ -247,19 +295,14 @@ class Sandbox:
                 self._slot_freed.notify_all()
 
     @contextmanager
-    def _container(self, runtime: Runtime, job: Job) -> Iterator[Container]:
-        with self._slot():
-            if self._stopped or job.switch.is_thrown:
-                raise Stopped
-            waiting = self._waiting.take((runtime, job.image.digest, job.limits))
-            container = waiting or self._start(runtime, job.image, job.limits)
-            self._running.add(container)
-            try:
-                if self._stopped:
-                    container.kill()
-                yield container
-            finally:
-                self._running.remove(container)
+    def _in_use(self, container: Container) -> Iterator[None]:
+        self._running.add(container)
+        try:
+            if self._stopped:
+                container.kill()
+            yield
+        finally:
+            self._running.remove(container)
 
     def _gather(self, container: Container, job: Job) -> JobResult:
         """Read the container's frames until it ends, and store its log and files."""
@@ -307,7 +350,39 @@ class Sandbox:
         return JobResult(files, log, ending.status, _breakdown(ending, job.limits), unnameable)
 
 
-def _feed(container: Container, job: Job, runtime: Runtime) -> None:
+def _launch(
+    command: list[str], environment: dict[str, str], limits: Limits, runtime: Runtime
+) -> dict[str, Any]:
+    """What the launcher needs to start a command."""
+    return {
+        "command": command,
+        "environment": dict(sorted(environment.items())),
+        "limits": limits.data(),
+        "writable": runtime.watched,
+    }
+
+
+@contextmanager
+def _sending(container: Container) -> Iterator[None]:
+    try:
+        yield
+    except (BrokenPipeError, ConnectionError):
+        pass  # the container has ended, and its output says why
+    except (OSError, EOFError):
+        container.kill()  # a file has gone from the cache, and the launcher would wait for it
+
+
+def _send_files(container: Container, files: Tree, image: Image | None) -> None:
+    """The first files that a container gets come with its `image`."""
+    if image:
+        container.write(header(kind="begin", scripts=f"/{image.spec.recipe.scripts}"))
+    for piece in file_frames(files):
+        container.write(piece)
+
+
+def _feed(
+    container: Container, job: Job, runtime: Runtime, waiting: WaitingContainer | None
+) -> None:
     """Send the job's files to the launcher, and then the frame that starts the command."""
     sending = threading.Lock()
 
@@ -315,25 +390,19 @@ def _feed(container: Container, job: Job, runtime: Runtime) -> None:
         with sending, suppress(OSError):
             container.write(header(kind="data", channel=channel, size=len(data)) + data)
 
-    start = {
-        "command": job.command,
-        "environment": dict(sorted(job.environment.items())),
-        "limits": job.limits.data(),
-        "writable": runtime.watched,
-        "collect": job.collect,
-    }
-    try:
-        container.write(header(kind="begin", scripts=f"/{job.image.spec.recipe.scripts}"))
-        for piece in file_frames(job.files):
-            container.write(piece)
+    start = _launch(job.command, job.environment, job.limits, runtime) | {"collect": job.collect}
+    with _sending(container):
+        if waiting and waiting.head_start:
+            wait([waiting.prepared])
+            given = waiting.head_start.files
+            rest = {path: node for path, node in job.files.items() if path not in given}
+            _send_files(container, rest, None)
+        else:
+            _send_files(container, job.files, job.image)
         with sending:
             if job.conversation:
                 job.conversation.begin(send)
             container.write(header(kind="start", **start, **job.options))
-    except (BrokenPipeError, ConnectionError):
-        pass  # the container has ended, and its output says why
-    except (OSError, EOFError):
-        container.kill()  # a file has gone from the cache, and the launcher would wait for it
 
 
 def _breakdown(ending: Frame, limits: Limits) -> CellError | None:

@@ -85,6 +85,10 @@ def run(
         python or (), snapshot or (), check or (), no_expect, arguments, fail_fast
     )
     bars = Bars.for_run(selection, as_json)
+
+    def report(results: "api.Results") -> None:
+        report_results(results, as_json, plan, bars.tracebacks)
+
     results = api.run(
         plan,
         selection=selection,
@@ -95,6 +99,6 @@ def run(
         junit=junit,
         markdown=markdown,
         options=api.Options(runtime, jobs, bars, scheduler),
+        on_results=report,
     )
-    report_results(results, as_json, plan, bars.tracebacks)
     raise typer.Exit(results.exit_status)
