@@ -239,7 +239,7 @@ def failing(number):
         lambda m: m.setattr(notifications.INotify, "add_watch", failing(errno.ENOSPC)),
         lambda m: m.setattr(notifications.INotify, "add_watch", failing(errno.EACCES)),
         lambda m: m.setattr(notifications, "_watch_limit", lambda: 14),
-        lambda m: m.setattr(notifications, "_file_system", lambda _: "nfs4"),
+        lambda m: m.setattr(notifications, "file_system", lambda _: "nfs4"),
         lambda m: m.setitem(sys.modules, notifications.__name__, None),
     ],
 )
@@ -252,7 +252,7 @@ def test_without_notifications_every_request_looks(watched, monkeypatch, hinder)
 
 
 def test_a_file_system_is_named_by_its_mount():
-    assert notifications._file_system("/proc/version") == "proc"
+    assert notifications.file_system("/proc/version") == "proc"
 
 
 def test_one_instance_is_held_from_the_first_request_until_closing(watched):

@@ -20,6 +20,7 @@ _NAMES_BY_MODULE = {
     "samerun.api.running": ["run", "shell"],
     "samerun.api.signing": ["RerunResults", "release", "rerun"],
     "samerun.api.unpacking": ["unpack"],
+    "samerun.api.watching": ["watch"],
     "samerun.bisect.result": ["Bisection"],
     "samerun.bisect.script": ["ScriptOptions"],
     "samerun.core.attest.contents": ["Distributed"],
@@ -58,6 +59,7 @@ if TYPE_CHECKING:
     from samerun.api.setting_up import init as init, keygen as keygen, read_plan as read_plan
     from samerun.api.signing import RerunResults as RerunResults, release as release, rerun as rerun
     from samerun.api.unpacking import unpack as unpack
+    from samerun.api.watching import watch as watch
     from samerun.bisect.result import Bisection as Bisection
     from samerun.bisect.script import ScriptOptions as ScriptOptions
     from samerun.core.attest.contents import Distributed as Distributed

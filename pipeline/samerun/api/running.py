@@ -19,8 +19,6 @@ from samerun.api.steps import (
 )
 from samerun.errors import SamerunError
 from samerun.harness import WAITING
-from samerun.run.stages import Stages
-from samerun.runtime.earlier_jobs import EarlierJobs
 from samerun.host.paths import with_forward_slashes
 from samerun.models.consent import Consent
 from samerun.project.files import ProjectFiles
@@ -31,7 +29,9 @@ from samerun.run.history import ReusePolicy
 from samerun.run.results import Results
 from samerun.run.selection import Selection
 from samerun.run.shell import open_shell
+from samerun.run.stages import Stages
 from samerun.run.write_back import WriteBack, require_own_snapshots
+from samerun.runtime.earlier_jobs import EarlierJobs
 from samerun.store.destinations import COVERAGE_FILE, check_coverage_destination
 from samerun.store.progress import Progress
 
@@ -55,7 +55,7 @@ def run(
     Stale locks are updated, or with `locked` refused. `consent` approves model routes, downloads
     and the like. `junit` names a JUnit XML file to write, and `markdown` a summary. With `write`,
     the files that checks made, changed or removed are made, changed or removed in the project too.
-    `on_results` gets the results before the last containers are removed, which takes an engine long.
+    `on_results` gets the results before the last containers are removed, which may take a while.
     """
     project = Project(Path(plan))
     request = RunRequest.of(plan, selection, reuse, consent, locked, write, junit, markdown)

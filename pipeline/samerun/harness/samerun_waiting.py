@@ -50,7 +50,7 @@ def read_all(descriptor: int) -> bytes:
 
 
 def preload(first_folder: str, modules: "list[str]") -> "set[str]":
-    """Import the modules, and return all names that this process has looked for, unless it fails."""
+    """Import the modules. Returns all names that this process looked for, or none if that fails."""
     sys.meta_path.insert(0, lookups := Lookups())
     sys.path.insert(0, first_folder)  # as Python does once `site` is through
     try:
@@ -79,12 +79,12 @@ def wait(first_folder: str, modules: "list[str]") -> None:
         command = order.split(b"\0")
         os.execvpe(command[0], command, environment)
     for finder in sys.path_importer_cache.values():
-        if hasattr(finder, "invalidate_caches"):
+        if finder and hasattr(finder, "invalidate_caches"):
             finder.invalidate_caches()
 
 
 def all_below(folders: "list[str]") -> "set[str]":
-    found = set()
+    found: set[str] = set()
     for top in folders:
         for folder, subfolders, files in os.walk(top):
             found.update(f"{folder}/{name}" for name in subfolders + files)

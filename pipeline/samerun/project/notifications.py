@@ -11,7 +11,6 @@ another folder is therefore reported, and a growing log beside the files is not.
 import errno
 import os
 import stat
-import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -20,13 +19,13 @@ from pathlib import Path
 
 from inotify_simple import INotify, flags
 
+from samerun.host.file_systems import LOCAL_FILE_SYSTEMS, file_system
+
 _SELF = flags.ATTRIB | flags.MOVE_SELF | flags.DELETE_SELF | flags.DONT_FOLLOW
 _REMOVED = flags.DELETE | flags.MOVED_FROM
 _ENTRIES = flags.CREATE | flags.MOVED_TO | _REMOVED
 # A write through a memory mapping causes no MODIFY, so it shows only when the file is closed.
 _WRITES = flags.MODIFY | flags.CLOSE_WRITE
-# Others, such as NFS, 9p, FUSE and virtiofs, can be edited without this kernel's knowledge.
-_LOCAL = {"bcachefs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "overlay", "tmpfs", "xfs", "zfs"}
 # Files whose names start like this decide which other files are ignored.
 _IGNORE_RULES = (".git", "pyvenv.cfg")
 
@@ -165,10 +164,10 @@ class Subscription:
                 status = os.lstat(path)
                 is_folder = stat.S_ISDIR(status.st_mode)
                 if status.st_dev not in kinds:
-                    kinds[status.st_dev] = _file_system(path)
+                    kinds[status.st_dev] = file_system(path)
                 kind = kinds[status.st_dev]
                 # An overlay gives a hard-linked file a new inode when it is first written.
-                if kind not in _LOCAL or (
+                if kind not in LOCAL_FILE_SYSTEMS or (
                     kind == "overlay" and not is_folder and status.st_nlink > 1
                 ):
                     return None
@@ -194,21 +193,3 @@ def _inode_at(path: str) -> tuple[int, int] | None:
 
 def _watch_limit() -> int:
     return int(Path("/proc/sys/fs/inotify/max_user_watches").read_text())
-
-
-def _file_system(path: str) -> str | None:
-    """The type of the file system that holds `path`, such as "ext4", or None if it is unknown."""
-    if sys.platform != "linux":
-        return None
-    descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
-    try:
-        # The mount's id is used, since a btrfs subvolume's device number is in no table.
-        about = Path(f"/proc/self/fdinfo/{descriptor}").read_text().split()
-        mount = about[about.index("mnt_id:") + 1]
-        mounts = Path("/proc/self/mountinfo").read_text(errors="replace").split("\n")
-    except (OSError, ValueError):
-        return None
-    finally:
-        os.close(descriptor)
-    lines = (line for line in mounts if line.startswith(f"{mount} "))
-    return next((line.partition(" - ")[2].partition(" ")[0] for line in lines), None)

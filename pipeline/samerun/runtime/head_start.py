@@ -11,7 +11,12 @@ _SITE_PACKAGES = r"venv/lib/[^/]+/site-packages"
 _OF_HARNESS = re.compile(rf"run/samerun/\w+\.py|{_SITE_PACKAGES}/samerun(_\w+\.py|\.pth)")
 _RUNS_AT_START = re.compile(rf"{_SITE_PACKAGES}/(sitecustomize[^/]*|[^/]*\.(pth|start))")
 # These are known to read none of the project's files, unless a variable tells them to.
-_HARMLESS_AT_START = ("samerun.pth", "distutils-precedence.pth", "pytest-cov.pth", "a1_coverage.pth")
+_HARMLESS_AT_START = (
+    "samerun.pth",
+    "distutils-precedence.pth",
+    "pytest-cov.pth",
+    "a1_coverage.pth",
+)
 # Variables with which Python, the linker or coverage may read a project's file at the start.
 _ACTS_AT_START = re.compile(
     r"PYTHON(?!(HASHSEED|UNBUFFERED|DONTWRITEBYTECODE|UTF8|NOUSERSITE)$)"

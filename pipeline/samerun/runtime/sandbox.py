@@ -151,7 +151,7 @@ class Sandbox:
         if self._started_ahead[key]:
             self._started_ahead[key] -= 1
             return
-        head_start = self._earlier and self._earlier.claim(image.spec.digest(), limits)
+        head_start = self._earlier.claim(image.spec.digest(), limits) if self._earlier else None
         self._start_waiting(image, limits, head_start)
 
     def expect_earlier(self, images: Mapping[str, Image]) -> None:
@@ -262,7 +262,7 @@ class Sandbox:
         return result
 
     def interrupt(self) -> None:
-        """End every job, and refuse further ones. Any thread may call this, and it does not wait."""
+        """End every job and refuse further ones, without waiting. Any thread may call this."""
         self._stopped = True
         for container in list(self._running):
             container.kill()

@@ -22,7 +22,7 @@ class WaitingContainer:
 
 
 class WaitingContainers:
-    """Containers started while the host is busy, or waits for a save. Each serves one job at most."""
+    """Containers started while the host is busy or waits for a save. Each serves at most a job."""
 
     def __init__(self) -> None:
         # bubblewrap dies with the thread that started it, so these threads live until `close`.
@@ -56,7 +56,9 @@ class WaitingContainers:
             suiting = []
             for waiting in self._waiting:
                 given = waiting.head_start
-                if waiting.key == key and (not given or (wanted and given.setting == wanted.setting)):
+                if waiting.key == key and (
+                    not given or (wanted and given.setting == wanted.setting)
+                ):
                     suiting.append(waiting)
             if best := min(suiting, key=drawback, default=None):
                 self._waiting.remove(best)

@@ -1,6 +1,7 @@
 """The command `samerun run`."""
 
-from typing import Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 
@@ -10,6 +11,7 @@ from samerun.cli.bars import Bars
 from samerun.cli.container_options import Jobs, RuntimeOption, Scheduler, plan_option
 from samerun.cli.encoding import as_typed
 from samerun.cli.table import report_results
+from samerun.cli.watching import WatchBars, report_each_run
 
 
 def run(
@@ -61,6 +63,9 @@ def run(
     fail_fast: Annotated[
         bool, typer.Option("--fail-fast", help="Stop every cell at the first unexpected result.")
     ] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Run again at each save, until Ctrl-C.")
+    ] = False,
     write: Annotated[
         bool,
         typer.Option(
@@ -84,21 +89,24 @@ def run(
     selection = api.Selection(
         python or (), snapshot or (), check or (), no_expect, arguments, fail_fast
     )
-    bars = Bars.for_run(selection, as_json)
+    shared_arguments: dict[str, Any] = {
+        "selection": selection,
+        "reuse": api.ReusePolicy(fresh, assume_unchanged, replay=replay),
+        "consent": shared.consent(allow_routes, allow_downloads, allow_git, allow_path),
+        "locked": locked,
+        "write": write,
+        "junit": junit,
+        "markdown": markdown,
+    }
+    bars = (WatchBars if watch else Bars).for_run(selection, as_json)
+    options = api.Options(runtime, jobs, bars, scheduler)
+    if watch:
+        runs = partial(api.watch, plan, options=options, **shared_arguments)
+        report_each_run(runs, bars, plan, as_json)
+        return
 
     def report(results: "api.Results") -> None:
         report_results(results, as_json, plan, bars.tracebacks)
 
-    results = api.run(
-        plan,
-        selection=selection,
-        reuse=api.ReusePolicy(fresh, assume_unchanged, replay=replay),
-        consent=shared.consent(allow_routes, allow_downloads, allow_git, allow_path),
-        locked=locked,
-        write=write,
-        junit=junit,
-        markdown=markdown,
-        options=api.Options(runtime, jobs, bars, scheduler),
-        on_results=report,
-    )
+    results = api.run(plan, options=options, on_results=report, **shared_arguments)
     raise typer.Exit(results.exit_status)

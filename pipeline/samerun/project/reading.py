@@ -1,0 +1,220 @@
+"""Copy what a run would take from the project now, to tell whether a save has changed any of it."""
+
+import os
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from samerun.core.formats.cells import Cell
+from samerun.core.plan.locks import Locks
+from samerun.core.plan.model import Plan
+from samerun.errors import SamerunError
+from samerun.host.files import remove
+from samerun.project.files import ProjectFiles, read_patches
+from samerun.project.freshness import why_stale
+from samerun.project.local_projects import PROJECT_FILES
+from samerun.project.locks import LockFiles, lock_paths, read_locks
+from samerun.project.plan import Project
+from samerun.project.requirement_files import lines_of
+from samerun.sources.git import repository_top
+from samerun.store.atomic import read_at_most
+from samerun.store.tree import File, Tree
+
+State = dict[str, object]  # by a name for the user, mostly a path from the plan's folder
+
+_FAULT = "an error"
+_GIT = "Git's state"
+_MOST_SETTINGS_BYTES = 2**26
+_SETTINGS_OF_A_PROJECT = (*PROJECT_FILES, "uv.toml")
+
+
+def as_error(error: SamerunError | OSError) -> SamerunError:
+    if isinstance(error, SamerunError):
+        return error
+    problem = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
+    return SamerunError(
+        f"{problem}.", "Check the path, its permissions, and the disk's free space."
+    )
+
+
+class Reading:
+    """One look at a project, with the copies that a run of it uses. It never raises.
+
+    Attributes:
+        files: The copies. None if the plan cannot be read.
+        error: Why the look is incomplete.
+        trees: The folders below which a new file may count.
+        paths: The files that were copied.
+        settings: The files that count wherever they lie, and whether or not Git ignores them.
+        ignored_wanted: Patterns for ignored files that count, each with the folder it starts at.
+        asks_git: Whether a build learns of Git's state, which any file of the repository affects.
+    """
+
+    def __init__(
+        self,
+        plan_file: Path,
+        select: Callable[[Plan], Sequence[Cell]],
+        open_files: Callable[[Project, Path], ProjectFiles],
+        scratch: Path,
+    ) -> None:
+        self.files: ProjectFiles | None = None
+        self.error: SamerunError | None = None
+        self.trees: set[Path] = set()
+        self.paths: set[str] = set()
+        self.settings: set[Path] = {plan_file}
+        self.ignored_wanted: set[tuple[Path, str]] = set()
+        self.asks_git = False
+        self._scratch = Path(tempfile.mkdtemp(dir=scratch))
+        self._cells: Sequence[Cell] = ()
+        self._state: State = {}
+        self._locks: LockFiles | None = None
+        self._locked_state: State = {}  # the part that changes when samerun updates the locks
+        try:
+            with suppress(OSError):  # so that each edit of a broken plan is a change
+                self._state[plan_file.name] = read_at_most(plan_file, _MOST_SETTINGS_BYTES)
+            self.files = files = open_files(project := Project(plan_file), self._scratch)
+            self._state[plan_file.name] = project.plan_bytes
+            self._cells = select(project.plan)
+            self._read_own_files(files)
+        except (SamerunError, OSError) as error:
+            self.error = as_error(error)
+            self._state[_FAULT] = self.error.problem
+        if self.files:
+            self._read_locked_files(self.files, None)
+
+    def close(self) -> None:
+        """Remove the copies."""
+        remove(self._scratch)
+
+    def differences(self, other: "Reading", with_locks: bool = True) -> list[str]:
+        """The names of all that is not the same in the `other` look."""
+        ours, theirs = self._state, other._state
+        if with_locks:
+            ours, theirs = self._locked_state | ours, other._locked_state | theirs
+        names = ours.keys() | theirs.keys()
+        changed = [name for name in names if ours.get(name) != theirs.get(name)]
+        return sorted(changed, key=lambda name: (name in (_FAULT, _GIT), name))
+
+    def use_locks(self, locks: LockFiles) -> bool:
+        """Take in the locks that the run of this look goes by. Returns whether they are new."""
+        if not self.files or (self._locks and self._locks.contents == locks.contents):
+            return False
+        self._read_locked_files(self.files, locks)
+        return True
+
+    def _read_own_files(self, files: ProjectFiles) -> None:
+        project, plan, top = files.project, files.project.plan, files.project.folder.resolve()
+        patches = {name: snapshot.patch for name, snapshot in plan.snapshots.items()}
+        self.settings |= {top / patch for patch in patches.values() if patch}
+        checks = [name for name, check in plan.checks.items() if check.inputs]
+        checks = [name for name in checks if any(cell.check == name for cell in self._cells)]
+        snapshots = list(dict.fromkeys(cell.snapshot for cell in self._cells))
+        if checks:
+            self.trees.add(top)
+        for origin in map(plan.origin, snapshots):
+            root = (top / (origin.path or ".")).resolve()
+            if origin.is_local:
+                self.trees.add(root)
+            for pattern in [*(origin.artifacts or ()), *(origin.wheels or ())]:
+                self.ignored_wanted.add((root, pattern))
+
+        for name, patch in read_patches(project).items():
+            self._state[patches[name] or ""] = patch
+        for name in checks:
+            self._note(self._state, files, ".", files.check_tree(name), name)
+        for name in snapshots:
+            origin, tree = plan.origin(name), files.snapshot_tree(name)
+            if origin.wheels:
+                tree = {path: tree[file] for file, path in files.wheel_paths(name).items()}
+            self._note(self._state, files, origin.path or ".", tree, None)
+
+    def _note(
+        self, state: State, files: ProjectFiles, below: str, tree: Tree, check: str | None
+    ) -> None:
+        """Add a copied tree to `state`. It also counts which of the copies has a file."""
+        if not tree:
+            return
+        folder = files.folder(below)
+        start = f"{files.shown(folder.root)}/".removeprefix("./")
+        for path, node in tree.items():
+            content = (node.sha256, node.executable) if isinstance(node, File) else node.target
+            state[start + path] = (state.get(start + path), check, content)
+            self.paths.add(os.path.normpath(folder.place(path)))
+        self.settings = self.settings | set(map(Path, folder.deciding_paths()))
+
+    def _read_locked_files(self, files: ProjectFiles, locks: LockFiles | None) -> None:
+        project, state = files.project, State()
+        on_disk = lock_paths(project.folder, project.plan.name)
+        referred: set[Path] = set()
+        is_stale = True
+        try:
+            self._locks = locks = locks or read_locks(project)
+            for path, content in locks.contents.items() if locks else ():
+                state[files.shown(on_disk[path].resolve())] = content
+            _find_referred(files, referred)
+            if locks and not why_stale(files, locks.locks):
+                is_stale = False
+                self._read_members(files, locks.locks, state)
+        except (SamerunError, OSError) as error:
+            self.error = self.error or as_error(error)
+            state[_FAULT] = as_error(error).problem
+        # While the locks fit these files, cells get nothing else from them.
+        for file in referred if is_stale else ():
+            with suppress(OSError):
+                content = read_at_most(file, _MOST_SETTINGS_BYTES) if file.is_file() else b""
+                state[f"{files.shown(file.resolve())} "] = content
+        # Not in place, since another thread may be reading it.
+        self.settings = self.settings | referred | set(on_disk.values())
+        self._locked_state = state
+
+    def _read_members(self, files: ProjectFiles, locks: Locks, state: State) -> None:
+        """Read the members outside their snapshots, and what builds learn of Git."""
+        plan, checkouts = files.project.plan, []
+        cells = [c for c in self._cells if c.variant in locks.variants(plan, c.snapshot)]
+        for name in dict.fromkeys(cell.snapshot for cell in cells):
+            variants = locks.variants(plan, name)
+            asks_git = any(locks.source(variant).needs_repository for variant in variants)
+            if asks_git and (checkout := files.snapshot_checkout(name, True)):
+                checkouts.append(checkout)
+                self._note_repository(files.folder(plan.origin(name).path or ".").root)
+        members = {}
+        for cell in cells:
+            for name, member in locks.members(cell).items():
+                local = files.in_use(cell.snapshot, locks).members.get(name)
+                if member.folder is None and local:
+                    members[local.folder] = bool(member.asks_git)
+        for root, asks_git in members.items():
+            self.trees = self.trees | {root}
+            self._note(state, files, str(root), files.member_tree(root), None)
+            if asks_git:
+                checkouts.append(files.member_checkout(root, True))
+                self._note_repository(root)
+        state[_GIT] = checkouts or None
+
+    def _note_repository(self, folder: Path) -> None:
+        self.asks_git = True
+        self.trees = self.trees | {repository_top(folder) or folder}
+
+
+def _find_referred(files: ProjectFiles, found: set[Path]) -> None:
+    """Add the files from which the locks are made. Those found so far stay if it raises."""
+    plan, top = files.project.plan, files.project.folder
+    listed = []
+    for name in plan.snapshots:
+        listed += plan.resolving(name).requirement_files
+        if pins := plan.resolving(name).pins:
+            found.add(top / pins)
+            listed += [pins] if pins.endswith(".txt") else []
+    for check in plan.checks.values():
+        listed += check.requirement_files or ()
+    found.update(top / file for file in listed)
+    try:
+        for name in plan.snapshots:
+            for check_name in (None, *plan.checks):
+                files.references(name).asked(check_name)  # it refuses files that may not be read
+        for file in listed:
+            list(lines_of(top / file, lambda _, cause: SamerunError(cause, ""), found.add))
+    finally:
+        for folder in files.local_projects.folders():
+            found.update(folder / file for file in _SETTINGS_OF_A_PROJECT)
