@@ -57,6 +57,7 @@ class Reading:
         select: Callable[[Plan], Sequence[Cell]],
         open_files: Callable[[Project, Path], ProjectFiles],
         scratch: Path,
+        earlier: "Reading | None",
     ) -> None:
         self.files: ProjectFiles | None = None
         self.error: SamerunError | None = None
@@ -74,6 +75,7 @@ class Reading:
             with suppress(OSError):  # so that each edit of a broken plan is a change
                 self._state[plan_file.name] = read_at_most(plan_file, _MOST_SETTINGS_BYTES)
             self.files = files = open_files(project := Project(plan_file), self._scratch)
+            files.earlier = earlier.files.copies if earlier and earlier.files else None
             self._state[plan_file.name] = project.plan_bytes
             self._cells = select(project.plan)
             self._read_own_files(files)

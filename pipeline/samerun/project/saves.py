@@ -38,11 +38,13 @@ _SETTINGS_ENDINGS = (".gitattributes", ".toml", ".cfg", ".lock", ".in")
 class Saves:
     """The states of a project that need a run, one after another.
 
-    `read` takes a look. `note` gets a message for the user.
+    `read` takes a look, given an earlier one. `note` gets a message for the user.
     """
 
-    def __init__(self, read: Callable[[], Reading], note: Callable[[str], None]) -> None:
-        self._read = read
+    def __init__(
+        self, read: Callable[[Reading | None], Reading], note: Callable[[str], None]
+    ) -> None:
+        self._read = lambda: read(self._due or self._current)
         self._changing = threading.Condition()
         self._current: Reading | None = None  # of the latest run
         self._due: Reading | None = None  # of the next

@@ -1,0 +1,63 @@
+"""A user who has `samerun run --watch --json` running."""
+
+import json
+import queue
+import signal
+import threading
+
+from support.project import Done
+
+
+class Watching:
+    def __init__(self, project, *arguments):
+        self.process = project.start("run", "--watch", "--json", *arguments)
+        self.err = ""
+        self._documents = queue.SimpleQueue()
+        self._readers = [threading.Thread(target=read) for read in (self._read_out, self._read_err)]
+        for reader in self._readers:
+            reader.start()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, failure, *_):
+        self.process.send_signal(signal.SIGINT)
+        try:
+            status = self.process.wait(120)
+        finally:
+            self.process.kill()
+            for reader in self._readers:
+                reader.join()
+            for stream in (self.process.stdin, self.process.stdout, self.process.stderr):
+                stream.close()
+        assert failure or (status == 130 and 'samerun/api/watching.py", line' not in self.err), (
+            self.err
+        )
+
+    def _read_out(self):
+        text = ""
+        for line in self.process.stdout:
+            text += line
+            if line == "}\n":
+                self._documents.put(text)
+                text = ""
+        self._documents.put(None)
+
+    def _read_err(self):
+        for line in self.process.stderr:
+            self.err += line
+
+    def next(self):
+        """What the next run that is not dropped prints."""
+        try:
+            text = self._documents.get(timeout=180)
+        except queue.Empty:
+            text = None
+        assert text, self.err
+        return Done(0, json.dumps(json.loads(text)), "")
+
+    @property
+    def starts(self):
+        """For each run but the first, what it names as changed."""
+        lines = self.err.splitlines()
+        return [line.partition(". Changed: ")[2] for line in lines if ". Changed: " in line]
