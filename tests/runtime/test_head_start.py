@@ -13,11 +13,10 @@ from support.small_projects import HERE, commit, pyproject, write_files
 pytestmark = pytest.mark.container
 
 PROBE = """
-import gc, importlib.metadata, json, logging, os, resource, signal, sys, threading, traceback
+import gc, importlib.metadata, json, logging, os, resource, sys, sysconfig, threading, traceback
 
 def listing(folder):
-    entries = list(os.scandir(folder))
-    return [[entry.name, entry.stat(follow_symlinks=False).st_mtime == 946684800] for entry in entries]
+    return [[name, os.lstat(f"{folder}/{name}").st_mtime < 1e9] for name in os.listdir(folder)]
 
 def target(descriptor):
     try:
@@ -27,18 +26,18 @@ def target(descriptor):
 
 def test_probe():
     import shop
-    site = os.path.dirname(os.path.dirname(importlib.metadata.distribution("shop").locate_file("x/y")))
+    site = sysconfig.get_path("purelib")
     seen = {
         "argv": [sys.argv, getattr(sys, "orig_argv", None), open("/proc/self/cmdline").read()],
         "path": [sys.path, sys.executable, sys.prefix, os.getcwd()],
         "hooks": [getattr(hook, "__name__", type(hook).__name__) for hook in sys.meta_path],
         "finders": sorted(sys.path_importer_cache),
-        "modules": {name: getattr(module, "__file__", None) for name, module in list(sys.modules.items())},
+        "modules": {name: getattr(it, "__file__", None) for name, it in [*sys.modules.items()]},
         "packages": sorted(found.metadata["Name"] for found in importlib.metadata.distributions()),
         "variables": [list(os.environ.items()), open("/proc/self/environ").read()],
         "ids": [os.getpid(), os.getppid(), os.getsid(0), os.umask(0o22), threading.active_count()],
         "descriptors": {name: target(name) for name in os.listdir("/proc/self/fd")},
-        "signals": [line for line in open("/proc/self/status") if line[:6] in "SigBlk SigIgn SigCgt"],
+        "signals": [row for row in open("/proc/self/status") if row[:6] in "SigBlk SigIgn SigCgt"],
         "limits": resource.getrlimit(resource.RLIMIT_NOFILE),
         "stack": [[frame.filename, frame.lineno] for frame in traceback.extract_stack()],
         "flags": [repr(sys.flags), gc.isenabled(), hash("text"), getattr(sys, "mark", None)],
@@ -46,7 +45,7 @@ def test_probe():
         "run": sorted(set(os.listdir("/run")) - {"compiled.txt"}),
     }
     json.dump(seen, open("/out/seen.json", "w"))
-    # pytest imports logging, which notes the time. The launcher makes that folder once all is there.
+    # pytest imports logging, which notes the time. The launcher makes that folder last.
     began = logging._startTime / (1e9 if isinstance(logging._startTime, int) else 1)
     print(began < os.stat("/run/started").st_ctime, file=open("/out/waited", "w"))
 """

@@ -1,6 +1,5 @@
 """A user who has `samerun run --watch --json` running."""
 
-import json
 import queue
 import signal
 import threading
@@ -11,7 +10,7 @@ from support.project import Done
 class Watching:
     def __init__(self, project, *arguments):
         self.process = project.start("run", "--watch", "--json", *arguments)
-        self.err = ""
+        self.err, self.latest = "", None
         self._documents = queue.SimpleQueue()
         self._readers = [threading.Thread(target=read) for read in (self._read_out, self._read_err)]
         for reader in self._readers:
@@ -39,7 +38,8 @@ class Watching:
         for line in self.process.stdout:
             text += line
             if line == "}\n":
-                self._documents.put(text)
+                self.latest = Done(0, text, "")
+                self._documents.put(self.latest)
                 text = ""
         self._documents.put(None)
 
@@ -50,11 +50,11 @@ class Watching:
     def next(self):
         """What the next run that is not dropped prints."""
         try:
-            text = self._documents.get(timeout=180)
+            done = self._documents.get(timeout=180)
         except queue.Empty:
-            text = None
-        assert text, self.err
-        return Done(0, json.dumps(json.loads(text)), "")
+            done = None
+        assert done, self.err
+        return done
 
     @property
     def starts(self):

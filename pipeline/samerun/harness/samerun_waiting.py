@@ -51,6 +51,10 @@ def read_all(descriptor: int) -> bytes:
 
 def preload(first_folder: str, modules: "list[str]") -> "set[str]":
     """Import the modules. Returns all names that this process looked for, or none if that fails."""
+    finder = sys.modules["_frozen_importlib_external"].PathFinder
+    others = [folder for folder in sys.path if not folder.startswith("/venv/")]
+    if finder.find_spec("sitecustomize", others):  # this file has taken its place
+        return set()
     sys.meta_path.insert(0, lookups := Lookups())
     sys.path.insert(0, first_folder)  # as Python does once `site` is through
     try:

@@ -23,7 +23,7 @@ from samerun.store.tree import File, Tree
 
 State = dict[str, object]  # by a name for the user, mostly a path from the plan's folder
 
-_FAULT = "an error"
+_FAULT = "the project's settings"  # the name of an error, and of the reason for stale locks
 _GIT = "Git's state"
 _MOST_SETTINGS_BYTES = 2**26
 _SETTINGS_OF_A_PROJECT = (*PROJECT_FILES, "uv.toml")
@@ -71,6 +71,8 @@ class Reading:
         self._state: State = {}
         self._locks: LockFiles | None = None
         self._locked_state: State = {}  # the part that changes when samerun updates the locks
+        self._referred: State = {}  # the files that the locks are made from
+        self._members: State | None = None  # None while the locks, which name them, are stale
         try:
             with suppress(OSError):  # so that each edit of a broken plan is a change
                 self._state[plan_file.name] = read_at_most(plan_file, _MOST_SETTINGS_BYTES)
@@ -91,12 +93,17 @@ class Reading:
 
     def differences(self, other: "Reading", with_locks: bool = True) -> list[str]:
         """The names of all that is not the same in the `other` look."""
-        ours, theirs = self._state, other._state
+        pairs = [(self._state, other._state)]
         if with_locks:
-            ours, theirs = self._locked_state | ours, other._locked_state | theirs
-        names = ours.keys() | theirs.keys()
-        changed = [name for name in names if ours.get(name) != theirs.get(name)]
-        return sorted(changed, key=lambda name: (name in (_FAULT, _GIT), name))
+            pairs.append((self._locked_state, other._locked_state))
+            if self._members is None or other._members is None:
+                pairs.append((self._referred, other._referred))
+            else:  # while the locks fit the referred files, cells get nothing else from them
+                pairs.append((self._members, other._members))
+        changed = set()
+        for ours, theirs in pairs:
+            changed |= {name for name in ours | theirs if ours.get(name) != theirs.get(name)}
+        return sorted(changed - {_FAULT, _GIT} or changed)
 
     def use_locks(self, locks: LockFiles) -> bool:
         """Take in the locks that the run of this look goes by. Returns whether they are new."""
@@ -149,26 +156,26 @@ class Reading:
         project, state = files.project, State()
         on_disk = lock_paths(project.folder, project.plan.name)
         referred: set[Path] = set()
-        is_stale = True
+        members = None
         try:
             self._locks = locks = locks or read_locks(project)
             for path, content in locks.contents.items() if locks else ():
                 state[files.shown(on_disk[path].resolve())] = content
             _find_referred(files, referred)
-            if locks and not why_stale(files, locks.locks):
-                is_stale = False
-                self._read_members(files, locks.locks, state)
+            state[_FAULT] = why_stale(files, locks.locks) if locks else None
+            if locks and not state[_FAULT]:
+                self._read_members(files, locks.locks, members := State())
         except (SamerunError, OSError) as error:
             self.error = self.error or as_error(error)
             state[_FAULT] = as_error(error).problem
-        # While the locks fit these files, cells get nothing else from them.
-        for file in referred if is_stale else ():
+        for file in referred:
             with suppress(OSError):
-                content = read_at_most(file, _MOST_SETTINGS_BYTES) if file.is_file() else b""
-                state[f"{files.shown(file.resolve())} "] = content
+                # The run's own settings were read before, so a later edit must show as one.
+                if (name := files.shown(file.resolve())) not in self._referred and file.is_file():
+                    self._referred[name] = read_at_most(file, _MOST_SETTINGS_BYTES)
         # Not in place, since another thread may be reading it.
         self.settings = self.settings | referred | set(on_disk.values())
-        self._locked_state = state
+        self._locked_state, self._members = state, members
 
     def _read_members(self, files: ProjectFiles, locks: Locks, state: State) -> None:
         """Read the members outside their snapshots, and what builds learn of Git."""

@@ -44,7 +44,7 @@ class Saves:
     def __init__(
         self, read: Callable[[Reading | None], Reading], note: Callable[[str], None]
     ) -> None:
-        self._read = lambda: read(self._due or self._current)
+        self._read: Callable[[], Reading] = lambda: read(self._due or self._current)
         self._changing = threading.Condition()
         self._current: Reading | None = None  # of the latest run
         self._due: Reading | None = None  # of the next
@@ -94,7 +94,7 @@ class Saves:
         if not earlier:
             return reading, []
         earlier.close()
-        return reading, list(dict.fromkeys(map(str.strip, reading.differences(earlier))))
+        return reading, reading.differences(earlier)
 
     @contextmanager
     def keeping(self, locks: LockFiles) -> Iterator[None]:

@@ -16,6 +16,7 @@ _HARMLESS_AT_START = (
     "distutils-precedence.pth",
     "pytest-cov.pth",
     "a1_coverage.pth",
+    "conda-site.pth",
 )
 # Variables with which Python, the linker or coverage may read a project's file at the start.
 _ACTS_AT_START = re.compile(
