@@ -3,6 +3,7 @@
 import os
 import random
 import shutil
+import subprocess
 import tempfile
 import time
 from pathlib import Path
@@ -80,3 +81,13 @@ def test_every_edit_is_seen_and_no_unchanged_file_is_read_twice(root, later):
         changed = [file.name] if old != new else []
         assert differing_paths(before.tree, now.tree) == old.differing_paths(new) == changed
         before = now
+
+
+@pytest.mark.needs("git")
+def test_a_link_that_replaces_a_listed_file_is_not_followed(root):
+    subprocess.run(["git", "init", "-q"], cwd=root, check=True)
+    files = folder.Folder(root, lambda _: False, root.parent)
+    (root / "steady").rename(root.parent / "outside")
+    (root / "steady").symlink_to(root.parent / "outside")
+    with pytest.raises(OSError):
+        files.copy(["."], "It")

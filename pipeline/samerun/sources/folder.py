@@ -109,6 +109,7 @@ class Folder:
         self._copies = copies or Copies(scratch)
         self._logs: set[str] = set()
         self._copied: Tree = {}
+        self._listed_ns = time.time_ns()
         self._known_to_git = list_files(root) if self.in_git else {}
         self._places: dict[str, str] = {}  # of files that Git does not list
         self.followed: dict[str, str] = {}
@@ -215,8 +216,7 @@ class Folder:
         paths = sorted(wanted)
         fresh = [path for path in paths if path not in self._copied]
         self._require_own_entries(fresh, origin)
-        looked_ns = time.time_ns()
-        statuses = {path: os.lstat(self.place(path)) for path in fresh}
+        statuses = {path: self._status(path) for path in fresh}
         check_size(origin, len(paths), sum(status.st_size for status in statuses.values()))
         copied: Tree = {}
         read_now: dict[str, tuple[Stamp, File]] = {}
@@ -240,12 +240,16 @@ class Folder:
                 "Run `git lfs pull`, or leave it out.",
             )
         for path, (stamp, file) in read_now.items():
-            self._copies.keep(self.place(path), stamp, file, looked_ns)
+            self._copies.keep(self.place(path), stamp, file, self._listed_ns)
         self._copied |= copied
         tree = {path: self._copied[path] for path in paths}
         check_names(origin, tree, "Rename or replace it, or leave it out.")
         check_links(origin, tree, _UNFOLLOWED)
         return tree
+
+    def _status(self, path: str) -> os.stat_result:
+        listed = self._known_to_git.get(path)
+        return (listed and listed.status) or os.lstat(self.place(path))
 
     def _require_own_entries(self, paths: Iterable[str], origin: str) -> None:
         for path in paths:

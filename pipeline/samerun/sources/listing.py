@@ -31,6 +31,7 @@ class Listed(NamedTuple):
     place: str  # its whole path on disk
     link: str | None = None  # its target, if it is a link
     fault: str | None = None  # why this disk cannot hold it, though Git tracks it
+    status: os.stat_result | None = None  # as it was listed, if it is a regular file
 
 
 def behind_link(root: Path, folder: str) -> bool:
@@ -65,9 +66,11 @@ def list_files(root: Path) -> dict[str, Listed]:
             continue
         if is_link_status(status):
             files[path] = Listed(is_tracked, checkout, name, place, read_link(place))
+        elif stat.S_ISREG(status.st_mode):
+            link = checkout.link_in_file(name, place)
+            files[path] = Listed(is_tracked, checkout, name, place, link, None, status)
         elif not stat.S_ISDIR(status.st_mode):
-            link = checkout.link_in_file(name, place) if stat.S_ISREG(status.st_mode) else None
-            files[path] = Listed(is_tracked, checkout, name, place, link)
+            files[path] = Listed(is_tracked, checkout, name, place)
         elif os.path.exists(f"{place}/.git"):
             for below, file in list_files(Path(place)).items():
                 files[f"{path}/{below}"] = file._replace(is_tracked=is_tracked and file.is_tracked)

@@ -18,7 +18,8 @@ from samerun.core.formats.manifest import Manifest
 
 CHUNK = 2**20
 
-_READ_BYTES = os.O_RDONLY | getattr(os, "O_BINARY", 0)
+# A file may be swapped after it was listed, so do not follow a link or block on a pipe.
+READ_FLAGS = sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,8 +98,8 @@ def read_chunks(stream: IO[bytes]) -> Iterator[bytes]:
 
 
 def read_file(path: str, likely_size: int) -> Iterator[bytes]:
-    """Yield a whole file in chunks. It costs less than `open` where there are many small ones."""
-    descriptor = os.open(path, _READ_BYTES)
+    """Yield a regular file in chunks. For many small ones, it costs less than `open`."""
+    descriptor = os.open(path, os.O_RDONLY | READ_FLAGS)
     try:
         wanted = min(likely_size + 1, CHUNK)
         while chunk := os.read(descriptor, wanted):

@@ -20,13 +20,12 @@ from samerun.core.trust.files import DAMAGED, Bundle, Damaged, damaged
 from samerun.core.trust.verify import checking_first
 from samerun.errors import Refused, SamerunError
 from samerun.host.forks import checking_meanwhile
+from samerun.store.tree import READ_FLAGS
 from samerun.verify import strictzip, wrappers
 
 _CHUNK = 2**18
 _WORTH_A_PROCESS = 2000  # files
 _GIVE_A_BUNDLE = "Give a bundle's ZIP file or its unpacked folder."
-# A file may be swapped after it was listed, so do not follow a link or block on a pipe.
-_OPEN_FLAGS = sum(getattr(os, flag, 0) for flag in ("O_NOFOLLOW", "O_NONBLOCK", "O_BINARY"))
 
 
 @dataclass(frozen=True)
@@ -147,7 +146,7 @@ def _sizes_below(root: Path) -> dict[str, int]:
 
 
 def _file_chunks(root: str, sizes: Mapping[str, int], name: str) -> Iterator[bytes]:
-    descriptor = os.open(f"{root}/{name}", os.O_RDONLY | _OPEN_FLAGS)
+    descriptor = os.open(f"{root}/{name}", os.O_RDONLY | READ_FLAGS)
     try:
         left = sizes[name]
         while chunk := os.read(descriptor, min(left + 1, _CHUNK)):
