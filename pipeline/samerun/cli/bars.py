@@ -104,7 +104,7 @@ class Bars(api.Progress):
     def failure(self, failure: Failure) -> None:
         if not self.tracebacks:
             return
-        if not self.tracebacks.are_on_screen:
+        if failure.is_early or not self.tracebacks.are_on_screen:
             self.tracebacks.show(failure)
         elif self._is_streaming and not self.debugs:
             timer = threading.Timer(_PYTESTS_TURN_SECONDS, self.tracebacks.show, [failure])

@@ -15,7 +15,7 @@ from samerun.core.text import printable, short_list
 from samerun.reporting.cell_text import without_commands
 from samerun.reporting.failures import Failure
 
-_MOST_SHOWN = 5
+_MOST_SHOWN, _MOST_EARLY = 5, 3
 _FIRST_LINES, _LAST_LINES = 10, 30
 _LONGEST_LINE = 400
 _MOST = 10  # GitHub shows no more errors for one step
@@ -30,11 +30,20 @@ class Tracebacks:
         # Only through `err` does text get above a progress bar on the same terminal.
         self._console = err if as_json or (out.is_terminal and err.is_terminal) else out
         self._shown: dict[tuple[str, ...], Failure] = {}  # by signature
+        self._early: set[tuple[str, ...]] = set()  # apart, so that they never crowd out a cell's
         self.are_on_screen = False  # a cell's own output has them all
 
     def show(self, failure: Failure) -> None:
         with between_lines():
-            if failure.signature not in self._shown and len(self._shown) < _MOST_SHOWN:
+            if failure.signature in self._shown:
+                return
+            if failure.signature in self._early:
+                if not failure.is_early:
+                    self._shown[failure.signature] = Failure(failure.test, failure.traceback)
+            elif failure.is_early and len(self._early) < _MOST_EARLY:
+                self._early.add(failure.signature)
+                self._console.print(_formatted(failure))
+            elif not failure.is_early and len(self._shown) < _MOST_SHOWN:
                 self._shown[failure.signature] = failure
                 self._console.print(_formatted(failure))
 
@@ -59,7 +68,8 @@ class Tracebacks:
 
 def _formatted(failure: Failure) -> Text:
     cells = short_list(map(str, failure.cells), 3)
-    printed = [plain(f"___ {failure.test}", "bold red") + plain(f" in {cells}")]
+    where = f" in an early look at {cells}" if failure.is_early else f" in {cells}"
+    printed = [plain(f"___ {failure.test}", "bold red") + plain(where)]
     said = failure.traceback.strip("\n").split("\n")
     if (hidden := len(said) - _FIRST_LINES - _LAST_LINES) > 1:
         where = "" if failure.test == STACK else " are in the log"

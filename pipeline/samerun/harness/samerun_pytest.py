@@ -13,6 +13,7 @@ import traceback
 from contextlib import suppress
 from json import dumps
 from os import close, getpid, write
+from time import monotonic
 from typing import Any
 
 import pytest
@@ -23,6 +24,7 @@ LONGEST_MESSAGE = 16_000
 MOST_TRACEBACKS = 200  # since pytest takes long to format one
 MOST_CAPTURED_LINES = 8
 COVERAGE = "/run/coverage.json"
+DURATIONS = "/run/durations.jsonl"
 KEYBOARD = "/run/keyboard"  # a pipe with what the user types, if the host has offered that
 CRASH = "???"  # the phase in the report of a test whose xdist worker or forked process died
 FROM_WORKERS = ("collected", "imports")
@@ -213,6 +215,8 @@ class Reporter:
         # Under pytest-xdist the controller gets every report, and the workers collect and import.
         self.is_worker = hasattr(config, "workerinput")
         self.reports: dict[str, list[tuple[str, str]]] = {}
+        self.durations: dict[str, float] = {}  # by id, with a test's cases added up
+        self.started = monotonic()
         self.failures = 0
         self.tracebacks = 0
         self.debugged = False
@@ -311,6 +315,11 @@ class Reporter:
     def pytest_runtest_logreport(self, report: Any) -> None:
         self.failures += report.failed and not hasattr(report, "wasxfail")
         test = id_of(report)
+        # A subtest's time is part of its parent's.
+        if not hasattr(report, "context") and type(getattr(report, "duration", None)) is float:
+            file, separator, name = report.nodeid.partition("::")
+            whole = file + separator + name.partition("[")[0]
+            self.durations[whole] = self.durations.get(whole, 0) + report.duration
         self.note(test, outcome_of(report), "" if report.passed else message_of(report))
         if report.failed and hasattr(report, "samerun_traceback"):
             self.show(test, report.samerun_traceback)
@@ -318,6 +327,12 @@ class Reporter:
             del self.reports[test]
         elif report.when in ("teardown", CRASH):
             self.conclude(test)
+
+    def write_durations(self) -> None:
+        """Note the times for the next early look, apart from the report, which is judged."""
+        tests = {readable(test): round(seconds, 4) for test, seconds in self.durations.items()}
+        with open(DURATIONS, "a", encoding="utf-8") as file:
+            file.write(dumps({"seconds": monotonic() - self.started, "tests": tests}) + "\n")
 
     def pytest_unconfigure(self) -> None:
         imports = {
@@ -337,5 +352,7 @@ class Reporter:
         elif getpid() == self.process and not self.is_worker:
             with suppress(Exception):  # usually, pytest-cov is absent or was not asked to measure
                 export_coverage(self.config)
+            with suppress(Exception):
+                self.write_durations()
         self.say(event="finished", status=int(self.session.exitstatus) if self.session else None)
         close(self.file)

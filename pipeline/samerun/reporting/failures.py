@@ -19,11 +19,15 @@ _INCIDENTAL = re.compile(
 
 @dataclass
 class Failure:
-    """One test's unexpected failure, with the cells in which it failed in this way."""
+    """One test's unexpected failure, with the cells in which it failed in this way.
+
+    One that `is_early` comes from an early look, in a copy of its cell, and decides nothing.
+    """
 
     test: str
     traceback: str
     cells: list[Cell] = field(default_factory=list)
+    is_early: bool = False
 
     @property
     def signature(self) -> tuple[str, ...]:

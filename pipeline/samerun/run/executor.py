@@ -10,6 +10,7 @@ from samerun.advice.git import missing_repository
 from samerun.advice.programs import missing_programs
 from samerun.advice.servers import missing_server
 from samerun.build.images import ImageBuilder
+from samerun.build.installed import InstalledSnapshot
 from samerun.build.snapshots import SnapshotInstaller
 from samerun.build.tools import BuildTools
 from samerun.core.formats.cells import Cell, variants_of
@@ -33,7 +34,7 @@ from samerun.run.module_hints import module_hints
 from samerun.run.repeats import HASH_SEED, run_repeatedly
 from samerun.run.results import CellResult
 from samerun.run.search import search
-from samerun.run.task import Task
+from samerun.run.task import DURATIONS, Task
 from samerun.run.workdir import HostPaths, Workdir, make_workdir
 from samerun.runtime.sandbox import Job, JobResult, Sandbox
 from samerun.runtime.tunnel import PORT, Tunnel
@@ -46,7 +47,8 @@ from samerun.version import exact_version
 class CellExecutor:
     """The executor that runs cells on this machine. It reads `RunInputs`, never the project.
 
-    With `bytecode_tools`, it keeps bytecode between the executions of a pytest cell.
+    With `bytecode_tools`, it keeps bytecode between the executions of a pytest cell. Only `run`
+    gives it those, and only then may its cells have an early look.
     """
 
     def __init__(
@@ -62,6 +64,7 @@ class CellExecutor:
         self.snapshots = snapshots
         self.sandbox = sandbox
         self.cells_at_once = sandbox.jobs
+        self.takes_shortcuts = bytecode_tools is not None
         self._bytecode_tools = bytecode_tools
         self._locks = inputs.experiment.locks
         self._switch = StopSwitch()
@@ -99,21 +102,24 @@ class CellExecutor:
         """The cell's identity as the plan defines it. Builds its images to get their digests."""
         return self.inputs.experiment.identity(cell, lambda spec: self.images.build(spec).digest)
 
-    def workdir(self, cell: Cell) -> Workdir:
+    def workdir(self, cell: Cell, snapshot: InstalledSnapshot | None = None) -> Workdir:
         """The cell's /src folder: the snapshot's source and the check's inputs."""
-        plan, snapshot = self.inputs.experiment.plan, self.snapshots.install(cell)
+        plan, snapshot = self.inputs.experiment.plan, snapshot or self.snapshots.install(cell)
         downloads = {path: self.inputs.downloads[path] for path in plan.downloads_of(cell.check)}
         inputs = self.inputs.check_inputs[cell.check] | downloads
         return make_workdir(cell, plan.checks[cell.check], snapshot, inputs)
 
-    def task(self, cell: Cell, identity: Identity) -> Task:
-        """The cell with its image, snapshot and files, ready to run."""
+    def task(
+        self, cell: Cell, identity: Identity, snapshot: InstalledSnapshot | None = None
+    ) -> Task:
+        """The cell with its image, files and snapshot, which is built unless it is given."""
+        snapshot = snapshot or self.snapshots.install(cell)
         return Task(
             identity,
             self.inputs.experiment.plan.checks[cell.check],
             self.images.build(self._locks.image(cell)),
-            self.snapshots.install(cell),
-            self.workdir(cell),
+            snapshot,
+            self.workdir(cell, snapshot),
             self.inputs.harness,
         )
 
@@ -153,10 +159,9 @@ class CellExecutor:
         job = asking_for_edits(task.job(self.sandbox.scratch), keeps_edits)
         if hash_seed is not None and HASH_SEED not in task.check.env:
             job = replace(job, environment=job.environment | {HASH_SEED: str(hash_seed)})
-        kept = self._kept_bytecode(cell, job) if identity.kind == "pytest" else None
-        if kept:
+        if kept := self.kept_bytecode(cell, task, job):
             job = kept.lend()
-        paths = self._host_paths(cell, task.workdir)
+        paths = self.host_paths(cell, task)
         if live_log:
             job = live_log.attach(job, identity, paths)
 
@@ -215,6 +220,7 @@ class CellExecutor:
             absent=report.absent,
             tracebacks=tracebacks,
             coverage=coverage,
+            durations=files_of(result.files).get(DURATIONS),
             messages=report.messages,
             recording=recording,
             edits=edits,
@@ -251,16 +257,20 @@ class CellExecutor:
         ]
         return [hint for hint in hints if hint]
 
-    def _kept_bytecode(self, cell: Cell, job: Job) -> KeptBytecode | None:
-        owner, tools = [self.inputs.experiment.plan.name, *cell], self._bytecode_tools
-        return KeptBytecode(tools, owner, job, self.snapshots.install(cell)) if tools else None
+    def kept_bytecode(self, cell: Cell, task: Task, job: Job) -> KeptBytecode | None:
+        """The bytecode for a job of this task, if any is kept."""
+        if not self._bytecode_tools or task.identity.kind != "pytest":
+            return None
+        owner = [self.inputs.experiment.plan.name, *cell]
+        return KeptBytecode(self._bytecode_tools, owner, job, task.snapshot)
 
-    def _host_paths(self, cell: Cell, workdir: Workdir) -> HostPaths:
+    def host_paths(self, cell: Cell, task: Task) -> HostPaths:
+        """The way from the task's files back to the user's."""
         origins = [(".", self.inputs.check_inputs[cell.check])]
         if path := self.inputs.experiment.plan.snapshots[cell.snapshot].path:
             origins.append((path, self.inputs.local_trees[cell.snapshot]))
         members = list(self.inputs.members_of(cell).items())
-        return HostPaths(workdir, origins, members, self.snapshots.install(cell).importable)
+        return HostPaths(task.workdir, origins, members, task.snapshot.importable)
 
     def _require_pytest(self, cell: Cell) -> None:
         own = self._locks.source(cell.variant).distribution

@@ -66,6 +66,13 @@ class FailureFeed:
         """The cell's tracebacks so far, by test."""
         return self._tracebacks.get(cell, {})
 
+    def add_early(self, cell: Cell, test: str, traceback: str) -> None:
+        """Tell of a failure in an early look, unless a cell was quicker. It is none of theirs."""
+        failure = Failure(test, traceback, [cell], is_early=True)
+        with self._telling:
+            if traceback.strip() and failure.signature not in self._told:
+                self._progress.failure(failure)
+
     def add(self, cell: Cell, test: str, traceback: str) -> None:
         with self._telling:
             self._tracebacks.setdefault(cell, {})[test] = traceback

@@ -13,6 +13,7 @@ from samerun.core.judge.evidence import ErrorKind
 from samerun.core.text import plural, short_list
 from samerun.errors import SamerunError
 from samerun.models.interface import CellGateway, ModelRoutes
+from samerun.run.early.looks import EarlyLooks
 from samerun.run.executor import CellExecutor
 from samerun.run.history import History
 from samerun.run.live_failures import FailureFeed
@@ -57,6 +58,9 @@ class MatrixRun:
 
     def __post_init__(self) -> None:
         self._failures = FailureFeed(self.progress)
+        self._early_looks = EarlyLooks(
+            self.local, self.history.store, self.selection, self._failures, self.progress
+        )
 
     def run(self, cells: Sequence[Cell]) -> Results:
         """Reuse or execute each cell, and return the results in the order of `cells`."""
@@ -80,7 +84,9 @@ class MatrixRun:
         for reused in results.values():
             self._keep(reused)
         if due and not self._fail_fast.is_thrown:
-            for result in filter(None, self._execute_all(due, decisions)):
+            with self._early_looks.running([] if self.connect_cluster else due):
+                executed = self._execute_all(due, decisions)
+            for result in filter(None, executed):
                 results[result.cell] = result
 
         stopped = {cell: self._failures.of(cell) for cell in cells if cell not in results}
@@ -133,6 +139,7 @@ class MatrixRun:
     ) -> list[CellResult | None]:
         """Each cell's result, or None if `--fail-fast` has stopped it."""
         self.local.prepare(cells, self.progress, runs_next=not self.connect_cluster)
+        self._early_looks.note_built()
         with (
             self._executor(cells) as executor,
             self._fail_fast.calling(self.local.stop),
@@ -175,6 +182,7 @@ class MatrixRun:
     ) -> CellResult:
         if executor is self.local:
             result = self._execute_here(cell, None, is_alone)
+            self._early_looks.note_result(result)
         else:
             self.folder.clear(cell)
             result = executor.execute(cell, self._identity(cell))
@@ -233,6 +241,7 @@ class MatrixRun:
         if cell in self.models.recordings:
             return  # it may only lack an answer that another recording has
         self._failures.add(cell, test, traceback)
+        self._early_looks.end(cell)
         if self.selection.fail_fast:
             self._fail_fast.throw()
 

@@ -60,6 +60,8 @@ class CellResult:
         own_files: The files in `tracebacks` that belong to the check, such as its tests.
         coverage: What pytest-cov measured of the user's files, if it ran. `Results` has the file
             that coverage.py reads.
+        durations: How long pytest and its tests took, which guides the next early look. It is not
+            stored with the result.
         messages: Each message of each test that did not pass. `record` has them joined. They are
             not stored either.
         recording: The model requests and responses, for a check with `record` or a replay.
@@ -82,6 +84,7 @@ class CellResult:
     left_out: Sequence[str] = ()
     tracebacks: Mapping[str, str] = field(default_factory=dict)
     coverage: File | None = None
+    durations: File | None = field(default=None, kw_only=True)
     messages: Mapping[str, Sequence[str]] = field(default_factory=dict)
     recording: File | None = None
     error: CellError | None = None

@@ -17,6 +17,9 @@ _NEED_PYTESTS_CACHE = (
     *("--sw", "--sw-skip", "--sw-reset", "--stepwise", "--stepwise-skip", "--stepwise-reset"),
     *("--nf", "--new-first"),
 )
+_SELECTS_NOTHING = re.compile(
+    r"-[lqvx]+|--(exitfirst|quiet|verbose|showlocals)|--(maxfail|tb|durations)=\w+|-r\w+"
+)
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _SCRIPT_OPTION = re.compile(r"-[a-z]*c[a-z]*")
 _USES_ARGUMENTS = re.compile(r"\$\{?[@*1-9]")
@@ -108,6 +111,11 @@ class Selection:
     def debugger(self) -> str | None:
         """The pytest argument that opens the debugger, if there is one."""
         return self._given("--pdb", "--trace")
+
+    @property
+    def keeps_all_tests(self) -> bool:
+        """Whether the arguments surely leave the tests and their order alone, like `-x`."""
+        return all(map(_SELECTS_NOTHING.fullmatch, self.pytest_arguments))
 
     @property
     def only_failed(self) -> bool:

@@ -31,6 +31,7 @@ from samerun.run.workdir import Workdir
 from samerun.runtime.sandbox import Job, JobResult
 from samerun.store.tree import File, Spool, Tree, files_of, found_in, placed_in
 
+DURATIONS = "run/durations.jsonl"
 _PYTEST_REPORT = "run/pytest.jsonl"
 _PYTEST_CACHE = "run/pytest-cache"
 _CHANGED_FILES = "run/changed.json"

@@ -57,8 +57,8 @@ class Progress:
     def failure(self, failure: "Failure") -> None:
         """Receive an unexpected failure as soon as it is known, often while its cell still runs.
 
-        One that several cells share comes once, with the first of them. Calls come from several
-        threads, but one at a time.
+        One that several cells share comes once, with the first of them. It may have come before
+        from an early look, with `is_early`. Calls come from several threads, but one at a time.
         """
 
     def step(self, text: str) -> None:
