@@ -226,7 +226,8 @@ class ImageSolver:
             return spec.model_copy(update={"auditwheel": auditwheel, "crates": crates})
 
         def source_build() -> SourceBuild:
-            return self._images.source_build(name, tree, solve(here), origin, self._plan.programs)
+            build = self._images.source_build(name, tree, solve(here), origin, self._plan.programs)
+            return replace(build, is_for_lock=True)
 
         first = source_build()
         for kind in kinds:
