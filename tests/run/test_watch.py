@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -187,7 +188,7 @@ def test_the_generator_keeps_no_more_after_many_runs_than_after_two(shop, monkey
         files = sum(len(list(folder.iterdir())) for folder in folders)
         return len(os.listdir("/proc/self/task")), len(opened), files
 
-    threads, seen = held()[0], []
+    threads, seen = threading.active_count(), []
     with closing(api.watch(shop.folder / "samerun.toml")) as runs:
         for number in range(8):
             assert next(runs).exit_status == 0
@@ -195,4 +196,4 @@ def test_the_generator_keeps_no_more_after_many_runs_than_after_two(shop, monkey
             shop.write("shop.py", f"PRICE = 5  # {number}\n")
     for early, late in zip(map(max, *seen[1:4]), map(min, *seen[5:]), strict=True):
         assert late <= early, json.dumps(seen)
-    wait_until(lambda: held()[0] <= threads and not held()[2], 10)
+    wait_until(lambda: threading.active_count() <= threads and not held()[2], 10)
