@@ -24,6 +24,7 @@ from typing import Any
 MIB = 2**20
 FILE_TIME = 946684800
 POLL_SECONDS = 0.05
+GATHER_SECONDS, FLOOD_BYTES = 0.02, 2048  # a log is gathered that long, unless it comes faster
 # A Python process that holds this file open writes its stacks there on this signal.
 STACKS, STACK_SIGNAL = "/run/stacks.txt", 61
 STACK_SECONDS = 1  # for all processes together. One takes about a millisecond
@@ -434,7 +435,7 @@ class Run:
                 self.ended.set()
 
     def forward_log(self, source: int) -> None:
-        room = self.job["limits"]["log_mib"] * MIB
+        room, flood_ends = self.job["limits"]["log_mib"] * MIB, 0.0
         while room >= 0:
             try:
                 chunk = os.read(source, 65536)
@@ -444,6 +445,10 @@ class Run:
                 return
             send({"kind": "log"}, chunk[:room])
             room -= len(chunk)
+            if len(chunk) >= FLOOD_BYTES:
+                flood_ends = time.monotonic() + 1
+            elif time.monotonic() > flood_ends and room >= 0:
+                self.ended.wait(GATHER_SECONDS)  # a frame for each of pytest's dots costs much
         self.limit = "log_mib"
         self.ended.set()
 

@@ -60,6 +60,10 @@ def preload(first_folder: str, modules: "list[str]") -> "set[str]":
     try:
         for module in modules:
             __import__(module)
+        if "pytest" in modules and not any("no:" in argument for argument in sys.argv):
+            # pytest imports its own plugins before it looks at any file.
+            for plugin in sys.modules["_pytest.config"].default_plugins:
+                __import__(f"_pytest.{plugin}")
         sys.stdout.flush()
         sys.stderr.flush()
         sys.meta_path.remove(lookups)
