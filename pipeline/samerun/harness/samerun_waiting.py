@@ -59,7 +59,11 @@ def preload(first_folder: str, modules: "list[str]") -> "set[str]":
     sys.path.insert(0, first_folder)  # as Python does once `site` is through
     try:
         for module in modules:
-            __import__(module)
+            try:
+                __import__(module)
+            except ModuleNotFoundError as error:  # this release of a back end may do without it
+                if error.name != module:
+                    raise
         if "pytest" in modules and not any("no:" in argument for argument in sys.argv):
             # pytest imports its own plugins before it looks at any file.
             for plugin in sys.modules["_pytest.config"].default_plugins:
