@@ -50,11 +50,16 @@ _UNREPAIRED = "unrepaired.txt"  # why auditwheel could not repair the wheel
 # These make an sdist from a commit, even if the wheel's build does not ask Git.
 SDIST_FROM_GIT = ("mesonpy",)
 _HISTORY = "history.txt"  # the harness writes it if the build asked Git about earlier commits
+_OF_HARNESS = ("json", "tempfile", "samerun_reads", "ctypes", "_socket")  # it imports these first
 # By back end: modules that it is sure to import, and that look at no file of the project until they
 # are called. Others may: flit-scm reads pyproject.toml when it is imported.
 _PRELOADED = {
     "flit_core.buildapi": ("flit_core.buildapi",),
-    "hatchling.build": ("hatchling.build", "hatchling.builders.wheel"),
+    "hatchling.build": (
+        *("hatchling.build", "hatchling.builders.wheel", "hatchling.metadata.core"),
+        *("hatchling.utils.context", "hatchling.plugin.specs", "hatchling.bridge.app"),
+        *("packaging.requirements", "trove_classifiers", "email.headerregistry", "glob"),
+    ),
     "maturin": ("maturin",),
     "mesonpy": ("mesonpy",),
     "pdm.backend": ("pdm.backend",),
@@ -225,7 +230,7 @@ class SourceBuild:
         output = partial(self._output, purpose, git)
         if is_watched and self.builds_of:
             preload = () if system.paths else _PRELOADED.get(system.backend.partition(":")[0], ())
-            job = replace(make_job(), preload=preload)
+            job = replace(make_job(), preload=preload and (*_OF_HARNESS, *preload))
             wheel = WheelJob(self.tools, job, key, self._run, output)
             return wheel.with_shortcuts([str(self.builds_of.resolve()), self.name])
         if is_watched and self.is_for_lock:
