@@ -52,7 +52,7 @@ SDIST_FROM_GIT = ("mesonpy",)
 _HISTORY = "history.txt"  # the harness writes it if the build asked Git about earlier commits
 _OF_HARNESS = ("json", "tempfile", "samerun_reads", "ctypes", "_socket")  # it imports these first
 # By back end: modules that it is sure to import, and that look at no file of the project until they
-# are called. Others may: flit-scm reads pyproject.toml when it is imported.
+# are called. Others may: flit-scm and scikit-build-core read pyproject.toml when they are imported.
 _PRELOADED = {
     "flit_core.buildapi": ("flit_core.buildapi",),
     "hatchling.build": (
@@ -64,7 +64,6 @@ _PRELOADED = {
     "mesonpy": ("mesonpy",),
     "pdm.backend": ("pdm.backend",),
     "poetry.core.masonry.api": ("poetry.core.masonry.api",),
-    "scikit_build_core.build": ("scikit_build_core.build",),
     "setuptools.build_meta": ("setuptools.build_meta",),
 }
 
