@@ -122,7 +122,12 @@ def print_row(name: str, after: str, runs: list[Measured]) -> None:
 def measure(name: str, sample: Sample, rounds: int, folder: Path) -> None:
     top = unpack_sdist(name, sample.version, sample.sha256, folder)
     (top / "samerun.toml").write_text(PLAN.format(module=sample.module))
-    for words in (["init"], ["add", "."], ["commit", "-m", "First"], ["tag", sample.version]):
+    for words in (
+        ["init"],
+        ["add", "--force", "."],
+        ["commit", "-m", "First"],
+        ["tag", sample.version],
+    ):
         call(top, *GIT, *words)
     edit(top / sample.test)  # a checkout's first edit changes what Git says of it
     run(top)

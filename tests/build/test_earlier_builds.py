@@ -107,8 +107,8 @@ def test_a_build_that_cannot_be_watched_is_made_again(project, monkeypatch, expr
     [
         ("git describe --tags --dirty; git status --porcelain; git ls-files", 0),
         ("git show HEAD:tests/test_it.py", 1),
-        ("git archive HEAD tests | cksum", 1),
-        ("git rev-parse HEAD:tests", 1),
+        pytest.param("git archive HEAD tests | cksum", 1, marks=pytest.mark.long),
+        pytest.param("git rev-parse HEAD:tests", 1, marks=pytest.mark.long),
     ],
 )
 def test_a_build_that_asks_git_is_made_again_if_it_learns_contents(
@@ -183,6 +183,11 @@ def test_only_run_finds_the_wheel_of_a_shortcut(project, make_project, monkeypat
     demo.run({"x": "4444"})
     assert demo.builds == []
     api.lock(demo.plan, update=True)
+    assert len(demo.builds) == 1
+
+    demo.builds.clear()
+    project.write("x", "55555")
+    api.bisect(plan=demo.plan, good="2025-01-01")
     assert len(demo.builds) == 1
 
 

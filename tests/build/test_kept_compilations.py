@@ -1,11 +1,15 @@
 """`run` compiles only what an edit has changed, and its wheel is that of a build from nothing."""
 
 import random
+import shutil
 
 import pytest
 
+from samerun import api
 from samerun.errors import SamerunError
 from samerun.runtime.sandbox import Sandbox
+from samerun.store.cache import Cache, cache_folder
+from samerun.store.eviction import stored_entries
 from support.crates import LoopbackRegistry, cargo_toml
 from support.rebuilds import Rebuilds
 from support.small_projects import pyproject
@@ -84,6 +88,35 @@ def test_a_failed_or_interrupted_build_loses_nothing(project, monkeypatch):
         patch.setattr(Sandbox, "_gather", interrupt)
         demo.run({"two.c": "int two(void) { return 4; }\n"})
     assert [build[:2] for build in demo.checked()] == [(1, 2)]
+
+
+@pytest.mark.long
+def test_an_engine_takes_the_same_shortcuts(project, monkeypatch, engine):
+    project.environment["SAMERUN_RUNTIME"] = engine
+    demo = in_c(project, monkeypatch, files={"test_it.py": "1"})
+    assert demo.checked({"test_it.py": "2"}) == []
+    assert [build[:2] for build in demo.checked({"two.c": "int two(void) { return 3; }"})] == [
+        (1, 2)
+    ]
+
+
+@pytest.mark.long
+def test_another_project_and_an_evicted_result_are_compiled(
+    project, make_project, monkeypatch, tmp_path
+):
+    demo = in_c(project, monkeypatch)
+    other = make_project(shutil.copytree(project.folder, tmp_path / "other"))
+    other.write("README.md", "y")
+    api.run(other.folder / "samerun.toml")
+    assert demo.builds[-1][:2] == (3, 0)
+
+    stored, add = [], Cache.add
+    monkeypatch.setattr(Cache, "add", lambda *given: stored.append(add(*given)) or stored[-1])
+    assert demo.compiled({"two.c": "int two(void) { return 3; }"}) == 1
+    (result,) = [file for file in stored if file.read().startswith(b'{"inputs"')]
+    (entry,) = [e for e in stored_entries(cache_folder()) if e.name == f"blobs/{result.sha256}"]
+    assert entry.remove()
+    assert demo.compiled({"README.md": "z"}) == 1
 
 
 @pytest.mark.long

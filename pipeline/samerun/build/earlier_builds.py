@@ -16,6 +16,7 @@ from samerun.store.tree import File, Link, Spool, Tree, files_of, found_in
 _UNREAD = "unread.json"  # the harness writes it if it could watch the build
 _LISTS = "read.json"
 _MOST_LISTS = 16
+_MOST_BYTES = 2**26  # of the harness's list
 # These count as read whatever the build says: they choose its code, or how Git stores files.
 _ALWAYS_READ = {*PROJECT_FILES, ".gitattributes"}
 
@@ -78,7 +79,7 @@ class EarlierBuilds:
 
 
 def _unread_files(made: Tree) -> set[str]:
-    if not isinstance(file := made.get(_UNREAD), File):
+    if not isinstance(file := made.get(_UNREAD), File) or file.size > _MOST_BYTES:
         return set()
     try:
         return TypeAdapter(set[str]).validate_json(file.read())

@@ -79,7 +79,9 @@ class WheelJob:
         """Build with wrappers around the compilers. None if they may have changed the outcome."""
         result = self.run(kept.lend(self.job))
         kept.note(result)
-        if result.breakdown and result.breakdown.kind == ErrorKind.OVER_LIMIT:
+        if result.was_killed or (
+            result.breakdown and result.breakdown.kind == ErrorKind.OVER_LIMIT
+        ):
             return None  # the results take room too
         made = self.output(result)
         return None if _NAMES_WRAPPER in made else made

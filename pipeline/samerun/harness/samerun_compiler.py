@@ -191,6 +191,8 @@ def compile_c(command: list[str]) -> bool:
         return False
     if any(map(_C_NOT_KEPT.match, arguments)) or "DEPENDENCIES_OUTPUT" in os.environ:
         return False
+    if not all(folder.startswith(_READ_ONLY) for folder in values_of("-B", arguments)):
+        return False  # it may have an assembler of the project's
     text = preprocessed(command)
     paths = {os.fsdecode(path) for path in set(_LINE_MARKER.findall(text))}
     if not paths or any(mark in text for mark in _HIDDEN_INPUTS) or "\\" in "".join(paths):
