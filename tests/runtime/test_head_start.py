@@ -4,11 +4,16 @@
 """
 
 import json
+import subprocess
+import sys
 import uuid
+from pathlib import Path
 
 import pytest
 
-from support.small_projects import HERE, commit, pyproject, write_files
+from samerun import harness
+from support.small_projects import HEAD, HERE, commit, pyproject, python_check, write_files
+from support.watching import Watching
 
 pytestmark = pytest.mark.container
 
@@ -169,3 +174,54 @@ def test_a_new_list_of_modules_changes_the_command_of_the_same_process(project):
     shop.settings(SHIPS.format("plain.py"))
     assert not shop.waits_after_an_edit()
     assert shop.waits_after_an_edit()
+
+
+NOTES_ITS_START = """
+import os, sys
+import logging
+began = logging._startTime / (1e9 if isinstance(logging._startTime, int) else 1)
+seen = [sys.argv, sys.path, os.getpid(), os.getcwd(), sorted(os.environ.items())]
+seen += [sorted(os.listdir("/proc/self/fd")), os.listdir("/src"), getattr(sys, "mark", None)]
+open("built.py", "w").write(f"SEEN = {seen!r}\\nWAITED = {began < os.stat('/run/started').st_ctime}")
+import setuptools
+setuptools.setup(name="shop", version="1", py_modules=["shop", "built"])
+"""
+
+
+@pytest.mark.long
+def test_a_build_in_a_waiting_python_sees_what_a_cold_one_does(project):
+    commit(project, {"setup.py": NOTES_ITS_START, "shop.py": ""})
+    project.plan(HEAD, HERE, python_check("import built; print(built.WAITED, built.SEEN)"))
+
+    def look(*arguments):
+        project.write("shop.py", f"EDIT = {uuid.uuid4().int}")
+        (cell,) = project.samerun("run", "--json", *arguments).cells.values()
+        return project.result(cell, "log.txt").read_text().split(" ", 1)
+
+    look(), look()
+    with Watching(project) as watching:
+        watching.next()
+        project.write("shop.py", f"EDIT = {uuid.uuid4().int}")
+        (cell,) = watching.next().cells.values()
+        has_waited, seen = project.result(cell, "log.txt").read_text().split(" ", 1)
+    assert (has_waited, look("--fresh")) == ("True", ["False", seen])
+
+
+@pytest.mark.parametrize(
+    ("code", "is_usable"),
+    [
+        ("import json", True),
+        ("try: open('pyproject.toml')\nexcept OSError: pass", False),
+        ("import os; os.listdir()", False),
+        ("import subprocess; subprocess.call(['true'])", False),
+        ("raise SystemExit", False),
+    ],
+)
+def test_a_back_end_that_looks_around_as_it_is_imported_gets_a_cold_start(
+    tmp_path, code, is_usable
+):
+    (tmp_path / "back_end.py").write_text(code)
+    program = Path(harness.__file__).with_name(harness.WAITING).read_text()
+    program += f"\nprint('back_end' in preload({str(tmp_path)!r}, ['back_end', 'absent']))"
+    printed = subprocess.check_output([sys.executable, "-I", "-c", program], text=True)
+    assert printed == f"{is_usable}\n"

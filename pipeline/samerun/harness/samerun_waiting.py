@@ -28,6 +28,14 @@ class Lookups:
 
     def __init__(self) -> None:
         self.names = {"sitecustomize", "usercustomize"}
+        self.may_have_read_project = False
+
+    def audit(self, event: str, arguments: "tuple[object, ...]") -> None:
+        if event in ("subprocess.Popen", "os.system", "os.posix_spawn", "os.fork"):
+            self.may_have_read_project = True
+        elif event in ("open", "os.listdir", "os.scandir") and not isinstance(arguments[0], int):
+            path = str(arguments[0] or ".")
+            self.may_have_read_project |= path.startswith("/src") or not path.startswith("/")
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> None:
         self.names.add(name.partition(".")[0])
@@ -56,6 +64,8 @@ def preload(first_folder: str, modules: "list[str]") -> "set[str]":
     if finder.find_spec("sitecustomize", others):  # this file has taken its place
         return set()
     sys.meta_path.insert(0, lookups := Lookups())
+    if "pytest" not in modules:  # which reads nothing yet. A hook stays, and would slow the tests
+        sys.addaudithook(lookups.audit)
     sys.path.insert(0, first_folder)  # as Python does once `site` is through
     try:
         for module in modules:
@@ -73,6 +83,8 @@ def preload(first_folder: str, modules: "list[str]") -> "set[str]":
         sys.meta_path.remove(lookups)
         sys.path.remove(first_folder)
     except BaseException:
+        return set()
+    if lookups.may_have_read_project:
         return set()
     if "pkg_resources" in sys.modules:  # it lists the packages in its own way
         lookups.names.add(ANY_PACKAGE)
