@@ -182,7 +182,8 @@ import logging
 began = logging._startTime / (1e9 if isinstance(logging._startTime, int) else 1)
 seen = [sys.argv, sys.path, os.getpid(), os.getcwd(), sorted(os.environ.items())]
 seen += [sorted(os.listdir("/proc/self/fd")), os.listdir("/src"), getattr(sys, "mark", None)]
-open("built.py", "w").write(f"SEEN = {seen!r}\\nWAITED = {began < os.stat('/run/started').st_ctime}")
+has_waited = began < os.stat("/run/started").st_ctime
+open("built.py", "w").write(f"SEEN = {seen!r}\\nWAITED = {has_waited}")
 import setuptools
 setuptools.setup(name="shop", version="1", py_modules=["shop", "built"])
 """
@@ -198,7 +199,7 @@ def test_a_build_in_a_waiting_python_sees_what_a_cold_one_does(project):
         (cell,) = project.samerun("run", "--json", *arguments).cells.values()
         return project.result(cell, "log.txt").read_text().split(" ", 1)
 
-    look(), look()
+    look()
     with Watching(project) as watching:
         watching.next()
         project.write("shop.py", f"EDIT = {uuid.uuid4().int}")
