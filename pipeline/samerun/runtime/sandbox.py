@@ -131,6 +131,8 @@ class Sandbox:
         self._earlier: EarlierJobs | None = None
         self._waiting_program = ""
         self._started_ahead = Counter[object]()  # by `expect_earlier`, and not expected again yet
+        self._postponed: list[tuple[object, Callable[[], None]]] = []  # by `expect`, with keys
+        self._catching_up = threading.Lock()
         self._stopped = False
 
     @property
@@ -146,13 +148,27 @@ class Sandbox:
         self._earlier, self._waiting_program = earlier, waiting_program.read().decode()
 
     def expect(self, image: Image, limits: Limits) -> None:
-        """Start a container now, for a job with this image and these limits that will come soon."""
+        """Start a container for a job with this image and these limits that will come soon.
+
+        Where a start takes this process's time, the next job's own container goes first.
+        """
         key = (self.runtime(), image.digest, limits)
         if self._started_ahead[key]:
             self._started_ahead[key] -= 1
             return
         head_start = self._earlier.claim(image.spec.digest(), limits) if self._earlier else None
-        self._start_waiting(image, limits, head_start)
+        start = partial(self._start_waiting, image, limits, head_start)
+        if self.runtime().is_engine:
+            start()
+        else:
+            self._postponed.append((key, start))
+
+    def _start_postponed(self, only_if: object = None) -> None:
+        """Start what `expect` has put off. With `only_if`, only if that key is among it."""
+        with self._catching_up:
+            if only_if is None or any(key == only_if for key, _ in self._postponed):
+                while self._postponed:
+                    self._postponed.pop(0)[1]()
 
     def expect_earlier(self, images: Mapping[str, Image]) -> None:
         """Start containers for the earlier jobs that had these images, by their specs' digests."""
@@ -217,6 +233,7 @@ class Sandbox:
             if self._earlier:
                 self._earlier.note(EarlierJob(job.image.spec.digest(), job.limits, head_start))
             key = (runtime, job.image.digest, job.limits)
+            self._start_postponed(only_if=key)
             if waiting := self._waiting.take(key, head_start):
                 # In hours of waiting for a save, a container may have been lost.
                 may_be_lost = key in self._started_ahead and job.may_repeat
@@ -242,6 +259,7 @@ class Sandbox:
             feeder.start()
             watchdog.start()
             try:
+                self._start_postponed()
                 result = interruptibly(partial(self._gather, container, job))
             except BaseException:
                 container.kill()
