@@ -33,7 +33,6 @@ from samerun.run.results import Results
 from samerun.run.results_folder import ResultsFolder
 from samerun.run.selection import Selection
 from samerun.run.stages import Stages, connect_stages
-from samerun.run.summaries import results_paragraphs, write_junit
 from samerun.run.write_back import WriteBack
 from samerun.runtime.pruning import open_limited_cache
 from samerun.store.destinations import check_junit_destination, check_summary, write_summary
@@ -195,6 +194,8 @@ def run_project(
     told = [replace(result, left_out=left_out[result.cell[:2]]) for result in results.cells]
     results = replace(results, cells=told)
     if junit:
+        from samerun.run.summaries import write_junit  # noqa: PLC0415 (it loads XML)
+
         check_junit_destination(junit)
         write_junit(results, junit, route_keys_of(project.plan))
         record_outputs(project, [junit])
@@ -226,6 +227,8 @@ def check_reports(junit: Path | None, summary: Path | None, others: Sequence[Pat
 def save_results_summary(summary: Path | None, results: Results, files: ProjectFiles) -> None:
     """Write the Markdown of a project's results, if there is a path for it."""
     if summary:
+        from samerun.run.summaries import results_paragraphs  # noqa: PLC0415 (it loads XML)
+
         may_quote = not files.hidden(files.project.plan.publish)
         save_summary(summary, results_paragraphs(results, may_quote), files.project)
 

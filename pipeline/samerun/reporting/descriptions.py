@@ -4,9 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Protocol
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
-from samerun.core.formats.attestation import ReleasedSnapshot
 from samerun.core.formats.locks import Source
 from samerun.core.formats.routes import Request, Traffic
 from samerun.core.formats.verdict import RunRecord, Verdict
@@ -14,6 +13,9 @@ from samerun.core.judge.attribution import Account, Attributed, Tokens
 from samerun.core.judge.expectations import COMMAND_TEST, FAILURES, Judgement
 from samerun.core.plan.model import Plan
 from samerun.core.text import plural, printable, short_list
+
+if TYPE_CHECKING:
+    from samerun.core.formats.attestation import ReleasedSnapshot
 
 Tone = Literal["passed", "expected", "unexpected", "error"]
 
@@ -110,7 +112,7 @@ def _summarise_tests(result: Judged) -> Summary:
     return Summary(tone, first, ", ".join(rest), count)
 
 
-def describe_state(plan: Plan, name: str, state: ReleasedSnapshot, is_rerun: bool) -> str:
+def describe_state(plan: Plan, name: str, state: "ReleasedSnapshot", is_rerun: bool) -> str:
     """Say which version and commit a `path` snapshot is, and whether it had uncommitted edits."""
     version = f"version {state.version}, " if state.version else ""
     if not state.commit:
