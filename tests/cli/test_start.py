@@ -21,7 +21,7 @@ atexit.register(lambda: print(json.dumps(list(sys.modules)), file=sys.stderr))
 SAMERUN = "from samerun.cli import main; main()"
 NETWORK = {"ssl", "http.client", "httpx2", "requests", "docker", "aiohttp", "rattler", "unearth"}
 RARE = {"unidiff", "defusedxml", "pathspec", "jinja2", "yaml", "in_toto", "sigstore"}
-RARE |= {"conda_package_streaming", "coverage", "nox"}
+RARE |= {"conda_package_streaming", "xml", "watchfiles", "coverage", "nox"}
 
 
 def loaded(code, *arguments, folder=SAMPLES, environment=None, status=0):
