@@ -64,10 +64,12 @@ def in_c(project, monkeypatch, tool="setuptools", files=None):
     return demo
 
 
-@pytest.mark.parametrize("tool", [pytest.param(tool, marks=pytest.mark.long) for tool in BACK_ENDS])
+@pytest.mark.long
+@pytest.mark.parametrize("tool", BACK_ENDS)
 def test_an_edit_compiles_only_the_files_that_it_reaches(project, monkeypatch, tool):
-    demo = in_c(project, monkeypatch, tool)
+    demo = in_c(project, monkeypatch, tool, {"tests/test_it.py": "1"})
     _, script, text = BACK_ENDS[tool]
+    assert demo.checked({"tests/test_it.py": "2"}) == []
     assert demo.compiled({"two.c": "int two(void) { return 3; }\n"}) == 1
     assert demo.compiled({"include/value.h": "#define VALUE 2\n"}) == 1
     assert demo.compiled({"two.c": C_FILES["two.c"]}) == 0

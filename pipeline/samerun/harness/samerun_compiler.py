@@ -227,11 +227,17 @@ def crates_used(stem: str, arguments: list[str]) -> set[str]:
     return found
 
 
-def made_by_build_scripts(arguments: list[str]) -> set[str]:
-    """The files in the crate's OUT_DIR, and in the folders that are searched for libraries."""
+def made_by_build_script() -> set[str]:
+    """The files in the crate's OUT_DIR, but for autocfg's probes, which have random names."""
     found = set()
     for folder, _, names in os.walk(os.environ.get("OUT_DIR", "")):
-        found |= {f"{folder}/{name}" for name in names}
+        found |= {f"{folder}/{name}" for name in names if not name.startswith("autocfg_")}
+    return found
+
+
+def native_libraries(arguments: list[str]) -> set[str]:
+    """The files in the folders that are searched for libraries other than crates."""
+    found = set()
     for value in values_of("-L", arguments):
         folder = value.rpartition("=")[2]
         if not value.startswith("dependency=") and os.path.isdir(folder):
@@ -247,10 +253,20 @@ def declared_sources(listing: str) -> set[str]:
 
 
 def project_files(with_rust: bool) -> list[str]:
-    """The files to watch. A watch cannot tell this rustc from another that runs beside it."""
-    with open(SETTINGS) as file:
-        paths = json.load(file)["watched"]
-    return [f"/src/{path}" for path in paths if with_rust or not path.endswith(".rs")]
+    """The files in /src, given or generated, but for Git's and cargo's own.
+
+    A watch cannot tell this rustc from another beside it. Only `with_rust` has that one's sources.
+    """
+    found = []
+    for folder, subfolders, names in os.walk("/src"):
+        if folder == "/src/.git" or ".cargo-lock" in names or ".cargo-build-lock" in names:
+            subfolders.clear()
+            continue
+        for name in names:
+            is_wanted = with_rust or not name.endswith(".rs")
+            if is_wanted and not os.path.islink(f"{folder}/{name}"):
+                found.append(f"{folder}/{name}")
+    return found
 
 
 def compile_rust(command: list[str]) -> bool:
@@ -263,18 +279,20 @@ def compile_rust(command: list[str]) -> bool:
         return False
     options = dict(value.partition("=")[::2] for value in values_of("-C", arguments))
     stem = names[0] + options.get("extra-filename", "")
-    given = crates_used(stem, arguments) | made_by_build_scripts(arguments) | named_files(arguments)
+    given = crates_used(stem, arguments) | native_libraries(arguments) | named_files(arguments)
     if any(word.startswith("@") or word.endswith("target-cpu=native") for word in arguments):
         return False
+    # Macros and the linker may read files of which rustc does not know.
+    reads_more = any(path.endswith(".so") for path in given) or "link-arg" in " ".join(arguments)
+    if reads_more:
+        given |= made_by_build_script()
     if is_own := "--cap-lints" not in arguments:
         given.add(SETTINGS)  # it lists the files, and has Git's facts
     variables = {name: os.environ[name] for name in os.environ if name not in _PASSING_VARIABLES}
     key = digest_of(command, os.getcwd(), variables, digests_of(given))
     if restore(key):
         return True
-    # Macros and the linker may read files of which rustc does not know.
-    has_macros = any(path.endswith(".so") for path in given)
-    tree = project_files(is_own) if has_macros or "link-arg" in " ".join(arguments) else []
+    tree = project_files(is_own) if reads_more else []
     watch = FileWatch(tree) if tree else None
     messages = compile_or_exit(command)
     read = set(tree) - watch.unread() if watch else set()
