@@ -138,7 +138,8 @@ class MatrixRun:
         self, cells: Sequence[Cell], decisions: Mapping[Cell, Decision]
     ) -> list[CellResult | None]:
         """Each cell's result, or None if `--fail-fast` has stopped it."""
-        self.local.prepare(cells, self.progress, runs_next=not self.connect_cluster)
+        runs_next = not (self.connect_cluster or self._early_looks.need_cores)
+        self.local.prepare(cells, self.progress, runs_next)
         self._early_looks.note_built()
         with (
             self._executor(cells) as executor,

@@ -34,8 +34,11 @@ class _Look:
     """The early look of one check, in a copy of one of its cells."""
 
     cell: Cell
-    cells_due: int  # of its check
     has_idle_core: bool
+    last: LastRun
+    seconds: float
+    tests: list[str] = field(default_factory=list)
+    snapshot: InstalledSnapshot | None = None  # if it need not wait for the build
     switch: StopSwitch = field(default_factory=StopSwitch)
     failed: list[str] = field(default_factory=list)
 
@@ -68,13 +71,13 @@ class EarlyLooks:
             if self._may_look(cell) and self._last_runs.has(cell):
                 by_check[cell.check].append(cell)
         sandbox, threads = self._sandbox(), []
-        for check, cells in by_check.items():
-            has_idle_core = len(due) + len(self._looks) < self._local.cells_at_once
-            look = _Look(max(cells, key=self._likelihood), len(cells), has_idle_core)
-            self._looks[check] = look
-            threads.append(threading.Thread(target=self._try, args=[look, sandbox], daemon=True))
-            threads[-1].start()
         try:
+            for check, cells in by_check.items():
+                if look := self._planned(cells, len(due)):
+                    self._looks[check] = look
+                    thread = threading.Thread(target=self._try, args=[look, sandbox], daemon=True)
+                    thread.start()
+                    threads.append(thread)
             yield
         finally:
             for look in self._looks.values():
@@ -84,6 +87,13 @@ class EarlyLooks:
                 sandbox.stop()
                 for thread in threads:
                     thread.join()
+
+    @property
+    def need_cores(self) -> bool:
+        """Whether a look runs beside the build, and would be slowed by cells that start early."""
+        if any(look.snapshot and not look.has_idle_core for look in self._looks.values()):
+            return not self._local.sandbox.runtime().is_engine  # whose starts are mostly waiting
+        return False
 
     def note_built(self) -> None:
         """Let those looks go on that need this run's own images and snapshots."""
@@ -131,26 +141,35 @@ class EarlyLooks:
         launcher = self._local.inputs.harness.files[LAUNCHER]
         return Sandbox(usual.runtime, launcher, usual.scratch, usual.jobs // 2)
 
-    def _try(self, look: _Look, sandbox: Sandbox) -> None:
+    def _planned(self, cells: Sequence[Cell], all_due: int) -> _Look | None:
+        """The look for these cells of one check, if it has any test to try."""
         with suppress(Exception):  # the cells meet any real trouble too, and report it
-            if last := self._last_runs.of(look.cell):
-                self._run(look, last, sandbox)
+            cell = max(cells, key=self._likelihood)
+            if not (last := self._last_runs.of(cell)):
+                return None
+            has_idle_core = all_due + len(self._looks) < self._local.cells_at_once
+            seconds = seconds_for_tests(last.durations.seconds, len(cells), has_idle_core)
+            look = _Look(cell, has_idle_core, last, seconds)
+            suite = Suite(last.durations.tests, last.files.keys())
+            edits = self._last_runs.edits(cell, last)
+            look.tests = within_budget(self._ranked(look, suite, edits), suite.seconds, seconds)
+            if look.tests:
+                look.snapshot = self._without_a_build(cell, last, suite, edits)
+                return look
+        return None
 
-    def _run(self, look: _Look, last: LastRun, sandbox: Sandbox) -> None:
-        cell, local = look.cell, self._local
-        seconds = seconds_for_tests(last.durations.seconds, look.cells_due, look.has_idle_core)
-        suite = Suite(last.durations.tests, last.files.keys())
-        edits = self._last_runs.edits(cell, last)
-        tests = within_budget(self._ranked(look, last, suite, edits), suite.seconds, seconds)
-        if not tests:
-            return
-        if not (snapshot := self._without_a_build(cell, last, suite, edits)):
+    def _try(self, look: _Look, sandbox: Sandbox) -> None:
+        if not look.snapshot:
             self._is_built.wait()
-        if look.switch.is_thrown:
-            return
-        task = local.task(cell, self._selection.adjust(local.identity(cell)), snapshot)
-        setup = max(last.seconds - last.durations.seconds, 0)
-        job = early_job(task, tests, seconds, setup, sandbox.scratch)
+        if not look.switch.is_thrown:
+            with suppress(Exception):
+                self._run(look, sandbox)
+
+    def _run(self, look: _Look, sandbox: Sandbox) -> None:
+        cell, local = look.cell, self._local
+        task = local.task(cell, self._selection.adjust(local.identity(cell)), look.snapshot)
+        setup = max(look.last.seconds - look.last.durations.seconds, 0)
+        job = early_job(task, look.tests, look.seconds, setup, sandbox.scratch)
         # Bytecode is made for a cell's own command alone, so this job only reads what is there.
         if kept := local.kept_bytecode(cell, task, job):
             job = kept.lend()
@@ -161,7 +180,7 @@ class EarlyLooks:
             follower.read(report)
 
     def _ranked(
-        self, look: _Look, last: LastRun, suite: Suite, edits: Mapping[str, Collection[Name]]
+        self, look: _Look, suite: Suite, edits: Mapping[str, Collection[Name]]
     ) -> list[str]:
         tests = sorted(self._store.last_failed(look.cell))
         if edits:
@@ -169,7 +188,7 @@ class EarlyLooks:
             tests += rank(suite, {path: file.read() for path, file in sources.items()}, edits)
         if edits and look.has_idle_core:
             tests += sorted(suite.seconds, key=suite.seconds.__getitem__)
-        misleading = {test.partition("[")[0] for test in last.misleading}
+        misleading = {test.partition("[")[0] for test in look.last.misleading}
         return [test for test in dict.fromkeys(tests) if test not in misleading]
 
     def _without_a_build(

@@ -10,7 +10,7 @@ import posixpath
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from itertools import accumulate
 from math import sqrt
 
@@ -25,13 +25,13 @@ _TO_FILE = 0.2
 _TO_NAMESAKE = 0.7
 _TO_WORD = 0.3
 # These bound the time that ranking takes, whatever the size of the edit.
-_MOST_NAMES = 24
+_LEAST_FOLLOWED = 0.03
+_MOST_NAMES = 16
 _MOST_USES = 2000
 _MOST_SOURCE_FILES = 12  # a name that more of them use says next to nothing
 _START_SECONDS = 0.01  # what pytest needs for any test, collection included
 _FOR_TESTS = re.compile(r"(^|/)(tests?/|conftest\.py$|test_[^/]*\.py$)|_test\.py$")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+\d*")
-_NAME_BYTES = frozenset(b"_0123456789abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ")
 
 
 class Suite:
@@ -169,7 +169,7 @@ class _Spread:
         self._share(self._suite.tests_within(path, name[:-1] or name), amount * _TO_CLASS)
 
     def _queue(self, name: str, amount: float) -> None:
-        if name:
+        if name and amount >= _LEAST_FOLLOWED:
             heapq.heappush(self._pending, (-amount, name))
 
     def _share(self, tests: Collection[str], amount: float) -> None:
@@ -179,8 +179,12 @@ class _Spread:
     def _users_of(self, name: str) -> tuple[list[tuple[str, Name]], int]:
         """The definitions that mention the name, and the number of those that have it."""
         word = name.encode(errors="replace")
-        paths = [path for path, source in self._sources.items() if word in source]
-        paths = [path for path in paths if next(_places(word, self._sources[path]), None)]
+        # With the word first, the search skips ahead to it.
+        whole_word = re.compile(rb"%b(?!\w)(?<!\w%b)" % (re.escape(word), re.escape(word)))
+        paths = []
+        for path, source in self._sources.items():
+            if (first := source.find(word)) >= 0 and whole_word.search(source, first):
+                paths.append(path)
         others = [path for path in paths if path not in self._suite.by_path]
         namesakes = 0
         if len(others) > _MOST_SOURCE_FILES:
@@ -195,8 +199,8 @@ class _Spread:
             outline = self._outlines[path]
             # A test's long strings often hold its input. Elsewhere they are documentation.
             text = outline.source if path in self._suite.by_path else outline.code
-            for end in _places(word, text):
-                users[path, outline.name_at(end - 1)] = True
+            for use in whole_word.finditer(text):
+                users[path, outline.name_at(use.start())] = True
         found = []
         for path, user in users:
             if user[-1:] == (name,):
@@ -204,12 +208,3 @@ class _Spread:
             elif user and user != ("__all__",):
                 found.append((path, user))
         return found, namesakes
-
-
-def _places(word: bytes, text: bytes) -> Iterator[int]:
-    """Yield the offset after each use of the whole word."""
-    end = 0
-    while (start := text.find(word, end)) >= 0:
-        end = start + len(word)
-        if _NAME_BYTES.isdisjoint(text[max(start - 1, 0) : start] + text[end : end + 1]):
-            yield end
