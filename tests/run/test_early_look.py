@@ -83,7 +83,7 @@ class Shop:
         files |= {"tests/a/test_greeting.py": GREETING, "src/shop/__init__.py": SHOP}
         files["pyproject.toml"] = pyproject("shop", ["flit_core"], "flit_core.buildapi")
         commit(project, files | {"README.md": ""})
-        project.samerun("run")
+        project.samerun("run", "--allow-routes")
 
     def edit(self, source):
         self.project.write("src/shop/__init__.py", source)
@@ -164,6 +164,8 @@ def test_it_works_with_other_kinds_of_check(project, check, needs, python):
     with shop.held():
         assert f"test_cart.py::TestCart::test_checkout[1] {EARLY}" in shop.next_traceback()
     assert shop.done.out.count("___ ") == 2
+    with shop.held("--", *([] if "command" in check else ["-q"])):  # for the last failures
+        assert f"test_cart.py::TestCart::test_checkout[1] {EARLY}" in shop.next_traceback()
 
 
 def test_a_failure_of_the_look_alone_decides_nothing_and_is_not_repeated(project):
@@ -207,13 +209,22 @@ def test_it_sees_the_new_build_if_an_edit_may_have_changed_more_than_a_copy(proj
 
 
 def test_a_declared_failure_is_not_shown(project):
-    expect = 'expect = [{tests = "*test_always"}]'
-    always = "import shop\ndef test_always():\n    assert shop._add([]) is None\n"
+    expect = 'expect = [{tests = "*test_always_*"}]'
+    always = "import shop\n"
+    for number in range(5):
+        always += f"def test_always_{number}():\n    assert shop._add([]) is None\n"
     shop = Shop(project, f"{PYTEST}\n{expect}", test_add=always)
     shop.edit(BROKEN)
     with shop.held():
         assert CHECKOUT in shop.next_traceback()
     assert "___ tests/test_add.py" not in shop.done.out
+
+
+def test_a_check_with_model_routes_has_none(project, provider):
+    route = f'[checks.tests.routes.main]\nrole = "main"\nurl = "{provider.url}"\nmodel = "a"'
+    shop = Shop(project, f"{PYTEST}\n{route}")
+    shop.edit(BROKEN)
+    assert not shop.shows_a_look("run", "--allow-routes")
 
 
 def test_it_is_left_out_of_a_release_a_selection_and_a_short_suite(project):

@@ -89,7 +89,7 @@ class RandomProject:
     def reaches(self, caller, callee):
         return caller == callee or any(self.reaches(name, callee) for name in self.calls[caller])
 
-    def ranked_after_editing(self, names, seconds=None, root=""):
+    def ranked_after_editing(self, names, seconds=None, root="", cutoff=0):
         sources, edits = {}, {}
         for path, old in self.sources.items():
             new = old
@@ -98,7 +98,8 @@ class RandomProject:
             sources[root + path] = new
             if new != old:
                 edits[root + path] = edited(old, new)
-        return rank(Suite(seconds or dict.fromkeys(self.tests, 0.01), sources), sources, edits)
+        suite = Suite(seconds or dict.fromkeys(self.tests, 0.01), sources)
+        return rank(suite, sources, edits, cutoff)
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -109,6 +110,9 @@ def test_just_the_tests_that_reach_an_edit_are_ranked_with_an_edited_test_first(
     ranked = project.ranked_after_editing([function])
     assert sorted(ranked) == sorted(reaching)
     assert project.ranked_after_editing([function], root="packages/api/") == ranked
+    likeliest = project.ranked_after_editing([function], cutoff=0.5)
+    assert likeliest == ranked[: len(likeliest)]
+    assert bool(likeliest) == bool(ranked)
 
     test = project.chance.choice(sorted(project.tests))
     assert project.ranked_after_editing([function, project.tests[test]])[0] == test

@@ -59,10 +59,10 @@ def id_of(node: Any) -> str:
 class EarlyLook:
     """The plugin that takes the place of pytest's own collection and loop."""
 
-    def __init__(self, tests: list[str], seconds: float, most_failures: int) -> None:
+    def __init__(self, tests: list[str], seconds: float) -> None:
         self.tests = tests
         self.seconds = seconds
-        self.failures_left = most_failures
+        self.is_broken = False
         self.names = {test.partition("[")[0].rpartition("::")[2] for test in tests}
         self.whole_files = {test for test in tests if "::" not in test}
         self.tops: list[Any] = []
@@ -101,7 +101,7 @@ class EarlyLook:
             self.children[id(collector)] = report.result if report.passed else []
             collector.ihook.pytest_collectreport(report=report)
             if report.failed:
-                self.failures_left = 0  # the cells will end at once
+                self.is_broken = True  # the cells will end at once
                 reporter = collector.config.pluginmanager.get_plugin("samerun-reporter")
                 reporter.note(report.nodeid or ".", "error", "")
                 reporter.conclude(report.nodeid or ".")
@@ -139,9 +139,9 @@ class EarlyLook:
             turn_ends = self.clock() + self.seconds / 3  # so that many cases leave time for others
             for item in items:
                 self.run(item)
-                if self.clock() > turn_ends or self.failures_left <= 0:
+                if self.clock() > turn_ends:
                     break
-            if self.clock() > deadline or self.failures_left <= 0:
+            if self.clock() > deadline or self.is_broken:
                 break
         return True
 
@@ -153,6 +153,4 @@ class EarlyLook:
             upcoming = item.parent
         except TypeError:  # before pytest 7
             upcoming = None
-        failed_before = item.session.testsfailed
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=upcoming)
-        self.failures_left -= item.session.testsfailed > failed_before

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+CUTOFF_ON_BUSY_CORES = 0.04  # for `rank`
+
 _SHORTEST_SUITE_SECONDS = 3
 _LEAST_SECONDS = 0.5
 _SHARE_OF_BUSY_CORES = 0.03  # of the time of all the check's cells

@@ -14,7 +14,6 @@ from samerun.store.tree import Spool, files_of
 
 _PLUGIN = "samerun_early"
 _ORDERS = f"{HARNESS_FOLDER}/early.json"
-_MOST_FAILURES = 3
 _START_SECONDS = 3  # for pytest and the first imports, on a busy machine
 
 
@@ -24,7 +23,7 @@ def early_job(task: Task, tests: list[str], seconds: float, setup: float, scratc
     A command runs as it is, and each pytest that it starts finds the plugin by a variable.
     """
     job = task.job(scratch)
-    orders = {"tests": tests, "seconds": seconds, "most_failures": _MOST_FAILURES}
+    orders = {"tests": tests, "seconds": seconds}
     with Spool(scratch) as spool:
         files = job.files | {_ORDERS: spool.add(json.dumps(orders).encode())}
     files[f"{task.snapshot.site_packages}/{_PLUGIN}.py"] = task.harness.files[f"{_PLUGIN}.py"]

@@ -10,6 +10,7 @@ from samerun.build.installed import InstalledSnapshot
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.digests import Sha256, sha256_of
 from samerun.core.formats.document import Model, canonical
+from samerun.core.judge.expectations import FAILURES
 from samerun.project.inputs import RunInputs
 from samerun.run.early.budget import is_worth_a_look
 from samerun.run.early.last_build import LastBuild
@@ -39,6 +40,7 @@ class LastRun(Model):
     durations: Durations
     files: dict[str, str]  # the SHA-256 of each of the user's files
     checksums: dict[str, dict[str, int]]  # of the definitions in each Python file
+    failed: list[str]  # unexpectedly, in a command. The store has those of a pytest check
     misleading: list[str]  # tests that failed only in an early look
     build: LastBuild | None = None
 
@@ -116,6 +118,10 @@ class LastRuns:
                 checksums[path] = last.checksums[path]
             else:
                 checksums[path] = self._checksums_of(file)
+        failed = []
+        for test in result.judgement.surprises if result.identity.kind == "command" else ():
+            if "::" in test and result.tests.get(test) in FAILURES:
+                failed.append(test)
         suspects = [*(last.misleading if last else ()), *misled]
         source = self._inputs.local_trees.get(cell.snapshot)
         run = LastRun(
@@ -124,6 +130,7 @@ class LastRuns:
             durations=durations,
             files={path: file.sha256 for path, file in self.files(cell).items()},
             checksums=checksums,
+            failed=failed,
             misleading=[test for test in suspects if result.tests.get(test) == "passed"],
             build=LastBuild.of(snapshot, source, cache) if source else None,
         )

@@ -14,7 +14,7 @@ from samerun.build.installed import InstalledSnapshot
 from samerun.core.formats.cells import Cell, by_age
 from samerun.core.text import short_list
 from samerun.harness import LAUNCHER
-from samerun.run.early.budget import seconds_for_tests, within_budget
+from samerun.run.early.budget import CUTOFF_ON_BUSY_CORES, seconds_for_tests, within_budget
 from samerun.run.early.job import early_job, reports_of
 from samerun.run.early.last_run import LastRun, LastRuns
 from samerun.run.early.outline import Name
@@ -27,6 +27,8 @@ from samerun.run.selection import Selection
 from samerun.runtime.sandbox import Sandbox
 from samerun.store.progress import Progress
 from samerun.store.threads import StopSwitch
+
+_MOST_FAILURES = 3
 
 
 @dataclass
@@ -126,7 +128,10 @@ class EarlyLooks:
 
     def _may_look(self, cell: Cell) -> bool:
         check = self._local.inputs.experiment.plan.checks[cell.check]
-        return self._local.takes_shortcuts and self._selection.keeps_all_tests and not check.routes
+        # Only a whole run shows whether a command's failure is a declared one.
+        if check.routes or (check.kind == "command" and check.expect):
+            return False
+        return self._local.takes_shortcuts and self._selection.keeps_all_tests
 
     def _likelihood(self, cell: Cell) -> tuple[object, ...]:
         """A key that is greatest for the cell most likely to fail."""
@@ -182,10 +187,11 @@ class EarlyLooks:
     def _ranked(
         self, look: _Look, suite: Suite, edits: Mapping[str, Collection[Name]]
     ) -> list[str]:
-        tests = sorted(self._store.last_failed(look.cell))
+        tests = sorted({*self._store.last_failed(look.cell), *look.last.failed})
         if edits:
-            sources = self._last_runs.sources(look.cell)
-            tests += rank(suite, {path: file.read() for path, file in sources.items()}, edits)
+            files = self._last_runs.sources(look.cell)
+            sources = {path: file.read() for path, file in files.items()}
+            tests += rank(suite, sources, edits, 0 if look.has_idle_core else CUTOFF_ON_BUSY_CORES)
         if edits and look.has_idle_core:
             tests += sorted(suite.seconds, key=suite.seconds.__getitem__)
         misleading = {test.partition("[")[0] for test in look.last.misleading}
@@ -208,3 +214,5 @@ class EarlyLooks:
         if not look.switch.is_thrown and test not in look.failed:
             look.failed.append(test)
             self._failures.add_early(look.cell, test, traceback)
+            if len(look.failed) >= _MOST_FAILURES:
+                look.switch.throw()

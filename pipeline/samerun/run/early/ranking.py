@@ -87,12 +87,16 @@ def _rootdir(files: Collection[str], paths: Collection[str]) -> str:
 
 
 def rank(
-    suite: Suite, sources: Mapping[str, bytes], edits: Mapping[str, Collection[Name]]
+    suite: Suite,
+    sources: Mapping[str, bytes],
+    edits: Mapping[str, Collection[Name]],
+    cutoff: float = 0,
 ) -> list[str]:
     """The ids of the suspect tests, with the most suspicion for their time first.
 
     `sources` are the Python files. `edits` has each changed file of any kind, with the definitions
-    in it that are new, changed or gone.
+    in it that are new, changed or gone. A test is left out if its suspicion is less than the
+    share `cutoff` of the greatest.
     """
     spread = _Spread(suite, sources)
     for path, names in sorted(edits.items()):
@@ -102,7 +106,9 @@ def rank(
     def worth(test: str) -> float:
         return spread.suspicion[test] / sqrt(suite.seconds.get(test, 0) + _START_SECONDS)
 
-    return sorted(spread.suspicion, key=worth, reverse=True)
+    least = cutoff * min(max(spread.suspicion.values(), default=0), _EDITED)
+    suspects = [test for test, amount in spread.suspicion.items() if amount >= least]
+    return sorted(suspects, key=worth, reverse=True)
 
 
 class _Spread:
