@@ -56,6 +56,12 @@ BACK_ENDS = {
 }
 
 
+def with_flags(flags, for_linker=()):
+    """A setup.py that gives these flags to the compiler and the linker."""
+    lines = f"flags += {flags}; extension.extra_link_args = {[*flags, *for_linker]}"
+    return {"setup.py": SETUP.format(flag=1).replace("setup(", f"{lines}\n    setup(")}
+
+
 def in_c(project, monkeypatch, tool="setuptools", files=None):
     backend, script, text = BACK_ENDS[tool]
     own = {"pyproject.toml": pyproject("demo", [tool], backend), script: text.format(flag=1)}
@@ -122,9 +128,19 @@ def test_another_project_and_an_evicted_result_are_compiled(
 
 
 @pytest.mark.long
-def test_what_the_assembler_reads_is_not_missed(project, monkeypatch):
+def test_a_link_that_compiles_is_reused_until_an_object_or_script_changes(project, monkeypatch):
+    files = with_flags(["-flto"], ["-Wl,--version-script=exports"])
+    demo = in_c(project, monkeypatch, files=files | {"exports": "{ global: *; };"})
+    assert [build[:2] for build in demo.checked({"README.md": "y"})] == [(0, 4)]
+    assert demo.compiled({"two.c": "int two(void) { return 3; }"}) == 2
+    assert demo.compiled({"exports": "{ global: PyInit_*; local: *; };"}) == 1
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("flags", [[], ["-flto", "-frandom-seed=1"]])
+def test_what_the_assembler_reads_is_not_missed(project, monkeypatch, flags):
     source = '__asm__(".data\\n.incbin \\"blob\\"\\n.text");\n' + C_FILES["two.c"]
-    demo = in_c(project, monkeypatch, files={"two.c": source, "blob": "1"})
+    demo = in_c(project, monkeypatch, files={"two.c": source, "blob": "1"} | with_flags(flags))
     assert len(demo.checked({"blob": "2"})) == 1
 
 

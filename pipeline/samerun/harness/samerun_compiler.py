@@ -31,7 +31,8 @@ _WRAPPER = """\
 #!/bin/sh
 case "$PWD $* " in
 *CMakeScratch* | *CMakeTmp* | */CompilerId* | *meson-private* | *" conftest."*) ;;
-*" -c "* | *" --emit=dep-info"*) exec /usr/bin/python3 -IS -c '{start}' {real} "$@" ;;
+*" -c "* | *" -flto"* | *" --emit=dep-info"*)
+    exec /usr/bin/python3 -IS -c '{start}' {real} "$@" ;;
 esac
 exec {real} "$@"
 """
@@ -45,6 +46,14 @@ _C_NOT_KEPT = re.compile(
     r"|-f(profile|auto-profile|branch-prob|test-coverage|dump|plugin|module|deps|stack-usage"
     r"|callgraph|opt-info|save-opt|syntax-only|diagnostics-(format|add|set)|preprocessed)"
 )
+# The same for the linker: scripts, maps, plugins and further places to search.
+_LINK_NOT_KEPT = re.compile(
+    r"-T|-l:|-Wl(,.*)?,(@|[^-][^,]*\.(a|o|ld)\b|-[TLRYclM]"
+    r"|--?(Map|plugin|out-|just-|library|script|default-script|dependency-file,))"
+)
+# It marks that an object holds code which we have not seen, and for which a link may read files.
+_UNKNOWN_CODE = f"{SCRATCH}/unknown-code"
+_DEPENDENCY_FILE = "-Wl,--dependency-file="
 _C_VARIABLES = ("LANG", "LC_", "GCC_", "COMPILER_PATH", "PATH", "PWD")
 _HIDDEN_INPUTS = (b".incbin", b'.include \\"', b'.include "', b"#pragma GCC pch_preprocess")
 _LINE_MARKER = re.compile(rb'\n# \d+ "(.*)"')
@@ -189,10 +198,6 @@ def compile_c(command: list[str]) -> bool:
     writes_list = "-MD" in arguments or "-MMD" in arguments
     if len(sources) != 1 or len(objects) != 1 or len(lists) != writes_list:
         return False
-    if any(map(_C_NOT_KEPT.match, arguments)) or "DEPENDENCIES_OUTPUT" in os.environ:
-        return False
-    if not all(folder.startswith(_READ_ONLY) for folder in values_of("-B", arguments)):
-        return False  # it may have an assembler of the project's
     text = preprocessed(command)
     paths = {os.fsdecode(path) for path in set(_LINE_MARKER.findall(text))}
     if not paths or any(mark in text for mark in _HIDDEN_INPUTS) or "\\" in "".join(paths):
@@ -200,13 +205,56 @@ def compile_c(command: list[str]) -> bool:
     # The files count too: the preprocessor drops spaces, and debugging information has columns.
     outputs = objects + lists
     inputs = digests_of(paths | named_files(arguments) - set(outputs))
+    restore_or_run_gcc(command, [hashlib.sha256(text).hexdigest(), inputs], outputs)
+    return True
+
+
+def link_c(command: list[str]) -> bool:
+    """Link with `-flto`, which does most of the compiling. Returns False like `compile_c`."""
+    arguments = command[1:]
+    outputs = values_of("-o", arguments)
+    if len(outputs) != 1 or os.path.exists(_UNKNOWN_CODE):
+        return False
+    if any(map(_LINK_NOT_KEPT.match, arguments)):
+        return False
+    outputs += [word.partition("=")[2] for word in arguments if word.startswith(_DEPENDENCY_FILE)]
+    linked = set(filter(os.path.isfile, arguments))
+    folders = values_of("-L", arguments) + os.environ.get("LIBRARY_PATH", "").split(":")
+    folders += [word[2:] for word in arguments if word.startswith("-L")]
+    for folder in filter(os.path.isdir, folders):
+        names = [name for name in os.listdir(folder) if name.endswith((".a", ".so"))]
+        linked |= {f"{folder}/{name}" for name in names}
+    inputs = digests_of((linked | named_files(arguments)) - set(outputs))
+    if not all(map(is_self_contained, linked & inputs.keys())):
+        return False
+    restore_or_run_gcc(command, inputs, outputs)
+    return True
+
+
+def is_self_contained(path: str) -> bool:
+    """Whether it is an object or a library, and no source, script or thin archive."""
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(8).startswith((b"\x7fELF", b"!<arch>\n"))
+    return False
+
+
+def restore_or_run_gcc(command: list[str], inputs: object, outputs: list[str]) -> None:
     variables = {name: value for name, value in os.environ.items() if name.startswith(_C_VARIABLES)}
-    key = digest_of(command, os.getcwd(), variables, hashlib.sha256(text).hexdigest(), inputs)
+    key = digest_of(command, os.getcwd(), variables, inputs)
     if not restore(key):
         messages = compile_or_exit(command)
         if all(map(os.path.isfile, outputs)):
             keep(key, {}, outputs, messages)
-    return True
+
+
+def run_gcc(command: list[str]) -> bool:
+    """Compile or link. Returns False, and does nothing, if the result cannot be kept."""
+    arguments = command[1:]
+    if any(map(_C_NOT_KEPT.match, arguments)) or "DEPENDENCIES_OUTPUT" in os.environ:
+        return False
+    if not all(folder.startswith(_READ_ONLY) for folder in values_of("-B", arguments)):
+        return False  # it may have an assembler or a linker of the project's
+    return compile_c(command) if "-c" in arguments else link_c(command)
 
 
 def crates_used(stem: str, arguments: list[str]) -> set[str]:
@@ -306,6 +354,8 @@ def compile_rust(command: list[str]) -> bool:
 
 def main() -> None:
     command = sys.argv[1:]
-    compile_one = compile_rust if command[0].endswith("rustc") else compile_c
+    compile_one = compile_rust if command[0].endswith("rustc") else run_gcc
     if not compile_one(command):
+        if "-c" in command and any(word.startswith("-flto") for word in command):
+            open(_UNKNOWN_CODE, "w").close()
         os.execv(command[0], command)
