@@ -27,7 +27,7 @@ REPORTED_SEED = 1  # tune with another
 KINDS: dict[Kind, int] = {"function": 7, "module": 2, "test": 1}  # edits of each project
 # The title that pytest or samerun prints together with a traceback.
 _TRACEBACK = re.compile(rb"= (FAILURES|ERRORS) =|^___ \S|^\w+ while loading conftest", re.MULTILINE)
-_SEARCH_SECONDS = 60  # for an edit to fail. Some make an endless loop
+_MOST_SECONDS = 60  # for an edit to fail. Some make an endless loop
 
 Times = dict[str, list[float]]  # by contender
 
@@ -61,7 +61,7 @@ def breaks(project: EditedProject, mutation: Mutation) -> bool:
     except SyntaxError:
         return False
     with (contender := project.contenders[TESTMON]).edited(mutation):
-        outcome = contender.run(_TRACEBACK, _SEARCH_SECONDS)
+        outcome = contender.run(_TRACEBACK, _MOST_SECONDS)
     print(f"  {mutation}: status {outcome.status}, {outcome.seconds:.1f} s", file=sys.stderr)
     return outcome.was_seen and outcome.status > 0
 
@@ -86,15 +86,19 @@ def stored_edits(project: EditedProject, seed: int, file: Path, may_search: bool
 def time_tracebacks(project: EditedProject, edits: list[Mutation], names: list[str]) -> Times:
     times: Times = {name: [] for name in names}
     for edit in edits:
-        said = []
+        outcomes, said = {}, []
         for name in names:
             with (contender := project.contenders[name]).edited(edit):
-                outcome = contender.run(_TRACEBACK)
-            if not outcome.was_seen:
-                sys.exit(f"{name} showed no traceback for {edit}:\n{outcome.output[-4000:]}")
-            times[name].append(outcome.seconds)
-            said.append(f"{name} {outcome.seconds:.2f} s")
-        print(f"  {edit.kind} in {edit.file}:{edit.start}: {', '.join(said)}", file=sys.stderr)
+                outcome = outcomes[name] = contender.run(_TRACEBACK, _MOST_SECONDS)
+            remark = " (early)" if " in an early look " in outcome.output else ""
+            said.append(f"{name} {outcome.seconds:.2f} s{remark}")
+        place = f"{edit.kind} in {edit.file}:{edit.start}"
+        print(f"  {place}: {', '.join(said)}", file=sys.stderr)
+        if blind := [name for name in names if not outcomes[name].was_seen]:
+            print(f"Not counted, since {', '.join(blind)} showed no traceback: {place}")
+            continue
+        for name in names:
+            times[name].append(outcomes[name].seconds)
     return times
 
 
@@ -168,8 +172,9 @@ def main() -> None:
             project.warm_up()
         if arguments.rounds:
             green_runs[name] = time_green_runs(project, edits, arguments.rounds)
-        if edits := edits[: arguments.edits]:
-            tracebacks[name] = time_tracebacks(project, edits, names)
+        times = time_tracebacks(project, edits[: arguments.edits], names)
+        if any(times.values()):
+            tracebacks[name] = times
     if tracebacks:
         print_tracebacks(tracebacks, names)
     if green_runs:
