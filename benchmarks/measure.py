@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Protocol
 
 SAMERUN = [str(Path(sys.executable).with_name("samerun"))]
 
@@ -79,7 +80,11 @@ class Figure:
         )
 
 
-def race(contenders: Mapping[str, Command], rounds: int) -> dict[str, Figure]:
+class Contender(Protocol):
+    def run(self) -> Run: ...
+
+
+def race(contenders: Mapping[str, Contender], rounds: int) -> dict[str, Figure]:
     """The contenders take turns, so that a change in the machine's load falls on all of them."""
     figures = {name: Figure([]) for name in contenders}
     for _ in range(rounds):

@@ -10,10 +10,12 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import workloads
 from images import CHANGING, RUNTIMES, ImageRace
 from measure import SAMERUN, Command, Figure, race
+from watching import watching
 from workloads import Workload
 
 ONE_TEST = "one test after an edit"  # it is compared in seconds, so the chart leaves it out
@@ -95,13 +97,13 @@ def adk_runs(workload: Workload, scratch: Path, rounds: int) -> Iterator[Row]:
 def small_runs(workload: Workload, scratch: Path, rounds: int) -> Iterator[Row]:
     peers, edits = workloads.peers(workload, scratch), itertools.count()
 
-    def after_an_edit(commands: dict[str, Command]) -> dict[str, Command]:
-        def edit(folder: Path) -> None:
-            copies = folder.glob("here*/sqlparse/utils.py")  # nox has one for each Python
-            for file in [*folder.glob("sqlparse/utils.py"), *copies]:
-                with open(file, "a") as source:
-                    source.write(f"# {scratch} {next(edits)}\n")
+    def edit(folder: Path) -> None:
+        copies = folder.glob("here*/sqlparse/utils.py")  # nox has one for each Python
+        for file in [*folder.glob("sqlparse/utils.py"), *copies]:
+            with open(file, "a") as source:
+                source.write(f"# {scratch} {next(edits)}\n")
 
+    def after_an_edit(commands: dict[str, Command]) -> dict[str, Command]:
         return {
             name: replace(each, before=partial(edit, each.folder))
             for name, each in commands.items()
@@ -114,6 +116,11 @@ def small_runs(workload: Workload, scratch: Path, rounds: int) -> Iterator[Row]:
     yield from against_quickest(runners, figures, "nothing changed", workload.name)
     figures = warm_race(after_an_edit(ours(workload) | runners), rounds)
     yield from against_quickest(runners, figures, "after an edit", workload.name)
+    for name, runtime in RUNTIMES.items():  # one at a time, or a save would start both
+        save_here = partial(edit, workload.folder)
+        with watching(workload, save_here, {"SAMERUN_RUNTIME": runtime}) as save:
+            figures = race({name: SimpleNamespace(run=save)} | after_an_edit(runners), rounds)
+        yield from against_quickest(runners, figures, "--watch, after a save", workload.name)
     test = "tests/test_split.py::test_split_semicolon"
     one = ours(workload, "--python", "3.12", "--", test)
     figures = warm_race(after_an_edit(one | {"bare pytest": peers.pytest("here312", test)}), rounds)
@@ -151,9 +158,9 @@ def verification(scratch: Path, rounds: int) -> Iterator[Row]:
 
 def print_table(rows: list[Row]) -> None:
     print("\n| work | who | median (range), peak memory | ratio |\n|---|---|---|---|")
-    for (work, project), group in itertools.groupby(rows, lambda row: (row.work, row.project)):
+    for _, group in itertools.groupby(rows, lambda row: row.peer_figure):
         first, *_ = contenders = list(group)
-        print(f"| {work}, {project} | `{first.peer}` | {first.peer_figure} | 1 |")
+        print(f"| {first.work}, {first.project} | `{first.peer}` | {first.peer_figure} | 1 |")
         for row in contenders:
             print(f"| | {row.contender} | {row.figure} | {row.ratio:.2f} |")
 
