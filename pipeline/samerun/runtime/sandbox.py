@@ -140,6 +140,10 @@ class Sandbox:
         """How many jobs run at once. Unless the user gave the number, the runtime is asked."""
         return self._jobs()
 
+    def with_own_slots(self, jobs: int) -> "Sandbox":
+        """Another sandbox on the same runtime, whose jobs wait for none of this one's. Stop it."""
+        return Sandbox(self.runtime, self._launcher, self.scratch, jobs)
+
     def give_head_starts(self, earlier: EarlierJobs, waiting_program: File) -> None:
         """From now on, note the jobs in `earlier`, and let its jobs tell what to expect.
 
