@@ -145,7 +145,13 @@ def test_a_member_outside_the_folder_and_a_new_dependency(project, make_project)
     app = make_project(project.folder / "app")
     code = "import greeter, importlib.util as u; print(greeter.WHO, bool(u.find_spec('six')))"
     app.plan(HEAD, HERE, python_check(code))
+    settings = (project.folder / "lib/pyproject.toml").read_text()
+    project.write("lib/pyproject.toml", "broken")
     with Watching(app) as watching:
+        assert "pyproject.toml" in watching.next().json["error"]  # so no lock names the member
+        write_files(project, package("greeter", ["six<0"]), "lib")
+        assert "six" in watching.next().json["error"]
+        project.write("lib/pyproject.toml", settings)
         assert log(app, watching.next()) == "ours False\n"
         project.write("lib/greeter.py", "WHO = 'edited'\n")
         assert log(app, watching.next()) == "edited False\n"
@@ -153,7 +159,7 @@ def test_a_member_outside_the_folder_and_a_new_dependency(project, make_project)
         assert log(app, watching.next()) == "edited True\n"
         project.write("lib/greeter.py", "WHO = 'again'\n")
         assert log(app, watching.next()) == "again True\n"
-    assert watching.starts == ["../lib/greeter.py", "pyproject.toml", "../lib/greeter.py"]
+    assert watching.starts[2:] == ["../lib/greeter.py", "pyproject.toml", "../lib/greeter.py"]
 
 
 @pytest.mark.long

@@ -132,7 +132,7 @@ def _run(
         if saves.is_due:  # so that it writes nothing
             raise Stopped
 
-    others = set(threading.enumerate())
+    others, failure = set(threading.enumerate()), None
     try:
         if not reading.files:
             return reading.error
@@ -140,6 +140,7 @@ def _run(
         check_reports(request.junit, request.summary)
         return request.run(stages, reading.files, unless_outdated)
     except (Stopped, SamerunError, OSError) as error:
+        failure = error
         stages.tools.sandbox.stop()
         # A thread that is still judging a cell must not write over the next run's results.
         deadline = time.monotonic() + _WINDING_UP_SECONDS
@@ -152,4 +153,4 @@ def _run(
             raise
         return as_error(error)
     finally:
-        saves.end_run()
+        saves.end_run(failure)

@@ -9,7 +9,7 @@ from pathlib import Path
 from samerun.core.formats.cells import Cell
 from samerun.core.plan.locks import Locks
 from samerun.core.plan.model import Plan
-from samerun.errors import SamerunError
+from samerun.errors import BadFile, SamerunError
 from samerun.host.files import remove
 from samerun.project.files import ProjectFiles, read_patches
 from samerun.project.freshness import why_stale
@@ -72,6 +72,7 @@ class Reading:
         self._locks: LockFiles | None = None
         self._locked_state: State = {}  # the part that changes when samerun updates the locks
         self._referred: State = {}  # the files that the locks are made from
+        self._once_read: set[Path] = set(earlier._once_read if earlier else ())  # by any run
         self._members: State | None = None  # None while the locks, which name them, are stale
         try:
             with suppress(OSError):  # so that each edit of a broken plan is a change
@@ -111,6 +112,18 @@ class Reading:
             return False
         self._read_locked_files(self.files, locks)
         return True
+
+    def note_run(self, error: BaseException | None) -> bool:
+        """Take in the settings that the run has read. Returns whether any file of them is new.
+
+        If it could not lock, the fault may lie in a member that no lock names yet.
+        """
+        known = self.settings
+        if isinstance(error, BadFile) and isinstance(error.file, Path):
+            self._once_read = self._once_read | {error.file}
+        if self.files and error:
+            self._read_referred(self.files, set())
+        return self.settings != known
 
     def _read_own_files(self, files: ProjectFiles) -> None:
         project, plan, top = files.project, files.project.plan, files.project.folder.resolve()
@@ -155,27 +168,33 @@ class Reading:
     def _read_locked_files(self, files: ProjectFiles, locks: LockFiles | None) -> None:
         project, state = files.project, State()
         on_disk = lock_paths(project.folder, project.plan.name)
-        referred: set[Path] = set()
         members = None
         try:
             self._locks = locks = locks or read_locks(project)
             for path, content in locks.contents.items() if locks else ():
                 state[files.shown(on_disk[path].resolve())] = content
-            _find_referred(files, referred)
             state[_FAULT] = why_stale(files, locks.locks) if locks else None
             if locks and not state[_FAULT]:
                 self._read_members(files, locks.locks, members := State())
         except (SamerunError, OSError) as error:
             self.error = self.error or as_error(error)
             state[_FAULT] = as_error(error).problem
+        self._locked_state, self._members = state, members
+        # Not in place, since another thread may be reading it.
+        self.settings = self.settings | set(on_disk.values())
+        self._read_referred(files, _referred_files(files))
+
+    def _read_referred(self, files: ProjectFiles, referred: set[Path]) -> None:
+        """Read these files, and the settings of each local project that has been looked at."""
+        for folder in files.local_projects.folders():
+            self._once_read = self._once_read | {folder / file for file in _SETTINGS_OF_A_PROJECT}
+        referred |= self._once_read
         for file in referred:
             with suppress(OSError):
-                # The run's own settings were read before, so a later edit must show as one.
+                # The run goes by what was read first, so a later edit must show as one.
                 if (name := files.shown(file.resolve())) not in self._referred and file.is_file():
                     self._referred[name] = read_at_most(file, _MOST_SETTINGS_BYTES)
-        # Not in place, since another thread may be reading it.
-        self.settings = self.settings | referred | set(on_disk.values())
-        self._locked_state, self._members = state, members
+        self.settings = self.settings | referred
 
     def _read_members(self, files: ProjectFiles, locks: Locks, state: State) -> None:
         """Read the members outside their snapshots, and what builds learn of Git."""
@@ -206,24 +225,21 @@ class Reading:
         self.trees = self.trees | {repository_top(folder) or folder}
 
 
-def _find_referred(files: ProjectFiles, found: set[Path]) -> None:
-    """Add the files from which the locks are made. Those found so far stay if it raises."""
+def _referred_files(files: ProjectFiles) -> set[Path]:
+    """The files from which the locks are made. What is wrong with one is for the run to say."""
     plan, top = files.project.plan, files.project.folder
-    listed = []
+    found, listed = set(), []
     for name in plan.snapshots:
         listed += plan.resolving(name).requirement_files
         if pins := plan.resolving(name).pins:
             found.add(top / pins)
-            listed += [pins] if pins.endswith(".txt") else []
+            if pins.endswith(".txt"):
+                listed.append(pins)
+        with suppress(SamerunError):
+            files.references(name).asked(None)  # it reads the settings of the local projects
     for check in plan.checks.values():
         listed += check.requirement_files or ()
-    found.update(top / file for file in listed)
-    try:
-        for name in plan.snapshots:
-            for check_name in (None, *plan.checks):
-                files.references(name).asked(check_name)  # it refuses files that may not be read
-        for file in listed:
+    for file in dict.fromkeys(listed):
+        with suppress(SamerunError, OSError):
             list(lines_of(top / file, lambda _, cause: SamerunError(cause, ""), found.add))
-    finally:
-        for folder in files.local_projects.folders():
-            found.update(folder / file for file in _SETTINGS_OF_A_PROJECT)
+    return found

@@ -4,6 +4,7 @@ The system's notifications only say when to look. What counts as a change is dec
 two `Reading`s, so a save of the same bytes or of a file that no cell gets is none.
 """
 
+import math
 import os
 import threading
 import time
@@ -30,6 +31,7 @@ _DOZING_QUIET_MS = 40  # watchfiles wakes that often, so it is longer if the use
 _AWAY_SECONDS = 120
 _LONGEST_BURST_MS = 300
 _MOST_LOOKS = 3  # for one save. Files that never come to rest are taken as they are
+_RETRY_SECONDS, _RETRY_FACTOR = 1, 100  # after a failed look: the least pause, and that in looks
 _MODIFIED = 2  # the kind of an event that is neither an addition nor a removal
 # A file with such a name may count without being copied.
 _SETTINGS_ENDINGS = (".gitattributes", ".toml", ".cfg", ".lock", ".in")
@@ -51,6 +53,7 @@ class Saves:
         self._drop_run: Callable[[], None] = lambda: None
         self._may_write_locks = False
         self._owes_look = True
+        self._retry_at = math.inf
         self._looks_begun = self._looks_ended = 0
         self._closing = threading.Event()
         self._failure: BaseException | None = None
@@ -109,14 +112,16 @@ class Saves:
             with self._changing:
                 self._may_write_locks = True
 
-    def end_run(self) -> None:
+    def end_run(self, error: BaseException | None = None) -> None:
         with self._changing:
             self._drop_run, self._may_write_locks = lambda: None, False
+            self._owes_look |= bool(self._current and self._current.note_run(error))
 
     def _watch(self) -> None:
         try:
             while not self._closing.is_set():
-                if (self._owes_look and not self._may_write_locks) or self._events.wait():
+                owes_look = self._owes_look or time.monotonic() > self._retry_at
+                if (owes_look and not self._may_write_locks) or self._events.wait():
                     self._look()
         except BaseException as error:
             self._failure = error
@@ -127,7 +132,11 @@ class Saves:
         with self._changing:
             self._owes_look = False
             self._looks_begun += 1
+        began = time.monotonic()
         reading = self._settled_reading()
+        # A look that failed may not have got as far as the file that is to be mended.
+        pause = max(_RETRY_SECONDS, _RETRY_FACTOR * (time.monotonic() - began))
+        self._retry_at = time.monotonic() + pause if reading.error else math.inf
         with self._changing:
             self._looks_ended += 1
             self._changing.notify()
