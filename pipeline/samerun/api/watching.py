@@ -83,8 +83,8 @@ def _runs(
                     saves = stack.enter_context(closing(Saves(read, options.progress.note)))
                 elif earlier:
                     _start_containers(request, stages, {job.image for job in earlier.jobs})
-                if not saves.is_due:
-                    gc.collect()
+                if not saves.is_due:  # in this thread, a finalizer could swallow Ctrl-C
+                    threading.Thread(target=gc.collect).start()
                 follows_write = has_written and saves.catch_up()
                 reading, changed = saves.next(stages.tools.sandbox.interrupt)
                 on_start(changed)

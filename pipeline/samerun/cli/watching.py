@@ -13,6 +13,7 @@ from samerun.cli.table import report_results
 from samerun.cli.terminal import err, lines, plain, print_json
 from samerun.core.text import short_list
 from samerun.errors import SamerunError
+from samerun.host.process import repeat_swallowed_interrupts
 
 Outcomes = Generator["api.Results | SamerunError", None, None]
 
@@ -29,6 +30,7 @@ class WatchBars(Bars):
 
 def report_each_run(watch: Callable[..., Outcomes], bars: Bars, plan: Path, as_json: bool) -> None:
     """Print the outcomes of `watch` until Ctrl-C, or until nobody reads them."""
+    repeat_swallowed_interrupts()  # other commands end by themselves
     is_running = False
 
     def on_start(changed: Sequence[str]) -> None:

@@ -1,15 +1,18 @@
 """What samerun's own process needs of the host, and of the programs on it."""
 
+import _thread
 import os
 import shutil
 import signal
 import sys
+import threading
 from contextlib import suppress
 
 if sys.platform == "darwin":
     import resource
 
 _OPEN_FILES = 10240  # the most that macOS is sure to grant
+_FINALIZER_SECONDS = 0.05
 
 START_SSH_AGENT = "Start-Service ssh-agent" if sys.platform == "win32" else 'eval "$(ssh-agent)"'
 
@@ -45,6 +48,19 @@ def interrupt_on_termination() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     if sys.platform == "win32":
         signal.signal(signal.SIGBREAK, signal.default_int_handler)
+
+
+def repeat_swallowed_interrupts() -> None:
+    """Python drops a Ctrl-C that comes during a finalizer. Have it raised again a moment later."""
+    usual = sys.unraisablehook
+
+    def hook(ignored: "sys.UnraisableHookArgs") -> None:
+        if ignored.exc_type is KeyboardInterrupt:
+            threading.Timer(_FINALIZER_SECONDS, _thread.interrupt_main).start()
+        else:
+            usual(ignored)
+
+    sys.unraisablehook = hook
 
 
 def allow_many_open_files() -> None:
