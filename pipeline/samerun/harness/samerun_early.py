@@ -153,4 +153,9 @@ class EarlyLook:
             upcoming = item.parent
         except TypeError:  # before pytest 7
             upcoming = None
+        # The report has the short style. Making a long one first would parse each file twice.
+        style = item.config.option.tbstyle
+        if style == "auto" and isinstance(item, pytest.Function):
+            item.config.option.tbstyle = "short"
         item.config.hook.pytest_runtest_protocol(item=item, nextitem=upcoming)
+        item.config.option.tbstyle = style
