@@ -208,6 +208,17 @@ def test_it_sees_the_new_build_if_an_edit_may_have_changed_more_than_a_copy(proj
     assert "assert not '2.0'" in traceback
 
 
+def test_with_one_job_and_damaged_durations_the_run_is_as_usual(project):
+    shop = Shop(project)
+    shop.edit(BROKEN)
+    assert project.samerun("run", "--jobs", "1", status=1).out.count("___ ") == 2
+    shop.edit(SHOP)
+    project.write(
+        "tests/test_z.py", "def test_z():\n    open('/run/durations.jsonl', 'a').write('{')"
+    )
+    assert "1 of 1 cells as expected" in project.samerun("run").out
+
+
 def test_a_declared_failure_is_not_shown(project):
     expect = 'expect = [{tests = "*test_always_*"}]'
     always = "import shop\n"

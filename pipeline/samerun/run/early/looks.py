@@ -13,7 +13,6 @@ from functools import partial
 from samerun.build.installed import InstalledSnapshot
 from samerun.core.formats.cells import Cell, by_age
 from samerun.core.text import short_list
-from samerun.harness import LAUNCHER
 from samerun.run.early.budget import CUTOFF_ON_BUSY_CORES, seconds_for_tests, within_budget
 from samerun.run.early.job import early_job, reports_of
 from samerun.run.early.last_run import LastRun, LastRuns
@@ -143,8 +142,7 @@ class EarlyLooks:
         usual = self._local.sandbox
         if usual.jobs == 1:
             return usual
-        launcher = self._local.inputs.harness.files[LAUNCHER]
-        return Sandbox(usual.runtime, launcher, usual.scratch, usual.jobs // 2)
+        return usual.with_own_slots(usual.jobs // 2)
 
     def _planned(self, cells: Sequence[Cell], all_due: int) -> _Look | None:
         """The look for these cells of one check, if it has any test to try."""
