@@ -203,3 +203,25 @@ def test_the_generator_keeps_no_more_after_many_runs_than_after_two(shop, monkey
     for early, late in zip(map(max, *seen[1:4]), map(min, *seen[5:]), strict=True):
         assert late <= early, json.dumps(seen)
     wait_until(lambda: threading.active_count() <= threads and not held()[2], 10)
+
+
+@pytest.mark.long
+def test_only_a_run_asks_for_approval(project, make_project, tmp_path, monkeypatch):
+    outside = make_project(tmp_path / "outside")
+    commit(outside, package("greeter"))
+    sources = '[tool.uv.sources]\ngreeter = { path = "../outside" }\n'
+    commit(project, {"pyproject.toml": application(["greeter"], sources)})
+    project.plan(HEAD, HERE, python_check("import greeter"))
+    project.samerun("lock", "--allow-path", outside.folder)
+    for name, value in project.environment.items():
+        monkeypatch.setenv(name, value)
+    answers, starts = [True, False], []
+    consent = api.Consent(ask_paths=lambda folders: answers.pop())
+    plan = project.folder / "samerun.toml"
+    with closing(api.watch(plan, consent=consent, on_start=starts.append)) as runs:
+        assert "--allow-path" in next(runs).next_step
+        project.write("notes.txt", "")
+        assert next(runs).exit_status == 0
+        outside.write("greeter.py", "raise ValueError")
+        assert next(runs).exit_status == 1
+    assert starts == [[], ["notes.txt"], ["../outside/greeter.py"]]

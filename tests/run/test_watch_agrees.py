@@ -188,10 +188,10 @@ def agree(make_project, tmp_path, seed, backend, pythons, rounds):
 
 
 def test_a_few_edits(make_project, tmp_path):
-    agree(make_project, tmp_path, 1, "flit", ["3.11"], rounds=6)
+    agree(make_project, tmp_path, 2, "flit", ["3.11"], rounds=6)
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(("seed", "backend"), list(enumerate([*BACKENDS] * 2, 2)))
+@pytest.mark.parametrize(("seed", "backend"), list(enumerate([*BACKENDS] * 2, 3)))
 def test_many_edits(make_project, tmp_path, seed, backend):
     agree(make_project, tmp_path, seed, backend, ["3.11", "3.12"][: 1 + seed % 2], rounds=20)

@@ -20,7 +20,7 @@ from samerun.models.consent import Consent
 from samerun.project.locks import LockFiles, read_locks
 from samerun.project.plan import UNPACKED_MARK, Project
 from samerun.project.reading import Reading, as_error
-from samerun.project.saves import Saves
+from samerun.project.saves import Saves, is_looking_for_saves
 from samerun.run.history import ReusePolicy
 from samerun.run.results import Results
 from samerun.run.selection import Selection
@@ -53,6 +53,8 @@ def watch(
     Cells with model routes run only with `reuse.replay`. With `write`, the run that follows a
     write shows the state of the written files, and writes nothing itself.
     """
+    if ask := consent.ask_paths:
+        consent = replace(consent, ask_paths=lambda new: not is_looking_for_saves() and ask(new))
     request = RunRequest.of(plan, selection, reuse, consent, locked, write, junit, markdown)
     if selection.debugger:
         raise SamerunError(

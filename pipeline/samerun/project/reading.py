@@ -108,7 +108,8 @@ class Reading:
 
     def use_locks(self, locks: LockFiles) -> bool:
         """Take in the locks that the run of this look goes by. Returns whether they are new."""
-        if not self.files or (self._locks and self._locks.contents == locks.contents):
+        is_known = self._locks and self._locks.contents == locks.contents and not self.error
+        if not self.files or is_known:
             return False
         self._read_locked_files(self.files, locks)
         return True

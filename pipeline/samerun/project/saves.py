@@ -35,6 +35,12 @@ _RETRY_SECONDS, _RETRY_FACTOR = 1, 100  # after a failed look: the least pause, 
 _MODIFIED = 2  # the kind of an event that is neither an addition nor a removal
 # A file with such a name may count without being copied.
 _SETTINGS_ENDINGS = (".gitattributes", ".toml", ".cfg", ".lock", ".in")
+_THREAD = "samerun-saves"
+
+
+def is_looking_for_saves() -> bool:
+    """Whether this is the thread that looks in the background, and so must ask the user nothing."""
+    return threading.current_thread().name == _THREAD
 
 
 class Saves:
@@ -58,7 +64,7 @@ class Saves:
         self._closing = threading.Event()
         self._failure: BaseException | None = None
         self._events = _Events(note, self._closing)
-        self._thread = threading.Thread(target=self._watch, daemon=True)
+        self._thread = threading.Thread(target=self._watch, name=_THREAD, daemon=True)
         self._thread.start()
 
     def close(self) -> None:
