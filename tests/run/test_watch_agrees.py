@@ -96,10 +96,14 @@ class Edits:
 
     def source(self):
         text = self.chance.choice(["VALUE = {}\n"] * 5 + ["VALUE = ({}\n", "VALUE = 0  # {}\n"])
-        return {f"src/shop/m{self.chance.randrange(3)}.py": text.format(self.count)}
+        return {f"src/shop/{self.module()}.py": text.format(self.count)}
+
+    def module(self):
+        """Mostly the same one, since a new file leaves no shortcut to take."""
+        return self.chance.choice(["m0"] * 4 + ["m1", "m2"])
 
     def test(self):
-        module, parity = f"m{self.chance.randrange(3)}", self.chance.choice([0, 0, 1])
+        module, parity = self.module(), self.chance.choice([0, 0, 1])
         body = f"    from shop import {module}\n    assert {module}.VALUE % 2 == {parity}\n"
         return {f"tests/test_{module}.py": f"def test_{self.count}():\n{body}"}
 
@@ -123,6 +127,9 @@ class Edits:
         """Back to an earlier state, whose results and wheel may be kept."""
         then = self.chance.choice(self.past[-4:] or [self.files])
         return dict.fromkeys(self.files) | then
+
+    def burst(self):
+        return [self.next() for _ in range(self.chance.choice([1, 1, 1, 2, 3]))]
 
     def next(self):
         """The next edit, by path. None removes a file."""
@@ -166,7 +173,7 @@ def agree(make_project, tmp_path, seed, backend, pythons, rounds):
         watching.next()
         plain.samerun("run")
         for _ in range(rounds):
-            burst = [edits.next() for _ in range(chance.choice([1, 1, 2, 3]))]
+            burst = edits.burst()
             # The first edit is there when `run` starts, and the others come while it runs.
             save(plain, burst[0], chance)
             running = plain.start("run") if burst[1:] else None
@@ -188,7 +195,8 @@ def agree(make_project, tmp_path, seed, backend, pythons, rounds):
 
 
 def test_a_few_edits(make_project, tmp_path):
-    agree(make_project, tmp_path, 2, "flit", ["3.11"], rounds=6)
+    # This seed has each kind of edit, and some that leave every shortcut open.
+    agree(make_project, tmp_path, 1822, "flit", ["3.11"], rounds=7)
 
 
 @pytest.mark.long
