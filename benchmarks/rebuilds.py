@@ -2,7 +2,7 @@
 
     python benchmarks/rebuilds.py [--rounds N] [NAME...]
 
-Prints the table of docs/reference/cache.md. Each time is the median of several `samerun run`.
+Prints the figures of docs/reference/cache.md. Each time is the median of several `samerun run`.
 The one check only imports the project, so the times are those of getting its wheel. The last row
 of a project is `run --fresh`, whose wheel must have the same bytes as that of `run`.
 """

@@ -30,7 +30,7 @@ _COMPILER = re.compile(r"(\w+-conda-linux-gnu-)?(gcc|g\+\+|cc|c\+\+)|rustc")
 _WRAPPER = """\
 #!/bin/sh
 case "$PWD $* " in
-*CMakeScratch* | *CMakeTmp* | */CompilerId* | *meson-private* | *" conftest."*) ;;
+*CMakeScratch* | *CMakeTmp* | */CompilerId* | *meson-private* | */output.obj* | *" conftest."*) ;;
 *" -c "* | *" -flto"* | *" --emit=dep-info"*)
     exec /usr/bin/python3 -IS -c '{start}' {real} "$@" ;;
 esac
