@@ -155,3 +155,11 @@ def test_a_short_suite_or_a_long_preparation_gets_no_look():
     assert is_worth_a_look(10, 11)
     assert not is_worth_a_look(2, 2.5)
     assert not is_worth_a_look(10, 40)
+
+
+def test_a_word_that_most_files_have_makes_no_test_suspect():
+    sources = {f"forms/kind{number}.py": b"class OtherField: pass\n" for number in range(20)}
+    sources["forms/date.py"] = b"class DateField: pass\n"
+    tests = ["tests/test_a.py::test_any_field", "tests/test_a.py::test_date"]
+    suite = Suite(dict.fromkeys(tests, 0.0), sources)
+    assert rank(suite, sources, {"forms/date.py": [("DateField",)]}) == [tests[1]]

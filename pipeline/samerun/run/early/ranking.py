@@ -29,6 +29,8 @@ _LEAST_FOLLOWED = 0.03
 _MOST_NAMES = 16
 _MOST_USES = 2000
 _MOST_SOURCE_FILES = 12  # a name that more of them use says next to nothing
+_SAMPLED_FILES, _SAMPLED_BYTES = 40, 4096
+_EVERYWHERE = 0.5  # the share of those that have a word which says nothing
 _START_SECONDS = 0.01  # what pytest needs for any test, collection included
 _FOR_TESTS = re.compile(r"(^|/)(tests?/|conftest\.py$|test_[^/]*\.py$)|_test\.py$")
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+\d*")
@@ -118,6 +120,8 @@ class _Spread:
         self._suite = suite
         self._sources = sources
         self._outlines: dict[str, Outline] = {}
+        some = list(sources.values())[:: len(sources) // _SAMPLED_FILES + 1]
+        self._sample = [source[:_SAMPLED_BYTES].lower() for source in some]
         self._pending: list[tuple[float, str]] = []
         self.suspicion: dict[str, float] = defaultdict(float)
 
@@ -153,14 +157,24 @@ class _Spread:
         suite = self._suite
         users, namesakes = self._users_of(name)
         amount /= max(namesakes, 1)  # a user may mean any of them
-        self._share(suite.tests_named_like(name), amount * _TO_NAMESAKE)
+        self._share_by_name(name, amount * _TO_NAMESAKE)
         if len(words := _WORD.findall(name)) > 1:
             for word in words:
-                self._share(suite.tests_named_like(word), amount * _TO_WORD)
+                self._share_by_name(word, amount * _TO_WORD)
         for path, user in users:
             share = amount * _TO_USER / sqrt(len(users))
             self._share(suite.tests_of(path, user), share)
             self._suspect(path, user, share)
+
+    def _share_by_name(self, word: str, amount: float) -> None:
+        """Suspect the tests that are named like this, unless most files have the word.
+
+        In a library of forms, "Field" tells no test from another.
+        """
+        encoded = word.lower().encode(errors="replace")
+        files = sum(encoded in start for start in self._sample)
+        if files <= max(len(self._sample) * _EVERYWHERE, _MOST_SOURCE_FILES):
+            self._share(self._suite.tests_named_like(word), amount)
 
     def _suspect(self, path: str, name: Name, amount: float) -> None:
         """Pass the suspicion on a definition to whatever may use it."""
