@@ -16,7 +16,15 @@ from samerun.core.judge.evidence import CellError, ErrorKind
 from samerun.image.oci import Image
 from samerun.runtime.choose import RuntimeChoice
 from samerun.runtime.earlier_jobs import EarlierJob, EarlierJobs
-from samerun.runtime.frames import Frame, file_frames, header, read_frame
+from samerun.runtime.frames import (
+    Frame,
+    breakdown_of,
+    header,
+    launch_fields,
+    read_frame,
+    send_files,
+    sending_to,
+)
 from samerun.runtime.head_start import HeadStart, safe_part
 from samerun.runtime.protocol import Container, Runtime, RuntimeUnavailable
 from samerun.runtime.waiting import WaitingContainer, WaitingContainers
@@ -30,13 +38,6 @@ _SIGKILL = 9  # in the container, whatever the host has
 _TRANSFER_SECONDS = 600
 _DEBUGGING_SECONDS = 24 * 3600
 _SPARE_CONTAINERS = 4  # how many more may wait for a save than may run at once
-_LIMIT_WORDS = {
-    "seconds": "it timed out after {} s (`timeout`)",
-    "memory_mib": "it used more than {} MiB of memory (`memory_mib`)",
-    "disk_mib": "its files grew past {} MiB (`disk_mib`)",
-    "log_mib": "it printed more than {} MiB (`log_mib`)",
-    "processes": "it ran more than {} processes and threads (`processes`)",
-}
 
 Send = Callable[[int, bytes], None]
 
@@ -193,10 +194,10 @@ class Sandbox:
                 "preload": head_start.preload,
                 "cwd": head_start.cwd,
                 "fixed": head_start.fixed,
-                **_launch(head_start.command, head_start.environment, limits, runtime),
+                **launch_fields(head_start.command, head_start.environment, limits, runtime),
             }
-            with _sending(container):
-                _send_files(container, head_start.files, image)
+            with sending_to(container):
+                send_files(container, head_start.files, image)
                 container.write(header(kind="wait", **frame))
 
         start = partial(self._start, runtime, image, limits)
@@ -369,37 +370,7 @@ class Sandbox:
             log = log_spool.add(log_chunks(file_spool))
         if isinstance(ending, str):
             return JobResult({}, log, None, CellError(ErrorKind.CONTAINER_LOST, ending))
-        return JobResult(files, log, ending.status, _breakdown(ending, job.limits), unnameable)
-
-
-def _launch(
-    command: list[str], environment: dict[str, str], limits: Limits, runtime: Runtime
-) -> dict[str, Any]:
-    """What the launcher needs to start a command."""
-    return {
-        "command": command,
-        "environment": dict(sorted(environment.items())),
-        "limits": limits.data(),
-        "writable": runtime.watched,
-    }
-
-
-@contextmanager
-def _sending(container: Container) -> Iterator[None]:
-    try:
-        yield
-    except (BrokenPipeError, ConnectionError):
-        pass  # the container has ended, and its output says why
-    except (OSError, EOFError):
-        container.kill()  # a file has gone from the cache, and the launcher would wait for it
-
-
-def _send_files(container: Container, files: Tree, image: Image | None) -> None:
-    """The first files that a container gets come with its `image`."""
-    if image:
-        container.write(header(kind="begin", scripts=f"/{image.spec.recipe.scripts}"))
-    for piece in file_frames(files):
-        container.write(piece)
+        return JobResult(files, log, ending.status, breakdown_of(ending, job.limits), unnameable)
 
 
 def _feed(
@@ -412,30 +383,18 @@ def _feed(
         with sending, suppress(OSError):
             container.write(header(kind="data", channel=channel, size=len(data)) + data)
 
-    start = _launch(job.command, job.environment, job.limits, runtime) | {"collect": job.collect}
-    with _sending(container):
+    start = launch_fields(job.command, job.environment, job.limits, runtime) | {
+        "collect": job.collect
+    }
+    with sending_to(container):
         if waiting and waiting.head_start:
             wait([waiting.prepared])
             given = waiting.head_start.files
             rest = {path: node for path, node in job.files.items() if path not in given}
-            _send_files(container, rest, None)
+            send_files(container, rest, None)
         else:
-            _send_files(container, job.files, job.image)
+            send_files(container, job.files, job.image)
         with sending:
             if job.conversation:
                 job.conversation.begin(send)
             container.write(header(kind="start", **start, **job.options))
-
-
-def _breakdown(ending: Frame, limits: Limits) -> CellError | None:
-    """Why the command did not end normally, or None if it did."""
-    if ending.limit:
-        kind = ErrorKind.TIMED_OUT if ending.limit == "seconds" else ErrorKind.OVER_LIMIT
-        return CellError(kind, _LIMIT_WORDS[ending.limit].format(getattr(limits, ending.limit)))
-    if ending.status is not None and ending.status < 0:
-        return CellError(ErrorKind.CRASHED, f"it crashed with signal {-ending.status}")
-    if not ending.complaint:
-        return None
-    if (status := ending.status_of_before) is not None:
-        return CellError(ErrorKind.BEFORE_FAILED, ending.complaint, status)
-    return CellError(ErrorKind.NOT_STARTED, ending.complaint)
