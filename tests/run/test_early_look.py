@@ -8,11 +8,11 @@ import json
 import os
 import signal
 import uuid
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 
-from support.processes import descends_from, running, wait_until
+from support.processes import running, wait_until
 from support.project import Done
 from support.small_projects import HERE, commit, pyproject, write_files
 
@@ -100,7 +100,7 @@ class Shop:
             finally:
                 wait_until(lambda: running(marker) or process.poll() is not None)
                 for pid in running(marker):
-                    if descends_from(pid, process.pid):
+                    with suppress(OSError):  # on an engine, the gate may have to open by itself
                         os.kill(pid, signal.SIGKILL)
                 out, err = process.stdout.read(), process.stderr.read()
                 self.done = Done(process.wait(), self.seen + out, err)
