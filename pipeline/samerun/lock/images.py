@@ -226,8 +226,7 @@ class ImageSolver:
             return spec.model_copy(update={"auditwheel": auditwheel, "crates": crates})
 
         def source_build() -> SourceBuild:
-            build = self._images.source_build(name, tree, solve(here), origin, self._plan.programs)
-            return replace(build, is_for_lock=True)
+            return self._images.source_build(name, tree, solve(here), origin, self._plan.programs)
 
         first = source_build()
         for kind in kinds:
