@@ -43,6 +43,7 @@ from samerun.project.outputs import record_outputs
 from samerun.project.plan import Project
 from samerun.release.publishable import Unpublishable
 from samerun.run.executor import CellExecutor
+from samerun.run.history import ReusePolicy
 from samerun.run.results import CellResult
 from samerun.run.selection import Selection
 from samerun.run.stages import Stages
@@ -190,6 +191,9 @@ class _Bisector:
         cells = selection.cells(project.plan, stages.platform)
         executor = project_executor(stages, files, cells)
         results = run_project(stages, files, executor, selection)
+        if not results.exit_status and any(result.reused for result in results.cells):
+            # `run` may have stored them, with the wheel of a shortcut.
+            results = run_project(stages, files, executor, selection, ReusePolicy(fresh=True))
         failing = [result for result in results.cells if result.status != "as-expected"]
         if not failing and not (self.question.flaky and len(results.cells) == 1):
             sentence = "Every cell is as expected with the locks on disk."
