@@ -111,7 +111,7 @@ class RunRequest:
         selected = [chosen.python, chosen.snapshots, chosen.checks, chosen.pytest_arguments]
         key = [str(self.plan.resolve()), [*map(list, selected)], harness.digest]
         earlier = EarlierJobs(stages.cache, key)
-        stages.tools.sandbox.give_head_starts(earlier, harness.files[WAITING])
+        stages.tools.sandbox.expected.give_head_starts(earlier, harness.files[WAITING])
         return earlier
 
     def run(

@@ -119,7 +119,7 @@ def _start_containers(request: RunRequest, stages: Stages, used: Collection[str]
         if lock_files := read_locks(project):
             specs = [locked.spec for locked in lock_files.locks.images.images]
             images = {s.digest(): stages.images.build(s) for s in specs if s.digest() in used}
-            stages.tools.sandbox.expect_earlier(images)
+            stages.tools.sandbox.expected.expect_earlier(images)
 
 
 def _run(

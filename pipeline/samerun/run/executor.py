@@ -86,7 +86,7 @@ class CellExecutor:
         self.images.build_all(self._locks.specs(cells))
         for cell in cells[: self.cells_at_once] if runs_next else ():
             limits = self.inputs.experiment.plan.checks[cell.check].limits()
-            self.sandbox.expect(self.images.build(self._locks.image(cell)), limits)
+            self.sandbox.expected.expect(self.images.build(self._locks.image(cell)), limits)
         samples = list({cell.variant: cell for cell in cells}.values())
         with progress.stage("Snapshots", len(samples)) as advance:
             in_parallel(

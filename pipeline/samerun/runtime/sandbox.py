@@ -1,8 +1,7 @@
 """Run jobs in containers, a few at a time, and leave none behind."""
 
 import threading
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -15,7 +14,6 @@ from samerun.core.formats.verdict import Limits
 from samerun.core.judge.evidence import CellError, ErrorKind
 from samerun.image.oci import Image
 from samerun.runtime.choose import RuntimeChoice
-from samerun.runtime.earlier_jobs import EarlierJob, EarlierJobs
 from samerun.runtime.frames import (
     Frame,
     breakdown_of,
@@ -27,7 +25,7 @@ from samerun.runtime.frames import (
 )
 from samerun.runtime.head_start import HeadStart, safe_part
 from samerun.runtime.protocol import Container, Runtime, RuntimeUnavailable
-from samerun.runtime.waiting import WaitingContainer, WaitingContainers
+from samerun.runtime.waiting import ExpectedJobs, WaitingContainer
 from samerun.sources.shape import MAX_FILES
 from samerun.store.threads import StopSwitch, interruptibly, lazily
 from samerun.store.tree import File, Link, Spool, Tree, read_exactly
@@ -37,7 +35,6 @@ _SIGKILL = 9  # in the container, whatever the host has
 # Time allowed for copying files in and out, on top of a job's timeout. Then the job is killed.
 _TRANSFER_SECONDS = 600
 _DEBUGGING_SECONDS = 24 * 3600
-_SPARE_CONTAINERS = 4  # how many more may wait for a save than may run at once
 
 Send = Callable[[int, bytes], None]
 
@@ -128,12 +125,7 @@ class Sandbox:
         self._slot_freed = threading.Condition()
         self._running: set[Container] = set()
         self._removals: list[threading.Thread] = []
-        self._waiting = WaitingContainers()
-        self._earlier: EarlierJobs | None = None
-        self._waiting_program = ""
-        self._started_ahead = Counter[object]()  # by `expect_earlier`, and not expected again yet
-        self._postponed: list[tuple[object, Callable[[], None]]] = []  # by `expect`, with keys
-        self._catching_up = threading.Lock()
+        self.expected = ExpectedJobs(runtime, self._start, self._jobs)
         self._stopped = False
 
     @property
@@ -144,67 +136,6 @@ class Sandbox:
     def with_own_slots(self, jobs: int) -> "Sandbox":
         """Another sandbox on the same runtime, whose jobs wait for none of this one's. Stop it."""
         return Sandbox(self.runtime, self._launcher, self.scratch, jobs)
-
-    def give_head_starts(self, earlier: EarlierJobs, waiting_program: File) -> None:
-        """From now on, note the jobs in `earlier`, and let its jobs tell what to expect.
-
-        A container that waits then has its Python started, by the harness's `waiting_program`.
-        """
-        self._earlier, self._waiting_program = earlier, waiting_program.read().decode()
-
-    def expect(self, image: Image, limits: Limits) -> None:
-        """Start a container for a job with this image and these limits that will come soon.
-
-        Where a start takes this process's time, the next job's own container goes first.
-        """
-        key = (self.runtime(), image.digest, limits)
-        if self._started_ahead[key]:
-            self._started_ahead[key] -= 1
-            return
-        head_start = self._earlier.claim(image.spec.digest(), limits) if self._earlier else None
-        start = partial(self._start_waiting, image, limits, head_start)
-        if self.runtime().is_engine:
-            start()
-        else:
-            self._postponed.append((key, start))
-
-    def _start_postponed(self, only_if: object = None) -> None:
-        """Start what `expect` has put off. With `only_if`, only if that key is among it."""
-        with self._catching_up:
-            if only_if is None or any(key == only_if for key, _ in self._postponed):
-                while self._postponed:
-                    self._postponed.pop(0)[1]()
-
-    def expect_earlier(self, images: Mapping[str, Image]) -> None:
-        """Start containers for the earlier jobs that had these images, by their specs' digests."""
-        jobs = [job for job in self._earlier.jobs if job.image in images] if self._earlier else []
-        for digest, limits, head_start in jobs[: self.jobs + _SPARE_CONTAINERS]:
-            self._started_ahead[self.runtime(), images[digest].digest, limits] += 1
-            self._start_waiting(images[digest], limits, head_start)
-
-    def _start_waiting(self, image: Image, limits: Limits, head_start: HeadStart | None) -> None:
-        runtime = self.runtime()
-
-        def prepare(container: Container) -> None:
-            if not head_start:
-                return
-            frame = {
-                "source": self._waiting_program,
-                "site_packages": f"/venv/{image.spec.site_packages}",
-                "preload": head_start.preload,
-                "cwd": head_start.cwd,
-                "fixed": head_start.fixed,
-                **launch_fields(head_start.command, head_start.environment, limits, runtime),
-            }
-            with sending_to(container):
-                send_files(container, head_start.files, image)
-                container.write(header(kind="wait", **frame))
-
-        start = partial(self._start, runtime, image, limits)
-        waiting = self._waiting.add((runtime, image.digest, limits), head_start, start, prepare)
-        # Without an engine this process does the work, and a second thread would only slow it.
-        if not runtime.is_engine:
-            wait([waiting.started])
 
     def run(self, job: Job) -> JobResult:
         """Run the job and wait for its result. Blocks first while all slots are taken."""
@@ -234,14 +165,8 @@ class Sandbox:
         with self._slot():
             if self._stopped or job.switch.is_thrown:
                 raise Stopped
-            head_start = job.head_start() if self._earlier else None
-            if self._earlier:
-                self._earlier.note(EarlierJob(job.image.spec.digest(), job.limits, head_start))
-            key = (runtime, job.image.digest, job.limits)
-            self._start_postponed(only_if=key)
-            if waiting := self._waiting.take(key, head_start):
-                # In hours of waiting for a save, a container may have been lost.
-                may_be_lost = key in self._started_ahead and job.may_repeat
+            if waiting := self.expected.take(runtime, job.image, job.limits, job.head_start):
+                may_be_lost = waiting.waits_for_save and job.may_repeat  # which may take hours
                 if not (may_be_lost and waiting.started.exception()):
                     result = self._run_in(waiting.started.result(), runtime, job, waiting)
                     if not (may_be_lost and result.status is None and not result.log.size):
@@ -264,7 +189,7 @@ class Sandbox:
             feeder.start()
             watchdog.start()
             try:
-                self._start_postponed()
+                self.expected.start_postponed()
                 result = interruptibly(partial(self._gather, container, job))
             except BaseException:
                 container.kill()
@@ -295,7 +220,7 @@ class Sandbox:
         self.interrupt()
         with self._slot_freed:
             self._slot_freed.wait_for(lambda: not self._taken_slots)
-        self._waiting.close()
+        self.expected.close()
         for removal in self._removals:
             removal.join()
 
