@@ -12,7 +12,8 @@ from rich.text import Text
 
 from samerun import api
 from samerun.cli.failures import Tracebacks, annotations
-from samerun.cli.terminal import err, lines, out, plain, print_json
+from samerun.cli.output import print_json
+from samerun.cli.terminal import err, lines, out, plain
 from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell
 from samerun.core.judge.expectations import COMMAND_TEST

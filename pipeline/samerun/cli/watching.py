@@ -9,8 +9,9 @@ from pathlib import Path
 from samerun import api
 from samerun.cli.bars import Bars
 from samerun.cli.failures import Tracebacks
+from samerun.cli.output import print_json
 from samerun.cli.table import report_results
-from samerun.cli.terminal import err, lines, plain, print_json
+from samerun.cli.terminal import err, lines, plain
 from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.host.process import repeat_swallowed_interrupts

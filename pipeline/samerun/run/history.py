@@ -256,7 +256,10 @@ class History:
             if manifest.digest() == digests.get(field, manifest.digest()):
                 continue
             if before := self.store.document(Manifest, as_sha256(digests[field])):
-                changed[field] = before.differing_paths(manifest)
+                old, new = before.files, manifest.files
+                changed[field] = sorted(
+                    path for path in old | new if old.get(path) != new.get(path)
+                )
         return changed
 
 
