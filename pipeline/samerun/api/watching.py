@@ -2,7 +2,6 @@
 
 import gc
 import threading
-import time
 from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
@@ -27,6 +26,7 @@ from samerun.run.selection import Selection
 from samerun.run.stages import Stages
 from samerun.runtime.sandbox import Stopped
 from samerun.store.cache import open_cache
+from samerun.store.threads import wait_for_dropped_work
 
 _WINDING_UP_SECONDS = 5
 
@@ -134,7 +134,7 @@ def _run(
         if saves.is_due:  # so that it writes nothing
             raise Stopped
 
-    others, failure = set(threading.enumerate()), None
+    failure = None
     try:
         if not reading.files:
             return reading.error
@@ -145,10 +145,7 @@ def _run(
         failure = error
         stages.tools.sandbox.stop()
         # A thread that is still judging a cell must not write over the next run's results.
-        deadline = time.monotonic() + _WINDING_UP_SECONDS
-        for thread in set(threading.enumerate()) - others:
-            if thread.name.startswith("ThreadPoolExecutor"):
-                thread.join(max(deadline - time.monotonic(), 0))
+        wait_for_dropped_work(_WINDING_UP_SECONDS)
         if saves.is_due:
             return None
         if isinstance(error, Stopped):

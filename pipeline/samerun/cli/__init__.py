@@ -133,11 +133,9 @@ def _run_command() -> int:
 
 
 def _report(error: SamerunError) -> Exit:
-    from samerun.cli.terminal import err, lines  # noqa: PLC0415 (--help starts without rich)
+    from samerun.cli.terminal import print_error  # noqa: PLC0415 (--help starts without rich)
 
-    word = "Refused" if error.exit_status == Exit.DISAGREES else "Error"
-    err.print(lines(f"{word}: ", "bold red") + lines(error.problem))
-    err.print(lines(error.next_step))
+    print_error(error)
     return error.exit_status
 
 

@@ -51,6 +51,13 @@ def guard_streams() -> tuple[Outlet, Outlet]:
     return output, errors
 
 
+def is_output_lost() -> bool:
+    """Flush standard output, and return whether its `Outlet` has failed."""
+    sys.stdout.flush()
+    outlet = getattr(sys.stdout.buffer, "raw", None)
+    return isinstance(outlet, Outlet) and outlet.failure is not None
+
+
 def _reopened(descriptor: int, mode: str) -> Any:
     return open(descriptor, mode, encoding="utf-8", closefd=False)
 

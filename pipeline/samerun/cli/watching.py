@@ -1,6 +1,5 @@
 """What `samerun run --watch` prints: why each run starts, and then what `run` prints."""
 
-import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -10,8 +9,9 @@ from samerun import api
 from samerun.cli.bars import Bars
 from samerun.cli.failures import Tracebacks
 from samerun.cli.output import print_json
+from samerun.cli.streams import is_output_lost
 from samerun.cli.table import report_results
-from samerun.cli.terminal import err, lines, plain
+from samerun.cli.terminal import err, lines, plain, print_error
 from samerun.core.text import short_list
 from samerun.errors import SamerunError
 from samerun.host.process import repeat_swallowed_interrupts
@@ -47,13 +47,11 @@ def report_each_run(watch: Callable[..., Outcomes], bars: Bars, plan: Path, as_j
         for outcome in outcomes:
             is_running = False
             if isinstance(outcome, SamerunError):
-                err.print(lines("Error: ", "bold red") + lines(outcome.problem))
-                err.print(lines(outcome.next_step))
+                print_error(outcome)
                 if as_json:
                     print_json({"error": outcome.problem, "next_step": outcome.next_step})
             else:
                 report_results(outcome, as_json, plan, bars.tracebacks)
-            sys.stdout.flush()
-            if getattr(getattr(sys.stdout.buffer, "raw", None), "failure", None):
+            if is_output_lost():
                 return
             err.print(plain("Waiting for a save. Ctrl-C ends this.", "dim"))

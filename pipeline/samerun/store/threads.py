@@ -1,12 +1,13 @@
 """Run work in parallel, and compute a value only once however many threads ask for it."""
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from samerun.host.process import notices_ctrl_c_while_waiting
 
@@ -15,6 +16,8 @@ R = TypeVar("R")
 
 _QUICK_SECONDS = 0.025
 _INTERRUPT_SECONDS = 0.25  # on Windows, Ctrl-C takes effect only between two waits
+
+_dropped: set[Future[Any]] = set()  # work that `in_parallel` has left running
 
 
 class Memo(Generic[R]):
@@ -97,3 +100,14 @@ def in_parallel(
         return [future.result() for future in futures]
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
+        for future in futures:
+            if not future.done():
+                _dropped.add(future)
+                future.add_done_callback(_dropped.discard)
+
+
+def wait_for_dropped_work(seconds: float) -> None:
+    """Wait at most this long for the items that still ran when an `in_parallel` raised."""
+    deadline = time.monotonic() + seconds
+    while (running := _dropped.copy()) and (left := deadline - time.monotonic()) > 0:
+        wait(running, left)  # each may drop work of its own as it ends
