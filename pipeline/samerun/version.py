@@ -20,9 +20,6 @@ def exact_version() -> str:
         for name in sorted(names):
             if name.startswith("."):  # an editor's, or Finder's
                 continue
-            with open(f"{folder}/{name}", "rb", buffering=0) as file:
-                code = file.readall()
-            if b"\r" in code:
-                code = code.replace(b"\r\n", b"\n")
+            code = Path(folder, name).read_bytes().replace(b"\r\n", b"\n")
             digest.update(f"{name} {len(code)}\n".encode() + code)
     return f"{__version__}+{digest.hexdigest()[:12]}"

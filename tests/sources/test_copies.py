@@ -79,7 +79,7 @@ def test_every_edit_is_seen_and_no_unchanged_file_is_read_twice(root, later):
         for path, copy in files_of(now.tree).items():
             assert copy.read() == (root / path).read_bytes()
         changed = [file.name] if old != new else []
-        assert differing_paths(before.tree, now.tree) == old.differing_paths(new) == changed
+        assert differing_paths(before.tree, now.tree) == changed
         before = now
 
 

@@ -3,7 +3,7 @@
 from rich.console import Console
 from rich.text import Text
 
-from samerun.cli.output import harmless, print_json as print_json
+from samerun.cli.output import harmless
 from samerun.errors import Exit, SamerunError
 
 # Without markup or emoji codes, a name like "[red]" or ":x:" stays what it is.

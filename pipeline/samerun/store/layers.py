@@ -34,7 +34,7 @@ class Layer:
         """The part of `tree` whose paths begin with `start`. The rest is never built."""
         index = self.index.read()
         tree: Tree = {}
-        if json.dumps(start)[:-1].encode() not in index:
+        if json.dumps(start)[:-1].encode() not in index:  # no key starts so: spare the parsing
             return tree
         for path, entry in json.loads(index).items():
             if not path.startswith(start):

@@ -123,7 +123,7 @@ def read_exactly(stream: IO[bytes] | io.RawIOBase, size: int) -> Iterator[bytes]
 def manifest_of(tree: Tree) -> Manifest:
     """Describe `tree` by each file's hash, size and executable bit, and each link's target."""
     files = {path: _listed(node) for path, node in tree.items()}
-    return Manifest.model_validate({"files": files})  # quicker than making each entry here
+    return Manifest.model_validate({"files": files})
 
 
 def differing_paths(one: Tree, other: Tree) -> list[str]:

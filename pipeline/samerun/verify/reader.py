@@ -73,7 +73,8 @@ def open_zip(stream: BinaryIO, label: str) -> Bundle:
     """Read `stream`, which must stay open, as a zipped bundle. Messages call it `label`."""
     with _refusing(label):
         entries, directory = strictzip.read_directory(stream)
-        sealing.check_entry_names([entry.name.removesuffix("/") or entry.name for entry in entries])
+        for entry in entries:
+            sealing.check_entry_name(entry.name.removesuffix("/") or entry.name)
         check_limits([(entry.name, entry.size) for entry in entries])
         wrappers.refuse_wrapping_zip(label, (entry.name for entry in entries))
         located = {entry.name: entry for entry in strictzip.locate_data(stream, entries, directory)}
@@ -132,16 +133,15 @@ def _sizes_below(root: Path) -> dict[str, int]:
         with os.scandir(root / folder) as children:
             for child in children:
                 name = folder + child.name
+                sealing.check_entry_name(name)
                 if (count := count + 1) > sealing.MAX_ENTRIES:
                     raise Malformed(f"it has more than {sealing.MAX_ENTRIES:,} entries")
                 if child.is_file(follow_symlinks=False):
                     sizes[name] = child.stat(follow_symlinks=False).st_size
                 elif child.is_dir(follow_symlinks=False):
-                    sealing.check_entry_name(name)  # before it is entered, to bound the depth
                     folders.append(f"{name}/")
                 else:
                     raise Malformed(f"{name!r} is a link or another special file")
-    sealing.check_entry_names(sizes)
     return sizes
 
 

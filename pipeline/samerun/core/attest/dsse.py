@@ -10,14 +10,13 @@ from samerun.core.formats.document import Malformed, parse
 # A real envelope has only a few JSON members. Counting brackets and commas before parsing keeps a
 # hostile file from using a lot of memory before its signature is checked.
 _MAX_PUNCTUATION = 64
-_ENCODER = json.JSONEncoder(
-    sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False
-)
 
 
 def encode_payload(document: object) -> bytes:
     """Encode a document as compact JSON with sorted keys, which is the form that is signed."""
-    return _ENCODER.encode(document).encode()
+    return json.dumps(
+        document, sort_keys=True, separators=(",", ":"), allow_nan=False, check_circular=False
+    ).encode()
 
 
 def wrap(payload: bytes, key: SigningKey, keyid: str | None = None) -> bytes:

@@ -63,7 +63,7 @@ def input_files(sums: Mapping[str, str], manifest: Manifest) -> dict[str, str]:
 
     An input that is also a file of a snapshot is held only once, among the sources.
     """
-    wanted = {name: entry for name, entry in manifest.files.items() if type(entry) is FileEntry}
+    wanted = {name: entry for name, entry in manifest.files.items() if isinstance(entry, FileEntry)}
     places = {name: f"{INPUTS}/{name}" for name in wanted}
     if absent := [name for name, place in places.items() if place not in sums]:
         sources = {

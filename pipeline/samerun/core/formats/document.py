@@ -2,9 +2,7 @@
 
 import json
 import re
-from collections import Counter
 from collections.abc import Collection
-from json.encoder import encode_basestring_ascii as quoted
 from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
@@ -14,8 +12,6 @@ from samerun.core.formats.digests import digest_of
 MAX_NESTING = 32
 
 _CONTROL = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
-_CONTAINERS = {dict, list}
-_ENCODER = json.JSONEncoder(sort_keys=True, indent=2, allow_nan=False)
 
 
 def check_path(path: str) -> str:
@@ -90,25 +86,7 @@ class Document(Model):
 
 def canonical(value: object) -> bytes:
     """Encode JSON in samerun's fixed form, so that equal documents have equal bytes and hashes."""
-    return (_indented(value, "\n") + "\n").encode()
-
-
-def _indented(value: Any, line_start: str) -> str:
-    """What `json.dumps` gives with sorted keys and an indent of 2, in a third of its time."""
-    kind, inner = type(value), f"{line_start}  "
-    if kind is str:
-        return quoted(value)
-    if kind is int:
-        return str(value)
-    if kind is bool:
-        return "true" if value else "false"
-    if kind is list and value:
-        items = [_indented(item, inner) for item in value]
-        return f"[{inner}{f',{inner}'.join(items)}{line_start}]"
-    if kind is dict and set(map(type, value)) == {str}:
-        items = [f"{quoted(key)}: {_indented(value[key], inner)}" for key in sorted(value)]
-        return f"{{{inner}{f',{inner}'.join(items)}{line_start}}}"
-    return _ENCODER.encode(value).replace("\n", line_start)
+    return json.dumps(value, sort_keys=True, indent=2, allow_nan=False).encode() + b"\n"
 
 
 class Malformed(ValueError):
@@ -147,11 +125,11 @@ def parse_json(data: bytes) -> Any:
     for _ in range(MAX_NESTING):
         children: list[Any] = []
         for parent in level:
-            if type(parent) is dict:
+            if isinstance(parent, dict):
                 children += parent.values()
-            elif type(parent) is list:
+            elif isinstance(parent, list):
                 children += parent
-        level = [child for child in children if type(child) in _CONTAINERS]
+        level = [child for child in children if isinstance(child, (dict, list))]
         if not level:
             return value
     raise too_deep
@@ -177,10 +155,11 @@ def parse(model: type[M], data: bytes) -> M:
 
 def unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """A hook for `json.loads` that raises ValueError for a repeated key."""
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        ((key, _),) = Counter(key for key, _ in pairs).most_common(1)
-        raise ValueError(f"the key {key!r} is repeated")
+    members: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in members:
+            raise ValueError(f"the key {key!r} is repeated")
+        members[key] = value
     return members
 
 

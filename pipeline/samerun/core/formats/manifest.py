@@ -37,15 +37,6 @@ class Manifest(Document):
     format: Literal[1] = 1
     files: dict[RelativePath, _Entry]
 
-    def differing_paths(self, other: "Manifest") -> list[str]:
-        """The paths that only one of the two has, or for which their entries differ, in order."""
-        differing = self.files.keys() ^ other.files.keys()
-        for path, entry in self.files.items():
-            # pydantic's own comparison takes ten times as long.
-            if path not in differing and vars(entry) != vars(other.files[path]):
-                differing.add(path)
-        return sorted(differing)
-
     def encode(self) -> bytes:
         """The same bytes as for any model. `json` takes five times as long to indent them."""
         entries = ",\n".join(
@@ -57,13 +48,12 @@ class Manifest(Document):
 
 
 def _members(entry: FileEntry | LinkEntry) -> str:
-    fields = vars(entry)  # a model's attributes are slow to reach
-    if "link" in fields:
-        return f'"link": {_quoted(fields["link"])}'
-    return (
-        f'"executable": {"true" if fields["executable"] else "false"},\n'
-        f'      "sha256": "{fields["sha256"]}",\n      "size": {fields["size"]}'
-    )
+    if isinstance(entry, FileEntry):
+        return (
+            f'"executable": {"true" if entry.executable else "false"},\n'
+            f'      "sha256": "{entry.sha256}",\n      "size": {entry.size}'
+        )
+    return f'"link": {_quoted(entry.link)}'
 
 
 class LocalSource(Document):

@@ -2,9 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
-from functools import partial
 
 from samerun.core.formats.digests import SHA256_PATTERN, sha256_of
 from samerun.core.formats.document import Malformed, check_path
@@ -38,10 +37,6 @@ CLUTTER = (
     f"{INSPECTION}.link",
 )
 
-# Normalises a name to Unicode NFC, since macOS may return file names in another form.
-nfc: Callable[[str], str] = partial(unicodedata.normalize, "NFC")
-
-_SUSPECT = ("//", "/./", "/../", ":/", "\\")
 _SUMS_LINE = re.compile(f"({SHA256_PATTERN})  (.+)")
 
 
@@ -53,6 +48,11 @@ def statement_path(kind: str, folder: str) -> str:
     words = re.sub(r"[^A-Za-z0-9_.]+", "-", folder.partition("/")[2])[:100]
     short = sha256_of(folder.encode())[:12]
     return f"{ATTESTATIONS}/{kind}-{words}-{short}.intoto.json"
+
+
+def nfc(name: str) -> str:
+    """Normalise a name to Unicode NFC, since macOS may return file names in another form."""
+    return unicodedata.normalize("NFC", name)
 
 
 def is_clutter(name: str) -> bool:
@@ -74,16 +74,6 @@ def check_entry_name(name: str) -> None:
         check_path(name)
     except ValueError as error:
         raise Malformed(str(error)) from None
-
-
-def check_entry_names(names: Collection[str]) -> None:
-    """Do `check_entry_name` for each. Names that are short and plain are cleared all at once."""
-    is_short = max(map(len, names), default=0) <= 2 * MAX_FOLDER_DEPTH
-    joined = "/".join(["", *names, ""])
-    if is_short and joined.isprintable() and not any(part in joined for part in _SUSPECT):
-        return
-    for name in names:
-        check_entry_name(name)
 
 
 def check_distinct(names: Iterable[str]) -> None:
@@ -129,8 +119,8 @@ def parse_sums(data: bytes) -> dict[str, str]:
         if not found:
             raise Malformed(f"line {number} is not a SHA-256, two spaces and a name")
         sha256, path = found.groups()
+        check_entry_name(path)
         if path in sums:
             raise Malformed(f"{path!r} is listed twice")
         sums[path] = sha256
-    check_entry_names(sums)
     return sums

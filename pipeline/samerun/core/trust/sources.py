@@ -93,7 +93,7 @@ def _expect_tree(
 ) -> None:
     """Check the files at `places` against `manifest`, whose path `says` gives for errors."""
     for name, entry in manifest.files.items():
-        if type(entry) is FileEntry:  # `isinstance` is slow for a model
+        if isinstance(entry, FileEntry):
             path = places[name]
             files.expect(path, entry.sha256, says)
             if files.size(path) != entry.size:

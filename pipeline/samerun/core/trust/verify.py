@@ -88,7 +88,8 @@ def verify_bundle(
     except Malformed as error:
         raise refusal(bundle, sealing.SUMS, str(error)) from None
 
-    # 2. The bundle holds exactly the files that it lists.
+    # 2. The bundle holds exactly the files that it lists. The later steps need not wait for the
+    # hashes, since `files` checks each file that they read.
     ignored = [*bundle.outside, *_check_names(files)]
     with checking(bundle, partial(_check_hashes, files)):
         return _verify_listed(files, signer, listing, ignored)
