@@ -1,4 +1,6 @@
+import errno
 import os
+import tempfile
 import time
 from functools import partial
 
@@ -110,6 +112,17 @@ def test_a_run_that_adds_nothing_neither_measures_nor_waits(root):
         assert not (root / ESTIMATE).exists()
     add()
     assert int((root / ESTIMATE).read_text()) > 2 * MIB
+
+
+def test_a_full_disk_does_not_stop_eviction(root, monkeypatch):
+    def refuse(**_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    oldest = add(count=3)
+    with open_limited_cache(False, print) as cache:
+        cache.add([os.urandom(3 * MIB)])
+        monkeypatch.setattr(tempfile, "mkdtemp", refuse)
+    assert not oldest.holder.exists()
 
 
 def test_a_lowered_limit_holds_even_if_nothing_is_added(root, monkeypatch):

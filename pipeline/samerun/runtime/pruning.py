@@ -118,8 +118,8 @@ def _trim(ended: Cache, limit: int, note: Callable[[str], None]) -> None:
             return
         remove(estimate)
         # No run can start while entries are protected, so they are deleted only afterwards.
-        with _images(root, ENGINES) as images, open_cache(rehash=False) as trash:
-            entries = [*stored_entries(root, trash.scratch), *chain(*images.values())]
+        with _images(root, ENGINES) as images, _trash() as trash:
+            entries = [*stored_entries(root, trash), *chain(*images.values())]
             room = limit - bookkeeping_size(root)
             with _protected(root) as kept:
                 gone = {each.name for each in evict_until_fits(entries, room, kept, ended.held)}
@@ -145,6 +145,16 @@ def _images(root: Path, engines: Iterable[RuntimeName]) -> Iterator[dict[str, li
                 if (engine := stack.enter_context(open_engine(name, cache))).name == name:
                     images[name] = engine.images.entries()
         yield images
+
+
+@contextmanager
+def _trash() -> Iterator[Path | None]:
+    """Yield a folder that is deleted after the block, or None if the disk has no room for one."""
+    with ExitStack() as stack:
+        folder = None
+        with suppress(OSError):
+            folder = stack.enter_context(open_cache(rehash=False)).scratch
+        yield folder
 
 
 @contextmanager
