@@ -175,6 +175,23 @@ def test_a_change_that_no_cell_gets_is_none(project, watch):
     assert len(os.listdir(watched.scratch)) <= 2
 
 
+def test_a_file_that_comes_back_just_after_a_look_is_noticed(project, watch, monkeypatch):
+    watched = watch()
+    take_in, file = saves_module._Events.take_in, project.folder / "new.py"
+
+    def come_back(events, reading, is_new):
+        file.touch()
+        take_in(events, reading, is_new)
+
+    watched.saves.catch_up()
+    with watched.saves._changing:  # no look ends meanwhile
+        monkeypatch.setattr(saves_module._Events, "take_in", come_back)
+        file.touch()
+        file.unlink()
+    wait_until(file.exists)
+    assert watched.run() == ["new.py"]
+
+
 def test_folders_of_tools_are_not_walked(project, watch, monkeypatch):
     files = [".venv/pyvenv.cfg", ".venv/lib/x.py", "built/deep/x", "target/debug/x.out"]
     write_files(project, dict.fromkeys([*files, "node_modules/x/y.out"], ""))

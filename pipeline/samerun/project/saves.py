@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+# watchfiles documents this import. Its `watch` could not take the pending events without a wait.
 from watchfiles._rust_notify import RustNotify, WatchfilesRustInternalError
 
 from samerun.host.file_systems import may_hide_edits, watches_whole_trees
@@ -249,6 +250,8 @@ class _Events:
 
     def prepare_for_look(self) -> None:
         """Renew the watches if need be. No edit from now on is then missed."""
+        # A look shows a file to be harmless only if the file was there throughout.
+        self._suspects = set(filter(os.path.isfile, self._suspects))
         stamps = self._take_stamps()
         if self._reading and (self._are_watches_stale or stamps != self._stamps):
             self._harmless = set()
