@@ -30,6 +30,27 @@ class Test(unittest.TestCase):
     def test_c(self): time.sleep(0.3); raise KeyError("no key")
     def test_z(self): time.sleep(600)
 """
+RETRIED = """\
+import time
+first, second = [], []
+def test_flaky(): first.append(1); time.sleep(0.1); assert len(first) > 1
+def test_broken(): second.append(1); raise OSError(f"attempt {len(second)}")
+def test_z(): time.sleep(600)
+"""
+ASKS = """\
+import os, urllib.request
+urllib.request.urlopen(os.environ["SAMERUN_ROUTE_MAIN"] + "/chat/completions", b'{"model": "a"}')
+"""
+# As the line of a test in which very many subtests fail.
+FLOODS = """\
+import json, sys
+report = next(word for word in sys.argv if word.startswith("--samerun-report")).partition("=")[2]
+def test_many():
+    with open(report, "a") as file:
+        for _ in range(20):
+            line = {"event": "test", "id": "many", "reports": [["failed", ""]] * 100_000}
+            print(json.dumps(line), file=file)
+"""
 CHECK = '[checks.a]\ninputs = "test_a.py"\n'
 PYTEST = 'pytest = ["test_a.py"]'
 RUNNERS = [
@@ -122,6 +143,44 @@ def test_a_cell_that_ends_badly_stops_the_rest_and_nothing_is_written(project):
     assert [cell["check"] for cell in done.json["stopped"]] == ["wait"]
     assert "Did not write data.txt: --fail-fast stopped" in done.err
     assert (project.folder / "data.txt").read_text() == "old"
+
+
+@pytest.mark.container
+def test_fail_fast_waits_for_a_tests_last_attempt_in_a_worker(project):
+    commit(project, {"test_a.py": RETRIED})
+    needs = 'requirements = ["pytest", "pytest-xdist", "pytest-rerunfailures"]'
+    check = 'pytest = ["test_a.py", "-n", "1", "--reruns", "2"]'
+    project.plan(HEAD, needs, HERE, "[checks.a]", check)
+    done = project.samerun("run", "--fail-fast", status=1)
+    assert "attempt 3" in done.out and done.out.count("___ ") == 1 and "1 stopped" in done.out
+
+
+@pytest.mark.container
+def test_fail_fast_stops_a_repeated_cell_in_its_first_run_that_fails(user):
+    tests = "import os, time\ndef test_a(): assert os.environ['PYTHONHASHSEED'] != '1'\n"
+    tests += "def test_z(): time.sleep(600 * int(os.environ['PYTHONHASHSEED']))\n"
+    user.write("test_a.py", tests)
+    user.plan(GREETERS, CHECK + PYTEST, "repeat = 3")
+    done = user.samerun("run", "--fail-fast", "--snapshot", "new", status=1)
+    assert "assert '1' != '1'" in done.out and "1 stopped" in done.out
+
+
+@pytest.mark.container
+def test_fail_fast_stops_a_cell_with_routes_and_its_answers_are_not_asked_again(user, provider):
+    user.write("test_a.py", ASKS + TESTS)
+    route = f'[checks.a.routes.main]\nrole = "main"\nurl = "{provider.url}"\nmodel = "a"'
+    user.plan(GREETERS, CHECK + PYTEST, "record = true", route)
+    for _ in range(2):
+        done = user.samerun("run", "--fail-fast", "--allow-routes", "--snapshot", "new", status=1)
+        assert "OSError: no disk" in done.out and "1 stopped" in done.out
+        assert len(provider.log) == 1
+
+
+@pytest.mark.container
+def test_a_huge_line_in_the_report_holds_up_no_later_failure(user):
+    user.write("test_a.py", FLOODS + TESTS)
+    done = user.samerun("run", "--fail-fast", "--snapshot", "new", status=1)
+    assert "OSError: no disk" in done.out
 
 
 @pytest.mark.container

@@ -20,6 +20,7 @@ _ABOUT_A_FAILURE = re.compile(
     rb'^\{"event": "(?:traceback"|test", .*?\["(?:failed|error)", ).*\n', re.MULTILINE
 )
 _MOST_FOLLOWED = 1000  # failures of one cell. The rest are known when it ends
+_MOST_BYTES = 2**25  # of their lines, likewise
 
 
 @dataclass
@@ -34,14 +35,18 @@ class ReportFollower:
     on_failure: OnFailure
     _tracebacks: dict[str, str] = field(default_factory=dict)  # of tests that have not yet ended
     _followed: int = 0
+    _followed_bytes: int = 0
 
     def read(self, lines: bytes) -> None:
         # An expectation may know a command's test by another name, such as a JUnit file's.
         is_unsure = self.identity.kind == "command" and self.identity.expectations
-        if is_unsure or self._followed > _MOST_FOLLOWED:
+        if is_unsure or self._followed > _MOST_FOLLOWED or self._followed_bytes > _MOST_BYTES:
             return
-        if not (found := _ABOUT_A_FAILURE.findall(lines)):
+        # A very long line comes in pieces, on each of which the search would take quadratic time.
+        whole = lines[: lines.rfind(b"\n") + 1]
+        if not (found := _ABOUT_A_FAILURE.findall(whole)):
             return
+        self._followed_bytes += sum(map(len, found))
         report = read_pytest_events(b"".join(found), 0, self.identity)
         self._followed += max(len(report.tests), len(report.tracebacks))
         self._tracebacks = report.tracebacks | self._tracebacks
