@@ -15,6 +15,7 @@ import pytest
 from support.processes import running, wait_until
 from support.project import Done
 from support.small_projects import HERE, commit, pyproject, write_files
+from support.watching import Watching
 
 CONFTEST = """\
 import os, pathlib, subprocess, sys, pytest
@@ -166,6 +167,29 @@ def test_it_works_with_other_kinds_of_check(project, check, needs, python):
     assert shop.done.out.count("___ ") == 2
     with shop.held("--", *([] if "command" in check else ["-q"])):  # for the last failures
         assert f"test_cart.py::TestCart::test_checkout[1] {EARLY}" in shop.next_traceback()
+
+
+def test_each_run_of_a_watch_has_one_on_each_runtime_and_a_save_ends_it(project, runtime):
+    project.environment["SAMERUN_RUNTIME"] = runtime
+    shop, gate, look = Shop(project), uuid.uuid4().hex, uuid.uuid4().hex
+    sleeps = ["sh", "-c", "sleep 200; true", look]
+    hanging = SHOP.replace("sum(prices)", f"__import__('subprocess').call({sleeps})")
+    with Watching(project, "--jobs", "2") as watching:
+        watching.next()
+        project.write("tests/gate", f"{gate} 200")
+        shop.edit(hanging)
+        wait_until(lambda: running(look), 60)
+        shop.edit(BROKEN)
+        wait_until(lambda: f"{CHECKOUT} {EARLY}" in watching.err)
+        assert not running(look)
+        (project.folder / "tests/gate").unlink()
+        (cell,) = watching.next().cells.values()
+        assert cell["tests"][CHECKOUT] == "failed"
+
+        project.write("tests/gate", f"{gate} 200")
+        shop.edit(hanging)
+        wait_until(lambda: running(look) and running(gate))
+    assert not running(look) and not running(gate)  # after Ctrl-C
 
 
 def test_a_failure_of_the_look_alone_decides_nothing_and_is_not_repeated(project):
