@@ -130,11 +130,12 @@ def test_what_the_plan_names_is_watched_wherever_it_lies(project, watch, make_pr
     commit(library, {"code.py": "", ".gitignore": "*.so\nbuild/\n", "build/lib/a.so": ""})
     watched = watch()
     project.plan("broken")
-    assert "samerun.toml" in watched.settle() and watched.reading.error
+    assert watched.settle() == {"samerun.toml"} and watched.reading.error
     project.plan(
         HEAD, '[snapshots.lib]\npath = "../library"\nartifacts = "build/**/*.so"', ANY_CHECK
     )
-    assert "../library/code.py" in watched.settle()
+    assert watched.settle() == {"samerun.toml"}
+    assert str(library.folder / "code.py") in watched.reading.paths
     library.write("build/new/b.so", "")
     assert watched.settle() == {"../library/build/new/b.so"}
 

@@ -1,4 +1,4 @@
-"""Say what to do about old C code that a new compiler refuses."""
+"""Find a compiler's errors in a build's log, and say what to do about old C code."""
 
 import re
 from collections.abc import Sequence
@@ -11,6 +11,19 @@ _ONCE_A_WARNING = re.compile(
     r"|return-mismatch|declaration-missing-parameter-type)\]"
 )
 _GCC = re.compile(r"gcc(?![\w-])")
+# An error of GCC's, Clang's or rustc's, with the indented lines and the notes that explain it.
+_ERROR = re.compile(
+    r"^(?:\S+:\d+: (?:fatal )?error: .*|error(?:\[E\d+\])?: .*(?=\n +--> ))"
+    r"(?:\n(?: .*|\d+ +\|.*|\S+:\d+: note: .*))*",
+    re.MULTILINE,
+)
+_MOST_ERRORS, _MOST_CHARACTERS = 5, 3000
+
+
+def compiler_errors(log: str) -> str:
+    """The first errors of a compiler in `log`, without the warnings and commands around them."""
+    errors = list(dict.fromkeys(_ERROR.findall(log)))
+    return "\n".join(errors[:_MOST_ERRORS])[:_MOST_CHARACTERS]
 
 
 def older_compiler(log: str, programs: Sequence[str]) -> str | None:

@@ -11,7 +11,7 @@ from typing import Literal, Self
 
 from pydantic import TypeAdapter, ValidationError
 
-from samerun.advice.compilers import older_compiler
+from samerun.advice.compilers import compiler_errors, older_compiler
 from samerun.advice.programs import missing_programs
 from samerun.build.shortcuts import WheelJob
 from samerun.build.tools import HARNESS_FOLDER, BuildTools, ToolFailed, output_of
@@ -40,10 +40,11 @@ _TOOLS_FRAMES = re.compile(
     r'^ *(Traceback \(most .*\n|File "(/usr|/venv|/run|<frozen).*\n(    .*\n)*)', re.M
 )
 _KILLED_BY_SIGUSR1 = -10  # by Linux's number. macOS has another, and Windows none
-_NEXT_STEP = (
-    "If pip cannot build it either, fix it or choose another release. Here it has no network, and "
-    "only the conda-forge packages in the plan's `programs` and the snapshot's `build_programs`."
+_WHAT_IT_HAS = (
+    "Here it has no network, and only the conda-forge packages in the plan's `programs` and the "
+    "snapshot's `build_programs`."
 )
+_NEXT_STEP = f"If pip cannot build it either, fix it or choose another release. {_WHAT_IT_HAS}"
 _NO_VERSION = " If it found no version in Git, give the snapshot a `version`."
 _LOG = "log.txt"
 _UNREPAIRED = "unrepaired.txt"  # why auditwheel could not repair the wheel
@@ -261,11 +262,14 @@ class SourceBuild:
             log = result.log_tail(SEARCHED_LOG_BYTES)
             missing = missing_programs(log, self.programs) or older_compiler(log, self.programs)
             next_step = _NEXT_STEP
+            errors = compiler_errors(log) if self.origin.may_be_edited else ""
             if missing:
                 next_step = f"It seems that {missing}"
+            elif errors:
+                next_step = f"Mend the source. {_WHAT_IT_HAS}"
             elif self.origin.asks_git:
                 next_step += _NO_VERSION
-            own_lines = _TOOLS_FRAMES.sub("", failure.log)
+            own_lines = errors or _TOOLS_FRAMES.sub("", failure.log)
             raise ToolFailed(failure.summary, own_lines, next_step, result) from None
 
     def _use_of_git(self, hook: str, system: BuildSystem) -> _UseOfGit | None:

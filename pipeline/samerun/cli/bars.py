@@ -104,7 +104,8 @@ class Bars(api.Progress):
     def failure(self, failure: Failure) -> None:
         if not self.tracebacks:
             return
-        if failure.is_early or not self.tracebacks.are_on_screen:
+        # A cell meets an error in collecting about as soon as an early look does.
+        if (failure.is_early and "::" in failure.test) or not self.tracebacks.are_on_screen:
             self.tracebacks.show(failure)
         elif self._is_streaming and not self.debugs:
             timer = threading.Timer(_PYTESTS_TURN_SECONDS, self.tracebacks.show, [failure])

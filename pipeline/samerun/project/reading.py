@@ -67,6 +67,7 @@ class Reading:
         self.ignored_wanted: set[tuple[Path, str]] = set()
         self.asks_git = False
         self._scratch = Path(tempfile.mkdtemp(dir=scratch))
+        self._plan_name = plan_file.name
         self._cells: Sequence[Cell] = ()
         self._state: State = {}
         self._locks: LockFiles | None = None
@@ -104,6 +105,8 @@ class Reading:
         changed = set()
         for ours, theirs in pairs:
             changed |= {name for name in ours | theirs if ours.get(name) != theirs.get(name)}
+        if self._plan_name in changed and not (self.files and other.files):
+            return [self._plan_name]  # without a plan, a look has seen no other file
         return sorted(changed - {_FAULT, _GIT} or changed)
 
     def use_locks(self, locks: LockFiles) -> bool:

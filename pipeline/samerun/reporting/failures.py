@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from samerun.core.formats.cells import Cell
-from samerun.core.judge.outcomes import END_OF_OUTPUT
+from samerun.core.judge.outcomes import END_OF_LOG, END_OF_OUTPUT
 
 # A failure is known by its error and its places in the user's files. The rest differs between
 # Pythons or between runs, as do addresses, temporary folders and durations.
 _ESSENTIAL = re.compile(r"^E .*|^(?![/<]|\.\./)\S+:\d+:|^ERROR: .*", re.MULTILINE)
+_RAISED = re.compile(r"^[\w.]*(?:Error|Exception): .*", re.MULTILINE)  # in Python's own traceback
 _INCIDENTAL = re.compile(
     r"^E? +[~^]+$\n?|python3\.\d+t?/\S*( line \d+)?|0x[0-9a-f]{6,}|/tmp/[\w./-]+"
     r"|\bin [\d.]+ ?(m?s|seconds)\b",
@@ -35,6 +36,8 @@ class Failure:
         lasting = _INCIDENTAL.sub("", self.traceback)
         # Of another tool's output, any line may matter.
         essence = [] if self.test == END_OF_OUTPUT else _ESSENTIAL.findall(lasting)
+        if self.test == END_OF_LOG:
+            essence += _RAISED.findall(lasting)
         return (self.test, *(essence or [lasting]))
 
 

@@ -267,7 +267,8 @@ class Folder:
         if stat.S_ISDIR(status.st_mode):
             raise SamerunError(
                 f"{origin}: the submodule {path} is not checked out.",
-                "Run `git submodule update --init --recursive`, or leave it out.",
+                "Run `git submodule update --init --recursive`, or leave it out. For a snapshot, "
+                "add it to `exclude`.",
             )
         if not stat.S_ISREG(status.st_mode):
             raise SamerunError(f"{origin}: {path} is not a plain file.", "Leave it out.")
