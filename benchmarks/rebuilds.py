@@ -131,6 +131,8 @@ def measure(name: str, sample: Sample, rounds: int, folder: Path) -> None:
         call(top, *GIT, *words)
     edit(top / sample.test)  # a checkout's first edit changes what Git says of it
     run(top)
+    edit(top / sample.compiled)  # the lock's build has kept nothing that it compiled
+    run(top)
     edits = {"a test": sample.test, "a Python file": sample.python}
     for kind, path in (edits | {"one compiled file": sample.compiled}).items():
         if path:

@@ -1,5 +1,6 @@
 """`run` builds a wheel again only if the build could have seen what changed."""
 
+import ctypes
 import json
 import os
 import random
@@ -11,17 +12,22 @@ import pytest
 
 from samerun import api
 from samerun.harness import samerun_checkout, samerun_reads
+from samerun.store.cache import cache_folder
+from support.cluster import cluster
 from support.rebuilds import PLAN, Rebuilds
 from support.small_projects import ANY_CHECK, HERE, commit, pyproject, rerun
 
 IN_TREE = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
 # The wheel records what each expression in learn.txt comes to.
 BACKEND = """
-    import os, stat, subprocess, zipfile
+    import os, subprocess, zipfile
     from pathlib import Path
 
     def sh(command):
-        return subprocess.check_output(command, shell=True, text=True)
+        # The shell stands in for a build tool that runs the project's scripts.
+        if not os.path.exists("/tmp/ninja"):
+            os.symlink("/bin/sh", "/tmp/ninja")
+        return subprocess.check_output(["/tmp/ninja", "-c", command], text=True)
 
     def build_wheel(folder, *_):
         learned = [eval(line) for line in Path("learn.txt").read_text().splitlines()]
@@ -44,9 +50,12 @@ WAYS_TO_READ = {
     "data/renamed": "sh('mv data/renamed other; cat other; mv other data/renamed')",
     "data/moved": "sh('mv data/moved /tmp; cat /tmp/moved')",
     "folder/inside": "sh('mv folder elsewhere; cat elsewhere/inside; mv elsewhere folder')",
-    "data/size": "os.path.getsize('data/size')",
-    "data/item": "os.stat('data/item')[stat.ST_SIZE]",
+    "data/size": "getattr(os.path, 'get' + 'size')('data/size')",
+    "data/item": "os.stat('data/item')[6]",
+    "data/unpacked": "[*os.stat('data/unpacked')][6]",
 }
+# A size that a build tool's script looks up so obscurely escapes the watch, and shows any shortcut.
+UNSEEN = """sh('python -c "import os; print(os.stat(chr(120))[6])"')"""
 LISTS_ALL = (
     "[(str(p), oct(p.lstat().st_mode), p.is_symlink() and os.readlink(p)) "
     "for p in sorted(Path('tests').iterdir())]"
@@ -94,7 +103,15 @@ def test_names_modes_links_and_emptiness_count_without_being_read(project, monke
 
 
 @pytest.mark.container
-@pytest.mark.parametrize("expression", ["os.closerange(3, 100)", "sh('stat -c %s tests/*')"])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        "os.closerange(3, 100)",
+        "sh('stat -c %s tests/*')",
+        """sh('python -c "import os, sys; print(os.path.getsize(sys.argv[1]))" tests/*')""",
+        """subprocess.getoutput('python -c "import os,sys;print(os.stat(sys.argv[1])[6])" t*/*')""",
+    ],
+)
 def test_a_build_that_cannot_be_watched_is_made_again(project, monkeypatch, expression):
     demo = learning(project, monkeypatch, [expression], {})
     demo.run()
@@ -160,10 +177,8 @@ def test_each_member_of_a_workspace_is_built_for_its_own_files(project, monkeypa
 
 @pytest.mark.container
 def test_only_run_finds_the_wheel_of_a_shortcut(project, make_project, monkeypatch, tmp_path):
-    # A size that another Python looks up escapes the watch. So this wheel shows any shortcut.
-    measure = """sh('python -c "import os; print(os.stat(chr(120)).st_size)"')"""
     plan = (PLAN, HERE, "sdist = false", ANY_CHECK)
-    demo = learning(project, monkeypatch, [measure], {"x": "1"}, plan=plan)
+    demo = learning(project, monkeypatch, [UNSEEN], {"x": "1"}, plan=plan)
     first = demo.run()
     assert demo.run({"x": "22"}) == first
     assert demo.run(fresh=True) != first
@@ -185,10 +200,20 @@ def test_only_run_finds_the_wheel_of_a_shortcut(project, make_project, monkeypat
     api.lock(demo.plan, update=True)
     assert len(demo.builds) == 1
 
-    demo.builds.clear()
-    project.write("x", "55555")
+    demo.run({"x": "55555"})
+    assert demo.builds == []
     api.bisect(plan=demo.plan, good="2025-01-01")
     assert len(demo.builds) == 1
+
+
+@pytest.mark.container
+@pytest.mark.long
+def test_the_client_of_a_cluster_builds_as_its_workers_do(project, monkeypatch, tmp_path):
+    demo = learning(project, monkeypatch, [UNSEEN], {"x": "1"})
+    demo.run()
+    project.write("x", "22")
+    with cluster(tmp_path, project.environment, [cache_folder()]) as (address, _):
+        project.samerun("run", "--scheduler", address)
 
 
 @pytest.mark.container
@@ -225,6 +250,16 @@ def test_the_watch_loses_no_file_when_its_queue_overflows(tmp_path, monkeypatch)
     script = "import sys\nfor path in sys.stdin.read().split(): open(path).close()"
     subprocess.run([sys.executable, "-c", script], input="\n".join(paths), text=True, check=True)
     assert watch.unread() == {unread}
+
+
+def test_without_an_inotify_instance_every_file_counts_as_read(tmp_path, monkeypatch):
+    os.mknod(canary := f"{tmp_path}/canary")
+    os.mknod(unread := f"{tmp_path}/unread")
+    monkeypatch.setattr(samerun_reads, "_CANARY", canary)
+    libc = ctypes.CDLL(None)
+    libc.inotify_init1 = lambda flags: -1
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: libc)
+    assert samerun_reads.FileWatch([unread]).unread() == set()
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,8 @@ def in_c(project, monkeypatch, tool="setuptools", files=None):
     own = {"pyproject.toml": pyproject("demo", [tool], backend), script: text.format(flag=1)}
     demo = Rebuilds(project, monkeypatch, C_FILES | own | (files or {}))
     demo.run()
+    assert [build.has_wrappers for build in demo.builds] == [False]  # that of the lock
+    demo.run({"README.md": "first edit"})
     return demo
 
 
@@ -145,13 +147,42 @@ def test_what_the_assembler_reads_is_not_missed(project, monkeypatch, flags):
 
 
 @pytest.mark.long
+@pytest.mark.parametrize(
+    ("before", "flags"),
+    [
+        ("gcc -g -fPIC -O3 -fwrapv -x c-header flag.h -o /tmp/made.h.gch", ["-include", "/tmp/made.h"]),
+        ("gcc -E -P -x c options -o /tmp/options", ["@/tmp/options"]),
+        ("gcc -c -MD -MF /tmp/two.d -include flag.h two.c -o /tmp/two.o", ["-include", "flag.h"]),
+    ],
+)
+def test_precompiled_headers_and_response_files_are_not_missed(project, monkeypatch, before, flags):
+    run = f"import subprocess; subprocess.run({before.split()}, check=True)\n    setup("
+    files = {
+        "setup.py": with_flags(flags)["setup.py"].replace("setup(", run),
+        "two.c": "const char *day = __DATE__ __TIMESTAMP__;\nint two(void) { return MORE; }",
+        "flag.h": "#define MORE 1\n#define OPTION -DMORE=1",
+        "options": '#include "flag.h"\nOPTION',
+    }
+    demo = in_c(project, monkeypatch, files=files)
+    assert len(demo.checked({"flag.h": files["flag.h"].replace("1", "2")})) == 1
+
+
+@pytest.mark.long
+def test_a_size_that_cmake_looks_up_is_not_missed(project, monkeypatch):
+    script = CMAKE.replace("target_inc", "file(SIZE ${{CMAKE_SOURCE_DIR}}/blob size)\ntarget_inc")
+    files = {"CMakeLists.txt": script.format(flag="${size}"), "blob": "1"}
+    demo = in_c(project, monkeypatch, "scikit-build-core", files)
+    assert demo.compiled({"blob": "22"}) == 3
+
+
+@pytest.mark.long
 def test_a_wheel_that_records_its_compilers_path_is_built_without_wrappers(project, monkeypatch):
     setup = SETUP.format(flag=1).replace(
         '"-g"', """f'-DWHERE="{__import__("shutil").which("gcc")}"'"""
     )
     files = {"setup.py": setup, "where.c": "const char *where = WHERE;\n"}
     demo = in_c(project, monkeypatch, files=files)
-    assert len(demo.checked({"two.c": "int two(void) { return 3; }\n"})) == 2
+    assert len(demo.builds) == 2
     assert len(demo.checked({"two.c": "int two(void) { return 4; }\n"})) == 1
 
 
@@ -180,11 +211,15 @@ def test_after_random_edits_of_c_the_wheel_is_that_of_a_fresh_build(
     assert reused
 
 
-# A macro and a build script that read files, and tell cargo nothing of it.
+# A macro and a build script that read and write files, and tell cargo nothing of it.
 MACRO = """
     #[proc_macro]
     pub fn secretly(_: proc_macro::TokenStream) -> proc_macro::TokenStream {
-        std::fs::read_to_string("/src/of_macro.txt").unwrap().parse().unwrap()
+        let text = std::fs::read_to_string("/src/of_macro.txt").unwrap();
+        if text == "3" {
+            std::fs::write("/src/demo.data/data/written.txt", "1").unwrap();
+        }
+        text.parse().unwrap()
     }
 """
 BUILD_SCRIPT = """
@@ -210,6 +245,7 @@ def test_an_edit_compiles_only_the_crates_that_it_reaches(project, monkeypatch, 
         "pyproject.toml": pyproject("demo", ["maturin>=1.9,<2"], "maturin"),
         "Cargo.toml": cargo_toml("demo", needs),
         "build.rs": BUILD_SCRIPT,
+        "demo.data/data/given.txt": "1",
         "src/main.rs": MAIN,
         "middle/Cargo.toml": cargo_toml("middle", '[dependencies]\nlow.path = "../low"'),
         "middle/src/lib.rs": "pub fn it() -> u8 { low::it() }",
@@ -224,6 +260,7 @@ def test_an_edit_compiles_only_the_crates_that_it_reaches(project, monkeypatch, 
         project.environment["CARGO_HOME"] = str(registry.home)
         demo = Rebuilds(project, monkeypatch, files)
         demo.run()
+        demo.run({"README.md": "first edit"})
         assert demo.checked({"test.py": "2"}) == []
         assert demo.compiled({"README.md": "2"}) == 0
         assert demo.compiled({"src/main.rs": MAIN.replace("sum", "total")}) == 1
@@ -234,3 +271,5 @@ def test_an_edit_compiles_only_the_crates_that_it_reaches(project, monkeypatch, 
             demo.run({"low/src/lib.rs": "pub fn it() -> u8 {}"})
         assert demo.compiled({"low/src/lib.rs": files["low/src/lib.rs"].replace("1", "2")}) == 3
         assert demo.compiled({"low/src/lib.rs": files["low/src/lib.rs"], "README.md": "3"}) == 0
+        demo.run({"of_macro.txt": "3"})
+        demo.checked({"README.md": "4"})

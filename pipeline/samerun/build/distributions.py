@@ -127,7 +127,6 @@ class SourceBuild:
     origin: Origin
     programs: Sequence[str] = ()  # the plan's, for advice
     builds_of: Path | None = None  # the project whose earlier builds it may use. Never for signing
-    is_for_lock: bool = False
 
     @cached_property
     def _outputs(self) -> Memo[Tree]:
@@ -233,8 +232,6 @@ class SourceBuild:
             job = replace(make_job(), preload=preload and (*_OF_HARNESS, *preload))
             wheel = WheelJob(self.tools, job, key, self._run, output)
             return wheel.with_shortcuts([str(self.builds_of.resolve()), self.name])
-        if is_watched and self.is_for_lock:
-            return WheelJob(self.tools, make_job(), key, self._run, output).for_lock()
         return self.tools.cached(key, lambda: output(self._run(make_job()))).tree
 
     def _job(self, command: list[str], git: _UseOfGit | None, is_watched: bool) -> Job:

@@ -14,8 +14,7 @@ from samerun.runtime.sandbox import Job, JobResult
 from samerun.store.layers import find_layer, store_layer
 from samerun.store.tree import File, Spool, Tree, files_of, found_in, placed_in
 
-LISTING = "compiled.json"  # the hash of each result by its name, the last used first
-
+_LISTING = "compiled.json"  # the hash of each result by its name, the last used first
 _EARLIER = f"{HARNESS_FOLDER}/earlier"
 _COMPILED = f"{HARNESS_FOLDER}/compiled"
 _NAME = re.compile(r"[0-9a-f]{64}/[0-9a-f]{64}")
@@ -33,19 +32,16 @@ def can_keep_compilations(builder: ImageSpec) -> bool:
 
 
 class KeptCompilations:
-    """The results that are kept for `owner` in the job's image.
+    """The results that are kept for `owner` in the job's image."""
 
-    Without an `owner` there are none at first, and only `listing` leads to those that it gains.
-    """
-
-    def __init__(self, tools: BuildTools, owner: object | None, job: Job) -> None:
+    def __init__(self, tools: BuildTools, owner: object, job: Job) -> None:
         self._cache = tools.cache
-        self._key = owner and ["kept-compilations", owner, job.image.digest, tools.harness.digest]
+        self._key = ["kept-compilations", owner, job.image.digest, tools.harness.digest]
         self._results: Results = {}
 
     def lend(self, job: Job) -> Job:
         """The job, with the kept results and a folder for its own."""
-        self._results = self._found(self._stored())
+        self._results = self._stored()
         with Spool(self._cache.scratch) as spool:
             files: Tree = {f"{_COMPILED}/.keep": spool.add(b"")}
         files |= placed_in(_EARLIER, self._results)
@@ -62,38 +58,20 @@ class KeptCompilations:
         older = {name: file for name, file in self._results.items() if name not in used}
         if result.status == 0:  # only then do we know all that a build needs
             older = _first(older, len(used) + _SPARE_RESULTS, _size(used) + _SPARE_BYTES)
-        self._results = _first(used | older, len(used) + len(older), _MOST_BYTES)
-        self._store(self.listing())
-
-    def listing(self) -> File:
-        """The file that names the present results."""
-        return self._listing_of({name: file.sha256 for name, file in self._results.items()})
-
-    def adopt(self, made: Tree) -> None:
-        """Add the results of a build from nothing, if its output has their `LISTING`."""
-        if isinstance(listing := made.get(LISTING), File):
-            theirs, ours = json.loads(listing.read()), self._stored()
-            if theirs.keys() - ours.keys():
-                self._store(self._listing_of(theirs | ours))
-
-    def _stored(self) -> dict[str, str]:
-        layer = find_layer(self._cache, self._key) if self._key else None
-        return dict(json.loads(files_of(layer.tree)[LISTING].read())) if layer else {}
-
-    def _store(self, listing: File) -> None:
-        if self._key:
-            store_layer(self._cache, self._key, {LISTING: listing})
-
-    def _listing_of(self, hashes: dict[str, str]) -> File:
+        kept = _first(used | older, len(used) + len(older), _MOST_BYTES)
+        hashes = {name: file.sha256 for name, file in kept.items()}
         with Spool(self._cache.scratch) as spool:
-            return spool.add(json.dumps(hashes).encode())
+            listing = spool.add(json.dumps(hashes).encode())
+        store_layer(self._cache, self._key, {_LISTING: listing})
 
-    def _found(self, hashes: dict[str, str]) -> Results:
+    def _stored(self) -> Results:
+        """The kept results that have not been evicted."""
         found: Results = {}
-        for name, sha256 in hashes.items():
-            if file := self._cache.find(sha256):
-                found[name] = file
-        return _first(found, len(found), _MOST_BYTES)
+        if layer := find_layer(self._cache, self._key):
+            for name, sha256 in json.loads(files_of(layer.tree)[_LISTING].read()).items():
+                if file := self._cache.find(sha256):
+                    found[name] = file
+        return found
 
 
 def _size(results: Results) -> int:

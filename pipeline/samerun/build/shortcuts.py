@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from samerun.build.earlier_builds import EarlierBuilds
-from samerun.build.kept_compilations import LISTING, KeptCompilations, can_keep_compilations
+from samerun.build.kept_compilations import KeptCompilations, can_keep_compilations
 from samerun.build.tools import BuildTools
 from samerun.core.judge.evidence import ErrorKind
 from samerun.runtime.sandbox import Job, JobResult
@@ -28,47 +28,26 @@ class WheelJob:
     run: Callable[[Job], JobResult]
     output: Callable[[JobResult], Tree]  # raises if the build failed
 
-    def for_lock(self) -> Tree:
-        """The output of a build from nothing, which leaves what it compiled for the next `run`."""
-        if not can_keep_compilations(self.job.image.spec):
-            return self.tools.cached(self.key, self._plain).tree
-        layer = self.tools.find_cached(self.key)
-        return (layer or self.tools.cached(self._key_of_lock, self._leaving_results)).tree
-
     def with_shortcuts(self, owner: object) -> Tree:
         """The output, from or with the help of the earlier builds of `owner`."""
         earlier = EarlierBuilds(self.tools, owner, self.job)
-        kept = KeptCompilations(self.tools, owner, self.job)
         with earlier.lock():
-            from_nothing = self.tools.find_cached(self.key)
-            if of_lock := self.tools.find_cached(self._key_of_lock):
-                kept.adopt(of_lock.tree)
-            if layer := from_nothing or of_lock:
+            if layer := self.tools.find_cached(self.key):
                 made = layer.tree
             elif found := earlier.find():
                 return found
             else:
-                made = self._compiling_less(owner, kept)
+                made = self._compiling_less(owner)
             earlier.add(made)
         return made
-
-    @property
-    def _key_of_lock(self) -> list[object]:
-        """The compilers' wrappers took part in such a build, so it is kept from releases too."""
-        return [*self.key, "with its compilations"]
 
     def _plain(self) -> Tree:
         return self.output(self.run(self.job))
 
-    def _leaving_results(self) -> Tree:
-        kept = KeptCompilations(self.tools, None, self.job)
-        made = self._with_wrappers(kept) or self._plain()
-        return made | {LISTING: kept.listing()}
-
-    def _compiling_less(self, owner: object, kept: KeptCompilations) -> Tree:
+    def _compiling_less(self, owner: object) -> Tree:
         unfit = ["builds-without-wrappers", owner, self.job.image.digest, self.tools.harness.digest]
         if can_keep_compilations(self.job.image.spec) and not find_layer(self.tools.cache, unfit):
-            if made := self._with_wrappers(kept):
+            if made := self._with_wrappers(KeptCompilations(self.tools, owner, self.job)):
                 return made
             made = self._plain()
             store_layer(self.tools.cache, unfit, {})

@@ -107,6 +107,8 @@ def main(hook: str, backend_name: str, *backend_paths: str) -> None:
 
     call(hook, backend_name, backend_paths)
 
+    if watch:
+        watch.stop_noting_programs()
     if platform and (why := samerun_repair.repair_all(platform)):
         leave_note("unrepaired.txt", why)
     if keeps_compiled and samerun_compiler.is_named_in_wheel():

@@ -55,7 +55,7 @@ _LINK_NOT_KEPT = re.compile(
 _UNKNOWN_CODE = f"{SCRATCH}/unknown-code"
 _DEPENDENCY_FILE = "-Wl,--dependency-file="
 _C_VARIABLES = ("LANG", "LC_", "GCC_", "COMPILER_PATH", "PATH", "PWD")
-_HIDDEN_INPUTS = (b".incbin", b'.include \\"', b'.include "', b"#pragma GCC pch_preprocess")
+_READ_BY_ASSEMBLER = re.compile(rb'\.(?i:incbin|include(\s|\\t)*\\?")')
 _LINE_MARKER = re.compile(rb'\n# \d+ "(.*)"')
 # They differ between two runs of the same command, and no compiler's output depends on them.
 _PASSING_VARIABLES = ("CARGO_MAKEFLAGS", "MAKEFLAGS", "MFLAGS", "OLDPWD", "SHLVL", "_")
@@ -131,6 +131,12 @@ def values_of(option: str, arguments: list[str]) -> list[str]:
     return [value for before, value in zip(arguments, arguments[1:]) if before == option]
 
 
+def folders_of(option: str, arguments: list[str]) -> list[str]:
+    """The values of an option that may be written as `-L lib` or as `-Llib`."""
+    joined = [word[2:] for word in arguments if word.startswith(option) and word != option]
+    return values_of(option, arguments) + joined
+
+
 def restore(key: str) -> bool:
     """Repeat the files and messages of an earlier compilation, if its further inputs still hold."""
     folder = f"{EARLIER}/{key}"
@@ -200,7 +206,9 @@ def compile_c(command: list[str]) -> bool:
         return False
     text = preprocessed(command)
     paths = {os.fsdecode(path) for path in set(_LINE_MARKER.findall(text))}
-    if not paths or any(mark in text for mark in _HIDDEN_INPUTS) or "\\" in "".join(paths):
+    if not paths or "\\" in "".join(paths):
+        return False
+    if _READ_BY_ASSEMBLER.search(text) or b"#pragma GCC pch_preprocess" in text:
         return False
     # The files count too: the preprocessor drops spaces, and debugging information has columns.
     outputs = objects + lists
@@ -219,8 +227,7 @@ def link_c(command: list[str]) -> bool:
         return False
     outputs += [word.partition("=")[2] for word in arguments if word.startswith(_DEPENDENCY_FILE)]
     linked = set(filter(os.path.isfile, arguments))
-    folders = values_of("-L", arguments) + os.environ.get("LIBRARY_PATH", "").split(":")
-    folders += [word[2:] for word in arguments if word.startswith("-L")]
+    folders = folders_of("-L", arguments) + os.environ.get("LIBRARY_PATH", "").split(":")
     for folder in filter(os.path.isdir, folders):
         names = [name for name in os.listdir(folder) if name.endswith((".a", ".so"))]
         linked |= {f"{folder}/{name}" for name in names}
@@ -252,7 +259,7 @@ def run_gcc(command: list[str]) -> bool:
     arguments = command[1:]
     if any(map(_C_NOT_KEPT.match, arguments)) or "DEPENDENCIES_OUTPUT" in os.environ:
         return False
-    if not all(folder.startswith(_READ_ONLY) for folder in values_of("-B", arguments)):
+    if not all(folder.startswith(_READ_ONLY) for folder in folders_of("-B", arguments)):
         return False  # it may have an assembler or a linker of the project's
     return compile_c(command) if "-c" in arguments else link_c(command)
 
@@ -286,7 +293,7 @@ def made_by_build_script() -> set[str]:
 def native_libraries(arguments: list[str]) -> set[str]:
     """The files in the folders that are searched for libraries other than crates."""
     found = set()
-    for value in values_of("-L", arguments):
+    for value in folders_of("-L", arguments):
         folder = value.rpartition("=")[2]
         if not value.startswith("dependency=") and os.path.isdir(folder):
             found |= {f"{folder}/{name}" for name in os.listdir(folder)}
@@ -300,27 +307,41 @@ def declared_sources(listing: str) -> set[str]:
     return {rule[:-1].replace("\\ ", " ") for rule in rules}
 
 
-def project_files(with_rust: bool) -> list[str]:
-    """The files in /src, given or generated, but for Git's and cargo's own.
-
-    A watch cannot tell this rustc from another beside it. Only `with_rust` has that one's sources.
-    """
-    found = []
-    for folder, subfolders, names in os.walk("/src"):
-        if folder == "/src/.git" or ".cargo-lock" in names or ".cargo-build-lock" in names:
-            subfolders.clear()
-            continue
-        for name in names:
-            is_wanted = with_rust or not name.endswith(".rs")
-            if is_wanted and not os.path.islink(f"{folder}/{name}"):
-                found.append(f"{folder}/{name}")
+def files_for_macros() -> dict[str, int]:
+    """The change time of each file in /src and /tmp, but for those of Git, cargo and GCC."""
+    found = {}
+    for top in ("/src", "/tmp", os.environ.get("OUT_DIR", "")):
+        for folder, subfolders, names in os.walk(top):
+            if folder == "/src/.git" or ".cargo-lock" in names or ".cargo-build-lock" in names:
+                subfolders.clear()
+                continue
+            for name in names:
+                if not (path := f"{folder}/{name}").startswith(("/tmp/cc", "/tmp/rustc")):
+                    with suppress(FileNotFoundError):
+                        found[path] = os.lstat(path).st_ctime_ns
     return found
+
+
+def compile_with_macros(command: list[str], is_own: bool) -> tuple[bytes, set[str] | None]:
+    """Returns the messages, and the files that were read. Those are None if any was written.
+
+    A watch cannot tell this rustc from another beside it. So Rust files count only if `is_own`.
+    """
+    from samerun_reads import FileWatch
+
+    before = files_for_macros()
+    watched = []
+    for path in before:
+        if (is_own or not path.endswith(".rs")) and not os.path.islink(path):
+            watched.append(path)
+    watch = FileWatch(watched)
+    messages = compile_or_exit(command)
+    read = set(watched) - watch.unread()
+    return messages, read if files_for_macros() == before else None
 
 
 def compile_rust(command: list[str]) -> bool:
     """Compile one crate for cargo. Returns False, and does nothing, if it is some other call."""
-    from samerun_reads import FileWatch
-
     arguments = command[1:]
     names, folders = values_of("--crate-name", arguments), values_of("--out-dir", arguments)
     if len(names) != 1 or len(folders) != 1 or "--error-format=json" not in arguments:
@@ -332,22 +353,26 @@ def compile_rust(command: list[str]) -> bool:
         return False
     # Macros and the linker may read files of which rustc does not know.
     reads_more = any(path.endswith(".so") for path in given) or "link-arg" in " ".join(arguments)
+    variables = {name: os.environ[name] for name in os.environ if name not in _PASSING_VARIABLES}
     if reads_more:
         given |= made_by_build_script()
+        given |= set(filter(os.path.isabs, named_files(list(variables.values()))))
+    listed = []
     if is_own := "--cap-lints" not in arguments:
-        given.add(SETTINGS)  # it lists the files, and has Git's facts
-    variables = {name: os.environ[name] for name in os.environ if name not in _PASSING_VARIABLES}
-    key = digest_of(command, os.getcwd(), variables, digests_of(given))
+        given.add(SETTINGS)  # it lists the project's files, and has Git's facts
+        if reads_more:  # a macro may list generated ones too
+            listed = sorted(p for p in files_for_macros() if not re.match(r"/tmp/|.*/autocfg_", p))
+    key = digest_of(command, os.getcwd(), variables, digests_of(given), listed)
     if restore(key):
         return True
-    tree = project_files(is_own) if reads_more else []
-    watch = FileWatch(tree) if tree else None
-    messages = compile_or_exit(command)
-    read = set(tree) - watch.unread() if watch else set()
+    if reads_more:
+        messages, read = compile_with_macros(command, is_own)
+    else:
+        messages, read = compile_or_exit(command), set()
     own = re.compile(rf"(lib)?{re.escape(stem)}(\..*)?")
     outputs = [f"{folders[0]}/{name}" for name in os.listdir(folders[0]) if own.fullmatch(name)]
     listing = f"{folders[0]}/{stem}.d"
-    if listing in outputs and all(map(os.path.isfile, outputs)):
+    if read is not None and listing in outputs and all(map(os.path.isfile, outputs)):
         keep(key, digests_of(read | declared_sources(listing)), outputs, messages)
     return True
 
@@ -356,6 +381,6 @@ def main() -> None:
     command = sys.argv[1:]
     compile_one = compile_rust if command[0].endswith("rustc") else run_gcc
     if not compile_one(command):
-        if "-c" in command and any(word.startswith("-flto") for word in command):
+        if "-c" in command and any(word.startswith(("-flto", "@")) for word in command):
             open(_UNKNOWN_CODE, "w").close()
         os.execv(command[0], command)

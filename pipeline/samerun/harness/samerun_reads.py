@@ -8,15 +8,29 @@ watch. So no event can be lost in a full queue, and whatever could not be watche
 from __future__ import annotations
 
 import os
+import re
 import stat
+import sys
+from collections.abc import Iterator
 from contextlib import suppress
 
 # Opened, written, given another mode or link, renamed or removed.
 _EVENTS = 0x20 | 0x2 | 0x4 | 0x800 | 0x400
 _ONCE, _NOT_THROUGH_LINKS = 0x80000000, 0x2000000
 _CANARY = "/run/samerun/interface.json"
-# They tell a file's size without opening it.
+# The kernel does not report a look at a file's size. So a build may have used any size, unless it
+# started only programs that we know. These put no unopened file's size into what they make:
+_PLAIN_TOOLS = (
+    r"(.*-)?(gcc|g\+\+|cc|c\+\+|clang(\+\+)?|gfortran|ar|ranlib|ld|strip)"
+    r"|git|pkg-config|patchelf|ldconfig|uname"
+)
+# These do only if the project's scripts ask for it, in such words or with such a program.
+_SCRIPTED_TOOLS = r"cmake|meson|ninja|make|maturin|cargo|rustc"
+_ASKS_FOR_SIZE = (
+    rb"(?i)file\s*\(\s*size\b|fs\.size\b|getsize\b|\bst_size\b|fs::\w*metadata\b|\.metadata\(\)"
+)
 _MEASURING_PROGRAMS = ("/usr/bin/stat", "/usr/bin/du", "/usr/bin/ls", "/usr/bin/find")
+_LONGEST_SCRIPT = 2**20
 
 
 class FileWatch:
@@ -97,7 +111,11 @@ def note_asked_sizes() -> set[tuple[int, int]]:
             asked.add((status.st_dev, status.st_ino))
         return tuple.__getitem__(status, index)
 
+    def items(status: os.stat_result) -> Iterator[object]:
+        return iter(status[:])
+
     setattr(os.stat_result, "__getitem__", item)  # noqa: B010
+    setattr(os.stat_result, "__iter__", items)  # noqa: B010
     setattr(os.stat_result, "st_size", property(lambda status: status[stat.ST_SIZE]))  # noqa: B010
     return asked
 
@@ -118,11 +136,24 @@ class BuildWatch:
             self._sized = note_asked_sizes()
         except TypeError:  # a Python whose types cannot be changed
             self._paths, self._sized = [], set()
+        self._started: set[str] = set()
+        self._notes_programs = True
+        sys.addaudithook(self._note_program)
+
+    def _note_program(self, event: str, arguments: tuple[str, ...]) -> None:
+        if event in ("subprocess.Popen", "os.posix_spawn") and self._notes_programs:
+            self._started.add(os.path.basename(os.fsdecode(arguments[0])))
+        elif event in ("os.system", "os.fork", "os.forkpty"):
+            self._started.add(event)
+
+    def stop_noting_programs(self) -> None:
+        """Call this when the back end is done. What the harness then starts uses no sizes."""
+        self._notes_programs = False
 
     def unread(self) -> list[str]:
         """The files of which the build has learned neither the contents nor the size."""
         unread, found = self._files.unread(), []
-        if not self._programs <= unread:
+        if self._programs - unread or self._other_process_may_use_sizes(unread):
             return []
         for path in self._paths:
             file = f"/src/{path}"
@@ -135,3 +166,16 @@ class BuildWatch:
             if (status.st_dev, status.st_ino) not in self._sized:
                 found.append(path)
         return found
+
+    def _other_process_may_use_sizes(self, unread: set[str]) -> bool:
+        others = [name for name in self._started if not re.fullmatch(_PLAIN_TOOLS, name)]
+        if not others:
+            return False
+        if not all(re.fullmatch(_SCRIPTED_TOOLS, name) for name in others):
+            return True
+        for path in self._paths:
+            if f"/src/{path}" not in unread:
+                with suppress(OSError), open(f"/src/{path}", "rb") as file:
+                    if re.search(_ASKS_FOR_SIZE, file.read(_LONGEST_SCRIPT)):
+                        return True
+        return False

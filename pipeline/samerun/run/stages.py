@@ -49,8 +49,11 @@ class Stages:
         """A new installer for the snapshots of `inputs`.
 
         With `builds_of`, a project's folder, it takes what it can from that project's earlier
-        builds. What it makes then must not be signed.
+        builds. What it makes then must not be signed. With a cluster it takes nothing, since the
+        workers build from nothing and their wheels must equal its own.
         """
+        if self.scheduler:
+            builds_of = None
         return SnapshotInstaller(inputs, self.archives, self.images, self.tools, builds_of)
 
     def executor(
