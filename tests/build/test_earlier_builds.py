@@ -160,6 +160,24 @@ def test_a_version_from_git_needs_no_build_after_an_edit_of_a_test(
 
 
 @pytest.mark.container
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("tool", "backend"),
+    [
+        ("uv_build", "uv_build"),
+        ("poetry-core", "poetry.core.masonry.api"),
+        ("pdm-backend", "pdm.backend"),
+    ],
+)
+def test_other_back_ends_need_no_build_after_an_edit_of_a_test(project, monkeypatch, tool, backend):
+    files = {"README.md": "x", "src/demo/__init__.py": "", "tests/test_it.py": "1"}
+    files["pyproject.toml"] = pyproject("demo", [tool], backend)
+    demo = Rebuilds(project, monkeypatch, files)
+    demo.run()
+    assert demo.checked({"tests/test_it.py": "22"}) == []
+
+
+@pytest.mark.container
 def test_each_member_of_a_workspace_is_built_for_its_own_files(project, monkeypatch):
     rest = 'version = "1"\ndependencies = ["part"]'
     files = {

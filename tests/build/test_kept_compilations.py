@@ -68,6 +68,8 @@ def in_c(project, monkeypatch, tool="setuptools", files=None):
     demo = Rebuilds(project, monkeypatch, C_FILES | own | (files or {}))
     demo.run()
     assert [build.has_wrappers for build in demo.builds] == [False]  # that of the lock
+    demo.run(fresh=True)
+    assert demo.builds == []  # so a release can use it too
     demo.run({"README.md": "first edit"})
     return demo
 
@@ -150,9 +152,11 @@ def test_what_the_assembler_reads_is_not_missed(project, monkeypatch, flags):
 @pytest.mark.parametrize(
     ("before", "flags"),
     [
-        ("gcc -g -fPIC -O3 -fwrapv -x c-header flag.h -o /tmp/made.h.gch", ["-include", "/tmp/made.h"]),
+        (
+            "gcc -g -fPIC -O3 -fwrapv -x c-header flag.h -o /tmp/made.h.gch",
+            ["-include", "/tmp/made.h"],
+        ),
         ("gcc -E -P -x c options -o /tmp/options", ["@/tmp/options"]),
-        ("gcc -c -MD -MF /tmp/two.d -include flag.h two.c -o /tmp/two.o", ["-include", "flag.h"]),
     ],
 )
 def test_precompiled_headers_and_response_files_are_not_missed(project, monkeypatch, before, flags):

@@ -22,7 +22,7 @@ _CANARY = "/run/samerun/interface.json"
 # started only programs that we know. These put no unopened file's size into what they make:
 _PLAIN_TOOLS = (
     r"(.*-)?(gcc|g\+\+|cc|c\+\+|clang(\+\+)?|gfortran|ar|ranlib|ld|strip)"
-    r"|git|pkg-config|patchelf|ldconfig|uname"
+    r"|git|pkg-config|patchelf|ldconfig|uname|uv-build"
 )
 # These do only if the project's scripts ask for it, in such words or with such a program.
 _SCRIPTED_TOOLS = r"cmake|meson|ninja|make|maturin|cargo|rustc"
