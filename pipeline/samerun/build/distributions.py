@@ -51,7 +51,7 @@ _UNREPAIRED = "unrepaired.txt"  # why auditwheel could not repair the wheel
 # These make an sdist from a commit, even if the wheel's build does not ask Git.
 SDIST_FROM_GIT = ("mesonpy",)
 _HISTORY = "history.txt"  # the harness writes it if the build asked Git about earlier commits
-_OF_HARNESS = ("json", "tempfile", "samerun_reads", "ctypes", "_socket")  # it imports these first
+_OF_HARNESS = ("json", "tempfile", "samerun_reads", "ctypes")  # it imports these first
 # By back end: modules that it is sure to import, and that look at no file of the project until they
 # are called. Others may: flit-scm and scikit-build-core read pyproject.toml when they are imported.
 _PRELOADED = {

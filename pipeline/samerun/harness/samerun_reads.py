@@ -72,31 +72,12 @@ class FileWatch:
         return watches
 
     def unread(self) -> set[str]:
-        """End the watch. Returns the files that no process has opened, changed or renamed."""
+        """The files that no process has opened, changed or renamed so far."""
         listed, found = self._listed(), set()
-        if listed:
-            close_in_background(self._descriptor)
         for path, number in self._numbers.items():
             if number in listed and listed[number] == self._at_first.get(number):
                 found.add(path)
         return set() if _CANARY in found else found
-
-
-def close_in_background(descriptor: int) -> None:
-    """Closing an inotify descriptor blocks for 10 ms, which is a tenth of a small build.
-
-    So its last copy is put in a socket that nobody can read, and the kernel collects that later.
-    """
-    import _socket
-    import struct
-
-    with suppress(OSError):
-        sender, receiver = _socket.socketpair()
-        rights = struct.pack("2i", descriptor, receiver.fileno())
-        sender.sendmsg([b"."], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, rights)])
-        os.close(descriptor)
-        receiver.close()
-        sender.close()
 
 
 def note_asked_sizes() -> set[tuple[int, int]]:
