@@ -7,6 +7,7 @@ import pytest
 
 from support.agents import run, write_agent
 from support.small_projects import bundle_of, public_key
+from support.watching import assert_follows_saves
 
 AS_MAC = {"within": [sys.executable, Path(__file__).with_name("as_mac.py")]}
 CROWD = """
@@ -32,6 +33,12 @@ def test_a_version_from_git_locks_and_releases_as_on_linux(project, upstream):
     trust = ["--trust", public_key(upstream), "--trust", public_key(project)]
     compared = project.samerun("compare", bundle_of(upstream), bundle_of(project), *trust, **AS_MAC)
     assert "Same: 2 keys" in compared.out
+
+
+def test_a_watch_follows_saves(project, upstream):
+    project.git("clone", "--quiet", upstream.folder, ".")
+    project.environment["SAMERUN_RUNTIME"] = "docker"
+    assert_follows_saves(project, **AS_MAC)
 
 
 def test_more_model_requests_at_once_than_a_mac_has_open_files(greeters, provider):

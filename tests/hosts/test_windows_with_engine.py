@@ -16,6 +16,7 @@ from hosts.wine import windows
 from support.agents import AGENT, write_agent
 from support.shelf import BAD, GOOD, SCRIPT, culprits
 from support.small_projects import bundle_of, commit, public_key, pyproject
+from support.watching import assert_follows_saves
 
 pytestmark = [
     pytest.mark.long,
@@ -80,6 +81,10 @@ def test_a_result_is_reused_until_an_edit(clone):
     clone.write("src/demo/__init__.py", b"def double(number):\r\n    return 3 * number\r\n")
     assert not reuse(status=1)
     reuse("--", "tests\\test_demo.py::test_files")
+
+
+def test_a_watch_follows_saves(clone):
+    assert_follows_saves(clone, encoding="utf-8")
 
 
 def test_two_runs_at_once_share_an_empty_cache(make_user, upstream, tmp_path):
