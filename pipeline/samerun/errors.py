@@ -46,6 +46,17 @@ class BadFile(SamerunError):
         self.fault = fault
 
 
+def as_error(error: SamerunError | OSError) -> SamerunError:
+    """The error as a user is to read it."""
+    if isinstance(error, SamerunError):
+        return error
+    problem = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
+    next_step = (
+        "Free some space" if error.errno in NO_ROOM else "Check the path and its permissions"
+    )
+    return SamerunError(f"{problem}.", f"{next_step}, and try again.")
+
+
 def unwritable_output(error: OSError) -> SamerunError:
     """The error for a standard output that takes no more, such as a file on a full disk."""
     return SamerunError(

@@ -14,11 +14,11 @@ from samerun.api.steps import check_reports, open_stages
 from samerun.core.formats.cells import Cell
 from samerun.core.formats.document import Platform
 from samerun.core.plan.model import Plan
-from samerun.errors import SamerunError
+from samerun.errors import SamerunError, as_error
 from samerun.models.consent import Consent
 from samerun.project.locks import LockFiles, read_locks
 from samerun.project.plan import UNPACKED_MARK, Project
-from samerun.project.reading import Reading, as_error
+from samerun.project.reading import Reading
 from samerun.project.saves import Saves, is_looking_for_saves
 from samerun.run.history import ReusePolicy
 from samerun.run.results import Results

@@ -18,7 +18,7 @@ from samerun import __version__, api
 from samerun.cli.encoding import restart_in_utf8_mode
 from samerun.cli.help import COMMANDS, CommandWithExamples, GroupedCommands, description_of
 from samerun.cli.streams import Outlet, guard_streams
-from samerun.errors import NO_ROOM, Exit, SamerunError, unwritable_output
+from samerun.errors import NO_ROOM, Exit, SamerunError, as_error, unwritable_output
 from samerun.host.process import allow_many_open_files, interrupt_on_termination
 
 # Windows' shells leave patterns such as dist/* to the program. Other commands take patterns of
@@ -125,8 +125,9 @@ def _run_command() -> int:
     except SamerunError as error:
         return _report(error)
     except OSError as error:
-        problem = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-        return _report(SamerunError(f"{problem or error}.", _remedy(error)))
+        if error.errno in NO_ROOM:
+            return _report(SamerunError(as_error(error).problem, _remedy(error)))
+        return _report(as_error(error))
     except KeyboardInterrupt:  # while the command was being loaded
         return 128 + signal.SIGINT
     return Exit.OK
@@ -140,9 +141,7 @@ def _report(error: SamerunError) -> Exit:
 
 
 def _remedy(error: OSError) -> str:
-    """What to do about an error of the file system, such as a full disk."""
-    if error.errno not in NO_ROOM:
-        return "Check the path and its permissions, and try again."
+    """What to do about a full disk, or a file that is too large."""
     if error.errno == errno.EFBIG:
         return "Raise `ulimit -f`, or use a disk that allows larger files."
     cache = api.cache_folder()

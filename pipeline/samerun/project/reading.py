@@ -9,7 +9,7 @@ from pathlib import Path
 from samerun.core.formats.cells import Cell
 from samerun.core.plan.locks import Locks
 from samerun.core.plan.model import Plan
-from samerun.errors import BadFile, SamerunError
+from samerun.errors import BadFile, SamerunError, as_error
 from samerun.host.files import remove
 from samerun.project.files import ProjectFiles, read_patches
 from samerun.project.freshness import why_stale
@@ -27,15 +27,6 @@ _FAULT = "the project's settings"  # the name of an error, and of the reason for
 _GIT = "Git's state"
 _MOST_SETTINGS_BYTES = 2**26
 _SETTINGS_OF_A_PROJECT = (*PROJECT_FILES, "uv.toml")
-
-
-def as_error(error: SamerunError | OSError) -> SamerunError:
-    if isinstance(error, SamerunError):
-        return error
-    problem = f"{error.filename}: {error.strerror}" if error.filename else error.strerror or error
-    return SamerunError(
-        f"{problem}.", "Check the path, its permissions, and the disk's free space."
-    )
 
 
 class Reading:

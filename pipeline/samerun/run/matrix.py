@@ -83,7 +83,10 @@ class MatrixRun:
             self.history.remember_home()
         for reused in results.values():
             self._keep(reused)
-        if due and not self._fail_fast.is_thrown:
+        if self._fail_fast.is_thrown:  # by a result that was reused
+            for cell in due:
+                self.folder.clear(cell)
+        elif due:
             with self._early_looks.running([] if self.connect_cluster else due):
                 executed = self._execute_all(due, decisions)
             for result in filter(None, executed):
