@@ -241,9 +241,8 @@ def test_it_goes_on_after_ctrl_c_without_repeating_a_run(project, shelf):
     marked = "import os\ndef price(): print(os.urandom(8).hex(), flush=True); return 6"
     publish(shelf, "srshop", [slow, slow, marked])
     words = ["bisect", "repro.py", "--package", "srshop", "--python", "3.11", "--good", "1"]
-    default = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
     cache, started = project.environment["SAMERUN_CACHE"], time.time() - 1
-    with project.start(*words, preexec_fn=default) as process:
+    with project.start(*words) as process:
         while "good  srshop 1" not in process.stderr.readline():
             assert process.poll() is None
         process.send_signal(signal.SIGINT)

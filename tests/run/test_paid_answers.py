@@ -65,16 +65,11 @@ def answers(project, cell):
     return project.result(cell, "out/answers.txt").read_text().split()
 
 
-def heed_ctrl_c():
-    """A shell starts a background job with this signal ignored, and children inherit that."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
 def interrupt(project, provider, after, *options, stop=signal.SIGKILL):
     """Stop a run once the provider has given this many more answers."""
     provider.script = [numbered] * after + [hang]
     count = len(provider.log) + after + 1
-    with project.start("run", "--allow-routes", *options, preexec_fn=heed_ctrl_c) as process:
+    with project.start("run", "--allow-routes", *options) as process:
         provider.wait_for(count)
         process.send_signal(stop)
 

@@ -146,7 +146,6 @@ def test_a_container_that_waits_for_a_failing_build_is_removed(project, runtime)
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_ending_samerun_leaves_no_container_or_process(story, runtime, ending):
     story.project.plan(PLAN.format(pause=600, marker=story.marker))
-    default_signals = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
 
     def listed():
         if runtime == "bubblewrap":
@@ -154,7 +153,7 @@ def test_ending_samerun_leaves_no_container_or_process(story, runtime, ending):
         listing = [runtime, "ps", "--all", "--quiet", "--no-trunc"]
         return any(name in mounts for name in subprocess.check_output(listing, text=True).split())
 
-    with story.project.start("run", "--runtime", runtime, preexec_fn=default_signals) as process:
+    with story.project.start("run", "--runtime", runtime) as process:
         (pid, *_) = wait_until(story.cell_runs)
         mounts = Path(f"/proc/{pid}/mountinfo").read_text()  # they hold the container's id
         was_listed = listed()

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import json
 import os
+import signal
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -59,7 +60,8 @@ def id_of(node: Any) -> str:
 class EarlyLook:
     """The plugin that takes the place of pytest's own collection and loop."""
 
-    def __init__(self, tests: list[str], seconds: float) -> None:
+    def __init__(self, tests: list[str], seconds: float, favourites: int) -> None:
+        self.favourites = favourites  # so many first tests may take longer than `seconds`
         self.tests = tests
         self.seconds = seconds
         self.is_broken = False
@@ -132,7 +134,10 @@ class EarlyLook:
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: Any) -> bool:
         deadline = None
-        for test in self.tests:
+        for number, test in enumerate(self.tests):
+            if deadline and number == self.favourites:
+                # A test that was quick after others may be slow alone. This ends the process.
+                signal.setitimer(signal.ITIMER_PROF, deadline - self.clock() + self.seconds / 3)
             items = self.selected(session, test)
             # The first file's imports are the price of any look, so the time starts after them.
             deadline = deadline or self.clock() + self.seconds

@@ -23,7 +23,7 @@ HARNESSES = frozenset(
         "sha256:e2674685ab311e25c717f9e58fa2046a63f52f4efb1dc2ac5d3e389d212aa723",
         "sha256:621341b9bdb4892766e9fde625c86acdcc01d655a1bf6efb526632cd2b286096",
         "sha256:59f3826ce7386078a0ad6db8298c86d9bcd092e42cbb1c6abd8bd204d5b74058",
-        "sha256:93f47f5e6b2ab1e134eb0cc726946314355dfd3d7807b87c5275102670c6ddbd",
+        "sha256:2f11e62c245bbd0d804ed897a89be0cac0c69a044462993be25ff7e0128cd622",
     }
 )
 # For each platform and layout of glibc, with and without a compiler. None is ever removed.

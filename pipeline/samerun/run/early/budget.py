@@ -9,7 +9,7 @@ _LEAST_SECONDS = 0.5
 _SHARE_OF_BUSY_CORES = 0.03  # of the time of all the check's cells
 _SHARE_OF_IDLE_CORE = 0.5  # of the time of one cell
 _TURNS = 3  # no test but the first few may be expected to take more than one such part of the time
-_FAVOURITES = 2
+FAVOURITES = 2
 _MOST_TESTS = 5000
 
 
@@ -32,6 +32,6 @@ def within_budget(
     """The ranked tests, without those that would use up the time of many others."""
     kept: list[str] = []
     for test in tests:
-        if len(kept) < _FAVOURITES or durations.get(test, 0) <= seconds / _TURNS:
+        if len(kept) < FAVOURITES or durations.get(test, 0) <= seconds / _TURNS:
             kept.append(test)
     return kept[:_MOST_TESTS]

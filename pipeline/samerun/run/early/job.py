@@ -8,6 +8,7 @@ from pathlib import Path
 
 from samerun.build.tools import HARNESS_FOLDER
 from samerun.core.judge.evidence import MAX_REPORT_BYTES
+from samerun.run.early.budget import FAVOURITES
 from samerun.run.task import GROWING_REPORTS, Task
 from samerun.runtime.sandbox import Job, JobResult
 from samerun.store.tree import Spool, files_of
@@ -23,7 +24,7 @@ def early_job(task: Task, tests: list[str], seconds: float, setup: float, scratc
     A command runs as it is, and each pytest that it starts finds the plugin by a variable.
     """
     job = task.job(scratch)
-    orders = {"tests": tests, "seconds": seconds}
+    orders = {"tests": tests, "seconds": seconds, "favourites": FAVOURITES}
     with Spool(scratch) as spool:
         files = job.files | {_ORDERS: spool.add(json.dumps(orders).encode())}
     files[f"{task.snapshot.site_packages}/{_PLUGIN}.py"] = task.harness.files[f"{_PLUGIN}.py"]
