@@ -40,7 +40,8 @@ def test_probe():
         "modules": {name: getattr(it, "__file__", None) for name, it in [*sys.modules.items()]},
         "packages": sorted(found.metadata["Name"] for found in importlib.metadata.distributions()),
         "variables": [list(os.environ.items()), open("/proc/self/environ").read()],
-        "ids": [os.getpid(), os.getppid(), os.getsid(0), os.umask(0o22), threading.active_count()],
+        "pid": os.getpid(),
+        "ids": [os.getppid(), os.getsid(0) - os.getpid(), os.umask(0o22), threading.active_count()],
         "descriptors": {name: target(name) for name in os.listdir("/proc/self/fd")},
         "signals": [row for row in open("/proc/self/status") if row[:6] in "SigBlk SigIgn SigCgt"],
         "limits": resource.getrlimit(resource.RLIMIT_NOFILE),
@@ -93,6 +94,9 @@ class Shop:
         (cell,) = self.project.samerun("run", "--json", *arguments).cells.values()
         assert not cell["reused"]
         seen = json.loads(self.project.result(cell, "out/seen.json").read_text())
+        record = json.loads(self.project.result(cell, "run.json").read_text())
+        if not record["runtime"].startswith("bubblewrap"):
+            del seen["pid"]  # runc's own threads have used up a varying number of ids
         return seen, self.project.result(cell, "out/waited").read_text() == "True\n"
 
     def waits_after_an_edit(self, *arguments):
