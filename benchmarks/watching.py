@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 
-from measure import Figure, Run
+from measure import Run
 from workloads import Workload
 
 _SETTLING_SECONDS = 1.5  # a user takes longer between two saves, and the next containers start
@@ -60,17 +60,6 @@ def watching(
     finally:
         process.send_signal(signal.SIGINT)
         process.communicate()
-
-
-def save_to_green(
-    workload: Workload,
-    edit: Callable[[], object],
-    rounds: int,
-    environment: Mapping[str, object] = {},
-) -> Figure:
-    """The time from each of `rounds` calls of `edit` to the summary. CPU time is not measured."""
-    with watching(workload, edit, environment) as save:
-        return Figure([save() for _ in range(rounds)])
 
 
 def _peak_mib(process: int) -> float:
