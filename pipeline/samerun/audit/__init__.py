@@ -1,0 +1,1 @@
+"""Rebuild published wheels and sdists from their source, and compare them."""
