@@ -4,12 +4,14 @@ A supplier is a function that produces one archive, such as by reading a bundle 
 repository.
 """
 
+import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from samerun.core.formats.locks import Package, SdistDependency, Source
+from samerun.core.formats.locks import MAX_ARCHIVE_BYTES, Package, SdistDependency, Source
 from samerun.core.plan.model import Download, Plan, Snapshot
+from samerun.core.plan.releases import pinned_release
 from samerun.errors import SamerunError
 from samerun.fetch.repacking import LockedFiles, tree_key
 from samerun.sources import git
@@ -83,12 +85,27 @@ class Archives:
         return Mirrors(self.cache, self.locked_files, self._note)
 
 
+def indexed_download(path: str, download: Download) -> Package | None:
+    """A download that has `pypi`, as the package that a lock would hold. None if it has a `url`."""
+    if download.pypi is None:
+        return None
+    name, version = pinned_release(download.pypi)
+    return Package(
+        origin="pypi",
+        name=name,
+        version=str(version),
+        file=posixpath.basename(path),
+        size=MAX_ARCHIVE_BYTES,
+        sha256=download.sha256,
+    )
+
+
 def fetch_downloads(
     archives: Archives, wanted: Mapping[str, Download], approve: Callable[[Sequence[str]], None]
 ) -> dict[str, File]:
     """Fetch the data files that a plan lists under `downloads`, each once, and return them by path.
 
-    `approve` gets the addresses that must be used, and may raise.
+    `approve` gets the plan's addresses that must be used, if any, and may raise.
     """
     found = {}
     missing = {}  # the paths, by hash
@@ -99,7 +116,8 @@ def fetch_downloads(
         else:
             missing[download.sha256] = path
     if paths := list(missing.values()):
-        approve([wanted[path].url for path in paths])
+        if urls := [url for path in paths if (url := wanted[path].url)]:
+            approve(urls)
         fetched = in_parallel(
             lambda path: _download(archives, path, wanted[path]), paths, DOWNLOADS_AT_ONCE
         )
@@ -109,6 +127,13 @@ def fetch_downloads(
 
 
 def _download(archives: Archives, path: str, download: Download) -> File:
+    if package := indexed_download(path, download):
+        try:
+            return archives.file(package)
+        except SamerunError as error:
+            next_step = "Check its file name and `sha256`, and that pip's index has that file."
+            raise SamerunError(f"The download {path} failed. {error.problem}", next_step) from None
+    assert download.url
     mirrors = archives.mirrors()
     try:
         file = mirrors.download(mirrors.web(), download.url, download.sha256)

@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from samerun.core.formats.locks import ImageSpec, Package, Source
-from samerun.core.plan.locks import parse_sdist_name
+from samerun.core.plan.releases import parse_sdist_name
 from samerun.sources.cargo_workspaces import CRATE_NAME, CRATE_VERSION
 
 _CONDA_FILE = re.compile(r"(.+)-([^-]+)-([^-]+)\.(conda|tar\.bz2)")

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import httpx2
 
-from samerun.core.formats.locks import Package
+from samerun.core.formats.locks import MAX_ARCHIVE_BYTES, Package
 from samerun.errors import SamerunError
 from samerun.fetch.cargo import Cargo
 from samerun.fetch.cargo_program import find_cargo
@@ -20,8 +20,6 @@ from samerun.sources.cargo_workspaces import Crate
 from samerun.store.cache import Cache
 from samerun.store.threads import lazily
 from samerun.store.tree import CHUNK, File, Spool
-
-MAX_ARCHIVE_BYTES = 8 * 2**30
 
 
 class WrongBytes(SamerunError):
@@ -76,7 +74,8 @@ class Mirrors:
         """
 
         def compare(response: httpx2.Response) -> bool:
-            if response.headers.get("Content-Length", str(package.size)) == str(package.size):
+            stated = response.headers.get("Content-Length")
+            if stated in (None, str(package.size)) or package.size == MAX_ARCHIVE_BYTES:
                 with suppress(WrongBytes):
                     self._store(client, url, response, package.sha256, package.size)
                     return True

@@ -24,7 +24,7 @@ from unearth import Link
 
 from samerun.core.formats.digests import SHA256_PATTERN, sha256_of
 from samerun.core.formats.locks import Package
-from samerun.core.plan.locks import parse_sdist_name
+from samerun.core.plan.releases import parse_sdist_name
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.client import MirrorFailed, states_its_end

@@ -156,7 +156,7 @@ class PublicationCheck:
     def _plan_and_patches(self, files: ProjectFiles) -> Iterator[_Objection]:
         plan_file = str(files.project.plan_file)
         in_plan = self._secrets(bundle_paths.PLAN, files.project.plan_bytes)
-        urls = (download.url for download in (self._plan.downloads or {}).values())
+        urls = [download.url for download in (self._plan.downloads or {}).values() if download.url]
         in_plan += [Secret(PASSWORD, url.encode()) for url in urls if _SIGNED_URL.search(url)]
         yield from self._judge(plan_file, in_plan, bundle_paths.PLAN)
         for name, patch in self._inputs.patches.items():

@@ -26,6 +26,8 @@ from samerun.core.formats.document import (
 PackageName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._+-]*$", max_length=200)]
 FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._+!-]*$", max_length=255)]
 
+MAX_ARCHIVE_BYTES = 8 * 2**30  # also the `size` of an archive whose size is not known
+
 
 class Package(Model):
     """A locked archive: a conda package, a wheel, an sdist, a crate or a Git commit.

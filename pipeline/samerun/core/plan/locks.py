@@ -9,9 +9,7 @@ from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.utils import (
-    NormalizedName,
     canonicalize_name,
-    parse_sdist_filename,
     parse_wheel_filename,
 )
 from packaging.version import Version
@@ -30,6 +28,7 @@ from samerun.core.formats.locks import (
     Source,
 )
 from samerun.core.plan.model import Plan, Resolving
+from samerun.core.plan.releases import parse_sdist_name
 from samerun.core.plan.requirements import same_requirements, standard_spelling
 
 # The keys of an image lock's request that hold each field of `Resolving`, by snapshot.
@@ -319,11 +318,6 @@ def _is_release(archive: Package, pin: Requirement, sdist: bool) -> bool:
         )
     except ValueError:
         return False
-
-
-def parse_sdist_name(file: str) -> tuple[NormalizedName, Version]:
-    """An sdist's project and version. Like pip, this also takes the older kinds of archive."""
-    return parse_sdist_filename(re.sub(r"\.(tar\.bz2|tar\.xz|tgz)$", ".tar.gz", file))
 
 
 def _changed_key(new: Mapping[str, JsonValue], old: Mapping[str, JsonValue]) -> str | None:

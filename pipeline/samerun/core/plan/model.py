@@ -37,6 +37,7 @@ from samerun.core.plan.values import (
     Lowered,
     Moment,
     OneOrMore,
+    OneRelease,
     OutputPath,
     Program,
     Python,
@@ -333,10 +334,20 @@ class Check(Model):
 
 
 class Download(Model):
-    """A `[downloads."PATH"]` table: a file that checks may name in `inputs`, and its address."""
+    """A `[downloads."PATH"]` table: a file that checks may name in `inputs`, and its source.
 
-    url: WebAddress
+    That is an address, or a release on the user's own index that has a file of this name.
+    """
+
+    url: WebAddress | None = None
+    pypi: OneRelease | None = None
     sha256: Lowered[Sha256]
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.url is None) == (self.pypi is None):
+            raise ValueError("a download needs exactly one of url and pypi")
+        return self
 
 
 class Plan(Document):

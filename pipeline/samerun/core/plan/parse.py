@@ -1,5 +1,6 @@
 """Parse and validate a plan, with errors that name the line at fault."""
 
+import posixpath
 import tomllib
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -13,6 +14,7 @@ from pydantic_core import ErrorDetails
 from samerun.core.formats.document import NewerFormat, check_format
 from samerun.core.formats.sealing import nfc
 from samerun.core.plan.model import Check, Download, Expectation, Plan, Route, Snapshot
+from samerun.core.plan.releases import pinned_release, release_of_file
 from samerun.core.text import nearest
 from samerun.errors import BadFile
 
@@ -106,6 +108,7 @@ def _broken_references(plan: Plan) -> Iterator[_Fault]:
     yield from _same_folder("snapshots", plan.snapshots)
     yield from _same_folder("checks", plan.checks)
     yield from _same_folder("downloads", plan.downloads or ())
+    yield from _misnamed_downloads(plan)
     for name, snapshot in plan.snapshots.items():
         base = [snapshot.base] if snapshot.base else None
         yield from _unknown(("snapshots", name, "base"), base, plan.snapshots, "snapshots")
@@ -145,6 +148,18 @@ def _broken_references(plan: Plan) -> Iterator[_Fault]:
                 if len(check.attributions(*place)) > 1:
                     cause = f"two attributions are declared for {' on Python '.join(place)}"
                     yield _Fault(("checks", name, "expect"), cause, "Keep one.")
+
+
+def _misnamed_downloads(plan: Plan) -> Iterator[_Fault]:
+    """Yield each download from an index whose path does not end in a file of its release."""
+    for path, download in (plan.downloads or {}).items():
+        file = posixpath.basename(path)
+        if download.pypi and release_of_file(file) != pinned_release(download.pypi):
+            yield _Fault(
+                ("downloads", path, "pypi"),
+                f"{file!r} is not a wheel or an sdist of {download.pypi}",
+                "End the download's path with the name that the file has on the index.",
+            )
 
 
 def _without_effect(plan: Plan, name: str) -> Iterator[_Fault]:

@@ -14,6 +14,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, StringConstraints
 from samerun.core.formats.cells import PythonName
 from samerun.core.formats.digests import as_sha256
 from samerun.core.formats.document import RelativePath, check_path
+from samerun.core.plan.releases import pinned_release
 from samerun.core.plan.requirements import standard_spelling
 
 T = TypeVar("T")
@@ -75,6 +76,11 @@ def _pin(text: str) -> str:
     if requirement.marker or requirement.extras:
         raise ValueError(f'{text!r} must be a name and versions, like "{requirement.name}==1.2.3"')
     return standard_spelling(text)
+
+
+def _one_release(pin: str) -> str:
+    pinned_release(pin)
+    return pin
 
 
 def program_spec(text: str) -> str:
@@ -146,5 +152,6 @@ Groups = OneOrMore[Annotated[str, AfterValidator(_group)]]
 Moment = Annotated[str | Literal[False], BeforeValidator(moment)]
 Lowered = Annotated[T, BeforeValidator(_lowered)]
 ReleaseRange = Annotated[str, AfterValidator(_pin)]
+OneRelease = Annotated[ReleaseRange, AfterValidator(_one_release)]
 RegularExpression = Annotated[str, AfterValidator(_regular_expression)]
 WebAddress = Annotated[Trimmed, AfterValidator(_web_address)]

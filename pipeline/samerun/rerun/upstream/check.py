@@ -13,7 +13,7 @@ from samerun.core.plan.model import Snapshot
 from samerun.core.text import printable, short_list
 from samerun.core.trust.verify import Verified
 from samerun.errors import Refused, SamerunError
-from samerun.fetch.archives import Archives, commit_archive, dependency_archive
+from samerun.fetch.archives import Archives, commit_archive, dependency_archive, indexed_download
 from samerun.fetch.file_names import misnamed_in_image, names_its_commit
 from samerun.reporting.descriptions import Unchecked, unchecked_sentences
 from samerun.rerun.upstream.decision import Contradicted, judge, tool_of
@@ -63,7 +63,7 @@ def check_compiled_wheels(bundle: Verified, archives: Archives, progress: Progre
 
 
 def _locked(bundle: Verified) -> tuple[list[Package], list[_Commit]]:
-    """The packages and the commits that the cells need.
+    """The packages and the commits that the cells need, with the downloads from an index.
 
     `Locks.packages` will not do: of two entries with one hash, it hides one.
     """
@@ -89,6 +89,9 @@ def _locked(bundle: Verified) -> tuple[list[Package], list[_Commit]]:
             if dependency.git:
                 archive, commit = dependency.sdist, dependency.git.commit
                 commits[archive.name, archive] = _Commit(archive.name, archive, commit, None)
+    for path, download in plan.downloads_of(*plan.checks).items():
+        if package := indexed_download(path, download):
+            packages.append(package)
     return list(dict.fromkeys(packages)), list(commits.values())
 
 
@@ -148,11 +151,11 @@ def _check_commit(
 
 
 def _unchecked_downloads(bundle: Verified, archives: Archives) -> Iterator[Unchecked]:
-    """The plan's downloads that come from the bundle, the cache or another download's address."""
+    """The downloads with a `url` that come from the bundle, the cache or another's address."""
     plan = bundle.experiment.plan
     for path, download in plan.downloads_of(*plan.checks).items():
         is_at_hand = download.sha256 in archives.suppliers or archives.cache.find(download.sha256)
-        if is_at_hand and download not in archives.downloaded:
+        if download.url and is_at_hand and download not in archives.downloaded:
             yield Unchecked(path, "this download does not come from its address")
 
 
