@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import Field
+
 from samerun.audit.comparison.outcome import Kind, Result, worst
 from samerun.core.attest.signers import Signer
 from samerun.core.formats.document import Model
@@ -48,8 +50,8 @@ class FileAudit(Model):
     sha256: str | None = None
     reason: str | None = None
     environment: str | None = None
-    differences: list[Difference] = []
-    notes: list[str] = []
+    differences: list[Difference] = Field([])
+    notes: list[str] = Field([])
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,9 @@ class Subject:
     version: str  # empty if `obstacle` says why
     hashes: frozenset[str] = frozenset()  # as "sha256:...". If any, only wheels with one count
     wheels: frozenset[str] = frozenset()  # file names. If any, only these wheels count
-    obstacle: str | None = None  # why it cannot be audited, such as "it comes from a Git repository"
+    obstacle: str | None = (
+        None  # why it cannot be audited, such as "it comes from a Git repository"
+    )
     is_listed: bool = False  # it comes from a file, so a fault of its own does not stop the others
 
 

@@ -95,8 +95,8 @@ class Origin:
             checkout = Checkout(folder="")
         is_sdist = not (checkout or origin.git) and (origin.path is None or "PKG-INFO" in tree)
         may_be_edited = origin.path is not None or bool(plan.snapshots[snapshot].patch)
-        project = origin.project or ""
-        return cls(is_sdist, may_be_edited, origin.version, checkout, asks_git, project)
+        project, time = origin.project or "", origin.source_epoch
+        return cls(is_sdist, may_be_edited, origin.version, checkout, asks_git, project, time)
 
     @classmethod
     def of_member(

@@ -26,7 +26,10 @@ from samerun.sources.build_system import BuildSystem, build_system, declared_pyt
 from samerun.sources.leftovers import hiding_installed_files
 from samerun.sources.snapshots import project_files
 from samerun.store.threads import Memo
-from samerun.store.tree import File, Link, Tree, files_of, found_in
+from samerun.store.tree import File, Link, Tree, files_of, found_in, placed_in
+
+# Where a cell gets the built file and the source of a snapshot that has `build_only`.
+DIST_FOLDER, SOURCE_FOLDER = "dist", "source"
 
 
 class SnapshotInstaller(SnapshotBuilds):
@@ -109,6 +112,10 @@ class SnapshotInstaller(SnapshotBuilds):
         if not (source_build and locked):
             self._require_python(variant, spec, declared_pythons(own_files))
             return InstalledSnapshot(tree, {}, site_packages)
+        if settings.build_only:
+            name, archive = source_build.build(settings.build_only)
+            files = placed_in(SOURCE_FOLDER, tree) | {f"{DIST_FOLDER}/{name}": archive}
+            return InstalledSnapshot(files, {}, site_packages)
         name, archive = source_build.build("wheel")
         installed = self._install_built(variant, spec, source_build, locked)
         if not self._inputs.experiment.rules.drops_leftovers:

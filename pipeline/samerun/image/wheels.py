@@ -46,6 +46,13 @@ def wheel_metadata(name: str, wheel: Tree) -> Message:
     return parse_metadata_file(metadata.read().decode(errors="replace"))
 
 
+def sdist_metadata(sdist: Tree) -> Message:
+    """The sdist's PKG-INFO file, parsed. It is empty if there is no such file."""
+    metadata = sdist.get("PKG-INFO")
+    text = metadata.read().decode(errors="replace") if isinstance(metadata, File) else ""
+    return parse_metadata_file(text)
+
+
 def distribution_of(metadata: Message, build_requires: list[str] | None) -> Distribution:
     """What a lock records about a snapshot's project: its normalised name and its requirements."""
     name = canonicalize_name(metadata["Name"] or "")

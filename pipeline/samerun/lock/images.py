@@ -14,10 +14,11 @@ from samerun.build.images import ImageBuilder
 from samerun.core.formats.cells import Variant
 from samerun.core.formats.document import MACHINES, Platform
 from samerun.core.formats.locks import ImageSpec, Package, SdistDependency
-from samerun.core.plan.model import LOCAL_GIT, Plan
+from samerun.core.plan.model import LOCAL_GIT, Plan, Snapshot
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.image.target import Target, glibc_for
+from samerun.image.wheels import sdist_metadata
 from samerun.lock.conda import has_compiler, solve_conda
 from samerun.lock.crates import CrateLocker
 from samerun.lock.existing import ExistingLocks
@@ -29,7 +30,9 @@ from samerun.lock.releases import Releases
 from samerun.lock.resolver import Unresolvable, resolve
 from samerun.lock.trial_builds import Built, read_built_wheel, with_git_if_asked
 from samerun.project.asked import Asked
+from samerun.project.pins import Pin, Pins
 from samerun.project.references import References
+from samerun.sources.archives import unpack_sdist
 from samerun.sources.build_system import BuildSystem, build_system, compilers
 from samerun.store.progress import Progress
 from samerun.store.threads import Memo
@@ -123,11 +126,15 @@ class ImageSolver:
         kinds: Sequence[Kind] = ("wheel",),
         *,
         places: Asked | None = None,
+        own: Snapshot | None = None,
     ) -> Built:
         """Like `_build`, for a snapshot, or for a member or Git dependency with its `places`."""
-        build = partial(
-            self._build, slot, references, name, tree, programs=programs, kinds=kinds, places=places
-        )
+
+        def build(origin: Origin) -> Built:
+            return self._build(slot, references, name, tree, origin, programs, kinds, places, own)
+
+        if "wheel" not in kinds:  # most back ends ask Git which files belong in an sdist
+            return build(origin(True))
         return with_git_if_asked(build, origin)
 
     def _wanted(
@@ -184,18 +191,20 @@ class ImageSolver:
         programs: Sequence[str] | None = None,
         kinds: Sequence[Kind] = ("wheel",),
         places: Asked | None = None,
+        own: Snapshot | None = None,
     ) -> Built:
-        """Choose the image that builds `tree`, and build a wheel once to read its metadata.
+        """Choose the image that builds `tree`, and build it once to read its metadata.
 
         The image gets the plan's programs and `programs`, which are by default the compilers that
-        the tree needs. It also gets what the back end asks for to build each of `kinds`.
+        the tree needs. It also gets what the back end asks for to build each of `kinds`. `own` has
+        the snapshot's settings, if `tree` is the snapshot itself.
         """
         slot, own_files = slot._replace(purpose="build"), found_in(origin.project, tree)
         system = build_system(name, own_files) or BuildSystem()
         if programs is None and (programs := compilers(own_files, system)):
             programs = [*programs, "pkg-config"]
-        is_published = "sdist" in kinds
-        needs_git = origin.asks_git or (is_published and system.backend in SDIST_FROM_GIT)
+        is_published = "wheel" in kinds and ("sdist" in kinds or bool(own and own.build_only))
+        needs_git = origin.asks_git or ("sdist" in kinds and system.backend in SDIST_FROM_GIT)
         asked = [LOCAL_GIT] if needs_git else []
         programs = list(dict.fromkeys([*self._plan.programs_of(slot.check), *programs, *asked]))
         earlier, conda_for = self._earlier.packages(*slot), partial(self._conda_packages, slot)
@@ -220,7 +229,8 @@ class ImageSolver:
             if not origin.is_sdist:
                 guide.refuse_parts(name, requirements)
             # As in pip and uv, builds follow neither `pins` nor `resolution`.
-            pinnings = [Pinning(pins, wanted.target) for pins in guide.asked.build_constraints]
+            constraints = [*guide.asked.build_constraints, *_own_constraints(own)]
+            pinnings = [Pinning(pins, wanted.target) for pins in constraints]
             wanted = replace(wanted, asker="a build", pinnings=pinnings)
             spec = self._solve(slot, conda, wanted, guide)
             return spec.model_copy(update={"auditwheel": auditwheel, "crates": crates})
@@ -232,6 +242,10 @@ class ImageSolver:
         for kind in kinds:
             requirements += parse_requirements(name, first.further_requirements(kind))
         last = source_build()
+        if "wheel" not in kinds:
+            file, sdist = last.build("sdist")
+            metadata = sdist_metadata(unpack_sdist(file, sdist, self._archives.cache.scratch))
+            return Built(solve(slot), metadata, system.requires, origin, file, sdist.sha256)
         file, wheel = last.build("wheel")
         if is_published and not (
             file.endswith("-any.whl") or has_compiler(last.builder.spec.conda)
@@ -295,6 +309,16 @@ class ImageSolver:
         return self._preferences.conda.get(
             (slot.variant.python, slot.variant.platform, glibc, tuple(sorted(programs))), solve
         )
+
+
+def _own_constraints(snapshot: Snapshot | None) -> list[Pins]:
+    """A snapshot's `build_constraints`, as if a file had them."""
+    if not (snapshot and snapshot.build_constraints):
+        return []
+    entries = []
+    for requirement in map(Requirement, snapshot.build_constraints):
+        entries.append(Pin(canonicalize_name(requirement.name), str(requirement.specifier)))
+    return [Pins("`build_constraints`", tuple(entries), is_lock=False)]
 
 
 def _target(slot: ImageSlot, conda: list[Package]) -> Target:

@@ -101,23 +101,34 @@ class SnapshotLocker:
             metadata = self._metadata_of_given(name, tree, target)
         elif system := build_system(f"The snapshot {name!r}", project_files(name, settings, tree)):
             kinds: list[Kind] = ["wheel"] if settings.path is None else ["wheel", "sdist"]
+            if settings.build_only:
+                kinds = [settings.build_only]
             label, programs = f"the snapshot {name!r}", settings.build_programs
 
+            def build_with(solver: ImageSolver, slot: ImageSlot) -> Built:
+                return solver.build_part(
+                    slot, references, label, tree, origin, programs, kinds, own=settings
+                )
+
             def prebuild(later: Variant) -> None:
-                solver, its_slot = self._solver.apart(), ImageSlot("run", later)
-                solver.build_part(its_slot, references, label, tree, origin, programs, kinds)
+                build_with(self._solver.apart(), ImageSlot("run", later))
 
             compiles = bool(programs or compilers(project_files(name, settings, tree), system))
             builds = {later: partial(prebuild, later) for later in self._later(variant, compiles)}
             with self._prebuilder.meanwhile(builds):
-                built = self._once(
-                    variant, target, partial(build, label, tree, origin, programs, kinds)
-                )
+                built = self._once(variant, target, partial(build_with, self._solver, slot))
             metadata = built.metadata
+        elif settings.build_only:
+            raise SamerunError(
+                f"The snapshot {name!r} has no setup.py, and no pyproject.toml for a package.",
+                "Correct its `project`, or take `build_only` out.",
+            )
         distribution = metadata and distribution_of(metadata, built.requires if built else None)
         if not metadata and PYPROJECT in project_files(name, settings, tree):
             metadata = references.unbuilt_metadata()
-        own = _own_project(name, settings, metadata, target) if metadata else None
+        own = None
+        if metadata and not settings.build_only:
+            own = _own_project(name, settings, metadata, target)
 
         parts = PartBuilder(
             self._files,
@@ -289,9 +300,8 @@ class SnapshotLocker:
         """Archive a `git` snapshot's commit. An unchanged `rev` keeps the commit locked earlier."""
         snapshot = self._plan.snapshots[name]
         url = snapshot.git or ""
-        repository = self._clones.get(
-            url, lambda: git.clone(url, self._files.project.folder, self._files.scratch)
-        )
+        clone = partial(git.clone, url, self._files.project.folder, self._files.scratch)
+        repository = self._clones.get(url, self._archives.clones.get(name, clone))
         earlier = self._earlier.source(name, snapshot_request(self._plan, name))
         commit = git.find_commit(
             repository, (earlier and earlier.commit) or snapshot.rev or "", url

@@ -59,6 +59,10 @@ class SourceIdentity(Model):
     project: RelativePath | None = Field(None, description="The folder that is built.")
     build_image: Digest | None = None
     checkout: Digest | None = None
+    build_only: Literal["wheel", "sdist"] | None = Field(
+        None, description="The file that the cell gets, in place of an installed snapshot."
+    )
+    source_date: str | None = Field(None, description="The time that the build is told.")
 
 
 class Identity(Model):

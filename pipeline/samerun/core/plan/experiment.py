@@ -48,6 +48,7 @@ class Experiment:
         source = self.locks.source(cell.variant)
         local = self.local_sources.get(cell.snapshot)
         checkout = local.checkout if local else source.checkout
+        origin = self.plan.origin(cell.snapshot)
         downloads = self.plan.downloads_of(cell.check)
         return Identity(
             check=cell.check,
@@ -60,9 +61,11 @@ class Experiment:
                 archive=as_digest(source.archive.sha256) if source.archive else None,
                 commit=source.commit,
                 version=local.version if local else source.version,
-                project=self.plan.origin(cell.snapshot).project,
+                project=origin.project,
                 build_image=built(builder) if builder else None,
                 checkout=checkout.digest() if checkout else None,
+                build_only=origin.build_only,
+                source_date=origin.source_date or None,
             ),
             members=members or None,
             inputs=self.inputs[cell.check].digest(),

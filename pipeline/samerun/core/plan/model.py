@@ -6,6 +6,7 @@ format subclasses these models with its own defaults, and is listed in `parse.PL
 
 import re
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Annotated, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, FiniteFloat, model_validator
@@ -65,9 +66,10 @@ _RESOLVING_KEYS = {
 # Any snapshot may set these keys, and a patched one inherits them from its base.
 _INHERITED_KEYS = {"dependencies", "extras", "build_programs", "python", *_RESOLVING_KEYS}
 # Each kind of source, and the further keys that a snapshot of that kind may have.
+_REBUILD_KEYS = {"build_only", "build_constraints", "source_date"}
 _KEYS_OF_KIND = {
-    "pypi": {"sdist", "sha256"},
-    "git": {"rev", "exclude", "version", "project"},
+    "pypi": {"sdist", "sha256", *_REBUILD_KEYS},
+    "git": {"rev", "exclude", "version", "project", *_REBUILD_KEYS},
     "path": {"include", "exclude", "version", "project", "artifacts", "sdist", "skip_imports"},
     "wheels": {"skip_imports"},
     "base": {"patch"},
@@ -117,6 +119,9 @@ class Snapshot(Model):
     dependencies: bool | None = None
     extras: OneOrMore[str] | None = None
     build_programs: OneOrMore[Program] | None = None
+    build_constraints: OneOrMore[ReleaseRange] | None = None
+    build_only: Lowered[Literal["wheel", "sdist"]] | None = None
+    source_date: Moment | None = None
     python: OneOrMore[Python] | None = Field(None, min_length=1)
     requirements: Requirements | None = None
     groups: Groups | None = None
@@ -141,6 +146,24 @@ class Snapshot(Model):
         if self.base and not self.patch:
             raise ValueError("base needs a patch")
         return self
+
+    @model_validator(mode="after")
+    def _has_something_to_build(self) -> Self:
+        given = {key for key, value in self if value is not None}
+        if self.pypi and not self.sdist and (keys := given & _REBUILD_KEYS):
+            raise ValueError(f"{min(keys)} needs `sdist = true`, since a wheel is not built")
+        if self.pypi and self.build_only == "sdist":
+            raise ValueError('build_only = "sdist" goes only with git')
+        if self.build_only and (keys := given & {"extras", "members", "dependencies"}):
+            raise ValueError(f"{min(keys)} does not go with build_only, which installs nothing")
+        return self
+
+    @property
+    def source_epoch(self) -> int | None:
+        """The `source_date` in seconds since 1970."""
+        if not self.source_date:
+            return None
+        return int(datetime.fromisoformat(self.source_date).timestamp())
 
     @property
     def is_local(self) -> bool:
