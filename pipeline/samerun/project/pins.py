@@ -7,7 +7,7 @@ import hashlib
 import re
 import tomllib
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -60,6 +60,9 @@ class Pin:
     hashes: tuple[str, ...] = ()  # as "sha256:...". If there are any, a file must have one of them
     source: str = ""  # such as "a Git repository", if it is no release on an index
     place: Place | None = None  # where that source is
+    # Where a lock found the release: the address of its index, if it gives one, or at a plain URL.
+    index: str = field(default="", compare=False)
+    is_from_url: bool = field(default=False, compare=False)
 
     def allows(self, version: Version) -> bool:
         return SpecifierSet(self.bounds).contains(version, prereleases=True)
@@ -169,7 +172,10 @@ def _lock_entry(path: Path, package: Table, old_files: dict[Any, list[Table]]) -
     marker = _either(package.get("resolution-markers") or _markers(package))
     if kind and not (kind == _URL and hashes and "version" in package):
         return Pin(name, marker=marker, source=kind, place=_locked_place(path, package))
-    return Pin(name, f"=={Version(package['version'])}", marker, _hashes(hashes))
+    bounds = f"=={Version(package['version'])}"
+    # These are the keys of uv, of Poetry and of pylock.toml.
+    index = source.get("registry") or source.get("url") or package.get("index") or ""
+    return Pin(name, bounds, marker, _hashes(hashes), index=str(index), is_from_url=bool(kind))
 
 
 def _locked_place(path: Path, package: Table) -> Place:
