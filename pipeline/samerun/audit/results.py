@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import Field
 
+from samerun.audit import report
 from samerun.audit.comparison.outcome import Kind, Result, worst
 from samerun.core.attest.signers import Signer
 from samerun.core.formats.document import Model
@@ -107,7 +109,27 @@ class Audit:
     advice: Sequence[str] = ()
 
     @property
+    def result(self) -> Result:
+        """The worst result of its packages."""
+        return worst(package.result for package in self.packages)
+
+    @property
     def exit_status(self) -> Exit:
         """0 if all is well, 1 if a package differs, and otherwise 3."""
-        result = worst(package.result for package in self.packages)
-        return {"differs": Exit.DISAGREES, "unknown": Exit.UNKNOWN}.get(result, Exit.OK)
+        return {"differs": Exit.DISAGREES, "unknown": Exit.UNKNOWN}.get(self.result, Exit.OK)
+
+    def document(self) -> dict[str, Any]:
+        """What `samerun audit --json` prints."""
+        return report.document(self)
+
+    def paragraphs(self) -> list[str]:
+        """What `samerun audit --markdown` writes."""
+        return report.paragraphs(self)
+
+    def rows(self) -> list[report.Row]:
+        """Each package's name, version, result and a short detail."""
+        return report.rows(self)
+
+    def passages(self) -> list[report.Passage]:
+        """The sentences and diffs that follow the table. They are not yet safe to print."""
+        return report.passages(self)

@@ -1,0 +1,284 @@
+"""Describe an audit: as JSON, and in the words that the terminal and Markdown share."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+
+from samerun.audit.comparison.outcome import BEST_FIRST, GOOD, Result
+from samerun.core.text import counted, plural, short_list
+from samerun.reporting import markdown
+
+if TYPE_CHECKING:
+    from samerun.audit.results import Audit, Difference, FileAudit, PackageAudit
+
+_LONGEST_DETAIL = 72
+_LONGEST_SENTENCE = 600
+_MOST_LISTED = 20  # the files of one archive
+_MOST_LINES_OF_A_DIFF = 60
+_MOST_DIFF_LINES = 300  # the diffs of all packages together
+_LEAST_DIFF_LINES = 20  # those of one package
+
+_NO_PROOF = (
+    "A difference is not proof of an attack. Often the release was built with other tools, or "
+    "from a folder with other files. Read the diff: its + lines are only in the published file."
+)
+_KINDS = {
+    "added": "is only in the published archive",
+    "missing": "is missing from the published archive",
+    "changed": "has other contents",
+    "mode": "has other permissions",
+    "ambiguous": "can be read in two ways",
+}
+
+
+class Row(NamedTuple):
+    """One package's line in the table."""
+
+    name: str
+    version: str
+    result: Result
+    detail: str
+
+
+class Passage(NamedTuple):
+    """One piece of what follows the table. Its text may be a stranger's."""
+
+    text: str
+    form: Literal["heading", "sentence", "diff", "command"] = "sentence"
+    depth: int = 0  # 1 is about an archive, and 2 about a file in it
+    result: Result | None = None
+
+
+def document(audit: "Audit") -> dict[str, Any]:
+    """What `samerun audit --json` prints."""
+    return {
+        "format": 1,
+        "packages": [_package_document(package) for package in audit.packages],
+        "bundle": str(audit.bundle) if audit.bundle else None,
+        "signer": audit.signer.document() if audit.signer else None,
+        "check_command": audit.check_command,
+        "notes": list(audit.advice),
+    }
+
+
+def _package_document(package: "PackageAudit") -> dict[str, Any]:
+    return {
+        "name": package.name,
+        "version": package.version,
+        "result": package.result,
+        "files": list(dict.fromkeys(difference.path for difference in _differences(package))),
+        "reason": _reason(package),
+        "archives": [archive.data() for archive in package.archives],
+        "sdist_checked": _is_sdist_checked(package),
+        "commit": package.commit,
+        "rev": package.rev,
+        "repository": package.repository,
+        "cached": package.is_cached,
+    }
+
+
+def _is_sdist_checked(package: "PackageAudit") -> bool:
+    return package.sdist is not None and package.sdist.result != "unknown"
+
+
+def _differences(package: "PackageAudit") -> list["Difference"]:
+    """Those of all its archives, with the most important first."""
+    found = []
+    for archive in package.archives:
+        found += archive.differences
+    return sorted(found, key=lambda one: (-BEST_FIRST.index(one.result), not one.runs))
+
+
+def _reason(package: "PackageAudit") -> str | None:
+    """Why the package's result is "unknown"."""
+    if package.result != "unknown":
+        return None
+    reasons = [package.reason, *(archive.reason for archive in package.archives)]
+    return "; ".join(dict.fromkeys(filter(None, reasons))) or None
+
+
+def rows(audit: "Audit") -> list[Row]:
+    """The table, with the worst results last, where a terminal still shows them."""
+    found = []
+    for package in sorted(audit.packages, key=_severity):
+        detail = _shortened(_detail(package), _LONGEST_DETAIL)
+        found.append(Row(package.name, package.version, package.result, detail))
+    return found
+
+
+def _severity(package: "PackageAudit") -> int:
+    return 0 if package.result in GOOD else BEST_FIRST.index(package.result)
+
+
+def _detail(package: "PackageAudit") -> str:
+    if package.result == "unknown" and len(package.archives) > 1:
+        return f"files: {counted(archive.result for archive in _best_first(package.archives))}"
+    if package.result == "unknown":
+        return _reason(package) or ""
+    paths = []
+    for difference in _differences(package):
+        if difference.result == package.result:
+            paths.append(difference.path)
+    if package.result == "differs":
+        return short_list(dict.fromkeys(paths), 1)
+    if paths:  # all are metadata, whose folder only repeats the package's name
+        return f"harmless: {short_list(dict.fromkeys(p.rpartition('/')[2] for p in paths), 3)}"
+    return plural(len(package.wheels), "wheel") + (" and the sdist" if package.sdist else "")
+
+
+def _best_first(archives: Sequence["FileAudit"]) -> list["FileAudit"]:
+    return sorted(archives, key=lambda archive: BEST_FIRST.index(archive.result))
+
+
+def _shortened(text: str, most: int) -> str:
+    line = " ".join(text.split())
+    return line if len(line) <= most else f"{line[: most - 3]}..."
+
+
+def passages(audit: "Audit") -> list[Passage]:
+    """What there is to say below the table, but for the bundle."""
+    is_alone = len(audit.packages) == 1
+    differing = sum(package.result == "differs" for package in audit.packages)
+    diff_lines = max(_MOST_DIFF_LINES // max(differing, 1), _LEAST_DIFF_LINES)
+    found = []
+    for package in sorted(audit.packages, key=_severity):
+        if about := list(_PackageText(package, is_alone, diff_lines).passages()):
+            title = f"{package.name} {package.version}".strip()
+            found += [Passage(title, "heading", result=package.result), *about]
+    found.append(Passage(_totals(audit), "heading", result=audit.result))
+    if differing:
+        found.append(Passage(_NO_PROOF))
+    return [*found, *_unchecked_sdists(audit)]
+
+
+def _totals(audit: "Audit") -> str:
+    results = sorted((package.result for package in audit.packages), key=BEST_FIRST.index)
+    words = f"Audited {plural(len(results), 'package')}: {counted(results)}."
+    if cached := sum(package.is_cached for package in audit.packages):
+        words += f" {plural(cached, 'result')} came from the cache."
+    return words
+
+
+def _unchecked_sdists(audit: "Audit") -> Iterator[Passage]:
+    packages = audit.packages
+    if any(package.sdist for package in packages) or not any(p.wheels for p in packages):
+        return
+    if len(packages) > 1:
+        yield Passage("The sdists themselves were not checked. For that, audit one with --git.")
+    elif repository := packages[0].repository:
+        yield Passage(
+            "The sdist itself was not checked. Its metadata names a repository. If that is the "
+            "project's own, run:"
+        )
+        release = f"{packages[0].name}=={packages[0].version}"
+        yield Passage(shlex.join(["samerun", "audit", release, "--git", repository]), "command")
+    else:
+        yield Passage("The sdist itself was not checked. For that, name its repository with --git.")
+
+
+class _PackageText:
+    """The passages about one package. Among many, they say only what the table cannot."""
+
+    def __init__(self, package: "PackageAudit", is_alone: bool, diff_lines: int) -> None:
+        self._package = package
+        self._is_alone = is_alone
+        self._diff_lines_left = diff_lines
+        self._shown: set[tuple[str, str]] = set()  # wheels of one release often differ alike
+
+    def passages(self) -> Iterator[Passage]:
+        package = self._package
+        in_table = _shortened(_detail(package), _LONGEST_DETAIL)
+        if package.reason and package.reason != in_table:
+            yield _sentence(package.reason, 1)
+        not_rebuilt: dict[str, list[str]] = {}
+        for archive in reversed(_best_first(package.archives[::-1])):
+            if archive.result == "unknown" and not (archive.differences or archive.notes):
+                not_rebuilt.setdefault(archive.reason or "", []).append(archive.file)
+            elif self._is_alone or archive.notes or archive.result not in GOOD:
+                yield from self._archive(archive)
+        for reason, files in not_rebuilt.items():
+            if self._is_alone or reason != in_table:
+                which = files[0] if len(files) == 1 else plural(len(files), "file")
+                yield _sentence(f"{which}: unknown: {reason}", 1, "unknown")
+
+    def _archive(self, archive: "FileAudit") -> Iterator[Passage]:
+        reason = f": {archive.reason}" if archive.reason else ""
+        yield _sentence(f"{archive.file}: {archive.result}{reason}", 1, archive.result)
+        package = self._package
+        if archive is package.sdist and package.commit:
+            is_named = package.rev and not package.commit.startswith(package.rev)
+            source = f"{package.rev}, commit" if is_named else "commit"
+            yield _sentence(f"Compared with {source} {package.commit}.", 2)
+        if archive.environment:
+            yield _sentence(f"Rebuilt with {archive.environment}.", 2)
+        for note in archive.notes:
+            yield _sentence(note, 2)
+        listed = archive.differences
+        if not self._is_alone or archive.result == "differs":
+            listed = [difference for difference in listed if difference.result not in GOOD]
+        for difference in listed[:_MOST_LISTED]:
+            yield from self._difference(difference)
+        if (rest := len(listed) - _MOST_LISTED) > 0:
+            yield _sentence(f"And {plural(rest, 'more file')}, which --json lists.", 2)
+
+    def _difference(self, difference: "Difference") -> Iterator[Passage]:
+        path, result = _shortened(difference.path, 200), difference.result
+        if result in GOOD:
+            yield _sentence(f"Harmless in {path}: {difference.note}", 2)
+            return
+        words = f"{path} {_KINDS[difference.kind]}"
+        words += f": {difference.note.rstrip('.')}." if difference.note else "."
+        if difference.runs:
+            words += f" It takes effect {difference.runs}."
+        diff = difference.diff or ""
+        if (path, diff) in self._shown:
+            words, diff = f"{words} Its diff is above.", ""
+        elif diff and self._diff_lines_left <= 0:
+            words, diff = f"{words} Its diff is in --json.", ""
+        yield _sentence(words, 2, result)
+        if diff:
+            self._shown.add((path, diff))
+            yield Passage(self._start_of(diff), "diff", 2)
+
+    def _start_of(self, diff: str) -> str:
+        lines = diff.rstrip("\n").split("\n")[2:]  # the sentence before it names the file
+        most = min(_MOST_LINES_OF_A_DIFF, max(self._diff_lines_left, _LEAST_DIFF_LINES))
+        if (rest := len(lines) - most) > 1:
+            lines[most:] = [f"\\ Cut short: --json has {rest:,} more lines of this diff."]
+        self._diff_lines_left -= len(lines)
+        return "\n".join(lines)
+
+
+def _sentence(text: str, depth: int, result: Result | None = None) -> Passage:
+    return Passage(_shortened(text, _LONGEST_SENTENCE), "sentence", depth, result)
+
+
+def paragraphs(audit: "Audit") -> list[str]:
+    """The table, the differences and how to check them, in Markdown."""
+    table = [list(Row._fields)]
+    for row in rows(audit):
+        table.append([markdown.span(entry) if entry else "" for entry in row])
+    parts = [markdown.table(table)]
+    for is_listed, group in groupby(passages(audit), lambda passage: passage.depth > 0):
+        written = map(_in_markdown, group)
+        parts += ["\n".join(written)] if is_listed else written
+    if audit.check_command:
+        signer = f" It is signed by {markdown.sentence(audit.signer)}." if audit.signer else ""
+        parts += [
+            f"To check this, run the attached bundle again with samerun.{signer}",
+            markdown.block(audit.check_command, "sh"),
+        ]
+    return parts
+
+
+def _in_markdown(passage: Passage) -> str:
+    if passage.form == "command":
+        return markdown.block(passage.text, "sh")
+    if passage.form == "diff":
+        lines = markdown.block(passage.text, "diff").split("\n")
+        return "\n".join("  " * passage.depth + line for line in lines)
+    text = markdown.sentence(passage.text)
+    if passage.form == "heading":
+        return f"**{text}**"
+    return f"{'  ' * (passage.depth - 1)}- {text}" if passage.depth else text
