@@ -25,6 +25,7 @@ from samerun.sources.git import (
     is_shallow,
     list_commit,
 )
+from samerun.sources.tags import Tags
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,9 @@ class Repository:
 
     def commit(self, rev: str) -> Point:
         """The commit that `rev` names. A version also finds its tag, such as `v1.2` for 1.2."""
-        tags = [] if self._has(rev) else self._words("tag", "--list")
-        fitting = [each for each in tags if re.fullmatch(rf"\D*{re.escape(rev)}", each)]
+        tagged = set() if self._has(rev) else set(Tags(self.clone).of_version(rev).values())
         try:
-            commit = find_commit(self.clone, fitting[0] if len(fitting) == 1 else rev, self.url)
+            commit = tagged.pop() if len(tagged) == 1 else find_commit(self.clone, rev, self.url)
         except IncompleteClone:
             raise
         except SamerunError as error:

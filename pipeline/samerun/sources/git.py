@@ -12,7 +12,13 @@ from samerun.core.patterns import matches_path
 from samerun.core.text import origins_only, short_list, without_secrets
 from samerun.errors import SamerunError
 from samerun.host.paths import decode_names, path_of_file_url
-from samerun.sources.shape import check_size, check_tree, lfs_pointers
+from samerun.sources.shape import (
+    LFS_POINTER_SIZES,
+    check_size,
+    check_tree,
+    leaving_links,
+    lfs_pointers,
+)
 from samerun.store.tree import Link, Spool, Tree, read_exactly
 
 UNSHALLOW = (
@@ -265,8 +271,37 @@ def read_commit(
     entries = list_commit(repository, commit, exclude, origin)
     if submodules := [path for path, fields in entries.items() if fields[1] == "commit"]:
         raise SamerunError(f"{origin} has a submodule: {short_list(submodules)}.", next_step)
-    check_size(origin, len(entries), sum(int(fields[3]) for fields in entries.values()))
+    tree = read_entries(repository, entries, origin, scratch)
+    check_tree(origin, tree, next_step)
+    if pointers := list(lfs_pointers(tree)):
+        raise SamerunError(f"{origin} has a Git LFS pointer: {short_list(pointers)}.", next_step)
+    return tree
 
+
+def refused_paths(
+    repository: Path, entries: dict[str, list[str]], origin: str, scratch: Path
+) -> list[str]:
+    """The submodules, LFS pointers and links out of the tree, which `read_commit` refuses.
+
+    `entries` are from `list_commit`.
+    """
+    submodules, suspects = [], {}
+    for path, fields in entries.items():
+        mode, kind, _, size = fields
+        if kind == "commit":
+            submodules.append(path)
+        elif mode == "120000" or int(size) in LFS_POINTER_SIZES:
+            suspects[path] = fields
+    tree = read_entries(repository, suspects, origin, scratch)
+    links = {path: node.target for path, node in tree.items() if isinstance(node, Link)}
+    return sorted([*submodules, *lfs_pointers(tree), *leaving_links(links)])
+
+
+def read_entries(
+    repository: Path, entries: dict[str, list[str]], origin: str, scratch: Path
+) -> Tree:
+    """The files and links that these entries of `list_commit` name. Only their size is checked."""
+    check_size(origin, len(entries), sum(int(fields[3]) for fields in entries.values()))
     tree: Tree = {}
     command = [*_GIT, "cat-file", "--batch"]
     with (
@@ -290,7 +325,4 @@ def read_commit(
             else:
                 tree[path] = spool.add(content, mode == "100755")
             reader.stdout.readline()
-    check_tree(origin, tree, next_step)
-    if pointers := list(lfs_pointers(tree)):
-        raise SamerunError(f"{origin} has a Git LFS pointer: {short_list(pointers)}.", next_step)
     return tree

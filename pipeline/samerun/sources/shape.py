@@ -11,10 +11,10 @@ from samerun.store.tree import File, Link, Tree, folders_of
 
 MAX_FILES = 500_000
 MAX_BYTES = 16 * 2**30
+LFS_POINTER_SIZES = range(120, 1024)
 
 _MAX_LINK_HOPS = 40  # as in Linux
 _LFS_POINTER = b"version https://git-lfs."
-_LFS_POINTER_SIZES = range(120, 1024)
 
 
 def check_size(origin: str, files: int, size: int) -> None:
@@ -64,7 +64,7 @@ def lfs_pointers(tree: Tree) -> Iterator[str]:
     for path, node in tree.items():
         if (
             isinstance(node, File)
-            and node.size in _LFS_POINTER_SIZES
+            and node.size in LFS_POINTER_SIZES
             and node.read().startswith(_LFS_POINTER)
         ):
             yield path
