@@ -46,6 +46,13 @@ class BadFile(SamerunError):
         self.fault = fault
 
 
+class Malformed(ValueError):
+    """An error for data that does not follow its format.
+
+    The message gives only the cause. The caller adds the file's name and the next step.
+    """
+
+
 def as_error(error: SamerunError | OSError) -> SamerunError:
     """The error as a user is to read it."""
     if isinstance(error, SamerunError):

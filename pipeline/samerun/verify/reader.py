@@ -71,8 +71,11 @@ def checking_on_spare_core(
 
 def open_zip(stream: BinaryIO, label: str) -> Bundle:
     """Read `stream`, which must stay open, as a zipped bundle. Messages call it `label`."""
+    limits = strictzip.Limits(
+        sealing.MAX_ENTRIES, sealing.MAX_DOCUMENT_BYTES, sealing.MAX_NAME_BYTES
+    )
     with _refusing(label):
-        entries, directory = strictzip.read_directory(stream)
+        entries, directory = strictzip.read_directory(stream, limits)
         for entry in entries:
             sealing.check_entry_name(entry.name.removesuffix("/") or entry.name)
         check_limits([(entry.name, entry.size) for entry in entries])

@@ -3,7 +3,11 @@
 The standard `zipfile` is not enough. It loads a central directory of any size before limits can be
 checked, does not compare local headers with central ones, and ignores bytes between entries.
 Section numbers refer to the ZIP specification, PKWARE's APPNOTE.TXT.
+
+An audit's cells run this file too, so it needs only `errors.py` and Python 3.9's standard library.
 """
+
+from __future__ import annotations
 
 import io
 import struct
@@ -12,8 +16,7 @@ from collections.abc import Iterator
 from stat import S_IFDIR, S_IFMT, S_IFREG
 from typing import BinaryIO, NamedTuple
 
-from samerun.core.formats.document import Malformed
-from samerun.core.formats.sealing import MAX_DOCUMENT_BYTES, MAX_ENTRIES, MAX_NAME_BYTES
+from samerun.errors import Malformed
 
 _END = struct.Struct("<4sIHHIIH")  # 4.3.16
 _END64 = struct.Struct("<4sQ4xQQQQQ")  # 4.3.14
@@ -28,6 +31,18 @@ _IN_ZIP64 = 0xFFFFFFFF
 _CHUNK = 2**18
 
 
+class Limits(NamedTuple):
+    """The most that a central directory may hold."""
+
+    entries: int
+    directory_bytes: int
+    name_bytes: int
+
+
+class TooLarge(Malformed):
+    """An error for a ZIP file that is past the caller's `Limits`."""
+
+
 class Entry(NamedTuple):
     """One file or folder in a ZIP, as the central directory describes it."""
 
@@ -38,17 +53,26 @@ class Entry(NamedTuple):
     packed: int  # the compressed size
     size: int
     offset: int  # of the local header, or of the data in an entry that `locate_data` returned
+    mode: int  # as on Unix, or 0
+    raw_name: bytes
+    comment: bytes
+
+    @property
+    def has_plain_name(self) -> bool:
+        """Whether every tool decodes the name as `name`."""
+        is_declared = self.raw_name.isascii() or bool(self.flags & _UTF8)
+        return is_declared and self.raw_name == self.name.encode()
 
 
-def read_directory(stream: BinaryIO) -> tuple[list[Entry], int]:
+def read_directory(stream: BinaryIO, limits: Limits) -> tuple[list[Entry], int]:
     """Return the entries of the central directory, and the offset at which it starts."""
     count, start, length = _find_directory(stream)
-    if count > MAX_ENTRIES:
-        raise Malformed(f"it has more than {MAX_ENTRIES:,} entries")
-    if length > MAX_DOCUMENT_BYTES:
-        raise Malformed(f"its list of entries is larger than {MAX_DOCUMENT_BYTES >> 20} MiB")
+    if count > limits.entries:
+        raise TooLarge(f"it has more than {limits.entries:,} entries")
+    if length > limits.directory_bytes:
+        raise TooLarge(f"its list of entries is larger than {limits.directory_bytes >> 20} MiB")
     stream.seek(start)
-    entries = [_read_central(stream) for _ in range(count)]
+    entries = [_read_central(stream, limits) for _ in range(count)]
     if stream.tell() != start + length:
         raise Malformed("its list of entries is not as long as it says")
     return entries, start
@@ -64,7 +88,7 @@ def locate_data(stream: BinaryIO, entries: list[Entry], directory: int) -> list[
     starts = [*(entry.offset for entry in ordered), directory]
     if starts[0] != 0 or max(starts) != directory:
         raise Malformed("it holds bytes that belong to no entry")
-    return [_read_local(stream, *pair) for pair in zip(ordered, starts[1:], strict=True)]
+    return [_read_local(stream, *pair) for pair in zip(ordered, starts[1:])]
 
 
 def entry_chunks(stream: BinaryIO, entry: Entry) -> Iterator[bytes]:
@@ -84,12 +108,23 @@ def entry_chunks(stream: BinaryIO, entry: Entry) -> Iterator[bytes]:
         raise Malformed("it was changed: its size or checksum is not the one in its header")
 
 
-def _find_directory(stream: BinaryIO) -> tuple[int, int, int]:
-    """Read the end records, and return the directory's entry count, offset and length."""
+def read_comment(stream: BinaryIO) -> bytes | None:
+    """Return the archive's comment, or None if no tool would take the file for a ZIP."""
+    _, tail, at = _find_end(stream)
+    return None if at < 0 else tail[at + _END.size :]
+
+
+def _find_end(stream: BinaryIO) -> tuple[int, bytes, int]:
+    """Return the offset and bytes of the file's tail, and the end record's place in it, or -1."""
     size = stream.seek(0, io.SEEK_END)
     tail_start = stream.seek(max(0, size - _END.size - 0xFFFF))
     tail = stream.read()
-    at = tail.rfind(b"PK\5\6")
+    return tail_start, tail, tail.rfind(b"PK\5\6")
+
+
+def _find_directory(stream: BinaryIO) -> tuple[int, int, int]:
+    """Read the end records, and return the directory's entry count, offset and length."""
+    tail_start, tail, at = _find_end(stream)
     stream.seek(0)
     if stream.read(2) == b"\x1f\x8b":
         raise Malformed("it is a gzip file and not a ZIP file. If it holds the bundle, unpack it")
@@ -110,7 +145,7 @@ def _find_directory(stream: BinaryIO) -> tuple[int, int, int]:
         mark, record_length, *wide = _END64.unpack(_take(stream, _END64.size))
         narrow = (disk, count_here, count, length, start)
         blanks = (_IN_ZIP64, 0xFFFF, 0xFFFF, _IN_ZIP64, _IN_ZIP64)
-        agree = all(n in (w, blank) for n, w, blank in zip(narrow, wide, blanks, strict=True))
+        agree = all(n in (w, blank) for n, w, blank in zip(narrow, wide, blanks))
         if mark != b"PK\6\6" or record_length != _END64.size - 12 or not agree:
             raise Malformed("its two end records disagree")
         disk, count_here, count, length, start = wide
@@ -121,14 +156,14 @@ def _find_directory(stream: BinaryIO) -> tuple[int, int, int]:
     return count, start, length
 
 
-def _read_central(stream: BinaryIO) -> Entry:
+def _read_central(stream: BinaryIO, limits: Limits) -> Entry:
     mark, flags, method, crc, packed, size, name_length, extra_length, comment, mode, offset = (
         _CENTRAL.unpack(_take(stream, _CENTRAL.size))
     )
     if mark != b"PK\1\2":
         raise Malformed("its list of entries is damaged")
-    if name_length > MAX_NAME_BYTES:
-        raise Malformed(f"it holds a name that is longer than {MAX_NAME_BYTES} bytes")
+    if name_length > limits.name_bytes:
+        raise TooLarge(f"it holds a name that is longer than {limits.name_bytes} bytes")
     rest = _take(stream, name_length + extra_length + comment)
     fields = _extra_fields(rest[name_length : name_length + extra_length])
     name = _name(rest[:name_length], flags, fields)
@@ -140,7 +175,8 @@ def _read_central(stream: BinaryIO) -> Entry:
         raise Malformed(f"{name!r} is encrypted, or packed with another method than Deflate")
     if is_folder and size:
         raise Malformed(f"{name!r} is a folder with content")
-    return Entry(name, flags, method, crc, packed, size, offset)
+    raw_name, remark = rest[:name_length], rest[name_length + extra_length :]
+    return Entry(name, flags, method, crc, packed, size, offset, mode >> 16, raw_name, remark)
 
 
 def _read_local(stream: BinaryIO, entry: Entry, end: int) -> Entry:
@@ -155,7 +191,7 @@ def _read_local(stream: BinaryIO, entry: Entry, end: int) -> Entry:
     local = (crc, *_widened((size, packed), fields))
     central = (entry.crc, entry.size, entry.packed)
     if flags & _HAS_DESCRIPTOR:  # A writer that cannot seek leaves these blank (4.4.4).
-        local = tuple(ours or theirs for ours, theirs in zip(local, central, strict=True))
+        local = tuple(ours or theirs for ours, theirs in zip(local, central))
     if (mark, name, flags, method) != (b"PK\3\4", *entry[:3]) or local != central:
         raise Malformed(f"the local and central headers of {entry.name!r} disagree")
 
@@ -170,7 +206,7 @@ def _read_local(stream: BinaryIO, entry: Entry, end: int) -> Entry:
             raise Malformed(f"the local and central headers of {entry.name!r} disagree")
     elif gap or flags & _HAS_DESCRIPTOR:
         raise Malformed(f"{entry.name!r} overlaps the next entry, or stray bytes follow it")
-    return Entry(*entry[:-1], start)
+    return entry._replace(offset=start)
 
 
 def _extra_fields(extra: bytes) -> dict[int, bytes]:

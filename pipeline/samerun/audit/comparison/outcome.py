@@ -18,6 +18,7 @@ class Change(NamedTuple):
     kind: Kind
     result: Result  # "equivalent", "unknown" or "differs"
     note: str = ""  # why it is harmless, unknown or ambiguous
+    rebuilt_path: str = ""  # of its counterpart, if that has another path
 
 
 class Comparison(NamedTuple):
@@ -30,3 +31,16 @@ class Comparison(NamedTuple):
 def worst(results: Iterable[Result]) -> Result:
     """The result that outranks the others. With none at all, nothing is known."""
     return max(results, key=BEST_FIRST.index, default="unknown")
+
+
+def conclude(changes: Iterable[Change], *, has_same_bytes: bool = False) -> Comparison:
+    """The comparison of two archives that have these changes and no others."""
+    ordered = tuple(sorted(changes))
+    if ordered:
+        return Comparison(worst(change.result for change in ordered), ordered)
+    return Comparison("identical" if has_same_bytes else "same-contents")
+
+
+def ambiguous(path: str, fault: object) -> Change:
+    """The change for a published file that is damaged, or that tools could read in two ways."""
+    return Change(path, "ambiguous", "differs", str(fault))

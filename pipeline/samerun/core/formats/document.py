@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NoReturn, TypeVar, get_args
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from samerun.core.formats.digests import digest_of
+from samerun.errors import Malformed as Malformed
 
 MAX_NESTING = 32
 
@@ -87,13 +88,6 @@ class Document(Model):
 def canonical(value: object) -> bytes:
     """Encode JSON in samerun's fixed form, so that equal documents have equal bytes and hashes."""
     return json.dumps(value, sort_keys=True, indent=2, allow_nan=False).encode() + b"\n"
-
-
-class Malformed(ValueError):
-    """An error for data that does not follow its format.
-
-    The message gives only the cause. The caller adds the file's name and the next step.
-    """
 
 
 class NewerFormat(Malformed):
