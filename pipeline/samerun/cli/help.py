@@ -10,6 +10,7 @@ from typer.core import TyperCommand, TyperGroup
 COMMANDS_BY_JOB = {
     "Test a project": ["init", "run", "shell"],
     "Find what broke": ["bisect"],
+    "Check a published package": ["audit"],
     "Publish evidence": ["release", "keygen"],
     "Check someone's evidence": ["verify", "why", "rerun", "unpack", "compare"],
     "Manage locks, images and the cache": ["lock", "build", "verify-sources", "cache"],
