@@ -20,7 +20,7 @@ _CONTEXT_CHARACTERS = 40
 _MOST_EMPTY_LINES = 3
 _DEEPEST_SEARCH = 3
 
-_MANY_BLANKS = re.compile(r"\s{61,}")
+_MANY_BLANKS = re.compile(r"[ \t]{61,}")
 # Variation selectors and fillers. Python counts them as printable, but they show nothing.
 _INVISIBLE = re.compile("[\u034f\u115f\u1160\u3164\ufe00-\ufe0f\uffa0\U000e0100-\U000e01ef]")
 
