@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 _NAMES_BY_MODULE = {
     "samerun.api.against": ["FixResults", "rerun_against"],
+    "samerun.api.auditing": ["audit"],
     "samerun.api.bisecting": ["bisect"],
     "samerun.api.caching": ["CacheReport", "cache"],
     "samerun.api.checking": ["Explanation", "Verification", "verify", "why"],
@@ -21,6 +22,7 @@ _NAMES_BY_MODULE = {
     "samerun.api.signing": ["RerunResults", "release", "rerun"],
     "samerun.api.unpacking": ["unpack"],
     "samerun.api.watching": ["watch"],
+    "samerun.audit.results": ["Audit", "Difference", "FileAudit", "PackageAudit"],
     "samerun.bisect.result": ["Bisection"],
     "samerun.bisect.script": ["ScriptOptions"],
     "samerun.core.attest.contents": ["Distributed"],
@@ -37,6 +39,7 @@ _NAMES_BY_MODULE = {
 
 if TYPE_CHECKING:
     from samerun.api.against import FixResults as FixResults, rerun_against as rerun_against
+    from samerun.api.auditing import audit as audit
     from samerun.api.bisecting import bisect as bisect
     from samerun.api.caching import CacheReport as CacheReport, cache as cache
     from samerun.api.checking import (
@@ -60,6 +63,12 @@ if TYPE_CHECKING:
     from samerun.api.signing import RerunResults as RerunResults, release as release, rerun as rerun
     from samerun.api.unpacking import unpack as unpack
     from samerun.api.watching import watch as watch
+    from samerun.audit.results import (
+        Audit as Audit,
+        Difference as Difference,
+        FileAudit as FileAudit,
+        PackageAudit as PackageAudit,
+    )
     from samerun.bisect.result import Bisection as Bisection
     from samerun.bisect.script import ScriptOptions as ScriptOptions
     from samerun.core.attest.contents import Distributed as Distributed

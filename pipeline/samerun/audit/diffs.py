@@ -46,18 +46,10 @@ def differences(
     ours.load([change.path for change in readable if change.kind != "missing"])
     theirs.load([_rebuilt_path(change) for change in readable if change.kind != "added"])
     described = []
-    for change, role in ranked:
-        note, diff = "", None
-        if change in readable:
-            old = b"" if change.kind == "added" else theirs.data[_rebuilt_path(change)]
-            new = b"" if change.kind == "missing" else ours.data[change.path]
-            note, diff = _shown(change, old, new)
-            if role is Role.REQUIREMENTS and _requirements(old) == _requirements(new):
-                role = Role.METADATA  # noqa: PLW2901
-        elif (sizes := _sizes(change, ours, theirs)) is not None:
-            note = f"no diff is shown: it has {_in_bytes(change, *sizes)}"
-        described.append((_Ranked(change, role).order(), _difference(change, role, note, diff)))
-    return [difference for _, difference in sorted(described, key=lambda pair: pair[0])]
+    for entry in ranked:
+        described.append(_described(entry, ours, theirs, is_read=entry.change in readable))
+    described.sort(key=lambda pair: pair[0].order())
+    return [difference for _, difference in described]
 
 
 class _Ranked(NamedTuple):
@@ -124,6 +116,23 @@ def _within_limits(changes: Sequence[Change], ours: _Side, theirs: _Side) -> set
         if len(chosen) == MOST_DIFFS:
             break
     return chosen
+
+
+def _described(
+    entry: _Ranked, ours: _Side, theirs: _Side, is_read: bool
+) -> tuple[_Ranked, Difference]:
+    """The difference for a change, and its rank now that its files are known."""
+    change, role = entry
+    note, diff = "", None
+    if is_read:
+        old = b"" if change.kind == "added" else theirs.data[_rebuilt_path(change)]
+        new = b"" if change.kind == "missing" else ours.data[change.path]
+        note, diff = _shown(change, old, new)
+        if role is Role.REQUIREMENTS and _requirements(old) == _requirements(new):
+            role = Role.METADATA
+    elif sizes := _sizes(change, ours, theirs):
+        note = f"no diff is shown: it has {_in_bytes(change, *sizes)}"
+    return _Ranked(change, role), _difference(change, role, note, diff)
 
 
 def _shown(change: Change, old: bytes, new: bytes) -> tuple[str, str | None]:
