@@ -26,6 +26,7 @@ from samerun.project.files import ProjectFiles
 from samerun.project.plan import RESULTS_FOLDER, Project
 from samerun.release.publishable import PublicationCheck
 from samerun.release.secrets import refuse_git_logins
+from samerun.rerun.builders import check_builders
 from samerun.rerun.inputs import (
     bind_or_replay,
     harness_of,
@@ -162,6 +163,7 @@ def rerun(
             inputs = inputs_of(runnable, archives, stages.tools.harness, repositories, consent)
             unchecked = check_upstream(runnable, archives, repositories, stages.progress)
             executor = stages.executor(inputs)
+            check_builders(runnable, executor.snapshots, stages.images, archives)
             recordings = recordings_of(runnable, replayed, stages.cache.scratch)
             folder = ResultsFolder(output.parent / RESULTS_FOLDER / output.stem)
             matrix = fresh_matrix(stages, executor, output, folder, bindings, recordings)

@@ -115,7 +115,7 @@ class SnapshotInstaller(SnapshotBuilds):
         if settings.build_only:
             name, archive = source_build.build(settings.build_only)
             files = placed_in(SOURCE_FOLDER, tree) | {f"{DIST_FOLDER}/{name}": archive}
-            return InstalledSnapshot(files, {}, site_packages)
+            return InstalledSnapshot(files, {}, site_packages, (name, archive))
         name, archive = source_build.build("wheel")
         installed = self._install_built(variant, spec, source_build, locked)
         if not self._inputs.experiment.rules.drops_leftovers:

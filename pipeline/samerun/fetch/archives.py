@@ -4,14 +4,12 @@ A supplier is a function that produces one archive, such as by reading a bundle 
 repository.
 """
 
-import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from samerun.core.formats.locks import MAX_ARCHIVE_BYTES, Package, SdistDependency, Source
+from samerun.core.formats.locks import Package, SdistDependency, Source
 from samerun.core.plan.model import Download, Plan, Snapshot
-from samerun.core.plan.releases import pinned_release
 from samerun.errors import SamerunError
 from samerun.fetch.repacking import LockedFiles, tree_key
 from samerun.sources import git
@@ -85,21 +83,6 @@ class Archives:
         return Mirrors(self.cache, self.locked_files, self._note)
 
 
-def indexed_download(path: str, download: Download) -> Package | None:
-    """A download that has `pypi`, as the package that a lock would hold. None if it has a `url`."""
-    if download.pypi is None:
-        return None
-    name, version = pinned_release(download.pypi)
-    return Package(
-        origin="pypi",
-        name=name,
-        version=str(version),
-        file=posixpath.basename(path),
-        size=MAX_ARCHIVE_BYTES,
-        sha256=download.sha256,
-    )
-
-
 def fetch_downloads(
     archives: Archives, wanted: Mapping[str, Download], approve: Callable[[Sequence[str]], None]
 ) -> dict[str, File]:
@@ -127,7 +110,7 @@ def fetch_downloads(
 
 
 def _download(archives: Archives, path: str, download: Download) -> File:
-    if package := indexed_download(path, download):
+    if package := download.package(path):
         try:
             return archives.file(package)
         except SamerunError as error:

@@ -1,17 +1,17 @@
 """Give an image's Python packages their files for another platform, and follow their markers."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping, Sequence
 from email.message import Message
 from functools import partial
 from typing import NamedTuple, NoReturn
 
 from installer.utils import parse_metadata_file
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from unearth import Link
 
 from samerun.core.formats.locks import Package
+from samerun.core.plan.requirements import valid_requirements
 from samerun.fetch.archives import DOWNLOADS_AT_ONCE, Archives
 from samerun.image.target import Target
 from samerun.image.wheels import wheel_metadata
@@ -32,14 +32,7 @@ class Side(NamedTuple):
 
     requirements: list[Requirement]
     projects: Mapping[str, list[Requirement]]  # those of the snapshot and of each member
-
-
-def valid_requirements(lines: Iterable[str]) -> list[Requirement]:
-    requirements = []
-    for line in lines:
-        with suppress(InvalidRequirement):  # its package is in the image all the same
-            requirements.append(Requirement(line))
-    return requirements
+    constraints: Sequence[Requirement] = ()
 
 
 def reached(
@@ -100,7 +93,7 @@ class WheelPorter:
         kept = [self.counterpart(present[name], new_target) for name in present if name in after]
         lacking = after.keys() - before.keys() - new.projects.keys()
         asked = [line for name in sorted(lacking) for line in after[name]]
-        added = self._resolved(asked, kept, new_target, cutoff) if asked else []
+        added = self._resolved(asked, new.constraints, kept, new_target, cutoff) if asked else []
         return sorted([*kept, *added], key=lambda package: package.name)
 
     def counterpart(self, package: Package, target: Target) -> Package:
@@ -158,7 +151,12 @@ class WheelPorter:
         return wheel_metadata(package.file, self._archives.tree(package))
 
     def _resolved(
-        self, asked: list[Requirement], kept: list[Package], target: Target, cutoff: str | None
+        self,
+        asked: list[Requirement],
+        constraints: Sequence[Requirement],
+        kept: list[Package],
+        target: Target,
+        cutoff: str | None,
     ) -> list[Package]:
         """The further packages that only the new platform is asked to have."""
 
@@ -181,6 +179,9 @@ class WheelPorter:
             for package in chosen:
                 if (version := versions.get(package.name, package.version)) != package.version:
                     pins += valid_requirements([f"{package.name}=={version}"])
+                pins += [
+                    line for line in constraints if canonicalize_name(line.name) == package.name
+                ]
             pins = [pin for pin in pins if pin not in lines]
             if not pins:
                 return [package for package in chosen if package.name not in versions]

@@ -12,6 +12,7 @@ from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import ImageSpec, LockedImage, Package, Referred, Source
 from samerun.core.plan.locks import Locks, image_request
 from samerun.core.plan.model import LOCAL_GIT, Plan
+from samerun.core.plan.requirements import valid_requirements
 from samerun.core.plan.substitutions import conda_name, ported_recipe
 from samerun.fetch.archives import Archives
 from samerun.fetch.file_names import misnamed_in_image
@@ -20,7 +21,7 @@ from samerun.image.wheels import distribution_of, wheel_metadata
 from samerun.lock.conda import NotOnChannel, lone_package, name_in_spec, solve_conda
 from samerun.lock.existing import ExistingLocks
 from samerun.lock.locker import add_image, add_source, merged_images
-from samerun.lock.ported_wheels import NotPortable, Side, WheelPorter, valid_requirements
+from samerun.lock.ported_wheels import NotPortable, Side, WheelPorter
 from samerun.lock.snapshots import hashed_source
 from samerun.store.progress import Advance
 from samerun.store.threads import Memo
@@ -121,8 +122,10 @@ class LockPorter:
             return self._spec(image.spec, programs, (old, new), cutoff)
         member = (sources[0].members or {}).get(image.member or "")
         built = member.distribution if member else sources[0].distribution
-        asked = Side(valid_requirements((built and built.build_requires) or ()), {})
-        programs += self._plan.settings(snapshot).build_programs or ()
+        settings = self._plan.settings(snapshot)
+        constraints = valid_requirements(() if member else settings.build_constraints or ())
+        asked = Side(valid_requirements((built and built.build_requires) or ()), {}, constraints)
+        programs += settings.build_programs or ()
         return self._spec(image.spec, programs, (asked, asked), cutoff)
 
     def _asked_of_run(self, snapshot: str, check: str | None, source: Source) -> Side:
@@ -135,7 +138,7 @@ class LockPorter:
         projects = {}
         for name, member in (source.members or {}).items():
             projects[name] = valid_requirements(member.distribution.requires)
-        if own := source.distribution:
+        if (own := source.distribution) and not settings.build_only:
             lines.append(f"{own.name}[{','.join(settings.extras or ())}]")
             requires = own.requires
             if settings.dependencies is False:

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 from samerun.core.formats.document import Model
 from samerun.core.formats.locks import Referred
 from samerun.core.plan.locks import Locks
-from samerun.core.plan.model import Plan
+from samerun.core.plan.model import REBUILD_KEYS, Plan
 from samerun.core.plan.requirements import without_bounds
 
 Table = dict[str, Any]
@@ -92,7 +92,15 @@ def as_a_folder(plan: Plan, locks: Locks, name: str, path: str, with_placed: boo
     """The table of a `path` snapshot that is installed as the snapshot `name` is."""
     about_files = ("pypi", "sdist", "sha256", "git", "rev", "include", "exclude", "version")
     # With `artifacts`, a bundle would choose which of the user's ignored files a cell gets.
-    dropped = (*about_files, "artifacts", "wheels", "blobs", "members", *NAMING_FILES)
+    dropped = (
+        *about_files,
+        "artifacts",
+        "wheels",
+        "blobs",
+        "members",
+        *NAMING_FILES,
+        *REBUILD_KEYS,
+    )
     settings = plan.settings(name)
     table = {key: value for key, value in settings.data().items() if key not in dropped}
     if settings.path is not None and settings.sdist is False:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 
-from samerun.build.distributions import SourceBuild
+from samerun.build.distributions import Kind, SourceBuild
 from samerun.build.images import ImageBuilder
 from samerun.build.snapshots import SnapshotInstaller
 from samerun.build.tools import ToolFailed
@@ -152,7 +152,10 @@ class PayloadCollector:
         if source_build := self.snapshots.source_build(variant):
             folder = bundle_paths.snapshot_build_folder(variant)
             sdist = self.snapshots.sdist_build(variant)
-            files |= _build(source_build, folder, self.distributions(variant), sdist=sdist)
+            kind = self.inputs.experiment.plan.origin(name).build_only or "wheel"
+            files |= _build(
+                source_build, folder, self.distributions(variant), sdist=sdist, kind=kind
+            )
         return files
 
 
@@ -162,12 +165,14 @@ def _build(
     published: dict[str, File],
     tree: str = "",
     sdist: SourceBuild | None = None,
+    kind: Kind = "wheel",
 ) -> Files:
     """The record of a source build, with those of its distributions that are `published`.
 
-    `sdist` made the sdist from which the wheel was built, if it was.
+    `sdist` made the sdist from which the wheel was built, if it was. `kind` is the file to
+    record if none is published.
     """
-    built = published or dict([source.build("wheel")])
+    built = published or dict([source.build(kind)])
     record = BuildRecord(
         tree=tree or source.tree_digest,
         build_image=source.builder.digest,

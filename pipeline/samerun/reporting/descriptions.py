@@ -127,6 +127,12 @@ def describe_state(plan: Plan, name: str, state: "ReleasedSnapshot", is_rerun: b
 
 def describe_snapshot(plan: Plan, name: str, source: Source) -> str:
     """Say briefly where a snapshot comes from, such as `sqlparse==0.5.1` or `local files`."""
+    origin = _describe_origin(plan, name, source)
+    kind = plan.origin(name).build_only
+    return f"{origin}, {kind} built and not installed" if kind else origin
+
+
+def _describe_origin(plan: Plan, name: str, source: Source) -> str:
     snapshot = plan.snapshots[name]
     if snapshot.base:
         return f"{snapshot.base}, patched"

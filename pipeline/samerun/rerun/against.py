@@ -43,6 +43,12 @@ def failures_to_fix(bundle: Verified) -> dict[Cell, list[str]]:
     for cell, result in bundle.cells.items():
         if cell.snapshot not in controls and (tests := _must_pass(result)):
             failing[cell] = tests
+            if result.is_only_built:
+                raise SamerunError(
+                    f"{bundle.label}: the failing snapshot {cell.snapshot!r} has `build_only`, so "
+                    "it installs nothing that a fix could replace.",
+                    "Rerun it without --against. To try other files, run `samerun unpack`.",
+                )
     if not failing:
         raise SamerunError(
             f"{bundle.label} declares no failure, so there is nothing to fix.",

@@ -28,6 +28,7 @@ def moved_to(
     """
     experiment = bundle.experiment
     if platform not in experiment.plan.platforms:
+        _require_portable_builds(bundle, platform)
         locks = _ported_locks(platform, bundle, archives, progress)
         if added := _added_wheels(LockPair(experiment.locks, bundle.platform, locks, platform)):
             consent.require_downloads(f"On {platform}, {bundle.label}", added)
@@ -40,6 +41,15 @@ def moved_to(
     if problem := _lacking_files(moved):
         raise _cannot_rerun(bundle, platform, problem)
     return moved
+
+
+def _require_portable_builds(bundle: Verified, platform: Platform) -> None:
+    """Raise if a cell would hold what `platform` builds against another platform's wheel."""
+    for cell, result in bundle.cells.items():
+        for package in bundle.experiment.plan.downloaded_packages(cell.check):
+            if result.is_only_built and package.is_compiled_wheel:
+                problem = f"The check {cell.check!r} needs a build of {package.file}."
+                raise _cannot_rerun(bundle, platform, problem)
 
 
 def _ported_locks(

@@ -61,6 +61,7 @@ def project_tree(
 ) -> Tree:
     """All files of the folder. Raises `Refused` if one of them is unsafe to write."""
     plan = bundle.experiment.plan
+    _require_repositories(bundle, repositories)
     tree: Tree = {}
     for files in inputs.check_inputs.values():
         _add(bundle, tree, files)
@@ -81,6 +82,19 @@ def project_tree(
         tree |= {path: spool.add(text) for path, text in texts.items()}
     _check(bundle, tree)
     return tree
+
+
+def _require_repositories(bundle: Verified, repositories: Mapping[str, str]) -> None:
+    """Raise if a commit would become a folder, and so lose the keys that repeat its build."""
+    plan = bundle.experiment.plan
+    for variant in variants_of(bundle.cells):
+        name, origin = plan.lineage(variant.snapshot)[0], plan.origin(variant.snapshot)
+        if origin.git and origin.rebuild_keys and name not in repositories:
+            raise SamerunError(
+                f"The snapshot {name!r} of {bundle.label} cannot become a folder, since it has "
+                f"`{origin.rebuild_keys[0]}`.",
+                f"Say where to clone it from: --git {name}=URL. Its plan suggests {origin.git}",
+            )
 
 
 def write_snapshots(

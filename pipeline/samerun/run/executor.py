@@ -276,8 +276,10 @@ class CellExecutor:
         own = self._locks.source(cell.variant).distribution
         names = {package.name for package in self._locks.image(cell).packages()}
         names.update(self._locks.members(cell))
-        has_pytest = "pytest" in names or (own and own.name == "pytest")
-        if self.inputs.experiment.plan.checks[cell.check].kind == "pytest" and not has_pytest:
+        plan = self.inputs.experiment.plan
+        if own and not plan.origin(cell.snapshot).build_only:
+            names.add(own.name)
+        if plan.checks[cell.check].kind == "pytest" and "pytest" not in names:
             raise SamerunError(
                 f"The check {cell.check!r} runs pytest, which the image does not have.",
                 'Add "pytest" to the plan\'s `requirements`.',

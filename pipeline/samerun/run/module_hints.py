@@ -42,7 +42,8 @@ def module_hints(
                 hints.append(missing_offer(key, found, present, snapshot))
                 settled.update(found)
 
-        offer("extras", extras, settings.extras or ())
+        if not origin.build_only:
+            offer("extras", extras, settings.extras or ())
         is_own_metadata = origin.is_local and settings.dependencies is not False
         if is_own_metadata and (needed := _imported_by_project(log, settled, workdir)):
             hints.append(

@@ -20,15 +20,17 @@ class BuiltWheel:
 
 def compare_built_wheels(bundles: Sequence[BundleContents]) -> list[BuiltWheel]:
     """The wheels that at least two of the bundles built from the same files, in the same image."""
-    builds: dict[tuple[str, str, str, str], dict[int, tuple[str, str]]] = {}
+    builds: dict[tuple[str, str, str, str, str | None], dict[int, tuple[str, str]]] = {}
     for index, bundle in enumerate(bundles):
         for cell, result in bundle.cells.items():
             build, record = result.build, result.record
-            if build and record.wheel and record.wheel_sha256:
-                key = (cell.snapshot, cell.python, build.record.tree, build.record.build_image)
+            source = result.identity.source
+            if build and record.wheel and record.wheel_sha256 and source.build_only != "sdist":
+                how = (build.record.tree, build.record.build_image, source.source_date)
+                key = (cell.snapshot, cell.python, *how)
                 builds.setdefault(key, {})[index] = (record.wheel, record.wheel_sha256)
     wheels = []
-    for (snapshot, python, _, _), built in builds.items():
+    for (snapshot, python, *_), built in builds.items():
         if len(built) > 1:
             hashes: list[str | None] = [None] * len(bundles)
             for index, (_, sha256) in built.items():

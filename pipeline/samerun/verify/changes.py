@@ -91,6 +91,9 @@ def _packages(old: RecordedCell, new: RecordedCell) -> Iterator[str]:
             for spec in (old.image.spec, new.image.spec)
         )
         yield from version_changes(before, after)
+    if new.is_only_built and old.build and new.build:
+        before, after = (build.builder.spec.versions() for build in (old.build, new.build))
+        yield from (f"{change} in the build" for change in version_changes(before, after))
 
 
 def _sources(

@@ -41,11 +41,23 @@ def check_files(bundle: BundleContents, paths: Sequence[Path]) -> list[CheckedFi
     for found in bundle.distributions:
         known.setdefault((found.file, found.sha256), []).extend(found.cells)
     for cell, result in bundle.cells.items():
-        if bundle.experiment.plan.snapshots[cell.snapshot].pypi:
+        if bundle.experiment.plan.snapshots[cell.snapshot].pypi and not result.is_only_built:
             for key in _files_of_release(result):
                 known.setdefault(key, []).append(cell)
     used_sdists = {build.record.sdist for build in bundle.builds.values()}
-    return [_check(path, known, used_sdists) for path in paths]
+    uninstalled = _uninstalled_files(bundle)
+    return [_check(path, known, used_sdists, uninstalled) for path in paths]
+
+
+def _uninstalled_files(bundle: BundleContents) -> set[tuple[str, str]]:
+    """The name and hash of what was only downloaded from an index, built, or built from."""
+    plan = bundle.experiment.plan
+    packages, found = plan.downloaded_packages(*plan.checks), set[tuple[str, str]]()
+    for result in bundle.cells.values():
+        if result.is_only_built and result.build:
+            found.update(result.build.record.files.items())
+            packages += filter(None, [result.source.archive])
+    return found | {(package.file, package.sha256) for package in packages}
 
 
 def _files_of_release(result: RecordedCell) -> list[tuple[str, str]]:
@@ -57,7 +69,10 @@ def _files_of_release(result: RecordedCell) -> list[tuple[str, str]]:
 
 
 def _check(
-    path: Path, known: dict[tuple[str, str], list[Cell]], used_sdists: set[str | None]
+    path: Path,
+    known: dict[tuple[str, str], list[Cell]],
+    used_sdists: set[str | None],
+    uninstalled: set[tuple[str, str]],
 ) -> CheckedFile:
     name, sha256 = path.name, _hash(path)
     is_wheel = name.endswith(".whl")
@@ -65,16 +80,21 @@ def _check(
         what = "this wheel" if is_wheel else "a wheel that was built from this sdist"
         reason = f"{plural(len(cells), 'cell')} tested {what}"
         return CheckedFile(path, sha256, "tested", reason, cells)
+    if (name, sha256) in uninstalled:
+        return CheckedFile(
+            path, sha256, "untested", "the bundle names it, but no cell installed it"
+        )
     if (name, sha256) in known:
         if is_wheel or name in used_sdists:
             return CheckedFile(path, sha256, "untested", "it is signed, but no cell tested it")
         reason = "it is signed, but the wheel that the cells tested was not built from it"
         return CheckedFile(path, sha256, "unused-sdist", reason)
-    for other_name, other_sha256 in known:
+    named = [*known, *sorted(uninstalled)]
+    for other_name, other_sha256 in named:
         if other_sha256 == sha256:
             reason = f"the bundle has these bytes under another name, {other_name}"
             return CheckedFile(path, sha256, "other-name", reason)
-    if any(other_name == name for other_name, _ in known):
+    if any(other_name == name for other_name, _ in named):
         reason = "the bundle's file of this name has other bytes"
         return CheckedFile(path, sha256, "other-bytes", reason)
     reason = "the bundle has no wheel or sdist with this name or these bytes"

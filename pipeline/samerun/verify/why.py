@@ -67,7 +67,7 @@ def _cell(bundle: Verified, result: RecordedCell, tests: list[str]) -> Step:
         *(Step("score", words) for words in describe_scores(result.verdict)),
         *_outputs(result),
         *(Step("before", shlex.join(command)) for command in identity.before or ()),
-        *(Step("download", path, digest) for path, digest in (identity.downloads or {}).items()),
+        *_downloads(bundle, result),
         Step(identity.kind, shlex.join(identity.arguments)),
         Step("inputs", result.cell.check, identity.inputs, steps=inputs),
         Step("source", result.cell.snapshot, identity.source.tree, steps=source),
@@ -126,6 +126,12 @@ def _request(request: Request) -> Step:
     return Step("request", request.id, request.behaviour.digest(), describe_request(request))
 
 
+def _downloads(bundle: Verified, result: RecordedCell) -> Iterator[Step]:
+    for path, download in bundle.experiment.plan.downloads_of(result.cell.check).items():
+        note = download.pypi and f"a file of {download.pypi}"
+        yield Step("download", path, as_digest(download.sha256), note)
+
+
 def _outputs(result: RecordedCell) -> Iterator[Step]:
     if result.outputs:
         files = [Step("output", name, digest) for name, digest in result.outputs.items()]
@@ -134,8 +140,8 @@ def _outputs(result: RecordedCell) -> Iterator[Step]:
 
 def _source(bundle: Verified, result: RecordedCell) -> Iterator[Step]:
     source, snapshot = result.source, result.cell.snapshot
+    origin = bundle.experiment.plan.origin(snapshot)
     if source.archive:
-        origin = bundle.experiment.plan.origin(snapshot)
         digest = as_digest(source.archive.sha256)
         yield Step("archive", source.archive.file, digest, _asserted(bool(origin.sha256)))
     if source.commit:
@@ -144,8 +150,12 @@ def _source(bundle: Verified, result: RecordedCell) -> Iterator[Step]:
     for name, sha256 in zip(patched, source.patches, strict=True):
         yield Step("patch", bundle_paths.patch(name), as_digest(sha256))
     if result.build:
+        unused = "not installed" if result.is_only_built else None
         for name, sha256 in result.build.record.files.items():
-            yield Step("built", name, as_digest(sha256))
+            yield Step("built", name, as_digest(sha256), unused)
+        if origin.source_date:
+            yield Step("source date", origin.source_date)
+        yield from (Step("build constraint", line) for line in origin.build_constraints or ())
         yield _image("build image", result.build.builder)
     for name, blob in source.blobs.items():
         note = f"Git blob {blob.git}, {_asserted(blob.asserted)}"

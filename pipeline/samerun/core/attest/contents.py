@@ -56,6 +56,11 @@ class RecordedCell:
         return self.verdict.status if self.verdict else "error"
 
     @property
+    def is_only_built(self) -> bool:
+        """Whether its snapshot has `build_only`, so that the cell says nothing of how it works."""
+        return bool(self.identity.source.build_only)
+
+    @property
     def tests(self) -> dict[str, Outcome]:
         """Each test's outcome, by id. Empty for a cell in error."""
         return self.verdict.tests if self.verdict else {}

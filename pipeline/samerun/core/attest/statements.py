@@ -22,6 +22,7 @@ from samerun.core.formats.digests import as_digest, as_sha256
 from samerun.core.formats.locks import Package
 from samerun.core.formats.verdict import Verdict
 from samerun.core.judge.expectations import FAILURES
+from samerun.core.plan.model import Snapshot
 
 STATEMENT = "https://in-toto.io/Statement/v1"
 PROVENANCE = "https://slsa.dev/provenance/v1"
@@ -40,7 +41,8 @@ def statements(evidence: BundleContents) -> Iterator[tuple[str, Json]]:
         yield sealing.statement_path("sbom", image.folder), sbom
     snapshots = evidence.path_snapshots
     for build in evidence.builds.values():
-        provenance = _build_provenance(build, snapshots.get(build.snapshot or ""))
+        origin = evidence.experiment.plan.origin(build.snapshot) if build.snapshot else None
+        provenance = _build_provenance(build, snapshots.get(build.snapshot or ""), origin)
         yield sealing.statement_path("wheel", build.folder), provenance
     for result in evidence.cells.values():
         if result.verdict:
@@ -111,13 +113,17 @@ def _image_provenance(evidence: BundleContents, image: RecordedImage) -> Json:
     )
 
 
-def _build_provenance(build: Build, state: ReleasedSnapshot | None) -> Json:
+def _build_provenance(
+    build: Build, state: ReleasedSnapshot | None, origin: Snapshot | None
+) -> Json:
     archives = [build.archive] if build.archive else []
     parameters: Json = {"tree": build.record.tree} | (state.data() if state else {})
     # Only a commit that was built as it is counts among the build's sources.
     commit = state.commit if state and not (state.edited or state.artifacts) else None
     if build.record.sdist:
         parameters["sdist"] = build.record.sdist
+    if origin:
+        parameters |= {key: getattr(origin, key) for key in origin.rebuild_keys}
     other_image = build.record.sdist_image
     return _provenance(
         [_resource(file, sha256) for file, sha256 in sorted(build.record.files.items())],
@@ -157,8 +163,14 @@ def _test_result(evidence: BundleContents, result: RecordedCell, verdict: Verdic
         if member.tree != result.identity.source.tree:
             subjects.append(_resource(f"member {name}", member.tree))
     # A result for a patched snapshot says nothing about the original archive, so leave that out.
-    if result.source.archive and not result.source.patches:
-        subjects.append(_package(result.source.archive))
+    archive = result.source.archive
+    archives = [archive] if archive and not result.source.patches else []
+    # A file that the cell was only given is no subject, or it would pass for tested.
+    given = evidence.experiment.plan.downloaded_packages(result.cell.check)
+    if result.is_only_built:
+        given += archives
+    else:
+        subjects += map(_package, archives)
     failed, warned = tests(*FAILURES), tests("xfailed", "xpassed")
     traffic, recording = result.record.traffic, []
     if traffic and traffic.recording:
@@ -171,6 +183,7 @@ def _test_result(evidence: BundleContents, result: RecordedCell, verdict: Verdic
             _file(evidence, result.path(bundle_paths.RUN_RECORD)),
             _image(result.image),
             *recording,
+            *map(_package, given),
         ],
         "passedTests": tests("passed"),
         "warnedTests": warned,

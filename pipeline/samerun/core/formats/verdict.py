@@ -145,7 +145,9 @@ class RunRecord(Document):
     warnings: list[str]
     asserted: list[str] = Field(description="Which of the snapshot's hashes the plan states.")
     wheel: FileName | None = Field(
-        None, description="The wheel that was installed, if we built it or `wheels` names it."
+        None,
+        description="The wheel that was installed, if we built it or `wheels` names it. "
+        "With `build_only`, the wheel or sdist that the cell got in its place.",
     )
     wheel_sha256: Sha256 | None = None
     wheel_differs: Literal[True] | None = Field(

@@ -28,8 +28,8 @@ from samerun.core.formats.locks import (
     Source,
 )
 from samerun.core.plan.model import Plan, Resolving
-from samerun.core.plan.releases import parse_sdist_name
-from samerun.core.plan.requirements import same_requirements, standard_spelling
+from samerun.core.plan.releases import parse_sdist_name, release_of_file
+from samerun.core.plan.requirements import same_requirements, standard_spelling, valid_requirements
 
 # The keys of an image lock's request that hold each field of `Resolving`, by snapshot.
 _RESOLVING_KEYS = ("snapshot_requirements", *Resolving._fields[1:])
@@ -145,6 +145,8 @@ class Locks:
                 if not self._covers(plan, variant):
                     where = f"{variant.python} on {variant.platform}"
                     return f"the snapshot {name!r} is not locked for {where}"
+                if departure := self._departure_of_builder(plan, variant):
+                    return f"the snapshot {name!r} {departure}"
             for source in locked[name].sources:
                 variants = {f"{name}/{target}" for target in source.targets}
                 if variants and variants <= (self.images.pending or {}).keys():
@@ -256,6 +258,29 @@ class Locks:
         pinned = not plan.origin(variant.snapshot).is_local
         has_hashes_if_pinned = pinned == bool(source.archive) == bool(source.tree)
         return has_hashes_if_pinned and builds == bool(self.builder(variant))
+
+    def _departure_of_builder(self, plan: Plan, variant: Variant) -> str | None:
+        """Say how the image that repeats a build differs from what the plan asks, if it does."""
+        origin, builder = plan.origin(variant.snapshot), self.builder(variant)
+        project = self.source(variant).distribution
+        if not (builder and project):
+            return "has `build_only`, but no image that builds it" if origin.build_only else None
+        if not origin.rebuild_keys:
+            return None
+        may_be_shared = origin.git and origin.build_only != "sdist"  # as an abi3 wheel is
+        if builder.python != variant.python and not may_be_shared:
+            return f"is built with Python {builder.python}, but the plan says {variant.python}"
+        bounds = valid_requirements(
+            [*(origin.build_constraints or ()), *(project.build_requires or ())]
+        )
+        for package in builder.python_packages():
+            if not (release := release_of_file(package.file)):
+                return f"is built with {package.file}, which is no release"
+            for bound in bounds:
+                applies = canonicalize_name(bound.name) == release[0] and not bound.marker
+                if applies and not bound.specifier.contains(release[1], prereleases=True):
+                    return f"is built with {package.file}, which does not meet {bound}"
+        return None
 
     @cached_property
     def by_use(self) -> dict[tuple[str, Variant, str | None], ImageSpec]:

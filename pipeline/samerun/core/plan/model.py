@@ -4,6 +4,7 @@ The defaults become part of the identities in signed verdicts, so they must neve
 format subclasses these models with its own defaults, and is listed in `parse.PLAN_FORMATS`.
 """
 
+import posixpath
 import re
 from collections.abc import Iterator
 from datetime import datetime
@@ -15,7 +16,7 @@ from samerun.core.formats import bundle_paths
 from samerun.core.formats.cells import Cell, Variant
 from samerun.core.formats.digests import GitId, Sha256
 from samerun.core.formats.document import Document, Model, Name, Outcome, Platform, check_path
-from samerun.core.formats.locks import PackageName
+from samerun.core.formats.locks import MAX_ARCHIVE_BYTES, Package, PackageName
 from samerun.core.formats.routes import (
     VARIABLE_PREFIX,
     Attribution,
@@ -28,6 +29,7 @@ from samerun.core.formats.routes import (
 )
 from samerun.core.formats.verdict import Expected, Limits
 from samerun.core.patterns import matches_path
+from samerun.core.plan.releases import pinned_release
 from samerun.core.plan.requirements import standard_spelling
 from samerun.core.plan.values import (
     Argument,
@@ -66,10 +68,10 @@ _RESOLVING_KEYS = {
 # Any snapshot may set these keys, and a patched one inherits them from its base.
 _INHERITED_KEYS = {"dependencies", "extras", "build_programs", "python", *_RESOLVING_KEYS}
 # Each kind of source, and the further keys that a snapshot of that kind may have.
-_REBUILD_KEYS = {"build_only", "build_constraints", "source_date"}
+REBUILD_KEYS = {"build_only", "build_constraints", "source_date"}
 _KEYS_OF_KIND = {
-    "pypi": {"sdist", "sha256", *_REBUILD_KEYS},
-    "git": {"rev", "exclude", "version", "project", *_REBUILD_KEYS},
+    "pypi": {"sdist", "sha256", *REBUILD_KEYS},
+    "git": {"rev", "exclude", "version", "project", *REBUILD_KEYS},
     "path": {"include", "exclude", "version", "project", "artifacts", "sdist", "skip_imports"},
     "wheels": {"skip_imports"},
     "base": {"patch"},
@@ -150,13 +152,16 @@ class Snapshot(Model):
     @model_validator(mode="after")
     def _has_something_to_build(self) -> Self:
         given = {key for key, value in self if value is not None}
-        if self.pypi and not self.sdist and (keys := given & _REBUILD_KEYS):
+        if self.pypi and not self.sdist and (keys := given & REBUILD_KEYS):
             raise ValueError(f"{min(keys)} needs `sdist = true`, since a wheel is not built")
         if self.pypi and self.build_only == "sdist":
             raise ValueError('build_only = "sdist" goes only with git')
-        if self.build_only and (keys := given & {"extras", "members", "dependencies"}):
-            raise ValueError(f"{min(keys)} does not go with build_only, which installs nothing")
         return self
+
+    @property
+    def rebuild_keys(self) -> list[str]:
+        """The keys that it sets for repeating a build. No `path` snapshot has any."""
+        return sorted(key for key in REBUILD_KEYS if getattr(self, key))
 
     @property
     def source_epoch(self) -> int | None:
@@ -372,6 +377,20 @@ class Download(Model):
             raise ValueError("a download needs exactly one of url and pypi")
         return self
 
+    def package(self, path: str) -> Package | None:
+        """The download at `path` as a lock would hold it. None if it has a `url`."""
+        if self.pypi is None:
+            return None
+        name, version = pinned_release(self.pypi)
+        return Package(
+            origin="pypi",
+            name=name,
+            version=str(version),
+            file=posixpath.basename(path),
+            size=MAX_ARCHIVE_BYTES,
+            sha256=self.sha256,
+        )
+
 
 class Plan(Document):
     """The contents of `samerun.toml`: which checks to run, on which snapshots and Pythons."""
@@ -452,6 +471,11 @@ class Plan(Document):
             if any(matches_path(pattern, path) for pattern in check.inputs)
             and not any(matches_path(pattern, path) for pattern in check.exclude or ())
         }
+
+    def downloaded_packages(self, *checks: str) -> list[Package]:
+        """Those of the checks' downloads that are files of a release on an index."""
+        downloads = self.downloads_of(*checks).items()
+        return [package for path, download in downloads if (package := download.package(path))]
 
     def programs_of(self, check: str | None) -> list[str]:
         """The plan's programs, with those of a check."""

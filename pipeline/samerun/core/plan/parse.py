@@ -171,6 +171,13 @@ def _without_effect(plan: Plan, name: str) -> Iterator[_Fault]:
         cause = "`resolution` lowers a snapshot's own dependencies, and there is no project"
         place = (*at, "resolution") if plan.snapshots[name].resolution else ("resolution",)
         yield _Fault(place, cause, "Name the versions in `requirements` instead.")
+    if settings.build_only:
+        for key in ("dependencies", "extras", "members"):
+            if getattr(plan.snapshots[name], key) is not None:
+                yield _Fault(
+                    (*at, key), f"{key} does not go with build_only, which installs nothing"
+                )
+        return  # so its image may have any release of the same project
     project = settings.pypi and canonicalize_name(Requirement(settings.pypi).name)
     for each in map(Requirement, resolving.requirements):
         if each.specifier and canonicalize_name(each.name) == project:

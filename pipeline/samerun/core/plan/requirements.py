@@ -5,9 +5,10 @@ for that, because releases of `packaging` format the same requirement in differe
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
-from packaging.requirements import Requirement
+from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 _OPERAND = r"""'[^']*'|"[^"]*"|[\w.]+"""
@@ -31,6 +32,15 @@ def standard_spelling(text: str, *, drop_doubled_parentheses: bool = False) -> s
         return requirement.name + extras + bounds
     tokens = _MARKER_TOKEN.finditer(text.partition(";")[2])
     return f"{requirement.name}{extras}{bounds}; {_group(tokens, drop_doubled_parentheses)[0]}"
+
+
+def valid_requirements(lines: Iterable[str]) -> list[Requirement]:
+    """The lines that are requirements."""
+    requirements = []
+    for line in lines:
+        with suppress(InvalidRequirement, RecursionError):
+            requirements.append(Requirement(line))
+    return requirements
 
 
 def same_requirements(planned: Sequence[str], locked: object, lock_format: int) -> bool:

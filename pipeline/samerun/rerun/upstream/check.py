@@ -13,7 +13,7 @@ from samerun.core.plan.model import Snapshot
 from samerun.core.text import printable, short_list
 from samerun.core.trust.verify import Verified
 from samerun.errors import Refused, SamerunError
-from samerun.fetch.archives import Archives, commit_archive, dependency_archive, indexed_download
+from samerun.fetch.archives import Archives, commit_archive, dependency_archive
 from samerun.fetch.file_names import misnamed_in_image, names_its_commit
 from samerun.reporting.descriptions import Unchecked, unchecked_sentences
 from samerun.rerun.upstream.decision import Contradicted, judge, tool_of
@@ -89,9 +89,7 @@ def _locked(bundle: Verified) -> tuple[list[Package], list[_Commit]]:
             if dependency.git:
                 archive, commit = dependency.sdist, dependency.git.commit
                 commits[archive.name, archive] = _Commit(archive.name, archive, commit, None)
-    for path, download in plan.downloads_of(*plan.checks).items():
-        if package := indexed_download(path, download):
-            packages.append(package)
+    packages += plan.downloaded_packages(*plan.checks)
     return list(dict.fromkeys(packages)), list(commits.values())
 
 
