@@ -4,7 +4,6 @@ Whatever is left out is stated in a line that starts with a backslash, which no 
 """
 
 import difflib
-import os
 import re
 from bisect import bisect_left
 from collections import Counter
@@ -95,13 +94,19 @@ def _fitted(line: str, other: str) -> tuple[str, int]:
     """
     skipped = 0
     if len(line) > LONGEST_LINE:
-        skipped = max(len(os.path.commonprefix([line, other])) - _CONTEXT_CHARACTERS, 0)
+        skipped = max(_common_length(line, other) - _CONTEXT_CHARACTERS, 0)
     text = _MANY_BLANKS.sub(lambda run: f" [{len(run[0]):,} blanks] ", line[skipped:])
     cut = max(len(text) - LONGEST_LINE, 0)
     if cut:
         head = LONGEST_LINE * 2 // 3
         text = f"{text[:head]}[...]{text[head + cut :]}"
     return ("[...]" if skipped else "") + visible(text), skipped + cut
+
+
+def _common_length(one: str, other: str) -> int:
+    """How many characters at the start of two texts are the same."""
+    lengths = range(1, min(len(one), len(other)) + 1)
+    return bisect_left(lengths, True, key=lambda length: one[:length] != other[:length])
 
 
 def visible(text: str) -> str:
