@@ -123,7 +123,8 @@ def test_a_strangers_text_steers_no_terminal_or_ci(command, package):
 @pytest.mark.parametrize("package", hostile_packages(), ids=lambda package: package.name)
 def test_a_strangers_text_stays_text_in_markdown(package):
     audit = Audit([package], advice=["/home/me"], check_command="samerun rerun a.zip")
-    text = "\n\n".join(audit.paragraphs())
+    text = "\n\n".join(audit.paragraphs()).replace("\\@<!-- -->you", "")  # no mention on GitHub
+    assert "\\@you" not in text
     tokens = MarkdownIt("commonmark").enable("table").parse(text)
     inner = {child.type for token in tokens for child in token.children or ()}
     assert inner <= {"text", "code_inline", "strong_open", "strong_close"}
