@@ -100,6 +100,7 @@ class Audit:
         signer: Who signed it.
         check_command: The command with which a stranger checks the bundle.
         advice: What to do next. It may name the user's own paths, so no summary has it.
+        is_unsigned: Whether the bundle could not be written. `advice` says why.
     """
 
     packages: Sequence[PackageAudit]
@@ -107,6 +108,7 @@ class Audit:
     signer: Signer | None = None
     check_command: str | None = None
     advice: Sequence[str] = ()
+    is_unsigned: bool = False
 
     @property
     def result(self) -> Result:
@@ -115,7 +117,9 @@ class Audit:
 
     @property
     def exit_status(self) -> Exit:
-        """0 if all is well, 1 if a package differs, and otherwise 3."""
+        """1 if a package differs, 2 if the bundle failed, 3 if one is unknown, and otherwise 0."""
+        if self.is_unsigned and self.result != "differs":
+            return Exit.FAILED
         return {"differs": Exit.DISAGREES, "unknown": Exit.UNKNOWN}.get(self.result, Exit.OK)
 
     def document(self) -> dict[str, Any]:

@@ -1,20 +1,11 @@
 """Word the commands that take a script's search further."""
 
-import re
-
+from samerun.advice.repositories import repository_in
 from samerun.bisect.finding import BAD, Finding
 from samerun.bisect.probes import Point, Prober
 from samerun.bisect.question import Question
 from samerun.bisect.script import Script
 from samerun.image.wheels import wheel_metadata
-
-_FORGE = re.compile(
-    r"https://(?:www\.)?(?:github\.com|gitlab\.com|codeberg\.org|bitbucket\.org)"
-    r"/(?!sponsors/)[\w.-]+/[\w.-]+",
-    re.ASCII,
-)
-_SOURCE_LABEL = re.compile(r"source|repo|code", re.IGNORECASE)
-_PLAIN_URL = re.compile(r"https://[\w.:/~-]+", re.ASCII)
 
 
 def commit_search(
@@ -42,12 +33,4 @@ def _repository(prober: Prober, point: Point, name: str) -> str | None:
     wheel = next((file for file in files if file and file.name == name and file.is_wheel), None)
     if not wheel:
         return None
-    metadata = wheel_metadata(wheel.file, prober.archives.tree(wheel))
-    links = [str(each).partition(",")[::2] for each in metadata.get_all("Project-URL", [])]
-    links.sort(key=lambda link: not _SOURCE_LABEL.search(link[0]))
-    for label, url in [*links, ("", str(metadata["Home-page"] or ""))]:
-        if found := _FORGE.match(url.strip()):
-            return found[0]
-        if _SOURCE_LABEL.search(label) and _PLAIN_URL.fullmatch(url.strip()):
-            return url.strip()
-    return None
+    return repository_in(wheel_metadata(wheel.file, prober.archives.tree(wheel)))

@@ -78,21 +78,33 @@ def lock_plan(
                 own = carried_images(plan, earlier_locks, variant)
             if source:
                 add_source(sources[variant.snapshot], source)
-            for image in own:
-                add_image(images, image)
+            images += own
 
+    locks = joined_locks(files, sources, images, pending_after(earlier_locks, left, rest_holds))
+    if preferences and earlier_locks:
+        _require_same_places(files, earlier_locks, locks)
+    return locks
+
+
+def joined_locks(
+    files: ProjectFiles,
+    sources: dict[str, list[Source]],
+    own_images: Iterable[LockedImage],
+    pending: dict[str, Literal["new", "outdated"]] | None = None,
+) -> Locks:
+    """The project's locks, from the sources of its snapshots and the images of each variant."""
+    plan, pending = files.project.plan, pending or None
+    images: list[LockedImage] = []
+    for image in own_images:
+        add_image(images, image)
     snapshots = _snapshot_lock(plan, sources)
-    pending = pending_after(earlier_locks, left, rest_holds) or None
     request = image_request(plan, snapshots)
     lock = ImageLock(format=2, request=request, images=merged_images(images), pending=pending)
     pins, referred = records_of(files, Locks(lock, snapshots))
     if pins or referred or pending or any(map(_needs_format_3, images)):
         records = {"format": 3, "pins": pins or None, "referred": referred or None}
         lock = lock.model_copy(update=records)
-    locks = Locks(lock, snapshots)
-    if preferences and earlier_locks:
-        _require_same_places(files, earlier_locks, locks)
-    return locks
+    return Locks(lock, snapshots)
 
 
 def _lock_variant(

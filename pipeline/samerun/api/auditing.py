@@ -1,0 +1,136 @@
+"""The command that holds published files against their source, and signs the result: audit."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from samerun.api.options import Options
+from samerun.api.paths import AnyPath, optional_path
+from samerun.api.sealing import payload_of, seal_results
+from samerun.api.steps import check_reports, open_stages, project_executor, save_summary
+from samerun.audit.auditor import Auditor, ReleaseProofs
+from samerun.audit.repositories import Repository
+from samerun.audit.cells import contradicted, run_cells
+from samerun.audit.files import FileAuditor
+from samerun.audit.plan import AuditPlan, comparer_files
+from samerun.audit.pythons import Pythons
+from samerun.audit.rebuilds import Rebuilder
+from samerun.audit.results import Audit
+from samerun.audit.subjects import Subject, named_subjects, pinned_subjects
+from samerun.errors import SamerunError
+from samerun.lock.existing import ExistingLocks
+from samerun.lock.releases import Releases
+from samerun.project.derived_plans import plan_bytes
+from samerun.project.files import ProjectFiles
+from samerun.project.locks import lock_files
+from samerun.project.plan import Project
+from samerun.run.stages import Stages
+from samerun.signers.choose import choose_signing
+from samerun.signers.methods import SigningMethod
+from samerun.store.destinations import check_bundle_destination
+from samerun.store.threads import in_parallel
+
+
+def audit(
+    packages: Sequence[str] | str = (),
+    *,
+    pins: AnyPath | None = None,
+    git: str | None = None,
+    rev: str | None = None,
+    key: AnyPath | None = None,
+    sigstore: bool = False,
+    sigstore_config: AnyPath | None = None,
+    output: AnyPath | None = None,
+    markdown: AnyPath | None = None,
+    options: Options = Options(),
+) -> Audit:
+    """Rebuild published wheels from their sdists, compare them, and sign what was found.
+
+    Each of `packages` is NAME==VERSION, or the file name of one wheel. `pins` names a lock or a
+    requirements file in their place. With `git`, the sdist is also held against the release's tag
+    in that repository, or else against `rev`.
+    """
+    subjects = _subjects([packages] if isinstance(packages, str) else packages, pins, git, rev)
+    output, summary = optional_path(output), optional_path(markdown)
+    check_bundle_destination(output or Path("dist/audit.zip"))
+    check_reports(None, summary, [output] if output else ())
+    config = optional_path(sigstore_config)
+    signing = choose_signing(optional_path(key), sigstore, config, options.progress)
+    with open_stages(options, rehash=True) as stages:
+        repository = Repository.at(git, rev, stages.cache.scratch) if git else None
+        releases = _search(stages, subjects, repository)
+        result = _sign(stages, releases, repository, signing, output)
+    save_summary(summary, result.paragraphs(), None)
+    return result
+
+
+def _subjects(
+    packages: Sequence[str], pins: AnyPath | None, git: str | None, rev: str | None
+) -> list[Subject]:
+    if not packages and pins is None:
+        raise SamerunError("There is nothing to audit.", "Give NAME==VERSION, or --pins FILE.")
+    if packages and pins is not None:
+        raise SamerunError("--pins names the releases itself.", "Give either it or NAME==VERSION.")
+    if rev is not None and not git:
+        raise SamerunError("--rev names a commit of a repository.", "Add --git URL.")
+    if git is not None and (pins is not None or not git):
+        raise SamerunError(
+            "--git needs an address, and the releases that come from it.",
+            "Give NAME==VERSION --git URL.",
+        )
+    return named_subjects(packages) if pins is None else pinned_subjects(Path(pins))
+
+
+def _search(
+    stages: Stages, subjects: Sequence[Subject], repository: Repository | None
+) -> list[ReleaseProofs]:
+    archives = stages.archives
+    files = FileAuditor(Rebuilder(archives, stages.images), Pythons(archives, stages.platform))
+    auditor = Auditor(Releases(archives, ExistingLocks(None)), files)
+    with stages.progress.stage("Auditing", len(subjects)) as advance:
+
+        def audit_one(subject: Subject) -> ReleaseProofs:
+            proofs = auditor.audit(subject, repository)
+            advance(1)
+            return proofs
+
+        # One more than there are containers, since downloads wait for the network.
+        return in_parallel(audit_one, subjects, stages.images.jobs + 1)
+
+
+def _sign(
+    stages: Stages,
+    releases: Sequence[ReleaseProofs],
+    repository: Repository | None,
+    signing: SigningMethod,
+    output: Path | None,
+) -> Audit:
+    """Repeat the comparisons in the cells of a plan, and seal those into a bundle."""
+    plan, scratch = AuditPlan(releases, stages.platform), stages.cache.scratch
+    audit = Audit([release.result() for release in releases])
+    if not (shown := plan.shown()):
+        return audit
+    project = Project(scratch / "the plan of the audit", plan_bytes(plan.document()))
+    files = ProjectFiles(project, scratch, inputs=dict.fromkeys(shown, comparer_files(scratch)))
+    commits = [name for name, snapshot in project.plan.snapshots.items() if snapshot.git]
+    if repository:
+        stages.archives.clones.update(dict.fromkeys(commits, lambda: repository.clone))
+    cells = project.plan.cells(stages.platform)
+    locks = lock_files(plan.name, plan.locks(files))
+    executor = project_executor(stages, files, cells, locks)
+    results = run_cells(executor, cells, shown, stages.cache, stages.progress)
+    if results.exit_status:
+        releases = contradicted(releases, shown, results, stages.cache)
+        return _sign(stages, releases, repository, signing, output)
+
+    output = output or Path("dist", f"{plan.name}.zip")
+    try:
+        results = seal_results(payload_of(stages, executor), results, signing, output)
+    except SamerunError as error:  # the findings stand
+        return replace(audit, advice=[f"No bundle was written. {error}"], is_unsigned=True)
+    words = ["samerun", "rerun", output.name]
+    for name in commits:
+        words += ["--git", f"{name}={(repository and repository.address) or 'URL'}"]
+    return replace(audit, bundle=output, signer=results.signer, check_command=shlex.join(words))

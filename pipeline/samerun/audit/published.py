@@ -1,0 +1,108 @@
+"""Find the files that the user's indexes have of a release."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from packaging.tags import Tag
+from packaging.version import Version
+from unearth import Link
+
+from samerun.audit.subjects import Subject
+from samerun.core.formats.locks import Package
+from samerun.core.text import short_list
+from samerun.errors import SamerunError
+from samerun.lock.releases import IndexRelease, Releases
+from samerun.lock.resolver import missing_release_advice
+
+
+class PublishedWheel(NamedTuple):
+    """A wheel as an index lists it."""
+
+    link: Link
+    tags: frozenset[Tag]
+
+    @property
+    def is_pure(self) -> bool:
+        return all(tag.platform == "any" for tag in self.tags)
+
+
+@dataclass(frozen=True)
+class Published:
+    """A release's sdist, and those of its wheels that count."""
+
+    releases: Releases
+    release: IndexRelease
+    wheels: list[PublishedWheel]
+    sdist: Link | None
+
+    @property
+    def pin(self) -> str:
+        return f"{self.release.name}=={self.release.version}"
+
+    def download(self, link: Link) -> Package:
+        return self.releases.package(self.release, link)
+
+
+def find_published(releases: Releases, subject: Subject) -> Published:
+    """The subject's files. Raises if no index has the release, or the wheels that it names."""
+    every, version = releases.of(subject.name), Version(subject.version)
+    release = next((release for release in every if release.version == version), None)
+    if release is None:
+        raise SamerunError(
+            f"No index has {subject.name}=={subject.version}.", missing_release_advice(every)
+        )
+    listed = [PublishedWheel(wheel.link, wheel.tags) for wheel in release.wheels]
+    if absent := subject.wheels - {wheel.link.filename for wheel in listed}:
+        raise SamerunError(
+            f"No index has {min(absent)}.",
+            f"That release has: {short_list(wheel.link.filename for wheel in listed) or 'none'}.",
+        )
+    wheels = {}
+    for wheel in listed:
+        is_named = not subject.wheels or wheel.link.filename in subject.wheels
+        if is_named and _is_allowed(releases, release, wheel.link, subject):
+            # Two indexes may list the same file.
+            wheels.setdefault((wheel.link.filename, _stated_hash(wheel.link) or wheel.link), wheel)
+    if other := subject.wheels - {file for file, _ in wheels}:
+        raise SamerunError(
+            f"Your {min(other)} is not the file of that name on the index: its hash differs.",
+            "Do not trust your copy. If it is from another index, add that to pip's settings.",
+        )
+    if listed and not wheels:
+        raise SamerunError(
+            f"No wheel of {subject.name}=={subject.version} on the index has a pinned hash.",
+            "If it was pinned against another index, add that index to pip's settings.",
+        )
+    # As pip does, and as the lock of the audit's plan will.
+    sdists = sorted(release.sdists, key=lambda link: not link.filename.endswith(".tar.gz"))
+    return Published(releases, release, [*wheels.values()], sdists[0] if sdists else None)
+
+
+def upload_time(*links: Link) -> datetime | None:
+    """When the last of these files was uploaded, if their index says so."""
+    times = []
+    for link in links:
+        if link.upload_time is None:
+            return None
+        times.append(link.upload_time.replace(tzinfo=link.upload_time.tzinfo or UTC))
+    return max(times).astimezone(UTC)
+
+
+def _stated_hash(link: Link) -> str | None:
+    stated = (link.hash_option or {}).get("sha256")
+    return stated[0].lower() if stated else None
+
+
+def _is_allowed(releases: Releases, release: IndexRelease, link: Link, subject: Subject) -> bool:
+    """Whether an installer that obeys the subject's hashes may take this file."""
+    if not subject.hashes:
+        return True
+    sha256 = _stated_hash(link) or releases.package(release, link).sha256
+    return f"sha256:{sha256}" in subject.hashes
+
+
+def first_upload(release: IndexRelease) -> datetime | None:
+    """When the release came out, if its index says so."""
+    links = [*(wheel.link for wheel in release.wheels), *release.sdists]
+    return min(filter(None, map(upload_time, links)), default=None)
