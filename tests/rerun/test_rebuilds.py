@@ -8,6 +8,7 @@ from base64 import b64decode
 import pytest
 
 from samerun import api
+from samerun.core.formats.locks import SnapshotLock
 from support.cluster import cluster
 from support.small_projects import (
     HEAD,
@@ -33,6 +34,7 @@ BACK_END = """
 import io, os, tarfile, zipfile
 METADATA = "Metadata-Version: 2.1\\nName: rbmain\\nVersion: 1.0\\n"
 METADATA += "Requires-Dist: rbnowhere; platform_machine == 'aarch64'\\n"
+TAGS = "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n"
 def get_requires_for_build_wheel(*_):
     return ["rbhelper"]
 def build_wheel(folder, *_, **__):
@@ -43,7 +45,8 @@ def build_wheel(folder, *_, **__):
     with zipfile.ZipFile(f"{folder}/rbmain-1.0-py3-none-any.whl", "w") as wheel:
         wheel.writestr(zipfile.ZipInfo("rbmain.py"), code)
         wheel.writestr(zipfile.ZipInfo("rbmain-1.0.dist-info/METADATA"), METADATA)
-        wheel.writestr(zipfile.ZipInfo("rbmain-1.0.dist-info/WHEEL"), "Wheel-Version: 1.0")
+        wheel.writestr(zipfile.ZipInfo("rbmain-1.0.dist-info/WHEEL"), TAGS)
+        wheel.writestr(zipfile.ZipInfo("rbmain-1.0.dist-info/RECORD"), "")
     return "rbmain-1.0-py3-none-any.whl"
 def build_sdist(folder, *_):
     with tarfile.open(f"{folder}/rbmain-1.0.tar.gz", "w:gz") as sdist:
@@ -218,6 +221,24 @@ def test_a_lock_that_breaks_a_bound_is_stale(own, name):
     assert f"which does not meet {name}<2" in own.samerun("release", status=2).err
 
 
+def test_a_lock_may_not_build_with_another_python_or_not_at_all(own):
+    lock = lock_of(own, "containers")
+    (builder,) = (image for image in lock["images"] if image["purpose"] == "build")
+    builder["python"], builder["spec"]["python"] = "3.11", "3.12"
+    own.write("samerun.lock/containers/demo.lock.json", json.dumps(lock))
+    assert "is built with Python 3.12, but the plan" in own.samerun("release", status=2).err
+
+    snapshots = own.folder / "samerun.lock/snapshots/demo.lock.json"
+    edited = SnapshotLock.model_validate_json(snapshots.read_bytes())
+    (source,) = edited.snapshots["main"].sources
+    edited.snapshots["main"].sources[0] = source.model_copy(update={"distribution": None})
+    snapshots.write_bytes(edited.encode())
+    lock["images"].remove(builder)
+    lock["request"]["snapshots"] = edited.digest()
+    own.write("samerun.lock/containers/demo.lock.json", json.dumps(lock))
+    assert "but no image that builds it" in own.samerun("release", status=2).err
+
+
 def test_a_rerun_refuses_a_builder_with_a_package_that_nothing_asks_for(own):
     edit_builder(own, lambda spec: spec["wheels"].append(entry(own, "rbstranger", "1.0")))
     own.samerun("release")
@@ -269,6 +290,34 @@ def test_the_sdist_of_a_commit_is_recorded_and_needs_its_repository(own, make_pr
     assert "--git tag=URL" in own.samerun("unpack", bundle_of(own), "new", status=2).err
     own.samerun("unpack", bundle_of(own), "new", f"--git=tag={repository.folder}")
     own.samerun("run", "--locked", "--plan", "new/samerun.toml")
+
+
+@pytest.mark.long
+def test_a_bisection_keeps_building_in_the_same_way(own):
+    make_wheel(own.shelf, "rbtool", "1.0")
+    code = f"import rbtool, zipimport; zipimport.zipimporter('dist/{WHEEL}').get_source('rbmain')"
+    check = f"""[checks.c]\ncommand = ["python", "-c", "{code}; assert rbtool.VERSION < '2'"]"""
+    own.plan(HEAD, 'requirements = "rbtool"', SNAPSHOT, check)
+    own.samerun("lock")
+    commit(own)
+    make_wheel(own.shelf, "rbtool", "2.0")
+    own.samerun("lock", "--update")
+    assert "rbtool 2.0" in own.samerun("bisect", "--good", "HEAD").out
+    (bundle,) = own.folder.glob("dist/*.zip")
+    built = {cell.record.wheel_sha256 for cell in api.verify(bundle, public_key(own)).cells}
+    assert built == {sha256_of(own.shelf / WHEEL)}
+
+
+@pytest.mark.long
+def test_a_fix_is_built_without_the_keys_of_the_snapshot_that_it_replaces(
+    own, make_project, tmp_path
+):
+    check = """[checks.c]\ncommand = ["test", "-e", "fixed"]\nexpect = [{ tests = "command" }]"""
+    own.plan(HEAD, SNAPSHOT.replace('build_only = "wheel"', ""), check)
+    own.samerun("lock")
+    own.samerun("release")
+    commit(checkout := make_project(tmp_path / "checkout"), SOURCE | {"fixed": ""})
+    assert "Fixed" in own.samerun("rerun", bundle_of(own), "--against", checkout.folder).out
 
 
 @pytest.mark.long
