@@ -3,7 +3,6 @@
 import shlex
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from samerun.api.options import Options
@@ -11,12 +10,12 @@ from samerun.api.paths import AnyPath, optional_path
 from samerun.api.sealing import payload_of, seal_results
 from samerun.api.steps import check_reports, open_stages, project_executor, save_summary
 from samerun.audit.auditor import Auditor, ReleaseProofs
-from samerun.audit.repositories import Repository
 from samerun.audit.cells import contradicted, run_cells
 from samerun.audit.files import FileAuditor
 from samerun.audit.plan import AuditPlan, comparer_files
 from samerun.audit.pythons import Pythons
 from samerun.audit.rebuilds import Rebuilder
+from samerun.audit.repositories import Repository
 from samerun.audit.results import Audit
 from samerun.audit.subjects import Subject, named_subjects, pinned_subjects
 from samerun.errors import SamerunError

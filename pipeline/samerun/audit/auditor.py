@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from samerun.audit.comparison.outcome import GOOD
 from samerun.audit.files import FileAuditor
-from samerun.audit.repositories import Repository
 from samerun.audit.proofs import Found, unknown
 from samerun.audit.published import Published, PublishedWheel, find_published
 from samerun.audit.pythons import OWN_PYTHON
+from samerun.audit.repositories import Repository
 from samerun.audit.results import PackageAudit
 from samerun.audit.subjects import Subject
 from samerun.audit.tags import Tagged, find_release
@@ -95,7 +94,9 @@ class Auditor:
                 reason = f"it is not for a Python that images have on {pythons.platform}"
                 found.append(Found(unknown(file, reason)))
             elif unrepeated:
-                found.append(Found(unknown(file, f"it was not rebuilt, since {unrepeated} does not repeat")))
+                found.append(
+                    Found(unknown(file, f"it was not rebuilt, since {unrepeated} does not repeat"))
+                )
             else:
                 found.append(self.files.wheel(published, wheel))
                 if found[-1].proof.audit.result not in GOOD:

@@ -16,6 +16,7 @@ from samerun.store.threads import in_parallel
 from samerun.version import exact_version
 
 _OWNER = Path("samerun audit")  # no plan has this path, since it is not absolute
+_LOG_BYTES = 500
 
 
 def run_cells(
@@ -56,8 +57,9 @@ def contradicted(
         if result.status != "as-expected":
             _, found = shown[result.cell.check]
             forget_proof(cache, found)
-            audit, said = found.proof.audit, result.record.messages.values()
-            cause = (result.record.error or next(iter(said), "it passed")).partition("\n")[0]
+            audit, log = found.proof.audit, result.log.tail(_LOG_BYTES).decode(errors="replace")
+            last_line = log.strip().rpartition("\n")[2]
+            cause = "; ".join(filter(None, [result.record.error, last_line]))
             reason = f"the search found it {audit.result}, but its cell ended otherwise: {cause}"
             proof = unknown(audit.file, reason, audit.sha256)
             if audit.result == "differs":  # that was seen, and a failed cell must not hide it

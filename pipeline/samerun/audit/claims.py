@@ -25,7 +25,9 @@ def read_claims(wheel: Path) -> BuildClaims:
                 times.append(entry.date_time)
                 if entry.filename.count("/") == 1 and entry.filename.endswith(".dist-info/WHEEL"):
                     with archive.open(entry) as stream:
-                        generator = BytesHeaderParser().parsebytes(stream.read(_READ_BYTES))["Generator"]
+                        generator = BytesHeaderParser().parsebytes(stream.read(_READ_BYTES))[
+                            "Generator"
+                        ]
         time = datetime(*max(times), tzinfo=UTC)
     except (zipfile.BadZipFile, NotImplementedError, ValueError):
         time = None

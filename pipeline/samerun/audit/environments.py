@@ -63,7 +63,9 @@ class Clues:
         # An old setuptools does not run on a new Python, and not every index has dates.
         yield replace(first, constraints=(), cutoff=None)
 
-    def after_a_difference(self, built_in: Environment, releases: Releases) -> Iterator[Environment]:
+    def after_a_difference(
+        self, built_in: Environment, releases: Releases
+    ) -> Iterator[Environment]:
         """Environments that may build something else than `built_in` did."""
         if self.is_compiled:  # each try takes minutes
             return

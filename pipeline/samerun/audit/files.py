@@ -70,7 +70,7 @@ class FileAuditor:
     def sdist(
         self, published: Published, repository: Repository, tagged: Tagged, generator: str | None
     ) -> Found:
-        """Hold the sdist against a commit, and against what that builds. `generator` is a wheel's."""
+        """Hold the sdist against a commit, and what that builds. `generator` is a wheel's."""
         assert published.sdist
         package = published.download(published.sdist)
         table: Table = {"git": repository.address or _LOCAL_REPOSITORY, "rev": tagged.commit}
@@ -87,7 +87,9 @@ class FileAuditor:
             notes.append(f"The commit was read without {short_list(tagged.exclude)}.")
         others = {link.filename for link in published.release.sdists} - {package.file}
         if others:
-            notes.append(f"The release also has {short_list(sorted(others))}, which was not checked.")
+            notes.append(
+                f"The release also has {short_list(sorted(others))}, which was not checked."
+            )
         return found._replace(proof=found.proof.with_notes(notes))
 
     def _found(self, package: Package, facts: object, find: Callable[[], Proof]) -> Found:
@@ -122,7 +124,9 @@ class FileAuditor:
         pythons = self.pythons.as_of(uploaded, published.sdist.requires_python)
         if not wheel.is_pure:
             pythons = self.pythons.installing(wheel)
-        clues, notes = self._clues(published, sdist.file, source, pythons, uploaded, claims.generator)
+        clues, notes = self._clues(
+            published, sdist.file, source, pythons, uploaded, claims.generator
+        )
         table: Table = {"pypi": published.pin, "sdist": True, "sha256": sdist.sha256}
         table["build_only"] = "wheel"
         if claims.time:  # most back ends give all files the time that they are told
@@ -139,7 +143,9 @@ class FileAuditor:
         elif faults := wheel_faults(archive):
             raise _Faulty(package, faults)
         else:
-            proof = unknown(package.file, f"the sdist does not build: {search.why_unbuilt}", package.sha256)
+            proof = unknown(
+                package.file, f"the sdist does not build: {search.why_unbuilt}", package.sha256
+            )
         facts = {"repository": repository_in(sdist_metadata(source)), "generator": claims.generator}
         return proof.with_notes(notes).model_copy(update=facts)
 
@@ -164,7 +170,9 @@ class FileAuditor:
         def compare(rebuild: Rebuild) -> Comparison:
             return compare_sdists(archive, _archive_of(rebuild), members)
 
-        search = Search(partial(self._rebuild, published, name, table | {"build_only": "sdist"}), compare)
+        search = Search(
+            partial(self._rebuild, published, name, table | {"build_only": "sdist"}), compare
+        )
         if closest := search.closest(clues, published.releases):
             return _proof(package, archive, search, closest, source)
         comparison = compare_sdists(archive, None, members)
@@ -191,7 +199,9 @@ class FileAuditor:
         package = faulty.package
         archive = Archive(package.file, self.rebuilder.archives.file(package).holder)
         found = differences(conclude(faulty.faults), archive, None)
-        audit = FileAudit(file=audited.file, result="differs", sha256=audited.sha256, differences=found)
+        audit = FileAudit(
+            file=audited.file, result="differs", sha256=audited.sha256, differences=found
+        )
         locked = self.rebuilder.lock("none", {"python": OWN_PYTHON})
         return Proof(audit=audit, locked=locked, ambiguous=(package.file, package.sha256))
 

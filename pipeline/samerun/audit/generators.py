@@ -68,9 +68,9 @@ def objection(
         return f"the sdist's back end is {system.backend}"
     for requirement in parse_requirements("The sdist", system.requires):
         is_about_it = canonicalize_name(requirement.name) == generator.name
-        if is_about_it and not requirement.marker:
-            if not requirement.specifier.contains(generator.version, prereleases=True):
-                return f"the sdist requires {requirement}"
+        is_allowed = requirement.specifier.contains(generator.version, prereleases=True)
+        if is_about_it and not is_allowed and not requirement.marker:
+            return f"the sdist requires {requirement}"
     for release in releases.of(generator.name):
         if release.version == generator.version:
             day = first_upload(release)

@@ -58,7 +58,7 @@ def find_published(releases: Releases, subject: Subject) -> Published:
             f"No index has {min(absent)}.",
             f"That release has: {short_list(wheel.link.filename for wheel in listed) or 'none'}.",
         )
-    wheels = {}
+    wheels: dict[tuple[str, object], PublishedWheel] = {}
     for wheel in listed:
         is_named = not subject.wheels or wheel.link.filename in subject.wheels
         if is_named and _is_allowed(releases, release, wheel.link, subject):

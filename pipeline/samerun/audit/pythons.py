@@ -31,7 +31,7 @@ class Pythons:
 
         Without a day, the one that runs samerun comes first.
         """
-        current, later = [], []
+        current, later = list[str](), list[str]()
         for target, came_out in self._minors:
             if target.satisfies(requires_python):
                 was_out = came_out + _ADOPTION <= day if day else _age(target) <= _age(OWN_PYTHON)

@@ -9,8 +9,8 @@ from packaging.utils import canonicalize_name
 from samerun.build.distributions import Origin
 from samerun.build.images import ImageBuilder
 from samerun.core.formats.cells import Variant
-from samerun.core.formats.locks import ImageSpec, Source
 from samerun.core.formats.document import Model
+from samerun.core.formats.locks import ImageSpec, Source
 from samerun.core.plan.model import Snapshot
 from samerun.fetch.archives import Archives
 from samerun.lock.images import Preferences
@@ -72,7 +72,10 @@ class Rebuilder:
         return Rebuild(locked, *build.build(kind))  # locking has left it in the cache
 
     def _lock(self, name: str, table: Table) -> tuple[Project, LockedTable]:
-        scratch, variant = self.archives.cache.scratch, Variant(name, table["python"], self.images.platform)
+        scratch, variant = (
+            self.archives.cache.scratch,
+            Variant(name, table["python"], self.images.platform),
+        )
         document = {
             "name": "audit",
             "python": variant.python,
