@@ -1,5 +1,7 @@
 """Errors that tell the user what is wrong and what to do next."""
 
+from __future__ import annotations  # an audit's cells import this file on Python 3.9
+
 import errno
 from enum import IntEnum
 
