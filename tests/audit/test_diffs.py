@@ -86,7 +86,7 @@ def test_an_sdist_is_diffed_against_the_commit_where_the_rebuild_lacks_a_file(tm
     ("old", "new", "note"),
     [
         ("a\nb\n", "a\r\nb\r\n", "only its line ends differ"),
-        ("\0ab", "\0abcd", "it is not text, and has 5 bytes, against 3 from the source"),
+        ("\0ab", "\0abcd", "binary, 5 bytes, against 3 from the source"),
         ("", "a" * (MOST_FILE_BYTES + 1), "no diff is shown: it has 4,194,305 bytes, against 0"),
         ("", "\n" * 200_000, "no diff is shown: it has 200,000 bytes"),
     ],

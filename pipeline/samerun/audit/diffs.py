@@ -141,7 +141,7 @@ def _shown(change: Change, old: bytes, new: bytes) -> tuple[str, str | None]:
         return ("" if change.kind == "changed" else "it is empty"), None
     sizes = _in_bytes(change, len(old), len(new))
     if b"\0" in old[:_SNIFFED_BYTES] or b"\0" in new[:_SNIFFED_BYTES]:
-        return f"it is not text, and has {sizes}", None
+        return f"binary, {sizes}", None
     if max(old.count(b"\n"), new.count(b"\n")) > _MOST_FILE_LINES:
         return f"no diff is shown: it has {sizes}", None
     note = ""

@@ -1,7 +1,7 @@
 """Describe an audit: as JSON, and in the words that the terminal and Markdown share."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
@@ -87,7 +87,11 @@ def _differences(package: "PackageAudit") -> list["Difference"]:
     found = []
     for archive in package.archives:
         found += archive.differences
-    return sorted(found, key=lambda one: (-BEST_FIRST.index(one.result), not one.runs))
+    return sorted(found, key=lambda difference: (_worst_first(difference), not difference.runs))
+
+
+def _worst_first(found: "FileAudit | Difference") -> int:
+    return -BEST_FIRST.index(found.result)
 
 
 def _reason(package: "PackageAudit") -> str | None:
@@ -102,8 +106,7 @@ def rows(audit: "Audit") -> list[Row]:
     """The table, with the worst results last, where a terminal still shows them."""
     found = []
     for package in sorted(audit.packages, key=_severity):
-        detail = _shortened(_detail(package), _LONGEST_DETAIL)
-        found.append(Row(package.name, package.version, package.result, detail))
+        found.append(Row(package.name, package.version, package.result, _detail(package)))
     return found
 
 
@@ -112,23 +115,24 @@ def _severity(package: "PackageAudit") -> int:
 
 
 def _detail(package: "PackageAudit") -> str:
-    if package.result == "unknown" and len(package.archives) > 1:
-        return f"files: {counted(archive.result for archive in _best_first(package.archives))}"
+    """A few words for the table."""
     if package.result == "unknown":
-        return _reason(package) or ""
+        good = sum(archive.result in GOOD for archive in package.archives)
+        if good:
+            return f"only {good:,} of {len(package.archives):,} files could be confirmed"
+        reasons = [package.reason, *(archive.reason for archive in package.archives)]
+        return _shortened(next(filter(None, reasons), ""), _LONGEST_DETAIL)
     paths = []
     for difference in _differences(package):
         if difference.result == package.result:
             paths.append(difference.path)
     if package.result == "differs":
-        return short_list(dict.fromkeys(paths), 1)
+        return short_list(dict.fromkeys(_shortened(path, _LONGEST_DETAIL) for path in paths), 1)
     if paths:  # all are metadata, whose folder only repeats the package's name
-        return f"harmless: {short_list(dict.fromkeys(p.rpartition('/')[2] for p in paths), 3)}"
-    return plural(len(package.wheels), "wheel") + (" and the sdist" if package.sdist else "")
-
-
-def _best_first(archives: Sequence["FileAudit"]) -> list["FileAudit"]:
-    return sorted(archives, key=lambda archive: BEST_FIRST.index(archive.result))
+        names = dict.fromkeys(path.rpartition("/")[2] for path in paths)
+        return _shortened(f"harmless: {short_list(names, 3)}", _LONGEST_DETAIL)
+    parts = [plural(len(package.wheels), "wheel")] if package.wheels else []
+    return " and ".join([*parts, "the sdist"] if package.sdist else parts)
 
 
 def _shortened(text: str, most: int) -> str:
@@ -188,17 +192,17 @@ class _PackageText:
 
     def passages(self) -> Iterator[Passage]:
         package = self._package
-        in_table = _shortened(_detail(package), _LONGEST_DETAIL)
+        in_table = _detail(package)
         if package.reason and package.reason != in_table:
             yield _sentence(package.reason, 1)
         not_rebuilt: dict[str, list[str]] = {}
-        for archive in reversed(_best_first(package.archives[::-1])):
+        for archive in sorted(package.archives, key=_worst_first):
             if archive.result == "unknown" and not (archive.differences or archive.notes):
                 not_rebuilt.setdefault(archive.reason or "", []).append(archive.file)
             elif self._is_alone or archive.notes or archive.result not in GOOD:
                 yield from self._archive(archive)
         for reason, files in not_rebuilt.items():
-            if self._is_alone or reason != in_table:
+            if self._is_alone or reason != in_table or len(files) < len(package.archives):
                 which = files[0] if len(files) == 1 else plural(len(files), "file")
                 yield _sentence(f"{which}: unknown: {reason}", 1, "unknown")
 
@@ -214,22 +218,36 @@ class _PackageText:
             yield _sentence(f"Rebuilt with {archive.environment}.", 2)
         for note in archive.notes:
             yield _sentence(note, 2)
-        listed = archive.differences
-        if not self._is_alone or archive.result == "differs":
-            listed = [difference for difference in listed if difference.result not in GOOD]
+        yield from self._files(archive)
+
+    def _files(self, archive: "FileAudit") -> Iterator[Passage]:
+        listed, unknown = [], []
+        harmless: dict[str | None, list[str]] = {}
+        for difference in archive.differences:
+            if difference.result in GOOD:
+                harmless.setdefault(difference.note, []).append(difference.path)
+            elif difference.path == archive.file:  # it is about the whole archive
+                if difference.note and difference.note not in (archive.reason or ""):
+                    yield _sentence(f"As a whole: {difference.note}.", 2, difference.result)
+            elif difference.result == "differs" or self._is_alone:
+                listed.append(difference)
+            else:
+                unknown.append(difference.path)
         for difference in listed[:_MOST_LISTED]:
             yield from self._difference(difference)
         if (rest := len(listed) - _MOST_LISTED) > 0:
             yield _sentence(f"And {plural(rest, 'more file')}, which --json lists.", 2)
+        if unknown:
+            yield _sentence(f"Not confirmed: {short_list(unknown, 3)}.", 2, "unknown")
+        if self._is_alone and archive.result != "differs":
+            for note, paths in harmless.items():
+                yield _sentence(f"Harmless in {short_list(paths, 3)}: {note}.", 2)
 
     def _difference(self, difference: "Difference") -> Iterator[Passage]:
         path, result = _shortened(difference.path, 200), difference.result
-        if result in GOOD:
-            yield _sentence(f"Harmless in {path}: {difference.note}", 2)
-            return
         words = f"{path} {_KINDS[difference.kind]}"
         words += f": {difference.note.rstrip('.')}." if difference.note else "."
-        if difference.runs:
+        if difference.runs and result == "differs":
             words += f" It takes effect {difference.runs}."
         diff = difference.diff or ""
         if (path, diff) in self._shown:
@@ -256,9 +274,12 @@ def _sentence(text: str, depth: int, result: Result | None = None) -> Passage:
 
 def paragraphs(audit: "Audit") -> list[str]:
     """The table, the differences and how to check them, in Markdown."""
-    table = [list(Row._fields)]
+    table = [["package", "version", "result", "detail"]]
     for row in rows(audit):
-        table.append([markdown.span(entry) if entry else "" for entry in row])
+        name, version, detail = map(_in_table, (row.name, row.version, row.detail))
+        table.append(
+            [name, version, row.result if row.result in GOOD else f"**{row.result}**", detail]
+        )
     parts = [markdown.table(table)]
     for is_listed, group in groupby(passages(audit), lambda passage: passage.depth > 0):
         written = map(_in_markdown, group)
@@ -270,6 +291,10 @@ def paragraphs(audit: "Audit") -> list[str]:
             markdown.block(audit.check_command, "sh"),
         ]
     return parts
+
+
+def _in_table(text: str) -> str:
+    return markdown.span(text) if text else ""
 
 
 def _in_markdown(passage: Passage) -> str:
