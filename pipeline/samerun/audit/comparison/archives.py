@@ -139,11 +139,12 @@ def _below_top_folder(
     members = {name[start:]: member for name, member in files.items()}
     entry_names = {name[start:]: name for name in files}
     targets = {name[start:]: target for name, target in links.items()}
-    for link, end in paths.follow_links(targets).items():
+    subfolders = {name[start:] for name in folders - {top}}
+    for link, end in paths.follow_links(targets, subfolders).items():
         if end is None:
             raise Malformed(f"the link {link!r} leads out of the archive, or in a circle")
         if end in entry_names:
             members[link], entry_names[link] = members[end], entry_names[end]
         else:
             members[link] = link_member(targets[link])
-    return Contents(archive, members, {name[start:] for name in folders - {top}}, entry_names)
+    return Contents(archive, members, subfolders, entry_names)

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 from samerun.audit.comparison import harmless, limits
-from samerun.audit.comparison.layout import INFO, Wheel, WheelName, expand_tag
+from samerun.audit.comparison.layout import INFO, MAX_TAGS, Wheel, WheelName, expand_tag
+from samerun.audit.comparison.members import Member
 from samerun.audit.comparison.metadata import Finding, compare_metadata, has_same_lines, read_fields
 from samerun.errors import Malformed
 
@@ -55,8 +56,8 @@ def moved_licences(published: Wheel, rebuilt: Wheel) -> set[str]:
     return keys - (published.paths.keys() & rebuilt.paths.keys())
 
 
-def _licences(wheel: Wheel) -> dict[str, tuple[str, str]]:
-    """The file name and hash of each licence file, by its key."""
+def _licences(wheel: Wheel) -> dict[str, tuple[str, Member]]:
+    """Each licence file and its name without folders, by its key."""
     licences = {}
     for key, path in wheel.paths.items():
         name = key.rpartition("/")[2]
@@ -64,7 +65,7 @@ def _licences(wheel: Wheel) -> dict[str, tuple[str, str]]:
         if not key.startswith(INFO) or _CODE.fullmatch(name) or member.is_binary:
             continue
         if _LICENCE_FOLDER.match(key) or _LICENCE_NAME.fullmatch(name):
-            licences[key] = name, member.sha256
+            licences[key] = name, member
     return licences
 
 
@@ -101,6 +102,6 @@ def _compare_wheel_files(
 
 
 def _tags(values: list[str]) -> frozenset[str]:
-    if len(values) > 100:  # too many to expand
+    if len(values) > MAX_TAGS:
         return frozenset(values)
     return frozenset().union(*map(expand_tag, values))

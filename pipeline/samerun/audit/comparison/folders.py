@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from samerun.audit.comparison.members import Member, link_member, member_on_disk
-from samerun.audit.comparison.paths import follow_links
+from samerun.audit.comparison.paths import folders_of, follow_links
 
 
 def read_folder(top: Path, project: str = "") -> dict[str, Member]:
@@ -30,7 +30,7 @@ def project_members(
     A link stands for the file that it leads to, anywhere in the commit but never outside it.
     """
     members = dict(files)
-    for link, end in follow_links(links).items():
+    for link, end in follow_links(links, folders_of([*files, *links])).items():
         members[link] = files.get(end or "") or link_member(links[link])
     folder = posixpath.normpath(project)
     if folder == ".":

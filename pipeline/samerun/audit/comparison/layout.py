@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from samerun.errors import Malformed
 
 # No path in an archive starts with a slash, so these stand for a wheel's own two folders.
 INFO, DATA = "/dist-info/", "/data/"
+MAX_TAGS = 32  # More are compared as they are written.
 
 _FILE_NAME = re.compile(r"([^-]+-[^-]+)(?:-([0-9][^-]*))?-([^-]+-[^-]+-[^-]+)\.whl")
 _SCHEMES = ("purelib", "platlib", "scripts", "headers", "data")
@@ -67,7 +69,7 @@ def read_wheel(archive: Archive) -> Wheel:
 def expand_tag(tag: str) -> frozenset[str]:
     """The single tags in one such as `py2.py3-none-any`."""
     choices = [part.split(".") for part in tag.split("-")]
-    if len(choices) != 3 or len(tag) > 255:
+    if len(choices) != 3 or math.prod(map(len, choices)) > MAX_TAGS:
         return frozenset([tag])
     return frozenset(map("-".join, itertools.product(*choices)))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from samerun.audit.comparison import limits
 from samerun.errors import Malformed
@@ -58,24 +58,33 @@ def collisions(paths: Iterable[str]) -> list[tuple[str, str]]:
     return pairs
 
 
-def follow_links(links: Mapping[str, str]) -> dict[str, str | None]:
-    """The path at which each link ends. None if it leaves the top folder, or never ends."""
+def follow_links(links: Mapping[str, str], folders: Collection[str]) -> dict[str, str | None]:
+    """The path at which each link ends.
+
+    It is empty if the way leads through a folder that does not exist. It is None if the link leaves
+    the top folder, or never ends.
+    """
     ends = {}
     steps = 0
     for link in links:
-        ends[link], taken = _follow(link, links)
+        ends[link], taken = _follow(link, links, folders)
         steps += taken
         if steps > limits.MAX_LINK_STEPS:
             raise limits.PastLimits("its links take too many steps to follow")
     return ends
 
 
-def _follow(path: str, links: Mapping[str, str]) -> tuple[str | None, int]:
+def _follow(
+    path: str, links: Mapping[str, str], folders: Collection[str]
+) -> tuple[str | None, int]:
     reached: list[str] = []
     ahead = path.split("/")[::-1]
     hops = steps = 0
+    is_broken = False
     while ahead:
         steps += 1
+        if reached and "/".join(reached) not in folders:
+            is_broken = True
         part = ahead.pop()
         if part == "..":
             if not reached:
@@ -90,4 +99,4 @@ def _follow(path: str, links: Mapping[str, str]) -> tuple[str | None, int]:
             if hops > _MAX_HOPS or target.startswith("/") or _DRIVE.match(target):
                 return None, steps
             ahead += target.split("/")[::-1]
-    return "/".join(reached), steps
+    return "" if is_broken else "/".join(reached), steps

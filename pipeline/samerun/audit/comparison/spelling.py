@@ -19,7 +19,7 @@ _VERSION = re.compile(
     re.ASCII,
 )
 _STAGES = {"alpha": "a", "beta": "b", "c": "rc", "pre": "rc", "preview": "rc"}
-_REQUIREMENT = re.compile(rf"({_NAME}) *(?:\[([^\]]*)\])?([^;@]*)(?:;(.*))?")
+_REQUIREMENT = re.compile(rf"({_NAME}) *(?:\[([^\]]*)\])?([^;]*)(?:;(.*))?")
 _SPECIFIER = re.compile(r"(~=|==|!=|<=|>=|<|>) *([\w.!+*-]+)")
 _WILDCARD = re.compile(r"\d+(\.\d+)*\.\*")
 _VARIABLE = (
