@@ -311,6 +311,7 @@ def main() -> None:
     arguments = parse_arguments()
     keep, mode = arguments.keep, arguments.mode
     keep.mkdir(parents=True, exist_ok=True)
+    os.environ["XDG_DATA_HOME"] = str(keep)  # so the bundles are not signed with the user's own key
     if mode == "pins":
         audit_pins_twice(arguments.file, keep)
         return
