@@ -56,7 +56,8 @@ def document(audit: "Audit") -> dict[str, Any]:
         "format": 1,
         "packages": [_package_document(package) for package in audit.packages],
         "bundle": str(audit.bundle) if audit.bundle else None,
-        "signer": audit.signer.document() if audit.signer else None,
+        "signer": audit.signer.fingerprint if audit.signer else None,
+        "signed_by": audit.signer.document() if audit.signer else None,
         "check_command": audit.check_command,
         "notes": list(audit.advice),
     }
@@ -129,7 +130,10 @@ def _detail(package: "PackageAudit") -> str:
     if package.result == "differs":
         return short_list(dict.fromkeys(_shortened(path, _LONGEST_DETAIL) for path in paths), 1)
     if paths:  # all are metadata, whose folder only repeats the package's name
-        names = dict.fromkeys(path.rpartition("/")[2] for path in paths)
+        files = {archive.file for archive in package.archives}
+        names: dict[str, None] = {}
+        for path in paths:
+            names["the file name" if path in files else path.rpartition("/")[2]] = None
         return _shortened(f"harmless: {short_list(names, 3)}", _LONGEST_DETAIL)
     parts = [plural(len(package.wheels), "wheel")] if package.wheels else []
     return " and ".join([*parts, "the sdist"] if package.sdist else parts)
