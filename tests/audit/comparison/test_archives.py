@@ -135,6 +135,7 @@ AMBIGUOUS_ENTRIES = {
     "two sizes": pax(b"10 size=0\n") + EVIL,
     "read the size": with_header_bytes(EVIL, 124, b"0_000000001\0"),
     "two tar formats": with_header_bytes(with_header_bytes(EVIL, 257, b"ustar  \0"), 345, b"x"),
+    "mixes two": with_header_bytes(pax(b"a\0", tarfile.GNUTYPE_LONGNAME), 257, bytes(8)) + EVIL,
     "repeat": pax(b"9 path=a\n") + pax(b"8 uid=0\n") + EVIL,
     "field 'path'": pax(b"a\0", tarfile.GNUTYPE_LONGNAME) + pax(b"9 path=b\n") + EVIL,
     "field 'size'": pax(b"10 size=1\n", tarfile.XGLTYPE) + EVIL,

@@ -113,7 +113,9 @@ def _decode(block: bytes) -> tarfile.TarInfo:
     limits.check_totals(0, header.size)
     if not _OCTAL.fullmatch(block[_SIZE]):
         raise Malformed(f"tools read the size of {header.name!r} in different ways")
-    if block[_MAGIC] != tarfile.POSIX_MAGIC and (block[_PREFIX] or header.type == tarfile.XHDTYPE):
+    # Some tools ignore a prefix or an extended header if the magic is not that of its format.
+    is_posix, is_gnu = block[_MAGIC] == tarfile.POSIX_MAGIC, block[_MAGIC] == tarfile.GNU_MAGIC
+    if not is_posix and (block[_PREFIX] or (header.type in _EXTENDED and not is_gnu)):
         raise Malformed(f"the header of {header.name!r} mixes two tar formats")
     return header
 
