@@ -100,6 +100,10 @@ def test_the_json_of_an_unknown_package(command):
     assert wanted.items() <= document["packages"][0].items()
 
 
+def test_a_path_cannot_pass_for_another(command):
+    assert r"a/__init__\u200b.py has" in command(differing(changed("a/__init__\u200b.py"))).stdout
+
+
 def hostile_packages():
     difference = changed(HOSTILE, [HOSTILE], note=HOSTILE)
     return [

@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from samerun.audit.comparison.outcome import BEST_FIRST, GOOD, Result
+from samerun.audit.unified import visible
 from samerun.core.text import counted, plural, short_list
 from samerun.reporting import markdown
 
@@ -140,7 +141,8 @@ def _detail(package: "PackageAudit") -> str:
 
 
 def _shortened(text: str, most: int) -> str:
-    line = " ".join(text.split())
+    """`text` on one line, without characters that show nothing."""
+    line = visible(" ".join(text.split())[: most + 1])
     return line if len(line) <= most else f"{line[: most - 3]}..."
 
 

@@ -44,7 +44,8 @@ _IN_SDISTS = _patterns(
     {
         Role.STARTUP: rf"(src/)?([^/]*\.(pth|start)|{_CUSTOMIZE})",
         Role.BUILD: r"setup\.(py|cfg)|pyproject\.toml|hatch\.toml|MANIFEST\.in|Makefile|configure"
-        r"|(\w*build\w*|\w*backend|setup\w+|versioneer)\.py|_?(build_\w+|\w*backend)/.*\.py"
+        r"|(\w{0,30}build\w{0,30}|\w*backend|setup\w+|versioneer)\.py"
+        r"|_?(build_\w+|\w*backend)/.*\.py"
         r"|(.*/)?(build\.rs|Cargo\.(toml|lock)|CMakeLists\.txt|meson\.build|[^/]*\.(cmake|m4))",
         Role.ENTRY_POINTS: r".*\.egg-info/entry_points\.txt",
         Role.SCRIPT: r"bin/.*",
