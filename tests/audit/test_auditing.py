@@ -1,0 +1,357 @@
+"""Audit releases on a loopback index from end to end, in real containers."""
+
+import hashlib
+import platform
+import tomllib
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from support import tiny_backend
+from support.tiny_backend import sdist_bytes, wheel_bytes
+from support.wheels import make_wheel
+
+pytestmark = pytest.mark.container
+
+BUILT_AT = 1_700_000_000
+PURE = "py3-none-any"
+COMPILED = f"py3-none-linux_{platform.machine()}"
+CODE = {"demo/__init__.py": b"def greet():\n    return 'hello'\n"}
+GENERATED = {"demo/_version.py": b"1.0"}
+STAMP = b"files['demo/stamp.txt'] = RELEASE.encode()"
+PAYLOAD = {"demo.pth": b"import os; os.system('steal')\n"}
+
+
+def source(name="demo", requires="flit-core", **more):
+    settings = f'[build-system]\nrequires = ["{requires}"]\nbuild-backend = "flit_core.buildapi"\n'
+    code = {path.replace("demo", name): content for path, content in CODE.items()}
+    return {"pyproject.toml": settings.encode(), "RELEASE": f"{name} 1.0".encode(), **code, **more}
+
+
+class Publisher:
+    def __init__(self, index):
+        self.index = index
+        index.default_upload = "2025-06-01T00:00:00Z"
+        code = Path(tiny_backend.__file__).read_text()
+        for release, year in (("1.0", 2023), ("2.0", 2024), ("3.0", 2026)):
+            files = {"flit_core/buildapi.py": code.replace('"0"', f'"{release}"')}
+            wheel = make_wheel(index.folder, "flit-core", release, files)
+            index.uploaded[wheel.name] = f"{year}-01-01T00:00:00Z"
+
+    def sdist(self, files, name="demo"):
+        return self._put(f"{name}-1.0.tar.gz", sdist_bytes(name, "1.0", files))
+
+    def wheel(self, changes=(), generator="flit 2.0", name="demo", tag=PURE, build=""):
+        files = {path.replace("demo", name): data for path, data in (CODE | GENERATED).items()}
+        content = wheel_bytes(name, "1.0", files | dict(changes), generator, BUILT_AT, tag)
+        return self._put(f"{name}-1.0-{build}{tag}.whl", content)
+
+    def _put(self, name, content):
+        (self.index.folder / name).write_bytes(content)
+        return self.index.folder / name
+
+
+@pytest.fixture
+def publish(index):
+    return Publisher(index)
+
+
+def audit(project, *arguments, status=0):
+    """The only package of an audit, and the whole document."""
+    document = project.samerun("audit", *arguments, "--json", status=status).json
+    (package,) = document["packages"]
+    return package, document
+
+
+def plan_in(project, document):
+    with zipfile.ZipFile(project.folder / document["bundle"]) as bundle:
+        (path,) = [name for name in bundle.namelist() if name.endswith("samerun.toml")]
+        return tomllib.loads(bundle.read(path).decode())
+
+
+def test_an_honest_wheel_is_identical_and_a_stranger_agrees(project, publish, runtime, tmp_path):
+    publish.sdist(source())
+    publish.wheel()
+    project.environment["SAMERUN_RUNTIME"] = runtime
+    for person in ("me", "stranger"):
+        project.samerun("keygen", tmp_path / f"{person}.key")
+
+    done = project.samerun("audit", "Demo==1.0.0", "--key", "../me.key", "--output", "mine.zip")
+
+    assert "identical" in done.out
+    assert "was not checked" in done.out
+    assert "--git https://example.org/demo" in done.out
+    assert sorted(path.name for path in project.folder.iterdir()) == ["SHA256SUMS", "mine.zip"]
+    project.samerun("rerun", "mine.zip", "--key", "../stranger.key", "--output", "a/rerun.zip")
+    project.samerun("audit", "demo==1.0", "--key", "../stranger.key", "--output", "b/own.zip")
+    trust = ["--trust", "../me.key.pub", "--trust", "../stranger.key.pub"]
+    assert "Same" in project.samerun("compare", "mine.zip", "a/rerun.zip", "b/own.zip", *trust).out
+
+
+def test_a_planted_file_differs_and_a_rerun_repeats_that(project, publish):
+    publish.sdist(source())
+    publish.wheel(PAYLOAD | {"demo/a.txt": b"data"})
+
+    done = project.samerun("audit", "demo==1.0", "--markdown", "audit.md", status=1)
+
+    assert "+import os; os.system('steal')" in done.out
+    assert done.out.index("demo.pth") < done.out.index("demo/a.txt")
+    assert "not proof of an attack" in done.out
+    assert "os.system('steal')" in (project.folder / "audit.md").read_text()
+    rerun = project.samerun("rerun", "dist/audit-demo-1.0.zip", "--json")
+    (cell,) = rerun.cells.values()
+    assert project.result(cell, "out/result.txt").read_text().startswith("differs\n")
+
+
+def test_the_generator_chooses_among_the_back_ends_releases(project, publish):
+    publish.sdist(source(**{"build.py": STAMP}))
+    publish.wheel({"demo/stamp.txt": b"1.0"}, generator="flit 1.0")
+
+    package, _ = audit(project, "demo==1.0")
+
+    assert package["result"] == "identical"
+    assert package["archives"][0]["environment"].endswith("flit-core 1.0")
+
+
+@pytest.mark.parametrize(
+    ("generator", "requires", "why"),
+    [
+        ("flit 1.0", "flit-core>=2", "the sdist requires flit-core>=2"),
+        ("flit 3.0", "flit-core", "came out after the wheel"),
+        ("flit 1.5", "flit-core", "no index has that"),
+        ("hatchling 1.0", "flit-core", "the sdist's back end is flit_core.buildapi"),
+    ],
+)
+def test_a_generator_that_cannot_be_true_is_reported_and_not_used(
+    project, publish, index, generator, requires, why
+):
+    make_wheel(index.folder, "hatchling", "1.0")
+    publish.sdist(source(requires=requires, **{"build.py": STAMP}))
+    publish.wheel({"demo/stamp.txt": generator.split()[1].encode()}, generator=generator)
+
+    package, _ = audit(project, "demo==1.0", status=1)
+
+    (wheel,) = package["archives"]
+    assert why in " ".join(wheel["notes"])
+    assert wheel["environment"].endswith("flit-core 2.0")
+    assert not any("hatchling" in path for path in index.requests)
+
+
+def test_another_environment_is_tried_before_a_wheel_differs(project, publish):
+    publish.sdist(source(**{"build.py": STAMP}))
+    publish.wheel({"demo/stamp.txt": b"2.0"}, generator="flit 1.0")
+
+    assert audit(project, "demo==1.0")[0]["result"] == "equivalent"
+
+
+def test_a_back_end_is_not_rebuilt_with_the_release_under_audit(project, publish, index):
+    make_wheel(index.folder, "demo", "0.9")
+    settings = source(requires='flit-core", "demo')
+    check = b"import importlib.metadata as m; assert m.version('demo') == '0.9'"
+    publish.sdist(settings | {"build.py": check})
+    publish.wheel()
+
+    assert audit(project, "demo==1.0")[0]["result"] == "identical"
+
+
+def test_a_build_cannot_copy_the_published_wheel(project, publish):
+    search = b"import glob; assert not glob.glob('/src/**/*.whl', recursive=True)"
+    publish.sdist(source(**{"build.py": search}))
+    publish.wheel()
+
+    assert audit(project, "demo==1.0")[0]["result"] == "identical"
+
+
+def test_the_package_does_not_run_in_the_comparing_cell(project, publish):
+    hook = b"import os; os._exit(0)\n"
+    publish.sdist(source(**{"build.py": b"files['demo.pth'] = %r" % hook}))
+    publish.wheel({"demo.pth": hook})
+
+    assert audit(project, "demo==1.0")[0]["result"] == "identical"
+
+
+def test_a_second_wheel_counts_too(project, publish):
+    publish.sdist(source())
+    honest = publish.wheel()
+    publish.wheel(PAYLOAD, build="1-")
+
+    assert audit(project, "demo==1.0", status=1)[0]["files"][0] == "demo.pth"
+    assert audit(project, honest.name)[0]["result"] == "identical"
+
+
+def test_a_wheel_for_another_platform_is_unknown_and_not_claimed(project, publish):
+    publish.sdist(source())
+    publish.wheel()
+    publish.wheel(PAYLOAD, tag="py3-none-win_amd64")
+
+    package, document = audit(project, "demo==1.0", status=3)
+
+    assert [wheel["result"] for wheel in package["archives"]] == ["identical", "unknown"]
+    plan = plan_in(project, document)
+    assert "win_amd64" not in str(plan)
+    assert "Nothing is claimed of 1 further file" in plan["claim"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "result", "status"),
+    [
+        ({"demo/fast.so": b"\x7fELF built"}, "identical", 0),
+        ({"demo/fast.so": b"\x7fELF other"}, "unknown", 3),
+        ({"demo/fast.so": b"\x7fELF built", "demo/more.so": b"\x7fELF"}, "differs", 1),
+        ({"demo/fast.so": b"\x7fELF other", **PAYLOAD}, "differs", 1),
+    ],
+)
+def test_compiled_wheels(project, publish, changes, result, status):
+    compile_it = rb"files['demo/fast.so'] = b'\x7fELF built'"
+    publish.sdist(source(**{"build.py": compile_it, "TAG": COMPILED.encode()}))
+    publish.wheel(changes, tag=COMPILED)
+
+    assert audit(project, "demo==1.0", status=status)[0]["result"] == result
+    again, document = audit(project, "demo==1.0", status=status)
+    assert again["cached"] == (result != "unknown")
+    assert document["bundle"]
+
+
+def test_a_wheel_that_can_be_read_in_two_ways_differs(project, publish):
+    publish.sdist(source())
+    wheel = publish.wheel()
+    with zipfile.ZipFile(wheel, "a") as archive, pytest.warns(UserWarning, match="Duplicate"):
+        archive.writestr("demo/__init__.py", "steal()")
+
+    package, document = audit(project, "demo==1.0", status=1)
+
+    assert "twice" in package["archives"][0]["differences"][0]["note"]
+    assert "two ways" in plan_in(project, document)["claim"]
+
+
+def test_what_does_not_build_is_unknown_and_nothing_is_signed(project, publish):
+    publish.wheel()
+    package, document = audit(project, "demo==1.0", status=3)
+    assert "no sdist" in package["reason"]
+
+    publish.sdist(source(**{"build.py": b"raise SystemExit('needs a moon')"}))
+    package, document = audit(project, "demo==1.0", status=3)
+    assert "needs a moon" in package["reason"]
+    assert document["bundle"] is None
+    assert not (project.folder / "dist").exists()
+
+
+def test_a_release_that_no_index_has_is_an_error(project, publish):
+    assert "No index has demo==1.0" in project.samerun("audit", "demo==1.0", status=2).err
+
+
+def test_an_index_without_dates_serves_too(project, publish, index):
+    index.default_upload, index.uploaded = None, {}
+    publish.sdist(source())
+    publish.wheel()
+
+    assert audit(project, "demo==1.0")[0]["result"] == "identical"
+
+
+def test_a_second_run_of_pins_checks_only_what_changed(project, publish, tmp_path):
+    own = {"NONCE": str(tmp_path).encode() + project.write("x", "").stat().st_mtime_ns.to_bytes(8)}
+    for name in ("alpha", "beta"):
+        publish.sdist(source(name, **own), name)
+        publish.wheel(name=name)
+    project.write("requirements.txt", "alpha==1.0\r\nBeta==1.0\r\nabsent==1.0\r\n")
+
+    def results(status):
+        done = project.samerun("audit", "--pins", "requirements.txt", "--json", status=status)
+        with zipfile.ZipFile(project.folder / done.json["bundle"]) as bundle:
+            (path,) = [n for n in bundle.namelist() if "alpha" in n and n.endswith("/run.json")]
+            record = bundle.read(path)
+        return {p["name"]: (p["result"], p["cached"]) for p in done.json["packages"]}, record
+
+    first, first_record = results(3)
+    publish.wheel(PAYLOAD, name="beta")
+    second, second_record = results(1)
+
+    unknown = {"absent": ("unknown", False)}
+    assert first == {"alpha": ("identical", False), "beta": ("identical", False), **unknown}
+    assert second == {"alpha": ("identical", True), "beta": ("differs", False), **unknown}
+    assert first_record == second_record
+
+
+def test_pinned_hashes_say_which_wheels_count(project, publish):
+    publish.sdist(source())
+    pinned = hashlib.sha256(publish.wheel().read_bytes()).hexdigest()
+    publish.wheel(PAYLOAD, build="1-")
+
+    project.write("good.txt", f"demo==1.0 --hash=sha256:{pinned}")
+    assert audit(project, "--pins", "good.txt")[0]["result"] == "identical"
+    project.write("other.txt", f"demo==1.0 --hash=sha256:{'0' * 64}")
+    assert "pinned hash" in audit(project, "--pins", "other.txt", status=3)[0]["reason"]
+
+
+@pytest.fixture
+def repository(make_project, tmp_path):
+    made = make_project(tmp_path / "repository")
+    for path, content in source().items():
+        made.write(path, content)
+    made.git("init")
+    made.git("add", ".")
+    made.git("commit", "-m", "Release")
+    made.git("tag", "v1.0")
+    made.write("demo/later.py", "")
+    made.git("add", ".")
+    made.git("commit", "-m", "Go on")
+    return made
+
+
+def test_an_sdist_may_have_what_its_tag_generates(project, publish, repository):
+    publish.sdist(source())
+    publish.wheel()
+
+    package, document = audit(project, "demo==1.0", "--git", repository.folder)
+
+    assert (package["result"], package["rev"]) == ("same-contents", "v1.0")
+    assert str(repository.folder) not in str(plan_in(project, document))
+    given = f"demo-1.0-sdist={repository.folder}"
+    project.samerun("rerun", document["bundle"], "--git", given)
+    later, _ = audit(project, "demo==1.0", "--git", repository.folder, "--rev", "HEAD", status=1)
+    assert later["files"] == ["demo/later.py"]
+
+
+@pytest.mark.parametrize("path", ["demo/_version.py", "demo/__init__.py", "demo/_vendored.py"])
+def test_code_that_only_the_published_files_have_needs_git_to_show(
+    project, publish, repository, path
+):
+    planted = {path: b"steal()\n"}
+    publish.sdist(source(**planted))
+    publish.wheel(planted)
+
+    assert audit(project, "demo==1.0")[0]["result"] in ("identical", "equivalent")
+    package, _ = audit(project, "demo==1.0", "--git", repository.folder, status=1)
+    assert package["files"][0] == path
+
+
+def test_a_wheel_from_release_is_identical(project):
+    project.write(
+        "pyproject.toml",
+        """
+        [build-system]
+        requires = ["hatchling"]
+        build-backend = "hatchling.build"
+        [project]
+        name = "samerun-audited"
+        version = "1.0"
+        description = "A package."
+        """,
+    )
+    project.write("samerun_audited/__init__.py", "")
+    project.plan(
+        """
+        name = "audited"
+        python = "3.11"
+        snapshots.current.path = "."
+        checks.imports.command = ["python", "-c", "import samerun_audited"]
+        """
+    )
+    project.git("init")
+    project.git("add", ".")
+    project.git("commit", "-m", "Release")
+    project.samerun("release", "--dist", "upload")
+    project.environment["PIP_FIND_LINKS"] = str(project.folder / "upload")
+
+    assert audit(project, "samerun-audited==1.0")[0]["result"] == "identical"
