@@ -130,6 +130,36 @@ def test_a_universal_wheel_is_equivalent_to_one_for_python_3(shelf):
     assert (result, {change.note for change in changes}) == ("equivalent", {harmless.PYTHON_TAG})
 
 
+SBOM = b"""{
+"bomFormat": "CycloneDX", "serialNumber": "urn:1",
+"metadata": {"timestamp": "noon", "tools": {"components": [{"bom-ref": "maker@1"}]}},
+"components": [{"bom-ref": "pad", "version": "1.2"}],
+"dependencies": [{"ref": "maker@1"}, {"ref": "pad"}]
+}"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "result"),
+    [
+        (b"urn:1", b"urn:2", "equivalent"),
+        (b"noon", b"night", "equivalent"),
+        (b"maker@1", b"maker@2", "equivalent"),
+        (b"maker@1", b"pad", "differs"),
+        (b"1.2", b"1.3", "differs"),
+        (b'"version"', b'"version": "9", "version"', "differs"),
+        (b', {"ref": "pad"}', b"", "differs"),
+        (SBOM, b"[]", "differs"),
+        (SBOM, b"[" * 5000, "differs"),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_an_sbom_may_describe_another_build_of_the_same_contents(shelf, old, new, result):
+    path = f"{INFO}/sboms/demo.cdx.json"
+    files = {**WHEEL_FILES, path: SBOM}
+    published = shelf.wheel(edited(files, path, old, new))
+    assert compare_wheels(published, shelf.wheel(files)).result == result
+
+
 def test_a_build_number_differs_even_with_the_same_bytes(shelf):
     name = PURE.replace("-py3", "-1-py3")
     comparison = compare_wheels(shelf.wheel(name=name), shelf.wheel())

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 
 from samerun.audit.comparison.layout import INFO, Wheel
+from samerun.audit.comparison.sboms import SBOM_KEY
 
 NOT_REPEATED = "the binary does not repeat"
 GRAFTED = "a system library that auditwheel copied in, and that the source does not build"
@@ -14,7 +15,6 @@ SBOM = "it describes the machine and the libraries of the build"
 # A program has no suffix. Any other file stays what its suffix says, whatever its first bytes are.
 _BINARY_NAME = re.compile(r"[^.]+|.+\.(so(\.[0-9]+)*|pyd|dll|dylib|exe)")
 _GRAFTED_PATH = re.compile(r"[^/]+\.libs/[\w+-]+-[0-9a-f]{8}(\.[0-9]+)*\.so(\.[0-9]+)*", re.ASCII)
-_SBOM_KEY = re.compile(rf"{INFO}sboms/[^/]+\.json")
 _MAX_NAME = 255
 
 
@@ -38,7 +38,7 @@ def unknown_files(
     for wheel in (published, rebuilt):
         for key in _grafted_libraries(wheel, binaries):
             notes.setdefault(key, GRAFTED)
-        for key in filter(_SBOM_KEY.fullmatch, wheel.paths):
+        for key in filter(SBOM_KEY.fullmatch, wheel.paths):
             notes[key] = SBOM
     return notes
 

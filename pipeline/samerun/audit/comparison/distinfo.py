@@ -8,6 +8,7 @@ from samerun.audit.comparison import harmless, limits
 from samerun.audit.comparison.layout import INFO, MAX_TAGS, Wheel, WheelName, expand_tag
 from samerun.audit.comparison.members import Member
 from samerun.audit.comparison.metadata import Finding, compare_metadata, has_same_lines, read_fields
+from samerun.audit.comparison.sboms import SBOM_KEY, list_same_contents
 from samerun.errors import Malformed
 
 OTHER_PLATFORM = "its tags are not those of the rebuild"
@@ -34,13 +35,16 @@ def compare_names(published: WheelName, rebuilt: WheelName) -> Finding | None:
 def compare_info_file(key: str, published: Wheel, rebuilt: Wheel) -> Finding:
     """Judge a file of .dist-info that the two wheels have with different bytes."""
     name = key.removeprefix(INFO)
-    if name not in ("METADATA", "WHEEL", *LINE_LISTS):
+    is_sbom = SBOM_KEY.fullmatch(key)
+    if name not in ("METADATA", "WHEEL", *LINE_LISTS) and not is_sbom:
         return Finding("differs")
     ours, theirs = _read(published, key), _read(rebuilt, key)
     if ours is None or theirs is None:
         return Finding("differs")
     if has_same_lines(ours, theirs):
         return Finding("equivalent", harmless.LAYOUT)
+    if is_sbom and list_same_contents(ours, theirs):
+        return Finding("equivalent", harmless.SBOM_BUILD)
     if name == "METADATA":
         return compare_metadata(ours, theirs)
     if name == "WHEEL":
