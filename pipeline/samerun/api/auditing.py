@@ -57,7 +57,7 @@ def audit(
     check_reports(None, summary, [output] if output else ())
     config = optional_path(sigstore_config)
     signing = choose_signing(optional_path(key), sigstore, config, options.progress)
-    with open_stages(options, rehash=True) as stages:
+    with open_stages(options, rehash=True, fastest=False) as stages:
         repository = Repository.at(git, rev, stages.cache.scratch) if git else None
         releases = _search(stages, subjects, repository)
         result = _sign(stages, releases, repository, signing, output)

@@ -10,8 +10,10 @@ from samerun.audit.published import Published, PublishedWheel, find_published
 from samerun.audit.pythons import OWN_PYTHON
 from samerun.audit.repositories import Repository
 from samerun.audit.results import PackageAudit
+from samerun.audit.sdists import audit_sdist
 from samerun.audit.subjects import Subject
 from samerun.audit.tags import Tagged, find_release
+from samerun.audit.wheels import audit_wheel
 from samerun.errors import SamerunError
 from samerun.fetch.client import MirrorFailed
 from samerun.lock.releases import Releases
@@ -74,7 +76,7 @@ class Auditor:
         wheels = self._wheels(published)
         if repository and tagged:
             generator = wheels[0].proof.generator if wheels else None
-            sdist = self.files.sdist(published, repository, tagged, generator)
+            sdist = audit_sdist(self.files, published, repository, tagged, generator)
         reason = None if wheels or sdist else "the release has no wheel"
         return ReleaseProofs(subject, published.pin, wheels, sdist, tagged, reason)
 
@@ -83,7 +85,7 @@ class Auditor:
         found, compiled = [], []
         for wheel in published.wheels:
             if wheel.is_pure:
-                found.append(self.files.wheel(published, wheel))
+                found.append(audit_wheel(self.files, published, wheel))
             else:
                 compiled.append(wheel)
         pythons = self.files.pythons
@@ -98,7 +100,7 @@ class Auditor:
                     Found(unknown(file, f"it was not rebuilt, since {unrepeated} does not repeat"))
                 )
             else:
-                found.append(self.files.wheel(published, wheel))
+                found.append(audit_wheel(self.files, published, wheel))
                 if found[-1].proof.audit.result not in GOOD:
                     unrepeated = file
         return found

@@ -1,11 +1,12 @@
 """List the environments in which a published file was most likely built."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from samerun.audit.generators import Generator
 from samerun.audit.published import first_upload
+from samerun.core.formats.cells import by_age
 from samerun.lock.releases import Releases
 from samerun.project.derived_plans import Table
 
@@ -20,17 +21,19 @@ class Environment:
     python: str
     cutoff: datetime | None
     constraints: tuple[str, ...] = ()
-    compiles: bool = False  # it has the compilers that its source seems to need
+    compilers: tuple[str, ...] = ()
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     def table(self, audited: str) -> Table:
         """Its keys for a snapshot. `audited` is the release's pin."""
         # A back end may depend on the very release under audit, which must not judge itself.
         constraints = [*self.constraints, audited.replace("==", "!=")]
         table: Table = {"python": self.python, "build_constraints": constraints}
+        table["build_programs"] = [*self.compilers, "pkg-config"] if self.compilers else []
         if self.cutoff:
             table["exclude_newer"] = plan_time(self.cutoff)
-        if not self.compiles:
-            table["build_programs"] = []
+        if self.variables:
+            table["build_env"] = dict(self.variables)
         return table
 
 
@@ -42,8 +45,9 @@ class Clues:
     uploaded: datetime | None
     generator: Generator | None = None
     uses_setuptools: bool = False
-    needs_compilers: bool = False  # its source seems to, whatever the file is
+    compilers: tuple[str, ...] = ()  # that its source seems to need, whatever the file is
     is_compiled: bool = False
+    switches: Mapping[str, str] = field(default_factory=dict)  # for a wheel of its kind
 
     def likeliest(self) -> Environment:
         constraints = []
@@ -51,15 +55,18 @@ class Clues:
             constraints.append(self.generator.pin)
             if self.generator.name == "wheel":
                 constraints.append(_BEFORE_OWN_WHEELS)
-        return Environment(self.pythons[0], self.uploaded, tuple(constraints), self.is_compiled)
+        compilers = (self.compilers or ("gcc",)) if self.is_compiled else ()
+        return Environment(
+            self.pythons[0], self.uploaded, tuple(constraints), compilers, self.switches
+        )
 
     def after_a_failure(self) -> Iterator[Environment]:
         """Environments in which a source may build that did not in the likeliest."""
         first = self.likeliest()
-        yield replace(first, constraints=())
+        yield replace(first, constraints=(), variables={})
         if not self.is_compiled:
-            yield replace(first, python=min(self.pythons, key=_minor))
-        yield replace(first, compiles=first.compiles or self.needs_compilers)
+            yield replace(first, python=self._oldest_python)
+            yield replace(first, compilers=self.compilers)
         # An old setuptools does not run on a new Python, and not every index has dates.
         yield replace(first, constraints=(), cutoff=None)
 
@@ -67,29 +74,29 @@ class Clues:
         self, built_in: Environment, releases: Releases
     ) -> Iterator[Environment]:
         """Environments that may build something else than `built_in` did."""
+        yield replace(built_in, variables={})
         if self.is_compiled:  # each try takes minutes
             return
-        oldest = min(self.pythons, key=_minor)
         knows_setuptools = self.generator and self.generator.name == "setuptools"
         if self.uses_setuptools and self.uploaded and not knows_setuptools:
             # Many projects are built with the setuptools that came with their Python.
             for age in _STALE_BY:
-                if pin := _pin_as_of(releases, "setuptools", self.uploaded - age):
-                    constraints = (*built_in.constraints, pin)
-                    yield replace(built_in, python=oldest, constraints=constraints)
+                if bound := _bound_as_of(releases, "setuptools", self.uploaded - age):
+                    constraints = (*built_in.constraints, bound)
+                    yield replace(built_in, python=self._oldest_python, constraints=constraints)
         yield replace(built_in, constraints=())
-        yield replace(built_in, python=oldest)
+        yield replace(built_in, python=self._oldest_python)
+
+    @property
+    def _oldest_python(self) -> str:
+        return min(self.pythons, key=by_age)
 
 
 def plan_time(moment: datetime) -> str:
     return moment.strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
-def _minor(python: str) -> int:
-    return int(python.split(".")[1].removesuffix("t"))
-
-
-def _pin_as_of(releases: Releases, name: str, day: datetime) -> str | None:
+def _bound_as_of(releases: Releases, name: str, day: datetime) -> str | None:
     for release in releases.of(name):
         came_out = first_upload(release)
         if came_out and came_out <= day and not release.version.is_prerelease:

@@ -128,6 +128,7 @@ def _check(name: str, published: str, proof: Proof) -> Table:
         arguments += ["--rebuilt", DIST_FOLDER, "--source", SOURCE_FOLDER]
     if table.project:
         arguments.append(f"--project={table.project}")
+    arguments += [f"--unread={pattern}" for pattern in table.exclude or ()]
     if result in GOOD:
         arguments += ["--at-least", result]
     check: Table = {

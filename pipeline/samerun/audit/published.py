@@ -70,6 +70,11 @@ def find_published(releases: Releases, subject: Subject) -> Published:
             "Do not trust your copy. If it is from another index, add that to pip's settings.",
         )
     if listed and not wheels:
+        if any(_is_allowed(releases, release, link, subject) for link in release.sdists):
+            raise SamerunError(
+                f"Only the sdist of {subject.name}=={subject.version} is pinned.",
+                "Audit that with --git.",
+            )
         raise SamerunError(
             f"No wheel of {subject.name}=={subject.version} on the index has a pinned hash.",
             "If it was pinned against another index, add that index to pip's settings.",

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
+from samerun.audit.comparison.archives import Archive
 from samerun.build.distributions import Origin
 from samerun.build.images import ImageBuilder
 from samerun.core.formats.cells import Variant
@@ -19,7 +20,6 @@ from samerun.project.derived_plans import Table, plan_bytes
 from samerun.project.files import ProjectFiles
 from samerun.project.plan import Project
 from samerun.store.progress import Progress
-from samerun.store.tree import File
 
 
 class LockedTable(Model):
@@ -39,6 +39,7 @@ class LockedTable(Model):
         asked = [canonicalize_name(Requirement(line).name) for line in lines]
         versions = self.builder.versions()
         named = [f"{name} {versions[name]}" for name in (*asked, "wheel") if name in versions]
+        named += [f"{name}={value}" for name, value in (self.table.build_env or {}).items()]
         return ", ".join(dict.fromkeys([f"Python {self.builder.python}", *named]))
 
 
@@ -46,8 +47,7 @@ class Rebuild(NamedTuple):
     """The wheel or sdist that a snapshot with `build_only` makes."""
 
     locked: LockedTable
-    file_name: str
-    file: File
+    archive: Archive
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,8 @@ class Rebuilder:
         tree = self.archives.tree(source.archive)
         origin = Origin.of(project.plan, name, tree, source.checkout, bool(source.asks_git))
         build = self.images.source_build(name, tree, locked.builder, origin)
-        return Rebuild(locked, *build.build(kind))  # locking has left it in the cache
+        file_name, file = build.build(kind)  # locking has left it in the cache
+        return Rebuild(locked, Archive(file_name, file.holder))
 
     def _lock(self, name: str, table: Table) -> tuple[Project, LockedTable]:
         scratch, variant = (

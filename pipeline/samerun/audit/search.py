@@ -13,6 +13,8 @@ from samerun.fetch.client import MirrorFailed
 from samerun.lock.releases import Releases
 from samerun.runtime.protocol import RuntimeUnavailable
 
+# These are this machine's, and say nothing of a package.
+MACHINE_FAULTS = (MirrorFailed, RuntimeUnavailable)
 _LONGEST_REASON = 400
 
 
@@ -69,8 +71,8 @@ class Search:
             try:
                 rebuild = self.rebuild(environment)
                 attempt = Attempt(environment, rebuild, self.compare(rebuild))
-            except (MirrorFailed, RuntimeUnavailable):
-                raise  # the fault is this machine's, and says nothing of the package
+            except MACHINE_FAULTS:
+                raise
             except SamerunError as error:
                 self.failures.append(error)
                 if self.was_disturbed:  # another try would take as long

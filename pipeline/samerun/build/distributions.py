@@ -3,7 +3,7 @@
 import json
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -84,6 +84,7 @@ class Origin:
     asks_git: bool = False
     project: str = ""  # the folder of the tree that is built
     time: int | None = None  # of the build, if no `checkout` says it
+    environment: Mapping[str, str] | None = None  # a snapshot's `build_env`
 
     @classmethod
     def of(
@@ -95,8 +96,10 @@ class Origin:
             checkout = Checkout(folder="")
         is_sdist = not (checkout or origin.git) and (origin.path is None or "PKG-INFO" in tree)
         may_be_edited = origin.path is not None or bool(plan.snapshots[snapshot].patch)
-        project, time = origin.project or "", origin.source_epoch
-        return cls(is_sdist, may_be_edited, origin.version, checkout, asks_git, project, time)
+        made = cls(
+            is_sdist, may_be_edited, origin.version, checkout, asks_git, origin.project or ""
+        )
+        return replace(made, time=origin.source_epoch, environment=origin.build_env)
 
     @classmethod
     def of_member(
@@ -236,7 +239,7 @@ class SourceBuild:
 
     def _job(self, command: list[str], git: _UseOfGit | None, is_watched: bool) -> Job:
         """The job, but for the files of /venv that the image implies."""
-        environment = {"SOURCE_DATE_EPOCH": str(self.time)}
+        environment = {**(self.origin.environment or {}), "SOURCE_DATE_EPOCH": str(self.time)}
         if self.origin.version:
             environment |= version_variables(self.builder.spec, self.origin.version)
         if self.origin.asks_git:  # pbr would write these two files from blank commits

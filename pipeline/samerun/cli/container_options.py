@@ -18,7 +18,7 @@ RuntimeOption = Annotated[
         envvar="SAMERUN_RUNTIME",
         case_sensitive=False,
         help="What runs the containers. By default SAMERUN_RUNTIME; without that, the strongest "
-        "that works for release and rerun, and the fastest for other commands.",
+        "that works for release, rerun and audit, and the fastest for other commands.",
     ),
 ]
 Jobs = Annotated[

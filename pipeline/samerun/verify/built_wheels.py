@@ -20,13 +20,14 @@ class BuiltWheel:
 
 def compare_built_wheels(bundles: Sequence[BundleContents]) -> list[BuiltWheel]:
     """The wheels that at least two of the bundles built from the same files, in the same image."""
-    builds: dict[tuple[str, str, str, str, str | None], dict[int, tuple[str, str]]] = {}
+    builds: dict[tuple[str, ...], dict[int, tuple[str, str]]] = {}
     for index, bundle in enumerate(bundles):
         for cell, result in bundle.cells.items():
             build, record = result.build, result.record
             source = result.identity.source
             if build and record.wheel and record.wheel_sha256 and source.build_only != "sdist":
-                how = (build.record.tree, build.record.build_image, source.source_date)
+                told = str([source.source_date, sorted((source.build_env or {}).items())])
+                how = (build.record.tree, build.record.build_image, told)
                 key = (cell.snapshot, cell.python, *how)
                 builds.setdefault(key, {})[index] = (record.wheel, record.wheel_sha256)
     wheels = []

@@ -156,6 +156,8 @@ def _source(bundle: Verified, result: RecordedCell) -> Iterator[Step]:
         if origin.source_date:
             yield Step("source date", origin.source_date)
         yield from (Step("build constraint", line) for line in origin.build_constraints or ())
+        for name, value in (origin.build_env or {}).items():
+            yield Step("build variable", f"{name}={value}")
         yield _image("build image", result.build.builder)
     for name, blob in source.blobs.items():
         note = f"Git blob {blob.git}, {_asserted(blob.asserted)}"

@@ -11,6 +11,7 @@ from samerun.audit.comparison.folders import read_folder
 from samerun.audit.comparison.limits import PastLimits
 from samerun.audit.comparison.outcome import BEST_FIRST, GOOD, Change, Comparison, conclude
 from samerun.audit.comparison.sdists import compare_sdists, sdist_faults
+from samerun.audit.comparison.unread import excusing_unread
 from samerun.audit.comparison.wheels import compare_wheels, wheel_faults
 
 _MAX_LINES = 1000
@@ -55,6 +56,7 @@ def _parser() -> argparse.ArgumentParser:
     sdist.add_argument("--rebuilt", type=Path, help="the built sdist's folder, if it builds")
     sdist.add_argument("--source", type=Path, required=True, help="the whole commit")
     sdist.add_argument("--project", default="", help="the project's folder in the commit")
+    sdist.add_argument("--unread", action="append", default=[], help="such as a submodule")
     return parser
 
 
@@ -66,7 +68,9 @@ def _compare(published: Archive, options: argparse.Namespace) -> Comparison:
         raise SystemExit(f"{options.source} is not a folder. Give the source's folder as --source.")
     if options.command == "sdist":
         rebuilt = options.rebuilt and _built_file(options.rebuilt, SDIST_SUFFIXES)
-        return compare_sdists(published, rebuilt, read_folder(options.source, options.project))
+        tag = read_folder(options.source, options.project)
+        comparison = compare_sdists(published, rebuilt, tag)
+        return excusing_unread(comparison, options.unread, options.project)
     source = {} if options.source is None else read_folder(options.source)
     hashes = {member.sha256 for member in source.values()}
     return compare_wheels(published, _built_file(options.rebuilt, (".whl",)), hashes)

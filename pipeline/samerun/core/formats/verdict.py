@@ -63,6 +63,7 @@ class SourceIdentity(Model):
         None, description="The file that the cell gets, in place of an installed snapshot."
     )
     source_date: str | None = Field(None, description="The time that the build is told.")
+    build_env: dict[str, str] | None = Field(None, description="The build's own variables.")
 
 
 class Identity(Model):

@@ -66,6 +66,7 @@ class Experiment:
                 checkout=checkout.digest() if checkout else None,
                 build_only=origin.build_only,
                 source_date=origin.source_date or None,
+                build_env=origin.build_env or None,
             ),
             members=members or None,
             inputs=self.inputs[cell.check].digest(),

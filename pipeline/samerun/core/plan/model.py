@@ -68,7 +68,7 @@ _RESOLVING_KEYS = {
 # Any snapshot may set these keys, and a patched one inherits them from its base.
 _INHERITED_KEYS = {"dependencies", "extras", "build_programs", "python", *_RESOLVING_KEYS}
 # Each kind of source, and the further keys that a snapshot of that kind may have.
-REBUILD_KEYS = {"build_only", "build_constraints", "source_date"}
+REBUILD_KEYS = {"build_only", "build_constraints", "build_env", "source_date"}
 _KEYS_OF_KIND = {
     "pypi": {"sdist", "sha256", *REBUILD_KEYS},
     "git": {"rev", "exclude", "version", "project", *REBUILD_KEYS},
@@ -122,6 +122,7 @@ class Snapshot(Model):
     extras: OneOrMore[str] | None = None
     build_programs: OneOrMore[Program] | None = None
     build_constraints: OneOrMore[ReleaseRange] | None = None
+    build_env: dict[Variable, Argument] | None = None
     build_only: Lowered[Literal["wheel", "sdist"]] | None = None
     source_date: Moment | None = None
     python: OneOrMore[Python] | None = Field(None, min_length=1)
