@@ -145,6 +145,17 @@ def test_another_environment_is_tried_before_a_wheel_differs(project, publish):
     assert audit(project, "demo==1.0")[0]["result"] == "equivalent"
 
 
+def test_a_switch_of_the_source_gives_its_pure_wheel(project, publish):
+    script = b"import os\nif not os.environ.get('DEMO_NO_EXTENSIONS'): files['demo/a.so'] = b''"
+    publish.sdist(source(**{"build.py": script}))
+    publish.wheel()
+
+    package, document = audit(project, "demo==1.0")
+
+    assert package["archives"][0]["environment"].endswith("DEMO_NO_EXTENSIONS=1")
+    project.samerun("rerun", document["bundle"])
+
+
 def test_a_back_end_is_not_rebuilt_with_the_release_under_audit(project, publish, index):
     make_wheel(index.folder, "demo", "0.9")
     settings = source(requires='flit-core", "demo')
@@ -324,6 +335,33 @@ def test_code_that_only_the_published_files_have_needs_git_to_show(
     assert audit(project, "demo==1.0")[0]["result"] in ("identical", "equivalent")
     package, _ = audit(project, "demo==1.0", "--git", repository.folder, status=1)
     assert package["files"][0] == path
+
+
+def test_the_files_of_a_submodule_are_unknown(project, publish, repository):
+    repository.git("update-index", "--add", "--cacheinfo", f"160000,{'1' * 40},vendor[1]")
+    repository.git("rm", "demo/later.py")
+    repository.git("commit", "-m", "Add a submodule")
+    repository.git("tag", "--force", "v1.0")
+    publish.sdist(source(**{"vendor[1]/lib.py": b""}))
+    publish.wheel()
+
+    package, document = audit(project, "demo==1.0", "--git", repository.folder, status=3)
+
+    assert package["files"] == ["vendor[1]/lib.py"]
+    assert "submodule" in package["reason"]
+    assert "builds: unknown" in plan_in(project, document)["claim"]
+
+
+def test_the_comparer_runs_on_the_oldest_python(project, publish, index):
+    index.uploaded = {}
+    index.default_upload = "2019-01-01T00:00:00Z"
+    publish.sdist(source())
+    publish.wheel(generator="flit 2.0 (patched)")
+
+    package, document = audit(project, "demo==1.0")
+
+    assert package["result"] == "equivalent"
+    assert plan_in(project, document)["python"] == ["3.9"]
 
 
 def test_a_wheel_from_release_is_identical(project):

@@ -29,13 +29,13 @@ def switches(source: Tree, system: BuildSystem, compiled: bool) -> dict[str, str
         if compiled and _OPTIONAL_HATCH_HOOK.search(text):
             found["HATCH_BUILD_HOOKS_ENABLE"] = "1"
         for quoted in _QUOTED_NAME.finditer(text):
-            name = quoted[1]
+            name, end = quoted[1], quoted.end()
+            # A script that wants a word for "no" soon compares the variable with it.
+            refusal = _TAKES_A_WORD.search(name) and _REFUSAL.search(text, end, end + 500)
             if (_TURNS_ON if compiled else _TURNS_OFF).search(name):
                 found[name] = "1"
-            elif not compiled and _TAKES_A_WORD.search(name):
-                # The script soon compares it with its own word for "no".
-                if refusal := _REFUSAL.search(text, quoted.end(), quoted.end() + 500):
-                    found.setdefault(name, refusal[1])
+            elif refusal and not compiled:
+                found.setdefault(name, refusal[1])
     return dict(sorted(found.items())[:_MOST_SWITCHES])
 
 
