@@ -16,10 +16,11 @@ Each result is a line of JSON in FOLDER, and is not measured again while that li
 Without --warm, the times depend on what your cache holds. With it, the cache is in FOLDER, and each
 release is audited twice. In between, the cache loses all results, all layers but those of images,
 and the release's own files. So the second audit, which is timed, still downloads, locks, builds,
-compares and signs.
+compares and signs. --once leaves out the first audit, if an earlier run has left its images.
 """
 
 import argparse
+import functools
 import json
 import os
 import random
@@ -122,16 +123,16 @@ def audit_one(log: Path, *arguments: str | Path) -> Record:
     return record | {"archives": results, "seconds": seconds}
 
 
-def with_samerun(release: Release, logs: Path, warm_cache: Path | None) -> Record:
+def with_samerun(release: Release, logs: Path, warm_cache: Path | None, once: bool) -> Record:
     log = logs / f"{release.name}.log"
     if not warm_cache:
         return audit_one(log, release.wheel.filename)
-    first = audit_one(log, release.wheel.filename)
+    first = {} if once else audit_one(log, release.wheel.filename)
     keep_only_images(warm_cache, release)
     second = audit_one(log, release.wheel.filename)
     if second["cached"]:
         sys.exit(f"The result for {release.name} was still in the cache, so its time is void.")
-    return second | {"first_result": first["result"], "first_seconds": first["seconds"]}
+    return second | {"first_result": first.get("result"), "first_seconds": first.get("seconds")}
 
 
 def keep_only_images(cache: Path, release: Release) -> None:
@@ -147,6 +148,7 @@ def keep_only_images(cache: Path, release: Release) -> None:
             blob.unlink()
 
 
+@functools.cache
 def is_image_layer(cache: Path, pointer: Path) -> bool:
     match read_pointer(pointer):
         case [_, index] if (cache / "blobs" / index).exists():
@@ -289,7 +291,7 @@ def parse_arguments() -> argparse.Namespace:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--keep", type=path, required=True, help="a folder for results and logs")
-    parser.set_defaults(warm=False, names=[])
+    parser.set_defaults(warm=False, once=False, names=[])
     modes = parser.add_subparsers(dest="mode", required=True)
     top, drawn, uv, pins, repositories = map(
         modes.add_parser, ["top", "drawn", "uv", "pins", "repositories"]
@@ -302,6 +304,7 @@ def parse_arguments() -> argparse.Namespace:
         mode.add_argument("--count", type=int, default=count)
     for mode in (top, drawn):
         mode.add_argument("--warm", action="store_true", help="time audits with a warm image")
+        mode.add_argument("--once", action="store_true", help="FOLDER has the images already")
     for mode in (top, uv, repositories):
         mode.add_argument("names", nargs="*")
     return parser.parse_args()
@@ -321,7 +324,8 @@ def main() -> None:
         logs, warm_cache = keep / f"{mode}-warm", keep / "cache"
         os.environ["SAMERUN_CACHE"] = str(warm_cache)
     versions = dict(pin.split("==") for pin in LISTED["releases"])
-    job = with_uv if mode == "uv" else partial(with_samerun, logs=logs, warm_cache=warm_cache)
+    ours = partial(with_samerun, logs=logs, warm_cache=warm_cache, once=arguments.once)
+    job = with_uv if mode == "uv" else ours
 
     def measure(name: str) -> Record:
         if mode == "repositories":

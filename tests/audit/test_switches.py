@@ -11,6 +11,7 @@ from samerun.store.tree import Spool
         ("setup.py", 'os.environ.get("A_NO_EXTENSIONS")', {"A_NO_EXTENSIONS": "1"}, {}),
         ("setup.py", "getenv('DISABLE_A_CEXT')", {"DISABLE_A_CEXT": "1"}, {}),
         ("setup.py", '"PURE" in os.environ', {"PURE": "1"}, {}),
+        ("setup.py", 'get("NO_A_COMPILE", "") == "true"', {"NO_A_COMPILE": "true"}, {}),
         ("setup.py", 'env.get("BUILD_EXTENSION") != "no"', {"BUILD_EXTENSION": "no"}, {}),
         ("setup.py", 'getenv("A_USE_MYPYC")', {}, {"A_USE_MYPYC": "1"}),
         ("pyproject.toml", "enable-by-default = false", {}, {"HATCH_BUILD_HOOKS_ENABLE": "1"}),

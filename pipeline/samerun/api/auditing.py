@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -88,7 +89,10 @@ def _search(
     archives = stages.archives
     files = FileAuditor(Rebuilder(archives, stages.images), Pythons(archives, stages.platform))
     auditor = Auditor(Releases(archives, ExistingLocks(None)), files)
-    with stages.progress.stage("Auditing", len(subjects)) as advance:
+    with stages.progress.stage("Auditing", len(subjects)) as advance, ThreadPoolExecutor() as aside:
+        # These get ready while the first files download. A fault shows when they are needed.
+        aside.submit(files.pythons.load)
+        aside.submit(stages.runtime)
 
         def audit_one(subject: Subject) -> ReleaseProofs:
             proofs = auditor.audit(subject, repository)

@@ -75,7 +75,7 @@ class Clues:
     ) -> Iterator[Environment]:
         """Environments that may build something else than `built_in` did."""
         yield replace(built_in, variables={})
-        if self.is_compiled:  # each try takes minutes
+        if built_in.compilers:  # each try takes minutes
             return
         knows_setuptools = self.generator and self.generator.name == "setuptools"
         if self.uses_setuptools and self.uploaded and not knows_setuptools:

@@ -1,9 +1,7 @@
 """Choose the Pythons that may have built a published file."""
 
 import sys
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cached_property
 
 from packaging.version import Version
 
@@ -13,18 +11,20 @@ from samerun.core.formats.document import Platform
 from samerun.fetch.archives import Archives
 from samerun.image.target import GLIBCS, Target
 from samerun.lock.conda import python_releases
+from samerun.store.threads import lazily
 
 OWN_PYTHON = f"3.{sys.version_info.minor}"
 _ADOPTION = timedelta(days=90)  # few projects publish with a Python that is younger
 _FIRST_FREE_THREADED = 13
 
 
-@dataclass
 class Pythons:
-    """The Pythons that images can have on a platform."""
+    """The Pythons that images can have on a platform. `load` asks the channel, once."""
 
-    archives: Archives
-    platform: Platform
+    def __init__(self, archives: Archives, platform: Platform) -> None:
+        self._archives = archives
+        self.platform = platform
+        self.load = lazily(self._minors)
 
     def as_of(self, day: datetime | None, requires_python: str | None) -> list[str]:
         """Those that a file supports: the newest of its day, then older ones, then newer ones.
@@ -32,7 +32,7 @@ class Pythons:
         Without a day, the one that runs samerun comes first.
         """
         current, later = list[str](), list[str]()
-        for target, came_out in self._minors:
+        for target, came_out in self.load():
             if target.satisfies(requires_python):
                 was_out = came_out + _ADOPTION <= day if day else _age(target) <= _age(OWN_PYTHON)
                 (current if was_out else later).append(target.python)
@@ -41,7 +41,7 @@ class Pythons:
     def installing(self, wheel: PublishedWheel) -> list[str]:
         """Those that could install a compiled wheel, oldest first."""
         found = []
-        for target, _ in self._minors:
+        for target, _ in self.load():
             names = [target.python]
             if _age(target) >= _FIRST_FREE_THREADED:
                 names.append(f"{target.python}t")
@@ -52,10 +52,9 @@ class Pythons:
                     found.append(name)
         return found
 
-    @cached_property
     def _minors(self) -> list[tuple[Target, datetime]]:
         """Each minor version's newest release, and the day of its first. The oldest comes first."""
-        days = python_releases(self.archives, PythonName.of(OWN_PYTHON), self.platform)
+        days = python_releases(self._archives, PythonName.of(OWN_PYTHON), self.platform)
         minors: dict[str, list[str]] = {}
         for version in sorted(days, key=Version):
             minors.setdefault(version.rpartition(".")[0], []).append(version)

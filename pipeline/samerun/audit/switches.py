@@ -14,11 +14,13 @@ _SCRIPT = re.compile(r"setup\.py|pyproject\.toml|\w*build\w*\.py")
 _MAX_SCRIPT_BYTES = 2**20
 _MOST_SWITCHES = 10
 _QUOTED_NAME = re.compile(r"""["']([A-Z][A-Z0-9_]{2,80})["']""")
-_NATIVE = "(C?EXT|EXTENSIONS?|CYTHON|MYPYC|SPEEDUPS?)"
+_NATIVE = "(C?EXT|EXTENSIONS?|COMPILE|CYTHON|MYPYC|SPEEDUPS?)"
 _TURNS_OFF = re.compile(rf"(^|_)((NO|DISABLE|SKIP|WITHOUT)_(\w+_)?{_NATIVE}|PURE(_?PYTHON)?)$")
 _TURNS_ON = re.compile(r"(^|_)(USE|WITH|ENABLE)_(CYTHON|MYPYC)$")
 _TAKES_A_WORD = re.compile(rf"(^|_)(BUILD|INSTALL)_{_NATIVE}$")
-_REFUSAL = re.compile(r"""["'](no|false|off|0)["']""")
+_YES = re.compile(r"""["'](yes|true|on|1)["']""")
+_NO = re.compile(r"""["'](no|false|off|0)["']""")
+_NEAR = 300  # characters. A script that wants a certain word soon compares the variable with it
 _OPTIONAL_HATCH_HOOK = re.compile(r"enable-by-default\s*=\s*false")
 
 
@@ -29,13 +31,12 @@ def switches(source: Tree, system: BuildSystem, compiled: bool) -> dict[str, str
         if compiled and _OPTIONAL_HATCH_HOOK.search(text):
             found["HATCH_BUILD_HOOKS_ENABLE"] = "1"
         for quoted in _QUOTED_NAME.finditer(text):
-            name, end = quoted[1], quoted.end()
-            # A script that wants a word for "no" soon compares the variable with it.
-            refusal = _TAKES_A_WORD.search(name) and _REFUSAL.search(text, end, end + 500)
+            name, near = quoted[1], text[quoted.end() : quoted.end() + _NEAR]
             if (_TURNS_ON if compiled else _TURNS_OFF).search(name):
-                found[name] = "1"
-            elif refusal and not compiled:
-                found.setdefault(name, refusal[1])
+                yes = _YES.search(near.partition("\n")[0])
+                found.setdefault(name, yes[1] if yes else "1")
+            elif not compiled and _TAKES_A_WORD.search(name) and (no := _NO.search(near)):
+                found.setdefault(name, no[1])
     return dict(sorted(found.items())[:_MOST_SWITCHES])
 
 

@@ -1,6 +1,7 @@
 """Choose the packages of the images that cells run in and that wheels are built in."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from email.message import Message
 from functools import partial
@@ -35,7 +36,7 @@ from samerun.project.references import References
 from samerun.sources.archives import unpack_sdist
 from samerun.sources.build_system import BuildSystem, build_system, compilers
 from samerun.store.progress import Progress
-from samerun.store.threads import Memo
+from samerun.store.threads import Memo, in_parallel
 from samerun.store.tree import Tree, found_in
 
 
@@ -239,8 +240,12 @@ class ImageSolver:
             return self._images.source_build(name, tree, solve(here), origin, self._plan.programs)
 
         first = source_build()
+        is_quick = bool(own and own.build_only) and not has_compiler(first.builder.spec.conda)
         for kind in kinds:
-            requirements += parse_requirements(name, first.further_requirements(kind))
+            further = (
+                _ask_while_building(first, kind) if is_quick else first.further_requirements(kind)
+            )
+            requirements += parse_requirements(name, further)
         last = source_build()
         if "wheel" not in kinds:
             file, sdist = last.build("sdist")
@@ -309,6 +314,18 @@ class ImageSolver:
         return self._preferences.conda.get(
             (slot.variant.python, slot.variant.platform, glibc, tuple(sorted(programs))), solve
         )
+
+
+def _ask_while_building(build: SourceBuild, kind: Kind) -> list[str]:
+    """What the back end needs further. Most need nothing, and the file is then in the cache."""
+
+    def build_ahead() -> list[str]:
+        with suppress(SamerunError):  # the real build reports it
+            build.build(kind)
+        return []
+
+    steps: list[Callable[[], list[str]]] = [partial(build.further_requirements, kind), build_ahead]
+    return in_parallel(lambda step: step(), steps, len(steps))[0]
 
 
 def _own_constraints(snapshot: Snapshot | None) -> list[Pins]:
