@@ -96,6 +96,7 @@ AMBIGUOUS_ZIPS = {
     "folder, and also": zip_bytes({"a": b"", "a/b": b""}),
     "link or another": zip_bytes([(zip_entry("a", external_attr=0o120777 << 16), b"b")]),
     "set-user-ID": zip_bytes([(zip_entry("a", external_attr=0o104755 << 16), b"")]),
+    "only some installers": zip_bytes([(zip_entry("a", external_attr=0o755 << 16), b"")]),
     "another archive": zip_bytes(SMALL, comment=b"PK\3\4"),
     "comment in it": zip_bytes([(zip_entry("a", comment=b"PK\1\2"), b"")]),
     "not where it says": zip_bytes(SMALL, comment=zip_bytes({"b": b""})),
@@ -179,6 +180,7 @@ def test_a_tar_that_is_also_a_zip_is_refused(shelf):
 TOO_LARGE = {
     "2 GiB": tar_entry(f"{TOP}/big", size=3 * 2**30),
     "unpacks to more": tar_entry(f"{TOP}/big", size=2**40),
+    "100 times": tar_entry(f"{TOP}/big", size=2**30),
     "sparse": tar_entry(f"{TOP}/holes", type=tarfile.GNUTYPE_SPARSE),
     "a sparse": tar_entry(f"{TOP}/holes", pax_headers={"GNU.sparse.major": "1"}),
     "headers are too large": tar_entry("header", type=tarfile.XHDTYPE, size=2**30),
@@ -193,10 +195,11 @@ def test_a_tar_past_the_limits_is_refused_by_its_headers(shelf, cause):
         read_archive(shelf.sdist(SMALL, extra=TOO_LARGE[cause]))
 
 
-def test_a_zip_bomb_is_refused_by_its_directory(shelf):
+@pytest.mark.parametrize(("size", "cause"), [(3 * 2**30, "2 GiB"), (2**30, "100 times")])
+def test_a_zip_bomb_is_refused_by_its_directory(shelf, size, cause):
     data = bytearray(zip_bytes(SMALL))
-    struct.pack_into("<I", data, data.index(b"PK\1\2") + 24, 3 * 2**30)
-    with pytest.raises(PastLimits, match="2 GiB"):
+    struct.pack_into("<I", data, data.index(b"PK\1\2") + 24, size)
+    with pytest.raises(PastLimits, match=cause):
         read_archive(shelf.put(PURE, data))
 
 

@@ -44,7 +44,7 @@ def rewritten_metadata(data, chance):
     chance.shuffle(headers)
     data = b"\n".join(headers) + b"\n\n" + body + b"\n" * chance.randrange(3)
     for old, new in [
-        (b"Version: 2.1", b"Version: 2.4"),
+        (b"Version: 2.1", b"Version: 2.0"),
         (b"left-pad<3,>=1.2", b"Left.Pad (>=1.2, <3)"),
         (b'os_name == "posix" and extra == "fast"', b"extra=='Fast' and (os_name=='posix')"),
         (b"\n", b"\r\n"),
@@ -113,6 +113,31 @@ def test_no_change_to_a_wheel_s_files_passes(shelf, seed):
         assert compare_wheels(shelf.wheel({**files, record: changed}), rebuilt).result == "differs"
 
 
+def test_a_binary_that_does_not_repeat_hides_no_other_change(shelf):
+    chance, tag = random.Random(0), "cp312-cp312-linux_x86_64"
+    name, files = (
+        f"{TOP}-{tag}.whl",
+        edited(WHEEL_FILES, f"{INFO}/WHEEL", b"py3-none-any", tag.encode()),
+    )
+    rebuilt = shelf.wheel({**files, "demo/fast.so": b"\x7fELF as rebuilt"}, name)
+    binary = {"demo/fast.so": b"\x7fELF\0libz-0a1b2c3d.so\0"}
+    assert compare_wheels(shelf.wheel({**files, **binary}, name), rebuilt).result == "unknown"
+    added = [({**files, path: b"\x7fELF"}, []) for path in ("evil.so", "a.libs/libz-0a1b2c3d.so")]
+    for planted, executable in [*planted_files(files, chance), *added]:
+        published = shelf.wheel({**planted, **binary}, name, executable=executable)
+        assert compare_wheels(published, rebuilt).result == "differs", planted
+
+
+def test_no_change_to_a_file_name_passes(shelf):
+    wheel, sdist = shelf.wheel(), shelf.sdist()
+    for at in range(len(PURE) - len(".whl") + 1):
+        name = f"{PURE[:at]}x{PURE[at:]}"
+        assert compare_wheels(wheel._replace(name=name), wheel).result not in GOOD, name
+    for at in range(len(TOP) + 1):
+        name = f"{SDIST[:at]}x{SDIST[at:]}"
+        assert compare_sdists(sdist._replace(name=name), sdist, TAG).result == "differs", name
+
+
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_change_to_an_sdist_s_files_passes(shelf, seed):
     chance, rebuilt = random.Random(seed), shelf.sdist()
@@ -171,10 +196,8 @@ def test_a_wheel_with_a_flipped_bit_passes_only_if_zipfile_finds_the_same_files(
             passed += 1
             try:
                 oracle = zipfile.ZipFile(published.path)
-            except (
-                NotImplementedError
-            ):  # The bit was in "version needed", and pip installs nothing.
-                continue
+            except NotImplementedError:
+                continue  # The bit was in "version needed", and pip installs nothing.
             with oracle:
                 assert {n: oracle.read(n) for n in oracle.namelist()} == with_record(WHEEL_FILES)
                 assert not any(entry.external_attr >> 16 & 0o111 for entry in oracle.infolist())

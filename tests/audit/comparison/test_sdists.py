@@ -6,6 +6,7 @@ import pytest
 
 from samerun.audit.comparison.members import file_member
 from samerun.audit.comparison.sdists import compare_sdists
+from samerun.audit.comparison.unread import excusing_unread
 from support.distributions import (
     COMMITTED,
     EGG,
@@ -59,7 +60,7 @@ def test_a_file_is_generated_only_if_the_build_makes_it(compare):
 @pytest.mark.parametrize(
     ("path", "old", "new", "result"),
     [
-        ("PKG-INFO", b"Version: 2.1", b"Version: 2.4", "equivalent"),
+        ("PKG-INFO", b"Version: 2.1", b"Version: 1.2", "equivalent"),
         (f"{EGG}/PKG-INFO", b"\n", b"\r\n", "equivalent"),
         (REQUIRES, b"left-pad<3,>=1.2", b"Left_Pad>=1.2,<3", "equivalent"),
         (REQUIRES, b'os_name == "posix"', b"os_name=='posix'", "equivalent"),
@@ -78,11 +79,33 @@ def test_generated_metadata_has_the_harmless_list_and_no_more(compare, path, old
     assert compare(edited(SDIST_FILES, path, old, new)) == (result, [("changed", path)])
 
 
-def test_egg_info_may_be_spelled_otherwise_but_not_doubled(compare):
-    files = edited(SDIST_FILES, SOURCES, b"demo_kit.egg", b"Demo.Kit.egg")
-    respelled = renamed(files, "demo_kit.egg", "Demo.Kit.egg")
-    assert compare(respelled)[0] == "equivalent"
-    assert compare({**respelled, **SDIST_FILES})[0] == "differs"
+def test_egg_info_must_be_where_setuptools_looks_for_it(compare):
+    assert compare(renamed(SDIST_FILES, "demo_kit.egg", "Demo.Kit.egg"))[0] == "differs"
+
+
+@pytest.mark.parametrize(
+    ("published", "rebuilt", "result"),
+    [
+        (b"2.2", b"2.1", "differs"),
+        (b"2.4", b"2.4\nDynamic: Requires-Dist", "differs"),
+        (b"2.4", b"2.2\nDynamic: license-file", "equivalent"),
+        (b"2.4\nDynamic: Requires-Dist", b"2.4", "equivalent"),
+        (b"2.1", b"2.4\nDynamic: Requires-Dist", "equivalent"),
+    ],
+)
+def test_pkg_info_must_not_make_open_requirements_final(shelf, published, rebuilt, result):
+    sdists = [shelf.sdist(edited(SDIST_FILES, "PKG-INFO", b"2.1", v)) for v in (published, rebuilt)]
+    assert compare_sdists(*sdists, TAG).result == result
+
+
+@pytest.mark.parametrize("project", ["", "."])
+@pytest.mark.parametrize(
+    ("path", "result"),
+    [("vendor/a.py", "unknown"), ("vendor/a.pyc", "differs"), ("vendored.py", "differs")],
+)
+def test_only_a_source_file_in_a_submodule_is_unknown(shelf, project, path, result):
+    comparison = compare_sdists(shelf.sdist({**SDIST_FILES, path: b""}), shelf.sdist(), TAG)
+    assert excusing_unread(comparison, ["vendor"], project).result == result
 
 
 def test_committed_metadata_is_data(shelf):

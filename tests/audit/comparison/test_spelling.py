@@ -48,8 +48,8 @@ def spell_requirement(meaning, style):
         text += f"{gap()}[{joined(extras, ',' + gap())}]"
     specifiers = []
     for _ in range(meaning.randrange(3)):
-        versions = meaning.choice([["1.0", "v1.00"], ["1.0.0"], ["2.1rc1", "2.1-C.1"]])
-        specifiers.append(meaning.choice([">=", "~=", "!="]) + gap() + style.choice(versions))
+        version = meaning.choice(["1.0", "1.0.0", "2.1rc1"])
+        specifiers.append(meaning.choice([">=", "~=", "!="]) + gap() + version)
     if specifiers:
         text += gap() + style.choice(["{}", "({})"]).format(joined(specifiers, "," + gap()))
     if meaning.random() < 0.7:
@@ -100,6 +100,7 @@ def test_requirements_are_equal_only_if_packaging_treats_them_alike():
         ),
         ("a; os_name in 'nt'", "a; 'nt' in os_name"),
         ("a; os_name == 'NT'", "a; os_name == 'nt'"),
+        ("a~=2.1rc1", "a~=2.1.c1"),
         ("a===1.0", "a===1.00"),
         ("a @ https://example.org/A", "a @ https://example.org/a"),
         ("\u212a", "k"),

@@ -1,5 +1,8 @@
 """Examples of each rule for wheels."""
 
+import importlib.metadata
+import zipfile
+
 import pytest
 
 from samerun.audit.comparison import harmless
@@ -20,11 +23,12 @@ from support.distributions import (
 
 METADATA, WHEEL, RECORD = f"{INFO}/METADATA", f"{INFO}/WHEEL", f"{INFO}/RECORD"
 RECORDED = with_record(WHEEL_FILES)
+WITHOUT_DATA = {path: data for path, data in WHEEL_FILES.items() if not path.startswith(DATA)}
 
 
 def test_the_same_bytes_are_identical(shelf):
-    published = shelf.wheel(name="Demo.Kit-1.0-py3-none-any.whl")
-    assert summary(compare_wheels(published, shelf.wheel())) == ("identical", [])
+    published = shelf.wheel(WITHOUT_DATA, "Demo.Kit-1.0-py3-none-any.whl")
+    assert summary(compare_wheels(published, shelf.wheel(WITHOUT_DATA))) == ("identical", [])
 
 
 def test_order_times_and_compression_leave_the_same_contents(shelf):
@@ -85,7 +89,11 @@ def test_a_listed_difference_is_equivalent(shelf, path, old, new, reason):
         (METADATA, b"~=2.0", b"~=2.0.0"),
         (METADATA, b" and extra", b" or extra"),
         (METADATA, b"left-pad<3,>=1.2", b"left-pad @ https://example.org/evil.whl"),
+        (METADATA, b"~=2.0", b"~=v2.0"),
+        (METADATA, b"Name: demo-kit", b"Name: demo-kit "),
         (WHEEL, b"true", b"True"),
+        (WHEEL, b"true", b"true "),
+        (WHEEL, b"Root-Is-Purelib", b"root-is-purelib"),
         (WHEEL, b"(1.0)", b"(1.0)\n Root-Is-Purelib: false"),
         (WHEEL, b"any\n", b"any\n\nRoot-Is-Purelib: false\n"),
         (WHEEL, b"py3-", b"py2.py3-"),
@@ -102,8 +110,8 @@ def test_a_difference_that_only_looks_harmless_differs(shelf, path, old, new):
 
 def test_the_wheel_s_own_folders_may_be_spelled_otherwise(shelf):
     files = renamed({**WHEEL_FILES, METADATA: b"other"}, "demo_kit-", "Demo.Kit-")
-    info = "Demo.Kit-1.0.dist-info"
-    spelling, changed = compare_wheels(shelf.wheel(files, info=info), shelf.wheel()).changes
+    info, name = "Demo.Kit-1.0.dist-info", "Demo.Kit-1.0-py3-none-any.whl"
+    spelling, changed = compare_wheels(shelf.wheel(files, name, info), shelf.wheel()).changes
     assert (spelling.path, spelling.result) == (info, "equivalent")
     assert (changed.path, changed.rebuilt_path) == (f"{info}/METADATA", METADATA)
 
@@ -113,6 +121,7 @@ def test_the_wheel_s_own_folders_may_be_spelled_otherwise(shelf):
     [
         ("/LICENSE", "/licenses/LICENSE", "equivalent"),
         ("/LICENSE", "/licenses/LICENSE.pth", "differs"),
+        ("/LICENSE", "/direct_url.json/LICENSE", "differs"),
         (f"{INFO}/LICENSE", "LICENSE", "differs"),
         ("/entry_points.txt", "/licenses/entry_points.txt", "differs"),
     ],
@@ -214,6 +223,8 @@ def test_a_signature_of_record_is_an_added_file(shelf):
         (f"{DATA}/data/bin/demo-tool", "over each other"),
         (f"{DATA}/purelib/pip-99.dist-info/METADATA", "into a .dist-info"),
         (f"{DATA}/elsewhere/file", "no folder that installers know"),
+        ("other-1.0.data/purelib/demo.pth", "whether 'other-1.0.data'"),
+        (f"{INFO}/licenses/a\u2028victim.py\u2028/LICENSE", "control character"),
         ("../up.py", "not a plain path"),
     ],
 )
@@ -222,6 +233,20 @@ def test_an_ambiguous_wheel_differs_even_from_itself(shelf, path, cause):
     result, [change] = compare_wheels(wheel, wheel)
     assert (result, change.kind, change.path) == ("differs", "ambiguous", PURE)
     assert cause in change.note
+
+
+def test_the_data_folder_must_be_spelled_as_the_file_name(shelf):
+    [fault] = wheel_faults(shelf.wheel(name=PURE.replace("demo_kit", "Demo.Kit")))
+    assert "its .data folder" in fault.note
+
+
+def test_dist_info_must_not_pass_for_that_of_another_project(shelf, tmp_path):
+    info = "demo-kit-1.0.dist-info"
+    wheel = shelf.wheel(renamed(WITHOUT_DATA, INFO, info), info=info)
+    with zipfile.ZipFile(wheel.path) as archive:
+        archive.extractall(tmp_path / "site")
+    assert list(importlib.metadata.distributions(name="demo", path=[str(tmp_path / "site")]))
+    assert compare_wheels(wheel, shelf.wheel(WITHOUT_DATA)).result == "differs"
 
 
 def test_a_wheel_must_be_the_release_that_its_name_says(shelf):
@@ -244,7 +269,7 @@ def test_a_rebuild_that_cannot_be_read_proves_nothing(shelf):
 
 
 EXTENSION = "demo/_fast.cpython-312-x86_64-linux-gnu.so"
-LIBRARY, INDIRECT = "demo.libs/libz-0a1b2c3d.so.1.3", "demo.libs/libm-00112233.so"
+LIBRARY = "demo.libs/libz-0a1b2c3d.so.1.3"
 BUILT = b"\x7fELF as rebuilt"
 LOADER = b"\x7fELF\0libz-0a1b2c3d.so.1.3\0"
 
@@ -260,7 +285,7 @@ def compiled(shelf, files, platform="linux_x86_64"):
     [
         ({}, "identical"),
         ({EXTENSION: LOADER}, "unknown"),
-        ({f"{INFO}/sboms/auditwheel.cdx.json": b"{}"}, "unknown"),
+        ({EXTENSION: LOADER, f"{INFO}/sboms/auditwheel.cdx.json": b"{}"}, "differs"),
         ({EXTENSION: b"#!/bin/sh"}, "differs"),
         ({EXTENSION: LOADER, "demo/__init__.py": b"evil"}, "differs"),
         ({EXTENSION: LOADER, "demo/more.so": BUILT}, "differs"),
@@ -277,15 +302,24 @@ def test_a_compiled_wheel_is_compared_in_all_but_its_binaries(shelf, files, resu
     [
         ({}, "unknown"),
         ({"demo.libs/": b""}, "unknown"),
-        ({EXTENSION: LOADER, LIBRARY: b"\x7fELF\0libm-00112233.so\0", INDIRECT: BUILT}, "unknown"),
-        ({EXTENSION: LOADER, LIBRARY: BUILT, INDIRECT: BUILT}, "differs"),
-        ({EXTENSION: LOADER, LIBRARY: b"import evil"}, "differs"),
-        ({LIBRARY: LOADER}, "differs"),
+        ({EXTENSION: LOADER, LIBRARY: BUILT}, "differs"),
     ],
 )
 def test_auditwheel_s_work_is_at_best_unknown(shelf, files, result):
     published = compiled(shelf, files, "manylinux_2_17_x86_64")
     assert compare_wheels(published, compiled(shelf, {})).result == result
+
+
+@pytest.mark.parametrize(("binary", "result"), [(LOADER, "unknown"), (BUILT, "differs")])
+def test_an_sbom_is_unknown_only_beside_a_binary_that_does_not_repeat(shelf, binary, result):
+    path = f"{INFO}/sboms/demo.json"
+    published = compiled(shelf, {EXTENSION: binary, path: b"[1]"})
+    assert compare_wheels(published, compiled(shelf, {path: b"[2]"})).result == result
+
+
+def test_a_wheel_that_installs_anywhere_is_pure_whatever_its_other_tags(shelf):
+    published = compiled(shelf, {EXTENSION: LOADER}, "any.linux_x86_64")
+    assert compare_wheels(published, compiled(shelf, {})).result == "differs"
 
 
 def test_a_binary_that_the_build_did_not_compile_must_repeat(shelf):

@@ -3,22 +3,33 @@
 from __future__ import annotations
 
 import re
+from typing import NamedTuple
 
 from samerun.audit.comparison import harmless, limits
 from samerun.audit.comparison.layout import INFO, MAX_TAGS, Wheel, WheelName, expand_tag
 from samerun.audit.comparison.members import Member
-from samerun.audit.comparison.metadata import Finding, compare_metadata, has_same_lines, read_fields
+from samerun.audit.comparison.metadata import Finding, compare_metadata, has_same_lines
 from samerun.audit.comparison.sboms import SBOM_KEY, list_same_contents
-from samerun.errors import Malformed
 
 OTHER_PLATFORM = "its tags are not those of the rebuild"
 LINE_LISTS = ("top_level.txt", "namespace_packages.txt", "dependency_links.txt", "zip-safe")
 
-_GENERATOR = re.compile("[ -~]{1,200}")
+_GENERATOR_LINE = re.compile("Generator: [ -~]{1,200}")
+_TAG_LINE = re.compile("Tag: [!-~]{1,200}")
 _PURE_TAG = re.compile("py[0-9]+-none-any")
-_LICENCE_FOLDER = re.compile(f"{INFO}(licenses|license_files)/")
-_LICENCE_NAME = re.compile(r".*(licen[cs]e|copying|copyright|notice|authors).*", re.I)
+_LICENCE_KEY = re.compile(
+    rf"{INFO}((licenses|license_files)/.+"
+    r"|[^/]*(?i:licen[cs]e|copying|copyright|notice|authors)[^/]*)"
+)
 _CODE = re.compile(r".*\.(py[cdow]?|pth|so|dll|dylib|exe)", re.I)
+
+
+class _WheelFile(NamedTuple):
+    """The lines of a WHEEL file."""
+
+    generators: list[str]
+    tags: set[str]
+    other_lines: list[str]
 
 
 def compare_names(published: WheelName, rebuilt: WheelName) -> Finding | None:
@@ -66,9 +77,7 @@ def _licences(wheel: Wheel) -> dict[str, tuple[str, Member]]:
     for key, path in wheel.paths.items():
         name = key.rpartition("/")[2]
         member = wheel.contents.members[path]
-        if not key.startswith(INFO) or _CODE.fullmatch(name) or member.is_binary:
-            continue
-        if _LICENCE_FOLDER.match(key) or _LICENCE_NAME.fullmatch(name):
+        if _LICENCE_KEY.fullmatch(key) and not _CODE.fullmatch(name) and not member.is_binary:
             licences[key] = name, member
     return licences
 
@@ -81,31 +90,27 @@ def _read(wheel: Wheel, key: str) -> bytes | None:
 def _compare_wheel_files(
     published: bytes, rebuilt: bytes, published_name: WheelName, rebuilt_name: WheelName
 ) -> Finding:
-    try:
-        (ours, our_body), (theirs, their_body) = read_fields(published), read_fields(rebuilt)
-    except Malformed as fault:
-        return Finding("differs", str(fault))
-    if our_body.strip("\n") or their_body.strip("\n"):
-        return Finding("differs", "only some installers read on after its empty line")
-
-    generators = ours.pop("generator", []), theirs.pop("generator", [])
-    our_tags, their_tags = _tags(ours.pop("tag", [])), _tags(theirs.pop("tag", []))
-    changed = [name.title() for name in {*ours, *theirs} if ours.get(name) != theirs.get(name)]
-    if not all(map(_GENERATOR.fullmatch, generators[0])):
-        changed.append("Generator")
-    if our_tags not in (their_tags, published_name.tags):
-        changed.append("Tag")
-    if changed:
-        return Finding("differs", f"it differs in {', '.join(sorted(changed)[:10])}")
-    if our_tags != their_tags:
-        by_name = compare_names(published_name, rebuilt_name._replace(tags=their_tags))
-        if by_name is not None:
+    ours, theirs = _read_wheel_file(published), _read_wheel_file(rebuilt)
+    if ours.other_lines != theirs.other_lines:
+        return Finding("differs")
+    if ours.tags != theirs.tags:
+        if ours.tags != published_name.tags:
+            return Finding("differs", OTHER_PLATFORM)
+        as_built = rebuilt_name._replace(tags=frozenset(theirs.tags))
+        if by_name := compare_names(published_name, as_built):
             return by_name
-    has_same_generator = generators[0] == generators[1]
+    has_same_generator = ours.generators == theirs.generators
     return Finding("equivalent", harmless.LAYOUT if has_same_generator else harmless.GENERATOR)
 
 
-def _tags(values: list[str]) -> frozenset[str]:
-    if len(values) > MAX_TAGS:
-        return frozenset(values)
-    return frozenset().union(*map(expand_tag, values))
+def _read_wheel_file(data: bytes) -> _WheelFile:
+    # Installers differ on letter case, spaces and empty lines here, so only exact lines are read.
+    found = _WheelFile([], set(), [])
+    for line in data.decode("latin-1").replace("\r\n", "\n").rstrip("\n").split("\n"):
+        if _GENERATOR_LINE.fullmatch(line):
+            found.generators.append(line)
+        elif _TAG_LINE.fullmatch(line) and len(found.tags) < MAX_TAGS:
+            found.tags.update(expand_tag(line.removeprefix("Tag: ")))
+        else:
+            found.other_lines.append(line)
+    return found

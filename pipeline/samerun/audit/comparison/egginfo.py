@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Hashable
+from collections.abc import Hashable
 
 from samerun.audit.comparison import harmless
 from samerun.audit.comparison.distinfo import LINE_LISTS
-from samerun.audit.comparison.metadata import Finding, compare_metadata, has_same_lines
+from samerun.audit.comparison.metadata import Finding, compare_metadata, has_same_lines, read_fields
 from samerun.audit.comparison.spelling import canonical_name, requirement_meaning
 
-_EGG_INFO = re.compile(r"(?<![^/])([^/]+)(?=\.egg-info(/[^/]+)?$)")
 _JUDGED = ("PKG-INFO", "SOURCES.txt", "requires.txt", *LINE_LISTS)
-
-
-def key_of(path: str) -> str:
-    """A path without the spelling of the name of its .egg-info folder."""
-    return _EGG_INFO.sub(lambda match: canonical_name(match[1]), path)
+_FOR_RESOLVERS = re.compile("requires|provides|version", re.I)
 
 
 def is_metadata(path: str) -> bool:
@@ -26,7 +21,7 @@ def is_metadata(path: str) -> bool:
 
 
 def compare_sdist_metadata(
-    path: str, published: bytes, rebuilt: bytes, only_from_tag: Collection[str]
+    path: str, published: bytes, rebuilt: bytes, only_from_tag: set[str]
 ) -> Finding:
     """Compare two versions of a file of metadata.
 
@@ -36,16 +31,28 @@ def compare_sdist_metadata(
     if has_same_lines(published, rebuilt):
         return Finding("equivalent", harmless.LAYOUT)
     if name == "PKG-INFO":
-        return compare_metadata(published, rebuilt)
+        finding = compare_metadata(published, rebuilt)
+        if path == name and finding.result == "equivalent" and _promises_more(published, rebuilt):
+            return Finding("differs", "it calls requirements final that the build leaves open")
+        return finding
     if name == "requires.txt" and _requirements(published) == _requirements(rebuilt):
         return Finding("equivalent", harmless.SPELLING)
-    if name == "SOURCES.txt":
-        # setuptools reads this list, and puts data files that it names into the wheel.
-        ours = {key_of(line) for line in _lines(published) if line not in only_from_tag}
-        theirs = {key_of(line) for line in _lines(rebuilt) if line not in only_from_tag}
-        if ours == theirs:
-            return Finding("equivalent", harmless.LAYOUT)
+    # setuptools reads this list, and puts data files that it names into the wheel.
+    if name == "SOURCES.txt" and set(_lines(published)) ^ set(_lines(rebuilt)) <= only_from_tag:
+        return Finding("equivalent", harmless.LAYOUT)
     return Finding("differs")
+
+
+def _promises_more(published: bytes, rebuilt: bytes) -> bool:
+    """Whether a resolver would trust requirements in one PKG-INFO that it builds for the other.
+
+    From Metadata-Version 2.2 on, uv takes each field that is not `Dynamic` without a build.
+    """
+    (ours, _), (theirs, _) = read_fields(published), read_fields(rebuilt)
+    if ours["metadata-version"] < ["2.2"]:
+        return False
+    made_final = set(theirs.get("dynamic", [])) - set(ours.get("dynamic", []))
+    return theirs["metadata-version"] < ["2.2"] or any(map(_FOR_RESOLVERS.match, made_final))
 
 
 def _lines(data: bytes) -> list[str]:

@@ -31,7 +31,7 @@ class WheelName(NamedTuple):
 
     @property
     def is_pure(self) -> bool:
-        return all(tag.endswith("-any") for tag in self.tags)
+        return any(tag.endswith(("-any", ".any")) for tag in self.tags)
 
 
 class Wheel(NamedTuple):
@@ -62,6 +62,7 @@ def read_wheel(archive: Archive) -> Wheel:
     for required in ("METADATA", "WHEEL", "RECORD"):
         if INFO + required not in wheel.paths:
             raise Malformed(f"it has no {required} file")
+    _check_data_folder(wheel)
     _check_destinations(wheel)
     return wheel
 
@@ -86,9 +87,24 @@ def _find_info_folder(contents: Contents, name: WheelName) -> str:
     found = [top for top in tops if paths.folded(top).endswith(".dist-info")]
     if len(found) != 1:
         raise Malformed(f"it has {len(found)} .dist-info folders, and not one")
-    if canonical_release(found[0].removesuffix(".dist-info")) != name.release:
+    # importlib.metadata takes all before the first hyphen for the project's name.
+    stem = found[0].removesuffix(".dist-info")
+    if stem.count("-") != 1 or canonical_release(stem) != name.release:
         raise Malformed(f"its folder {found[0]!r} names another release than its file name")
     return found[0]
+
+
+def _check_data_folder(wheel: Wheel) -> None:
+    """Refuse a .data folder that only some installers spread.
+
+    pip takes any, uv the one that is named like .dist-info, and `installer` goes by the file name.
+    """
+    by_file_name = "-".join(wheel.contents.archive.name.split("-")[:2]) + ".data"
+    for key, path in wheel.paths.items():
+        top, slash, _ = path.partition("/")
+        is_known_to_all = top == by_file_name and key.startswith(DATA)
+        if slash and top.endswith(".data") and not is_known_to_all:
+            raise Malformed(f"installers disagree on whether {top!r} is its .data folder")
 
 
 def _check_destinations(wheel: Wheel) -> None:

@@ -2,6 +2,8 @@
 
 MAX_ENTRIES = 200_000  # files and folders
 MAX_UNPACKED_BYTES = 2 * 2**30
+MAX_RATIO = 100  # of unpacked to packed bytes
+BYTES_AT_ANY_RATIO = 2**27
 MAX_NAME_BYTES = 1024
 MAX_LISTING_BYTES = 32 * 2**20  # a ZIP's directory, all of a tar's extended headers, or a RECORD
 MAX_HEADER_BYTES = 2**16  # one extended header of a tar
@@ -21,3 +23,9 @@ def check_totals(entries: int, unpacked_bytes: int = 0) -> None:
         raise PastLimits(f"it has more than {MAX_ENTRIES:,} files and folders")
     if unpacked_bytes > MAX_UNPACKED_BYTES:
         raise PastLimits(f"it unpacks to more than {MAX_UNPACKED_BYTES >> 30} GiB")
+
+
+def check_ratio(unpacked_bytes: int, packed_bytes: int) -> None:
+    """Raise PastLimits for a small archive that would take long to unpack."""
+    if unpacked_bytes > max(BYTES_AT_ANY_RATIO, MAX_RATIO * packed_bytes):
+        raise PastLimits(f"it unpacks to more than {MAX_RATIO} times its size")

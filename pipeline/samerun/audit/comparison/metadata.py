@@ -92,7 +92,7 @@ def read_fields(data: bytes) -> tuple[Fields, str]:
         match = _FIELD.fullmatch(first)
         if match is None:
             raise Malformed(f"parsers disagree on whether {first[:60]!r} is a header")
-        value = match[2].strip(" \t") + line_end + continuation
+        value = match[2].lstrip(" \t") + line_end + continuation
         fields.setdefault(match[1].lower(), []).append(value)
     return fields, body
 

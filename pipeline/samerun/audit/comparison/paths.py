@@ -9,7 +9,8 @@ from collections.abc import Collection, Iterable, Mapping
 from samerun.audit.comparison import limits
 from samerun.errors import Malformed
 
-_UNSAFE = re.compile("[\x00-\x1f\x7f\\\\\ud800-\udfff]")
+# pip splits RECORD at Unicode's line ends too, so a name with one could add a line to it.
+_UNSAFE = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029\\\\\ud800-\udfff]")
 _DRIVE = re.compile("(^|/)[A-Za-z]:")
 _MAX_HOPS = 40  # as on Linux
 

@@ -40,7 +40,7 @@ def check_record(wheel: Wheel) -> None:
 
 def _read_rows(wheel: Wheel, record: str) -> dict[str, tuple[str, str]]:
     data = wheel.contents.read([record], limits.MAX_LISTING_BYTES).get(record)
-    if data is None or data.count(b"\n") > 2 * limits.MAX_ENTRIES:
+    if data is None or max(map(data.count, b"\n\r,")) > 4 * limits.MAX_ENTRIES:
         raise limits.PastLimits("its RECORD is too large")
     rows: dict[str, tuple[str, str]] = {}
     try:

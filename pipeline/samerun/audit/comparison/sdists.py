@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 
-from samerun.audit.comparison import egginfo, harmless, limits, paths
+from samerun.audit.comparison import egginfo, limits, paths
 from samerun.audit.comparison.archives import SDIST_SUFFIXES, Archive, Contents, read_archive
 from samerun.audit.comparison.members import Member, is_bytecode, mode_note
 from samerun.audit.comparison.metadata import Finding
@@ -88,63 +88,40 @@ def _without_build(
 def _file_changes(
     published: Contents, rebuilt: Contents, tag: Mapping[str, Member]
 ) -> Iterator[Change]:
-    counterparts = _counterparts(published, rebuilt, tag)
-    for path in rebuilt.members.keys() - counterparts.values():
+    for path in rebuilt.members.keys() - published.members.keys():
         yield Change(path, "missing", "differs")
 
-    findings = _judge_metadata(published, rebuilt, tag, counterparts)
+    findings = _judge_metadata(published, rebuilt, tag)
     for path, member in published.members.items():
-        rebuilt_path = counterparts.get(path, path)
-        other_path = "" if rebuilt_path == path else rebuilt_path
-        sources = list(filter(None, [rebuilt.members.get(rebuilt_path), tag.get(path)]))
+        sources = list(filter(None, [rebuilt.members.get(path), tag.get(path)]))
         if not sources:
             yield Change(path, "added", "differs")
-        elif any(map(member.is_same_as, sources)):
-            if other_path:
-                yield Change(path, "changed", "equivalent", harmless.SPELLING, other_path)
-        elif any(map(member.has_content_of, sources)):
-            yield Change(path, "mode", "differs", mode_note(member), other_path)
-        else:
-            yield Change(path, "changed", *findings.get(path, Finding("differs")), other_path)
-            if member.executable != sources[0].executable:
-                yield Change(path, "mode", "differs", mode_note(member), other_path)
-
-
-def _counterparts(
-    published: Contents, rebuilt: Contents, tag: Mapping[str, Member]
-) -> dict[str, str]:
-    """For each published file that the rebuild has too, its path there."""
-    counterparts = {path: path for path in published.members if path in rebuilt.members}
-    generated = {}
-    for path in sorted(rebuilt.members.keys() - counterparts.keys() - tag.keys()):
-        generated[egginfo.key_of(path)] = path
-    for path in sorted(published.members.keys() - counterparts.keys()):
-        if egginfo.key_of(path) in generated:
-            counterparts[path] = generated.pop(egginfo.key_of(path))
-    return counterparts
+            continue
+        alike = list(filter(member.has_content_of, sources))
+        if not alike:
+            yield Change(path, "changed", *findings.get(path, Finding("differs")))
+        if all(member.executable != source.executable for source in alike or sources[:1]):
+            yield Change(path, "mode", "differs", mode_note(member))
 
 
 def _judge_metadata(
-    published: Contents, rebuilt: Contents, tag: Mapping[str, Member], counterparts: dict[str, str]
+    published: Contents, rebuilt: Contents, tag: Mapping[str, Member]
 ) -> dict[str, Finding]:
     """Judge the files of metadata that the build wrote, and that have other bytes."""
-    changed = []
-    for path, rebuilt_path in sorted(counterparts.items()):
-        built = rebuilt.members[rebuilt_path]
-        is_generated = egginfo.is_metadata(path) and not built.is_same_as(tag.get(rebuilt_path))
-        if is_generated and not built.has_content_of(published.members[path]):
+    changed, only_from_tag = [], set()
+    for path, member in sorted(published.members.items()):
+        built = rebuilt.members.get(path)
+        if built is None:
+            if member.is_same_as(tag.get(path)):
+                only_from_tag.add(path)
+            continue
+        is_generated = egginfo.is_metadata(path) and not built.is_same_as(tag.get(path))
+        if is_generated and not built.has_content_of(member):
             changed.append(path)
     del changed[_MAX_METADATA_FILES:]  # to bound the memory. The rest count as different
     ours = published.read(changed, limits.MAX_METADATA_BYTES)
-    theirs = rebuilt.read([counterparts[path] for path in changed], limits.MAX_METADATA_BYTES)
-
-    only_from_tag = set()
-    for path in published.members.keys() - counterparts.keys():
-        if published.members[path].is_same_as(tag.get(path)):
-            only_from_tag.add(path)
-    findings = {}
-    for path, data in ours.items():
-        if counterparts[path] in theirs:
-            built_data = theirs[counterparts[path]]
-            findings[path] = egginfo.compare_sdist_metadata(path, data, built_data, only_from_tag)
-    return findings
+    theirs = rebuilt.read(changed, limits.MAX_METADATA_BYTES)
+    return {
+        path: egginfo.compare_sdist_metadata(path, ours[path], theirs[path], only_from_tag)
+        for path in ours.keys() & theirs.keys()
+    }

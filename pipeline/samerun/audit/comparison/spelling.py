@@ -21,7 +21,6 @@ _VERSION = re.compile(
 _STAGES = {"alpha": "a", "beta": "b", "c": "rc", "pre": "rc", "preview": "rc"}
 _REQUIREMENT = re.compile(rf"({_NAME}) *(?:\[([^\]]*)\])?([^;]*)(?:;(.*))?")
 _SPECIFIER = re.compile(r"(~=|==|!=|<=|>=|<|>) *([\w.!+*-]+)")
-_WILDCARD = re.compile(r"\d+(\.\d+)*\.\*")
 _VARIABLE = (
     "python_version|python_full_version|os_name|sys_platform|platform_release|platform_system"
     "|platform_version|platform_machine|platform_python_implementation|implementation_name"
@@ -102,15 +101,11 @@ def _specifiers(text: str) -> frozenset[tuple[str, str]]:
 
 
 def _specifier(text: str) -> tuple[str, str]:
+    # The version stays as written: to pip 23, `~=2.1.c1` allows less than `~=2.1rc1`.
     match = _SPECIFIER.fullmatch(text)
-    if match is None:
+    if match is None or not _VERSION.fullmatch(match[2].lower().removesuffix(".*")):
         raise _NotPlain
-    operator, version = match.groups()
-    if _WILDCARD.fullmatch(version):
-        return operator, version
-    if not _VERSION.fullmatch(version.lower()):
-        raise _NotPlain
-    return operator, canonical_version(version)
+    return match[1], match[2]
 
 
 def _marker(text: str) -> Hashable:

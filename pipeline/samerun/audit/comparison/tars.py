@@ -6,6 +6,7 @@ any size, stops quietly at a damaged header, and settles contradictions in its o
 
 from __future__ import annotations
 
+import io
 import re
 import tarfile
 from collections.abc import Iterator
@@ -67,9 +68,10 @@ def tar_items(stream: BinaryIO, name: str) -> Iterator[Item]:
     """Yield each entry of the compressed tar file that is called `name`."""
     if strictzip.read_comment(stream) is not None:
         raise Malformed("it ends like a ZIP file, and some releases of pip would unpack it as one")
+    packed_bytes = stream.seek(0, io.SEEK_END)
     stream.seek(0)
     data = _Unpacked(unpacked_chunks(stream, name))
-    for header in _headers(data):
+    for header in _headers(data, packed_bytes):
         chunks = data.content(header.size)
         yield _item(header, chunks)
         for _ in chunks:
@@ -77,7 +79,7 @@ def tar_items(stream: BinaryIO, name: str) -> Iterator[Item]:
     _check_end(data)
 
 
-def _headers(data: _Unpacked) -> Iterator[tarfile.TarInfo]:
+def _headers(data: _Unpacked, packed_bytes: int) -> Iterator[tarfile.TarInfo]:
     """Yield each entry's header, with its extended headers applied."""
     count = unpacked_bytes = extended_bytes = 0
     fields: dict[str, str] = {}
@@ -97,6 +99,7 @@ def _headers(data: _Unpacked) -> Iterator[tarfile.TarInfo]:
         unpacked_bytes += header.size
         _apply(fields, header)
         limits.check_totals(count, unpacked_bytes)
+        limits.check_ratio(unpacked_bytes, packed_bytes)
         yield header
         fields, kinds = {}, []
     if kinds:

@@ -6,6 +6,7 @@ import posixpath
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from samerun.audit.comparison.members import is_bytecode
 from samerun.audit.comparison.outcome import Comparison, conclude
 
 _NOTE = "the commit only points to it, as to a submodule or a file in Git LFS"
@@ -21,8 +22,9 @@ def excusing_unread(comparison: Comparison, unread: Sequence[str], project: str)
     patterns = [*unread, *(f"{place}/*" for place in unread)]
     changes = []
     for change in comparison.changes:
-        path = posixpath.join(project, change.path)
-        if change.kind == "added" and any(fnmatchcase(path, pattern) for pattern in patterns):
+        path = posixpath.normpath(posixpath.join(project, change.path))
+        is_unread = any(fnmatchcase(path, pattern) for pattern in patterns)
+        if change.kind == "added" and is_unread and not is_bytecode(path):
             change = change._replace(result="unknown", note=_NOTE)
         changes.append(change)
     return conclude(changes)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 
 from samerun.audit.comparison import harmless
 from samerun.audit.comparison.archives import Archive
-from samerun.audit.comparison.compiled import unknown_files
+from samerun.audit.comparison.compiled import judge_compiled
 from samerun.audit.comparison.distinfo import compare_info_file, compare_names, moved_licences
 from samerun.audit.comparison.layout import DATA, INFO, Wheel, read_wheel
 from samerun.audit.comparison.members import mode_note
@@ -86,15 +86,13 @@ def _empty_folders(published: Wheel, rebuilt: Wheel) -> Iterator[Change]:
 def _file_changes(
     published: Wheel, rebuilt: Wheel, source_hashes: Collection[str]
 ) -> Iterator[Change]:
-    excused = {}
+    findings = judge_compiled(published, rebuilt, source_hashes)
     for key in moved_licences(published, rebuilt):
-        excused[key] = Finding("equivalent", harmless.LICENCE_PLACE)
-    for key, note in unknown_files(published, rebuilt, source_hashes).items():
-        excused[key] = Finding("unknown", note)
+        findings[key] = Finding("equivalent", harmless.LICENCE_PLACE)
 
     for key in {*published.paths, *rebuilt.paths}:
         path, rebuilt_path = published.paths.get(key, ""), rebuilt.paths.get(key, "")
-        finding = excused.get(key, Finding("differs"))
+        finding = findings.get(key, Finding("differs"))
         if not path or not rebuilt_path:
             kind: Kind = "added" if path else "missing"
             yield Change(path or rebuilt_path, kind, *finding)
@@ -102,7 +100,7 @@ def _file_changes(
         ours, theirs = published.contents.members[path], rebuilt.contents.members[rebuilt_path]
         other_path = "" if rebuilt_path == path else rebuilt_path
         if key != _RECORD and not ours.has_content_of(theirs):
-            if key.startswith(INFO) and key not in excused:
+            if key.startswith(INFO) and key not in findings:
                 finding = compare_info_file(key, published, rebuilt)
             yield Change(path, "changed", *finding, other_path)
         if ours.executable != theirs.executable:

@@ -1,6 +1,7 @@
 """Read the entries of a wheel or a zipped sdist, as strictly as those of a bundle."""
 
 import re
+import stat
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -15,7 +16,9 @@ _IN_EVERY_SIGNATURE = re.compile(b"[\x01-\x08]")  # of a ZIP record
 def zip_items(stream: BinaryIO) -> Iterator[Item]:
     """Yield each entry. Its bytes are unpacked and checked only if they are read."""
     entries, directory = _read_directory(stream)
-    limits.check_totals(len(entries), sum(entry.size for entry in entries))
+    unpacked_bytes = sum(entry.size for entry in entries)
+    limits.check_totals(len(entries), unpacked_bytes)
+    limits.check_ratio(unpacked_bytes, directory)
     comments = [strictzip.read_comment(stream) or b"", *(entry.comment for entry in entries)]
     if any(map(_IN_EVERY_SIGNATURE.search, comments)):
         raise Malformed("a comment in it is not text, and could hold another archive")
@@ -26,6 +29,8 @@ def zip_items(stream: BinaryIO) -> Iterator[Item]:
         chunks = _named_chunks(stream, entry)
         if entry.name.endswith("/"):
             yield Item(entry.name[:-1], "folder", entry.mode, chunks)
+        elif entry.mode & 0o111 and not stat.S_ISREG(entry.mode):
+            raise Malformed(f"only some installers make {entry.name!r} executable")
         else:
             yield Item(entry.name, "file", entry.mode, chunks)
 
