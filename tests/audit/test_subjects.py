@@ -89,6 +89,15 @@ def test_a_local_wheel_pins_its_hash_and_never_loses_it(tmp_path):
         named_subjects([WHEEL, "six==1.16.0"])
 
 
+def test_a_sound_copy_of_a_wheel_does_not_vouch_for_another():
+    for folder, data in [("a", b"sound"), ("b", b"sound"), ("c", b"other")]:
+        Path(folder).mkdir()
+        Path(folder, WHEEL).write_bytes(data)
+    assert len(named_subjects([f"a/{WHEEL}", f"b/{WHEEL}"])) == 1
+    with pytest.raises(SamerunError, match="differs from another file"):
+        named_subjects([f"a/{WHEEL}", f"c/{WHEEL}"])
+
+
 REQUIREMENTS = f"""\
 -r more.txt
 -c constraints.txt
@@ -132,7 +141,37 @@ def test_a_line_without_hashes_allows_every_wheel():
     assert listed(f"a==1 --hash={A}\na==1") == {"a 1": set()}
 
 
-@pytest.mark.parametrize("option", ["-i", "--index-url", "--extra-index-url", "--find-links"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "git+https://example.org/x/#subdirectory=lib",
+        "-e git+https://example.org/x/@v1",
+        "https://example.org/get?token=secret",
+    ],
+)
+def test_an_address_without_a_name_is_called_by_its_line(line):
+    found = listed(f"a==1\n{line}\n-e .\n")
+    assert list(found) == ["a 1", "requirements.txt:2"]
+    assert "an address" in found["requirements.txt:2"]
+
+
+@pytest.mark.parametrize("line", ["b @ ${ADDRESS}", "-e ${FORGE}/b.git"])
+def test_a_variable_does_not_pass_for_a_local_folder(line):
+    assert listed(line) == {"b": "a variable says where it comes from"}
+
+
+@pytest.mark.parametrize(
+    "line", ["--pre -r b.txt", "--requirem=./b.txt", "--pre -e git+https://example.org/b"]
+)
+def test_options_from_which_pip_takes_packages_are_not_skipped(line):
+    with pytest.raises(SamerunError, match="line 2 has an option"):
+        listed(f"a==1\n{line}\n")
+
+
+@pytest.mark.parametrize(
+    "option",
+    ["-i", "--index-url", "--extra-index-url", "--no-index --find-links", "--trusted-host a  -i"],
+)
 def test_only_hashes_settle_the_packages_of_another_index(option):
     found = listed(f"bare==1\nhashed==1 --hash={A}\n{option} {PRIVATE}\n")
     assert found["hashed 1"] == {A}
@@ -141,7 +180,7 @@ def test_only_hashes_settle_the_packages_of_another_index(option):
 
 
 def test_an_index_is_no_obstacle_if_the_audit_looks_in_the_same_places(monkeypatch):
-    assert listed(f"-i {public_index()}\na==1") == {"a 1": set()}
+    assert listed(f"-i {public_index()} --pre\n--only-binary=:all:\na==1") == {"a 1": set()}
     monkeypatch.setenv("PIP_EXTRA_INDEX_URL", "https://packages.example/simple/")
     assert listed(f"--extra-index-url {PRIVATE}\na==1") == {"a 1": set()}
     assert "another package" in listed(f"-i {PRIVATE}\na==1")["a 1"]

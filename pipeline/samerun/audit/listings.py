@@ -1,13 +1,14 @@
 """Read the packages that a lock or a requirements file lists, for `audit --pins`."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
+from packaging.utils import canonicalize_name, is_normalized_name
 from packaging.version import InvalidVersion, Version
 
 from samerun.core.formats import bundle_paths
@@ -18,8 +19,21 @@ from samerun.fetch.pip_settings import pip_mirror
 from samerun.lock.indexes import is_public_index
 from samerun.project.asked import INDEX_OPTION
 from samerun.project.pins import Pin, is_lock_file, lock_entries, pin_of
-from samerun.project.places import index_place, plain_address
-from samerun.project.requirement_files import lines_of, text_of
+from samerun.project.places import index_place, place_at, plain_address
+from samerun.project.requirement_files import (
+    Line,
+    bare_location,
+    is_location,
+    lines_of,
+    text_of,
+    without_options,
+)
+
+# pip's options that neither add a package nor say where packages come from.
+_OTHER_OPTION = re.compile(
+    r"--(pre|all-releases|only-final|(no|only|prefer)-binary|no-index|(no-)?require-hashes"
+    r"|trusted-host|use-feature)([\s=].*)?"
+)
 
 
 class Entry(NamedTuple):
@@ -85,11 +99,11 @@ def _in_requirements(path: Path) -> list[Entry]:
     pins, other_index = [], None
     for line in lines_of(path, unusable):
         try:
-            if option := INDEX_OPTION.fullmatch(line.text):
-                address, is_only = option[2].strip("\"'"), option[1] in ("-i", "--index-url")
-                if not _is_searched(address, line.file, is_only):
-                    other_index = address  # pip applies it to every line of every file
-            pin = pin_of(line, Path.cwd())
+            if line.text.startswith("-") and not line.text.startswith(("-e", "--editable")):
+                # pip applies an index to every line of every file.
+                other_index = _other_index(line) or other_index
+                continue
+            pin = _pin_in(line)
         except (ValueError, RecursionError):
             raise unusable(line.file, f"line {line.number} is not a valid requirement") from None
         # A constraint installs nothing. One that pins a version is likely to be in use.
@@ -103,8 +117,39 @@ def _in_requirements(path: Path) -> list[Entry]:
     return entries
 
 
+def _other_index(line: Line) -> str | None:
+    """An index in a line of options where an audit does not look."""
+    found = None
+    for text in map(str.strip, re.split(r"\s(?=-)", line.text)):
+        if option := INDEX_OPTION.fullmatch(text):
+            address, is_only = option[2].strip("\"'"), option[1] in ("-i", "--index-url")
+            if not _is_searched(address, line.file, is_only):
+                found = address
+        elif not _OTHER_OPTION.fullmatch(text):  # pip may take packages from it
+            raise unusable(
+                line.file,
+                f"line {line.number} has an option that is unknown or abbreviated, or a -r, -c or "
+                "-e that needs a line of its own",
+            )
+    return found
+
+
+def _pin_in(line: Line) -> Pin | None:
+    """The line's pin. An address that shows no package's name is called by its line."""
+    pin, text = pin_of(line, Path.cwd()), without_options(line.text)
+    if is_location(text) and not (pin and is_normalized_name(pin.name)):
+        place = place_at(bare_location(text)[0], Path.cwd(), line.file)
+        return Pin(f"{line.file.name}:{line.number}", source="an address", place=place)
+    return pin
+
+
 def _is_local_project(pin: Pin) -> bool:
-    return pin.place is not None and pin.place.kind == "folder"
+    return pin.place is not None and pin.place.kind == "folder" and not _has_variable(pin)
+
+
+def _has_variable(pin: Pin) -> bool:
+    """Whether pip would fill in a variable, which can turn a seeming path into any address."""
+    return pin.place is not None and pin.place.kind == "folder" and "${" in pin.place.address
 
 
 def _is_loose(pin: Pin) -> bool:
@@ -113,6 +158,8 @@ def _is_loose(pin: Pin) -> bool:
 
 def _entry(pin: Pin, other_index: str | None) -> Entry:
     version = only_version(SpecifierSet(pin.bounds))
+    if _has_variable(pin):
+        return Entry(pin.name, obstacle="a variable says where it comes from")
     if pin.source or pin.is_from_url:
         source = pin.source or "a URL"
         return Entry(pin.name, version, obstacle=f"it comes from {source}, not from an index")

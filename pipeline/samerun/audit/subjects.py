@@ -53,6 +53,13 @@ def named_subjects(words: Sequence[str]) -> list[Subject]:
                 f"{subject.name} {subject.version} is named both by a local wheel and without one.",
                 "Audit the two in separate commands.",
             )
+        if subject.wheels <= earlier.wheels and not subject.hashes <= earlier.hashes:
+            # The one that matches the index would vouch for the other.
+            raise BadFile(
+                word,
+                " differs from another file of that name, which is given too.",
+                "Audit the two in separate commands.",
+            )
         found[release] = replace(
             earlier,
             hashes=earlier.hashes | subject.hashes,
