@@ -49,8 +49,8 @@ def test_what_runs_unasked_comes_first_in_a_wheel(between_wheels):
         "a/module.py",
         "a/__pycache__/module.cpython-312.pyc",
         "a/program",
+        "a/docs/client.py",
         "a/model.pth",
-        "a/tests/test_a.py",
         "a/docs/index.txt",
     ]
     files = dict.fromkeys(paths, "payload\n") | {"a/program": "\x7fELF\0"}
@@ -69,7 +69,7 @@ def test_metadata_with_the_same_requirements_runs_nothing(between_wheels):
 
 
 def test_an_sdist_is_diffed_against_the_commit_where_the_rebuild_lacks_a_file(tmp_path):
-    paths = ["hatch_build.py", "setup.py", "a/__init__.py", "a/data.txt", "tests/test_a.py"]
+    paths = ["hatch_build.py", "setup.py", "a/__init__.py", "a/docs/b.py", "a/data.txt"]
     published = sdist(tmp_path / "published", dict.fromkeys(paths, "new\n"))
     rebuilt = sdist(tmp_path / "rebuilt", {"setup.py": "built\n"})
     with Spool(tmp_path) as spool:
@@ -104,6 +104,27 @@ def test_other_line_ends_do_not_bury_a_change(between_wheels):
     found = between_wheels({"a.py": old}, {"a.py": new})["a.py"]
     assert "\n-line 900\n+payload\n" in found.diff
     assert "line ends" in found.note
+
+
+def test_line_ends_are_not_dropped_in_silence(between_wheels):
+    found = between_wheels({"a.sh": "a\r\nb\\\nc\n"}, {"a.sh": "A\r\nb\\\r\nc\n"})["a.sh"]
+    assert "line ends" in found.note
+
+
+def test_a_null_byte_does_not_hide_what_a_pth_file_runs(between_wheels):
+    found = between_wheels({}, {"a.pth": "#\0\nimport evil\n"})["a.pth"]
+    assert found.diff.endswith("+#\\x00\n+import evil\n")
+
+
+@pytest.mark.parametrize(
+    ("old", "new"), [("a\n", "a\r\n"), ("a\n", None), (None, "")], ids=["ends", "missing", "empty"]
+)
+def test_files_that_add_nothing_do_not_bury_one_that_does(between_wheels, old, new):
+    paths = [f"a/{number}/__init__.py" for number in range(2 * MOST_DIFFS)]
+    rebuilt, published = ({} if text is None else dict.fromkeys(paths, text) for text in (old, new))
+    first, *rest = between_wheels(rebuilt, published | {"a/z.py": "payload()\n"}).values()
+    assert first.diff.endswith("+payload()\n")
+    assert not any(one.runs for one in rest)
 
 
 def test_many_harmless_files_do_not_take_the_diff_of_one_that_runs(between_wheels):

@@ -81,6 +81,17 @@ def test_lines_that_are_left_out_are_counted():
     assert f"{5001 - shown:,} more added and 0 more removed" in lines[-1]
 
 
+def test_blank_lines_between_two_changes_are_not_called_removed():
+    blank = ["\n", " \n", "  \n", "\t\n"]
+    lines = unified_diff(["a\n", *blank, "b\n"], ["A\n", *blank, "B\n"])
+    assert [line[0] for line in lines] == list("@-+    -+")
+
+
+def test_lines_of_blanks_are_not_called_empty():
+    assert diff("", " \t \n" * 10)[1:] == ["\\ 10 lines with only 30 blanks are added"]
+    assert diff("\n" * 10, "")[1:] == ["\\ 10 empty lines are removed"]
+
+
 def test_characters_that_are_left_out_are_counted():
     lines = diff("", f"{'a' * 500}payload{'a' * 493}\n")
     assert lines[-1] == f"\\ {1000 - LONGEST_LINE} characters of that line are not shown"

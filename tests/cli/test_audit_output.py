@@ -100,8 +100,13 @@ def test_the_json_of_an_unknown_package(command):
     assert wanted.items() <= document["packages"][0].items()
 
 
-def test_a_path_cannot_pass_for_another(command):
-    assert r"a/__init__\u200b.py has" in command(differing(changed("a/__init__\u200b.py"))).stdout
+@pytest.mark.parametrize("path", ["a/__init__\u200b.py", "a/__init__.py\n", "\xa0a/__init__.py"])
+def test_a_path_cannot_pass_for_another(command, path):
+    assert command(differing(changed(path))).stdout.count(ascii(path)[1:-1]) == 2
+
+
+def test_a_file_with_the_name_of_its_archive_is_shown(command):
+    assert "+payload()" in command(differing(changed("b.whl"))).stdout
 
 
 def hostile_packages():

@@ -39,26 +39,37 @@ def differences(
         member = ours.contents.members.get(change.path) if ours.contents else None
         is_binary = member is not None and member.is_binary
         role = role_of(change.path, in_wheel=published.is_wheel, is_binary=is_binary)
-        ranked.append(_Ranked(change, role))
+        ranked.append(_Ranked(change, role, adds_nothing=change.kind == "missing"))
     ranked.sort(key=_Ranked.order)
 
     readable = _within_limits([entry.change for entry in ranked], ours, theirs)
     ours.load([change.path for change in readable if change.kind != "missing"])
     theirs.load([_rebuilt_path(change) for change in readable if change.kind != "added"])
-    described = []
+    versions = {change: _versions(change, ours, theirs) for change in readable}
+    ranked = [_reranked(entry, versions.get(entry.change)) for entry in ranked]
+    ranked.sort(key=_Ranked.order)
+
+    found, diffs = [], 0
     for entry in ranked:
-        described.append(_described(entry, ours, theirs, is_read=entry.change in readable))
-    described.sort(key=lambda pair: pair[0].order())
-    return [difference for _, difference in described]
+        note, diff = "", None
+        if entry.change in versions and diffs < MOST_DIFFS:
+            note, diff = _shown(entry.change, *versions[entry.change])
+            diffs += diff is not None
+        elif sizes := _sizes(entry.change, ours, theirs):
+            note = f"no diff is shown: it has {_in_bytes(entry.change, *sizes)}"
+        found.append(_difference(entry, note, diff))
+    return found
 
 
 class _Ranked(NamedTuple):
     change: Change
     role: Role
+    adds_nothing: bool  # it is missing or empty, or has only other line ends
 
-    def order(self) -> tuple[int, bool, int, str]:
-        result, kind = self.change.result, self.change.kind
-        return -BEST_FIRST.index(result), kind != "ambiguous", self.role.rank, self.change.path
+    def order(self) -> tuple[int, bool, bool, int, str]:
+        change = self.change
+        worst_first = -BEST_FIRST.index(change.result), change.kind != "ambiguous"
+        return *worst_first, self.adds_nothing, self.role.rank, change.path
 
 
 @dataclass
@@ -113,26 +124,26 @@ def _within_limits(changes: Sequence[Change], ours: _Side, theirs: _Side) -> set
         if sizes and max(sizes) <= MOST_FILE_BYTES and sum(sizes) <= room:
             chosen.add(change)
             room -= sum(sizes)
-        if len(chosen) == MOST_DIFFS:
-            break
     return chosen
 
 
-def _described(
-    entry: _Ranked, ours: _Side, theirs: _Side, is_read: bool
-) -> tuple[_Ranked, Difference]:
-    """The difference for a change, and its rank now that its files are known."""
-    change, role = entry
-    note, diff = "", None
-    if is_read:
-        old = b"" if change.kind == "added" else theirs.data[_rebuilt_path(change)]
-        new = b"" if change.kind == "missing" else ours.data[change.path]
-        note, diff = _shown(change, old, new)
-        if role is Role.REQUIREMENTS and _requirements(old) == _requirements(new):
-            role = Role.METADATA
-    elif sizes := _sizes(change, ours, theirs):
-        note = f"no diff is shown: it has {_in_bytes(change, *sizes)}"
-    return _Ranked(change, role), _difference(change, role, note, diff)
+def _versions(change: Change, ours: _Side, theirs: _Side) -> tuple[bytes, bytes]:
+    """The bytes of the rebuilt and the published file."""
+    old = b"" if change.kind == "added" else theirs.data[_rebuilt_path(change)]
+    new = b"" if change.kind == "missing" else ours.data[change.path]
+    return old, new
+
+
+def _reranked(entry: _Ranked, versions: tuple[bytes, bytes] | None) -> _Ranked:
+    """The entry, with what its files' bytes say about its rank."""
+    if versions is None:
+        return entry
+    old, new = versions
+    if entry.role is Role.REQUIREMENTS and _requirements(old) == _requirements(new):
+        entry = entry._replace(role=Role.METADATA)
+    if _with_unix_ends(old) == _with_unix_ends(new) and b"\0" not in new:
+        entry = entry._replace(adds_nothing=True)
+    return entry
 
 
 def _shown(change: Change, old: bytes, new: bytes) -> tuple[str, str | None]:
@@ -140,22 +151,25 @@ def _shown(change: Change, old: bytes, new: bytes) -> tuple[str, str | None]:
     if old == new:
         return ("" if change.kind == "changed" else "it is empty"), None
     sizes = _in_bytes(change, len(old), len(new))
-    if b"\0" in old[:_SNIFFED_BYTES] or b"\0" in new[:_SNIFFED_BYTES]:
+    # Python runs the imports of a .pth file, whatever its other lines hold.
+    has_import = change.path.lower().endswith(".pth") and b"import" in new
+    if b"\0" in old[:_SNIFFED_BYTES] + new[:_SNIFFED_BYTES] and not has_import:
         return f"binary, {sizes}", None
     if max(old.count(b"\n"), new.count(b"\n")) > _MOST_FILE_LINES:
         return f"no diff is shown: it has {sizes}", None
-    note = ""
-    if change.kind == "changed":
-        unix_old, unix_new = old.replace(b"\r\n", b"\n"), new.replace(b"\r\n", b"\n")
-        if unix_old == unix_new:
+    note, has_mixed_ends = "", 0 < (old + new).count(b"\r\n") < (old + new).count(b"\n")
+    if change.kind == "changed" or not has_mixed_ends:
+        old, new = _with_unix_ends(old), _with_unix_ends(new)
+        if old == new:
             return "only its line ends differ", None
-        if (unix_old == old) != (unix_new == new):
-            note = "its line ends differ too, which the diff leaves out"
-        old, new = unix_old, unix_new
-    elif old.count(b"\r\n") + new.count(b"\r\n") == old.count(b"\n") + new.count(b"\n"):
-        old, new = old.replace(b"\r\n", b"\n"), new.replace(b"\r\n", b"\n")
+        if has_mixed_ends:
+            note = "the diff leaves out any change of line ends"
     head = [f"--- source/{visible(_rebuilt_path(change))}", f"+++ published/{visible(change.path)}"]
     return note, "\n".join([*head, *unified_diff(_lines(old), _lines(new)), ""])
+
+
+def _with_unix_ends(data: bytes) -> bytes:
+    return data.replace(b"\r\n", b"\n")
 
 
 def _lines(data: bytes) -> list[str]:
@@ -173,16 +187,17 @@ def _requirements(metadata: bytes) -> list[bytes]:
     return sorted(field.strip() for field in _REQUIREMENT.findall(metadata))
 
 
-def _difference(change: Change, role: Role, note: str, diff: str | None) -> Difference:
+def _difference(entry: _Ranked, note: str, diff: str | None) -> Difference:
+    change = entry.change
     is_harmless = change.result in GOOD
     notes = [change.note] if is_harmless else [change.note, note]
-    takes_effect = not is_harmless and change.kind != "missing"
+    takes_effect = not is_harmless and not entry.adds_nothing
     return Difference(
         path=_storable(change.path),
         kind=change.kind,
         result=change.result,
         note=_storable("; ".join(filter(None, notes))) or None,
-        runs=role.runs if takes_effect else None,
+        runs=entry.role.runs if takes_effect else None,
         diff=diff,
     )
 

@@ -127,7 +127,7 @@ def _detail(package: "PackageAudit") -> str:
     paths = []
     for difference in _differences(package):
         if difference.result == package.result:
-            paths.append(difference.path)
+            paths.append(visible(difference.path))
     if package.result == "differs":
         return short_list(dict.fromkeys(_shortened(path, _LONGEST_DETAIL) for path in paths), 1)
     if paths:  # all are metadata, whose folder only repeats the package's name
@@ -232,7 +232,7 @@ class _PackageText:
         for difference in archive.differences:
             if difference.result in GOOD:
                 harmless.setdefault(difference.note, []).append(difference.path)
-            elif difference.path == archive.file:  # it is about the whole archive
+            elif _is_about_whole(archive, difference):
                 if difference.note and difference.note not in (archive.reason or ""):
                     yield _sentence(f"As a whole: {difference.note}.", 2, difference.result)
             elif difference.result == "differs" or self._is_alone:
@@ -250,7 +250,7 @@ class _PackageText:
                 yield _sentence(f"Harmless in {short_list(paths, 3)}: {note}.", 2)
 
     def _difference(self, difference: "Difference") -> Iterator[Passage]:
-        path, result = _shortened(difference.path, 200), difference.result
+        path, result = _shortened(visible(difference.path), 200), difference.result
         words = f"{path} {_KINDS[difference.kind]}"
         words += f": {difference.note.rstrip('.')}." if difference.note else "."
         if difference.runs and result == "differs":
@@ -272,6 +272,12 @@ class _PackageText:
             lines[most:] = [f"\\ Cut short: --json has {rest:,} more lines of this diff."]
         self._diff_lines_left -= len(lines)
         return "\n".join(lines)
+
+
+def _is_about_whole(archive: "FileAudit", difference: "Difference") -> bool:
+    """Whether it is a fault of the archive, and not of a file in it that has the same name."""
+    is_of_a_file = difference.diff or difference.kind not in ("changed", "ambiguous")
+    return difference.path == archive.file and not is_of_a_file
 
 
 def _sentence(text: str, depth: int, result: Result | None = None) -> Passage:

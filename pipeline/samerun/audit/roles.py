@@ -15,9 +15,9 @@ class Role(Enum):
     PACKAGE = 6, "when its package is imported"
     MODULE = 7, "when it is imported"
     COMPILED = 8, "when it is imported or loaded"
-    DATA = 9, None
-    METADATA = 10, None
-    INSTALLED_TEST = 11, "when it is imported"
+    LIKELY_TEST = 9, "if it is imported"  # but a package's real code may be in such a folder too
+    DATA = 10, None
+    METADATA = 11, None
     TEST_OR_DOCS = 12, None
 
     def __init__(self, rank: int, runs: str | None) -> None:
@@ -72,5 +72,5 @@ def role_of(path: str, *, in_wheel: bool, is_binary: bool = False) -> Role:
     if is_binary and not code:
         code = Role.COMPILED
     if _TEST_OR_DOCS.search(path):
-        return Role.INSTALLED_TEST if code and in_wheel else Role.TEST_OR_DOCS
+        return Role.LIKELY_TEST if code else Role.TEST_OR_DOCS
     return code or Role.DATA

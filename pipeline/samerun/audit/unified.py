@@ -73,9 +73,12 @@ def _run(sign: str, lines: Sequence[str], others: Sequence[str]) -> Iterator[tup
     """Like `_hunk`, for lines with one sign. `others` are those that they replace or turn into."""
     for is_empty, alike in groupby(range(len(lines)), lambda number: lines[number].isspace()):
         numbers = list(alike)
-        if is_empty and len(numbers) > _MOST_EMPTY_LINES:
+        if is_empty and sign != " " and len(numbers) > _MOST_EMPTY_LINES:
             what = "added" if sign == "+" else "removed"
-            yield f"\\ {len(numbers):,} empty lines are {what}", sign, len(numbers)
+            # Blanks can encode a program.
+            blanks = sum(len(lines[number].removesuffix("\n")) for number in numbers)
+            kind = f"lines with only {plural(blanks, 'blank')}" if blanks else "empty lines"
+            yield f"\\ {len(numbers):,} {kind} are {what}", sign, len(numbers)
             continue
         for number in numbers:
             other = others[number] if number < len(others) else ""
