@@ -19,7 +19,8 @@ from samerun.audit.rebuilds import Rebuilder
 from samerun.audit.repositories import Repository
 from samerun.audit.results import Audit
 from samerun.audit.subjects import Subject, named_subjects, pinned_subjects
-from samerun.errors import SamerunError
+from samerun.core.plan.parse import MAX_PLAN_BYTES
+from samerun.errors import SamerunError, as_error
 from samerun.lock.existing import ExistingLocks
 from samerun.lock.releases import Releases
 from samerun.project.derived_plans import plan_bytes
@@ -61,7 +62,12 @@ def audit(
     with open_stages(options, rehash=True, fastest=False) as stages:
         repository = Repository.at(git, rev, stages.cache.scratch) if git else None
         releases = _search(stages, subjects, repository)
-        result = _sign(stages, releases, repository, signing, output)
+        try:
+            result = _sign(stages, releases, repository, signing, output)
+        except (SamerunError, OSError) as error:  # the findings stand
+            advice = f"No bundle was written. {as_error(error)}"
+            packages_found = [release.result() for release in releases]
+            result = Audit(packages_found, advice=[advice], is_unsigned=True)
     save_summary(summary, result.paragraphs(), None)
     return result
 
@@ -115,7 +121,9 @@ def _sign(
     audit = Audit([release.result() for release in releases])
     if not (shown := plan.shown()):
         return audit
-    project = Project(scratch / "the plan of the audit", plan_bytes(plan.document()))
+    if len(content := plan_bytes(plan.document())) > MAX_PLAN_BYTES:
+        raise SamerunError(f"A plan cannot hold {len(shown):,} files.", "Audit fewer at once.")
+    project = Project(scratch / "the plan of the audit", content)
     files = ProjectFiles(project, scratch, inputs=dict.fromkeys(shown, comparer_files(scratch)))
     commits = [name for name, snapshot in project.plan.snapshots.items() if snapshot.git]
     if repository:
@@ -129,10 +137,7 @@ def _sign(
         return _sign(stages, releases, repository, signing, output)
 
     output = output or Path("dist", f"{plan.name}.zip")
-    try:
-        results = seal_results(payload_of(stages, executor), results, signing, output)
-    except SamerunError as error:  # the findings stand
-        return replace(audit, advice=[f"No bundle was written. {error}"], is_unsigned=True)
+    results = seal_results(payload_of(stages, executor), results, signing, output)
     words = ["samerun", "rerun", output.name]
     for name in commits:
         words += ["--git", f"{name}={(repository and repository.address) or 'URL'}"]

@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from samerun.audit.comparison.outcome import GOOD
+from samerun.audit.faults import FAULTS, blame_package
 from samerun.audit.files import FileAuditor
-from samerun.audit.proofs import Found, unknown
+from samerun.audit.proofs import Found, Proof, unknown
 from samerun.audit.published import Published, PublishedWheel, find_published
 from samerun.audit.pythons import OWN_PYTHON
 from samerun.audit.repositories import Repository
 from samerun.audit.results import PackageAudit
 from samerun.audit.sdists import audit_sdist
+from samerun.audit.siblings import are_siblings
 from samerun.audit.subjects import Subject
 from samerun.audit.tags import Tagged, find_release
 from samerun.audit.wheels import audit_wheel
 from samerun.errors import SamerunError
-from samerun.fetch.client import MirrorFailed
 from samerun.lock.releases import Releases
 
 
@@ -27,12 +29,13 @@ class ReleaseProofs:
     pin: str = ""  # with the version as the index spells it
     wheels: Sequence[Found] = ()
     sdist: Found | None = None
+    others: Sequence[Found] = ()
     tagged: Tagged | None = None
     reason: str | None = None
 
     @property
     def files(self) -> list[Found]:
-        return [*self.wheels, *filter(None, [self.sdist])]
+        return [*self.wheels, *filter(None, [self.sdist]), *self.others]
 
     def result(self) -> PackageAudit:
         addresses = [found.proof.repository for found in self.files]
@@ -42,6 +45,7 @@ class ReleaseProofs:
             [found.proof.audit for found in self.wheels],
             self.sdist.proof.audit if self.sdist else None,
             self.reason,
+            others=[found.proof.audit for found in self.others],
             commit=self.tagged.commit if self.tagged else None,
             rev=self.tagged.rev if self.tagged else None,
             repository=next(filter(None, addresses), None),
@@ -61,10 +65,10 @@ class Auditor:
             return ReleaseProofs(subject, reason=subject.obstacle)
         try:
             published = find_published(self.releases, subject)
-        except SamerunError as error:
-            if isinstance(error, MirrorFailed) or not subject.is_listed:
+        except FAULTS as error:
+            if isinstance(error, SamerunError) and not subject.is_listed:
                 raise
-            return ReleaseProofs(subject, reason=error.problem.rstrip("."))
+            return ReleaseProofs(subject, reason=blame_package(error, self.files.cache.scratch))
         if not published.sdist:
             return ReleaseProofs(subject, published.pin, reason="the release has no sdist")
         tagged, sdist = None, None
@@ -73,39 +77,52 @@ class Auditor:
             tagged = find_release(
                 repository.clone, repository.url, subject.name, version, repository.rev, scratch
             )
-        wheels = self._wheels(published)
+        wheels, unchecked = self._wheels(published), published.rivals
         if repository and tagged:
             generator = wheels[0].proof.generator if wheels else None
-            sdist = audit_sdist(self.files, published, repository, tagged, generator)
+            hold = partial(audit_sdist, self.files, published, repository, tagged, generator)
+            sdist = self.files.explained(published.sdist.filename, hold)
+            unchecked = unchecked | published.other_sdists
+        others = [Found(unknown(file, reason)) for file, reason in unchecked.items()]
         reason = None if wheels or sdist else "the release has no wheel"
-        return ReleaseProofs(subject, published.pin, wheels, sdist, tagged, reason)
+        return ReleaseProofs(subject, published.pin, wheels, sdist, others, tagged, reason)
 
     def _wheels(self, published: Published) -> list[Found]:
-        """Rebuild the pure wheels, and the compiled ones for as long as they repeat."""
-        found, compiled = [], []
-        for wheel in published.wheels:
-            if wheel.is_pure:
-                found.append(audit_wheel(self.files, published, wheel))
-            else:
-                compiled.append(wheel)
-        pythons = self.files.pythons
-        unrepeated = None
-        for wheel in sorted(compiled, key=self._rank):
+        """Rebuild the pure wheels, and each compiled one for which that can show something."""
+        pythons, found = self.files.pythons, []
+        unrepeated: tuple[PublishedWheel, Proof] | None = None
+        for wheel in sorted(published.wheels, key=self._rank):
             file = wheel.link.filename
-            if not pythons.installing(wheel):
+            if not (wheel.is_pure or pythons.installing(wheel)):
                 reason = f"it is not for a Python that images have on {pythons.platform}"
                 found.append(Found(unknown(file, reason)))
-            elif unrepeated:
-                found.append(
-                    Found(unknown(file, f"it was not rebuilt, since {unrepeated} does not repeat"))
-                )
+                continue
+            if unrepeated:
+                work = partial(self._after, published, wheel, *unrepeated)
             else:
-                found.append(audit_wheel(self.files, published, wheel))
-                if found[-1].proof.audit.result not in GOOD:
-                    unrepeated = file
+                work = partial(audit_wheel, self.files, published, wheel)
+            found.append(self.files.explained(file, work))
+            proof = found[-1].proof
+            is_news = proof.audit.result == "differs" or not unrepeated
+            if is_news and not wheel.is_pure and proof.audit.result not in GOOD:
+                unrepeated = wheel, proof
         return found
 
-    def _rank(self, wheel: PublishedWheel) -> tuple[bool, bool]:
-        """The wheel that the user's own Python would install comes first."""
+    def _after(
+        self, published: Published, wheel: PublishedWheel, first: PublishedWheel, of_first: Proof
+    ) -> Found:
+        """The result for a compiled wheel, once another has not repeated. Each build is slow."""
+        file, first_file = wheel.link.filename, first.link.filename
+        if of_first.audit.result == "differs" or not of_first.locked:
+            return Found(unknown(file, f"it was not rebuilt, since {first_file} does not repeat"))
+        one, other = (self.files.archive(published.download(w.link)) for w in (first, wheel))
+        if are_siblings(one, other):
+            return Found(unknown(file, f"but for its binaries, it has the files of {first_file}"))
+        return audit_wheel(self.files, published, wheel)
+
+    def _rank(self, wheel: PublishedWheel) -> tuple[bool, bool, bool]:
+        """Pure wheels come first, and then the one that the user's own Python would install."""
+        if wheel.is_pure:
+            return False, False, False
         pythons = self.files.pythons.installing(wheel)
-        return OWN_PYTHON not in pythons, not pythons
+        return True, OWN_PYTHON not in pythons, not pythons

@@ -3,16 +3,18 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from samerun.audit.comparison.archives import Archive, PastLimits, read_archive
+from samerun.audit.comparison.archives import Archive, read_archive
 from samerun.audit.comparison.outcome import Change, ambiguous, conclude
 from samerun.audit.diffs import differences
+from samerun.audit.faults import FAULTS, blame_package
 from samerun.audit.proofs import Found, Proof, cached_proof, unknown
+from samerun.audit.published import Published, is_on_index
 from samerun.audit.pythons import OWN_PYTHON, Pythons
 from samerun.audit.rebuilds import Rebuilder
 from samerun.audit.results import FileAudit
-from samerun.audit.search import MACHINE_FAULTS, Attempt, Search
+from samerun.audit.search import Attempt, Search
 from samerun.core.formats.locks import Package
-from samerun.errors import Malformed, SamerunError
+from samerun.errors import Malformed
 from samerun.store.cache import Cache
 from samerun.store.tree import Tree
 
@@ -35,30 +37,37 @@ class FileAuditor:
     def cache(self) -> Cache:
         return self.rebuilder.archives.cache
 
-    def found(self, package: Package, facts: object, find: Callable[[], Proof]) -> Found:
-        """The file's proof from the cache or from `find`, or else the reason why there is none.
+    def explained(self, file: str, work: Callable[[], Found]) -> Found:
+        """What `work` finds for `file`, or else the fault of the package that stopped it."""
+        try:
+            return work()
+        except FAULTS as error:
+            return Found(unknown(file, blame_package(error, self.cache.scratch)))
 
-        `facts` must cover all else that the proof depends on.
-        """
+    def found(
+        self, published: Published, package: Package, facts: object, find: Callable[[], Proof]
+    ) -> Found:
+        """The proof from the cache or from `find`. `facts` are all else that decides it."""
 
-        def find_or_explain() -> Proof:
+        def find_even_if_faulty() -> Proof:
             try:
                 return find()
             except Faulty as faulty:
                 return self._of_faulty(package, faulty)
-            except PastLimits as error:
-                return unknown(package.file, f"an archive was refused: {error}", package.sha256)
-            except MACHINE_FAULTS:
-                raise
-            except SamerunError as error:
-                return unknown(package.file, error.problem.rstrip("."), package.sha256)
+
+        def still_holds(proof: Proof) -> bool:
+            """A rebuild counts only while the user's own indexes have the tools that made it."""
+            builder = proof.locked and proof.locked.builder
+            specs = builder.with_builders() if builder else ()
+            tools = [tool for spec in specs for tool in spec.python_packages()]
+            return all(is_on_index(published.releases, tool) for tool in tools)
 
         key = [self.pythons.platform, package.data(), facts]
-        return cached_proof(self.cache, key, find_or_explain)
+        return cached_proof(self.cache, key, find_even_if_faulty, still_holds)
 
     def read(self, package: Package) -> Archive:
         """The file, once it has passed the strict reading and the limits."""
-        archive = self._archive(package)
+        archive = self.archive(package)
         try:
             read_archive(archive)
         except Malformed as fault:
@@ -80,18 +89,18 @@ class FileAuditor:
             sha256=package.sha256,
             reason="; ".join(dict.fromkeys(reasons)) if comparison.result == "unknown" else None,
             environment=rebuild.locked.environment,
-            differences=differences(comparison, self._archive(package), rebuild.archive, commit),
+            differences=differences(comparison, self.archive(package), rebuild.archive, commit),
             notes=notes,
         )
         return Proof(audit=audit, locked=rebuild.locked, is_doubtful=search.was_disturbed)
 
-    def _archive(self, package: Package) -> Archive:
+    def archive(self, package: Package) -> Archive:
         return Archive(package.file, self.rebuilder.archives.file(package).holder)
 
     def _of_faulty(self, audited: Package, faulty: Faulty) -> Proof:
         """The proof for a file that differs from any source, or whose sdist is such a file."""
         package = faulty.package
-        found = differences(conclude(faulty.faults), self._archive(package), None)
+        found = differences(conclude(faulty.faults), self.archive(package), None)
         audit = FileAudit(
             file=audited.file, result="differs", sha256=audited.sha256, differences=found
         )

@@ -23,7 +23,7 @@ class Proof(Model):
     ambiguous: tuple[str, str] | None = None  # the name and hash of a file that a cell only reads
     repository: str | None = None  # as the sdist's metadata has it
     generator: str | None = None  # as a wheel has it
-    is_doubtful: bool = False  # a build has failed that may succeed another time
+    is_doubtful: bool = False  # another search may end otherwise, so it is not cached
 
     def with_notes(self, notes: Sequence[str]) -> Self:
         audit = self.audit.model_copy(update={"notes": [*self.audit.notes, *notes]})
@@ -42,11 +42,15 @@ def unknown(file: str, reason: str, sha256: str | None = None) -> Proof:
     return Proof(audit=FileAudit(file=file, result="unknown", sha256=sha256, reason=reason))
 
 
-def cached_proof(cache: Cache, facts: object, find: Callable[[], Proof]) -> Found:
+def cached_proof(
+    cache: Cache, facts: object, find: Callable[[], Proof], still_holds: Callable[[Proof], bool]
+) -> Found:
     """The proof that was found for these `facts` before, or else a new one."""
     key = ["audit", exact_version(), facts]
     if layer := find_layer(cache, key):
-        return Found(parse(Proof, files_of(layer.tree)[_FILE].read()), key, is_cached=True)
+        earlier = parse(Proof, files_of(layer.tree)[_FILE].read())
+        if still_holds(earlier):
+            return Found(earlier, key, is_cached=True)
     proof = find()
     if proof.audit.result != "unknown" and not proof.is_doubtful:
         with Spool(cache.scratch) as spool:

@@ -15,6 +15,8 @@ from samerun.errors import SamerunError
 from samerun.lock.releases import IndexRelease, Releases
 from samerun.lock.resolver import missing_release_advice
 
+_SECOND_SDIST = "only one sdist of a release is held against its repository"
+
 
 class PublishedWheel(NamedTuple):
     """A wheel as an index lists it."""
@@ -35,6 +37,14 @@ class Published:
     release: IndexRelease
     wheels: list[PublishedWheel]
     sdist: Link | None
+    rivals: dict[str, str]  # other files that an installer may take, each with the reason
+
+    @property
+    def other_sdists(self) -> dict[str, str]:
+        """The release's further sdists, such as a ZIP beside the tar, each with the reason."""
+        assert self.sdist
+        others = {link.filename for link in self.release.sdists} - {self.sdist.filename}
+        return dict.fromkeys(sorted(others), _SECOND_SDIST)
 
     @property
     def pin(self) -> str:
@@ -81,7 +91,39 @@ def find_published(releases: Releases, subject: Subject) -> Published:
         )
     # As pip does, and as the lock of the audit's plan will.
     sdists = sorted(release.sdists, key=lambda link: not link.filename.endswith(".tar.gz"))
-    return Published(releases, release, [*wheels.values()], sdists[0] if sdists else None)
+    rivals = {} if subject.wheels else _local_versions(releases, every, version, subject)
+    return Published(releases, release, [*wheels.values()], sdists[0] if sdists else None, rivals)
+
+
+def is_on_index(releases: Releases, package: Package) -> bool:
+    """Whether an index has this very file."""
+    for release in releases.of(package.name):
+        for link in _links(release) if str(release.version) == package.version else ():
+            if link.filename == package.file and _sha256(releases, release, link) == package.sha256:
+                return True
+    return False
+
+
+def _local_versions(
+    releases: Releases, every: list[IndexRelease], version: Version, subject: Subject
+) -> dict[str, str]:
+    """The files of releases like 1.0+cpu, which installers prefer when asked for 1.0."""
+    found = {}
+    for release in every:
+        if release.version.local and Version(release.version.public) == version:
+            for link in _links(release):
+                if _is_allowed(releases, release, link, subject):
+                    pin = f"{release.name}=={release.version}"
+                    found[link.filename] = f"an installer would prefer it, so audit {pin}"
+    return found
+
+
+def _links(release: IndexRelease) -> list[Link]:
+    return [*(wheel.link for wheel in release.wheels), *release.sdists]
+
+
+def _sha256(releases: Releases, release: IndexRelease, link: Link) -> str:
+    return _stated_hash(link) or releases.package(release, link).sha256
 
 
 def upload_time(*links: Link) -> datetime | None:
@@ -101,13 +143,9 @@ def _stated_hash(link: Link) -> str | None:
 
 def _is_allowed(releases: Releases, release: IndexRelease, link: Link, subject: Subject) -> bool:
     """Whether an installer that obeys the subject's hashes may take this file."""
-    if not subject.hashes:
-        return True
-    sha256 = _stated_hash(link) or releases.package(release, link).sha256
-    return f"sha256:{sha256}" in subject.hashes
+    return not subject.hashes or f"sha256:{_sha256(releases, release, link)}" in subject.hashes
 
 
 def first_upload(release: IndexRelease) -> datetime | None:
     """When the release came out, if its index says so."""
-    links = [*(wheel.link for wheel in release.wheels), *release.sdists]
-    return min(filter(None, map(upload_time, links)), default=None)
+    return min(filter(None, map(upload_time, _links(release))), default=None)

@@ -65,6 +65,7 @@ class PackageAudit:
         wheels: Each wheel, held against the sdist.
         sdist: The sdist, held against the repository. None if that was not asked for.
         reason: Why there is no file to judge, as for a release that has no wheel.
+        others: Further files that an installer may take. They are all "unknown".
         commit: The commit that the sdist was held against.
         rev: The tag, branch or commit that named it.
         repository: The address that the sdist's metadata gives. It is never contacted.
@@ -76,6 +77,7 @@ class PackageAudit:
     wheels: Sequence[FileAudit] = ()
     sdist: FileAudit | None = None
     reason: str | None = None
+    others: Sequence[FileAudit] = ()
     commit: str | None = None
     rev: str | None = None
     repository: str | None = None
@@ -83,7 +85,7 @@ class PackageAudit:
 
     @property
     def archives(self) -> list[FileAudit]:
-        return [*self.wheels, *filter(None, [self.sdist])]
+        return [*self.wheels, *filter(None, [self.sdist]), *self.others]
 
     @property
     def result(self) -> Result:

@@ -18,7 +18,6 @@ from samerun.audit.repositories import Repository
 from samerun.audit.results import FileAudit
 from samerun.audit.search import Search
 from samerun.audit.tags import Tagged
-from samerun.core.text import short_list
 from samerun.project.derived_plans import Table
 from samerun.sources import git
 from samerun.store.tree import Link, Tree, found_in
@@ -41,11 +40,9 @@ def audit_sdist(
     suspect = Suspect("sdist", uploaded, pythons, generator)
     facts = [_table(repository, tagged), tagged.rev, generator, str(uploaded)]
     find = partial(_search, files, published, repository, tagged, suspect)
-    found = files.found(package, facts, find)
+    found = files.found(published, package, facts, find)
 
     notes = [tagged.warning] if tagged.warning else []
-    if others := {link.filename for link in published.release.sdists} - {package.file}:
-        notes.append(f"The release also has {short_list(sorted(others))}, which was not checked.")
     return found._replace(proof=found.proof.with_notes(notes))
 
 
@@ -86,7 +83,7 @@ def _search(
         comparison = compare_sdists(archive, rebuilt.archive, members)
         return excusing_unread(comparison, tagged.exclude, folder)
 
-    search = Search(rebuild, compare)
+    search = Search(rebuild, compare, files.cache.scratch)
     if closest := search.closest(clues, published.releases):
         return files.proof(package, search, closest, source)
     comparison = compare_sdists(archive, None, members)
@@ -94,7 +91,7 @@ def _search(
         file=package.file,
         result=comparison.result,
         sha256=package.sha256,
-        reason=f"the commit does not build: {search.why_unbuilt}",
+        reason=f"the commit does not build: {search.failures[0]}",
         differences=differences(comparison, archive, None, source),
     )
     return Proof(audit=audit, is_doubtful=True)

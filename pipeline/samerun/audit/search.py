@@ -2,20 +2,17 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from samerun.audit.comparison.outcome import BEST_FIRST, Comparison
 from samerun.audit.environments import Clues, Environment
+from samerun.audit.faults import blame_package
 from samerun.audit.rebuilds import Rebuild
 from samerun.build.tools import ToolFailed
 from samerun.errors import SamerunError
-from samerun.fetch.client import MirrorFailed
 from samerun.lock.releases import Releases
-from samerun.runtime.protocol import RuntimeUnavailable
-
-# These are this machine's, and say nothing of a package.
-MACHINE_FAULTS = (MirrorFailed, RuntimeUnavailable)
-_LONGEST_REASON = 400
+from samerun.runtime.sandbox import JobResult
 
 
 class Attempt(NamedTuple):
@@ -37,8 +34,10 @@ class Search:
 
     rebuild: Callable[[Environment], Rebuild]
     compare: Callable[[Rebuild], Comparison]
+    scratch: Path
     attempts: list[Attempt] = field(default_factory=list)
-    failures: list[SamerunError] = field(default_factory=list)
+    failures: list[str] = field(default_factory=list)  # why each other environment built nothing
+    was_disturbed: bool = False  # a build hit a limit or was killed, and may succeed another time
     _tried: list[Environment] = field(default_factory=list)
 
     def closest(self, clues: Clues, releases: Releases) -> Attempt | None:
@@ -51,18 +50,6 @@ class Search:
             self._try(clues.after_a_difference(first.environment, releases), until=_is_settled)
         return min(self.attempts, key=lambda attempt: attempt.distance)
 
-    @property
-    def was_disturbed(self) -> bool:
-        """Whether a build hit a limit or was killed, and so might succeed another time."""
-        failed = [error.result for error in self.failures if isinstance(error, ToolFailed)]
-        return any(result.breakdown or (result.status or 0) < 0 for result in failed)
-
-    @property
-    def why_unbuilt(self) -> str:
-        """The cause of the first failure, on one line."""
-        first, *rest = self.failures[0].problem.strip().splitlines()
-        return " ".join([first, *map(str.strip, rest[-1:])])[:_LONGEST_REASON].rstrip(".")
-
     def _try(self, environments: Iterable[Environment], until: Callable[[Attempt], bool]) -> None:
         for environment in environments:
             if environment in self._tried:
@@ -71,16 +58,19 @@ class Search:
             try:
                 rebuild = self.rebuild(environment)
                 attempt = Attempt(environment, rebuild, self.compare(rebuild))
-            except MACHINE_FAULTS:
-                raise
             except SamerunError as error:
-                self.failures.append(error)
-                if self.was_disturbed:  # another try would take as long
-                    return
+                self.failures.append(blame_package(error, self.scratch))
+                if isinstance(error, ToolFailed) and _was_cut_off(error.result):
+                    self.was_disturbed = True
+                    return  # another try would take as long
                 continue
             self.attempts.append(attempt)
             if until(attempt):
                 return
+
+
+def _was_cut_off(result: JobResult) -> bool:
+    return bool(result.breakdown) or (result.status or 0) < 0
 
 
 def _is_settled(attempt: Attempt) -> bool:

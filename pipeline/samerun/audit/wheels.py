@@ -1,5 +1,6 @@
 """Hold a published wheel against what its sdist builds."""
 
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from samerun.advice.repositories import repository_in
@@ -24,7 +25,7 @@ def audit_wheel(files: FileAuditor, published: Published, wheel: PublishedWheel)
     sdist = published.download(published.sdist)
     facts = [sdist.data(), str(uploaded), published.sdist.requires_python]
     find = partial(_search, files, published, wheel)
-    return files.found(published.download(wheel.link), facts, find)
+    return files.found(published, published.download(wheel.link), facts, find)
 
 
 def _search(files: FileAuditor, published: Published, wheel: PublishedWheel) -> Proof:
@@ -46,7 +47,8 @@ def _search(files: FileAuditor, published: Published, wheel: PublishedWheel) -> 
 
     table: Table = {"pypi": published.pin, "sdist": True, "sha256": sdist.sha256}
     table["build_only"] = "wheel"
-    if claims.time:  # most back ends give all files the time that they are told
+    # Most back ends give all files the time that they are told. A ZIP's times have no zone.
+    if claims.time and claims.time <= (uploaded or datetime.now(UTC)) + timedelta(days=1):
         table["source_date"] = plan_time(claims.time)
 
     def rebuild(environment: Environment) -> Rebuild:
@@ -55,13 +57,16 @@ def _search(files: FileAuditor, published: Published, wheel: PublishedWheel) -> 
     def compare(rebuilt: Rebuild) -> Comparison:
         return compare_wheels(archive, rebuilt.archive, hashes)
 
-    search = Search(rebuild, compare)
+    search = Search(rebuild, compare, files.cache.scratch)
     if closest := search.closest(clues, published.releases):
         proof = files.proof(package, search, closest)
     elif faults := wheel_faults(archive):
         raise Faulty(package, faults)
     else:
-        reason = f"the sdist does not build: {search.why_unbuilt}"
+        reason = f"the sdist does not build: {search.failures[0]}"
         proof = unknown(package.file, reason, package.sha256)
-    facts = {"repository": repository_in(sdist_metadata(source)), "generator": claims.generator}
+    facts: Table = {"generator": claims.generator}
+    facts["repository"] = repository_in(sdist_metadata(source))
+    if notes and proof.audit.result == "differs":  # an index may yet get that generator
+        facts["is_doubtful"] = True
     return proof.with_notes(notes).model_copy(update=facts)

@@ -16,6 +16,7 @@ from samerun.advice.programs import missing_programs
 from samerun.build.shortcuts import WheelJob
 from samerun.build.tools import HARNESS_FOLDER, BuildTools, ToolFailed, output_of
 from samerun.core.formats.checkout import Checkout
+from samerun.core.formats.locks import FILE_NAME_PATTERN
 from samerun.core.judge.evidence import SEARCHED_LOG_BYTES
 from samerun.core.plan.model import Plan
 from samerun.errors import SamerunError
@@ -182,6 +183,9 @@ class SourceBuild:
         if len(found) != 1:
             raise SamerunError(f"The back end of {self.name} did not make one {kind}.", _NEXT_STEP)
         name, file = found[0]
+        if not re.fullmatch(FILE_NAME_PATTERN, name):
+            problem = f"The back end of {self.name} gave its {kind} the invalid name {name!a}."
+            raise SamerunError(problem, _NEXT_STEP)
         return name, self.tools.cache.find(file.sha256) or self.tools.cache.add(file.chunks())
 
     @property

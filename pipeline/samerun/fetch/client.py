@@ -34,6 +34,10 @@ class MirrorFailed(SamerunError):
     """An error for a mirror that is unreachable, answers badly or lacks a locked file."""
 
 
+class ListedButAbsent(MirrorFailed):
+    """An error for a file that an index lists, and does not have."""
+
+
 class Declined(MirrorFailed):
     """An error for a status, such as 401 or 403, that another try would not change."""
 

@@ -107,7 +107,7 @@ def parse_requirements(owner: str, lines: Iterable[str]) -> list[Requirement]:
     """Parse PEP 508 requirements. `owner` says whose they are, for the error message."""
     try:
         return [Requirement(line) for line in lines]
-    except InvalidRequirement as error:
+    except (InvalidRequirement, RecursionError) as error:
         raise SamerunError(
             f"{owner} has an invalid requirement: {error}", "Fix it, or choose another release."
         ) from None

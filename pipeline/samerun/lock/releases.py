@@ -27,7 +27,7 @@ from samerun.core.formats.locks import Package
 from samerun.core.plan.releases import parse_sdist_name
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
-from samerun.fetch.client import MirrorFailed, states_its_end
+from samerun.fetch.client import ListedButAbsent, states_its_end
 from samerun.fetch.index import Index
 from samerun.image.target import Target, UnmetLibc
 from samerun.image.wheels import wheel_metadata
@@ -212,7 +212,7 @@ class Releases:
             else mirrors.download(client, url, stated)
         )
         if file is None:
-            raise MirrorFailed(
+            raise ListedButAbsent(
                 f"The index lists {link.filename}, but does not have it.", client.mirror.advice
             )
         package = Package(

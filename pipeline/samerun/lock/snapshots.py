@@ -230,8 +230,12 @@ class SnapshotLocker:
         return source, tree, commit
 
     def _references(self, name: str, tree: Tree) -> References:
-        """A commit's settings are among its own files. A release needs only its metadata."""
-        if not self._plan.settings(name).git:
+        """A commit's settings are among its own files. A release needs only its metadata.
+
+        What is only built has no say in the cells' image, nor in where packages come from.
+        """
+        settings = self._plan.settings(name)
+        if not settings.git or settings.build_only:
             return self._files.references(name)
         return self._of_commits.get(
             name, lambda: self._files.references_at(name, copy_settings(tree, self._files.scratch))

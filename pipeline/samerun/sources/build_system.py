@@ -44,7 +44,7 @@ def build_system(name: str, tree: Tree) -> BuildSystem | None:
         if not is_installable(settings, tree):
             return None
         return BuildSystem.model_validate(settings.get("build-system", {}))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise SamerunError(f"{name}: pyproject.toml is not valid: {error}", "Fix it.") from None
 
 

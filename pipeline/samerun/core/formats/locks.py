@@ -24,7 +24,8 @@ from samerun.core.formats.document import (
 # These names become part of URLs on the user's mirrors. The patterns keep an untrusted lock from
 # pointing a request elsewhere, as with `../`.
 PackageName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._+-]*$", max_length=200)]
-FileName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_][A-Za-z0-9._+!-]*$", max_length=255)]
+FILE_NAME_PATTERN = r"^[A-Za-z0-9_][A-Za-z0-9._+!-]*$"
+FileName = Annotated[str, Field(pattern=FILE_NAME_PATTERN, max_length=255)]
 
 MAX_ARCHIVE_BYTES = 8 * 2**30  # also the `size` of an archive whose size is not known
 
