@@ -148,8 +148,8 @@ def test_a_wheel_for_another_platform_is_unknown_and_not_claimed(project, publis
 
     assert [wheel["result"] for wheel in package["archives"]] == ["identical", "unknown"]
     plan = plan_in(project, document)
-    assert "win_amd64" not in str(plan)
-    assert "Nothing is claimed of 1 further file" in plan["claim"]
+    assert "win_amd64" not in str(plan["downloads"])
+    assert "Nothing is claimed of demo-1.0-py3-none-win_amd64.whl" in plan["claim"]
 
 
 @pytest.mark.parametrize(
@@ -239,6 +239,8 @@ def test_pinned_hashes_say_which_wheels_count(project, publish):
 
     project.write("good.txt", f"demo==1.0 --hash=sha256:{pinned}")
     assert audit(project, "--pins", "good.txt")[0]["result"] == "identical"
+    project.write("more.txt", f"demo==1.0 --hash=sha256:{pinned} --hash=sha256:{'0' * 64}")
+    assert "pinned hash" in audit(project, "--pins", "more.txt", status=3)[0]["reason"]
     project.write("other.txt", f"demo==1.0 --hash=sha256:{'0' * 64}")
     assert "pinned hash" in audit(project, "--pins", "other.txt", status=3)[0]["reason"]
 
@@ -285,9 +287,10 @@ def test_the_files_of_a_submodule_are_unknown(project, publish, repository):
     assert "builds: unknown" in plan_in(project, document)["claim"]
 
 
-def test_the_comparer_runs_on_the_oldest_python(project, publish, index):
-    index.uploaded = {}
-    index.default_upload = "2019-01-01T00:00:00Z"
+def test_an_old_release_gets_the_oldest_python_and_tools_that_work(project, publish, index):
+    index.default_upload = "2020-01-01T00:00:00Z"
+    index.uploaded = {"demo-1.0.tar.gz": "2019-01-01T00:00:00Z"}
+    index.uploaded["demo-1.0-py3-none-any.whl"] = "2019-01-01T00:00:00Z"
     publish.sdist(source())
     publish.wheel(generator="flit 2.0 (patched)")
 
@@ -295,6 +298,7 @@ def test_the_comparer_runs_on_the_oldest_python(project, publish, index):
 
     assert package["result"] == "equivalent"
     assert plan_in(project, document)["python"] == ["3.9"]
+    assert "tools of its day failed" in package["archives"][0]["notes"][0]
 
 
 def test_a_wheel_from_release_is_identical(project):

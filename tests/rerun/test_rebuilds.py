@@ -152,7 +152,7 @@ def test_a_stranger_rebuilds_the_wheel_and_gets_the_published_one_from_their_ind
     shutil.copytree(signer.shelf, index.folder, dirs_exist_ok=True)
     done = project.samerun("rerun", bundle_of(signer), "--json")
     assert done.json["comparison"]["result"] == "same" and done.json["unchecked"] == []
-    assert f"The built wheels have the same bytes: {WHEEL}" in done.err
+    assert "The built wheels" not in done.err  # which would seem to speak of the published one
     assert b"--allow-downloads" not in contents(bundle_of(signer))["README.md"]
 
 

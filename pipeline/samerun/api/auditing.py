@@ -81,11 +81,13 @@ def _subjects(
         raise SamerunError("--pins names the releases itself.", "Give either it or NAME==VERSION.")
     if rev is not None and not git:
         raise SamerunError("--rev names a commit of a repository.", "Add --git URL.")
-    if git is not None and (pins is not None or not git):
+    if git is not None and pins is not None:
         raise SamerunError(
-            "--git needs an address, and the releases that come from it.",
+            "--git names one repository, so it does not go with --pins.",
             "Give NAME==VERSION --git URL.",
         )
+    if git == "":
+        raise SamerunError("--git is empty.", "Give the repository's address, or a clone's path.")
     return named_subjects(packages) if pins is None else pinned_subjects(Path(pins))
 
 

@@ -102,6 +102,6 @@ def seal_results(
     # No bar is drawn from here on, since signing may prompt at the terminal.
     kept = seal(payload, signing, output, platform=collector.images.platform, rerun_of=rerun_of)
     if kept:
-        collector.progress.note(f"The earlier {output} differs, so it was moved to {kept}.")
+        collector.progress.note(f"The earlier {output} says otherwise, so it was moved to {kept}.")
     signer, public_key = Signer(signing.credential()), signing.public_path
     return replace(results, bundle=output, signer=signer, public_key=public_key, kept=kept)

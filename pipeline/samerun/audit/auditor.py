@@ -94,7 +94,7 @@ class Auditor:
         for wheel in sorted(published.wheels, key=self._rank):
             file = wheel.link.filename
             if not (wheel.is_pure or pythons.installing(wheel)):
-                reason = f"it is not for a Python that images have on {pythons.platform}"
+                reason = "it is for another platform or Python than samerun can build for here"
                 found.append(Found(unknown(file, reason)))
                 continue
             if unrepeated:

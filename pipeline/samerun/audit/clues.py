@@ -27,10 +27,10 @@ def gather_clues(
 ) -> tuple[Clues, list[str]]:
     """The clues, and a note if the suspect's generator cannot be true. `name` is the source's."""
     if not suspect.pythons:
-        raise SamerunError("it supports none of the Pythons that images have", "")
+        raise SamerunError("it supports no Python that samerun has, which is 3.9 or later", "")
     if not (system := build_system(name, source)):
         raise SamerunError(f"{name} has no setup.py, and no pyproject.toml for a package", "")
-    generator, notes = parse_generator(suspect.generator or ""), []
+    generator, notes = parse_generator(suspect.generator or "", system.backend), []
     if generator and generator.pin == published.pin:  # a back end that has built itself
         generator = None
     if generator and (why := objection(generator, system, published.releases, suspect.uploaded)):

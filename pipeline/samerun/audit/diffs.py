@@ -39,7 +39,7 @@ def differences(
         member = ours.contents.members.get(change.path) if ours.contents else None
         is_binary = member is not None and member.is_binary
         role = role_of(change.path, in_wheel=published.is_wheel, is_binary=is_binary)
-        ranked.append(_Ranked(change, role, adds_nothing=change.kind == "missing"))
+        ranked.append(_Ranked(change, role, adds_nothing=change.kind in ("missing", "mode")))
     ranked.sort(key=_Ranked.order)
 
     readable = _within_limits([entry.change for entry in ranked], ours, theirs)
@@ -64,7 +64,7 @@ def differences(
 class _Ranked(NamedTuple):
     change: Change
     role: Role
-    adds_nothing: bool  # it is missing or empty, or has only other line ends
+    adds_nothing: bool  # it is missing or empty, or has only other line ends or permissions
 
     def order(self) -> tuple[int, bool, bool, int, str]:
         change = self.change

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 from samerun.audit.generators import Generator
 from samerun.audit.published import first_upload
@@ -12,6 +12,7 @@ from samerun.project.derived_plans import Table
 
 _BEFORE_OWN_WHEELS = "setuptools<70.1"  # later ones do not ask the package `wheel`
 _STALE_BY = (timedelta(days=365), timedelta(days=3 * 365))
+_FIRST_TOOLS_FOR_OLDEST_PYTHON = datetime(2020, 12, 1, tzinfo=UTC)  # 3.9 came out that October
 
 
 @dataclass(frozen=True)
@@ -63,11 +64,14 @@ class Clues:
     def after_a_failure(self) -> Iterator[Environment]:
         """Environments in which a source may build that did not in the likeliest."""
         first = self.likeliest()
+        if self.uploaded and self.uploaded < _FIRST_TOOLS_FOR_OLDEST_PYTHON:
+            yield replace(first, cutoff=_FIRST_TOOLS_FOR_OLDEST_PYTHON)
+            yield replace(first, cutoff=_FIRST_TOOLS_FOR_OLDEST_PYTHON, constraints=())
         yield replace(first, constraints=(), variables={})
         if not self.is_compiled:
             yield replace(first, python=self._oldest_python)
             yield replace(first, compilers=self.compilers)
-        # An old setuptools does not run on a new Python, and not every index has dates.
+        # The index of the back end may have no dates.
         yield replace(first, constraints=(), cutoff=None)
 
     def after_a_difference(

@@ -83,6 +83,8 @@ class FileAuditor:
         notes = []
         if comparison.result == "differs" and (tries := len(search.attempts)) > 1:
             notes.append(f"This is the closest of {tries} rebuilds, which all differ.")
+        if search.failures and closest.environment.cutoff != search.first_environment.cutoff:
+            notes.append("The build tools of its day failed here, so later ones were used.")
         audit = FileAudit(
             file=package.file,
             result=comparison.result,

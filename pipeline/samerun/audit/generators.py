@@ -29,6 +29,8 @@ _BACK_ENDS = {
     "setuptools": ("setuptools", "setuptools"),
     "uv": ("uv-build", "uv_build"),
 }
+# The back ends from before flit-core and poetry-core were split off.
+_WHOLE_TOOLS = {"flit.buildapi": "flit", "poetry.masonry.api": "poetry"}
 _NAME_AND_VERSION = re.compile(r"([\w.-]{1,50}) \(?(\d[\w.+!-]{0,49})\)?", re.ASCII)
 
 
@@ -47,11 +49,14 @@ class Generator(NamedTuple):
         return f"{self.name}=={self.version}"
 
 
-def parse_generator(text: str) -> Generator | None:
+def parse_generator(text: str, backend: str) -> Generator | None:
+    """The release that a `Generator` names, in a wheel whose sdist declares `backend`."""
     found = _NAME_AND_VERSION.fullmatch(text.strip())
     if not found or found[1] not in _BACK_ENDS:
         return None
     package, module = _BACK_ENDS[found[1]]
+    if found[1] == _WHOLE_TOOLS.get(backend):
+        package = found[1]
     try:
         return Generator(package, Version(found[2]), module)
     except InvalidVersion:

@@ -14,7 +14,7 @@ from samerun.core.formats.document import Platform
 from samerun.core.formats.locks import LockedImage
 from samerun.core.judge.expectations import COMMAND_TEST
 from samerun.core.plan.locks import Locks
-from samerun.core.text import counted, numbered, plural
+from samerun.core.text import counted, numbered, short_list
 from samerun.lock.locker import joined_locks
 from samerun.project.derived_plans import Table, table_of
 from samerun.project.files import ProjectFiles
@@ -24,7 +24,7 @@ _COMPARER = "comparer"
 _COMPARER_PACKAGE = "audit/comparison"
 _COMPARER_IMPORTS = ("errors.py", "verify/strictzip.py")
 _RESULT = "result.txt"
-_MOST_NAMED = 10  # files in a claim
+_MOST_SPELLED_OUT = 3  # files in a claim
 
 
 @dataclass(frozen=True)
@@ -88,19 +88,23 @@ class AuditPlan:
         """What the cells show, and what they do not."""
         proofs = [found.proof for _, found in self.shown().values()]
         proofs.sort(key=lambda proof: -BEST_FIRST.index(proof.audit.result))
-        sentences = [_sentence(proof) for proof in proofs[:_MOST_NAMED]]
-        if len(proofs) > _MOST_NAMED:
+        sentences = [_sentence(proof) for proof in proofs[:_MOST_SPELLED_OUT]]
+        if len(proofs) > _MOST_SPELLED_OUT:
             totals = counted(proof.audit.result for proof in proofs)
-            sentences.insert(0, f"{len(proofs)} published files were audited: {totals}.")
-            sentences.append("Each check names its own file and result.")
-        unchecked, without_files = 0, 0
+            sentences = [f"{len(proofs)} published files were held against their source: {totals}."]
+            for result in ("differs", "unknown"):
+                if files := [proof.audit.file for proof in proofs if proof.audit.result == result]:
+                    sentences.append(f"{result.capitalize()}: {short_list(files)}.")
+        unchecked = []
         for release in self.releases:
-            unchecked += sum(not found.proof.locked for found in release.files)
-            without_files += not release.files
+            unchecked += [
+                found.proof.audit.file for found in release.files if not found.proof.locked
+            ]
+            if not release.files:
+                # What is no release on an index may be private, and have any name.
+                unchecked.append(release.pin or "a package that was not found on the index")
         if unchecked:
-            sentences.append(f"Nothing is claimed of {plural(unchecked, 'further file')}.")
-        if without_files:
-            sentences.append(f"Nothing is claimed of {plural(without_files, 'further release')}.")
+            sentences.append(f"Nothing is claimed of {short_list(dict.fromkeys(unchecked))}.")
         if not any(release.sdist and release.sdist.proof.locked for release in self.releases):
             sentences.append("No sdist was held against its repository.")
         return " ".join(sentences)

@@ -91,7 +91,10 @@ def find_published(releases: Releases, subject: Subject) -> Published:
         )
     # As pip does, and as the lock of the audit's plan will.
     sdists = sorted(release.sdists, key=lambda link: not link.filename.endswith(".tar.gz"))
-    rivals = {} if subject.wheels else _local_versions(releases, every, version, subject)
+    rivals = {}
+    if not subject.wheels:
+        rivals = _local_versions(releases, every, version, subject)
+        rivals |= _hashes_elsewhere(releases, every, version, subject)
     return Published(releases, release, [*wheels.values()], sdists[0] if sdists else None, rivals)
 
 
@@ -116,6 +119,17 @@ def _local_versions(
                     pin = f"{release.name}=={release.version}"
                     found[link.filename] = f"an installer would prefer it, so audit {pin}"
     return found
+
+
+def _hashes_elsewhere(
+    releases: Releases, every: list[IndexRelease], version: Version, subject: Subject
+) -> dict[str, str]:
+    """The pinned hashes of no file on the index. A lock may give an address for such a file."""
+    left = set(subject.hashes)
+    for release in every if left else ():
+        if version in (release.version, Version(release.version.public)):
+            left -= {f"sha256:{_sha256(releases, release, link)}" for link in _links(release)}
+    return dict.fromkeys(sorted(left), "no wheel or sdist on the index has this pinned hash")
 
 
 def _links(release: IndexRelease) -> list[Link]:

@@ -235,7 +235,7 @@ class _PackageText:
             elif _is_about_whole(archive, difference):
                 if difference.note and difference.note not in (archive.reason or ""):
                     yield _sentence(f"As a whole: {difference.note}.", 2, difference.result)
-            elif difference.result == "differs" or self._is_alone:
+            elif difference.result == "differs" or (self._is_alone and difference.kind != "added"):
                 listed.append(difference)
             else:
                 unknown.append(difference.path)

@@ -11,7 +11,7 @@ class Role(Enum):
     BUILD = 2, "when the sdist is built or installed"
     ENTRY_POINTS = 3, "when a command or a plugin is loaded"
     SCRIPT = 4, "as a command on the PATH"
-    REQUIREMENTS = 5, "at install, where it chooses other packages"
+    REQUIREMENTS = 5, "at install, if its requirements differ"
     PACKAGE = 6, "when its package is imported"
     MODULE = 7, "when it is imported"
     COMPILED = 8, "when it is imported or loaded"

@@ -23,7 +23,7 @@ from samerun.sources import git
 from samerun.store.tree import Link, Tree, found_in
 
 # In place of the address of a repository on this machine. A rerun asks its user for one anyway.
-_LOCAL_REPOSITORY = "repository"
+_LOCAL_REPOSITORY = "a-clone-of-the-project"
 
 
 def audit_sdist(

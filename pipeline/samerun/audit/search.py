@@ -50,6 +50,10 @@ class Search:
             self._try(clues.after_a_difference(first.environment, releases), until=_is_settled)
         return min(self.attempts, key=lambda attempt: attempt.distance)
 
+    @property
+    def first_environment(self) -> Environment:
+        return self._tried[0]
+
     def _try(self, environments: Iterable[Environment], until: Callable[[Attempt], bool]) -> None:
         for environment in environments:
             if environment in self._tried:

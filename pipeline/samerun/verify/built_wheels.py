@@ -25,7 +25,8 @@ def compare_built_wheels(bundles: Sequence[BundleContents]) -> list[BuiltWheel]:
         for cell, result in bundle.cells.items():
             build, record = result.build, result.record
             source = result.identity.source
-            if build and record.wheel and record.wheel_sha256 and source.build_only != "sdist":
+            # After an audit, equal rebuilds would read as good news about the published wheel.
+            if build and record.wheel and record.wheel_sha256 and not source.build_only:
                 told = str([source.source_date, sorted((source.build_env or {}).items())])
                 how = (build.record.tree, build.record.build_image, told)
                 key = (cell.snapshot, cell.python, *how)
