@@ -31,6 +31,7 @@ STATUSES = {
     "facts": ["as-expected", "unexpected", "unexpected", "as-expected"],
     "git": ["as-expected"] * 2,
     "members": ["as-expected"],
+    "audit": ["as-expected"] * 3,
     "arm": ["as-expected"],
     "native": ["as-expected"],
     "routes": ["as-expected"] * 9,
@@ -116,11 +117,15 @@ def test_it_unpacks_and_runs(name, stranger):
 
 @pytest.mark.container
 @pytest.mark.parametrize(
-    "name", ["path", "releases", "git", "rules", "recorded", "replayed", "facts", "members"]
+    "name",
+    ["path", "releases", "git", "rules", "recorded", "replayed", "facts", "members", "audit"],
 )
 def test_it_reruns_to_the_same_images_and_verdicts(name, stranger):
     repository = SAMPLES / "halves.git-bundle"
     clones = [f"--git={each}={repository}" for each in ("tag", "commit") if name == "git"]
+    if name == "audit":
+        repository = SAMPLES.parent / "format-8/audited.git-bundle"
+        clones = [f"--git=sampleaudited-1.0-sdist={repository}"]
     if name == "members":
         clones = [f"--git=sample-remote={SAMPLES.parent / 'format-6/remote.git-bundle'}"]
     cells = stranger.samerun("rerun", *sample(name), *clones, "--json").json["comparison"]["cells"]

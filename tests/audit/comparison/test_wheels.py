@@ -310,6 +310,20 @@ def test_auditwheel_s_work_is_at_best_unknown(shelf, files, result):
     assert compare_wheels(published, compiled(shelf, {})).result == result
 
 
+@pytest.mark.parametrize(
+    ("files", "result"),
+    [
+        ({"demo.libs/libz-11111111.so.1": BUILT}, "unknown"),
+        ({"demo.libs/libz-11111111.so.1": b"import os"}, "differs"),
+        ({"demo.libs/libevil-11111111.so.1": BUILT}, "differs"),
+        ({"demo.libs/libz-11111111.so.1": BUILT, "demo.libs/libz-22222222.so": BUILT}, "differs"),
+    ],
+)
+def test_a_library_that_the_rebuild_has_under_another_hash_is_unknown(shelf, files, result):
+    rebuilt = compiled(shelf, {"demo.libs/libz-00000000.so.1.3": BUILT})
+    assert compare_wheels(compiled(shelf, files), rebuilt).result == result
+
+
 @pytest.mark.parametrize(("binary", "result"), [(LOADER, "unknown"), (BUILT, "differs")])
 def test_an_sbom_is_unknown_only_beside_a_binary_that_does_not_repeat(shelf, binary, result):
     path = f"{INFO}/sboms/demo.json"

@@ -15,7 +15,8 @@ _GRAFTED = Finding("differs", "it is named like a system library that auditwheel
 
 # A program has no suffix. Any other file stays what its suffix says, whatever its first bytes are.
 _BINARY_NAME = re.compile(r"[^.]+|.+\.(so(\.[0-9]+)*|pyd|dll|dylib|exe)")
-_GRAFTED_PATH = re.compile(r"[^/]+\.libs/[^/]+-[0-9a-f]{8}[.0-9]*\.so[.0-9]*")
+_GRAFTED_PATH = re.compile(r"([^/]+\.libs/[^/]+)-[0-9a-f]{8}[.0-9]*\.so[.0-9]*")
+_SBOM_OF_GRAFTS = f"{INFO}sboms/auditwheel.cdx.json"
 
 
 def judge_compiled(
@@ -38,4 +39,19 @@ def judge_compiled(
         findings.update(dict.fromkeys(filter(SBOM_KEY.fullmatch, in_both), _SBOM))
     for key in filter(_GRAFTED_PATH.fullmatch, published.paths.keys() - in_both):
         findings[key] = _GRAFTED
+    # auditwheel names a library by its hash, so one that does not repeat has two names.
+    our_libraries, their_libraries = _libraries(published, in_both), _libraries(rebuilt, in_both)
+    for name in our_libraries.keys() & their_libraries.keys():
+        findings[our_libraries[name]] = findings[their_libraries[name]] = _NOT_REPEATED
+        findings[_SBOM_OF_GRAFTS] = _SBOM
     return findings
+
+
+def _libraries(wheel: Wheel, in_both: Collection[str]) -> dict[str, str]:
+    """The key of one copied library for each name without the hash. The other wheel lacks it."""
+    found = {}
+    for key, path in sorted(wheel.paths.items()):
+        match = _GRAFTED_PATH.fullmatch(key)
+        if match and key not in in_both and wheel.contents.members[path].is_binary:
+            found[match[1]] = key
+    return found
