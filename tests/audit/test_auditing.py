@@ -1,10 +1,13 @@
 """Audit releases on a loopback index from end to end, in real containers."""
 
 import hashlib
+import uuid
 import zipfile
 
 import pytest
 
+from samerun import api
+from samerun.audit.comparison.outcome import Comparison
 from support.publishing import (
     COMPILED,
     PAYLOAD,
@@ -194,6 +197,31 @@ def test_what_does_not_build_is_unknown_and_nothing_is_signed(project, publish):
     assert "needs a moon" in package["reason"]
     assert document["bundle"] is None
     assert not (project.folder / "dist").exists()
+
+
+def test_a_cell_that_contradicts_the_search_has_the_last_word(project, publish, monkeypatch):
+    publish.sdist(source(NONCE=uuid.uuid4().bytes))
+    publish.wheel(PAYLOAD)
+    for name, value in project.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("samerun.audit.wheels.compare_wheels", lambda *_: Comparison("identical"))
+
+    result = api.audit("demo==1.0", output=project.folder / "audit.zip")
+
+    assert (result.result, result.bundle) == ("unknown", None)
+    assert "added demo.pth" in result.packages[0].wheels[0].reason
+    assert audit(project, "demo==1.0", status=1)[0]["cached"] is False
+
+
+def test_the_findings_stand_if_no_bundle_can_be_written(project, publish):
+    publish.sdist(source())
+    publish.wheel()
+    project.write("dist/audit-demo-1.0.zip/file", "")
+
+    package, document = audit(project, "demo==1.0", status=2)
+
+    assert (package["result"], document["bundle"]) == ("identical", None)
+    assert "No bundle was written" in document["notes"][0]
 
 
 def test_a_release_that_no_index_has_is_an_error(project, publish):

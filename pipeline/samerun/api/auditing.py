@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from samerun.api.options import Options
@@ -19,6 +19,7 @@ from samerun.audit.rebuilds import Rebuilder
 from samerun.audit.repositories import Repository
 from samerun.audit.results import Audit
 from samerun.audit.subjects import Subject, named_subjects, pinned_subjects
+from samerun.core.plan.model import Plan
 from samerun.core.plan.parse import MAX_PLAN_BYTES
 from samerun.errors import SamerunError, as_error
 from samerun.lock.existing import ExistingLocks
@@ -27,6 +28,7 @@ from samerun.project.derived_plans import plan_bytes
 from samerun.project.files import ProjectFiles
 from samerun.project.locks import lock_files
 from samerun.project.plan import Project
+from samerun.run.executor import CellExecutor
 from samerun.run.stages import Stages
 from samerun.signers.choose import choose_signing
 from samerun.signers.methods import SigningMethod
@@ -62,12 +64,7 @@ def audit(
     with open_stages(options, rehash=True, fastest=False) as stages:
         repository = Repository.at(git, rev, stages.cache.scratch) if git else None
         releases = _search(stages, subjects, repository)
-        try:
-            result = _sign(stages, releases, repository, signing, output)
-        except (SamerunError, OSError) as error:  # the findings stand
-            advice = f"No bundle was written. {as_error(error)}"
-            packages_found = [release.result() for release in releases]
-            result = Audit(packages_found, advice=[advice], is_unsigned=True)
+        result = _Signing(stages, repository, signing, output).sign(releases)
     save_summary(summary, result.paragraphs(), None)
     return result
 
@@ -111,36 +108,50 @@ def _search(
         return in_parallel(audit_one, subjects, stages.images.jobs + 1)
 
 
-def _sign(
-    stages: Stages,
-    releases: Sequence[ReleaseProofs],
-    repository: Repository | None,
-    signing: SigningMethod,
-    output: Path | None,
-) -> Audit:
-    """Repeat the comparisons in the cells of a plan, and seal those into a bundle."""
-    plan, scratch = AuditPlan(releases, stages.platform), stages.cache.scratch
-    audit = Audit([release.result() for release in releases])
-    if not (shown := plan.shown()):
-        return audit
-    if len(content := plan_bytes(plan.document())) > MAX_PLAN_BYTES:
-        raise SamerunError(f"A plan cannot hold {len(shown):,} files.", "Audit fewer at once.")
-    project = Project(scratch / "the plan of the audit", content)
-    files = ProjectFiles(project, scratch, inputs=dict.fromkeys(shown, comparer_files(scratch)))
-    commits = [name for name, snapshot in project.plan.snapshots.items() if snapshot.git]
-    if repository:
-        stages.archives.clones.update(dict.fromkeys(commits, lambda: repository.clone))
-    cells = project.plan.cells(stages.platform)
-    locks = lock_files(plan.name, plan.locks(files))
-    executor = project_executor(stages, files, cells, locks)
-    results = run_cells(executor, cells, shown, stages.cache, stages.progress)
-    if results.exit_status:
-        releases = contradicted(releases, shown, results, stages.cache)
-        return _sign(stages, releases, repository, signing, output)
+@dataclass(frozen=True)
+class _Signing:
+    """The last step of an audit: repeat its comparisons in the cells of a plan, and seal those."""
 
-    output = output or Path("dist", f"{plan.name}.zip")
-    results = seal_results(payload_of(stages, executor), results, signing, output)
-    words = ["samerun", "rerun", output.name]
-    for name in commits:
-        words += ["--git", f"{name}={(repository and repository.address) or 'URL'}"]
-    return replace(audit, bundle=output, signer=results.signer, check_command=shlex.join(words))
+    stages: Stages
+    repository: Repository | None
+    method: SigningMethod
+    output: Path | None
+
+    def sign(self, releases: Sequence[ReleaseProofs]) -> Audit:
+        """The findings stand even if no bundle can be written."""
+        stages, plan = self.stages, AuditPlan(releases, self.stages.platform)
+        audit = Audit([release.result() for release in releases])
+        if not (shown := plan.shown()):
+            return audit
+        output = self.output or Path("dist", f"{plan.name}.zip")
+        try:
+            executor = self._executor(plan)
+            results = run_cells(executor, shown, stages.cache, stages.progress)
+            if results.exit_status:
+                return self.sign(contradicted(releases, shown, results, stages.cache))
+            results = seal_results(payload_of(stages, executor), results, self.method, output)
+        except (SamerunError, OSError) as error:
+            advice = f"No bundle was written. {as_error(error)}"
+            return replace(audit, advice=[advice], is_unsigned=True)
+        words = ["samerun", "rerun", output.name]
+        for name in _commits(results.plan):
+            words += ["--git", f"{name}={(self.repository and self.repository.address) or 'URL'}"]
+        return replace(audit, bundle=output, signer=results.signer, check_command=shlex.join(words))
+
+    def _executor(self, plan: AuditPlan) -> CellExecutor:
+        stages, scratch, checks = self.stages, self.stages.cache.scratch, plan.shown()
+        if len(content := plan_bytes(plan.document())) > MAX_PLAN_BYTES:
+            raise SamerunError(f"A plan cannot hold {len(checks):,} files.", "Audit fewer at once.")
+        project = Project(scratch / "the plan of the audit", content)
+        files = ProjectFiles(
+            project, scratch, inputs=dict.fromkeys(checks, comparer_files(scratch))
+        )
+        if repository := self.repository:
+            clones = dict.fromkeys(_commits(project.plan), lambda: repository.clone)
+            stages.archives.clones.update(clones)
+        locks = lock_files(plan.name, plan.locks(files))
+        return project_executor(stages, files, project.plan.cells(stages.platform), locks)
+
+
+def _commits(plan: Plan) -> list[str]:
+    return [name for name, snapshot in plan.snapshots.items() if snapshot.git]

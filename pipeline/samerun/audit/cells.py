@@ -21,13 +21,13 @@ _LOG_BYTES = 500
 
 def run_cells(
     executor: CellExecutor,
-    cells: Sequence[Cell],
     shown: Mapping[str, tuple[str, Found]],
     cache: Cache,
     progress: Progress,
 ) -> Results:
     """Each cell's result. That of a cached proof is the earlier one, with its own time."""
     store, experiment = ResultStore(cache, _OWNER), executor.inputs.experiment
+    cells = experiment.plan.cells(executor.images.platform)
     executor.images.build_all(experiment.locks.specs(cells))
     with progress.stage("Cells", len(cells)) as advance:
 
