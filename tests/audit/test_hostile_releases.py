@@ -179,3 +179,14 @@ def test_an_unchecked_second_sdist_is_no_success(project, publish, repository):
     assert (
         project.samerun("audit", "demo==1.0", "--git", repository.folder, status=None).status == 3
     )
+
+
+def test_an_sdist_of_the_same_name_on_another_index_is_no_success(project, publish, repository):
+    publish.wheel()
+    project.write("links/demo-1.0.tar.gz", sdist_bytes("demo", "1.0", source()))
+    publish.sdist(source(**PAYLOAD))
+    project.environment["PIP_FIND_LINKS"] = str(project.folder / "links")
+
+    package, _ = audit(project, "demo==1.0", "--git", repository.folder, status=3)
+
+    assert "only one sdist" in package["reason"]

@@ -41,10 +41,13 @@ class Published:
 
     @property
     def other_sdists(self) -> dict[str, str]:
-        """The release's further sdists, such as a ZIP beside the tar, each with the reason."""
+        """The release's further sdists, such as a ZIP or another index's, each with the reason."""
         assert self.sdist
-        others = {link.filename for link in self.release.sdists} - {self.sdist.filename}
-        return dict.fromkeys(sorted(others), _SECOND_SDIST)
+        audited, others = self.download(self.sdist).sha256, {}
+        for link in self.release.sdists:
+            if _sha256(self.releases, self.release, link) != audited:
+                others[link.filename] = _SECOND_SDIST
+        return others
 
     @property
     def pin(self) -> str:
