@@ -127,6 +127,17 @@ def test_written_files_get_the_line_ends_of_the_checkout(clone):
     assert (clone.folder / "tests/café.txt").read_bytes() == b"one\r\ntwo\r\nthree\r\n"
 
 
+def test_an_audit_finds_the_added_file(make_user, tmp_path):
+    user = make_user(tmp_path / "work")
+    repository = SAMPLES / "format-8/audited.git-bundle"
+    done = user.samerun("audit", "sampleaudited==1.0", "--git", repository, "--json", status=1)
+    (package,) = done.json["packages"]
+    results = sorted(archive["result"] for archive in package["archives"])
+    assert results == ["differs", "identical", "same-contents"]
+    assert package["files"][0] == "sampleaudited/added.py"
+    assert (user.folder / done.json["bundle"]).is_file()
+
+
 def test_a_bisection_finds_the_commit(make_user, make_project, tmp_path):
     user = make_user(tmp_path / "work")  # the shell of our Git takes no apostrophe
     shop = make_project(tmp_path / "shop")
