@@ -143,6 +143,7 @@ def test_an_odd_package_does_not_stop_the_others(project, publish, index, name, 
     assert "identical" in project.samerun("audit", "--pins", "r.txt", status=None).out
 
 
+@pytest.mark.long
 def test_a_pth_file_in_a_second_compiled_wheel_differs(project, publish):
     machine = platform.machine()
     script = (

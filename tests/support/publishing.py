@@ -11,7 +11,7 @@ from support.wheels import make_wheel
 
 BUILT_AT = 1_700_000_000
 PURE = "py3-none-any"
-COMPILED = f"py3-none-linux_{platform.machine()}"
+COMPILED = f"cp311-cp311-linux_{platform.machine()}"
 CODE = {"demo/__init__.py": b"def greet():\n    return 'hello'\n"}
 GENERATED = {"demo/_version.py": b"1.0"}
 STAMP = b"files['demo/stamp.txt'] = RELEASE.encode()"
@@ -27,9 +27,9 @@ def source(name="demo", requires="flit-core", **more):
 class Publisher:
     def __init__(self, index):
         self.index = index
-        index.default_upload = "2025-06-01T00:00:00Z"
+        index.default_upload = "2023-11-20T00:00:00Z"  # so builds get the usual Python 3.11
         code = Path(tiny_backend.__file__).read_text()
-        for release, year in (("1.0", 2023), ("2.0", 2024), ("3.0", 2026)):
+        for release, year in (("1.0", 2022), ("2.0", 2023), ("3.0", 2024)):
             files = {"flit_core/buildapi.py": code.replace('"0"', f'"{release}"')}
             wheel = make_wheel(index.folder, "flit-core", release, files)
             index.uploaded[wheel.name] = f"{year}-01-01T00:00:00Z"
