@@ -135,7 +135,7 @@ def test_an_audit_finds_the_added_file(make_user, tmp_path):
     results = sorted(archive["result"] for archive in package["archives"])
     assert results == ["differs", "identical", "same-contents"]
     assert package["files"][0] == "sampleaudited/added.py"
-    assert (user.folder / done.json["bundle"]).is_file()
+    assert (user.folder / "dist/audit-sampleaudited-1.0.zip").is_file()
 
 
 def test_a_bisection_finds_the_commit(make_user, make_project, tmp_path):
