@@ -25,7 +25,8 @@ BUNDLE = "dist/demo.zip"
 UNKNOWN = "signer is unknown"
 ASK = """
 import os, urllib.request
-urllib.request.urlopen(os.environ["SAMERUN_ROUTE_MAIN"] + "/chat/completions", b'{"model": "a"}')
+url = os.environ["SAMERUN_ROUTE_MAIN"] + "/chat/completions"
+urllib.request.urlopen(url, b'{"model": "a"}').read()
 """
 REPORT = """
 [snapshots.good]

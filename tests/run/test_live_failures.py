@@ -37,9 +37,11 @@ def test_flaky(): first.append(1); time.sleep(0.1); assert len(first) > 1
 def test_broken(): second.append(1); raise OSError(f"attempt {len(second)}")
 def test_z(): time.sleep(600)
 """
+# An answer is kept only if the client stays for all of it.
 ASKS = """\
 import os, urllib.request
-urllib.request.urlopen(os.environ["SAMERUN_ROUTE_MAIN"] + "/chat/completions", b'{"model": "a"}')
+url = os.environ["SAMERUN_ROUTE_MAIN"] + "/chat/completions"
+urllib.request.urlopen(url, b'{"model": "a"}').read()
 """
 # As the line of a test in which very many subtests fail.
 FLOODS = """\
