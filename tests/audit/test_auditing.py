@@ -9,9 +9,11 @@ import pytest
 from samerun import api
 from samerun.audit.comparison.outcome import Comparison
 from support.publishing import (
+    CODE,
     COMPILED,
     PAYLOAD,
     STAMP,
+    WINDOWS,
     audit,
     plan_in,
     source,
@@ -145,14 +147,58 @@ def test_a_second_wheel_counts_too(project, publish):
 def test_a_wheel_for_another_platform_is_unknown_and_not_claimed(project, publish):
     publish.sdist(source())
     publish.wheel()
-    publish.wheel(PAYLOAD, tag="py3-none-win_amd64")
+    publish.wheel({path: code.replace(b"\n", b"\r\n") for path, code in CODE.items()}, tag=WINDOWS)
 
     package, document = audit(project, "demo==1.0", status=3)
 
     assert [wheel["result"] for wheel in package["archives"]] == ["identical", "unknown"]
+    assert "demo/__init__.py" in package["files"]
     plan = plan_in(project, document)
     assert "win_amd64" not in str(plan["downloads"])
     assert "Nothing is claimed of demo-1.0-py3-none-win_amd64.whl" in plan["claim"]
+
+
+def test_a_file_planted_for_another_platform_differs_and_a_rerun_repeats_that(project, publish):
+    publish.sdist(source())
+    publish.wheel()
+    publish.wheel(tag="py3-none-macosx_11_0_arm64")
+    planted = publish.wheel(PAYLOAD, tag=WINDOWS)
+
+    package, document = audit(project, "demo==1.0", status=1)
+
+    results = [wheel["result"] for wheel in package["archives"]]
+    assert (results, package["files"][0]) == (["identical", "unknown", "differs"], "demo.pth")
+    assert "builds for another platform: differs" in plan_in(project, document)["claim"]
+    project.samerun("rerun", document["bundle"])
+    assert audit(project, planted.name, status=1)[0]["files"][0] == "demo.pth"
+
+
+def test_a_foreign_wheel_from_other_tools_gets_a_rebuild_of_its_own(project, publish):
+    stamp = b"files[f'demo/by_{RELEASE}.txt'] = RELEASE.encode()"
+    publish.sdist(source(**{"build.py": stamp}))
+    publish.wheel({"demo/by_2.0.txt": b"2.0"})
+    for tag in (WINDOWS, "py3-none-win32"):
+        publish.wheel({"demo/by_1.0.txt": b"1.0"}, generator="flit 1.0", tag=tag)
+
+    package, _ = audit(project, "demo==1.0", status=3)
+
+    rebuilt_with = [wheel.get("environment", "")[-3:] for wheel in package["archives"]]
+    assert rebuilt_with == ["2.0", "1.0", ""]
+
+
+def test_once_binaries_do_not_repeat_only_a_wheel_with_other_files_is_rebuilt(project, publish):
+    compile_it = rb"files['demo/fast.so'] = b'\x7fELF built'"
+    publish.sdist(source(**{"build.py": compile_it, "TAG": COMPILED.encode()}))
+    for glibc, more in ((17, {}), (24, {}), (28, {"demo/more.so": b"\x7fELF"})):
+        tag = COMPILED.replace("linux", f"manylinux_2_{glibc}")
+        publish.wheel({"demo/fast.so": b"\x7fELF %d" % glibc, **more}, tag=tag)
+    publish.wheel(tag=WINDOWS)
+
+    first, sibling, other, foreign = audit(project, "demo==1.0", status=1)[0]["archives"]
+
+    assert (first["result"], other["result"]) == ("unknown", "differs")
+    assert sibling["reason"] == f"but for its binaries, it has the files of {first['file']}"
+    assert foreign["reason"] == f"it was not rebuilt, since {other['file']} differs"
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from support.wheels import make_wheel
 BUILT_AT = 1_700_000_000
 PURE = "py3-none-any"
 COMPILED = f"cp311-cp311-linux_{platform.machine()}"
+WINDOWS = "py3-none-win_amd64"
 CODE = {"demo/__init__.py": b"def greet():\n    return 'hello'\n"}
 GENERATED = {"demo/_version.py": b"1.0"}
 STAMP = b"files['demo/stamp.txt'] = RELEASE.encode()"

@@ -121,7 +121,7 @@ class _Signing:
         """The findings stand even if no bundle can be written."""
         stages, plan = self.stages, AuditPlan(releases, self.stages.platform)
         audit = Audit([release.result() for release in releases])
-        if not (shown := plan.shown()):
+        if not (shown := plan.shown):
             return audit
         output = self.output or Path("dist", f"{plan.name}.zip")
         try:
@@ -139,7 +139,7 @@ class _Signing:
         return replace(audit, bundle=output, signer=results.signer, check_command=shlex.join(words))
 
     def _executor(self, plan: AuditPlan) -> CellExecutor:
-        stages, scratch, checks = self.stages, self.stages.cache.scratch, plan.shown()
+        stages, scratch, checks = self.stages, self.stages.cache.scratch, plan.shown
         if len(content := plan_bytes(plan.document())) > MAX_PLAN_BYTES:
             raise SamerunError(f"A plan cannot hold {len(checks):,} files.", "Audit fewer at once.")
         project = Project(scratch / "the plan of the audit", content)

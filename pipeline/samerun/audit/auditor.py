@@ -4,19 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from samerun.audit.comparison.outcome import GOOD
 from samerun.audit.faults import FAULTS, blame_package
 from samerun.audit.files import FileAuditor
-from samerun.audit.proofs import Found, Proof, unknown
-from samerun.audit.published import Published, PublishedWheel, find_published
-from samerun.audit.pythons import OWN_PYTHON
+from samerun.audit.proofs import Found, unknown
+from samerun.audit.published import find_published
+from samerun.audit.release_wheels import audit_wheels
 from samerun.audit.repositories import Repository
 from samerun.audit.results import PackageAudit
 from samerun.audit.sdists import audit_sdist
-from samerun.audit.siblings import are_siblings
 from samerun.audit.subjects import Subject
 from samerun.audit.tags import Tagged, find_release
-from samerun.audit.wheels import audit_wheel
 from samerun.errors import SamerunError
 from samerun.lock.releases import Releases
 
@@ -77,7 +74,7 @@ class Auditor:
             tagged = find_release(
                 repository.clone, repository.url, subject.name, version, repository.rev, scratch
             )
-        wheels, unchecked = self._wheels(published), published.rivals
+        wheels, unchecked = audit_wheels(self.files, published), published.rivals
         if repository and tagged:
             generator = wheels[0].proof.generator if wheels else None
             hold = partial(audit_sdist, self.files, published, repository, tagged, generator)
@@ -86,43 +83,3 @@ class Auditor:
         others = [Found(unknown(file, reason)) for file, reason in unchecked.items()]
         reason = None if wheels or sdist else "the release has no wheel"
         return ReleaseProofs(subject, published.pin, wheels, sdist, others, tagged, reason)
-
-    def _wheels(self, published: Published) -> list[Found]:
-        """Rebuild the pure wheels, and each compiled one for which that can show something."""
-        pythons, found = self.files.pythons, []
-        unrepeated: tuple[PublishedWheel, Proof] | None = None
-        for wheel in sorted(published.wheels, key=self._rank):
-            file = wheel.link.filename
-            if not (wheel.is_pure or pythons.installing(wheel)):
-                reason = "it is for another platform or Python than samerun can build for here"
-                found.append(Found(unknown(file, reason)))
-                continue
-            if unrepeated:
-                work = partial(self._after, published, wheel, *unrepeated)
-            else:
-                work = partial(audit_wheel, self.files, published, wheel)
-            found.append(self.files.explained(file, work))
-            proof = found[-1].proof
-            is_news = proof.audit.result == "differs" or not unrepeated
-            if is_news and not wheel.is_pure and proof.audit.result not in GOOD:
-                unrepeated = wheel, proof
-        return found
-
-    def _after(
-        self, published: Published, wheel: PublishedWheel, first: PublishedWheel, of_first: Proof
-    ) -> Found:
-        """The result for a compiled wheel, once another has not repeated. Each build is slow."""
-        file, first_file = wheel.link.filename, first.link.filename
-        if of_first.audit.result == "differs" or not of_first.locked:
-            return Found(unknown(file, f"it was not rebuilt, since {first_file} does not repeat"))
-        one, other = (self.files.archive(published.download(w.link)) for w in (first, wheel))
-        if are_siblings(one, other):
-            return Found(unknown(file, f"but for its binaries, it has the files of {first_file}"))
-        return audit_wheel(self.files, published, wheel)
-
-    def _rank(self, wheel: PublishedWheel) -> tuple[bool, bool, bool]:
-        """Pure wheels come first, and then the one that the user's own Python would install."""
-        if wheel.is_pure:
-            return False, False, False
-        pythons = self.files.pythons.installing(wheel)
-        return True, OWN_PYTHON not in pythons, not pythons

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from samerun.audit.comparison.archives import Archive, read_archive
 from samerun.audit.comparison.outcome import Change, ambiguous, conclude
@@ -17,6 +18,8 @@ from samerun.core.formats.locks import Package
 from samerun.errors import Malformed
 from samerun.store.cache import Cache
 from samerun.store.tree import Tree
+
+T = TypeVar("T")
 
 
 class Faulty(Exception):
@@ -37,7 +40,7 @@ class FileAuditor:
     def cache(self) -> Cache:
         return self.rebuilder.archives.cache
 
-    def explained(self, file: str, work: Callable[[], Found]) -> Found:
+    def explained(self, file: str, work: Callable[[], T]) -> T | Found:
         """What `work` finds for `file`, or else the fault of the package that stopped it."""
         try:
             return work()
@@ -75,7 +78,12 @@ class FileAuditor:
         return archive
 
     def proof(
-        self, package: Package, search: Search, closest: Attempt, commit: Tree | None = None
+        self,
+        package: Package,
+        archive: Archive,
+        search: Search,
+        closest: Attempt,
+        commit: Tree | None = None,
     ) -> Proof:
         """The proof for the closest attempt of a search. `commit` has an sdist's source."""
         comparison, rebuild = closest.comparison, closest.rebuild
@@ -91,7 +99,7 @@ class FileAuditor:
             sha256=package.sha256,
             reason="; ".join(dict.fromkeys(reasons)) if comparison.result == "unknown" else None,
             environment=rebuild.locked.environment,
-            differences=differences(comparison, self.archive(package), rebuild.archive, commit),
+            differences=differences(comparison, archive, rebuild.archive, commit),
             notes=notes,
         )
         return Proof(audit=audit, locked=rebuild.locked, is_doubtful=search.was_disturbed)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.resources import files as package_files
 from pathlib import Path
 
@@ -40,6 +41,7 @@ class AuditPlan:
             return "audit"
         return f"audit-{self.releases[0].pin.replace('==', '-')}"[:150]
 
+    @cached_property
     def shown(self) -> dict[str, tuple[str, Found]]:
         """By the name of its snapshot and check: each file's release and proof."""
         shown: dict[str, tuple[str, Found]] = {}
@@ -53,7 +55,7 @@ class AuditPlan:
 
     def document(self) -> Table:
         snapshots, downloads, checks = {}, {}, {}
-        for name, (pin, found) in self.shown().items():
+        for name, (pin, found) in self.shown.items():
             proof = found.proof
             assert proof.locked
             file, sha256 = proof.ambiguous or (proof.audit.file, proof.audit.sha256)
@@ -75,7 +77,7 @@ class AuditPlan:
     def locks(self, files: ProjectFiles) -> Locks:
         """The locks for the plan in `files`, from those that each snapshot was built with."""
         sources, images = {}, []
-        for name, (_, found) in self.shown().items():
+        for name, (_, found) in self.shown.items():
             locked = found.proof.locked
             assert locked
             sources[name] = [locked.source]
@@ -86,7 +88,7 @@ class AuditPlan:
 
     def _claim(self) -> str:
         """What the cells show, and what they do not."""
-        proofs = [found.proof for _, found in self.shown().values()]
+        proofs = [found.proof for _, found in self.shown.values()]
         proofs.sort(key=lambda proof: -BEST_FIRST.index(proof.audit.result))
         sentences = [_sentence(proof) for proof in proofs[:_MOST_SPELLED_OUT]]
         if len(proofs) > _MOST_SPELLED_OUT:
@@ -130,6 +132,8 @@ def _check(name: str, published: str, proof: Proof) -> Table:
     arguments = [table.build_only or "read", published]
     if table.build_only:
         arguments += ["--rebuilt", DIST_FOLDER, "--source", SOURCE_FOLDER]
+    if proof.is_foreign:
+        arguments.append("--foreign")
     if table.project:
         arguments.append(f"--project={table.project}")
     arguments += [f"--unread={pattern}" for pattern in table.exclude or ()]
@@ -154,4 +158,5 @@ def _sentence(proof: Proof) -> str:
         return f"{proof.ambiguous[0]} is damaged, or can be read in two ways."
     commit = proof.locked.source.commit
     source = f"the commit {commit}" if commit else "its sdist"
-    return f"{proof.audit.file}, held against what {source} builds: {proof.audit.result}."
+    builds = "builds for another platform" if proof.is_foreign else "builds"
+    return f"{proof.audit.file}, held against what {source} {builds}: {proof.audit.result}."

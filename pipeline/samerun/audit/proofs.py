@@ -23,6 +23,7 @@ class Proof(Model):
     ambiguous: tuple[str, str] | None = None  # the name and hash of a file that a cell only reads
     repository: str | None = None  # as the sdist's metadata has it
     generator: str | None = None  # as a wheel has it
+    is_foreign: bool = False  # a wheel for another platform than its rebuild
     is_doubtful: bool = False  # another search may end otherwise, so it is not cached
 
     def with_notes(self, notes: Sequence[str]) -> Self:

@@ -16,7 +16,7 @@ from samerun.core.plan.model import Snapshot
 from samerun.fetch.archives import Archives
 from samerun.lock.images import Preferences
 from samerun.lock.locker import lock_plan
-from samerun.project.derived_plans import Table, plan_bytes
+from samerun.project.derived_plans import Table, plan_bytes, table_of
 from samerun.project.files import ProjectFiles
 from samerun.project.plan import Project
 from samerun.store.progress import Progress
@@ -58,38 +58,40 @@ class Rebuilder:
     images: ImageBuilder
     _preferences: Preferences = field(default_factory=Preferences)
 
-    def lock(self, name: str, table: Table) -> LockedTable:
-        return self._lock(name, table)[1]
-
     def rebuild(self, name: str, table: Table) -> Rebuild:
         """Raises if the snapshot `name` cannot be locked or built with this table."""
-        project, locked = self._lock(name, table)
+        locked = self.lock(name, table)
+        return Rebuild(locked, self.build(name, locked))
+
+    def build(self, name: str, locked: LockedTable) -> Archive:
+        """What a locked snapshot builds. Locking has usually left it in the cache."""
+        project = self._project(name, table_of(locked.table))
         source, kind = locked.source, locked.table.build_only
         assert source.archive and locked.builder and kind
         tree = self.archives.tree(source.archive)
         origin = Origin.of(project.plan, name, tree, source.checkout, bool(source.asks_git))
         build = self.images.source_build(name, tree, locked.builder, origin)
-        file_name, file = build.build(kind)  # locking has left it in the cache
-        return Rebuild(locked, Archive(file_name, file.holder))
+        file_name, file = build.build(kind)
+        return Archive(file_name, file.holder)
 
-    def _lock(self, name: str, table: Table) -> tuple[Project, LockedTable]:
-        scratch, variant = (
-            self.archives.cache.scratch,
-            Variant(name, table["python"], self.images.platform),
-        )
-        document = {
-            "name": "audit",
-            "python": variant.python,
-            "platforms": variant.platform,
-            "snapshots": {name: table},
-            "checks": {"unused": {"command": ["true"]}},
-        }
-        project = Project(scratch / "the plan of the audit", plan_bytes(document))
-        files = ProjectFiles(project, scratch)
+    def lock(self, name: str, table: Table) -> LockedTable:
+        project = self._project(name, table)
+        variant = Variant(name, table["python"], self.images.platform)
+        files = ProjectFiles(project, self.archives.cache.scratch)
         locks = lock_plan(files, None, self.archives, self.images, Progress(), self._preferences)
-        return project, LockedTable(
+        return LockedTable(
             table=project.plan.snapshots[name],
             source=locks.source(variant),
             image=locks.shared_image(variant),
             builder=locks.builder(variant),
         )
+
+    def _project(self, name: str, table: Table) -> Project:
+        document = {
+            "name": "audit",
+            "python": table["python"],
+            "platforms": self.images.platform,
+            "snapshots": {name: table},
+            "checks": {"unused": {"command": ["true"]}},
+        }
+        return Project(self.archives.cache.scratch / "the plan of the audit", plan_bytes(document))

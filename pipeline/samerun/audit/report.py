@@ -203,7 +203,8 @@ class _PackageText:
             yield _sentence(package.reason, 1)
         not_rebuilt: dict[str, list[str]] = {}
         for archive in sorted(package.archives, key=_worst_first):
-            if archive.result == "unknown" and not (archive.differences or archive.notes):
+            has_details = archive.environment or (archive is package.sdist and archive.differences)
+            if archive.result == "unknown" and not (has_details or archive.notes):
                 not_rebuilt.setdefault(archive.reason or "", []).append(archive.file)
             elif self._is_alone or archive.notes or archive.result not in GOOD:
                 yield from self._archive(archive)

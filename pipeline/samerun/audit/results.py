@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field
 
 from samerun.audit import report
-from samerun.audit.comparison.outcome import Kind, Result, worst
+from samerun.audit.comparison.outcome import Change, Kind, Result, worst
 from samerun.core.attest.signers import Signer
 from samerun.core.formats.document import Model
 from samerun.errors import Exit
@@ -33,6 +33,11 @@ class Difference(Model):
     note: str | None = None
     runs: str | None = None
     diff: str | None = None
+
+    @classmethod
+    def of(cls, change: Change) -> Self:
+        """The change of a file, without a diff."""
+        return cls(path=change.path, kind=change.kind, result=change.result, note=change.note)
 
 
 class FileAudit(Model):

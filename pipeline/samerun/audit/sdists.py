@@ -18,6 +18,7 @@ from samerun.audit.repositories import Repository
 from samerun.audit.results import FileAudit
 from samerun.audit.search import Search
 from samerun.audit.tags import Tagged
+from samerun.core.formats.locks import Package
 from samerun.project.derived_plans import Table
 from samerun.sources import git
 from samerun.store.tree import Link, Tree, found_in
@@ -39,7 +40,7 @@ def audit_sdist(
     pythons = files.pythons.as_of(uploaded, published.sdist.requires_python)
     suspect = Suspect("sdist", uploaded, pythons, generator)
     facts = [_table(repository, tagged), tagged.rev, generator, str(uploaded)]
-    find = partial(_search, files, published, repository, tagged, suspect)
+    find = partial(_search, files, published, package, repository, tagged, suspect)
     found = files.found(published, package, facts, find)
 
     notes = [tagged.warning] if tagged.warning else []
@@ -58,17 +59,13 @@ def _table(repository: Repository, tagged: Tagged) -> Table:
 def _search(
     files: FileAuditor,
     published: Published,
+    package: Package,
     repository: Repository,
     tagged: Tagged,
     suspect: Suspect,
 ) -> Proof:
-    assert published.sdist
-    package = published.download(published.sdist)
-    archive, name, folder = (
-        files.read(package),
-        f"commit {tagged.commit[:12]}",
-        tagged.project or "",
-    )
+    archive = files.read(package)
+    name, folder = f"commit {tagged.commit[:12]}", tagged.project or ""
     scratch = files.cache.scratch
     commit = git.read_commit(repository.clone, tagged.commit, tagged.exclude, name, scratch)
     source, members = found_in(folder, commit), _members(commit, folder)
@@ -85,7 +82,7 @@ def _search(
 
     search = Search(rebuild, compare, files.cache.scratch)
     if closest := search.closest(clues, published.releases):
-        return files.proof(package, search, closest, source)
+        return files.proof(package, archive, search, closest, source)
     comparison = compare_sdists(archive, None, members)
     audit = FileAudit(
         file=package.file,

@@ -4,10 +4,13 @@ import random
 import re
 import tarfile
 import zipfile
+from dataclasses import replace
 
 import pytest
 
 from samerun.audit.comparison.archives import PastLimits
+from samerun.audit.comparison.foreign import compare_foreign_wheel
+from samerun.audit.comparison.members import file_member
 from samerun.audit.comparison.outcome import GOOD
 from samerun.audit.comparison.sdists import compare_sdists
 from samerun.audit.comparison.wheels import compare_wheels
@@ -128,14 +131,31 @@ def test_a_binary_that_does_not_repeat_hides_no_other_change(shelf):
         assert compare_wheels(published, rebuilt).result == "differs", planted
 
 
+@pytest.mark.parametrize("platform", ["win_amd64", "macosx_11_0_arm64"])
+def test_another_platform_explains_no_planted_code(shelf, platform):
+    chance, name = random.Random(0), f"{TOP}-py3-none-{platform}.whl"
+    source = {path: file_member([data]) for path, data in WHEEL_FILES.items()}
+    about_the_build = {f"{INFO}/WHEEL", f"{INFO}/top_level.txt"}
+    rebuilt, differing = shelf.wheel(), 0
+    for planted, executable in planted_files(WHEEL_FILES, chance):
+        published = shelf.wheel(planted, name, executable=executable)
+        result = compare_foreign_wheel(published, rebuilt, source).result
+        assert result not in GOOD
+        new = {path for path, data in planted.items() if data not in WHEEL_FILES.values()}
+        if new - about_the_build:
+            assert result == "differs", planted
+            differing += 1
+    assert differing > 100
+
+
 def test_no_change_to_a_file_name_passes(shelf):
     wheel, sdist = shelf.wheel(), shelf.sdist()
     for at in range(len(PURE) - len(".whl") + 1):
         name = f"{PURE[:at]}x{PURE[at:]}"
-        assert compare_wheels(wheel._replace(name=name), wheel).result not in GOOD, name
+        assert compare_wheels(replace(wheel, name=name), wheel).result not in GOOD, name
     for at in range(len(TOP) + 1):
         name = f"{SDIST[:at]}x{SDIST[at:]}"
-        assert compare_sdists(sdist._replace(name=name), sdist, TAG).result == "differs", name
+        assert compare_sdists(replace(sdist, name=name), sdist, TAG).result == "differs", name
 
 
 @pytest.mark.parametrize("seed", SEEDS)

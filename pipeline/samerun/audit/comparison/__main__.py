@@ -8,6 +8,7 @@ from pathlib import Path
 
 from samerun.audit.comparison.archives import SDIST_SUFFIXES, Archive
 from samerun.audit.comparison.folders import read_folder
+from samerun.audit.comparison.foreign import compare_foreign_wheel
 from samerun.audit.comparison.limits import PastLimits
 from samerun.audit.comparison.outcome import BEST_FIRST, GOOD, Change, Comparison, conclude
 from samerun.audit.comparison.sdists import compare_sdists, sdist_faults
@@ -53,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
         command.add_argument("--at-least", choices=GOOD, default=GOOD[-1])
     wheel.add_argument("--rebuilt", type=Path, required=True, help="the built wheel's folder")
     wheel.add_argument("--source", type=Path, help="the unpacked sdist")
+    wheel.add_argument("--foreign", action="store_true", help="it is for another platform")
     sdist.add_argument("--rebuilt", type=Path, help="the built sdist's folder, if it builds")
     sdist.add_argument("--source", type=Path, required=True, help="the whole commit")
     sdist.add_argument("--project", default="", help="the project's folder in the commit")
@@ -72,8 +74,10 @@ def _compare(published: Archive, options: argparse.Namespace) -> Comparison:
         comparison = compare_sdists(published, rebuilt, tag)
         return excusing_unread(comparison, options.unread, options.project)
     source = {} if options.source is None else read_folder(options.source)
-    hashes = {member.sha256 for member in source.values()}
-    return compare_wheels(published, _built_file(options.rebuilt, (".whl",)), hashes)
+    rebuilt = _built_file(options.rebuilt, (".whl",))
+    if options.foreign:
+        return compare_foreign_wheel(published, rebuilt, source)
+    return compare_wheels(published, rebuilt, {member.sha256 for member in source.values()})
 
 
 def _built_file(folder: Path, suffixes: tuple[str, ...]) -> Archive:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import stat
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,11 +25,13 @@ from samerun.errors import Malformed
 SDIST_SUFFIXES = (".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".zip")
 
 
-class Archive(NamedTuple):
-    """A wheel or an sdist."""
+@dataclass
+class Archive:
+    """A wheel or an sdist. Its file must not change, since it is read only once."""
 
     name: str  # its file name on the index, which says what kind it is
     path: Path
+    contents: Contents | None = field(default=None, init=False, repr=False, compare=False)
 
     @property
     def is_wheel(self) -> bool:
@@ -84,12 +87,19 @@ class Contents(NamedTuple):
 
 
 def read_archive(archive: Archive) -> Contents:
-    """Read and hash every entry of `archive`.
+    """Read and hash every entry of `archive`, unless that has been done.
 
     Raises:
         Malformed: It is damaged, or tools could unpack it in different ways.
         PastLimits: It is too large to audit.
     """
+    if archive.contents is None:
+        # With a copy, no reference cycle keeps the contents in memory.
+        archive.contents = _read_entries(Archive(archive.name, archive.path))
+    return archive.contents
+
+
+def _read_entries(archive: Archive) -> Contents:
     files: dict[str, Member] = {}
     links: dict[str, str] = {}
     folders: set[str] = set()

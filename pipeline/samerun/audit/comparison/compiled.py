@@ -14,7 +14,7 @@ _SBOM = Finding("unknown", "it describes the build of a binary that does not rep
 _GRAFTED = Finding("differs", "it is named like a system library that auditwheel copies in")
 
 # A program has no suffix. Any other file stays what its suffix says, whatever its first bytes are.
-_BINARY_NAME = re.compile(r"[^.]+|.+\.(so(\.[0-9]+)*|pyd|dll|dylib|exe)")
+BINARY_NAME = re.compile(r"[^.]+|.+\.(so(\.[0-9]+)*|pyd|dll|dylib|exe)")
 _GRAFTED_PATH = re.compile(r"([^/]+\.libs/[^/]+)-[0-9a-f]{8}[.0-9]*\.so[.0-9]*")
 _SBOM_OF_GRAFTS = f"{INFO}sboms/auditwheel.cdx.json"
 
@@ -31,7 +31,7 @@ def judge_compiled(
         ours = published.contents.members[published.paths[key]]
         theirs = rebuilt.contents.members[rebuilt.paths[key]]
         is_binary = ours.is_binary and theirs.is_binary and not key.startswith(INFO)
-        if not is_binary or not _BINARY_NAME.fullmatch(key.rpartition("/")[2]):
+        if not is_binary or not BINARY_NAME.fullmatch(key.rpartition("/")[2]):
             continue
         if ours.sha256 != theirs.sha256 and theirs.sha256 not in source_hashes:
             findings[key] = _NOT_REPEATED
