@@ -119,7 +119,8 @@ def test_what_was_refused_is_refused_and_what_was_answered_is_answered(serve, pr
     """Live, a wrong version stops later requests. Which ones came too late is in the recording."""
     provider.default = answer(version="a-002")
     live = serve(record=True, version="a-001")
-    assert [live.post(n=n).status for n in (1, 2)] == [200, 403]
+    assert b"a-002" in live.post(n=1).read()  # only the body tells the gateway the version
+    assert live.post(n=2).status == 403
     replay = serve(replay=live.recording(), version="a-001")
     assert [replay.post(n=n).status for n in (2, 1)] == [403, 200]
     assert facts(replay) == facts(live)[::-1] and not replay.ledger.error
