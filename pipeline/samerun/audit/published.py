@@ -28,6 +28,10 @@ class PublishedWheel(NamedTuple):
     def is_pure(self) -> bool:
         return all(tag.platform == "any" for tag in self.tags)
 
+    def names_python(self, python: str) -> bool:
+        """Whether a tag has this version, as `cp312` and `pp312` have "3.12"."""
+        return any(tag.interpreter[2:] == python.replace(".", "") for tag in self.tags)
+
 
 @dataclass(frozen=True)
 class Published:

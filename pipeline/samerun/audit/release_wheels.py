@@ -23,7 +23,7 @@ def audit_wheels(files: FileAuditor, published: Published) -> list[Found]:
 class _ReleaseWheels:
     def __init__(self, files: FileAuditor, auditor: WheelAuditor) -> None:
         self._files, self._auditor = files, auditor
-        self._last_rebuild: LockedTable | None = None
+        self._rebuilds: list[LockedTable] = []  # that the foreign wheels have yet to meet
         self._why_no_more: str | None = None  # once set, no compiled wheel is rebuilt
 
     def audit(self, wheels: Sequence[PublishedWheel]) -> list[Found]:
@@ -51,13 +51,13 @@ class _ReleaseWheels:
         return found
 
     def _foreign(self, wheels: Sequence[PublishedWheel]) -> list[Found]:
-        """Hold each wheel against another's rebuild. One that differs gets a rebuild of its own."""
+        """Hold each wheel against the others' rebuilds. One that fits none gets its own."""
         found: list[Found] = []
         while wheels:
-            if self._last_rebuild and not self._why_no_more:
-                explained, wheels = self._settle(wheels, self._beside(self._last_rebuild))
+            if self._rebuilds and not self._why_no_more:
+                explained, wheels = self._settle(wheels, self._beside(self._rebuilds.pop()))
                 found += explained
-            if wheels:
+            else:
                 first, *wheels = wheels
                 found.append(self._rebuild(first))
         return found
@@ -69,7 +69,7 @@ class _ReleaseWheels:
         found = self._files.explained(file, partial(self._auditor.audit, wheel))
         locked, result = found.proof.locked, found.proof.audit.result
         if locked and locked.builder:
-            self._last_rebuild = locked
+            self._rebuilds.append(locked)
         if not wheel.is_pure and result == "differs":
             self._why_no_more = f"{file} differs"
         elif not wheel.is_pure and not locked:

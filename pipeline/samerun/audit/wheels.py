@@ -81,6 +81,8 @@ class WheelAuditor:
             pythons = files.pythons.as_of(uploaded, self._sdist_link.requires_python)
         else:
             pythons = files.pythons.installing(wheel)
+        if is_foreign:
+            pythons.sort(key=lambda python: not wheel.names_python(python))
         pythons.sort(key=lambda python: python != claims.python)
         suspect = Suspect(
             "pure" if wheel.is_pure else "compiled", uploaded, pythons, claims.generator
@@ -114,5 +116,5 @@ class WheelAuditor:
         if notes and proof.audit.result == "differs":  # an index may yet get that generator
             facts["is_doubtful"] = True
         if is_foreign and proof.audit.result == "differs":
-            notes.append("The rebuild is for this platform, and the wheel is for another.")
+            notes.append("The wheel is for another platform or Python than its rebuild.")
         return proof.with_notes(notes).model_copy(update=facts)

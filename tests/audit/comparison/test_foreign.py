@@ -33,6 +33,7 @@ def result(shelf, files, platform, built=BUILT, sdist=SDIST, **options):
     ("platform", "changes"),
     [
         (MACOS, BUILT),
+        ("pyemscripten_2025_0_wasm32", {"demo/_fast.wasm32.so": b"\0asm"}),
         (MACOS, {"demo/_events.so": b"\xcf\xfa\xed\xfe", f"{INFO}/top_level.txt": b"more\n"}),
         (MACOS, {"demo/_config.py": b"CC = 'clang'\n", f"{INFO}/sboms/a.json": b"{}"}),
         (WINDOWS, {"demo/_fast.pyd": b"MZ", "demo/_fast.lib": b"!<arch>"}),

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 CHUNK = 2**18
 
-_ELF, _PE = b"\x7fELF", b"MZ"
+_ELF, _PE, _WEBASSEMBLY = b"\x7fELF", b"MZ", b"\0asm"
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xce\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\xca\xfe\xba\xbf")
 
 
@@ -21,7 +21,7 @@ class Member(NamedTuple):
     size: int
     executable: bool = False
     link: str | None = None  # the target of a link that leads to a folder, or to nothing
-    is_binary: bool = False  # whether it starts like an ELF, Mach-O or PE file
+    is_binary: bool = False  # whether it starts like an ELF, Mach-O, PE or WebAssembly file
 
     def has_content_of(self, other: Member) -> bool:
         return (self.sha256, self.link) == (other.sha256, other.link)
@@ -49,7 +49,7 @@ def file_member(chunks: Iterable[bytes], *, executable: bool = False) -> Member:
         digest.update(chunk)
         size += len(chunk)
         start += chunk[: 4 - len(start)]
-    is_binary = start.startswith((_ELF, _PE, *_MACH_O))
+    is_binary = start.startswith((_ELF, _PE, _WEBASSEMBLY, *_MACH_O))
     return Member(digest.hexdigest(), size, executable, None, is_binary)
 
 
