@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from samerun.audit.comparison.archives import PastLimits
+from samerun.core.text import gist
 from samerun.errors import SamerunError
 from samerun.fetch.client import ListedButAbsent, MirrorFailed
 from samerun.runtime.protocol import RuntimeUnavailable
@@ -23,5 +24,4 @@ def blame_package(error: Exception, scratch: Path) -> str:
         text = f"an archive was refused: {error}"
     else:
         text = f"its names or settings cannot be read: {error}"
-    first, *rest = text.strip().splitlines()
-    return " ".join([first, *map(str.strip, rest[-1:])])[:_LONGEST_REASON].rstrip(".")
+    return gist(text, _LONGEST_REASON)

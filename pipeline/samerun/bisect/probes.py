@@ -17,6 +17,7 @@ from samerun.core.formats.cells import Cell, PythonName
 from samerun.core.formats.document import parse
 from samerun.core.formats.locks import ImageSpec, Package, Source
 from samerun.core.plan.locks import Locks
+from samerun.core.text import gist
 from samerun.errors import SamerunError
 from samerun.fetch.archives import Archives
 from samerun.fetch.client import MirrorFailed
@@ -236,10 +237,8 @@ def _not_installed(error: SamerunError) -> Observation:
     """The observation for a point that cannot be installed. Trouble of this machine is raised."""
     if isinstance(error, MirrorFailed | RuntimeUnavailable):
         raise error
-    first, *rest = error.problem.strip().splitlines()
-    why = " ".join([first, *rest[-1:]])[:300].rstrip(".")
     return Observation(
-        trouble=f"it cannot be installed: {why}",
+        trouble=f"it cannot be installed: {gist(error.problem, 300)}",
         traceback=error.problem,
         is_installed=False,
         needs_other_python=isinstance(error, UnsupportedPython),

@@ -32,6 +32,12 @@ def short_list(names: Iterable[str], most: int = 5) -> str:
     return ", ".join(listed[:most]) + rest
 
 
+def gist(message: str, most: int) -> str:
+    """A message's first and last line, in at most `most` characters and without a full stop."""
+    first, *rest = message.strip().splitlines()
+    return " ".join([first, *map(str.strip, rest[-1:])])[:most].rstrip(".")
+
+
 def plural(number: int, noun: str) -> str:
     """A number with its noun, such as "1 test" or "1,200 tests"."""
     return f"1 {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -123,7 +123,6 @@ class ImageSolver:
         name: str,
         tree: Tree,
         origin: Callable[[bool], Origin],
-        programs: Sequence[str] | None = None,
         kinds: Sequence[Kind] = ("wheel",),
         *,
         places: Asked | None = None,
@@ -132,7 +131,7 @@ class ImageSolver:
         """Like `_build`, for a snapshot, or for a member or Git dependency with its `places`."""
 
         def build(origin: Origin) -> Built:
-            return self._build(slot, references, name, tree, origin, programs, kinds, places, own)
+            return self._build(slot, references, name, tree, origin, kinds, places, own)
 
         if "wheel" not in kinds:  # most back ends ask Git which files belong in an sdist
             return build(origin(True))
@@ -189,22 +188,23 @@ class ImageSolver:
         name: str,
         tree: Tree,
         origin: Origin,
-        programs: Sequence[str] | None = None,
         kinds: Sequence[Kind] = ("wheel",),
         places: Asked | None = None,
         own: Snapshot | None = None,
     ) -> Built:
         """Choose the image that builds `tree`, and build it once to read its metadata.
 
-        The image gets the plan's programs and `programs`, which are by default the compilers that
-        the tree needs. It also gets what the back end asks for to build each of `kinds`. `own` has
-        the snapshot's settings, if `tree` is the snapshot itself.
+        `own` has the snapshot's settings, if `tree` is the snapshot itself. The image gets the
+        plan's programs, and either those settings' `build_programs` or the compilers that the tree
+        needs. It also gets what the back end asks for to build each of `kinds`.
         """
         slot, own_files = slot._replace(purpose="build"), found_in(origin.project, tree)
         system = build_system(name, own_files) or BuildSystem()
+        programs = own.build_programs if own else None
+        is_only_built = bool(own and own.build_only)
         if programs is None and (programs := compilers(own_files, system)):
             programs = [*programs, "pkg-config"]
-        is_published = "wheel" in kinds and ("sdist" in kinds or bool(own and own.build_only))
+        is_published = "wheel" in kinds and ("sdist" in kinds or is_only_built)
         needs_git = origin.asks_git or ("sdist" in kinds and system.backend in SDIST_FROM_GIT)
         asked = [LOCAL_GIT] if needs_git else []
         programs = list(dict.fromkeys([*self._plan.programs_of(slot.check), *programs, *asked]))
@@ -240,7 +240,7 @@ class ImageSolver:
             return self._images.source_build(name, tree, solve(here), origin, self._plan.programs)
 
         first = source_build()
-        is_quick = bool(own and own.build_only) and not has_compiler(first.builder.spec.conda)
+        is_quick = is_only_built and not has_compiler(first.builder.spec.conda)
         for kind in kinds:
             further = (
                 _ask_while_building(first, kind) if is_quick else first.further_requirements(kind)

@@ -106,9 +106,7 @@ class SnapshotLocker:
             label, programs = f"the snapshot {name!r}", settings.build_programs
 
             def build_with(solver: ImageSolver, slot: ImageSlot) -> Built:
-                return solver.build_part(
-                    slot, references, label, tree, origin, programs, kinds, own=settings
-                )
+                return solver.build_part(slot, references, label, tree, origin, kinds, own=settings)
 
             def prebuild(later: Variant) -> None:
                 build_with(self._solver.apart(), ImageSlot("run", later))
