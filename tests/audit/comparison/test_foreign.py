@@ -42,6 +42,8 @@ def result(shelf, files, platform, built=BUILT, sdist=SDIST, **options):
         (WINDOWS, {METADATA: WHEEL_FILES[METADATA] + "Â±".encode()}),
         (WINDOWS, {**REPAIRED, MODULE: PATCHED, "demo.libs/.load-order-demo-1.0": b"a.dll"}),
         (WINDOWS, {**REPAIRED, "demo/stubs/__init__.py": b'"""""" ' + PATCH}),
+        (WINDOWS, {**REPAIRED, MODULE: PATCHED.replace(b'" #', b'"#')}),
+        (WINDOWS, {**REPAIRED, MODULE: PATCHED.replace(b'" #', b'"  #')}),
     ],
 )
 def test_what_a_platform_explains_is_unknown(shelf, platform, changes):
@@ -67,6 +69,7 @@ def test_a_missing_file_and_other_permissions_are_unknown(shelf):
         (WINDOWS, {**REPAIRED, MODULE: PATCHED + b"evil()"}),
         (WINDOWS, {**REPAIRED, MODULE: PATCHED + PATCH}),
         (WINDOWS, {**REPAIRED, "evil.pth": PATCH}),
+        (WINDOWS, {**REPAIRED, "sitecustomize.py": PATCH}),
         (WINDOWS, {**REPAIRED, ".load-order-1.pth": b"import evil"}),
     ],
 )
@@ -78,6 +81,36 @@ def test_a_binary_differs_if_the_sdist_has_nothing_to_compile(shelf):
     files = WHEEL_FILES | {"demo/_fast.pyd": b"MZ"}
     assert result(shelf, files, WINDOWS, built={}) == "differs"
     assert result(shelf, files, WINDOWS, built={}, sdist=SDIST | {"fast.c": b""}) == "unknown"
+
+
+def test_delvewheel_explains_nothing_if_the_sdist_has_nothing_to_compile(shelf):
+    files = WHEEL_FILES | {f"{INFO}/DELVEWHEEL": b"Version: 1\n", MODULE: PATCHED}
+    assert result(shelf, files, WINDOWS, built={}) == "differs"
+
+
+def test_the_encoding_on_windows_explains_no_other_requirement(shelf):
+    line = b'Requires-Dist: evil; os_name != "nt"\nName:'
+    built = edited(WHEEL_FILES, METADATA, b"Name:", line)
+    files = edited(built, METADATA, b'"nt"', '"nté"'.encode())
+    assert result(shelf, files, WINDOWS, built=built) == "differs"
+
+
+def test_missing_entry_points_differ(shelf):
+    assert result(shelf, without(WHEEL_FILES, f"{INFO}/entry_points.txt"), MACOS) == "differs"
+
+
+@pytest.mark.parametrize(
+    ("platform", "hook", "expected"),
+    [
+        (MACOS, b"import types\n", "unknown"),
+        (WINDOWS, b"import types\r\n", "unknown"),
+        (WINDOWS, b"import evil\n", "differs"),
+    ],
+)
+def test_the_hook_of_a_namespace_may_name_another_python(shelf, platform, hook, expected):
+    files = WHEEL_FILES | {f"{TOP}-py3.7-nspkg.pth": hook}
+    built = {f"{TOP}-py3.12-nspkg.pth": b"import types\n"}
+    assert result(shelf, files, platform, built=built) == expected
 
 
 def test_a_damaged_wheel_differs(shelf):

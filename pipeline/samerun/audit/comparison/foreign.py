@@ -18,7 +18,7 @@ from samerun.audit.comparison.compiled import BINARY_NAME
 from samerun.audit.comparison.distinfo import OTHER_PLATFORM
 from samerun.audit.comparison.layout import INFO, Wheel, read_wheel
 from samerun.audit.comparison.members import Member
-from samerun.audit.comparison.metadata import compare_metadata
+from samerun.audit.comparison.metadata import agree_but_for_encoding
 from samerun.audit.comparison.outcome import Change, Comparison, conclude
 from samerun.audit.comparison.sboms import SBOM_KEY
 from samerun.audit.comparison.wheels import compare_wheels
@@ -32,13 +32,15 @@ _CHOSEN = "a build for that platform may choose other files of the sdist"
 _WINDOWS_TEXT = "a build on Windows may change line ends and the encoding of metadata"
 _NO_MODES = "a build for that platform may set other permissions"
 _DESCRIBES_BUILD = "it describes a build for that platform"
+_OTHER_PYTHON = "setuptools names this file after the Python of the build"
 _DELVEWHEEL = "delvewheel adds such lines, to load the DLLs that it copies in"
 
 _CODE_TO_COMPILE = (".c", ".cc", ".cpp", ".cxx", ".m", ".pyx", ".rs", ".f", ".f90", ".go", ".zig")
 _FOR_LINKERS = (".a", ".lib", ".exp", ".pdb")
 _RUNS_AT_START = (".pth", ".start")
 _ABOUT_THE_BUILD = {f"{INFO}{name}" for name in ("WHEEL", "top_level.txt", "DELVEWHEEL")}
-_METADATA = f"{INFO}METADATA"
+_METADATA, _ENTRY_POINTS = f"{INFO}METADATA", f"{INFO}entry_points.txt"
+_NAMESPACE_HOOK = re.compile(r"[^/]+-py[23]\.[0-9]+-nspkg\.pth")
 _EMPTY = hashlib.sha256().hexdigest()
 _PATCH_START, _PATCH_END = b"# start delvewheel patch", b"# end delvewheel patch"
 _DLL_LIST = re.compile(r"(.*/)?\.load-order-[^/]*[0-9]")
@@ -84,16 +86,18 @@ class _TwoBuilds:
         self._source_files = {(posixpath.basename(path), m.sha256) for path, m in source.items()}
         has_compiled = any(map(self._is_compiled, rebuilt.contents.members.values()))
         self._compiles = has_compiled or any(p.lower().endswith(_CODE_TO_COMPILE) for p in source)
+        hooks = filter(_NAMESPACE_HOOK.fullmatch, rebuilt.paths)
+        self._hook_hashes = {_member(rebuilt, key).sha256 for key in hooks}
 
         is_for_windows = all("-win" in tag for tag in published.name.tags)
-        self._has_delvewheel = is_for_windows and f"{INFO}DELVEWHEEL" in published.paths
+        self._has_delvewheel = self._compiles and f"{INFO}DELVEWHEEL" in published.paths
         keys = {published.key_of(change.path) for change in changes if is_for_windows}
         self._our_texts, self._their_texts = _texts(published, keys), _texts(rebuilt, keys)
 
     def excuse(self, change: Change) -> str | None:
         """How the other platform may explain a change, if it can."""
         if change.kind == "missing":
-            return _CHOSEN
+            return None if self._rebuilt.key_of(change.path) == _ENTRY_POINTS else _CHOSEN
         if change.kind == "mode":
             return _NO_MODES
         key = self._published.key_of(change.path)
@@ -105,6 +109,9 @@ class _TwoBuilds:
 
     def _excuse_by_origin(self, key: str) -> str | None:
         name, ours = posixpath.basename(key), _member(self._published, key)
+        as_on_unix = self._our_texts[key].with_unix_ends if key in self._our_texts else ours.sha256
+        if _NAMESPACE_HOOK.fullmatch(key) and as_on_unix in self._hook_hashes:
+            return _OTHER_PYTHON
         if key.startswith(INFO) or name.lower().endswith(_RUNS_AT_START):
             return None
         if key in self._rebuilt.paths:
@@ -113,23 +120,23 @@ class _TwoBuilds:
         is_program = ours.is_binary and BINARY_NAME.fullmatch(name)
         if self._compiles and (is_program or name.endswith(_FOR_LINKERS)):
             return _BINARY
-        as_on_unix = self._our_texts[key].with_unix_ends if key in self._our_texts else ours.sha256
         is_in_sdist = self._source_files & {(name, ours.sha256), (name, as_on_unix)}
         return _CHOSEN if is_in_sdist else None
 
     def _excuse_by_windows(self, key: str) -> str | None:
-        if not (ours := self._our_texts.get(key)):
+        if not (ours := self._our_texts.get(key)):  # only a wheel for Windows has texts
             return None
         theirs = self._their_texts.get(key)
         if theirs and ours.with_unix_ends == theirs.with_unix_ends:
             return _WINDOWS_TEXT
         if theirs and key == _METADATA:
-            finding = compare_metadata(*map(_metadata_in_ascii, (self._published, self._rebuilt)))
-            return None if finding.result == "differs" else _WINDOWS_TEXT
+            is_same = agree_but_for_encoding(_metadata(self._published), _metadata(self._rebuilt))
+            return _WINDOWS_TEXT if is_same else None
         if not self._has_delvewheel:
             return None
         is_patched = ours.without_patch == (theirs.without_patch if theirs else _EMPTY)
-        if (is_patched and key.endswith(".py")) or _DLL_LIST.fullmatch(key):
+        is_module = key.endswith(".py" if theirs else "/__init__.py")  # it adds no other
+        if (is_patched and is_module) or _DLL_LIST.fullmatch(key):
             return _DELVEWHEEL
         return None
 
@@ -160,10 +167,10 @@ def _without_patch(code: bytes) -> bytes:
     before, _, rest = code.partition(_PATCH_START)
     _, end, after = rest.partition(_PATCH_END)
     if end:
-        code = before.removesuffix(b'"""""" ') + after
+        code = before.rstrip(b" ").removesuffix(b'""""""') + after
     return b"\n".join(filter(None, map(bytes.rstrip, code.split(b"\n"))))
 
 
-def _metadata_in_ascii(wheel: Wheel) -> bytes:
+def _metadata(wheel: Wheel) -> bytes:
     (data,) = wheel.contents.read([wheel.paths[_METADATA]], limits.MAX_METADATA_BYTES).values()
-    return data.decode("ascii", errors="ignore").encode()
+    return data

@@ -71,6 +71,22 @@ def compare_metadata(published: bytes, rebuilt: bytes) -> Finding:
     return Finding("equivalent", "; ".join(sorted(reasons)) or harmless.LAYOUT)
 
 
+def agree_but_for_encoding(published: bytes, rebuilt: bytes) -> bool:
+    """Whether two METADATA files say the same, but for the free text that is not ASCII."""
+    try:
+        ours, theirs = _read_metadata(published), _read_metadata(rebuilt)
+    except Malformed:
+        return False
+    for name in {*ours, *theirs}:
+        meanings = []
+        for values in (ours.get(name, []), theirs.get(name, [])):
+            in_ascii = [value.encode("ascii", errors="ignore").decode() for value in values]
+            meanings.append(_meaning(name, in_ascii if name in _FREE_TEXT else values))
+        if meanings[0] != meanings[1]:
+            return False
+    return True
+
+
 def has_same_lines(published: bytes, rebuilt: bytes) -> bool:
     """Whether two files differ at most in CRLF against LF."""
     return published.replace(b"\r\n", b"\n") == rebuilt.replace(b"\r\n", b"\n")
