@@ -186,6 +186,29 @@ def test_a_foreign_wheel_from_other_tools_gets_a_rebuild_of_its_own(project, pub
     assert rebuilt_with == ["2.0", "1.0", ""]
 
 
+def test_a_foreign_wheel_whose_own_rebuild_fails_differs_from_another(project, publish, index):
+    publish.sdist(source(**{"build.py": b"assert RELEASE != '3.0'"}))
+    publish.wheel()
+    late = publish.wheel(PAYLOAD, generator="flit 3.0", tag=WINDOWS)
+    index.uploaded[late.name] = "2024-06-01T00:00:00Z"
+
+    package, document = audit(project, "demo==1.0", status=1)
+
+    assert package["files"][0] == "demo.pth"
+    assert "builds for another platform: differs" in plan_in(project, document)["claim"]
+
+
+def test_a_wheel_that_cannot_be_read_hides_no_other(project, publish):
+    publish.sdist(source())
+    publish.wheel({"demo/" + "long" * 300: b""}, tag=COMPILED)
+    publish.put("demo-1.0-py3-none-macosx_11_0_arm64.whl", b"PK damaged")
+    publish.wheel(PAYLOAD, tag=WINDOWS)
+
+    package, _ = audit(project, "demo==1.0", status=1)
+
+    assert [wheel["result"] for wheel in package["archives"]] == ["unknown", "differs", "differs"]
+
+
 def test_once_binaries_do_not_repeat_only_a_wheel_with_other_files_is_rebuilt(project, publish):
     compile_it = rb"files['demo/fast.so'] = b'\x7fELF built'"
     publish.sdist(source(**{"build.py": compile_it, "TAG": COMPILED.encode()}))

@@ -3,16 +3,15 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from samerun.audit.comparison.outcome import GOOD
 from samerun.audit.files import FileAuditor
 from samerun.audit.proofs import Found, unknown
 from samerun.audit.published import Published, PublishedWheel
 from samerun.audit.pythons import OWN_PYTHON
-from samerun.audit.rebuilds import LockedTable
+from samerun.audit.rebuilds import LockedTable, Rebuild
 from samerun.audit.siblings import are_siblings
 from samerun.audit.wheels import WheelAuditor
 from samerun.fetch.archives import DOWNLOADS_AT_ONCE
-from samerun.store.threads import in_parallel, lazily
+from samerun.store.threads import in_parallel
 
 
 def audit_wheels(files: FileAuditor, published: Published) -> list[Found]:
@@ -24,6 +23,7 @@ class _ReleaseWheels:
     def __init__(self, files: FileAuditor, auditor: WheelAuditor) -> None:
         self._files, self._auditor = files, auditor
         self._rebuilds: list[LockedTable] = []  # that the foreign wheels have yet to meet
+        self._last_met: Rebuild | None = None  # every foreign wheel that is left differs from it
         self._why_no_more: str | None = None  # once set, no compiled wheel is rebuilt
 
     def audit(self, wheels: Sequence[PublishedWheel]) -> list[Found]:
@@ -44,10 +44,10 @@ class _ReleaseWheels:
         while wheels:
             first, *wheels = wheels
             found.append(self._rebuild(first))
-            if first.is_pure or found[-1].proof.audit.result in GOOD or self._why_no_more:
-                continue
-            siblings, wheels = self._settle(wheels, self._as_sibling_of(first))
-            found += siblings
+            proof = found[-1].proof
+            if proof.audit.result == "unknown" and proof.locked and not first.is_pure:
+                siblings, wheels = self._settle(wheels, self._as_sibling_of(first))
+                found += siblings
         return found
 
     def _foreign(self, wheels: Sequence[PublishedWheel]) -> list[Found]:
@@ -55,25 +55,40 @@ class _ReleaseWheels:
         found: list[Found] = []
         while wheels:
             if self._rebuilds and not self._why_no_more:
-                explained, wheels = self._settle(wheels, self._beside(self._rebuilds.pop()))
+                explained, wheels = self._meet(wheels, self._rebuilds.pop())
                 found += explained
             else:
                 first, *wheels = wheels
                 found.append(self._rebuild(first))
         return found
 
+    def _meet(
+        self, wheels: Sequence[PublishedWheel], locked: LockedTable
+    ) -> tuple[list[Found], Sequence[PublishedWheel]]:
+        """The results of the foreign wheels that fit this rebuild, and the wheels that are left."""
+        rebuild = self._files.explained("", partial(self._auditor.rebuilt, locked))
+        if isinstance(rebuild, Found):
+            self._why_no_more = f"an earlier rebuild is of no use: {rebuild.proof.audit.reason}"
+            return [], wheels
+        self._last_met = rebuild
+        return self._settle(wheels, partial(self._auditor.beside, rebuild))
+
     def _rebuild(self, wheel: PublishedWheel) -> Found:
         file = wheel.link.filename
         if self._why_no_more:
             return Found(unknown(file, f"it was not rebuilt, since {self._why_no_more}"))
         found = self._files.explained(file, partial(self._auditor.audit, wheel))
-        locked, result = found.proof.locked, found.proof.audit.result
+        if self._last_met and not found.proof.locked:
+            # A wheel's date and generator choose its build's tools, and could choose broken ones.
+            work = partial(self._auditor.differing_from, self._last_met, wheel)
+            found = self._files.explained(file, work)
+        locked, differs = found.proof.locked, found.proof.audit.result == "differs"
         if locked and locked.builder:
             self._rebuilds.append(locked)
-        if not wheel.is_pure and result == "differs":
-            self._why_no_more = f"{file} differs"
-        elif not wheel.is_pure and not locked:
-            self._why_no_more = f"{file} could not be"
+        elif not self._auditor.is_readable(wheel):  # its own fault says nothing of the others
+            return found
+        if not wheel.is_pure and (differs or not locked):
+            self._why_no_more = f"{file} differs" if differs else f"{file} could not be"
         return found
 
     def _settle(
@@ -98,7 +113,3 @@ class _ReleaseWheels:
             return Found(unknown(wheel.link.filename, reason))
 
         return shortcut
-
-    def _beside(self, locked: LockedTable) -> Callable[[PublishedWheel], Found | None]:
-        rebuilt = lazily(partial(self._auditor.rebuilt, locked))
-        return lambda wheel: self._auditor.beside(wheel, rebuilt())

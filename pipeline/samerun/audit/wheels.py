@@ -8,9 +8,12 @@ from samerun.audit.claims import read_claims
 from samerun.audit.clues import Suspect, gather_clues
 from samerun.audit.comparison.archives import Archive, read_archive
 from samerun.audit.comparison.foreign import NOT_BUILT_HERE, compare_foreign_wheel
+from samerun.audit.comparison.layout import read_wheel
 from samerun.audit.comparison.outcome import Comparison
 from samerun.audit.comparison.wheels import compare_wheels, wheel_faults
+from samerun.audit.diffs import differences
 from samerun.audit.environments import Environment, plan_time
+from samerun.audit.faults import FAULTS
 from samerun.audit.files import Faulty, FileAuditor
 from samerun.audit.proofs import Found, Proof, unknown
 from samerun.audit.published import Published, PublishedWheel, upload_time
@@ -22,6 +25,7 @@ from samerun.project.derived_plans import Table
 from samerun.store.threads import lazily
 
 _AS_A_REBUILD = f"{NOT_BUILT_HERE}, and a rebuild for this one differs only as platforms may"
+_IS_FOREIGN = "The wheel is for another platform or Python than its rebuild."
 
 
 class WheelAuditor:
@@ -40,6 +44,13 @@ class WheelAuditor:
     def archive(self, wheel: PublishedWheel) -> Archive:
         return self._files.archive(self._published.download(wheel.link))
 
+    def is_readable(self, wheel: PublishedWheel) -> bool:
+        try:
+            read_wheel(self.archive(wheel))
+        except FAULTS:
+            return False
+        return True
+
     def audit(self, wheel: PublishedWheel) -> Found:
         """Search for the environment in which the sdist builds this wheel."""
         uploaded = upload_time(wheel.link, self._sdist_link)
@@ -48,14 +59,16 @@ class WheelAuditor:
         find = partial(self._search, wheel, uploaded)
         return self._files.found(self._published, self._published.download(wheel.link), facts, find)
 
-    def rebuilt(self, locked: LockedTable) -> Archive:
-        """The rebuild that one of this release's proofs has locked."""
-        return self._files.rebuilder.build(self._sdist().file, locked)
+    def rebuilt(self, locked: LockedTable) -> Rebuild:
+        """The rebuild that one of this release's proofs has locked. Raises if it is unreadable."""
+        archive = self._files.rebuilder.build(self._sdist().file, locked)
+        read_wheel(archive)
+        return Rebuild(locked, archive)
 
-    def beside(self, wheel: PublishedWheel, rebuilt: Archive) -> Found | None:
+    def beside(self, rebuild: Rebuild, wheel: PublishedWheel) -> Found | None:
         """A foreign wheel's result, if it does not differ from another wheel's rebuild."""
         package = self._published.download(wheel.link)
-        comparison = compare_foreign_wheel(self.archive(wheel), rebuilt, self._source())
+        comparison = compare_foreign_wheel(self.archive(wheel), rebuild.archive, self._source())
         if comparison.result == "differs":
             return None
         unconfirmed = []
@@ -70,6 +83,20 @@ class WheelAuditor:
             differences=[found for found in unconfirmed if found.path != package.file],
         )
         return Found(Proof(audit=audit))
+
+    def differing_from(self, rebuild: Rebuild, wheel: PublishedWheel) -> Found:
+        """The proof for a foreign wheel that differs from another's rebuild, and got no other."""
+        package, archive = self._published.download(wheel.link), self.archive(wheel)
+        comparison = compare_foreign_wheel(archive, rebuild.archive, self._source())
+        audit = FileAudit(
+            file=package.file,
+            result=comparison.result,
+            sha256=package.sha256,
+            environment=rebuild.locked.environment,
+            differences=differences(comparison, archive, rebuild.archive),
+            notes=[_IS_FOREIGN, "Its own rebuild failed, so that of another wheel was used."],
+        )
+        return Found(Proof(audit=audit, locked=rebuild.locked, is_foreign=True))
 
     def _search(self, wheel: PublishedWheel, uploaded: datetime | None) -> Proof:
         files, published, sdist = self._files, self._published, self._sdist()
@@ -116,5 +143,5 @@ class WheelAuditor:
         if notes and proof.audit.result == "differs":  # an index may yet get that generator
             facts["is_doubtful"] = True
         if is_foreign and proof.audit.result == "differs":
-            notes.append("The wheel is for another platform or Python than its rebuild.")
+            notes.append(_IS_FOREIGN)
         return proof.with_notes(notes).model_copy(update=facts)
