@@ -8,7 +8,7 @@ _FORGE = re.compile(
     r"/(?!sponsors/)[\w.-]+/[\w.-]+",
     re.ASCII,
 )
-_SOURCE_LABEL = re.compile(r"source|repo|code", re.IGNORECASE)
+_SOURCE_LABEL = re.compile(r"\b(source\w*|repo|repository|code(?!.of.conduct))\b", re.IGNORECASE)
 _PLAIN_URL = re.compile(r"https://[\w.:/~-]+", re.ASCII)
 
 
