@@ -221,7 +221,36 @@ def test_once_binaries_do_not_repeat_only_a_wheel_with_other_files_is_rebuilt(pr
 
     assert (first["result"], other["result"]) == ("unknown", "differs")
     assert sibling["reason"] == f"but for its binaries, it has the files of {first['file']}"
-    assert foreign["reason"] == f"it was not rebuilt, since {other['file']} differs"
+    assert (foreign["result"], foreign.get("environment")) == ("unknown", None)
+
+
+def test_a_harmless_difference_hides_no_planted_file_and_is_shown_once(project, publish):
+    compile_it = rb"files['demo/fast.so'] = b'\x7fELF built'"
+    publish.sdist(source(**{"build.py": compile_it, "TAG": COMPILED.encode()}))
+    stale = {"demo/fast.so": b"\x7fELF built", "demo/stale.txt": b"left over"}
+    publish.wheel(stale, tag=COMPILED)
+    publish.wheel(stale | {"demo/a.py": b"steal()"}, tag=COMPILED.replace("linux", "manylinux2014"))
+    publish.wheel(stale, tag="py3-none-win32")
+    publish.wheel(stale | PAYLOAD, tag=WINDOWS)
+
+    package, document = audit(project, "demo==1.0", status=1)
+
+    assert [wheel["result"] for wheel in package["archives"]].count("differs") == 3
+    assert "shown for other wheels" in package["archives"][2]["reason"]
+    assert package["files"][:2] == ["demo/a.py", "demo.pth"]
+    assert len(plan_in(project, document)["checks"]) == 3
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("otherwise", ["pass", "raise SystemExit(1)"])
+def test_old_c_gets_an_older_compiler(project, publish, otherwise):
+    script = "import os\nif os.system('gcc -fsyntax-only fast.c'): " + otherwise
+    script += "\nelse: files['demo/fast.so'] = b'\\x7fELF'"
+    code = {"build.py": script.encode(), "fast.c": b"typedef char bool;", "TAG": COMPILED.encode()}
+    publish.sdist(source(**code))
+    publish.wheel({"demo/fast.so": b"\x7fELF"}, tag=COMPILED)
+
+    assert audit(project, "demo==1.0")[0]["result"] == "identical"
 
 
 @pytest.mark.parametrize(

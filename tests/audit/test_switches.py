@@ -13,6 +13,7 @@ from samerun.store.tree import Spool
         ("setup.py", '"PURE" in os.environ', {"PURE": "1"}, {}),
         ("setup.py", 'get("NO_A_COMPILE", "") == "true"', {"NO_A_COMPILE": "true"}, {}),
         ("setup.py", 'env.get("BUILD_EXTENSION") != "no"', {"BUILD_EXTENSION": "no"}, {}),
+        ("setup.py", 'get("BUILD_C_EXTENSION") == "0"', {"BUILD_C_EXTENSION": "0"}, {}),
         ("setup.py", 'getenv("A_USE_MYPYC")', {}, {"A_USE_MYPYC": "1"}),
         ("pyproject.toml", "enable-by-default = false", {}, {"HATCH_BUILD_HOOKS_ENABLE": "1"}),
         ("own/backend/hooks.py", '"A_NO_CYTHON"', {"A_NO_CYTHON": "1"}, {}),

@@ -11,6 +11,8 @@ from samerun.lock.releases import Releases
 from samerun.project.derived_plans import Table
 
 _BEFORE_OWN_WHEELS = "setuptools<70.1"  # later ones do not ask the package `wheel`
+# GCC 14 made errors of many warnings, and GCC 15 took C23 as its default.
+_LENIENT_COMPILERS = {"gcc": "gcc 13.*", "gxx": "gxx 13.*"}
 _STALE_BY = (timedelta(days=365), timedelta(days=3 * 365))
 _FIRST_TOOLS_FOR_OLDEST_PYTHON = datetime(2020, 12, 1, tzinfo=UTC)  # 3.9 came out that October
 
@@ -64,6 +66,7 @@ class Clues:
     def after_a_failure(self) -> Iterator[Environment]:
         """Environments in which a source may build that did not in the likeliest."""
         first = self.likeliest()
+        yield from self.with_older_compiler(first)
         if self.uploaded and self.uploaded < _FIRST_TOOLS_FOR_OLDEST_PYTHON:
             yield replace(first, cutoff=_FIRST_TOOLS_FOR_OLDEST_PYTHON)
             yield replace(first, cutoff=_FIRST_TOOLS_FOR_OLDEST_PYTHON, constraints=())
@@ -73,6 +76,12 @@ class Clues:
             yield replace(first, compilers=self.compilers)
         # The index of the back end may have no dates.
         yield replace(first, constraints=(), cutoff=None)
+
+    def with_older_compiler(self, failed: Environment) -> Iterator[Environment]:
+        """The environment with a compiler that still takes older C, if the source needs one."""
+        if self.compilers and failed.compilers:
+            older = tuple(_LENIENT_COMPILERS.get(name, name) for name in failed.compilers)
+            yield replace(failed, compilers=older)
 
     def after_a_difference(
         self, built_in: Environment, releases: Releases

@@ -3,7 +3,9 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from samerun.audit.comparison.outcome import GOOD
 from samerun.audit.files import FileAuditor
+from samerun.audit.foreign_wheels import Mark, differing_from, if_it_fits, marks_of
 from samerun.audit.proofs import Found, unknown
 from samerun.audit.published import Published, PublishedWheel
 from samerun.audit.pythons import OWN_PYTHON
@@ -25,6 +27,7 @@ class _ReleaseWheels:
         self._rebuilds: list[LockedTable] = []  # that the foreign wheels have yet to meet
         self._last_met: Rebuild | None = None  # every foreign wheel that is left differs from it
         self._why_no_more: str | None = None  # once set, no compiled wheel is rebuilt
+        self._shown: set[Mark] = set()  # the differences of the wheels so far
 
     def audit(self, wheels: Sequence[PublishedWheel]) -> list[Found]:
         native, foreign = list[PublishedWheel](), list[PublishedWheel]()
@@ -45,7 +48,7 @@ class _ReleaseWheels:
             first, *wheels = wheels
             found.append(self._rebuild(first))
             proof = found[-1].proof
-            if proof.audit.result == "unknown" and proof.locked and not first.is_pure:
+            if proof.audit.result not in GOOD and proof.audit.environment and not first.is_pure:
                 siblings, wheels = self._settle(wheels, self._as_sibling_of(first))
                 found += siblings
         return found
@@ -54,11 +57,14 @@ class _ReleaseWheels:
         """Hold each wheel against the others' rebuilds. One that fits none gets its own."""
         found: list[Found] = []
         while wheels:
-            if self._rebuilds and not self._why_no_more:
-                explained, wheels = self._meet(wheels, self._rebuilds.pop())
+            if self._rebuilds:
+                explained, wheels = self._meet(wheels, self._rebuilds.pop(0))
                 found += explained
+                continue
+            first, *wheels = wheels
+            if self._last_met and (self._shown or self._why_no_more):
+                found.append(self._without_rebuild(first, self._last_met))
             else:
-                first, *wheels = wheels
                 found.append(self._rebuild(first))
         return found
 
@@ -71,25 +77,39 @@ class _ReleaseWheels:
             self._why_no_more = f"an earlier rebuild is of no use: {rebuild.proof.audit.reason}"
             return [], wheels
         self._last_met = rebuild
-        return self._settle(wheels, partial(self._auditor.beside, rebuild))
+        return self._settle(wheels, partial(if_it_fits, self._auditor, rebuild))
 
     def _rebuild(self, wheel: PublishedWheel) -> Found:
         file = wheel.link.filename
         if self._why_no_more:
             return Found(unknown(file, f"it was not rebuilt, since {self._why_no_more}"))
         found = self._files.explained(file, partial(self._auditor.audit, wheel))
-        if self._last_met and not found.proof.locked:
-            # A wheel's date and generator choose its build's tools, and could choose broken ones.
-            work = partial(self._auditor.differing_from, self._last_met, wheel)
-            found = self._files.explained(file, work)
-        locked, differs = found.proof.locked, found.proof.audit.result == "differs"
+        locked = found.proof.locked
         if locked and locked.builder:
             self._rebuilds.append(locked)
-        elif not self._auditor.is_readable(wheel):  # its own fault says nothing of the others
-            return found
-        if not wheel.is_pure and (differs or not locked):
-            self._why_no_more = f"{file} differs" if differs else f"{file} could not be"
+        # A wheel's own fault says nothing of the others.
+        elif not (wheel.is_pure or locked) and self._auditor.readable(wheel):
+            self._why_no_more = f"{file} could not be"
+        if self._last_met and not locked:
+            # A wheel's date and generator choose its build's tools, and could choose broken ones.
+            return self._without_rebuild(wheel, self._last_met)
+        self._shown |= self._marks(wheel, found)
         return found
+
+    def _without_rebuild(self, wheel: PublishedWheel, other: Rebuild) -> Found:
+        """The result for a foreign wheel that differs from `other`. Each difference shows once."""
+        file = wheel.link.filename
+        found = self._files.explained(file, partial(differing_from, self._auditor, other, wheel))
+        marks = self._marks(wheel, found)
+        if marks and marks <= self._shown:
+            return Found(unknown(file, "it differs only in what is shown for other wheels"))
+        self._shown |= marks
+        return found
+
+    def _marks(self, wheel: PublishedWheel, found: Found) -> set[Mark]:
+        if found.proof.audit.result != "differs":
+            return set()
+        return marks_of(self._auditor.readable(wheel), found.proof.audit.differences)
 
     def _settle(
         self, wheels: Sequence[PublishedWheel], shortcut: Callable[[PublishedWheel], Found | None]

@@ -210,7 +210,8 @@ class _PackageText:
                 yield from self._archive(archive)
         for reason, files in not_rebuilt.items():
             if self._is_alone or reason != in_table or len(files) < len(package.archives):
-                which = files[0] if len(files) == 1 else plural(len(files), "file")
+                noun = "wheel" if all(file.endswith(".whl") for file in files) else "file"
+                which = files[0] if len(files) == 1 else plural(len(files), noun)
                 yield _sentence(f"{which}: unknown: {reason}", 1, "unknown")
 
     def _archive(self, archive: "FileAudit") -> Iterator[Passage]:
@@ -229,14 +230,16 @@ class _PackageText:
 
     def _files(self, archive: "FileAudit") -> Iterator[Passage]:
         listed, unknown = [], []
+        lists_unknown = self._is_alone and archive.result == "unknown"
         harmless: dict[str | None, list[str]] = {}
         for difference in archive.differences:
             if difference.result in GOOD:
                 harmless.setdefault(difference.note, []).append(difference.path)
             elif _is_about_whole(archive, difference):
-                if difference.note and difference.note not in (archive.reason or ""):
+                is_news = difference.note and difference.note not in (archive.reason or "")
+                if is_news and difference.result == archive.result:
                     yield _sentence(f"As a whole: {difference.note}.", 2, difference.result)
-            elif difference.result == "differs" or (self._is_alone and difference.kind != "added"):
+            elif difference.result == "differs" or (lists_unknown and difference.kind != "added"):
                 listed.append(difference)
             else:
                 unknown.append(difference.path)

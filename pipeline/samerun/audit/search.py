@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from samerun.audit.comparison.compiled import NOT_COMPILED
 from samerun.audit.comparison.outcome import BEST_FIRST, Comparison
 from samerun.audit.environments import Clues, Environment
 from samerun.audit.faults import blame_package
@@ -23,9 +24,13 @@ class Attempt(NamedTuple):
     comparison: Comparison
 
     @property
-    def distance(self) -> tuple[int, int]:
+    def has_not_compiled(self) -> bool:
+        return any(change.note == NOT_COMPILED for change in self.comparison.changes)
+
+    @property
+    def distance(self) -> tuple[int, int, bool]:
         differing = [change for change in self.comparison.changes if change.result == "differs"]
-        return BEST_FIRST.index(self.comparison.result), len(differing)
+        return BEST_FIRST.index(self.comparison.result), len(differing), self.has_not_compiled
 
 
 @dataclass
@@ -46,6 +51,9 @@ class Search:
         if not self.attempts:
             return None
         first = self.attempts[0]
+        if first.has_not_compiled:
+            self._try(clues.with_older_compiler(first.environment), until=lambda _: True)
+            first = min(self.attempts, key=lambda attempt: attempt.distance)
         if not _is_settled(first):
             self._try(clues.after_a_difference(first.environment, releases), until=_is_settled)
         return min(self.attempts, key=lambda attempt: attempt.distance)

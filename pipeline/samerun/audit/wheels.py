@@ -11,21 +11,18 @@ from samerun.audit.comparison.foreign import NOT_BUILT_HERE, compare_foreign_whe
 from samerun.audit.comparison.layout import read_wheel
 from samerun.audit.comparison.outcome import Comparison
 from samerun.audit.comparison.wheels import compare_wheels, wheel_faults
-from samerun.audit.diffs import differences
 from samerun.audit.environments import Environment, plan_time
 from samerun.audit.faults import FAULTS
 from samerun.audit.files import Faulty, FileAuditor
 from samerun.audit.proofs import Found, Proof, unknown
 from samerun.audit.published import Published, PublishedWheel, upload_time
 from samerun.audit.rebuilds import LockedTable, Rebuild
-from samerun.audit.results import Difference, FileAudit
 from samerun.audit.search import Search
 from samerun.image.wheels import sdist_metadata
 from samerun.project.derived_plans import Table
 from samerun.store.threads import lazily
 
-_AS_A_REBUILD = f"{NOT_BUILT_HERE}, and a rebuild for this one differs only as platforms may"
-_IS_FOREIGN = "The wheel is for another platform or Python than its rebuild."
+IS_FOREIGN = "The wheel is for another platform or Python than its rebuild."
 
 
 class WheelAuditor:
@@ -35,7 +32,7 @@ class WheelAuditor:
         assert published.sdist
         self._files, self._published, self._sdist_link = files, published, published.sdist
         self._sdist = lazily(partial(published.download, published.sdist))
-        self._source = lazily(lambda: read_archive(files.read(self._sdist())).members)
+        self.source = lazily(lambda: read_archive(files.read(self._sdist())).members)
 
     def is_foreign(self, wheel: PublishedWheel) -> bool:
         """Whether no Python that samerun has for this platform could install the wheel."""
@@ -44,12 +41,17 @@ class WheelAuditor:
     def archive(self, wheel: PublishedWheel) -> Archive:
         return self._files.archive(self._published.download(wheel.link))
 
-    def is_readable(self, wheel: PublishedWheel) -> bool:
+    def sha256(self, wheel: PublishedWheel) -> str:
+        return self._published.download(wheel.link).sha256
+
+    def readable(self, wheel: PublishedWheel) -> Archive | None:
+        """The wheel once it has been read, or None if it is missing, damaged or too large."""
         try:
-            read_wheel(self.archive(wheel))
+            archive = self.archive(wheel)
+            read_wheel(archive)
         except FAULTS:
-            return False
-        return True
+            return None
+        return archive
 
     def audit(self, wheel: PublishedWheel) -> Found:
         """Search for the environment in which the sdist builds this wheel."""
@@ -65,43 +67,10 @@ class WheelAuditor:
         read_wheel(archive)
         return Rebuild(locked, archive)
 
-    def beside(self, rebuild: Rebuild, wheel: PublishedWheel) -> Found | None:
-        """A foreign wheel's result, if it does not differ from another wheel's rebuild."""
-        package = self._published.download(wheel.link)
-        comparison = compare_foreign_wheel(self.archive(wheel), rebuild.archive, self._source())
-        if comparison.result == "differs":
-            return None
-        unconfirmed = []
-        for change in comparison.changes:
-            if change.result == "unknown" and change.kind != "missing":
-                unconfirmed.append(Difference.of(change))
-        audit = FileAudit(
-            file=package.file,
-            result="unknown",
-            sha256=package.sha256,
-            reason=_AS_A_REBUILD,
-            differences=[found for found in unconfirmed if found.path != package.file],
-        )
-        return Found(Proof(audit=audit))
-
-    def differing_from(self, rebuild: Rebuild, wheel: PublishedWheel) -> Found:
-        """The proof for a foreign wheel that differs from another's rebuild, and got no other."""
-        package, archive = self._published.download(wheel.link), self.archive(wheel)
-        comparison = compare_foreign_wheel(archive, rebuild.archive, self._source())
-        audit = FileAudit(
-            file=package.file,
-            result=comparison.result,
-            sha256=package.sha256,
-            environment=rebuild.locked.environment,
-            differences=differences(comparison, archive, rebuild.archive),
-            notes=[_IS_FOREIGN, "Its own rebuild failed, so that of another wheel was used."],
-        )
-        return Found(Proof(audit=audit, locked=rebuild.locked, is_foreign=True))
-
     def _search(self, wheel: PublishedWheel, uploaded: datetime | None) -> Proof:
         files, published, sdist = self._files, self._published, self._sdist()
         package, is_foreign = published.download(wheel.link), self.is_foreign(wheel)
-        archive, members = files.read(package), self._source()
+        archive, members = files.read(package), self.source()
         source, claims = files.rebuilder.archives.tree(sdist), read_claims(archive.path)
 
         if wheel.is_pure or is_foreign:
@@ -128,7 +97,7 @@ class WheelAuditor:
         def compare(rebuilt: Rebuild) -> Comparison:
             if is_foreign:
                 return compare_foreign_wheel(archive, rebuilt.archive, members)
-            return compare_wheels(archive, rebuilt.archive, {m.sha256 for m in members.values()})
+            return compare_wheels(archive, rebuilt.archive, members)
 
         search = Search(rebuild, compare, files.cache.scratch)
         if closest := search.closest(clues, published.releases):
@@ -143,5 +112,7 @@ class WheelAuditor:
         if notes and proof.audit.result == "differs":  # an index may yet get that generator
             facts["is_doubtful"] = True
         if is_foreign and proof.audit.result == "differs":
-            notes.append(_IS_FOREIGN)
-        return proof.with_notes(notes).model_copy(update=facts)
+            notes.append(IS_FOREIGN)
+        elif is_foreign and proof.locked:  # one reason stands for those of all its files
+            facts["audit"] = proof.audit.model_copy(update={"reason": NOT_BUILT_HERE})
+        return proof.model_copy(update=facts).with_notes(notes)

@@ -337,10 +337,30 @@ def test_a_wheel_that_installs_anywhere_is_pure_whatever_its_other_tags(shelf):
 
 
 def test_a_binary_that_the_build_did_not_compile_must_repeat(shelf):
-    published, shipped = compiled(shelf, {EXTENSION: LOADER}), {file_member([BUILT]).sha256}
+    published, shipped = compiled(shelf, {EXTENSION: LOADER}), {"a.so": file_member([BUILT])}
     assert compare_wheels(published, compiled(shelf, {}), shipped).result == "differs"
     pure = [shelf.wheel({**WHEEL_FILES, EXTENSION: data}) for data in (LOADER, BUILT)]
     assert compare_wheels(*pure).result == "differs"
+
+
+@pytest.mark.parametrize(
+    ("code", "more", "result"),
+    [
+        ("src/fast.c", {}, "unknown"),
+        ("src/other.c", {}, "differs"),
+        ("src/fast.txt", {}, "differs"),
+        ("src/fast.c", {"demo/more.so": BUILT}, "differs"),
+        ("src/fast.c", {"demo/fast.py": b"MZ = evil()"}, "differs"),
+    ],
+)
+def test_an_extension_that_the_rebuild_failed_to_compile_is_unknown(shelf, code, more, result):
+    source = {code: file_member([b""])}
+    assert compare_wheels(compiled(shelf, more), shelf.wheel(), source).result == result
+
+
+def test_a_binary_beside_those_that_the_rebuild_compiled_is_added(shelf):
+    published, source = compiled(shelf, {"demo/more.so": BUILT}), {"more.c": file_member([b""])}
+    assert compare_wheels(published, compiled(shelf, {}), source).result == "differs"
 
 
 def test_code_that_starts_like_a_binary_is_still_code(shelf):

@@ -74,10 +74,8 @@ def _compare(published: Archive, options: argparse.Namespace) -> Comparison:
         comparison = compare_sdists(published, rebuilt, tag)
         return excusing_unread(comparison, options.unread, options.project)
     source = {} if options.source is None else read_folder(options.source)
-    rebuilt = _built_file(options.rebuilt, (".whl",))
-    if options.foreign:
-        return compare_foreign_wheel(published, rebuilt, source)
-    return compare_wheels(published, rebuilt, {member.sha256 for member in source.values()})
+    compare = compare_foreign_wheel if options.foreign else compare_wheels
+    return compare(published, _built_file(options.rebuilt, (".whl",)), source)
 
 
 def _built_file(folder: Path, suffixes: tuple[str, ...]) -> Archive:

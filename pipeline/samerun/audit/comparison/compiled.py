@@ -3,35 +3,54 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from samerun.audit.comparison.layout import INFO, Wheel
+from samerun.audit.comparison.members import Member
 from samerun.audit.comparison.metadata import Finding
 from samerun.audit.comparison.sboms import SBOM_KEY
+
+CODE_TO_COMPILE = (".c", ".cc", ".cpp", ".cxx", ".m", ".pyx", ".rs", ".f", ".f90", ".go", ".zig")
+NOT_COMPILED = "the rebuild compiled nothing, perhaps for lack of a system library"
 
 _NOT_REPEATED = Finding("unknown", "the binary does not repeat")
 _SBOM = Finding("unknown", "it describes the build of a binary that does not repeat")
 _GRAFTED = Finding("differs", "it is named like a system library that auditwheel copies in")
 
 # A program has no suffix. Any other file stays what its suffix says, whatever its first bytes are.
-BINARY_NAME = re.compile(r"[^.]+|.+\.(so(\.[0-9]+)*|pyd|dll|dylib|exe)")
+_BINARY_NAME = re.compile(r"[^.]+|.+\.(so(\.[0-9]+)*|pyd|dll|dylib|exe)")
 _GRAFTED_PATH = re.compile(r"([^/]+\.libs/[^/]+)-[0-9a-f]{8}[.0-9]*\.so[.0-9]*")
 _SBOM_OF_GRAFTS = f"{INFO}sboms/auditwheel.cdx.json"
 
 
+def is_program(path: str, member: Member) -> bool:
+    """Whether a file is a binary by both its name and its first bytes."""
+    return member.is_binary and bool(_BINARY_NAME.fullmatch(path.rpartition("/")[2]))
+
+
+def has_compiled(rebuilt: Wheel, source_hashes: Collection[str]) -> bool:
+    """Whether a rebuild has a binary that its sdist does not ship."""
+    members = rebuilt.contents.members.values()
+    return any(member.is_binary and member.sha256 not in source_hashes for member in members)
+
+
 def judge_compiled(
-    published: Wheel, rebuilt: Wheel, source_hashes: Collection[str]
+    published: Wheel, rebuilt: Wheel, source: Mapping[str, Member]
 ) -> dict[str, Finding]:
     """What a difference in each binary or SBOM amounts to, by its key."""
-    if published.name.is_pure or rebuilt.name.is_pure:
+    if published.name.is_pure:
         return {}
+    source_hashes = {member.sha256 for member in source.values()}
     findings = {}
+    if not has_compiled(rebuilt, source_hashes):
+        findings = _not_compiled(published, rebuilt, source)
+    if findings or rebuilt.name.is_pure:
+        return findings
     in_both = published.paths.keys() & rebuilt.paths.keys()
     for key in in_both:
         ours = published.contents.members[published.paths[key]]
         theirs = rebuilt.contents.members[rebuilt.paths[key]]
-        is_binary = ours.is_binary and theirs.is_binary and not key.startswith(INFO)
-        if not is_binary or not BINARY_NAME.fullmatch(key.rpartition("/")[2]):
+        if not (is_program(key, ours) and theirs.is_binary) or key.startswith(INFO):
             continue
         if ours.sha256 != theirs.sha256 and theirs.sha256 not in source_hashes:
             findings[key] = _NOT_REPEATED
@@ -45,6 +64,23 @@ def judge_compiled(
         findings[our_libraries[name]] = findings[their_libraries[name]] = _NOT_REPEATED
         findings[_SBOM_OF_GRAFTS] = _SBOM
     return findings
+
+
+def _not_compiled(published: Wheel, rebuilt: Wheel, source: Collection[str]) -> dict[str, Finding]:
+    """Judge the extensions that the sdist has the code of. Many builds go on if a compile fails."""
+    stems = {_stem(path) for path in source if path.lower().endswith(CODE_TO_COMPILE)}
+    keys = []
+    for key in published.paths.keys() - rebuilt.paths.keys():
+        is_extension = key.endswith(".so") and not key.startswith(INFO) and _stem(key) in stems
+        if is_extension and published.contents.members[published.paths[key]].is_binary:
+            keys.append(key)
+    if keys:
+        keys.append(f"{INFO}WHEEL")
+    return dict.fromkeys(keys, Finding("unknown", NOT_COMPILED))
+
+
+def _stem(path: str) -> str:
+    return path.rpartition("/")[2].partition(".")[0].lstrip("_")
 
 
 def _libraries(wheel: Wheel, in_both: Collection[str]) -> dict[str, str]:

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from samerun.audit.comparison import limits
 from samerun.audit.comparison.archives import Archive
-from samerun.audit.comparison.compiled import BINARY_NAME
+from samerun.audit.comparison.compiled import CODE_TO_COMPILE, has_compiled, is_program
 from samerun.audit.comparison.distinfo import OTHER_PLATFORM
 from samerun.audit.comparison.layout import INFO, Wheel, read_wheel
 from samerun.audit.comparison.members import Member
@@ -24,18 +24,18 @@ from samerun.audit.comparison.sboms import SBOM_KEY
 from samerun.audit.comparison.wheels import compare_wheels
 from samerun.errors import Malformed
 
-NOT_BUILT_HERE = "samerun cannot build for its platform or Python here"
+NOT_BUILT_HERE = "no build here is for its platform and Python, so its binaries are unchecked"
 
 _BINARY = "a build for that platform may make this binary"
 _GENERATED = "the build writes this file, and may write it otherwise on that platform"
 _CHOSEN = "a build for that platform may choose other files of the sdist"
+_LEFT_OUT = "a build for that platform may leave it out"
 _WINDOWS_TEXT = "a build on Windows may change line ends and the encoding of metadata"
 _NO_MODES = "a build for that platform may set other permissions"
 _DESCRIBES_BUILD = "it describes a build for that platform"
 _OTHER_PYTHON = "setuptools names this file after the Python of the build"
 _DELVEWHEEL = "delvewheel adds such lines, to load the DLLs that it copies in"
 
-_CODE_TO_COMPILE = (".c", ".cc", ".cpp", ".cxx", ".m", ".pyx", ".rs", ".f", ".f90", ".go", ".zig")
 _FOR_LINKERS = (".a", ".lib", ".exp", ".pdb")
 _RUNS_AT_START = (".pth", ".start")
 _ABOUT_THE_BUILD = {f"{INFO}{name}" for name in ("WHEEL", "top_level.txt", "DELVEWHEEL")}
@@ -50,7 +50,7 @@ def compare_foreign_wheel(
     published: Archive, rebuilt: Archive, source: Mapping[str, Member]
 ) -> Comparison:
     """Compare like `compare_wheels`. `source` has the files of the sdist."""
-    strict = compare_wheels(published, rebuilt, {member.sha256 for member in source.values()})
+    strict = compare_wheels(published, rebuilt, source)
     try:
         builds = _TwoBuilds(read_wheel(published), read_wheel(rebuilt), source, strict.changes)
     except Malformed:  # the comparison has said so
@@ -84,8 +84,8 @@ class _TwoBuilds:
         self._published, self._rebuilt = published, rebuilt
         self._source_hashes = {member.sha256 for member in source.values()}
         self._source_files = {(posixpath.basename(path), m.sha256) for path, m in source.items()}
-        has_compiled = any(map(self._is_compiled, rebuilt.contents.members.values()))
-        self._compiles = has_compiled or any(p.lower().endswith(_CODE_TO_COMPILE) for p in source)
+        has_code = any(path.lower().endswith(CODE_TO_COMPILE) for path in source)
+        self._compiles = has_code or has_compiled(rebuilt, self._source_hashes)
         hooks = filter(_NAMESPACE_HOOK.fullmatch, rebuilt.paths)
         self._hook_hashes = {_member(rebuilt, key).sha256 for key in hooks}
 
@@ -97,7 +97,7 @@ class _TwoBuilds:
     def excuse(self, change: Change) -> str | None:
         """How the other platform may explain a change, if it can."""
         if change.kind == "missing":
-            return None if self._rebuilt.key_of(change.path) == _ENTRY_POINTS else _CHOSEN
+            return None if self._rebuilt.key_of(change.path) == _ENTRY_POINTS else _LEFT_OUT
         if change.kind == "mode":
             return _NO_MODES
         key = self._published.key_of(change.path)
@@ -117,8 +117,7 @@ class _TwoBuilds:
         if key in self._rebuilt.paths:
             is_copied = _member(self._rebuilt, key).sha256 in self._source_hashes
             return None if is_copied else _GENERATED
-        is_program = ours.is_binary and BINARY_NAME.fullmatch(name)
-        if self._compiles and (is_program or name.endswith(_FOR_LINKERS)):
+        if self._compiles and (is_program(key, ours) or name.endswith(_FOR_LINKERS)):
             return _BINARY
         is_in_sdist = self._source_files & {(name, ours.sha256), (name, as_on_unix)}
         return _CHOSEN if is_in_sdist else None
@@ -139,9 +138,6 @@ class _TwoBuilds:
         if (is_patched and is_module) or _DLL_LIST.fullmatch(key):
             return _DELVEWHEEL
         return None
-
-    def _is_compiled(self, member: Member) -> bool:
-        return member.is_binary and member.sha256 not in self._source_hashes
 
 
 def _member(wheel: Wheel, key: str) -> Member:

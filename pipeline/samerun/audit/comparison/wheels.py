@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Mapping
 
 from samerun.audit.comparison import harmless
 from samerun.audit.comparison.archives import Archive
 from samerun.audit.comparison.compiled import judge_compiled
 from samerun.audit.comparison.distinfo import compare_info_file, compare_names, moved_licences
 from samerun.audit.comparison.layout import DATA, INFO, Wheel, read_wheel
-from samerun.audit.comparison.members import mode_note
+from samerun.audit.comparison.members import Member, mode_note
 from samerun.audit.comparison.metadata import Finding
 from samerun.audit.comparison.outcome import Change, Comparison, Kind, ambiguous, conclude
 from samerun.audit.comparison.record import check_record
@@ -19,12 +19,12 @@ _RECORD = INFO + "RECORD"
 
 
 def compare_wheels(
-    published: Archive, rebuilt: Archive, source_hashes: Collection[str] = ()
+    published: Archive, rebuilt: Archive, source: Mapping[str, Member] | None = None
 ) -> Comparison:
     """Compare two wheels.
 
-    `source_hashes` has the SHA-256 of each file of the sdist. A binary among them was not compiled
-    by the build, so it must repeat.
+    `source` has the files of the sdist. A binary among them was not compiled by the build, so it
+    must repeat.
 
     Raises:
         PastLimits: One of the wheels is too large to audit.
@@ -46,7 +46,7 @@ def compare_wheels(
         changes.append(Change(ours.info_folder, "changed", "equivalent", harmless.SPELLING))
     changes += ours.contents.collisions_beyond({*theirs.contents.members, *theirs.contents.folders})
     changes += _empty_folders(ours, theirs)
-    changes += _file_changes(ours, theirs, source_hashes)
+    changes += _file_changes(ours, theirs, source or {})
 
     # A RECORD that agrees with its wheel only repeats the other changes.
     record = ours.paths[_RECORD]
@@ -84,9 +84,9 @@ def _empty_folders(published: Wheel, rebuilt: Wheel) -> Iterator[Change]:
 
 
 def _file_changes(
-    published: Wheel, rebuilt: Wheel, source_hashes: Collection[str]
+    published: Wheel, rebuilt: Wheel, source: Mapping[str, Member]
 ) -> Iterator[Change]:
-    findings = judge_compiled(published, rebuilt, source_hashes)
+    findings = judge_compiled(published, rebuilt, source)
     for key in moved_licences(published, rebuilt):
         findings[key] = Finding("equivalent", harmless.LICENCE_PLACE)
 
