@@ -3,13 +3,15 @@
     python benchmarks/audits.py --keep FOLDER top [--warm] [--count N] [NAME...]
     python benchmarks/audits.py --keep FOLDER drawn RANKING.json [--warm] [--seed N]
     python benchmarks/audits.py --keep FOLDER uv [--count N] [NAME...]
+    python benchmarks/audits.py --keep FOLDER compiled [NAME...]
     python benchmarks/audits.py --keep FOLDER pins FILE
     python benchmarks/audits.py --keep FOLDER repositories CLONES [NAME...]
 
 `top` audits the pure wheel of 300 releases that audits.toml lists. `drawn` takes 50 from the 500
 ranks after those, at their newest release; its file is top-pypi-packages.json, which audits.toml
-credits. `uv` does the plain job with uv, for the first 30 of `top`. `pins` audits a file twice,
-starting with an empty cache. `repositories` adds --git, and needs each clone as CLONES/NAME.
+credits. `uv` does the plain job with uv, for the first 30 of `top`. `compiled` audits all wheels of
+20 compiled releases. `pins` audits a file twice, starting with an empty cache. `repositories` adds
+--git, and needs each clone as CLONES/NAME.
 
 Each result is a line of JSON in FOLDER, and is not measured again while that line is there.
 
@@ -293,8 +295,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--keep", type=path, required=True, help="a folder for results and logs")
     parser.set_defaults(warm=False, once=False, names=[])
     modes = parser.add_subparsers(dest="mode", required=True)
-    top, drawn, uv, pins, repositories = map(
-        modes.add_parser, ["top", "drawn", "uv", "pins", "repositories"]
+    top, drawn, uv, compiled, pins, repositories = map(
+        modes.add_parser, ["top", "drawn", "uv", "compiled", "pins", "repositories"]
     )
     drawn.add_argument("ranking", type=path)
     drawn.add_argument("--seed", type=int, default=1)
@@ -305,7 +307,7 @@ def parse_arguments() -> argparse.Namespace:
     for mode in (top, drawn):
         mode.add_argument("--warm", action="store_true", help="time audits with a warm image")
         mode.add_argument("--once", action="store_true", help="FOLDER has the images already")
-    for mode in (top, uv, repositories):
+    for mode in (top, uv, compiled, repositories):
         mode.add_argument("names", nargs="*")
     return parser.parse_args()
 
@@ -323,17 +325,22 @@ def main() -> None:
     if arguments.warm:
         logs, warm_cache = keep / f"{mode}-warm", keep / "cache"
         os.environ["SAMERUN_CACHE"] = str(warm_cache)
-    versions = dict(pin.split("==") for pin in LISTED["releases"])
+    pins = LISTED["compiled" if mode == "compiled" else "releases"]
+    versions = dict(pin.split("==") for pin in pins)
     ours = partial(with_samerun, logs=logs, warm_cache=warm_cache, once=arguments.once)
     job = with_uv if mode == "uv" else ours
 
     def measure(name: str) -> Record:
         if mode == "repositories":
             return measure_repository(name, arguments.clones, logs)
+        if mode == "compiled":
+            return audit_one(logs / f"{name}.log", f"{name}=={versions[name]}")
         return measure_release(name, versions.get(name), job)
 
     if mode == "repositories":
         names, count = list(LISTED["repositories"]), len(LISTED["repositories"])
+    elif mode == "compiled":
+        names, count = list(versions), len(versions)
     elif mode == "drawn":
         names, count = drawn_names(arguments.ranking, arguments.seed), arguments.count
     else:
