@@ -347,6 +347,7 @@ def test_a_binary_that_the_build_did_not_compile_must_repeat(shelf):
     ("code", "more", "result"),
     [
         ("src/fast.c", {}, "unknown"),
+        ("src/fast.c", {LIBRARY: BUILT, f"{INFO}/sboms/demo.json": b"{}"}, "unknown"),
         ("src/other.c", {}, "differs"),
         ("src/fast.txt", {}, "differs"),
         ("src/fast.c", {"demo/more.so": BUILT}, "differs"),

@@ -69,14 +69,16 @@ def judge_compiled(
 def _not_compiled(published: Wheel, rebuilt: Wheel, source: Collection[str]) -> dict[str, Finding]:
     """Judge the extensions that the sdist has the code of. Many builds go on if a compile fails."""
     stems = {_stem(path) for path in source if path.lower().endswith(CODE_TO_COMPILE)}
-    keys = []
+    extensions, companions = [], [f"{INFO}WHEEL"]
     for key in published.paths.keys() - rebuilt.paths.keys():
-        is_extension = key.endswith(".so") and not key.startswith(INFO) and _stem(key) in stems
-        if is_extension and published.contents.members[published.paths[key]].is_binary:
-            keys.append(key)
-    if keys:
-        keys.append(f"{INFO}WHEEL")
-    return dict.fromkeys(keys, Finding("unknown", NOT_COMPILED))
+        is_binary = published.contents.members[published.paths[key]].is_binary
+        if SBOM_KEY.fullmatch(key) or (is_binary and _GRAFTED_PATH.fullmatch(key)):
+            companions.append(key)
+        elif is_binary and key.endswith(".so") and not key.startswith(INFO) and _stem(key) in stems:
+            extensions.append(key)
+    if not extensions:
+        return {}
+    return dict.fromkeys([*extensions, *companions], Finding("unknown", NOT_COMPILED))
 
 
 def _stem(path: str) -> str:
