@@ -77,7 +77,7 @@ def test_many_wheels_with_one_reason_take_one_line(command):
     done = command(PackageAudit("a", "1", [GOOD, *wheels]))
     assert done.exit_code == 3
     assert done.stdout.count("for Windows") == 1
-    assert "80 files" in done.stdout
+    assert "80 wheels" in done.stdout
 
 
 def test_long_diffs_are_capped_and_json_has_the_rest(command):
