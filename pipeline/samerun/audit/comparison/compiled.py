@@ -48,8 +48,7 @@ def judge_compiled(
         return findings
     in_both = published.paths.keys() & rebuilt.paths.keys()
     for key in in_both:
-        ours = published.contents.members[published.paths[key]]
-        theirs = rebuilt.contents.members[rebuilt.paths[key]]
+        ours, theirs = published.member(key), rebuilt.member(key)
         if not (is_program(key, ours) and theirs.is_binary) or key.startswith(INFO):
             continue
         if ours.sha256 != theirs.sha256 and theirs.sha256 not in source_hashes:
@@ -71,7 +70,7 @@ def _not_compiled(published: Wheel, rebuilt: Wheel, source: Collection[str]) -> 
     stems = {_stem(path) for path in source if path.lower().endswith(CODE_TO_COMPILE)}
     extensions, companions = [], [f"{INFO}WHEEL"]
     for key in published.paths.keys() - rebuilt.paths.keys():
-        is_binary = published.contents.members[published.paths[key]].is_binary
+        is_binary = published.member(key).is_binary
         if SBOM_KEY.fullmatch(key) or (is_binary and _GRAFTED_PATH.fullmatch(key)):
             companions.append(key)
         elif is_binary and key.endswith(".so") and not key.startswith(INFO) and _stem(key) in stems:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from samerun.audit.comparison import harmless, limits
+from samerun.audit.comparison import harmless
 from samerun.audit.comparison.layout import INFO, MAX_TAGS, Wheel, WheelName, expand_tag
 from samerun.audit.comparison.members import Member
 from samerun.audit.comparison.metadata import Finding, compare_metadata, has_same_lines
@@ -49,7 +49,7 @@ def compare_info_file(key: str, published: Wheel, rebuilt: Wheel) -> Finding:
     is_sbom = SBOM_KEY.fullmatch(key)
     if name not in ("METADATA", "WHEEL", *LINE_LISTS) and not is_sbom:
         return Finding("differs")
-    ours, theirs = _read(published, key), _read(rebuilt, key)
+    ours, theirs = published.read(key), rebuilt.read(key)
     if ours is None or theirs is None:
         return Finding("differs")
     if has_same_lines(ours, theirs):
@@ -80,11 +80,6 @@ def _licences(wheel: Wheel) -> dict[str, tuple[str, Member]]:
         if _LICENCE_KEY.fullmatch(key) and not _CODE.fullmatch(name) and not member.is_binary:
             licences[key] = name, member
     return licences
-
-
-def _read(wheel: Wheel, key: str) -> bytes | None:
-    path = wheel.paths[key]
-    return wheel.contents.read([path], limits.MAX_METADATA_BYTES).get(path)
 
 
 def _compare_wheel_files(

@@ -87,7 +87,7 @@ class _TwoBuilds:
         has_code = any(path.lower().endswith(CODE_TO_COMPILE) for path in source)
         self._compiles = has_code or has_compiled(rebuilt, self._source_hashes)
         hooks = filter(_NAMESPACE_HOOK.fullmatch, rebuilt.paths)
-        self._hook_hashes = {_member(rebuilt, key).sha256 for key in hooks}
+        self._hook_hashes = {rebuilt.member(key).sha256 for key in hooks}
 
         is_for_windows = all("-win" in tag for tag in published.name.tags)
         self._has_delvewheel = self._compiles and f"{INFO}DELVEWHEEL" in published.paths
@@ -108,14 +108,14 @@ class _TwoBuilds:
         return self._excuse_by_origin(key) or self._excuse_by_windows(key)
 
     def _excuse_by_origin(self, key: str) -> str | None:
-        name, ours = posixpath.basename(key), _member(self._published, key)
+        name, ours = posixpath.basename(key), self._published.member(key)
         as_on_unix = self._our_texts[key].with_unix_ends if key in self._our_texts else ours.sha256
         if _NAMESPACE_HOOK.fullmatch(key) and as_on_unix in self._hook_hashes:
             return _OTHER_PYTHON
         if key.startswith(INFO) or name.lower().endswith(_RUNS_AT_START):
             return None
         if key in self._rebuilt.paths:
-            is_copied = _member(self._rebuilt, key).sha256 in self._source_hashes
+            is_copied = self._rebuilt.member(key).sha256 in self._source_hashes
             return None if is_copied else _GENERATED
         if self._compiles and (is_program(key, ours) or name.endswith(_FOR_LINKERS)):
             return _BINARY
@@ -129,7 +129,8 @@ class _TwoBuilds:
         if theirs and ours.with_unix_ends == theirs.with_unix_ends:
             return _WINDOWS_TEXT
         if theirs and key == _METADATA:
-            is_same = agree_but_for_encoding(_metadata(self._published), _metadata(self._rebuilt))
+            published, rebuilt = self._published.read(key), self._rebuilt.read(key)
+            is_same = published and rebuilt and agree_but_for_encoding(published, rebuilt)
             return _WINDOWS_TEXT if is_same else None
         if not self._has_delvewheel:
             return None
@@ -140,15 +141,11 @@ class _TwoBuilds:
         return None
 
 
-def _member(wheel: Wheel, key: str) -> Member:
-    return wheel.contents.members[wheel.paths[key]]
-
-
 def _texts(wheel: Wheel, keys: Iterable[str]) -> dict[str, _Text]:
     """Read the files of these keys in one pass, but for those that are absent or large."""
     paths = set()
     for key in keys:
-        if key in wheel.paths and _member(wheel, key).size <= limits.MAX_METADATA_BYTES:
+        if key in wheel.paths and wheel.member(key).size <= limits.MAX_METADATA_BYTES:
             paths.add(wheel.paths[key])
     texts = {}
     for item in wheel.contents.items(paths):
@@ -165,8 +162,3 @@ def _without_patch(code: bytes) -> bytes:
     if end:
         code = before.rstrip(b" ").removesuffix(b'""""""') + after
     return b"\n".join(filter(None, map(bytes.rstrip, code.split(b"\n"))))
-
-
-def _metadata(wheel: Wheel) -> bytes:
-    (data,) = wheel.contents.read([wheel.paths[_METADATA]], limits.MAX_METADATA_BYTES).values()
-    return data

@@ -7,8 +7,9 @@ import math
 import re
 from typing import NamedTuple
 
-from samerun.audit.comparison import paths
+from samerun.audit.comparison import limits, paths
 from samerun.audit.comparison.archives import Archive, Contents, read_archive
+from samerun.audit.comparison.members import Member
 from samerun.audit.comparison.spelling import canonical_release
 from samerun.errors import Malformed
 
@@ -41,6 +42,14 @@ class Wheel(NamedTuple):
     contents: Contents
     info_folder: str
     paths: dict[str, str]  # each member's path, by a key that starts with INFO or DATA if it can
+
+    def member(self, key: str) -> Member:
+        return self.contents.members[self.paths[key]]
+
+    def read(self, key: str) -> bytes | None:
+        """A file's bytes, or None if it is too large for metadata."""
+        path = self.paths[key]
+        return self.contents.read([path], limits.MAX_METADATA_BYTES).get(path)
 
     def key_of(self, path: str) -> str:
         """A path without the spelling of the wheel's own folders."""

@@ -50,7 +50,7 @@ def compare_wheels(
 
     # A RECORD that agrees with its wheel only repeats the other changes.
     record = ours.paths[_RECORD]
-    rebuilt_record = theirs.contents.members[theirs.paths[_RECORD]]
+    rebuilt_record = theirs.member(_RECORD)
     if not changes and not ours.contents.members[record].has_content_of(rebuilt_record):
         changes.append(Change(record, "changed", "equivalent", harmless.RECORD))
     return conclude(changes, has_same_bytes=not changes and published.has_bytes_of(rebuilt))
